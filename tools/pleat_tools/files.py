@@ -1,0 +1,134 @@
+"""Reading and replacing files so that no byte changes by accident."""
+
+import ast
+import contextlib
+import difflib
+import hashlib
+import json
+import os
+import re
+import secrets
+import stat
+import tomllib
+import warnings
+from pathlib import Path
+
+from pleat_tools.tool import Access, Env, FileView, Output, ToolError
+
+FILE_LIMIT = 20 << 20  # bytes of a file that is edited or replaced
+DIFF_LIMIT = 20_000  # lines past which a diff is not worked out
+REDACTED = "[redacted key]"
+_STAND_INS = re.compile(rf"\[(?:folded|cut) #\d+|{re.escape(REDACTED)}")
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def regular_size(path: Path) -> int:
+    """Checked before opening, because opening a FIFO would wait for ever."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        kind = "a folder; list it with glob" if stat.S_ISDIR(status.st_mode) else "not a regular file"
+        raise ToolError(f"{path} is {kind}.")
+    return status.st_size
+
+
+def load(path: Path) -> bytes:
+    if regular_size(path) > FILE_LIMIT:
+        raise ToolError(f"{path} is over the limit of {FILE_LIMIT >> 20} MB for editing. Use a shell command.")
+    return path.read_bytes()
+
+
+def load_text(path: Path) -> str:
+    """A file that a person wrote for Pleat to read: any BOM and CRLF are dropped."""
+    data = load(path)
+    return data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n")
+
+
+def save(path: Path, data: bytes) -> None:
+    """Write beside the file, then swap it in, so that a crash leaves the old file or the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    old = path.stat() if path.exists() else None
+    draft = path.with_name(f".pleat-{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if old:
+                with contextlib.suppress(PermissionError):
+                    os.fchown(file.fileno(), old.st_uid, old.st_gid)
+                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if old and old.st_nlink > 1:
+            # A swap would part the file from its hard links. The draft stays until this write is whole.
+            with path.open("r+b") as linked:
+                linked.write(data)
+                linked.truncate()
+        else:
+            draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def refuse_stand_ins(text: str, present: bytes) -> None:
+    """A model that copies a placeholder into a file would replace real content with it."""
+    for mark in _STAND_INS.findall(text):
+        if mark.encode() not in present:
+            advice = "Leave the key's line alone." if mark == REDACTED else "Get that text with recall first."
+            raise ToolError(f"Refused: `{mark}` stands for text that is not in your context. {advice}")
+
+
+async def change(env: Env, path: Path, old: bytes | None, new: bytes, line: int = 1, known: bool = True) -> Output:
+    """Ask, write and report. `known` says whether the model knows the whole of the new file."""
+    name = env.workspace.name(path)
+    if old is not None and not os.access(path, os.W_OK):
+        raise ToolError(f"{name} is read-only.")
+    diff = unified_diff(old or b"", new)
+    await env.allow(Access("write", str(path), diff))
+    if env.workspace.resolve(str(path)) != path or (load(path) if path.exists() else None) != old:
+        raise ToolError(f"{name} changed while this call waited. Read it again.")
+    save(path, new)
+    summary = diff_summary(diff)
+    text = f"{'Created' if old is None else 'Changed'} {name} ({summary})."
+    if (error := syntax_error(path, new)) and (old is None or not syntax_error(path, old)):
+        text += f"\nThe file now has a syntax error: {error}"
+    view = FileView(path=name, line=line, digest=digest(new) if known else "")
+    return Output(text=text, summary=summary, diff=diff, file=view)
+
+
+def unified_diff(old: bytes, new: bytes) -> str:
+    before, after = ([row.decode(errors="replace") for row in data.splitlines()] for data in (old, new))
+    if max(len(before), len(after)) > DIFF_LIMIT:
+        # difflib is quadratic at worst. In a file this long, show the span that differs as one block.
+        start = _shared(before, after)
+        end = _shared(before[start:][::-1], after[start:][::-1])
+        gone, come = before[start : len(before) - end], after[start : len(after) - end]
+        return "\n".join([f"@@ -{start + 1} +{start + 1} @@", *(f"-{r}" for r in gone), *(f"+{r}" for r in come)])
+    return "\n".join(list(difflib.unified_diff(before, after, lineterm="", n=2))[2:])
+
+
+def diff_summary(diff: str) -> str:
+    signs = [row[:1] for row in diff.split("\n")]
+    return f"+{signs.count('+')} −{signs.count('-')}"
+
+
+def _shared(one: list[str], other: list[str]) -> int:
+    return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+
+
+def syntax_error(path: Path, data: bytes) -> str:
+    try:
+        match path.suffix:
+            case ".py":
+                with warnings.catch_warnings(action="ignore"):
+                    ast.parse(data)
+            case ".json":
+                json.loads(data)
+            case ".toml":
+                tomllib.loads(data.decode("utf-8-sig"))
+    except SyntaxError as error:
+        return f"{error.msg} (line {error.lineno})"
+    except (ValueError, RecursionError) as error:
+        return str(error)
+    return ""

@@ -1,0 +1,25 @@
+from pydantic import Field
+
+from pleat_tools.bash import MAX_SECONDS, happens
+from pleat_tools.tool import Env, Output, Tool, ToolError
+
+
+class JobControl(Tool):
+    """Read a background job's new output, or stop it."""
+
+    tool_name = "job"
+    checks_access = True
+
+    id: int
+    wait: float = Field(0, ge=0, description="Seconds to wait for its end")
+    stop: bool = False
+
+    async def run(self, env: Env) -> Output:
+        if not 1 <= self.id <= len(env.shell.jobs):
+            raise ToolError(f"There is no job {self.id}. Jobs end when Pleat exits.")
+        job = env.shell.jobs[self.id - 1]
+        await happens(job.ended, min(self.wait, MAX_SECONDS))
+        if self.stop:
+            job.stop()
+        state = "ended" if job.ended.is_set() else "running"
+        return Output(text=f"{job.take_output().rstrip()}\n[job {self.id}: {state}]".lstrip(), summary=state)

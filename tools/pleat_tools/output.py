@@ -1,0 +1,51 @@
+"""Turning what programs print into bounded, clean text."""
+
+import re
+
+OUTPUT_CAP = 4 << 20  # bytes of one output that are kept: its start and its end
+
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def clean(data: bytes) -> str:
+    """What a terminal would be left showing: no colours, and only the last state of a progress bar."""
+    text = _ESCAPES.sub("", data.decode(errors="replace"))
+    if "\r" in text:
+        text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+    return _CONTROLS.sub("", text)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def one_line(text: str, width: int) -> str:
+    text = " ".join(text[: width * 4].split())
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+class Capture:
+    """The start and the end of a stream of any length."""
+
+    def __init__(self) -> None:
+        self.head, self.tail, self.size = bytearray(), bytearray(), 0
+
+    def add(self, data: bytes) -> None:
+        room = OUTPUT_CAP // 2 - len(self.head)
+        self.head += data[:room]
+        self.tail += data[room:]
+        del self.tail[: -OUTPUT_CAP // 2]
+        self.size += len(data)
+
+    def text(self) -> str:
+        lost = self.size - len(self.head) - len(self.tail)
+        gap = f"\n[{lost:,} bytes are not kept: one output keeps {OUTPUT_CAP >> 20} MB]\n" if lost else ""
+        return clean(bytes(self.head) + gap.encode() + self.tail)
+
+    def last_lines(self) -> str:
+        """Whole lines only, so that a secret is never caught half printed."""
+        recent = bytes(self.head[-4000:] + self.tail[-4000:])[-4000:]
+        if self.size > len(recent):
+            recent = recent.partition(b"\n")[2]
+        return clean(recent[: max(recent.rfind(b"\n"), recent.rfind(b"\r"), 0)])

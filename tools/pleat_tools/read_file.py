@@ -1,0 +1,74 @@
+import asyncio
+import base64
+import mimetypes
+from pathlib import Path
+from typing import BinaryIO
+
+from pydantic import Field
+
+from pleat_tools import files
+from pleat_tools.output import OUTPUT_CAP, plural
+from pleat_tools.tool import Access, Env, FileView, Image, Output, Tool, ToolError
+
+DEFAULT_LINES = 2000
+IMAGE_LIMIT = 3_750_000  # bytes; base64 makes this the 5 MB that providers take
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+class ReadFile(Tool):
+    """Read a text file or a picture. For a large file, grep first and read a range."""
+
+    tool_name = "read_file"
+    parallel = checks_access = True
+
+    path: str
+    offset: int | None = Field(None, ge=0, description="First line, from 1")
+    limit: int | None = Field(None, ge=1, description="Lines")
+
+    async def run(self, env: Env) -> Output:
+        path = env.workspace.resolve(self.path)
+        await env.allow(Access("read", str(path)))
+        return await asyncio.to_thread(read, path, env.workspace.name(path), self.offset or 1, self.limit)
+
+
+def read(path: Path, name: str, first: int = 1, limit: int | None = None) -> Output:
+    size = files.regular_size(path)
+    if (media_type := mimetypes.types_map.get(path.suffix.lower(), f"image/{path.suffix[1:]}")) in IMAGE_TYPES:
+        return _picture(path, name, media_type, size)
+    with path.open("rb") as file:
+        if b"\0" in file.read(8192):
+            raise ToolError(f"{name} is a binary file of {plural(size, 'byte')}.")
+        file.seek(0)
+        _skip_lines(file, first - 1)
+        data = file.read(OUTPUT_CAP)
+        more = bool(file.read(1))
+    *lines, rest = data.split(b"\n", limit or DEFAULT_LINES)
+    if rest and len(lines) < (limit or DEFAULT_LINES):
+        lines, rest = [*lines, rest], b""
+    if not lines and first > 1:
+        raise ToolError(f"{name} ends before line {first}.")
+    text = b"\n".join(line.removesuffix(b"\r") for line in lines).decode("utf-8-sig", "replace")
+    whole = path.read_bytes() if size <= files.FILE_LIMIT else None
+    last = first + len(lines) - 1
+    summary = plural(len(lines), "line")
+    if first > 1 or rest or more:
+        total = f"of {len(whole.splitlines()):,}" if whole else f"of a {size >> 20:,} MB file"
+        summary = f"lines {first}–{last}"
+        text += f"\n[lines {first}–{last} {total}{f'; go on with offset={last + 1}' if rest or more else ''}]"
+    view = FileView(path=name, line=first, digest="" if whole is None else files.digest(whole))
+    return Output(text=text or "[no text]", summary=summary, file=view)
+
+
+def _skip_lines(file: BinaryIO, count: int) -> None:
+    while count and (block := file.read(1 << 20)):
+        if (ends := block.count(b"\n")) >= count:
+            file.seek(-len(block.split(b"\n", count)[-1]), 1)
+            return
+        count -= ends
+
+
+def _picture(path: Path, name: str, media_type: str, size: int) -> Output:
+    if size > IMAGE_LIMIT:
+        raise ToolError(f"{name} is over the limit of {IMAGE_LIMIT / 1e6} MB for a picture. Scale it down first.")
+    image = Image(media_type=media_type, data=base64.b64encode(path.read_bytes()).decode())
+    return Output(text=f"[picture {name}]", summary=f"picture, {size // 1000:,} kB", images=(image,))

@@ -1,0 +1,98 @@
+"""What a shell command is made of, by tree-sitter's bash grammar."""
+
+import functools
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+UNKNOWN = "\0"  # stands for a word whose value only the shell will know
+SHELLS = ("sh", "bash", "zsh", "dash")
+VIEWERS = ("cat", "sed", "head", "tail", "nl")
+_FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
+_REDIRECT_ONLY = re.compile(r"\d*[<>]&[\d-]|(\d*|&)>>? */dev/null")
+
+Words = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Command:
+    parts: tuple[Words, ...]  # every simple command, those inside $(…), `bash -c` and `find -exec` too
+    plain: bool  # it parsed, sets no variable and redirects to or from no file
+
+
+@functools.lru_cache(64)
+def parse(command: str) -> Command:
+    root = Parser(Language(tree_sitter_bash.language())).parse(command.encode()).root_node
+    parts: list[Words] = []
+    plain = not root.has_error
+    for node in _walk(root):
+        if node.type == "command":
+            words = _words(node)
+            parts.append(words)
+            for inner in _inner(words):
+                parts += inner.parts
+                plain &= inner.plain
+        elif node.type == "file_redirect":
+            plain &= bool(_REDIRECT_ONLY.fullmatch(_source(node)))
+        elif node.type in ("variable_assignment", "function_definition", "declaration_command", "for_statement"):
+            plain = False
+        elif node.type in ("arithmetic_expansion", "expansion", "test_command", "c_style_for_statement"):
+            plain = False  # each can assign, or evaluate text as code
+    return Command(tuple(parts), plain)
+
+
+def viewed_file(command: str) -> str | None:
+    """The one file that a command such as `sed -n 10,40p cart.py` prints."""
+    names = set()
+    for program, *rest in parse(command).parts:
+        if program not in VIEWERS or (program == "sed" and rest[:1] != ["-n"]):
+            return None
+        names |= {word for word in rest if not re.fullmatch(r"-.*|[+\d,$p; ]+", word)}
+    return names.pop() if len(names) == 1 and UNKNOWN not in names else None
+
+
+def _walk(root: Node) -> Iterator[Node]:
+    stack = [root]
+    while stack:
+        yield (node := stack.pop())
+        stack += reversed(node.children)
+
+
+def _source(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+def _words(command: Node) -> Words:
+    nodes = [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
+    if command.parent and command.parent.type == "redirected_statement":
+        # In `git >/dev/null push`, the grammar files `push` under the redirection.
+        for redirect in command.parent.children_by_field_name("redirect"):
+            nodes += redirect.children_by_field_name("destination")[1:]
+    return tuple(map(_word, nodes)) or (UNKNOWN,)
+
+
+def _word(node: Node) -> str:
+    literal = ("command_name", "word", "number", "string", "string_content", "raw_string", "concatenation")
+    if any(part.is_named and part.type not in literal for part in _walk(node)):
+        return UNKNOWN
+    try:
+        return "".join(shlex.split(_source(node).replace("\\\n", "")))
+    except ValueError:
+        return UNKNOWN
+
+
+def _inner(words: Words) -> Iterator[Command]:
+    """Commands that this one runs in its turn."""
+    for n, word in enumerate(words[:-1]):
+        rest = words[n + 1 :]
+        if word in _FIND_ACTIONS:
+            yield Command((rest,), plain=True)
+        elif word == "eval" and n == 0:
+            yield Command(((UNKNOWN,),), plain=False) if UNKNOWN in rest else parse(" ".join(rest))
+        elif PurePath(word).name in SHELLS and len(rest) > 1 and re.fullmatch(r"-\w*c", rest[0]):
+            yield Command(((UNKNOWN,),), plain=False) if rest[1] == UNKNOWN else parse(rest[1])

@@ -1,0 +1,35 @@
+import codecs
+
+from pleat_tools import files
+from pleat_tools.tool import Env, Output, Tool, ToolError
+
+
+class WriteFile(Tool):
+    """Create a file, or replace all of one."""
+
+    tool_name = "write_file"
+    checks_access = True
+
+    path: str
+    content: str
+
+    async def run(self, env: Env) -> Output:
+        path = env.workspace.resolve(self.path)
+        name = env.workspace.name(path)
+        old = files.load(path) if path.exists() else None
+        files.refuse_stand_ins(self.content, old or b"")
+        new = self.content.encode()
+        if old is not None:
+            if env.workspace.seen.get(name) not in (None, files.digest(old)):
+                raise ToolError(f"Refused: {name} has changed since you read it. Read it again first.")
+            new = _in_style_of(old, new)
+        return await files.change(env, path, old, new)
+
+
+def _in_style_of(old: bytes, new: bytes) -> bytes:
+    """The model sees neither a BOM nor CRLF, so it cannot be the one to keep them."""
+    if b"\r" not in new and old.count(b"\r\n") == old.count(b"\n") > 0:
+        new = new.replace(b"\n", b"\r\n")
+    if old.startswith(codecs.BOM_UTF8) and not new.startswith(codecs.BOM_UTF8):
+        new = codecs.BOM_UTF8 + new
+    return new
