@@ -1,0 +1,58 @@
+"""The one door through which events enter a session: to the disk first, then the fold, then whoever listens."""
+
+import json
+import time
+from collections.abc import Callable, Iterable
+from typing import TypeVar, cast
+
+from pleat import transcript
+from pleat.context import Context
+from pleat.events import Event
+from pleat.ledger import Ledger
+from pleat.signals import Signal
+from pleat.transcript import Transcript
+from pleat_tools.files import REDACTED
+
+E = TypeVar("E", bound=Event)
+Listener = Callable[[Event | Signal], None]
+
+
+class Journal:
+    """With no file, it is the same fold in memory, for replay and simulation."""
+
+    def __init__(self, events: Iterable[Event] = (), file: Transcript | None = None) -> None:
+        self.file, self.context, self.ledger = file, Context(), Ledger()
+        self.listeners: list[Listener] = []
+        self.secrets: set[str] = set()
+        self.clock: Callable[[], float] = time.time
+        self.next_id = 0
+        for event in events:
+            self.apply(event)
+
+    def record(self, event: E, parent: int | None = None) -> E:
+        """Save an event and return it as saved. `parent` is for a rewind; the default is the latest event."""
+        if parent is None and self.context.branch:
+            parent = self.context.branch[-1].id
+        event = event.model_copy(update={"id": self.next_id, "parent": parent, "time": round(self.clock(), 3)})
+        if self.file:
+            line = self.scrub(transcript.encode(event))
+            self.file.append(line)
+            event = cast(E, transcript.decode(line))  # so that a resume folds the very same values
+        self.apply(event)
+        self.emit(event)
+        return event
+
+    def apply(self, event: Event) -> None:
+        self.ledger.apply(event, self.context)
+        self.context.apply(event)
+        self.next_id = max(self.next_id, event.id + 1)
+
+    def emit(self, news: Event | Signal) -> None:
+        for listener in self.listeners:
+            listener(news)
+
+    def scrub(self, text: str) -> str:
+        """Take out keys, and halves of surrogate pairs, which UTF-8 cannot hold."""
+        for secret in sorted(self.secrets, key=len, reverse=True):
+            text = text.replace(secret, REDACTED).replace(json.dumps(secret)[1:-1], REDACTED)
+        return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,0 +1,77 @@
+"""How providers differ, as data."""
+
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import urlsplit
+
+Protocol = Literal["chat", "responses", "messages"]
+GENERIC = "openai-compatible"
+
+
+@dataclass(frozen=True)
+class Provider:
+    address: str = ""
+    key_variable: str = ""
+    protocol: Protocol = "chat"
+    model: str = ""  # what the first run offers
+    reasoning_field: str = ""  # must be on every assistant message; otherwise reasoning returns as it came
+    limit_field: str = "max_tokens"
+    max_output: int = 8192  # the default for one reply
+    cache_key_field: str = ""  # takes a name that is the same all session
+    cache_marks: bool = False  # may lead to Claude, which caches only when asked to
+    cache_seconds: int = 3600
+    catalogue: str | None = None  # its name in genai-prices
+    local: bool = False  # runs on the user's machine, for nothing
+    short_ids: bool = False  # call ids are nine letters and digits
+    signed_calls: bool = False  # a step's first call must carry a thought signature
+    quirks: tuple[str, ...] = ()  # what it is known to refuse
+
+
+PROVIDERS = {
+    GENERIC: Provider(cache_marks=True),
+    "openai": Provider(
+        "https://api.openai.com/v1", "OPENAI_API_KEY", "responses", "gpt-6.2-sol", limit_field="max_completion_tokens",
+        max_output=16384, cache_key_field="prompt_cache_key", cache_seconds=1800, catalogue="openai",
+    ),
+    "anthropic": Provider(
+        "https://api.anthropic.com", "ANTHROPIC_API_KEY", "messages", "claude-sonnet-5-6",
+        max_output=32000, cache_seconds=300, catalogue="anthropic",
+    ),
+    "gemini": Provider(
+        "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY", model="gemini-3.8-flash",
+        max_output=32000, catalogue="google", signed_calls=True,
+    ),
+    "openrouter": Provider(
+        "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", model="anthropic/claude-sonnet-5.6",
+        max_output=16384, cache_key_field="session_id", cache_marks=True, catalogue="openrouter",
+    ),
+    "deepseek": Provider(
+        "https://api.deepseek.com", "DEEPSEEK_API_KEY", model="deepseek-v4-pro",
+        reasoning_field="reasoning_content", cache_seconds=6 * 3600, catalogue="deepseek",
+    ),
+    "kimi": Provider(
+        "https://api.moonshot.ai/v1", "MOONSHOT_API_KEY", model="kimi-k3",
+        reasoning_field="reasoning_content", max_output=16384, catalogue="moonshotai",
+    ),
+    "qwen": Provider("https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_API_KEY", model="qwen-plus"),
+    "mistral": Provider(
+        "https://api.mistral.ai/v1", "MISTRAL_API_KEY", model="mistral-medium-latest",
+        cache_key_field="prompt_cache_key", catalogue="mistral", short_ids=True, quirks=("stream_options",),
+    ),
+    "groq": Provider("https://api.groq.com/openai/v1", "GROQ_API_KEY", model="openai/gpt-oss-120b", catalogue="groq"),
+    "ollama": Provider("http://127.0.0.1:11434/v1", local=True),
+    "lm-studio": Provider("http://127.0.0.1:1234/v1", local=True),
+    "llama.cpp": Provider("http://127.0.0.1:8080/v1", local=True),
+    "vllm": Provider("http://127.0.0.1:8000/v1", local=True),
+}  # fmt: skip
+
+
+def origin(address: str) -> tuple[str, str]:
+    parts = urlsplit(address)
+    return parts.scheme, parts.netloc.lower()
+
+
+def provider_at(address: str) -> str | None:
+    """The hosted provider that an address belongs to. A local port could be anything."""
+    hosted = (name for name, provider in PROVIDERS.items() if provider.address and not provider.local)
+    return next((name for name in hosted if origin(PROVIDERS[name].address) == origin(address)), None)
