@@ -1,0 +1,165 @@
+"""Chat completions, with the ways in which its many servers differ."""
+
+import json
+
+from pleat.events import Call, Usage
+from pleat.messages import Message, Request
+from pleat.models import wire
+from pleat.models.wire import Draft, Json, PartialCall
+from pleat.providers import PROVIDERS
+from pleat.signals import Delta
+from pleat_tools.tool import Image
+
+PATH = "/chat/completions"
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+
+
+def body(request: Request) -> Json:
+    setup, provider = request.setup, PROVIDERS[request.setup.provider]
+    limit = "max_completion_tokens" if "max_tokens" in setup.quirks else provider.limit_field
+    optional = {
+        "tools": [{"type": "function", "function": tool} for tool in setup.tools],
+        "tool_choice": "none" if request.text_only and setup.tools else None,
+        "stream_options": {"include_usage": True},
+        "reasoning_effort": setup.effort,
+        "cache_control": {"type": "ephemeral"} if provider.cache_marks and "claude" in setup.model.lower() else None,
+        provider.cache_key_field: setup.cache_key if provider.cache_key_field else None,
+    }
+    taken = {name: value for name, value in optional.items() if value and name not in setup.quirks}
+    return {"model": setup.model, "messages": _messages(request), **taken, limit: setup.max_output, "stream": True}
+
+
+def _messages(request: Request) -> list[Json]:
+    out: list[Json] = [{"role": "system", "content": request.setup.system}] if request.setup.system else []
+    pictures: list[Image] = []  # a tool's message cannot carry them, so they follow its step
+    for message, following in zip(request.messages, [*request.messages[1:], None], strict=True):
+        text, images = wire.visible(message, request.setup)
+        if message.role == "assistant":
+            out.append(_assistant(message, request))
+        elif message.role == "user":
+            out += _user(text, [*pictures, *images], out, request)
+            pictures.clear()
+        else:
+            out.append({"role": "tool", "tool_call_id": _id(message.call_id, request), "content": text})
+            pictures += images
+            if pictures and (following is None or following.role == "assistant"):
+                out += _user("[The pictures that the tools returned.]", pictures, out, request)
+                pictures.clear()
+    return out
+
+
+def _user(text: str, images: list[Image], earlier: list[Json], request: Request) -> list[Json]:
+    parts = [{"type": "image_url", "image_url": {"url": wire.data_url(image)}} for image in images]
+    message = {"role": "user", "content": [{"type": "text", "text": text}, *parts] if parts else text}
+    if earlier and earlier[-1]["role"] == "tool":  # Mistral's templates take no user straight after a tool
+        return [_assistant(Message("assistant", "(paused)"), request), message]
+    return [message]
+
+
+def _assistant(message: Message, request: Request) -> Json:
+    setup, native = request.setup, wire.replayable(message, request)
+    out: Json = {"role": "assistant", "content": message.text}
+    if message.calls:
+        out["tool_calls"] = [_call(call, n == 0, request) for n, call in enumerate(message.calls)]
+    if native.get("field") == "content":
+        thinking = {"type": "thinking", "thinking": [{"type": "text", "text": message.reasoning}]}
+        out["content"] = [thinking, *([{"type": "text", "text": message.text}] if message.text else [])]
+    elif native.get("field"):
+        out[native["field"]] = message.reasoning
+    out |= {name: native[name] for name in ("reasoning_details", "thinking_blocks") if name in native}
+    demanded = PROVIDERS[setup.provider].reasoning_field or "needs_reasoning" in setup.quirks
+    expected = request.reasoning_field == "reasoning_content" and "claude" not in setup.model.lower()
+    if (demanded or expected) and "reasoning" not in setup.quirks:
+        out.setdefault("reasoning_content", " ")  # DeepSeek and Kimi refuse a message without it
+    return out
+
+
+def _call(call: Call, first: bool, request: Request) -> Json:
+    signed = PROVIDERS[request.setup.provider].signed_calls or "needs_signatures" in request.setup.quirks
+    if call.extra.get("by") == wire.author(request.setup):
+        extra = {"extra_content": call.extra["extra_content"]}
+    else:
+        extra = _UNSIGNED if signed and first else {}
+    function = {"name": wire.call_name(call), "arguments": call.arguments}
+    return {"id": _id(call.id, request), "type": "function", "function": function, **extra}
+
+
+def _id(id: str, request: Request) -> str:
+    if PROVIDERS[request.setup.provider].short_ids or "long_ids" in request.setup.quirks:
+        return wire.call_id(id, "[a-zA-Z0-9]{9}")
+    return wire.call_id(id) if request.setup.provider == "openai" else id  # LiteLLM keeps signatures in ids
+
+
+class Reader(Draft):
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_index: dict[int | None, PartialCall] = {}
+
+    def feed(self, chunk: Json) -> Delta:
+        choice = (chunk.get("choices") or [{}])[0]
+        if usage := chunk.get("usage") or choice.get("usage") or (chunk.get("x_groq") or {}).get("usage"):
+            self.usage = _usage(usage)
+        if (reason := choice.get("finish_reason")) and reason != "error":
+            self.ending = "length" if reason == "length" else "done"
+        delta = choice.get("delta") or {}
+        text, reasoning = delta.get("content") or "", ""
+        for name in ("reasoning", "reasoning_content"):
+            if delta.get(name):
+                self.native["field"], reasoning = name, delta[name]
+        if isinstance(parts := text, list):  # Mistral
+            text = "".join(part.get("text", "") for part in parts)
+            if reasoning := "".join(inner.get("text", "") for part in parts for inner in part.get("thinking", [])):
+                self.native["field"] = "content"
+        for name in ("reasoning_details", "thinking_blocks"):
+            for piece in delta.get(name) or ():
+                _join(self.native.setdefault(name, []), piece)
+        return self.heard(text, reasoning, "".join(map(self._call, delta.get("tool_calls") or ())))
+
+    def _call(self, piece: Json) -> str:
+        """A new id or a second name starts a call. Otherwise a piece belongs to its index, or to the last call."""
+        function, index, id = piece.get("function") or {}, piece.get("index"), piece.get("id") or ""
+        name, arguments = function.get("name") or "", function.get("arguments") or ""
+        arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        call = self._by_index.get(index) if index is not None or not self.calls else self.calls[-1]
+        if call is None and not name and not id and self.calls:
+            call = self.calls[-1]
+        if call is None or (id and call.id and id != call.id) or (name and (arguments or not id) and _is_whole(call)):
+            self.calls.append(call := PartialCall())
+        self._by_index[index] = call
+        call.id, call.name, call.arguments = call.id or id, call.name or name, call.arguments + arguments
+        if piece.get("extra_content"):
+            call.extra["extra_content"] = piece["extra_content"]
+        return arguments
+
+
+def _is_whole(call: PartialCall) -> bool:
+    return bool(call.arguments) and Call(id="", name="", arguments=call.arguments).parsed() is not None
+
+
+def _join(blocks: list[Json], piece: Json) -> None:
+    """Gateways stream one block of reasoning in pieces, the signature last. It must go back as one."""
+    last = blocks[-1] if blocks else {}
+    same = all(last.get(key) == piece.get(key) for key in ("type", "index"))
+    if not same or not last or last.get("signature") or "data" in piece:
+        blocks.append(dict(piece))
+        return
+    for key, value in piece.items():
+        # LiteLLM repeats the whole text beside the signature.
+        if key in ("text", "summary", "thinking") and not (piece.get("signature") and value == last.get(key)):
+            last[key] = (last.get(key) or "") + (value or "")
+        elif value:
+            last[key] = value
+
+
+def _usage(usage: Json) -> Usage:
+    prompt, details = usage.get("prompt_tokens") or 0, usage.get("prompt_tokens_details") or {}
+    cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens") or 0
+    written = details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0
+    return Usage(
+        input=prompt if prompt >= cached + written else prompt + cached + written,
+        cached=cached,
+        written=written,
+        output=max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt),
+        cost=usage["cost"] if isinstance(usage.get("cost"), int | float) else None,
+        estimated=not prompt,
+    )

@@ -1,0 +1,162 @@
+"""One request to a model: the SDK, the stream and the retries."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential_jitter
+
+from pleat.events import Reply
+from pleat.messages import Request
+from pleat.models import chat, messages, responses
+from pleat.models.failures import ModelError, Overflow, Transient, classify
+from pleat.models.wire import Draft, Json
+from pleat.providers import PROVIDERS
+from pleat.settings import Llm
+from pleat.signals import Activity, Delta, Signal
+
+PROTOCOLS = {"chat": chat, "responses": responses, "messages": messages}
+LONGEST_WAIT = 900  # seconds that a server may ask for
+_backoff = wait_exponential_jitter(initial=0.5, max=30, jitter=0.25)
+
+
+def body_of(request: Request) -> Json:
+    body: Json = PROTOCOLS[PROVIDERS[request.setup.provider].protocol].body(request)
+    return body
+
+
+class Model:
+    def __init__(self, llm: Llm) -> None:
+        self.llm = llm
+        self._protocol = PROVIDERS[llm.provider].protocol
+        self._sdk: Any = None
+        self._client: Any = None
+        self._connecting = asyncio.Lock()
+        self._reached = False  # a server that has never answered is probably not there
+
+    async def connect(self) -> None:
+        async with self._connecting:
+            if not self._client:
+                await asyncio.to_thread(self._load_sdk)
+
+    def _load_sdk(self) -> None:
+        """An SDK takes a second or more to import, so only the one in use is, and as late as may be."""
+        # With no key, each SDK would send one from the environment, to whatever address this is.
+        options: Json = {"api_key": self.llm.api_key or "none", "timeout": self.llm.timeout_seconds, "max_retries": 0}
+        address = self.llm.base_url.rstrip("/")
+        if self._protocol == "messages":
+            import anthropic
+
+            self._sdk, self._client = (
+                anthropic,
+                anthropic.AsyncAnthropic(base_url=address.removesuffix("/v1"), **options),
+            )
+            self._client._client.follow_redirects = False  # x-api-key, unlike Authorization, would follow one
+        else:
+            import openai
+
+            self._sdk, self._client = openai, openai.AsyncOpenAI(base_url=address, **options)
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.close()
+
+    async def ask(self, request: Request, emit: Callable[[Signal], None], retries: int | None = None) -> Reply:
+        """A whole reply. Nothing of an attempt that broke is kept."""
+        limit = self.llm.max_retries if retries is None else min(retries, self.llm.max_retries)
+
+        def asked_wait(state: RetryCallState) -> float | None:
+            return getattr(state.outcome and state.outcome.exception(), "wait", None)
+
+        def give_up(state: RetryCallState) -> bool:
+            too_long = (asked_wait(state) or 0) > LONGEST_WAIT
+            return too_long or state.attempt_number > (limit if self._reached else min(limit, 2))
+
+        def announce(state: RetryCallState) -> None:
+            cause = state.outcome and state.outcome.exception()
+            emit(Activity(f"Retry {state.attempt_number} of {limit}: {cause}", state.upcoming_sleep))
+
+        await self.connect()
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type(Transient),
+            wait=lambda state: _backoff(state) if (wait := asked_wait(state)) is None else wait,
+            stop=give_up,
+            before_sleep=announce,
+            reraise=True,
+        )
+        try:
+            reply: Reply = await retrying(self._attempt, request, emit)
+        except ModelError as error:
+            error.args = (f"{str(error).rstrip('.')}. {self._advice(error, request.setup.model)}".strip(),)
+            raise
+        return reply
+
+    async def _attempt(self, request: Request, emit: Callable[[Signal], None]) -> Reply:
+        sdk, protocol = self._sdk, PROTOCOLS[self._protocol]
+        draft: Draft = protocol.Reader()
+        chunks = 0
+        try:
+            # The untyped call: the typed one spends 40 ms on every 500 messages, checking what we built.
+            stream = await self._client.post(
+                protocol.PATH, body=body_of(request), cast_to=object, stream=True, stream_cls=sdk.AsyncStream[object]
+            )
+            self._reached = True
+            async with stream:
+                if "event-stream" not in (kind := stream.response.headers.get("content-type", "")):
+                    self._refuse_other_page(kind, (await stream.response.aread()).decode(errors="replace"))
+                async for chunk in stream:
+                    chunks += 1
+                    if (delta := draft.feed(chunk)) != Delta():
+                        emit(delta)
+        except sdk.APIStatusError as error:
+            self._reached = True
+            status = error.status_code if error.status_code != 200 else None
+            text = error.body if isinstance(error.body, str) else json.dumps(error.body or "")
+            raise classify(status, text, error.response.headers, self.llm.provider) from error
+        except sdk.APITimeoutError as error:
+            raise Transient(f"{self._host} was silent for {self.llm.timeout_seconds:g} s") from error
+        except (sdk.APIConnectionError, *_transport_errors()) as error:
+            raise Transient(f"{'Lost' if chunks else 'Cannot reach'} {self._host}") from error
+        except sdk.APIError as error:
+            raise classify(None, json.dumps(error.body or error.message), provider=self.llm.provider) from error
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise Transient(f"{self._host} sent a broken stream ({error!r:.120})") from error
+        if not chunks and self.llm.provider == "lm-studio":
+            raise Overflow("LM Studio sent an empty reply, as it does when a request is too long")
+        if draft.ending is None:
+            raise Transient("The stream stopped before the reply's end")
+        return draft.reply(request.setup)
+
+    def _refuse_other_page(self, kind: str, text: str) -> None:
+        """A 200 that is a web page or a plain JSON error. To the SDK it would be an empty stream."""
+        if not text.lstrip().startswith(("data:", "event:", ":")) and text.strip():
+            error = classify(None, text, provider=self.llm.provider)
+            if '"error"' not in text:
+                raise ModelError(f"{self._host} answered with {kind or 'something'}, not a stream", 404)
+            raise error
+
+    @property
+    def _host(self) -> str:
+        return urlsplit(self.llm.base_url).netloc.rpartition("@")[2]
+
+    def _advice(self, error: ModelError, model: str) -> str:
+        said = str(error).lower()
+        if error.status in (401, 403):
+            return "Check llm.api_key." if self.llm.api_key else "No key was sent: set llm.api_key beside llm.base_url."
+        if (
+            error.status in (400, 404, 422)
+            and "model" in said
+            and any(w in said for w in ("not", "invalid", "unknown"))
+        ):
+            return f"Check the model's name ({model}); `pleat doctor` lists the server's."
+        if error.status == 404:
+            return "Check llm.base_url: it is used as given, and most servers need /v1 at its end."
+        return "Check llm.base_url, and that the server is running." if said.startswith("cannot reach") else ""
+
+
+def _transport_errors() -> tuple[type[Exception], ...]:
+    import httpx2
+
+    return (httpx2.HTTPError,)

@@ -1,0 +1,94 @@
+"""OpenAI's Responses, with nothing stored on the server."""
+
+import json
+
+from pleat.events import Usage
+from pleat.messages import Message, Request
+from pleat.models import wire
+from pleat.models.failures import classify
+from pleat.models.wire import Draft, Json, PartialCall
+from pleat.signals import Delta
+
+PATH = "/responses"
+
+
+def body(request: Request) -> Json:
+    setup = request.setup
+    optional = {
+        "instructions": setup.system,
+        "tools": [{"type": "function", **tool, "strict": False} for tool in setup.tools],
+        "tool_choice": "none" if request.text_only and setup.tools else None,
+        "reasoning": {"effort": setup.effort} if setup.effort else None,
+        "include": ["reasoning.encrypted_content"],
+        "prompt_cache_key": setup.cache_key,
+    }
+    return {
+        "model": setup.model,
+        "input": [item for message in request.messages for item in _items(message, request)],
+        **{name: value for name, value in optional.items() if value and name not in setup.quirks},
+        "max_output_tokens": setup.max_output,
+        "store": False,
+        "stream": True,
+    }
+
+
+def _items(message: Message, request: Request) -> list[Json]:
+    if message.role == "assistant":
+        return _assistant(message, request)
+    text, images = wire.visible(message, request.setup)
+    pictures = [{"type": "input_image", "image_url": wire.data_url(image)} for image in images]
+    content = [{"type": "input_text", "text": text}, *pictures] if pictures else text
+    if message.role == "user":
+        return [{"role": "user", "content": content}]
+    return [{"type": "function_call_output", "call_id": wire.call_id(message.call_id), "output": content}]
+
+
+def _assistant(message: Message, request: Request) -> list[Json]:
+    calls = [
+        {"type": "function_call", "call_id": wire.call_id(c.id), "name": wire.call_name(c), "arguments": c.arguments}
+        for c in message.calls
+    ]
+    if items := wire.replayable(message, request).get("items"):
+        return [{**item, **calls.pop(0)} if item["type"] == "function_call" else item for item in items]
+    # Without its reasoning, an item must go without its id too.
+    said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": message.text}]}
+    phase = {"phase": "commentary" if calls else "final_answer"}
+    return [said | phase, *calls] if message.text.strip() else calls
+
+
+class Reader(Draft):
+    def feed(self, chunk: Json) -> Delta:
+        match chunk.get("type"):
+            case "response.output_text.delta" | "response.refusal.delta":
+                return self.heard(text=chunk["delta"])
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                return self.heard(reasoning=chunk["delta"])
+            case "response.function_call_arguments.delta":
+                return self.heard(arguments=chunk["delta"])
+            case "response.output_item.done":
+                self._item(chunk["item"])
+            case "response.completed" | "response.incomplete":
+                self._end(chunk["response"], chunk["type"] == "response.completed")
+            case "response.failed" | "error":
+                raise classify(None, json.dumps((chunk.get("response") or {}).get("error") or chunk))
+        return Delta()
+
+    def _item(self, item: Json) -> None:
+        if item["type"] == "function_call":
+            self.calls.append(PartialCall(item.get("call_id") or "", item["name"], item.get("arguments") or ""))
+            item = {key: item[key] for key in ("type", "id") if key in item}  # the rest is in the call
+        self.native.setdefault("items", []).append(item)
+
+    def _end(self, response: Json, whole: bool) -> None:
+        self.ending = "done" if whole else "length"
+        items = self.native.get("items", [])
+        while items and items[-1]["type"] == "reasoning":  # refused without the item that follows it
+            items.pop()
+        if usage := response.get("usage"):
+            details = usage.get("input_tokens_details") or {}
+            self.usage = Usage(
+                input=usage["input_tokens"],
+                cached=details.get("cached_tokens") or 0,
+                written=details.get("cache_write_tokens") or 0,
+                output=usage["output_tokens"],
+            )

@@ -1,0 +1,93 @@
+"""What the three wire protocols have in common.
+
+A protocol is a module with a `PATH`, a pure `body(request)`, and a `Reader` for its stream.
+"""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pleat.events import Call, Reply, Setup, Usage
+from pleat.messages import Message, Request
+from pleat.signals import Delta
+from pleat_tools.tool import Image
+
+Json = dict[str, Any]
+NO_PICTURES = "\n[A picture was left out: this model takes text only.]"
+
+
+@dataclass
+class PartialCall:
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+    extra: Json = field(default_factory=dict)
+
+
+class Draft:
+    """A reply as it arrives."""
+
+    def __init__(self) -> None:
+        self.text: list[str] = []
+        self.reasoning: list[str] = []
+        self.calls: list[PartialCall] = []
+        self.native: Json = {}
+        self.usage = Usage(estimated=True)
+        self.ending: Literal["done", "length"] | None = None  # None if the stream just stopped
+
+    def feed(self, chunk: Json) -> Delta:
+        raise NotImplementedError
+
+    def heard(self, text: str = "", reasoning: str = "", arguments: str = "") -> Delta:
+        self.text.append(text)
+        self.reasoning.append(reasoning)
+        return Delta(text, reasoning, arguments)
+
+    def reply(self, setup: Setup) -> Reply:
+        def signed(state: Json) -> Json:
+            return {**state, "by": author(setup)} if state else {}
+
+        return Reply(
+            text="".join(self.text),
+            reasoning="".join(self.reasoning),
+            calls=tuple(
+                Call(id=call.id, name=call.name or "unnamed", arguments=call.arguments, extra=signed(call.extra))
+                for call in self.calls
+            ),
+            native=signed(self.native),
+            usage=self.usage,
+            ending=self.ending or "done",
+        )
+
+
+def author(setup: Setup) -> str:
+    return f"{setup.provider}/{setup.model}"
+
+
+def replayable(message: Message, request: Request) -> Json:
+    """The reasoning that may go back: only to its author, and to Claude only if all before it is unchanged."""
+    setup = request.setup
+    bound = setup.provider == "anthropic" or "claude" in setup.model.lower()
+    void = "reasoning" in setup.quirks or (bound and message.id < request.rewritten)
+    return message.native if message.native.get("by") == author(setup) and not void else {}
+
+
+def call_id(id: str, allowed: str = r"[\w-]{1,40}") -> str:
+    """An id that this server takes. Another server may have made it."""
+    return id if re.fullmatch(allowed, id, re.ASCII) else hashlib.sha256(id.encode()).hexdigest()[:9]
+
+
+def call_name(call: Call) -> str:
+    """A model can make up a name that the server would refuse in every later request."""
+    return re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64]
+
+
+def visible(message: Message, setup: Setup) -> tuple[str, tuple[Image, ...]]:
+    if message.images and "images" in setup.quirks:
+        return message.text + NO_PICTURES, ()
+    return message.text, message.images
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
