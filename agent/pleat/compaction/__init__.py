@@ -1,0 +1,1 @@
+"""Keeping the context small: lossless first, lossy last."""

@@ -1,0 +1,15 @@
+"""Keeping the user's words apart from text that only quotes."""
+
+import re
+
+_TAGS = re.compile(r"<(?=/?\s*(?:user_words|user_message|pinned|summary|quoted|working_set|record|todo)\b)", re.I)
+
+
+def tagged(tag: str, text: str, attributes: str = "", verbatim: bool = False) -> str:
+    """Text between tags that it cannot close or forge. Only the user's own words go in `verbatim`."""
+    safe = text if verbatim else defused(text)
+    return f"<{tag}{' ' if attributes else ''}{defused(attributes)}>\n{safe}\n</{tag}>"
+
+
+def defused(text: str) -> str:
+    return _TAGS.sub("&lt;", text)
