@@ -1,0 +1,3 @@
+from pleat.cli import main
+
+main()

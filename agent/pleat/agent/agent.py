@@ -1,0 +1,221 @@
+"""One agent: a journal, and the caller, compactor and toolbox that write to it."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from pleat import __version__, folders, rows, tokens
+from pleat.agent import loop, prompt, reminders
+from pleat.agent.caller import Caller
+from pleat.agent.loop import Outcome
+from pleat.agent.toolbox import STOP_AT, Toolbox
+from pleat.agent.workbench import Workbench
+from pleat.compaction import door, recall
+from pleat.compaction.compactor import Compactor
+from pleat.compaction.quoting import tagged
+from pleat.errors import PleatError, TranscriptError, UsageError
+from pleat.events import FORMAT, Call, Event, Header, Notice, Pin, Reply, Spend, Summary, Todo, User
+from pleat.journal import Journal
+from pleat.models.client import Model
+from pleat.signals import Signal
+from pleat.transcript import Transcript
+from pleat_tools.output import one_line, plural
+from pleat_tools.task import Task
+from pleat_tools.todo import Plan
+from pleat_tools.tool import Output, Tool, ToolError
+
+PASTE_LIMIT = 8 << 20  # characters of one message
+
+
+def new_journal(folder: Path, workspace: Path, origin: str = "") -> Journal:
+    journal = Journal(file=Transcript.create(folder))
+    journal.record(Header(format=FORMAT, workspace=str(workspace), version=__version__, origin=origin))
+    return journal
+
+
+class Agent:
+    def __init__(self, journal: Journal, bench: Workbench, model: Model, parent: "Agent | None" = None) -> None:
+        self.journal, self.context, self.bench, self._parent = journal, journal.context, bench, parent
+        journal.secrets = bench.secrets
+        settings = bench.settings.context_compact
+        self.max_iterations = bench.settings.agent_loop.max_iterations
+        self.queue: deque[Callable[[], Awaitable[object]]] = deque()  # to do before the next step
+        self.caller = Caller(journal, model, settings)
+        remember = self._remember if settings.flush_before_compact and not parent else None
+        self.compactor = Compactor(journal, settings, self.caller.summarise, bench.present_text, remember)
+        self.compactor.summary_model = settings.summary_model or model.llm.fast_model
+        self.toolbox = Toolbox(journal, bench, self, self._tools, lambda: self.compactor.budget.step, self._reminder)
+        index_file = folders.cache() / "recall" / folders.key_of(journal.file.path) if journal.file else None
+        self.index = recall.Index(self.context, index_file)
+        self._system = ""
+        self._definitions: tuple[list[type[Tool]], tuple[dict[str, object], ...]] = ([], ())
+        self._focus: str | None = None
+        self._steps = 0
+        journal.listeners.append(self._keep_up)
+
+    async def set_up(self) -> None:
+        bench = self.bench
+        if not self._system:
+            _, heading, start = self.context.setup.system.rpartition(prompt.START)
+            if not heading:
+                window = self.caller.model.llm.context_window or 32_000
+                start = await asyncio.to_thread(
+                    prompt.at_start, bench.workspace.root, bench.notes, bench.environment, window
+                )
+            self._system = prompt.standing(bench.sandbox, bench.skills, bool(self._parent)) + prompt.START + start
+        if (tools := list(self._tools().values())) != self._definitions[0]:
+            self._definitions = (tools, tuple(tool.definition() for tool in tools))
+        await self.caller.set_up(self._system, self._definitions[1])
+
+    async def hear(self, message: User, note: str = "") -> None:
+        """Record a message of the user's."""
+        journal = self.journal
+        if len(message.text) + len(message.attached) > PASTE_LIMIT:
+            raise UsageError(f"A message holds at most {PASTE_LIMIT:,} characters. Save it as a file, and name that.")
+        message = message.model_copy(
+            update={part: journal.scrub(getattr(message, part)) for part in ("text", "attached")}
+        )
+        hints = ""
+        try:
+            hints = await self.index.hints(message.text)
+        finally:  # an interrupt must not lose what was typed
+            journal.record(
+                door.user(journal.next_id, message, self.compactor.budget.message, f"{note}\n{hints}".strip())
+            )
+
+    async def work(self) -> Outcome:
+        """Run a turn. However it ends, the transcript says so."""
+        self.toolbox.failures.clear()
+        self._focus, self._steps = None, 0
+        try:
+            outcome = await loop.run_turn(self)
+        except asyncio.CancelledError:
+            self.journal.record(Notice(text="Interrupted.", level="warning"))
+            raise
+        except (TranscriptError, UsageError):
+            raise
+        except PleatError as error:
+            outcome = Outcome("failed", self.journal.scrub(str(error)))
+        if outcome.status == "done" and self.context.last_reply and self.context.last_reply.ending == "length":
+            outcome = Outcome("limit", "The reply was cut off by the output limit (llm.max_completion_tokens).")
+        elif outcome.status == "done" and not outcome.text.strip():
+            self.journal.record(Notice(text="The model ended its turn with an empty reply.", level="warning"))
+        if outcome.status != "done":
+            self.journal.record(Notice(text=outcome.text, level="error"))
+        return outcome
+
+    def close(self) -> None:
+        self.toolbox.shell.close()
+        self.index.close()
+        if self.journal.file:
+            self.journal.file.close()
+
+    # For the loop
+
+    async def before_step(self) -> None:
+        self._steps += 1
+        self._pin_subfolder_rules()
+        while self.queue:
+            await self.queue.popleft()()
+        await self.set_up()
+
+    def reason_to_stop(self) -> str:
+        limit, ledger = self.bench.settings.agent_loop.max_cost, (self._parent or self).journal.ledger
+        if limit and ledger.cost is None and ledger.steps:
+            return "Stopped: agent_loop.max_cost is set, but this model's price is unknown. Set llm.prices."
+        if limit and (ledger.cost or 0) >= limit:
+            return f"Stopped: the session has cost ${ledger.cost:.2f}, and agent_loop.max_cost is ${limit:.2f}."
+        return f"Stopped: the same call failed {STOP_AT} times." if self.toolbox.stuck else ""
+
+    def take_compaction_request(self) -> str | None:
+        focus, self._focus = self._focus, None
+        return focus
+
+    # For the tools
+
+    @property
+    def plan(self) -> Plan:
+        return self.context.plan
+
+    def set_plan(self, plan: Plan) -> None:
+        self.journal.record(Todo(plan=plan))
+
+    def request_compaction(self, focus: str) -> None:
+        self._focus = f"{self._focus or ''} {focus}".strip()
+
+    async def recall(self, id: int | None, query: str, offset: int) -> str:
+        if id is None:
+            return await self.index.search(query[:1000], self.bench.notes.all())
+        calls = len(self.context.last_reply.calls) if self.context.last_reply else 1
+        budget = min(self.compactor.budget.step // calls, door.RESULT_LIMIT) - 40
+        return recall.page(self.context, id, query, offset, budget)
+
+    async def delegate(self, prompt: str, show: Callable[[str], None]) -> Output:
+        """The report is all that the model sees. The subagent's whole log is kept behind it, for recall."""
+        folder = self.bench.settings.context_compact.transcript_dir / "tasks"
+        journal = new_journal(folder, self.bench.workspace.root, str(self.journal.file and self.journal.file.path))
+        child = Agent(journal, self.bench, self.caller.model, parent=self)
+        log = rows.Rows(child.context)
+
+        def follow(news: Event | Signal) -> None:
+            if isinstance(news, Reply | Summary):
+                self.journal.record(Spend(usage=news.usage))
+            if isinstance(news, Event) and log.apply(news):
+                show("\n".join(row.line() for row in log.rows[-6:] if row.kind == "tool"))
+
+        journal.listeners.append(follow)
+        with contextlib.closing(child):
+            await child.set_up()
+            for pin in self.context.pins.values():
+                journal.record(pin.model_copy(update={"target": None}))
+            await child.hear(User(text=prompt))
+            outcome = await child.work()
+        report = outcome.text if outcome.status == "done" else f"The subagent did not finish. {outcome.text}"
+        whole = "\n\n".join(row.plain(whole=True) for row in log.rows)
+        return Output(
+            text=f"{report}\n\n--- The subagent's work, from {journal.file and journal.file.path} ---\n{whole}"[
+                :PASTE_LIMIT
+            ],
+            report=report or "The subagent gave no report.",
+            summary=f"{plural(len(journal.ledger.steps), 'step')}, {tokens.short(journal.ledger.input)} tokens",
+            ok=outcome.status == "done",
+        )
+
+    def _tools(self) -> dict[str, type[Tool]]:
+        return {name: tool for name, tool in self.bench.tools().items() if tool is not Task or not self._parent}
+
+    async def _reminder(self, call: Call, output: Output, last: bool) -> str:
+        notes = [] if output.ok else [await self.index.hints("\n".join(door.error_lines(output.text, 5)))]
+        if last:
+            notes.append(reminders.stale_todo(self.context, self.max_iterations - self._steps))
+            if Task.tool_name in self._tools():
+                share = self.bench.settings.context_compact.thresholds.subagent_isolate
+                incoming = min(len(output.text) // 4, self.compactor.budget.step)
+                notes.append(reminders.hand_off(self.context, share, incoming))
+        return "\n".join(filter(None, notes))
+
+    def _pin_subfolder_rules(self) -> None:
+        root, reply = self.bench.workspace.root, self.context.last_reply
+        named = ((call.parsed() or {}).get("path") for call in (reply.calls if reply else ()) if call.name != "memory")
+        places = [self.bench.workspace.resolve(name) for name in named if isinstance(name, str) and name.isprintable()]
+        pinned = {pin.rules for pin in self.context.pins.values()}
+        with contextlib.suppress(OSError):  # a name that the file system would not take
+            for file in prompt.rules_below(root, [*places, self.toolbox.shell.cwd]):
+                if (name := str(file.relative_to(root))) not in pinned:
+                    text = tagged("pinned", prompt.read_rules(file), f'rules="{name}"')
+                    self.journal.record(Pin(text=text, label=name, rules=name, tokens=door.size(text)))
+
+    def _remember(self, name: str, text: str) -> None:
+        with contextlib.suppress(ToolError, OSError):  # a note that cannot be kept is no reason to lose the summary
+            saved = self.bench.notes.write(name, self.journal.scrub(text))
+            self.journal.record(Notice(text=f"{saved} {one_line(text, 100)}"))
+
+    def _keep_up(self, news: Event | Signal) -> None:
+        """Slow work that nothing needs yet is done in the background, once the model has started to answer."""
+        if isinstance(news, Reply) and news.calls:
+            tokens.load_meanwhile()
+            self.bench.warm_up()
+        if isinstance(news, Reply) and self.context.plain > self.context.estimate and self._steps % 50 == 1:
+            self.index.update_meanwhile()

@@ -1,0 +1,171 @@
+"""Running a step's calls, and recording a result for each of them whatever happens."""
+
+import asyncio
+import itertools
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from pleat.agent.workbench import Workbench
+from pleat.compaction import door
+from pleat.errors import TranscriptError
+from pleat.events import Call, Notice, Reply
+from pleat.journal import Journal
+from pleat.safety.git import GitError
+from pleat.safety.snapshots import Snapshot
+from pleat.signals import Activity, Progress
+from pleat_tools.output import one_line
+from pleat_tools.shell import Shell
+from pleat_tools.tool import Access, Env, Host, Output, Tool, ToolError
+from pleat_tools.workspace import within
+
+WARN_AT, STOP_AT = 3, 5  # failures of one call with no success in between
+
+
+class Toolbox:
+    def __init__(
+        self,
+        journal: Journal,
+        bench: Workbench,
+        host: Host,
+        tools: Callable[[], dict[str, type[Tool]]],
+        budget: Callable[[], int],
+        reminder: Callable[[Call, Output, bool], Awaitable[str]],
+    ) -> None:
+        self._journal, self._bench, self._host = journal, bench, host
+        self._tools, self._budget, self._reminder = tools, budget, reminder
+        self.shell = Shell(bench.sandbox, bench.environment)
+        self.failures: Counter[tuple[str, str]] = Counter()
+        self._printed: dict[str, str] = {}
+
+    @property
+    def stuck(self) -> bool:
+        return max(self.failures.values(), default=0) >= STOP_AT
+
+    async def run(self, reply: Reply) -> None:
+        """Calls that only read run side by side. Results keep the calls' order, and share the step's budget."""
+        self._journal.emit(Activity("Running"))
+        waiting, left, tools = list(reply.calls), self._budget(), self._tools()
+        tasks: dict[str, asyncio.Task[Output]] = {}
+        try:
+            for _, group in itertools.groupby(reply.calls, lambda c: getattr(tools.get(c.name), "parallel", 0) or c.id):
+                calls = list(group)
+                tasks |= {call.id: asyncio.create_task(self._call(call, reply)) for call in calls}
+                for call in calls:
+                    output = await asyncio.shield(tasks[call.id])
+                    note = f"{self._count(call, output)}\n{await self._reminder(call, output, len(waiting) == 1)}"
+                    left -= self._record(call, output, left // len(waiting), note.strip())
+                    waiting.pop(0)
+        except BaseException as error:
+            for task in tasks.values():
+                task.cancel()
+            await asyncio.gather(*tasks.values(), return_exceptions=True)
+            for call in waiting if isinstance(error, asyncio.CancelledError) else ():
+                self._record(call, self._interrupted(call, tasks.get(call.id)), left // len(waiting))
+            raise
+        finally:
+            self._printed.clear()
+
+    def _record(self, call: Call, output: Output, share: int, note: str = "") -> int:
+        journal = self._journal
+        # Before the cut, which could otherwise leave half of a key.
+        output = output.model_copy(update={"text": journal.scrub(output.text), "report": journal.scrub(output.report)})
+        if output.file:
+            self._bench.saw(output.file)
+        return journal.record(door.result(journal.next_id, call.id, output, share, note)).tokens
+
+    def _interrupted(self, call: Call, task: "asyncio.Task[Output] | None") -> Output:
+        if task and not task.cancelled() and not task.exception():
+            return task.result()
+        state = "[interrupted by the user]" if task else "[not run: interrupted by the user]"
+        return Output(text=f"{self._printed.get(call.id, '')}\n{state}".lstrip("\n"), summary="interrupted", ok=False)
+
+    def _count(self, call: Call, output: Output) -> str:
+        if output.ok:
+            self.failures.clear()
+            return ""
+        self.failures[call.name, call.arguments] += 1
+        if (times := self.failures[call.name, call.arguments]) < WARN_AT:
+            return ""
+        return f"[The same call has failed {times} times. Do not repeat it. The turn stops at {STOP_AT}.]"
+
+    async def _call(self, call: Call, reply: Reply) -> Output:
+        bench, journal = self._bench, self._journal
+        before: list[tuple[Snapshot, list[str]]] = []
+
+        async def allow(access: Access) -> None:
+            await bench.guard.check(access.subject if access.kind == "use" else call.name, access)
+            if not before and not bench.guard.changes_nothing(access):
+                path = Path(access.subject)
+                inside = access.kind == "write" and within(path, bench.workspace.root)
+                also = [bench.workspace.name(path)] if inside else []
+                if snapshot := await self._snapshot(also):
+                    before.append((snapshot, also))
+
+        def show(text: str) -> None:
+            self._printed[call.id] = text
+            journal.emit(Progress(call.id, journal.scrub(text[-8000:])))
+
+        try:
+            tool = self._parse(call, reply)
+            show("")
+            if not tool.checks_access:
+                await allow(Access("use", call.name, call.arguments))
+            return await tool.run(Env(bench.workspace, self.shell, bench.notes, bench.skills, self._host, allow, show))
+        except ToolError as error:
+            return Output(text=f"Error: {error}", ok=False)
+        except OSError as error:
+            return Output(text=f"Error: {error.strerror or error}: {error.filename or ''}".rstrip(": "), ok=False)
+        except TranscriptError:
+            raise
+        except Exception as error:  # a fault in one tool must not end a job of hours
+            return Output(text=f"Error: {call.name} failed with {type(error).__name__}: {error}", ok=False)
+        finally:
+            if before:
+                await self._record_change(*before[0])
+
+    def _parse(self, call: Call, reply: Reply) -> Tool:
+        tools = self._tools()
+        if not (kind := tools.get(call.name) or self._bench.unlisted_tool(call.name)):
+            raise ToolError(f"There is no tool {one_line(call.name, 80)}. The tools are: {', '.join(tools)}.")
+        given = call.parsed()
+        if reply.ending == "length" and call is reply.calls[-1] and not given:
+            raise ToolError("This call was cut off by the output limit, and did not run. Send it in smaller parts.")
+        if given is None:
+            raise ToolError(f"The arguments are not a valid JSON object: {one_line(call.arguments, 200)}")
+        try:
+            return kind.model_validate({key: value for key, value in given.items() if value is not None})
+        except ValidationError as error:
+            faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
+            raise ToolError(f"Wrong arguments for {call.name}: {faults}.") from error
+
+    async def _snapshot(self, also: list[str]) -> Snapshot | None:
+        snapshots = self._bench.snapshots
+        try:
+            snapshot = await asyncio.to_thread(snapshots.take, also)
+        except (GitError, OSError) as error:
+            self._warn_once(f"/undo is off: {error}.")
+            return None
+        if skipped := [f"{name} ({reason})" for name, reason in snapshots.skipped.items()]:
+            self._warn_once(f"/undo leaves out {', '.join(skipped[:5])}{' and more' * (len(skipped) > 5)}.")
+        return snapshot
+
+    async def _record_change(self, before: Snapshot, also: list[str]) -> None:
+        """Even after an interrupt, because what a stopped command did must be undoable too."""
+        work = asyncio.ensure_future(asyncio.to_thread(self._bench.snapshots.since, before, also))
+        while not work.done():
+            try:
+                await asyncio.wait([work])
+            except asyncio.CancelledError:
+                continue  # the call has run, so it must still get its result; `run` goes on to stop the step
+        if error := work.exception():
+            self._warn_once(f"/undo cannot take that step back: {error}.")
+        elif change := work.result():
+            self._journal.record(change)
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._bench.warned:
+            self._bench.warned.add(text)
+            self._journal.record(Notice(text=text, level="warning"))

@@ -1,0 +1,271 @@
+"""Slash commands. They work the same in the chat and with `-p`."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pleat import rows, shaping, timeline, tokens, transcript
+from pleat.agent import prompt
+from pleat.compaction.quoting import tagged
+from pleat.errors import UsageError
+from pleat.events import Notice, User
+from pleat.meter import Meter
+from pleat.models import catalogue
+from pleat.session import Session
+from pleat_tools.bash import Bash
+from pleat_tools.output import one_line
+from pleat_tools.tool import Access, Env, ToolError
+
+
+@dataclass(frozen=True)
+class Said:
+    """A command's answer."""
+
+    text: str = ""
+    language: str = "text"
+    send: User | None = None  # a message to start a turn with
+    draft: str = ""  # for the composer
+    switch: Path | None = None  # a session to go on in
+
+
+Handler = Callable[[Session, str], Awaitable[Said]]
+When = Literal["at once", "between steps", "between turns"]  # if the agent is working
+
+
+@dataclass(frozen=True)
+class Command:
+    usage: str
+    help: str
+    when: When = "at once"
+    run: Handler | None = None  # None for those that need the screen
+
+
+COMMANDS: dict[str, Command] = {
+    "/new": Command("/new", "Start a new session.", "between turns"),
+    "/resume": Command("/resume", "Pick another session.", "between turns"),
+    "/copy": Command("/copy [code]", "Copy the last answer, or its last code block."),
+    "/theme": Command("/theme", "Switch between light and dark."),
+    "/quit": Command("/quit", "Leave. The session can be resumed."),
+}
+
+
+def command(usage: str, when: When = "at once") -> Callable[[Handler], Handler]:
+    def register(run: Handler) -> Handler:
+        COMMANDS[usage.split()[0]] = Command(usage, inspect.getdoc(run) or "", when, run)
+        return run
+
+    return register
+
+
+def split(text: str) -> tuple[str, str] | None:
+    """A command's name and argument. A message that starts with a path, like /etc/hosts, is none."""
+    found = re.fullmatch(r"(/[\w-]+)(?:\s+(.*))?", text.strip(), re.S)
+    return (found[1], found[2] or "") if found else None
+
+
+async def run(session: Session, name: str, argument: str) -> Said:
+    if (known := COMMANDS.get(name)) and known.run:
+        if known.when != "at once":
+            await session.agent.set_up()
+        return await known.run(session, argument)
+    if known:
+        return Said(f"{name} is for the chat.")
+    if skill := session.bench.skills.get(name[1:]):
+        return Said(send=User(text=f"{name} {argument}".strip(), attached=skill.text))
+    raise UsageError(f"There is no command {name}. /help lists them.")
+
+
+async def shell(session: Session, line: str, show: Callable[[str], None]) -> None:
+    """Run the user's own `!command`, and share its output with the model."""
+
+    async def allow(access: Access) -> None:
+        """The user typed it."""
+
+    bench, agent = session.bench, session.agent
+    env = Env(bench.workspace, agent.toolbox.shell, bench.notes, bench.skills, agent, allow, show)
+    await agent.set_up()
+    try:
+        output = await Bash(command=line, outside=True, timeout=600).run(env)
+    except ToolError as error:
+        raise UsageError(str(error)) from error
+    await session.say(User(text=f"!{line}", attached=tagged("quoted", output.text, 'note="The user ran this"')))
+
+
+def _number(text: str, usage: str) -> int:
+    if not re.fullmatch(r"#?\d{1,9}", text):
+        raise UsageError(f"Usage: {COMMANDS[usage].usage}")
+    return int(text.lstrip("#"))
+
+
+@command("/help")
+async def help_(session: Session, argument: str) -> Said:
+    """List the commands."""
+    entries = [(each.usage, each.help) for _, each in sorted(COMMANDS.items())]
+    entries += [(f"/{skill.name}", one_line(skill.description, 50)) for skill in session.bench.skills.values()]
+    return Said("\n".join(f"{usage:22} {text}" for usage, text in entries))
+
+
+@command("/compact [FOCUS]", "between steps")
+async def compact(session: Session, argument: str) -> Said:
+    """Summarise the context now."""
+    return Said("" if await session.agent.compactor.compact("user", argument) else "There is nothing new to compact.")
+
+
+@command("/uncompact", "between steps")
+async def uncompact(session: Session, argument: str) -> Said:
+    """Take the last compaction back."""
+    shaping.uncompact(session.agent.compactor)
+    return Said()
+
+
+@command("/context")
+async def context(session: Session, argument: str) -> Said:
+    """See and shape what the model is sent."""
+    if not session.context.setup.model:
+        await session.agent.set_up()
+    meter = Meter.of(session.context)
+    lines = [f"{tokens.short(meter.tokens)} of {tokens.short(meter.window)} tokens · {session.journal.ledger.line()}"]
+    return Said("\n".join([*lines, *(f"{kind:9}{size:>8,}" for kind, size in meter.kinds.items())]))
+
+
+@command("/pin [TEXT | #ID]", "between steps")
+async def pin(session: Session, argument: str) -> Said:
+    """Keep something in every request, or list pins."""
+    if not argument:
+        return Said("\n".join(f"#{pin.id} {pin.label}" for pin in session.context.pins.values()) or "No pins.")
+    if re.fullmatch(r"#\d+", argument):
+        shaping.pin_item(session.agent.compactor, _number(argument, "/pin"))
+    else:
+        shaping.pin_text(session.agent.compactor, argument)
+    return Said()
+
+
+@command("/unpin [TEXT | #ID]", "between steps")
+async def unpin(session: Session, argument: str) -> Said:
+    """Remove a pin, or all of them."""
+    shaping.unpin(session.agent.compactor, argument)
+    return Said()
+
+
+@command("/undo", "between turns")
+async def undo(session: Session, argument: str) -> Said:
+    """Take back the last turn, files and all."""
+    return Said(draft=(await timeline.undo(session)).text)
+
+
+@command("/redo", "between turns")
+async def redo(session: Session, argument: str) -> Said:
+    """Take back the last /undo or /rewind."""
+    await timeline.redo(session)
+    return Said()
+
+
+@command("/rewind [#ID [WHAT]]", "between turns")
+async def rewind(session: Session, argument: str) -> Said:
+    """Go back: files, conversation or both."""
+    if not argument:
+        return Said("\n".join(f"#{m.id} {one_line(m.text, 70)}" for m in timeline.messages(session)) or "No messages.")
+    number, _, what = argument.partition(" ")
+    if (what := what.strip() or "both") not in ("files", "conversation", "both"):
+        raise UsageError("WHAT is files, conversation or both.")
+    message = await timeline.rewind(session, _number(number, "/rewind"), what != "conversation", what != "files")
+    return Said(draft=message.text * (what != "files"))
+
+
+@command("/fork [#ID]", "between turns")
+async def fork(session: Session, argument: str) -> Said:
+    """Go on in a copy, from here or before a message."""
+    path = timeline.fork(session, _number(argument, "/fork") if argument else None)
+    return Said(f"Forked as session {transcript.session_id(path)}.", switch=path)
+
+
+@command("/diff")
+async def diff(session: Session, argument: str) -> Said:
+    """Show what this session changed."""
+    text = session.journal.scrub(await timeline.diff(session))
+    return Said(text, "diff") if text else Said("This session has changed no file.")
+
+
+@command("/model [NAME]", "between steps")
+async def model(session: Session, argument: str) -> Said:
+    """Change model or profile, or list them."""
+    if not argument:
+        return Said("\n".join(f"{'*' if name == session.llm.model else ' '} {name}" for name in await choices(session)))
+    if argument in session.settings.profiles:
+        await session.use(session.config.profile(argument))
+    else:  # a window or a price in the settings was meant for the model named there
+        await session.use(session.llm.model_copy(update={"model": argument, "context_window": None, "prices": None}))
+    session.journal.record(Notice(text=f"The model is now {session.llm.model}."))
+    return Said()
+
+
+async def choices(session: Session) -> list[str]:
+    served = sorted(str(entry["id"]) for entry in await catalogue.models(session.llm) or [])
+    return list(dict.fromkeys([*session.settings.profiles, session.llm.model, *served]))
+
+
+@command("/effort [LEVEL]", "between steps")
+async def effort(session: Session, argument: str) -> Said:
+    """Set reasoning effort: none, low, medium, high."""
+    if argument:
+        await session.use(
+            session.llm.model_copy(update={"reasoning_effort": None if argument == "default" else argument})
+        )
+    return Said(f"Reasoning effort: {session.llm.reasoning_effort or 'default'}.")
+
+
+@command("/memory [ACT] [NOTE]")
+async def memory(session: Session, argument: str) -> Said:
+    """List notes; read, edit or delete one."""
+    notes = session.bench.notes
+    act, name = memory_request(argument)
+    try:
+        if act == "delete":
+            return Said(notes.delete(name))
+        if not name:
+            return Said("\n".join([*(notes.index() or ["No notes yet."]), f"They are files in {notes.folder}"]))
+        path = notes.locate(name)
+    except ToolError as error:
+        raise UsageError(str(error)) from error
+    if (text := notes.all().get(notes.name(path))) is None:
+        raise UsageError(f"There is no note {name}.")
+    return Said(f"Edit {path}") if act == "edit" else Said(text)
+
+
+def memory_request(argument: str) -> tuple[str, str]:
+    act, _, name = argument.partition(" ")
+    return (act, name.strip()) if act in ("read", "edit", "delete") else ("read", argument)
+
+
+@command("/todo")
+async def todo(session: Session, argument: str) -> Said:
+    """Show the todo list."""
+    return Said(session.context.plan.snapshot() if session.context.plan.version else "There is no todo list.")
+
+
+@command("/mcp")
+async def mcp(session: Session, argument: str) -> Said:
+    """Show the state of the MCP servers."""
+    await session.bench.servers.settle(session.bench.servers.all)
+    return Said(session.journal.scrub(session.bench.servers.describe()))
+
+
+@command("/init", "between turns")
+async def init(session: Session, argument: str) -> Said:
+    """Draft an AGENTS.md for this project."""
+    return Said(send=User(text=prompt.INIT))
+
+
+@command("/export [FILE]")
+async def export(session: Session, argument: str) -> Said:
+    """Save the session as Markdown."""
+    path = session.bench.workspace.root / Path(argument or f"pleat-{session.path.stem[11:]}.md").expanduser()
+    try:
+        with path.open("x" if argument else "w", encoding="utf-8") as file:
+            file.write(rows.markdown(rows.Rows(session.context).rows))
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+    return Said(f"Saved {path}.")

@@ -1,0 +1,76 @@
+"""`pleat -p`: one turn with no screen. The answer goes to stdout, and progress to stderr."""
+
+import asyncio
+import json
+import signal
+import sys
+from pathlib import Path
+
+from pleat import commands, rows, transcript
+from pleat.agent.loop import Outcome
+from pleat.configuration import Configuration
+from pleat.events import Event, Reply
+from pleat.safety.permissions import Asker
+from pleat.session import Session
+from pleat.signals import Activity, Signal
+
+EXIT_STATUS = {"done": 0, "limit": 1, "failed": 1, "interrupted": 130}
+
+
+async def run(config: Configuration, resume: Path | None, ask: Asker, prompt: str, piped: str, as_json: bool) -> int:
+    session = Session(config, resume, ask)
+    shown, first = rows.Rows(session.context, past=False), session.journal.next_id
+
+    def progress(news: Event | Signal) -> None:
+        if isinstance(news, Activity) and (news.wait is not None or news.text.startswith("Compacting")):
+            _tell(news.text if news.wait is None else f"{news.text} (waiting {news.wait:.1f} s)")
+        elif isinstance(news, Event):
+            is_answer = isinstance(news, Reply) and not news.calls and news.ending != "interrupted"
+            for row in shown.apply(news):
+                if row.kind not in ("user", "thought") and not is_answer:
+                    _tell(row.plain())
+
+    session.journal.listeners.append(progress)
+    async with session:
+        turn = asyncio.create_task(_turn(session, prompt, piped))
+        for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(stop, turn.cancel)
+        await asyncio.wait([turn])
+    outcome = Outcome("interrupted", "Interrupted.") if turn.cancelled() else turn.result()
+    last = session.context.last_reply
+    partial = last.text if last and last.id >= first and last.ending == "length" else ""
+    answer = outcome.text if outcome.status == "done" else partial
+    if as_json:
+        print(json.dumps(_report(session, outcome, answer)))
+    elif answer:
+        print(rows.printable(answer) if sys.stdout.isatty() else answer)
+    return EXIT_STATUS[outcome.status]
+
+
+async def _turn(session: Session, prompt: str, piped: str) -> Outcome:
+    if named := commands.split(prompt):
+        said = await commands.run(session, *named)
+        if not (message := said.send):
+            return Outcome("done", said.text)
+    else:
+        message = session.compose(prompt)  # only the prompt: piped text must not be able to attach files
+    return await session.send(message.model_copy(update={"text": "\n\n".join(filter(None, [message.text, piped]))}))
+
+
+def _report(session: Session, outcome: Outcome, answer: str) -> dict[str, object]:
+    ledger = session.journal.ledger
+    return {
+        "status": outcome.status,
+        "answer": answer,
+        "error": None if outcome.status == "done" else outcome.text,
+        "session": transcript.session_id(session.path),
+        "transcript": str(session.path),
+        "steps": len(ledger.steps),
+        "context_tokens": session.context.tokens,
+        "usage": {"input": ledger.input, "cached": ledger.cached, "output": ledger.output},
+        "cost": ledger.cost,
+    }
+
+
+def _tell(text: str) -> None:
+    print(rows.printable(text), file=sys.stderr, flush=True)

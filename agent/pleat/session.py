@@ -1,0 +1,186 @@
+"""A session: what the screen, `-p` and your own Python all drive."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from pleat import __version__, configuration, importers, transcript
+from pleat.agent import reminders
+from pleat.agent.agent import Agent, new_journal
+from pleat.agent.loop import Outcome
+from pleat.agent.workbench import Workbench
+from pleat.compaction.quoting import tagged
+from pleat.configuration import Configuration
+from pleat.errors import UsageError
+from pleat.events import FORMAT, Event, Header, Notice, Result, Rewind, User
+from pleat.journal import Journal
+from pleat.models.client import Model
+from pleat.safety.permissions import Asker, nobody_there
+from pleat.settings import Llm, Settings
+from pleat.transcript import Transcript
+from pleat_tools import read_file
+from pleat_tools.output import plural
+from pleat_tools.tool import Image, Tool, ToolError
+
+_MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+?)(?=[,.;:!?)]*(?:\s|$)))')
+
+
+class Session:
+    def __init__(
+        self,
+        config: Configuration | None = None,
+        resume: Path | None = None,
+        ask: Asker = nobody_there,
+        tools: Iterable[type[Tool]] = (),
+    ) -> None:
+        self.config = config or configuration.load()
+        self.settings = self.config.settings
+        self.bench = Workbench(self.config, ask, tools)
+        folder, root = self.settings.context_compact.transcript_dir, self.bench.workspace.root
+        self.journal = _reopen(resume) if resume else new_journal(folder, root)
+        self.context, self._is_new = self.journal.context, not resume
+        self.agent = Agent(self.journal, self.bench, Model(self.settings.llm))
+        for event in self.context.branch:
+            if event.type == "result" and isinstance(event, Result) and event.output.file:
+                self.bench.saw(event.output.file)
+
+    @property
+    def path(self) -> Path:
+        assert self.journal.file
+        return self.journal.file.path
+
+    @property
+    def llm(self) -> Llm:
+        return self.agent.caller.model.llm
+
+    async def __aenter__(self) -> Self:
+        self.bench.servers.start(self.warn)
+        for problem in self.bench.problems:
+            self.warn(problem)
+        return self
+
+    async def __aexit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+        self.agent.close()
+        await self.bench.close()
+        await self.agent.caller.model.close()
+        if self._is_new and not self.is_used:
+            self.path.unlink(missing_ok=True)
+
+    @property
+    def is_used(self) -> bool:
+        return any(event.type in ("user", "pin") for event in self.context.events.values())
+
+    async def send(self, message: str | User) -> Outcome:
+        """One turn. Cancel the task to interrupt it: all that has happened by then is saved."""
+        try:
+            await self.agent.set_up()
+        finally:
+            await self.say(message)
+        await self.bench.servers.meet_new_ones()
+        return await self.agent.work()
+
+    async def say(self, message: str | User) -> None:
+        """Add a message without starting a turn."""
+        await self.agent.hear(self.compose(message) if isinstance(message, str) else message, self._news())
+
+    def compose(self, text: str) -> User:
+        """A message with the files that it names by @ attached."""
+        workspace, attached = self.bench.workspace, []
+        images: list[Image] = []
+        for name in dict.fromkeys(match[1] or match[2] for match in _MENTION.finditer(text)):
+            try:
+                path = workspace.resolve(name)
+                if len(name) > 250 or not path.is_file():
+                    continue
+                if workspace.is_hidden(path):
+                    raise ToolError("it may hold credentials")
+                output = read_file.read(path, workspace.name(path))
+            except (ToolError, OSError) as error:
+                self.warn(f"@{name} is not attached: {error}")
+                continue
+            attached.append(tagged("quoted", output.text, f'file="{name}"'))
+            images += output.images
+        return User(text=text, attached="\n".join(attached), images=tuple(images))
+
+    async def use(self, llm: Llm) -> None:
+        """Change model. If its window is smaller, the next step compacts first."""
+        old, compactor = self.agent.caller.model, self.agent.compactor
+        if llm.base_url != old.llm.base_url:
+            compactor.summary_model = llm.fast_model
+        self.bench.secrets |= {llm.api_key} if len(llm.api_key) > 11 else set()
+        self.agent.caller.use(Model(llm))
+        await old.close()
+        await self.agent.set_up()
+
+    def warn(self, text: str) -> None:
+        self.journal.record(Notice(text=text, level="warning"))
+
+    def _news(self) -> str:
+        """What the model should know with the next message: the mode, and files that were put back."""
+        notes, mode = [], self.bench.guard.mode
+        for event in reversed(self.context.branch):
+            if isinstance(event, User):
+                was_planning = reminders.PLAN_ON in (event.shown or "")
+                notes += [reminders.PLAN_OFF] if was_planning and mode != "plan" else []
+                break
+            if isinstance(event, Rewind) and event.change:
+                notes.append(f"[The user put these files back: {', '.join(event.change.paths[:20])}]")
+        return "\n".join([*notes, *([reminders.PLAN_ON] if mode == "plan" else [])])
+
+
+def _reopen(path: Path) -> Journal:
+    if not transcript.header_of(path):
+        raise UsageError(f"{path} is not a Pleat transcript.")
+    file = Transcript(path)  # locked before it is read
+    events, damaged = transcript.read(path)
+    journal = Journal(events, file)
+    if damaged and not any("could not be read" in event.text for event in events if isinstance(event, Notice)):
+        text = f"{plural(damaged, 'line')} of the transcript could not be read. A crash can leave one unfinished."
+        journal.record(Notice(text=text, level="warning"))
+    return journal
+
+
+def copy(events: list[Event], settings: Settings, origin: Path) -> Path:
+    """A new session in this workspace that begins with these events. Their ids stay, so every #id still holds."""
+    workspace = str(settings.agent_loop.cwd.resolve())
+    header = Header(format=FORMAT, workspace=workspace, version=__version__, origin=str(origin), time=events[0].time)
+    file = Transcript.create(settings.context_compact.transcript_dir)
+    try:
+        for event in (header, *events[1:]):
+            file.append(transcript.encode(event))
+    finally:
+        file.close()
+    return file.path
+
+
+def listed(settings: Settings, everywhere: bool = False) -> Iterable[transcript.Listing]:
+    workspace = None if everywhere else settings.agent_loop.cwd.resolve()
+    return transcript.sessions(settings.context_compact.transcript_dir, workspace)
+
+
+def latest(settings: Settings) -> Path:
+    if not (found := next(iter(listed(settings)), None)):
+        raise UsageError(f"There is no session to continue in {settings.agent_loop.cwd}.")
+    return found.path
+
+
+def locate(name: str, settings: Settings) -> Path:
+    """A session's file, from its path or any part of its name."""
+    if name == "sample":
+        return importers.sample()
+    if Path(name).exists():
+        return Path(name).resolve()
+    found = [path for path in settings.context_compact.transcript_dir.glob("transcript_*.jsonl") if name in path.name]
+    if len(found) != 1:
+        raise UsageError(f"{'More than one' if found else 'No'} session or file matches {name}. See `pleat sessions`.")
+    return found[0]
+
+
+def resumable(path: Path, settings: Settings) -> Path:
+    """Another agent's session, or one from another workspace, is carried on in a copy."""
+    header = transcript.header_of(path)
+    if header and header.workspace == str(settings.agent_loop.cwd.resolve()):
+        return path
+    return copy(importers.load(path).events, settings, path)
