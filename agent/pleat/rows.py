@@ -25,6 +25,7 @@ class Row:
     text: str = ""  # for a tool, what it has printed so far; for a compaction, its heading
     event: Event | None = None
     call: Call | None = None
+    language: str = "text"  # of a note
 
     @property
     def result(self) -> Result | None:

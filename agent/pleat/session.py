@@ -34,6 +34,7 @@ class Session:
         resume: Path | None = None,
         ask: Asker = nobody_there,
         tools: Iterable[type[Tool]] = (),
+        llm: Llm | None = None,
     ) -> None:
         self.config = config or configuration.load()
         self.settings = self.config.settings
@@ -41,7 +42,7 @@ class Session:
         folder, root = self.settings.context_compact.transcript_dir, self.bench.workspace.root
         self.journal = _reopen(resume) if resume else new_journal(folder, root)
         self.context, self._is_new = self.journal.context, not resume
-        self.agent = Agent(self.journal, self.bench, Model(self.settings.llm))
+        self.agent = Agent(self.journal, self.bench, Model(llm or self.settings.llm))
         for event in self.context.branch:
             if event.type == "result" and isinstance(event, Result) and event.output.file:
                 self.bench.saw(event.output.file)

@@ -50,7 +50,7 @@ class Budget:
             words=min(int(brief * 0.45), 16_000),
             summary=min(int(brief * 0.3), settings.summary_max_tokens),
             lists=min(int(brief * 0.08), max(aim // 20, 150), 700),
-            working_set=min(int(aim * 0.25), 16_000),
+            working_set=min(int(aim * 0.25), 28_000),
             recent=min(int(aim * 0.1), 3000),
             residue=min(int(room * 0.25), 10_000),
             floor=min(int(room * 0.5), 36_000),

@@ -41,7 +41,7 @@ def decide(context: Context, settings: ContextCompact, budget: Budget, now: floa
         elif item.kind != "brief":
             bulk, waste, residue = bulk + item.tokens - left, waste + (item.tokens - left) * steps_ago, residue + left
             rewritten += left if item.state != "folded" else 0
-    files = min(budget.working_set, carried + bulk)
+    files = min(max(carried, budget.working_set // 3), carried + bulk)
     saving = carried + bulk - files
     waste = waste * saving // max(bulk, 1)
     rewritten += files + sum(item.tokens for item in recent)
@@ -50,7 +50,7 @@ def decide(context: Context, settings: ContextCompact, budget: Budget, now: floa
     surcharge = 0 if cold else max(prices.written, prices.input) - prices.cached
     repaid = waste * prices.cached * Q["eager"] >= rewritten * surcharge
     # Even a free rewrite is made in batches: it takes time, and takes text from the model.
-    if saving >= budget.working_set / 4 and (repaid or crowded):
+    if saving >= budget.recent and (repaid or crowded):
         worn = settings.threshold_tokens == "auto" and residue > budget.residue
         return Plan("summarise" if worn else "fold", recent)
     talkative = settings.threshold_tokens == "auto" and residue > max(budget.floor, budget.residue)

@@ -19,7 +19,7 @@ Reader = Callable[[str], str | None]  # a file's present text, if it may be had
 
 PASSAGE = 12  # lines
 HORIZON = 300  # calls looked back over
-P = dict(age=8, agepow=1.0, wagepow=0.4, size=60, sizepow=0.5, wsizepow=0.3, edit=2.0, write=1.5, shell=0.5, hot=2.0, hotage=40, prose=0.1, near=8, again=0.5, passage=12, plain=0.5, count=0.5, horizon=400)
+P = dict(age=15, agepow=1.0, wagepow=0.5, size=100, sizepow=0.5, wsizepow=0.2, edit=3.0, write=1.5, shell=0.7, hot=3.0, hotage=20, prose=0.1, near=5, again=0.3, passage=12, plain=0.5, count=0.5, horizon=400, least=0.2)
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ def build(context: Context, whole: Iterable[Item], budget: int, read: Reader, af
         if (numbers := list(group))
     ]
     left = budget - 40
-    for _, source, numbers in sorted(passages, key=lambda passage: -passage[0]):
+    for worth, source, numbers in sorted(passages, key=lambda passage: -passage[0]):
+        if worth < P["least"]:
+            break
         lines = [source.lines[n] for n in numbers]
         keys = _keys(lines)
         if keys and keys <= shown:
@@ -118,7 +120,11 @@ def _weigh(sightings: list[Sighting], staying: set[int], read: Reader) -> list[S
     for seen in sightings:
         touched = [heat[key] for key in _keys(seen.lines) if key in heat]
         warmth = max(heat.get(seen.path, 0), max(touched) if len(touched) > 1 else 0)
-        worth = seen.weight * (1 + P["hot"] * warmth ** P["count"]) / (1 + seen.age / P["age"]) ** P["wagepow" if seen.written else "agepow"]
+        worth = (
+            seen.weight
+            * (1 + P["hot"] * warmth ** P["count"])
+            / (1 + seen.age / P["age"]) ** P["wagepow" if seen.written else "agepow"]
+        )
         worth /= (1 + len(seen.lines) / P["size"]) ** P["wsizepow" if seen.written else "sizepow"]
         if (text := files.get(seen.path)) is not None:
             if seen.path not in sources:
