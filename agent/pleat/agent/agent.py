@@ -149,7 +149,7 @@ class Agent:
         if id is None:
             return await self.index.search(query[:1000], self.bench.notes.all())
         calls = len(self.context.last_reply.calls) if self.context.last_reply else 1
-        budget = min(self.compactor.budget.step // calls, door.RESULT_LIMIT) - 40
+        budget = min(self.compactor.budget.step // max(calls, 1), door.RESULT_LIMIT) - 40
         return recall.page(self.context, id, query, offset, budget)
 
     async def delegate(self, prompt: str, show: Callable[[str], None]) -> Output:

@@ -129,15 +129,16 @@ class Compactor:
 
     def _worth_compacting(self) -> bool:
         dropped, _ = self.split()
-        size, budget = sum(item.tokens for item in dropped), self.budget
+        size, budget = sum(item.tokens for item in dropped if item.kind != "files"), self.budget
+        allowed = min(size * SHRINKS_WELL, size - budget.least_gain)
         if self.context.plain < self._declined_at + min(size // 4, budget.lists * 4):
             return False
-        if size * SHRINKS_WELL > budget.brief:
+        if allowed > budget.brief:
             return True
         last = next((event for event in reversed(self.context.branch) if isinstance(event, Summary)), None)
         expected = min(budget.summary, tokens.count(last.text) if last else size // 4)
         written = brief.write(self.context, dropped, "", "", self.settings, budget)
-        if tokens.count(written.text) + expected < size * SHRINKS_WELL:
+        if tokens.count(written.text) + expected < allowed:
             return True
         self._declined_at = self.context.plain
         return False

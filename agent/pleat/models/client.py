@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential_jitter
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential, wait_random
 
 from pleat.events import Reply
 from pleat.messages import Request
@@ -19,7 +19,7 @@ from pleat.signals import Activity, Delta, Signal
 
 PROTOCOLS = {"chat": chat, "responses": responses, "messages": messages}
 LONGEST_WAIT = 900  # seconds that a server may ask for
-_backoff = wait_exponential_jitter(initial=0.5, max=30, jitter=0.25)
+_backoff = wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.25)
 
 
 def body_of(request: Request) -> Json:

@@ -1,0 +1,41 @@
+import gc
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from helpers import Project
+from pleat import tokens
+from pleat.providers import PROVIDERS
+from server import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+gc.set_threshold(200_000, 20, 50)
+tokens.load()
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Each test has a home folder of its own, no keys, and no servers to find but those that it starts."""
+    for name in [name for name in os.environ if name.startswith(("XDG_", "OPENAI_", "ANTHROPIC_", "NO_COLOR", "GIT_"))]:
+        monkeypatch.delenv(name)
+    for provider in PROVIDERS.values():
+        monkeypatch.delenv(provider.key_variable or "NONE", raising=False)
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PLEAT_LOCAL_SERVERS", "")
+    monkeypatch.chdir(home)
+    return home
+
+
+@pytest.fixture
+def server():
+    with Server() as server:
+        yield server
+    assert not server.invalid
+
+
+@pytest.fixture
+def project(tmp_path, server):
+    return Project(tmp_path, server)

@@ -1,0 +1,112 @@
+import asyncio
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from pleat import commands, configuration
+from pleat.safety.permissions import always_yes
+from pleat.session import Session
+from server import Step, call
+
+KEY = "sk-test-4f9a1c7e2b5d8a30"
+ROOT = Path(__file__).parents[1]
+
+
+class Project:
+    """A workspace and a settings file that lead to the test server."""
+
+    def __init__(self, folder, server):
+        self.root, self.server, self.file = folder / "work", server, folder / "settings.json"
+        self.root.mkdir()
+        self.settings = {
+            "llm": {"base_url": server.url, "api_key": KEY, "model": "scripted", "context_window": 128_000},
+            "agent_loop": {"cwd": "work", "max_iterations": 5000},
+            "permissions": {"sandbox": "off"},
+        }
+        self.set()
+
+    def set(self, **sections):
+        for name, values in sections.items():
+            self.settings[name] = {**self.settings.get(name, {}), **values}
+        self.file.write_text(json.dumps(self.settings))
+        return self
+
+    def window(self, size):
+        self.server.window = size
+        return self.set(llm={"context_window": size})
+
+    @property
+    def config(self):
+        return configuration.load(self.file)
+
+    def session(self, resume=None, ask=always_yes, **options):
+        return Session(self.config, resume, ask, **options)
+
+    def put(self, name, content):
+        (path := self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def reads(self, count, size=2000, prefix="m"):
+        """Steps that each read a new file."""
+        for n in range(count):
+            self.put(f"src/{prefix}{n}.py", code(f"{prefix}{n}", size))
+        return [call("read_file", path=f"src/{prefix}{n}.py") for n in range(count)]
+
+    async def turn(self, session, *steps, say="Do the work."):
+        self.server.steps += [*steps, Step("Done.")]
+        outcome = await session.send(say)
+        assert outcome.status == "done", outcome
+        return outcome
+
+    async def run(self, *steps, ask=always_yes):
+        """One turn in a new session. Returns what the model was told of each call."""
+        async with self.session(ask=ask) as session:
+            await self.turn(session, *steps)
+        return self.server.last.results
+
+    def command(self, *arguments):
+        return [sys.executable, "-m", "pleat", "--settings", str(self.file), *arguments]
+
+    def cli(self, *arguments, given=""):
+        return subprocess.run(self.command(*arguments), input=given, capture_output=True, text=True, timeout=60)
+
+
+def code(name, size):
+    return "".join(f"    value_{name}_{n} = compute({n}, scale)\n" for n in range(size // 30 + 1))[:size]
+
+
+async def slash(session, line):
+    return await commands.run(session, *commands.split(line))
+
+
+def of_type(session, kind):
+    return [event for event in session.context.branch if event.type == kind]
+
+
+async def until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        await asyncio.sleep(0.01)
+
+
+async def interrupt(work, when):
+    task = asyncio.ensure_future(work)
+    await until(when)
+    task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled()
+
+
+def running(marker):
+    """The processes with this text in their command line."""
+    listed = subprocess.run(["ps", "-Aww", "-o", "stat=,command="], capture_output=True, text=True).stdout
+    return [line for line in listed.splitlines() if marker in line and not line.startswith("Z")]
+
+
+def git(folder, *arguments):
+    who = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    return subprocess.run(["git", *who, *arguments], cwd=folder, check=True, capture_output=True, text=True).stdout
