@@ -9,7 +9,9 @@ from pleat import tokens
 from pleat.providers import PROVIDERS
 from server import Server
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 gc.set_threshold(200_000, 20, 50)
 tokens.load()

@@ -60,9 +60,20 @@ class Chat:
         assert ("max_tokens" in body) != ("max_completion_tokens" in body), "one output limit"
         assert dialect != "mistral" or "stream_options" not in body, "extra_forbidden"
         for n, m in enumerate(body["messages"]):
-            calls = [(c["id"], c["function"]["name"], json.loads(c["function"]["arguments"])) for c in m.get("tool_calls", ())]
+            calls = [
+                (c["id"], c["function"]["name"], json.loads(c["function"]["arguments"]))
+                for c in m.get("tool_calls", ())
+            ]
             thought = m.get("reasoning_content") or m.get("reasoning") or ""
-            messages.append({"role": m["role"], "text": text_of(m["content"]), "calls": calls, "id": m.get("tool_call_id"), "thought": thought})
+            messages.append(
+                {
+                    "role": m["role"],
+                    "text": text_of(m["content"]),
+                    "calls": calls,
+                    "id": m.get("tool_call_id"),
+                    "thought": thought,
+                }
+            )
             if m["role"] == "user":
                 assert n == 0 or body["messages"][n - 1]["role"] != "tool", "Unexpected role 'user' after 'tool'"
             if m["role"] != "assistant":
@@ -71,9 +82,13 @@ class Chat:
             assert dialect != "deepseek" or m.get("reasoning_content"), "the thinking must be passed back"
             assert dialect not in ("groq", "mistral") or "reasoning_content" not in m, "an unknown field"
             assert dialect != "mistral" or all(re.fullmatch("[a-zA-Z0-9]{9}", c[0]) for c in calls), "a bad id"
-            assert dialect != "gemini" or not calls or m["tool_calls"][0]["extra_content"]["google"]["thought_signature"]
+            assert (
+                dialect != "gemini" or not calls or m["tool_calls"][0]["extra_content"]["google"]["thought_signature"]
+            )
             for detail in m.get("reasoning_details", ()):
-                assert detail["signature"] == sign(body["model"], body.get("tools"), body["messages"][:n], detail["text"]), "void thinking"
+                assert detail["signature"] == sign(
+                    body["model"], body.get("tools"), body["messages"][:n], detail["text"]
+                ), "void thinking"
         return messages
 
     @staticmethod
@@ -87,7 +102,9 @@ class Chat:
                 "groq": [{"reasoning": thought}],
                 "gemini": [],
                 "mistral": [{"content": [{"type": "thinking", "thinking": [{"type": "text", "text": thought}]}]}],
-                "openrouter": [{"reasoning_details": [{"type": "reasoning.text", "index": 0, **piece}]} for piece in pieces],
+                "openrouter": [
+                    {"reasoning_details": [{"type": "reasoning.text", "index": 0, **piece}]} for piece in pieces
+                ],
             }.get(server.dialect, [{"reasoning_content": thought}])
         deltas += [{"content": word} for word in words(step)]
         for index, (id, name, given) in enumerate(calls_of(step, server)):
@@ -98,9 +115,18 @@ class Chat:
             if server.dialect == "gemini" and index == 0:
                 deltas.append({"tool_calls": [{"extra_content": {"google": {"thought_signature": f"signed-{id}"}}}]})
         chunks = [{"choices": [{"delta": delta}]} for delta in deltas]
-        chunks.append({"choices": [{"delta": {}, "finish_reason": step.finish or ("tool_calls" if step.calls else "stop")}]})
-        counts = usage and {"prompt_tokens": usage[0], "prompt_tokens_details": {"cached_tokens": usage[1]}, "completion_tokens": usage[2]}
-        return [*(f"data: {json.dumps(chunk)}\n\n" for chunk in [*chunks, {"choices": [], "usage": counts}]), "data: [DONE]\n\n"]
+        chunks.append(
+            {"choices": [{"delta": {}, "finish_reason": step.finish or ("tool_calls" if step.calls else "stop")}]}
+        )
+        counts = usage and {
+            "prompt_tokens": usage[0],
+            "prompt_tokens_details": {"cached_tokens": usage[1]},
+            "completion_tokens": usage[2],
+        }
+        return [
+            *(f"data: {json.dumps(chunk)}\n\n" for chunk in [*chunks, {"choices": [], "usage": counts}]),
+            "data: [DONE]\n\n",
+        ]
 
 
 def events(*chunks):
@@ -134,19 +160,29 @@ class Responses:
     def write(step, body, server, usage):
         said = {"type": "message", "role": "assistant", "id": f"msg_{server.attempts}", "phase": "commentary"}
         items = [{**said, "content": [{"type": "output_text", "text": step.text}]}] * bool(step.text)
-        items += [{"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": name, "arguments": given} for id, name, given in calls_of(step, server)]
+        items += [
+            {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": name, "arguments": given}
+            for id, name, given in calls_of(step, server)
+        ]
         if step.reasoning:
             id = f"rs_{server.attempts}"
             server.issued |= {items[0]["id"]: id, f"secret-{id}": body["model"]}
             items.insert(0, {"type": "reasoning", "id": id, "summary": [], "encrypted_content": f"secret-{id}"})
-        counts = usage and {"input_tokens": usage[0], "input_tokens_details": {"cached_tokens": usage[1]}, "output_tokens": usage[2]}
+        counts = usage and {
+            "input_tokens": usage[0],
+            "input_tokens_details": {"cached_tokens": usage[1]},
+            "output_tokens": usage[2],
+        }
         return events(
             {"type": "response.reasoning_summary_text.delta", "delta": step.reasoning},
             *({"type": "response.output_text.delta", "delta": word} for word in words(step)),
             *({"type": "response.output_item.done", "item": item} for item in items),
             {"type": "response.in_progress"},
             {"type": "response.in_progress"},
-            {"type": "response.incomplete" if step.finish == "length" else "response.completed", "response": {"usage": counts}},
+            {
+                "type": "response.incomplete" if step.finish == "length" else "response.completed",
+                "response": {"usage": counts},
+            },
         )
 
 
@@ -160,7 +196,9 @@ class Messages:
             assert all(block["text"].strip() for block in blocks if block["type"] == "text"), "empty text"
             for block in blocks:
                 if block["type"] == "thinking":
-                    bound = sign(body["model"], body.get("system"), body.get("tools"), body["messages"][:n], block["thinking"])
+                    bound = sign(
+                        body["model"], body.get("system"), body.get("tools"), body["messages"][:n], block["thinking"]
+                    )
                     assert block["signature"] == bound, "void thinking"
                 elif block["type"] == "tool_result":
                     messages.append({"role": "tool", "id": block["tool_use_id"], "text": text_of(block["content"])})
@@ -173,17 +211,31 @@ class Messages:
     @staticmethod
     def write(step, body, server, usage):
         signature = sign(body["model"], body.get("system"), body.get("tools"), body["messages"], step.reasoning)
-        blocks = [({"type": "thinking", "thinking": ""}, [{"thinking": step.reasoning}, {"signature": signature}])] * bool(step.reasoning)
+        blocks = [
+            ({"type": "thinking", "thinking": ""}, [{"thinking": step.reasoning}, {"signature": signature}])
+        ] * bool(step.reasoning)
         blocks += [({"type": "text", "text": ""}, [{"text": word} for word in words(step)])] * bool(step.text)
-        blocks += [({"type": "tool_use", "id": id, "name": name, "input": {}}, [{"partial_json": given}]) for id, name, given in calls_of(step, server)]
+        blocks += [
+            ({"type": "tool_use", "id": id, "name": name, "input": {}}, [{"partial_json": given}])
+            for id, name, given in calls_of(step, server)
+        ]
         total, cached, output = usage or (0, 0, 0)
-        chunks = [{"type": "message_start", "message": {"usage": {"input_tokens": total - cached, "cache_read_input_tokens": cached}}}]
+        chunks = [
+            {
+                "type": "message_start",
+                "message": {"usage": {"input_tokens": total - cached, "cache_read_input_tokens": cached}},
+            }
+        ]
         for index, (block, deltas) in enumerate(blocks):
             chunks.append({"type": "content_block_start", "index": index, "content_block": block})
             chunks += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
             chunks.append({"type": "content_block_stop", "index": index})
         reason = "max_tokens" if step.finish == "length" else "end_turn"
-        return events(*chunks, {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": output}}, {"type": "message_stop"})
+        return events(
+            *chunks,
+            {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": output}},
+            {"type": "message_stop"},
+        )
 
 
 PROTOCOLS = {"/v1/chat/completions": Chat, "/v1/responses": Responses, "/v1/messages": Messages}

@@ -136,9 +136,15 @@ class Server:
                     text = f"This model's maximum context length is {self.window} tokens."
                     return 400, [json.dumps({"error": {"message": text, "code": "context_length_exceeded"}})]
             request = Request(body, headers, messages, sum(sizes), "Stop and summarise" in messages[-1]["text"])
-            script = next((s for word, s in self.routes.items() if word in messages[1]["text"]), self.steps) if messages[1:] else self.steps
+            script = (
+                next((s for word, s in self.routes.items() if word in messages[1]["text"]), self.steps)
+                if messages[1:]
+                else self.steps
+            )
             step = self.summary() if request.is_summary else script[0] if script else Step("Done.")
-            shared = next((n for n, (a, b) in enumerate(zip(pieces, [*self._last, None], strict=False)) if a != b), len(pieces))
+            shared = next(
+                (n for n, (a, b) in enumerate(zip(pieces, [*self._last, None], strict=False)) if a != b), len(pieces)
+            )
             usage = (min(request.tokens, self.window), sum(sizes[:shared]), len(step.text) // 4 + 5)
             chunks = protocol.write(step, body, self, usage if self.usage and step.quirk != "no-usage" else None)
             if step.faults:

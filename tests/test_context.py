@@ -23,7 +23,7 @@ from pleat.models.client import body_of
 from pleat.settings import ContextCompact
 from pleat_tools.tool import Output
 
-ACTIONS = "say step step step answer interrupt crash fold compact uncompact resume pin unpin by-hand rewind".split()
+ACTIONS = ["say", "step", "step", "step", "answer", "interrupt", "crash", "fold", "compact", "uncompact", "resume", "pin", "unpin", "by-hand", "rewind"]
 WIRES = {"openai-compatible": dialects.Chat, "openai": dialects.Responses, "anthropic": dialects.Messages}
 
 
@@ -33,10 +33,15 @@ async def summarise(question):
 
 def step(journal, number, finished):
     arguments = ['{"path": "a.py"}', "{broken", "", json.dumps({"content": "x" * 500})]
-    calls = tuple(Call(id=f"c{journal.next_id}-{n}", name="tool", arguments=arguments[(number + n) % 4]) for n in range(number % 3 + 1))
+    calls = tuple(
+        Call(id=f"c{journal.next_id}-{n}", name="tool", arguments=arguments[(number + n) % 4])
+        for n in range(number % 3 + 1)
+    )
     journal.record(door.reply(Reply(text="Next." * (number % 2), reasoning="Hm. " * number, calls=calls)))
     for call in calls if finished else calls[1:]:
-        journal.record(door.result(journal.next_id, call.id, Output(text=f"line {number} of output\n" * number * 9), 600))
+        journal.record(
+            door.result(journal.next_id, call.id, Output(text=f"line {number} of output\n" * number * 9), 600)
+        )
 
 
 async def act(action, number, compactor):
@@ -47,7 +52,9 @@ async def act(action, number, compactor):
     elif action in ("step", "crash"):
         step(journal, number, action == "step")
     elif action in ("answer", "interrupt"):
-        journal.record(door.reply(Reply(text="So." * (number % 2), ending="done" if action == "answer" else "interrupted")))
+        journal.record(
+            door.reply(Reply(text="So." * (number % 2), ending="done" if action == "answer" else "interrupted"))
+        )
     elif action == "fold":
         compactor.micro_compact()
     elif action == "compact":
@@ -86,7 +93,10 @@ async def play(actions, keep, folder):
 
 
 @settings(max_examples=120)
-@given(st.lists(st.tuples(st.sampled_from(ACTIONS), st.integers(0, 40)), min_size=8, max_size=40), st.sampled_from([0, 2, "auto"]))
+@given(
+    st.lists(st.tuples(st.sampled_from(ACTIONS), st.integers(0, 40)), min_size=8, max_size=40),
+    st.sampled_from([0, 2, "auto"]),
+)
 def test_any_history_gives_a_valid_request(actions, keep):
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(play(actions, keep, Path(folder)))

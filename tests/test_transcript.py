@@ -57,7 +57,9 @@ async def test_kill_9_keeps_finished_steps_and_leaves_no_process(project, server
 async def test_odd_characters_are_saved_and_sent(project, server):
     project.put("odd.txt", "a\u2028b\x85c".encode() + b"\xed\xa0\xbd" + b"." * 9000 + b"\0end")
     async with project.session() as session:
-        await project.turn(session, Step("half \ud83d pair \0 \u2028", [("read_file", {"path": "odd.txt"})]), say="é \udcff")
+        await project.turn(
+            session, Step("half \ud83d pair \0 \u2028", [("read_file", {"path": "odd.txt"})]), say="é \udcff"
+        )
     assert "half \ufffd pair \0 \u2028" in server.last.text and server.last.results[0].startswith("a\u2028b\x85c")
     assert all(json.loads(line) for line in session.path.read_text().splitlines())
     assert "␀" in "".join(replay.plain(transcript.read(session.path)[0]))
@@ -118,10 +120,19 @@ async def test_the_key_reaches_neither_model_nor_transcript_nor_screen(project, 
     monkeypatch.setenv("MY_KEY", KEY)
     monkeypatch.setenv("GROQ_API_KEY", "gsk_another_providers_key_1")
     heard = []
-    steps = [call("bash", command="env; env | base64"), call("read_file", path=str(project.file)), call("bash", command=f"cat {project.file}; echo; sleep .3")]
+    steps = [
+        call("bash", command="env; env | base64"),
+        call("read_file", path=str(project.file)),
+        call("bash", command=f"cat {project.file}; echo; sleep .3"),
+    ]
     async with project.session() as session:
         session.journal.listeners.append(heard.append)
-        await project.turn(session, *steps, Step(calls=[("glob", {"pattern": "*"})], faults=[(500, f"bad {KEY}", {"Retry-After": 0})]), say=f"Mine is {KEY}")
+        await project.turn(
+            session,
+            *steps,
+            Step(calls=[("glob", {"pattern": "*"})], faults=[(500, f"bad {KEY}", {"Retry-After": 0})]),
+            say=f"Mine is {KEY}",
+        )
     assert "[redacted key]" in server.last.results[1] and "GROQ" not in server.last.results[0]
     assert KEY not in server.last.text + session.path.read_text() + repr(heard)
     assert server.last.headers["authorization"] == f"Bearer {KEY}"
@@ -129,7 +140,12 @@ async def test_the_key_reaches_neither_model_nor_transcript_nor_screen(project, 
 
 @pytest.mark.parametrize(
     ("content", "told"),
-    [(b'{"format": 2}\n', "newer format 2"), (b"hello\n", "not a Pleat transcript"), (b"", "not a Pleat"), (b"\xff\x00", "not a Pleat")],
+    [
+        (b'{"format": 2}\n', "newer format 2"),
+        (b"hello\n", "not a Pleat transcript"),
+        (b"", "not a Pleat"),
+        (b"\xff\x00", "not a Pleat"),
+    ],
 )
 def test_a_file_that_cannot_be_opened_says_why(tmp_path, content, told):
     (file := tmp_path / "file.jsonl").write_bytes(content)

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -14,6 +15,8 @@ from pleat import __version__
 from pleat.errors import PleatError, UsageError
 
 if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
     from pleat.configuration import Configuration
     from pleat.events import Event
     from pleat.settings import Settings
@@ -28,14 +31,20 @@ class Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         for n, (before, word) in enumerate(zip(["", *args], args, strict=False)):
             if word in ("--", "-p", "--print"):
-                if word != "--" and args[n + 1 : n + 2] and len(args[n + 1].split()) > 1:  # it may start with a dash
-                    args = [*args[:n], f"--print={args[n + 1]}", *args[n + 2 :]]
+                prompt = "".join(args[n + 1 : n + 2])
+                if word != "--" and re.match(r"-[^=]*\s", prompt):  # a list, say, and no option
+                    args = [*args[: n + 1], *args[n + 2 :], "--", prompt]
                 break
             if before not in _TAKES_A_VALUE and not word.startswith("-"):
                 if word in self.commands.keys() - {"chat"}:
                     return super().parse_args(ctx, [word, *args[:n], *args[n + 1 :]])
                 break
         return super().parse_args(ctx, args if ctx.resilient_parsing and not args else ["chat", *args])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        if incomplete.startswith("-"):
+            return chat.shell_complete(click.Context(chat), incomplete)
+        return super().shell_complete(ctx, incomplete)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -56,7 +65,7 @@ class Chat(click.Command):
     def make_context(
         self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
     ) -> click.Context:
-        return super().make_context("\b", args, parent, **extra)
+        return super().make_context("pleat", args, help_option_names=["-h", "--help"], **extra)
 
     def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         formatter.write_usage("pleat", "[OPTIONS] [PROMPT]\n   or: pleat COMMAND [--help]")
@@ -106,15 +115,14 @@ Examples:
 )
 @click.option("--yes", is_flag=True, help="Ask nothing. Deny rules and the sandbox still hold.")
 @click.version_option(__version__, prog_name="pleat", message="%(prog)s %(version)s")
-def chat(words: tuple[str, ...], printed: str | None, as_json: bool, latest: bool, resume: str | None,
-         file: Path | None, profile: str | None, model: str | None, local: bool, mode: str | None, yes: bool) -> None:  # fmt: skip
+def chat(words: tuple[str, ...], printed: str | None, as_json: bool, **given: Any) -> None:
     """A terminal coding agent whose context folds and never tears. In the chat, /help lists the commands."""
     from pleat import launch
 
     if as_json and printed is None:
         raise UsageError("--json goes with -p.")
     prompt = " ".join(filter(None, [printed, *words]))
-    options = launch.Options(prompt, file, profile, model, local, mode, yes, latest, resume)
+    options = launch.Options(prompt, **given)
     with contextlib.ExitStack() as stack:
         sys.exit(launch.chat(options, stack) if printed is None else launch.headless(options, stack, as_json))
 

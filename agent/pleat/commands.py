@@ -127,7 +127,9 @@ async def context(session: Session, argument: str) -> Said:
     if not session.context.setup.model:
         await session.agent.set_up()
     meter = Meter.of(session.context)
-    lines = [f"{tokens.short(meter.tokens)} of {tokens.short(meter.window)} tokens · {session.journal.ledger.line()}"]
+    lines = [
+        f"{tokens.short(meter.tokens)} of {tokens.short(meter.window)} tokens  {session.journal.ledger.line()}".strip()
+    ]
     return Said("\n".join([*lines, *(f"{kind:9}{size:>8,}" for kind, size in meter.kinds.items())]))
 
 

@@ -122,7 +122,7 @@ def _parse(text: str) -> Any:
 
 def _leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
     # A server is replaced whole: its headers must never meet another file's address.
-    if isinstance(value, dict) and not (len(key) == 2 and key[0] in ("mcp_servers", "profiles")):
+    if isinstance(value, dict) and (value or not key) and not (len(key) == 2 and key[0] in ("mcp_servers", "profiles")):
         for name, inner in value.items():
             yield from _leaves(inner, (*key, name))
     else:
@@ -142,7 +142,7 @@ class _Merged:
         new = dict(_leaves(layer))
         self.secrets.update(self._secrets_in(layer))
         # A key goes only to the address that it was set beside, and a provider's name brings its own address.
-        moved = _ADDRESS in new and origin(str(new[_ADDRESS])) != origin(str(self.values.get(_ADDRESS, "")))
+        moved = _ADDRESS in new and origin(str(new[_ADDRESS])) != origin(self._address())
         if _ADDRESS not in new and new.get(_PROVIDER, GENERIC) not in (GENERIC, self.values.get(_PROVIDER)):
             moved = new[_PROVIDER] != "openai" or _KEY in new or self.sources.get(_ADDRESS) != "the environment"
         for stale in (_ADDRESS, _KEY, _PROVIDER) if moved else ():
@@ -151,6 +151,10 @@ class _Merged:
             joins = key in _RULES and isinstance(value, list) and isinstance(self.values.get(key), list)
             self.values[key] = self.values[key] + value if joins else value
             self.sources[key], self.bases[key] = source, base
+
+    def _address(self) -> str:
+        provider = PROVIDERS.get(str(self.values.get(_PROVIDER)), PROVIDERS[GENERIC])
+        return str(self.values.get(_ADDRESS) or provider.address)
 
     def use_profile(self, name: str) -> None:
         if not isinstance(profile := self.values.get(("profiles", name)), dict):
@@ -169,7 +173,7 @@ class _Merged:
             branch = tree
             for name in key[:-1]:
                 branch = branch.setdefault(name, {})
-            branch[key[-1]] = self._resolved(key, value)
+            branch[key[-1]] = branch.get(key[-1], {}) if value == {} else self._resolved(key, value)
         try:
             merged = Settings.model_validate(tree)
         except ValidationError as error:

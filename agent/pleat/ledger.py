@@ -76,6 +76,8 @@ class Ledger:
 
     def line(self) -> str:
         """The session's totals, in a few words."""
+        if not self.input:
+            return ""
         parts = [f"{tokens.short(self.input)} in", f"{tokens.short(self.output)} out"]
         parts += [f"${self.cost:,.2f}"] if self.cost is not None else []
         if abs(self.saved) >= (0.005 if self.priced else 1):

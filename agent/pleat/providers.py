@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from typing import Literal
-from urllib.parse import urlsplit
 
 Protocol = Literal["chat", "responses", "messages"]
 GENERIC = "openai-compatible"
@@ -67,8 +66,8 @@ PROVIDERS = {
 
 
 def origin(address: str) -> tuple[str, str]:
-    parts = urlsplit(address)
-    return parts.scheme, parts.netloc.lower()
+    scheme, _, rest = address.strip().lower().partition("://")
+    return scheme, rest.partition("/")[0]
 
 
 def provider_at(address: str) -> str | None:

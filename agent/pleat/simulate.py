@@ -139,6 +139,7 @@ def table(scores: dict[str, Score]) -> Iterator[str]:
     yield f"{'':{width}}  {'cost':>5} {'billed':>7} {'peak':>6} {'summaries':>9} {'edits in view':>13}  context by step"
     for name, score in scores.items():
         view = f"{score.in_view / score.edits:.1%} of {score.edits}" if score.edits else "no edits"
-        figures = f"{score.cost / (never.cost or 1):5.2f} {tokens.short(score.cost):>7} {tokens.short(max(score.sizes, default=0)):>6}"
+        billed, peak = tokens.short(score.cost), tokens.short(max(score.sizes, default=0))
+        figures = f"{score.cost / (never.cost or 1):5.2f} {billed:>7} {peak:>6}"
         plot = sparkline(score.sizes, 18, max(never.sizes, default=0))
         yield f"{name:{width}}  {figures} {score.summaries:>9} {view:>13}  {plot}"

@@ -51,7 +51,9 @@ async def test_rules_are_in_every_request_through_ten_compactions(project, serve
 async def test_a_rule_inside_a_long_paste_survives_and_the_paste_goes_by_id(project, server):
     async with project.window(32_000).session() as session:
         await project.turn(session, say=TASK)
-        await project.turn(session, say=f"See this:\n{code('a', 9000)}\nYou must not rename columns.\n{code('b', 9000)}")
+        await project.turn(
+            session, say=f"See this:\n{code('a', 9000)}\nYou must not rename columns.\n{code('b', 9000)}"
+        )
         await project.turn(session, call("compact"), say="Go on.")
     words = section(server.last, "user_words")
     assert "You must not rename columns." in words and "value_a_150 " not in words
@@ -78,7 +80,12 @@ async def test_quoted_text_cannot_pass_for_the_users(project, server):
 
 async def test_the_record_has_files_commands_and_the_last_turns(project, server):
     async with project.session() as session:
-        server.steps = [*project.reads(1), call("write_file", path="new.py", content="x"), call("bash", command="touch by-shell; exit 4"), Step("Pick A or B?")]
+        server.steps = [
+            *project.reads(1),
+            call("write_file", path="new.py", content="x"),
+            call("bash", command="touch by-shell; exit 4"),
+            Step("Pick A or B?"),
+        ]
         await session.send(TASK)
         await project.turn(session, call("compact"), say="B.")
     record = section(server.last, "record")
@@ -122,7 +129,9 @@ async def test_1500_steps_in_16k_with_a_useless_summariser(project, server):
         await project.turn(session, call("write_file", path="early.py", content="x"), *reading, say=TASK)
         await project.turn(session, call("write_file", path="late.py", content="x"), *reading, say=RULE)
     assert all(text in server.last.text for text in (TASK, RULE, "early.py", "late.py")) and not server.overflows
-    rebuilt = [after.tokens for before, after in zip(server.served, server.served[1:], strict=False) if before.is_summary]
+    rebuilt = [
+        after.tokens for before, after in zip(server.served, server.served[1:], strict=False) if before.is_summary
+    ]
     assert len(rebuilt) > 10 and max(rebuilt) < 16_000 / 3
 
 

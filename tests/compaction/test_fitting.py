@@ -16,7 +16,9 @@ async def test_a_context_already_past_the_window_is_summarised_in_parts(project,
     assert "SUMMARY-0" in server.summaries[1].text and "Part 11." in server.summaries[-1].text
 
 
-@pytest.mark.parametrize(("window", "threshold"), [(4096, "auto"), (8000, "auto"), (32_000, "auto"), (32_000, 500), (1_000_000, 500)])
+@pytest.mark.parametrize(
+    ("window", "threshold"), [(4096, "auto"), (8000, "auto"), (32_000, "auto"), (32_000, 500), (1_000_000, 500)]
+)
 async def test_small_windows_and_thresholds_get_work_done(project, server, window, threshold):
     project.window(window).set(context_compact={"threshold_tokens": threshold})
     await project.run(*project.reads(40, 900))
@@ -33,10 +35,14 @@ async def test_one_turn_of_300_steps(project, server):
 async def test_eight_big_results_share_one_steps_budget(project, server):
     results = await project.window(32_000).run(Step(calls=[step.calls[0] for step in project.reads(8, 40_000)]))
     assert not server.overflows
-    assert all("recall(id=" in result and "read_file with offset=" in result and len(result) > 2500 for result in results)
+    assert all(
+        "recall(id=" in result and "read_file with offset=" in result and len(result) > 2500 for result in results
+    )
 
 
-@pytest.mark.parametrize("command", ["yes 'a line of output' | head -c 30000000", "head -c 1000000 /dev/zero | tr '\\0' ' '; echo x"])
+@pytest.mark.parametrize(
+    "command", ["yes 'a line of output' | head -c 30000000", "head -c 1000000 /dev/zero | tr '\\0' ' '; echo x"]
+)
 async def test_a_huge_output_is_cut_and_says_how_to_get_the_rest(project, server, command):
     async with project.window(16_000).session() as session:
         await project.turn(session, call("bash", command=command))
@@ -45,7 +51,9 @@ async def test_a_huge_output_is_cut_and_says_how_to_get_the_rest(project, server
 
 
 async def test_a_cut_keeps_the_head_the_tail_and_the_errors(project):
-    (result,) = await project.window(16_000).run(call("bash", command="seq 20000; echo 'FAILED test_tax'; seq 20001 40000"))
+    (result,) = await project.window(16_000).run(
+        call("bash", command="seq 20000; echo 'FAILED test_tax'; seq 20001 40000")
+    )
     assert result.startswith("1\n2\n") and result.endswith("\n40000") and "FAILED test_tax" in result
 
 

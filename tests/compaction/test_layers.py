@@ -75,7 +75,9 @@ async def test_unseen_and_short_results_never_fold(project, server):
 async def test_failures_arguments_and_reasoning_fold_to_their_essence(project, server):
     project.set(context_compact={"keep_recent_tool_results": 1})
     failing = call("bash", command="seq 300; echo 'ValueError: bad tax rate'; seq 300; exit 3")
-    writing = Step(reasoning="Deep thought. " * 50, calls=[("write_file", {"path": "a.py", "content": code("a", 3000)})])
+    writing = Step(
+        reasoning="Deep thought. " * 50, calls=[("write_file", {"path": "a.py", "content": code("a", 3000)})]
+    )
     results = await project.run(failing, writing, *project.reads(2))
     assert re.fullmatch(r"\[folded #\d+: bash, exit 3, 602 lines. Failed: ValueError: bad tax rate\]", results[0])
     assert "Deep thought" not in server.last.text and "value_a_9" not in server.last.text
@@ -86,7 +88,9 @@ async def test_failures_arguments_and_reasoning_fold_to_their_essence(project, s
 async def test_forty_steps_with_keep_3_end_below_14000(project, server, where):
     project.set(context_compact={"keep_recent_tool_results": 3}).put("out", "word " * 320)
     command = "cat out # " + "pad " * 75
-    await project.run(*(Step(**{where: f"{n} " + "idea " * 176}, calls=[("bash", {"command": command})]) for n in range(40)))
+    await project.run(
+        *(Step(**{where: f"{n} " + "idea " * 176}, calls=[("bash", {"command": command})]) for n in range(40))
+    )
     assert not server.summaries and server.last.tokens < 14_000
 
 

@@ -6,18 +6,22 @@ from helpers import code, of_type, slash
 from pleat import folders
 from server import call
 
-LOG = "购物车的总价应当包含税费\nraise QuotaExceeded_v2(a->b[0])\nsay \"hi\" AND NOT * 50%\n"
+LOG = '购物车的总价应当包含税费\nraise QuotaExceeded_v2(a->b[0])\nsay "hi" AND NOT * 50%\n'
 
 
 @pytest.fixture
 async def session(project):
     project.put("log", code("filler", 90_000) + "\n" + LOG + code("more", 90_000))
     async with project.session() as session:
-        await project.turn(session, call("bash", command="cat < log; rm log"), call("bash", command="true"), call("compact"))
+        await project.turn(
+            session, call("bash", command="cat < log; rm log"), call("bash", command="true"), call("compact")
+        )
         yield session
 
 
-@pytest.mark.parametrize("query", ["总价应当", "税费", "otaExcee", "a->b[0]", '"hi" AND NOT *', "50%", "where was the quota exceeded?"])
+@pytest.mark.parametrize(
+    "query", ["总价应当", "税费", "otaExcee", "a->b[0]", '"hi" AND NOT *', "50%", "where was the quota exceeded?"]
+)
 async def test_search_finds_what_was_cut_and_compacted(project, server, session, query):
     assert "QuotaExceeded_v2(a" not in server.last.text
     await project.turn(session, call("recall", query=query))
@@ -36,7 +40,9 @@ async def test_a_long_item_can_be_paged_to_its_last_character(session):
 
 
 async def test_folded_arguments_come_back_and_a_wrong_id_is_explained(project, server):
-    await project.run(call("write_file", path="a", content="line one\nline two"), call("recall", id="#3"), call("recall", id=999))
+    await project.run(
+        call("write_file", path="a", content="line one\nline two"), call("recall", id="#3"), call("recall", id=999)
+    )
     assert "line one\nline two" in server.last.results[1] and "no text under #999" in server.last.results[2]
 
 
@@ -53,10 +59,16 @@ async def test_the_index_is_rebuilt_from_the_transcript(project, server, damage)
 async def test_a_rare_identifier_in_folded_history_is_brought_up_unasked(project, server):
     project.put("a", "\n".join([*["plain words"] * 200, "set retryBudgetMs to nine", *["plain words"] * 200]))
     async with project.session() as session:
-        await project.turn(session, call("bash", command="sort -r a"), *(call("bash", command="true") for _ in range(3)))
+        await project.turn(
+            session, call("bash", command="sort -r a"), *(call("bash", command="true") for _ in range(3))
+        )
         await slash(session, "/compact")
-        await project.turn(session, call("bash", command="echo 'Error: bad retry'BudgetMs; false"), say="What of plainWords?")
-        assert "folded history" not in server.requests[-2].text and "set retryBudgetMs to nine" in server.last.results[-1]
+        await project.turn(
+            session, call("bash", command="echo 'Error: bad retry'BudgetMs; false"), say="What of plainWords?"
+        )
+        assert (
+            "folded history" not in server.requests[-2].text and "set retryBudgetMs to nine" in server.last.results[-1]
+        )
         await slash(session, "/rewind #" + str(of_type(session, "user")[-1].id))
         await project.turn(session, say="Why is retryBudgetMs so low?")
     assert re.search(r"#\d+ bash sort -r a: set retryBudgetMs to nine", server.last.messages[-1]["text"])

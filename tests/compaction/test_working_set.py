@@ -11,7 +11,14 @@ def noise(project, count):
     return [call("bash", command=f"sort log # {n}") for n in range(count)]
 
 
-@pytest.mark.parametrize("look", [call("read_file", path="cart.py"), call("bash", command="sed -n '1,40p' cart.py"), call("bash", command="cat -n cart.py")])
+@pytest.mark.parametrize(
+    "look",
+    [
+        call("read_file", path="cart.py"),
+        call("bash", command="sed -n '1,40p' cart.py"),
+        call("bash", command="cat -n cart.py"),
+    ],
+)
 async def test_a_file_being_worked_on_stays_in_view_once_and_as_it_is_now(project, server, look):
     project.window(32_000).put("cart.py", CART)
     edit = call("edit_file", path="cart.py", old_text="item.cost * 7\n", new_text="item.cost * 7 + tax(item)\n")
@@ -42,5 +49,7 @@ async def test_a_deleted_file_leaves_the_working_set(project, server):
 async def test_a_file_outside_is_not_read_again_without_asking(project, server):
     (outside := project.root.parent / "outside.py").write_text(code("old", 900))
     changed = call("bash", command=f"echo 'secret_new_line = 1' > {outside}")
-    await project.run(*project.reads(6), call("read_file", path=str(outside)), changed, call("bash", command="true"), call("compact"))
+    await project.run(
+        *project.reads(6), call("read_file", path=str(outside)), changed, call("bash", command="true"), call("compact")
+    )
     assert "part, as it was then" in server.last.text and "\nsecret_new_line" not in server.last.text

@@ -80,7 +80,9 @@ class Toolbox:
         if task and not task.cancelled() and not task.exception():
             return task.result()
         state = "[interrupted by the user]" if task else "[not run: interrupted by the user]"
-        return Output(text=f"{self._printed.get(call.id, '').rstrip()}\n{state}".lstrip("\n"), summary="interrupted", ok=False)
+        return Output(
+            text=f"{self._printed.get(call.id, '').rstrip()}\n{state}".lstrip("\n"), summary="interrupted", ok=False
+        )
 
     def _count(self, call: Call, output: Output) -> str:
         if output.ok:

@@ -51,9 +51,9 @@ class Budget:
             words=min(int(brief * 0.45), 16_000),
             summary=min(int(brief * 0.3), settings.summary_max_tokens),
             lists=min(int(brief * 0.08), max(aim // 20, 150), 700),
-            working_set=min(int(aim * 0.25), int(setup.window * settings.thresholds.tool_result_clear * 0.45), 28_000),
+            working_set=min(int(aim * 0.28), int(setup.window * settings.thresholds.tool_result_clear * 0.47), 33_000),
             recent=min(int(aim * 0.1), 3000),
-            residue=min(int(room * 0.25), 10_000),
+            residue=min(int(room * 0.25), 8000),
             least_gain=min(int(room * 0.2), 1000),
             floor=min(int(room * 0.5), 36_000),
         )

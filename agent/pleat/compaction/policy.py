@@ -15,8 +15,9 @@ from pleat.events import RELATIVE_PRICES, Reply
 from pleat.settings import ContextCompact
 
 RECENT_STEPS = 3
+FIRST_STAKE = 0.05  # of the bill so far
 FOLDED_RESULT, FOLDED_CALL, FOLDED_TALK = 20, 40, 70  # about what is left of each, in tokens
-Q = dict(eager=1.0)
+EAGERNESS = 1.5  # those guesses, and that of the next working set, make a rewrite look dearer than it turns out
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,12 @@ def decide(context: Context, settings: ContextCompact, budget: Budget, now: floa
 
     cold = context.last_reply is not None and now - context.last_reply.time > context.setup.cache_seconds
     surcharge = 0 if cold else max(prices.written, prices.input) - prices.cached
-    repaid = waste * prices.cached * Q["eager"] >= rewritten * surcharge
+    repaid = waste * prices.cached * EAGERNESS >= rewritten * surcharge
+    if context.plain == context.estimate:
+        # The first rewrite has no savings behind it, and the session may end at once. It stakes only a little.
+        steps = sum(item.kind == "reply" for item in old)
+        billed = context.plain * (prices.input + prices.cached * steps / 2)
+        repaid &= (rewritten - files + min(budget.working_set, bulk // 2)) * surcharge <= billed * FIRST_STAKE
     # Even a free rewrite is made in batches: it takes time, and takes text from the model.
     if saving >= budget.recent and (repaid or crowded):
         worn = settings.threshold_tokens == "auto" and residue > budget.residue

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pleat import tokens
-from pleat.compaction import micro, ranking
+from pleat.compaction import meaning, micro, ranking
 from pleat.compaction.quoting import defused
 from pleat.context import Context
 from pleat.events import Compaction, Event, Pin, Reply, Result, User
@@ -83,8 +83,9 @@ class Index:
     async def search(self, query: str, notes: dict[str, str]) -> str:
         terms = ranking.terms(query)
         found = await asyncio.to_thread(self._candidates, [query.strip(), *terms])
+        named = await asyncio.to_thread(meaning.best_notes, notes, query, 5)
         sections = [
-            [f"{name}: {ranking.snippet(notes[name], query)}" for name in ranking.best(notes, query, 5)],
+            [f"{name}: {ranking.snippet(notes[name], query)}" for name in named],
             [self._hit(key, found[key], query) for key in _one_each(ranking.best(found, query, HITS * 8))][:HITS],
         ]
         return "\n".join(line for lines in sections for line in lines) or "Nothing found."

@@ -17,9 +17,15 @@ from pleat.events import Result, WorkingSet
 
 Reader = Callable[[str], str | None]  # a file's present text, if it may be had
 
-PASSAGE = 12  # lines
-HORIZON = 300  # calls looked back over
-P = dict(age=15, agepow=1.0, wagepow=0.5, size=100, sizepow=0.5, wsizepow=0.2, edit=3.0, write=1.5, shell=0.7, hot=3.0, hotage=20, prose=0.1, near=5, again=0.3, passage=12, plain=0.5, count=0.5, horizon=400, least=0.2)
+PASSAGE, BESIDE = 12, 10  # lines; lines taken on either side of an edit
+HORIZON = 400  # steps looked back over
+
+# A line just read is worth 1. The weights were fitted on recorded sessions (docs/benchmarks.md).
+WRITTEN, PRINTED, LOGGED = 1.5, 0.5, 0.03  # a line that the model wrote; of other output; of what looks like a log
+AGE, LENGTH = 20, 200  # steps, and lines of a result, at which worth has fallen well off
+HEAT, HEAT_AGE = 3, 40  # the gain from an edit of the same file or lines, and the steps in which it halves
+AGAIN = 0.6  # the gain from being looked at once more
+LEAST = 0.3  # below this, a line costs more to carry than it is likely to save
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class Sighting:
     """Lines that one call showed or wrote."""
 
     id: int
-    age: int  # calls since
+    age: int  # steps since
     path: str  # empty for output that is no file's text
     start: int | None  # index of the first line in the file, as it then was
     lines: list[str]
@@ -56,12 +62,12 @@ def build(context: Context, whole: Iterable[Item], budget: int, read: Reader, af
     passages = [
         (sum(source.worth[n] for n in numbers) / len(numbers), source, numbers)
         for source in sources
-        for _, group in itertools.groupby(sorted(source.worth), lambda n: n // int(P["passage"]))
+        for _, group in itertools.groupby(sorted(source.worth), lambda n: n // PASSAGE)
         if (numbers := list(group))
     ]
     left = budget - 40
     for worth, source, numbers in sorted(passages, key=lambda passage: -passage[0]):
-        if worth < P["least"]:
+        if worth < LEAST:
             break
         lines = [source.lines[n] for n in numbers]
         keys = _keys(lines)
@@ -85,8 +91,11 @@ def build(context: Context, whole: Iterable[Item], budget: int, read: Reader, af
 
 def _sightings(context: Context) -> Iterator[Sighting]:
     """The newest first."""
-    results = (event for event in reversed(context.branch) if isinstance(event, Result))
-    for age, result in enumerate(itertools.islice(results, int(P["horizon"]))):
+    age = 0
+    for result in itertools.takewhile(lambda _: age < HORIZON, reversed(context.branch)):
+        age += result.type == "reply"
+        if not isinstance(result, Result):
+            continue
         call, output = context.calls[result.id], result.output
         path, start = (output.file.path, output.file.line - 1) if output.file else ("", -1)
         given = call.parsed() or {}
@@ -95,15 +104,14 @@ def _sightings(context: Context) -> Iterator[Sighting]:
                 str(given.get(key, "")) for key in ("old_text", "content" if "content" in given else "new_text")
             )
             lines = new.split("\n")
-            weight = P["edit"] if old else P["write"]
             yield Sighting(
-                result.id, age, path, start, lines, weight, True, frozenset(_keys(old.split("\n")) - _keys(lines))
+                result.id, age, path, start, lines, WRITTEN, True, frozenset(_keys(old.split("\n")) - _keys(lines))
             )
         elif call.name in ("read_file", "bash", "grep", "recall", "load_skill") and not output.images:
             lines = output.text[:200_000].split("\n")
-            weight = 1.0 if call.name in ("read_file", "load_skill") else P["shell"] if path else P["plain"]
+            weight = 1.0 if path or call.name in ("load_skill", "recall") else PRINTED
             if call.name == "bash" and sum(line[:1] in " \t" and line != "" for line in lines) < len(lines) / 4:
-                weight *= P["prose"]  # little of it is indented, so it is more likely a log than code
+                weight *= LOGGED  # little of it is indented, so it is more likely a log than code
             yield Sighting(result.id, age, path, start if start >= 0 else None, lines, weight)
 
 
@@ -112,7 +120,7 @@ def _weigh(sightings: list[Sighting], staying: set[int], read: Reader) -> list[S
     for seen in sightings:
         if seen.written:
             for key in (seen.path, *seen.replaced, *_keys(seen.lines)):
-                heat[key] += 1 / (1 + seen.age / P["hotage"])
+                heat[key] += 1 / (1 + seen.age / HEAT_AGE)
     files = {path: read(path) for path in {seen.path for seen in sightings if seen.path}}
     sources: dict[str | int, Source] = {}
     places: dict[str, dict[str, int]] = {}
@@ -120,19 +128,18 @@ def _weigh(sightings: list[Sighting], staying: set[int], read: Reader) -> list[S
     for seen in sightings:
         touched = [heat[key] for key in _keys(seen.lines) if key in heat]
         warmth = max(heat.get(seen.path, 0), max(touched) if len(touched) > 1 else 0)
-        worth = (
-            seen.weight
-            * (1 + P["hot"] * warmth ** P["count"])
-            / (1 + seen.age / P["age"]) ** P["wagepow" if seen.written else "agepow"]
-        )
-        worth /= (1 + len(seen.lines) / P["size"]) ** P["wsizepow" if seen.written else "sizepow"]
+        worth = seen.weight * (1 + HEAT * warmth**0.5)
+        if seen.written:  # a model comes back to its own code long after it has forgotten what it read
+            worth /= (1 + seen.age / AGE) ** 0.25
+        else:
+            worth /= (1 + seen.age / AGE) ** 2 * (1 + len(seen.lines) / LENGTH) ** 0.5
         if (text := files.get(seen.path)) is not None:
             if seen.path not in sources:
                 sources[seen.path] = Source(seen.path, text.removesuffix("\n").split("\n"), is_file=True)
                 places[seen.path] = _unique_lines(sources[seen.path].lines)
             source = sources[seen.path]
             for n in _locate(seen, places[seen.path], len(source.lines)):
-                source.worth[n] = max(source.worth[n], worth) + P["again"] * min(source.worth[n], worth)
+                source.worth[n] = max(source.worth[n], worth) + AGAIN * min(source.worth[n], worth)
         elif seen.id not in staying:
             lines = [line[:500] for line in seen.lines]
             sources[seen.id] = source = Source(f"#{seen.id} {seen.path}".strip(), lines, is_file=False)
@@ -163,9 +170,7 @@ def _locate(seen: Sighting, places: dict[str, int], length: int) -> set[int]:
         shift = shift if place is None else place - n
         numbers.add(n + shift)
     if seen.written:  # the next edit is often just beside the last
-        numbers.update(
-            range(min(numbers) - int(P["near"]), min(numbers)), range(max(numbers), max(numbers) + int(P["near"]) + 1)
-        )
+        numbers.update(range(min(numbers) - BESIDE, min(numbers)), range(max(numbers), max(numbers) + BESIDE + 1))
     return {n for n in numbers if 0 <= n < length}
 
 

@@ -39,7 +39,7 @@ def on_last_branch(entries: list[Entry]) -> list[Entry]:
     line = list(by_id.values())[-1:]
     while line and (parent := by_id.pop(str(line[-1]["parentId"]), None)):
         line.append(parent)
-    return line[::-1] or entries
+    return [*line[::-1], *(entry for entry in entries if "parentId" not in entry)]
 
 
 def parts_of(entry: Entry) -> list[Part]:

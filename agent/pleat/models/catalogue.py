@@ -106,7 +106,7 @@ async def _get(llm: Llm, address: str, timeout: float) -> Any:
 
     headers = {"Authorization": f"Bearer {llm.api_key}"} if llm.api_key else {}
     if llm.provider == "anthropic":
-        headers = {"x-api-key": llm.api_key, "anthropic-version": "2023-06-01"}
+        headers["anthropic-version"] = "2023-06-01"
     elif llm.provider == "gemini" and "/openai/" not in address:
         headers = {"x-goog-api-key": llm.api_key}
     with contextlib.suppress(httpx2.HTTPError, httpx2.InvalidURL, ValueError):

@@ -53,7 +53,6 @@ class Model:
                 anthropic,
                 anthropic.AsyncAnthropic(base_url=address.removesuffix("/v1"), **options),
             )
-            self._client._client.follow_redirects = False  # x-api-key, unlike Authorization, would follow one
         else:
             import openai
 

@@ -53,7 +53,6 @@ class ChatApp(PleatApp[None]):
         Binding("ctrl+t", "inspect", priority=True),
         Binding("pageup", "page(-1)", priority=True),
         Binding("pagedown", "page(1)", priority=True),
-        Binding("tab", "switch_focus"),
     ]
 
     def __init__(

@@ -3,9 +3,11 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import ClassVar
 
 from rich.text import Text
 from textual.app import ComposeResult
+from textual.binding import BindingType
 from textual.screen import Screen
 from textual.widgets import Static
 
@@ -28,12 +30,13 @@ FRAME = 1 / 20
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _GREETING = """\
 Pleat works in {root}.
-Old output folds as the job goes on, and nothing is lost: the bar below shows what the model holds, \
-and ctrl+t opens it. /help lists commands and keys."""
+Old output folds as the job goes on, and nothing is lost.
+The bar below shows what the model holds. /help lists commands and keys."""
 
 
 class Chat(Screen[None]):
     AUTO_FOCUS = "Composer"
+    BINDINGS: ClassVar[list[BindingType]] = [("tab", "app.switch_focus")]
 
     def __init__(self, session: Session, busy: Callable[[], bool], yes: bool) -> None:
         super().__init__()
@@ -153,7 +156,8 @@ class Chat(Screen[None]):
         elif self._busy():
             wait = self._activity.wait
             clock = f"{elapsed:.0f} s" if wait is None or elapsed > wait else f"in {wait - elapsed:.0f} s"
-            text = f"{_SPINNER[int(time.monotonic() * 10) % 10]} {one_line(self._activity.text, self.size.width - 48)} · {clock}  "
+            spinner = _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
+            text = f"{spinner} {one_line(self._activity.text, self.size.width - 48)} · {clock}  "
             left = Text.assemble(
                 plain(text, palette.accent if wait is None else palette.warning), hints(palette, "esc stop")
             )

@@ -109,6 +109,7 @@ def pane(title: str, text: Text | None = None, id: str | None = None) -> Vertica
 
 
 class Inspector(Screen[None]):
+    AUTO_FOCUS = "DataTable"
     BINDINGS: ClassVar[list[BindingType]] = [
         ("escape,q,ctrl+t", "dismiss"), ("s", "sort"), ("g", "plots"), ("p", "pin"), ("f", "fold"), ("r", "restore"),
         ("e", "edit"), ("c", "preview"),
@@ -225,6 +226,7 @@ class Inspector(Screen[None]):
 class Comparison(Screen[bool]):
     """A compaction's before beside its after. With a `note`, it is one that has yet to be made."""
 
+    AUTO_FOCUS = ".pane"
     BINDINGS: ClassVar[list[BindingType]] = [("escape,q", "dismiss(False)"), ("enter", "dismiss(True)")]
 
     def __init__(self, before: Context, after: Context, note: str = "") -> None:

@@ -22,8 +22,12 @@ KEPT_LAYOUTS = 400
 
 class Log(Widget, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
-        ("up,k", "select(-1)"), ("down,j", "select(1)"), ("enter,space", "open_selected"), ("home", "top"), ("end", "follow"),
-    ]  # fmt: skip
+        ("up,k", "select(-1)"),
+        ("down,j", "select(1)"),
+        ("enter,space", "open_selected"),
+        ("home", "top"),
+        ("end", "follow"),
+    ]
 
     def __init__(self) -> None:
         super().__init__()
@@ -56,11 +60,13 @@ class Log(Widget, can_focus=True):
         look = render.Appearance(
             self.size.width, palette_of(self.app), self._opened.get(row), self._state(row), elapsed
         )
-        key = (look, row.text, row.event is None)
+        # Calls sit close together. Anything else has a blank line above it.
+        apart = index == 0 or not {row.kind, self._row(index - 1).kind} <= {"tool", "thought", "info", "warning"}
+        key = (look, row.text, row.event is None, apart)
         if row not in self._layouts or self._layouts[row][0] != key:
             if len(self._layouts) > KEPT_LAYOUTS:
                 self._layouts.clear()
-            self._layouts[row] = (key, render.row_lines(row, look) or [Strip([])])
+            self._layouts[row] = (key, [Strip([])] * apart + (render.row_lines(row, look) or [Strip([])]))
         return self._layouts[row][1]
 
     def _state(self, row: Row) -> str:

@@ -15,8 +15,12 @@ T = TypeVar("T")
 
 class Picker(Screen[T | None], Generic[T]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        ("escape,ctrl+c", "dismiss"), ("up", "move(-1)"), ("down", "move(1)"), ("pageup", "move(-10)"), ("pagedown", "move(10)"),
-    ]  # fmt: skip
+        ("escape,ctrl+c", "dismiss"),
+        ("up", "move(-1)"),
+        ("down", "move(1)"),
+        ("pageup", "move(-10)"),
+        ("pagedown", "move(10)"),
+    ]
 
     def __init__(self, heading: str, choices: list[tuple[str, T]], search: bool = True, about: str = "") -> None:
         super().__init__()

@@ -55,11 +55,22 @@ class PlayerApp(PleatApp[list[Event]]):
         Binding("space", "play", priority=True),
         Binding("home", "seek(0)", priority=True),
         Binding("end", "seek(1)", priority=True),
-        ("right", "step(1)"), ("left", "step(-1)"), ("plus,equals_sign", "speed(1)"), ("minus", "speed(-1)"),
-        ("c", "compaction"), ("slash", "search"), ("n", "find"), ("i,ctrl+t", "inspect"), ("f", "fork"), ("t", "theme"),
-        ("pageup", "page(-1)"), ("pagedown", "page(1)"), ("q,ctrl+c", "quit"), ("escape", "close_search"),
+        ("right", "step(1)"),
+        ("left", "step(-1)"),
+        ("plus,equals_sign", "speed(1)"),
+        ("minus", "speed(-1)"),
+        ("c", "compaction"),
+        ("slash", "search"),
+        ("n", "find"),
+        ("i,ctrl+t", "inspect"),
+        ("f", "fork"),
+        ("t", "theme"),
+        ("pageup", "page(-1)"),
+        ("pagedown", "page(1)"),
+        ("q,ctrl+c", "quit"),
+        ("escape", "close_search"),
         *((str(tenth), f"seek({tenth / 10})") for tenth in range(10)),
-    ]  # fmt: skip
+    ]
 
     def __init__(self, events: list[Event], name: str) -> None:
         super().__init__()

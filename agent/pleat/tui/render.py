@@ -39,9 +39,9 @@ def row_lines(row: Row, look: Appearance) -> list[Strip]:
     palette, width = look.palette, look.width
     match row.kind:
         case "user":
-            return [Strip([]), *_user(row, look), Strip([])]
+            return _user(row, look)
         case "reply":
-            return [*_indented(markdown(row.text, width - 2, palette), 2)]
+            return _indented(markdown(row.text, width - 2, palette), 2)
         case "thought":
             return _thought(row, look)
         case "tool":
@@ -49,7 +49,7 @@ def row_lines(row: Row, look: Appearance) -> list[Strip]:
         case "compaction":
             return _compaction(row, look)
         case "note":
-            return [Strip([]), *_indented(code(_clipped(row.text, MOST_LINES), row.language, width - 2, palette), 2)]
+            return _indented(code(_clipped(row.text, MOST_LINES), row.language, width - 2, palette), 2)
     colour = {"warning": palette.warning, "error": palette.bad}.get(row.kind, palette.quiet)
     return _marked("· " if row.kind == "info" else "! ", colour, lines(plain(row.text, colour), width - 2, palette))
 
@@ -107,7 +107,7 @@ def _compaction(row: Row, look: Appearance) -> list[Strip]:
     title = title if len(title) <= look.width - 4 else f" {row.text} "
     rule = lines(plain(title.center(look.width, "─")[: look.width], colour), look.width, look.palette)
     summary = row.event.summary if look.open and isinstance(row.event, Compaction) else ""
-    return [Strip([]), *rule, *_indented(markdown(summary, look.width - 2, look.palette), 2), Strip([])]
+    return [*rule, *_indented(markdown(summary, look.width - 2, look.palette), 2)]
 
 
 def _size(size: int, look: Appearance) -> Text:

@@ -1,0 +1,111 @@
+import pytest
+
+from pleat.safety.permissions import Answer, nobody_there
+from server import call
+
+
+async def refused(project, *commands, **options):
+    results = await project.run(*(call("bash", command=command) for command in commands), **options)
+    return [command for command, result in zip(commands, results, strict=True) if "Refused" in result]
+
+
+async def test_with_no_sandbox_only_plain_looking_goes_unasked(project):
+    project.put("x", "text")
+    project.put("sub/y", "text")
+    (project.root / "sub/out").symlink_to(project.file)
+    free = [
+        "ls -la",
+        "cat x | head -3 && pwd",
+        "grep -rn text . 2>/dev/null",
+        "sed -n '1,5p' x",
+        "find . -name '*.py'",
+        "git status 2>&1",
+        "cd sub && cat y",
+    ]
+    asked = [
+        "ls && rm x", "ls $(rm x)", "ls `rm x`", "ls > x", "ls <(rm x)", "ls\nrm x", "find . -exec rm {} +", "find . -delete",
+        "sed -i s/a/b/ x", "sed -n 'w x' x", "git -c core.pager=sh log", "git diff --output=x", "rg --pre rm text", "PATH=. ls",
+        "cat ../settings.json", "cd sub && cat out", "cat sub/*", "cat < ../settings.json", "echo $HOME", "cat <<E\n$(rm x)\nE", "./ls", "ls (",
+    ]  # fmt: skip
+    for command in free:
+        assert not await refused(project, command, ask=nobody_there)
+    assert await refused(project, *(c for command in asked for c in (command, "true")), ask=nobody_there) == asked
+    assert (project.root / "x").read_text() == "text"
+
+
+async def test_an_allow_rule_must_cover_every_part(project):
+    project.set(permissions={"allow": ["bash(touch)", "bash(find)"]})
+    asked = ["touch a && rm a", "touch $(rm a)", "touch a > b", "find . -exec rm {} +", "find . -delete", "touchy a"]
+    commands = [c for command in asked for c in ("touch a | cat", command)]
+    assert await refused(project, *commands, ask=nobody_there) == asked
+
+
+async def test_deny_wins_also_under_yes(project):
+    project.set(permissions={"allow": ["bash"], "deny": ["bash(git push)", "read(.env)", "write(docs/)", "glob"]})
+    project.put(".env", "TOKEN=hush")
+    denied = [
+        "git push", "true; /usr/bin/git -C . push -f", "echo $(git push)", "bash -c 'git push'", "env A=1 git push",
+        "g\\it 'push'", "v=push; git $v", "c=git; $c push", "git >/dev/null push", "cat ./.env",
+    ]  # fmt: skip
+    assert await refused(project, *(c for command in denied for c in (command, "echo git push"))) == denied
+    steps = [
+        call("read_file", path=".env"),
+        call("write_file", path="docs/a/b.md", content=""),
+        call("glob", pattern="*"),
+    ]
+    *results, searched = await project.run(*steps, call("grep", pattern="TOKEN"))
+    assert all("deny rule" in result for result in results) and "hush" not in searched
+
+
+async def test_always_remembers_the_prefix_for_this_project(project):
+    asked = []
+
+    async def ask(question):
+        asked.append(question.rules)
+        return Answer(True, always=True)
+
+    await project.run(call("bash", command="git init -q"), call("bash", command="git init -q ."), ask=ask)
+    assert asked == [("bash(git init)",)]
+    assert await refused(project, "git init", "git gc", ask=nobody_there) == ["git gc"]
+    assert await refused(project.set(agent_loop={"cwd": "other"}), "git init", ask=nobody_there)
+
+
+async def test_ask_mode_shows_the_diff_and_passes_on_the_users_word(project):
+    file, asked = project.put("a.txt", "one\n"), []
+
+    async def ask(question):
+        asked.append(question.detail)
+        return Answer(False, note="Use a constant.")
+
+    project.set(permissions={"mode": "ask"})
+    (result,) = await project.run(call("edit_file", path="a.txt", old_text="one", new_text="two"), ask=ask)
+    assert "-one\n+two" in asked[0] and "Use a constant." in result and file.read_text() == "one\n"
+
+
+async def test_a_file_saved_while_the_question_waits_is_not_overwritten(project):
+    file = project.set(permissions={"ask": ["write(*.txt)"]}).put("a.txt", "one\n")
+
+    async def ask(question):
+        file.write_text("one\nmine\n")
+        return Answer(True)
+
+    (result,) = await project.run(call("edit_file", path="a.txt", old_text="one", new_text="two"), ask=ask)
+    assert "changed while" in result and file.read_text() == "one\nmine\n"
+
+
+@pytest.mark.parametrize("sandbox", ["off", "auto"])
+async def test_plan_mode_only_reads_and_the_model_is_told(project, server, sandbox):
+    project.set(permissions={"mode": "plan", "sandbox": sandbox}).put("a", "text")
+    steps = [call("write_file", path="b", content=""), call("bash", command="touch b"), call("bash", command="cat a")]
+    async with project.session() as session:
+        await project.turn(session, *steps)
+        assert ["plan mode" in result for result in server.last.results] == [True, True, False]
+        assert "Plan mode is on" in server.last.messages[1]["text"] and not (project.root / "b").exists()
+        session.bench.guard.mode = "default"
+        await project.turn(session)
+    assert "Plan mode is off" in server.last.messages[-1]["text"]
+
+
+async def test_pleats_own_settings_are_never_written(project):
+    (result,) = await project.run(call("write_file", path=str(project.file), content="{}"))
+    assert "Pleat's own files" in result

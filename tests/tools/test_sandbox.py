@@ -1,0 +1,149 @@
+"""On the real sandbox, against folders and servers that the tests make."""
+
+import contextlib
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from helpers import KEY, git
+from pleat import configuration
+from pleat.safety.permissions import Answer, nobody_there
+from pleat_tools import landlock, sandbox
+from server import call
+
+bubblewrap = pytest.mark.skipif(sandbox.best_kind() != "bubblewrap", reason="needs bubblewrap")
+
+
+@pytest.fixture(autouse=True)
+def confined(project, home):
+    project.set(permissions={"sandbox": "auto"})
+    (home / ".ssh").mkdir()
+    (home / ".ssh/id").write_text("PRIVATE")
+    (home / ".netrc").write_text("PRIVATE")
+    (home / "notes").write_text("mine")
+    git(project.root, "init")
+
+
+async def unasked(project, *commands):
+    return await project.run(*(call("bash", command=command) for command in commands), ask=nobody_there)
+
+
+@bubblewrap
+async def test_ordinary_work_just_works(project):
+    project.put(
+        "test_a.py",
+        "import socket\ndef test_a():\n    s = socket.create_server(('127.0.0.1', 0))\n    socket.create_connection(s.getsockname())\n",
+    )
+    tested, committed, scratch = await unasked(
+        project,
+        f"{sys.executable} -m pytest -q -p no:cacheprovider -p no:hypothesispytest --rootdir . -c /dev/null test_a.py",
+        "git add -A && git -c user.name=A -c user.email=a@example.com commit -qm one && git status --short && git log --format=%s",
+        'echo a > "$(mktemp)" && echo b > /tmp/pleat-scratch && mkdir -p "$XDG_CACHE_HOME/x" && cat /tmp/pleat-scratch',
+    )
+    assert "1 passed" in tested and (committed, scratch) == ("one", "b") and not Path("/tmp/pleat-scratch").exists()
+
+
+@bubblewrap
+async def test_file_tools_and_commands_share_one_tmp(project):
+    steps = [
+        call("write_file", path="/tmp/pleat-a", content="x"),
+        call("bash", command="cp /tmp/pleat-{a,b}"),
+        call("read_file", path="/tmp/pleat-b"),
+    ]
+    assert (await project.run(*steps, ask=nobody_there))[-1] == "x" and not Path("/tmp/pleat-a").exists()
+
+
+@bubblewrap
+async def test_nothing_outside_can_be_written_and_the_reason_is_plain(project, home):
+    config = (project.root / ".git/config").read_text()
+    attempts = [
+        "echo x > ~/notes",
+        "echo x > ../new",
+        "echo x > .git/hooks/pre-commit",
+        "git config core.pager x",
+        "mv .git gone",
+        f"echo x > {project.file}",
+    ]
+    for result in await unasked(project, *attempts):
+        assert "outside=true" in result and "[exit" in result
+    assert (home / "notes").read_text() == "mine" and (project.root / ".git/config").read_text() == config
+
+
+@bubblewrap
+async def test_credentials_and_keys_cannot_be_read(project):
+    configuration.user_file().parent.mkdir(parents=True)
+    configuration.user_file().write_text('{"llm": {"model": "PRIVATE"}}')
+    reads = [
+        "cat ~/.ssh/id ~/.netrc",
+        f"cat {configuration.user_file()}",
+        f"rev {project.file}",
+        "cat /proc/*/environ | rev",
+    ]
+    results = await unasked(project, *reads, "cat ~/notes")
+    results += await project.run(call("read_file", path="~/.ssh/id"), call("grep", pattern="PRIV|mine", path="~"))
+    assert "PRIVATE" not in "".join(results) and KEY[::-1] not in "".join(results)
+    assert results[4] == "mine" and "notes:1:mine" in results[-1]
+
+
+@bubblewrap
+async def test_it_reaches_its_own_servers_and_no_others(project, server):
+    connect = f'{sys.executable} -c \'import socket; socket.create_connection(("127.0.0.1", %d)); print("reached")\''
+    serve = f"{sys.executable} -m http.server 8123 --bind 127.0.0.1 > log 2>&1 & until grep -q Serving log; do sleep .05; done"
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, socket.socket(socket.AF_UNIX) as service:
+        service.bind(f"{folder}/service")
+        service.listen()
+        by_file = f'{sys.executable} -c \'import socket; socket.socket(socket.AF_UNIX).connect("{folder}/service"); print("reached")\''
+        _, own, ours, local = await unasked(
+            project, serve, connect % 8123, connect % int(server.url.split(":")[2][:-3]), by_file
+        )
+    assert own == "reached" and "Connection refused" in ours and "Connection refused" in local
+
+
+@bubblewrap
+async def test_leaving_the_sandbox_is_asked_about(project, home):
+    asked = []
+
+    async def ask(question):
+        asked.append(question)
+        return Answer(True)
+
+    await project.run(call("bash", command="touch inside"), call("bash", command="touch ~/made", outside=True), ask=ask)
+    assert [(q.title, q.detail) for q in asked] == [("Run this with no sandbox?", "touch ~/made")] and (
+        home / "made"
+    ).exists()
+
+
+@bubblewrap
+async def test_a_linked_worktree_can_commit(project):
+    git(project.root, "commit", "--allow-empty", "-m", "first")
+    git(project.root, "worktree", "add", "../tree")
+    commit = "touch a && git add a && git -c user.name=A -c user.email=a@example.com commit -qm two && echo ok"
+    done, hook = await unasked(project.set(agent_loop={"cwd": "tree"}), commit, "touch ../work/.git/hooks/x")
+    assert done == "ok" and "Read-only" in hook
+
+
+@pytest.mark.skipif(sys.platform != "linux" or landlock.version() < 3, reason="needs Landlock")
+async def test_landlock_guards_files_and_so_commands_are_still_asked_about(project, home, monkeypatch):
+    monkeypatch.setattr(sandbox, "best_kind", lambda: "landlock")
+    assert "Refused" in (await unasked(project, "touch a"))[0]
+    commands = [
+        'touch a "$TMPDIR/b" && cat ~/notes',
+        "echo x > ~/notes",
+        "rm ~/notes",
+        "cat ~/.ssh/id",
+        f"rev {project.file}",
+    ]
+    allowed, *refused = await project.run(*(call("bash", command=command) for command in commands))
+    assert allowed == "mine" and all("Permission denied" in result for result in refused)
+
+
+@pytest.mark.skipif(sandbox.best_kind() != "sandbox-exec", reason="needs macOS")
+def test_sandbox_exec_guards_files(project, home):
+    profile = sandbox.seatbelt_profile([project.root], [], [home / ".ssh"])
+    with contextlib.chdir(project.root):
+        subprocess.run(["sandbox-exec", "-p", profile, "sh", "-c", "touch a ~/b; cat ~/.ssh/id > a"], check=False)
+    assert (project.root / "a").read_text() == "" and not (home / "b").exists()

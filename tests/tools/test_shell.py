@@ -1,0 +1,75 @@
+import os
+
+import pytest
+
+from helpers import interrupt, running, until
+from pleat.signals import Progress
+from server import call
+
+
+@pytest.fixture(params=["off", "auto"], autouse=True)
+def either_way(request, project):
+    project.set(permissions={"sandbox": request.param})
+
+
+@pytest.fixture
+def nap(request):
+    """A sleep that can be told from every other process."""
+    return f"sleep 50.{os.getpid()}{abs(hash(request.node.name)) % 10_000}"
+
+
+async def test_nothing_waits_for_a_terminal(project):
+    commands = ["cat; echo read", "read -s -p Password: x < /dev/tty", "seq 99 | ${PAGER:-less} | tail -1"]
+    read, password, paged = await project.run(*(call("bash", command=command, timeout=20) for command in commands))
+    assert (read, paged) == ("read", "99") and password.endswith("[exit 1]")
+
+
+async def test_a_job_goes_on_can_be_read_and_stopped_and_ends_with_the_session(project, server, nap):
+    start = f"(sleep .3; echo later; {nap}) & echo started"
+    async with project.session() as session:
+        await project.turn(
+            session, call("bash", command=start), call("job", id=1, wait=0.6), call("job", id=1, stop=True)
+        )
+        assert server.last.results == [
+            "started\n[job 1 goes on in the background]",
+            "later\n[job 1: running]",
+            "[job 1: ended]",
+        ]
+        await until(lambda: not running(nap))
+        await project.turn(session, call("bash", command=f"nohup {nap} >/dev/null 2>&1 &"))
+        assert running(nap)
+    await until(lambda: not running(nap))
+
+
+async def test_a_timeout_ends_the_group_and_keeps_the_output(project, nap):
+    (result,) = await project.run(call("bash", command=f"echo so far; trap '' TERM; {nap} & {nap}", timeout=0.4))
+    assert result == "so far\n[timed out after 0.4 s]"
+    await until(lambda: not running(nap))
+
+
+async def test_output_streams_and_an_interrupt_ends_the_group(project, server, nap):
+    server.steps, heard = [call("bash", command=f"echo live; {nap} & {nap}")], []
+    async with project.session() as session:
+        session.journal.listeners.append(heard.append)
+        await interrupt(session.send("Go."), lambda: any(isinstance(n, Progress) and n.text == "live" for n in heard))
+        await until(lambda: not running(nap))
+
+
+async def test_a_flood_is_stopped_and_bounded(project, server):
+    async with project.session() as session:
+        await project.turn(session, call("bash", command="yes " + "y" * 200))
+    assert "[stopped after 256 MB of output]" in server.last.results[0] and session.path.stat().st_size < 5e6
+
+
+async def test_output_is_clean_text(project):
+    command = r"printf '\033[31mred\033[0m\033]0;title\007\n10%%\r55%%\r100%%\r\n\377ok\000\n'; echo err >&2"
+    assert await project.run(call("bash", command=command)) == ["red\n100%\n\ufffdok\nerr"]
+
+
+async def test_the_directory_carries_over(project):
+    commands = ["mkdir -p 'a b' && cd 'a b'; exit 2", "pwd", 'rmdir "$PWD"', "pwd", "exec echo replaced", "kill -9 $$"]
+    moved, there, _, back, replaced, killed = await project.run(
+        *(call("bash", command=command) for command in commands)
+    )
+    assert moved == f"[exit 2]\n[now in {project.root}/a b]"
+    assert (there, back, replaced) == (f"{project.root}/a b", str(project.root), "replaced") and "[exit 137]" in killed
