@@ -16,7 +16,7 @@ def text_of(content):
 
 def check_order(messages):
     waiting, seen = [], set()
-    assert [m["role"] for m in messages if m["role"] != "system"][0] == "user", "the first message is not the user's"
+    assert next(m["role"] for m in messages if m["role"] != "system") == "user", "the first message is not the user's"
     assert all(m["role"] != "system" for m in messages[1:]), "a second system message"
     for before, message in zip([{}, *messages], messages, strict=False):
         if message["role"] == "tool":

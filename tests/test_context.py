@@ -23,7 +23,23 @@ from pleat.models.client import body_of
 from pleat.settings import ContextCompact
 from pleat_tools.tool import Output
 
-ACTIONS = ["say", "step", "step", "step", "answer", "interrupt", "crash", "fold", "compact", "uncompact", "resume", "pin", "unpin", "by-hand", "rewind"]
+ACTIONS = [
+    "say",
+    "step",
+    "step",
+    "step",
+    "answer",
+    "interrupt",
+    "crash",
+    "fold",
+    "compact",
+    "uncompact",
+    "resume",
+    "pin",
+    "unpin",
+    "by-hand",
+    "rewind",
+]
 WIRES = {"openai-compatible": dialects.Chat, "openai": dialects.Responses, "anthropic": dialects.Messages}
 
 

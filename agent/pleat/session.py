@@ -75,6 +75,7 @@ class Session:
 
     async def send(self, message: str | User) -> Outcome:
         """One turn. Cancel the task to interrupt it: all that has happened by then is saved."""
+        self.agent.caller.look_again()
         try:
             await self.agent.set_up()
         finally:

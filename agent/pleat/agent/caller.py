@@ -31,6 +31,11 @@ class Caller:
         self._facts: catalogue.Facts | None = None
         self._window: int | None = None  # as corrected by a refusal
 
+    def look_again(self) -> None:
+        """A server that named no window may have been down, or may since have loaded the model."""
+        if self._facts and self._facts.source == "default":
+            self._facts = None
+
     async def set_up(self, system: str, tools: tuple[dict[str, Any], ...]) -> None:
         """Record the prompt, the tools and the model, if they are not what the transcript last said."""
         llm, last = self.model.llm, self._journal.context.setup

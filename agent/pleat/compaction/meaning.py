@@ -35,12 +35,13 @@ def _model() -> tuple[Any, Any] | None:
     import huggingface_hub
     import onnxruntime
     import tokenizers
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     def fetch(file: str) -> str:
         cached = huggingface_hub.try_to_load_from_cache(MODEL, file)
         return cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(MODEL, file)
 
-    huggingface_hub.utils.disable_progress_bars()  # they would draw over the screen
+    disable_progress_bars()  # they would draw over the screen
     try:
         vocabulary, weights = fetch("tokenizer.json"), fetch("onnx/model_quantized.onnx")
     except Exception:  # offline; the hub's errors have no common class

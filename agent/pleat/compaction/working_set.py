@@ -92,8 +92,9 @@ def build(context: Context, whole: Iterable[Item], budget: int, read: Reader, af
 def _sightings(context: Context) -> Iterator[Sighting]:
     """The newest first."""
     age = 0
-    for result in itertools.takewhile(lambda _: age < HORIZON, reversed(context.branch)):
-        age += result.type == "reply"
+    for result in reversed(context.branch):
+        if (age := age + (result.type == "reply")) > HORIZON:
+            return
         if not isinstance(result, Result):
             continue
         call, output = context.calls[result.id], result.output

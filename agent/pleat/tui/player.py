@@ -40,7 +40,8 @@ class Timeline(Widget):
         for stop in player.compactions:
             cells[stop * (self._track - 1) // last] = ("▲", palette.kinds[1])
         cells[here] = ("●", palette.text)
-        state = f"  {'playing' if player.playing else 'paused'} {SPEEDS[player.speed]:g}× {player.at + 1}/{len(player.stops)}"
+        state = f"  {'playing' if player.playing else 'paused'} {SPEEDS[player.speed]:g}×"
+        state += f" {player.at + 1}/{len(player.stops)}"
         return Text.assemble(*cells, plain(state, palette.quiet), no_wrap=True)
 
     def on_click(self, event: screen_events.Click) -> None:

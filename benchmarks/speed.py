@@ -1,0 +1,200 @@
+"""Pleat's own time and memory, against a model that answers at once. Linux only.
+
+python benchmarks/speed.py [start steps resume screen sandbox snapshot]
+"""
+
+import asyncio
+import os
+import pty
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from harness import Project, Server, Step, code
+
+from pleat import tokens
+from pleat.events import Call, Reply, Result, User
+from pleat.safety.snapshots import Snapshots
+from pleat.signals import Delta
+from pleat_tools import sandbox
+from pleat_tools.shell import Shell
+from pleat_tools.tool import Output
+from pleat_tools.workspace import Workspace
+
+
+def timed(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def peak_megabytes(pid: int) -> int:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) // 1024
+
+
+def until_shown(project: Any, text: bytes, *arguments: str) -> tuple[float, int]:
+    """Seconds and peak memory until the real program, in a terminal, has drawn some text."""
+    ours, theirs = pty.openpty()
+    began, seen = time.perf_counter(), b""
+    environment = {**os.environ, "TERM": "xterm-256color", "COLUMNS": "100", "LINES": "30"}
+    with subprocess.Popen(
+        project.command(*arguments), stdin=theirs, stdout=theirs, stderr=theirs, env=environment
+    ) as process:
+        while text not in seen:
+            seen += os.read(ours, 1 << 16)
+        result = time.perf_counter() - began, peak_megabytes(process.pid)
+        process.kill()
+    return result
+
+
+def start(project: Any) -> None:
+    project.set(permissions={"sandbox": "auto"}).cli("-p", "Fill the caches.")
+    prompt = median(until_shown(project, b"for anything")[0] for _ in range(5))
+    waits = []
+    for _ in range(5):
+        began = time.perf_counter()
+        project.server.steps = [Step("Done.", before=lambda began=began: waits.append(time.perf_counter() - began))]
+        project.cli("-p", "Go.")
+    sdk = median(timed(lambda: subprocess.run([sys.executable, "-c", "import openai"], check=True)) for _ in range(5))
+    print(
+        f"to the prompt {prompt:.2f} s; to the first request {median(waits):.2f} s (`import openai` alone {sdk:.2f} s)"
+    )
+    print(f"first request {project.server.last.tokens} tokens")
+
+
+def steps(project: Any, count: int = 5000) -> None:
+    """Pleat's own processor time, so that the server's does not count."""
+    used: list[float] = []
+    peaks: dict[int, int] = {}
+
+    def measure() -> None:
+        used.append(int(Path(f"/proc/{process.pid}/schedstat").read_text().split()[0]) / 1e6)
+        peaks[len(used)] = peak_megabytes(process.pid)
+        project.server.served.clear()
+
+    project.server.steps = project.reads(count, 1200)
+    for step in project.server.steps:
+        step.before = measure
+    with subprocess.Popen(
+        project.command("-p", "Read."), stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
+        process.wait()
+    for first, last in ((50, 550), (count - 501, count - 1)):
+        print(f"steps {first}-{last}: {(used[last] - used[first]) / (last - first):.1f} ms a step, compaction included")
+    print(f"peak {peaks[400]} MB at step 400, {peaks[count]} MB at step {count}")
+
+
+async def recorded(project: Any, turns: int, size: int) -> Path:
+    """A session of four messages a turn, compacted as it goes."""
+    async with project.session() as session:
+        await session.agent.set_up()
+        for n in range(turns):
+            record = session.journal.record
+            record(User(text=f"Question {n}: what does part {n} do?", tokens=12))
+            record(Reply(calls=(Call(id=f"c{n}", name="read_file", arguments=f'{{"path": "m{n}.py"}}'),), tokens=20))
+            record(Result(call_id=f"c{n}", output=Output(text=code(f"m{n}", size)), tokens=size // 4))
+            record(Reply(text=f"Answer{n} is that it **computes** values:\n\n- one\n- `two`", tokens=20))
+            if n % 250 == 249:
+                record(session.agent.compactor.draft("A summary."))
+        return Path(session.path)
+
+
+def resume(project: Any) -> None:
+    async def searches(path: Path) -> None:
+        began = time.perf_counter()
+        async with project.session(path) as session:
+            opened, times = time.perf_counter() - began, []
+            for query in ("warm", "value_m77_12", "compute", "what does part 31 do", "税费", "no_such_name"):
+                began = time.perf_counter()
+                await session.agent.recall(None, query, 0)
+                times.append(time.perf_counter() - began)
+        print(
+            f"  opened in {opened:.2f} s; index built in {times[0]:.1f} s; recall ms: {[round(t * 1000) for t in times[1:]]}"
+        )
+
+    for turns in (1000, 10_000):
+        path = asyncio.run(recorded(project.set(context_compact={"protected_patterns": []}), turns, 9000))
+        seconds, peak = until_shown(project, f"Answer{turns - 1}".encode(), "--resume", str(path))
+        print(f"{path.stat().st_size / 1e6:.0f} MB: on the screen in {seconds:.2f} s and {peak} MB")
+        asyncio.run(searches(path))
+
+
+def screen(project: Any) -> None:
+    from pleat.tui.app import ChatApp
+
+    async def use(path: Path | None) -> None:
+        app = ChatApp(project.config, path)
+        async with app.run_test(size=(100, 30)) as pilot:
+            await pilot.pause(4)
+            began = time.thread_time()
+            await pilot.press(*"typing" * 10)
+            key = (time.thread_time() - began) / 60
+            words = re.findall(
+                r"\S+\s*",
+                ("Some **words** of `prose` go on here. " * 9 + f"\n\n```python\n{code('a', 900)}\n```\n\n") * 40,
+            )
+            began, lag = time.perf_counter(), 0.0
+            for n, word in enumerate(words[:5000]):
+                await asyncio.sleep(began + n / 500 - time.perf_counter())
+                lag = max(lag, time.perf_counter() - began - n / 500)
+                app.session.journal.emit(Delta(word))
+        print(
+            f"  {'long' if path else 'empty'}: a key {key * 1000:.1f} ms; at 500 tokens a second, at worst {lag * 1000:.0f} ms behind"
+        )
+
+    path = asyncio.run(recorded(project, 2500, 1200))
+    seconds, peak = until_shown(project, b"Answer2499", "--resume", str(path))
+    print(f"10,000 messages: on the screen in {seconds:.2f} s and {peak} MB")
+    for session in (None, path):
+        asyncio.run(use(session))
+
+
+def sandboxed(project: Any) -> None:
+    async def command_time(kind: sandbox.Kind) -> float:
+        box, times = sandbox.Sandbox(Workspace(project.root, Path.home() / "scratch"), kind), []
+        for _ in range(40):
+            began = time.perf_counter()
+            await Shell(box, dict(os.environ)).start("true", confined=True).ended.wait()
+            times.append(time.perf_counter() - began)
+        box.close()
+        return median(times) * 1000
+
+    bare = asyncio.run(command_time("none"))
+    for kind in dict.fromkeys((sandbox.best_kind(), "landlock")):
+        print(f"{kind} adds {asyncio.run(command_time(kind)) - bare:.0f} ms to a command's {bare:.0f}")
+
+
+def snapshot(project: Any) -> None:
+    for n in range(20_000):
+        project.put(f"package{n // 500}/part{n // 25}/file{n}.py", code(f"f{n}", 2000))
+    time.sleep(1)
+    snapshots, times = Snapshots(project.root, Path.home() / "shadow", [], dict(os.environ)), []
+    first = timed(snapshots.take)
+    for n in range(9):
+        project.put("package1/part20/file500.py", str(n))
+        times.append(timed(snapshots.take))
+    print(f"20,000 files: the first snapshot {first:.1f} s, later ones {median(times) * 1000:.0f} ms")
+
+
+BENCHMARKS = {
+    "start": start,
+    "steps": steps,
+    "resume": resume,
+    "screen": screen,
+    "sandbox": sandboxed,
+    "snapshot": snapshot,
+}
+
+if __name__ == "__main__":
+    tokens.load()
+    for name in sys.argv[1:] or BENCHMARKS:
+        with tempfile.TemporaryDirectory() as folder, Server() as server:
+            os.environ["HOME"] = folder
+            print(f"== {name}", flush=True)
+            BENCHMARKS[name](Project(Path(folder), server))

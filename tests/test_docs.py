@@ -1,0 +1,85 @@
+"""The docs say what the code does."""
+
+import json
+import re
+import subprocess
+import sys
+import typing
+
+import pytest
+
+from helpers import KEY, ROOT
+from pleat import cli, commands, configuration, events
+from pleat.providers import PROVIDERS
+from pleat.settings import Section, Settings
+from server import Step, call
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def page(name):
+    return (ROOT / f"docs/{name}.md").read_text()
+
+
+def defaults(section, prefix=""):
+    for name, value in section:
+        yield from defaults(value, f"{prefix}{name}.") if isinstance(value, Section) else [(prefix + name, value)]
+
+
+def test_every_setting_is_listed_with_its_default():
+    listed, real = dict(re.findall(r"(?m)^\| `([\w.]+)` \| (.+?) \|", page("settings"))), dict(defaults(Settings()))
+    assert listed.keys() == real.keys()
+    for key in real.keys() - {"agent_loop.cwd", "context_compact.transcript_dir"}:
+        assert json.loads(listed[key].strip("`")) == json.loads(json.dumps(real[key])), key
+
+
+def test_every_command_and_flag_is_listed():
+    usage = page("usage").replace("\\|", "|")
+    assert set(re.findall(r"`(/[a-z][^`]*)`", usage)) >= {command.usage for command in commands.COMMANDS.values()}
+    assert set(re.findall(r"`(/[a-z]+)", usage)) <= commands.COMMANDS.keys()
+    flags = {flag for command in cli.commands.commands.values() for option in command.params for flag in option.opts}
+    assert set(re.findall(r"(?<![\w-])--[a-z]+", usage)) - {"--help"} == {flag for flag in flags if flag.startswith("--")}
+    assert all(f"`pleat {name}" in usage for name in cli.commands.commands.keys() - {"chat"})
+
+
+def test_every_event_is_listed():
+    assert all(f"`{kind.model_fields['type'].default}`" in page("transcript") for kind in typing.get_args(typing.get_args(events.AnyEvent)[0]))
+
+
+EXAMPLES = re.findall(r"(?m)^\| `(\{.*\})` \| ?`?(\w*)`? \| (\w+) \|", page("providers"))
+
+
+@pytest.mark.parametrize(("example", "variable", "protocol"), EXAMPLES, ids=[json.loads(e[0])["provider"] for e in EXAMPLES])
+async def test_each_providers_example_works(project, server, monkeypatch, example, variable, protocol):
+    monkeypatch.setenv(variable or "UNUSED", KEY)
+    project.settings["llm"] = json.loads(example)
+    llm = project.set().config.settings.llm
+    assert llm.base_url and llm.api_key == (KEY if variable else "") and PROVIDERS[llm.provider].protocol == protocol
+    await project.set(llm={"base_url": server.url}).run()
+    assert server.last.body["model"] == llm.model and len(EXAMPLES) == len(PROVIDERS)
+
+
+def test_every_settings_example_loads(tmp_path, monkeypatch):
+    examples = [block for file in PAGES for block in re.findall(r"(?s)```json\n(.*?)```", file.read_text()) if '"type"' not in block]
+    for example in [*examples, (ROOT / "settings.example.json").read_text()]:
+        for name in re.findall(r"\$\{(\w+)\}", example):
+            monkeypatch.setenv(name, KEY)
+        (file := tmp_path / "example.json").write_text(example)
+        assert configuration.load(file).sources
+
+
+def test_the_python_example_runs(project, server):
+    configuration.user_file().parent.mkdir(parents=True)
+    configuration.user_file().write_text(json.dumps({"llm": project.settings["llm"]}))
+    server.steps = [call("weather", city="Oslo"), Step("Yes.")]
+    example = re.search(r"(?s)```python\n(.*?)```", page("usage"))[1]
+    assert subprocess.check_output([sys.executable, "-c", example], cwd=project.root, text=True) == "Yes.\n"
+    assert server.last.results == ["Rain in Oslo."]
+
+
+@pytest.mark.parametrize("file", PAGES, ids=lambda file: file.name)
+def test_links_lead_somewhere(file):
+    for target, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", file.read_text()):
+        text = (file.parent / target).read_text()
+        headings = [re.sub(r"[^\w -]", "", line).lower().replace(" ", "-") for line in re.findall(r"(?m)^#+ (.*)", text)]
+        assert not heading or heading in headings, (target, heading)
