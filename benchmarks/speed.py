@@ -115,7 +115,7 @@ def resume(project: Any) -> None:
                 await session.agent.recall(None, query, 0)
                 times.append(time.perf_counter() - began)
         print(
-            f"  opened in {opened:.2f} s; index built in {times[0]:.1f} s; recall ms: {[round(t * 1000) for t in times[1:]]}"
+            f"  opened in {opened:.2f} s; indexed in {times[0]:.0f} s; recall ms: {[round(t * 1000) for t in times[1:]]}"
         )
 
     for turns in (1000, 10_000):
@@ -145,7 +145,7 @@ def screen(project: Any) -> None:
                 lag = max(lag, time.perf_counter() - began - n / 500)
                 app.session.journal.emit(Delta(word))
         print(
-            f"  {'long' if path else 'empty'}: a key {key * 1000:.1f} ms; at 500 tokens a second, at worst {lag * 1000:.0f} ms behind"
+            f"  {'long' if path else 'empty'}: a key {key * 1000:.1f} ms; streaming lags {lag * 1000:.0f} ms at worst"
         )
 
     path = asyncio.run(recorded(project, 2500, 1200))

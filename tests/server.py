@@ -87,6 +87,7 @@ class Server:
                 self.send(200 if page else 404, [json.dumps(page or {})])
 
             def do_POST(self):
+                assert self.headers["Content-Type"] == "application/json"
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 self.send(*server.answer(self.path, body, {k.lower(): v for k, v in self.headers.items()}))
 

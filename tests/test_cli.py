@@ -21,7 +21,7 @@ def test_the_answer_is_on_stdout_progress_on_stderr_and_piped_input_is_joined(pr
     done = project.cli("-p", "- review this", given="a diff that names @private.txt")
     assert (done.returncode, done.stdout) == (0, "All good.\n")
     assert "Retry 1" in done.stderr and "bash touch a" in done.stderr
-    assert server.last.messages[1]["text"] == "- review this\n\na diff that names @private.txt"
+    assert server.last.messages[1]["text"] == "- review this\n\n<quoted>\na diff that names @private.txt\n</quoted>"
     assert "Refused" in server.last.results[0] and not (project.root / "a").exists()
 
 

@@ -153,3 +153,17 @@ def test_a_profile_is_a_whole_endpoint_and_only_its_own_variables_matter(monkeyp
     assert KEY in load(file).secrets
     with pytest.raises(UsageError, match="Profiles: work, idle"):
         load(file, "wrok")
+
+
+def test_only_secrets_are_taken_for_secrets(monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", KEY)
+    env = {
+        "KEY_FILE": "${HOME}/k.json",
+        "KEYCLOAK_URL": "http://localhost:8080",
+        "SSH_KEY": "${HOME}/id",
+        "DB_PASSWORD": "hunter2-hunter2",
+    }
+    config = load(
+        write("s.json", {"mcp_servers": {"a": {"command": "x", "args": ["--auth=${SOME_TOKEN}"], "env": env}}})
+    )
+    assert config.secrets == {KEY, "hunter2-hunter2"}

@@ -38,18 +38,25 @@ def test_every_command_and_flag_is_listed():
     assert set(re.findall(r"`(/[a-z][^`]*)`", usage)) >= {command.usage for command in commands.COMMANDS.values()}
     assert set(re.findall(r"`(/[a-z]+)", usage)) <= commands.COMMANDS.keys()
     flags = {flag for command in cli.commands.commands.values() for option in command.params for flag in option.opts}
-    assert set(re.findall(r"(?<![\w-])--[a-z]+", usage)) - {"--help"} == {flag for flag in flags if flag.startswith("--")}
+    assert set(re.findall(r"(?<![\w-])--[a-z]+", usage)) - {"--help"} == {
+        flag for flag in flags if flag.startswith("--")
+    }
     assert all(f"`pleat {name}" in usage for name in cli.commands.commands.keys() - {"chat"})
 
 
 def test_every_event_is_listed():
-    assert all(f"`{kind.model_fields['type'].default}`" in page("transcript") for kind in typing.get_args(typing.get_args(events.AnyEvent)[0]))
+    assert all(
+        f"`{kind.model_fields['type'].default}`" in page("transcript")
+        for kind in typing.get_args(typing.get_args(events.AnyEvent)[0])
+    )
 
 
 EXAMPLES = re.findall(r"(?m)^\| `(\{.*\})` \| ?`?(\w*)`? \| (\w+) \|", page("providers"))
 
 
-@pytest.mark.parametrize(("example", "variable", "protocol"), EXAMPLES, ids=[json.loads(e[0])["provider"] for e in EXAMPLES])
+@pytest.mark.parametrize(
+    ("example", "variable", "protocol"), EXAMPLES, ids=[json.loads(e[0])["provider"] for e in EXAMPLES]
+)
 async def test_each_providers_example_works(project, server, monkeypatch, example, variable, protocol):
     monkeypatch.setenv(variable or "UNUSED", KEY)
     project.settings["llm"] = json.loads(example)
@@ -60,7 +67,12 @@ async def test_each_providers_example_works(project, server, monkeypatch, exampl
 
 
 def test_every_settings_example_loads(tmp_path, monkeypatch):
-    examples = [block for file in PAGES for block in re.findall(r"(?s)```json\n(.*?)```", file.read_text()) if '"type"' not in block]
+    examples = [
+        block
+        for file in PAGES
+        for block in re.findall(r"(?s)```json\n(.*?)```", file.read_text())
+        if '"type"' not in block
+    ]
     for example in [*examples, (ROOT / "settings.example.json").read_text()]:
         for name in re.findall(r"\$\{(\w+)\}", example):
             monkeypatch.setenv(name, KEY)
@@ -81,5 +93,7 @@ def test_the_python_example_runs(project, server):
 def test_links_lead_somewhere(file):
     for target, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", file.read_text()):
         text = (file.parent / target).read_text()
-        headings = [re.sub(r"[^\w -]", "", line).lower().replace(" ", "-") for line in re.findall(r"(?m)^#+ (.*)", text)]
+        headings = [
+            re.sub(r"[^\w -]", "", line).lower().replace(" ", "-") for line in re.findall(r"(?m)^#+ (.*)", text)
+        ]
         assert not heading or heading in headings, (target, heading)

@@ -1,6 +1,7 @@
 """Slash commands. They work the same in the chat and with `-p`."""
 
 import inspect
+import os
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -264,7 +265,7 @@ async def init(session: Session, argument: str) -> Said:
 @command("/export [FILE]")
 async def export(session: Session, argument: str) -> Said:
     """Save the session as Markdown."""
-    path = session.bench.workspace.root / Path(argument or f"pleat-{session.path.stem[11:]}.md").expanduser()
+    path = session.bench.workspace.root / os.path.expanduser(argument or f"pleat-{session.path.stem[11:]}.md")  # noqa: PTH111
     try:
         with path.open("x" if argument else "w", encoding="utf-8") as file:
             file.write(rows.markdown(rows.Rows(session.context).rows))

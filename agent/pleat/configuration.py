@@ -24,7 +24,7 @@ _PATHS = [("context_compact", "transcript_dir"), ("agent_loop", "cwd"), ("permis
 _RULES = [("permissions", kind) for kind in ("allow", "ask", "deny")]
 _ADDRESS, _PROVIDER, _KEY = ("llm", "base_url"), ("llm", "provider"), ("llm", "api_key")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-_SECRET = re.compile(r"key|token|secret|password|authorization", re.I)
+_SECRET = re.compile(r"(key|token|secret|password|authorization)$", re.I)  # not KEY_FILE or TOKEN_URL
 
 
 class Untrusted(UsageError):
@@ -136,7 +136,8 @@ class _Merged:
         self.values: dict[Key, Any] = {}
         self.sources: dict[Key, str] = {}
         self.bases: dict[Key, Path] = {}
-        self.secrets = {os.environ.get(provider.key_variable, "") for provider in PROVIDERS.values()}
+        variables = ["ANTHROPIC_AUTH_TOKEN", *(provider.key_variable for provider in PROVIDERS.values())]
+        self.secrets = {os.environ.get(name, "") for name in variables}
 
     def add(self, layer: dict[str, Any], source: str, base: Path = Path()) -> None:
         new = dict(_leaves(layer))
@@ -181,7 +182,7 @@ class _Merged:
         merged = merged.model_copy(update={"llm": located(merged.llm)})
         self.secrets.update([merged.llm.api_key, *self._secrets_in(tree)])
         # Short or plain words such as "ollama" or "not-needed" are dummies, and hiding them would garble files.
-        secrets = (s for s in self.secrets if len(s) >= 8 and not re.fullmatch(r"[a-z-]{,11}|\$\{\w+\}", s))
+        secrets = (s for s in self.secrets if len(s) >= 8 and not re.fullmatch(r"[a-z-]{,11}|.*\$\{\w+\}.*|[/~].*", s))
         sources = {".".join(key): self.sources[key] for key in self.values}
         return Configuration(merged, sources, secrets=frozenset(secrets))
 
@@ -189,9 +190,17 @@ class _Merged:
         if isinstance(value, dict):
             for inner_name, inner in value.items():
                 yield from self._secrets_in(inner, inner_name)
-        elif isinstance(value, str) and _SECRET.search(name):
-            yield from (os.environ.get(variable, "").strip() for variable in _VARIABLE.findall(value))
-            yield value.strip().removeprefix("Bearer ")
+        elif isinstance(value, list):
+            yield from (secret for inner in value for secret in self._secrets_in(inner))
+        elif isinstance(value, str):
+            bare = value.strip().removeprefix("Bearer ")
+            named = [
+                v
+                for v in _VARIABLE.findall(value)
+                if _SECRET.search(v) or (_SECRET.search(name) and bare == f"${{{v}}}")
+            ]
+            yield from (os.environ.get(variable, "").strip() for variable in named)
+            yield bare if _SECRET.search(name) else ""
 
     def _resolved(self, key: Key, value: Any) -> Any:
         if isinstance(value, list):

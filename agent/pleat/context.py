@@ -60,7 +60,8 @@ class Context:
         self.last_reply: Reply | None = None
         self.granted = 0  # the last event by which the user brought something back
         self.rewritten = 0  # the last event that changed what had already been sent
-        self.plain = 0  # the conversation's size had nothing ever been folded
+        self.estimate = 0  # the conversation's size by our own count
+        self.plain = 0  # its size had nothing ever been folded
         self.scale = 1.0  # the server's tokens for one of ours
         self._anchor = (0, 0)  # the last request's size, by our estimate and by the server
         self._reasoning_field = ""
@@ -105,6 +106,7 @@ class Context:
             asked = [call for call in (self.last_reply.calls if self.last_reply else ()) if call.id == event.call_id]
             self.calls[event.id] = asked[0] if asked else Call(id=event.call_id, name="tool", arguments="{}")
         self.items[event.id] = item = self.original(event)
+        self.estimate += item.tokens
         self.plain += item.tokens
 
     def _alter(self, event: Event) -> None:
@@ -140,6 +142,8 @@ class Context:
                 self.plan = event.plan
         if event.type in ("fold", "compaction", "uncompact", "unpin"):
             self.rewritten = event.id
+        if self.rewritten == event.id or event.type == "pin":
+            self.estimate = sum(item.tokens for item in self.items.values())
 
     def _fold(self, event: Fold) -> None:
         for new in event.replacements:
@@ -233,11 +237,6 @@ class Context:
     @property
     def fixed(self) -> int:
         return self.setup.system_tokens + self.setup.tool_tokens
-
-    @property
-    def estimate(self) -> int:
-        """The conversation's size by our own count."""
-        return sum(item.tokens for item in self.items.values())
 
     @property
     def tokens(self) -> int:

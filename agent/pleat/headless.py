@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pleat import commands, rows, transcript
 from pleat.agent.loop import Outcome
+from pleat.compaction.quoting import tagged
 from pleat.configuration import Configuration
 from pleat.events import Event, Reply
 from pleat.safety.permissions import Asker
@@ -54,7 +55,9 @@ async def _turn(session: Session, prompt: str, piped: str) -> Outcome:
             return Outcome("done", said.text)
     else:
         message = session.compose(prompt)  # only the prompt: piped text must not be able to attach files
-    return await session.send(message.model_copy(update={"text": "\n\n".join(filter(None, [message.text, piped]))}))
+    if piped and message.text:  # with a prompt, piped text is material to work on, and not the user's own word
+        message = message.model_copy(update={"attached": f"{message.attached}\n{tagged('quoted', piped)}".strip()})
+    return await session.send(message.model_copy(update={"text": message.text or piped}))
 
 
 def _report(session: Session, outcome: Outcome, answer: str) -> dict[str, object]:

@@ -55,7 +55,7 @@ def well_formed(messages: Iterable[Message]) -> list[Message]:
             held.append(message)
         elif message.calls or message.text.strip():
             settle()
-            _append(out, replace(message, calls=tuple(map(_valid, message.calls))) if message.calls else message)
+            _append(out, _with_json_arguments(message))
             waiting.extend(call.id for call in message.calls)
         if held and not waiting:
             settle()
@@ -67,8 +67,10 @@ def well_formed(messages: Iterable[Message]) -> list[Message]:
     return out
 
 
-def _valid(call: Call) -> Call:
-    return call if call.arguments and call.parsed() is not None else call.model_copy(update={"arguments": "{}"})
+def _with_json_arguments(message: Message) -> Message:
+    broken = [call for call in message.calls if not call.arguments or call.parsed() is None]
+    calls = (call.model_copy(update={"arguments": "{}"}) if call in broken else call for call in message.calls)
+    return replace(message, calls=tuple(calls)) if broken else message
 
 
 def _append(out: list[Message], new: Message) -> None:

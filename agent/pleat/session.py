@@ -45,7 +45,7 @@ class Session:
         self.agent = Agent(self.journal, self.bench, Model(llm or self.settings.llm))
         for event in self.context.branch:
             if event.type == "result" and isinstance(event, Result) and event.output.file:
-                self.bench.saw(event.output.file)
+                self.agent.toolbox.saw(event.output.file)
 
     @property
     def path(self) -> Path:
@@ -127,7 +127,7 @@ class Session:
                 was_planning = reminders.PLAN_ON in (event.shown or "")
                 notes += [reminders.PLAN_OFF] if was_planning and mode != "plan" else []
                 break
-            if isinstance(event, Rewind) and event.change:
+            if isinstance(event, Rewind) and event.change and event.left is not None:
                 notes.append(f"[The user put these files back: {', '.join(event.change.paths[:20])}]")
         return "\n".join([*notes, *([reminders.PLAN_ON] if mode == "plan" else [])])
 

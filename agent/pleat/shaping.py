@@ -7,8 +7,6 @@ from pleat.errors import UsageError
 from pleat.events import Fold, Pin, Uncompact, Unpin, User, WorkingSet
 from pleat_tools.output import one_line
 
-PIN_SHARE = 0.4  # of the conversation's room, for all pins together
-
 
 def pin_text(compactor: Compactor, text: str) -> None:
     _pin(compactor, tagged("pinned", text, verbatim=True), one_line(text, 80))
@@ -32,7 +30,7 @@ def pin_item(compactor: Compactor, id: int) -> None:
 
 def _pin(compactor: Compactor, text: str, label: str, target: int | None = None) -> None:
     context, size = compactor.context, door.size(text)
-    room = int(compactor.budget.room * PIN_SHARE) - sum(pin.tokens for pin in context.pins.values())
+    room = compactor.budget.pins - sum(pin.tokens for pin in context.pins.values())
     if size > room:
         raise UsageError(f"That is {size:,} tokens, and pins have room for {max(room, 0):,} more.")
     if target in context.items and context.items[target].state == "folded":

@@ -17,9 +17,10 @@ def messages(session: Session) -> list[User]:
 
 async def rewind(session: Session, id: int, files: bool = True, conversation: bool = True) -> User:
     """Go back to just before one of the user's messages, and return it."""
-    message, branch = _message(session, id), session.context.branch
-    left = branch[-1].id
-    change, report = await _take_back(session, _changes([event for event in branch if files and event.id > id]))
+    message, left = _message(session, id), session.context.branch[-1].id
+    # Of every branch: files do not follow the conversation, and an earlier rewind's changes cancel those it undid.
+    since = [event for event in session.context.events.values() if files and event.id > id]
+    change, report = await _take_back(session, _changes(since))
     what = "Went back" if files and conversation else "The files went back" if files else "The conversation went back"
     text = f"{what} to before “{one_line(message.text, 50)}”.{report} /redo returns."
     session.journal.record(Rewind(text=text, left=left, change=change), message.parent if conversation else None)
@@ -40,8 +41,8 @@ async def redo(session: Session) -> None:
         head = context.events.get(-1 if head.parent is None else head.parent)
     if not isinstance(head, Rewind) or head.left not in context.events:
         raise UsageError("There is nothing to redo.")
-    _, report = await _take_back(session, [head.change] if head.change else [])
-    session.journal.record(Rewind(text=f"Redone.{report}"), head.left)
+    change, report = await _take_back(session, [head.change] if head.change else [])
+    session.journal.record(Rewind(text=f"Redone.{report}", change=change), head.left)
 
 
 def fork(session: Session, id: int | None = None) -> Path:
@@ -83,4 +84,6 @@ async def _take_back(session: Session, changes: list[Change]) -> tuple[Change | 
     if failed := snapshots.restore(targets):
         report += f" Could not put back: {', '.join(failed)}."
     change = snapshots.since(before, targets)
-    return change, f" Restored {plural(len(change.paths) if change else 0, 'file')}.{report}"
+    paths = change.paths if change else ()
+    names = f": {', '.join(paths[:12])}{', …' * (len(paths) > 12)}" * bool(paths)
+    return change, f" Restored {plural(len(paths), 'file')}{names}.{report}"

@@ -51,15 +51,10 @@ def rough(text: str) -> int:
 def count(text: str) -> int:
     if len(text) < _SHORT and not _encoding.done():
         return rough(text)
-    return max(rough(text), _encoded(text))
+    return max(rough(text), encoded(text))
 
 
-def least(text: str) -> int:
-    """The lowest count that a tokenizer could fairly give."""
-    return min(len(text.encode(errors="replace")) // 4, _encoded(text))
-
-
-def _encoded(text: str) -> int:
+def encoded(text: str) -> int:
     encode = load().encode_ordinary
     return sum(len(encode(text[at : at + _CHUNK])) for at in range(0, len(text), _CHUNK))
 

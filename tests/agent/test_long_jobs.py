@@ -259,3 +259,20 @@ async def test_skills_are_listed_and_loaded_on_demand(project, server, home):
         )
         await project.turn(session, say=(await slash(session, "/init")).send)
     assert all(text in server.last.text for text in ("BODY-REVIEW", "the cart", "CHECKLIST", "write AGENTS.md"))
+
+
+async def test_a_huge_subfolder_rules_file_is_cut_and_stays_unpinned(project, server):
+    project.window(8000).put("vendor/AGENTS.md", "Follow this rule. " * 9000)
+    step = call("write_file", path="vendor/a", content="")
+    async with project.session() as session:
+        await project.turn(session, step)
+        assert "Read the rest in vendor/AGENTS.md" in server.last.text
+        await slash(session, f"/unpin #{of_type(session, 'pin')[0].id}")
+        await project.turn(session, step)
+    assert "Follow this rule" not in server.last.text
+
+
+def test_notes_on_different_things_are_both_kept(notes):
+    notes.write("factual/c++.md", "Use clang.")
+    notes.write("factual/c#.md", "Use dotnet.")
+    assert len(notes.all()) == 2

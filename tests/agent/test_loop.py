@@ -4,6 +4,7 @@ import pytest
 
 from helpers import interrupt, of_type
 from pleat import replay, transcript
+from pleat.models import chat
 from pleat.signals import Activity
 from pleat_tools.tool import Output, Tool
 from server import Step, call
@@ -152,3 +153,27 @@ async def test_a_tool_of_ones_own_and_a_fault_in_it(project, server):
     async with project.session(tools=[Divide]) as session:
         await project.turn(session, call("divide", by=2), call("divide", by=0))
     assert server.last.results[0] == "5" and "ZeroDivisionError" in server.last.results[1]
+
+
+async def test_a_repeated_failure_is_stopped_beside_a_read_that_works(project, server):
+    server.steps = [Step(calls=[("glob", {"pattern": "*"}), ("read_file", {"path": "missing"})]) for _ in range(20)]
+    async with project.session() as session:
+        assert (await session.send("Go.")).status == "limit"
+    assert len(server.requests) == 5
+
+
+def test_calls_that_share_an_index_and_an_id_are_kept_apart():
+    reader = chat.Reader()
+    for piece in (
+        {"name": "todo"},
+        {"name": "bash"},
+        {"arguments": '{"n": 1}'},
+        {"name": "bash"},
+        {"arguments": '{"n": 2}'},
+    ):
+        reader.feed({"choices": [{"delta": {"tool_calls": [{"index": 0, "id": "same", "function": piece}]}}]})
+    assert [(each.name, each.arguments) for each in reader.calls] == [
+        ("todo", ""),
+        ("bash", '{"n": 1}'),
+        ("bash", '{"n": 2}'),
+    ]

@@ -171,3 +171,20 @@ async def test_an_interrupted_compaction_leaves_the_old_context(project, server)
         before = session.context.request()
         await interrupt(slash(session, "/compact"), server.hanging.is_set)
         assert session.context.request() == before
+
+
+async def test_a_summary_over_its_budget_keeps_its_end(project, server):
+    server.summary = lambda: Step("Done: much.\n" + "More words here.\n" * 400 + "Next step: the tests.")
+    await project.window(8000).run(*project.reads(2), call("compact"))
+    assert section(server.last, "summary").endswith("Next step: the tests.") and "[cut #" in section(
+        server.last, "summary"
+    )
+
+
+async def test_what_came_with_the_request_is_quoted_in_the_brief(project, server):
+    project.put("task.md", "Rename Basket to Cart.")
+    async with project.session() as session:
+        await project.turn(session, *project.reads(1), call("compact"), say="Do what @task.md says.")
+    assert "Rename Basket" in section(server.last, "quoted") and "Rename Basket" not in section(
+        server.last, "user_words"
+    )

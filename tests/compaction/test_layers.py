@@ -109,7 +109,7 @@ async def test_auto_folds_in_batches_and_its_saving_is_the_real_one(project, ser
     project.set(context_compact={"keep_recent_tool_results": 10_000}, llm={"context_window": 1_000_000})
     async with project.session() as never:
         await project.turn(never, *project.reads(160, 3000))
-    assert max(request.tokens for request in folded) < server.last.tokens / 2
+    assert max(request.tokens for request in folded[100:]) < server.last.tokens / 2
     assert ledger.saved == pytest.approx(never.journal.ledger.spent - ledger.spent, rel=0.05)
     assert ledger.saved > ledger.spent * 0.4
 

@@ -25,7 +25,7 @@ async def test_with_no_sandbox_only_plain_looking_goes_unasked(project):
     asked = [
         "ls && rm x", "ls $(rm x)", "ls `rm x`", "ls > x", "ls <(rm x)", "ls\nrm x", "find . -exec rm {} +", "find . -delete",
         "sed -i s/a/b/ x", "sed -n 'w x' x", "git -c core.pager=sh log", "git diff --output=x", "rg --pre rm text", "PATH=. ls",
-        "cat ../settings.json", "cd sub && cat out", "cat sub/*", "cat < ../settings.json", "echo $HOME", "cat <<E\n$(rm x)\nE", "./ls", "ls (",
+        "cat ../settings.json", "cd sub && cat out", "cat sub/*", "cat < ../settings.json", "echo $HOME", "cat <<E\n$(rm x)\nE", "./ls", "cat <<E\nRun `rm x` first\nE", "ls (",
     ]  # fmt: skip
     for command in free:
         assert not await refused(project, command, ask=nobody_there)
@@ -46,6 +46,7 @@ async def test_deny_wins_also_under_yes(project):
     denied = [
         "git push", "true; /usr/bin/git -C . push -f", "echo $(git push)", "bash -c 'git push'", "env A=1 git push",
         "g\\it 'push'", "v=push; git $v", "c=git; $c push", "git >/dev/null push", "cat ./.env",
+        "cat < .env", "echo x > docs/a", "cat <<E\n`git push`\nE",
     ]  # fmt: skip
     assert await refused(project, *(c for command in denied for c in (command, "echo git push"))) == denied
     steps = [

@@ -60,12 +60,41 @@ async def test_undo_and_redo_are_exact_and_never_write_the_users_git(project, se
 async def test_several_undos_are_redone_in_turn(project):
     async with project.session() as session:
         for n in "123":
-            await project.turn(session, call("write_file", path="a", content=n))
+            await project.turn(session, *(call("write_file", path=name, content=n) for name in ("a", n)))
         seen = []
         for command in ("/undo", "/undo", "/redo", "/redo"):
             await slash(session, command)
-            seen.append((project.root / "a").read_text())
-    assert seen == ["2", "1", "2", "3"]
+            seen.append(
+                (project.root / "a").read_text() + ":" + "".join(sorted(p.name for p in project.root.iterdir()))
+            )
+    assert seen == ["2:12a", "1:1a", "2:12a", "3:123a"]
+
+
+async def test_a_subagents_changes_are_undone_and_never_overwritten_unseen(project, server):
+    file = project.put("a", "old")
+    server.routes["HELP"] = [call("write_file", path="a", content="theirs")]
+    async with project.session() as session:
+        await project.turn(
+            session,
+            call("bash", command="cat a"),
+            call("task", prompt="HELP"),
+            call("write_file", path="a", content="x"),
+        )
+        assert file.read_text() == "theirs" and "+theirs" in (await slash(session, "/diff")).text
+        await slash(session, "/undo")
+    assert file.read_text() == "old"
+
+
+async def test_moving_ignored_files_then_undoing_loses_none(project):
+    (secret := project.put(".env", "only copy")).chmod(0o600)
+    project.put("data/rows", "rows")
+    project.put(".gitignore", ".env\ndata/\n")
+    time.sleep(0.05)
+    async with project.session() as session:
+        await project.turn(session, call("bash", command="mv .env env.old; mv data kept"))
+        await slash(session, "/undo")
+    assert (secret.read_text(), secret.stat().st_mode & 0o777) == ("only copy", 0o600)
+    assert (project.root / "kept/rows").exists() and not (project.root / "env.old").exists()
 
 
 @pytest.mark.parametrize("yes", [True, False])

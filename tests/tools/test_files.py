@@ -210,3 +210,21 @@ async def test_reads_of_one_step_run_side_by_side_and_keep_their_order(project, 
     async with project.session(tools=[Meet]) as session:
         await project.turn(session, Step(calls=calls))
     assert server.last.results == ["first", "second", "Created a (+1 −0).", "new"]
+
+
+async def test_a_file_that_is_not_utf8_is_never_damaged_and_a_false_picture_is_never_sent(project, server):
+    file = project.put("a.txt", data := "a|b 東".encode("gbk"))
+    project.put("b.png", "version 1 of a pointer")
+    *refused, picture = await project.run(
+        call("write_file", path="a.txt", content="a,b \ufffd|"),
+        call("edit_file", path="a.txt", old_text="|", new_text=",", replace_all=True),
+        call("read_file", path="b.png"),
+    )
+    assert all("not UTF-8" in result for result in refused) and file.read_bytes() == data
+    assert picture == "version 1 of a pointer" and "image_url" not in str(server.last.body)
+
+
+def test_diffs_of_long_files_count_and_number_their_lines():
+    old = b"".join(b"%d\n" % n for n in range(1, 9001))
+    assert files.unified_diff(old, old.replace(b"\n5000\n", b"\nx\n")).startswith("@@ -4998,5 +4998,5 @@\n 4998\n")
+    assert files.diff_summary(files.unified_diff(old, old.replace(b"0\n", b"x\n"))) == "+900 −900"

@@ -147,3 +147,13 @@ def test_sandbox_exec_guards_files(project, home):
     with contextlib.chdir(project.root):
         subprocess.run(["sandbox-exec", "-p", profile, "sh", "-c", "touch a ~/b; cat ~/.ssh/id > a"], check=False)
     assert (project.root / "a").read_text() == "" and not (home / "b").exists()
+
+
+@bubblewrap
+async def test_a_subfolder_can_commit_and_no_repositorys_hooks_can_be_written(project):
+    git(project.put("app/nested/a", "").parent, "init")
+    commit = "touch b && git add b && git -c user.name=A -c user.email=a@example.com commit -qm one && echo ok"
+    done, *hooks = await unasked(
+        project.set(agent_loop={"cwd": "work/app"}), commit, "touch ../.git/hooks/x", "touch nested/.git/hooks/x"
+    )
+    assert done == "ok" and all("Read-only" in result for result in hooks)

@@ -2,10 +2,11 @@ import asyncio
 import contextlib
 import re
 import time
+from pathlib import Path
 
 from pydantic import Field
 
-from pleat_tools import syntax
+from pleat_tools import files, syntax
 from pleat_tools.shell import Job
 from pleat_tools.tool import Access, Env, FileView, Output, Tool, ToolError
 
@@ -56,8 +57,15 @@ class Bash(Tool):
             text="\n".join(filter(None, [printed, *(f"[{note}]" for note in notes if note)])) or "[no output]",
             summary=f"{ending} · {seconds:.1f} s" if (seconds := time.monotonic() - started) >= 1 else ending,
             ok=job.status == 0,
-            file=FileView(path=env.workspace.name(env.workspace.resolve(str(cwd / viewed)))) if viewed else None,
+            file=_view(env, cwd / viewed) if viewed else None,
         )
+
+
+def _view(env: Env, printed: Path) -> FileView:
+    path, digest = env.workspace.resolve(str(printed)), ""
+    with contextlib.suppress(OSError, ToolError):
+        digest = files.digest(files.load(path))
+    return FileView(path=env.workspace.name(path), digest=digest)
 
 
 async def _watch(job: Job, seconds: float, env: Env) -> str:

@@ -40,8 +40,10 @@ def edit(data: bytes, old_text: str, new_text: str, everywhere: bool = False) ->
         raise ToolError(f"old_text is not in the file. {_nearest(data, old_text)}")
     if not everywhere and pattern.search(data, first.start() + 1 + first[0].startswith(b"\r\n")):
         raise ToolError(f"old_text matches more than once. Add context, or set replace_all.\n{_places(data, pattern)}")
-    if not new_text.isascii() and data.decode(errors="replace").encode() != data:
+    if not new_text.isascii() and not files.is_utf8(data):
         raise ToolError("Refused: the file is not UTF-8, so new_text must be ASCII, or it would mix two encodings.")
+    if len(old_text) == 1 and not files.is_utf8(data):  # in GBK, half of a character can look like one
+        raise ToolError("Refused: the file is not UTF-8, so old_text must be longer than one character.")
     return pattern.sub(lambda match: _rejoin(match, old, new), data), data.count(b"\n", 0, first.start()) + 1
 
 
@@ -75,7 +77,7 @@ def _nearest(data: bytes, old_text: str) -> str:
         if line in offsets:
             votes[n - offsets[line]] = votes.get(n - offsets[line], 0) + len(line)
     if max(votes.values(), default=0) < 12:
-        longest, candidates = max(wanted, key=len), [line.strip()[:200] for line in lines[: files.DIFF_LIMIT]]
+        longest, candidates = max(wanted, key=len), [line.strip()[:200] for line in lines[:5000]]
         for close in difflib.get_close_matches(longest[:200], candidates, 1, 0.4):
             votes = {candidates.index(close) - wanted.index(longest): 1}
     start = max(max(votes, key=votes.__getitem__, default=0) - 3, 0)

@@ -16,8 +16,9 @@ from pathlib import Path
 from pleat_tools.tool import Access, Env, FileView, Output, ToolError
 
 FILE_LIMIT = 20 << 20  # bytes of a file that is edited or replaced
-DIFF_LIMIT = 20_000  # lines past which a diff is not worked out
+DIFF_LIMIT = 1500  # lines between the first change and the last, past which difflib is too slow
 REDACTED = "[redacted key]"
+_PICTURES = {"png": rb"\x89PNG\r\n", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8[79]a", "webp": rb"RIFF....WEBP"}
 _STAND_INS = re.compile(rf"\[(?:folded|cut) #\d+|{re.escape(REDACTED)}")
 
 
@@ -32,6 +33,15 @@ def regular_size(path: Path) -> int:
         kind = "a folder; list it with glob" if stat.S_ISDIR(status.st_mode) else "not a regular file"
         raise ToolError(f"{path} is {kind}.")
     return status.st_size
+
+
+def picture_type(start: bytes) -> str | None:
+    """By its first bytes: a server that is sent a false picture refuses every later request too."""
+    return next((f"image/{kind}" for kind, mark in _PICTURES.items() if re.match(mark, start, re.S)), None)
+
+
+def is_utf8(data: bytes) -> bool:
+    return data.decode(errors="replace").encode() == data
 
 
 def load(path: Path) -> bytes:
@@ -99,13 +109,18 @@ async def change(env: Env, path: Path, old: bytes | None, new: bytes, line: int 
 
 def unified_diff(old: bytes, new: bytes) -> str:
     before, after = ([row.decode(errors="replace") for row in data.splitlines()] for data in (old, new))
-    if max(len(before), len(after)) > DIFF_LIMIT:
-        # difflib is quadratic at worst. In a file this long, show the span that differs as one block.
-        start = _shared(before, after)
-        end = _shared(before[start:][::-1], after[start:][::-1])
-        gone, come = before[start : len(before) - end], after[start : len(after) - end]
-        return "\n".join([f"@@ -{start + 1} +{start + 1} @@", *(f"-{r}" for r in gone), *(f"+{r}" for r in come)])
-    return "\n".join(list(difflib.unified_diff(before, after, lineterm="", n=2))[2:])
+    start = max(_shared(before, after) - 2, 0)
+    end = max(_shared(before[start:][::-1], after[start:][::-1]) - 2, 0)
+    gone, come = before[start : len(before) - end], after[start : len(after) - end]
+    if max(len(gone), len(come)) <= DIFF_LIMIT:
+        rows = list(difflib.unified_diff(gone, come, lineterm="", n=2))[2:]
+        return "\n".join(
+            re.sub(r"(?<=[-+])\d+", lambda n: str(int(n[0]) + start), r) if r[0] == "@" else r for r in rows
+        )
+    if len(gone) == len(come):
+        pairs = enumerate(zip(gone, come, strict=True), start + 1)
+        return "\n".join(f"@@ -{n} +{n} @@\n-{a}\n+{b}" for n, (a, b) in pairs if a != b)
+    return "\n".join([f"@@ -{start + 1} +{start + 1} @@", *(f"-{r}" for r in gone), *(f"+{r}" for r in come)])
 
 
 def diff_summary(diff: str) -> str:

@@ -61,6 +61,7 @@ class Notes:
             raise ToolError(f"{name} is a folder. Name a note, such as /memories/factual/build.md.")
         if len(text.encode()) > NOTE_LIMIT:
             raise ToolError(f"A note holds at most {NOTE_LIMIT:,} bytes. Shorten or split it.")
+        files.refuse_stand_ins(text, b"")
         with self.locked():
             notes = {} if path.exists() else self.all()
             twins = [other for other, old in notes.items() if _same_thing(Path(other), old, path, text)]
@@ -94,7 +95,7 @@ def _same_thing(one: Path, one_text: str, other: Path, other_text: str) -> bool:
     if one_text.casefold().split() == other_text.casefold().split():
         return True
     same_kind = one.parent.name == other.parent.name
-    return same_kind and re.sub(r"[\W_]", "", one.stem.casefold()) == re.sub(r"[\W_]", "", other.stem.casefold())
+    return same_kind and re.sub(r"[ _-]", "", one.stem.casefold()) == re.sub(r"[ _-]", "", other.stem.casefold())
 
 
 class Memory(Tool):

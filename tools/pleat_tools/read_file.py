@@ -1,6 +1,5 @@
 import asyncio
 import base64
-import mimetypes
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,7 +11,6 @@ from pleat_tools.tool import Access, Env, FileView, Image, Output, Tool, ToolErr
 
 DEFAULT_LINES = 2000
 IMAGE_LIMIT = 3_750_000  # bytes; base64 makes this the 5 MB that providers take
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 class ReadFile(Tool):
@@ -33,10 +31,11 @@ class ReadFile(Tool):
 
 def read(path: Path, name: str, first: int = 1, limit: int | None = None) -> Output:
     size = files.regular_size(path)
-    if (media_type := mimetypes.types_map.get(path.suffix.lower(), f"image/{path.suffix[1:]}")) in IMAGE_TYPES:
-        return _picture(path, name, media_type, size)
     with path.open("rb") as file:
-        if b"\0" in file.read(8192):
+        start = file.read(8192)
+        if media_type := files.picture_type(start):
+            return _picture(path, name, media_type, size)
+        if b"\0" in start:
             raise ToolError(f"{name} is a binary file of {plural(size, 'byte')}.")
         file.seek(0)
         _skip_lines(file, first - 1)

@@ -75,7 +75,7 @@ class Sandbox:
         yield from (path for path in self.workspace.protected if path.exists())
         if (dot_git := self.workspace.root / ".git").is_file():
             yield dot_git
-        for folder in {*self._git, dot_git}:
+        for folder in {*self._git, *self._nested, dot_git}:
             for pattern in _GIT_CONTROL:
                 yield from (path.resolve() for path in folder.glob(pattern))
 
@@ -105,6 +105,12 @@ class Sandbox:
         return [*words, "--chdir", str(cwd if not within(cwd, TMP) or within(cwd, *uncovered) else space.root), "--"]
 
     @functools.cached_property
+    def _nested(self) -> list[Path]:
+        """Repositories inside the workspace, as deep as it is quick to look."""
+        root = self.workspace.root
+        return [path for pattern in ("*/.git", "*/*/.git") for path in root.glob(pattern) if path.is_dir()]
+
+    @functools.cached_property
     def _network(self) -> list[str]:
         """One empty network for the whole session, so that a command can reach an earlier one's server."""
         keep = [*_BWRAP, "--unshare-net", "--dev-bind", "/", "/", "sh", "-c", "echo $$; read _"]
@@ -128,7 +134,13 @@ def _sockets() -> set[Path]:
 
 
 def _git_folders(root: Path) -> list[Path]:
-    """A linked worktree keeps its history elsewhere, and `git commit` must write there."""
+    """In a subfolder or a linked worktree the history lies outside, and `git commit` must write there."""
+    top = next((place for place in (root, *root.parents) if (place / ".git").exists()), root)
+    if top != root and within(Path.home().resolve(), top):
+        return []  # a repository of the whole home folder is not this project's
+    if top != root and (top / ".git").is_dir():
+        return [(top / ".git").resolve()]
+    root = top
     try:
         folder = (root / (root / ".git").read_text().removeprefix("gitdir:").strip()).resolve()
         points_back = (folder / (folder / "gitdir").read_text().strip()).resolve() == root / ".git"

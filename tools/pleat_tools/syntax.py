@@ -23,12 +23,14 @@ Words = tuple[str, ...]
 class Command:
     parts: tuple[Words, ...]  # every simple command, those inside $(…), `bash -c` and `find -exec` too
     plain: bool  # it parsed, sets no variable and redirects to or from no file
+    redirects: tuple[tuple[str, str], ...] = ()  # "read" or "write", and the file
 
 
 @functools.lru_cache(64)
 def parse(command: str) -> Command:
     root = Parser(Language(tree_sitter_bash.language())).parse(command.encode()).root_node
     parts: list[Words] = []
+    redirects: list[tuple[str, str]] = []
     plain = not root.has_error
     for node in _walk(root):
         if node.type == "command":
@@ -36,14 +38,27 @@ def parse(command: str) -> Command:
             parts.append(words)
             for inner in _inner(words):
                 parts += inner.parts
+                redirects += inner.redirects
                 plain &= inner.plain
         elif node.type == "file_redirect":
             plain &= bool(_REDIRECT_ONLY.fullmatch(_source(node)))
+            target = node.child_by_field_name("destination")
+            redirects += (
+                [("read" if _source(node).lstrip("0123456789")[:1] == "<" else "write", _word(target))]
+                if target
+                else []
+            )
+        elif node.type == "heredoc_redirect":
+            # Unless its delimiter is quoted, the shell runs what is in backticks. The grammar does not see that.
+            delimiter = next((_source(child) for child in node.children if child.type == "heredoc_start"), "")
+            if not re.search(r"['\"\\]", delimiter) and re.search(r"`|\$\(", _source(node)):
+                parts.append((UNKNOWN,))
+                plain = False
         elif node.type in ("variable_assignment", "function_definition", "declaration_command", "for_statement"):
             plain = False
         elif node.type in ("arithmetic_expansion", "expansion", "test_command", "c_style_for_statement"):
             plain = False  # each can assign, or evaluate text as code
-    return Command(tuple(parts), plain)
+    return Command(tuple(parts), plain, tuple(redirects))
 
 
 def viewed_file(command: str) -> str | None:

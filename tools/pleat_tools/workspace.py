@@ -17,7 +17,8 @@ CREDENTIALS = (
 
 
 def within(path: Path, *folders: Path) -> bool:
-    return any(path.is_relative_to(folder) for folder in folders)
+    """By text, because `is_relative_to` is slow enough to show in every step."""
+    return f"{path}/".startswith(tuple(str(folder).rstrip("/") + "/" for folder in folders))
 
 
 @dataclass
@@ -52,7 +53,7 @@ class Workspace:
         return str(path.relative_to(self.root) if within(path, self.root) else path)
 
     def is_hidden(self, path: Path) -> bool:
-        return within(path, *self.hidden) or path.match("/proc/*/environ") or path.match("/proc/*/task/*/environ")
+        return within(path, *self.hidden) or (path.name == "environ" and path.parts[1] == "proc")
 
     def is_inside(self, path: Path) -> bool:
         """Whether a path is the agent's own ground. What git would run or trust is not."""

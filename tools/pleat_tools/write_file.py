@@ -22,6 +22,10 @@ class WriteFile(Tool):
         if old is not None:
             if env.workspace.seen.get(name) not in (None, files.digest(old)):
                 raise ToolError(f"Refused: {name} has changed since you read it. Read it again first.")
+            if "\ufffd" in self.content and not files.is_utf8(old):
+                raise ToolError(
+                    f"Refused: {name} is not UTF-8, and each \ufffd would replace a real character. Edit it."
+                )
             new = _in_style_of(old, new)
         return await files.change(env, path, old, new)
 

@@ -16,11 +16,12 @@ from pleat.compaction import door, recall
 from pleat.compaction.compactor import Compactor
 from pleat.compaction.quoting import tagged
 from pleat.errors import PleatError, TranscriptError, UsageError
-from pleat.events import FORMAT, Call, Event, Header, Notice, Pin, Reply, Spend, Summary, Todo, User
+from pleat.events import FORMAT, Call, Change, Event, Header, Notice, Pin, Reply, Spend, Summary, Todo, User
 from pleat.journal import Journal
 from pleat.models.client import Model
 from pleat.signals import Signal
 from pleat.transcript import Transcript
+from pleat_tools import files
 from pleat_tools.output import one_line, plural
 from pleat_tools.task import Task
 from pleat_tools.todo import Plan
@@ -162,6 +163,8 @@ class Agent:
         def follow(news: Event | Signal) -> None:
             if isinstance(news, Reply | Summary):
                 self.journal.record(Spend(usage=news.usage))
+            elif isinstance(news, Change):  # so that /undo, /diff and the brief cover it
+                self.journal.record(news)
             if isinstance(news, Event) and log.apply(news):
                 show("\n".join(row.line() for row in log.rows[-6:] if row.kind == "tool"))
 
@@ -200,12 +203,23 @@ class Agent:
         root, reply = self.bench.workspace.root, self.context.last_reply
         named = ((call.parsed() or {}).get("path") for call in (reply.calls if reply else ()) if call.name != "memory")
         places = [self.bench.workspace.resolve(name) for name in named if isinstance(name, str) and name.isprintable()]
-        pinned = {pin.rules for pin in self.context.pins.values()}
         with contextlib.suppress(OSError):  # a name that the file system would not take
             for file in prompt.rules_below(root, [*places, self.toolbox.shell.cwd]):
-                if (name := str(file.relative_to(root))) not in pinned:
-                    text = tagged("pinned", prompt.read_rules(file), f'rules="{name}"')
-                    self.journal.record(Pin(text=text, label=name, rules=name, tokens=door.size(text)))
+                name = str(file.relative_to(root))
+                if not any(
+                    event.type == "pin" and getattr(event, "rules", "") == name for event in self.context.branch
+                ):
+                    self._pin_rules(name, file)
+
+    def _pin_rules(self, name: str, file: Path) -> None:
+        """As much as there is room for: a vendored folder's rules must not crowd out the work."""
+        room = self.compactor.budget.pins - sum(pin.tokens for pin in self.context.pins.values())
+        whole = files.load_text(file).strip() if file.stat().st_size <= files.FILE_LIMIT else ""
+        rules = tokens.head(whole, min(room // 2, 8000))
+        text = tagged(
+            "pinned", rules + f"\n[Read the rest in {name}.]" * (not rules or rules != whole), f'rules="{name}"'
+        )
+        self.journal.record(Pin(text=text, label=name, rules=name, tokens=door.size(text)))
 
     def _remember(self, name: str, text: str) -> None:
         with contextlib.suppress(ToolError, OSError):  # a note that cannot be kept is no reason to lose the summary

@@ -30,9 +30,12 @@ class Caller:
         self.model = model
         self._facts: catalogue.Facts | None = None
         self._window: int | None = None  # as corrected by a refusal
+        self._guessed = False
 
     def look_again(self) -> None:
-        """A server that named no window may have been down, or may since have loaded the model."""
+        """At each turn, doubt what was only guessed: a refusal may have been a passing one, or the server down."""
+        if self._guessed and self._window and self._facts:
+            self._window = min(self._window * 3 // 2, self._facts.window)
         if self._facts and self._facts.source == "default":
             self._facts = None
 
@@ -94,6 +97,7 @@ class Caller:
         """Take the window that the server names. If it names none, or none smaller, aim lower than last time."""
         context = self._journal.context
         believed = context.setup.window
+        self._guessed = overflow.status is not None and not overflow.window
         if overflow.window and overflow.window < believed:
             self._window = overflow.window
             if self._facts:
@@ -151,9 +155,11 @@ class Caller:
         hosted = PROVIDERS[context.setup.provider].key_variable
         if hosted or counted < SMALLEST_WINDOW * 0.6 or counted > (context.fixed + context.estimate) * 0.75:
             return False
-        sent = context.request()  # our estimate errs high on purpose, so count again
-        texts = [sent.setup.system, *(m.text + "".join(call.arguments for call in m.calls) for m in sent.messages)]
-        return counted < 0.8 * sum(map(tokens.least, texts)) + 0.5 * context.setup.tool_tokens
+        # Our estimate errs high on purpose. Count again at the least, by bytes and then by tokens.
+        messages = (item.message for item in context.items.values())
+        text = context.setup.system + "".join(m.text + "".join(call.arguments for call in m.calls) for m in messages)
+        of_text = (counted - 0.5 * context.setup.tool_tokens) / 0.8
+        return of_text < len(text.encode()) / 4 and of_text < tokens.encoded(text)
 
     def _sizes(self, window: int) -> dict[str, int]:
         llm = self.model.llm

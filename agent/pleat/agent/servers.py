@@ -1,6 +1,7 @@
 """MCP servers. Each runs in the background, and none can hold the agent up."""
 
 import asyncio
+import base64
 import contextlib
 import importlib
 import json
@@ -65,11 +66,13 @@ class Server:
             if "closed" in (cause := _cause(error)).lower():
                 self.state = f"failed: {cause}"
             raise ToolError(f"The MCP server {self.name} failed: {cause}") from error
-        images = tuple(Image(media_type=p.mime_type, data=p.data) for p in result.content if p.type == "image")
+        sent = [part.data for part in result.content if part.type == "image" and len(part.data) < 5e6][:4]
+        kinds = (files.picture_type(base64.b64decode(data[:16].ljust(16, "A"))) for data in sent)
+        images = tuple(Image(media_type=kind, data=data) for kind, data in zip(kinds, sent, strict=True) if kind)
         texts = (getattr(getattr(p, "resource", p), "text", None) or f"[{p.type}]" for p in result.content)
         text = "\n".join(texts) or json.dumps(result.structured_content, ensure_ascii=False)
         text = text if len(text) <= OUTPUT_CAP else f"{text[:OUTPUT_CAP]}\n[The rest is not kept.]"
-        return Output(text=text, ok=not result.is_error, images=tuple(i for i in images[:4] if len(i.data) < 5e6))
+        return Output(text=text, ok=not result.is_error, images=images)
 
     @contextlib.asynccontextmanager
     async def _connection(self) -> AsyncIterator[Any]:

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -18,10 +19,10 @@ from pleat.safety.snapshots import Snapshot
 from pleat.signals import Activity, Progress
 from pleat_tools.output import one_line
 from pleat_tools.shell import Shell
-from pleat_tools.tool import Access, Env, Host, Output, Tool, ToolError
+from pleat_tools.tool import Access, Env, FileView, Host, Output, Tool, ToolError
 from pleat_tools.workspace import within
 
-WARN_AT, STOP_AT = 3, 5  # failures of one call with no success in between
+WARN_AT, STOP_AT = 3, 5  # failures of one call with nothing changed in between
 
 
 class Toolbox:
@@ -36,6 +37,7 @@ class Toolbox:
     ) -> None:
         self._journal, self._bench, self._host = journal, bench, host
         self._tools, self._budget, self._reminder = tools, budget, reminder
+        self._workspace = replace(bench.workspace, seen={})  # what one agent has read, another has not
         self.shell = Shell(bench.sandbox, bench.environment)
         self.failures: Counter[tuple[str, str]] = Counter()
         self._printed: dict[str, str] = {}
@@ -43,6 +45,10 @@ class Toolbox:
     @property
     def stuck(self) -> bool:
         return max(self.failures.values(), default=0) >= STOP_AT
+
+    def saw(self, file: FileView) -> None:
+        if file.digest:
+            self._workspace.seen[file.path] = file.digest
 
     async def run(self, reply: Reply) -> None:
         """Calls that only read run side by side. Results keep the calls' order, and share the step's budget."""
@@ -73,7 +79,7 @@ class Toolbox:
         # Before the cut, which could otherwise leave half of a key.
         output = output.model_copy(update={"text": journal.scrub(output.text), "report": journal.scrub(output.report)})
         if output.file:
-            self._bench.saw(output.file)
+            self.saw(output.file)
         return journal.record(door.result(journal.next_id, call.id, output, share, note)).tokens
 
     def _interrupted(self, call: Call, task: "asyncio.Task[Output] | None") -> Output:
@@ -86,7 +92,8 @@ class Toolbox:
 
     def _count(self, call: Call, output: Output) -> str:
         if output.ok:
-            self.failures.clear()
+            if not getattr(self._tools().get(call.name), "parallel", False):  # it may have changed something
+                self.failures.clear()
             return ""
         self.failures[call.name, call.arguments] += 1
         if (times := self.failures[call.name, call.arguments]) < WARN_AT:
@@ -115,7 +122,7 @@ class Toolbox:
             show("")
             if not tool.checks_access:
                 await allow(Access("use", call.name, call.arguments))
-            return await tool.run(Env(bench.workspace, self.shell, bench.notes, bench.skills, self._host, allow, show))
+            return await tool.run(Env(self._workspace, self.shell, bench.notes, bench.skills, self._host, allow, show))
         except ToolError as error:
             return Output(text=f"Error: {error}", ok=False)
         except OSError as error:

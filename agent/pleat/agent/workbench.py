@@ -28,7 +28,7 @@ from pleat_tools.recall import Recall
 from pleat_tools.skills import LoadSkill
 from pleat_tools.task import Task
 from pleat_tools.todo import Todo
-from pleat_tools.tool import FileView, Tool, ToolError
+from pleat_tools.tool import Tool, ToolError
 from pleat_tools.workspace import CREDENTIALS, Workspace, within
 from pleat_tools.write_file import WriteFile
 
@@ -70,10 +70,6 @@ class Workbench:
         if permissions.names_tool(self.settings.permissions.deny, name):
             raise ToolError("Refused: a deny rule in the user's permissions forbids this tool.")
         return LoadSkill if name == LoadSkill.tool_name else self.servers.tool(name)
-
-    def saw(self, file: FileView) -> None:
-        if file.digest:
-            self.workspace.seen[file.path] = file.digest
 
     def present_text(self, name: str) -> str | None:
         """For the working set, which may show only what the model could read without asking."""

@@ -1,10 +1,11 @@
 """The brief: the user message that a compaction leaves. Code writes all of it but the summary."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pleat import tokens
-from pleat.compaction import facts, micro, recall, words
+from pleat.compaction import door, facts, micro, recall, words
 from pleat.compaction.budget import Budget
 from pleat.compaction.quoting import tagged
 from pleat.context import Context, Item
@@ -35,6 +36,7 @@ def write(
     parts = [
         _OPENING.format(path=path),
         words.section(context, {item.id for item in kept}, budget.words),
+        *_attachments(context, kept, budget.lists * 2),
         tagged("summary", summary),
         plan and tagged("todo", plan),
     ]
@@ -73,6 +75,15 @@ def changed_files(context: Context) -> list[str]:
         elif isinstance(event, Result) and event.output.file and event.output.diff:
             paths[event.output.file.path] = None
     return list(paths)
+
+
+def _attachments(context: Context, kept: list[Item], budget: int) -> list[str]:
+    """What came with the latest message may be the task itself: a piped brief, a skill, a named file."""
+    latest = next((event for event in reversed(context.branch) if isinstance(event, User)), None)
+    if not latest or not latest.attached or any(item.id == latest.id for item in kept):
+        return []
+    text = door.cut(recall.text_of(latest), budget, latest.id) or latest.attached
+    return [tagged("quoted", re.sub(r"(?m)^</?quoted.*\n?", "", text), f'with="#{latest.id}"')]
 
 
 def _files_and_commands(context: Context, budget: int) -> list[str]:

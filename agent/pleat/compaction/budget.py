@@ -25,6 +25,7 @@ class Budget:
     room: int  # for the whole conversation
     step: int  # for all of a step's results
     message: int  # for one message of the user's
+    pins: int  # for all of them together
     brief: int
     words: int  # of the brief, for the user's own words
     summary: int
@@ -47,6 +48,7 @@ class Budget:
             room=room,
             step=min(int(room * 0.4), 40_000),
             message=int(room * 0.5),
+            pins=int(room * 0.4),
             brief=brief,
             words=min(int(brief * 0.45), 16_000),
             summary=min(int(brief * 0.3), settings.summary_max_tokens),

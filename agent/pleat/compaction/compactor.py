@@ -166,7 +166,8 @@ class Compactor:
         if self.remember:
             for name, note in list(notes.items())[:3]:
                 self.remember(name, note)
-        return tokens.head(text, budget.summary)
+        saved = next((event.id for event in reversed(context.branch) if isinstance(event, Summary)), 0)
+        return door.cut(text, budget.summary, saved) or text  # from the middle: the next step is at the end
 
     # The hard stop
 

@@ -13,7 +13,7 @@ from pleat import tokens
 from pleat.compaction import meaning, micro, ranking
 from pleat.compaction.quoting import defused
 from pleat.context import Context
-from pleat.events import Compaction, Event, Pin, Reply, Result, User
+from pleat.events import Compaction, Event, Pin, Reply, Result, Summary, User
 from pleat_tools.tool import ToolError
 
 HITS = 8
@@ -41,7 +41,7 @@ def text_of(event: Event) -> str:
             return "\n\n".join(filter(None, [event.reasoning, event.text, *calls]))
         case Compaction():
             return event.brief
-        case Pin():
+        case Pin() | Summary():
             return event.text
     return ""
 

@@ -116,15 +116,17 @@ class Reader(Draft):
         return self.heard(text, reasoning, "".join(map(self._call, delta.get("tool_calls") or ())))
 
     def _call(self, piece: Json) -> str:
-        """A new id or a second name starts a call. Otherwise a piece belongs to its index, or to the last call."""
+        """A new id, a new name or a second object starts a call. Else a piece is its index's, or the last call's."""
         function, index, id = piece.get("function") or {}, piece.get("index"), piece.get("id") or ""
         name, arguments = function.get("name") or "", function.get("arguments") or ""
         arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
         call = self._by_index.get(index) if index is not None or not self.calls else self.calls[-1]
         if call is None and not name and not id and self.calls:
             call = self.calls[-1]
-        if call is None or (id and call.id and id != call.id) or (name and (arguments or not id) and _is_whole(call)):
+        if call is None or (id and call.id and id != call.id) or (name and call.name and name != call.name):
             self.calls.append(call := PartialCall())
+        elif arguments.startswith("{") and _is_whole(call):
+            self.calls.append(call := PartialCall(name=call.name))
         self._by_index[index] = call
         call.id, call.name, call.arguments = call.id or id, call.name or name, call.arguments + arguments
         if piece.get("extra_content"):

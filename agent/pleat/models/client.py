@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
+from pydantic_core import to_json
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential, wait_random
 
 from pleat.events import Reply
@@ -99,7 +100,11 @@ class Model:
         try:
             # The untyped call: the typed one spends 40 ms on every 500 messages, checking what we built.
             stream = await self._client.post(
-                protocol.PATH, body=body_of(request), cast_to=object, stream=True, stream_cls=sdk.AsyncStream[object]
+                protocol.PATH,
+                content=to_json(body_of(request)),
+                cast_to=object,
+                stream=True,
+                stream_cls=sdk.AsyncStream[object],
             )
             self._reached = True
             async with stream:

@@ -58,7 +58,8 @@ _QUIRKS = {
     "long_ids": r"tool.call.id.{0,120}length of 9",
     "max_tokens": r"max_tokens.{0,120}max_completion_tokens",
     "images": r"image.{0,80}(not supported|unsupported|only supported)|(not|n't) support.{0,40}(image|vision)"
-    r"|unknown variant .image_url|no endpoints found that support image|not a multi-?modal",
+    r"|unknown variant .image_url|no endpoints found that support image|not a multi-?modal"
+    r"|(invalid|could not process).{0,12}image",
     "include": r"encrypted.content is not supported",
     **{name: name for name in ("stream_options", "cache_control", "prompt_cache_key", "tool_choice")},
 }

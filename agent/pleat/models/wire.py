@@ -14,6 +14,7 @@ from pleat.signals import Delta
 from pleat_tools.tool import Image
 
 Json = dict[str, Any]
+_NOT_IN_A_NAME = re.compile(r"[^\w-]", re.ASCII)
 NO_PICTURES = "\n[A picture was left out: this model takes text only.]"
 
 
@@ -80,7 +81,7 @@ def call_id(id: str, allowed: str = r"[\w-]{1,40}") -> str:
 
 def call_name(call: Call) -> str:
     """A model can make up a name that the server would refuse in every later request."""
-    return re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64]
+    return _NOT_IN_A_NAME.sub("_", call.name)[:64]
 
 
 def visible(message: Message, setup: Setup) -> tuple[str, tuple[Image, ...]]:

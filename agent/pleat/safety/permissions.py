@@ -115,9 +115,11 @@ class Guard:
         prefixes = arguments_of(rules, "bash") + (arguments_of(rules, "outside") if access.unconfined else [])
         if any(_might_be(words, prefix) for prefix in prefixes for words in parts):
             return True
-        named = (word for words in parts for word in words[1:] if word != UNKNOWN and len(word) < 250)
-        return bool(arguments_of(rules, "read")) and any(
-            self._names_path(rules, "read", str(self._workspace.resolve(str(access.cwd / word)))) for word in named
+        named = [*(("read", word) for words in parts for word in words[1:]), *syntax.parse(access.subject).redirects]
+        return any(
+            self._names_path(rules, kind, str(self._workspace.resolve(str(access.cwd / name))))
+            for kind, name in named
+            if arguments_of(rules, kind) and name != UNKNOWN and len(name) < 250
         )
 
     def _covers(self, rules: tuple[str, ...], tool: str, access: Access) -> bool:

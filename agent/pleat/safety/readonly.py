@@ -43,7 +43,8 @@ def part_only_looks(words: Words, workspace: Workspace, cwd: Path) -> bool:
         return False
     if (program == "git" and rest[:1] not in ([name] for name in _GIT)) or (program == "cd" and rest in ([], ["-"])):
         return False
-    if program in ("grep", "rg") and any(within(secret, workspace.root) for secret in workspace.hidden):
+    secrets_near = workspace.unsearched or any(within(secret, workspace.root) for secret in workspace.hidden)
+    if program in ("grep", "rg") and secrets_near:
         return False
     names = [word for before, word in zip(words, rest, strict=False) if before not in ("-name", "-iname", "-path")]
     return program == "echo" or _stays_inside(names, workspace, cwd)

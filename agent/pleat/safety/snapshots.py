@@ -10,12 +10,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+from pleat import folders
 from pleat.events import Change
 from pleat.safety.git import Git, GitError
 from pleat_tools import files
 from pleat_tools.workspace import within
 
 FOLDER_BYTES, FOLDER_FILES = 500 << 20, 100_000  # the most that one snapshot takes in
+IGNORED_FILES = 200
 KEEP_DAYS = 30
 _NEVER = ("node_modules/", ".venv/", "__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/")
 _EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
@@ -49,7 +51,7 @@ class Snapshots:
         shadow = {"GIT_DIR": str(store), "GIT_WORK_TREE": str(root), "GIT_CONFIG_GLOBAL": os.devnull}
         plain = {name: value for name, value in environment.items() if not name.startswith("GIT_")}
         self._git = Git(root, {**plain, **shadow, "GIT_CONFIG_NOSYSTEM": "1", "GIT_LITERAL_PATHSPECS": "1"})
-        self._closed = False
+        self._closed = self._begun = False
 
     def take(self, also: Iterable[str] = ()) -> Snapshot:
         """`also` names files to take although they are ignored, because a tool is about to write them."""
@@ -58,8 +60,10 @@ class Snapshots:
         with self._locked():
             started = time.time()
             wanted = {*self._differing(), *(name for name in also if os.path.lexists(self.root / name))}
+            wanted |= self._ignored_by_name()
             sizes = {name: size for name in wanted if (size := self._size(name)) is not None}
             self._skip_the_largest(sizes)
+            self._note_private(sizes)
             # Removals go first, in case a file has become a folder or the reverse.
             for names, how in ((wanted - sizes.keys(), "--force-remove"), (sizes.keys(), "--remove")):
                 if names:
@@ -71,13 +75,15 @@ class Snapshots:
         if after.tree == before.tree:
             return None
         differences = self._differences(before.tree, after.tree)
-        rules_changed = any(PurePath(name).name == ".gitignore" for name in differences)
+        moved = {old[1] for old, new in differences.values() if new == _ABSENT}
 
         def was_there_unseen(name: str) -> bool:
-            """It only looks new, and an undo must not delete it."""
+            """It only looks new, having been too big or ignored. An undo must not delete it."""
             skipped = any(PurePath(name).is_relative_to(other) for other in before.skipped)
             with contextlib.suppress(OSError):
-                return skipped or (rules_changed and (self.root / name).lstat().st_ctime < before.time - 0.02)
+                return skipped or (
+                    differences[name][1][1] not in moved and (self.root / name).lstat().st_ctime < before.time - 0.02
+                )
             return skipped
 
         paths = [name for name, (old, _) in differences.items() if old != _ABSENT or not was_there_unseen(name)]
@@ -102,6 +108,7 @@ class Snapshots:
                         conflicts.add(name)
                     targets.setdefault(name, old)
                     expected[name] = new
+        targets = {name: entry for name, entry in targets.items() if entry != expected[name]}
         present = self._entries(self.take(targets).tree)
         conflicts |= {name for name in targets if present.get(name, _ABSENT) != expected[name]}
         targets = {name: entry for name, entry in targets.items() if present.get(name, _ABSENT) != entry}
@@ -109,10 +116,10 @@ class Snapshots:
 
     def restore(self, targets: dict[str, Entry]) -> list[str]:
         """Put files back. Returns those that could not be."""
-        failed = []
+        failed, private = [], self._private()
         for name, entry in sorted(targets.items(), key=lambda pair: pair[1] != _ABSENT):
             try:
-                self._put(self.root / name, entry)
+                self._put(self.root / name, entry, name in private)
             except OSError:
                 failed.append(_printable(name))
         return failed
@@ -179,6 +186,30 @@ class Snapshots:
             seeds = _joined(f"100644 {_EMPTY_BLOB}\t{name}.pleat-seed" for name in nested)
             self._git("update-index", "--add", "--replace", "-z", "--index-info", given=seeds)
 
+    def _ignored_by_name(self) -> set[str]:
+        """Small ignored files outside ignored folders, such as .env, are often the only copy. Listed once."""
+        if self._begun:
+            return set()
+        self._begun = True
+        listed = self._git("ls-files", "-z", "--others", "--ignored", "--directory", "--exclude-standard")
+        names = [name for name in map(os.fsdecode, listed.split(b"\0")[:-1]) if not name.endswith("/")]
+        small = [
+            name for name in names if (self._size(name) or 0) < 1 << 20 and not within(Path(name), *self._left_out)
+        ]
+        return set(sorted(small, key=len)[:IGNORED_FILES])
+
+    def _note_private(self, names: Iterable[str]) -> None:
+        """git keeps only the executable bit, but a private file must not come back readable by all."""
+        private = set()
+        for name in names:
+            with contextlib.suppress(OSError):
+                private |= set() if (self.root / name).lstat().st_mode & 0o044 else {name}
+        if private - (known := self._private()):
+            folders.update_store(self._store / "private.json", "names", sorted(known | private))
+
+    def _private(self) -> set[str]:
+        return set(folders.read_store(self._store / "private.json").get("names", ()))
+
     def _size(self, name: str) -> int | None:
         """None for what git cannot hold."""
         path = self.root / name
@@ -216,7 +247,7 @@ class Snapshots:
         rows = (os.fsdecode(row).split("\t", 1) for row in self._git("ls-tree", "-r", "-z", tree).split(b"\0")[:-1])
         return {name: (row.split()[0], row.split()[2]) for row, name in rows}
 
-    def _put(self, path: Path, entry: Entry) -> None:
+    def _put(self, path: Path, entry: Entry, private: bool) -> None:
         mode, blob = entry
         if os.path.realpath(path.parent) != str(path.parent):
             raise NotADirectoryError(path)  # a folder has become a link, which may lead anywhere
@@ -230,6 +261,9 @@ class Snapshots:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.symlink_to(os.fsdecode(self._git("cat-file", "blob", blob)))
         else:
+            if private and not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.touch(0o600)
             files.save(path, self._git("cat-file", "blob", blob))
             if bool((bits := path.stat().st_mode) & 0o100) != (mode == "100755"):
                 path.chmod(bits | (bits & 0o444) >> 2 if mode == "100755" else bits & ~0o111)
