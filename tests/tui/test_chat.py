@@ -143,7 +143,7 @@ async def test_approval_in_place(project, server):
         app.bell = lambda: rings.append(1)
         await enter(pilot, "Go.")
         await shows(app, "> Go.", "Run this with no sandbox?", "always here: bash(touch a)")
-        await pilot.press("a")
+        await pilot.press("A")
         await shows(app, "bash(touch b)")
         await pilot.press("y")
         await shows(app, "bash(rm a)")

@@ -11,10 +11,10 @@ from pleat.settings import Llm
 SERVERS_VARIABLE = "PLEAT_LOCAL_SERVERS"  # addresses to try, with commas, in place of the usual ports
 HOW_TO = """\
 No model is set up yet. Any one of these will do:
-  pleat                                     in a terminal, offers the keys and local servers that it finds
-  pleat --local                             downloads a small model and runs it here, with no account
-  OPENAI_API_KEY=… pleat --model NAME       with OPENAI_BASE_URL for another compatible server
-  {file}   as in settings.example.json
+- Run `pleat` in a terminal. It offers the keys and local servers that it finds.
+- Run `pleat --local`. It downloads a small model and needs no account.
+- Set OPENAI_API_KEY, and OPENAI_BASE_URL if need be, and pass --model NAME.
+- Write {file} after settings.example.json.
 Meanwhile, `pleat replay sample` shows a recorded session."""
 
 

@@ -14,7 +14,7 @@ from pleat.tui.look import hints, palette_of, plain
 
 
 class Approval(Vertical):
-    BINDINGS: ClassVar[list[BindingType]] = [("y", "yes"), ("a", "always"), ("n", "no")]
+    BINDINGS: ClassVar[list[BindingType]] = [("y", "yes"), ("A", "always"), ("n", "no")]
 
     def __init__(self, question: Question) -> None:
         super().__init__()
@@ -28,7 +28,7 @@ class Approval(Vertical):
             yield Static(render.highlighted(question.detail[: render.MOST_CHARACTERS], question.language, palette))
         choices = hints(palette, "y yes", "n no, and say why", *["↑↓ scroll"] * (question.detail.count("\n") > 8))
         if question.rules:
-            choices += plain("a", palette.text) + plain(f" always here: {', '.join(question.rules)}", palette.quiet)
+            choices += plain("A", palette.text) + plain(f" always here: {', '.join(question.rules)}", palette.quiet)
         choices.no_wrap = False
         yield Static(choices, id="choices")
 

@@ -80,12 +80,16 @@ class Chat(Screen[None]):
     async def ask(self, question: Question) -> Answer:
         await self.mount(approval := Approval(question), before="#status")
         self.app.bell()
+        running, self.view.started = self.view.started, {}  # the clock stops while the user decides
+        self.redraw()
         if not self.composer.text:  # someone who is typing must not answer by accident
             approval.take_focus()
         try:
             return await approval.answer
         finally:
-            approval.remove()
+            self.view.started |= dict.fromkeys(running, time.monotonic())
+            await approval.remove()
+            self.redraw()
             self.composer.focus()
 
     def _hear(self, news: Event | Signal) -> None:
@@ -134,9 +138,12 @@ class Chat(Screen[None]):
         self._stale = False
         self.meters.refresh()
         self.query_one(TopBar).refresh()
+        room = self.size.height >= 36 or not self.query(Approval)
         done = len(plan.items) - len(plan.open_items)
-        self.query_one("#todo").border_title = f"todo {done}/{len(plan.items)}"
-        self._fill("#todo", todo_lines(plan, palette, max(self.size.height // 8, 3)) if plan.open_items else Text())
+        self.query_one("#todo").border_title = f" todo {done}/{len(plan.items)} "
+        self._fill(
+            "#todo", todo_lines(plan, palette, max(self.size.height // 8, 3)) if plan.open_items and room else Text()
+        )
         queued = (
             plain(f"↳ queued: {one_line(str(job), self.size.width - 16)}", palette.quiet)
             for job in self.session.agent.queue

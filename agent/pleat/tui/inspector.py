@@ -144,7 +144,7 @@ class Inspector(Screen[None]):
         if self._by_size:
             self.entries.sort(key=lambda entry: -entry.tokens)
         table.clear(columns=True)
-        for label, width in {"id": 6, "kind": 7, "tokens": 6, "state": 12, "": max(self.size.width - 44, 10)}.items():
+        for label, width in {"id": 6, "kind": 7, "tokens": 6, "state": 12, "": max(self.size.width - 45, 10)}.items():
             table.add_column(label, width=width)
         for entry in self.entries:
             state = palette.warning if entry.state in ("pinned", "cut") else palette.quiet

@@ -19,6 +19,7 @@ from pleat.rows import Row, printable
 from pleat.tui.look import Palette, plain
 from pleat_tools.output import one_line, plural
 
+ROW_WIDTH = 110  # so that a row's figures stay near its title on a wide screen
 PEEK = 10  # lines of a diff or of a long message that show before the row is opened
 MOST_LINES, MOST_CHARACTERS = 2000, 200_000  # of an opened row
 _FENCE = re.compile(r"(`{3,}|~{3,})\s*([\w+#-]*)[^`]*")
@@ -76,7 +77,7 @@ def _thought(row: Row, look: Appearance) -> list[Strip]:
         body = lines(plain(text.strip(), style), look.width - 4, look.palette)
         return [_heading(plain("▾ thinking", style), Text(), look), *_indented(body if look.open else body[-3:], 4)]
     size = _size(getattr(row.event, "thought_tokens", 0), look)
-    return [_heading(plain(f"▸ {one_line(row.text, look.width)}", style), size, look)]
+    return [_heading(plain(f"▸ thinking: {one_line(row.text, look.width)}", style), size, look)]
 
 
 def _tool(row: Row, look: Appearance) -> list[Strip]:
@@ -116,7 +117,7 @@ def _size(size: int, look: Appearance) -> Text:
 
 
 def _heading(left: Text, right: Text, look: Appearance) -> Strip:
-    left.truncate(max(look.width - 4 - right.cell_len, 4), overflow="ellipsis", pad=True)
+    left.truncate(max(min(look.width, ROW_WIDTH) - 4 - right.cell_len, 4), overflow="ellipsis", pad=True)
     line = Text.assemble("  ", left, "  ", right, no_wrap=True)
     return lines(line, look.width, look.palette)[0]
 
