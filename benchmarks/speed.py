@@ -7,6 +7,7 @@ import asyncio
 import os
 import pty
 import re
+import select
 import subprocess
 import sys
 import tempfile
@@ -47,6 +48,9 @@ def until_shown(project: Any, text: bytes, *arguments: str) -> tuple[float, int]
         project.command(*arguments), stdin=theirs, stdout=theirs, stderr=theirs, env=environment
     ) as process:
         while text not in seen:
+            if not select.select([ours], [], [], 20)[0]:
+                process.kill()
+                sys.exit(f"It never showed {text!r}: {seen[-1500:]!r}")
             seen += os.read(ours, 1 << 16)
         result = time.perf_counter() - began, peak_megabytes(process.pid)
         process.kill()

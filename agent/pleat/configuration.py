@@ -38,7 +38,7 @@ class Configuration:
     settings: Settings
     sources: dict[str, str] = field(default_factory=dict)  # where each key that is set came from
     files: tuple[Path, ...] = ()
-    secrets: frozenset[str] = frozenset()
+    secrets: frozenset[str] = field(default=frozenset(), repr=False)
     named_file: Path | None = None  # by --settings
     with_project: bool = True
 

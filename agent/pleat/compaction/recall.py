@@ -148,10 +148,11 @@ class Index:
 
     def _scan(self, term: str) -> Iterator[int]:
         """For one or two characters, which make no trigram. Many Chinese words have two."""
-        pattern, left = re.compile(re.escape(term), re.I), CANDIDATES
+        left, cased = CANDIDATES, term.lower() != term.upper()
         for event in reversed(list(self._context.events.values())):
-            if self._searchable(event) and (found := pattern.search(text_of(event))):
-                yield event.id * CHUNKS + min(found.start() // CHUNK, CHUNKS - 1)
+            quick = event.text + "".join(c.arguments for c in event.calls) if type(event) is Reply else text_of(event)
+            if term.lower() in (quick.lower() if cased else quick) and self._searchable(event):
+                yield event.id * CHUNKS + min(max(text_of(event).lower().find(term.lower()), 0) // CHUNK, CHUNKS - 1)
                 if not (left := left - 1):
                     return
 

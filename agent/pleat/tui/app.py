@@ -18,12 +18,12 @@ from pleat.safety.permissions import Answer, Question
 from pleat.session import Session
 from pleat.settings import Mode
 from pleat.signals import Signal
-from pleat.tui import screen_commands
+from pleat.tui import render, screen_commands
 from pleat.tui.approval import Approval
 from pleat.tui.chat import Chat
 from pleat.tui.composer import Composer
 from pleat.tui.inspector import Inspector
-from pleat.tui.look import PleatApp
+from pleat.tui.look import PleatApp, palette_of
 
 NEXT_MODE: dict[Mode, Mode] = {"default": "ask", "ask": "plan", "plan": "default"}
 BELL_AFTER = 10  # seconds of work after which the user may have looked away
@@ -105,6 +105,7 @@ class ChatApp(PleatApp[None]):
         agent = self.session.agent
         await self._guarded(agent.set_up())
         await self.chat.completer.list_files()
+        await asyncio.to_thread(render.markdown, "```python\npass\n```\ntext", 80, palette_of(self))
         await agent.caller.model.connect()
         tokens.load_meanwhile()
 

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import traceback
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -91,6 +92,10 @@ class PleatApp(App[T]):
             self.register_theme(palette.theme())
         remembered = folders.read_store(folders.data() / "screen.json").get("theme")
         self.theme = "light" if remembered == "light" else "dark"
+
+    def _fatal_error(self) -> None:
+        """Textual's own report prints every local variable, and one of them may be a key."""
+        self.panic(plain(traceback.format_exc()))
 
     def action_theme(self) -> None:
         self.theme = "light" if self.theme == "dark" else "dark"

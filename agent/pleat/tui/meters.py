@@ -47,7 +47,7 @@ class Meters(Widget):
         journal, palette, width = self._journal(), palette_of(self.app), self.size.width
         meter, ledger = Meter.of(journal.context, self.streaming), journal.ledger
         figures = plain(f"  {tokens.short(meter.tokens)} / {tokens.short(meter.window)}", palette.text)
-        if ledger.steps and not ledger.steps[-1].usage.estimated:
+        if ledger.input and ledger.steps and not ledger.steps[-1].usage.estimated:
             figures += plain(f"  cache {ledger.cached / ledger.input:.0%}", palette.quiet)
         spark = width // 6
         sizes = [step.usage.input for step in ledger.steps[-spark * 4 :]]
