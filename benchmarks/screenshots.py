@@ -11,6 +11,7 @@ from typing import Any
 from demo import shop
 
 from pleat.tui.app import ChatApp
+from pleat_tools.sandbox import best_kind
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
@@ -18,9 +19,9 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 async def take(project: Any) -> None:
     def save(name: str) -> None:
         picture = re.sub(r"@font-face \{.*?\}", "", app.export_screenshot(title="pleat", simplify=True), flags=re.S)
-        (DOCS / f"{name}.svg").write_text(picture)
+        (DOCS / f"{name}.svg").write_text(picture.replace("<svg ", '<svg xml:space="preserve" ', 1))
 
-    app = ChatApp(project.config, prompt="make the cart total include tax", yes=not Path("/usr/bin/bwrap").exists())
+    app = ChatApp(project.config, prompt="make the cart total include tax", yes=best_kind() != "bubblewrap")
     async with app.run_test(size=(100, 32)) as pilot:
         while project.server.steps or app.busy:
             await pilot.pause(0.2)

@@ -4,6 +4,7 @@ python benchmarks/speed.py [start steps resume screen sandbox snapshot]
 """
 
 import asyncio
+import gc
 import os
 import pty
 import re
@@ -196,6 +197,7 @@ BENCHMARKS = {
 }
 
 if __name__ == "__main__":
+    gc.set_threshold(200_000, 20, 50)  # as the command does
     tokens.load()
     for name in sys.argv[1:] or BENCHMARKS:
         with tempfile.TemporaryDirectory() as folder, Server() as server:

@@ -60,7 +60,7 @@ class Llm(Section):
     @field_validator("provider")
     @classmethod
     def _known(cls, name: str) -> str:
-        if name not in PROVIDERS:
+        if (name := name.strip().lower()) not in PROVIDERS:
             raise ValueError(f"should be one of {', '.join(PROVIDERS)}")
         return name
 

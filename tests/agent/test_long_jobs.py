@@ -50,6 +50,7 @@ async def test_todo_updates_cost_under_30_percent_of_resending_the_list(project,
     results = await project.run(call("todo", items=ITEMS), *(call("todo", items=items) for items in updates))
     spent = sum(tokens.count(json.dumps(items) + result) for items, result in zip(updates, results[1:], strict=True))
     resent = 8 * tokens.count(json.dumps([{**item, "status": "done"} for item in ITEMS]))
+    print(f"{spent / resent:.0%}")
     assert spent < 0.3 * resent
 
 

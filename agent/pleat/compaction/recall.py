@@ -150,7 +150,7 @@ class Index:
         """For one or two characters, which make no trigram. Many Chinese words have two."""
         left, cased = CANDIDATES, term.lower() != term.upper()
         for event in reversed(list(self._context.events.values())):
-            quick = event.text + "".join(c.arguments for c in event.calls) if type(event) is Reply else text_of(event)
+            quick = _raw_text(event)
             if term.lower() in (quick.lower() if cased else quick) and self._searchable(event):
                 yield event.id * CHUNKS + min(max(text_of(event).lower().find(term.lower()), 0) // CHUNK, CHUNKS - 1)
                 if not (left := left - 1):
@@ -193,6 +193,15 @@ class Index:
         database.execute("PRAGMA synchronous = OFF")
         database.execute("CREATE VIRTUAL TABLE IF NOT EXISTS chunks USING fts5(text, content='', tokenize='trigram')")
         return database
+
+
+def _raw_text(event: Event) -> str:
+    """Enough to rule an event out, at a fraction of the cost of `text_of`."""
+    if type(event) is Result:
+        return event.output.text
+    if type(event) is Reply:
+        return "".join([event.reasoning, event.text, *[call.arguments for call in event.calls]])
+    return event.text + event.attached if type(event) is User else ""
 
 
 def _one_each(keys: Iterable[int]) -> list[int]:

@@ -51,7 +51,7 @@ def _assistant(message: Message, request: Request) -> list[Json]:
     if items := wire.replayable(message, request).get("items"):
         return [{**item, **calls.pop(0)} if item["type"] == "function_call" else item for item in items]
     # Without its reasoning, an item must go without its id too.
-    said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": message.text}]}
+    said = {"type": "message", "role": "assistant", "content": message.text}
     phase = {"phase": "commentary" if calls else "final_answer"}
     return [said | phase, *calls] if message.text.strip() else calls
 

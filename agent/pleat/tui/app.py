@@ -98,10 +98,10 @@ class ChatApp(PleatApp[None]):
         await self.push_screen(self.chat)
         self.session.journal.listeners.append(self._keep_inspector_current)
         await self.session.__aenter__()
-        self.call_after_refresh(lambda: self.run_worker(self._warm_up(), group="warm", exclusive=True))
+        self.set_timer(0.15, lambda: self.run_worker(self._warm_up(), group="warm", exclusive=True))
 
     async def _warm_up(self) -> None:
-        """The screen takes typing already. The slow parts load behind it."""
+        """The screen is drawn and takes typing by now. The slow parts load behind it."""
         agent = self.session.agent
         await self._guarded(agent.set_up())
         await self.chat.completer.list_files()
