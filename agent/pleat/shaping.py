@@ -1,10 +1,10 @@
 """What the user can do to the context by hand. Each action is one event."""
 
 from pleat.compaction import brief, door, micro, recall
-from pleat.compaction.compactor import Compactor
+from pleat.compaction.compactor import NO_FILES, Compactor
 from pleat.compaction.quoting import tagged
 from pleat.errors import UsageError
-from pleat.events import Fold, Pin, Uncompact, Unpin, User, WorkingSet
+from pleat.events import Fold, Pin, Uncompact, Unpin, User
 from pleat_tools.output import one_line
 
 
@@ -55,7 +55,7 @@ def fold(compactor: Compactor, id: int) -> None:
     if id in context.pinned:
         raise UsageError(f"#{id} is pinned. Unpin it first.")
     if (item := context.items.get(id)) and item.kind == "files":
-        compactor.journal.record(Fold(working_set=WorkingSet(text="", tokens=0)))
+        compactor.journal.record(Fold(working_set=NO_FILES))
     elif item and (replacement := micro.fold(item, context)):
         compactor.journal.record(Fold(replacements=(replacement,)))
     else:

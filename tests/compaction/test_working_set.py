@@ -53,3 +53,12 @@ async def test_a_file_outside_is_not_read_again_without_asking(project, server):
         *project.reads(6), call("read_file", path=str(outside)), changed, call("bash", command="true"), call("compact")
     )
     assert "part, as it was then" in server.last.text and "\nsecret_new_line" not in server.last.text
+
+
+async def test_with_a_fixed_keep_a_briefs_files_go_once_an_edit_of_them_folds(project, server):
+    project.set(context_compact={"keep_recent_tool_results": 3}).put("cart.py", CART)
+    edit = call("edit_file", path="cart.py", old_text="item.cost * 7\n", new_text="item.cost * 7 + tax(item)\n")
+    await project.run(
+        *project.reads(3, 6000), call("read_file", path="cart.py"), call("compact"), edit, *noise(project, 4)
+    )
+    assert "=== cart.py" in server.requests[6].text and "=== cart.py" not in server.last.text

@@ -1,5 +1,6 @@
 """The three layers, as things done to a journal. The loop says when; `simulate` runs the same code."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
@@ -15,6 +16,7 @@ from pleat.settings import ContextCompact
 from pleat.signals import Activity
 
 Trigger = Literal["auto", "overflow", "tool", "user"]
+NO_FILES = WorkingSet(text="", tokens=0)
 SHRINKS_WELL = 0.7  # an automatic compaction must leave no more than this share of what it replaces
 
 
@@ -46,10 +48,11 @@ class Compactor:
 
     def micro_compact(self) -> None:
         keep, self._summary_due = self.settings.keep_recent_tool_results, False
-        if self.context.just_granted:  # folding it again at once would make a joke of the user's wish
+        if self.context.just_granted:  # what the user has brought back is not folded again at once
             return
         if keep != "auto":
-            self.fold(micro.all_but(self.context, keep))
+            old = micro.all_but(self.context, keep)
+            self.fold(old, NO_FILES if self._hides_a_change(old) else None)
             return
         plan = policy.decide(self.context, self.settings, self.budget, self.journal.clock())
         # A fold just before a summary would throw away the cache that the summary is about to use.
@@ -60,6 +63,15 @@ class Compactor:
     def fold(self, items: list[Item], files: WorkingSet | None = None) -> None:
         if replacements := tuple(filter(None, (micro.fold(item, self.context) for item in items))):
             self.journal.record(Fold(replacements=replacements, working_set=files))
+
+    def _hides_a_change(self, old: list[Item]) -> bool:
+        """Whether folding these would leave a brief's working set out of date with nothing in view to say so."""
+        made = next((-id for id in self.context.items if id < 0), None)
+        if made is None or not old:
+            return False
+        last = max(item.id for item in old)
+        since = itertools.takewhile(lambda event: event.id > made, reversed(self.context.branch))
+        return any(e.id <= last and (e.type == "change" or (isinstance(e, Result) and e.output.diff)) for e in since)
 
     def _fold_around(self, recent: list[Item]) -> None:
         old = micro.before(self.context, recent)
@@ -131,7 +143,7 @@ class Compactor:
         dropped, _ = self.split()
         size, budget = sum(item.tokens for item in dropped if item.kind != "files"), self.budget
         allowed = min(size * SHRINKS_WELL, size - budget.least_gain)
-        if self.context.plain < self._declined_at + min(size // 4, budget.lists * 4):
+        if self._declined_at and 0 <= self.context.plain - self._declined_at < min(size // 4, budget.lists * 4):
             return False
         if allowed > budget.brief:
             return True
@@ -174,7 +186,7 @@ class Compactor:
     async def make_fit(self) -> None:
         """Nothing is sent until the request fits: fold, then summarise, then cut what the model has not yet seen."""
         if self.context.tokens > self.limit:
-            self.fold(micro.before(self.context, micro.unseen(self.context)), WorkingSet(text="", tokens=0))
+            self.fold(micro.before(self.context, micro.unseen(self.context)), NO_FILES)
         if self.context.tokens > self.limit and self._worth_compacting():
             await self.compact("overflow")
         for _ in range(len(self.context.items) + 8):
@@ -196,7 +208,7 @@ class Compactor:
         excess = int((context.tokens - self.limit) / context.scale) + 50
         for item in sorted(free, key=lambda item: (item.kind == "brief", item.kind != "files", -item.tokens)):
             if item.kind == "files":
-                self.journal.record(Fold(working_set=WorkingSet(text="", tokens=0)))
+                self.journal.record(Fold(working_set=NO_FILES))
                 return True
             if new := micro.fold(item, context) if item.kind == "reply" else _cut(item, context, excess):
                 self.journal.record(Fold(replacements=(new,)))

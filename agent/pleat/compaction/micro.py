@@ -92,7 +92,7 @@ def all_but(context: Context, results: int) -> list[Item]:
     whole = [item.id for item in items if item.kind == "result"][-results:] if results else []
     old_results = [item for item in items if item.kind == "result" and item.id not in {*whole, *new}]
     # A step's reasoning and arguments fold with the last of its results.
-    first = min([*whole, *(id for id in new)], default=None)
+    first = min([*whole, *new], default=None)
     replies = [item for item in items if item.kind == "reply" and (first is None or item.id <= first)]
     if first is not None and context.items[first].kind != "user":
         replies = replies[:-1]
