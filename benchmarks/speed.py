@@ -119,9 +119,7 @@ def resume(project: Any) -> None:
                 began = time.perf_counter()
                 await session.agent.recall(None, query, 0)
                 times.append(time.perf_counter() - began)
-        print(
-            f"  opened in {opened:.2f} s; indexed in {times[0]:.0f} s; recall ms: {[round(t * 1000) for t in times[1:]]}"
-        )
+        print(f"  opened in {opened:.2f} s; indexed in {times[0]:.0f} s; ms: {[round(t * 1000) for t in times[1:]]}")
 
     for turns in (1000, 10_000):
         path = asyncio.run(recorded(project.set(context_compact={"protected_patterns": []}), turns, 9000))

@@ -32,6 +32,7 @@ class Said:
     switch: Path | None = None  # a session to go on in
 
 
+EFFORTS = ("default", "none", "minimal", "low", "medium", "high", "xhigh", "max")
 Handler = Callable[[Session, str], Awaitable[Said]]
 When = Literal["at once", "between steps", "between turns"]  # if the agent is working
 
@@ -46,7 +47,7 @@ class Command:
 
 COMMANDS: dict[str, Command] = {
     "/new": Command("/new", "Start a new session.", "between turns"),
-    "/resume": Command("/resume", "Pick another session.", "between turns"),
+    "/resume": Command("/resume [ID]", "Go on with another session.", "between turns"),
     "/copy": Command("/copy [code]", "Copy the last answer, or its last code block."),
     "/theme": Command("/theme", "Switch between light and dark."),
     "/quit": Command("/quit", "Leave. The session can be resumed."),
@@ -67,7 +68,13 @@ def split(text: str) -> tuple[str, str] | None:
     return (found[1], found[2] or "") if found else None
 
 
+def check(name: str, argument: str) -> None:
+    if argument and name in COMMANDS and COMMANDS[name].usage == name:
+        raise UsageError(f"{name} takes nothing after it.")
+
+
 async def run(session: Session, name: str, argument: str) -> Said:
+    check(name, argument)
     if (known := COMMANDS.get(name)) and known.run:
         if known.when != "at once":
             await session.agent.set_up()
@@ -82,17 +89,30 @@ async def run(session: Session, name: str, argument: str) -> Said:
 async def shell(session: Session, line: str, show: Callable[[str], None]) -> None:
     """Run the user's own `!command`, and share its output with the model."""
 
+    printed = "[interrupted]"
+
     async def allow(access: Access) -> None:
         """The user typed it."""
 
+    def note(text: str) -> None:
+        nonlocal printed
+        printed = f"{text.rstrip()}\n[interrupted]"
+        show(session.journal.scrub(text))
+
+    if not line:
+        raise UsageError("Put a command after the !.")
     bench, agent = session.bench, session.agent
-    env = Env(bench.workspace, agent.toolbox.shell, bench.notes, bench.skills, agent, allow, show)
     await agent.set_up()
+    before = await agent.toolbox.snapshot([])
     try:
-        output = await Bash(command=line, outside=True, timeout=600).run(env)
+        env = Env(bench.workspace, agent.toolbox.shell, bench.notes, bench.skills, agent, allow, note)
+        printed = (await Bash(command=line, outside=True, timeout=600).run(env)).text
     except ToolError as error:
-        raise UsageError(str(error)) from error
-    await session.say(User(text=f"!{line}", attached=tagged("quoted", output.text, 'note="The user ran this"')))
+        printed = str(error)
+    finally:
+        await session.say(User(text=f"!{line}", attached=tagged("quoted", printed, 'note="The user ran this"')))
+        if before:
+            await agent.toolbox.record_change(before, [])
 
 
 def _number(text: str, usage: str) -> int:
@@ -181,8 +201,9 @@ async def rewind(session: Session, argument: str) -> Said:
 @command("/fork [#ID]", "between turns")
 async def fork(session: Session, argument: str) -> Said:
     """Go on in a copy, from here or before a message."""
-    path = timeline.fork(session, _number(argument, "/fork") if argument else None)
-    return Said(f"Forked as session {transcript.session_id(path)}.", switch=path)
+    id = _number(argument, "/fork") if argument else None
+    path, draft = timeline.fork(session, id), next((m.text for m in timeline.messages(session) if m.id == id), "")
+    return Said(f"Forked as session {transcript.session_id(path)}.", draft=draft, switch=path)
 
 
 @command("/diff")
@@ -202,6 +223,9 @@ async def model(session: Session, argument: str) -> Said:
     else:  # a window or a price in the settings was meant for the model named there
         await session.use(session.llm.model_copy(update={"model": argument, "context_window": None, "prices": None}))
     session.journal.record(Notice(text=f"The model is now {session.llm.model}."))
+    served = await catalogue.models(session.llm) or []
+    if len(served) > 1 and session.llm.model not in (entry["id"] for entry in served):
+        session.warn("The server does not list it. /model shows what it has.")
     return Said()
 
 
@@ -213,6 +237,8 @@ async def choices(session: Session) -> list[str]:
 @command("/effort [LEVEL]", "between steps")
 async def effort(session: Session, argument: str) -> Said:
     """Set reasoning effort: none, low, medium, high."""
+    if argument and argument not in EFFORTS:
+        raise UsageError(f"LEVEL is one of {', '.join(EFFORTS)}.")
     if argument:
         await session.use(
             session.llm.model_copy(update={"reasoning_effort": None if argument == "default" else argument})

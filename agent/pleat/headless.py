@@ -10,6 +10,7 @@ from pleat import commands, rows, transcript
 from pleat.agent.loop import Outcome
 from pleat.compaction.quoting import tagged
 from pleat.configuration import Configuration
+from pleat.errors import PleatError
 from pleat.events import Event, Reply
 from pleat.safety.permissions import Asker
 from pleat.session import Session
@@ -37,6 +38,8 @@ async def run(config: Configuration, resume: Path | None, ask: Asker, prompt: st
         for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(stop, turn.cancel)
         await asyncio.wait([turn])
+    if as_json and not turn.cancelled() and isinstance(error := turn.exception(), PleatError):
+        print(json.dumps(_report(session, Outcome("failed", str(error)), "")))
     outcome = Outcome("interrupted", "Interrupted.") if turn.cancelled() else turn.result()
     last = session.context.last_reply
     partial = last.text if last and last.id >= first and last.ending == "length" else ""

@@ -97,7 +97,7 @@ async def test_outside_text_is_shown_as_text(project, server):
         await enter(pilot, odd)
         await shows(app, "Run this")
         assert text(app).count(odd.replace("\x1b", "␛")) == 5 and "\x1b" not in text(app)
-        await pilot.press("y")
+        await pilot.press("y", "enter")
         await shows(app, "End &#27;[2J", "○ [/tmp]")
         await pilot.press("ctrl+t", "down", "down")
         await shows(app, "what the model sees", "list[int] Vec<T>")
@@ -143,11 +143,11 @@ async def test_approval_in_place(project, server):
         app.bell = lambda: rings.append(1)
         await enter(pilot, "Go.")
         await shows(app, "> Go.", "Run this with no sandbox?", "always here: bash(touch a)")
-        await pilot.press("A")
+        await pilot.press("a", "enter")
         await shows(app, "bash(touch b)")
-        await pilot.press("y")
+        await pilot.press("y", "enter")
         await shows(app, "bash(rm a)")
-        await pilot.press("n", *"say no", "enter")
+        await pilot.press(*"say no", "enter")
         await shows(app, "Done.")
     assert "say no" in server.last.results[2] and (project.root / "a").exists() and len(rings) >= 3
 
@@ -160,7 +160,7 @@ async def test_a_question_does_not_take_keys_from_someone_typing(project, server
         await shows(app, "tab answer the question")
         await pilot.press(*"ay")
         assert app.chat.composer.text == "say" and not (project.root / "a").exists()
-        await pilot.press("tab", "y")
+        await pilot.press("tab", "y", "enter")
         await until((project.root / "a").exists)
 
 
@@ -219,6 +219,10 @@ async def test_new_resume_rewind_fork_and_model(project, server):
         await pilot.press("enter")
         await shows(app, "Restored 1 file", "│ Cart work.")
         assert app.session.path != first and not (project.root / "a").exists()
+        await pilot.press(*"/redo", "enter")
+        await shows(app, "Redone.")
+        await enter(pilot, "/undo 3")
+        await shows(app, "/undo takes nothing after it.")
 
 
 async def test_copy_export_memory_modes_theme_and_quit(project, server, monkeypatch):
@@ -239,3 +243,15 @@ async def test_copy_export_memory_modes_theme_and_quit(project, server, monkeypa
     async with chat(project) as (app, pilot):
         await shows(app, "█system")
         assert app.theme == "light"
+
+
+async def test_a_shell_command_that_is_stopped_keeps_its_output_and_can_be_undone(project):
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "!echo part$((1+1)); touch made; sleep 30")
+        await until((project.root / "made").exists)
+        await pilot.press("escape")
+        await shows(app, "part2", "[interrupted]")
+        await idle(pilot)
+        await enter(pilot, "/undo")
+        await shows(app, "Restored 1")
+        assert not (project.root / "made").exists()

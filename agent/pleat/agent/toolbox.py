@@ -110,7 +110,7 @@ class Toolbox:
                 path = Path(access.subject)
                 inside = access.kind == "write" and within(path, bench.workspace.root)
                 also = [bench.workspace.name(path)] if inside else []
-                if snapshot := await self._snapshot(also):
+                if snapshot := await self.snapshot(also):
                     before.append((snapshot, also))
 
         def show(text: str) -> None:
@@ -133,7 +133,7 @@ class Toolbox:
             return Output(text=f"Error: {call.name} failed with {type(error).__name__}: {error}", ok=False)
         finally:
             if before:
-                await self._record_change(*before[0])
+                await self.record_change(*before[0])
 
     def _parse(self, call: Call, reply: Reply) -> Tool:
         tools = self._tools()
@@ -150,7 +150,7 @@ class Toolbox:
             faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
             raise ToolError(f"Wrong arguments for {call.name}: {faults}.") from error
 
-    async def _snapshot(self, also: list[str]) -> Snapshot | None:
+    async def snapshot(self, also: list[str]) -> Snapshot | None:
         snapshots = self._bench.snapshots
         try:
             snapshot = await asyncio.to_thread(snapshots.take, also)
@@ -161,7 +161,7 @@ class Toolbox:
             self._warn_once(f"/undo leaves out {', '.join(skipped[:5])}{' and more' * (len(skipped) > 5)}.")
         return snapshot
 
-    async def _record_change(self, before: Snapshot, also: list[str]) -> None:
+    async def record_change(self, before: Snapshot, also: list[str]) -> None:
         """Even after an interrupt, because what a stopped command did must be undoable too."""
         work = asyncio.ensure_future(asyncio.to_thread(self._bench.snapshots.since, before, also))
         while not work.done():

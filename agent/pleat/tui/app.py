@@ -23,7 +23,7 @@ from pleat.tui.approval import Approval
 from pleat.tui.chat import Chat
 from pleat.tui.composer import Composer
 from pleat.tui.inspector import Inspector
-from pleat.tui.look import PleatApp, palette_of
+from pleat.tui.look import PleatApp, palette_of, tell
 
 NEXT_MODE: dict[Mode, Mode] = {"default": "ask", "ask": "plan", "plan": "default"}
 BELL_AFTER = 10  # seconds of work after which the user may have looked away
@@ -123,7 +123,7 @@ class ChatApp(PleatApp[None]):
             self.run_worker(job.run(False))
         elif when == "between turns" and self.busy:
             self.chat.composer.give_back(text)
-            self.tell("That must wait for the turn to end. Esc stops it.")
+            tell(self, "That must wait for the turn to end. Esc stops it.")
         else:
             self._start(job)
 
@@ -132,10 +132,10 @@ class ChatApp(PleatApp[None]):
             try:
                 action(self.compactor)
             except PleatError as error:
-                self.tell(str(error))
+                tell(self, str(error))
 
         if self.busy:
-            self.tell(f"Queued for the next step: {label}.")
+            tell(self, f"Queued for the next step: {label}.")
         self._start(Job(label, run, typed=False))
 
     def _start(self, job: Job) -> None:
@@ -176,7 +176,7 @@ class ChatApp(PleatApp[None]):
         if said.text:
             self.chat.note(said.text, language=said.language)
         if said.draft:
-            self.chat.composer.give_back(said.draft)
+            self.chat.composer.offer(said.draft)
         if said.send:
             await (session.say(said.send) if in_turn else session.send(said.send))
 
@@ -230,7 +230,7 @@ class ChatApp(PleatApp[None]):
             self.exit()
         else:
             self._quit_armed = time.monotonic()
-            self.tell("ctrl+c again to leave")
+            tell(self, "ctrl+c again to leave")
 
     def action_leave(self) -> None:
         self.exit()

@@ -14,7 +14,9 @@ from pleat.tui.look import hints, palette_of, plain
 
 
 class Approval(Vertical):
-    BINDINGS: ClassVar[list[BindingType]] = [("y", "yes"), ("A", "always"), ("n", "no")]
+    """An answer ends with enter. With single keys, any sentence that held a `y` would approve."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [("up", "scroll_detail(-3)"), ("down", "scroll_detail(3)")]
 
     def __init__(self, question: Question) -> None:
         super().__init__()
@@ -24,32 +26,24 @@ class Approval(Vertical):
     def compose(self) -> ComposeResult:
         question, palette = self.question, palette_of(self.app)
         yield Static(plain(question.title, f"bold {palette.warning}"))
-        with VerticalScroll():
+        with VerticalScroll(can_focus=False):
             yield Static(render.highlighted(question.detail[: render.MOST_CHARACTERS], question.language, palette))
-        choices = hints(palette, "y yes", "n no, and say why", *["↑↓ scroll"] * (question.detail.count("\n") > 8))
+        choices = hints(palette, "y yes", "n no", *["↑↓ scroll"] * (question.detail.count("\n") > 8))
         if question.rules:
-            choices += plain("A", palette.text) + plain(f" always here: {', '.join(question.rules)}", palette.quiet)
+            choices += plain("a", palette.text) + plain(f" always here: {', '.join(question.rules)}", palette.quiet)
         choices.no_wrap = False
         yield Static(choices, id="choices")
+        yield Input(placeholder="A letter, or what to do instead; then enter")
 
     def take_focus(self) -> None:
-        self.query_one(VerticalScroll).focus()
+        self.query_one(Input).focus()
 
-    def action_yes(self) -> None:
-        self._give(Answer(True))
-
-    def action_always(self) -> None:
-        if self.question.rules:
-            self._give(Answer(True, always=True))
-
-    async def action_no(self) -> None:
-        if not self.query(Input):
-            await self.mount(field := Input(placeholder="A word for the model, or just enter"))
-            field.focus()
+    def action_scroll_detail(self, by: int) -> None:
+        self.query_one(VerticalScroll).scroll_relative(y=by, animate=False)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        self._give(Answer(False, note=f"The user said no: {event.value}" if event.value.strip() else ""))
-
-    def _give(self, answer: Answer) -> None:
-        if not self.answer.done():
-            self.answer.set_result(answer)
+        said = event.value.strip()
+        answers = dict.fromkeys(("y", "yes"), Answer(True)) | dict.fromkeys(("n", "no"), Answer(False))
+        answers |= dict.fromkeys(("a", "always"), Answer(True, always=True))
+        if said and not self.answer.done():
+            self.answer.set_result(answers.get(said.lower(), Answer(False, note=f"The user said: {said}")))

@@ -18,6 +18,7 @@ from textual.widgets import TextArea
 
 from pleat import folders
 from pleat.rows import printable
+from pleat.tui.look import tell
 from pleat_tools import files
 from pleat_tools.output import plural
 
@@ -78,12 +79,18 @@ class Composer(TextArea):
         """Text that could not be sent goes before whatever has been typed since."""
         self.put("\n\n".join(filter(None, [text, self.text])))
 
+    def offer(self, text: str) -> None:
+        """An old message, to edit or to type over."""
+        if not self.text:
+            self.put(text)
+            self.select_all()
+
     def action_newline(self) -> None:
         self.insert("\n")
 
     def action_editor(self) -> None:
         if (text := edited(self.app, self.message)) is None:
-            self.notify("The editor failed, so the text is as it was. Check $EDITOR.")
+            tell(self.app, "The editor failed, so the text is as it was. Check $EDITOR.")
         else:
             self.put(text)
 

@@ -7,7 +7,7 @@ from typing import ClassVar, Protocol
 
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.binding import BindingType
+from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
 from textual.screen import Screen
 from textual.widgets import DataTable, Static, TextArea
@@ -20,7 +20,7 @@ from pleat.events import Pin
 from pleat.journal import Journal
 from pleat.messages import Message
 from pleat.rows import printable
-from pleat.tui.look import hints, palette_of, plain
+from pleat.tui.look import hints, palette_of, plain, tell
 from pleat.tui.meters import Meters, Plots, TopBar
 from pleat_tools.output import one_line
 
@@ -113,6 +113,7 @@ class Inspector(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         ("escape,q,ctrl+t", "dismiss"), ("s", "sort"), ("g", "plots"), ("p", "pin"), ("f", "fold"), ("r", "restore"),
         ("e", "edit"), ("c", "preview"),
+        Binding("home", "jump(0)", priority=True), Binding("end", "jump(1)", priority=True),
     ]  # fmt: skip
 
     def __init__(self, journal: Journal, shaper: Shaper | None = None) -> None:
@@ -175,6 +176,9 @@ class Inspector(Screen[None]):
                 rest = f"\n… {len(text) - PREVIEW:,} more characters" * (len(text) > PREVIEW)
                 self.query_one(id, Static).update(plain(text[:PREVIEW] + rest))
 
+    def action_jump(self, to_end: int) -> None:
+        self.query_one(DataTable).move_cursor(row=to_end * len(self.entries))
+
     def action_sort(self) -> None:
         self._by_size, self.entries = not self._by_size, []
         self.reload()
@@ -199,7 +203,7 @@ class Inspector(Screen[None]):
     def _shape(self, verb: str, action: Callable[[Compactor, int], None]) -> None:
         if self._shaper and (entry := self._chosen):
             if (id := entry.id) is None:
-                self.notify("That is in every request as it is.")
+                tell(self.app, "That is in every request as it is.")
             else:
                 self._shaper.shape(f"{verb} #{id}", lambda compactor: action(compactor, id))
 
@@ -211,7 +215,7 @@ class Inspector(Screen[None]):
         if self._shaper and (brief := self._journal.context.brief):
             self.app.push_screen(SummaryEditor(brief.summary), save)
         elif self._shaper:
-            self.notify("There is no summary until the first compaction.")
+            tell(self.app, "There is no summary until the first compaction.")
 
     def action_preview(self) -> None:
         if not (shaper := self._shaper):

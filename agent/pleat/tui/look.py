@@ -82,6 +82,12 @@ def palette_of(app: App[T]) -> Palette:
     return PALETTES[app.theme]
 
 
+def tell(app: App[T], text: str) -> None:
+    """A passing remark, in place of the last."""
+    app.clear_notifications()
+    app.notify(printable(text), markup=False, timeout=4)
+
+
 class PleatApp(App[T]):
     CSS_PATH = "look.tcss"
     ENABLE_COMMAND_PALETTE = False
@@ -100,9 +106,6 @@ class PleatApp(App[T]):
     def action_theme(self) -> None:
         self.theme = "light" if self.theme == "dark" else "dark"
         folders.update_store(folders.data() / "screen.json", "theme", self.theme)
-
-    def tell(self, text: str) -> None:
-        self.notify(printable(text), markup=False, timeout=4)
 
     def copy_to_clipboard(self, text: str) -> None:
         """Textual copies by OSC 52, which some terminals lack, so the system's own program is used as well."""

@@ -17,7 +17,7 @@ from pleat.journal import Journal
 from pleat.rows import Rows
 from pleat.tui.inspector import Comparison, Inspector
 from pleat.tui.log import Log
-from pleat.tui.look import PleatApp, hints, palette_of, plain
+from pleat.tui.look import PleatApp, hints, palette_of, plain, tell
 from pleat.tui.meters import Meters, TopBar
 
 SPEEDS = (0.5, 1, 2, 4, 8, 16)  # stops a second
@@ -150,7 +150,7 @@ class PlayerApp(PleatApp[list[Event]]):
         if self.compactions:
             self.action_step(next((stop for stop in self.compactions if stop > self.at), self.compactions[0]) - self.at)
         else:
-            self.tell("This recording has no compaction of Pleat's.")
+            tell(self, "This recording has no compaction of Pleat's.")
 
     def action_search(self) -> None:
         (field := self.query_one(Input)).display = True
@@ -170,7 +170,7 @@ class PlayerApp(PleatApp[list[Event]]):
         order = (*range(self._applied, len(self._events)), *range(self._applied))
         found = next((n for n in order if self._wanted in recall.text_of(self._events[n]).casefold()), None)
         if found is None or not self._wanted:
-            self.tell("Not found.")
+            tell(self, "Not found.")
             return
         self.action_step(bisect.bisect_right(self.stops, found) - self.at)
         if rows := [n for n, row in enumerate(self.rows.rows) if row.event is self._events[found]]:

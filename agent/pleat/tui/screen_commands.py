@@ -9,6 +9,7 @@ from pleat import session as sessions
 from pleat.commands import Said
 from pleat.errors import UsageError
 from pleat.tui.composer import edited
+from pleat.tui.look import tell
 from pleat.tui.picker import Picker
 from pleat_tools.output import one_line
 from pleat_tools.tool import ToolError
@@ -25,6 +26,7 @@ shift+tab mode · ctrl+t context · ctrl+g editor · ↑ history · ctrl+d leave
 
 async def run(app: "ChatApp", name: str, argument: str) -> Said:
     session = app.session
+    commands.check(name, argument)
     match name:
         case "/help":
             return Said(f"{(await commands.run(session, name, argument)).text}\n{KEYS}")
@@ -38,7 +40,9 @@ async def run(app: "ChatApp", name: str, argument: str) -> Said:
             app.action_inspect()
         case "/copy":
             app.copy_to_clipboard(_last_answer(app, argument))
-            app.tell("Copied.")
+            tell(app, "Copied.")
+        case "/resume" if argument:
+            return Said(switch=sessions.resumable(sessions.locate(argument, session.settings), session.settings))
         case "/resume":
             listed = [(each.line(), each.path) for each in sessions.listed(session.settings)]
             return Said(switch=await _pick(app, "Resume which session?", listed))
@@ -69,7 +73,7 @@ async def _pick(app: "ChatApp", heading: str, choices: list[tuple[str, T]]) -> T
     if not choices:
         raise UsageError("There is nothing to choose from yet.")
     chosen: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
-    await app.push_screen(Picker(heading, choices, search=len(choices) > 3), chosen.set_result)
+    await app.push_screen(Picker(heading, choices), chosen.set_result)
     return await chosen
 
 
