@@ -18,6 +18,7 @@ from pleat.settings import Llm
             },
         ),
         ("vllm", "/v1/models", {"data": [{"id": "m", "max_model_len": 24_000}]}),
+        ("openai", "/v1/models", {"data": [{"id": "m", "max_model_len": 24_000}]}),
         ("mistral", "/v1/models", {"data": [{"id": "m", "max_context_length": 24_000}]}),
         ("groq", "/v1/models", {"data": [{"id": "m", "context_window": 24_000}]}),
         ("anthropic", "/v1/models", {"data": [{"id": "m", "max_input_tokens": 24_000}]}),

@@ -8,7 +8,7 @@ from typing import Any
 
 from pleat import folders
 from pleat.events import Prices
-from pleat.providers import GENERIC, PROVIDERS
+from pleat.providers import GENERIC, PROVIDERS, provider_at
 from pleat.settings import Llm
 
 DEFAULT_WINDOW = 128_000
@@ -59,7 +59,7 @@ async def models(llm: Llm, timeout: float = 5) -> list[dict[str, Any]] | None:
 
 
 async def _served_window(llm: Llm) -> int | None:
-    if llm.provider == "openai":
+    if provider_at(llm.base_url) == "openai":
         return None  # its list names no windows
     root = llm.base_url.rstrip("/").removesuffix("/openai").removesuffix("/v1")
     own_lists = {"ollama": "/api/ps", "lm-studio": "/api/v1/models", "gemini": "/models?pageSize=1000"}
