@@ -79,4 +79,4 @@ if __name__ == "__main__":
     steps, seed = (int(sys.argv[n]) if sys.argv[n:] else default for n, default in ((1, 10_000), (2, 1)))
     with tempfile.TemporaryDirectory() as folder, Server() as server:
         os.environ["HOME"] = folder
-        print(soak(Project(Path(folder), server), steps, seed, stop_every=100))
+        print(soak(Project(Path(folder), server), steps, seed, stop_every=400))
