@@ -217,6 +217,9 @@ def highlighted(text: str, language: str, palette: Palette) -> Text:
     """`language` is a lexer's name or a file's."""
     if language in ("", "text") or len(text) > MOST_CHARACTERS // 2:
         return plain(text)
+    if language == "diff":  # not every Pygments style colours one
+        colours = {"+": palette.good, "-": palette.bad, "@": palette.quiet}
+        return Text("\n").join(plain(row, colours.get(row[:1], "")) for row in text.split("\n"))
     from rich.syntax import Syntax
 
     safe = plain(text).plain
