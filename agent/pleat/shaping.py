@@ -30,7 +30,7 @@ def pin_item(compactor: Compactor, id: int) -> None:
 
 def _pin(compactor: Compactor, text: str, label: str, target: int | None = None) -> None:
     context, size = compactor.context, door.size(text)
-    room = compactor.budget.pins - sum(pin.tokens for pin in context.pins.values())
+    room = compactor.room_for_pins
     if size > room:
         raise UsageError(f"That is {size:,} tokens, and pins have room for {max(room, 0):,} more.")
     if target in context.items and context.items[target].state == "folded":

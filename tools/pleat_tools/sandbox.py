@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from pleat_tools import landlock
-from pleat_tools.workspace import TMP, Workspace, within
+from pleat_tools.workspace import TMP, Workspace, repository_root, within
 
 Kind = Literal["bubblewrap", "landlock", "sandbox-exec", "none"]
 
@@ -135,7 +135,7 @@ def _sockets() -> set[Path]:
 
 def _git_folders(root: Path) -> list[Path]:
     """In a subfolder or a linked worktree the history lies outside, and `git commit` must write there."""
-    top = next((place for place in (root, *root.parents) if (place / ".git").exists()), root)
+    top = repository_root(root) or root
     if top != root and within(Path.home().resolve(), top):
         return []  # a repository of the whole home folder is not this project's
     if top != root and (top / ".git").is_dir():

@@ -21,6 +21,10 @@ def within(path: Path, *folders: Path) -> bool:
     return f"{path}/".startswith(tuple(str(folder).rstrip("/") + "/" for folder in folders))
 
 
+def repository_root(folder: Path) -> Path | None:
+    return next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None)
+
+
 @dataclass
 class Workspace:
     root: Path

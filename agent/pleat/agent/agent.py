@@ -213,9 +213,8 @@ class Agent:
 
     def _pin_rules(self, name: str, file: Path) -> None:
         """As much as there is room for: a vendored folder's rules must not crowd out the work."""
-        room = self.compactor.budget.pins - sum(pin.tokens for pin in self.context.pins.values())
         whole = files.load_text(file).strip() if file.stat().st_size <= files.FILE_LIMIT else ""
-        rules = tokens.head(whole, min(room // 2, 8000))
+        rules = tokens.head(whole, min(self.compactor.room_for_pins // 2, 8000))
         text = tagged(
             "pinned", rules + f"\n[Read the rest in {name}.]" * (not rules or rules != whole), f'rules="{name}"'
         )

@@ -15,7 +15,7 @@ from pleat_tools.output import one_line
 from pleat_tools.sandbox import Sandbox
 from pleat_tools.skills import Skill, read_skill
 from pleat_tools.tool import ToolError
-from pleat_tools.workspace import within
+from pleat_tools.workspace import repository_root, within
 
 RULES_LIMIT = 100_000  # bytes of one file
 SKILLS_BUDGET, MEMORY_BUDGET = 1500, 1000  # tokens
@@ -43,7 +43,7 @@ def standing(sandbox: Sandbox, skills: dict[str, Skill], subagent: bool) -> str:
     parts = [_CRAFT + SUBAGENT * subagent, f"Workspace: {root} ({platform.system()})."]
     if sandbox.kind != "none":
         parts[-1] += " Commands are sandboxed: they write only there and to $TMPDIR, with no network."
-    above = git.repository_root(root) or root
+    above = repository_root(root) or root
     places = [folders.config(), *(folder for folder in (*root.parents[::-1], root) if within(folder, above))]
     for file in filter(None, (rules_file(folder, above) for folder in places)):
         parts.append(f"# Rules from {file}\n{read_rules(file)}")
@@ -97,7 +97,7 @@ def rules_below(root: Path, places: Iterable[Path]) -> list[Path]:
 def find_skills(root: Path) -> tuple[dict[str, Skill], list[str]]:
     """The skills by name, the project's over the user's, and what was wrong with the others."""
     skills, problems = {}, []
-    project = git.repository_root(root) or root
+    project = repository_root(root) or root
     for home in dict.fromkeys((Path.home(), project, root)):
         for file in sorted(home.glob(".agents/skills/*/SKILL.md")):
             try:

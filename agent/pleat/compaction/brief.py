@@ -1,13 +1,12 @@
 """The brief: the user message that a compaction leaves. Code writes all of it but the summary."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pleat import tokens
 from pleat.compaction import door, facts, micro, recall, words
 from pleat.compaction.budget import Budget
-from pleat.compaction.quoting import tagged
+from pleat.compaction.quoting import tagged, unquoted
 from pleat.context import Context, Item
 from pleat.events import Change, Reply, Result, Rewind, User
 from pleat.settings import ContextCompact
@@ -83,7 +82,7 @@ def _attachments(context: Context, kept: list[Item], budget: int) -> list[str]:
     if not latest or not latest.attached or any(item.id == latest.id for item in kept):
         return []
     text = door.cut(recall.text_of(latest), budget, latest.id) or latest.attached
-    return [tagged("quoted", re.sub(r"(?m)^</?quoted.*\n?", "", text), f'with="#{latest.id}"')]
+    return [tagged("quoted", unquoted(text), f'with="#{latest.id}"')]
 
 
 def _files_and_commands(context: Context, budget: int) -> list[str]:

@@ -44,6 +44,10 @@ class Compactor:
         setup = self.context.setup
         return request_limit(setup.window, setup.max_output, self.settings.thresholds.hard_stop)
 
+    @property
+    def room_for_pins(self) -> int:
+        return self.budget.pins - sum(pin.tokens for pin in self.context.pins.values())
+
     # Layer 1
 
     def micro_compact(self) -> None:

@@ -11,5 +11,10 @@ def tagged(tag: str, text: str, attributes: str = "", verbatim: bool = False) ->
     return f"<{tag}{' ' if attributes else ''}{defused(attributes)}>\n{safe}\n</{tag}>"
 
 
+def unquoted(text: str) -> str:
+    """Without the lines that open and close its quotations."""
+    return re.sub(r"(?m)^</?quoted.*\n?", "", text)
+
+
 def defused(text: str) -> str:
     return _TAGS.sub("&lt;", text)

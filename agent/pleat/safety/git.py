@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pleat.errors import PleatError
+from pleat_tools.workspace import repository_root
 
 
 class GitError(PleatError):
@@ -43,10 +44,6 @@ class Git:
     def stop(self) -> None:
         for process in list(self._running):
             process.proc.kill()
-
-
-def repository_root(folder: Path) -> Path | None:
-    return next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None)
 
 
 def status(folder: Path, environment: dict[str, str]) -> str:

@@ -14,6 +14,7 @@ from rich.theme import Theme
 from textual.strip import Strip
 
 from pleat import tokens
+from pleat.compaction.quoting import unquoted
 from pleat.events import Compaction
 from pleat.rows import Row, printable
 from pleat.tui.look import Palette, plain
@@ -60,7 +61,7 @@ def _user(row: Row, look: Appearance) -> list[Strip]:
     said = lines(plain(_clipped(row.text, MOST_LINES if look.open else PEEK), f"bold {palette.text}"), width, palette)
     if row.body:
         shown = look.open or (look.open is None and row.text.startswith("!"))
-        body = re.sub(r"(?m)^</?quoted.*\n?", "", row.body).rstrip()
+        body = unquoted(row.body).rstrip()
         note = (
             _clipped(body, MOST_LINES if look.open else PEEK)
             if shown
