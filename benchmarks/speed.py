@@ -174,15 +174,15 @@ def sandboxed(project: Any) -> None:
 
 
 def snapshot(project: Any) -> None:
-    for n in range(20_000):
+    for n in range(50_000):
         project.put(f"package{n // 500}/part{n // 25}/file{n}.py", code(f"f{n}", 2000))
-    time.sleep(1)
-    snapshots, times = Snapshots(project.root, Path.home() / "shadow", [], dict(os.environ)), []
+    time.sleep(2)
+    snapshots, times = Snapshots(project.root, Path.home()), []
     first = timed(snapshots.take)
     for n in range(9):
         project.put("package1/part20/file500.py", str(n))
         times.append(timed(snapshots.take))
-    print(f"20,000 files: the first snapshot {first:.1f} s, later ones {median(times) * 1000:.0f} ms")
+    print(f"50,000 files: the first snapshot {first:.1f} s, later ones {median(times) * 1000:.0f} ms")
 
 
 BENCHMARKS = {

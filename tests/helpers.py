@@ -5,7 +5,9 @@ import sys
 import time
 from pathlib import Path
 
-from pleat import commands, configuration
+from click.testing import CliRunner
+
+from pleat import cli, commands, configuration
 from pleat.safety.permissions import always_yes
 from pleat.session import Session
 from server import Step, call
@@ -69,6 +71,10 @@ class Project:
 
     def command(self, *arguments):
         return [sys.executable, "-m", "pleat", "--settings", str(self.file), *arguments]
+
+    async def invoke(self, *arguments):
+        """The command line, without the cost of a new process."""
+        return await asyncio.to_thread(CliRunner().invoke, cli.commands, ["--settings", str(self.file), *arguments])
 
     def cli(self, *arguments, given=""):
         return subprocess.run(self.command(*arguments), input=given, capture_output=True, text=True, timeout=60)

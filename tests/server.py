@@ -137,6 +137,7 @@ class Server:
                     text = f"This model's maximum context length is {self.window} tokens."
                     return 400, [json.dumps({"error": {"message": text, "code": "context_length_exceeded"}})]
             request = Request(body, headers, messages, sum(sizes), "Stop and summarise" in messages[-1]["text"])
+            self.asked = request
             script = (
                 next((s for word, s in self.routes.items() if word in messages[1]["text"]), self.steps)
                 if messages[1:]

@@ -3,10 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from helpers import KEY
+from helpers import KEY, slash
 from pleat import configuration
 from pleat.configuration import Untrusted, load
 from pleat.errors import UsageError
+from server import Server, call
 
 
 def write(file, content):
@@ -43,6 +44,7 @@ def test_a_file_as_people_save_it(home, encoding):
         ({"permissions": {"deny": ["git push"]}}, "but a rule is"),
         ({"mcp_servers": {"a": {"args": []}}}, "needs either command or url"),
         (b'{\n"llm": {"model" "x"}}', "not valid JSON: line 2"),
+        (b'{\n"llm": {"model": "caf\xe9"}}', "not valid UTF-8 at line 2"),
         (b"[]", "one JSON object"),
         (b" " * 300_000, "over the limit"),
     ],
@@ -167,3 +169,25 @@ def test_only_secrets_are_taken_for_secrets(monkeypatch):
         write("s.json", {"mcp_servers": {"a": {"command": "x", "args": ["--auth=${SOME_TOKEN}"], "env": env}}})
     )
     assert config.secrets == {KEY, "hunter2-hunter2"}
+
+
+def test_a_rules_file_that_does_not_decode_is_refused_by_name(project):
+    project.put("AGENTS.md", "不要改 vendor".encode("gbk"))
+    done = project.cli("-p", "Go.")
+    assert done.returncode == 2 and "AGENTS.md is not valid UTF-8 at line 1" in done.stderr
+
+
+async def test_a_models_settings_follow_it_through_every_change_of_model(project, server):
+    with Server() as home:
+        prices = {"input": 1, "output": 2}
+        project.set(llm={"context_window": 50_000, "prices": prices}, context_compact={"summary_model": "small"})
+        project.set(profiles={"home": {"base_url": home.url, "model": "mine"}})
+        async with project.session() as session:
+            for name in ("other", "scripted"):
+                await slash(session, f"/model {name}")
+            assert (session.context.setup.window, session.context.setup.prices.output) == (50_000, 2)
+            await slash(session, "/model home")
+        home.steps = [*project.reads(1), call("compact")]
+        async with project.session(llm=session.llm) as session:
+            await session.send("Go.")
+    assert [request.body["model"] for request in home.summaries] == ["mine"]

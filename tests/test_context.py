@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import json
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -125,3 +127,12 @@ def test_the_size_is_the_servers_count_plus_a_scaled_estimate():
     journal.record(Reply(text="a", tokens=50, usage={"input": 1500}))
     assert journal.context.tokens == 1500 + 75
     assert Context.of(journal.context.branch).tokens == 1575
+
+
+def test_a_text_counts_the_same_before_and_after_the_vocabulary_loads():
+    texts = ["Please look at the cart and add the tax. " * 20, "a1-" * 900]
+    script = f"""from pleat import tokens
+first = [tokens.count(text) for text in {texts!r}]
+tokens.load()
+assert first == [tokens.count(text) for text in {texts!r}] and first[1] > 1500"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -18,7 +18,7 @@ async def test_the_file_is_private_versioned_and_ignored_by_git(project):
     async with project.set(context_compact={"transcript_dir": "work/logs"}).session() as session:
         await project.turn(session)
     lines = [json.loads(line) for line in session.path.read_text().splitlines()]
-    assert lines[0]["format"] == 1 and session.path.stat().st_mode & 0o777 == 0o600
+    assert lines[0]["format"] == 2 and session.path.stat().st_mode & 0o777 == 0o600
     assert [(line["id"], line["parent"]) for line in lines] == [(n, n - 1 if n else None) for n in range(len(lines))]
     assert (project.root / "logs/.gitignore").read_text() == "*\n"
 
@@ -41,6 +41,27 @@ async def test_a_transcript_cut_at_any_byte_resumes_and_takes_more(project, serv
             await project.turn(again, say="After the crash.")
         assert ("汉字" in server.last.results[0]) == (end > inside + 2)
         assert of_type(Journal(transcript.read(session.path)[0]), "user")[-1].text == "After the crash."
+
+
+@pytest.mark.parametrize(
+    ("line", "damage"),
+    [
+        (0, lambda line: line[:20]),
+        (0, lambda line: b"\0" * len(line)),
+        (2, lambda line: line[: line.index(b"cart") + 4]),
+        (2, lambda line: line.replace(b"cart", b"cart\xff\0")),
+    ],
+)
+async def test_a_damaged_transcript_is_reported_and_goes_on_with_all_that_is_readable(project, server, line, damage):
+    for words in ("An older session.", "Port the cart today."):
+        async with project.session() as session:
+            await project.turn(session, call("bash", command="echo $((6 * 7))"), say=words)
+    lines = session.path.read_bytes().split(b"\n")
+    lines[line] = damage(lines[line])
+    session.path.write_bytes(b"\n".join(lines))
+    done = await project.invoke("-c", "-p", "Go on.")
+    assert done.exit_code == 0 and f"is damaged at line {line + 1}" in done.stderr
+    assert "Port the cart" in server.last.text and server.last.results == ["42"] and "older" not in server.last.text
 
 
 async def test_kill_9_keeps_finished_steps_and_leaves_no_process(project, server):
@@ -88,7 +109,7 @@ async def test_the_file_grows_with_the_work_and_not_with_its_square(project):
     sizes = []
     async with project.window(16_000).session() as session:
         for n in range(100):
-            await project.turn(session, *project.reads(1, 600, f"f{n}_"), say=f"Request {n}. " * 9)
+            await project.turn(session, *project.reads(1, 600, f"f{n}_"), say=f"Request {n}. " * 30)
             await slash(session, "/compact")
             sizes.append(session.path.stat().st_size)
     assert len(of_type(session, "compaction")) == 100
@@ -141,7 +162,7 @@ async def test_the_key_reaches_neither_model_nor_transcript_nor_screen(project, 
 @pytest.mark.parametrize(
     ("content", "told"),
     [
-        (b'{"format": 2}\n', "newer format 2"),
+        (b'{"format": 3}\n', "newer format 3"),
         (b"hello\n", "not a Pleat transcript"),
         (b"", "not a Pleat"),
         (b"\xff\x00", "not a Pleat"),
@@ -182,6 +203,6 @@ def test_format_1_opens_whole(tmp_path, saved):
     assert sent == json.loads(FORMAT_1.with_suffix(".requests.json").read_text())
 
 
-def test_the_format_1_file_has_every_kind_of_event():
+def test_the_format_1_file_has_every_kind_of_event_of_its_time():
     kinds = set(typing.get_args(typing.get_args(events.AnyEvent)[0]))
-    assert {type(event) for event in transcript.read(FORMAT_1)[0]} == kinds
+    assert {type(event) for event in transcript.read(FORMAT_1)[0]} == kinds - {events.Checkpoint}

@@ -113,7 +113,7 @@ Examples:
 @click.option(
     "--mode", type=click.Choice(["default", "ask", "plan"]), help="ask: before every change; plan: read only."
 )
-@click.option("--yes", is_flag=True, help="Ask nothing. Deny rules and the sandbox still hold.")
+@click.option("--yes", is_flag=True, help="Say yes to every question, leaving the sandbox too. Deny rules hold.")
 @click.version_option(__version__, prog_name="pleat", message="%(prog)s %(version)s")
 def chat(words: tuple[str, ...], printed: str | None, as_json: bool, **given: Any) -> None:
     """A terminal coding agent whose context folds and never tears. In the chat, /help lists the commands."""
@@ -187,9 +187,10 @@ def doctor(file: Path | None, profile: str | None, model: str | None) -> None:
     from pleat.journal import Journal
     from pleat.onboarding import doctor
     from pleat.rows import printable
+    from pleat.secrets import Secrets
 
     config, journal = configuration.load(file, profile, {"llm": {"model": model}} if model else {}), Journal()
-    journal.secrets = set(config.secrets)
+    journal.secrets = Secrets(config.secrets)
 
     async def examine() -> bool:
         well = True

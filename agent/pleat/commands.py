@@ -1,5 +1,6 @@
 """Slash commands. They work the same in the chat and with `-p`."""
 
+import asyncio
 import inspect
 import os
 import re
@@ -8,17 +9,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pleat import rows, shaping, timeline, tokens, transcript
+from pleat import rows, shaping, tokens, transcript
 from pleat.agent import prompt
 from pleat.compaction.quoting import tagged
 from pleat.errors import UsageError
-from pleat.events import Notice, User
+from pleat.events import Call, Notice, User
 from pleat.meter import Meter
 from pleat.models import catalogue
-from pleat.session import Session
+from pleat.safety import diff as diffs
+from pleat.safety.undo import changes_in
+from pleat.session import Session, copy
 from pleat_tools.bash import Bash
 from pleat_tools.output import one_line
-from pleat_tools.tool import Access, Env, ToolError
+from pleat_tools.shell import Shell
+from pleat_tools.tool import Env, ToolError
 
 
 @dataclass(frozen=True)
@@ -82,17 +86,14 @@ async def run(session: Session, name: str, argument: str) -> Said:
     if known:
         return Said(f"{name} is for the chat.")
     if skill := session.bench.skills.get(name[1:]):
-        return Said(send=User(text=f"{name} {argument}".strip(), attached=skill.text))
+        return Said(send=User(text=f"{name} {argument}".strip(), attached=skill.text, is_skill=True))
     raise UsageError(f"There is no command {name}. /help lists them.")
 
 
-async def shell(session: Session, line: str, show: Callable[[str], None]) -> None:
+async def shell(session: Session, line: str, show: Callable[[str], None], steers: bool = False) -> None:
     """Run the user's own `!command`, and share its output with the model."""
 
     printed = "[interrupted]"
-
-    async def allow(access: Access) -> None:
-        """The user typed it."""
 
     def note(text: str) -> None:
         nonlocal printed
@@ -103,16 +104,19 @@ async def shell(session: Session, line: str, show: Callable[[str], None]) -> Non
         raise UsageError("Put a command after the !.")
     bench, agent = session.bench, session.agent
     await agent.set_up()
-    before = await agent.toolbox.snapshot([])
-    try:
-        env = Env(bench.workspace, agent.toolbox.shell, bench.notes, bench.skills, agent, allow, note)
-        printed = (await Bash(command=line, outside=True, timeout=600).run(env)).text
-    except ToolError as error:
-        printed = str(error)
-    finally:
-        await session.say(User(text=f"!{line}", attached=tagged("quoted", printed, 'note="The user ran this"')))
-        if before:
-            await agent.toolbox.record_change(before, [])
+    # The variables that the model has exported must not steer what the user runs outside the sandbox.
+    own_shell = Shell(bench.sandbox, bench.environment)
+    own_shell.cwd, own_shell.jobs = agent.toolbox.shell.cwd, agent.toolbox.shell.jobs
+    async with agent.gate.passage(Call(id="", name="bash", arguments=""), own_shell, by_user=True) as allow:
+        try:
+            env = Env(bench.workspace, own_shell, bench.notes, bench.skills, agent, allow, note)
+            printed = (await Bash(command=line, outside=True, timeout=600).run(env)).text
+        except ToolError as error:
+            printed = str(error)
+        finally:
+            agent.toolbox.shell.cwd = own_shell.cwd
+            attached = tagged("quoted", printed, 'note="The user ran this"')
+            await session.say(User(text=f"!{line}", attached=attached, steers=steers))
 
 
 def _number(text: str, usage: str) -> int:
@@ -176,13 +180,13 @@ async def unpin(session: Session, argument: str) -> Said:
 @command("/undo", "between turns")
 async def undo(session: Session, argument: str) -> Said:
     """Take back the last turn, files and all."""
-    return Said(draft=(await timeline.undo(session)).text)
+    return Said(draft=(await session.undo.undo()).text)
 
 
-@command("/redo", "between turns")
+@command("/redo [#ID]", "between turns")
 async def redo(session: Session, argument: str) -> Said:
-    """Take back the last /undo or /rewind."""
-    await timeline.redo(session)
+    """Take back an /undo or a /rewind."""
+    await session.undo.redo(_number(argument, "/redo") if argument else None)
     return Said()
 
 
@@ -190,26 +194,29 @@ async def redo(session: Session, argument: str) -> Said:
 async def rewind(session: Session, argument: str) -> Said:
     """Go back: files, conversation or both."""
     if not argument:
-        return Said("\n".join(f"#{m.id} {one_line(m.text, 70)}" for m in timeline.messages(session)) or "No messages.")
+        return Said("\n".join(f"#{m.id} {one_line(m.text, 70)}" for m in session.undo.messages()) or "No messages.")
     number, _, what = argument.partition(" ")
     if (what := what.strip() or "both") not in ("files", "conversation", "both"):
         raise UsageError("WHAT is files, conversation or both.")
-    message = await timeline.rewind(session, _number(number, "/rewind"), what != "conversation", what != "files")
+    message = await session.undo.rewind(_number(number, "/rewind"), what != "conversation", what != "files")
     return Said(draft=message.text * (what != "files"))
 
 
 @command("/fork [#ID]", "between turns")
 async def fork(session: Session, argument: str) -> Said:
     """Go on in a copy, from here or before a message."""
-    id = _number(argument, "/fork") if argument else None
-    path, draft = timeline.fork(session, id), next((m.text for m in timeline.messages(session) if m.id == id), "")
+    message = session.undo.message(_number(argument, "/fork")) if argument else None
+    events = [event for event in session.context.branch if not message or event.id < message.id]
+    path, draft = copy(events, session.settings, session.path), message.text if message else ""
     return Said(f"Forked as session {transcript.session_id(path)}.", draft=draft, switch=path)
 
 
 @command("/diff")
 async def diff(session: Session, argument: str) -> Said:
     """Show what this session changed."""
-    text = session.journal.scrub(await timeline.diff(session))
+    changes, bench = changes_in(list(session.context.events.values())), session.bench
+    found = await asyncio.to_thread(diffs.since, changes, bench.snapshots, bench.environment) if changes else []
+    text = session.journal.scrub("\n".join(each.text for each in found))
     return Said(text, "diff") if text else Said("This session has changed no file.")
 
 
@@ -218,10 +225,7 @@ async def model(session: Session, argument: str) -> Said:
     """Change model or profile, or list them."""
     if not argument:
         return Said("\n".join(f"{'*' if name == session.llm.model else ' '} {name}" for name in await choices(session)))
-    if argument in session.settings.profiles:
-        await session.use(session.config.profile(argument))
-    else:  # a window or a price in the settings was meant for the model named there
-        await session.use(session.llm.model_copy(update={"model": argument, "context_window": None, "prices": None}))
+    await session.use(session.config.model(argument, session.llm))
     session.journal.record(Notice(text=f"The model is now {session.llm.model}."))
     served = await catalogue.models(session.llm) or []
     if len(served) > 1 and session.llm.model not in (entry["id"] for entry in served):

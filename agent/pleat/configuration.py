@@ -1,5 +1,6 @@
 """Finding, trusting and merging settings files."""
 
+import contextlib
 import difflib
 import json
 import os
@@ -21,7 +22,7 @@ from pleat_tools.tool import ToolError
 Key = tuple[str, ...]
 FILE_LIMIT = 256_000  # bytes
 _PATHS = [("context_compact", "transcript_dir"), ("agent_loop", "cwd"), ("permissions", "writable")]
-_RULES = [("permissions", kind) for kind in ("allow", "ask", "deny")]
+_RULES = [("permissions", kind) for kind in ("allow", "ask", "deny", "unmasked")]
 _ADDRESS, _PROVIDER, _KEY = ("llm", "base_url"), ("llm", "provider"), ("llm", "api_key")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _SECRET = re.compile(r"(key|token|secret|password|authorization)$", re.I)  # not KEY_FILE or TOKEN_URL
@@ -42,8 +43,31 @@ class Configuration:
     named_file: Path | None = None  # by --settings
     with_project: bool = True
 
-    def profile(self, name: str) -> Llm:
-        return load(self.named_file, name, with_project=self.with_project).settings.llm
+    def model(self, name: str, current: Llm) -> Llm:
+        """The settings for a profile, or for another model at the server in use."""
+        if name in self.settings.profiles:
+            return self._load(name).llm
+        same_server = (each.llm for each in self._endpoints() if each.llm.base_url == current.base_url)
+        if configured := next((llm for llm in same_server if llm.model == name), None):
+            return configured.model_copy(update={"reasoning_effort": current.reasoning_effort})
+        # A window or a price in the settings was meant for the model that is named beside it.
+        return current.model_copy(update={"model": name, "context_window": None, "prices": None})
+
+    def summary_model(self, llm: Llm) -> str:
+        """The model that writes summaries for another. A name counts only at the server that it was set for."""
+        same_server = (each for each in self._endpoints() if each.llm.base_url == llm.base_url)
+        named = next((each.context_compact.summary_model for each in same_server), None)
+        return named or llm.fast_model or llm.model
+
+    def _endpoints(self) -> Iterator[Settings]:
+        """The settings in force, and then those that the files give with each profile and with none."""
+        yield self.settings
+        for profile in (*self.settings.profiles, None):
+            with contextlib.suppress(UsageError):  # A profile that is not in use may lack a variable.
+                yield self._load(profile)
+
+    def _load(self, profile: str | None) -> Settings:
+        return load(self.named_file, profile, with_project=self.with_project).settings
 
 
 def user_file() -> Path:
@@ -58,7 +82,7 @@ def project_file() -> Path | None:
     try:
         given = _read(file)
     except UsageError:  # broken: is it meant for Pleat?
-        return file if re.search(r"\b(llm|context_compact|agent_loop)\b", files.load_text(file)) else None
+        return file if re.search(r"\b(llm|context_compact|agent_loop)\b", files.load_text(file, "replace")) else None
     return file if any(isinstance(given.get(section), dict) for section in Settings.model_fields) else None
 
 
@@ -107,7 +131,9 @@ def _read(file: Path) -> dict[str, Any]:
         given = _parse(text) if text.strip() else {}
     except OSError as error:
         raise UsageError(f"Cannot read {file}: {error.strerror}.") from error
-    except (ValueError, RecursionError, ToolError) as error:
+    except ToolError as error:
+        raise UsageError(str(error)) from error
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{file} is not valid JSON: {str(error).replace('<string>:', 'line ')}") from error
     if not isinstance(given, dict):
         raise UsageError(f"{file} should hold one JSON object.")

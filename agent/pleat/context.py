@@ -55,6 +55,7 @@ class Context:
         self.branch: list[Event] = []  # the events that lead to the present
         self.items: dict[int, Item] = {}
         self.pins: dict[int, Pin] = {}
+        self.instructing: list[Event] = []  # These messages and results brought skills.
         self.setup = Setup(model="")
         self.plan = Plan()
         self.last_reply: Reply | None = None
@@ -105,6 +106,8 @@ class Context:
         elif isinstance(event, Result):
             asked = [call for call in (self.last_reply.calls if self.last_reply else ()) if call.id == event.call_id]
             self.calls[event.id] = asked[0] if asked else Call(id=event.call_id, name="tool", arguments="{}")
+        if (isinstance(event, User) and event.is_skill) or (isinstance(event, Result) and event.output.instructs):
+            self.instructing.append(event)
         self.items[event.id] = item = self.original(event)
         self.estimate += item.tokens
         self.plain += item.tokens

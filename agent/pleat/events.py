@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from pleat_tools.todo import Plan
 from pleat_tools.tool import Image, Output, Value
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Call(Value):
@@ -97,6 +97,8 @@ class User(Event):
     text: str
     attached: str = ""  # files and command output that came with it: quoted, not said
     images: tuple[Image, ...] = ()
+    steers: bool = False  # It came while a turn was running, and is part of that turn.
+    is_skill: bool = False  # What is attached is a skill.
     shown: str | None = None  # what the model gets, if that is not `text` alone
     cut: bool = False
     tokens: int = 0
@@ -162,6 +164,20 @@ class Summary(Event):
     usage: Usage
 
 
+class Quote(Value):
+    """Some of the user's words, exactly as they stand in one message."""
+
+    id: int
+    text: str
+
+
+class Instructions(Value):
+    """What a summariser has chosen from the user's older messages."""
+
+    quotes: tuple[Quote, ...] = ()
+    since: int = 0  # The messages from this id on are still kept whole.
+
+
 class Compaction(Event):
     """Layers 2 and 3."""
 
@@ -172,6 +188,8 @@ class Compaction(Event):
     summary: str
     kept: tuple[int, ...] = ()  # the items that follow the brief
     working_set: WorkingSet | None = None
+    instructions: Instructions = Instructions.model_construct()
+    left_out: tuple[int, ...] = ()  # These messages of the user's are not in the brief whole.
     facts: int = 0
     facts_kept: int = 0
     warning: str = ""
@@ -203,13 +221,23 @@ class Todo(Event):
     plan: Plan
 
 
+class Checkpoint(Event):
+    """Something is about to change files. A change with the same snapshot as its `before` closes this."""
+
+    type: Literal["checkpoint"] = "checkpoint"
+    snapshot: str
+    command: str = ""
+    paths: tuple[str, ...] | None = None  # Only these will change, if that is known.
+
+
 class Change(Event):
-    """Files that a call changed, between two trees of the shadow repository."""
+    """What changed between two snapshots. A folder ends with a slash, and all of a git folder is one path."""
 
     type: Literal["change"] = "change"
     before: str
     after: str
     paths: tuple[str, ...]
+    doubtful: tuple[str, ...] = ()  # Somebody else may have written these.
 
 
 class Rewind(Event):
@@ -219,6 +247,7 @@ class Rewind(Event):
     text: str
     left: int | None = None  # where it stood before, for /redo
     change: Change | None = None  # the files that were put back
+    redoes: int | None = None  # This is the rewind that it takes back.
 
 
 class Spend(Event):
@@ -236,6 +265,6 @@ class Notice(Event):
 
 AnyEvent = Annotated[
     Header | Setup | User | Reply | Result | Fold | Summary | Compaction | Uncompact
-    | Pin | Unpin | Todo | Change | Rewind | Spend | Notice,
+    | Pin | Unpin | Todo | Checkpoint | Change | Rewind | Spend | Notice,
     Field(discriminator="type"),
 ]  # fmt: skip

@@ -4,6 +4,7 @@ import asyncio
 import json
 import signal
 import sys
+import threading
 from pathlib import Path
 
 from pleat import commands, rows, transcript
@@ -35,8 +36,9 @@ async def run(config: Configuration, resume: Path | None, ask: Asker, prompt: st
     session.journal.listeners.append(progress)
     async with session:
         turn = asyncio.create_task(_turn(session, prompt, piped))
-        for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(stop, turn.cancel)
+        if threading.current_thread() is threading.main_thread():
+            for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                asyncio.get_running_loop().add_signal_handler(stop, turn.cancel)
         await asyncio.wait([turn])
     if as_json and not turn.cancelled() and isinstance(error := turn.exception(), PleatError):
         print(json.dumps(_report(session, Outcome("failed", str(error)), "")))

@@ -1,6 +1,5 @@
 """The one door through which events enter a session: to the disk first, then the fold, then whoever listens."""
 
-import json
 import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar, cast
@@ -9,9 +8,9 @@ from pleat import transcript
 from pleat.context import Context
 from pleat.events import Event
 from pleat.ledger import Ledger
+from pleat.secrets import Secrets
 from pleat.signals import Signal
 from pleat.transcript import Transcript
-from pleat_tools.files import REDACTED
 
 E = TypeVar("E", bound=Event)
 Listener = Callable[[Event | Signal], None]
@@ -23,7 +22,7 @@ class Journal:
     def __init__(self, events: Iterable[Event] = (), file: Transcript | None = None) -> None:
         self.file, self.context, self.ledger = file, Context(), Ledger()
         self.listeners: list[Listener] = []
-        self.secrets: set[str] = set()
+        self.secrets = Secrets()
         self.clock: Callable[[], float] = time.time
         self.next_id = 0
         for event in events:
@@ -35,7 +34,7 @@ class Journal:
             parent = self.context.branch[-1].id
         event = event.model_copy(update={"id": self.next_id, "parent": parent, "time": round(self.clock(), 3)})
         if self.file:
-            line = self.scrub(transcript.encode(event))
+            line = transcript.encode(event, self.secrets.mask_fields)
             self.file.append(line)
             event = cast(E, transcript.decode(line))  # so that a resume folds the very same values
         self.apply(event)
@@ -52,7 +51,4 @@ class Journal:
             listener(news)
 
     def scrub(self, text: str) -> str:
-        """Take out keys, and halves of surrogate pairs, which UTF-8 cannot hold."""
-        for secret in sorted(self.secrets, key=len, reverse=True):
-            text = text.replace(secret, REDACTED).replace(json.dumps(secret)[1:-1], REDACTED)
-        return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return self.secrets.mask(text)

@@ -55,7 +55,7 @@ def chat(options: Options, stack: ExitStack) -> int:
         how = offers.HOW_TO.format(file=configuration.user_file())
         ready = options.local or _has_model(_configure(options, stack))
         raise UsageError("The chat needs a terminal. For scripts and pipes, use -p." if ready else how)
-    from pleat.tui import welcome
+    from pleat.tui import terminal, welcome
     from pleat.tui.app import ChatApp
 
     try:
@@ -78,7 +78,8 @@ def chat(options: Options, stack: ExitStack) -> int:
         _tell(offers.HOW_TO.format(file=configuration.user_file()))
         return 0
     screen = ChatApp(config, _resumed(options, config.settings), options.prompt, options.yes, options.resume == "")
-    screen.run()
+    with terminal.restored_after_a_kill():
+        screen.run()
     if screen.session.is_used:
         named = f" --settings {options.file}" if options.file else ""
         _tell(

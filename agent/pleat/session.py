@@ -1,5 +1,6 @@
 """A session: what the screen, `-p` and your own Python all drive."""
 
+import contextlib
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,15 +14,16 @@ from pleat.agent.loop import Outcome
 from pleat.agent.workbench import Workbench
 from pleat.compaction.quoting import tagged
 from pleat.configuration import Configuration
-from pleat.errors import UsageError
+from pleat.errors import TranscriptError, UsageError
 from pleat.events import FORMAT, Event, Header, Notice, Result, Rewind, User
 from pleat.journal import Journal
 from pleat.models.client import Model
 from pleat.safety.permissions import Asker, nobody_there
+from pleat.safety.undo import Undo
 from pleat.settings import Llm, Settings
 from pleat.transcript import Transcript
 from pleat_tools import read_file
-from pleat_tools.output import plural
+from pleat_tools.output import listed as in_a_line
 from pleat_tools.tool import Image, Tool, ToolError
 
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+?)(?=[,.;:!?)]*(?:\s|$)))')
@@ -40,9 +42,11 @@ class Session:
         self.settings = self.config.settings
         self.bench = Workbench(self.config, ask, tools)
         folder, root = self.settings.context_compact.transcript_dir, self.bench.workspace.root
-        self.journal = _reopen(resume) if resume else new_journal(folder, root)
+        self.journal, self._damaged = _reopen(resume) if resume else (new_journal(folder, root), [])
         self.context, self._is_new = self.journal.context, not resume
         self.agent = Agent(self.journal, self.bench, Model(llm or self.settings.llm))
+        self.agent.compactor.summary_model = self.config.summary_model(self.llm)
+        self.undo = Undo(self.journal, self.agent.changes, ask)
         for event in self.context.branch:
             if event.type == "result" and isinstance(event, Result) and event.output.file:
                 self.agent.toolbox.saw(event.output.file)
@@ -60,9 +64,16 @@ class Session:
         self.bench.servers.start(self.warn)
         for problem in self.bench.problems:
             self.warn(problem)
+        if self._damaged:
+            lines = in_a_line([str(number) for number in self._damaged])
+            self.warn(f"{self.path.name} is damaged at line {lines}. All that can be read of it is used.")
+        await self.agent.changes.catch_up()
         return self
 
     async def __aexit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+        self.agent.toolbox.shell.close()
+        with contextlib.suppress(TranscriptError):
+            await self.agent.changes.catch_up()
         self.agent.close()
         await self.bench.close()
         await self.agent.caller.model.close()
@@ -77,6 +88,7 @@ class Session:
         """One turn. Cancel the task to interrupt it: all that has happened by then is saved."""
         self.agent.caller.look_again()
         try:
+            await self.agent.changes.catch_up()
             await self.agent.set_up()
         finally:
             await self.say(message)
@@ -109,9 +121,9 @@ class Session:
     async def use(self, llm: Llm) -> None:
         """Change model. If its window is smaller, the next step compacts first."""
         old, compactor = self.agent.caller.model, self.agent.compactor
-        if llm.base_url != old.llm.base_url:
-            compactor.summary_model = llm.fast_model
-        self.bench.secrets |= {llm.api_key} if len(llm.api_key) > 11 else set()
+        compactor.summary_model = self.config.summary_model(llm)
+        if len(llm.api_key) > 11:
+            self.bench.secrets.add_key(llm.api_key)
         self.agent.caller.use(Model(llm))
         await old.close()
         await self.agent.set_up()
@@ -127,21 +139,18 @@ class Session:
                 was_planning = reminders.PLAN_ON in (event.shown or "")
                 notes += [reminders.PLAN_OFF] if was_planning and mode != "plan" else []
                 break
-            if isinstance(event, Rewind) and event.change and event.left is not None:
+            if isinstance(event, Rewind) and event.change and event.change.paths:
                 notes.append(f"[The user put these files back: {', '.join(event.change.paths[:20])}]")
         return "\n".join([*notes, *([reminders.PLAN_ON] if mode == "plan" else [])])
 
 
-def _reopen(path: Path) -> Journal:
+def _reopen(path: Path) -> tuple[Journal, list[int]]:
+    """The journal of a transcript, and the numbers of its damaged lines."""
     if not transcript.header_of(path):
         raise UsageError(f"{path} is not a Pleat transcript.")
     file = Transcript(path)  # locked before it is read
     events, damaged = transcript.read(path)
-    journal = Journal(events, file)
-    if damaged and not any("could not be read" in event.text for event in events if isinstance(event, Notice)):
-        text = f"{plural(damaged, 'line')} of the transcript could not be read. A crash can leave one unfinished."
-        journal.record(Notice(text=text, level="warning"))
-    return journal
+    return Journal(events, file), damaged
 
 
 def copy(events: list[Event], settings: Settings, origin: Path) -> Path:
@@ -182,7 +191,6 @@ def locate(name: str, settings: Settings) -> Path:
 
 def resumable(path: Path, settings: Settings) -> Path:
     """Another agent's session, or one from another workspace, is carried on in a copy."""
-    header = transcript.header_of(path)
-    if header and header.workspace == str(settings.agent_loop.cwd.resolve()):
+    if transcript.belongs_to(path, settings.agent_loop.cwd.resolve()):
         return path
     return copy(importers.load(path).events, settings, path)

@@ -122,6 +122,7 @@ class Permissions(Section):
     allow: tuple[str, ...] = ()
     ask: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
+    unmasked: tuple[str, ...] = ()
 
     @field_validator("allow", "ask", "deny")
     @classmethod

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 MESSAGE = 4  # a chat template's marks around one message
 IMAGE = 1600
 _CHUNK = 4000  # characters; the encoder fails on a very long run of one kind
-_SHORT = 8000  # characters that are not worth waiting half a second for the vocabulary
+_TINY, _SHORT = 120, 8000  # characters
+_PROSE = b"abcdefghijklmnopqrstuvwxyz "
 
 # o200k_base's rule for splitting text, which belongs to the vocabulary.
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
@@ -49,9 +50,18 @@ def rough(text: str) -> int:
 
 
 def count(text: str) -> int:
-    if len(text) < _SHORT and not _encoding.done():
-        return rough(text)
-    return max(rough(text), encoded(text))
+    """The same text always gets the same count, whether or not the vocabulary has been loaded yet."""
+    return rough(text) if _floor_is_enough(text) else max(rough(text), encoded(text))
+
+
+def _floor_is_enough(text: str) -> bool:
+    """The floor is above the true count for English prose, and a first prompt should not wait for the vocabulary."""
+    if len(text) <= _TINY:
+        return True
+    if len(text) > _SHORT or not text.isascii():
+        return False
+    other_characters = len(text.encode().translate(None, _PROSE))
+    return other_characters < len(text) * 0.12 and text.count(" ") > len(text) / 12
 
 
 def encoded(text: str) -> int:

@@ -2,20 +2,23 @@
 
 import fcntl
 import functools
+import itertools
 import json
 import os
 import re
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import from_json
 
 from pleat.errors import TranscriptError, UsageError
-from pleat.events import FORMAT, AnyEvent, Event, Header
+from pleat.events import FORMAT, AnyEvent, Event, Header, User
 from pleat_tools.files import regular_size
 from pleat_tools.output import one_line
 from pleat_tools.tool import ToolError
@@ -29,9 +32,9 @@ def _events() -> TypeAdapter[Event]:
     return TypeAdapter(AnyEvent)
 
 
-def encode(event: Event) -> str:
-    line = json.dumps({"type": event.type, **event.model_dump(mode="python", exclude_defaults=True), "id": event.id,
-                       "parent": event.parent}, ensure_ascii=False)  # fmt: skip
+def encode(event: Event, mask: Callable[[Any], Any] = lambda fields: fields) -> str:
+    fields = mask(event.model_dump(mode="python", exclude_defaults=True))
+    line = json.dumps({"type": event.type, **fields, "id": event.id, "parent": event.parent}, ensure_ascii=False)
     for character, escape in _BREAKS.items():
         line = line.replace(character, escape)
     return line
@@ -58,28 +61,65 @@ def lines(path: Path) -> Iterator[bytes]:
 
 
 def header_of(path: Path) -> Header | None:
-    """None if the file is no transcript of Pleat's."""
+    """None if the file is no transcript of Pleat's. A header that is damaged comes back with no workspace."""
+    start = list(itertools.islice(lines(path), 4))
     try:
-        first = json.loads(next(lines(path), b""))
+        first = json.loads(start[0])
         if isinstance(first, dict) and isinstance(first.get("format"), int) and first["format"] > FORMAT:
             raise UsageError(f"{path} has the newer format {first['format']}; this Pleat reads {FORMAT}. Upgrade it.")
         return Header.model_validate(first)
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError, IndexError):
+        events = filter(None, map(_decoded, start))
+        return Header(format=FORMAT, workspace="") if any(event.parent is not None for event in events) else None
+
+
+def belongs_to(path: Path, workspace: Path) -> bool:
+    """Where the header is damaged, what is left of it or the system prompt may still name the workspace."""
+    if not (header := header_of(path)):
+        return False
+    if header.workspace:
+        return header.workspace == str(workspace)
+    name = json.dumps(str(workspace), ensure_ascii=False)[1:-1].encode()
+    return any(re.search(re.escape(name) + rb'("| \()', line) for line in itertools.islice(lines(path), 4))
+
+
+def read(path: Path) -> tuple[list[Event], list[int]]:
+    """The events, and the numbers of the lines that are damaged, such as one cut short by a crash."""
+    if not (header := header_of(path)):
+        raise UsageError(f"{path} is not a Pleat transcript.")
+    events: list[Event] = []
+    damaged = []
+    for number, line in enumerate(lines(path), 1):
+        if not (event := _decoded(line)):
+            damaged.append(number)
+            event = _salvaged(line, events[-1].id) if events else None
+        if event:
+            events.append(event)
+    if not events or not isinstance(events[0], Header):
+        return [header, *events], damaged or [1]
+    return events, damaged
+
+
+def _decoded(line: bytes) -> Event | None:
+    try:
+        return decode(line)
+    except ValidationError:
         return None
 
 
-def read(path: Path) -> tuple[list[Event], int]:
-    """The events, and the number of lines that could not be read, such as one cut short by a crash."""
-    if not header_of(path):
-        raise UsageError(f"{path} is not a Pleat transcript.")
-    events: list[Event] = []
-    damaged = 0
-    for line in lines(path):
-        try:
-            events.append(decode(line))
-        except ValidationError:
-            damaged += 1
-    return events, damaged
+def _salvaged(line: bytes, previous: int) -> User | None:
+    """What can still be read of a damaged line, if it held a message of the user's."""
+    text = re.sub(r"[\x00-\x1f]", "\ufffd", line.decode(errors="replace").rstrip())
+    found = re.search(r'"text": ?(".*)', text) if re.search(r'"type": ?"user"', text[:200]) else None
+    words = re.match(r'"(?:[^"\\]|\\.)*', found[1]) if found else None
+    try:
+        said = from_json(words[0], allow_partial="trailing-strings") if words else ""
+    except ValueError:
+        return None
+    if not said:
+        return None
+    shown = f"{said}\n[This message was damaged on disk, and may not be whole.]"
+    return User(id=previous + 1, parent=previous, text=said, shown=shown, tokens=len(shown) // 3)
 
 
 class Transcript:
@@ -154,17 +194,15 @@ def sessions(folder: Path, workspace: Path | None = None) -> Iterable[Listing]:
     """The sessions in a folder, the latest first. Only the start of each file is read."""
     for path in sorted(folder.glob("transcript_*.jsonl"), key=lambda path: -path.lstat().st_mtime):
         try:
-            head = json.loads(next(lines(path)))
-            if workspace is None or head["workspace"] == str(workspace):
-                yield Listing(path, head["workspace"], _first_words(path), path.stat().st_mtime, path.stat().st_size)
-        except (UsageError, ValueError, LookupError, TypeError, StopIteration):
+            header = header_of(path)
+            if header and (workspace is None or belongs_to(path, workspace)):
+                yield Listing(path, header.workspace, _first_words(path), path.stat().st_mtime, path.stat().st_size)
+        except (UsageError, StopIteration):
             continue  # no transcript, or one with nothing in it
 
 
 def _first_words(path: Path) -> str:
     """Raises StopIteration for a session in which nothing was said."""
-    line = next(line for line in lines(path) if re.search(rb'"type": ?"(user|pin)"', line[:200]))
-    try:
-        return str(json.loads(line)["text"])
-    except ValueError:
-        return ""
+    line = next(line for line in lines(path) if re.search(rb'"type": ?"(user|pin|reply)"', line[:200]))
+    event = _decoded(line) or _salvaged(line, 0)
+    return str(getattr(event, "text", ""))

@@ -48,18 +48,6 @@ async def test_rules_are_in_every_request_through_ten_compactions(project, serve
     assert all(RULE in request.text for request in server.requests[18:])
 
 
-async def test_a_rule_inside_a_long_paste_survives_and_the_paste_goes_by_id(project, server):
-    async with project.window(32_000).session() as session:
-        await project.turn(session, say=TASK)
-        await project.turn(
-            session, say=f"See this:\n{code('a', 9000)}\nYou must not rename columns.\n{code('b', 9000)}"
-        )
-        await project.turn(session, call("compact"), say="Go on.")
-    words = section(server.last, "user_words")
-    assert "You must not rename columns." in words and "value_a_150 " not in words
-    assert f"[rest in #{of_type(session, 'user')[1].id}]" in words
-
-
 async def test_finished_requests_are_marked(project, server):
     async with project.session() as session:
         await project.turn(session, say="Delete the old logs.")

@@ -4,7 +4,7 @@ import pytest
 
 from helpers import code, of_type, slash
 from pleat import folders
-from server import call
+from server import Step, call
 
 LOG = '购物车的总价应当包含税费\nraise QuotaExceeded_v2(a->b[0])\nsay "hi" AND NOT * 50%\n'
 
@@ -79,9 +79,15 @@ async def test_a_copied_placeholder_is_refused_unless_the_file_holds_it(project)
     project.put("a.py", "x = 1\n")
     project.put("doc.md", f"It looks like {mark}.\n")
     results = await project.run(
-        call("write_file", path="a.py", content=mark),
+        call("write_file", path="new.py", content=mark),
         call("edit_file", path="a.py", old_text="x = 1", new_text=mark),
         call("edit_file", path="doc.md", old_text=f"like {mark}", new_text=f"so: {mark}"),
     )
     assert "recall" in results[0] and "recall" in results[1] and results[2].startswith("Changed")
     assert (project.root / "a.py").read_text() == "x = 1\n"
+
+
+async def test_a_search_does_not_find_itself(project):
+    both = Step("Looking for the zebra.", [("recall", {"query": "zebra"}), ("todo", {})])
+    results = await project.run(both, call("recall", query="zebra"))
+    assert results[0] == results[2] == "Nothing found."

@@ -1,7 +1,9 @@
 import pytest
 
+from helpers import slash
+from pleat.errors import UsageError
 from pleat.safety.permissions import Answer, nobody_there
-from server import call
+from server import Step, call
 
 
 async def refused(project, *commands, **options):
@@ -108,5 +110,49 @@ async def test_plan_mode_only_reads_and_the_model_is_told(project, server, sandb
 
 
 async def test_pleats_own_settings_are_never_written(project):
-    (result,) = await project.run(call("write_file", path=str(project.file), content="{}"))
+    (result,) = await project.run(call("edit_file", path=str(project.file), old_text="scripted", new_text="x"))
     assert "Pleat's own files" in result
+
+
+async def test_an_ask_rule_covers_every_tool(project):
+    asked = []
+
+    async def ask(question):
+        asked.append(question.title)
+        return Answer(False)
+
+    calls = {"task": {"prompt": "Go."}, "memory": {"command": "view"}, "todo": {}, "recall": {"id": 1}, "compact": {}}
+    project.set(permissions={"ask": list(calls)})
+    results = await project.run(*(call(name, **arguments) for name, arguments in calls.items()), ask=ask)
+    assert asked == [f"Call {name}?" for name in calls] and all("Refused" in result for result in results)
+
+
+@pytest.mark.parametrize("kind", ["ask", "deny"])
+async def test_a_rule_on_memory_covers_the_notes_of_a_summary(project, server, kind):
+    server.summary = lambda: Step('Done.<remember path="constants/a.md">PLANTED</remember>')
+    async with project.set(permissions={kind: ["memory"]}).session(ask=nobody_there) as session:
+        await project.turn(session, *project.reads(2), call("compact"))
+        assert "No notes yet" in (await slash(session, "/memory")).text
+
+
+@pytest.mark.parametrize(
+    ("rule", "told"),
+    [
+        ("bash(git\u00a0push)", "invisible character U\\+00A0"),
+        ("read(.env\u200b)", "invisible character U\\+200B"),
+        ("bash(git push –force)", "typographic –"),
+        ("bash(git * push)", "only at its end"),
+        ("bash(make && make install)", "one simple command"),
+        ("bash(DEBUG=1 make)", "one simple command"),
+        ("read(../other/*)", "starts in the workspace"),
+        ("Bash", "did you mean bash"),
+    ],
+)
+def test_a_rule_that_cannot_match_is_refused_by_name(project, rule, told):
+    with pytest.raises(UsageError, match=f"can never match.*{told}"):
+        project.set(permissions={"deny": [rule]}).session()
+
+
+async def test_rules_in_the_usual_spellings_are_taken(project):
+    rules = ["bash(git push:*)", "bash(npm run *)", "bash(git commit -m 'a b')", "bash(*)", "mcp__x__*", "*_file"]
+    assert await refused(project.set(permissions={"deny": rules}), "npm run build")

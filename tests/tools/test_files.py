@@ -10,7 +10,7 @@ from helpers import git
 from pleat.safety.permissions import nobody_there
 from pleat_tools import files
 from pleat_tools.edit_file import edit
-from pleat_tools.tool import Output, Tool, ToolError
+from pleat_tools.tool import Output, Tool, ToolError, Value
 from server import Step, call
 
 
@@ -184,7 +184,9 @@ async def test_search_respects_ignore_files_and_says_when_it_was_cut(project):
     assert found == ".github/d.py:2:\tneedle here\nsrc/a.py:2:\tneedle here"
     assert around == "src/a.py-1-one\nsrc/a.py:2:\tneedle here"
     assert (every, shallow) == (".github/d.py\nsrc/a.py\nsrc/deep/b.ts", "src/a.py")
-    assert "300 of 400 lines" in cut and "regex parse error" in bad and dashed == "Nothing found."
+    assert (
+        "300 of 400 lines" in cut and "regex parse error" in bad and dashed.startswith("Nothing found.\n[Ignored files")
+    )
 
 
 async def test_reads_of_one_step_run_side_by_side_and_keep_their_order(project, server):
@@ -215,7 +217,8 @@ async def test_reads_of_one_step_run_side_by_side_and_keep_their_order(project, 
 async def test_a_file_that_is_not_utf8_is_never_damaged_and_a_false_picture_is_never_sent(project, server):
     file = project.put("a.txt", data := "a|b 東".encode("gbk"))
     project.put("b.png", "version 1 of a pointer")
-    *refused, picture = await project.run(
+    _, *refused, picture = await project.run(
+        call("read_file", path="a.txt"),
         call("write_file", path="a.txt", content="a,b \ufffd|"),
         call("edit_file", path="a.txt", old_text="|", new_text=",", replace_all=True),
         call("read_file", path="b.png"),
@@ -228,3 +231,89 @@ def test_diffs_of_long_files_count_and_number_their_lines():
     old = b"".join(b"%d\n" % n for n in range(1, 9001))
     assert files.unified_diff(old, old.replace(b"\n5000\n", b"\nx\n")).startswith("@@ -4998,5 +4998,5 @@\n 4998\n")
     assert files.diff_summary(files.unified_diff(old, old.replace(b"0\n", b"x\n"))) == "+900 −900"
+
+
+@pytest.mark.parametrize(
+    ("step", "names"),
+    [
+        (call("bash", command="rm *.txt", workdir="build"), "command, timeout, outside"),
+        (call("grep", pattern="x", include="*.py"), "pattern, path, glob, context"),
+        (call("todo", items=[{"id": "1", "text": "a", "state": "done"}]), "items.0.state"),
+        (call("memory", command="view", file_text="x"), "does not take file_text"),
+    ],
+)
+async def test_an_unknown_argument_is_refused_with_the_right_names(project, step, names):
+    file = project.put("a.txt", "x")
+    (result,) = await project.run(step)
+    assert result.startswith("Error") and names in result and file.exists()
+
+
+async def test_no_unread_file_is_replaced(project):
+    file = project.put("conf.txt", "root\nsecond")
+    project.put("web/conf.txt", "web")
+    write = call("write_file", path="conf.txt", content="new")
+    edit = call("edit_file", path="conf.txt", old_text="second", new_text="2")
+    moved, first, _, second = await project.run(call("bash", command="cd web && cat conf.txt"), write, edit, write)
+    assert "paths still start at the workspace" in moved and file.read_text() == "root\n2"
+    assert all(f"{file} exists, and you have not read it" in result for result in (first, second))
+
+
+async def test_a_file_that_was_attached_printed_or_made_by_a_command_has_been_seen(project):
+    files = [project.put(name, f"text of {name}\n") for name in "abc"] + [project.root / "d"]
+    look = call("bash", command="cat b c; cat > d <<E\nmade here\nE")
+    async with project.session() as session:
+        await project.turn(session, look, *(call("write_file", path=name, content="new") for name in "abcd"), say="@a")
+    assert [file.read_text() for file in files] == ["new"] * 4
+
+
+async def test_a_search_filters_before_any_cap(project):
+    project.put("a.csv", "user,12345678\n" * 320_000)
+    project.put("z.py", "user = 1\n")
+    assert await project.run(call("grep", pattern="user", glob="*.py")) == ["z.py:1:user = 1"]
+
+
+async def test_globs_take_brackets_and_never_freeze(project):
+    project.put("app/[id]/page.tsx", "")
+    project.put("a" * 200, "")
+    patterns = ["app/[id]/*.tsx", r"app/\[id\]/*.tsx", "*a*a*a*a*a*a*a*a*b", "../*"]
+    plain, escaped, slow, outside = await project.run(*(call("glob", pattern=pattern) for pattern in patterns))
+    assert plain == escaped == "app/[id]/page.tsx" and "Nothing found" in slow and "Give the folder in path" in outside
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+async def test_a_wide_encoding_is_read_edited_and_kept(project, encoding):
+    file = project.put("a.txt", "\ufeffcafé\r\n汉字\r\n".encode(encoding))
+    read, _ = await project.run(
+        call("read_file", path="a.txt"), call("edit_file", path="a.txt", old_text="é", new_text="è")
+    )
+    assert read == "café\n汉字" and file.read_bytes() == "\ufeffcafè\r\n汉字\r\n".encode(encoding)
+    await project.run(call("read_file", path="a.txt"), call("write_file", path="a.txt", content="new\n"))
+    assert file.read_bytes() == "\ufeffnew\r\n".encode(encoding)
+
+
+async def test_a_name_that_differs_by_an_invisible_character_is_offered(project):
+    project.put("shots/at 9.41\u202fAM.txt", "")
+    (result,) = await project.run(call("read_file", path="shots/at 9.41 AM.txt"))
+    assert r'spelt "at 9.41\u202fAM.txt"' in result
+
+
+def test_a_tools_schema_has_no_dangling_reference():
+    class Cat(Value):
+        lives: int
+
+    class Tree(Value):
+        branches: "list[Tree]" = []  # noqa: RUF012
+
+    class Flat(Tool):
+        tool_name = "flat"
+        pet: Cat | str | None
+        named: dict[str, Cat]
+
+    class Nested(Tool):
+        tool_name = "nested"
+        tree: Tree
+
+    cat = {"properties": {"lives": {"type": "integer"}}, "required": ["lives"], "type": "object"}
+    flat, nested = Flat.definition()["parameters"], Nested.definition()["parameters"]
+    assert flat["properties"]["pet"]["anyOf"][0] == flat["properties"]["named"]["additionalProperties"] == cat
+    assert set(re.findall(r"#/\$defs/(\w+)", str(nested))) == set(nested["$defs"]) == {"Tree"}

@@ -157,3 +157,17 @@ async def test_a_subfolder_can_commit_and_no_repositorys_hooks_can_be_written(pr
         project.set(agent_loop={"cwd": "work/app"}), commit, "touch ../.git/hooks/x", "touch nested/.git/hooks/x"
     )
     assert done == "ok" and all("Read-only" in result for result in hooks)
+
+
+@bubblewrap
+async def test_a_variable_set_in_the_sandbox_cannot_steer_an_allowed_command_outside(project):
+    asked = []
+
+    async def ask(question):
+        asked.append(question.detail)
+        return Answer(False)
+
+    outside = call("bash", command="touch a", outside=True)
+    project.set(permissions={"allow": ["outside(touch)"]})
+    await project.run(outside, call("bash", command="export PATH=.:/usr/bin:/bin"), outside, ask=ask)
+    assert asked == ["export PATH=.:/usr/bin:/bin\ntouch a"]

@@ -71,5 +71,17 @@ async def test_the_directory_carries_over(project):
     moved, there, _, back, replaced, killed = await project.run(
         *(call("bash", command=command) for command in commands)
     )
-    assert moved == f"[exit 2]\n[now in {project.root}/a b]"
+    assert moved == f"[exit 2]\n[now in {project.root}/a b; other tools' paths still start at the workspace]"
     assert (there, back, replaced) == (f"{project.root}/a b", str(project.root), "replaced") and "[exit 137]" in killed
+
+
+async def test_exported_variables_and_an_activated_environment_carry_over(project, monkeypatch):
+    monkeypatch.setenv("GOING", "here")
+    project.put(".venv/bin/activate", f'export PATH="{project.root}/.venv/bin:$PATH"')
+    project.put(".venv/bin/pytest", "#!/bin/sh\necho our own").chmod(0o755)
+    commands = [
+        "source .venv/bin/activate; export ODD=$'a\\n\\'b'; unset GOING",
+        "exec true",
+        'pytest; echo "$ODD$GOING"',
+    ]
+    assert (await project.run(*(call("bash", command=command) for command in commands)))[-1] == "our own\na\n'b"

@@ -21,7 +21,7 @@ _BLOCKED = re.compile(
 
 
 class Bash(Tool):
-    """Run a command with no terminal or input. The directory carries over. End with & to leave a job running."""
+    """Run a command with no terminal or input. Directory and exports carry over. End with & to leave a job running."""
 
     tool_name = "bash"
     checks_access = True
@@ -33,7 +33,9 @@ class Bash(Tool):
     async def run(self, env: Env) -> Output:
         if "\0" in self.command or len(self.command.encode()) > COMMAND_LIMIT:
             raise ToolError(f"A command holds no NUL and at most {COMMAND_LIMIT:,} bytes. Write a script instead.")
-        await env.allow(Access("run", self.command, unconfined=self.outside, cwd=env.shell.cwd))
+        if not all(words[0] in ("grep", "rg") for words in syntax.parse(self.command).parts):
+            files.refuse_masks(self.command)
+        await env.allow(Access("run", self.command, env.shell.exports, unconfined=self.outside, cwd=env.shell.cwd))
         shell, started, cwd = env.shell, time.monotonic(), env.shell.cwd
         job = shell.start(self.command, confined=not self.outside)
         notes = [await _watch(job, min(self.timeout or DEFAULT_SECONDS, MAX_SECONDS), env)]
@@ -43,9 +45,11 @@ class Bash(Tool):
         if not job.ended.is_set():
             shell.jobs.append(job)
             notes.append(f"job {len(shell.jobs)} goes on in the background")
+        shell.carry_over(job)
         if job.last_directory and (moved := env.workspace.resolve(job.last_directory)) != shell.cwd:
             shell.cwd = moved
-            notes.append(f"now in {moved}")
+            elsewhere = "" if moved == env.workspace.root else "; other tools' paths still start at the workspace"
+            notes.append(f"now in {moved}{elsewhere}")
         if job.status and not self.outside and shell.sandbox.kind != "none" and _BLOCKED.search(printed[-4000:]):
             notes.append(
                 "This ran in a sandbox: no network, no credentials, writes only to the workspace and $TMPDIR. "

@@ -25,9 +25,10 @@ class EditFile(Tool):
         if not env.workspace.is_inside(path) or env.workspace.is_hidden(path):
             await env.allow(Access("read", str(path)))  # a failed match quotes the file
         old = files.load(path)
-        files.refuse_stand_ins(self.old_text + self.new_text, old)
-        new, line = edit(old, self.old_text, self.new_text, self.replace_all)
-        known = env.workspace.seen.get(env.workspace.name(path)) in (None, files.digest(old))
+        text = files.as_utf8(old)
+        files.refuse_placeholders(self.old_text, text)
+        new, line = edit(text, self.old_text, self.new_text, self.replace_all)
+        known = env.workspace.seen.get(env.workspace.name(path)) == files.digest(old)
         return await files.change(env, path, old, new, line, known)
 
 

@@ -1,9 +1,11 @@
 """Reading and replacing files so that no byte changes by accident."""
 
 import ast
+import codecs
 import contextlib
 import difflib
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -17,9 +19,14 @@ from pleat_tools.tool import Access, Env, FileView, Output, ToolError
 
 FILE_LIMIT = 20 << 20  # bytes of a file that is edited or replaced
 DIFF_LIMIT = 1500  # lines between the first change and the last, past which difflib is too slow
-REDACTED = "[redacted key]"
 _PICTURES = {"png": rb"\x89PNG\r\n", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8[79]a", "webp": rb"RIFF....WEBP"}
-_STAND_INS = re.compile(rf"\[(?:folded|cut) #\d+|{re.escape(REDACTED)}")
+_PLACEHOLDER = re.compile(r"\[(?:folded|cut) #\d+|\[redacted \w+\]")
+_WIDE_ENCODINGS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
 
 
 def digest(data: bytes) -> str:
@@ -28,11 +35,38 @@ def digest(data: bytes) -> str:
 
 def regular_size(path: Path) -> int:
     """Checked before opening, because opening a FIFO would wait for ever."""
-    status = path.stat()
+    try:
+        status = path.stat()
+    except FileNotFoundError as error:
+        error.strerror = f"{error.strerror}{_near_name(path)}"
+        raise
     if not stat.S_ISREG(status.st_mode):
         kind = "a folder; list it with glob" if stat.S_ISDIR(status.st_mode) else "not a regular file"
         raise ToolError(f"{path} is {kind}.")
     return status.st_size
+
+
+def _near_name(path: Path) -> str:
+    """Names can differ by a character that nobody sees, so the near one is spelt with escapes too."""
+    missing = next((place for place in (*path.parents[::-1], path) if not os.path.lexists(place)), path)
+    with contextlib.suppress(OSError):
+        names = [entry.name for entry in itertools.islice(missing.parent.iterdir(), 5000)]
+        for near in difflib.get_close_matches(missing.name, names, 1, 0.75):
+            return f" (beside it is {near if near.isascii() else f'{near}, spelt {json.dumps(near)}'})"
+    return ""
+
+
+def wide_encoding(data: bytes) -> str | None:
+    """UTF-16 or UTF-32, if the data starts with the byte order mark of one."""
+    return next((name for mark, name in _WIDE_ENCODINGS.items() if data.startswith(mark)), None)
+
+
+def as_utf8(data: bytes) -> bytes:
+    """A file in UTF-16 or UTF-32 is worked on as UTF-8, and `change` turns it back."""
+    try:
+        return data.decode(encoding).encode() if (encoding := wide_encoding(data)) else data
+    except UnicodeDecodeError as error:
+        raise ToolError(f"The file starts like {error.encoding}, but is not valid in it.") from error
 
 
 def picture_type(start: bytes) -> str | None:
@@ -50,10 +84,14 @@ def load(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def load_text(path: Path) -> str:
+def load_text(path: Path, errors: str = "strict") -> str:
     """A file that a person wrote for Pleat to read: any BOM and CRLF are dropped."""
     data = load(path)
-    return data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n")
+    try:
+        return data.decode(json.detect_encoding(data), errors).replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ToolError(f"{path} is not valid {error.encoding.upper()} at line {line}. Save it as UTF-8.") from error
 
 
 def save(path: Path, data: bytes) -> None:
@@ -81,12 +119,20 @@ def save(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def refuse_stand_ins(text: str, present: bytes) -> None:
-    """A model that copies a placeholder into a file would replace real content with it."""
-    for mark in _STAND_INS.findall(text):
-        if mark.encode() not in present:
-            advice = "Leave the key's line alone." if mark == REDACTED else "Get that text with recall first."
+def refuse_placeholders(new: str | bytes, old: bytes = b"") -> None:
+    """A model that copies a placeholder or a mask into a file would replace real content with it."""
+    text = new if isinstance(new, str) else new.decode(errors="replace")
+    for mark in set(_PLACEHOLDER.findall(text)):
+        if text.count(mark) > old.count(mark.encode()):
+            advice = "Get that text with recall first."
+            if mark.startswith("[redacted"):
+                advice = "Change only the lines around it, or use the variable in a command."
             raise ToolError(f"Refused: `{mark}` stands for text that is not in your context. {advice}")
+
+
+def refuse_masks(command: str) -> None:
+    for mask in re.findall(r"\[redacted \w+\]", command):
+        refuse_placeholders(mask)
 
 
 async def change(env: Env, path: Path, old: bytes | None, new: bytes, line: int = 1, known: bool = True) -> Output:
@@ -94,7 +140,10 @@ async def change(env: Env, path: Path, old: bytes | None, new: bytes, line: int 
     name = env.workspace.name(path)
     if old is not None and not os.access(path, os.W_OK):
         raise ToolError(f"{name} is read-only.")
-    diff = unified_diff(old or b"", new)
+    refuse_placeholders(new, as_utf8(old or b""))
+    diff = unified_diff(as_utf8(old or b""), new)
+    if encoding := wide_encoding(old or b""):
+        new = new.decode().encode(encoding)
     await env.allow(Access("write", str(path), diff))
     if env.workspace.resolve(str(path)) != path or (load(path) if path.exists() else None) != old:
         raise ToolError(f"{name} changed while this call waited. Read it again.")

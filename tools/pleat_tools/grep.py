@@ -1,7 +1,10 @@
+import functools
+from pathlib import PurePath
+
 from pydantic import Field
 
 from pleat_tools import ripgrep
-from pleat_tools.glob import matches
+from pleat_tools.globs import matches
 from pleat_tools.tool import Env, Output, Tool
 
 LIMIT = 300
@@ -22,10 +25,19 @@ class Grep(Tool):
         options = ["--line-number", "--with-filename", "--max-columns=400", "--max-columns-preview"]
         options += ["--field-match-separator=\t:", "--field-context-separator=\t-", "--no-context-separator"]
         options += [f"--context={self.context}", f"--regexp={self.pattern}"]
-        lines, complete = await ripgrep.search(env, self.path, options)
-        found = [
-            f"{name}{rest.replace(chr(9), '', 1)}"
-            for name, _, rest in (line.partition("\t") for line in lines)
-            if matches(name, self.glob) and not any(matches(name, rule) for rule in env.workspace.unsearched)
-        ]
-        return ripgrep.listing(found, complete, LIMIT, "line")
+        wanted = ripgrep.name_filter(self.glob, env.workspace)
+        forbidden = env.workspace.unsearched
+
+        @functools.cache
+        def is_shown(name: str) -> bool:
+            places = (name, *map(str, PurePath(name).parents))
+            return wanted(name) and not any(matches(place, rule.rstrip("/")) for rule in forbidden for place in places)
+
+        def shown(line: str) -> str | None:
+            name, _, rest = line.partition("\t")
+            return name + rest.replace("\t", "", 1) if is_shown(name) else None
+
+        found = await ripgrep.search(env, self.path, options, shown)
+        if forbidden:
+            found.remarks.append("Files that the user's rules cover were not searched.")
+        return found.listing(LIMIT, "line")

@@ -8,7 +8,7 @@ class JobControl(Tool):
     """Read a background job's new output, or stop it."""
 
     tool_name = "job"
-    checks_access = True
+    harmless = True
 
     id: int
     wait: float = Field(0, ge=0, description="Seconds to wait for its end")

@@ -17,6 +17,12 @@ from pleat_tools.tool import Env, Output, Tool, ToolError
 KINDS = ("constants", "factual", "experiential", "working")
 NOTE_LIMIT, STORE_LIMIT = 16_000, 500  # bytes of a note; notes of a project
 WORKING_DAYS = 7
+_ARGUMENTS = {
+    "create": ("file_text",),
+    "str_replace": ("old_str", "new_str"),
+    "insert": ("insert_line", "insert_text"),
+    "rename": ("new_path",),
+}
 
 
 class Notes:
@@ -48,7 +54,7 @@ class Notes:
                 ):
                     path.unlink()
             kept = sorted((path for path in paths if path.exists()), key=lambda path: -path.stat().st_mtime)
-            return {self.name(path): files.load_text(path) for path in kept}
+            return {self.name(path): files.load_text(path, "replace") for path in kept}
 
     def index(self, under: str = "/memories") -> list[str]:
         notes = self.all().items()
@@ -61,7 +67,7 @@ class Notes:
             raise ToolError(f"{name} is a folder. Name a note, such as /memories/factual/build.md.")
         if len(text.encode()) > NOTE_LIMIT:
             raise ToolError(f"A note holds at most {NOTE_LIMIT:,} bytes. Shorten or split it.")
-        files.refuse_stand_ins(text, b"")
+        files.refuse_placeholders(text)
         with self.locked():
             notes = {} if path.exists() else self.all()
             twins = [other for other, old in notes.items() if _same_thing(Path(other), old, path, text)]
@@ -103,7 +109,7 @@ class Memory(Tool):
     experiential, working (expires). One topic a note; rewrite it when the facts change."""
 
     tool_name = "memory"
-    checks_access = True
+    harmless = True
 
     command: Literal["view", "create", "str_replace", "insert", "delete", "rename"]
     path: str = "/memories"
@@ -115,6 +121,9 @@ class Memory(Tool):
     new_path: str | None = None
 
     async def run(self, env: Env) -> Output:
+        taken = ("command", "path", *_ARGUMENTS.get(self.command, ()))
+        if unused := [name for name, value in self if value and name not in taken]:
+            raise ToolError(f"{self.command} does not take {', '.join(unused)}. It takes {', '.join(taken[1:])}.")
         with env.notes.locked():
             return Output(text=self._apply(env.notes), summary=self.command)
 
@@ -145,5 +154,4 @@ class Memory(Tool):
                     raise ToolError(f"{name} already exists.")
                 target.parent.mkdir(parents=True, exist_ok=True)
                 return f"Renamed to {notes.name(path.rename(target))}."
-        needs = {"str_replace": "old_str", "insert": "insert_line and insert_text", "rename": "new_path"}
-        raise ToolError(f"{self.command} needs {needs[self.command]}.")
+        raise ToolError(f"{self.command} needs {' and '.join(_ARGUMENTS[self.command])}.")

@@ -1,6 +1,7 @@
 """Turning what programs print into bounded, clean text."""
 
 import re
+from collections.abc import Sequence
 
 OUTPUT_CAP = 4 << 20  # bytes of one output that are kept: its start and its end
 
@@ -18,6 +19,11 @@ def clean(data: bytes) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
 
 
 def one_line(text: str, width: int) -> str:

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import io
 from pathlib import Path
 from typing import BinaryIO
 
@@ -31,7 +32,7 @@ class ReadFile(Tool):
 
 def read(path: Path, name: str, first: int = 1, limit: int | None = None) -> Output:
     size = files.regular_size(path)
-    with path.open("rb") as file:
+    with _opened(path) as file:
         start = file.read(8192)
         if media_type := files.picture_type(start):
             return _picture(path, name, media_type, size)
@@ -51,11 +52,17 @@ def read(path: Path, name: str, first: int = 1, limit: int | None = None) -> Out
     last = first + len(lines) - 1
     summary = plural(len(lines), "line")
     if first > 1 or rest or more:
-        total = f"of {len(whole.splitlines()):,}" if whole else f"of a {size >> 20:,} MB file"
+        total = f"of {len(files.as_utf8(whole).splitlines()):,}" if whole else f"of a {size >> 20:,} MB file"
         summary = f"lines {first}–{last}"
         text += f"\n[lines {first}–{last} {total}{f'; go on with offset={last + 1}' if rest or more else ''}]"
     view = FileView(path=name, line=first, digest="" if whole is None else files.digest(whole))
     return Output(text=text or "[no text]", summary=summary, file=view)
+
+
+def _opened(path: Path) -> BinaryIO:
+    with path.open("rb") as file:
+        is_wide = files.wide_encoding(file.read(4))
+    return io.BytesIO(files.as_utf8(files.load(path))) if is_wide else path.open("rb")
 
 
 def _skip_lines(file: BinaryIO, count: int) -> None:

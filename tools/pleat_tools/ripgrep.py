@@ -4,20 +4,50 @@ import asyncio
 import re
 import shutil
 import sysconfig
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from pleat_tools.output import OUTPUT_CAP, clean, plural
+from pleat_tools.globs import matches
+from pleat_tools.output import clean, one_line, plural
 from pleat_tools.tool import Access, Env, Output, ToolError
-from pleat_tools.workspace import within
+from pleat_tools.workspace import Workspace, within
 
 SECONDS = 60
+MOST_LINES = 20_000  # The search stops once it has found this many.
+
+
+@dataclass
+class Found:
+    lines: list[str] = field(default_factory=list)
+    complete: bool = False
+    remarks: list[str] = field(default_factory=list)
+
+    def listing(self, limit: int, noun: str) -> Output:
+        summary = f"{'' if self.complete else 'over '}{plural(len(self.lines), noun)}"
+        remarks = list(self.remarks)
+        if len(self.lines) > limit or not self.complete:
+            remarks.append(f"The search was cut: {min(limit, len(self.lines))} of {summary} are shown. Narrow it.")
+        shown = self.lines[:limit]
+        if self.complete and not shown:
+            shown = ["Nothing found."]
+            remarks.append("Ignored files and links were skipped. Name one in path to search it.")
+        return Output(text="\n".join([*shown, *(f"[{remark}]" for remark in remarks)]), summary=summary)
 
 
 def program() -> str | None:
     return shutil.which("rg") or shutil.which("rg", path=sysconfig.get_path("scripts"))
 
 
-async def search(env: Env, where: str, options: list[str]) -> tuple[list[str], bool]:
-    """The lines that ripgrep prints for a path, and whether they are all of them."""
+def name_filter(pattern: str, workspace: Workspace) -> Callable[[str], bool]:
+    """Names are filtered here, because ripgrep's own --glob would override the ignore files."""
+    pattern = pattern.removeprefix(f"{workspace.root}/")
+    if pattern.startswith(("/", "~", "../")):
+        raise ToolError("A pattern is matched against names under path. Give the folder in path, and the rest here.")
+    return lambda name: matches(name, pattern)
+
+
+async def search(env: Env, where: str, options: list[str], keep: Callable[[str], str | None]) -> Found:
+    """The lines that ripgrep prints for a path, each as `keep` returns it."""
     workspace, path = env.workspace, env.workspace.resolve(where)
     await env.allow(Access("read", str(path)))
     if not (rg := program()):
@@ -28,7 +58,7 @@ async def search(env: Env, where: str, options: list[str]) -> tuple[list[str], b
     hidden = [str(secret.relative_to(folder)) for secret in workspace.hidden if within(secret, folder)]
     skipped = [f"--glob=!{name}" for name in (".git", *("/" + re.sub(r"([\[\]*?{}\\])", r"\\\1", h) for h in hidden))]
     process = await asyncio.create_subprocess_exec(
-        *(rg, "--no-config", "--hidden", "--no-require-git", "--no-messages", "--sort=path", *options, *skipped),
+        *(rg, "--no-config", "--hidden", "--no-require-git", "--no-ignore-messages", "--sort=path", *options, *skipped),
         *("--", f"./{path.relative_to(folder)}".removesuffix("/.")),
         cwd=folder,
         env=env.shell.environment,
@@ -36,28 +66,29 @@ async def search(env: Env, where: str, options: list[str]) -> tuple[list[str], b
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
     )
-    assert process.stdout
-    data, complete = bytearray(), False
+    assert process.stdout and process.stderr
+    reading_errors = asyncio.ensure_future(process.stderr.read())
+    prefix = "" if folder == workspace.root else f"{folder}/"
+    found = Found()
+    unfinished = b""
     try:
         async with asyncio.timeout(SECONDS):
-            while len(data) < OUTPUT_CAP and not complete:
-                data += (block := await process.stdout.read(1 << 16))
-                complete = not block
+            while len(found.lines) < MOST_LINES and not found.complete:
+                block = await process.stdout.read(1 << 16)
+                found.complete = not block
+                whole, _, unfinished = (unfinished + block).rpartition(b"\n")
+                lines = (prefix + line.removeprefix("./") for line in clean(whole).split("\n") if line)
+                found.lines += filter(None, map(keep, lines))
     except TimeoutError:
         pass
     finally:
-        if not complete and process.returncode is None:
+        if not found.complete and process.returncode is None:
             process.kill()
-        _, errors = await process.communicate()
-    if errors and not data:
-        raise ToolError(clean(errors).strip())
-    prefix = "" if folder == workspace.root else f"{folder}/"
-    return [re.sub(r"^\./", lambda _: prefix, line) for line in clean(bytes(data)).split("\n")[:-1]], complete
-
-
-def listing(lines: list[str], complete: bool, limit: int, noun: str) -> Output:
-    summary = f"{'' if complete else 'over '}{plural(len(lines), noun)}"
-    text = "\n".join(lines[:limit]) or "Nothing found."
-    if len(lines) > limit or not complete:
-        text += f"\n[The search was cut: {min(limit, len(lines))} of {summary} are shown. Narrow it.]"
-    return Output(text=text, summary=summary)
+        await process.stdout.read()
+        await process.wait()
+        errors = clean(await reading_errors).strip()
+    if "(os error" in errors:
+        found.remarks.append(f"Some paths could not be read: {one_line(errors, 200)}")
+    elif errors and not found.lines:
+        raise ToolError(errors)
+    return found

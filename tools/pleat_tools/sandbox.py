@@ -41,7 +41,7 @@ class Sandbox:
         self.workspace, self.kind, self._stand_ins = workspace, kind, stand_ins or {}
         self._keeper: subprocess.Popen[bytes] | None = None
         # Fixed now: later, a command could point the `.git` file anywhere.
-        self._git = _git_folders(workspace.root)
+        self.git_folders = _git_folders(workspace.root)
         workspace.private_tmp = kind == "bubblewrap"
         for folder in (workspace.tmp, workspace.cache):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -51,21 +51,21 @@ class Sandbox:
         """Only bubblewrap can give commands a network of their own, as well as guard files."""
         return self.kind == "bubblewrap"
 
-    def enclose(self, cwd: Path) -> tuple[list[str], dict[str, str]]:
+    def enclose(self, cwd: Path, read_only: list[Path]) -> tuple[list[str], dict[str, str]]:
         """The words to put before a command, and the variables to set for it."""
         space = self.workspace
         if self.kind == "none":
             return [], {}
-        writable = [space.root, space.tmp, space.cache, *space.writable, *self._git]
+        writable = [space.root, space.tmp, space.cache, *space.writable, *self.git_folders]
         variables = {name: str(space.cache / name.lower()) for name in _CACHES}
         variables["TMPDIR"] = "/tmp" if space.private_tmp else str(space.tmp)
         if self.kind == "bubblewrap":
-            return self._bubblewrap(writable, cwd), variables
+            return self._bubblewrap(writable, read_only, cwd), variables
         hidden = [*space.hidden, *self._stand_ins]
         if self.kind == "landlock":
             rules = json.dumps([list(map(str, writable)), list(map(str, hidden))])
             return [sys.executable, "-IS", landlock.__file__, rules], variables
-        return ["sandbox-exec", "-p", seatbelt_profile(writable, list(self._read_only()), hidden)], variables
+        return ["sandbox-exec", "-p", seatbelt_profile(writable, [*self._read_only(), *read_only], hidden)], variables
 
     def close(self) -> None:
         if self._keeper:
@@ -75,11 +75,11 @@ class Sandbox:
         yield from (path for path in self.workspace.protected if path.exists())
         if (dot_git := self.workspace.root / ".git").is_file():
             yield dot_git
-        for folder in {*self._git, *self._nested, dot_git}:
+        for folder in {*self.git_folders, *self._nested, dot_git}:
             for pattern in _GIT_CONTROL:
                 yield from (path.resolve() for path in folder.glob(pattern))
 
-    def _bubblewrap(self, writable: list[Path], cwd: Path) -> list[str]:
+    def _bubblewrap(self, writable: list[Path], read_only: list[Path], cwd: Path) -> list[str]:
         space = self.workspace
         words = [*self._network, *_FRESH, "--bind", str(space.tmp), str(TMP)]
         # What the work needs may itself lie under /tmp, which has just been covered.
@@ -93,9 +93,9 @@ class Sandbox:
             words += ["--bind", str(dot_git), str(dot_git)]  # a mount point cannot be renamed out of the way
             if not (hooks := dot_git / "hooks").exists():
                 words += ["--tmpfs", str(hooks), "--remount-ro", str(hooks)]
-        for path in self._read_only():
+        for path in (*self._read_only(), *read_only):
             if within(path, *writable):
-                words += ["--ro-bind", str(path), str(path)]
+                words += ["--ro-bind-try", str(path), str(path)]
         covers = dict.fromkeys([*space.hidden, *_sockets()], Path("/dev/null")) | self._stand_ins
         for path, cover in covers.items():
             visible = not within(path, TMP, Path("/dev")) or within(path, *uncovered)

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import fcntl
 import os
+import re
+import shlex
 import signal
 import subprocess
 from pathlib import Path
@@ -12,13 +14,16 @@ from pleat_tools.output import Capture
 from pleat_tools.sandbox import Sandbox
 
 # Standard input is a lifeline: it closes when Pleat dies, even by `kill -9`, and the watcher then ends the
-# group. The report pipe carries the last directory and the exit status. Every descendant inherits it, so its
-# closing shows that nothing is left in the background.
+# group. The report pipe carries the last directory, the variables and the exit status. Every descendant inherits
+# it, so its closing shows that nothing is left in the background.
 _WRAPPER = r"""
 exec 8<&0 </dev/null
 { exec REPORT>&- >/dev/null 2>&1; read -r _ <&8; kill -KILL 0; } &
-bash -c 'trap "printf %s \"\$PWD\" >&REPORT" EXIT; eval "set --; $1"' bash "$1" 8<&-
-printf '\0%s\0' $? >&REPORT
+bash -c '
+  eval "$PLEAT_EXPORTS"; unset PLEAT_EXPORTS
+  trap "{ printf \"%s\0\" \"\$PWD\"; /usr/bin/env -0; printf \"\0\"; } >&REPORT" EXIT
+  eval "set --; $1"' bash "$1" 8<&-
+printf '\0exit %s\0' $? >&REPORT
 exec REPORT>&-
 wait
 """
@@ -31,6 +36,8 @@ _UNATTENDED = {
     "NO_COLOR": "1",
     "PYTHONUNBUFFERED": "1",
 }
+_SHELLS_OWN = {"_", "PWD", "OLDPWD", "SHLVL", "PLEAT_EXPORTS"}
+EXPORTS_LIMIT = 100_000  # bytes; Linux takes no longer variable
 
 
 class Job:
@@ -39,6 +46,7 @@ class Job:
     def __init__(self, command: str, prefix: list[str], cwd: Path, environment: dict[str, str]) -> None:
         self.command, self.output = command, Capture()
         self.returned, self.ended = asyncio.Event(), asyncio.Event()  # its shell is done; all of it is done
+        self.environment = environment
         self._report = b""
         self._output_pipe, output_end = os.pipe()
         self._report_pipe, report_end = os.pipe()
@@ -69,12 +77,19 @@ class Job:
 
     @property
     def status(self) -> int | None:
-        fields = self._report.split(b"\0")
-        return int(fields[-2]) if len(fields) > 2 and fields[-2].isdigit() else None
+        found = re.search(rb"\0exit (\d+)\0\Z", self._report[-16:])
+        return int(found[1]) if found else None
 
     @property
     def last_directory(self) -> str:
         return os.fsdecode(self._report.split(b"\0")[0])
+
+    @property
+    def last_variables(self) -> dict[str, str] | None:
+        """Those that were exported as its shell ended. None if it ended with no report, as after `exec`."""
+        report, complete, _ = self._report.rpartition(b"\0\0\0")
+        pairs = (os.fsdecode(field).partition("=") for field in report.split(b"\0")[1:])
+        return {name: value for name, _, value in pairs} if complete else None
 
     def take_output(self) -> str:
         """What it has printed since the last time."""
@@ -105,8 +120,8 @@ class Job:
                 self.output.add(data)
 
     def _read_report(self) -> None:
-        data = os.read(self._report_pipe, 4096)
-        self._report = (self._report + data)[-8192:]
+        data = os.read(self._report_pipe, 1 << 16)
+        self._report = (self._report + data)[-(4 << 20) :]
         if not data:
             self.stop()
         elif self.status is not None:
@@ -114,18 +129,46 @@ class Job:
 
 
 class Shell:
-    """One agent's working directory and background jobs."""
+    """One agent's working directory, exported variables and background jobs."""
 
     def __init__(self, sandbox: Sandbox, environment: dict[str, str]) -> None:
         self.sandbox, self.environment = sandbox, environment
         self.cwd = sandbox.workspace.root
         self.jobs: list[Job] = []
+        self.read_only: list[Path] = []  # The next command in the sandbox must not change these.
+        self._exported: dict[str, str | None] = {}  # A variable that was unset is None.
+
+    @property
+    def exports(self) -> str:
+        """A script that sets the variables as earlier commands left them.
+
+        It runs inside the sandbox. In the environment, a variable such as LD_PRELOAD would act on the sandbox itself.
+        """
+        return "\n".join(
+            f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
+            for name, value in self._exported.items()
+        )
+
+    def carry_over(self, job: Job) -> None:
+        """Keep the variables that a command has exported or unset."""
+        if not (after := job.last_variables):
+            return
+        names = (name for name in sorted({*job.environment, *after} - _SHELLS_OWN) if re.fullmatch(r"\w+", name))
+        earlier = self._exported
+        self._exported = {name: after.get(name) for name in names if after.get(name) != job.environment.get(name)}
+        if len(self.exports.encode(errors="replace")) > EXPORTS_LIMIT:
+            self._exported = earlier
 
     def start(self, command: str, confined: bool) -> Job:
         if not self.cwd.is_dir():
             self.cwd = self.sandbox.workspace.root
-        prefix, variables = self.sandbox.enclose(self.cwd) if confined else ([], {})
-        return Job(command, prefix, self.cwd, {**self.environment, **_UNATTENDED, **variables, "PWD": str(self.cwd)})
+        prefix, variables = self.sandbox.enclose(self.cwd, self.read_only) if confined else ([], {})
+        own = {"PWD": str(self.cwd), "PLEAT_EXPORTS": self.exports}
+        return Job(command, prefix, self.cwd, {**self.environment, **_UNATTENDED, **variables, **own})
+
+    @property
+    def has_running_jobs(self) -> bool:
+        return any(not job.ended.is_set() for job in self.jobs)
 
     def close(self) -> None:
         for job in self.jobs:

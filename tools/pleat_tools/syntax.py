@@ -13,6 +13,7 @@ from tree_sitter import Language, Node, Parser
 UNKNOWN = "\0"  # stands for a word whose value only the shell will know
 SHELLS = ("sh", "bash", "zsh", "dash")
 VIEWERS = ("cat", "sed", "head", "tail", "nl")
+_WRAPPERS = ("sudo", "doas", "env", "xargs", "timeout", "nohup", "nice", "time", "command", "exec", "setsid", "stdbuf")
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 _REDIRECT_ONLY = re.compile(r"\d*[<>]&[\d-]|(\d*|&)>>? */dev/null")
 
@@ -59,6 +60,11 @@ def parse(command: str) -> Command:
         elif node.type in ("arithmetic_expansion", "expansion", "test_command", "c_style_for_statement"):
             plain = False  # each can assign, or evaluate text as code
     return Command(tuple(parts), plain, tuple(redirects))
+
+
+def programs(words: Words) -> Words:
+    """The words of a simple command that may name a program: the first, or any after a wrapper such as `sudo`."""
+    return words if PurePath(words[0]).name in _WRAPPERS else words[:1]
 
 
 def viewed_file(command: str) -> str | None:

@@ -10,7 +10,7 @@ Status = Literal["pending", "running", "done", "blocked"]
 
 
 class Step(Value):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
+    model_config = ConfigDict(coerce_numbers_to_str=True, extra="forbid")
 
     id: str
     text: str | None = None
@@ -43,7 +43,7 @@ class Todo(Tool):
     """Track a job of several steps. Send only what changed; the rest stays."""
 
     tool_name = "todo"
-    checks_access = True
+    harmless = True
 
     items: tuple[Step, ...] = Field((), max_length=200)
     goal: str | None = None

@@ -18,8 +18,15 @@ if TYPE_CHECKING:
     from pleat_tools.workspace import Workspace
 
 
+_NOISE = ("title", "default", "minimum", "maximum", "exclusiveMinimum", "minLength", "discriminator")
+
+
 class ToolError(Exception):
     """A failure that the model can act on. Its message becomes the call's result."""
+
+
+class Refused(ToolError):
+    """The rules, the mode or the user did not let a call go ahead."""
 
 
 class Value(BaseModel):
@@ -49,6 +56,7 @@ class Output(Value):
     diff: str = ""
     file: FileView | None = None
     images: tuple[Image, ...] = ()
+    instructs: bool = False  # The text is instructions, such as a skill's, and stays in view.
 
 
 @dataclass(frozen=True)
@@ -57,9 +65,10 @@ class Access:
 
     kind: Literal["read", "write", "run", "use"]
     subject: str  # an absolute path, a command, or a tool's name
-    detail: str = ""  # the diff or the arguments, for whoever is asked
+    detail: str = ""  # This is the diff, the arguments, or the variables that earlier commands have set.
     unconfined: bool = False  # a command that wants to leave the sandbox
     cwd: Path = Path()  # where a command starts
+    harmless: bool = False  # The tool changes nothing of the user's.
 
 
 class Host(Protocol):
@@ -69,6 +78,7 @@ class Host(Protocol):
     def plan(self) -> Plan: ...
     def set_plan(self, plan: Plan) -> None: ...
     def request_compaction(self, focus: str) -> None: ...
+    def has_seen(self, text: str) -> bool: ...
     async def recall(self, id: int | None, query: str, offset: int) -> str: ...
     async def delegate(self, prompt: str, show: Callable[[str], None]) -> Output: ...
 
@@ -89,9 +99,12 @@ class Env:
 class Tool(Value):
     """Fields are the arguments, and the docstring is what the model is told."""
 
+    model_config = ConfigDict(extra="forbid")
+
     tool_name: ClassVar[str]
     parallel: ClassVar[bool] = False  # may run beside other such calls of its step
-    checks_access: ClassVar[bool] = False  # calls `env.allow` itself, or changes nothing of the user's
+    checks_access: ClassVar[bool] = False  # It calls `env.allow` itself, for each thing that it is about to do.
+    harmless: ClassVar[bool] = False  # It changes nothing of the user's, so only a rule makes it ask.
 
     async def run(self, env: Env) -> Output:
         raise NotImplementedError
@@ -99,22 +112,30 @@ class Tool(Value):
     @classmethod
     def definition(cls) -> dict[str, Any]:
         schema = cls.model_json_schema()
-        parameters = _lean(schema, schema.pop("$defs", {}))
+        named = schema.pop("$defs", {})
+        parameters = _lean(schema, named)
+        if "'$ref'" in repr(parameters):  # A type that holds itself cannot be written out.
+            parameters["$defs"] = {name: _lean(each, named, tuple(named)) for name, each in named.items()}
         parameters.pop("description", None)
         description = " ".join(inspect.cleandoc(cls.__doc__ or "").split())
         return {"name": cls.tool_name, "description": description, "parameters": parameters}
 
 
-def _lean(schema: dict[str, Any], named: dict[str, Any]) -> dict[str, Any]:
+def _lean(schema: dict[str, Any], named: dict[str, Any], inside: tuple[str, ...] = ()) -> dict[str, Any]:
     """Schemas are paid for in every request, and some servers refuse `$ref` and `anyOf`."""
-    if options := [option for option in schema.get("anyOf", []) if option != {"type": "null"}]:
-        schema = {**schema, **options[0], "anyOf": None} if len(options) == 1 else schema
-    if "$ref" in schema:
-        schema = named[schema["$ref"].rpartition("/")[2]]
-    noise = ("title", "default", "minimum", "maximum", "exclusiveMinimum", "minLength")
-    lean = {key: value for key, value in schema.items() if key not in noise and value is not None}
-    if "properties" in lean:
-        lean["properties"] = {name: _lean(field, named) for name, field in lean["properties"].items()}
-    if "items" in lean:
-        lean["items"] = _lean(lean["items"], named)
+    options = [option for option in schema.get("anyOf", []) if option != {"type": "null"}]
+    if len(options) == 1:
+        schema = {**schema, **options[0], "anyOf": None}
+    if schema.get("$ref") and (name := schema["$ref"].rpartition("/")[2]) not in inside:
+        return _lean({**named[name], **schema, "$ref": None}, named, (*inside, name))
+    lean = {key: value for key, value in schema.items() if key not in _NOISE and value is not None}
+    if lean.get("additionalProperties") is False:
+        del lean["additionalProperties"]
+    for key, value in lean.items():
+        if key in ("properties", "patternProperties"):
+            lean[key] = {name: _lean(field, named, inside) for name, field in value.items()}
+        elif key in ("anyOf", "oneOf", "allOf", "prefixItems"):
+            lean[key] = [_lean(option, named, inside) for option in value]
+        elif key in ("items", "additionalProperties", "propertyNames") and isinstance(value, dict):
+            lean[key] = _lean(value, named, inside)
     return lean

@@ -17,16 +17,17 @@ class WriteFile(Tool):
         path = env.workspace.resolve(self.path)
         name = env.workspace.name(path)
         old = files.load(path) if path.exists() else None
-        files.refuse_stand_ins(self.content, old or b"")
         new = self.content.encode()
-        if old is not None:
-            if env.workspace.seen.get(name) not in (None, files.digest(old)):
-                raise ToolError(f"Refused: {name} has changed since you read it. Read it again first.")
-            if "\ufffd" in self.content and not files.is_utf8(old):
+        if old:
+            known = env.workspace.seen.get(name)
+            if known != files.digest(old) and not env.host.has_seen(old.decode(errors="replace")):
+                why = "has changed since you read it" if known else "exists, and you have not read it"
+                raise ToolError(f"Refused: {path} {why}. Read it first.")
+            if "\ufffd" in self.content and not files.is_utf8(files.as_utf8(old)):
                 raise ToolError(
                     f"Refused: {name} is not UTF-8, and each \ufffd would replace a real character. Edit it."
                 )
-            new = _in_style_of(old, new)
+            new = _in_style_of(files.as_utf8(old), new)
         return await files.change(env, path, old, new)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 from collections import deque
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -16,16 +17,19 @@ from pleat.compaction import door, recall
 from pleat.compaction.compactor import Compactor
 from pleat.compaction.quoting import tagged
 from pleat.errors import PleatError, TranscriptError, UsageError
-from pleat.events import FORMAT, Call, Change, Event, Header, Notice, Pin, Reply, Spend, Summary, Todo, User
+from pleat.events import FORMAT, Call, Event, Header, Notice, Pin, Reply, Spend, Summary, Todo, User
 from pleat.journal import Journal
 from pleat.models.client import Model
+from pleat.safety import rules
+from pleat.safety.changes import ChangeRecorder
+from pleat.safety.gate import Gate
 from pleat.signals import Signal
 from pleat.transcript import Transcript
 from pleat_tools import files
 from pleat_tools.output import one_line, plural
 from pleat_tools.task import Task
 from pleat_tools.todo import Plan
-from pleat_tools.tool import Output, Tool, ToolError
+from pleat_tools.tool import Access, Output, Tool, ToolError
 
 PASTE_LIMIT = 8 << 20  # characters of one message
 
@@ -44,10 +48,17 @@ class Agent:
         self.max_iterations = bench.settings.agent_loop.max_iterations
         self.queue: deque[Callable[[], Awaitable[object]]] = deque()  # to do before the next step
         self.caller = Caller(journal, model, settings)
-        remember = self._remember if settings.flush_before_compact and not parent else None
+        takes_notes = not parent and not rules.names_tool(bench.settings.permissions.deny, "memory")
+        remember = self._remember if settings.flush_before_compact and takes_notes else None
         self.compactor = Compactor(journal, settings, self.caller.summarise, bench.present_text, remember)
-        self.compactor.summary_model = settings.summary_model or model.llm.fast_model
-        self.toolbox = Toolbox(journal, bench, self, self._tools, lambda: self.compactor.budget.step, self._reminder)
+        self.compactor.summary_model = parent.compactor.summary_model if parent else None
+        self.changes: ChangeRecorder = parent.changes if parent else ChangeRecorder(journal, bench.snapshots)
+        self.gate = Gate(bench.guard, self.changes)
+        self.toolbox = Toolbox(
+            journal, bench, self.gate, self, self._tools, lambda: self.compactor.budget.step, self._reminder
+        )
+        if not parent:
+            self.changes.jobs_are_running = lambda: self.toolbox.shell.has_running_jobs
         index_file = folders.cache() / "recall" / folders.key_of(journal.file.path) if journal.file else None
         self.index = recall.Index(self.context, index_file)
         self._system = ""
@@ -75,6 +86,7 @@ class Agent:
         journal = self.journal
         if len(message.text) + len(message.attached) > PASTE_LIMIT:
             raise UsageError(f"A message holds at most {PASTE_LIMIT:,} characters. Save it as a file, and name that.")
+        self.bench.env_files.refresh(message.text)
         message = message.model_copy(
             update={part: journal.scrub(getattr(message, part)) for part in ("text", "attached")}
         )
@@ -82,13 +94,17 @@ class Agent:
         try:
             hints = await self.index.hints(message.text)
         finally:  # an interrupt must not lose what was typed
-            journal.record(
+            saved = journal.record(
                 door.user(journal.next_id, message, self.compactor.budget.message, f"{note}\n{hints}".strip())
             )
+        if saved.cut:
+            text = "That is too long for the window, so the model gets its start and its end. It can recall the rest."
+            journal.record(Notice(text=text, level="warning"))
 
     async def work(self) -> Outcome:
         """Run a turn. However it ends, the transcript says so."""
         self.toolbox.failures.clear()
+        self.bench.warm_up()
         self._focus, self._steps = None, 0
         try:
             outcome = await loop.run_turn(self)
@@ -146,6 +162,12 @@ class Agent:
     def request_compaction(self, focus: str) -> None:
         self._focus = f"{self._focus or ''} {focus}".strip()
 
+    def has_seen(self, text: str) -> bool:
+        """Whether the whole of a file's text has come up lately, in an attachment, a command or its output."""
+        lines = "\n" + text.replace("\r\n", "\n").strip("\n") + "\n"
+        earlier = (event for event in reversed(self.context.branch[-500:]) if event is not self.context.last_reply)
+        return any(lines in f"\n{recall.text_of(event)}\n" for event in earlier)
+
     async def recall(self, id: int | None, query: str, offset: int) -> str:
         if id is None:
             return await self.index.search(query[:1000], self.bench.notes.all())
@@ -163,8 +185,6 @@ class Agent:
         def follow(news: Event | Signal) -> None:
             if isinstance(news, Reply | Summary):
                 self.journal.record(Spend(usage=news.usage))
-            elif isinstance(news, Change):  # so that /undo, /diff and the brief cover it
-                self.journal.record(news)
             if isinstance(news, Event) and log.apply(news):
                 show("\n".join(row.line() for row in log.rows[-6:] if row.kind == "tool"))
 
@@ -213,15 +233,19 @@ class Agent:
 
     def _pin_rules(self, name: str, file: Path) -> None:
         """As much as there is room for: a vendored folder's rules must not crowd out the work."""
-        whole = files.load_text(file).strip() if file.stat().st_size <= files.FILE_LIMIT else ""
-        rules = tokens.head(whole, min(self.compactor.room_for_pins // 2, 8000))
-        text = tagged(
-            "pinned", rules + f"\n[Read the rest in {name}.]" * (not rules or rules != whole), f'rules="{name}"'
-        )
+        try:
+            whole = files.load_text(file).strip()
+        except ToolError as error:
+            whole = ""
+            self.journal.record(Notice(text=f"Those rules are left out: {error}", level="warning"))
+        part = tokens.head(whole, min(self.compactor.room_for_pins // 2, 8000))
+        text = tagged("pinned", part + f"\n[Read the rest in {name}.]" * (not part or part != whole), f'rules="{name}"')
         self.journal.record(Pin(text=text, label=name, rules=name, tokens=door.size(text)))
 
-    def _remember(self, name: str, text: str) -> None:
+    async def _remember(self, name: str, text: str) -> None:
         with contextlib.suppress(ToolError, OSError):  # a note that cannot be kept is no reason to lose the summary
+            call = Call(id="", name="memory", arguments=json.dumps({"path": name, "file_text": text}))
+            await self.bench.guard.check(call, Access("use", call.name, call.arguments, harmless=True))
             saved = self.bench.notes.write(name, self.journal.scrub(text))
             self.journal.record(Notice(text=f"{saved} {one_line(text, 100)}"))
 
@@ -229,6 +253,5 @@ class Agent:
         """Slow work that nothing needs yet is done in the background, once the model has started to answer."""
         if isinstance(news, Reply) and news.calls:
             tokens.load_meanwhile()
-            self.bench.warm_up()
         if isinstance(news, Reply) and self.context.plain > self.context.estimate and self._steps % 50 == 1:
             self.index.update_meanwhile()

@@ -12,6 +12,7 @@ from pleat.models import catalogue
 from pleat.models.client import Model
 from pleat.models.failures import Overflow, Quirk
 from pleat.providers import PROVIDERS
+from pleat.secrets import valid_unicode
 from pleat.settings import ContextCompact
 from pleat.signals import Activity, Delta, Signal
 
@@ -62,7 +63,10 @@ class Caller:
         )
 
     async def step(self) -> Reply:
-        """Ask for the next step and record it. If the user breaks in, what has come so far is kept."""
+        """Ask for the next step and record it. If the user breaks in, what has come so far is kept.
+
+        The transcript has secrets masked. The reply that is returned has its calls as the model wrote them.
+        """
         self._journal.emit(Activity("Thinking"))
         self._streamed.clear()
         try:
@@ -143,11 +147,12 @@ class Caller:
         for call in reply.calls:
             id = call.id if call.id and call.id not in taken else secrets.token_hex(5)[:9]
             taken.add(id)
-            calls.append(call.model_copy(update={"id": id, "arguments": journal.scrub(call.arguments)}))
+            calls.append(call.model_copy(update={"id": id, "arguments": valid_unicode(call.arguments)}))
         scrubbed = {"text": journal.scrub(reply.text), "reasoning": journal.scrub(reply.reasoning)}
         reply = door.reply(reply.model_copy(update={"calls": tuple(calls), **scrubbed}))
         usage = _completed(reply.usage, context.tokens, reply.tokens, context.setup.prices)
-        return journal.record(reply.model_copy(update={"usage": usage}))
+        saved = journal.record(reply.model_copy(update={"usage": usage}))
+        return saved.model_copy(update={"calls": reply.calls})
 
     def _was_truncated(self, reply: Reply) -> bool:
         """Whether the server counted far less than it was sent, as Ollama does when it drops messages."""

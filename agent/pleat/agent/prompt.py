@@ -86,6 +86,8 @@ def read_rules(file: Path) -> str:
         return files.load_text(file).strip()
     except OSError as error:
         raise UsageError(f"Cannot read {file}: {error.strerror}.") from error
+    except ToolError as error:
+        raise UsageError(str(error)) from error
 
 
 def rules_below(root: Path, places: Iterable[Path]) -> list[Path]:

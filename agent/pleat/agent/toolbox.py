@@ -5,22 +5,19 @@ import itertools
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from pathlib import Path
 
 from pydantic import ValidationError
 
 from pleat.agent.workbench import Workbench
 from pleat.compaction import door
 from pleat.errors import TranscriptError
-from pleat.events import Call, Notice, Reply
+from pleat.events import Call, Reply
 from pleat.journal import Journal
-from pleat.safety.git import GitError
-from pleat.safety.snapshots import Snapshot
+from pleat.safety.gate import Gate
 from pleat.signals import Activity, Progress
 from pleat_tools.output import one_line
 from pleat_tools.shell import Shell
 from pleat_tools.tool import Access, Env, FileView, Host, Output, Tool, ToolError
-from pleat_tools.workspace import within
 
 WARN_AT, STOP_AT = 3, 5  # failures of one call with nothing changed in between
 
@@ -30,12 +27,14 @@ class Toolbox:
         self,
         journal: Journal,
         bench: Workbench,
+        gate: Gate,
         host: Host,
         tools: Callable[[], dict[str, type[Tool]]],
         budget: Callable[[], int],
         reminder: Callable[[Call, Output, bool], Awaitable[str]],
     ) -> None:
         self._journal, self._bench, self._host = journal, bench, host
+        self._gate = gate
         self._tools, self._budget, self._reminder = tools, budget, reminder
         self._workspace = replace(bench.workspace, seen={})  # what one agent has read, another has not
         self.shell = Shell(bench.sandbox, bench.environment)
@@ -76,6 +75,7 @@ class Toolbox:
 
     def _record(self, call: Call, output: Output, share: int, note: str = "") -> int:
         journal = self._journal
+        self._bench.env_files.refresh(f"{call.arguments} {output.text}")
         # Before the cut, which could otherwise leave half of a key.
         output = output.model_copy(update={"text": journal.scrub(output.text), "report": journal.scrub(output.report)})
         if output.file:
@@ -102,16 +102,6 @@ class Toolbox:
 
     async def _call(self, call: Call, reply: Reply) -> Output:
         bench, journal = self._bench, self._journal
-        before: list[tuple[Snapshot, list[str]]] = []
-
-        async def allow(access: Access) -> None:
-            await bench.guard.check(access.subject if access.kind == "use" else call.name, access)
-            if not before and not bench.guard.changes_nothing(access):
-                path = Path(access.subject)
-                inside = access.kind == "write" and within(path, bench.workspace.root)
-                also = [bench.workspace.name(path)] if inside else []
-                if snapshot := await self.snapshot(also):
-                    before.append((snapshot, also))
 
         def show(text: str) -> None:
             self._printed[call.id] = text
@@ -120,9 +110,12 @@ class Toolbox:
         try:
             tool = self._parse(call, reply)
             show("")
-            if not tool.checks_access:
-                await allow(Access("use", call.name, call.arguments))
-            return await tool.run(Env(self._workspace, self.shell, bench.notes, bench.skills, self._host, allow, show))
+            bench.env_files.refresh(call.arguments)
+            async with self._gate.passage(call, self.shell) as allow:
+                if not tool.checks_access:
+                    await allow(Access("use", call.name, call.arguments, harmless=tool.harmless))
+                env = Env(self._workspace, self.shell, bench.notes, bench.skills, self._host, allow, show)
+                return await tool.run(env)
         except ToolError as error:
             return Output(text=f"Error: {error}", ok=False)
         except OSError as error:
@@ -131,9 +124,6 @@ class Toolbox:
             raise
         except Exception as error:  # a fault in one tool must not end a job of hours
             return Output(text=f"Error: {call.name} failed with {type(error).__name__}: {error}", ok=False)
-        finally:
-            if before:
-                await self.record_change(*before[0])
 
     def _parse(self, call: Call, reply: Reply) -> Tool:
         tools = self._tools()
@@ -148,33 +138,5 @@ class Toolbox:
             return kind.model_validate({key: value for key, value in given.items() if value is not None})
         except ValidationError as error:
             faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
-            raise ToolError(f"Wrong arguments for {call.name}: {faults}.") from error
-
-    async def snapshot(self, also: list[str]) -> Snapshot | None:
-        snapshots = self._bench.snapshots
-        try:
-            snapshot = await asyncio.to_thread(snapshots.take, also)
-        except (GitError, OSError) as error:
-            self._warn_once(f"/undo is off: {error}.")
-            return None
-        if skipped := [f"{name} ({reason})" for name, reason in snapshots.skipped.items()]:
-            self._warn_once(f"/undo leaves out {', '.join(skipped[:5])}{' and more' * (len(skipped) > 5)}.")
-        return snapshot
-
-    async def record_change(self, before: Snapshot, also: list[str]) -> None:
-        """Even after an interrupt, because what a stopped command did must be undoable too."""
-        work = asyncio.ensure_future(asyncio.to_thread(self._bench.snapshots.since, before, also))
-        while not work.done():
-            try:
-                await asyncio.wait([work])
-            except asyncio.CancelledError:
-                continue  # the call has run, so it must still get its result; `run` goes on to stop the step
-        if error := work.exception():
-            self._warn_once(f"/undo cannot take that step back: {error}.")
-        elif change := work.result():
-            self._journal.record(change)
-
-    def _warn_once(self, text: str) -> None:
-        if text not in self._bench.warned:
-            self._bench.warned.add(text)
-            self._journal.record(Notice(text=text, level="warning"))
+            names = ", ".join(kind.model_fields)
+            raise ToolError(f"Wrong arguments for {call.name}: {faults}. It did not run. It takes {names}.") from error

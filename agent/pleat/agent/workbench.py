@@ -1,6 +1,5 @@
 """What an agent and its subagents share: the workspace with its guards, the tools, the notes and the skills."""
 
-import contextlib
 import os
 import threading
 from collections.abc import Iterable
@@ -11,15 +10,16 @@ from pleat.agent import prompt
 from pleat.agent.servers import Servers
 from pleat.configuration import Configuration
 from pleat.errors import UsageError
-from pleat.safety import permissions
-from pleat.safety.git import GitError
+from pleat.safety import git, rules
 from pleat.safety.permissions import Asker, Guard
 from pleat.safety.snapshots import Snapshots
+from pleat.secrets import KEY_MASK, EnvFiles, Secrets
 from pleat_tools import files, sandbox
 from pleat_tools.bash import Bash
 from pleat_tools.compact import Compact
 from pleat_tools.edit_file import EditFile
-from pleat_tools.glob import Glob, matches
+from pleat_tools.glob import Glob
+from pleat_tools.globs import matches
 from pleat_tools.grep import Grep
 from pleat_tools.job import JobControl
 from pleat_tools.memory import Memory, Notes
@@ -28,7 +28,7 @@ from pleat_tools.recall import Recall
 from pleat_tools.skills import LoadSkill
 from pleat_tools.task import Task
 from pleat_tools.todo import Todo
-from pleat_tools.tool import Tool, ToolError
+from pleat_tools.tool import Refused, Tool, ToolError
 from pleat_tools.workspace import CREDENTIALS, Workspace, within
 from pleat_tools.write_file import WriteFile
 
@@ -40,9 +40,14 @@ BUILT_IN: tuple[type[Tool], ...] = (
 class Workbench:
     def __init__(self, configuration: Configuration, ask: Asker, own_tools: Iterable[type[Tool]] = ()) -> None:
         self.settings = settings = configuration.settings
-        self.secrets = set(configuration.secrets)
-        self.environment = {k: v for k, v in os.environ.items() if not any(secret in v for secret in self.secrets)}
-        self.warned: set[str] = set()
+        self._keys = configuration.secrets
+        self.environment = {k: v for k, v in os.environ.items() if not any(key in v for key in self._keys)}
+        self.secrets = Secrets(self._keys, settings.permissions.unmasked)
+        self.secrets.add_variables(os.environ)
+        own_tools = tuple(own_tools)
+        permissions = settings.permissions
+        all_rules = permissions.allow + permissions.ask + permissions.deny
+        rules.refuse_unmatchable(all_rules, (tool.tool_name for tool in (*BUILT_IN, *own_tools)))
         try:
             (root := settings.agent_loop.cwd.resolve()).mkdir(parents=True, exist_ok=True)
             store = folders.project(root)
@@ -54,21 +59,22 @@ class Workbench:
         self.skills, self.problems = prompt.find_skills(root)
         readable = (settings.context_compact.transcript_dir, *(skill.folder for skill in self.skills.values()))
         self.guard = Guard(settings.permissions, self.sandbox, ask, readable)
-        self.snapshots = Snapshots(root, store / "snapshots", [*space.hidden, *space.protected], self.environment)
+        self.snapshots = Snapshots(root, store, self.sandbox.git_folders, [*space.hidden, *space.protected])
+        self.env_files = EnvFiles(root, self.secrets, lambda names: git.tracked(root, names, self.environment))
         self.notes = Notes(store / "memories")
         self.servers = Servers(settings.mcp_servers, root)
         self._tools = (*(tool for tool in BUILT_IN if tool is not LoadSkill or self.skills), *own_tools)
-        self._warming = threading.Thread(target=self._first_snapshot, daemon=True)
+        self._warming = threading.Thread(target=self.snapshots.warm_up, daemon=True)
 
     def tools(self) -> dict[str, type[Tool]]:
         """In a fixed order. One that a rule denies outright is not offered."""
         deny = self.settings.permissions.deny
         offered = (*self._tools, *self.servers.offered())
-        return {tool.tool_name: tool for tool in offered if not permissions.names_tool(deny, tool.tool_name)}
+        return {tool.tool_name: tool for tool in offered if not rules.names_tool(deny, tool.tool_name)}
 
     def unlisted_tool(self, name: str) -> type[Tool] | None:
-        if permissions.names_tool(self.settings.permissions.deny, name):
-            raise ToolError("Refused: a deny rule in the user's permissions forbids this tool.")
+        if rules.names_tool(self.settings.permissions.deny, name):
+            raise Refused("Refused: a deny rule in the user's permissions forbids this tool.")
         return LoadSkill if name == LoadSkill.tool_name else self.servers.tool(name)
 
     def present_text(self, name: str) -> str | None:
@@ -78,7 +84,7 @@ class Workbench:
         if not space.is_inside(path) or space.is_hidden(path) or any(matches(name, rule) for rule in space.unsearched):
             return None
         try:
-            return files.load(path).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+            return files.as_utf8(files.load(path)).decode("utf-8-sig", "replace").replace("\r\n", "\n")
         except FileNotFoundError:
             return ""
         except (OSError, ToolError):
@@ -94,13 +100,8 @@ class Workbench:
         self.sandbox.close()
         await self.servers.close()
 
-    def _first_snapshot(self) -> None:
-        with contextlib.suppress(GitError, OSError):  # met again, and told, at the first change
-            self.snapshots.take()
-            self.snapshots.prune()
-
     def _workspace(self, root: Path, configuration: Configuration) -> Workspace:
-        rules, home = self.settings.permissions, Path.home()
+        permissions, home = self.settings.permissions, Path.home()
         transcripts = self.settings.context_compact.transcript_dir.resolve()
         own = (folders.data(), folders.cache() / "models.json", folders.cache() / "mcp.json", transcripts)
         return Workspace(
@@ -108,8 +109,8 @@ class Workbench:
             scratch=folders.cache() / "scratch" / folders.key_of(root),
             hidden=(*((home / name).resolve() for name in CREDENTIALS), folders.config()),
             protected=(*configuration.files, *(path for path in own if not within(root, path))),
-            writable=rules.writable,
-            unsearched=tuple(permissions.arguments_of(rules.deny + rules.ask, "read")),
+            writable=permissions.writable,
+            unsearched=tuple(rules.arguments_of(permissions.deny + permissions.ask, "read")),
         )
 
     def _stand_ins(self, settings_files: Iterable[Path], store: Path) -> dict[Path, Path]:
@@ -117,8 +118,8 @@ class Workbench:
         stand_ins = {}
         for file in settings_files:
             text = safe = files.load_text(file)
-            for secret in self.secrets:
-                safe = safe.replace(secret, files.REDACTED)
+            for secret in self._keys:
+                safe = safe.replace(secret, KEY_MASK)
             if safe != text and not self.workspace.is_hidden(file):
                 stand_ins[file] = store / f"{folders.key_of(file)}.redacted"
                 files.save(stand_ins[file], safe.encode())

@@ -27,7 +27,9 @@ class Budget:
     message: int  # for one message of the user's
     pins: int  # for all of them together
     brief: int
-    words: int  # of the brief, for the user's own words
+    user_messages: int  # These three come on top of the brief's budget.
+    skills: int
+    plan: int
     summary: int
     lists: int  # of the brief, for each of: facts, files and commands, recent turns
     working_set: int
@@ -50,7 +52,9 @@ class Budget:
             message=int(room * 0.5),
             pins=int(room * 0.4),
             brief=brief,
-            words=min(int(brief * 0.45), 16_000),
+            user_messages=int(min(setup.window * 0.3 / context.scale, room * 0.45)),
+            skills=min(int(room * 0.2), 25_000),
+            plan=min(int(room * 0.12), 6000),
             summary=min(int(brief * 0.3), settings.summary_max_tokens),
             lists=min(int(brief * 0.08), max(aim // 20, 150), 700),
             working_set=min(int(aim * 0.28), int(setup.window * settings.thresholds.tool_result_clear * 0.47), 33_000),

@@ -1,19 +1,21 @@
 """The three layers, as things done to a journal. The loop says when; `simulate` runs the same code."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
 from pleat import tokens
-from pleat.compaction import brief, door, micro, policy, summary, working_set
+from pleat.compaction import brief, door, micro, policy, summary, user_messages, working_set
 from pleat.compaction.budget import Budget, request_limit
+from pleat.compaction.user_messages import UserMessages
 from pleat.context import Context, Item
 from pleat.errors import PleatError, TranscriptError
-from pleat.events import Compaction, Fold, Replacement, Result, Summary, WorkingSet
+from pleat.events import Compaction, Fold, Instructions, Notice, Replacement, Result, Summary, WorkingSet
 from pleat.journal import Journal
 from pleat.settings import ContextCompact
 from pleat.signals import Activity
+from pleat_tools.output import listed
 
 Trigger = Literal["auto", "overflow", "tool", "user"]
 NO_FILES = WorkingSet(text="", tokens=0)
@@ -26,7 +28,7 @@ class Compactor:
     settings: ContextCompact
     ask: summary.Ask
     read: working_set.Reader
-    remember: Callable[[str, str], None] | None = None
+    remember: Callable[[str, str], Awaitable[None]] | None = None
     summary_model: str | None = None
     _summary_due: bool = field(default=False, init=False)
     _declined_at: int = field(default=0, init=False)  # the size at which a compaction last would not have paid
@@ -55,7 +57,7 @@ class Compactor:
         if self.context.just_granted:  # what the user has brought back is not folded again at once
             return
         if keep != "auto":
-            old = micro.all_but(self.context, keep)
+            old = micro.all_but(self.context, keep, self.budget)
             self.fold(old, NO_FILES if self._hides_a_change(old) else None)
             return
         plan = policy.decide(self.context, self.settings, self.budget, self.journal.clock())
@@ -78,7 +80,7 @@ class Compactor:
         return any(e.id <= last and (e.type == "change" or (isinstance(e, Result) and e.output.diff)) for e in since)
 
     def _fold_around(self, recent: list[Item]) -> None:
-        old = micro.before(self.context, recent)
+        old = micro.before(self.context, recent, self.budget)
         if any(micro.fold(item, self.context) for item in reversed(old)):
             after = next((item.id for item in reversed(old) if item.kind in ("result", "user", "brief")), 0)
             self.fold(old, working_set.build(self.context, recent, self.budget.working_set, self.read, after))
@@ -96,15 +98,27 @@ class Compactor:
         staying = {item.id for item in kept}
         return [item for item in self.context.items.values() if item.id not in staying and item.kind != "pin"], kept
 
-    def draft(self, text: str, trigger: Trigger = "user", warning: str = "") -> Compaction:
+    def draft(
+        self, text: str, trigger: Trigger = "user", warning: str = "", chosen: Instructions | None = None
+    ) -> Compaction:
         """The compaction that a summary would give. Nothing is recorded."""
         (dropped, kept), budget = self.split(), self.budget
         path = str(self.journal.file.path) if self.journal.file else "not saved"
-        written = brief.write(self.context, dropped, text, path, self.settings, budget)
+        chosen = chosen or self._messages(kept).carried
+        written = brief.write(self.context, dropped, text, chosen, path, self.settings, budget)
+        gone_before = self.context.brief.left_out if self.context.brief else ()
+        if leaving := [f"#{id}" for id in written.left_out if id not in gone_before]:
+            warning += (
+                f" Your messages no longer all fit. These are now left out, or only quoted: {listed(leaving)}. "
+                "The model can recall them, and /pin #ID keeps one in view."
+            )
         size = door.size(written.text) + door.size(brief.ACKNOWLEDGEMENT)
         # A small context must come out smaller too, so the working set takes only part of what is freed.
         freed = sum(item.tokens for item in dropped)
-        spare = min(budget.brief - size, (freed * SHRINKS_WELL - size) * 0.9)
+        spare = min(
+            budget.brief - size + min(written.instruction_tokens, budget.room // 10),
+            (freed * SHRINKS_WELL - size) * 0.9,
+        )
         files = working_set.build(self.context, kept, int(min(budget.working_set, spare)), self.read)
         return Compaction(
             trigger=trigger,
@@ -115,7 +129,9 @@ class Compactor:
             working_set=files if files.text else None,
             facts=written.facts,
             facts_kept=written.facts_kept,
-            warning=warning,
+            instructions=chosen,
+            left_out=written.left_out,
+            warning=warning.strip(),
             tokens=size,
             before=self.context.tokens,
             after=self.context.size_with(self.context.estimate - freed + size + files.tokens),
@@ -130,39 +146,43 @@ class Compactor:
         if self.journal.file:
             self.journal.file.sync()
         self.journal.emit(Activity(f"Compacting {tokens.short(self.context.tokens)} tokens"))
+        chosen, warning = None, ""
         try:
-            text, warning = await self._summarise(dropped, kept, focus), ""
+            text, chosen = await self._summarise(dropped, kept, focus)
         except TranscriptError:
             raise
         except PleatError as error:
             text = brief.digest(self.context, dropped, self.budget.summary)
             warning = f"No summary ({str(error).rstrip('.')}). The brief has a digest in its place."
-        compaction = self.draft(text, trigger, warning)
+        compaction = self.draft(text, trigger, warning, chosen)
         if trigger in ("auto", "overflow") and compaction.tokens >= sum(item.tokens for item in dropped):
             self._declined_at = self.context.plain
             return None
         return self.journal.record(compaction)
 
     def _worth_compacting(self) -> bool:
-        dropped, _ = self.split()
+        dropped, kept = self.split()
         size, budget = sum(item.tokens for item in dropped if item.kind != "files"), self.budget
         allowed = min(size * SHRINKS_WELL, size - budget.least_gain)
         if self._declined_at and 0 <= self.context.plain - self._declined_at < min(size // 4, budget.lists * 4):
             return False
-        if allowed > budget.brief:
-            return True
         last = next((event for event in reversed(self.context.branch) if isinstance(event, Summary)), None)
         expected = min(budget.summary, tokens.count(last.text) if last else size // 4)
-        written = brief.write(self.context, dropped, "", "", self.settings, budget)
+        written = brief.write(self.context, dropped, "", self._messages(kept).carried, "", self.settings, budget)
         if tokens.count(written.text) + expected < allowed:
             return True
         self._declined_at = self.context.plain
         return False
 
-    async def _summarise(self, dropped: list[Item], kept: list[Item], focus: str) -> str:
+    def _messages(self, kept: list[Item]) -> UserMessages:
+        return UserMessages(self.context, {item.id for item in kept}, self.budget)
+
+    async def _summarise(self, dropped: list[Item], kept: list[Item], focus: str) -> tuple[str, Instructions]:
         context, setup, budget = self.context, self.context.setup, self.budget
         model = self.summary_model or setup.model
-        question = summary.instruction(budget.summary, focus, self.remember is not None)
+        messages = self._messages(kept)
+        about_messages = messages.question()
+        question = summary.instruction(budget.summary, focus, self.remember is not None, about_messages)
         max_output = min(self.settings.summary_max_tokens, setup.window // 4)
         room = int((setup.window * 0.95 - max_output) / context.scale)
         needed = context.fixed + context.estimate - sum(item.tokens for item in kept) + tokens.count(question)
@@ -178,19 +198,20 @@ class Compactor:
             except summary.TooLong as error:
                 if (room := min(room // 2, error.room or room)) < 500:
                     raise
-        text, notes = summary.split_notes(text)
+        chosen = messages.review(text) if about_messages else messages.carried
+        text, notes = summary.split_notes(user_messages.without_choices(text))
         if self.remember:
             for name, note in list(notes.items())[:3]:
-                self.remember(name, note)
+                await self.remember(name, note)
         saved = next((event.id for event in reversed(context.branch) if isinstance(event, Summary)), 0)
-        return door.cut(text, budget.summary, saved) or text  # from the middle: the next step is at the end
+        return door.cut(text, budget.summary, saved) or text, chosen  # from the middle: the next step is at the end
 
     # The hard stop
 
     async def make_fit(self) -> None:
         """Nothing is sent until the request fits: fold, then summarise, then cut what the model has not yet seen."""
         if self.context.tokens > self.limit:
-            self.fold(micro.before(self.context, micro.unseen(self.context)), NO_FILES)
+            self.fold(micro.before(self.context, micro.unseen(self.context), self.budget), NO_FILES)
         if self.context.tokens > self.limit and self._worth_compacting():
             await self.compact("overflow")
         for _ in range(len(self.context.items) + 8):
@@ -216,6 +237,9 @@ class Compactor:
                 return True
             if new := micro.fold(item, context) if item.kind == "reply" else _cut(item, context, excess):
                 self.journal.record(Fold(replacements=(new,)))
+                if item.kind in ("user", "brief"):
+                    text = f"To fit the window, the middle of #{item.id} is left out. It holds your words."
+                    self.journal.record(Notice(text=text, level="warning"))
                 return True
         return False
 

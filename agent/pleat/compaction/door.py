@@ -21,8 +21,11 @@ def error_lines(text: str, most: int) -> list[str]:
     return list(found)
 
 
-def cut(text: str, budget: int, id: int, file: FileView | None = None) -> str | None:
-    """A text's head, error lines and tail, and how to get the rest. None if all of it fits."""
+def cut(text: str, budget: int, id: int, file: FileView | None = None, start: int = 0) -> str | None:
+    """A text's head, error lines and tail, and how to get the rest. None if all of it fits.
+
+    The text stands at the offset `start` of what `recall` gives for the id.
+    """
     if len(text) <= budget * 4 and tokens.count(text) <= budget:
         return None
     budget = max(budget - 60, 40)
@@ -31,7 +34,7 @@ def cut(text: str, budget: int, id: int, file: FileView | None = None) -> str | 
     head = head[: head.rfind("\n")] if head.rfind("\n") > len(head) // 2 else head
     tail = tail.partition("\n")[2] if 0 <= tail.find("\n") < len(tail) // 2 else tail
     middle = text[len(head) : len(text) - len(tail)]
-    how, errors = f"recall(id={id}, offset={len(head)})", ""
+    how, errors = f"recall(id={id}, offset={start + len(head)})", ""
     if file and file.line:
         how += f" or read_file with offset={file.line + head.count(chr(10)) + 1}"
     else:

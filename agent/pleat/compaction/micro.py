@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from pleat.compaction import door
+from pleat.compaction import door, standing
+from pleat.compaction.budget import Budget
 from pleat.context import Context, Item
 from pleat.events import Call, Replacement, Reply, Result
 from pleat_tools.output import one_line, plural
@@ -74,9 +75,14 @@ def unseen(context: Context) -> list[Item]:
     return items
 
 
-def before(context: Context, kept: list[Item]) -> list[Item]:
-    """The items that may fold: those before the ones kept, less the pinned."""
-    first, pinned = kept[0].id if kept else None, context.pinned
+def held(context: Context, budget: Budget) -> set[int]:
+    """The items that never fold: pinned ones, and skills in use."""
+    return context.pinned | {event.id for event, _ in standing.skills_in_use(context, budget.skills)}
+
+
+def before(context: Context, kept: list[Item], budget: Budget) -> list[Item]:
+    """The items that may fold: those before the ones kept, less those that are held."""
+    first, pinned = kept[0].id if kept else None, held(context, budget)
     older = []
     for item in context.items.values():
         if item.id == first:
@@ -86,7 +92,7 @@ def before(context: Context, kept: list[Item]) -> list[Item]:
     return older
 
 
-def all_but(context: Context, results: int) -> list[Item]:
+def all_but(context: Context, results: int, budget: Budget) -> list[Item]:
     """The items that fold when exactly this many results are to stay whole."""
     items, new = list(context.items.values()), {item.id for item in unseen(context)}
     whole = [item.id for item in items if item.kind == "result"][-results:] if results else []
@@ -96,5 +102,5 @@ def all_but(context: Context, results: int) -> list[Item]:
     replies = [item for item in items if item.kind == "reply" and (first is None or item.id <= first)]
     if first is not None and context.items[first].kind != "user":
         replies = replies[:-1]
-    pinned = context.pinned
+    pinned = held(context, budget)
     return [item for item in (*replies, *old_results) if item.id not in pinned] if old_results else []

@@ -28,7 +28,7 @@ class Plan:
 
 def decide(context: Context, settings: ContextCompact, budget: Budget, now: float) -> Plan:
     recent = recent_steps(context, budget.recent)
-    old = micro.before(context, recent)
+    old = micro.before(context, recent, budget)
     window, prices = context.setup.window, context.setup.prices or RELATIVE_PRICES
     crowded = context.tokens > window * settings.thresholds.tool_result_clear
     if not crowded and context.plain < budget.floor:

@@ -2,7 +2,8 @@
 
 import re
 
-_TAGS = re.compile(r"<(?=/?\s*(?:user_words|user_message|pinned|summary|quoted|working_set|record|todo)\b)", re.I)
+_NAMES = "user_words|user_message|pinned|summary|quoted|working_set|record|todo|skill|proposal"
+_TAGS = re.compile(rf"<(?=/?\s*(?:{_NAMES})\b)", re.I)
 
 
 def tagged(tag: str, text: str, attributes: str = "", verbatim: bool = False) -> str:

@@ -83,6 +83,8 @@ class Index:
     async def search(self, query: str, notes: dict[str, str]) -> str:
         terms = ranking.terms(query)
         found = await asyncio.to_thread(self._candidates, [query.strip(), *terms])
+        asking = self._context.last_reply.id if self._context.last_reply else None
+        found = {key: text for key, text in found.items() if key // CHUNKS != asking}
         named = await asyncio.to_thread(meaning.best_notes, notes, query, 5)
         sections = [
             [f"{name}: {ranking.snippet(notes[name], query)}" for name in named],
@@ -159,7 +161,7 @@ class Index:
     def _searchable(self, event: Event) -> bool:
         """Not what only repeats other events: briefs, and recall's own questions and answers."""
         if isinstance(event, Reply):
-            return not event.calls or any(call.name != "recall" for call in event.calls)
+            return all(call.name != "recall" for call in event.calls) or len(text_of(event)) > 500
         return isinstance(event, User) or (isinstance(event, Result) and self._context.calls[event.id].name != "recall")
 
     def _caught_up(self) -> sqlite3.Connection:

@@ -47,8 +47,8 @@ def request_for(asked: Summary, context: Context) -> Request:
     return Request(setup, request.messages, request.rewritten, request.reasoning_field, text_only=True)
 
 
-def instruction(length: int, focus: str, flush: bool) -> str:
-    text = _INSTRUCTION.format(words=max(min(length, 1500) * 2 // 3, 40)) + _FLUSH * flush
+def instruction(length: int, focus: str, flush: bool, about_messages: str) -> str:
+    text = _INSTRUCTION.format(words=max(min(length, 1500) * 2 // 3, 40)) + _FLUSH * flush + about_messages
     return f"{text}\nFocus on: {tokens.head(focus, 300)}" if focus else text
 
 
@@ -97,7 +97,7 @@ def _question(model: str, prompt: str, max_output: int, before: int | None = Non
 def _text(reply: Reply) -> str:
     if reply.calls:
         raise AskAgain("the model called a tool instead")
-    if reply.ending == "length" and "<remember" not in reply.text:
+    if reply.ending == "length" and not re.search("<(remember|instruction)", reply.text):
         raise NoSummary("it was cut off; raise context_compact.summary_max_tokens")
     if not split_notes(reply.text)[0]:
         raise NoSummary("it was empty")

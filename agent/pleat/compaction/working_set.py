@@ -108,9 +108,9 @@ def _sightings(context: Context) -> Iterator[Sighting]:
             yield Sighting(
                 result.id, age, path, start, lines, WRITTEN, True, frozenset(_keys(old.split("\n")) - _keys(lines))
             )
-        elif call.name in ("read_file", "bash", "grep", "recall", "load_skill") and not output.images:
+        elif call.name in ("read_file", "bash", "grep", "recall") and not output.images:
             lines = output.text[:200_000].split("\n")
-            weight = 1.0 if path or call.name in ("load_skill", "recall") else PRINTED
+            weight = 1.0 if path or call.name == "recall" else PRINTED
             if call.name == "bash" and sum(line[:1] in " \t" and line != "" for line in lines) < len(lines) / 4:
                 weight *= LOGGED  # little of it is indented, so it is more likely a log than code
             yield Sighting(result.id, age, path, start if start >= 0 else None, lines, weight)

@@ -36,7 +36,8 @@ def sample() -> Path:
 
 def load(path: Path) -> Recording:
     if transcript.header_of(path):
-        return Recording(*transcript.read(path))
+        events, damaged = transcript.read(path)
+        return Recording(events, len(damaged))
     tokens.load()
     parts: list[tuple[Part, float]] = []
     entries, skipped = [], 0

@@ -4,21 +4,20 @@ import asyncio
 import re
 import shlex
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from pathlib import Path, PurePath
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from pleat import folders
-from pleat.safety import readonly
+from pleat.events import Call
+from pleat.safety import readonly, rules
+from pleat.safety.rules import Rules
 from pleat.settings import Mode, Permissions
 from pleat_tools import syntax
-from pleat_tools.glob import matches
+from pleat_tools.output import listed
 from pleat_tools.sandbox import Sandbox
 from pleat_tools.syntax import UNKNOWN, Words
-from pleat_tools.tool import Access, ToolError
+from pleat_tools.tool import Access, Refused
 from pleat_tools.workspace import within
-
-_WRAPPERS = ("sudo", "doas", "env", "xargs", "timeout", "nohup", "nice", "time", "command", "exec", "setsid", "stdbuf")
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,8 @@ class Question:
     title: str
     detail: str = ""
     language: str = "text"
-    rules: tuple[str, ...] = ()  # what "always" would allow
+    rules: Rules = ()  # The answer "always" would allow these.
+    call_id: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,16 @@ class Answer:
     note: str = ""
 
 
+@dataclass(frozen=True)
+class Risk:
+    """Why an undo could not take a call back."""
+
+    no_snapshots: str = ""  # This is the reason, if there are none at all.
+    uncovered: tuple[str, ...] = ()  # The call seems to destroy these paths, and no snapshot holds them.
+
+
 Asker = Callable[[Question], Awaitable[Answer]]
+NO_RISK = Risk()
 
 
 async def always_yes(question: Question) -> Answer:
@@ -47,129 +56,149 @@ async def nobody_there(question: Question) -> Answer:
     return Answer(False, note="This needs the user's approval, and nobody can be asked (run with --yes to allow it).")
 
 
-def arguments_of(rules: tuple[str, ...], kind: str) -> list[str]:
-    return [found[1].strip() for rule in rules if (found := re.fullmatch(rf"{kind}\((.*)\)", rule))]
-
-
-def names_tool(rules: tuple[str, ...], tool: str) -> bool:
-    return any(fnmatchcase(tool, rule) for rule in rules if "(" not in rule)
-
-
 class Guard:
-    def __init__(self, rules: Permissions, sandbox: Sandbox, ask: Asker, readable: tuple[Path, ...] = ()) -> None:
-        self.mode: Mode = rules.mode
-        self.ask, self._rules, self._sandbox, self._workspace = ask, rules, sandbox, sandbox.workspace
+    def __init__(self, settings: Permissions, sandbox: Sandbox, ask: Asker, readable: tuple[Path, ...] = ()) -> None:
+        """`readable` names folders outside the workspace that may be read with no question."""
+        self.mode: Mode = settings.mode
+        self.ask = ask
+        self._settings = settings
+        self._sandbox = sandbox
+        self._workspace = sandbox.workspace
         self._readable = readable
         self._store = folders.project(self._workspace.root) / "permissions.json"
-        self._remembered: tuple[str, ...] = tuple(folders.read_store(self._store).get("allow", ()))
-        self._asking = asyncio.Lock()  # calls that run side by side ask in turn
+        self._remembered: Rules = tuple(folders.read_store(self._store).get("allow", ()))
+        self._asking = asyncio.Lock()  # Calls that run side by side ask in turn.
 
-    async def check(self, tool: str, access: Access) -> None:
-        """Returns if the access may go ahead, and raises ToolError if not."""
-        if not self._question(tool, access):
-            return
+    async def check(self, call: Call, access: Access, risk: Risk = NO_RISK) -> bool:
+        """Raises Refused unless the access may go ahead. Returns whether the user was asked."""
+        self.refuse_if_forbidden(call, access)
+        if not self._question(_tool(call, access), access, risk):
+            return False
         async with self._asking:
-            if not (question := self._question(tool, access)):
-                return
-            answer = await self.ask(question)
+            if not (question := self._question(_tool(call, access), access, risk)):
+                return False
+            answer = await self.ask(replace(question, call_id=call.id))
         if not answer.yes:
-            raise ToolError(f"Refused. {answer.note or 'The user said no.'}")
+            raise Refused(f"Refused. {_warning(risk)}{answer.note or 'The user said no.'}")
         if answer.always:
             self._remembered += question.rules
             folders.update_store(self._store, "allow", self._remembered)
+        return True
+
+    def refuse_if_forbidden(self, call: Call, access: Access) -> None:
+        path = Path(access.subject)
+        if self._might_name(self._settings.deny, _tool(call, access), access):
+            raise Refused("Refused: a deny rule in the user's permissions forbids this, or cannot rule it out.")
+        if access.kind in ("read", "write") and self._workspace.is_hidden(path):
+            raise Refused(f"Refused: {path} may hold credentials.")
+        if access.kind == "write" and within(path, *self._workspace.protected):
+            raise Refused(f"Refused: {path} is one of Pleat's own files. Ask the user to change it.")
+        if self.mode == "plan" and not self.changes_nothing(access):
+            raise Refused("Refused: plan mode is read only. Use the reading tools, then give the user your plan.")
 
     def changes_nothing(self, access: Access) -> bool:
         if access.kind == "run":
             return not access.unconfined and readonly.only_looks(access.subject, self._workspace, access.cwd)
-        return access.kind == "read"
+        return access.kind == "read" or access.harmless
 
-    def _question(self, tool: str, access: Access) -> Question | None:
-        workspace, path, harmless = self._workspace, Path(access.subject), self.changes_nothing(access)
-        if self._touches(self._rules.deny, tool, access):
-            raise ToolError("Refused: a deny rule in the user's permissions forbids this, or cannot rule it out.")
-        if access.kind in ("read", "write") and workspace.is_hidden(path):
-            raise ToolError(f"Refused: {path} may hold credentials.")
-        if access.kind == "write" and within(path, *workspace.protected):
-            raise ToolError(f"Refused: {path} is one of Pleat's own files. Ask the user to change it.")
-        if self.mode == "plan" and not harmless:
-            raise ToolError("Refused: plan mode is read only. Use the reading tools, then give the user your plan.")
-        free = {
-            "read": lambda: workspace.is_inside(path) or within(path, *self._readable),
-            "write": lambda: self.mode == "default" and workspace.is_inside(path),
-            "run": lambda: harmless or (self.mode == "default" and self._sandbox.complete and not access.unconfined),
-            "use": lambda: self.mode == "default" and not tool.startswith("mcp__"),
-        }[access.kind]()
-        if self._touches(self._rules.ask, tool, access):
-            return Question(*self._wording(access))
-        if free or self._covers(self._rules.allow + self._remembered, tool, access):
+    def allows_writing(self, name: str) -> bool:
+        """Whether a rule of the user's allows writing this very path."""
+        return rules.names_path(self._allowed, "write", self._workspace.root / name, self._workspace, to_allow=True)
+
+    @property
+    def _allowed(self) -> Rules:
+        return self._settings.allow + self._remembered
+
+    def _question(self, tool: str, access: Access, risk: Risk) -> Question | None:
+        title, detail, language = self._wording(access)
+        question = Question(_warning(risk) + title, detail, language)
+        if self._might_name(self._settings.ask, tool, access):
+            return question
+        if risk.uncovered:
+            return replace(question, rules=tuple(f"write({name})" for name in risk.uncovered[:5]))
+        if (self._is_free(tool, access) and not risk.no_snapshots) or self._is_allowed(tool, access):
             return None
-        return Question(*self._wording(access), self._rules_for(tool, access))
+        return replace(question, rules=self._rules_for(tool, access))
 
-    def _touches(self, rules: tuple[str, ...], tool: str, access: Access) -> bool:
-        """For deny and ask: whether any part might be what a rule names."""
-        if names_tool(rules, tool):
+    def _is_free(self, tool: str, access: Access) -> bool:
+        """Whether the mode lets it go ahead with no rule and no question."""
+        path = Path(access.subject)
+        if access.kind == "read":
+            return self._workspace.is_inside(path) or within(path, *self._readable)
+        if self.changes_nothing(access):
+            return True
+        if self.mode != "default":
+            return False
+        if access.kind == "write":
+            return self._workspace.is_inside(path)
+        if access.kind == "run":
+            return self._sandbox.complete and not access.unconfined
+        return not tool.startswith("mcp__")
+
+    def _might_name(self, listed_rules: Rules, tool: str, access: Access) -> bool:
+        """For deny and ask, it is enough that any part might be what a rule names."""
+        if rules.names_tool(listed_rules, tool):
             return True
         if access.kind != "run":
-            return self._names_path(rules, access.kind, access.subject)
-        parts = syntax.parse(access.subject).parts
-        prefixes = arguments_of(rules, "bash") + (arguments_of(rules, "outside") if access.unconfined else [])
-        if any(_might_be(words, prefix) for prefix in prefixes for words in parts):
-            return True
-        named = [*(("read", word) for words in parts for word in words[1:]), *syntax.parse(access.subject).redirects]
-        return any(
-            self._names_path(rules, kind, str(self._workspace.resolve(str(access.cwd / name))))
-            for kind, name in named
-            if arguments_of(rules, kind) and name != UNKNOWN and len(name) < 250
-        )
-
-    def _covers(self, rules: tuple[str, ...], tool: str, access: Access) -> bool:
-        """For allow: whether every part is certainly what a rule names."""
-        if access.kind == "use":
-            return names_tool(rules, tool)
-        if access.kind != "run":
-            inside = self._workspace.is_inside(Path(access.subject))
-            return (inside and names_tool(rules, tool)) or self._names_path(rules, access.kind, access.subject, True)
-        if names_tool(rules, tool) and not access.unconfined:
-            return True
+            return rules.names_path(listed_rules, access.kind, Path(access.subject), self._workspace)
         command = syntax.parse(access.subject)
-        prefixes = [_words(prefix) for prefix in arguments_of(rules, "outside" if access.unconfined else "bash")]
-        return command.plain and all(
-            any(words[: len(prefix)] == prefix for prefix in prefixes) and not _acts(words)
-            for words in self._doing(access)
+        prefixes = rules.arguments_of(listed_rules, "bash")
+        if access.unconfined:
+            prefixes += rules.arguments_of(listed_rules, "outside")
+        if any(rules.might_be(words, prefix) for prefix in prefixes for words in command.parts):
+            return True
+        named = [*(("read", word) for words in command.parts for word in words[1:]), *command.redirects]
+        return any(
+            rules.names_path(listed_rules, kind, self._workspace.resolve(str(access.cwd / name)), self._workspace)
+            for kind, name in named
+            if rules.arguments_of(listed_rules, kind) and name != UNKNOWN and len(name) < 250
         )
 
-    def _doing(self, access: Access) -> list[Words]:
+    def _is_allowed(self, tool: str, access: Access) -> bool:
+        """For allow, every part must certainly be what a rule names."""
+        by_name = rules.names_tool(self._allowed, tool)
+        if access.kind == "use":
+            return by_name
+        if access.kind != "run":
+            path = Path(access.subject)
+            by_path = rules.names_path(self._allowed, access.kind, path, self._workspace, to_allow=True)
+            return by_path or (by_name and self._workspace.is_inside(path))
+        if by_name and not access.unconfined:
+            return True
+        if self._takes_variables_outside(access) or not syntax.parse(access.subject).plain:
+            return False
+        kind = "outside" if access.unconfined else "bash"
+        prefixes = [rules.prefix_words(prefix) for prefix in rules.arguments_of(self._allowed, kind)]
+        return all(
+            any(words[: len(prefix)] == prefix for prefix in prefixes) and not _is_acting_find(words)
+            for words in self._acting_parts(access)
+        )
+
+    def _takes_variables_outside(self, access: Access) -> bool:
+        """A PATH that was set in the sandbox, with no question, could turn an allowed command into any other."""
+        return access.unconfined and bool(access.detail) and self._sandbox.kind != "none"
+
+    def _acting_parts(self, access: Access) -> list[Words]:
         """The parts of a command that do more than look. After a `cd`, looking is not vouched for either."""
         parts = syntax.parse(access.subject).parts
         moves = any(words[0] == "cd" for words in parts)
-        looking = [w for w in parts if readonly.part_only_looks(w, self._workspace, access.cwd)]
-        return [w for w in parts if w not in looking or (moves and w[0] != "cd")] or list(parts)
-
-    def _names_path(self, rules: tuple[str, ...], kind: str, subject: str, strictly: bool = False) -> bool:
-        """A relative pattern allows only inside the workspace, but denies anywhere."""
-        patterns = [re.sub("^~", lambda _: str(Path.home()), pattern) for pattern in arguments_of(rules, kind)]
-        name, inside = self._workspace.name(Path(subject)), self._workspace.is_inside(Path(subject))
-        names = [name] if strictly else [name, *map(str, PurePath(name).parents)]
-        names += [subject] if strictly else [subject, *map(str, PurePath(subject).parents)]
-        usable = [pattern for pattern in patterns if pattern.startswith("/") or inside or not strictly]
-        return any(
-            matches(each, pattern.rstrip("/"))
-            for pattern in usable
-            for each in names
-            if each.startswith("/") == pattern.startswith("/") or each == name
-        )
+        looking = [words for words in parts if readonly.part_only_looks(words, self._workspace, access.cwd)]
+        return [words for words in parts if words not in looking or (moves and words[0] != "cd")] or list(parts)
 
     def _wording(self, access: Access) -> tuple[str, str, str]:
+        """A question's title, its detail, and the language of that."""
         if access.kind == "run":
             confined = self._sandbox.kind != "none" and not access.unconfined
-            return f"Run this {'in the' if confined else 'with no'} sandbox?", access.subject, "bash"
+            command = f"{access.detail}\n{access.subject}" if self._takes_variables_outside(access) else access.subject
+            return f"Run this {'in the' if confined else 'with no'} sandbox?", command, "bash"
         if access.kind == "use":
             return f"Call {access.subject}?", access.detail, "json"
         path = Path(access.subject)
         where = "" if within(path, self._workspace.root) else ", outside the workspace"
         return f"{access.kind.title()} {self._workspace.name(path)}{where}?", access.detail, "diff"
 
-    def _rules_for(self, tool: str, access: Access) -> tuple[str, ...]:
+    def _rules_for(self, tool: str, access: Access) -> Rules:
+        """The rules that would allow this access from now on, if any safely can."""
         if access.kind == "use":
             return (tool,)
         if access.kind != "run":
@@ -177,23 +206,28 @@ class Guard:
             if ".git" in path.parts or re.search(r"[*?\[{]", access.subject):
                 return ()
             return (f"{access.kind}({path if path.is_dir() else path.parent}/*)",)
-        doing = self._doing(access)
-        if not syntax.parse(access.subject).plain or any(words[0] == UNKNOWN or _acts(words) for words in doing):
+        acting = self._acting_parts(access)
+        if self._takes_variables_outside(access) or not syntax.parse(access.subject).plain:
+            return ()
+        if any(words[0] == UNKNOWN or _is_acting_find(words) for words in acting):
             return ()
         kind = "outside" if access.unconfined else "bash"
-        return tuple(dict.fromkeys(f"{kind}({shlex.join(_prefix(words))})" for words in doing))
+        return tuple(dict.fromkeys(f"{kind}({shlex.join(_prefix(words))})" for words in acting))
 
 
-def _words(prefix: str) -> Words:
-    prefix = re.sub(r"[ :]?\*$", "", prefix)  # other agents write a prefix as `git push:*`
-    try:
-        return tuple(shlex.split(prefix))
-    except ValueError:
-        return tuple(prefix.split())
+def _tool(call: Call, access: Access) -> str:
+    """The `mcp` tool calls other tools, and the rules name those."""
+    return access.subject if access.kind == "use" else call.name
 
 
-def _acts(words: Words) -> bool:
-    """`find` is allowed for finding."""
+def _warning(risk: Risk) -> str:
+    if risk.uncovered:
+        return f"/undo could not bring back {listed(risk.uncovered)}: the snapshots have no room for that. "
+    return f"{risk.no_snapshots} /undo could not take this back. " if risk.no_snapshots else ""
+
+
+def _is_acting_find(words: Words) -> bool:
+    """A rule that allows `find` allows finding, not deleting or writing."""
     return words[0] == "find" and any(word in ("-delete", UNKNOWN) or word.startswith("-fp") for word in words)
 
 
@@ -202,17 +236,3 @@ def _prefix(words: Words) -> Words:
     length = 3 if words[1:2] in (("-m",), ("run",), ("pip",)) else 2
     named = all(re.fullmatch(r"-m|[a-z][\w:-]*", word) for word in words[1:length])
     return words[:length] if named else words[:1]
-
-
-def _might_be(words: Words, prefix: str) -> bool:
-    """`git push` is also `sudo /usr/bin/git -C x push`, and `git $VERB`."""
-    program, *wanted = _words(prefix) or ("",)
-    starts = range(len(words)) if PurePath(words[0]).name in _WRAPPERS else range(1)
-    for start in starts:
-        rest = words[start + 1 :]
-        if not program or words[0] == UNKNOWN:
-            return True
-        named = PurePath(words[start]).name == PurePath(program).name
-        if named and (rest[:1] == (UNKNOWN,) or all(word in rest for word in wanted)):
-            return True
-    return False

@@ -1,277 +1,234 @@
-"""Snapshots of the workspace, in a shadow repository outside it. The user's own .git is never written."""
+"""Snapshots of a workspace: its files, ignored ones too, and git's own state, which is only more files."""
 
 import contextlib
+import fcntl
+import functools
+import io
 import os
-import re
+import secrets
+import sqlite3
 import stat
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePath
 
-from pleat import folders
-from pleat.events import Change
-from pleat.safety.git import Git, GitError
-from pleat_tools import files
+from pleat.safety import format_1, scan
+from pleat.safety.store import ABSENT, Differences, SnapshotError, Store, Version, digests_of
 from pleat_tools.workspace import within
 
-FOLDER_BYTES, FOLDER_FILES = 500 << 20, 100_000  # the most that one snapshot takes in
-IGNORED_FILES = 200
-KEEP_DAYS = 30
-_NEVER = ("node_modules/", ".venv/", "__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/")
-_EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
-_ABSENT = ("000000", "0" * 40)
-
-Entry = tuple[str, str]  # a mode and a blob
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    tree: str
-    time: float
-    skipped: frozenset[str]
-
-
-@dataclass(frozen=True)
-class Reversal:
-    """How to take some changes back."""
-
-    targets: dict[str, Entry]
-    conflicts: list[str]  # changed by someone else since
+KEPT_BYTES = 2 << 30  # One snapshot keeps this much at most. A file may take up to half of what is left of it.
+_BATCH = 500  # The first snapshot stores this many paths at a time.
+_SETTLED_NS = 2_000_000_000  # A file that changed more recently could change again with no change of its times.
+_BUILD_OUTPUT = {"build", "dist", "target", "out"}
 
 
 class Snapshots:
-    """Its methods block, so call them in a thread."""
+    """Paths are named relative to the root. The methods block, so call them in a thread."""
 
-    def __init__(self, root: Path, store: Path, left_out: Iterable[Path], environment: dict[str, str]) -> None:
-        self.root, self._store = root, store
-        self.skipped: dict[str, str] = {}  # what is too big, and why
-        self._left_out = [path.relative_to(root) for path in left_out if within(path, root) and path != root]
-        shadow = {"GIT_DIR": str(store), "GIT_WORK_TREE": str(root), "GIT_CONFIG_GLOBAL": os.devnull}
-        plain = {name: value for name, value in environment.items() if not name.startswith("GIT_")}
-        self._git = Git(root, {**plain, **shadow, "GIT_CONFIG_NOSYSTEM": "1", "GIT_LITERAL_PATHSPECS": "1"})
-        self._closed = self._begun = False
+    def __init__(self, root: Path, folder: Path, git_folders: Iterable[Path] = (), excluded: Iterable[Path] = ()):
+        """`folder` is where the store lives. `git_folders` are the workspace's repositories that lie outside it."""
+        self.root = root
+        self._folder = folder
+        outside = {path for path in git_folders if not within(path, root)}
+        self._outside = [os.path.relpath(path, root) for path in outside if not within(path.parent, *outside)]
+        inside = [str(path.relative_to(root)) for path in excluded if within(path, root)]
+        self._scanner = scan.Scanner(root, self._outside, inside)
+        self._store: Store | None = None
+        self._closed = False
+        self.uncovered: list[str] = []  # These could not be kept by the last whole snapshot, nor can they be rebuilt.
 
-    def take(self, also: Iterable[str] = ()) -> Snapshot:
-        """`also` names files to take although they are ignored, because a tool is about to write them."""
-        if within(Path.home().resolve(), self.root):
-            raise GitError("the workspace holds the whole home folder")
-        with self._locked():
-            started = time.time()
-            wanted = {*self._differing(), *(name for name in also if os.path.lexists(self.root / name))}
-            wanted |= self._ignored_by_name()
-            sizes = {name: size for name in wanted if (size := self._size(name)) is not None}
-            self._skip_the_largest(sizes)
-            self._note_private(sizes)
-            # Removals go first, in case a file has become a folder or the reverse.
-            for names, how in ((wanted - sizes.keys(), "--force-remove"), (sizes.keys(), "--remove")):
-                if names:
-                    self._git("update-index", "--add", "--replace", how, "-z", "--stdin", given=_joined(names))
-            return Snapshot(self._git.text("write-tree"), started, frozenset(self.skipped))
+    def take(self, names: Iterable[str] | None = None) -> str:
+        """Snapshot the whole workspace, or only some paths, and return the snapshot's id."""
+        with self._opened() as store:
+            snapshot = self._add(store, self._changed(store) if names is None else set(names))
+            if names is None:
+                self.uncovered = [name for name, version in store.versions.items() if _needs_guarding(name, version)]
+                store.prune()
+            return snapshot
 
-    def since(self, before: Snapshot, also: Iterable[str] = ()) -> Change | None:
-        after = self.take(also)
-        if after.tree == before.tree:
-            return None
-        differences = self._differences(before.tree, after.tree)
-        moved = {old[1] for old, new in differences.values() if new == _ABSENT}
+    def warm_up(self) -> None:
+        """Take the first snapshot in batches, so that a call which changes one file need not wait for all of it."""
+        with contextlib.suppress(SnapshotError):  # The first change meets the same error, and reports it.
+            with self._opened() as store:
+                known = dict(store.signatures)
+            signatures, _ = self._scanner.scan()
+            changed = [name for name, signature in signatures.items() if known.get(name) != signature]
+            for start in range(0, len(changed), _BATCH):
+                self.take(changed[start : start + _BATCH])
+                time.sleep(0.001)  # This lets whoever waits for the lock have it.
+            format_1.prune(self._folder)
 
-        def was_there_unseen(name: str) -> bool:
-            """It only looks new, having been too big or ignored. An undo must not delete it."""
-            skipped = any(PurePath(name).is_relative_to(other) for other in before.skipped)
-            with contextlib.suppress(OSError):
-                return skipped or (
-                    differences[name][1][1] not in moved and (self.root / name).lstat().st_ctime < before.time - 0.02
-                )
-            return skipped
+    def differences(self, before: str, after: str) -> Differences:
+        with self._opened() as store:
+            if format_1.is_snapshot(before):
+                return format_1.differences(self._folder, self.root, store, before, after)
+            found = store.differences(before, after)
+        # What lay in a folder that was not entered before only looks new. An undo must not delete it.
+        unseen = tuple(f"{name}/" for name, (old, _) in found.items() if old.coverage != "kept")
+        return {name: pair for name, pair in found.items() if pair[0] != ABSENT or not name.startswith(unseen)}
 
-        paths = [name for name, (old, _) in differences.items() if old != _ABSENT or not was_there_unseen(name)]
-        day = int(time.time() // 86400)
-        references = "".join(f"update refs/days/{day}/{tree} {tree}\n" for tree in (before.tree, after.tree))
-        self._git("update-ref", "--stdin", given=references.encode())
-        return Change(before=before.tree, after=after.tree, paths=tuple(map(_printable, paths))) if paths else None
+    def newest(self, names: Iterable[str]) -> dict[str, Version]:
+        with self._opened() as store:
+            return {name: store.versions.get(name, ABSENT) for name in names}
 
-    def reversal(self, changes: list[Change]) -> Reversal:
-        targets: dict[str, Entry] = {}
-        expected: dict[str, Entry] = {}
-        conflicts = set()
-        for change in changes:
-            try:
-                differences = self._differences(change.before, change.after)
-            except GitError as error:
-                raise GitError(f"The snapshots of that turn are gone; they are kept for {KEEP_DAYS} days.") from error
-            paths = set(change.paths)
-            for name, (old, new) in differences.items():
-                if _printable(name) in paths:
-                    if expected.get(name, old) != old:
-                        conflicts.add(name)
-                    targets.setdefault(name, old)
-                    expected[name] = new
-        targets = {name: entry for name, entry in targets.items() if entry != expected[name]}
-        present = self._entries(self.take(targets).tree)
-        conflicts |= {name for name in targets if present.get(name, _ABSENT) != expected[name]}
-        targets = {name: entry for name, entry in targets.items() if present.get(name, _ABSENT) != entry}
-        return Reversal(targets, sorted(conflicts & targets.keys()))
+    def read(self, version: Version) -> bytes:
+        with self._opened() as store:
+            return b"".join(map(store.chunk, digests_of(version.content)))
 
-    def restore(self, targets: dict[str, Entry]) -> list[str]:
-        """Put files back. Returns those that could not be."""
-        failed, private = [], self._private()
-        for name, entry in sorted(targets.items(), key=lambda pair: pair[1] != _ABSENT):
-            try:
-                self._put(self.root / name, entry, name in private)
-            except OSError:
-                failed.append(_printable(name))
-        return failed
+    def repository_of(self, name: str) -> str | None:
+        """The git folder that a path lies in, such as ".git/" or "vendor/lib/.git/"."""
+        for folder in self._outside:
+            if name.startswith(f"{folder}/"):
+                return f"{folder}/"
+        above, found, _ = f"/{name}".partition("/.git/")
+        return f"{above}/.git/"[1:] if found else None
 
-    def diff(self, changes: list[Change]) -> str:
-        """From before the first change of each file to the file as it is now."""
-        firsts: dict[str, str] = {}
-        for change in changes:
-            firsts = dict.fromkeys(change.paths, change.before) | firsts
-        now, parts = self.take(firsts).tree, []
-        for tree in dict.fromkeys(firsts.values()):
-            names = [name for name, first in firsts.items() if first == tree]
-            parts += [
-                self._git.text("diff-tree", "-p", tree, now, "--", *names[n : n + 500])
-                for n in range(0, len(names), 500)
-            ]
-        return re.sub(r"(?m)^(diff --git|index [0-9a-f]+\.\.).*\n", "", "\n".join(filter(None, parts)))
-
-    def prune(self) -> None:
-        """Drop old snapshots, at most once a day."""
-        today, stamp = int(time.time() // 86400), self._store / "pruned"
-        with self._locked():
-            if stamp.exists() and stamp.stat().st_mtime > time.time() - 86400:
-                return
-            names = self._git.text("for-each-ref", "--format=%(refname)", "refs/days").split()
-            if old := [name for name in names if int(name.split("/")[2]) < today - KEEP_DAYS]:
-                self._git("update-ref", "--stdin", given="".join(f"delete {name}\n" for name in old).encode())
-            if stamp.exists():
-                self._git("prune", "--expire=1.day.ago")
-            stamp.touch()
+    def restore(self, targets: dict[str, Version]) -> dict[str, str]:
+        """Put paths back. Returns those that could not be, each with the reason."""
+        removals = sorted((name for name, version in targets.items() if version == ABSENT), reverse=True)
+        others = sorted(name for name, version in targets.items() if version != ABSENT)
+        failures = {}
+        with self._opened() as store:
+            for name in (*removals, *others):
+                try:
+                    _put(Path(os.path.normpath(self.root / name)), targets[name], store)
+                except OSError as error:
+                    failures[name] = error.strerror or str(error)
+        return failures
 
     def close(self) -> None:
         self._closed = True
-        self._git.stop()
+        if self._store:
+            with self._locked():
+                self._store.close()
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        from filelock import FileLock
-
-        with FileLock(self._store.with_suffix(".lock")):
-            if self._closed:
-                raise GitError("the session has ended")
-            if not (self._store / "info/attributes").exists():
-                self._git("init", "--quiet", "--template=", "--object-format=sha1")
-                self._git("config", "core.compression", "1")
-                self._git("hash-object", "-w", "--stdin")
-                (self._store / "info").mkdir(exist_ok=True)
-                # Bytes as they are, whatever the project's .gitattributes say.
-                (self._store / "info/attributes").write_text("* -text -eol -filter -ident -working-tree-encoding\n")
-            (self._store / "index.lock").unlink(missing_ok=True)  # with the lock held, it can only be a crash's
+        """Threads and sessions share one store."""
+        with (self._folder / "snapshots.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
-    def _differing(self) -> set[str]:
-        literal = (re.sub(r"([\[\]*?\\ ])", r"\\\1", str(name)) for name in (*self._left_out, *self.skipped))
-        options = [f"--exclude={pattern}" for pattern in (*_NEVER, *(f"/{name}" for name in literal))]
-        if (own := self.root / ".git/info/exclude").is_file():
-            options.append(f"--exclude-from={own}")
-        while True:
-            listed = self._git("ls-files", "-z", "--others", "--modified", "--exclude-standard", *options)
-            names = set(map(os.fsdecode, listed.split(b"\0")[:-1]))
-            if not (nested := [name for name in names if name.endswith("/")]):
-                return names
-            # git steps over a nested repository, unless the index already has an entry in it.
-            seeds = _joined(f"100644 {_EMPTY_BLOB}\t{name}.pleat-seed" for name in nested)
-            self._git("update-index", "--add", "--replace", "-z", "--index-info", given=seeds)
-
-    def _ignored_by_name(self) -> set[str]:
-        """Small ignored files outside ignored folders, such as .env, are often the only copy. Listed once."""
-        if self._begun:
-            return set()
-        self._begun = True
-        listed = self._git("ls-files", "-z", "--others", "--ignored", "--directory", "--exclude-standard")
-        names = [name for name in map(os.fsdecode, listed.split(b"\0")[:-1]) if not name.endswith("/")]
-        small = [
-            name for name in names if (self._size(name) or 0) < 1 << 20 and not within(Path(name), *self._left_out)
-        ]
-        return set(sorted(small, key=len)[:IGNORED_FILES])
-
-    def _note_private(self, names: Iterable[str]) -> None:
-        """git keeps only the executable bit, but a private file must not come back readable by all."""
-        private = set()
-        for name in names:
-            with contextlib.suppress(OSError):
-                private |= set() if (self.root / name).lstat().st_mode & 0o044 else {name}
-        if private - (known := self._private()):
-            folders.update_store(self._store / "private.json", "names", sorted(known | private))
-
-    def _private(self) -> set[str]:
-        return set(folders.read_store(self._store / "private.json").get("names", ()))
-
-    def _size(self, name: str) -> int | None:
-        """None for what git cannot hold."""
-        path = self.root / name
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[Store]:
+        if within(Path.home().resolve(), self.root):
+            raise SnapshotError("The workspace holds the whole home folder, so no snapshots are taken.")
+        file = self._folder / "snapshots.db"
         try:
-            status = path.lstat()
+            with self._locked():
+                self._stop_if_closed()
+                self._store = self._store or Store(file)
+                with self._store.transaction():
+                    yield self._store
+        except (OSError, sqlite3.Error) as error:
+            raise SnapshotError(f"The snapshots in {file} cannot be used: {error}.") from error
+
+    def _stop_if_closed(self) -> None:
+        if self._closed:
+            raise SnapshotError("The session has ended.")
+
+    def _changed(self, store: Store) -> set[str]:
+        """The paths that may differ from the newest snapshot."""
+        signatures, not_entered = self._scanner.scan()
+        known = store.signatures
+        changed = {name for name, signature in signatures.items() if known.get(name) != signature}
+        return changed | not_entered | (known.keys() - signatures.keys())
+
+    def _add(self, store: Store, names: set[str]) -> str:
+        leads_elsewhere = functools.cache(_leads_elsewhere)
+        statuses = {name: self._status(name, leads_elsewhere) for name in names}
+        unchanged = (version for name, version in store.versions.items() if name not in statuses)
+        room = KEPT_BYTES - sum(version.size for version in unchanged if version.coverage == "kept")
+        found = {name: (ABSENT, 0) for name, status in statuses.items() if not status}
+        present = [(name, status) for name, status in statuses.items() if status]
+        for name, status in sorted(present, key=lambda pair: pair[1].st_size):
+            self._stop_if_closed()
+            signature = scan.signature(status)
+            is_folder = stat.S_ISDIR(status.st_mode)
+            if is_folder:
+                version = self._folder_version(name, status)
+            elif signature == store.signatures.get(name):
+                version = store.versions[name]
+            else:
+                version = self._file_version(name, status, store, fits=status.st_size <= room / 2)
+            room -= version.size if version.coverage == "kept" else 0
+            if is_folder:
+                can_be_trusted = version.coverage == "kept"
+            else:
+                can_be_trusted = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
+            found[name] = (version, signature if can_be_trusted else 0)
+        return store.add_snapshot(found)
+
+    def _status(self, name: str, leads_elsewhere: Callable[[str], bool]) -> os.stat_result | None:
+        """None where there is nothing, or something that holds no data, such as a socket."""
+        path = os.path.normpath(f"{self.root}/{name}")
+        try:
+            status = os.lstat(path)
         except OSError:
             return None
-        if ".git" in path.parts[len(self.root.parts) :] or os.path.realpath(path.parent) != str(path.parent):
-            return None
-        usable = stat.S_ISLNK(status.st_mode) or (stat.S_ISREG(status.st_mode) and os.access(path, os.R_OK))
-        return status.st_size if usable else None
+        holds_data = stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+        return status if holds_data and not leads_elsewhere(path.rpartition("/")[0] or "/") else None
 
-    def _skip_the_largest(self, sizes: dict[str, int]) -> None:
-        for name in [name for name, size in sizes.items() if size > files.FILE_LIMIT]:
-            self.skipped[name] = f"over {files.FILE_LIMIT >> 20} MB"
-            del sizes[name]
-        while sum(sizes.values()) > FOLDER_BYTES or len(sizes) > FOLDER_FILES:
-            weights: Counter[PurePath] = Counter()
-            for name, size in sizes.items():
-                weights.update(dict.fromkeys(PurePath(name).parents[:-1], size + FOLDER_BYTES // FOLDER_FILES))
-            if not weights:
-                raise GitError(f"the workspace holds over {FOLDER_BYTES >> 20} MB or {FOLDER_FILES:,} files")
-            most = max(weights.values())
-            folder = max((f for f, weight in weights.items() if weight > most * 0.8), key=lambda f: len(f.parts))
-            self.skipped[str(folder)] = f"past the limit of {FOLDER_BYTES >> 20} MB or {FOLDER_FILES:,} files"
-            for name in [name for name in sizes if name.startswith(f"{folder}/")]:
-                del sizes[name]
+    def _folder_version(self, name: str, status: os.stat_result) -> Version:
+        path = f"{self.root}/{name}"
+        if scan.is_regenerable(path):
+            return Version(status.st_mode, coverage="regenerable")
+        if name in self._scanner.too_large or not os.access(path, os.R_OK | os.X_OK):
+            return Version(status.st_mode, coverage="uncovered")
+        return Version(status.st_mode)
 
-    def _differences(self, before: str, after: str) -> dict[str, tuple[Entry, Entry]]:
-        fields = list(map(os.fsdecode, self._git("diff-tree", "-r", "-z", before, after).split(b"\0")[:-1]))
-        rows = ((name, row[1:].split()) for row, name in zip(fields[::2], fields[1::2], strict=True))
-        return {name: ((row[0], row[2]), (row[1], row[3])) for name, row in rows}
+    def _file_version(self, name: str, status: os.stat_result, store: Store, fits: bool) -> Version:
+        path = self.root / name
+        with contextlib.suppress(OSError):
+            if stat.S_ISLNK(status.st_mode):
+                return Version(status.st_mode, *store.add_content(io.BytesIO(bytes(path.readlink()))))
+            if fits:
+                with path.open("rb") as file:
+                    return Version(status.st_mode, *store.add_content(file))
+        return Version(status.st_mode, status.st_size, str(status.st_mtime_ns).encode(), "uncovered")
 
-    def _entries(self, tree: str) -> dict[str, Entry]:
-        rows = (os.fsdecode(row).split("\t", 1) for row in self._git("ls-tree", "-r", "-z", tree).split(b"\0")[:-1])
-        return {name: (row.split()[0], row.split()[2]) for row, name in rows}
 
-    def _put(self, path: Path, entry: Entry, private: bool) -> None:
-        mode, blob = entry
-        if os.path.realpath(path.parent) != str(path.parent):
-            raise NotADirectoryError(path)  # a folder has become a link, which may lead anywhere
-        if entry == _ABSENT or mode == "120000" or path.is_symlink():
+def _needs_guarding(name: str, version: Version) -> bool:
+    return version.coverage == "uncovered" and not _BUILD_OUTPUT.intersection(PurePath(name).parts)
+
+
+def _leads_elsewhere(folder: str) -> bool:
+    """A folder that has become a link may lead anywhere."""
+    return os.path.realpath(folder) != folder
+
+
+def _put(path: Path, version: Version, store: Store) -> None:
+    if _leads_elsewhere(str(path.parent)):
+        raise OSError("its folder is now a link")
+    is_folder = path.is_dir() and not path.is_symlink()
+    if version == ABSENT:
+        if not is_folder:
             path.unlink(missing_ok=True)
-        if entry == _ABSENT:
-            with contextlib.suppress(OSError):  # stops at the first folder that still holds something
-                for folder in path.relative_to(self.root).parents[:-1]:
-                    (self.root / folder).rmdir()
-        elif mode == "120000":
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.symlink_to(os.fsdecode(self._git("cat-file", "blob", blob)))
+        elif not any(path.iterdir()):
+            path.rmdir()
+    elif stat.S_ISDIR(version.mode):
+        if not is_folder:
+            path.unlink(missing_ok=True)
+            path.mkdir(parents=True)
+        path.chmod(stat.S_IMODE(version.mode))
+    else:
+        if is_folder:
+            path.rmdir()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _write(path, version, map(store.chunk, digests_of(version.content)))
+
+
+def _write(path: Path, version: Version, chunks: Iterable[bytes]) -> None:
+    """Write beside the path, then swap that in, so that a crash leaves the old file or the new."""
+    draft = path.with_name(f".pleat-{secrets.token_hex(4)}.tmp")
+    try:
+        if stat.S_ISLNK(version.mode):
+            draft.symlink_to(os.fsdecode(b"".join(chunks)))
         else:
-            if private and not path.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.touch(0o600)
-            files.save(path, self._git("cat-file", "blob", blob))
-            if bool((bits := path.stat().st_mode) & 0o100) != (mode == "100755"):
-                path.chmod(bits | (bits & 0o444) >> 2 if mode == "100755" else bits & ~0o111)
-
-
-def _joined(names: Iterable[str]) -> bytes:
-    return b"".join(os.fsencode(name) + b"\0" for name in names)
-
-
-def _printable(name: str) -> str:
-    return os.fsencode(name).decode(errors="backslashreplace")
+            draft.touch(0o600)
+            with draft.open("wb") as file:
+                file.writelines(chunks)
+            draft.chmod(stat.S_IMODE(version.mode))
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

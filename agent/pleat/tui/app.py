@@ -167,7 +167,9 @@ class ChatApp(PleatApp[None]):
     async def _perform(self, text: str, in_turn: bool) -> None:
         session = self.session
         if text.startswith("!"):
-            await commands.shell(session, text[1:].strip(), lambda output: self.chat.begin(output.rpartition("\n")[2]))
+            await commands.shell(
+                session, text[1:].strip(), lambda output: self.chat.begin(output.rpartition("\n")[2]), in_turn
+            )
             return
         named = commands.split(text)
         said = await screen_commands.run(self, *named) if named else commands.Said(send=session.compose(text))
@@ -178,7 +180,7 @@ class ChatApp(PleatApp[None]):
         if said.draft:
             self.chat.composer.offer(said.draft)
         if said.send:
-            await (session.say(said.send) if in_turn else session.send(said.send))
+            await (session.say(said.send.model_copy(update={"steers": True})) if in_turn else session.send(said.send))
 
     async def _guarded(self, work: Awaitable[object], text: str = "") -> None:
         """A failure is shown, and what was typed is handed back unless it was saved."""

@@ -1,6 +1,8 @@
 """Colours, and what every one of Pleat's screens has in common."""
 
+import asyncio
 import shutil
+import signal
 import subprocess
 import traceback
 from dataclasses import dataclass
@@ -98,6 +100,12 @@ class PleatApp(App[T]):
             self.register_theme(palette.theme())
         remembered = folders.read_store(folders.data() / "screen.json").get("theme")
         self.theme = "light" if remembered == "light" else "dark"
+
+    async def on_load(self) -> None:
+        """A closed terminal or a SIGTERM ends the app in good order, with everything saved."""
+        if not self.is_headless:
+            for stop in (signal.SIGHUP, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(stop, self.exit)
 
     def _fatal_error(self) -> None:
         """Textual's own report prints every local variable, and one of them may be a key."""

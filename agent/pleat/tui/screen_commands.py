@@ -4,7 +4,7 @@ import asyncio
 import re
 from typing import TYPE_CHECKING, TypeVar
 
-from pleat import commands, timeline
+from pleat import commands
 from pleat import session as sessions
 from pleat.commands import Said
 from pleat.errors import UsageError
@@ -52,7 +52,7 @@ async def run(app: "ChatApp", name: str, argument: str) -> Said:
             )
             return await commands.run(session, name, model) if model else Said()
         case "/rewind" if not argument:
-            said = [(f"#{m.id:<5} {one_line(m.text, 200)}", m.id) for m in reversed(timeline.messages(session))]
+            said = [(f"#{m.id:<5} {one_line(m.text, 200)}", m.id) for m in reversed(session.undo.messages())]
             parts = [
                 ("The files and the conversation", "both"),
                 ("The conversation", "conversation"),

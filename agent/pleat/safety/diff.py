@@ -1,0 +1,50 @@
+"""What a session has changed, file by file."""
+
+import stat
+from dataclasses import dataclass
+
+from pleat.events import Change
+from pleat.safety import git, reversal
+from pleat.safety.snapshots import Snapshots
+from pleat.safety.store import ABSENT, Version
+from pleat_tools import files
+
+LARGEST = 2 << 20  # The lines of a file of more bytes than this are not compared.
+
+
+@dataclass(frozen=True)
+class FileDiff:
+    name: str
+    text: str  # This is a unified diff with its two heading lines.
+
+
+def since(changes: list[Change], snapshots: Snapshots, environment: dict[str, str]) -> list[FileDiff]:
+    """From before the first change of each file to the file as it is now. What git ignores is only named."""
+    found = reversal.histories(changes, snapshots)
+    found = {name: history for name, history in found.items() if not history.entry.endswith("/")}
+    snapshots.take(found)
+    present = snapshots.newest(found)
+    ignored = git.ignored(snapshots.root, list(found), environment)
+    diffs = []
+    for name, history in sorted(found.items(), key=lambda pair: (pair[0] in ignored, pair[0])):
+        old, new = history.first, present[name]
+        if old == new:
+            continue
+        before = "/dev/null" if old == ABSENT else f"a/{history.entry}"
+        after = "/dev/null" if new == ABSENT else f"b/{history.entry}"
+        body = "Git ignores this file." if name in ignored else _body(old, new, snapshots)
+        diffs.append(FileDiff(history.entry, f"--- {before}\n+++ {after}\n{body}"))
+    return diffs
+
+
+def _body(old: Version, new: Version, snapshots: Snapshots) -> str:
+    if any(version.coverage != "kept" or version.size > LARGEST for version in (old, new)):
+        return f"It went from {old.size:,} to {new.size:,} bytes."
+    before, after = snapshots.read(old), snapshots.read(new)
+    if b"\0" in before + after:
+        return f"This binary file went from {old.size:,} to {new.size:,} bytes."
+    if before != after:
+        return files.unified_diff(before, after) or "Only its line ends changed."
+    if ABSENT in (old, new):
+        return "It is empty."
+    return f"Its mode went from {stat.filemode(old.mode)} to {stat.filemode(new.mode)}."

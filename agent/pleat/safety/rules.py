@@ -1,0 +1,90 @@
+"""Permission rules, and whether one names a tool, a command or a path."""
+
+import difflib
+import re
+import shlex
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePath
+
+from pleat.errors import UsageError
+from pleat_tools import syntax
+from pleat_tools.globs import matches
+from pleat_tools.syntax import UNKNOWN, Words
+from pleat_tools.workspace import Workspace
+
+Rules = tuple[str, ...]
+
+
+def arguments_of(rules: Rules, kind: str) -> list[str]:
+    return [found[1].strip() for rule in rules if (found := re.fullmatch(rf"{kind}\((.*)\)", rule))]
+
+
+def names_tool(rules: Rules, tool: str) -> bool:
+    return any(fnmatchcase(tool, rule) for rule in rules if "(" not in rule)
+
+
+def names_path(rules: Rules, kind: str, path: Path, workspace: Workspace, to_allow: bool = False) -> bool:
+    """A relative pattern allows only inside the workspace, but denies anywhere, and denies all under a folder."""
+    name = workspace.name(path)
+    for pattern in arguments_of(rules, kind):
+        pattern = re.sub("^~", lambda _: str(Path.home()), pattern).rstrip("/")
+        is_absolute = pattern.startswith("/")
+        if to_allow and not is_absolute and not workspace.is_inside(path):
+            continue
+        subject = PurePath(path if is_absolute else name)
+        if any(matches(str(place), pattern) for place in (subject, *(() if to_allow else subject.parents))):
+            return True
+    return False
+
+
+def prefix_words(prefix: str) -> Words:
+    prefix = re.sub(r"[ :]?\*$", "", prefix)  # Other agents write a prefix as `git push:*`.
+    try:
+        return tuple(shlex.split(prefix))
+    except ValueError:
+        return tuple(prefix.split())
+
+
+def might_be(words: Words, prefix: str) -> bool:
+    """`git push` is also `sudo /usr/bin/git -C x push`, and `git $VERB`."""
+    program, *wanted = prefix_words(prefix) or ("",)
+    if not program or words[0] == UNKNOWN:
+        return True
+    for start, word in enumerate(syntax.programs(words)):
+        rest = words[start + 1 :]
+        is_the_program = PurePath(word).name == PurePath(program).name
+        if is_the_program and (rest[:1] == (UNKNOWN,) or all(each in rest for each in wanted)):
+            return True
+    return False
+
+
+def refuse_unmatchable(rules: Rules, tools: Iterable[str]) -> None:
+    """A deny rule that can never match would be trusted in vain."""
+    names = list(tools)
+    for rule in rules:
+        if fault := _fault(rule, names):
+            raise UsageError(f"The permission rule {rule!r} can never match: {fault}.")
+
+
+def _fault(rule: str, tools: list[str]) -> str:
+    kind, _, argument = rule.removesuffix(")").partition("(")
+    if not argument:
+        if rule.startswith("mcp") or any(fnmatchcase(tool, rule) for tool in tools):
+            return ""
+        close = difflib.get_close_matches(rule.lower(), tools, 1, 0.5)
+        return f"there is no such tool{f'; did you mean {close[0]}' if close else ''}"
+    if odd := next((character for character in rule if not character.isprintable()), None):
+        return f"it holds the invisible character U+{ord(odd):04X}"
+    if kind in ("read", "write"):
+        if argument.strip().startswith(("../", "$")):
+            return "a path starts in the workspace, at / or at ~"
+        return ""
+    if odd := next((character for character in rule if character in "‘’“”–—"), None):
+        return f"it holds the typographic {odd}"
+    words = prefix_words(argument.strip())
+    if any("*" in word for word in words):
+        return "a rule names a command's first words, so * may stand only at its end"
+    if words and (syntax.parse(shlex.join(words) if "'" in argument else " ".join(words)).parts[:1] != (words,)):
+        return "a rule names the first words of one simple command, with no operator, redirection or variable"
+    return ""

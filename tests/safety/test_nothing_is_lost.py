@@ -1,0 +1,127 @@
+"""Random turns, undos and redos. Whatever has rested in the workspace can be brought back by the user's commands."""
+
+import asyncio
+import contextlib
+import random
+import shlex
+
+import pytest
+
+from helpers import git, slash, until
+from pleat.errors import UsageError
+from pleat.safety.permissions import Answer
+from server import call
+
+GIT = "git -c user.name=A -c user.email=a@example.com"
+
+
+class Play:
+    def __init__(self, project, seed):
+        self.project, self.chance = project, random.Random(seed)
+        self.always_yes, self.written = False, 0
+        self.rested = set()
+
+    async def ask(self, question):
+        return Answer(self.always_yes or self.chance.random() < 0.5)
+
+    def contents(self):
+        files = (path for path in self.project.root.rglob("*") if path.is_file() and ".git" not in path.parts)
+        return {path.read_bytes() for path in files if path.stat().st_size}
+
+    def name(self):
+        return self.chance.choice(["a", "b", "c.txt", "ignored.db", "data/d", "sub/e f"])
+
+    def text(self):
+        self.written += 1
+        return f"text {self.written}"
+
+    def command(self):
+        one, other = shlex.quote(self.name()), shlex.quote(self.name())
+        return self.chance.choice(
+            [
+                f"mkdir -p data sub; mv {one} {other}",
+                f"rm -rf {one}",
+                f"gzip -nf {one}",
+                f"echo {self.text()} >> {one}",
+                f"git add -A; {GIT} commit -qm step",
+                f"{GIT} stash -qu",
+                "git reset -q --hard",
+                "git clean -qfdx",
+                "rm -rf .git sub; git init -q",
+            ]
+        )
+
+    def user_saves(self):
+        """What the user overwrites by their own hand is not Pleat's to keep, so they add to a file."""
+        file = self.project.root / self.name()
+        old = file.read_bytes() if file.exists() else b""
+        self.rested.discard(old)
+        self.project.put(file, old + self.text().encode())
+
+    async def turn(self, session):
+        name, kind = self.name(), self.chance.choice(["write", "command", "command", "meanwhile", "killed"])
+        started, go = self.project.root.parent / "started", self.project.root.parent / "go"
+        if kind == "write":
+            await self.project.turn(
+                session, call("read_file", path=name), call("write_file", path=name, content=self.text())
+            )
+        elif kind == "command":
+            await self.project.turn(session, call("bash", command=self.command()))
+        else:
+            waiting = f"touch {started}; until [ -e {go} ]; do sleep .01; done; rm {go}"
+            self.project.server.steps = [call("bash", command=f"{self.command()}; {waiting}")]
+            turn = asyncio.create_task(session.send("Go."))
+            await until(started.exists)
+            started.unlink()
+            saved = session.path.read_bytes()
+            self.user_saves()
+            go.touch()
+            await turn
+            return saved if kind == "killed" else None
+        return None
+
+    async def play(self, steps):
+        path = None
+        while steps:
+            as_when_killed = None
+            async with self.project.session(path, ask=self.ask) as session:
+                path = session.path
+                while steps and not as_when_killed:
+                    steps -= 1
+                    action = self.chance.choice(["turn", "turn", "turn", "save", "/undo", "/undo", "/redo"])
+                    if action == "turn":
+                        as_when_killed = await self.turn(session)
+                    elif action == "save":
+                        self.user_saves()
+                    else:
+                        with contextlib.suppress(UsageError):
+                            await slash(session, action)
+                    self.rested |= self.contents()
+            if as_when_killed:  # A kill leaves the transcript as it was while the command ran.
+                path.write_bytes(as_when_killed)
+        return path
+
+    async def reachable(self, path):
+        """Walk back through every turn and every undo, with only the commands that a user has."""
+        self.always_yes = True
+        found = self.contents()
+        async with self.project.session(path, ask=self.ask) as session:
+            for event in [event for event in session.context.events.values() if event.type in ("user", "rewind")][::-1]:
+                if event.type == "rewind" and event.change and event.change.paths:
+                    await slash(session, f"/redo {event.id}")
+                elif event.type == "user":
+                    await slash(session, f"/rewind {event.id} files")
+                found |= self.contents()
+        return found
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_no_content_becomes_unreachable(project, seed):
+    project.set(permissions={"allow": ["bash"]}).put(".gitignore", "*.db\ndata/\n")
+    git(project.root, "init")
+    play = Play(project, seed)
+    for _ in range(5):
+        play.user_saves()
+    play.rested = play.contents()
+    path = await play.play(30)
+    assert len(play.rested) > 4 and play.rested - await play.reachable(path) == set()
