@@ -10,8 +10,8 @@ from typing import Any
 
 from demo import shop
 
-from pleat.tui.app import ChatApp
-from pleat_tools.sandbox import best_kind
+from pleat.frontends.tui.app import ChatApp
+from pleat_tools.sandbox.base import best_kind
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 

@@ -20,14 +20,14 @@ from typing import Any
 
 from harness import Project, Server, Step, code
 
-from pleat import tokens
-from pleat.events import Call, Reply, Result, User
-from pleat.safety.snapshots import Snapshots
-from pleat.signals import Delta
-from pleat_tools import sandbox
-from pleat_tools.shell import Shell
+from pleat.context import tokens
+from pleat.safety.snapshots.snapshots import Snapshots
+from pleat.transcript.events import Call, Reply, Result, User
+from pleat.transcript.live import Delta
+from pleat_tools.sandbox import base
+from pleat_tools.support.shell import Shell
+from pleat_tools.support.workspace import Workspace
 from pleat_tools.tool import Output
-from pleat_tools.workspace import Workspace
 
 
 def timed(action: Callable[[], object]) -> float:
@@ -129,7 +129,7 @@ def resume(project: Any) -> None:
 
 
 def screen(project: Any) -> None:
-    from pleat.tui.app import ChatApp
+    from pleat.frontends.tui.app import ChatApp
 
     async def use(path: Path | None) -> None:
         app = ChatApp(project.config, path)
@@ -159,17 +159,17 @@ def screen(project: Any) -> None:
 
 
 def sandboxed(project: Any) -> None:
-    async def command_time(kind: sandbox.Kind) -> float:
-        box, times = sandbox.Sandbox(Workspace(project.root, Path.home() / "scratch"), kind), []
+    async def command_time(kind: base.Kind) -> float:
+        box, times = base.Sandbox(Workspace(project.root, Path.home() / "scratch"), kind), []
         for _ in range(40):
             began = time.perf_counter()
-            await Shell(box, dict(os.environ)).start("true", confined=True).ended.wait()
+            await Shell(project.root, dict(os.environ), box.enclose).start("true", confined=True).ended.wait()
             times.append(time.perf_counter() - began)
         box.close()
         return median(times) * 1000
 
     bare = asyncio.run(command_time("none"))
-    for kind in dict.fromkeys((sandbox.best_kind(), "landlock")):
+    for kind in dict.fromkeys((base.best_kind(), "landlock")):
         print(f"{kind} adds {asyncio.run(command_time(kind)) - bare:.0f} ms to a command's {bare:.0f}")
 
 

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
-from pleat import cli, commands, configuration
+from pleat.commands import built_in
+from pleat.config import loading
+from pleat.frontends import cli
 from pleat.safety.permissions import always_yes
 from pleat.session import Session
 from server import Step, call
@@ -41,7 +43,7 @@ class Project:
 
     @property
     def config(self):
-        return configuration.load(self.file)
+        return loading.load(self.file)
 
     def session(self, resume=None, ask=always_yes, **options):
         return Session(self.config, resume, ask, **options)
@@ -85,7 +87,7 @@ def code(name, size):
 
 
 async def slash(session, line):
-    return await commands.run(session, *commands.split(line))
+    return await built_in.run(session, *built_in.split(line))
 
 
 def of_type(session, kind):

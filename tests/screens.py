@@ -3,7 +3,7 @@
 import contextlib
 
 from helpers import until
-from pleat.tui.app import ChatApp
+from pleat.frontends.tui.app import ChatApp
 
 
 def text(app):

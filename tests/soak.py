@@ -12,8 +12,8 @@ from collections import Counter
 from pathlib import Path
 
 from helpers import Project, running
-from pleat import transcript
-from pleat.context import Context
+from pleat.context.context import Context
+from pleat.transcript import storage
 from server import Server, Step
 
 
@@ -64,7 +64,7 @@ def soak(project, count, seed, stop_every):
         flags = ["--continue"]
 
     (path,) = project.config.settings.context_compact.transcript_dir.glob("*.jsonl")
-    branch = Context.of(transcript.read(path)[0]).branch
+    branch = Context.of(storage.read(path)[0]).branch
     saved = {line for event in branch if event.type == "result" for line in event.output.text.split("\n")}
     ran = Counter((project.root / "log").read_text().split())
     assert not server.invalid and not server.overflows

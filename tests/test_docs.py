@@ -9,9 +9,12 @@ import typing
 import pytest
 
 from helpers import KEY, ROOT
-from pleat import cli, commands, configuration, events
-from pleat.providers import PROVIDERS
-from pleat.settings import Section, Settings
+from pleat.commands import built_in
+from pleat.config import loading
+from pleat.config.providers import PROVIDERS
+from pleat.config.schema import Section, Settings
+from pleat.frontends import cli
+from pleat.transcript import events
 from server import Step, call
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -35,8 +38,8 @@ def test_every_setting_is_listed_with_its_default():
 
 def test_every_command_and_flag_is_listed():
     usage = page("usage").replace("\\|", "|")
-    assert set(re.findall(r"`(/[a-z][^`]*)`", usage)) >= {command.usage for command in commands.COMMANDS.values()}
-    assert set(re.findall(r"`(/[a-z]+)", usage)) <= commands.COMMANDS.keys()
+    assert set(re.findall(r"`(/[a-z][^`]*)`", usage)) >= {command.usage for command in built_in.COMMANDS.values()}
+    assert set(re.findall(r"`(/[a-z]+)", usage)) <= built_in.COMMANDS.keys()
     flags = {flag for command in cli.commands.commands.values() for option in command.params for flag in option.opts}
     assert set(re.findall(r"(?<![\w-])--[a-z]+", usage)) - {"--help"} == {
         flag for flag in flags if flag.startswith("--")
@@ -77,12 +80,12 @@ def test_every_settings_example_loads(tmp_path, monkeypatch):
         for name in re.findall(r"\$\{(\w+)\}", example):
             monkeypatch.setenv(name, KEY)
         (file := tmp_path / "example.json").write_text(example)
-        assert configuration.load(file).sources
+        assert loading.load(file).sources
 
 
 def test_the_python_example_runs(project, server):
-    configuration.user_file().parent.mkdir(parents=True)
-    configuration.user_file().write_text(json.dumps({"llm": project.settings["llm"]}))
+    loading.user_file().parent.mkdir(parents=True)
+    loading.user_file().write_text(json.dumps({"llm": project.settings["llm"]}))
     server.steps = [call("weather", city="Oslo"), Step("Yes.")]
     example = re.search(r"(?s)```python\n(.*?)```", page("usage"))[1]
     assert subprocess.check_output([sys.executable, "-c", example], cwd=project.root, text=True) == "Yes.\n"

@@ -12,7 +12,7 @@ import httpx2
 import pytest
 
 from helpers import of_type, running, slash
-from pleat.signals import Delta
+from pleat.transcript.live import Delta
 
 pytestmark = pytest.mark.live
 PATHS = {"openai-compatible": "chat/completions", "openai": "responses", "anthropic": "messages"}
@@ -58,7 +58,7 @@ async def test_a_stream_its_usage_and_a_summary(live):
         session.journal.listeners.append(heard.append)
         await session.send("Name three colours.")
         reply = of_type(session, "reply")[0]
-        assert len([news for news in heard if isinstance(news, Delta)]) > 1 and (reply.text or reply.calls)
+        assert len([event for event in heard if isinstance(event, Delta)]) > 1 and (reply.text or reply.calls)
         assert not reply.usage.estimated and reply.usage.input > 200 and reply.usage.output > 0
         await slash(session, "/compact")
         assert of_type(session, "summary")[0].usage.output > 0

@@ -1,3 +1,3 @@
-from pleat.cli import main
+from pleat.frontends.cli import main
 
 main()

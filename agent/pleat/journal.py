@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar, cast
 
-from pleat import transcript
-from pleat.context import Context
-from pleat.events import Event
-from pleat.ledger import Ledger
-from pleat.secrets import Secrets
-from pleat.signals import Signal
-from pleat.transcript import Transcript
+from pleat.config.secrets import Secrets
+from pleat.context.context import Context
+from pleat.context.usage import UsageTotals
+from pleat.transcript import storage
+from pleat.transcript.events import Event
+from pleat.transcript.live import Signal
+from pleat.transcript.storage import Transcript
 
 E = TypeVar("E", bound=Event)
 Listener = Callable[[Event | Signal], None]
@@ -20,7 +20,7 @@ class Journal:
     """With no file, it is the same fold in memory, for replay and simulation."""
 
     def __init__(self, events: Iterable[Event] = (), file: Transcript | None = None) -> None:
-        self.file, self.context, self.ledger = file, Context(), Ledger()
+        self.file, self.context, self.usage = file, Context(), UsageTotals()
         self.listeners: list[Listener] = []
         self.secrets = Secrets()
         self.clock: Callable[[], float] = time.time
@@ -34,21 +34,21 @@ class Journal:
             parent = self.context.branch[-1].id
         event = event.model_copy(update={"id": self.next_id, "parent": parent, "time": round(self.clock(), 3)})
         if self.file:
-            line = transcript.encode(event, self.secrets.mask_fields)
+            line = storage.encode(event, self.secrets.mask_fields)
             self.file.append(line)
-            event = cast(E, transcript.decode(line))  # so that a resume folds the very same values
+            event = cast(E, storage.decode(line))  # so that a resume folds the very same values
         self.apply(event)
         self.emit(event)
         return event
 
     def apply(self, event: Event) -> None:
-        self.ledger.apply(event, self.context)
+        self.usage.apply(event, self.context)
         self.context.apply(event)
         self.next_id = max(self.next_id, event.id + 1)
 
-    def emit(self, news: Event | Signal) -> None:
+    def emit(self, event: Event | Signal) -> None:
         for listener in self.listeners:
-            listener(news)
+            listener(event)
 
     def scrub(self, text: str) -> str:
         return self.secrets.mask(text)

@@ -7,24 +7,26 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from pleat import __version__, configuration, importers, transcript
-from pleat.agent import reminders
-from pleat.agent.agent import Agent, new_journal
-from pleat.agent.loop import Outcome
-from pleat.agent.workbench import Workbench
-from pleat.compaction.quoting import tagged
-from pleat.configuration import Configuration
+from pleat.config import loading
+from pleat.config.loading import Configuration
+from pleat.config.schema import Llm
+from pleat.context.quoting import tagged
 from pleat.errors import TranscriptError, UsageError
-from pleat.events import FORMAT, Event, Header, Notice, Result, Rewind, User
 from pleat.journal import Journal
+from pleat.loop import Outcome
 from pleat.models.client import Model
+from pleat.runtime import reminders
+from pleat.runtime.agent import Agent, new_journal
+from pleat.runtime.runtime import Runtime
 from pleat.safety.permissions import Asker, nobody_there
 from pleat.safety.undo import Undo
-from pleat.settings import Llm, Settings
-from pleat.transcript import Transcript
+from pleat.transcript import storage
+from pleat.transcript.events import Notice, Result, Rewind, User
+from pleat.transcript.storage import Transcript
 from pleat_tools import read_file
-from pleat_tools.output import listed as in_a_line
-from pleat_tools.tool import Image, Tool, ToolError
+from pleat_tools.support.text import listed as in_a_line
+from pleat_tools.support.values import Image, ToolError
+from pleat_tools.tool import Tool
 
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+?)(?=[,.;:!?)]*(?:\s|$)))')
 
@@ -38,18 +40,18 @@ class Session:
         tools: Iterable[type[Tool]] = (),
         llm: Llm | None = None,
     ) -> None:
-        self.config = config or configuration.load()
+        self.config = config or loading.load()
         self.settings = self.config.settings
-        self.bench = Workbench(self.config, ask, tools)
-        folder, root = self.settings.context_compact.transcript_dir, self.bench.workspace.root
+        self.runtime = Runtime(self.config, ask, tools)
+        folder, root = self.settings.context_compact.transcript_dir, self.runtime.workspace.root
         self.journal, self._damaged = _reopen(resume) if resume else (new_journal(folder, root), [])
         self.context, self._is_new = self.journal.context, not resume
-        self.agent = Agent(self.journal, self.bench, Model(llm or self.settings.llm))
+        self.agent = Agent(self.journal, self.runtime, Model(llm or self.settings.llm))
         self.agent.compactor.summary_model = self.config.summary_model(self.llm)
         self.undo = Undo(self.journal, self.agent.changes, ask)
         for event in self.context.branch:
             if event.type == "result" and isinstance(event, Result) and event.output.file:
-                self.agent.toolbox.saw(event.output.file)
+                self.agent.tools.saw(event.output.file)
 
     @property
     def path(self) -> Path:
@@ -58,11 +60,11 @@ class Session:
 
     @property
     def llm(self) -> Llm:
-        return self.agent.caller.model.llm
+        return self.agent.model.model.llm
 
     async def __aenter__(self) -> Self:
-        self.bench.servers.start(self.warn)
-        for problem in self.bench.problems:
+        self.runtime.servers.start(self.warn)
+        for problem in self.runtime.problems:
             self.warn(problem)
         if self._damaged:
             lines = in_a_line([str(number) for number in self._damaged])
@@ -71,12 +73,12 @@ class Session:
         return self
 
     async def __aexit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
-        self.agent.toolbox.shell.close()
+        self.agent.tools.shell.close()
         with contextlib.suppress(TranscriptError):
             await self.agent.changes.catch_up()
         self.agent.close()
-        await self.bench.close()
-        await self.agent.caller.model.close()
+        await self.runtime.close()
+        await self.agent.model.model.close()
         if self._is_new and not self.is_used:
             self.path.unlink(missing_ok=True)
 
@@ -86,22 +88,22 @@ class Session:
 
     async def send(self, message: str | User) -> Outcome:
         """One turn. Cancel the task to interrupt it: all that has happened by then is saved."""
-        self.agent.caller.look_again()
+        self.agent.model.look_again()
         try:
             await self.agent.changes.catch_up()
             await self.agent.set_up()
         finally:
             await self.say(message)
-        await self.bench.servers.meet_new_ones()
+        await self.runtime.servers.meet_new_ones()
         return await self.agent.work()
 
     async def say(self, message: str | User) -> None:
         """Add a message without starting a turn."""
-        await self.agent.hear(self.compose(message) if isinstance(message, str) else message, self._news())
+        await self.agent.add_message(self.compose(message) if isinstance(message, str) else message, self._news())
 
     def compose(self, text: str) -> User:
         """A message with the files that it names by @ attached."""
-        workspace, attached = self.bench.workspace, []
+        workspace, attached = self.runtime.workspace, []
         images: list[Image] = []
         for name in dict.fromkeys(match[1] or match[2] for match in _MENTION.finditer(text)):
             try:
@@ -120,11 +122,11 @@ class Session:
 
     async def use(self, llm: Llm) -> None:
         """Change model. If its window is smaller, the next step compacts first."""
-        old, compactor = self.agent.caller.model, self.agent.compactor
+        old, compactor = self.agent.model.model, self.agent.compactor
         compactor.summary_model = self.config.summary_model(llm)
         if len(llm.api_key) > 11:
-            self.bench.secrets.add_key(llm.api_key)
-        self.agent.caller.use(Model(llm))
+            self.runtime.secrets.add_key(llm.api_key)
+        self.agent.model.use(Model(llm))
         await old.close()
         await self.agent.set_up()
 
@@ -133,7 +135,7 @@ class Session:
 
     def _news(self) -> str:
         """What the model should know with the next message: the mode, and files that were put back."""
-        notes, mode = [], self.bench.guard.mode
+        notes, mode = [], self.runtime.guard.mode
         for event in reversed(self.context.branch):
             if isinstance(event, User):
                 was_planning = reminders.PLAN_ON in (event.shown or "")
@@ -146,51 +148,8 @@ class Session:
 
 def _reopen(path: Path) -> tuple[Journal, list[int]]:
     """The journal of a transcript, and the numbers of its damaged lines."""
-    if not transcript.header_of(path):
+    if not storage.header_of(path):
         raise UsageError(f"{path} is not a Pleat transcript.")
     file = Transcript(path)  # locked before it is read
-    events, damaged = transcript.read(path)
+    events, damaged = storage.read(path)
     return Journal(events, file), damaged
-
-
-def copy(events: list[Event], settings: Settings, origin: Path) -> Path:
-    """A new session in this workspace that begins with these events. Their ids stay, so every #id still holds."""
-    workspace = str(settings.agent_loop.cwd.resolve())
-    header = Header(format=FORMAT, workspace=workspace, version=__version__, origin=str(origin), time=events[0].time)
-    file = Transcript.create(settings.context_compact.transcript_dir)
-    try:
-        for event in (header, *events[1:]):
-            file.append(transcript.encode(event))
-    finally:
-        file.close()
-    return file.path
-
-
-def listed(settings: Settings, everywhere: bool = False) -> Iterable[transcript.Listing]:
-    workspace = None if everywhere else settings.agent_loop.cwd.resolve()
-    return transcript.sessions(settings.context_compact.transcript_dir, workspace)
-
-
-def latest(settings: Settings) -> Path:
-    if not (found := next(iter(listed(settings)), None)):
-        raise UsageError(f"There is no session to continue in {settings.agent_loop.cwd}.")
-    return found.path
-
-
-def locate(name: str, settings: Settings) -> Path:
-    """A session's file, from its path or any part of its name."""
-    if name == "sample":
-        return importers.sample()
-    if Path(name).exists():
-        return Path(name).resolve()
-    found = [path for path in settings.context_compact.transcript_dir.glob("transcript_*.jsonl") if name in path.name]
-    if len(found) != 1:
-        raise UsageError(f"{'More than one' if found else 'No'} session or file matches {name}. See `pleat sessions`.")
-    return found[0]
-
-
-def resumable(path: Path, settings: Settings) -> Path:
-    """Another agent's session, or one from another workspace, is carried on in a copy."""
-    if transcript.belongs_to(path, settings.agent_loop.cwd.resolve()):
-        return path
-    return copy(importers.load(path).events, settings, path)

@@ -98,20 +98,20 @@ async def test_a_short_session_is_never_rewritten(project):
     async with project.session() as session:
         await project.turn(session, *project.reads(40))
     assert not of_type(session, "fold") and not of_type(session, "compaction")
-    assert session.journal.ledger.saved == 0
+    assert session.journal.usage.saved == 0
 
 
 async def test_auto_folds_in_batches_and_its_saving_is_the_real_one(project, server):
     async with project.session() as session:
         await project.turn(session, *project.reads(160, 3000))
-    folded, ledger = server.requests[:], session.journal.ledger
+    folded, totals = server.requests[:], session.journal.usage
     assert 2 <= len(of_type(session, "fold")) <= 16
     project.set(context_compact={"keep_recent_tool_results": 10_000}, llm={"context_window": 1_000_000})
     async with project.session() as never:
         await project.turn(never, *project.reads(160, 3000))
     assert max(request.tokens for request in folded[100:]) < server.last.tokens / 2
-    assert ledger.saved == pytest.approx(never.journal.ledger.spent - ledger.spent, rel=0.05)
-    assert ledger.saved > ledger.spent * 0.4
+    assert totals.saved == pytest.approx(never.journal.usage.spent - totals.spent, rel=0.05)
+    assert totals.saved > totals.spent * 0.4
 
 
 async def test_the_thresholds_are_ceilings(project, server):

@@ -1,7 +1,7 @@
 import pytest
 
+from pleat.config.schema import Llm
 from pleat.models import catalogue
-from pleat.settings import Llm
 
 
 @pytest.mark.parametrize(

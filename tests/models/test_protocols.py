@@ -4,7 +4,8 @@ import json
 import pytest
 
 from helpers import KEY, interrupt, of_type, slash
-from pleat import replay, transcript
+from pleat.replay import printing
+from pleat.transcript import storage
 from server import Step, call
 
 SERVERS = {  # the server's rules, and the settings that lead to it
@@ -47,8 +48,8 @@ async def test_a_long_session_keeps_every_rule(project, server, name):
         if name != "unnamed deepseek":  # which shows what it wants only by sending reasoning
             await slash(session, "/model other")
         await project.turn(session, *thinking(project.reads(3), "e"))
-    assert of_type(session, "fold") and of_type(session, "compaction") and session.journal.ledger.cached
-    assert [json.loads(line) for line in replay.requests(transcript.read(session.path)[0])] == [
+    assert of_type(session, "fold") and of_type(session, "compaction") and session.journal.usage.cached
+    assert [json.loads(line) for line in printing.requests(storage.read(session.path)[0])] == [
         r.body for r in server.served
     ]
 

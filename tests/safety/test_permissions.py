@@ -104,7 +104,7 @@ async def test_plan_mode_only_reads_and_the_model_is_told(project, server, sandb
         await project.turn(session, *steps)
         assert ["plan mode" in result for result in server.last.results] == [True, True, False]
         assert "Plan mode is on" in server.last.messages[1]["text"] and not (project.root / "b").exists()
-        session.bench.guard.mode = "default"
+        session.runtime.guard.mode = "default"
         await project.turn(session)
     assert "Plan mode is off" in server.last.messages[-1]["text"]
 

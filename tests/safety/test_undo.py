@@ -11,17 +11,17 @@ import time
 import pytest
 
 from helpers import git, interrupt, of_type, slash, until
-from pleat import folders
+from pleat.config import paths
 from pleat.errors import UsageError
-from pleat.events import Change, User
-from pleat.safety import scan, snapshots, store
 from pleat.safety.permissions import Answer, nobody_there
-from pleat.safety.snapshots import Snapshots
-from pleat.safety.store import SnapshotError
-from pleat_tools import sandbox
+from pleat.safety.snapshots import scan, snapshots, store
+from pleat.safety.snapshots.snapshots import Snapshots
+from pleat.safety.snapshots.store import SnapshotError
+from pleat.transcript.events import Change, User
+from pleat_tools.sandbox import base
 from server import call
 
-bubblewrap = pytest.mark.skipif(sandbox.best_kind() != "bubblewrap", reason="needs bubblewrap")
+bubblewrap = pytest.mark.skipif(base.best_kind() != "bubblewrap", reason="needs bubblewrap")
 GIT = "git -c user.name=A -c user.email=a@example.com"
 
 
@@ -39,7 +39,7 @@ def report(session):
 
 
 def store_size(project):
-    return sum(file.stat().st_size for file in folders.project(project.root).glob("snapshots.db*"))
+    return sum(file.stat().st_size for file in paths.project(project.root).glob("snapshots.db*"))
 
 
 def state(root):
@@ -335,7 +335,7 @@ async def test_a_chat_that_is_ended_in_mid_command_puts_the_terminal_back_and_ca
         await until(lambda: shown(lambda: process.poll() is not None))
     await until(lambda: shown(lambda: screen.rfind(b"[?1000l") > screen.rfind(b"[?1000h") > 0))
     assert termios.tcgetattr(theirs) == settings
-    async with project.session(next(folders.data().glob("transcripts/*.jsonl")), ask=nobody_there) as session:
+    async with project.session(next(paths.data().glob("transcripts/*.jsonl")), ask=nobody_there) as session:
         await slash(session, "/undo")
     assert not (project.root / "a.txt").exists()
 
@@ -374,7 +374,7 @@ async def test_what_an_install_makes_again_is_not_kept_and_is_named(project):
 @pytest.mark.parametrize("damaged", [False, True])
 async def test_with_no_undo_every_change_is_asked_about(project, server, home, damaged):
     root = project.root if damaged else home
-    (folders.project(root) / "snapshots.db").write_text("junk" * 999)
+    (paths.project(root) / "snapshots.db").write_text("junk" * 999)
     (root / "Documents").mkdir()
     project.set(agent_loop={"cwd": str(root)}, permissions={"sandbox": "auto", "allow": []})
     async with project.session(ask=nobody_there) as session:
@@ -396,7 +396,7 @@ async def test_undo_needs_no_git(project, monkeypatch, tmp_path):
 
 def test_the_store_grows_with_what_changed_and_keeps_to_its_limit(project, monkeypatch):
     file = project.put("log", os.urandom(15 << 20))
-    taker = Snapshots(project.root, folders.project(project.root))
+    taker = Snapshots(project.root, paths.project(project.root))
     first = taker.take()
     for n in range(30):
         with file.open("a") as log:
@@ -429,7 +429,7 @@ async def test_old_snapshots_are_pruned(project, monkeypatch):
 
 
 async def test_a_turn_with_format_1_snapshots_is_undone(project):
-    shadow = folders.project(project.root) / "snapshots"
+    shadow = paths.project(project.root) / "snapshots"
 
     def tree():
         git(project.root, "--git-dir", shadow, "--work-tree", ".", "add", "-A")

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from helpers import git
 from pleat.safety.permissions import nobody_there
-from pleat_tools import files
-from pleat_tools.edit_file import edit
-from pleat_tools.tool import Output, Tool, ToolError, Value
+from pleat_tools.support import diffs, files
+from pleat_tools.support.replacing import edit
+from pleat_tools.support.values import Value
+from pleat_tools.tool import Output, Tool, ToolError
 from server import Step, call
 
 
@@ -229,8 +230,8 @@ async def test_a_file_that_is_not_utf8_is_never_damaged_and_a_false_picture_is_n
 
 def test_diffs_of_long_files_count_and_number_their_lines():
     old = b"".join(b"%d\n" % n for n in range(1, 9001))
-    assert files.unified_diff(old, old.replace(b"\n5000\n", b"\nx\n")).startswith("@@ -4998,5 +4998,5 @@\n 4998\n")
-    assert files.diff_summary(files.unified_diff(old, old.replace(b"0\n", b"x\n"))) == "+900 −900"
+    assert diffs.unified_diff(old, old.replace(b"\n5000\n", b"\nx\n")).startswith("@@ -4998,5 +4998,5 @@\n 4998\n")
+    assert diffs.diff_summary(diffs.unified_diff(old, old.replace(b"0\n", b"x\n"))) == "+900 −900"
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from helpers import KEY, git
-from pleat import configuration
+from pleat.config import loading
 from pleat.safety.permissions import Answer, nobody_there
-from pleat_tools import landlock, sandbox
+from pleat_tools.sandbox import base, landlock_launcher
 from server import call
 
-bubblewrap = pytest.mark.skipif(sandbox.best_kind() != "bubblewrap", reason="needs bubblewrap")
+bubblewrap = pytest.mark.skipif(base.best_kind() != "bubblewrap", reason="needs bubblewrap")
 
 
 @pytest.fixture(autouse=True)
@@ -75,11 +75,11 @@ async def test_nothing_outside_can_be_written_and_the_reason_is_plain(project, h
 
 @bubblewrap
 async def test_credentials_and_keys_cannot_be_read(project):
-    configuration.user_file().parent.mkdir(parents=True)
-    configuration.user_file().write_text('{"llm": {"model": "PRIVATE"}}')
+    loading.user_file().parent.mkdir(parents=True)
+    loading.user_file().write_text('{"llm": {"model": "PRIVATE"}}')
     reads = [
         "cat ~/.ssh/id ~/.netrc",
-        f"cat {configuration.user_file()}",
+        f"cat {loading.user_file()}",
         f"rev {project.file}",
         "cat /proc/*/environ | rev",
     ]
@@ -126,9 +126,9 @@ async def test_a_linked_worktree_can_commit(project):
     assert done == "ok" and "Read-only" in hook
 
 
-@pytest.mark.skipif(sys.platform != "linux" or landlock.version() < 3, reason="needs Landlock")
+@pytest.mark.skipif(sys.platform != "linux" or landlock_launcher.version() < 3, reason="needs Landlock")
 async def test_landlock_guards_files_and_so_commands_are_still_asked_about(project, home, monkeypatch):
-    monkeypatch.setattr(sandbox, "best_kind", lambda: "landlock")
+    monkeypatch.setattr(base, "best_kind", lambda: "landlock")
     assert "Refused" in (await unasked(project, "touch a"))[0]
     commands = [
         'touch a "$TMPDIR/b" && cat ~/notes',
@@ -141,9 +141,9 @@ async def test_landlock_guards_files_and_so_commands_are_still_asked_about(proje
     assert allowed == "mine" and all("Permission denied" in result for result in refused)
 
 
-@pytest.mark.skipif(sandbox.best_kind() != "sandbox-exec", reason="needs macOS")
+@pytest.mark.skipif(base.best_kind() != "sandbox-exec", reason="needs macOS")
 def test_sandbox_exec_guards_files(project, home):
-    profile = sandbox.seatbelt_profile([project.root], [], [home / ".ssh"])
+    profile = base.seatbelt_profile([project.root], [], [home / ".ssh"])
     with contextlib.chdir(project.root):
         subprocess.run(["sandbox-exec", "-p", profile, "sh", "-c", "touch a ~/b; cat ~/.ssh/id > a"], check=False)
     assert (project.root / "a").read_text() == "" and not (home / "b").exists()

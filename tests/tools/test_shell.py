@@ -3,7 +3,7 @@ import os
 import pytest
 
 from helpers import interrupt, running, until
-from pleat.signals import Progress
+from pleat.transcript.live import Progress
 from server import call
 
 

@@ -1,1 +1,1 @@
-"""Pleat's tools, one file each, and the workspace, shell and sandbox that they act through."""
+"""Pleat's tools, one file each. `tool.py` says what a tool is."""

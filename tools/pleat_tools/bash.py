@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pydantic import Field
 
-from pleat_tools import files, syntax
-from pleat_tools.shell import Job
+from pleat_tools.support import files, syntax, writing
+from pleat_tools.support.shell import MAX_SECONDS, Job, happens
 from pleat_tools.tool import Access, Env, FileView, Output, Tool, ToolError
 
-DEFAULT_SECONDS, MAX_SECONDS = 120, 3600
+DEFAULT_SECONDS = 120
 COMMAND_LIMIT = 120_000  # bytes; Linux takes no longer argument
 FLOOD = 256 << 20  # bytes of output at which a command is taken for a runaway
 _BLOCKED = re.compile(
@@ -34,7 +34,7 @@ class Bash(Tool):
         if "\0" in self.command or len(self.command.encode()) > COMMAND_LIMIT:
             raise ToolError(f"A command holds no NUL and at most {COMMAND_LIMIT:,} bytes. Write a script instead.")
         if not all(words[0] in ("grep", "rg") for words in syntax.parse(self.command).parts):
-            files.refuse_masks(self.command)
+            writing.refuse_masks(self.command)
         await env.allow(Access("run", self.command, env.shell.exports, unconfined=self.outside, cwd=env.shell.cwd))
         shell, started, cwd = env.shell, time.monotonic(), env.shell.cwd
         job = shell.start(self.command, confined=not self.outside)
@@ -50,7 +50,7 @@ class Bash(Tool):
             shell.cwd = moved
             elsewhere = "" if moved == env.workspace.root else "; other tools' paths still start at the workspace"
             notes.append(f"now in {moved}{elsewhere}")
-        if job.status and not self.outside and shell.sandbox.kind != "none" and _BLOCKED.search(printed[-4000:]):
+        if job.status and not self.outside and env.sandbox.kind != "none" and _BLOCKED.search(printed[-4000:]):
             notes.append(
                 "This ran in a sandbox: no network, no credentials, writes only to the workspace and $TMPDIR. "
                 "If that is the cause, run it again with outside=true"
@@ -90,10 +90,3 @@ async def _watch(job: Job, seconds: float, env: Env) -> str:
         env.show(job.take_output())  # the last thing shown is kept as an interrupted call's output
         raise
     return ""
-
-
-async def happens(event: asyncio.Event, seconds: float) -> bool:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-    return event.is_set()

@@ -1,12 +1,8 @@
-import difflib
-import itertools
-import re
-
 from pydantic import Field
 
-from pleat_tools import files
-from pleat_tools.output import one_line
-from pleat_tools.tool import Access, Env, Output, Tool, ToolError
+from pleat_tools.support import files, writing
+from pleat_tools.support.replacing import edit
+from pleat_tools.tool import Access, Env, Output, Tool
 
 
 class EditFile(Tool):
@@ -26,61 +22,7 @@ class EditFile(Tool):
             await env.allow(Access("read", str(path)))  # a failed match quotes the file
         old = files.load(path)
         text = files.as_utf8(old)
-        files.refuse_placeholders(self.old_text, text)
+        writing.refuse_placeholders(self.old_text, text)
         new, line = edit(text, self.old_text, self.new_text, self.replace_all)
         known = env.workspace.seen.get(env.workspace.name(path)) == files.digest(old)
-        return await files.change(env, path, old, new, line, known)
-
-
-def edit(data: bytes, old_text: str, new_text: str, everywhere: bool = False) -> tuple[bytes, int]:
-    """The edited bytes and the line of the first change. Nothing is decoded, so nothing else can change."""
-    old, new = (re.split(rb"\r?\n", text.encode()) for text in (old_text, new_text))
-    pattern = re.compile(rb"\r?\n".join(map(re.escape, old)))
-    first = pattern.search(data)
-    if not first:
-        raise ToolError(f"old_text is not in the file. {_nearest(data, old_text)}")
-    if not everywhere and pattern.search(data, first.start() + 1 + first[0].startswith(b"\r\n")):
-        raise ToolError(f"old_text matches more than once. Add context, or set replace_all.\n{_places(data, pattern)}")
-    if not new_text.isascii() and not files.is_utf8(data):
-        raise ToolError("Refused: the file is not UTF-8, so new_text must be ASCII, or it would mix two encodings.")
-    if len(old_text) == 1 and not files.is_utf8(data):  # in GBK, half of a character can look like one
-        raise ToolError("Refused: the file is not UTF-8, so old_text must be longer than one character.")
-    return pattern.sub(lambda match: _rejoin(match, old, new), data), data.count(b"\n", 0, first.start()) + 1
-
-
-def _rejoin(match: re.Match[bytes], old: list[bytes], new: list[bytes]) -> bytes:
-    """Lines that stay keep their own line end. New lines take the one in use at that place."""
-    data = match.string
-    near = at if (at := data.find(b"\n", match.start())) >= 0 else data.rfind(b"\n")
-    ends = [b"\r\n" if near > 0 and data[near - 1 : near] == b"\r" else b"\n"] * (len(new) - 1) + [b""]
-    had = re.findall(rb"\r?\n", match[0])
-    if len(had) == len(new) - 1:
-        ends[:-1] = had
-    elif len(set(had)) > 1:
-        for a, b, size in difflib.SequenceMatcher(None, old[:-1], new[:-1]).get_matching_blocks():
-            ends[b : b + size] = had[a : a + size]
-    return b"".join(line + end for line, end in zip(new, ends, strict=True))
-
-
-def _places(data: bytes, pattern: re.Pattern[bytes]) -> str:
-    numbers = [data.count(b"\n", 0, match.start()) for match in itertools.islice(pattern.finditer(data), 10)]
-    lines = data.split(b"\n")
-    return "\n".join(f"line {n + 1}: {one_line(lines[n].decode(errors='replace'), 160)}" for n in numbers)
-
-
-def _nearest(data: bytes, old_text: str) -> str:
-    """The file's present lines where old_text most likely was, so that the model need not read it again."""
-    lines = data.decode("utf-8-sig", "replace").replace("\r\n", "\n").split("\n")
-    wanted = [line.strip() for line in old_text.split("\n")]
-    offsets = {line: n for n, line in enumerate(wanted) if line}
-    votes: dict[int, int] = {}
-    for n, line in enumerate(map(str.strip, lines)):
-        if line in offsets:
-            votes[n - offsets[line]] = votes.get(n - offsets[line], 0) + len(line)
-    if max(votes.values(), default=0) < 12:
-        longest, candidates = max(wanted, key=len), [line.strip()[:200] for line in lines[:5000]]
-        for close in difflib.get_close_matches(longest[:200], candidates, 1, 0.4):
-            votes = {candidates.index(close) - wanted.index(longest): 1}
-    start = max(max(votes, key=votes.__getitem__, default=0) - 3, 0)
-    shown = lines[start : start + min(len(wanted), 50) + 6]
-    return f"The nearest lines are {start + 1}–{start + len(shown)}:\n" + "\n".join(line[:500] for line in shown)
+        return await writing.change(env.workspace, env.allow, path, old, new, line, known)

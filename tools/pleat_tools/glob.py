@@ -1,5 +1,5 @@
-from pleat_tools import ripgrep
-from pleat_tools.tool import Env, Output, Tool
+from pleat_tools.support import ripgrep
+from pleat_tools.tool import Access, Env, Output, Tool
 
 LIMIT = 500
 
@@ -15,5 +15,9 @@ class Glob(Tool):
 
     async def run(self, env: Env) -> Output:
         wanted = ripgrep.name_filter(self.pattern, env.workspace)
-        found = await ripgrep.search(env, self.path, ["--files"], lambda name: name if wanted(name) else None)
+        path = env.workspace.resolve(self.path)
+        await env.allow(Access("read", str(path)))
+        found = await ripgrep.search(
+            env.workspace, env.shell.environment, path, ["--files"], lambda name: name if wanted(name) else None
+        )
         return found.listing(LIMIT, "file")

@@ -3,9 +3,9 @@ from pathlib import PurePath
 
 from pydantic import Field
 
-from pleat_tools import ripgrep
-from pleat_tools.globs import matches
-from pleat_tools.tool import Env, Output, Tool
+from pleat_tools.support import ripgrep
+from pleat_tools.support.globs import matches
+from pleat_tools.tool import Access, Env, Output, Tool
 
 LIMIT = 300
 
@@ -37,7 +37,9 @@ class Grep(Tool):
             name, _, rest = line.partition("\t")
             return name + rest.replace("\t", "", 1) if is_shown(name) else None
 
-        found = await ripgrep.search(env, self.path, options, shown)
+        path = env.workspace.resolve(self.path)
+        await env.allow(Access("read", str(path)))
+        found = await ripgrep.search(env.workspace, env.shell.environment, path, options, shown)
         if forbidden:
             found.remarks.append("Files that the user's rules cover were not searched.")
         return found.listing(LIMIT, "line")

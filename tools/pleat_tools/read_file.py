@@ -6,8 +6,8 @@ from typing import BinaryIO
 
 from pydantic import Field
 
-from pleat_tools import files
-from pleat_tools.output import OUTPUT_CAP, plural
+from pleat_tools.support import files
+from pleat_tools.support.text import OUTPUT_CAP, plural
 from pleat_tools.tool import Access, Env, FileView, Image, Output, Tool, ToolError
 
 DEFAULT_LINES = 2000
@@ -34,8 +34,8 @@ def read(path: Path, name: str, first: int = 1, limit: int | None = None) -> Out
     size = files.regular_size(path)
     with _opened(path) as file:
         start = file.read(8192)
-        if media_type := files.picture_type(start):
-            return _picture(path, name, media_type, size)
+        if media_type := files.image_type(start):
+            return _image(path, name, media_type, size)
         if b"\0" in start:
             raise ToolError(f"{name} is a binary file of {plural(size, 'byte')}.")
         file.seek(0)
@@ -73,7 +73,7 @@ def _skip_lines(file: BinaryIO, count: int) -> None:
         count -= ends
 
 
-def _picture(path: Path, name: str, media_type: str, size: int) -> Output:
+def _image(path: Path, name: str, media_type: str, size: int) -> Output:
     if size > IMAGE_LIMIT:
         raise ToolError(f"{name} is over the limit of {IMAGE_LIMIT / 1e6} MB for a picture. Scale it down first.")
     image = Image(media_type=media_type, data=base64.b64encode(path.read_bytes()).decode())

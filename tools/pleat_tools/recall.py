@@ -1,6 +1,6 @@
 from pydantic import Field, field_validator
 
-from pleat_tools.output import plural
+from pleat_tools.support.text import plural
 from pleat_tools.tool import Env, Output, Tool, ToolError
 
 

@@ -1,6 +1,6 @@
 import codecs
 
-from pleat_tools import files
+from pleat_tools.support import files, writing
 from pleat_tools.tool import Env, Output, Tool, ToolError
 
 
@@ -28,7 +28,7 @@ class WriteFile(Tool):
                     f"Refused: {name} is not UTF-8, and each \ufffd would replace a real character. Edit it."
                 )
             new = _in_style_of(files.as_utf8(old), new)
-        return await files.change(env, path, old, new)
+        return await writing.change(env.workspace, env.allow, path, old, new)
 
 
 def _in_style_of(old: bytes, new: bytes) -> bytes:

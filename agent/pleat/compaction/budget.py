@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pleat.context import Context
-from pleat.settings import ContextCompact
+from pleat.config.schema import ContextCompact
+from pleat.context.context import Context
 
 
 def request_limit(window: int, max_output: int, hard_stop: float) -> int:

@@ -5,17 +5,18 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pleat import tokens
-from pleat.compaction import brief, door, micro, policy, summary, user_messages, working_set
+from pleat.compaction import micro, policy, summary, truncate, working_set
+from pleat.compaction.brief import user_messages, writer
+from pleat.compaction.brief.user_messages import UserMessages
 from pleat.compaction.budget import Budget, request_limit
-from pleat.compaction.user_messages import UserMessages
-from pleat.context import Context, Item
+from pleat.config.schema import ContextCompact
+from pleat.context import tokens
+from pleat.context.context import Context, Item
 from pleat.errors import PleatError, TranscriptError
-from pleat.events import Compaction, Fold, Instructions, Notice, Replacement, Result, Summary, WorkingSet
 from pleat.journal import Journal
-from pleat.settings import ContextCompact
-from pleat.signals import Activity
-from pleat_tools.output import listed
+from pleat.transcript.events import Compaction, Fold, Instructions, Notice, Replacement, Result, Summary, WorkingSet
+from pleat.transcript.live import Activity
+from pleat_tools.support.text import listed
 
 Trigger = Literal["auto", "overflow", "tool", "user"]
 NO_FILES = WorkingSet(text="", tokens=0)
@@ -54,7 +55,7 @@ class Compactor:
 
     def micro_compact(self) -> None:
         keep, self._summary_due = self.settings.keep_recent_tool_results, False
-        if self.context.just_granted:  # what the user has brought back is not folded again at once
+        if self.context.just_restored:  # what the user has brought back is not folded again at once
             return
         if keep != "auto":
             old = micro.all_but(self.context, keep, self.budget)
@@ -90,7 +91,7 @@ class Compactor:
     def over_threshold(self) -> bool:
         context, setup = self.context, self.context.setup
         over = context.tokens > setup.ceiling or context.conversation_tokens > setup.threshold > 0
-        return self._summary_due or (over and not context.just_granted and self._worth_compacting())
+        return self._summary_due or (over and not context.just_restored and self._worth_compacting())
 
     def split(self) -> tuple[list[Item], list[Item]]:
         """What a compaction would drop and what it would keep. Pins are neither: they follow the brief."""
@@ -105,14 +106,14 @@ class Compactor:
         (dropped, kept), budget = self.split(), self.budget
         path = str(self.journal.file.path) if self.journal.file else "not saved"
         chosen = chosen or self._messages(kept).carried
-        written = brief.write(self.context, dropped, text, chosen, path, self.settings, budget)
+        written = writer.write(self.context, dropped, text, chosen, path, self.settings, budget)
         gone_before = self.context.brief.left_out if self.context.brief else ()
         if leaving := [f"#{id}" for id in written.left_out if id not in gone_before]:
             warning += (
                 f" Your messages no longer all fit. These are now left out, or only quoted: {listed(leaving)}. "
                 "The model can recall them, and /pin #ID keeps one in view."
             )
-        size = door.size(written.text) + door.size(brief.ACKNOWLEDGEMENT)
+        size = truncate.size(written.text) + truncate.size(writer.ACKNOWLEDGEMENT)
         # A small context must come out smaller too, so the working set takes only part of what is freed.
         freed = sum(item.tokens for item in dropped)
         spare = min(
@@ -123,7 +124,7 @@ class Compactor:
         return Compaction(
             trigger=trigger,
             brief=written.text,
-            acknowledgement=brief.ACKNOWLEDGEMENT,
+            acknowledgement=writer.ACKNOWLEDGEMENT,
             summary=text,
             kept=tuple(item.id for item in kept),
             working_set=files if files.text else None,
@@ -152,11 +153,11 @@ class Compactor:
         except TranscriptError:
             raise
         except PleatError as error:
-            text = brief.digest(self.context, dropped, self.budget.summary)
+            text = writer.digest(self.context, dropped, self.budget.summary)
             warning = f"No summary ({str(error).rstrip('.')}). The brief has a digest in its place."
         compaction = self.draft(text, trigger, warning, chosen)
         if trigger in ("auto", "overflow") and compaction.tokens >= sum(item.tokens for item in dropped):
-            self._declined_at = self.context.plain
+            self._declined_at = self.context.uncompacted_tokens
             return None
         return self.journal.record(compaction)
 
@@ -164,14 +165,16 @@ class Compactor:
         dropped, kept = self.split()
         size, budget = sum(item.tokens for item in dropped if item.kind != "files"), self.budget
         allowed = min(size * SHRINKS_WELL, size - budget.least_gain)
-        if self._declined_at and 0 <= self.context.plain - self._declined_at < min(size // 4, budget.lists * 4):
+        if self._declined_at and 0 <= self.context.uncompacted_tokens - self._declined_at < min(
+            size // 4, budget.lists * 4
+        ):
             return False
         last = next((event for event in reversed(self.context.branch) if isinstance(event, Summary)), None)
         expected = min(budget.summary, tokens.count(last.text) if last else size // 4)
-        written = brief.write(self.context, dropped, "", self._messages(kept).carried, "", self.settings, budget)
+        written = writer.write(self.context, dropped, "", self._messages(kept).carried, "", self.settings, budget)
         if tokens.count(written.text) + expected < allowed:
             return True
-        self._declined_at = self.context.plain
+        self._declined_at = self.context.uncompacted_tokens
         return False
 
     def _messages(self, kept: list[Item]) -> UserMessages:
@@ -204,7 +207,9 @@ class Compactor:
             for name, note in list(notes.items())[:3]:
                 await self.remember(name, note)
         saved = next((event.id for event in reversed(context.branch) if isinstance(event, Summary)), 0)
-        return door.cut(text, budget.summary, saved) or text, chosen  # from the middle: the next step is at the end
+        return truncate.middle(
+            text, budget.summary, saved
+        ) or text, chosen  # from the middle: the next step is at the end
 
     # The hard stop
 
@@ -249,7 +254,7 @@ def _cut(item: Item, context: Context, excess: int) -> Replacement | None:
     whole = (
         event.output.report or event.output.text if isinstance(event, Result) else context.original(event).message.text
     )
-    text = door.cut(whole, max(item.tokens - excess, item.tokens // 3, 120), item.id) or whole
+    text = truncate.middle(whole, max(item.tokens - excess, item.tokens // 3, 120), item.id) or whole
     text += "\n[Its pictures did not fit.]" * bool(item.message.images)
-    size = door.size(text)
+    size = truncate.size(text)
     return Replacement(id=item.id, text=text, tokens=size, state="cut") if size < item.tokens - 10 else None

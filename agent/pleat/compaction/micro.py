@@ -3,22 +3,15 @@
 import json
 from typing import Any
 
-from pleat.compaction import door, standing
+from pleat.compaction import truncate
+from pleat.compaction.brief import standing
 from pleat.compaction.budget import Budget
-from pleat.context import Context, Item
-from pleat.events import Call, Replacement, Reply, Result
-from pleat_tools.output import one_line, plural
+from pleat.context.context import Context, Item
+from pleat.transcript.events import Call, Replacement, Reply, Result
+from pleat_tools.support.text import one_line, plural
 
-_SUBJECTS = ("path", "command", "pattern", "query", "name", "prompt", "id", "focus")
 _FILE_TEXT = ("content", "old_text", "new_text", "file_text")
 _LONG = 240  # characters of an old argument, or of talk between calls, that stay
-
-
-def subject(call: Call, width: int = 80) -> str:
-    """What a call is about, in a line."""
-    given = call.parsed() or {}
-    keys = ("pattern", *_SUBJECTS) if call.name in ("grep", "glob") else _SUBJECTS
-    return one_line(str(next((given[key] for key in keys if given.get(key)), "")), width)
 
 
 def placeholder(result: Result, call: Call) -> str:
@@ -26,9 +19,9 @@ def placeholder(result: Result, call: Call) -> str:
     lines = plural(output.text.count("\n") + 1, "line")
     # A command is in its call, just above, so it is not said twice.
     about = ", ".join(dict.fromkeys([call.name, output.summary or lines, lines])) if call.name == "bash" else ""
-    about = about or f"{call.name} {subject(call)}".strip() + f", {output.summary or lines}"
+    about = about or f"{call.name} {call.subject()}".strip() + f", {output.summary or lines}"
     if not output.ok:
-        key_lines = door.error_lines(output.text, 2) or [one_line(output.text.strip()[:400], 160)]
+        key_lines = truncate.error_lines(output.text, 2) or [one_line(output.text.strip()[:400], 160)]
         about += f". Failed: {' | '.join(key_lines)}"
     return f"[folded #{result.id}: {about}]"
 
@@ -45,7 +38,7 @@ def fold(item: Item, context: Context) -> Replacement | None:
         assert isinstance(event, Reply)
         text = _clipped(event.text, event.id) if event.calls else event.text  # an answer to the user stays
         calls = tuple(_folded_call(call, event.id) for call in event.calls)
-    size = door.size(text, calls)
+    size = truncate.size(text, calls)
     return Replacement(id=item.id, text=text, calls=calls, tokens=size) if size < item.tokens else None
 
 

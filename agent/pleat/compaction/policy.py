@@ -10,9 +10,9 @@ from typing import Literal
 
 from pleat.compaction import micro
 from pleat.compaction.budget import Budget
-from pleat.context import Context, Item
-from pleat.events import RELATIVE_PRICES, Reply
-from pleat.settings import ContextCompact
+from pleat.config.schema import ContextCompact
+from pleat.context.context import Context, Item
+from pleat.transcript.events import RELATIVE_PRICES, Reply
 
 RECENT_STEPS = 3
 FIRST_STAKE = 0.05  # of the bill so far
@@ -31,7 +31,7 @@ def decide(context: Context, settings: ContextCompact, budget: Budget, now: floa
     old = micro.before(context, recent, budget)
     window, prices = context.setup.window, context.setup.prices or RELATIVE_PRICES
     crowded = context.tokens > window * settings.thresholds.tool_result_clear
-    if not crowded and context.plain < budget.floor:
+    if not crowded and context.uncompacted_tokens < budget.floor:
         return Plan("wait", recent)  # a short session would end before any rewrite was repaid
 
     bulk = waste = residue = rewritten = carried = 0
@@ -50,10 +50,10 @@ def decide(context: Context, settings: ContextCompact, budget: Budget, now: floa
     cold = context.last_reply is not None and now - context.last_reply.time > context.setup.cache_seconds
     surcharge = 0 if cold else max(prices.written, prices.input) - prices.cached
     repaid = waste * prices.cached * EAGERNESS >= rewritten * surcharge
-    if context.plain == context.estimate:
+    if context.uncompacted_tokens == context.estimate:
         # The first rewrite has no savings behind it, and the session may end at once. It stakes only a little.
         steps = sum(item.kind == "reply" for item in old)
-        billed = context.plain * (prices.input + prices.cached * steps / 2)
+        billed = context.uncompacted_tokens * (prices.input + prices.cached * steps / 2)
         repaid &= (rewritten - files + min(budget.working_set, bulk // 2)) * surcharge <= billed * FIRST_STAKE
     # Even a free rewrite is made in batches: it takes time, and takes text from the model.
     if saving >= budget.recent and (repaid or crowded):

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Awaitable, Callable
 
-from pleat import tokens
-from pleat.compaction import door, micro
-from pleat.context import Context, Item
+from pleat.compaction import truncate
+from pleat.context import tokens
+from pleat.context.context import Context, Item
+from pleat.context.messages import Message, Request
 from pleat.errors import PleatError
-from pleat.events import Reply, Summary, Usage
-from pleat.messages import Message, Request
+from pleat.transcript.events import Reply, Summary, Usage
 
 Ask = Callable[[Summary], Awaitable[Reply]]
 
@@ -63,7 +63,7 @@ async def in_parts(ask: Ask, model: str, question: str, log: list[str], room: in
     while log:
         part = [f"Summary of what came before:\n{tokens.head(summary, room // 3)}"] if summary else []
         left = max(room - tokens.count(question) - tokens.count("".join(part)) - 20, 200)
-        part.append(door.cut(log[-1], left, 0) or log[-1])
+        part.append(truncate.middle(log[-1], left, 0) or log[-1])
         left -= tokens.count(log.pop())
         while log and (left := left - tokens.count(log[-1]) - 1) >= 0:
             part.append(log.pop())
@@ -76,10 +76,10 @@ def log_of(items: list[Item]) -> list[str]:
     lines = []
     for item in items:
         message = item.message
-        calls = "".join(f"\n→ {call.name} {micro.subject(call, 300)}" for call in message.calls)
+        calls = "".join(f"\n→ {call.name} {call.subject(300)}" for call in message.calls)
         speaker = {"reply": "assistant", "result": "tool output", "brief": "earlier brief"}.get(item.kind, item.kind)
         if item.kind != "files":
-            text = (door.cut(message.text, 1500, item.id) if item.kind == "result" else None) or message.text
+            text = (truncate.middle(message.text, 1500, item.id) if item.kind == "result" else None) or message.text
             lines.append(f"[#{item.id} {speaker}] {text}{calls}")
     return lines
 

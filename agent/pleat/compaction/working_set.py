@@ -10,10 +10,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from pleat import tokens
-from pleat.compaction.quoting import tagged
-from pleat.context import Context, Item
-from pleat.events import Result, WorkingSet
+from pleat.context import tokens
+from pleat.context.context import Context, Item
+from pleat.context.quoting import tagged
+from pleat.transcript.events import Result, WorkingSet
 
 Reader = Callable[[str], str | None]  # a file's present text, if it may be had
 

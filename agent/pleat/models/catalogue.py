@@ -6,10 +6,10 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from pleat import folders
-from pleat.events import Prices
-from pleat.providers import GENERIC, PROVIDERS, provider_at
-from pleat.settings import Llm
+from pleat.config import paths
+from pleat.config.providers import GENERIC, PROVIDERS, provider_at
+from pleat.config.schema import Llm
+from pleat.transcript.events import Prices
 
 DEFAULT_WINDOW = 128_000
 _LIFE = 7 * 86400  # seconds that a looked-up or learnt figure is trusted
@@ -20,14 +20,14 @@ _WINDOW_FIELDS = (
 
 
 @dataclass(frozen=True)
-class Facts:
+class ModelInfo:
     window: int
     source: str
     prices: Prices | None
     stated: int  # the window before any refusal corrected it
 
 
-async def facts(llm: Llm) -> Facts:
+async def facts(llm: Llm) -> ModelInfo:
     listed_window, prices = await asyncio.to_thread(_listed, llm)
     if given := llm.prices:
         cached, written = (given.input if price is None else price for price in (given.cached_input, given.cache_write))
@@ -36,7 +36,7 @@ async def facts(llm: Llm) -> Facts:
     options = {"settings": llm.context_window, "server": served, "catalogue": listed_window, "default": DEFAULT_WINDOW}
     source, stated = next((name, window) for name, window in options.items() if window)
     learnt = _recall(_window_key(llm, stated))
-    return Facts(learnt or stated, "an earlier refusal" if learnt else source, prices, stated)
+    return ModelInfo(learnt or stated, "an earlier refusal" if learnt else source, prices, stated)
 
 
 async def listed_prices(llm: Llm) -> Prices | None:
@@ -153,10 +153,10 @@ def _window_key(llm: Llm, stated: int) -> str:
 
 
 def _recall(key: str) -> Any:
-    when, value = folders.read_store(folders.cache() / "models.json").get(key, (0, None))
+    when, value = paths.read_store(paths.cache() / "models.json").get(key, (0, None))
     return value if time.time() - when < _LIFE else None
 
 
 def _remember(key: str, value: object) -> None:
     with contextlib.suppress(OSError):
-        folders.update_store(folders.cache() / "models.json", key, (time.time(), value))
+        paths.update_store(paths.cache() / "models.json", key, (time.time(), value))

@@ -2,13 +2,13 @@
 
 import json
 
-from pleat.events import Call, Usage
-from pleat.messages import Message, Request
+from pleat.config.providers import PROVIDERS
+from pleat.context.messages import Message, Request
 from pleat.models import wire
 from pleat.models.wire import Draft, Json, PartialCall
-from pleat.providers import PROVIDERS
-from pleat.signals import Delta
-from pleat_tools.tool import Image
+from pleat.transcript.events import Call, Usage
+from pleat.transcript.live import Delta
+from pleat_tools.support.values import Image
 
 PATH = "/chat/completions"
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
@@ -31,20 +31,20 @@ def body(request: Request) -> Json:
 
 def _messages(request: Request) -> list[Json]:
     out: list[Json] = [{"role": "system", "content": request.setup.system}] if request.setup.system else []
-    pictures: list[Image] = []  # a tool's message cannot carry them, so they follow its step
+    returned: list[Image] = []  # a tool's message cannot carry them, so they follow its step
     for message, following in zip(request.messages, [*request.messages[1:], None], strict=True):
         text, images = wire.visible(message, request.setup)
         if message.role == "assistant":
             out.append(_assistant(message, request))
         elif message.role == "user":
-            out += _user(text, [*pictures, *images], out, request)
-            pictures.clear()
+            out += _user(text, [*returned, *images], out, request)
+            returned.clear()
         else:
             out.append({"role": "tool", "tool_call_id": _id(message.call_id, request), "content": text})
-            pictures += images
-            if pictures and (following is None or following.role == "assistant"):
-                out += _user("[The pictures that the tools returned.]", pictures, out, request)
-                pictures.clear()
+            returned += images
+            if returned and (following is None or following.role == "assistant"):
+                out += _user("[The pictures that the tools returned.]", returned, out, request)
+                returned.clear()
     return out
 
 

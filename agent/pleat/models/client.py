@@ -9,16 +9,16 @@ from urllib.parse import urlsplit
 from pydantic_core import to_json
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential, wait_random
 
-from pleat.events import Reply
-from pleat.messages import Request
-from pleat.models import chat, messages, responses
-from pleat.models.failures import ModelError, Overflow, Transient, classify
+from pleat.config.providers import PROVIDERS
+from pleat.config.schema import Llm
+from pleat.context.messages import Request
+from pleat.models import anthropic_messages, chat, responses
+from pleat.models.errors import ModelError, Overflow, Transient, classify
 from pleat.models.wire import Draft, Json
-from pleat.providers import PROVIDERS
-from pleat.settings import Llm
-from pleat.signals import Activity, Delta, Signal
+from pleat.transcript.events import Reply
+from pleat.transcript.live import Activity, Delta, Signal
 
-PROTOCOLS = {"chat": chat, "responses": responses, "messages": messages}
+PROTOCOLS = {"chat": chat, "responses": responses, "messages": anthropic_messages}
 LONGEST_WAIT = 900  # seconds that a server may ask for
 _backoff = wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.25)
 

@@ -2,12 +2,12 @@
 
 import json
 
-from pleat.events import Usage
-from pleat.messages import Message, Request
+from pleat.context.messages import Message, Request
 from pleat.models import wire
-from pleat.models.failures import classify
+from pleat.models.errors import classify
 from pleat.models.wire import Draft, Json, PartialCall
-from pleat.signals import Delta
+from pleat.transcript.events import Usage
+from pleat.transcript.live import Delta
 
 PATH = "/responses"
 
@@ -36,8 +36,8 @@ def _items(message: Message, request: Request) -> list[Json]:
     if message.role == "assistant":
         return _assistant(message, request)
     text, images = wire.visible(message, request.setup)
-    pictures = [{"type": "input_image", "image_url": wire.data_url(image)} for image in images]
-    content = [{"type": "input_text", "text": text}, *pictures] if pictures else text
+    parts = [{"type": "input_image", "image_url": wire.data_url(image)} for image in images]
+    content = [{"type": "input_text", "text": text}, *parts] if parts else text
     if message.role == "user":
         return [{"role": "user", "content": content}]
     return [{"type": "function_call_output", "call_id": wire.call_id(message.call_id), "output": content}]

@@ -8,14 +8,14 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pleat.events import Call, Reply, Setup, Usage
-from pleat.messages import Message, Request
-from pleat.signals import Delta
-from pleat_tools.tool import Image
+from pleat.context.messages import Message, Request
+from pleat.transcript.events import Call, Reply, Setup, Usage
+from pleat.transcript.live import Delta
+from pleat_tools.support.values import Image
 
 Json = dict[str, Any]
 _NOT_IN_A_NAME = re.compile(r"[^\w-]", re.ASCII)
-NO_PICTURES = "\n[A picture was left out: this model takes text only.]"
+NO_IMAGES = "\n[A picture was left out: this model takes text only.]"
 
 
 @dataclass
@@ -86,7 +86,7 @@ def call_name(call: Call) -> str:
 
 def visible(message: Message, setup: Setup) -> tuple[str, tuple[Image, ...]]:
     if message.images and "images" in setup.quirks:
-        return message.text + NO_PICTURES, ()
+        return message.text + NO_IMAGES, ()
     return message.text, message.images
 
 

@@ -11,10 +11,10 @@ import stat
 from pathlib import Path, PurePath
 
 from pleat.safety import git
-from pleat.safety.snapshots import Snapshots
-from pleat.safety.store import ABSENT, Differences
-from pleat_tools import syntax
-from pleat_tools.globs import matches
+from pleat.safety.snapshots.snapshots import Snapshots
+from pleat.safety.snapshots.store import ABSENT, Differences
+from pleat_tools.support import syntax
+from pleat_tools.support.globs import matches
 
 # When these are given a folder or a pattern, they act on all that it stands for. `pytest tests` does not.
 _FILE_PROGRAMS = {

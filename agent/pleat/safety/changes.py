@@ -11,11 +11,11 @@ import stat
 from collections.abc import Callable
 from typing import TypeVar
 
-from pleat.events import Change, Checkpoint, Notice, Rewind
 from pleat.journal import Journal
 from pleat.safety import authorship
-from pleat.safety.snapshots import Snapshots
-from pleat.safety.store import ABSENT, SnapshotError, Version
+from pleat.safety.snapshots.snapshots import Snapshots
+from pleat.safety.snapshots.store import ABSENT, SnapshotError, Version
+from pleat.transcript.events import Change, Checkpoint, Notice, Rewind
 
 T = TypeVar("T")
 # After a crash nobody knows when the command ended. What changed later than this many seconds is not taken for its.

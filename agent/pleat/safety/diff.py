@@ -3,11 +3,11 @@
 import stat
 from dataclasses import dataclass
 
-from pleat.events import Change
 from pleat.safety import git, reversal
-from pleat.safety.snapshots import Snapshots
-from pleat.safety.store import ABSENT, Version
-from pleat_tools import files
+from pleat.safety.snapshots.snapshots import Snapshots
+from pleat.safety.snapshots.store import ABSENT, Version
+from pleat.transcript.events import Change
+from pleat_tools.support import diffs
 
 LARGEST = 2 << 20  # The lines of a file of more bytes than this are not compared.
 
@@ -44,7 +44,7 @@ def _body(old: Version, new: Version, snapshots: Snapshots) -> str:
     if b"\0" in before + after:
         return f"This binary file went from {old.size:,} to {new.size:,} bytes."
     if before != after:
-        return files.unified_diff(before, after) or "Only its line ends changed."
+        return diffs.unified_diff(before, after) or "Only its line ends changed."
     if ABSENT in (old, new):
         return "It is empty."
     return f"Its mode went from {stat.filemode(old.mode)} to {stat.filemode(new.mode)}."

@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from pleat.events import Call, Checkpoint
 from pleat.safety.authorship import CommandLine
 from pleat.safety.changes import ChangeRecorder
 from pleat.safety.permissions import NO_RISK, Guard, Risk
-from pleat.safety.store import SnapshotError
-from pleat_tools.shell import Shell
-from pleat_tools.tool import Access
-from pleat_tools.workspace import within
+from pleat.safety.snapshots.store import SnapshotError
+from pleat.transcript.events import Call, Checkpoint
+from pleat_tools.support.shell import Shell
+from pleat_tools.support.values import Access
+from pleat_tools.support.workspace import within
 
 MOST_MOUNTS = 100  # Past this many uncovered paths, their folders are made read-only in their place.
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pleat.errors import PleatError
-from pleat_tools.workspace import repository_root
+from pleat_tools.support.workspace import repository_root
 
 
 class GitError(PleatError):

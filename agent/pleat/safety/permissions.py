@@ -7,17 +7,17 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pleat import folders
-from pleat.events import Call
+from pleat.config import paths
+from pleat.config.schema import Mode, Permissions
 from pleat.safety import readonly, rules
 from pleat.safety.rules import Rules
-from pleat.settings import Mode, Permissions
-from pleat_tools import syntax
-from pleat_tools.output import listed
-from pleat_tools.sandbox import Sandbox
-from pleat_tools.syntax import UNKNOWN, Words
-from pleat_tools.tool import Access, Refused
-from pleat_tools.workspace import within
+from pleat.transcript.events import Call
+from pleat_tools.sandbox.base import Sandbox
+from pleat_tools.support import syntax
+from pleat_tools.support.syntax import UNKNOWN, Words
+from pleat_tools.support.text import listed
+from pleat_tools.support.values import Access, Refused
+from pleat_tools.support.workspace import within
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ class Guard:
         self._sandbox = sandbox
         self._workspace = sandbox.workspace
         self._readable = readable
-        self._store = folders.project(self._workspace.root) / "permissions.json"
-        self._remembered: Rules = tuple(folders.read_store(self._store).get("allow", ()))
+        self._store = paths.project(self._workspace.root) / "permissions.json"
+        self._remembered: Rules = tuple(paths.read_store(self._store).get("allow", ()))
         self._asking = asyncio.Lock()  # Calls that run side by side ask in turn.
 
     async def check(self, call: Call, access: Access, risk: Risk = NO_RISK) -> bool:
@@ -82,7 +82,7 @@ class Guard:
             raise Refused(f"Refused. {_warning(risk)}{answer.note or 'The user said no.'}")
         if answer.always:
             self._remembered += question.rules
-            folders.update_store(self._store, "allow", self._remembered)
+            paths.update_store(self._store, "allow", self._remembered)
         return True
 
     def refuse_if_forbidden(self, call: Call, access: Access) -> None:

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from pleat_tools import syntax
-from pleat_tools.syntax import UNKNOWN, Words
-from pleat_tools.workspace import Workspace, within
+from pleat_tools.support import syntax
+from pleat_tools.support.syntax import UNKNOWN, Words
+from pleat_tools.support.workspace import Workspace, within
 
 # Each program, with the arguments that would make it write, run something, or read beyond what it names.
 _PROGRAMS = {

@@ -4,11 +4,11 @@ import re
 import stat
 from dataclasses import dataclass, field
 
-from pleat.events import Change
 from pleat.safety import git
 from pleat.safety.changes import entry_name
-from pleat.safety.snapshots import Snapshots
-from pleat.safety.store import ABSENT, Version
+from pleat.safety.snapshots.snapshots import Snapshots
+from pleat.safety.snapshots.store import ABSENT, Version
+from pleat.transcript.events import Change
 
 # These files of a git folder hold the user's work. The others are logs and caches, which editors touch all day.
 _GIT_STATE = re.compile(r"(^|/)(HEAD|index|config|packed-refs|refs/(?!remotes/).+)$")

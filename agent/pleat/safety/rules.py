@@ -8,10 +8,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
 from pleat.errors import UsageError
-from pleat_tools import syntax
-from pleat_tools.globs import matches
-from pleat_tools.syntax import UNKNOWN, Words
-from pleat_tools.workspace import Workspace
+from pleat_tools.support import syntax
+from pleat_tools.support.globs import matches
+from pleat_tools.support.syntax import UNKNOWN, Words
+from pleat_tools.support.workspace import Workspace
 
 Rules = tuple[str, ...]
 

@@ -4,13 +4,13 @@ import asyncio
 from dataclasses import dataclass
 
 from pleat.errors import UsageError
-from pleat.events import Change, Event, Result, Rewind, User
 from pleat.journal import Journal
 from pleat.safety import reversal
 from pleat.safety.changes import ChangeRecorder, uninterrupted
 from pleat.safety.permissions import Asker, Question
-from pleat.safety.store import SnapshotError
-from pleat_tools.output import listed, one_line, plural
+from pleat.safety.snapshots.store import SnapshotError
+from pleat.transcript.events import Change, Event, Result, Rewind, User
+from pleat_tools.support.text import listed, one_line, plural
 
 _DOUBT = "These may hold your work, or another session's. Put them back all the same?"
 

@@ -1,1 +1,0 @@
-"""The loop, and the parts that it drives."""

@@ -1,0 +1,98 @@
+"""What the user can do to the context by hand. Each action is one event."""
+
+from pleat.compaction import micro, truncate
+from pleat.compaction.brief import writer
+from pleat.compaction.compactor import NO_FILES, Compactor
+from pleat.context.quoting import tagged
+from pleat.errors import UsageError
+from pleat.recall import paging
+from pleat.transcript.events import Fold, Pin, Uncompact, Unpin, User
+from pleat.transcript.text import text_of
+from pleat_tools.support.text import one_line
+
+
+def pin_text(compactor: Compactor, text: str) -> None:
+    _pin(compactor, tagged("pinned", text, verbatim=True), one_line(text, 80))
+
+
+def pin_item(compactor: Compactor, id: int) -> None:
+    context = compactor.context
+    event = context.events.get(id)
+    if not event or event.type not in ("user", "reply", "result"):
+        raise UsageError(f"#{id} is not a message or a result.")
+    if id in context.pinned:
+        raise UsageError(f"#{id} is pinned already.")
+    label, attributes = paging.label(event, context), f'id="#{id}"'
+    if isinstance(event, User) and not event.attached:
+        text = tagged("pinned", event.text, attributes, verbatim=True)
+    else:  # pinning output keeps it in view, but does not make it the user's word
+        shown = context.original(event).message.text if event.type == "result" else text_of(event)
+        text = tagged("quoted", shown, f'{attributes} note="Kept in view at the user\'s wish"')
+    _pin(compactor, text, label, id)
+
+
+def _pin(compactor: Compactor, text: str, label: str, target: int | None = None) -> None:
+    context, size = compactor.context, truncate.size(text)
+    room = compactor.room_for_pins
+    if size > room:
+        raise UsageError(f"That is {size:,} tokens, and pins have room for {max(room, 0):,} more.")
+    if target in context.items and context.items[target].state == "folded":
+        restore(compactor, target)
+    compactor.journal.record(Pin(text=text, label=label, target=target, tokens=size))
+
+
+def unpin(compactor: Compactor, name: str) -> None:
+    """By the pin's #id, the pinned item's, or some of its words. With no name, every pin of the user's."""
+    number = int(name.lstrip("#")) if name.lstrip("#").isdecimal() else -1
+    pins = compactor.context.pins.values()
+    found = [pin for pin in pins if number in (pin.id, pin.target)]
+    found = found or [pin for pin in pins if number < 0 and not pin.rules and name in pin.text]
+    if not found:
+        raise UsageError(f"No pin matches {name}." if name else "There are no pins.")
+    for pin in found:
+        compactor.journal.record(Unpin(pin=pin.id))
+
+
+def fold(compactor: Compactor, id: int) -> None:
+    context = compactor.context
+    if id in context.pinned:
+        raise UsageError(f"#{id} is pinned. Unpin it first.")
+    if (item := context.items.get(id)) and item.kind == "files":
+        compactor.journal.record(Fold(working_set=NO_FILES))
+    elif item and (replacement := micro.fold(item, context)):
+        compactor.journal.record(Fold(replacements=(replacement,)))
+    else:
+        raise UsageError("That has no shorter form.")
+
+
+def restore(compactor: Compactor, id: int) -> None:
+    context = compactor.context
+    if not (item := context.items.get(id)) or item.state == "whole" or item == context.original(item.event):
+        raise UsageError("That is not folded.")
+    _must_fit(compactor, context.estimate - item.tokens + context.original(item.event).tokens)
+    compactor.journal.record(Fold(restored=(id,)))
+
+
+def uncompact(compactor: Compactor) -> None:
+    if not compactor.context.brief:
+        raise UsageError("There is no compaction to take back.")
+    _must_fit(compactor, sum(item.tokens for item in compactor.context.uncompacted().values()))
+    compactor.journal.record(Uncompact())
+
+
+def edit_summary(compactor: Compactor, text: str) -> None:
+    context = compactor.context
+    if not (old := context.brief):
+        raise UsageError("There is no summary yet.")
+    new = writer.with_summary(old.brief, old.summary, text)
+    size = truncate.size(new) + truncate.size(old.acknowledgement)
+    _must_fit(compactor, context.estimate - old.tokens + size)
+    kept = tuple(id for id in context.items if id != old.id)
+    changes = {"trigger": "edit", "brief": new, "summary": text, "kept": kept, "working_set": None, "warning": ""}
+    sizes = {"tokens": size, "before": context.tokens, "after": context.size_with(context.estimate - old.tokens + size)}
+    compactor.journal.record(old.model_copy(update=changes | sizes))
+
+
+def _must_fit(compactor: Compactor, estimate: int) -> None:
+    if (size := compactor.context.size_with(estimate)) > compactor.limit:
+        raise UsageError(f"That would make {size:,} tokens, and the window has room for {compactor.limit:,}.")

@@ -1,0 +1,1 @@
+"""Settings, where they come from, and the secrets and paths that go with them."""

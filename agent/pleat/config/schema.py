@@ -1,0 +1,158 @@
+"""Every setting and its default. `configuration` finds and merges the files."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from pleat.config import paths
+from pleat.config.providers import GENERIC, PROVIDERS
+from pleat_tools.support.values import Value
+
+Mode = Literal["default", "ask", "plan"]
+Share = Annotated[float, Field(gt=0, le=1)]
+BUILT_IN_PATTERNS = ("file_paths", "resource_ids", "api_parameters", "versions", "todo_state")
+
+
+class Section(Value):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_no_number(cls, value: object, info: ValidationInfo) -> object:
+        if isinstance(value, bool) and cls.model_fields[info.field_name or ""].annotation is not bool:
+            raise ValueError("cannot be true or false")
+        return value
+
+
+class PriceList(Section):
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cached_input: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
+
+
+class Llm(Section):
+    provider: str = GENERIC
+    base_url: str = ""
+    api_key: str = Field(default="", repr=False)
+    model: str = ""
+    fast_model: str | None = None
+    reasoning_effort: str | None = None
+    context_window: Annotated[int, Field(ge=2048)] | None = None
+    max_completion_tokens: PositiveInt | None = None
+    timeout_seconds: PositiveFloat = 300
+    max_retries: NonNegativeInt = 8
+    prices: PriceList | None = None
+
+    @field_validator("provider")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if (name := name.strip().lower()) not in PROVIDERS:
+            raise ValueError(f"should be one of {', '.join(PROVIDERS)}")
+        return name
+
+    @field_validator("base_url")
+    @classmethod
+    def _address(cls, address: str) -> str:
+        parts = urlsplit(address := address.strip())
+        if address and (parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0):
+            raise ValueError("should be an address that starts with http:// or https://")
+        return address
+
+    @field_validator("api_key")
+    @classmethod
+    def _fits_a_header(cls, key: str) -> str:
+        if not re.fullmatch(r"[ -~]*", key := key.strip()):
+            raise ValueError("holds a line break or a character that is not ASCII")
+        return key
+
+
+class Thresholds(Section):
+    tool_result_clear: Share = 0.55
+    subagent_isolate: Share = 0.70
+    semantic_compact: Share = 0.85
+    hard_stop: Share = 0.95
+
+
+class ContextCompact(Section):
+    threshold_tokens: PositiveInt | Literal["auto"] = "auto"
+    keep_recent_tool_results: NonNegativeInt | Literal["auto"] = "auto"
+    keep_recent_turns: NonNegativeInt = 2
+    transcript_dir: Path = Field(default_factory=lambda: paths.data() / "transcripts")
+    summary_model: str | None = None
+    summary_max_tokens: PositiveInt = 4000
+    protected_patterns: tuple[str, ...] = BUILT_IN_PATTERNS
+    flush_before_compact: bool = True
+    thresholds: Thresholds = Field(default_factory=Thresholds)
+
+    @field_validator("protected_patterns")
+    @classmethod
+    def _compiles(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"holds {pattern!r}, which is no regular expression: {error}") from error
+        return patterns
+
+
+class AgentLoop(Section):
+    cwd: Path = Field(default_factory=Path.cwd)
+    max_iterations: PositiveInt = 1000
+    max_cost: PositiveFloat | None = None
+
+
+class Permissions(Section):
+    mode: Mode = "default"
+    sandbox: Literal["auto", "off"] = "auto"
+    writable: tuple[Path, ...] = ()
+    allow: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    unmasked: tuple[str, ...] = ()
+
+    @field_validator("allow", "ask", "deny")
+    @classmethod
+    def _rules(cls, rules: tuple[str, ...]) -> tuple[str, ...]:
+        for rule in rules:
+            if not re.fullmatch(r"[\w*-]+|(bash|outside|read|write)\(.*\S.*\)", rule):
+                forms = "a tool's name, bash(PREFIX), outside(PREFIX), read(GLOB) or write(GLOB)"
+                raise ValueError(f"holds {rule!r}, but a rule is {forms}")
+        return rules
+
+
+class McpServer(Section):
+    command: str = ""
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
+    url: str = ""
+    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    timeout_seconds: PositiveFloat = 120
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> "McpServer":
+        if bool(self.command) == bool(self.url):
+            raise ValueError("needs either command or url")
+        return self
+
+
+class Settings(Section):
+    llm: Llm = Field(default_factory=Llm)
+    context_compact: ContextCompact = Field(default_factory=ContextCompact)
+    agent_loop: AgentLoop = Field(default_factory=AgentLoop)
+    permissions: Permissions = Field(default_factory=Permissions)
+    profiles: dict[str, Llm] = Field(default_factory=dict)
+    mcp_servers: dict[str, McpServer] = Field(default_factory=dict)

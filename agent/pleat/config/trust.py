@@ -1,0 +1,21 @@
+"""Which of a project's files the user has trusted. A change of the file asks again."""
+
+from pathlib import Path
+
+from pleat.config import paths
+from pleat.errors import UsageError
+from pleat_tools.support import files
+
+
+class Untrusted(UsageError):
+    def __init__(self, file: Path) -> None:
+        super().__init__(f"{file} could send your key or your code anywhere. Read it, then run `pleat trust`.")
+        self.file = file
+
+
+def grant(file: Path) -> None:
+    paths.update_store(paths.data() / "trusted.json", str(file), files.digest(file.read_bytes()))
+
+
+def is_trusted(file: Path) -> bool:
+    return paths.read_store(paths.data() / "trusted.json").get(str(file)) == files.digest(file.read_bytes())

@@ -1,0 +1,1 @@
+"""Views of the transcript: what the model is sent, what that costs, and what people read."""

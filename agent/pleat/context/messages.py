@@ -1,0 +1,82 @@
+"""Requests in no provider's dialect, and the one place that makes them valid."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from pleat.transcript.events import Call, Setup
+from pleat_tools.support.values import Image
+
+NO_RESULT = "[interrupted: this call has no result. It may or may not have run, so check before you repeat it.]"
+GO_ON = "Go on."
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Literal["user", "assistant", "tool", "note"]  # a note joins its neighbour, and is never sent alone
+    text: str
+    id: int = 0
+    calls: tuple[Call, ...] = ()
+    reasoning: str = ""
+    native: dict[str, Any] = field(default_factory=dict)
+    call_id: str = ""
+    images: tuple[Image, ...] = ()
+    ok: bool = True
+
+
+@dataclass(frozen=True)
+class Request:
+    setup: Setup
+    messages: list[Message]
+    rewritten: int = 0  # messages before this id were answered in a context that has since changed
+    reasoning_field: str = ""  # the name under which this model has sent reasoning
+    text_only: bool = False  # the tools are there only to keep the cached prefix
+
+
+def well_formed(messages: Iterable[Message]) -> list[Message]:
+    """Each call has JSON arguments and a result, roles alternate, and the last word is never the assistant's."""
+    out: list[Message] = []
+    waiting: list[str] = []
+    held: list[Message] = []  # what came while calls were still open
+
+    def settle() -> None:
+        out.extend(Message("tool", NO_RESULT, call_id=id, ok=False) for id in waiting)
+        waiting.clear()
+        for message in held:
+            _append(out, message)
+        held.clear()
+
+    for message in messages:
+        if message.role == "tool":
+            if message.call_id in waiting:
+                waiting.remove(message.call_id)
+                out.append(message)
+        elif message.role != "assistant":
+            held.append(message)
+        elif message.calls or message.text.strip():
+            settle()
+            _append(out, _with_json_arguments(message))
+            waiting.extend(call.id for call in message.calls)
+        if held and not waiting:
+            settle()
+    settle()
+    if not out or out[0].role == "assistant":
+        out.insert(0, Message("user", GO_ON))
+    if out[-1].role == "assistant":
+        out.append(Message("user", GO_ON))
+    return out
+
+
+def _with_json_arguments(message: Message) -> Message:
+    broken = [call for call in message.calls if not call.arguments or call.parsed() is None]
+    calls = (call.model_copy(update={"arguments": "{}"}) if call in broken else call for call in message.calls)
+    return replace(message, calls=tuple(calls)) if broken else message
+
+
+def _append(out: list[Message], new: Message) -> None:
+    last = out[-1] if out else None
+    if last and (last.role == new.role or (new.role == "note" and last.role != "assistant")):
+        text = f"{last.text}\n\n{new.text}".strip("\n")
+        out[-1] = replace(new if new.role == "assistant" else last, text=text, images=last.images + new.images)
+    else:
+        out.append(replace(new, role="user") if new.role == "note" else new)

@@ -1,0 +1,41 @@
+"""What fills the context, by kind."""
+
+from dataclasses import dataclass
+
+from pleat.context.context import Context, Item
+from pleat.transcript.events import Reply
+
+KINDS = ("system", "brief", "chat", "thoughts", "tools", "files")
+_KIND_OF = {"brief": "brief", "pin": "brief", "user": "chat", "reply": "chat", "result": "tools", "files": "files"}
+
+
+@dataclass(frozen=True)
+class Meter:
+    kinds: dict[str, int]  # in the server's tokens
+    tokens: int
+    window: int
+    threshold: int
+
+    @classmethod
+    def of(cls, context: Context, streaming: dict[str, int] | None = None) -> "Meter":
+        sizes = dict.fromkeys(KINDS, 0) | {"system": context.fixed}
+        for item in context.items.values():
+            thought = _thought(item)
+            sizes["thoughts"] += thought
+            sizes["tools" if item.message.calls else _KIND_OF[item.kind]] += item.tokens - thought
+        scale, setup = context.tokens / max(sum(sizes.values()), 1), context.setup
+        kinds = {kind: round(size * scale) + (streaming or {}).get(kind, 0) for kind, size in sizes.items()}
+        threshold = min(setup.ceiling, kinds["system"] + setup.threshold) if setup.threshold else setup.ceiling
+        return cls(kinds, context.tokens + sum((streaming or {}).values()), setup.window, threshold)
+
+
+def _thought(item: Item) -> int:
+    return item.event.thought_tokens if item.message.reasoning and isinstance(item.event, Reply) else 0
+
+
+def sparkline(values: list[int], width: int, top: int = 0) -> str:
+    """The largest value of each stretch, so that no peak is lost."""
+    count = min(width, len(values))
+    peaks = [max(values[n * len(values) // count : (n + 1) * len(values) // count]) for n in range(count)]
+    top = top or max([*peaks, 1])
+    return "".join("▁▂▃▄▅▆▇█"[min(peak * 8 // top, 7)] for peak in peaks)

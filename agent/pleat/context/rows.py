@@ -1,0 +1,149 @@
+"""The transcript as rows for people to read. The screen, `-p`, the replay and the export all show these."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from pleat.context import tokens
+from pleat.context.context import Context
+from pleat.transcript.events import Call, Compaction, Event, Notice, Pin, Reply, Result, Rewind, Unpin, User
+from pleat_tools.support.text import one_line
+
+Kind = Literal["user", "thought", "reply", "tool", "compaction", "info", "warning", "error", "note"]
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The one way that outside text takes to a terminal: control characters show, and do nothing."""
+    return _CONTROLS.sub(lambda c: chr(0x2400 + ord(c[0])) if c[0] < " " else "�", text.replace("\r\n", "\n"))
+
+
+@dataclass(eq=False, slots=True)
+class Row:
+    kind: Kind
+    text: str = ""  # for a tool, what it has printed so far; for a compaction, its heading
+    event: Event | None = None
+    call: Call | None = None
+    language: str = "text"  # of a note
+
+    @property
+    def result(self) -> Result | None:
+        return self.event if isinstance(self.event, Result) else None
+
+    @property
+    def title(self) -> str:
+        return f"{one_line(self.call.name, 64)} {self.call.subject(200)}".strip() if self.call else self.text
+
+    @property
+    def outcome(self) -> str:
+        if not self.result:
+            return ""
+        output = self.result.output
+        return output.summary or ("" if output.ok else one_line(output.text.removeprefix("Error: "), 100))
+
+    @property
+    def body(self) -> str:
+        """What opening the row shows."""
+        if isinstance(self.event, Compaction):
+            return self.event.summary
+        if isinstance(self.event, User):
+            return self.event.attached
+        if not self.result:
+            return self.text
+        command = str(((self.call and self.call.parsed()) or {}).get("command", ""))
+        long = self.call and self.call.name == "bash" and (len(command) > 40 or "\n" in command)
+        return self.result.output.diff or f"$ {command}\n" * bool(long) + self.result.output.text
+
+    def line(self) -> str:
+        return f"{one_line(self.title, 100)}  {self.outcome}".rstrip()
+
+    def plain(self, whole: bool = False) -> str:
+        match self.kind:
+            case "user":
+                return f"> {self.text}"
+            case "tool":
+                return f"  ▸ {self.line()}" + f"\n{self.body}" * whole
+            case "compaction":
+                return f"── {self.text} ──" + f"\n{self.body}" * whole
+            case "thought":
+                return f"(thinking) {self.text if whole else one_line(self.text, 100)}"
+            case "warning" | "error":
+                return f"{self.kind}: {self.text}"
+        return self.text
+
+
+class Rows:
+    def __init__(self, context: Context, past: bool = True) -> None:
+        self._context = context
+        self.rows: list[Row] = []
+        self.running: dict[str, Row] = {}  # by call id
+        if past:
+            self._rebuild()
+
+    def apply(self, event: Event) -> list[Row]:
+        """Takes an event that the context has just taken. Returns the rows that it finished."""
+        if isinstance(event, Rewind):
+            self._rebuild()
+            return self.rows[-1:]
+        if isinstance(event, Result):
+            row = self.running.pop(event.call_id, None) or Row("tool")
+            row.event, row.text = event, ""
+            return [row]
+        new = self._rows_of(event)
+        self.rows += new
+        if isinstance(event, Reply):
+            self.running = {call.id: Row("tool", call=call) for call in event.calls}
+            self.rows += self.running.values()
+        return new
+
+    def _rebuild(self) -> None:
+        self.rows.clear()
+        for event in self._context.branch:
+            if isinstance(event, Rewind):
+                self.rows.append(Row("info", event.text, event))
+            else:
+                self.apply(event)
+
+    def _rows_of(self, event: Event) -> list[Row]:
+        match event:
+            case Reply():
+                parts: list[tuple[Kind, str]] = [("thought", event.reasoning), ("reply", event.text)]
+                return [Row(kind, text, event) for kind, text in parts if text.strip()]
+            case User():
+                return [Row("user", event.text, event)]
+            case Compaction():
+                heading = Row("compaction", compaction_heading(event), event)
+                return [Row("warning", event.warning, event), heading] if event.warning else [heading]
+            case Notice():
+                return [Row(event.level, event.text, event)]
+            case Pin():
+                return [Row("info", f"{'Rules from' if event.rules else f'Pin #{event.id}:'} {event.label}", event)]
+            case Unpin():
+                return [Row("info", f"Removed pin #{event.pin}.", event)]
+        return [Row("info", "Took the last compaction back.", event)] if event.type == "uncompact" else []
+
+
+def compaction_heading(event: Compaction) -> str:
+    if event.trigger == "edit":
+        return "summary edited"
+    text = f"compacted {tokens.short(event.before)} → {tokens.short(event.after)}"
+    if event.facts:
+        left = event.facts - event.facts_kept
+        text += f" · {event.facts_kept} of {event.facts} facts kept" + f", {left} to recall" * bool(left)
+    return text
+
+
+def markdown(rows: list[Row]) -> str:
+    parts = []
+    for row in rows:
+        if row.kind == "user":
+            parts.append(f"## You\n\n{row.text}\n\n## Pleat")
+        elif row.kind == "reply":
+            parts.append(row.text)
+        elif row.kind in ("tool", "compaction"):
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", row.line() + row.body))])
+            language = "diff" if row.result and row.result.output.diff else "text"
+            parts.append(f"{fence}{language}\n▸ {row.line()}\n{row.body}\n{fence}")
+        elif row.kind != "thought":
+            parts.append(f"> {one_line(row.text, 1000)}")
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,85 @@
+"""What a session has spent, and what it would have spent had it never compacted."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pleat.context import tokens
+from pleat.context.context import Context
+from pleat.transcript.events import RELATIVE_PRICES, Event, Reply, Spend, Summary, Usage
+
+Mark = Literal["", "fold", "compaction"]
+
+
+@dataclass(frozen=True, slots=True)
+class StepUsage:
+    """One request of the main loop. Costs are running totals, in dollars or else in input tokens."""
+
+    id: int
+    usage: Usage
+    mark: Mark
+    spent: float
+    uncompacted: float
+
+
+@dataclass
+class UsageTotals:
+    steps: list[StepUsage] = field(default_factory=list)
+    input: int = 0
+    cached: int = 0
+    output: int = 0
+    cost: float | None = None  # None until a price is known
+    spent: float = 0
+    saved: float = 0  # net of summaries and of the cache lost to rewrites
+    priced: bool = False  # whether `spent` and `saved` are dollars
+    _mark: Mark = ""
+    _plain: float = 0
+
+    def apply(self, event: Event, context: Context) -> None:
+        """Takes the context as it stands just before the event."""
+        if event.type == "compaction" or (event.type == "fold" and not self._mark):
+            self._mark = "compaction" if event.type == "compaction" else "fold"
+        if event.type not in ("reply", "summary", "spend"):
+            return
+        assert isinstance(event, Reply | Summary | Spend)
+        usage, prices = event.usage, context.setup.prices or RELATIVE_PRICES
+        if self.priced != (context.setup.prices is not None):  # the unit changes, so the comparison starts again
+            self.priced, self.spent, self.saved = not self.priced, 0, 0
+        bill = usage.cost if self.priced and usage.cost is not None else prices.of(usage)
+        self.spent += bill
+        if isinstance(event, Summary):
+            self.saved -= bill
+        elif isinstance(event, Reply):
+            self.saved += prices.of(self._without_compaction(event, context)) - prices.of(usage)
+            self.steps.append(StepUsage(event.id, usage, self._mark, self.spent, self.spent + self.saved))
+            self._mark = ""
+        self.input += usage.input
+        self.cached += usage.cached
+        self.output += usage.output
+        if usage.cost is not None:
+            self.cost = (self.cost or 0) + usage.cost
+
+    def _without_compaction(self, reply: Reply, context: Context) -> Usage:
+        usage, last = reply.usage, context.last_reply
+        removed = round((context.uncompacted_tokens - context.estimate) * context.scale)
+        earlier, self._plain = self._plain, usage.input + removed
+        if not removed:
+            return usage
+        # The long context would have been cached whenever the short one was, and across our own rewrites too.
+        alive = last is not None and reply.time - last.time < context.setup.cache_seconds
+        warm = usage.cached > 0 if not self._mark else self.cached > 0 and alive
+        cached = 0 if not warm else round(min(earlier, self._plain)) if self._mark else usage.cached + removed
+        written = round(self._plain) - cached if usage.written else 0
+        return Usage(input=round(self._plain), cached=cached, written=written, output=usage.output)
+
+    def amount(self, value: float) -> str:
+        return f"{'-' * (value < 0)}${abs(value):,.2f}" if self.priced else f"{tokens.short(value)} tokens"
+
+    def line(self) -> str:
+        """The session's totals, in a few words."""
+        if not self.input:
+            return ""
+        parts = [f"{tokens.short(self.input)} in", f"{tokens.short(self.output)} out"]
+        parts += [f"${self.cost:,.2f}"] if self.cost is not None else []
+        if abs(self.saved) >= (0.005 if self.priced else 1):
+            parts.append(f"saved {self.amount(self.saved).removesuffix(' tokens')}")
+        return " · ".join(parts)

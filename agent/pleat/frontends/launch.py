@@ -1,0 +1,130 @@
+"""From the command line's options to a running front end: settings, trust, the model, and which session."""
+
+import asyncio
+import json
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pleat.config import loading, trust
+from pleat.config.loading import Configuration
+from pleat.config.schema import Settings
+from pleat.config.trust import Untrusted
+from pleat.context.rows import printable
+from pleat.errors import UsageError
+from pleat.frontends import headless
+from pleat.frontends.onboarding import local, offers
+from pleat.replay import opening
+from pleat.replay.importers import recording
+from pleat.runtime.agent import PASTE_LIMIT
+from pleat.safety.permissions import always_yes, nobody_there
+from pleat.transcript import sessions
+
+
+@dataclass(frozen=True)
+class Options:
+    prompt: str = ""
+    file: Path | None = None
+    profile: str | None = None
+    model: str | None = None
+    local: bool = False
+    mode: str | None = None
+    yes: bool = False
+    latest: bool = False
+    resume: str | None = None  # empty to pick one
+    with_project: bool = True
+
+
+def run_headless(options: Options, stack: ExitStack, as_json: bool) -> int:
+
+    if not _has_model(config := _configure(options, stack)):
+        raise UsageError(offers.HOW_TO.format(file=loading.user_file()))
+    if options.resume == "":
+        raise UsageError("With -p, --resume needs an id. See `pleat sessions`.")
+    data = b"" if not sys.stdin or sys.stdin.isatty() else sys.stdin.buffer.read(PASTE_LIMIT + 1)
+    if len(data) > PASTE_LIMIT:
+        raise UsageError(
+            f"Piped input is over the limit of {PASTE_LIMIT >> 20} MB. Name the file in the prompt instead."
+        )
+    piped = data.decode(json.detect_encoding(data), "replace").strip()
+    if not options.prompt.strip() and not piped:
+        raise UsageError("-p needs a prompt, as an argument or on standard input.")
+    ask = always_yes if options.yes else nobody_there
+    return asyncio.run(headless.run(config, _resumed(options, config.settings), ask, options.prompt, piped, as_json))
+
+
+def chat(options: Options, stack: ExitStack) -> int:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        how = offers.HOW_TO.format(file=loading.user_file())
+        ready = options.local or _has_model(_configure(options, stack))
+        raise UsageError("The chat needs a terminal. For scripts and pipes, use -p." if ready else how)
+    from pleat.frontends.tui import terminal, welcome
+    from pleat.frontends.tui.app import ChatApp
+
+    try:
+        config = _configure(options, stack)
+    except Untrusted as untrusted:
+        if (trusted := welcome.ask_to_trust(untrusted.file)) is None:
+            return 0
+        if trusted:
+            trust.grant(untrusted.file)
+        return chat(replace(options, with_project=trusted), stack)
+    if not _has_model(config):
+        match welcome.first_run():
+            case "local":
+                return chat(replace(options, local=True), stack)
+            case "sample":
+                return play("sample", config.settings, options, stack)
+            case dict(llm):
+                loading.save_model(llm)
+                return chat(options, stack)
+        _tell(offers.HOW_TO.format(file=loading.user_file()))
+        return 0
+    screen = ChatApp(config, _resumed(options, config.settings), options.prompt, options.yes, options.resume == "")
+    with terminal.restored_after_a_kill():
+        screen.run()
+    if screen.session.is_used:
+        named = f" --settings {options.file}" if options.file else ""
+        _tell(f"To go on: pleat{named}{' --local' * options.local} --resume {sessions.session_id(screen.session.path)}")
+    return screen.return_code or 0
+
+
+def play(name: str | None, settings: Settings, options: Options, stack: ExitStack) -> int:
+    from pleat.frontends.tui import player, welcome
+
+    path = opening.locate(name, settings) if name else welcome.pick_session(list(sessions.of_workspace(settings, True)))
+    if path and (events := player.PlayerApp(recording.load(path).events, path.name).run()):
+        return chat(replace(options, resume=str(sessions.copy(events, settings, path))), stack)
+    return 0
+
+
+def _configure(options: Options, stack: ExitStack) -> Configuration:
+    flags: dict[str, object] = {"permissions": {"mode": options.mode}} if options.mode else {}
+    if options.local:
+        loading.load(options.file, with_project=options.with_project, with_model=False)  # before a download
+        unset = dict.fromkeys(("context_window", "prices", "fast_model", "reasoning_effort"))
+        flags["llm"] = {**unset, **stack.enter_context(local.served(options.model, _tell))}
+        flags["context_compact"] = {"summary_model": None}
+    elif options.model:
+        flags["llm"] = {"model": options.model}
+    return loading.load(options.file, options.profile, flags, with_project=options.with_project)
+
+
+def _has_model(config: Configuration) -> bool:
+    llm, sources = config.settings.llm, config.sources
+    stated = [sources[key] for key in ("llm.base_url", "llm.provider", "llm.model") if key in sources]
+    if not (llm.model and llm.base_url) and (named := [source for source in stated if source != "the environment"]):
+        lacking = "llm.base_url or llm.provider" if llm.model else "llm.model"
+        raise UsageError(f"{named[-1]} names only half of a model. Set {lacking} too.")
+    return bool(llm.model and llm.base_url)
+
+
+def _resumed(options: Options, settings: Settings) -> Path | None:
+    if options.resume:
+        return opening.resumable(opening.locate(options.resume, settings), settings)
+    return sessions.latest(settings) if options.latest else None
+
+
+def _tell(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)

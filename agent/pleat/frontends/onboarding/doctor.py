@@ -1,0 +1,89 @@
+"""`pleat doctor`: where each setting came from, and whether all that Pleat needs works."""
+
+import re
+import shutil
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from operator import attrgetter
+
+from pleat.compaction import budget
+from pleat.config.loading import Configuration
+from pleat.config.providers import PROVIDERS
+from pleat.config.schema import Llm, Settings
+from pleat.context.messages import Message, Request
+from pleat.errors import PleatError
+from pleat.models import catalogue
+from pleat.models.client import Model
+from pleat.transcript.events import Setup
+from pleat_tools.read_file import ReadFile
+from pleat_tools.sandbox import base
+from pleat_tools.support import ripgrep
+
+_PADDING = "This line only makes the request long enough for the server to cache it. " * 90
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    text: str
+    needed: bool = True
+
+    def __str__(self) -> str:
+        return f"{'ok  ' if self.ok else 'FAIL' if self.needed else 'note'}  {self.name:10} {self.text}"
+
+
+def origins(config: Configuration) -> list[str]:
+    lines = []
+    for key, source in config.sources.items():
+        if key.startswith(("mcp_servers", "profiles")) or key.endswith("api_key"):
+            value: object = "(set)" if key != "llm.api_key" or config.settings.llm.api_key else "(empty)"
+        else:
+            value = attrgetter(key)(config.settings)
+        lines.append(f"{key} = {re.sub(r'(?<=//)[^/@]*@|[?].*', '', str(value))}    from {source}")
+    return lines or ["Every setting has its default."]
+
+
+async def checks(settings: Settings) -> AsyncIterator[Check]:
+    if settings.llm.model and settings.llm.base_url:
+        async for check in _model_checks(settings):
+            yield check
+    else:
+        yield Check("model", False, "None is set. Run `pleat` to choose one, or set llm.model and llm.base_url.")
+    kind = base.best_kind() if settings.permissions.sandbox == "auto" else "none"
+    advice = "commands are asked about. On Linux, install bubblewrap to have them run unasked."
+    yield Check("sandbox", kind == "bubblewrap", kind if kind == "bubblewrap" else f"{kind}, so {advice}", needed=False)
+    git, rg = shutil.which("git"), ripgrep.program()
+    yield Check("git", bool(git), git or "Not found, so /undo is off. Install git.", needed=False)
+    yield Check("ripgrep", bool(rg), rg or "Not found. Install ripgrep for the grep and glob tools.")
+
+
+async def _model_checks(settings: Settings) -> AsyncIterator[Check]:
+    llm, provider = settings.llm, PROVIDERS[settings.llm.provider]
+    missing = f"None. Set ${provider.key_variable} or llm.api_key." if provider.key_variable else "None is sent."
+    yield Check("key", bool(llm.api_key) or not provider.key_variable, "Set." if llm.api_key else missing)
+    facts, model = await catalogue.facts(llm), Model(llm)
+    sizes = budget.sizes(facts.window, min(llm.max_completion_tokens or 2000, 2000), settings.context_compact)
+    setup = Setup(model=llm.model, provider=llm.provider, system=_PADDING, tools=(ReadFile.definition(),), **sizes)
+    setup = setup.model_copy(update={"effort": llm.reasoning_effort, "quirks": provider.quirks})
+    request = Request(setup, [Message("user", "Call read_file on README.md.")])
+    try:
+        first, second = [await model.ask(request, lambda signal: None, retries=0) for _ in range(2)]
+    except PleatError as error:
+        yield Check("model", False, f"{error}{await _others(llm)}")
+    else:
+        yield Check("model", True, f"{llm.model} answers.")
+        called = bool(first.calls or second.calls)
+        yield Check("tool call", called, "Made." if called else "None was made. Choose a model that takes tools.")
+        cached, advice = second.usage.cached, "None was reported. Long sessions cost less on a server that caches."
+        yield Check("caching", cached > 0, f"{cached:,} tokens were cached." if cached else advice, needed=False)
+    finally:
+        await model.close()
+    guessed = facts.source == "default"
+    text = f"{facts.window:,} tokens, from {facts.source}." + " Set llm.context_window if you know it." * guessed
+    yield Check("window", not guessed, text, needed=False)
+
+
+async def _others(llm: Llm) -> str:
+    names = [str(entry["id"]) for entry in await catalogue.models(llm) or ()]
+    return f" The server has: {', '.join(names[:12])}." if names and llm.model not in names else ""

@@ -1,0 +1,129 @@
+"""`pleat --local`: fetch a model, and serve it with llama.cpp for as long as Pleat runs."""
+
+import contextlib
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from pleat.config import paths
+from pleat.errors import PleatError, UsageError
+from pleat_tools.support.text import one_line
+
+DEFAULT_MODEL = "Qwen/Qwen3-4B-GGUF/Qwen3-4B-Q4_K_M.gguf"
+WINDOW = 16_384
+START_SECONDS = 300
+BINDING = "xllamacpp"
+
+# The engine's input is a pipe that closes when Pleat ends, in whatever way. The watcher then stops the engine.
+_TIED = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@" </dev/null'
+_SERVE_WITH_BINDING = """
+import signal, sys, xllamacpp
+options = xllamacpp.CommonParams()
+options.model.path, options.port, options.n_ctx = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+options.hostnames, options.n_parallel, options.use_jinja = ["127.0.0.1"], 1, True
+options.offline, options.ui = True, False
+server = xllamacpp.Server(options)
+signal.pause()
+"""
+
+
+@contextlib.contextmanager
+def served(name: str | None, tell: Callable[[str], None]) -> Iterator[dict[str, str]]:
+    """Yields the `llm` settings of the running server."""
+    model = fetch(name or DEFAULT_MODEL, tell)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = str(probe.getsockname()[1])
+    if program := shutil.which("llama-server"):
+        command = [
+            program,
+            "-m",
+            str(model),
+            "--host",
+            "127.0.0.1",
+            "--port",
+            port,
+            "-c",
+            str(WINDOW),
+            "-np",
+            "1",
+            "--jinja",
+        ]
+    else:
+        command = [str(_binding(tell)), "-c", _SERVE_WITH_BINDING, str(model), port, str(WINDOW)]
+    paths.cache().mkdir(mode=0o700, parents=True, exist_ok=True)
+    log = paths.cache() / "llama.log"
+    tell(f"Starting {model.name}…")
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(
+            ["sh", "-c", _TIED, "sh", *command],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        ) as engine,
+    ):
+        _await_health(f"http://127.0.0.1:{port}/health", engine, log)
+        yield {"provider": "llama.cpp", "base_url": f"http://127.0.0.1:{port}/v1", "model": model.stem}
+
+
+def fetch(name: str, tell: Callable[[str], None]) -> Path:
+    """A GGUF file here, `OWNER/REPOSITORY/FILE` on Hugging Face, or `OWNER/REPOSITORY` for its Q4_K_M."""
+    if (path := Path(name).expanduser()).is_file():
+        return path.resolve()
+    owner, repository, file = [*name.replace(":", "/", 1).split("/", 2), "", ""][:3]
+    if not owner or not repository or owner in (".", "..", "~") or repository.endswith(".gguf"):
+        raise UsageError(f"{name} is neither a file nor OWNER/REPOSITORY[/FILE] on Hugging Face.")
+    import huggingface_hub as hub
+
+    repository = f"{owner}/{repository}"
+    try:
+        if not file:
+            found = sorted(
+                each for each in hub.list_repo_files(repository) if each.endswith(".gguf") and "mmproj" not in each
+            )
+            if not (file := next((each for each in found if "q4_k_m" in each.lower()), found[0] if found else "")):
+                raise LookupError("it holds no GGUF file")
+        if isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
+            return Path(cached)
+        size = hub.get_hf_file_metadata(hub.hf_hub_url(repository, file)).size or 0
+        tell(f"Downloading {file} from {repository}: {size / 1e6:,.0f} MB, once. Ctrl+C stops it.")
+        return Path(hub.hf_hub_download(repository, file))
+    except Exception as error:  # the hub's errors have no common class
+        raise PleatError(f"Cannot download {name}: {one_line(str(error), 200)}") from error
+
+
+def _binding(tell: Callable[[str], None]) -> Path:
+    """A Python that has llama.cpp's server as a library, in an environment of its own."""
+    home = paths.cache() / "engine"
+    python, ready = home / "bin/python", home / "ready"
+    if not ready.exists() or not python.exists():
+        tell(f"llama-server is not on PATH, so {BINDING} is being installed in {home}…")
+        steps = [[sys.executable, "-m", "venv", "--clear", home], [python, "-m", "pip", "install", "-q", BINDING]]
+        if uv := shutil.which("uv"):
+            steps = [[uv, "venv", "--clear", "-p", sys.executable, home], [uv, "pip", "install", "-p", python, BINDING]]
+        for step in steps:
+            if (done := subprocess.run(list(map(str, step)), capture_output=True, text=True, cwd="/")).returncode:
+                raise PleatError(
+                    f"Cannot install {BINDING}: {one_line(done.stderr[-300:], 300)} Install llama.cpp instead."
+                )
+        ready.touch()
+    return python
+
+
+def _await_health(address: str, engine: "subprocess.Popen[bytes]", log: Path) -> None:
+    import httpx2
+
+    deadline = time.monotonic() + START_SECONDS
+    with httpx2.Client(trust_env=False) as client:
+        while engine.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(httpx2.HTTPError):
+                if client.get(address).is_success:
+                    return
+            time.sleep(0.1)
+    raise PleatError(f"llama.cpp did not start. Is the file a GGUF model that fits in memory? Its log is {log}.")

@@ -1,0 +1,49 @@
+"""What the first run can offer: keys in the environment, and model servers on this machine."""
+
+import asyncio
+import os
+from dataclasses import dataclass
+
+from pleat.config.providers import GENERIC, PROVIDERS
+from pleat.config.schema import Llm
+from pleat.models import catalogue
+
+SERVERS_VARIABLE = "PLEAT_LOCAL_SERVERS"  # addresses to try, with commas, in place of the usual ports
+HOW_TO = """\
+No model is set up yet. Any one of these will do:
+- Run `pleat` in a terminal. It offers the keys and local servers that it finds.
+- Run `pleat --local`. It downloads a small model and needs no account.
+- Set OPENAI_API_KEY, and OPENAI_BASE_URL if need be, and pass --model NAME.
+- Write {file} after settings.example.json.
+Meanwhile, `pleat replay sample` shows a recorded session."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    label: str
+    llm: dict[str, str]  # as it goes into the settings
+
+
+def with_key(provider: str, key: str = "") -> dict[str, str]:
+    """With no key given, the provider's variable is read at each start, and nothing secret is stored."""
+    return {"provider": provider, "model": PROVIDERS[provider].model, **({"api_key": key} if key else {})}
+
+
+async def find() -> list[Offer]:
+    offers = [
+        Offer(f"{name} · {provider.model} · key from ${provider.key_variable}", with_key(name))
+        for name, provider in PROVIDERS.items()
+        if os.environ.get(provider.key_variable) and not (name == "openai" and os.environ.get("OPENAI_BASE_URL"))
+    ]
+    servers = {provider.address: name for name, provider in PROVIDERS.items() if provider.local}
+    if SERVERS_VARIABLE in os.environ:
+        servers = dict.fromkeys(filter(None, os.environ[SERVERS_VARIABLE].split(",")), GENERIC)
+    asked = [Llm(provider=name, base_url=address) for address, name in servers.items()]
+    if address := os.environ.get("OPENAI_BASE_URL"):
+        asked.append(Llm(base_url=address, api_key=os.environ.get("OPENAI_API_KEY", "")))
+    for llm, served in zip(asked, await asyncio.gather(*(catalogue.models(llm, 1.5) for llm in asked)), strict=True):
+        for model in [str(entry["id"]) for entry in served or () if "embed" not in str(entry["id"])][:8]:
+            key = {"api_key": "${OPENAI_API_KEY}"} if llm.api_key else {}
+            settings = {"provider": llm.provider, "base_url": llm.base_url, "model": model, **key}
+            offers.append(Offer(f"{model} · at {llm.base_url}", settings))
+    return offers

@@ -1,0 +1,204 @@
+"""The chat's screen: it shows what the session does, and decides nothing."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.screen import Screen
+from textual.widgets import Static
+
+from pleat.config import paths
+from pleat.context import tokens
+from pleat.context.rows import Kind, Row, Rows
+from pleat.frontends.tui.approval import Approval
+from pleat.frontends.tui.completion import Completer
+from pleat.frontends.tui.composer import Composer
+from pleat.frontends.tui.log import Log
+from pleat.frontends.tui.look import hints, palette_of, plain
+from pleat.frontends.tui.meters import Meters, TopBar, spread, todo_lines
+from pleat.safety import git
+from pleat.safety.permissions import Answer, Question
+from pleat.session import Session
+from pleat.transcript.events import Event, Reply, Result, Rewind
+from pleat.transcript.live import Activity, Delta, Progress, Signal
+from pleat_tools.support.text import one_line
+
+FRAME = 1 / 20
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_GREETING = """\
+Pleat works in {root}.
+Old output folds as the job goes on, and nothing is lost.
+The bar below shows what the model holds. /help lists commands and keys."""
+
+
+class Chat(Screen[None]):
+    AUTO_FOCUS = "Composer"
+    BINDINGS: ClassVar[list[BindingType]] = [("tab", "app.switch_focus")]
+
+    def __init__(self, session: Session, busy: Callable[[], bool], yes: bool) -> None:
+        super().__init__()
+        self.session, self._busy, self._yes = session, busy, yes
+        self.rows, self.completer = Rows(session.context), Completer(session)
+        self.view, self.meters = Log(), Meters(lambda: session.journal)
+        history = paths.project(session.runtime.workspace.root) / "history.json"
+        self.composer = Composer(self.completer.complete, history, session.journal.scrub)
+        self._activity, self._since = Activity("Working"), time.monotonic()
+        self._stale, self._next_frame = True, 0.0
+        if not self.rows.rows:
+            self.rows.rows.append(Row("note", _GREETING.format(root=self._place()[0])))
+        session.journal.listeners.append(self._on_event)
+
+    def compose(self) -> ComposeResult:
+        yield TopBar(lambda: self.session.journal, self._place)
+        yield self.view
+        for id in ("todo", "queued", "completions", "status"):
+            yield Static(id=id)
+        yield self.composer
+        yield self.meters
+
+    def on_mount(self) -> None:
+        self.view.show(self.rows.rows, self.session.context)
+        self.app.theme_changed_signal.subscribe(self, lambda _: self.redraw())
+        self.set_interval(FRAME, self._frame)
+        self.on_composer_suggested()
+        self._draw()
+
+    def note(self, text: str, kind: Kind = "note", language: str = "text") -> None:
+        """A row that is only on this screen, and not in the transcript."""
+        self.rows.rows.append(Row(kind, text, language=language))
+        self.view.action_follow()
+
+    def redraw(self) -> None:
+        self._stale = True
+
+    def begin(self, text: str) -> None:
+        self._on_event(Activity(text))
+
+    async def ask(self, question: Question) -> Answer:
+        await self.mount(approval := Approval(question), before="#status")
+        self.app.bell()
+        running, self.view.started = self.view.started, {}  # the clock stops while the user decides
+        self.redraw()
+        if not self.composer.text:  # someone who is typing must not answer by accident
+            approval.take_focus()
+        try:
+            return await approval.answer
+        finally:
+            self.view.started |= dict.fromkeys(running, time.monotonic())
+            await approval.remove()
+            self.redraw()
+            self.composer.focus()
+
+    def _on_event(self, event: Event | Signal) -> None:
+        view, self._stale = self.view, True
+        if isinstance(event, Delta):
+            self._stream(event)
+        elif isinstance(event, Progress):
+            if row := self.rows.running.get(event.call_id):
+                row.text = event.text
+                view.started.setdefault(row, time.monotonic())
+        elif isinstance(event, Activity):
+            self._activity, self._since = event, time.monotonic()
+        else:
+            for row in self.rows.apply(event):
+                view.started.pop(row, None)
+            if isinstance(event, Rewind):
+                view.action_follow()
+        if isinstance(event, Activity | Reply | Result):
+            view.live, self.meters.streaming = [], {}
+
+    def _stream(self, delta: Delta) -> None:
+        live, sizes = self.view.live, self.meters.streaming
+        for kind, text in (("thought", delta.reasoning), ("reply", delta.text)):
+            if text:
+                if not live or live[-1].kind != kind:
+                    live.append(Row("thought" if kind == "thought" else "reply"))
+                live[-1].text += text
+        for kind, text in (("thoughts", delta.reasoning), ("chat", delta.text), ("tools", delta.arguments)):
+            sizes[kind] = sizes.get(kind, 0) + tokens.rough(text)
+        if delta.text or delta.arguments:
+            self._activity = Activity("Writing")
+
+    def _frame(self) -> None:
+        """News only marks the screen as stale. It is drawn here, less often if drawing is slow."""
+        if (self._stale or self._busy()) and time.monotonic() >= self._next_frame:
+            self._next_frame = time.monotonic() + (3 * self.view.paint_seconds if self._stale else 0.09)
+            self._draw()
+
+    def _draw(self) -> None:
+        palette, plan = palette_of(self.app), self.session.context.plan
+        self.query_one("#status", Static).update(self._status(), layout=False)
+        if self._stale or self.view.started:
+            self.view.refresh()
+        if not self._stale:
+            return
+        self._stale = False
+        self.meters.refresh()
+        self.query_one(TopBar).refresh()
+        room = self.size.height >= 36 or not self.query(Approval)
+        done = len(plan.items) - len(plan.open_items)
+        self.query_one("#todo").border_title = f" todo {done}/{len(plan.items)} "
+        self._fill(
+            "#todo", todo_lines(plan, palette, max(self.size.height // 8, 3)) if plan.open_items and room else Text()
+        )
+        queued = (
+            plain(f"↳ queued: {one_line(str(job), self.size.width - 16)}", palette.quiet)
+            for job in self.session.agent.queue
+        )
+        self._fill("#queued", Text("\n").join(queued))
+
+    def _fill(self, id: str, text: Text) -> None:
+        panel = self.query_one(id, Static)
+        panel.display = bool(text)
+        if panel.content != text:
+            panel.update(text)
+
+    def _status(self) -> Text:
+        palette, runtime, elapsed = palette_of(self.app), self.session.runtime, time.monotonic() - self._since
+        if self.query(Approval):
+            left = hints(palette, "esc interrupt", *["tab answer the question"] * self.composer.has_focus)
+        elif self._busy():
+            wait = self._activity.wait
+            clock = f"{elapsed:.0f} s" if wait is None or elapsed > wait else f"in {wait - elapsed:.0f} s"
+            spinner = _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
+            text = f"{spinner} {one_line(self._activity.text, self.size.width - 48)} · {clock}  "
+            left = Text.assemble(
+                plain(text, palette.accent if wait is None else palette.warning), hints(palette, "esc stop")
+            )
+        elif self.view.has_focus:
+            left = hints(palette, "↑↓ choose", "enter open", "end latest", "esc type")
+        else:
+            left = hints(palette, "ctrl+j newline", "tab rows", "ctrl+t context")
+        sandbox = runtime.sandbox
+        held = "sandboxed" if sandbox.complete else "no sandbox" if sandbox.kind == "none" else "partly sandboxed"
+        mode = {"default": "", "ask": "ask mode · ", "plan": "plan mode · "}[runtime.guard.mode]
+        asks = " · --yes" if self._yes else "" if sandbox.complete else " · asks"
+        right = plain(mode, palette.warning) + plain(
+            held + asks, palette.quiet if sandbox.complete else palette.warning
+        )
+        return spread(left, right, self.size.width - 2)
+
+    def _place(self) -> list[str]:
+        root, home = self.session.runtime.workspace.root, Path.home()
+        folder = str("~" / root.relative_to(home) if root.is_relative_to(home) else root)
+        return [folder, git.branch(root), self.session.llm.model]
+
+    def on_composer_suggested(self) -> None:
+        palette, found, choice = palette_of(self.app), self.composer.completions, self.composer.choice
+        start = max(min(choice - 2, len(found) - 6), 0)
+        rows = (
+            plain(f"{'›' if n == choice else ' '} {word:14}", f"bold {palette.accent}" if n == choice else palette.text)
+            + plain(f" {note}", f"not bold {palette.quiet}")
+            for n, (word, note) in enumerate(found[start : start + 6], start)
+        )
+        self._fill("#completions", Text("\n", no_wrap=True, overflow="ellipsis").join(rows))
+
+    def on_descendant_focus(self) -> None:
+        self.redraw()
+
+    def on_resize(self) -> None:
+        self.redraw()

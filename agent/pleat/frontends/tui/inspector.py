@@ -1,0 +1,278 @@
+"""The context inspector: every item of the next request, to see and to shape."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, VerticalScroll
+from textual.screen import Screen
+from textual.widgets import DataTable, Static, TextArea
+
+from pleat.commands import context_edits
+from pleat.compaction.compactor import Compactor
+from pleat.context import tokens
+from pleat.context.context import Context, Item
+from pleat.context.messages import Message
+from pleat.context.rows import printable
+from pleat.frontends.tui.look import hints, palette_of, plain, tell
+from pleat.frontends.tui.meters import Meters, Plots, TopBar
+from pleat.journal import Journal
+from pleat.transcript.events import Pin
+from pleat.transcript.text import text_of
+from pleat_tools.support.text import one_line
+
+PREVIEW = 30_000  # characters
+_COLOURS = {"system": 0, "schemas": 0, "brief": 1, "pin": 1, "user": 2, "reply": 2, "result": 4, "files": 5}
+
+
+class Shaper(Protocol):
+    """A live session. A replay has none, and is only looked at."""
+
+    @property
+    def compactor(self) -> Compactor: ...
+    def shape(self, label: str, action: Callable[[Compactor], object]) -> None: ...
+    def submit(self, text: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: int | None
+    kind: str
+    tokens: int
+    state: str
+    about: str
+    sent: Callable[[], str]
+    original: Callable[[], str]
+
+
+def entries(context: Context, with_compacted: bool = True) -> list[Entry]:
+    setup, scale = context.setup, context.tokens / max(context.fixed + context.estimate, 1)
+
+    def fixed(kind: str, size: int, about: str, text: str) -> Entry:
+        return Entry(None, kind, round(size * scale), "whole", about, lambda: text, lambda: text)
+
+    def of(item: Item, present: bool) -> Entry:
+        state = (
+            "in the brief"
+            if not present
+            else "pinned"
+            if item.id in context.pinned or item.kind == "pin"
+            else item.state
+        )
+        sent = (
+            (lambda: _sent(item.message))
+            if present
+            else lambda: "Not sent. The brief stands for it, and recall has it."
+        )
+        whole = (lambda: item.message.text) if item.kind == "files" else lambda: text_of(item.event)
+        return Entry(
+            item.id, item.kind, round(item.tokens * scale) * present, state, _about(item, context), sent, whole
+        )
+
+    names = ", ".join(tool["name"] for tool in setup.tools)
+    earlier = context.uncompacted() if context.brief and with_compacted else {}
+    return [
+        fixed("system", setup.system_tokens, "the system prompt", setup.system),
+        fixed("schemas", setup.tool_tokens, names, json.dumps(setup.tools, indent=1, ensure_ascii=False)),
+        *(of(item, True) for item in context.items.values()),
+        *(of(item, False) for id, item in earlier.items() if id > 0 and id not in context.items),
+    ]
+
+
+def _sent(message: Message) -> str:
+    parts = [
+        message.reasoning and f"(thinking) {message.reasoning}",
+        message.text,
+        *(f"{c.name} {c.arguments}" for c in message.calls),
+    ]
+    return "\n\n".join(filter(None, [*parts, *("[a picture]" for _ in message.images)]))
+
+
+def _about(item: Item, context: Context) -> str:
+    if item.kind == "result":
+        return f"{context.calls[item.id].name} {context.calls[item.id].subject()}"
+    if isinstance(item.event, Pin):
+        return item.event.label
+    named = {"files": "the working set", "brief": "the user's words, the summary, the record"}
+    return (
+        named.get(item.kind) or one_line(item.message.text, 100) or f"→ {', '.join(c.name for c in item.message.calls)}"
+    )
+
+
+def pane(title: str, text: Text | None = None, id: str | None = None) -> VerticalScroll:
+    box = VerticalScroll(Static(text or "", id=id), classes="pane")
+    box.border_title = title
+    return box
+
+
+class Inspector(Screen[None]):
+    AUTO_FOCUS = "DataTable"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        ("escape,q,ctrl+t", "dismiss"), ("s", "sort"), ("g", "plots"), ("p", "pin"), ("f", "fold"), ("r", "restore"),
+        ("e", "edit"), ("c", "preview"),
+        Binding("home", "jump(0)", priority=True), Binding("end", "jump(1)", priority=True),
+    ]  # fmt: skip
+
+    def __init__(self, journal: Journal, shaper: Shaper | None = None) -> None:
+        super().__init__()
+        self._journal, self._shaper = journal, shaper
+        self._by_size = self._plots_alone = False
+        self.entries: list[Entry] = []
+
+    def compose(self) -> ComposeResult:
+        yield TopBar(lambda: self._journal, lambda: ["context"])
+        yield Meters(lambda: self._journal)
+        yield DataTable(cursor_type="row", cursor_foreground_priority="renderable")
+        yield Horizontal(pane("what the model sees", id="sent"), pane("the original", id="original"), classes="panes")
+        yield Plots(lambda: self._journal)
+        shaping_keys = ["p pin", "f fold", "r restore", "e summary", "c compact"] if self._shaper else []
+        yield Static(hints(palette_of(self.app), *shaping_keys, "s sort", "g plot", "esc back"), classes="hints")
+
+    def on_resize(self) -> None:
+        self.query_one(DataTable).display = self.query_one(".panes").display = not self._plots_alone
+        self.query_one(Plots).set_class(self._plots_alone, "alone").display = (
+            self._plots_alone or self.size.height >= 40
+        )
+        self.reload()
+
+    def reload(self) -> None:
+        table: DataTable[Text] = self.query_one(DataTable)
+        palette, chosen, scrolled = palette_of(self.app), self._chosen, table.scroll_y
+        self.entries = entries(self._journal.context)
+        if self._by_size:
+            self.entries.sort(key=lambda entry: -entry.tokens)
+        table.clear(columns=True)
+        for label, width in {"id": 6, "kind": 7, "tokens": 6, "state": 12, "": max(self.size.width - 45, 10)}.items():
+            table.add_column(label, width=width)
+        for entry in self.entries:
+            state = palette.warning if entry.state in ("pinned", "cut") else palette.quiet
+            table.add_row(
+                plain(f"#{entry.id}" if entry.id and entry.id > 0 else "", palette.quiet),
+                plain(entry.kind, palette.kinds[_COLOURS[entry.kind]]),
+                plain(f"{tokens.short(entry.tokens) if entry.tokens else '':>6}"),
+                plain(entry.state, state),
+                plain(entry.about, palette.text if entry.state in ("whole", "pinned", "cut") else palette.quiet),
+            )
+        same = (
+            n for n, entry in enumerate(self.entries) if chosen and (entry.id, entry.kind) == (chosen.id, chosen.kind)
+        )
+        table.scroll_y = scrolled
+        table.move_cursor(row=next(same, 0))
+        self.on_data_table_row_highlighted()
+        for widget in self.query("Meters, Plots, TopBar"):
+            widget.refresh()
+
+    @property
+    def _chosen(self) -> Entry | None:
+        row = self.query_one(DataTable).cursor_row
+        return self.entries[row] if row < len(self.entries) else None
+
+    def on_data_table_row_highlighted(self) -> None:
+        if entry := self._chosen:
+            for id, text in (("#sent", entry.sent()), ("#original", entry.original())):
+                rest = f"\n… {len(text) - PREVIEW:,} more characters" * (len(text) > PREVIEW)
+                self.query_one(id, Static).update(plain(text[:PREVIEW] + rest))
+
+    def action_jump(self, to_end: int) -> None:
+        self.query_one(DataTable).move_cursor(row=to_end * len(self.entries))
+
+    def action_sort(self) -> None:
+        self._by_size, self.entries = not self._by_size, []
+        self.reload()
+
+    def action_plots(self) -> None:
+        self._plots_alone = not self._plots_alone
+        self.on_resize()
+        self.query_one(DataTable).focus()
+
+    def action_pin(self) -> None:
+        if (entry := self._chosen) and entry.state == "pinned":
+            self._shape("unpin", lambda compactor, id: context_edits.unpin(compactor, f"#{id}"))
+        else:
+            self._shape("pin", context_edits.pin_item)
+
+    def action_fold(self) -> None:
+        self._shape("fold", context_edits.fold)
+
+    def action_restore(self) -> None:
+        self._shape("restore", context_edits.restore)
+
+    def _shape(self, verb: str, action: Callable[[Compactor, int], None]) -> None:
+        if self._shaper and (entry := self._chosen):
+            if (id := entry.id) is None:
+                tell(self.app, "That is in every request as it is.")
+            else:
+                self._shaper.shape(f"{verb} #{id}", lambda compactor: action(compactor, id))
+
+    def action_edit(self) -> None:
+        def save(text: str | None) -> None:
+            if text is not None and self._shaper:
+                self._shaper.shape("edit the summary", lambda compactor: context_edits.edit_summary(compactor, text))
+
+        if self._shaper and (brief := self._journal.context.brief):
+            self.app.push_screen(SummaryEditor(brief.summary), save)
+        elif self._shaper:
+            tell(self.app, "There is no summary until the first compaction.")
+
+    def action_preview(self) -> None:
+        if not (shaper := self._shaper):
+            return
+        context, draft = self._journal.context, shaper.compactor.draft("(The model will write the summary.)")
+        after = Context.of(context.branch)
+        after.apply(draft.model_copy(update={"id": self._journal.next_id, "parent": context.branch[-1].id}))
+        note = f", and a summary of at most {tokens.short(shaper.compactor.budget.summary)}"
+        self.app.push_screen(Comparison(context, after, note), lambda go: shaper.submit("/compact") if go else None)
+
+
+class Comparison(Screen[bool]):
+    """A compaction's before beside its after. With a `note`, it is one that has yet to be made."""
+
+    AUTO_FOCUS = ".pane"
+    BINDINGS: ClassVar[list[BindingType]] = [("escape,q", "dismiss(False)"), ("enter", "dismiss(True)")]
+
+    def __init__(self, before: Context, after: Context, note: str = "") -> None:
+        super().__init__()
+        self._before, self._after, self._note = before, after, note
+
+    def compose(self) -> ComposeResult:
+        palette, before, after = palette_of(self.app), self._before, self._after
+        sizes = f" {tokens.short(before.tokens)} → {tokens.short(after.tokens)}{self._note}"
+        yield Static(plain(sizes, f"bold {palette.accent}"))
+        old = self._list(entries(before, False), lambda entry: "stays" if entry.id in (None, *after.items) else "goes")
+        new = self._list(entries(after, False), lambda entry: "stays" if entry.id in (None, *before.items) else "new")
+        brief = plain(f"\n\n{after.brief.brief}" if after.brief else "", palette.quiet)
+        yield Horizontal(pane("before", old), pane("after", Text.assemble(new, brief)), classes="panes")
+        yield Static(
+            hints(palette, "enter compact" if self._note else "enter items", "tab other side", "esc back"),
+            classes="hints",
+        )
+
+    def _list(self, listed: Iterable[Entry], fate: Callable[[Entry], str]) -> Text:
+        palette, width = palette_of(self.app), self.app.size.width // 2 - 6
+        colours = {"goes": palette.quiet, "stays": palette.text, "new": palette.good}
+        rows = [
+            plain(f"{fate(e):5} {tokens.short(e.tokens):>5} {e.kind:7} {e.about}", colours[fate(e)]) for e in listed
+        ]
+        for row in rows:
+            row.truncate(width, overflow="ellipsis")
+        return Text("\n").join(rows)
+
+
+class SummaryEditor(Screen[str | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [("escape", "dismiss"), ("ctrl+s", "save")]
+
+    def __init__(self, summary: str) -> None:
+        super().__init__()
+        self._summary = summary
+
+    def compose(self) -> ComposeResult:
+        yield (editor := TextArea(printable(self._summary), classes="pane"))
+        editor.border_title = "the summary in the brief"
+        yield Static(hints(palette_of(self.app), "ctrl+s save", "esc cancel"), classes="hints")
+
+    def action_save(self) -> None:
+        self.dismiss(self.query_one(TextArea).text)

@@ -1,0 +1,122 @@
+"""Colours, and what every one of Pleat's screens has in common."""
+
+import asyncio
+import shutil
+import signal
+import subprocess
+import traceback
+from dataclasses import dataclass
+from typing import TypeVar
+
+from rich.text import Text
+from textual.app import App
+from textual.theme import Theme
+
+from pleat.config import paths
+from pleat.context.rows import printable
+
+T = TypeVar("T")
+_CLIPBOARDS = (["pbcopy"], ["wl-copy"], ["xclip", "-selection", "clipboard"], ["clip.exe"])
+
+
+@dataclass(frozen=True)
+class Palette:
+    name: str
+    code: str  # a Pygments style
+    background: str
+    surface: str
+    rule: str
+    text: str
+    quiet: str
+    accent: str
+    good: str
+    warning: str
+    bad: str
+    added: str
+    removed: str
+    kinds: tuple[str, ...]  # in the order of meter.KINDS
+
+    def theme(self) -> Theme:
+        cursor = {"block-cursor-background": self.rule, "block-cursor-foreground": self.text}
+        blurred = {"block-cursor-blurred-background": self.surface, "block-cursor-text-style": "bold"}
+        bars = {"scrollbar": self.rule, "scrollbar-background": self.background}
+        return Theme(
+            name=self.name,
+            dark=self.name == "dark",
+            primary=self.accent,
+            foreground=self.text,
+            background=self.background,
+            surface=self.surface,
+            panel=self.surface,
+            success=self.good,
+            warning=self.warning,
+            error=self.bad,
+            variables={"rule": self.rule, "quiet": self.quiet, **cursor, **blurred, **bars},
+        )
+
+
+PALETTES = {
+    "dark": Palette(
+        "dark", "github-dark", "#15171c", "#20242c", "#3a404c", "#d9dce3", "#8b93a3", "#7fb2f0", "#86c991", "#e2b86b",
+        "#ee8484", "#18301f", "#3a1e22", ("#7d8596", "#b79ceb", "#7fb2f0", "#e39bc0", "#e2b86b", "#6cc5b3"),
+    ),
+    "light": Palette(
+        "light", "xcode", "#fbfaf7", "#efede7", "#d0cdc4", "#24272e", "#666c78", "#2563b8", "#25783a", "#946200",
+        "#bf3131", "#dff3e2", "#fbe3e3", ("#7a808c", "#7d55c7", "#2563b8", "#b8477f", "#b57a10", "#158573"),
+    ),
+}  # fmt: skip
+
+
+def plain(text: str, style: str = "") -> Text:
+    """The one way that outside text takes to the screen: never as markup, never as escape sequences."""
+    return Text(printable(text).expandtabs(4), style)
+
+
+def hints(palette: Palette, *pairs: str) -> Text:
+    """Keys and what they do, each given as "key meaning"."""
+    line = Text(no_wrap=True, overflow="ellipsis")
+    for key, _, meaning in (pair.partition(" ") for pair in pairs):
+        line.append(key, palette.text).append(f" {meaning}  ", palette.quiet)
+    return line
+
+
+def palette_of(app: App[T]) -> Palette:
+    return PALETTES[app.theme]
+
+
+def tell(app: App[T], text: str) -> None:
+    """A passing remark, in place of the last."""
+    app.clear_notifications()
+    app.notify(printable(text), markup=False, timeout=4)
+
+
+class PleatApp(App[T]):
+    CSS_PATH = "look.tcss"
+    ENABLE_COMMAND_PALETTE = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        for palette in PALETTES.values():
+            self.register_theme(palette.theme())
+        remembered = paths.read_store(paths.data() / "screen.json").get("theme")
+        self.theme = "light" if remembered == "light" else "dark"
+
+    async def on_load(self) -> None:
+        """A closed terminal or a SIGTERM ends the app in good order, with everything saved."""
+        if not self.is_headless:
+            for stop in (signal.SIGHUP, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(stop, self.exit)
+
+    def _fatal_error(self) -> None:
+        """Textual's own report prints every local variable, and one of them may be a key."""
+        self.panic(plain(traceback.format_exc()))
+
+    def action_theme(self) -> None:
+        self.theme = "light" if self.theme == "dark" else "dark"
+        paths.update_store(paths.data() / "screen.json", "theme", self.theme)
+
+    def copy_to_clipboard(self, text: str) -> None:
+        """Textual copies by OSC 52, which some terminals lack, so the system's own program is used as well."""
+        super().copy_to_clipboard(text)
+        if not self.is_headless and (command := next((each for each in _CLIPBOARDS if shutil.which(each[0])), None)):
+            subprocess.run(command, input=text.encode(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)

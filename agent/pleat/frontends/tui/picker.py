@@ -1,0 +1,53 @@
+"""Choosing one of a list, with search."""
+
+from typing import ClassVar, Generic, TypeVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.screen import Screen
+from textual.widgets import Input, OptionList, Static
+
+from pleat.frontends.tui.look import hints, palette_of, plain
+
+T = TypeVar("T")
+
+
+class Picker(Screen[T | None], Generic[T]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        ("escape,ctrl+c", "dismiss"),
+        ("up", "move(-1)"),
+        ("down", "move(1)"),
+        ("pageup", "move(-10)"),
+        ("pagedown", "move(10)"),
+    ]
+
+    def __init__(self, heading: str, choices: list[tuple[str, T]], search: bool = True, about: str = "") -> None:
+        super().__init__()
+        self._heading, self._about, self._searchable = heading, about, search
+        self._choices = self._matching = choices
+
+    def compose(self) -> ComposeResult:
+        palette = palette_of(self.app)
+        about = plain(f"\n\n{self._about}" if self._about else "", palette.quiet)
+        yield Static(Text.assemble(plain(self._heading, f"bold {palette.accent}"), about), id="title")
+        if self._searchable:
+            yield Input(placeholder="Search")
+        yield OptionList(*(plain(label) for label, _ in self._choices))
+        yield Static(hints(palette, "↑↓ move", "enter choose", "esc back"), classes="hints")
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        words = event.value.casefold().split()
+        self._matching = [each for each in self._choices if all(word in each[0].casefold() for word in words)]
+        options = self.query_one(OptionList).set_options(plain(label) for label, _ in self._matching)
+        options.action_first()
+
+    def action_move(self, by: int) -> None:
+        options = self.query_one(OptionList)
+        options.highlighted = max((options.highlighted or 0) + by, 0)
+
+    def on_input_submitted(self) -> None:
+        self.query_one(OptionList).action_select()
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.dismiss(self._matching[event.option_index][1])

@@ -1,0 +1,109 @@
+"""Anthropic's Messages."""
+
+import json
+
+from pleat.context.messages import Message, Request
+from pleat.models import wire
+from pleat.models.wire import Draft, Json, PartialCall
+from pleat.transcript.events import Usage
+from pleat.transcript.live import Delta
+
+PATH = "/v1/messages"
+_MARK = {"cache_control": {"type": "ephemeral"}}
+
+
+def body(request: Request) -> Json:
+    setup = request.setup
+    turns: list[Json] = []
+    for message in request.messages:
+        role = "assistant" if message.role == "assistant" else "user"
+        if not turns or turns[-1]["role"] != role:
+            turns.append({"role": role, "content": []})
+        turns[-1]["content"] += _assistant(message, request) if role == "assistant" else _user(message, request)
+    # The cache is read only at marks: the prompt and the first message outlast a fold, the last serves the next step.
+    mark = {} if "cache_control" in setup.quirks else _MARK
+    for turn in (turns[0], turns[-1]):
+        turn["content"][-1] = turn["content"][-1] | mark
+    thinks = setup.effort not in (None, "none")
+    optional = {
+        "system": [{"type": "text", "text": setup.system, **mark}] if setup.system else None,
+        "tools": [
+            {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
+            for tool in setup.tools
+        ],
+        # No tool_choice for a summary: changing it would cost the cached messages.
+        "thinking": {"type": "adaptive", "display": "summarized"} if thinks else None,
+        "output_config": {"effort": setup.effort} if thinks else None,
+    }
+    taken = {name: value for name, value in optional.items() if value}
+    return {"model": setup.model, "messages": turns, **taken, "max_tokens": setup.max_output, "stream": True}
+
+
+def _user(message: Message, request: Request) -> list[Json]:
+    text, images = wire.visible(message, request.setup)
+    blocks: list[Json] = [{"type": "text", "text": text if text.strip() else "[empty]"}]
+    blocks += [{"type": "image", "source": {"type": "base64", **image.model_dump()}} for image in images]
+    if message.role == "user":
+        return blocks
+    id = wire.call_id(message.call_id)
+    return [{"type": "tool_result", "tool_use_id": id, "content": blocks, "is_error": not message.ok}]
+
+
+def _assistant(message: Message, request: Request) -> list[Json]:
+    calls = [
+        {"type": "tool_use", "id": wire.call_id(call.id), "name": wire.call_name(call), "input": call.parsed()}
+        for call in message.calls
+    ]
+    if blocks := wire.replayable(message, request).get("blocks"):
+        return [calls.pop(0) if block["type"] == "tool_use" else block for block in blocks if _sendable(block)]
+    return [{"type": "text", "text": message.text}, *calls] if message.text.strip() else calls
+
+
+def _sendable(block: Json) -> bool:
+    """Not empty text, and not thinking that was cut off before its signature."""
+    return bool(block.get({"text": "text", "thinking": "signature"}.get(block["type"], "type"), "").strip())
+
+
+class Reader(Draft):
+    def __init__(self) -> None:
+        super().__init__()
+        self._blocks: dict[int, Json] = {}
+        self._calls: dict[int, PartialCall] = {}
+        self._counts: Json = {}
+        self._cut = False
+
+    def feed(self, chunk: Json) -> Delta:
+        match chunk:
+            case {"type": "message_start", "message": {"usage": dict(counts)}}:
+                self._counts = counts
+            case {"type": "content_block_start", "index": index, "content_block": {"type": "tool_use"} as block}:
+                self._blocks[index] = {"type": "tool_use"}  # the rest is in the call
+                given = json.dumps(block["input"]) if block.get("input") else ""
+                self._calls[index] = PartialCall(block.get("id", ""), block.get("name", ""), given)
+            case {"type": "content_block_start", "index": index, "content_block": block}:
+                self._blocks[index] = {key: value for key, value in block.items() if value is not None}
+                return self.heard(block.get("text", ""), block.get("thinking", ""))
+            case {"type": "content_block_delta", "index": index, "delta": {"partial_json": arguments}}:
+                self._calls[index].arguments += arguments
+                return self.heard(arguments=arguments)
+            case {"type": "content_block_delta", "index": index, "delta": delta}:
+                for key in delta.keys() & {"text", "thinking", "signature"}:
+                    self._blocks[index][key] = self._blocks[index].get(key, "") + delta[key]
+                return self.heard(delta.get("text", ""), delta.get("thinking", ""))
+            case {"type": "message_delta", "delta": delta}:
+                self._counts |= {key: value for key, value in (chunk.get("usage") or {}).items() if value}
+                self._cut = delta.get("stop_reason") in ("max_tokens", "model_context_window_exceeded")
+            case {"type": "message_stop"}:
+                self._end()
+        return Delta()
+
+    def _end(self) -> None:
+        self.ending, self.calls = "length" if self._cut else "done", list(self._calls.values())
+        if any("thinking" in block["type"] for block in self._blocks.values()):
+            self.native["blocks"] = list(self._blocks.values())
+        fresh, cached, written, output = (
+            self._counts.get(f"{name}_tokens") or 0
+            for name in ("input", "cache_read_input", "cache_creation_input", "output")
+        )
+        total = fresh + cached + written
+        self.usage = Usage(input=total, cached=cached, written=written, output=output, estimated=not total)

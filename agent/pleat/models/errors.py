@@ -1,0 +1,112 @@
+"""What a server's refusal means, and so what to do about it."""
+
+import email.utils
+import json
+import re
+import time
+from collections.abc import Mapping
+
+from pleat.errors import PleatError
+from pleat_tools.support.text import one_line
+
+
+class ModelError(PleatError):
+    """Trying again would not help."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Transient(ModelError):
+    wait: float | None = None  # what the server asked for
+
+
+class Overflow(ModelError):
+    window: int | None = None  # the real limit, if the server named it
+
+
+class Quirk(ModelError):
+    """The server refuses, or demands, something that Pleat can leave out or add."""
+
+    name = ""
+
+
+_OVERFLOW = re.compile(
+    r"context_length_exceeded|exceed_context_size_error|ContextWindowExceeded|request_too_large|configured limit of"
+    r"|exceeds the (available )?context (window|size)|prompt is too long|maximum number of tokens allowed"
+    r"|maximum context length|exceeded model token limit|input length should be|too large for model with"
+    r"|reduce the length of the messages|(greater|longer) than the context length|context length of only"
+    r"|context size has been exceeded|no user query found|exceed context limit|n_ctx: ?\d",
+    re.I,
+)
+_WINDOW = re.compile(
+    r"(?:configured limit of|tokens >|\d >|tokens allowed \(?|maximum context length is|token limit:|should be \[1,"
+    r"|for model with|n_ctx\W{1,3}|context length of only|available context size \() ?(\d[\d,]{2,})",
+    re.I,
+)
+_RATE = re.compile(r"rate.?limit|per minute", re.I)
+_SPENT = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|spend_limit_(exceeded|reached)|exceeded_current_quota_error"
+    r"|quotaId\W+\w*PerDay|budget_exceeded"
+)
+_TEMPLATE = re.compile(r"jinja|template|raise_exception|roles must alternate|failed to parse tool call arg", re.I)
+_QUIRKS = {
+    "needs_reasoning": r"reasoning_content.{0,80}(must be passed back|is missing)",
+    "needs_signatures": r"missing a .?thought_signature",
+    "reasoning": r"reasoning_content|bound to a different conversation|invalid .?signature|without its required",
+    "long_ids": r"tool.call.id.{0,120}length of 9",
+    "max_tokens": r"max_tokens.{0,120}max_completion_tokens",
+    "images": r"image.{0,80}(not supported|unsupported|only supported)|(not|n't) support.{0,40}(image|vision)"
+    r"|unknown variant .image_url|no endpoints found that support image|not a multi-?modal"
+    r"|(invalid|could not process).{0,12}image",
+    "include": r"encrypted.content is not supported",
+    **{name: name for name in ("stream_options", "cache_control", "prompt_cache_key", "tool_choice")},
+}
+
+
+def classify(status: int | None, body: str, headers: Mapping[str, str] | None = None, provider: str = "") -> ModelError:
+    """`status` is None for an error that came inside a stream."""
+    headers = headers or {}
+    message = f"{status or 'In the stream'}: {_said(body)}"
+    limited = status == 429 or bool(_RATE.search(body))
+    if status == 413 or (_OVERFLOW.search(body) and not limited):
+        overflow = Overflow(message, status)
+        if not limited and (named := _WINDOW.search(body)):  # a plan's cap for a minute is no window
+            overflow.window = int(named[1].replace(",", ""))
+        return overflow
+    for name, pattern in _QUIRKS.items():
+        if status in (400, 404, 422, 500) and re.search(pattern, body, re.I | re.S):
+            quirk = Quirk(message, status)
+            quirk.name = name
+            return quirk
+    wait = _wait(headers)
+    # DashScope says insufficient_quota for a limit that lifts within the minute.
+    spent = _SPENT.search(body) and not (provider == "qwen" or "Allocated quota" in body)
+    passing = status is None or status in (408, 409, 429) or status >= 500 or (status == 402 and wait is not None)
+    told = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing)
+    if spent or not told or (status in (500, None) and _TEMPLATE.search(body)):
+        return ModelError(message, status)
+    transient = Transient(message, status)
+    transient.wait = wait
+    return transient
+
+
+def _said(body: str) -> str:
+    try:
+        found = json.loads(body)
+    except ValueError:
+        return one_line(re.sub(r"<[^>]*>", " ", body[:4000]), 240) or "no reason given"
+    while isinstance(found, dict | list) and found:
+        found = (
+            found[0] if isinstance(found, list) else found.get("error") or found.get("message") or found.get("detail")
+        )
+    return one_line(found if isinstance(found, str) else body, 240)
+
+
+def _wait(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "").strip()):
+            return float(value) * unit
+    date = email.utils.parsedate_tz(headers.get("retry-after", ""))
+    return max(email.utils.mktime_tz(date) - time.time(), 0) if date else None

@@ -1,0 +1,1 @@
+"""Getting back what has left the context, by #id or by search."""

@@ -1,0 +1,172 @@
+"""Getting anything back: by #id, or by search over all that the session ever held."""
+
+import asyncio
+import contextlib
+import re
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pleat.context.context import Context
+from pleat.context.quoting import escaped
+from pleat.recall import embeddings, ranking
+from pleat.recall.paging import label
+from pleat.transcript.events import Event, Reply, Result, User
+from pleat.transcript.text import text_of
+
+HITS = 8
+CHUNK, OVERLAP, CHUNKS = 4000, 200, 1 << 14  # characters; the index's row ids are id × CHUNKS + chunk
+CANDIDATES = 60  # the newest chunks looked at for each term
+RARE = 3  # items that may hold an identifier for it to be worth a hint
+KEEP_DAYS = 30
+_IDENTIFIER = re.compile(
+    r"(?<![\w.-])(?=[\w.-]*(?:[a-z][A-Z]|[A-Za-z][_.-]?\d|\w_\w))[A-Za-z_][\w.-]{4,80}\w", re.ASCII
+)
+
+
+class Index:
+    """Trigrams of every event, which find Chinese and parts of identifiers alike.
+
+    It holds no text, only where to look, and catches up with the transcript before each search. So it can be
+    deleted at any time.
+    """
+
+    def __init__(self, context: Context, file: Path | None) -> None:
+        self._context, self._file = context, file
+        self._database: sqlite3.Connection | None = None
+        self._lock, self._closing = threading.Lock(), False
+
+    async def search(self, query: str, notes: dict[str, str]) -> str:
+        terms = ranking.terms(query)
+        found = await asyncio.to_thread(self._candidates, [query.strip(), *terms])
+        asking = self._context.last_reply.id if self._context.last_reply else None
+        found = {key: text for key, text in found.items() if key // CHUNKS != asking}
+        named = await asyncio.to_thread(embeddings.best_notes, notes, query, 5)
+        sections = [
+            [f"{name}: {ranking.snippet(notes[name], query)}" for name in named],
+            [self._hit(key, found[key], query) for key in _one_each(ranking.best(found, query, HITS * 8))][:HITS],
+        ]
+        return "\n".join(line for lines in sections for line in lines) or "Nothing found."
+
+    async def hints(self, text: str) -> str:
+        """A line for each rare identifier in a text that is now only in folded history."""
+        context = self._context
+        names = list(dict.fromkeys(_IDENTIFIER.findall(text[:4000])))[:12]
+        if not names or context.uncompacted_tokens <= context.estimate:
+            return ""
+        messages = [item.message for item in context.items.values()]
+        in_view = "\n".join(m.text + "".join(call.arguments for call in m.calls) for m in messages)
+        lines: dict[int, str] = {}
+        for name in (name for name in names if name not in in_view):
+            found = await asyncio.to_thread(self._candidates, [name])
+            keys = _one_each(key for key, chunk in found.items() if name in chunk)
+            rewound = context.events.keys() - {event.id for event in context.branch} if keys else set()
+            if len(keys) <= RARE and (keys := [key for key in keys if key // CHUNKS not in rewound]):
+                lines.setdefault(keys[0] // CHUNKS, self._hit(keys[0], found[keys[0]], name))
+        quoted = escaped("\n".join(list(lines.values())[:2]))
+        return f"[Quoted from folded history; recall has the rest:\n{quoted}]" if lines else ""
+
+    def update_meanwhile(self) -> None:
+        if not self._lock.locked():
+            threading.Thread(target=self._candidates, args=([],), daemon=True).start()
+
+    def close(self) -> None:
+        self._closing = True
+        with self._lock:
+            if self._database:
+                self._database.close()
+
+    def _hit(self, key: int, chunk: str, query: str) -> str:
+        place = f" (offset={key % CHUNKS * CHUNK})" if key % CHUNKS else ""
+        return f"{label(self._context.events[key // CHUNKS], self._context)}{place}: {ranking.snippet(chunk, query)}"
+
+    def _candidates(self, terms: list[str]) -> dict[int, str]:
+        """Chunks that hold all of the terms, or any one, the newest first."""
+        with self._lock:
+            if self._closing:
+                return {}
+            try:
+                keys = self._match(terms)
+            except sqlite3.Error:  # damaged, or on a full disk: build it again in memory
+                if self._file:
+                    self._file.unlink(missing_ok=True)
+                self._database = self._file = None
+                keys = self._match(terms)
+        keys |= {key for term in terms if 0 < len(term) < 3 for key in self._scan(term)}
+        texts = {id: text_of(self._context.events[id]) for id in {key // CHUNKS for key in keys}}
+        return {key: texts[key // CHUNKS][key % CHUNKS * CHUNK :][: CHUNK + OVERLAP] for key in sorted(keys)[::-1]}
+
+    def _match(self, terms: list[str]) -> set[int]:
+        database = self._caught_up()
+        phrases = list(dict.fromkeys('"' + t.replace('"', '""').replace("\0", " ") + '"' for t in terms if len(t) > 2))
+        queries = [*phrases, " AND ".join(phrases[1:])] if len(phrases) > 2 else phrases
+        select = f"SELECT rowid FROM chunks WHERE chunks MATCH ? ORDER BY rowid DESC LIMIT {CANDIDATES}"
+        keys = {key for query in queries for (key,) in database.execute(select, [query])}
+        return {key for key in keys if key // CHUNKS in self._context.events}
+
+    def _scan(self, term: str) -> Iterator[int]:
+        """For one or two characters, which make no trigram. Many Chinese words have two."""
+        left, cased = CANDIDATES, term.lower() != term.upper()
+        for event in reversed(list(self._context.events.values())):
+            quick = _raw_text(event)
+            if term.lower() in (quick.lower() if cased else quick) and self._searchable(event):
+                yield event.id * CHUNKS + min(max(text_of(event).lower().find(term.lower()), 0) // CHUNK, CHUNKS - 1)
+                if not (left := left - 1):
+                    return
+
+    def _searchable(self, event: Event) -> bool:
+        """Not what only repeats other events: briefs, and recall's own questions and answers."""
+        if isinstance(event, Reply):
+            return all(call.name != "recall" for call in event.calls) or len(text_of(event)) > 500
+        return isinstance(event, User) or (isinstance(event, Result) and self._context.calls[event.id].name != "recall")
+
+    def _caught_up(self) -> sqlite3.Connection:
+        database = self._database = self._database or self._open()
+        done = database.execute("PRAGMA user_version").fetchone()[0]
+        last = self._context.branch[-1].id if self._context.branch else 0
+        for start in range(done, last + 1, 200):
+            if self._closing:
+                break
+            events = filter(None, map(self._context.events.get, range(start, end := min(start + 200, last + 1))))
+            texts = {event.id: text_of(event) for event in events if self._searchable(event)}
+            rows = (
+                (id * CHUNKS + n, text[at : at + CHUNK + OVERLAP].replace("\0", " "))
+                for id, text in texts.items()
+                for n, at in enumerate(range(0, len(text), CHUNK)[:CHUNKS])
+            )
+            with database:
+                database.executemany("INSERT INTO chunks(rowid, text) VALUES (?, ?)", rows)
+                database.execute(f"PRAGMA user_version = {end}")
+        return database
+
+    def _open(self) -> sqlite3.Connection:
+        if self._file:
+            with contextlib.suppress(OSError):  # then connecting fails too, and memory stands in
+                self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._file.touch(0o600)
+                for old in self._file.parent.iterdir():
+                    if time.time() - old.stat().st_mtime > KEEP_DAYS * 86400:
+                        old.unlink()
+        database = sqlite3.connect(self._file or ":memory:", check_same_thread=False)
+        database.execute("PRAGMA synchronous = OFF")
+        database.execute("CREATE VIRTUAL TABLE IF NOT EXISTS chunks USING fts5(text, content='', tokenize='trigram')")
+        return database
+
+
+def _raw_text(event: Event) -> str:
+    """Enough to rule an event out, at a fraction of the cost of `text_of`."""
+    if type(event) is Result:
+        return event.output.text
+    if type(event) is Reply:
+        return "".join([event.reasoning, event.text, *[call.arguments for call in event.calls]])
+    return event.text + event.attached if type(event) is User else ""
+
+
+def _one_each(keys: Iterable[int]) -> list[int]:
+    """The first chunk of each event."""
+    first: dict[int, int] = {}
+    for key in keys:
+        first.setdefault(key // CHUNKS, key)
+    return list(first.values())

@@ -1,0 +1,1 @@
+"""Reading other agents' session files as Pleat's events."""

@@ -1,0 +1,105 @@
+"""Reading any session file: Pleat's own, Claude Code's, Codex's, pi's, or plain chat messages."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from pleat.compaction import budget, truncate
+from pleat.config.schema import ContextCompact
+from pleat.context import tokens
+from pleat.errors import UsageError
+from pleat.journal import Journal
+from pleat.replay.importers import calls, formats
+from pleat.replay.importers.formats import Part
+from pleat.transcript import storage
+from pleat.transcript.events import FORMAT, Event, Header, Notice, Reply, Setup, Usage, User
+
+_WHOLE = 10**9
+
+
+@dataclass(frozen=True)
+class Recording:
+    events: list[Event]
+    skipped: int  # lines that were damaged or of an unknown kind
+
+
+def sample() -> Path:
+    """In a wheel it lies in the package; in a checkout, at the root."""
+    package = Path(__file__).parents[2]
+    return next(
+        path
+        for path in (package / "data/sample.jsonl", package.parents[1] / "transcripts/sample.jsonl")
+        if path.exists()
+    )
+
+
+def load(path: Path) -> Recording:
+    if storage.header_of(path):
+        events, damaged = storage.read(path)
+        return Recording(events, len(damaged))
+    tokens.load()
+    parts: list[tuple[Part, float]] = []
+    entries, skipped = [], 0
+    for line in storage.lines(path):
+        try:
+            entries.append(dict(json.loads(Journal().scrub(json.dumps(json.loads(line), ensure_ascii=False)))))
+        except (ValueError, TypeError, RecursionError):
+            skipped += 1
+    for entry in formats.on_last_branch(entries):
+        try:
+            parts += [(part, _time(entry)) for part in formats.parts_of(entry)]
+        except (LookupError, TypeError, AttributeError, ValueError):
+            skipped += 1
+    if not any(part.kind == "user" or part.kind == "text" for part, _ in parts):
+        raise UsageError(f"{path} is not a transcript of Pleat, Claude Code, Codex or pi, nor chat messages as JSONL.")
+    return Recording(_events(path, parts, skipped), skipped)
+
+
+def _time(entry: dict[str, Any]) -> float:
+    stamp = entry.get("timestamp")
+    return datetime.fromisoformat(stamp).timestamp() if isinstance(stamp, str) else 0
+
+
+def _events(path: Path, parts: list[tuple[Part, float]], skipped: int) -> list[Event]:
+    journal, now = Journal(), parts[0][1]
+    journal.clock = lambda: now
+    journal.record(Header(format=FORMAT, workspace="", origin=str(path)))
+    # The source's own summaries are left out, so the window is made to hold the whole of it.
+    window = max(200_000, round(sum(len(part.text) + len(str(part.arguments)) for part, _ in parts) * 0.36, -4))
+    model = next((part.model for part, _ in parts if part.model), "imported")
+    journal.record(Setup(model=model, **budget.sizes(int(window), 8192, ContextCompact())))
+    journal.record(Notice(text=f"Imported from {path.name}; {skipped} unknown entries were skipped."))
+    results = {part.id: part for part, _ in parts if part.kind == "result"}
+    step: list[Part] = []
+
+    def end_step() -> None:
+        made = [
+            (call, output)
+            for part in step
+            if part.kind == "call"
+            for call, output in calls.translated(part, results.get(part.id), f"{journal.next_id}-{step.index(part)}")
+        ]
+        text, thought = ("\n\n".join(p.text for p in step if p.kind == kind and p.text) for kind in ("text", "thought"))
+        if made or text or thought:
+            reply = truncate.reply(Reply(text=text, reasoning=thought, calls=tuple(call for call, _ in made)))
+            usage = Usage(input=journal.context.tokens, output=reply.tokens, estimated=True)
+            journal.record(reply.model_copy(update={"usage": usage}))
+        for call, output in made:
+            if output:
+                journal.record(truncate.result(journal.next_id, call.id, output, _WHOLE))
+        step.clear()
+
+    for part, time in parts:
+        if part.kind in ("text", "thought", "call"):
+            step.append(part)
+        else:
+            end_step()
+        now = time or now
+        if part.kind == "user":
+            journal.record(truncate.user(journal.next_id, User(text=part.text), _WHOLE))
+        elif part.kind == "compacted":
+            journal.record(Notice(text="The other agent compacted its context here."))
+    end_step()
+    return journal.context.branch

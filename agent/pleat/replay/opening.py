@@ -1,0 +1,27 @@
+"""From what the user names to a file that can be played or resumed."""
+
+from pathlib import Path
+
+from pleat.config.schema import Settings
+from pleat.errors import UsageError
+from pleat.replay.importers import recording
+from pleat.transcript import sessions, storage
+
+
+def locate(name: str, settings: Settings) -> Path:
+    """A session's file, from its path or any part of its name."""
+    if name == "sample":
+        return recording.sample()
+    if Path(name).exists():
+        return Path(name).resolve()
+    found = [path for path in settings.context_compact.transcript_dir.glob("transcript_*.jsonl") if name in path.name]
+    if len(found) != 1:
+        raise UsageError(f"{'More than one' if found else 'No'} session or file matches {name}. See `pleat sessions`.")
+    return found[0]
+
+
+def resumable(path: Path, settings: Settings) -> Path:
+    """Another agent's session, or one from another workspace, is carried on in a copy."""
+    if storage.belongs_to(path, settings.agent_loop.cwd.resolve()):
+        return path
+    return sessions.copy(recording.load(path).events, settings, path)

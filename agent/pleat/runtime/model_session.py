@@ -1,0 +1,183 @@
+"""The agent's side of a model call: the setup that goes with it, and the reply as an event."""
+
+import secrets
+from typing import Any
+
+from pleat.compaction import budget, summary, truncate
+from pleat.config.providers import PROVIDERS
+from pleat.config.schema import ContextCompact
+from pleat.config.secrets import valid_unicode
+from pleat.context import tokens
+from pleat.errors import UsageError
+from pleat.journal import Journal
+from pleat.models import catalogue
+from pleat.models.client import Model
+from pleat.models.errors import Overflow, Quirk
+from pleat.transcript.events import Notice, Prices, Reply, Setup, Summary, Usage
+from pleat.transcript.live import Activity, Delta, Signal
+
+SMALLEST_WINDOW = 2048
+SUMMARY_RETRIES = 2  # a digest can stand in, so the user is not kept waiting long
+
+
+class ModelSession:
+    def __init__(self, journal: Journal, model: Model, settings: ContextCompact) -> None:
+        self._journal, self._settings = journal, settings
+        self._streamed: list[Delta] = []
+        self._cache_key = journal.context.setup.cache_key or secrets.token_hex(8)
+        self.use(model)
+
+    def use(self, model: Model) -> None:
+        self.model = model
+        self._facts: catalogue.ModelInfo | None = None
+        self._window: int | None = None  # as corrected by a refusal
+        self._guessed = False
+
+    def look_again(self) -> None:
+        """At each turn, doubt what was only guessed: a refusal may have been a passing one, or the server down."""
+        if self._guessed and self._window and self._facts:
+            self._window = min(self._window * 3 // 2, self._facts.window)
+        if self._facts and self._facts.source == "default":
+            self._facts = None
+
+    async def set_up(self, system: str, tools: tuple[dict[str, Any], ...]) -> None:
+        """Record the prompt, the tools and the model, if they are not what the transcript last said."""
+        llm, last = self.model.llm, self._journal.context.setup
+        if not llm.model or not llm.base_url:
+            raise UsageError(f"No {'model' if llm.base_url else 'server'} is set. Set llm.model and llm.base_url.")
+        facts = self._facts = self._facts or await catalogue.facts(llm)
+        provider, same = PROVIDERS[llm.provider], (last.provider, last.model) == (llm.provider, llm.model)
+        self._revise(
+            model=llm.model,
+            provider=llm.provider,
+            system=self._journal.scrub(system),
+            tools=tools,
+            system_tokens=tokens.rough(system) + tokens.MESSAGE,
+            tool_tokens=last.tool_tokens if tools == last.tools else tokens.rough(str(tools)),
+            effort=llm.reasoning_effort,
+            quirks=last.quirks if same else provider.quirks,
+            cache_key=self._cache_key,
+            cache_seconds=300 if "claude" in llm.model.lower() else provider.cache_seconds,
+            prices=facts.prices,
+            **self._sizes(self._window or facts.window),
+        )
+
+    async def step(self) -> Reply:
+        """Ask for the next step and record it. If the user breaks in, what has come so far is kept.
+
+        The transcript has secrets masked. The reply that is returned has its calls as the model wrote them.
+        """
+        self._journal.emit(Activity("Thinking"))
+        self._streamed.clear()
+        try:
+            reply = await self._ask(None)
+        except BaseException:
+            text, reasoning = ("".join(getattr(d, part) for d in self._streamed) for part in ("text", "reasoning"))
+            if text or reasoning:
+                self._record(Reply(text=text, reasoning=reasoning, ending="interrupted", usage=Usage(estimated=True)))
+            raise
+        if self._was_truncated(reply):
+            self._window = max(reply.usage.input, SMALLEST_WINDOW)
+            raise Overflow("The server dropped the oldest messages without saying so.")
+        return self._record(reply)
+
+    async def summarise(self, question: Summary) -> Reply:
+        try:
+            reply = await self._ask(question)
+        except Overflow as overflow:
+            if overflow.window and question.model == self.model.llm.model:
+                self.learn_window(overflow)
+            raise summary.TooLong(overflow.window) from overflow
+        llm = self.model.llm
+        prices = self._journal.context.setup.prices
+        if question.model != llm.model:
+            prices = await catalogue.listed_prices(llm.model_copy(update={"model": question.model})) or prices
+        sent = tokens.count(question.prompt) + (0 if question.before is None else self._journal.context.tokens)
+        usage = _completed(reply.usage, sent, tokens.count(reply.text), prices)
+        self._journal.record(question.model_copy(update={"text": reply.text, "usage": usage}))
+        return reply
+
+    def learn_window(self, overflow: Overflow) -> None:
+        """Take the window that the server names. If it names none, or none smaller, aim lower than last time."""
+        context = self._journal.context
+        believed = context.setup.window
+        self._guessed = overflow.status is not None and not overflow.window
+        if overflow.window and overflow.window < believed:
+            self._window = overflow.window
+            if self._facts:
+                catalogue.learn_window(self.model.llm, self._facts.stated, overflow.window)
+        else:
+            self._window = min(self._window or believed, int(believed * 0.8), context.tokens)
+        if self._window < SMALLEST_WINDOW:
+            self._window = None
+            raise overflow
+        self._revise(**self._sizes(self._window))
+        text = f"The request was too long, so the window is now taken as {self._window:,} tokens. {overflow}"
+        self._journal.record(Notice(text=text, level="warning"))
+
+    async def _ask(self, question: Summary | None) -> Reply:
+        """A server that refuses some part of a request is sent it again without. That is remembered."""
+        context = self._journal.context
+        while True:
+            try:
+                if question:
+                    return await self.model.ask(summary.request_for(question, context), self._quietly, SUMMARY_RETRIES)
+                return await self.model.ask(context.request(), self._on_event)
+            except Quirk as quirk:
+                if quirk.name in context.setup.quirks:
+                    raise
+                self._revise(quirks=(*context.setup.quirks, quirk.name))
+
+    def _on_event(self, signal: Signal) -> None:
+        if isinstance(signal, Delta):
+            self._streamed.append(signal)
+            self._journal.emit(signal)
+        else:  # a retry
+            self._streamed.clear()
+            self._quietly(signal)
+
+    def _quietly(self, signal: Signal) -> None:
+        if isinstance(signal, Activity):  # a server may quote the key in its error
+            self._journal.emit(Activity(self._journal.scrub(signal.text), signal.wait))
+
+    def _record(self, reply: Reply) -> Reply:
+        journal, context = self._journal, self._journal.context
+        taken = {call.id for item in context.items.values() for call in item.message.calls}
+        calls = []
+        for call in reply.calls:
+            id = call.id if call.id and call.id not in taken else secrets.token_hex(5)[:9]
+            taken.add(id)
+            calls.append(call.model_copy(update={"id": id, "arguments": valid_unicode(call.arguments)}))
+        scrubbed = {"text": journal.scrub(reply.text), "reasoning": journal.scrub(reply.reasoning)}
+        reply = truncate.reply(reply.model_copy(update={"calls": tuple(calls), **scrubbed}))
+        usage = _completed(reply.usage, context.tokens, reply.tokens, context.setup.prices)
+        saved = journal.record(reply.model_copy(update={"usage": usage}))
+        return saved.model_copy(update={"calls": reply.calls})
+
+    def _was_truncated(self, reply: Reply) -> bool:
+        """Whether the server counted far less than it was sent, as Ollama does when it drops messages."""
+        context, counted = self._journal.context, reply.usage.input
+        hosted = PROVIDERS[context.setup.provider].key_variable
+        if hosted or counted < SMALLEST_WINDOW * 0.6 or counted > (context.fixed + context.estimate) * 0.75:
+            return False
+        # Our estimate errs high on purpose. Count again at the least, by bytes and then by tokens.
+        messages = (item.message for item in context.items.values())
+        text = context.setup.system + "".join(m.text + "".join(call.arguments for call in m.calls) for m in messages)
+        of_text = (counted - 0.5 * context.setup.tool_tokens) / 0.8
+        return of_text < len(text.encode()) / 4 and of_text < tokens.encoded(text)
+
+    def _sizes(self, window: int) -> dict[str, int]:
+        llm = self.model.llm
+        return budget.sizes(window, llm.max_completion_tokens or PROVIDERS[llm.provider].max_output, self._settings)
+
+    def _revise(self, **parts: Any) -> None:
+        last: Setup = self._journal.context.setup
+        if any(getattr(last, name) != value for name, value in parts.items()):
+            self._journal.record(last.model_copy(update=parts))
+
+
+def _completed(usage: Usage, sent: int, received: int, prices: Prices | None) -> Usage:
+    """With our own counts where the server gave none, and with its cost where the price is known."""
+    if usage.estimated:
+        usage = Usage(input=sent, output=received, estimated=True)
+    return usage.model_copy(update={"cost": prices.of(usage)}) if prices and usage.cost is None else usage

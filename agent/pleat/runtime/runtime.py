@@ -1,0 +1,130 @@
+"""What an agent and its subagents share: the workspace with its guards, the tools, the notes and the skills."""
+
+import os
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+from pleat.config import paths
+from pleat.config.env_files import EnvFiles
+from pleat.config.loading import Configuration
+from pleat.config.secrets import KEY_MASK, Secrets
+from pleat.errors import UsageError
+from pleat.runtime import prompt
+from pleat.runtime.mcp_clients import McpClients
+from pleat.safety import git, rules
+from pleat.safety.permissions import Asker, Guard
+from pleat.safety.snapshots.snapshots import Snapshots
+from pleat_tools.bash import Bash
+from pleat_tools.compact import Compact
+from pleat_tools.edit_file import EditFile
+from pleat_tools.glob import Glob
+from pleat_tools.grep import Grep
+from pleat_tools.job import JobControl
+from pleat_tools.load_skill import LoadSkill
+from pleat_tools.memory import Memory
+from pleat_tools.read_file import ReadFile
+from pleat_tools.recall import Recall
+from pleat_tools.sandbox import base
+from pleat_tools.support import files
+from pleat_tools.support.globs import matches
+from pleat_tools.support.notes import Notes
+from pleat_tools.support.values import Refused, ToolError
+from pleat_tools.support.workspace import CREDENTIALS, Workspace, within
+from pleat_tools.task import Task
+from pleat_tools.todo import UpdateTodo
+from pleat_tools.tool import Tool
+from pleat_tools.write_file import WriteFile
+
+BUILT_IN: tuple[type[Tool], ...] = (
+    Bash, ReadFile, WriteFile, EditFile, Grep, Glob, JobControl, Compact, Recall, UpdateTodo, Memory, Task, LoadSkill,
+)  # fmt: skip
+
+
+class Runtime:
+    def __init__(self, configuration: Configuration, ask: Asker, own_tools: Iterable[type[Tool]] = ()) -> None:
+        self.settings = settings = configuration.settings
+        self._keys = configuration.secrets
+        self.environment = {k: v for k, v in os.environ.items() if not any(key in v for key in self._keys)}
+        self.secrets = Secrets(self._keys, settings.permissions.unmasked)
+        self.secrets.add_variables(os.environ)
+        own_tools = tuple(own_tools)
+        permissions = settings.permissions
+        all_rules = permissions.allow + permissions.ask + permissions.deny
+        rules.refuse_unmatchable(all_rules, (tool.tool_name for tool in (*BUILT_IN, *own_tools)))
+        try:
+            (root := settings.agent_loop.cwd.resolve()).mkdir(parents=True, exist_ok=True)
+            store = paths.project(root)
+            self.workspace = space = self._workspace(root, configuration)
+            kind = base.best_kind() if settings.permissions.sandbox == "auto" else "none"
+            self.sandbox = base.Sandbox(space, kind, self._masked_copies(configuration.files, store))
+        except OSError as error:
+            raise UsageError(f"Cannot use {error.filename}: {error.strerror}.") from error
+        self.skills, self.problems = prompt.find_skills(root)
+        readable = (settings.context_compact.transcript_dir, *(skill.folder for skill in self.skills.values()))
+        self.guard = Guard(settings.permissions, self.sandbox, ask, readable)
+        self.snapshots = Snapshots(root, store, self.sandbox.git_folders, [*space.hidden, *space.protected])
+        self.env_files = EnvFiles(root, self.secrets, lambda names: git.tracked(root, names, self.environment))
+        self.notes = Notes(store / "memories")
+        self.servers = McpClients(settings.mcp_servers, root)
+        self._tools = (*(tool for tool in BUILT_IN if tool is not LoadSkill or self.skills), *own_tools)
+        self._warming = threading.Thread(target=self.snapshots.warm_up, daemon=True)
+
+    def tools(self) -> dict[str, type[Tool]]:
+        """In a fixed order. One that a rule denies outright is not offered."""
+        deny = self.settings.permissions.deny
+        offered = (*self._tools, *self.servers.offered())
+        return {tool.tool_name: tool for tool in offered if not rules.names_tool(deny, tool.tool_name)}
+
+    def unlisted_tool(self, name: str) -> type[Tool] | None:
+        if rules.names_tool(self.settings.permissions.deny, name):
+            raise Refused("Refused: a deny rule in the user's permissions forbids this tool.")
+        return LoadSkill if name == LoadSkill.tool_name else self.servers.tool(name)
+
+    def present_text(self, name: str) -> str | None:
+        """For the working set, which may show only what the model could read without asking."""
+        space = self.workspace
+        path = space.resolve(name)
+        if not space.is_inside(path) or space.is_hidden(path) or any(matches(name, rule) for rule in space.unsearched):
+            return None
+        try:
+            return files.as_utf8(files.load(path)).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+        except FileNotFoundError:
+            return ""
+        except (OSError, ToolError):
+            return None
+
+    def warm_up(self) -> None:
+        """The first snapshot is the slow one, so it is taken while the model thinks."""
+        if not self._warming.ident:
+            self._warming.start()
+
+    async def close(self) -> None:
+        self.snapshots.close()
+        self.sandbox.close()
+        await self.servers.close()
+
+    def _workspace(self, root: Path, configuration: Configuration) -> Workspace:
+        permissions, home = self.settings.permissions, Path.home()
+        transcripts = self.settings.context_compact.transcript_dir.resolve()
+        own = (paths.data(), paths.cache() / "models.json", paths.cache() / "mcp.json", transcripts)
+        return Workspace(
+            root=root,
+            scratch=paths.cache() / "scratch" / paths.key_of(root),
+            hidden=(*((home / name).resolve() for name in CREDENTIALS), paths.config()),
+            protected=(*configuration.files, *(path for path in own if not within(root, path))),
+            writable=permissions.writable,
+            unsearched=tuple(rules.arguments_of(permissions.deny + permissions.ask, "read")),
+        )
+
+    def _masked_copies(self, settings_files: Iterable[Path], store: Path) -> dict[Path, Path]:
+        """Copies, without the keys, of the settings files that hold any."""
+        masked_copies = {}
+        for file in settings_files:
+            text = safe = files.load_text(file)
+            for secret in self._keys:
+                safe = safe.replace(secret, KEY_MASK)
+            if safe != text and not self.workspace.is_hidden(file):
+                masked_copies[file] = store / f"{paths.key_of(file)}.redacted"
+                files.save(masked_copies[file], safe.encode())
+        return masked_copies

@@ -1,0 +1,145 @@
+"""Running a step's calls, and recording a result for each of them whatever happens."""
+
+import asyncio
+import itertools
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from pydantic import ValidationError
+
+from pleat.compaction import truncate
+from pleat.errors import TranscriptError
+from pleat.journal import Journal
+from pleat.runtime.runtime import Runtime
+from pleat.safety.gate import Gate
+from pleat.transcript.events import Call, Reply
+from pleat.transcript.live import Activity, Progress
+from pleat_tools.support.shell import Shell
+from pleat_tools.support.text import one_line
+from pleat_tools.support.values import Access, FileView, Output, ToolError
+from pleat_tools.tool import Env, Host, Tool
+
+WARN_AT, STOP_AT = 3, 5  # failures of one call with nothing changed in between
+
+
+class ToolRunner:
+    def __init__(
+        self,
+        journal: Journal,
+        runtime: Runtime,
+        gate: Gate,
+        host: Host,
+        tools: Callable[[], dict[str, type[Tool]]],
+        budget: Callable[[], int],
+        reminder: Callable[[Call, Output, bool], Awaitable[str]],
+    ) -> None:
+        self._journal, self._runtime, self._host = journal, runtime, host
+        self._gate = gate
+        self._tools, self._budget, self._reminder = tools, budget, reminder
+        self._workspace = replace(runtime.workspace, seen={})  # what one agent has read, another has not
+        self.shell = Shell(runtime.workspace.root, runtime.environment, runtime.sandbox.enclose)
+        self.failures: Counter[tuple[str, str]] = Counter()
+        self._printed: dict[str, str] = {}
+
+    @property
+    def stuck(self) -> bool:
+        return max(self.failures.values(), default=0) >= STOP_AT
+
+    def saw(self, file: FileView) -> None:
+        if file.digest:
+            self._workspace.seen[file.path] = file.digest
+
+    async def run(self, reply: Reply) -> None:
+        """Calls that only read run side by side. Results keep the calls' order, and share the step's budget."""
+        self._journal.emit(Activity("Running"))
+        waiting, left, tools = list(reply.calls), self._budget(), self._tools()
+        tasks: dict[str, asyncio.Task[Output]] = {}
+        try:
+            for _, group in itertools.groupby(reply.calls, lambda c: getattr(tools.get(c.name), "parallel", 0) or c.id):
+                calls = list(group)
+                tasks |= {call.id: asyncio.create_task(self._call(call, reply)) for call in calls}
+                for call in calls:
+                    output = await asyncio.shield(tasks[call.id])
+                    note = f"{self._count(call, output)}\n{await self._reminder(call, output, len(waiting) == 1)}"
+                    left -= self._record(call, output, left // len(waiting), note.strip())
+                    waiting.pop(0)
+        except BaseException as error:
+            for task in tasks.values():
+                task.cancel()
+            await asyncio.gather(*tasks.values(), return_exceptions=True)
+            for call in waiting if isinstance(error, asyncio.CancelledError) else ():
+                self._record(call, self._interrupted(call, tasks.get(call.id)), left // len(waiting))
+            raise
+        finally:
+            self._printed.clear()
+
+    def _record(self, call: Call, output: Output, share: int, note: str = "") -> int:
+        journal = self._journal
+        self._runtime.env_files.refresh(f"{call.arguments} {output.text}")
+        # Before the cut, which could otherwise leave half of a key.
+        output = output.model_copy(update={"text": journal.scrub(output.text), "report": journal.scrub(output.report)})
+        if output.file:
+            self.saw(output.file)
+        return journal.record(truncate.result(journal.next_id, call.id, output, share, note)).tokens
+
+    def _interrupted(self, call: Call, task: "asyncio.Task[Output] | None") -> Output:
+        if task and not task.cancelled() and not task.exception():
+            return task.result()
+        state = "[interrupted by the user]" if task else "[not run: interrupted by the user]"
+        return Output(
+            text=f"{self._printed.get(call.id, '').rstrip()}\n{state}".lstrip("\n"), summary="interrupted", ok=False
+        )
+
+    def _count(self, call: Call, output: Output) -> str:
+        if output.ok:
+            if not getattr(self._tools().get(call.name), "parallel", False):  # it may have changed something
+                self.failures.clear()
+            return ""
+        self.failures[call.name, call.arguments] += 1
+        if (times := self.failures[call.name, call.arguments]) < WARN_AT:
+            return ""
+        return f"[The same call has failed {times} times. Do not repeat it. The turn stops at {STOP_AT}.]"
+
+    async def _call(self, call: Call, reply: Reply) -> Output:
+        runtime, journal = self._runtime, self._journal
+
+        def show(text: str) -> None:
+            self._printed[call.id] = text
+            journal.emit(Progress(call.id, journal.scrub(text[-8000:])))
+
+        try:
+            tool = self._parse(call, reply)
+            show("")
+            runtime.env_files.refresh(call.arguments)
+            async with self._gate.passage(call, self.shell) as allow:
+                if not tool.checks_access:
+                    await allow(Access("use", call.name, call.arguments, harmless=tool.harmless))
+                env = Env(
+                    self._workspace, runtime.sandbox, self.shell, runtime.notes, runtime.skills, self._host, allow, show
+                )
+                return await tool.run(env)
+        except ToolError as error:
+            return Output(text=f"Error: {error}", ok=False)
+        except OSError as error:
+            return Output(text=f"Error: {error.strerror or error}: {error.filename or ''}".rstrip(": "), ok=False)
+        except TranscriptError:
+            raise
+        except Exception as error:  # a fault in one tool must not end a job of hours
+            return Output(text=f"Error: {call.name} failed with {type(error).__name__}: {error}", ok=False)
+
+    def _parse(self, call: Call, reply: Reply) -> Tool:
+        tools = self._tools()
+        if not (kind := tools.get(call.name) or self._runtime.unlisted_tool(call.name)):
+            raise ToolError(f"There is no tool {one_line(call.name, 80)}. The tools are: {', '.join(tools)}.")
+        given = call.parsed()
+        if reply.ending == "length" and call is reply.calls[-1] and not given:
+            raise ToolError("This call was cut off by the output limit, and did not run. Send it in smaller parts.")
+        if given is None:
+            raise ToolError(f"The arguments are not a valid JSON object: {one_line(call.arguments, 200)}")
+        try:
+            return kind.model_validate({key: value for key, value in given.items() if value is not None})
+        except ValidationError as error:
+            faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
+            names = ", ".join(kind.model_fields)
+            raise ToolError(f"Wrong arguments for {call.name}: {faults}. It did not run. It takes {names}.") from error

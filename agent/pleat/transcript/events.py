@@ -1,0 +1,277 @@
+"""Everything that can happen in a session. One event is one line of the transcript.
+
+Events carry the outcome of each decision, token counts included, so reading one back needs no
+settings, no tokenizer and no model.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+from pydantic_core import from_json
+
+from pleat_tools.support.text import one_line
+from pleat_tools.support.todo_list import TodoList
+from pleat_tools.support.values import Image, Output, Value
+
+FORMAT = 2
+_SUBJECTS = ("pattern", "path", "command", "query", "name", "prompt", "id", "focus")
+
+
+class Call(Value):
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, which may not be JSON
+    extra: dict[str, Any] = Field(default_factory=dict)  # what the server wants back, such as a signature
+
+    def subject(self, width: int = 80) -> str:
+        """What it is about, in a line."""
+        given = self.parsed() or {}
+        return one_line(str(next((given[key] for key in _SUBJECTS if given.get(key)), "")), width)
+
+    def parsed(self) -> dict[str, Any] | None:
+        try:
+            value = from_json(self.arguments or "{}", allow_inf_nan=False)
+        except ValueError:
+            return None
+        return value if isinstance(value, dict) else None
+
+
+class Usage(Value):
+    input: int = 0  # with the cached and the written
+    cached: int = 0
+    written: int = 0
+    output: int = 0
+    cost: float | None = None  # dollars, if known
+    estimated: bool = False  # the server reported nothing
+
+
+class Prices(Value):
+    """Dollars for a million tokens."""
+
+    input: float
+    cached: float
+    written: float
+    output: float
+
+    def of(self, usage: Usage) -> float:
+        fresh = usage.input - usage.cached - usage.written
+        prompt = fresh * self.input + usage.cached * self.cached + usage.written * self.written
+        return (prompt + usage.output * self.output) / 1e6
+
+
+# With no price list, costs are weighed in input tokens, by the ratios that most providers share.
+RELATIVE_PRICES = Prices(input=1e6, cached=1e5, written=1e6, output=5e6)
+
+
+class Event(Value):
+    type: str
+    id: int = 0
+    parent: int | None = None
+    time: float = 0
+
+
+class Header(Event):
+    type: Literal["header"] = "header"
+    format: int
+    workspace: str
+    version: str = ""
+    origin: str = ""  # the file that this session was forked, imported or delegated from
+
+
+class Setup(Event):
+    """All that goes into a request beside the conversation. Written again whenever any of it changes."""
+
+    type: Literal["setup"] = "setup"
+    model: str
+    provider: str = "openai-compatible"
+    system: str = ""
+    tools: tuple[dict[str, Any], ...] = ()
+    system_tokens: int = 0
+    tool_tokens: int = 0
+    window: int = 128_000
+    max_output: int = 8192
+    ceiling: int = 0  # the size of request at which layer 2 acts at the latest
+    threshold: int = 0  # the size of conversation at which it acts, if the user has set one
+    effort: str | None = None
+    quirks: tuple[str, ...] = ()  # what this server has refused
+    cache_key: str = ""
+    cache_seconds: int = 3600
+    prices: Prices | None = None
+
+
+class User(Event):
+    type: Literal["user"] = "user"
+    text: str
+    attached: str = ""  # files and command output that came with it: quoted, not said
+    images: tuple[Image, ...] = ()
+    steers: bool = False  # It came while a turn was running, and is part of that turn.
+    is_skill: bool = False  # What is attached is a skill.
+    shown: str | None = None  # what the model gets, if that is not `text` alone
+    cut: bool = False
+    tokens: int = 0
+
+
+class Reply(Event):
+    type: Literal["reply"] = "reply"
+    text: str = ""
+    reasoning: str = ""
+    calls: tuple[Call, ...] = ()
+    native: dict[str, Any] = Field(default_factory=dict)  # reasoning in the form that the server wants back
+    ending: Literal["done", "length", "interrupted"] = "done"
+    usage: Usage = Usage.model_construct()
+    tokens: int = 0
+    thought_tokens: int = 0  # the reasoning's share of `tokens`
+
+
+class Result(Event):
+    type: Literal["result"] = "result"
+    call_id: str
+    output: Output
+    shown: str | None = None  # what the model gets, if that is not the output's text alone
+    cut: bool = False
+    tokens: int = 0
+
+
+class Replacement(Value):
+    """What stands in the context in place of one item."""
+
+    id: int
+    text: str
+    calls: tuple[Call, ...] = ()
+    tokens: int
+    state: Literal["folded", "cut"] = "folded"
+
+
+class WorkingSet(Value):
+    """The present text of what is being worked on."""
+
+    text: str
+    tokens: int
+    after: int = 0  # the item that it follows, or 0 for the brief
+
+
+class Fold(Event):
+    """Layer 1."""
+
+    type: Literal["fold"] = "fold"
+    replacements: tuple[Replacement, ...] = ()
+    restored: tuple[int, ...] = ()
+    working_set: WorkingSet | None = None  # takes the place of the last one
+
+
+class Summary(Event):
+    """One request for a summary, and its answer."""
+
+    type: Literal["summary"] = "summary"
+    model: str
+    prompt: str
+    before: int | None = None  # the prompt followed the context up to this item; None if it went alone
+    max_output: int
+    text: str
+    usage: Usage
+
+
+class Quote(Value):
+    """Some of the user's words, exactly as they stand in one message."""
+
+    id: int
+    text: str
+
+
+class Instructions(Value):
+    """What a summariser has chosen from the user's older messages."""
+
+    quotes: tuple[Quote, ...] = ()
+    since: int = 0  # The messages from this id on are still kept whole.
+
+
+class Compaction(Event):
+    """Layers 2 and 3."""
+
+    type: Literal["compaction"] = "compaction"
+    trigger: Literal["auto", "overflow", "tool", "user", "edit"]
+    brief: str
+    acknowledgement: str
+    summary: str
+    kept: tuple[int, ...] = ()  # the items that follow the brief
+    working_set: WorkingSet | None = None
+    instructions: Instructions = Instructions.model_construct()
+    left_out: tuple[int, ...] = ()  # These messages of the user's are not in the brief whole.
+    facts: int = 0
+    facts_kept: int = 0
+    warning: str = ""
+    tokens: int = 0  # of the brief and the acknowledgement
+    before: int = 0  # the whole request's size
+    after: int = 0
+
+
+class Uncompact(Event):
+    type: Literal["uncompact"] = "uncompact"
+
+
+class Pin(Event):
+    type: Literal["pin"] = "pin"
+    text: str  # as the model gets it
+    label: str
+    target: int | None = None  # the pinned item; the text is sent only once that has left the context
+    rules: str = ""  # the path of a subfolder's rules, when Pleat made the pin
+    tokens: int = 0
+
+
+class Unpin(Event):
+    type: Literal["unpin"] = "unpin"
+    pin: int
+
+
+class Todo(Event):
+    type: Literal["todo"] = "todo"
+    plan: TodoList
+
+
+class Checkpoint(Event):
+    """Something is about to change files. A change with the same snapshot as its `before` closes this."""
+
+    type: Literal["checkpoint"] = "checkpoint"
+    snapshot: str
+    command: str = ""
+    paths: tuple[str, ...] | None = None  # Only these will change, if that is known.
+
+
+class Change(Event):
+    """What changed between two snapshots. A folder ends with a slash, and all of a git folder is one path."""
+
+    type: Literal["change"] = "change"
+    before: str
+    after: str
+    paths: tuple[str, ...]
+    doubtful: tuple[str, ...] = ()  # Somebody else may have written these.
+
+
+class Rewind(Event):
+    """Its parent is where the conversation goes on from."""
+
+    type: Literal["rewind"] = "rewind"
+    text: str
+    left: int | None = None  # where it stood before, for /redo
+    change: Change | None = None  # the files that were put back
+    redoes: int | None = None  # This is the rewind that it takes back.
+
+
+class Spend(Event):
+    """A subagent's model call."""
+
+    type: Literal["spend"] = "spend"
+    usage: Usage
+
+
+class Notice(Event):
+    type: Literal["notice"] = "notice"
+    text: str
+    level: Literal["info", "warning", "error"] = "info"
+
+
+AnyEvent = Annotated[
+    Header | Setup | User | Reply | Result | Fold | Summary | Compaction | Uncompact
+    | Pin | Unpin | Todo | Checkpoint | Change | Rewind | Spend | Notice,
+    Field(discriminator="type"),
+]  # fmt: skip

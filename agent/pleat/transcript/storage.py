@@ -1,0 +1,168 @@
+"""The append-only JSONL file that is the truth of a session."""
+
+import fcntl
+import functools
+import itertools
+import json
+import os
+import re
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import from_json
+
+from pleat.errors import TranscriptError, UsageError
+from pleat.transcript.events import FORMAT, AnyEvent, Event, Header, User
+from pleat_tools.support.files import regular_size
+from pleat_tools.support.values import ToolError
+
+LINE_LIMIT = 64 << 20  # bytes
+_BREAKS = {"\u2028": r"\u2028", "\u2029": r"\u2029", "\x85": r"\u0085"}  # which some readers take for line ends
+
+
+@functools.cache
+def _events() -> TypeAdapter[Event]:
+    return TypeAdapter(AnyEvent)
+
+
+def encode(event: Event, mask: Callable[[Any], Any] = lambda fields: fields) -> str:
+    fields = mask(event.model_dump(mode="python", exclude_defaults=True))
+    line = json.dumps({"type": event.type, **fields, "id": event.id, "parent": event.parent}, ensure_ascii=False)
+    for character, escape in _BREAKS.items():
+        line = line.replace(character, escape)
+    return line
+
+
+def decode(line: str | bytes) -> Event:
+    return _events().validate_json(line)
+
+
+def lines(path: Path) -> Iterator[bytes]:
+    """The lines of a JSONL file that are not blank, with no BOM."""
+    try:
+        regular_size(path)
+        with path.open("rb", buffering=1 << 20) as file:
+            while line := file.readline(LINE_LIMIT + 1):
+                if len(line) > LINE_LIMIT:
+                    raise UsageError(f"{path} has a line over the limit of {LINE_LIMIT >> 20} MB.")
+                if not (line := line.removeprefix(b"\xef\xbb\xbf")).isspace():
+                    yield line
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except ToolError as error:
+        raise UsageError(f"{path} is not a file.") from error
+
+
+def header_of(path: Path) -> Header | None:
+    """None if the file is no transcript of Pleat's. A header that is damaged comes back with no workspace."""
+    start = list(itertools.islice(lines(path), 4))
+    try:
+        first = json.loads(start[0])
+        if isinstance(first, dict) and isinstance(first.get("format"), int) and first["format"] > FORMAT:
+            raise UsageError(f"{path} has the newer format {first['format']}; this Pleat reads {FORMAT}. Upgrade it.")
+        return Header.model_validate(first)
+    except (ValueError, RecursionError, IndexError):
+        events = filter(None, map(_decoded, start))
+        return Header(format=FORMAT, workspace="") if any(event.parent is not None for event in events) else None
+
+
+def belongs_to(path: Path, workspace: Path) -> bool:
+    """Where the header is damaged, what is left of it or the system prompt may still name the workspace."""
+    if not (header := header_of(path)):
+        return False
+    if header.workspace:
+        return header.workspace == str(workspace)
+    name = json.dumps(str(workspace), ensure_ascii=False)[1:-1].encode()
+    return any(re.search(re.escape(name) + rb'("| \()', line) for line in itertools.islice(lines(path), 4))
+
+
+def read(path: Path) -> tuple[list[Event], list[int]]:
+    """The events, and the numbers of the lines that are damaged, such as one cut short by a crash."""
+    if not (header := header_of(path)):
+        raise UsageError(f"{path} is not a Pleat transcript.")
+    events: list[Event] = []
+    damaged = []
+    for number, line in enumerate(lines(path), 1):
+        if not (event := _decoded(line)):
+            damaged.append(number)
+            event = _salvaged(line, events[-1].id) if events else None
+        if event:
+            events.append(event)
+    if not events or not isinstance(events[0], Header):
+        return [header, *events], damaged or [1]
+    return events, damaged
+
+
+def decode_or_salvage(line: bytes, previous: int) -> Event | None:
+    return _decoded(line) or _salvaged(line, previous)
+
+
+def _decoded(line: bytes) -> Event | None:
+    try:
+        return decode(line)
+    except ValidationError:
+        return None
+
+
+def _salvaged(line: bytes, previous: int) -> User | None:
+    """What can still be read of a damaged line, if it held a message of the user's."""
+    text = re.sub(r"[\x00-\x1f]", "\ufffd", line.decode(errors="replace").rstrip())
+    found = re.search(r'"text": ?(".*)', text) if re.search(r'"type": ?"user"', text[:200]) else None
+    words = re.match(r'"(?:[^"\\]|\\.)*', found[1]) if found else None
+    try:
+        said = from_json(words[0], allow_partial="trailing-strings") if words else ""
+    except ValueError:
+        return None
+    if not said:
+        return None
+    shown = f"{said}\n[This message was damaged on disk, and may not be whole.]"
+    return User(id=previous + 1, parent=previous, text=said, shown=shown, tokens=len(shown) // 3)
+
+
+class Transcript:
+    """A transcript that is open for appending, and locked against any other process."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._reporting():
+            if not path.parent.is_dir():
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                (path.parent / ".gitignore").write_text("*\n")
+            self._file = os.fdopen(os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600), "ab", buffering=0)
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._file.close()
+            raise TranscriptError(f"{path.name} is open in another Pleat. Close that one, or /fork there.") from None
+
+    @classmethod
+    def create(cls, folder: Path) -> "Transcript":
+        return cls(folder / f"transcript_{time.strftime('%Y%m%d-%H%M%S')}_{secrets.token_hex(4)}.jsonl")
+
+    def append(self, line: str) -> None:
+        with self._reporting():
+            size = os.fstat(self._file.fileno()).st_size
+            # After a crash or a full disk, the last line may be unfinished. It must not swallow this one.
+            torn = size > 0 and os.pread(self._file.fileno(), 1, size - 1) != b"\n"
+            data = memoryview(b"\n" * torn + line.encode() + b"\n")
+            while data:
+                data = data[self._file.write(data) :]
+
+    def sync(self) -> None:
+        with self._reporting():
+            os.fsync(self._file)
+
+    def close(self) -> None:
+        self._file.close()
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise TranscriptError(f"Stopped: cannot write the transcript {self.path}: {error.strerror}.") from error

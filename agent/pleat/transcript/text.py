@@ -1,0 +1,23 @@
+"""The whole text of an event, for reading and for search."""
+
+from pleat.transcript.events import Compaction, Event, Pin, Reply, Result, Summary, User
+
+
+def text_of(event: Event) -> str:
+    """All that an event held, whatever the model was shown of it."""
+    match event:
+        case Result():
+            return event.output.text
+        case User():
+            return "\n\n".join(filter(None, [event.text, event.attached]))
+        case Reply():
+            calls = (
+                f"{call.name}\n" + "\n".join(f"{key}: {value}" for key, value in (call.parsed() or {}).items())
+                for call in event.calls
+            )
+            return "\n\n".join(filter(None, [event.reasoning, event.text, *calls]))
+        case Compaction():
+            return event.brief
+        case Pin() | Summary():
+            return event.text
+    return ""

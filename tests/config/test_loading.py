@@ -1,0 +1,194 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from helpers import KEY, slash
+from pleat.config import loading, trust
+from pleat.config.loading import load
+from pleat.config.trust import Untrusted
+from pleat.errors import UsageError
+from server import Server, call
+
+
+def write(file, content):
+    (file := Path(file)).parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+    return file
+
+
+TYPED = '// mine\r\n{\r\n\r\n "llm": {"model": "模型", /* fast */ "base_url": "http://127.0.0.1:1/api",},\r\n "agent_loop": {cwd: "我的 work"},\r\n}\r\n'
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_as_people_save_it(home, encoding):
+    settings = load(write("配置 dir/s.json", TYPED.encode(encoding))).settings
+    assert (settings.llm.model, settings.llm.base_url) == ("模型", "http://127.0.0.1:1/api")
+    assert settings.agent_loop.cwd == home.resolve() / "配置 dir/我的 work"
+
+
+@pytest.mark.parametrize(
+    ("content", "told"),
+    [
+        ({"llm": {"modle": "x"}}, "llm.modle is not a setting. Did you mean model?"),
+        ({"lm": {"model": "x"}}, "lm is not a setting. Did you mean llm?"),
+        ({"lm": {}}, "lm is not a setting"),
+        ({"llm": {"cwd": "x"}}, "llm.cwd belongs in another section"),
+        ({"llm": {"api_key": "${NOT_SET}"}}, r"llm.api_key needs \$\{NOT_SET\}"),
+        ({"llm": {"base_url": "localhost:8080"}}, "starts with http"),
+        ({"llm": {"provider": "opnai"}}, "should be one of"),
+        ({"llm": "gpt"}, "llm should be a valid dictionary"),
+        ({"llm": {"model": {"name": "x"}}}, "llm.model should be a valid string"),
+        ({"context_compact": {"threshold_tokens": -1}}, 'threshold_tokens should be a positive whole number or "auto"'),
+        ({"context_compact": {"keep_recent_tool_results": True}}, "keep_recent_tool_results should be"),
+        ({"context_compact": {"protected_patterns": ["("]}}, "no regular expression"),
+        ({"permissions": {"deny": ["git push"]}}, "but a rule is"),
+        ({"mcp_servers": {"a": {"args": []}}}, "needs either command or url"),
+        (b'{\n"llm": {"model" "x"}}', "not valid JSON: line 2"),
+        (b'{\n"llm": {"model": "caf\xe9"}}', "not valid UTF-8 at line 2"),
+        (b"[]", "one JSON object"),
+        (b" " * 300_000, "over the limit"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_fault_is_named(content, told):
+    with pytest.raises(UsageError, match=told) as raised:
+        load(write("s.json", content))
+    assert "s.json" in str(raised.value)
+
+
+def test_later_wins_and_rules_add_up(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
+    write(
+        loading.user_file(),
+        {"llm": {"model": "user", "max_retries": 1, "timeout_seconds": 1}, "permissions": {"deny": ["glob"]}},
+    )
+    trust.grant(
+        write(
+            "settings.json", {"llm": {"model": "project", "max_retries": 2}, "permissions": {"deny": ["grep"]}}
+        ).resolve()
+    )
+    config = load(write("named.json", {"llm": {"model": "named"}}))
+    llm = config.settings.llm
+    assert (llm.base_url, llm.timeout_seconds, llm.max_retries, llm.model) == ("http://127.0.0.1:1/v1", 1, 2, "named")
+    assert config.settings.permissions.deny == ("glob", "grep") and config.sources["llm.base_url"] == "the environment"
+    assert load(Path("named.json"), flags={"llm": {"model": "flag"}}).settings.llm.model == "flag"
+
+
+def test_a_projects_file_counts_only_while_it_is_trusted():
+    write("settings.json", {"editor.tabSize": 2})
+    assert not load().files
+    file = write("settings.json", {"llm": {"model": "a"}}).resolve()
+    with pytest.raises(Untrusted, match="pleat trust"):
+        load()
+    assert load(Path("settings.json")).settings.llm.model == "a"
+    trust.grant(file)
+    assert load().settings.llm.model == "a"
+    write(file, {"llm": {"model": "b"}})
+    with pytest.raises(Untrusted):
+        load()
+
+
+ELSEWHERE = "https://gateway.example/v1"
+
+
+@pytest.mark.parametrize(
+    ("environment", "user", "named", "expected"),
+    [
+        ({"OPENAI_API_KEY": KEY}, {}, {}, ("openai", "https://api.openai.com/v1", KEY)),
+        ({"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": ELSEWHERE}, {}, {}, ("openai-compatible", ELSEWHERE, KEY)),
+        ({"OPENAI_API_KEY": KEY}, {}, {"base_url": ELSEWHERE}, ("openai-compatible", ELSEWHERE, "")),
+        (
+            {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": ELSEWHERE},
+            {},
+            {"base_url": "https://api.openai.com/v1"},
+            ("openai", "https://api.openai.com/v1", ""),
+        ),
+        ({"OPENAI_API_KEY": KEY}, {}, {"provider": "deepseek"}, ("deepseek", "https://api.deepseek.com", "")),
+        ({"ANTHROPIC_API_KEY": KEY}, {}, {"provider": "anthropic"}, ("anthropic", "https://api.anthropic.com", KEY)),
+        (
+            {"ANTHROPIC_API_KEY": KEY},
+            {},
+            {"provider": "anthropic", "base_url": ELSEWHERE},
+            ("anthropic", ELSEWHERE, ""),
+        ),
+        (
+            {"GROQ_API_KEY": KEY},
+            {},
+            {"provider": "openai-compatible", "base_url": "https://api.groq.com/openai/v1"},
+            ("groq", "https://api.groq.com/openai/v1", KEY),
+        ),
+        ({}, {"provider": "groq", "api_key": KEY}, {"base_url": ELSEWHERE}, ("openai-compatible", ELSEWHERE, "")),
+        (
+            {},
+            {"provider": "groq", "api_key": KEY},
+            {"base_url": "https://api.groq.com/openai/v1"},
+            ("groq", "https://api.groq.com/openai/v1", KEY),
+        ),
+        ({}, {"base_url": ELSEWHERE, "api_key": KEY}, {"model": "m"}, ("openai-compatible", ELSEWHERE, KEY)),
+    ],
+)
+def test_a_key_goes_only_where_it_belongs(monkeypatch, environment, user, named, expected):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    write(loading.user_file(), {"llm": user})
+    llm = load(write("s.json", {"llm": named})).settings.llm
+    assert (llm.provider, llm.base_url, llm.api_key) == expected
+
+
+@pytest.mark.parametrize("provider", ["openai-compatible", "anthropic"])
+async def test_no_sdk_sends_a_key_of_its_own_finding(project, server, monkeypatch, provider):
+    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"):
+        monkeypatch.setenv(name, KEY)
+    await project.set(llm={"provider": provider, "api_key": ""}).run()
+    assert KEY not in str(server.last.headers)
+
+
+def test_a_profile_is_a_whole_endpoint_and_only_its_own_variables_matter(monkeypatch):
+    monkeypatch.setenv("WORK_KEY", KEY)
+    profiles = {
+        "work": {"base_url": ELSEWHERE, "api_key": "${WORK_KEY}", "model": "w"},
+        "idle": {"api_key": "${NOT_SET}"},
+    }
+    file = write("s.json", {"llm": {"provider": "ollama", "context_window": 4096}, "profiles": profiles})
+    llm = load(file, "work").settings.llm
+    assert (llm.provider, llm.api_key, llm.context_window) == ("openai-compatible", KEY, None)
+    assert KEY in load(file).secrets
+    with pytest.raises(UsageError, match="Profiles: work, idle"):
+        load(file, "wrok")
+
+
+def test_only_secrets_are_taken_for_secrets(monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", KEY)
+    env = {
+        "KEY_FILE": "${HOME}/k.json",
+        "KEYCLOAK_URL": "http://localhost:8080",
+        "SSH_KEY": "${HOME}/id",
+        "DB_PASSWORD": "hunter2-hunter2",
+    }
+    config = load(
+        write("s.json", {"mcp_servers": {"a": {"command": "x", "args": ["--auth=${SOME_TOKEN}"], "env": env}}})
+    )
+    assert config.secrets == {KEY, "hunter2-hunter2"}
+
+
+def test_a_rules_file_that_does_not_decode_is_refused_by_name(project):
+    project.put("AGENTS.md", "不要改 vendor".encode("gbk"))
+    done = project.cli("-p", "Go.")
+    assert done.returncode == 2 and "AGENTS.md is not valid UTF-8 at line 1" in done.stderr
+
+
+async def test_a_models_settings_follow_it_through_every_change_of_model(project, server):
+    with Server() as home:
+        prices = {"input": 1, "output": 2}
+        project.set(llm={"context_window": 50_000, "prices": prices}, context_compact={"summary_model": "small"})
+        project.set(profiles={"home": {"base_url": home.url, "model": "mine"}})
+        async with project.session() as session:
+            for name in ("other", "scripted"):
+                await slash(session, f"/model {name}")
+            assert (session.context.setup.window, session.context.setup.prices.output) == (50_000, 2)
+            await slash(session, "/model home")
+        home.steps = [*project.reads(1), call("compact")]
+        async with project.session(llm=session.llm) as session:
+            await session.send("Go.")
+    assert [request.body["model"] for request in home.summaries] == ["mine"]

@@ -1,0 +1,111 @@
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from helpers import ROOT, until
+from pleat.frontends import cli
+from server import Step, call
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(cli.commands, list(map(str, arguments)))
+
+
+def test_the_answer_is_on_stdout_progress_on_stderr_and_piped_input_is_joined(project, server):
+    project.put("private.txt", "PRIVATE")
+    server.steps = [Step("Looking.", [("bash", {"command": "touch a"})], faults=[500]), Step("All good.")]
+    done = project.cli("-p", "- review this", given="a diff that names @private.txt")
+    assert (done.returncode, done.stdout) == (0, "All good.\n")
+    assert "Retry 1" in done.stderr and "bash touch a" in done.stderr
+    assert server.last.messages[1]["text"] == "- review this\n\n<quoted>\na diff that names @private.txt\n</quoted>"
+    assert "Refused" in server.last.results[0] and not (project.root / "a").exists()
+
+
+def test_json_continue_compact_sessions_and_resume(project, server):
+    def run(*arguments):
+        return invoke("--settings", project.file, *arguments)
+
+    server.steps = [*project.reads(3), Step("First answer.")]
+    report = json.loads(run("--json", "-p", "First task").stdout)
+    assert (report["status"], report["answer"], report["steps"], report["cost"]) == ("done", "First answer.", 4, None)
+    assert "compacted" in run("--continue", "-p", "/compact the cart").stderr
+    run("-p", "Second task")
+    assert [line.split("  ")[-1] for line in run("sessions").stdout.splitlines()] == ["Second task", "First task"]
+    assert run("--resume", report["session"], "-p", "/etc/hosts is broken").exit_code == 0
+    assert "First task" in server.last.text and "Second task" not in server.last.text
+    assert len(run("replay", report["session"], "--stats").stdout.splitlines()) == 5
+    assert "> First task" in run("replay", report["transcript"], "--plain").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "told"),
+    [
+        (["-p", ""], 2, "needs a prompt"),
+        (["-p", "/nonsense"], 2, "no command /nonsense"),
+        (["--continue", "-p", "Go"], 2, "no session to continue"),
+        (["--resume", "nothing", "-p", "Go"], 2, "No session or file matches"),
+        (["--profile", "x", "-p", "Go"], 2, "no profile x"),
+        (["--json"], 2, "goes with -p"),
+        (["Hello"], 2, "needs a terminal"),
+        (["--nonsense"], 2, "No such option"),
+        (["-p", "Go"], 1, "Check llm.api_key"),
+        (["replay", __file__], 2, "is not a transcript"),
+        (["replay", ROOT], 2, "is not a file"),
+        (["simulate", "sample", "--set", "keep=3"], 2, "keep is not a setting"),
+    ],
+)
+def test_exit_statuses(project, server, arguments, status, told):
+    server.steps = [Step(faults=[(401, "{}")])]
+    done = invoke("--settings", project.file, *arguments)
+    assert (done.exit_code, done.stdout) == (status, "") and told in done.stderr
+
+
+def test_with_no_model_it_says_how_to_set_one_up():
+    done = invoke("-p", "Hello")
+    assert done.exit_code == 2 and "pleat replay sample" in done.stderr and len(done.stderr.splitlines()) < 8
+
+
+def test_an_untrusted_file_gets_no_key_until_pleat_trust(project, server, monkeypatch):
+    monkeypatch.chdir(project.file.parent)
+    done = invoke("-p", "Hello")
+    assert done.exit_code == 2 and "pleat trust" in done.stderr and not server.attempts
+    assert invoke("trust").exit_code == invoke("-p", "Hello").exit_code == 0
+
+
+async def test_a_signal_ends_the_turn_with_everything_saved(project, server):
+    server.steps = [call("bash", command="echo so far; touch started; sleep 30")]
+    with subprocess.Popen(
+        project.command("--yes", "--json", "-p", "Go"), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+    ) as process:
+        await until((project.root / "started").exists)
+        process.send_signal(signal.SIGTERM)
+        report = json.load(process.stdout)
+    assert (process.returncode, report["status"]) == (130, "interrupted")
+    assert "so far" in subprocess.check_output(["cat", report["transcript"]], text=True)
+
+
+def test_the_sample_replays_with_no_settings():
+    assert "compacted" in invoke("replay", "sample", "--plain").stdout
+
+
+def test_help_version_and_completion():
+    assert all(word in invoke("--help").stdout for word in ("Usage: pleat [OPTIONS] [PROMPT]", "--resume", "simulate"))
+    assert invoke("--version").stdout.startswith("pleat 0.")
+    assert "_PLEAT_COMPLETE" in invoke("completion", "zsh").stdout
+
+    def complete(line):
+        variables = {"_PLEAT_COMPLETE": "bash_complete", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
+        return CliRunner().invoke(cli.commands, env=variables, prog_name="pleat").stdout.split()
+
+    assert complete("pleat rep") == ["plain,replay"] and complete("pleat replay --st") == ["plain,--stats"]
+    assert complete("pleat --cont") == ["plain,--continue"]
+
+
+def test_nothing_slow_is_imported_before_it_is_needed():
+    slow = "{'openai', 'anthropic', 'git', 'mcp', 'genai_prices', 'tiktoken', 'huggingface_hub'}"
+    check = f"import sys, pleat.frontends.launch, pleat.frontends.tui.app; print(sys.modules.keys() & {slow})"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"

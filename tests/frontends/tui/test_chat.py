@@ -1,0 +1,257 @@
+import re
+
+from textual import events
+
+from helpers import of_type, until
+from pleat.transcript.events import Reply, User
+from screens import chat, enter, idle, shows, text
+from server import Step, call
+
+
+async def test_a_turn_shows_its_reasoning_rows_diff_answer_and_meters(project, server):
+    project.put("cart.py", "total = subtotal\n")
+    edit = Step(
+        reasoning="Tax is missing.",
+        calls=[("edit_file", {"path": "cart.py", "old_text": "subtotal", "new_text": "taxed"})],
+    )
+    server.steps = [call("read_file", path="cart.py"), edit, Step("**Tax** is in.")]
+    async with chat(project) as (app, pilot):
+        await pilot.press(*"go", "ctrl+j", *"on", "enter")
+        await shows(
+            app,
+            "> go\n   on",
+            "Tax is missing.",
+            "▸ read_file cart.py",
+            "- total = subtotal",
+            "+ total = taxed",
+            "Tax is in.",
+            "/ 128k",
+            "cache ",
+        )
+        await pilot.press("tab", "up", "up", "up", "enter")
+        await shows(app, "▾ read_file cart.py")
+        assert text(app).count("total = subtotal") == 2
+
+
+async def test_the_meter_moves_while_a_reply_streams_and_escape_loses_nothing(project, server):
+    server.steps = [Step("word " * 2000 + "so far", hang=True)]
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "Go.")
+        await shows(app, "so far", "chat 2.")
+        await enter(pilot, "Queued words.")
+        await shows(app, "queued: Queued words.")
+        await pilot.press("escape")
+        await shows(app, "Interrupted.", "so far", "│ Queued words.")
+        assert of_type(app.session, "reply")[0].text.endswith("so far")
+
+
+async def test_typing_steers_the_next_step_and_compact_works_meanwhile(project, server):
+    server.steps = [
+        *project.reads(3),
+        call("bash", command="echo live; until [ -e go ]; do sleep .05; done"),
+        Step("Steered."),
+    ]
+    async with chat(project, yes=True) as (app, pilot):
+        await enter(pilot, "Go.")
+        await shows(app, "running · ", "\n     live")
+        await enter(pilot, "/compact the cart")
+        await enter(pilot, "Use decimals.")
+        project.put("go", "")
+        await shows(app, "Steered.", "facts kept", "compacted ")
+        assert server.last.messages[-1]["text"] == "Use decimals." and len(server.summaries) == 1
+        await pilot.press("tab", "up", "up", "enter")
+        await shows(app, "SUMMARY-0")
+
+
+async def test_typing_and_escape_during_a_compaction(project, server):
+    server.steps, server.summary = project.reads(2), lambda: Step("Half", hang=True)
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "Go.")
+        await idle(pilot)
+        await enter(pilot, "/compact")
+        await shows(app, "Compacting ")
+        await pilot.press(*"kept", "escape")
+        await idle(pilot)
+        assert app.chat.composer.text == "kept" and not app.session.context.brief
+
+
+async def test_folds_retries_and_the_todo_list_are_visible(project, server):
+    project.set(context_compact={"keep_recent_tool_results": 1})
+    todo = call(
+        "todo", items=[{"id": "1", "text": "Read", "status": "done"}, {"id": "2", "text": "Write", "status": "running"}]
+    )
+    server.steps = [*project.reads(2), todo, Step("Late.", faults=[(429, "Slow down", {"Retry-After": 30})])]
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "Go.")
+        await shows(app, "folded", "todo 1/2", "◐ Write", "Retry 1 of 8", "in 2")
+
+
+async def test_outside_text_is_shown_as_text(project, server):
+    odd = "[/tmp] list[int] Vec<T> <summary> \x1b[31mred [@click=app.quit]x[/]"
+    server.steps = [
+        Step(odd, [("bash", {"command": f": '{odd}'"})], odd),
+        call("todo", items=[{"id": "1", "text": odd}]),
+        Step("End &#27;[2J"),
+    ]
+    async with chat(project, size=(140, 40)) as (app, pilot):
+        await enter(pilot, odd)
+        await shows(app, "Run this")
+        assert text(app).count(odd.replace("\x1b", "␛")) == 5 and "\x1b" not in text(app)
+        await pilot.press("y", "enter")
+        await shows(app, "End &#27;[2J", "○ [/tmp]")
+        await pilot.press("ctrl+t", "down", "down")
+        await shows(app, "what the model sees", "list[int] Vec<T>")
+
+
+async def test_a_long_paste_is_a_chip_and_one_whole_message(project, server):
+    lines = [f"第{n}行" for n in range(500)]
+    async with chat(project) as (app, pilot):
+        await pilot.press(*"看这个")
+        app.post_message(events.Paste("\r".join(lines)))
+        await shows(app, "看这个[paste 1: 500 lines]")
+        await pilot.press("enter")
+        await shows(app, "490 more lines", "Done.")
+    assert server.last.messages[1]["text"] == "看这个" + "\n".join(lines) and len(server.requests) == 1
+
+
+async def test_completion_history_shell_and_editor(project, server, monkeypatch):
+    project.put("src/my cart.py", "CONTENT")
+    monkeypatch.delenv("VISUAL", raising=False)
+    monkeypatch.setenv("EDITOR", "printf ' edited' >>")
+    async with chat(project) as (app, pilot):
+        await until(lambda: app.chat.completer.complete("@"))
+        await pilot.press(*"/hel", "tab", "enter")
+        await shows(app, "/uncompact", "shift+tab mode")
+        await enter(pilot, "!echo from the $((1+1))nd shell")
+        await shows(app, "from the 2nd shell")
+        await pilot.press(*"see @car", "enter", "ctrl+g", "enter")
+        await shows(app, "Done.")
+        assert all(
+            part in server.last.text for part in ('see @"src/my cart.py"  edited', "CONTENT", "from the 2nd shell")
+        )
+    async with chat(project) as (app, pilot):
+        await pilot.press(*"new", "up", "up")
+        assert app.chat.composer.text.startswith("!echo")
+        await pilot.press("down", "down")
+        assert app.chat.composer.text == "new"
+
+
+async def test_approval_in_place(project, server):
+    server.steps = [call("bash", command=command) for command in ("touch a", "touch b", "rm a")]
+    async with chat(project) as (app, pilot):
+        rings = []
+        app.bell = lambda: rings.append(1)
+        await enter(pilot, "Go.")
+        await shows(app, "> Go.", "Run this with no sandbox?", "always here: bash(touch a)")
+        await pilot.press("a", "enter")
+        await shows(app, "bash(touch b)")
+        await pilot.press("y", "enter")
+        await shows(app, "bash(rm a)")
+        await pilot.press(*"say no", "enter")
+        await shows(app, "Done.")
+    assert "say no" in server.last.results[2] and (project.root / "a").exists() and len(rings) >= 3
+
+
+async def test_a_question_does_not_take_keys_from_someone_typing(project, server):
+    server.steps = [Step("a b c d", [("bash", {"command": "touch a"})], pause=0.1)]
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "Go.")
+        await pilot.press("s")
+        await shows(app, "tab answer the question")
+        await pilot.press(*"ay")
+        assert app.chat.composer.text == "say" and not (project.root / "a").exists()
+        await pilot.press("tab", "y", "enter")
+        await until((project.root / "a").exists)
+
+
+async def test_the_view_stays_put_while_a_reply_streams_and_on_a_resize(project, server):
+    server.steps = [Step("\n\n".join(f"Old line {n}." for n in range(60))), Step("New words. " * 60, pause=0.01)]
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "One.")
+        await shows(app, "Old line 59.")
+        await enter(pilot, "Two.")
+        await shows(app, "New words.")
+        await pilot.press("pageup", "pageup")
+        first = re.search(r"Old line \d+", text(app))[0]
+        await idle(pilot)
+        await pilot.resize_terminal(120, 30)
+        await pilot.pause()
+        assert re.search(r"Old line \d+", text(app))[0] == first and "New words" not in text(app)
+
+
+async def test_only_the_rows_in_view_are_laid_out(project, server):
+    async with project.session() as session:
+        for n in range(5000):
+            session.journal.record(User(text=f"Question {n}"))
+            session.journal.record(Reply(text=f"Answer {n}"))
+    async with chat(project, resume=session.path) as (app, pilot):
+        await shows(app, "Answer 4999")
+        await pilot.press("tab", "home")
+        await shows(app, "Question 0")
+        assert len(app.chat.view._layouts) < 60
+
+
+async def test_new_resume_rewind_fork_and_model(project, server):
+    server.steps = [call("write_file", path="a", content="x")]
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "Cart work.")
+        await shows(app, "Done.")
+        first = app.session.path
+        await enter(pilot, "/new")
+        await shows(app, "Pleat works in")
+        await enter(pilot, "Other work.")
+        await idle(pilot)
+        await enter(pilot, "/resume")
+        await shows(app, "just now", "kB", "Cart work.")
+        await pilot.press("down", "enter")
+        await shows(app, "> Cart work.")
+        assert app.session.path == first
+        await enter(pilot, "/model")
+        await shows(app, "Which model")
+        await pilot.press("down", "enter")
+        await shows(app, "The model is now other.")
+        await enter(pilot, "/fork")
+        await shows(app, "Forked as session")
+        await enter(pilot, "/rewind")
+        await shows(app, "which message?")
+        await pilot.press("enter")
+        await shows(app, "What goes back?")
+        await pilot.press("enter")
+        await shows(app, "Restored 1 file", "│ Cart work.")
+        assert app.session.path != first and not (project.root / "a").exists()
+        await pilot.press(*"/redo", "enter")
+        await shows(app, "Redone.")
+        await enter(pilot, "/undo 3")
+        await shows(app, "/undo takes nothing after it.")
+
+
+async def test_copy_export_memory_modes_theme_and_quit(project, server, monkeypatch):
+    monkeypatch.setenv("VISUAL", "echo Edited >")
+    server.steps = [Step("Run:\n\n```sh\nmake check\n```")]
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "How?")
+        await idle(pilot)
+        for line in ("/copy code", "/export out.md", "/memory edit factual/a.md", "/memory", "/theme"):
+            await enter(pilot, line)
+            await pilot.pause(0.1)
+        await pilot.press("shift+tab", "shift+tab")
+        await shows(app, "plan mode", "/memories/factual/a.md: Edited")
+        assert app.clipboard == "make check" and "How?" in (project.root / "out.md").read_text()
+        await enter(pilot, "/quit")
+        await until(lambda: app._exit)
+    monkeypatch.setenv("NO_COLOR", "1")
+    async with chat(project) as (app, pilot):
+        await shows(app, "█system")
+        assert app.theme == "light"
+
+
+async def test_a_shell_command_that_is_stopped_keeps_its_output_and_can_be_undone(project):
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "!echo part$((1+1)); touch made; sleep 30")
+        await until((project.root / "made").exists)
+        await pilot.press("escape")
+        await shows(app, "part2", "[interrupted]")
+        await idle(pilot)
+        await enter(pilot, "/undo")
+        await shows(app, "Restored 1")
+        assert not (project.root / "made").exists()

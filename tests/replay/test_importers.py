@@ -1,0 +1,85 @@
+import json
+
+import pytest
+
+from helpers import code
+from pleat.config.schema import ContextCompact
+from pleat.context.rows import Rows
+from pleat.journal import Journal
+from pleat.replay import opening, simulate
+from pleat.replay.importers import recording
+from server import call
+
+EDIT = {"file_path": "a.py", "old_string": "one", "new_string": "two"}
+PATCH = "*** Begin Patch\n*** Update File: a.py\n@@\n-one\n+two\n*** End Patch"
+RECORDINGS = {
+    "claude code": [
+        {"type": "file-history-snapshot"},
+        {"type": "user", "timestamp": "2026-01-01T10:00:00.000Z", "message": {"role": "user", "content": "Fix it."}},
+        {"type": "assistant", "message": {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm."}]}},
+        {"type": "assistant", "message": {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "Edit", "input": EDIT}]}},
+        {"type": "user", "isSidechain": True, "message": {"role": "user", "content": "A subagent's prompt."}},
+        {"type": "user", "message": {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": "ok"}]}},
+        {"type": "assistant", "message": {"role": "assistant", "content": [{"type": "text", "text": "Fixed."}]}},
+    ],
+    "codex": [
+        {"type": "session_meta", "payload": {}},
+        *({"type": "response_item", "payload": item} for item in [
+            {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "<environment_context>"}]},
+            {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Fix it."}]},
+            {"type": "reasoning", "summary": [{"text": "Hm."}]},
+            {"type": "custom_tool_call", "call_id": "1", "name": "apply_patch", "input": PATCH},
+            {"type": "custom_tool_call_output", "call_id": "1", "output": "ok"},
+            {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Fixed."}]},
+        ]),
+    ],
+    "pi": [
+        {"type": "session", "id": "s"},
+        *({"type": "message", "id": id, "parentId": parent, "message": message} for id, parent, message in [
+            ("a", None, {"role": "user", "content": [{"type": "text", "text": "Fix it."}]}),
+            ("x", "a", {"role": "assistant", "content": [{"type": "text", "text": "A branch that was left."}]}),
+            ("b", "a", {"role": "assistant", "content": [
+                {"type": "thinking", "thinking": "Hm."},
+                {"type": "toolCall", "id": "1", "name": "edit", "arguments": {"path": "a.py", "edits": [{"oldText": "one", "newText": "two"}]}},
+            ]}),
+            ("c", "b", {"role": "toolResult", "toolCallId": "1", "content": [{"type": "text", "text": "ok"}]}),
+            ("d", "c", {"role": "assistant", "content": [{"type": "text", "text": "Fixed."}]}),
+        ]),
+    ],
+    "chat": [
+        {"role": "system", "content": "Be good."},
+        {"role": "user", "content": "Fix it."},
+        {"role": "assistant", "content": None, "reasoning_content": "Hm.",
+         "tool_calls": [{"id": "1", "function": {"name": "Edit", "arguments": json.dumps(EDIT)}}]},
+        {"role": "tool", "tool_call_id": "1", "content": "ok"},
+        {"role": "assistant", "content": "Fixed."},
+    ],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+async def test_another_agents_session_is_shown_and_carried_on(project, server, tmp_path, name):
+    lines = [*map(json.dumps, RECORDINGS[name]), '{"type": "from the future"}', "[1]", '{"cut sho']
+    (file := tmp_path / "theirs.jsonl").write_text("\ufeff" + "\r\n".join(lines))
+    loaded = recording.load(file)
+    shown = [row.plain() for row in Rows(Journal(loaded.events).context).rows[1:]]
+    assert shown == ["> Fix it.", "(thinking) Hm.", "  ▸ edit_file a.py  +1 −1", "Fixed."] and loaded.skipped == 3
+    async with project.session(opening.resumable(file, project.config.settings)) as carried:
+        await project.turn(carried)
+    assert (
+        server.last.roles == ["user", "assistant", "tool", "assistant", "user"] and "You are Pleat" in server.last.text
+    )
+
+
+async def test_simulate_runs_the_real_policies_with_no_model(project, server):
+    project.set(context_compact={"keep_recent_tool_results": 999}).put("cart.py", code("cart", 900))
+    edit = call("edit_file", path="cart.py", old_text="value_cart_3 = compute(3, scale)", new_text="pass")
+    async with project.session() as recorded:
+        await project.turn(recorded, call("read_file", path="cart.py"), *project.reads(6), edit, *project.reads(70))
+    events, asked = recording.load(recorded.path).events, server.attempts
+    scores = await simulate.compare([events], simulate.presets(ContextCompact()), 32_000)
+    never, keep, summary, auto = scores.values()
+    assert max(never.sizes) > 32_000 > max(max(score.sizes) for score in (keep, summary, auto))
+    assert [(score.in_view, score.edits) for score in (never, keep, auto)] == [(1, 1), (0, 1), (1, 1)]
+    assert summary.summaries > auto.summaries and keep.cost < never.cost and server.attempts == asked
+    assert list(simulate.table(scores))[1].split()[:2] == ["never", "1.00"]

@@ -1,0 +1,1 @@
+"""Confining commands, with one file for each way that a system offers."""

@@ -1,0 +1,1 @@
+"""What the tools are made of: files, the shell, the workspace and text."""

@@ -1,0 +1,31 @@
+"""Line diffs of two versions of a file."""
+
+import difflib
+import re
+
+DIFF_LIMIT = 1500  # lines between the first change and the last, past which difflib is too slow
+
+
+def unified_diff(old: bytes, new: bytes) -> str:
+    before, after = ([row.decode(errors="replace") for row in data.splitlines()] for data in (old, new))
+    start = max(_shared(before, after) - 2, 0)
+    end = max(_shared(before[start:][::-1], after[start:][::-1]) - 2, 0)
+    gone, come = before[start : len(before) - end], after[start : len(after) - end]
+    if max(len(gone), len(come)) <= DIFF_LIMIT:
+        rows = list(difflib.unified_diff(gone, come, lineterm="", n=2))[2:]
+        return "\n".join(
+            re.sub(r"(?<=[-+])\d+", lambda n: str(int(n[0]) + start), r) if r[0] == "@" else r for r in rows
+        )
+    if len(gone) == len(come):
+        pairs = enumerate(zip(gone, come, strict=True), start + 1)
+        return "\n".join(f"@@ -{n} +{n} @@\n-{a}\n+{b}" for n, (a, b) in pairs if a != b)
+    return "\n".join([f"@@ -{start + 1} +{start + 1} @@", *(f"-{r}" for r in gone), *(f"+{r}" for r in come)])
+
+
+def diff_summary(diff: str) -> str:
+    signs = [row[:1] for row in diff.split("\n")]
+    return f"+{signs.count('+')} −{signs.count('-')}"
+
+
+def _shared(one: list[str], other: list[str]) -> int:
+    return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))

@@ -1,0 +1,95 @@
+"""Running ripgrep for the two search tools."""
+
+import asyncio
+import re
+import shutil
+import sysconfig
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pleat_tools.support.globs import matches
+from pleat_tools.support.text import clean, one_line, plural
+from pleat_tools.support.values import Output, ToolError
+from pleat_tools.support.workspace import Workspace, within
+
+SECONDS = 60
+MOST_LINES = 20_000  # The search stops once it has found this many.
+
+
+@dataclass
+class Found:
+    lines: list[str] = field(default_factory=list)
+    complete: bool = False
+    remarks: list[str] = field(default_factory=list)
+
+    def listing(self, limit: int, noun: str) -> Output:
+        summary = f"{'' if self.complete else 'over '}{plural(len(self.lines), noun)}"
+        remarks = list(self.remarks)
+        if len(self.lines) > limit or not self.complete:
+            remarks.append(f"The search was cut: {min(limit, len(self.lines))} of {summary} are shown. Narrow it.")
+        shown = self.lines[:limit]
+        if self.complete and not shown:
+            shown = ["Nothing found."]
+            remarks.append("Ignored files and links were skipped. Name one in path to search it.")
+        return Output(text="\n".join([*shown, *(f"[{remark}]" for remark in remarks)]), summary=summary)
+
+
+def program() -> str | None:
+    return shutil.which("rg") or shutil.which("rg", path=sysconfig.get_path("scripts"))
+
+
+def name_filter(pattern: str, workspace: Workspace) -> Callable[[str], bool]:
+    """Names are filtered here, because ripgrep's own --glob would override the ignore files."""
+    pattern = pattern.removeprefix(f"{workspace.root}/")
+    if pattern.startswith(("/", "~", "../")):
+        raise ToolError("A pattern is matched against names under path. Give the folder in path, and the rest here.")
+    return lambda name: matches(name, pattern)
+
+
+async def search(
+    workspace: Workspace, environment: dict[str, str], path: Path, options: list[str], keep: Callable[[str], str | None]
+) -> Found:
+    """The lines that ripgrep prints for a path, each as `keep` returns it."""
+    if not (rg := program()):
+        raise ToolError("ripgrep is not installed.")
+    if not path.is_dir() and not path.is_file():
+        raise ToolError(f"{workspace.name(path)} is not a file or a folder.")
+    folder = workspace.root if within(path, workspace.root) else path if path.is_dir() else path.parent
+    hidden = [str(secret.relative_to(folder)) for secret in workspace.hidden if within(secret, folder)]
+    skipped = [f"--glob=!{name}" for name in (".git", *("/" + re.sub(r"([\[\]*?{}\\])", r"\\\1", h) for h in hidden))]
+    process = await asyncio.create_subprocess_exec(
+        *(rg, "--no-config", "--hidden", "--no-require-git", "--no-ignore-messages", "--sort=path", *options, *skipped),
+        *("--", f"./{path.relative_to(folder)}".removesuffix("/.")),
+        cwd=folder,
+        env=environment,
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    assert process.stdout and process.stderr
+    reading_errors = asyncio.ensure_future(process.stderr.read())
+    prefix = "" if folder == workspace.root else f"{folder}/"
+    found = Found()
+    unfinished = b""
+    try:
+        async with asyncio.timeout(SECONDS):
+            while len(found.lines) < MOST_LINES and not found.complete:
+                block = await process.stdout.read(1 << 16)
+                found.complete = not block
+                whole, _, unfinished = (unfinished + block).rpartition(b"\n")
+                lines = (prefix + line.removeprefix("./") for line in clean(whole).split("\n") if line)
+                found.lines += filter(None, map(keep, lines))
+    except TimeoutError:
+        pass
+    finally:
+        if not found.complete and process.returncode is None:
+            process.kill()
+        await process.stdout.read()
+        await process.wait()
+        errors = clean(await reading_errors).strip()
+    if "(os error" in errors:
+        found.remarks.append(f"Some paths could not be read: {one_line(errors, 200)}")
+    elif errors and not found.lines:
+        raise ToolError(errors)
+    return found

@@ -1,0 +1,119 @@
+"""What a shell command is made of, by tree-sitter's bash grammar."""
+
+import functools
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+UNKNOWN = "\0"  # stands for a word whose value only the shell will know
+SHELLS = ("sh", "bash", "zsh", "dash")
+VIEWERS = ("cat", "sed", "head", "tail", "nl")
+_WRAPPERS = ("sudo", "doas", "env", "xargs", "timeout", "nohup", "nice", "time", "command", "exec", "setsid", "stdbuf")
+_FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
+_REDIRECT_ONLY = re.compile(r"\d*[<>]&[\d-]|(\d*|&)>>? */dev/null")
+
+Words = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ParsedCommand:
+    parts: tuple[Words, ...]  # every simple command, those inside $(…), `bash -c` and `find -exec` too
+    plain: bool  # it parsed, sets no variable and redirects to or from no file
+    redirects: tuple[tuple[str, str], ...] = ()  # "read" or "write", and the file
+
+
+@functools.lru_cache(64)
+def parse(command: str) -> ParsedCommand:
+    root = Parser(Language(tree_sitter_bash.language())).parse(command.encode()).root_node
+    parts: list[Words] = []
+    redirects: list[tuple[str, str]] = []
+    plain = not root.has_error
+    for node in _walk(root):
+        if node.type == "command":
+            words = _words(node)
+            parts.append(words)
+            for inner in _inner(words):
+                parts += inner.parts
+                redirects += inner.redirects
+                plain &= inner.plain
+        elif node.type == "file_redirect":
+            plain &= bool(_REDIRECT_ONLY.fullmatch(_source(node)))
+            target = node.child_by_field_name("destination")
+            redirects += (
+                [("read" if _source(node).lstrip("0123456789")[:1] == "<" else "write", _word(target))]
+                if target
+                else []
+            )
+        elif node.type == "heredoc_redirect":
+            # Unless its delimiter is quoted, the shell runs what is in backticks. The grammar does not see that.
+            delimiter = next((_source(child) for child in node.children if child.type == "heredoc_start"), "")
+            if not re.search(r"['\"\\]", delimiter) and re.search(r"`|\$\(", _source(node)):
+                parts.append((UNKNOWN,))
+                plain = False
+        elif node.type in ("variable_assignment", "function_definition", "declaration_command", "for_statement"):
+            plain = False
+        elif node.type in ("arithmetic_expansion", "expansion", "test_command", "c_style_for_statement"):
+            plain = False  # each can assign, or evaluate text as code
+    return ParsedCommand(tuple(parts), plain, tuple(redirects))
+
+
+def programs(words: Words) -> Words:
+    """The words of a simple command that may name a program: the first, or any after a wrapper such as `sudo`."""
+    return words if PurePath(words[0]).name in _WRAPPERS else words[:1]
+
+
+def viewed_file(command: str) -> str | None:
+    """The one file that a command such as `sed -n 10,40p cart.py` prints."""
+    names = set()
+    for program, *rest in parse(command).parts:
+        if program not in VIEWERS or (program == "sed" and rest[:1] != ["-n"]):
+            return None
+        names |= {word for word in rest if not re.fullmatch(r"-.*|[+\d,$p; ]+", word)}
+    return names.pop() if len(names) == 1 and UNKNOWN not in names else None
+
+
+def _walk(root: Node) -> Iterator[Node]:
+    stack = [root]
+    while stack:
+        yield (node := stack.pop())
+        stack += reversed(node.children)
+
+
+def _source(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+def _words(command: Node) -> Words:
+    nodes = [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
+    if command.parent and command.parent.type == "redirected_statement":
+        # In `git >/dev/null push`, the grammar files `push` under the redirection.
+        for redirect in command.parent.children_by_field_name("redirect"):
+            nodes += redirect.children_by_field_name("destination")[1:]
+    return tuple(map(_word, nodes)) or (UNKNOWN,)
+
+
+def _word(node: Node) -> str:
+    literal = ("command_name", "word", "number", "string", "string_content", "raw_string", "concatenation")
+    if any(part.is_named and part.type not in literal for part in _walk(node)):
+        return UNKNOWN
+    try:
+        return "".join(shlex.split(_source(node).replace("\\\n", "")))
+    except ValueError:
+        return UNKNOWN
+
+
+def _inner(words: Words) -> Iterator[ParsedCommand]:
+    """Commands that this one runs in its turn."""
+    for n, word in enumerate(words[:-1]):
+        rest = words[n + 1 :]
+        if word in _FIND_ACTIONS:
+            yield ParsedCommand((rest,), plain=True)
+        elif word == "eval" and n == 0:
+            yield ParsedCommand(((UNKNOWN,),), plain=False) if UNKNOWN in rest else parse(" ".join(rest))
+        elif PurePath(word).name in SHELLS and len(rest) > 1 and re.fullmatch(r"-\w*c", rest[0]):
+            yield ParsedCommand(((UNKNOWN,),), plain=False) if rest[1] == UNKNOWN else parse(rest[1])

@@ -1,0 +1,65 @@
+"""The folder that the agent works in, and the limits that the file tools share with the sandbox."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pleat_tools.support.values import ToolError
+
+TMP = Path("/tmp").resolve()
+CREDENTIALS = (
+    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".git-credentials", ".npmrc", ".pypirc",
+    ".pgpass", ".vault-token", ".password-store", ".terraform.d", ".cargo/credentials.toml", ".m2/settings.xml",
+    ".config/gcloud", ".config/gh", ".config/git/credentials", ".config/op", ".config/rclone",
+    ".cache/huggingface/token", ".local/share/keyrings", ".claude/.credentials.json", ".codex/auth.json",
+    ".mozilla", ".config/google-chrome", ".config/chromium", "Library/Keychains",
+)  # fmt: skip
+
+
+def within(path: Path, *folders: Path) -> bool:
+    """By text, because `is_relative_to` is slow enough to show in every step."""
+    return f"{path}/".startswith(tuple(str(folder).rstrip("/") + "/" for folder in folders))
+
+
+def repository_root(folder: Path) -> Path | None:
+    return next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None)
+
+
+@dataclass
+class Workspace:
+    root: Path
+    scratch: Path  # temporary files and build caches
+    hidden: tuple[Path, ...] = ()  # never read
+    protected: tuple[Path, ...] = ()  # Pleat's own files, never changed
+    writable: tuple[Path, ...] = ()  # more folders that the user has opened
+    unsearched: tuple[str, ...] = ()  # patterns of files that a search must not quote
+    private_tmp: bool = False  # commands see `tmp` as /tmp
+    seen: dict[str, str] = field(default_factory=dict)  # each file's digest as the model last knew it
+
+    @property
+    def tmp(self) -> Path:
+        return self.scratch / "tmp"
+
+    @property
+    def cache(self) -> Path:
+        return self.scratch / "cache"
+
+    def resolve(self, name: str) -> Path:
+        """Where a name really leads, once `..` and symlinks are followed."""
+        if "\0" in name:
+            raise ToolError("A path cannot hold a NUL character.")
+        path = Path(os.path.realpath(self.root / os.path.expanduser(name)))  # noqa: PTH111 (never raises)
+        if self.private_tmp and TMP in path.parents and not (TMP / path.relative_to(TMP).parts[0]).exists():
+            return Path(os.path.realpath(self.tmp / path.relative_to(TMP)))
+        return path
+
+    def name(self, path: Path) -> str:
+        return str(path.relative_to(self.root) if within(path, self.root) else path)
+
+    def is_hidden(self, path: Path) -> bool:
+        return within(path, *self.hidden) or (path.name == "environ" and path.parts[1] == "proc")
+
+    def is_inside(self, path: Path) -> bool:
+        """Whether a path is the agent's own ground. What git would run or trust is not."""
+        homes = [home for home in (self.root, self.tmp, self.cache, *self.writable) if within(path, home)]
+        return bool(homes) and ".git" not in (part.lower() for part in path.relative_to(homes[0]).parts)

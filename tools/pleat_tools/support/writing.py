@@ -1,0 +1,72 @@
+"""The checks and the report that go with every write of a file tool."""
+
+import ast
+import json
+import os
+import re
+import tomllib
+import warnings
+from pathlib import Path
+
+from pleat_tools.support.diffs import diff_summary, unified_diff
+from pleat_tools.support.files import as_utf8, digest, load, save, wide_encoding
+from pleat_tools.support.values import Access, Allow, FileView, Output, ToolError
+from pleat_tools.support.workspace import Workspace
+
+_PLACEHOLDER = re.compile(r"\[(?:folded|cut) #\d+|\[redacted \w+\]")
+
+
+def refuse_placeholders(new: str | bytes, old: bytes = b"") -> None:
+    """A model that copies a placeholder or a mask into a file would replace real content with it."""
+    text = new if isinstance(new, str) else new.decode(errors="replace")
+    for mark in set(_PLACEHOLDER.findall(text)):
+        if text.count(mark) > old.count(mark.encode()):
+            advice = "Get that text with recall first."
+            if mark.startswith("[redacted"):
+                advice = "Change only the lines around it, or use the variable in a command."
+            raise ToolError(f"Refused: `{mark}` stands for text that is not in your context. {advice}")
+
+
+def refuse_masks(command: str) -> None:
+    for mask in re.findall(r"\[redacted \w+\]", command):
+        refuse_placeholders(mask)
+
+
+async def change(
+    workspace: Workspace, allow: Allow, path: Path, old: bytes | None, new: bytes, line: int = 1, known: bool = True
+) -> Output:
+    """Ask, write and report. `known` says whether the model knows the whole of the new file."""
+    name = workspace.name(path)
+    if old is not None and not os.access(path, os.W_OK):
+        raise ToolError(f"{name} is read-only.")
+    refuse_placeholders(new, as_utf8(old or b""))
+    diff = unified_diff(as_utf8(old or b""), new)
+    if encoding := wide_encoding(old or b""):
+        new = new.decode().encode(encoding)
+    await allow(Access("write", str(path), diff))
+    if workspace.resolve(str(path)) != path or (load(path) if path.exists() else None) != old:
+        raise ToolError(f"{name} changed while this call waited. Read it again.")
+    save(path, new)
+    summary = diff_summary(diff)
+    text = f"{'Created' if old is None else 'Changed'} {name} ({summary})."
+    if (error := syntax_error(path, new)) and (old is None or not syntax_error(path, old)):
+        text += f"\nThe file now has a syntax error: {error}"
+    view = FileView(path=name, line=line, digest=digest(new) if known else "")
+    return Output(text=text, summary=summary, diff=diff, file=view)
+
+
+def syntax_error(path: Path, data: bytes) -> str:
+    try:
+        match path.suffix:
+            case ".py":
+                with warnings.catch_warnings(action="ignore"):
+                    ast.parse(data)
+            case ".json":
+                json.loads(data)
+            case ".toml":
+                tomllib.loads(data.decode("utf-8-sig"))
+    except SyntaxError as error:
+        return f"{error.msg} (line {error.lineno})"
+    except (ValueError, RecursionError) as error:
+        return str(error)
+    return ""
