@@ -139,9 +139,11 @@ async def test_a_skill_stays_in_view_once(project, server, by_user):
 async def test_a_plan_stays_with_the_yes_that_agreed_to_it(project, server):
     plan = "\n".join(f"{n}. Move the {n}th table, then check its rows." for n in range(1, 80))
     async with project.session() as session:
-        server.steps = [Step(plan)]
-        await session.send("Plan the migration.")
+        project.put("spec.md", "SPECIFICATION")
+        server.steps = [Step(plan), Step("Yes, it is safe, because the table is copied before anything is dropped.")]
+        await session.send("Plan the migration in @spec.md")
+        await session.send("Is step 2 safe?")
         await project.turn(session, call("write_file", path="a", content="x"), say="yes go ahead")
         await talk(project, session, "And the views.", "And the indexes.", "And the docs.")
     assert re.search(r"<proposal id=\"#\d+\" answered_by=\"#\d+\">\n" + re.escape(plan), server.last.text)
-    assert "yes go ahead" in server.last.text
+    assert "yes go ahead" in server.last.text and "SPECIFICATION" in server.last.text

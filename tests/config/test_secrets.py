@@ -51,6 +51,26 @@ async def test_an_env_files_values_are_masked_and_its_other_lines_can_be_edited(
     assert not any(secret in session.path.read_text() for secret in (PASSWORD, TOKEN, "db.internal"))
 
 
+async def test_odd_lines_and_places_of_env_files_and_odd_variables(project, server, monkeypatch):
+    hidden = [
+        "c0mmented-out-99",
+        "overridden-by-next-1",
+        "/aB3dE/9xYz1Qw2",
+        "correcthorsebattery",
+        "made-by-script-7",
+        "pa$s-w0rd",
+    ]
+    git(project.root, "init")
+    monkeypatch.setenv("SSHPASS", hidden[5])
+    project.put(".env", "# OLD_SECRET={}\nA_KEY={}\nA_KEY=\nSMTP_PASS={}\nDB_PW={}\nREGION=us-east-1".format(*hidden))
+    project.put("app/setup.sh", "mkdir api; echo B_TOKEN=made-by-script-$((3+4)) | tee api/.en''v")
+    project.set(agent_loop={"cwd": "work/app"})
+    results = await project.run(
+        call("bash", command="cat ../.env; export -p | grep SSHPASS"), call("bash", command="sh setup.sh")
+    )
+    assert not any(value[-6:] in "".join(results) for value in hidden) and "REGION=us-east-1" in results[0]
+
+
 async def test_a_call_runs_as_it_was_written(project, server):
     project.set(llm={"api_key": "sk-no-key-required"})
     await project.run(
@@ -97,7 +117,10 @@ def test_a_private_key_and_the_start_of_a_clipped_secret_are_masked():
     secrets = Secrets()
     secrets.add_variables({"A_TOKEN": TOKEN})
     key = "-----BEGIN RSA PRIVATE KEY-----\n" + ("MIIE" * 16 + "\n") * 3 + "-----END RSA PRIVATE KEY-----"
-    assert "MIIE" not in secrets.mask(key) and secrets.mask(f"is {TOKEN[:25]}…") == "is [redacted A_TOKEN]…"
+    as_a_diff, numbered = key.replace("\n", "\n+"), "".join(f"{n}\t{line}\n" for n, line in enumerate(key.split("\n")))
+    for text in (key, key[:170], as_a_diff, numbered, json.dumps(key)):
+        assert "MIIE" * 3 not in secrets.mask(text)
+    assert secrets.mask(f"is {TOKEN[:25]}…") == "is [redacted A_TOKEN]…"
 
 
 def test_ordinary_code_and_hashes_are_not_masked():

@@ -48,7 +48,7 @@ async def test_deny_wins_also_under_yes(project):
     denied = [
         "git push", "true; /usr/bin/git -C . push -f", "echo $(git push)", "bash -c 'git push'", "env A=1 git push",
         "g\\it 'push'", "v=push; git $v", "c=git; $c push", "git >/dev/null push", "cat ./.env",
-        "cat < .env", "echo x > docs/a", "cat <<E\n`git push`\nE",
+        "cat < .env", "echo x > docs/a", "(cd docs && echo x > a)", "cat <<E\n`git push`\nE",
     ]  # fmt: skip
     assert await refused(project, *(c for command in denied for c in (command, "echo git push"))) == denied
     steps = [

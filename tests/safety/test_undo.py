@@ -1,9 +1,11 @@
 import asyncio
+import contextlib
 import json
 import os
 import pty
 import select
 import signal
+import sqlite3
 import subprocess
 import termios
 import time
@@ -194,7 +196,7 @@ async def test_large_and_ignored_files_come_back_whenever_they_appeared(project)
             "survey.csv.gz",
         ]
         await slash(session, "/undo")
-    assert state(project.root) == before and "db.sqlite3, survey.csv" in report(session).replace("db.bak, ", "")
+    assert state(project.root) == before and "db.sqlite3, survey.csv" in report(session)
 
 
 async def test_what_an_undo_removed_comes_back_after_later_messages(project, server):
@@ -224,7 +226,7 @@ async def test_a_file_saved_while_a_command_ran_is_asked_about(project, server, 
         asked.append(question.detail)
         return Answer(yes)
 
-    server.steps = [bash("touch made; ls tests; until [ -e go ]; do sleep .02; done; rm go")]
+    server.steps = [bash("touch made; cat tests/mine.py; ls tests; until [ -e go ]; do sleep .02; done; rm go")]
     async with project.session(ask=ask) as session:
         turn = asyncio.create_task(session.send("Go."))
         await until((project.root / "made").exists)
@@ -287,7 +289,51 @@ async def test_a_commit_of_the_users_since_is_left_whole_and_named(project):
         await project.turn(session, bash(f"echo x > a && git add a && {GIT} commit -qm theirs"))
         git(project.root, "commit", "--allow-empty", "-m", "mine")
         await slash(session, "/undo")
-    assert git(project.root, "log", "--format=%s") == "mine\ntheirs\n" and "changed them: .git/" in report(session)
+    assert git(project.root, "log", "--format=%s") == "mine\ntheirs\n" and "using them: .git/" in report(session)
+
+
+@pytest.mark.parametrize("yes", [True, False])
+async def test_a_repository_that_the_user_has_touched_since_goes_back_whole_or_not_at_all(project, yes):
+    async def ask(question):
+        return Answer(yes)
+
+    git(project.root, "init")
+    git(project.root, "commit", "--allow-empty", "-m", "first")
+    git(project.root, "gc")
+    async with project.session(ask=ask) as session:
+        await project.turn(session, bash(f"{GIT} commit --allow-empty -qm second"))
+        git(project.root, "tag", "v1")
+        git(project.root, "gc")
+        await slash(session, "/undo")
+    assert git(project.root, "log", "--all", "--format=%s") == ("first\n" if yes else "second\nfirst\n")
+    assert ("Git's state went back" in report(session)) == yes
+
+
+async def test_a_database_that_is_open_is_asked_about(project):
+    with contextlib.closing(sqlite3.connect(project.root / "app.db")) as database:
+        database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE rows (n)")
+        async with project.session(ask=nobody_there) as session:
+            await project.turn(session, bash("echo >> app.db"))
+            await slash(session, "/undo")
+    assert "using them: app.db" in report(session)
+
+
+async def test_hard_links_tracked_fixtures_renamed_environments_and_jobs(project):
+    os.link(project.put("a", "old"), project.root / "b")
+    git(project.root, "init")
+    git(project.root, "add", fixture := project.put("tests/node_modules/x.js", "staged"))
+    fixture.write_text("not staged")
+    project.put(".venv/bin/tool", "only copy")
+    edit = call("edit_file", path="a", old_text="old", new_text="new")
+    async with project.session() as session:
+        await project.turn(session, edit, bash("git checkout -- tests; mv .venv old; sleep 40 &"))
+        await slash(session, "/undo")
+        assert "Stopped git checkout" in report(session) and not session.agent.tools.shell.running_jobs
+    assert [(project.root / name).read_text() for name in ("b", fixture, "old/bin/tool")] == [
+        "old",
+        "not staged",
+        "only copy",
+    ]
 
 
 async def test_the_repository_above_a_subfolder_goes_back_too(project):
@@ -391,7 +437,7 @@ async def test_undo_needs_no_git(project, monkeypatch, tmp_path):
     async with project.session(ask=nobody_there) as session:
         await project.turn(session, call("write_file", path="a", content="x"))
         await slash(session, "/undo")
-    assert "Restored 1 file: a" in report(session) and not (project.root / "a").exists()
+    assert "Removed 1 file: a" in report(session) and not (project.root / "a").exists()
 
 
 def test_the_store_grows_with_what_changed_and_keeps_to_its_limit(project, monkeypatch):

@@ -256,7 +256,16 @@ async def test_no_unread_file_is_replaced(project):
     edit = call("edit_file", path="conf.txt", old_text="second", new_text="2")
     moved, first, _, second = await project.run(call("bash", command="cd web && cat conf.txt"), write, edit, write)
     assert "paths still start at the workspace" in moved and file.read_text() == "root\n2"
-    assert all(f"{file} exists, and you have not read it" in result for result in (first, second))
+    assert all(f"of {file}. Read it" in result for result in (first, second))
+
+
+async def test_a_file_must_be_seen_whole_but_may_be_seen_in_parts(project):
+    file = project.put("a", "".join(f"line {n}\n" for n in range(9)))
+    write = call("write_file", path="a", content="new")
+    results = await project.run(
+        call("read_file", path="a", limit=3), write, call("bash", command="cat -n a | tail -6"), write
+    )
+    assert "not seen 6 lines" in results[1] and file.read_text() == "new"
 
 
 async def test_a_file_that_was_attached_printed_or_made_by_a_command_has_been_seen(project):
@@ -271,6 +280,13 @@ async def test_a_search_filters_before_any_cap(project):
     project.put("a.csv", "user,12345678\n" * 320_000)
     project.put("z.py", "user = 1\n")
     assert await project.run(call("grep", pattern="user", glob="*.py")) == ["z.py:1:user = 1"]
+
+
+async def test_globs_as_models_write_them(project):
+    for name in ("src/a.py", "tests/src/b.py", "c.txt"):
+        project.put(name, "")
+    found = await project.run(*(call("glob", pattern=pattern) for pattern in ("./src/*.py", "a.py,*.txt", "tests/")))
+    assert found == ["src/a.py", "c.txt\nsrc/a.py", "tests/src/b.py"]
 
 
 async def test_globs_take_brackets_and_never_freeze(project):

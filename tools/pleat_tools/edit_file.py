@@ -24,5 +24,5 @@ class EditFile(Tool):
         text = files.as_utf8(old)
         writing.refuse_placeholders(self.old_text, text)
         new, line = edit(text, self.old_text, self.new_text, self.replace_all)
-        known = env.workspace.seen.get(env.workspace.name(path)) == files.digest(old)
+        known = env.workspace.seen.get(env.workspace.name(path)) in (None, files.digest(old))
         return await writing.change(env.workspace, env.allow, path, old, new, line, known)

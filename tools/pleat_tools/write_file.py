@@ -1,6 +1,7 @@
 import codecs
 
 from pleat_tools.support import files, writing
+from pleat_tools.support.text import plural
 from pleat_tools.tool import Env, Output, Tool, ToolError
 
 
@@ -19,10 +20,10 @@ class WriteFile(Tool):
         old = files.load(path) if path.exists() else None
         new = self.content.encode()
         if old:
-            known = env.workspace.seen.get(name)
-            if known != files.digest(old) and not env.host.has_seen(old.decode(errors="replace")):
-                why = "has changed since you read it" if known else "exists, and you have not read it"
-                raise ToolError(f"Refused: {path} {why}. Read it first.")
+            if env.workspace.seen.get(name) not in (None, files.digest(old)):
+                raise ToolError(f"Refused: {name} has changed since you read it. Read it again first.")
+            if unseen := env.host.unseen_lines(files.as_utf8(old).decode("utf-8-sig", "replace")):
+                raise ToolError(f"Refused: you have not seen {plural(unseen, 'line')} of {path}. Read it, or edit it.")
             if "\ufffd" in self.content and not files.is_utf8(files.as_utf8(old)):
                 raise ToolError(
                     f"Refused: {name} is not UTF-8, and each \ufffd would replace a real character. Edit it."

@@ -2,14 +2,16 @@
 
 import io
 import logging
+import os
 import re
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from pleat.config.secrets import Secrets
 from pleat_tools.support import files, ripgrep
 from pleat_tools.support.values import ToolError
+from pleat_tools.support.workspace import repository_root, within
 
 _ENV_FILE = re.compile(r"(?<!\w)\.env")
 _EXAMPLES = (".example", ".sample", ".template", ".dist")
@@ -33,7 +35,8 @@ class EnvFiles:
                 changed = (self._root / name).stat().st_mtime_ns
                 if changed != self._read.get(name) and (name in self._read or not self._tracked([name])):
                     self._read[name] = changed
-                    self._secrets.add_variables(_variables(self._root / name), private=True)
+                    for variables in _variables(self._root / name):
+                        self._secrets.add_variables(variables, private=True)
             except (OSError, ToolError):
                 continue
 
@@ -41,18 +44,33 @@ class EnvFiles:
         if not (program := ripgrep.program()):
             return []
         globs = [".env", ".env.*", "*.env", ".envrc", "!node_modules/", "!.git/", "!site-packages/"]
-        command = [program, "--no-config", "--files", "--no-ignore", "--hidden", "--line-buffered", "--max-depth=8"]
+        command = [
+            program,
+            "--no-config",
+            "--files",
+            "--no-ignore",
+            "--hidden",
+            "--follow",
+            "--line-buffered",
+            "--max-depth=8",
+        ]
         command += [f"--glob={glob}" for glob in globs]
         try:
             listing = subprocess.run(command, cwd=self._root, capture_output=True, timeout=2).stdout
         except subprocess.TimeoutExpired as timeout:
             listing = timeout.stdout or b""
         names = [name for name in listing.decode(errors="replace").split("\n")[:-1] if not name.endswith(_EXAMPLES)]
+        top = repository_root(self._root) or self._root
+        above = (file for folder in self._root.parents if within(folder, top) for file in folder.glob(".env*"))
+        names += [os.path.relpath(file, self._root) for file in above if not file.name.endswith(_EXAMPLES)]
         return sorted(set(names) - self._tracked(names[:500]))
 
 
-def _variables(file: Path) -> Mapping[str, str | None]:
+def _variables(file: Path) -> Iterator[Mapping[str, str | None]]:
+    """The file as a whole, and then line by line: an old value that is commented out or overridden is secret too."""
     from dotenv import dotenv_values
 
     logging.getLogger("dotenv").addHandler(logging.NullHandler())  # It would report odd lines on the screen.
-    return dotenv_values(stream=io.StringIO(files.load_text(file, errors="replace")), interpolate=False)
+    text = files.load_text(file, errors="replace")
+    for part in (text, *(line.lstrip("# ") for line in text.split("\n")[:2000] if "=" in line)):
+        yield dotenv_values(stream=io.StringIO(part), interpolate=False)

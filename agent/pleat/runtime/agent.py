@@ -27,7 +27,7 @@ from pleat.runtime.tool_runner import STOP_AT, ToolRunner
 from pleat.safety import rules
 from pleat.safety.changes import ChangeRecorder
 from pleat.safety.gate import Gate
-from pleat.transcript.events import FORMAT, Call, Event, Header, Notice, Pin, Reply, Spend, Summary, Todo, User
+from pleat.transcript.events import FORMAT, Call, Event, Header, Notice, Pin, Reply, Result, Spend, Summary, Todo, User
 from pleat.transcript.live import Signal
 from pleat.transcript.storage import Transcript
 from pleat.transcript.text import text_of
@@ -64,8 +64,7 @@ class Agent:
         self.tools = ToolRunner(
             journal, runtime, self.gate, self, self._tools, lambda: self.compactor.budget.step, self._reminder
         )
-        if not parent:
-            self.changes.jobs_are_running = lambda: self.tools.shell.has_running_jobs
+        self.changes.shells.append(self.tools.shell)
         index_file = paths.cache() / "recall" / paths.key_of(journal.file.path) if journal.file else None
         self.index = Index(self.context, index_file)
         self._system = ""
@@ -169,11 +168,21 @@ class Agent:
     def request_compaction(self, focus: str) -> None:
         self._focus = f"{self._focus or ''} {focus}".strip()
 
-    def has_seen(self, text: str) -> bool:
-        """Whether the whole of a file's text has come up lately, in an attachment, a command or its output."""
-        lines = "\n" + text.replace("\r\n", "\n").strip("\n") + "\n"
-        earlier = (event for event in reversed(self.context.branch[-500:]) if event is not self.context.last_reply)
-        return any(lines in f"\n{text_of(event)}\n" for event in earlier)
+    def unseen_lines(self, text: str) -> int:
+        """How many of a file's lines the model was never shown, by any tool or attachment, and did not write."""
+        unseen = set(map(str.strip, self.journal.scrub(text).split("\n"))) - {""}
+        for event in reversed(self.context.branch):
+            if not unseen:
+                break
+            if isinstance(event, Result):
+                unseen -= {line[1:].strip() for line in event.output.diff.split("\n") if line.startswith("+")}
+            if isinstance(event, Result | User):
+                lines = self.context.original(event).message.text.split("\n")
+            else:
+                lines = text_of(event).split("\n") if event is not self.context.last_reply else []
+            # `cat -n` and `nl` put a number and a tab before each line.
+            unseen -= {part.strip() for line in lines for part in (line, line.partition("\t")[2])}
+        return len(unseen)
 
     async def recall(self, id: int | None, query: str, offset: int) -> str:
         if id is None:

@@ -13,7 +13,7 @@ from pleat.errors import TranscriptError
 from pleat.journal import Journal
 from pleat.runtime.runtime import Runtime
 from pleat.safety.gate import Gate
-from pleat.transcript.events import Call, Reply
+from pleat.transcript.events import Call, Change, Reply
 from pleat.transcript.live import Activity, Progress
 from pleat_tools.support.shell import Shell
 from pleat_tools.support.text import one_line
@@ -76,7 +76,9 @@ class ToolRunner:
 
     def _record(self, call: Call, output: Output, share: int, note: str = "") -> int:
         journal = self._journal
-        self._runtime.env_files.refresh(f"{call.arguments} {output.text}")
+        latest = journal.context.branch[-2:]
+        changed = [path for event in latest if isinstance(event, Change) for path in event.paths]
+        self._runtime.env_files.refresh(" ".join([call.arguments, output.text, *changed]))
         # Before the cut, which could otherwise leave half of a key.
         output = output.model_copy(update={"text": journal.scrub(output.text), "report": journal.scrub(output.report)})
         if output.file:

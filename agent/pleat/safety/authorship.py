@@ -8,6 +8,7 @@ import hashlib
 import posixpath
 import re
 import stat
+from collections import Counter
 from pathlib import Path, PurePath
 
 from pleat.safety import git
@@ -15,12 +16,15 @@ from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.safety.snapshots.store import ABSENT, Differences
 from pleat_tools.support import syntax
 from pleat_tools.support.globs import matches
+from pleat_tools.support.syntax import Words
 
 # When these are given a folder or a pattern, they act on all that it stands for. `pytest tests` does not.
 _FILE_PROGRAMS = {
     "rm", "rmdir", "mv", "cp", "mkdir", "ln", "touch", "chmod", "rsync", "shred", "truncate", "dd", "tee", "unlink",
     "sed", "perl", "gzip", "gunzip", "bzip2", "xz", "zstd",
 }  # fmt: skip
+_READERS = {"cat", "head", "tail", "grep", "rg", "ls", "wc", "diff", "mypy"}
+_INTERPRETER = re.compile(r"python[\d.]*|node|ruby|php|sh|bash|deno|bun")
 _WORD = re.compile(r"""[^\s'"`;|&()<>=,:\\]+""")
 
 
@@ -33,8 +37,10 @@ class CommandLine:
             return re.sub(r"^(\.\./)+", "", posixpath.normpath(word.removeprefix(f"{root}/")))
 
         self._programs = {PurePath(word).name for words in parsed.parts for word in syntax.programs(words)}
-        self._words = {relative(word) for word in _WORD.findall(text)}
-        self._words |= {relative(word) for words in parsed.parts for word in words}
+        mentions = Counter(relative(word) for word in _WORD.findall(text))
+        mentions |= Counter(relative(word) for words in parsed.parts for word in words)
+        mentions.subtract(relative(word) for words in parsed.parts for word in _only_read(words))
+        self._words = set(+mentions)
         self._targets = {relative(name) for kind, name in parsed.redirects if kind == "write"}
         for words in parsed.parts:
             if _FILE_PROGRAMS.intersection(syntax.programs(words)) or "-delete" in words:
@@ -59,6 +65,15 @@ class CommandLine:
     def _acts_on(self, name: str) -> bool:
         places = [name, *map(str, PurePath(name).parents[:-1])]
         return any(matches(place, target) for target in self._targets if target[:1] != "!" for place in places)
+
+
+def _only_read(words: Words) -> list[str]:
+    """The files that a simple command runs or shows. The user may well be editing those meanwhile."""
+    program = PurePath(words[0]).name
+    arguments = [word for word in words[1:] if not word.startswith("-")]
+    if program in _READERS or "pytest" in words:
+        return arguments
+    return [words[0], *arguments[:1]] if _INTERPRETER.fullmatch(program) else [words[0]]
 
 
 def unexplained(command: str, differences: Differences, snapshots: Snapshots) -> set[str]:

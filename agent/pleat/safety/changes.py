@@ -16,6 +16,7 @@ from pleat.safety import authorship
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.safety.snapshots.store import ABSENT, SnapshotError, Version
 from pleat.transcript.events import Change, Checkpoint, Notice, Rewind
+from pleat_tools.support.shell import Shell
 
 T = TypeVar("T")
 # After a crash nobody knows when the command ended. What changed later than this many seconds is not taken for its.
@@ -52,7 +53,7 @@ class ChangeRecorder:
                 self._unattended[event.snapshot] = event
             elif isinstance(change, Change):
                 self._unattended.pop(change.before, None)
-        self.jobs_are_running: Callable[[], bool] = lambda: False
+        self.shells: list[Shell] = []  # Their background jobs can change files between calls.
 
     def open(self, snapshot: str, command: str = "", paths: tuple[str, ...] | None = None) -> Checkpoint:
         return self._journal.record(Checkpoint(snapshot=snapshot, command=command, paths=paths))
@@ -66,7 +67,7 @@ class ChangeRecorder:
             self._journal.record(Change(before=checkpoint.snapshot, after=checkpoint.snapshot, paths=()))
             return
         self._journal.record(change)
-        if checkpoint.paths is None and self.jobs_are_running():
+        if checkpoint.paths is None and any(shell.running_jobs for shell in self.shells):
             self._unattended[change.after] = self.open(change.after)
 
     async def catch_up(self) -> None:

@@ -148,9 +148,14 @@ class Guard:
         if any(rules.might_be(words, prefix) for prefix in prefixes for words in command.parts):
             return True
         named = [*(("read", word) for words in command.parts for word in words[1:]), *command.redirects]
+        places = [access.cwd]
+        for words in command.parts:
+            if words[0] == "cd" and UNKNOWN not in words:
+                places += [access.cwd / words[-1], places[-1] / words[-1]]
         return any(
-            rules.names_path(listed_rules, kind, self._workspace.resolve(str(access.cwd / name)), self._workspace)
+            rules.names_path(listed_rules, kind, self._workspace.resolve(str(place / name)), self._workspace)
             for kind, name in named
+            for place in places
             if rules.arguments_of(listed_rules, kind) and name != UNKNOWN and len(name) < 250
         )
 

@@ -1,14 +1,17 @@
 """Working out how to take some changes back: what to restore, what to ask about, and what cannot be done."""
 
+import contextlib
 import re
 import stat
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from pleat.safety import git
 from pleat.safety.changes import entry_name
-from pleat.safety.snapshots.snapshots import Snapshots
+from pleat.safety.snapshots.snapshots import Snapshots, folder_identity
 from pleat.safety.snapshots.store import ABSENT, Version
 from pleat.transcript.events import Change
+from pleat_tools.support.workspace import within
 
 # These files of a git folder hold the user's work. The others are logs and caches, which editors touch all day.
 _GIT_STATE = re.compile(r"(^|/)(HEAD|index|config|packed-refs|refs/(?!remotes/).+)$")
@@ -53,7 +56,9 @@ def histories(changes: list[Change], snapshots: Snapshots) -> dict[str, PathHist
 
 def plan(changes: list[Change], snapshots: Snapshots) -> Reversal:
     found = histories(changes, snapshots)
+    found |= _later_git_changes(changes, found, snapshots)
     snapshots.take(found)
+    in_use = _open_files(snapshots.root)
     present = snapshots.newest(found)
     reversal = Reversal()
     for name, history in found.items():
@@ -67,13 +72,58 @@ def plan(changes: list[Change], snapshots: Snapshots) -> Reversal:
         else:
             reversal.targets[name] = target
             reversal.entries[name] = history.entry
-            if _may_be_anothers(name, history, now, snapshots):
+            is_open = name in in_use and not snapshots.repository_of(name)
+            if is_open or _may_be_anothers(name, history, now, snapshots):
                 reversal.doubtful.add(history.entry)
     _leave_idle_repositories(reversal, found, snapshots)
     if any(history.first.coverage == "uncovered" and present[name] == ABSENT for name, history in found.items()):
         # A file that cannot come back may live on in a new one, moved or compressed. So no new file is removed.
         reversal.targets = {name: version for name, version in reversal.targets.items() if version != ABSENT}
+    _leave_renamed_folders(reversal, found, present, snapshots.root)
     return reversal
+
+
+def _later_git_changes(
+    changes: list[Change], found: dict[str, PathHistory], snapshots: Snapshots
+) -> dict[str, PathHistory]:
+    """A repository goes back as a whole, so what others have done to it since belongs to the reversal too."""
+    firsts: dict[str, str] = {}
+    for change in changes:
+        for entry in change.paths:
+            if snapshots.repository_of(entry) == entry:
+                firsts.setdefault(entry, change.before)
+    now = snapshots.take() if firsts else ""
+    return {
+        name: PathHistory(repository, step[0], [step])
+        for repository, before in firsts.items()
+        for name, step in snapshots.differences(before, now).items()
+        if name.startswith(repository) and name not in found
+    }
+
+
+def _open_files(root: Path) -> set[str]:
+    """The files that some process holds open for writing. A database would lose what it writes after an undo."""
+    names = set()
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            for descriptor in (process / "fd").iterdir():
+                with contextlib.suppress(OSError):
+                    target = descriptor.readlink()
+                    if within(target, root) and descriptor.lstat().st_mode & stat.S_IWUSR:
+                        names.add(str(target.relative_to(root)))
+    return names
+
+
+def _leave_renamed_folders(
+    reversal: Reversal, found: dict[str, PathHistory], present: dict[str, Version], root: Path
+) -> None:
+    """After `mv .venv old`, the old name cannot be restored, so what lies under the new one must stay."""
+    gone = {history.first.content for history in found.values() if history.first.coverage == "regenerable"}
+    for folder in [name for name in reversal.targets if gone and stat.S_ISDIR(present[name].mode)]:
+        with contextlib.suppress(OSError):
+            if folder_identity((root / folder).lstat()) in gone:
+                inside = f"{folder}/"
+                reversal.targets = {name: old for name, old in reversal.targets.items() if not name.startswith(inside)}
 
 
 def _must_stay(name: str, target: Version, found: dict[str, PathHistory], snapshots: Snapshots) -> bool:
@@ -106,7 +156,7 @@ def _leave_idle_repositories(reversal: Reversal, found: dict[str, PathHistory], 
         for name, target in reversal.targets.items()
         if snapshots.repository_of(name)
         and (
-            found[name].steps[-1][1] == ABSENT
+            (found[name].certain and found[name].steps[-1][1] == ABSENT)
             or (found[name].certain and not name.endswith("/index"))
             or (_is_git_state(name) and _really_differ(name, target, found[name].steps[-1][1], snapshots))
         )

@@ -8,11 +8,11 @@ from pleat.journal import Journal
 from pleat.safety import reversal
 from pleat.safety.changes import ChangeRecorder, uninterrupted
 from pleat.safety.permissions import Asker, Question
-from pleat.safety.snapshots.store import SnapshotError
+from pleat.safety.snapshots.store import ABSENT, SnapshotError, Version
 from pleat.transcript.events import Change, Event, Result, Rewind, User
 from pleat_tools.support.text import listed, one_line, plural
 
-_DOUBT = "These may hold your work, or another session's. Put them back all the same?"
+_DOUBT = "These may hold your work or another session's, or are in use. Put them back all the same?"
 
 
 def changes_in(events: list[Event]) -> list[Change]:
@@ -48,11 +48,13 @@ class Undo:
         # The files can also go back to before a message that has itself been undone.
         undone = None if conversation else context.events.get(id)
         message = undone if isinstance(undone, User) else self.message(id)
+        stopped = self._stop_jobs(since=message.time) if files else ""
         await self.changes.catch_up()
         left = context.branch[-1].id
         # Files do not follow the conversation, so every branch counts. An earlier undo cancels what it undid.
         since = [event for event in context.events.values() if event.id > id] if files else []
         change, report = await self._take_back(changes_in(since), f"/rewind #{id} files")
+        report += stopped
         report += await self._not_covered(since) if files else ""
         what = "Went" if files and conversation else "The files went" if files else "The conversation went"
         text = f"{what} back to before “{one_line(message.text, 50)}”.{report} /redo returns."
@@ -71,6 +73,13 @@ class Undo:
         if change and change.paths:
             text += f" /redo #{self.journal.next_id} reverses this."
         self.journal.record(Rewind(text=text, change=change, redoes=undone.id), undone.left if undone is last else None)
+
+    def _stop_jobs(self, since: float) -> str:
+        """The jobs of a turn that is undone would go on changing files. Returns a sentence about them."""
+        jobs = [job for shell in self.changes.shells for job in shell.running_jobs if job.started >= since]
+        for job in jobs:
+            job.stop()
+        return f" Stopped {listed([one_line(job.command, 40) for job in jobs])}." if jobs else ""
 
     async def _not_covered(self, events: list[Event]) -> str:
         """A sentence on the changes that the user allowed although no snapshot would hold them."""
@@ -111,7 +120,7 @@ class Undo:
         remarks = []
         if plan.doubtful and not (await self.ask(Question(_DOUBT, "\n".join(sorted(plan.doubtful))))).yes:
             targets = plan.without_doubtful()
-            remarks.append(f"Left alone, as someone else may have changed them: {_named(plan.doubtful)}.")
+            remarks.append(f"Left alone, as someone else may have changed or be using them: {_named(plan.doubtful)}.")
             remarks.append(f"To put those back too, say yes to {retry}.")
         checkpoint = self.changes.open(await asyncio.to_thread(snapshots.take, targets), paths=tuple(targets))
         failures = await uninterrupted(lambda: snapshots.restore(targets))
@@ -122,12 +131,21 @@ class Undo:
             remarks.append(f"Could not restore, for want of room in the snapshots: {_named(plan.not_kept)}.")
         if plan.regenerable:
             remarks.append(f"Not restored, as an install or a build makes them again: {_named(plan.regenerable)}.")
-        restored = [name for name in change.paths if not name.endswith("/")]
-        repositories = [name for name in change.paths if snapshots.repository_of(name) == name]
+        return change, " ".join(["", *self._done(change, targets), *remarks])
+
+    def _done(self, change: Change, targets: dict[str, Version]) -> list[str]:
+        files = [name for name in change.paths if not name.endswith("/")]
+        removed = [name for name in files if targets.get(name) == ABSENT]
+        restored = [name for name in files if targets.get(name) != ABSENT]
+        repositories = [name for name in change.paths if self.changes.snapshots.repository_of(name) == name]
+        sentences = [
+            f"{verb} {plural(len(names), 'file')}: {listed(names)}."
+            for verb, names in (("Restored", restored), ("Removed", removed))
+            if names
+        ]
         if repositories:
-            remarks.insert(0, f"Git's state went back too: {listed(repositories)}.")
-        names = f": {listed(restored)}" if restored else ""
-        return change, " ".join(["", f"Restored {plural(len(restored), 'file')}{names}.", *remarks])
+            sentences.append(f"Git's state went back too: {listed(repositories)}.")
+        return sentences or ["No file changed."]
 
 
 def _named(entries: set[str]) -> str:

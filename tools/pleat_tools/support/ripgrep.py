@@ -44,6 +44,12 @@ def name_filter(pattern: str, workspace: Workspace) -> Callable[[str], bool]:
     pattern = pattern.removeprefix(f"{workspace.root}/")
     if pattern.startswith(("/", "~", "../")):
         raise ToolError("A pattern is matched against names under path. Give the folder in path, and the rest here.")
+    if "," in pattern and "{" not in pattern:
+        pattern = f"{{{pattern}}}"
+    if pattern.endswith("/"):
+        pattern += "**"
+    if pattern.startswith("./"):
+        return lambda name: matches(f"/{name}", pattern[1:])
     return lambda name: matches(name, pattern)
 
 

@@ -8,6 +8,7 @@ import re
 import shlex
 import signal
 import subprocess
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -50,6 +51,7 @@ class Job:
         self.command, self.output = command, Capture()
         self.returned, self.ended = asyncio.Event(), asyncio.Event()  # its shell is done; all of it is done
         self.environment = environment
+        self.started = time.time()
         self._report = b""
         self._output_pipe, output_end = os.pipe()
         self._report_pipe, report_end = os.pipe()
@@ -172,8 +174,8 @@ class Shell:
         return Job(command, prefix, self.cwd, {**self.environment, **_UNATTENDED, **variables, **own})
 
     @property
-    def has_running_jobs(self) -> bool:
-        return any(not job.ended.is_set() for job in self.jobs)
+    def running_jobs(self) -> list[Job]:
+        return [job for job in self.jobs if not job.ended.is_set()]
 
     def close(self) -> None:
         for job in self.jobs:

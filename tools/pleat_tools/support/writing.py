@@ -13,7 +13,7 @@ from pleat_tools.support.files import as_utf8, digest, load, save, wide_encoding
 from pleat_tools.support.values import Access, Allow, FileView, Output, ToolError
 from pleat_tools.support.workspace import Workspace
 
-_PLACEHOLDER = re.compile(r"\[(?:folded|cut) #\d+|\[redacted \w+\]")
+_PLACEHOLDER = re.compile(r"\[(?:folded|cut) #\d+|\[redacted (?:key|[A-Z0-9_]+)\]")
 
 
 def refuse_placeholders(new: str | bytes, old: bytes = b"") -> None:
@@ -28,7 +28,7 @@ def refuse_placeholders(new: str | bytes, old: bytes = b"") -> None:
 
 
 def refuse_masks(command: str) -> None:
-    for mask in re.findall(r"\[redacted \w+\]", command):
+    for mask in re.findall(r"\[redacted (?:key|[A-Z0-9_]+)\]", command):
         refuse_placeholders(mask)
 
 

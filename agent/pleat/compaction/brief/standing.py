@@ -11,6 +11,7 @@ from pleat.context.context import Context
 from pleat.context.quoting import tagged, unquoted
 from pleat.transcript.events import Change, Event, Reply, Result, User
 
+LONGEST_TALK = 4  # A plan may be followed by this many turns of questions before the work starts.
 SHORTEST_PLAN = 60  # An answer of fewer characters proposes nothing.
 
 
@@ -39,29 +40,34 @@ def sections(context: Context, kept: set[int], budget: Budget) -> list[str]:
         for event, text in skills_in_use(context, budget.skills)
         if event.id not in kept
     ]
-    return [*skills, *_plans(context, budget.plan), *_attachments(context, kept, budget)]
-
-
-def _plans(context: Context, budget: int) -> list[str]:
-    """A short message such as "yes, go ahead" means nothing without the answer that it replies to.
-
-    The answer before the latest message is kept, and so is the last one that changed nothing and led to changes.
-    """
     turns = _turns(context)
-    replies = [
-        (turn, turn.answer, following)
+    return [*skills, *_plans(turns, budget.plan), *_attachments(context, _lead_up(turns), kept, budget)]
+
+
+def _lead_up(turns: list[_Turn]) -> list[_Turn]:
+    """The talk that led to the present work: the latest turns, and the last talk that was followed by changes."""
+    chosen = set(range(len(turns))[-2:])
+    starts_of_work = [n for n in range(1, len(turns)) if turns[n].changed_files and not turns[n - 1].changed_files]
+    for end in (*starts_of_work[-1:], len(turns) - 1):
+        talk = itertools.takewhile(lambda n: not turns[n].changed_files, range(end - 1, -1, -1))
+        chosen |= {end, *itertools.islice(talk, LONGEST_TALK)}
+    return [turn for n, turn in enumerate(turns) if n in chosen]
+
+
+def _plans(turns: list[_Turn], budget: int) -> list[str]:
+    """A short message such as "yes, go ahead" means nothing without the plan. That is the longest answer before it."""
+    lead_up = {turn.message.id for turn in _lead_up(turns)}
+    answered = [
+        (turn.answer, following.message)
         for turn, following in itertools.pairwise(turns)
-        if turn.answer and len(turn.answer.text) > max(len(following.message.text), SHORTEST_PLAN)
+        if turn.answer and turn.message.id in lead_up and (not turn.changed_files or following is turns[-1])
     ]
-    proposals = [reply for reply in replies if not reply[0].changed_files]
-    acted_on = [reply for reply in proposals if reply[2].changed_files]
-    latest = [reply for reply in replies[-1:] if reply[2] is turns[-1]]
     parts: dict[int, str] = {}
-    for _, answer, following in (*(acted_on or proposals)[-1:], *latest):
-        if answer.id not in parts and budget > 100:
+    for answer, reply in sorted(answered, key=lambda pair: -len(pair[0].text))[:3]:
+        if budget > 100 and len(answer.text) > max(len(reply.text), SHORTEST_PLAN):
             text = truncate.middle(answer.text, budget, answer.id) or answer.text
             budget -= tokens.count(text)
-            parts[answer.id] = tagged("proposal", text, f'id="#{answer.id}" answered_by="#{following.message.id}"')
+            parts[answer.id] = tagged("proposal", text, f'id="#{answer.id}" answered_by="#{reply.id}"')
     return [parts[id] for id in sorted(parts)]
 
 
@@ -77,14 +83,16 @@ def _turns(context: Context) -> list[_Turn]:
     return turns
 
 
-def _attachments(context: Context, kept: set[int], budget: Budget) -> list[str]:
+def _attachments(context: Context, lead_up: list[_Turn], kept: set[int], budget: Budget) -> list[str]:
     """What came with the request in progress may be the task itself, so it keeps the room that it had on arrival."""
     status = statuses(context)
     messages = [event for event in context.branch if isinstance(event, User)]
     in_progress = [message for message in messages if status[message.id] == "in progress"]
     room = budget.message - sum(tokens.count(message.text) for message in in_progress) if in_progress else 0
+    room = max(room, budget.plan)
+    wanted = {turn.message.id for turn in lead_up} | {message.id for message in in_progress}
     parts = []
-    for message in reversed(in_progress or messages[-1:]):
+    for message in reversed([message for message in messages if message.id in wanted]):
         if message.attached and not message.is_skill and message.id not in kept:
             offset = len(message.text) + 2
             text = (

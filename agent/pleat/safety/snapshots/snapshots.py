@@ -6,12 +6,14 @@ import functools
 import io
 import os
 import secrets
+import shutil
 import sqlite3
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePath
 
+from pleat.safety import git
 from pleat.safety.snapshots import format_1, scan
 from pleat.safety.snapshots.store import ABSENT, Differences, SnapshotError, Store, Version, digests_of
 from pleat_tools.support.workspace import within
@@ -35,6 +37,7 @@ class Snapshots:
         self._scanner = scan.Scanner(root, self._outside, inside)
         self._store: Store | None = None
         self._closed = False
+        self._checked_for_tracked: set[str] = set()
         self.uncovered: list[str] = []  # These could not be kept by the last whole snapshot, nor can they be rebuilt.
 
     def take(self, names: Iterable[str] | None = None) -> str:
@@ -132,6 +135,10 @@ class Snapshots:
         signatures, not_entered = self._scanner.scan()
         known = store.signatures
         changed = {name for name, signature in signatures.items() if known.get(name) != signature}
+        if new_folders := not_entered - self._scanner.too_large - self._checked_for_tracked:
+            # What git tracks is somebody's work, even in a folder named node_modules.
+            self._checked_for_tracked |= new_folders
+            changed |= git.tracked(self.root, sorted(new_folders)[:2000], {"PATH": os.environ["PATH"]})
         return changed | not_entered | (known.keys() - signatures.keys())
 
     def _add(self, store: Store, names: set[str]) -> str:
@@ -172,7 +179,7 @@ class Snapshots:
     def _folder_version(self, name: str, status: os.stat_result) -> Version:
         path = f"{self.root}/{name}"
         if scan.is_regenerable(path):
-            return Version(status.st_mode, coverage="regenerable")
+            return Version(status.st_mode, 0, folder_identity(status), "regenerable")
         if name in self._scanner.too_large or not os.access(path, os.R_OK | os.X_OK):
             return Version(status.st_mode, coverage="uncovered")
         return Version(status.st_mode)
@@ -186,6 +193,11 @@ class Snapshots:
                 with path.open("rb") as file:
                     return Version(status.st_mode, *store.add_content(file))
         return Version(status.st_mode, status.st_size, str(status.st_mtime_ns).encode(), "uncovered")
+
+
+def folder_identity(status: os.stat_result) -> bytes:
+    """This stays the same when a folder is renamed."""
+    return str(status.st_ino).encode()
 
 
 def _needs_guarding(name: str, version: Version) -> bool:
@@ -218,6 +230,11 @@ def _put(path: Path, version: Version, store: Store) -> None:
         _write(path, version, map(store.chunk, digests_of(version.content)))
 
 
+def _has_twins(path: Path) -> bool:
+    """Git's objects are often hard links into another clone, which must never be written through."""
+    return path.stat().st_nlink > 1 and ".git" not in path.parts
+
+
 def _write(path: Path, version: Version, chunks: Iterable[bytes]) -> None:
     """Write beside the path, then swap that in, so that a crash leaves the old file or the new."""
     draft = path.with_name(f".pleat-{secrets.token_hex(4)}.tmp")
@@ -229,6 +246,10 @@ def _write(path: Path, version: Version, chunks: Iterable[bytes]) -> None:
             with draft.open("wb") as file:
                 file.writelines(chunks)
             draft.chmod(stat.S_IMODE(version.mode))
-        draft.replace(path)
+        if not draft.is_symlink() and not path.is_symlink() and path.exists() and _has_twins(path):
+            shutil.copyfile(draft, path)  # A swap would part the file from its hard links.
+            path.chmod(stat.S_IMODE(version.mode))
+        else:
+            draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
