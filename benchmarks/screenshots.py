@@ -11,7 +11,7 @@ from typing import Any
 from demo import shop
 
 from pleat.frontends.tui.app import ChatApp
-from pleat_tools.sandbox.base import best_kind
+from pleat_tools.sandbox.sandbox import best_back_end
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
@@ -21,9 +21,9 @@ async def take(project: Any) -> None:
         picture = re.sub(r"@font-face \{.*?\}", "", app.export_screenshot(title="pleat", simplify=True), flags=re.S)
         (DOCS / f"{name}.svg").write_text(picture.replace("<svg ", '<svg xml:space="preserve" ', 1))
 
-    app = ChatApp(project.config, prompt="make the cart total include tax", yes=best_kind() != "bubblewrap")
+    app = ChatApp(project.config, prompt="make the cart total include tax", yes=best_back_end().name != "bubblewrap")
     async with app.run_test(size=(100, 32)) as pilot:
-        while project.server.steps or app.busy:
+        while project.server.steps or app.session.busy:
             await pilot.pause(0.2)
         await pilot.pause(0.5)
         save("chat")

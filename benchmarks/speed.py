@@ -24,7 +24,9 @@ from pleat.context import tokens
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.transcript.events import Call, Reply, Result, User
 from pleat.transcript.live import Delta
-from pleat_tools.sandbox import base
+from pleat_tools.sandbox.back_end import BackEnd
+from pleat_tools.sandbox.landlock import Landlock
+from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
 from pleat_tools.support.shell import Shell
 from pleat_tools.support.workspace import Workspace
 from pleat_tools.tool import Output
@@ -98,7 +100,7 @@ def steps(project: Any, count: int = 5000) -> None:
 async def recorded(project: Any, turns: int, size: int) -> Path:
     """A session of four messages a turn, compacted as it goes."""
     async with project.session() as session:
-        await session.agent.set_up()
+        await session._agent.set_up()
         for n in range(turns):
             record = session.journal.record
             record(User(text=f"Question {n}: what does part {n} do?", tokens=12))
@@ -106,7 +108,7 @@ async def recorded(project: Any, turns: int, size: int) -> Path:
             record(Result(call_id=f"c{n}", output=Output(text=code(f"m{n}", size)), tokens=size // 4))
             record(Reply(text=f"Answer{n} is that it **computes** values:\n\n- one\n- `two`", tokens=20))
             if n % 250 == 249:
-                record(session.agent.compactor.draft("A summary."))
+                record(session._agent.compactor.draft("A summary."))
         return Path(session.path)
 
 
@@ -117,7 +119,7 @@ def resume(project: Any) -> None:
             opened, times = time.perf_counter() - began, []
             for query in ("warm", "value_m77_12", "compute", "what does part 31 do", "税费", "no_such_name"):
                 began = time.perf_counter()
-                await session.agent.recall(None, query, 0)
+                await session._agent.tools._host.recall(None, query, 0)
                 times.append(time.perf_counter() - began)
         print(f"  opened in {opened:.2f} s; indexed in {times[0]:.0f} s; ms: {[round(t * 1000) for t in times[1:]]}")
 
@@ -159,8 +161,8 @@ def screen(project: Any) -> None:
 
 
 def sandboxed(project: Any) -> None:
-    async def command_time(kind: base.Kind) -> float:
-        box, times = base.Sandbox(Workspace(project.root, Path.home() / "scratch"), kind), []
+    async def command_time(kind: type[BackEnd]) -> float:
+        box, times = Sandbox(Workspace(project.root, Path.home() / "scratch"), kind), []
         for _ in range(40):
             began = time.perf_counter()
             await Shell(project.root, dict(os.environ), box.enclose).start("true", confined=True).ended.wait()
@@ -168,9 +170,10 @@ def sandboxed(project: Any) -> None:
         box.close()
         return median(times) * 1000
 
-    bare = asyncio.run(command_time("none"))
-    for kind in dict.fromkeys((base.best_kind(), "landlock")):
-        print(f"{kind} adds {asyncio.run(command_time(kind)) - bare:.0f} ms to a command's {bare:.0f}")
+    bare = asyncio.run(command_time(BackEnd))
+    kinds: list[type[BackEnd]] = [best_back_end(), Landlock]
+    for kind in dict.fromkeys(kinds):
+        print(f"{kind.name} adds {asyncio.run(command_time(kind)) - bare:.0f} ms to a command's {bare:.0f}")
 
 
 def snapshot(project: Any) -> None:

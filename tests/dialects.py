@@ -71,7 +71,7 @@ class Chat:
                     "text": text_of(m["content"]),
                     "calls": calls,
                     "id": m.get("tool_call_id"),
-                    "thought": thought,
+                    "reasoning": thought,
                 }
             )
             if m["role"] == "user":

@@ -1,17 +1,18 @@
 import asyncio
+import contextlib
+import io
 import json
 import subprocess
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
-from click.testing import CliRunner
-
-from pleat.commands import built_in
+from pleat.commands import dispatch
 from pleat.config import loading
 from pleat.frontends import cli
-from pleat.safety.permissions import always_yes
 from pleat.session import Session
+from pleat.transcript.answers import always_yes
 from server import Step, call
 
 KEY = "sk-test-4f9a1c7e2b5d8a30"
@@ -61,7 +62,7 @@ class Project:
 
     async def turn(self, session, *steps, say="Do the work."):
         self.server.steps += [*steps, Step("Done.")]
-        outcome = await session.send(say)
+        outcome = await (session.command(say) if dispatch.split(say) else session.send(say))
         assert outcome.status == "done", outcome
         return outcome
 
@@ -76,10 +77,35 @@ class Project:
 
     async def invoke(self, *arguments):
         """The command line, without the cost of a new process."""
-        return await asyncio.to_thread(CliRunner().invoke, cli.commands, ["--settings", str(self.file), *arguments])
+        return await asyncio.to_thread(invoke, "--settings", self.file, *arguments)
 
     def cli(self, *arguments, given=""):
         return subprocess.run(self.command(*arguments), input=given, capture_output=True, text=True, timeout=60)
+
+
+@dataclass
+class Invocation:
+    exit_code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def output(self):
+        return self.stdout + self.stderr
+
+
+def invoke(*arguments):
+    """Run the command line in this process, with nothing on standard input."""
+    out, err, stdin = io.StringIO(), io.StringIO(), sys.stdin
+    sys.stdin = io.TextIOWrapper(io.BytesIO())
+    try:
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            status = cli.run(list(map(str, arguments)))
+    except SystemExit as stop:
+        status = stop.code
+    finally:
+        sys.stdin = stdin
+    return Invocation(status, out.getvalue(), err.getvalue())
 
 
 def code(name, size):
@@ -87,7 +113,7 @@ def code(name, size):
 
 
 async def slash(session, line):
-    return await built_in.run(session, *built_in.split(line))
+    return await session.command(line)
 
 
 def of_type(session, kind):

@@ -24,8 +24,8 @@ async def enter(pilot, line):
 
 async def idle(pilot):
     await pilot.pause()
-    await until(lambda: not pilot.app.busy)
-    await pilot.pause(0.08)
+    await until(lambda: not pilot.app.session.busy)
+    await until(lambda: not pilot.app.chat._stale and not pilot.app.chat._was_busy)
 
 
 @contextlib.asynccontextmanager

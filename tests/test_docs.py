@@ -8,12 +8,12 @@ import typing
 
 import pytest
 
-from helpers import KEY, ROOT
-from pleat.commands import built_in
+from helpers import KEY, ROOT, invoke
+from pleat.commands import dispatch
 from pleat.config import loading
 from pleat.config.providers import PROVIDERS
 from pleat.config.schema import Section, Settings
-from pleat.frontends import cli
+from pleat.frontends import arguments
 from pleat.transcript import events
 from server import Step, call
 
@@ -38,13 +38,12 @@ def test_every_setting_is_listed_with_its_default():
 
 def test_every_command_and_flag_is_listed():
     usage = page("usage").replace("\\|", "|")
-    assert set(re.findall(r"`(/[a-z][^`]*)`", usage)) >= {command.usage for command in built_in.COMMANDS.values()}
-    assert set(re.findall(r"`(/[a-z]+)", usage)) <= built_in.COMMANDS.keys()
-    flags = {flag for command in cli.commands.commands.values() for option in command.params for flag in option.opts}
-    assert set(re.findall(r"(?<![\w-])--[a-z]+", usage)) - {"--help"} == {
-        flag for flag in flags if flag.startswith("--")
-    }
-    assert all(f"`pleat {name}" in usage for name in cli.commands.commands.keys() - {"chat"})
+    assert set(re.findall(r"`(/[a-z][^`]*)`", usage)) >= {command.usage for command in dispatch.BUILT_IN.values()}
+    assert set(re.findall(r"`(/[a-z]+)", usage)) <= dispatch.BUILT_IN.keys()
+    helps = [invoke(*name, "--help").stdout for name in [[], *([name] for name in arguments.COMMANDS)]]
+    flag = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
+    assert set(flag.findall(usage)) == set(flag.findall("".join(helps)))
+    assert all(f"`pleat {name}" in usage for name in arguments.COMMANDS)
 
 
 def test_every_event_is_listed():

@@ -68,7 +68,7 @@ async def test_a_stream_its_usage_and_a_summary(live):
 
 async def test_a_real_overflow_teaches_the_window(live):
     async with live.session() as session:
-        await session.agent.set_up()
+        await session._agent.set_up()
         window = session.context.setup.window
     async with live.set(llm={"context_window": window * 10}).session() as session:
         outcome = await session.send("Say OK.\n" + "Some filler words here. " * (window // 3))

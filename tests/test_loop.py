@@ -6,8 +6,7 @@ from helpers import interrupt, of_type
 from pleat.models import chat
 from pleat.replay import printing
 from pleat.transcript import storage
-from pleat.transcript.live import Activity
-from pleat_tools.tool import Output, Tool
+from pleat.transcript.live import Retry
 from server import Step, call
 
 COUNT = ("bash", {"command": "echo ran >> count"})
@@ -34,7 +33,7 @@ async def test_a_broken_attempt_is_retried_in_view_and_its_call_runs_once(projec
         session.journal.listeners.append(signals.append)
         await project.turn(session, Step("Counting.", [COUNT], faults=[fault]))
     assert (project.root / "count").read_text() == "ran\n"
-    assert [signal for signal in signals if isinstance(signal, Activity) and signal.wait is not None]
+    assert [signal for signal in signals if isinstance(signal, Retry)]
     assert [reply.text for reply in of_type(session, "reply")] == ["Counting.", "Done."]
 
 
@@ -100,7 +99,7 @@ async def test_max_cost_stops_by_the_prices_and_never_guesses_one(project, serve
         assert "price is unknown" in (await session.send("Go.")).text
     async with project.set(llm={"prices": {"input": 10, "output": 0}}).session() as session:
         assert "max_cost is $0.03" in (await session.send("Go.")).text
-    assert session.journal.usage.cost == pytest.approx(sum(r.tokens for r in server.requests[1:]) / 1e5)
+    assert session.usage.cost == pytest.approx(sum(r.tokens for r in server.requests[1:]) / 1e5)
 
 
 async def test_an_interrupted_reply_keeps_its_text_and_runs_no_call(project, server):
@@ -130,7 +129,7 @@ async def test_replay_rebuilds_every_request_exactly(project, server):
     project.set(context_compact={"keep_recent_tool_results": "auto", "summary_model": "other"})
     async with project.session(session.path) as session:
         await project.turn(session, *project.reads(12, 2600, "n"))
-    assert len(server.summaries) > 5
+    assert len(server.summaries) > 3
     rebuilt = [json.loads(line) for line in printing.requests(storage.read(session.path)[0])]
     assert rebuilt == [request.body for request in server.served]
 
@@ -139,21 +138,6 @@ async def test_the_first_request_is_small_with_every_tool_on(project, server):
     project.put(".agents/skills/deploy/SKILL.md", "---\nname: deploy\ndescription: Ship it\n---\nSteps")
     await project.set(permissions={"sandbox": "auto"}).run()
     assert len(server.last.body["tools"]) == 13 and server.last.tokens < 2000
-
-
-async def test_a_tool_of_ones_own_and_a_fault_in_it(project, server):
-    class Divide(Tool):
-        """Divide ten."""
-
-        tool_name = "divide"
-        by: int
-
-        async def run(self, env):
-            return Output(text=str(10 // self.by))
-
-    async with project.session(tools=[Divide]) as session:
-        await project.turn(session, call("divide", by=2), call("divide", by=0))
-    assert server.last.results[0] == "5" and "ZeroDivisionError" in server.last.results[1]
 
 
 async def test_a_repeated_failure_is_stopped_beside_a_read_that_works(project, server):

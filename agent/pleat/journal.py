@@ -1,23 +1,27 @@
-"""The one door through which events enter a session: to the disk first, then the fold, then whoever listens."""
+"""The journal: every event is written to the transcript, then applied to the context, then told to the listeners."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable
-from typing import TypeVar, cast
+from pathlib import Path
+from typing import Self, TypeVar, cast
 
 from pleat.config.secrets import Secrets
+from pleat.config.version import VERSION
 from pleat.context.context import Context
 from pleat.context.usage import UsageTotals
+from pleat.errors import UsageError
 from pleat.transcript import storage
-from pleat.transcript.events import Event
-from pleat.transcript.live import Signal
+from pleat.transcript.events import FORMAT, Event, Header, Notice
+from pleat.transcript.live import LiveEvent
 from pleat.transcript.storage import Transcript
 
 E = TypeVar("E", bound=Event)
-Listener = Callable[[Event | Signal], None]
+Listener = Callable[[Event | LiveEvent], None]
 
 
 class Journal:
-    """With no file, it is the same fold in memory, for replay and simulation."""
+    """With no file it works in memory, for replay and simulation."""
 
     def __init__(self, events: Iterable[Event] = (), file: Transcript | None = None) -> None:
         self.file, self.context, self.usage = file, Context(), UsageTotals()
@@ -25,8 +29,30 @@ class Journal:
         self.secrets = Secrets()
         self.clock: Callable[[], float] = time.time
         self.next_id = 0
+        self.damaged_lines: list[int] = []
         for event in events:
             self.apply(event)
+
+    @classmethod
+    def create(cls, folder: Path, workspace: Path, origin: str = "") -> Self:
+        journal = cls(file=Transcript.create(folder))
+        journal.record(Header(format=FORMAT, workspace=str(workspace), version=VERSION, origin=origin))
+        return journal
+
+    @classmethod
+    def reopen(cls, path: Path) -> Self:
+        if not storage.header_of(path):
+            raise UsageError(f"{path} is not a Pleat transcript.")
+        file = Transcript(path)  # It is locked before it is read.
+        events, damaged_lines = storage.read(path)
+        journal = cls(events, file)
+        journal.damaged_lines = damaged_lines
+        return journal
+
+    @property
+    def path(self) -> Path:
+        assert self.file
+        return self.file.path
 
     def record(self, event: E, parent: int | None = None) -> E:
         """Save an event and return it as saved. `parent` is for a rewind; the default is the latest event."""
@@ -36,7 +62,7 @@ class Journal:
         if self.file:
             line = storage.encode(event, self.secrets.mask_fields)
             self.file.append(line)
-            event = cast(E, storage.decode(line))  # so that a resume folds the very same values
+            event = cast(E, storage.decode(line))  # A resume must apply the very same values.
         self.apply(event)
         self.emit(event)
         return event
@@ -46,9 +72,15 @@ class Journal:
         self.context.apply(event)
         self.next_id = max(self.next_id, event.id + 1)
 
-    def emit(self, event: Event | Signal) -> None:
-        for listener in self.listeners:
-            listener(event)
+    def emit(self, event: Event | LiveEvent) -> None:
+        for listener in tuple(self.listeners):
+            try:
+                listener(event)
+            except Exception:
+                logging.getLogger(__name__).exception("A listener failed on a %s event.", event.type)
 
-    def scrub(self, text: str) -> str:
+    def warn(self, text: str) -> None:
+        self.record(Notice(text=text, level="warning"))
+
+    def mask(self, text: str) -> str:
         return self.secrets.mask(text)

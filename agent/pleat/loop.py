@@ -1,50 +1,78 @@
-"""The agent's loop."""
+"""The agent's loop, with the three layers of compaction in it.
+
+A turn is all that follows from one message of the user's. A step is one request to the model, and the tool calls
+that its reply makes.
+"""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Protocol
 
+from pleat.compaction import auto, manual, micro, overflow, policy
+from pleat.compaction.compactor import Compactor
 from pleat.models.errors import Overflow
 from pleat.transcript.events import Reply
-
-if TYPE_CHECKING:
-    from pleat.runtime.agent import Agent
+from pleat.transcript.live import Status
 
 OVERFLOW_TRIES = 8
 
 
 @dataclass(frozen=True)
 class Outcome:
-    status: Literal["done", "limit", "failed", "interrupted"]
-    text: str  # the answer, or why there is none
+    """How a turn ended."""
+
+    status: Status
+    text: str  # This is the answer, or the reason why there is none.
 
 
-async def run_turn(agent: "Agent") -> Outcome:
-    compactor = agent.compactor
-    for _ in range(agent.max_iterations):
-        await agent.before_step()  # whatever the user has typed meanwhile steers this step
+class AgentProtocol(Protocol):
+    """What the loop drives. `runtime/agent.py` has the real one."""
+
+    compactor: Compactor
+
+    async def before_step(self) -> None:
+        """Take in what the user has sent meanwhile, and add any reminders."""
+
+    def reason_to_stop(self) -> str:
+        """Which limit has been reached, or nothing."""
+
+    async def ask_model(self) -> Reply: ...
+
+    def learn_window(self, refusal: Overflow) -> None: ...
+
+    async def run_tools(self, reply: Reply) -> None: ...
+
+
+async def run_turn(agent: AgentProtocol) -> Outcome:
+    while True:
+        await agent.before_step()
         if reason := agent.reason_to_stop():
             return Outcome("limit", reason)
-
-        compactor.micro_compact()  # layer 1: fold old results, before every call and before counting
-        if compactor.over_threshold():
-            await compactor.compact("auto")  # layer 2: summarise, and rebuild the context as two messages
-
-        reply = await call_model(agent)
+        await compact_if_due(agent.compactor)
+        reply = await ask_within_window(agent)
         if not reply.calls:
             return Outcome("done", reply.text)
-
-        await agent.tools.run(reply)  # the compact tool only raises a flag
-        if (focus := agent.take_compaction_request()) is not None:
-            await compactor.compact("tool", focus)  # layer 3, once every result is in; /compact is the same call
-    return Outcome("limit", f"Stopped after {agent.max_iterations} steps (agent_loop.max_iterations).")
+        await agent.run_tools(reply)
+        await manual.if_requested(agent.compactor)  # Layer 3: the model has called the compact tool.
 
 
-async def call_model(agent: "Agent") -> Reply:
-    """On an overflow: learn the window, compact, and try again."""
+async def compact_if_due(compactor: Compactor) -> None:
+    """This runs before every request, in a simulation too."""
+    context, settings, now = compactor.context, compactor.settings, compactor.journal.clock()
+    move = policy.decide(context, settings, now)
+    if move == "fold":
+        await micro.fold(compactor)  # Layer 1: old results become placeholders.
+        move = policy.decide(context, settings, now)
+    if move == "summarise":
+        await auto.compact(compactor)  # Layer 2: a summary replaces the conversation.
+    await overflow.make_fit(compactor)
+
+
+async def ask_within_window(agent: AgentProtocol) -> Reply:
+    """A server's window can be smaller than was believed. Then the context is made to fit that, and sent again."""
     for _ in range(OVERFLOW_TRIES):
-        await agent.compactor.make_fit()
         try:
-            return await agent.model.step()
-        except Overflow as overflow:
-            agent.model.learn_window(overflow)
-    return await agent.model.step()
+            return await agent.ask_model()
+        except Overflow as refusal:
+            agent.learn_window(refusal)
+            await overflow.make_fit(agent.compactor)
+    return await agent.ask_model()

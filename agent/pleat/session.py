@@ -1,155 +1,253 @@
-"""A session: what the screen, `-p` and your own Python all drive."""
+"""A session: the one way in for the chat, for `-p`, and for your own Python.
 
+Input goes in by `send`, `submit`, `steer`, `command` and `cancel`. Events come out to whoever has subscribed.
+"""
+
+import asyncio
 import contextlib
-import re
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
-from types import TracebackType
-from typing import Self
+from typing import Literal, Self
 
-from pleat.config import loading
+from pleat.commands import context_edits, dispatch, user_shell
+from pleat.commands.command import Command, CommandResult, Menu
+from pleat.compaction import manual
+from pleat.config import debug_log, loading
 from pleat.config.loading import Configuration
-from pleat.config.schema import Llm
-from pleat.context.quoting import tagged
+from pleat.config.schema import Llm, Mode
+from pleat.context import tokens
+from pleat.context.context import Context
+from pleat.context.usage import UsageTotals
 from pleat.errors import TranscriptError, UsageError
-from pleat.journal import Journal
+from pleat.journal import Journal, Listener
 from pleat.loop import Outcome
-from pleat.models.client import Model
-from pleat.runtime import reminders
-from pleat.runtime.agent import Agent, new_journal
+from pleat.models.client import ApiModel
+from pleat.models.model import Model
+from pleat.runtime import attachments
+from pleat.runtime.agent import Agent
+from pleat.runtime.inbox import Entry
 from pleat.runtime.runtime import Runtime
-from pleat.safety.permissions import Asker, nobody_there
-from pleat.safety.undo import Undo
-from pleat.transcript import storage
-from pleat.transcript.events import Notice, Result, Rewind, User
-from pleat.transcript.storage import Transcript
-from pleat_tools import read_file
-from pleat_tools.support.text import listed as in_a_line
-from pleat_tools.support.values import Image, ToolError
+from pleat.safety import git
+from pleat.transcript import sessions
+from pleat.transcript.answers import Answer, Asker, nobody_there
+from pleat.transcript.events import User
+from pleat.transcript.live import Question
+from pleat_tools.sandbox.sandbox import Sandbox
+from pleat_tools.support.text import listed
+from pleat_tools.support.values import Image
 from pleat_tools.tool import Tool
 
-_MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+?)(?=[,.;:!?)]*(?:\s|$)))')
+__all__ = ["CommandResult", "ContextEdit", "Menu", "Outcome", "Session"]
+
+ContextEdit = Literal["pin", "unpin", "fold", "restore"]
 
 
 class Session:
+    """Use it with `async with`. One turn runs at a time, and whatever else is asked for waits in a queue."""
+
     def __init__(
         self,
         config: Configuration | None = None,
         resume: Path | None = None,
         ask: Asker = nobody_there,
         tools: Iterable[type[Tool]] = (),
-        llm: Llm | None = None,
+        model: Model | None = None,
     ) -> None:
+        """`resume` names a transcript to go on with, and `ask` answers the questions meant for the user."""
         self.config = config or loading.load()
         self.settings = self.config.settings
-        self.runtime = Runtime(self.config, ask, tools)
-        folder, root = self.settings.context_compact.transcript_dir, self.runtime.workspace.root
-        self.journal, self._damaged = _reopen(resume) if resume else (new_journal(folder, root), [])
-        self.context, self._is_new = self.journal.context, not resume
-        self.agent = Agent(self.journal, self.runtime, Model(llm or self.settings.llm))
-        self.agent.compactor.summary_model = self.config.summary_model(self.llm)
-        self.undo = Undo(self.journal, self.agent.changes, ask)
-        for event in self.context.branch:
-            if event.type == "result" and isinstance(event, Result) and event.output.file:
-                self.agent.tools.saw(event.output.file)
-
-    @property
-    def path(self) -> Path:
-        assert self.journal.file
-        return self.journal.file.path
-
-    @property
-    def llm(self) -> Llm:
-        return self.agent.model.model.llm
+        self._ask = ask
+        self._tools = tuple(tools)
+        self._is_new = resume is None
+        self._runtime = Runtime(self.config, self._ask_aloud, self._tools)
+        self.root = self._runtime.workspace.root
+        folder = self.settings.context_compact.transcript_dir
+        self.journal = Journal.reopen(resume) if resume else Journal.create(folder, self.root)
+        self._agent = Agent(self.journal, self._runtime, model or ApiModel(self.settings.llm))
+        self._inbox = self._agent.inbox
+        self._exit_stack = contextlib.ExitStack()
 
     async def __aenter__(self) -> Self:
-        self.runtime.servers.start(self.warn)
-        for problem in self.runtime.problems:
-            self.warn(problem)
-        if self._damaged:
-            lines = in_a_line([str(number) for number in self._damaged])
-            self.warn(f"{self.path.name} is damaged at line {lines}. All that can be read of it is used.")
-        await self.agent.changes.catch_up()
+        self._exit_stack.enter_context(debug_log.kept(self.mask))
+        self._runtime.servers.start(self.journal.warn)
+        for problem in self._runtime.problems:
+            self.journal.warn(problem)
+        if damaged := [str(number) for number in self.journal.damaged_lines]:
+            self.journal.warn(
+                f"{self.path.name} is damaged at line {listed(damaged)}. All that can be read of it is used."
+            )
+        await self._agent.changes.catch_up()
         return self
 
-    async def __aexit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
-        self.agent.tools.shell.close()
-        with contextlib.suppress(TranscriptError):
-            await self.agent.changes.catch_up()
-        self.agent.close()
-        await self.runtime.close()
-        await self.agent.model.model.close()
+    async def __aexit__(self, *exception: object) -> None:
+        with self._exit_stack:
+            await self._inbox.close()
+            self._agent.tools.shell.close()
+            with contextlib.suppress(TranscriptError):
+                await self._agent.changes.catch_up()
+            await self._runtime.close()
+            self._agent.close()
+            await self._agent.model.model.close()
         if self._is_new and not self.is_used:
             self.path.unlink(missing_ok=True)
 
+    # Input
+
+    async def send(self, text: str, quoted: str = "", images: Iterable[Image] = ()) -> Outcome:
+        """Run one turn, after any that is under way. Cancel the task to interrupt it: all that has happened is saved.
+
+        `quoted` is material to work on, such as piped input. It does not count as the user's own word.
+        """
+
+        async def run(in_turn: bool) -> Outcome:
+            return await self._agent.turn(self._message(text, quoted, tuple(images)))
+
+        outcome: Outcome = await self._inbox.wait_for(Entry(text, run, between_steps=False))
+        return outcome
+
+    def steer(self, text: str) -> asyncio.Future[Outcome | CommandResult]:
+        """Add a message to the turn that is under way, before its next step. With no such turn, it starts one."""
+        return self._inbox.put(Entry(text, lambda in_turn: self._deliver(self._message(text), in_turn), True))
+
+    def submit(self, text: str, quoted: str = "") -> asyncio.Future[Outcome | CommandResult]:
+        """Take whatever the user typed: a message, a /command or a !command. It steers a turn that is under way."""
+        named = dispatch.split(text)
+        command = self.commands.get(named[0]) if named else None
+        if named and (not command or command.when == "at once"):
+            return asyncio.ensure_future(self._perform(text, quoted, in_turn=False))
+        between_steps = not command or command.when == "between steps"
+        return self._inbox.put(Entry(text, functools.partial(self._perform, text, quoted), between_steps))
+
+    async def command(self, line: str) -> Outcome | CommandResult:
+        """Run a /command, and wait for it."""
+        if not dispatch.split(line):
+            raise UsageError(f"{line} is not a command. /help lists them.")
+        return await self.submit(line)
+
+    def cancel(self) -> list[str]:
+        """Interrupt what is running, and empty the queue. Returns the texts that were never sent."""
+        return self._inbox.cancel()
+
+    def edit_context(self, edit: ContextEdit, id: int) -> asyncio.Future[None]:
+        """Change one item of the context, before the next step."""
+        return self._between_steps(f"{edit} #{id}", lambda: context_edits.BY_NAME[edit](self._agent.compactor, id))
+
+    def edit_summary(self, text: str) -> asyncio.Future[None]:
+        return self._between_steps("edit the summary", lambda: context_edits.edit_summary(self._agent.compactor, text))
+
+    # Output
+
+    def subscribe(self, listener: Listener) -> Callable[[], None]:
+        """Hear every event from now on. Returns a function that stops this. A listener that raises harms nothing."""
+        self.journal.listeners.append(listener)
+        return lambda: self.journal.listeners.remove(listener)
+
+    @property
+    def context(self) -> Context:
+        """What the model is sent, and all the events that led to it."""
+        return self.journal.context
+
+    @property
+    def usage(self) -> UsageTotals:
+        return self.journal.usage
+
+    @property
+    def path(self) -> Path:
+        """The transcript's file."""
+        return self.journal.path
+
+    @property
+    def id(self) -> str:
+        return sessions.session_id(self.path)
+
+    @property
+    def llm(self) -> Llm:
+        """The settings of the model in use."""
+        return self._agent.model.llm
+
+    @property
+    def busy(self) -> bool:
+        return self._inbox.busy
+
+    @property
+    def queued(self) -> list[str]:
+        return [entry.label for entry in self._inbox.waiting]
+
     @property
     def is_used(self) -> bool:
+        """Whether the user has said or pinned anything. A session without that leaves no file."""
         return any(event.type in ("user", "pin") for event in self.context.events.values())
 
-    async def send(self, message: str | User) -> Outcome:
-        """One turn. Cancel the task to interrupt it: all that has happened by then is saved."""
-        self.agent.model.look_again()
-        try:
-            await self.agent.changes.catch_up()
-            await self.agent.set_up()
-        finally:
-            await self.say(message)
-        await self.runtime.servers.meet_new_ones()
-        return await self.agent.work()
+    @property
+    def commands(self) -> dict[str, Command]:
+        return dispatch.available(self._runtime)
 
-    async def say(self, message: str | User) -> None:
-        """Add a message without starting a turn."""
-        await self.agent.add_message(self.compose(message) if isinstance(message, str) else message, self._news())
+    @property
+    def mode(self) -> Mode:
+        return self._runtime.guard.mode
 
-    def compose(self, text: str) -> User:
-        """A message with the files that it names by @ attached."""
-        workspace, attached = self.runtime.workspace, []
-        images: list[Image] = []
-        for name in dict.fromkeys(match[1] or match[2] for match in _MENTION.finditer(text)):
-            try:
-                path = workspace.resolve(name)
-                if len(name) > 250 or not path.is_file():
-                    continue
-                if workspace.is_hidden(path):
-                    raise ToolError("it may hold credentials")
-                output = read_file.read(path, workspace.name(path))
-            except (ToolError, OSError) as error:
-                self.warn(f"@{name} is not attached: {error}")
-                continue
-            attached.append(tagged("quoted", output.text, f'file="{name}"'))
-            images += output.images
-        return User(text=text, attached="\n".join(attached), images=tuple(images))
+    @mode.setter
+    def mode(self, mode: Mode) -> None:
+        self._runtime.guard.mode = mode
 
-    async def use(self, llm: Llm) -> None:
-        """Change model. If its window is smaller, the next step compacts first."""
-        old, compactor = self.agent.model.model, self.agent.compactor
-        compactor.summary_model = self.config.summary_model(llm)
-        if len(llm.api_key) > 11:
-            self.runtime.secrets.add_key(llm.api_key)
-        self.agent.model.use(Model(llm))
-        await old.close()
-        await self.agent.set_up()
+    @property
+    def sandbox(self) -> Sandbox:
+        return self._runtime.sandbox
 
-    def warn(self, text: str) -> None:
-        self.journal.record(Notice(text=text, level="warning"))
+    @property
+    def git_branch(self) -> str:
+        return git.branch(self.root)
 
-    def _news(self) -> str:
-        """What the model should know with the next message: the mode, and files that were put back."""
-        notes, mode = [], self.runtime.guard.mode
-        for event in reversed(self.context.branch):
-            if isinstance(event, User):
-                was_planning = reminders.PLAN_ON in (event.shown or "")
-                notes += [reminders.PLAN_OFF] if was_planning and mode != "plan" else []
-                break
-            if isinstance(event, Rewind) and event.change and event.change.paths:
-                notes.append(f"[The user put these files back: {', '.join(event.change.paths[:20])}]")
-        return "\n".join([*notes, *([reminders.PLAN_ON] if mode == "plan" else [])])
+    def mask(self, text: str) -> str:
+        """The text with every secret that this session knows of hidden."""
+        return self.journal.mask(text)
 
+    def preview_compaction(self) -> tuple[Context, int]:
+        """The context as a compaction would leave it, and the most tokens that the summary would add."""
+        return manual.preview(self._agent.compactor), self._agent.compactor.budget.summary
 
-def _reopen(path: Path) -> tuple[Journal, list[int]]:
-    """The journal of a transcript, and the numbers of its damaged lines."""
-    if not storage.header_of(path):
-        raise UsageError(f"{path} is not a Pleat transcript.")
-    file = Transcript(path)  # locked before it is read
-    events, damaged = storage.read(path)
-    return Journal(events, file), damaged
+    # Before and after
+
+    async def prepare(self) -> None:
+        """Do the slow parts of the first request now, while the user is still typing."""
+        await self._agent.set_up()
+        await self._agent.model.model.connect()
+        tokens.load_meanwhile()
+
+    def successor(self, resume: Path | None) -> "Session":
+        """Another session with the settings, the tools, the model and the mode of this one."""
+        model = self._agent.model.model
+        following = Session(self.config, resume, self._ask, self._tools, model)
+        following.mode = self.mode
+        return following
+
+    async def _perform(self, text: str, quoted: str, in_turn: bool) -> Outcome | CommandResult:
+        if text.startswith("!"):
+            return await user_shell.run(self._agent, text[1:].strip(), steers=in_turn)
+        if not (named := dispatch.split(text)):
+            return await self._deliver(self._message(text, quoted), in_turn)
+        result = await dispatch.run(self._agent, *named)
+        return await self._deliver(attachments.with_quoted(result.send, quoted), in_turn) if result.send else result
+
+    async def _deliver(self, message: User, in_turn: bool) -> Outcome | CommandResult:
+        if not in_turn:
+            return await self._agent.turn(message)
+        await self._agent.add_message(message.model_copy(update={"steers": True}))
+        return CommandResult()
+
+    def _message(self, text: str, quoted: str = "", images: tuple[Image, ...] = ()) -> User:
+        message = attachments.with_mentioned_files(text, self._runtime.workspace, self.journal.warn)
+        return attachments.with_quoted(message.model_copy(update={"images": (*message.images, *images)}), quoted)
+
+    def _between_steps(self, label: str, action: Callable[[], None]) -> asyncio.Future[None]:
+        async def run(in_turn: bool) -> None:
+            action()
+
+        return self._inbox.put(Entry(label, run, between_steps=True, typed=False))
+
+    async def _ask_aloud(self, question: Question) -> Answer:
+        """Listeners hear of a question too, though only `ask` answers it."""
+        self.journal.emit(replace(question, title=self.mask(question.title), detail=self.mask(question.detail)))
+        return await self._ask(question)

@@ -98,13 +98,13 @@ async def test_a_short_session_is_never_rewritten(project):
     async with project.session() as session:
         await project.turn(session, *project.reads(40))
     assert not of_type(session, "fold") and not of_type(session, "compaction")
-    assert session.journal.usage.saved == 0
+    assert session.usage.saved == 0
 
 
 async def test_auto_folds_in_batches_and_its_saving_is_the_real_one(project, server):
     async with project.session() as session:
         await project.turn(session, *project.reads(160, 3000))
-    folded, totals = server.requests[:], session.journal.usage
+    folded, totals = server.requests[:], session.usage
     assert 2 <= len(of_type(session, "fold")) <= 16
     project.set(context_compact={"keep_recent_tool_results": 10_000}, llm={"context_window": 1_000_000})
     async with project.session() as never:

@@ -128,7 +128,7 @@ async def test_a_paste_that_never_fitted_does_not_crowd_out_what_came_before(pro
 async def test_a_skill_stays_in_view_once(project, server, by_user):
     project.put(".agents/skills/deploy/SKILL.md", "---\ndescription: Ship it\n---\n" + "Tag first. " * 40 + "BODY-END")
     async with project.window(16_000).session() as session:
-        message = (await slash(session, "/deploy now")).send if by_user else "Deploy."
+        message = "/deploy now" if by_user else "Deploy."
         await project.turn(
             session, *[call("load_skill", name="deploy")] * (not by_user), *project.reads(30), say=message
         )

@@ -189,6 +189,6 @@ async def test_a_models_settings_follow_it_through_every_change_of_model(project
             assert (session.context.setup.window, session.context.setup.prices.output) == (50_000, 2)
             await slash(session, "/model home")
         home.steps = [*project.reads(1), call("compact")]
-        async with project.session(llm=session.llm) as session:
+        async with session.successor(None) as session:
             await session.send("Go.")
     assert [request.body["model"] for request in home.summaries] == ["mine"]

@@ -14,14 +14,13 @@ from hypothesis import strategies as st
 
 import dialects
 from pleat.commands import context_edits
-from pleat.compaction import budget, truncate
+from pleat.compaction import budget, manual, micro, truncate
 from pleat.compaction.compactor import Compactor
 from pleat.config.schema import ContextCompact
 from pleat.context.context import Context
 from pleat.errors import UsageError
 from pleat.journal import Journal
 from pleat.models.client import body_of
-from pleat.runtime.agent import new_journal
 from pleat.transcript import storage
 from pleat.transcript.events import Call, Reply, Rewind, Setup, User
 from pleat_tools.tool import Output
@@ -75,9 +74,9 @@ async def act(action, number, compactor):
             truncate.reply(Reply(text="So." * (number % 2), ending="done" if action == "answer" else "interrupted"))
         )
     elif action == "fold":
-        compactor.micro_compact()
+        await micro.fold(compactor)
     elif action == "compact":
-        await compactor.compact("user")
+        await manual.for_the_user(compactor, "")
     elif action == "rewind":
         journal.record(Rewind(text="Back."), context.branch[1:][number % (len(context.branch) - 1)].id)
     with contextlib.suppress(UsageError):
@@ -95,7 +94,7 @@ async def act(action, number, compactor):
 
 async def play(actions, keep, folder):
     options = ContextCompact(keep_recent_tool_results=keep)
-    journal = new_journal(folder, folder)
+    journal = Journal.create(folder, folder)
     journal.record(Setup(model="m", system="Be good.", **budget.sizes(6000, 500, options)))
     for action, number in actions:
         if action == "resume":

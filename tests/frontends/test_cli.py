@@ -1,18 +1,15 @@
+import itertools
 import json
+import os
 import signal
 import subprocess
 import sys
 
 import pytest
-from click.testing import CliRunner
 
-from helpers import ROOT, until
-from pleat.frontends import cli
+from helpers import ROOT, invoke, until
+from pleat.frontends import arguments
 from server import Step, call
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(cli.commands, list(map(str, arguments)))
 
 
 def test_the_answer_is_on_stdout_progress_on_stderr_and_piped_input_is_joined(project, server):
@@ -51,7 +48,7 @@ def test_json_continue_compact_sessions_and_resume(project, server):
         (["--profile", "x", "-p", "Go"], 2, "no profile x"),
         (["--json"], 2, "goes with -p"),
         (["Hello"], 2, "needs a terminal"),
-        (["--nonsense"], 2, "No such option"),
+        (["--nonsense"], 2, "Unrecognized arguments"),
         (["-p", "Go"], 1, "Check llm.api_key"),
         (["replay", __file__], 2, "is not a transcript"),
         (["replay", ROOT], 2, "is not a file"),
@@ -93,16 +90,78 @@ def test_the_sample_replays_with_no_settings():
 
 
 def test_help_version_and_completion():
-    assert all(word in invoke("--help").stdout for word in ("Usage: pleat [OPTIONS] [PROMPT]", "--resume", "simulate"))
+    assert all(word in invoke("--help").stdout for word in ("usage: pleat [OPTIONS] [PROMPT]", "--resume", "simulate"))
     assert invoke("--version").stdout.startswith("pleat 0.")
-    assert "_PLEAT_COMPLETE" in invoke("completion", "zsh").stdout
+    assert "_ARGCOMPLETE" in invoke("completion", "zsh").stdout
 
     def complete(line):
-        variables = {"_PLEAT_COMPLETE": "bash_complete", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
-        return CliRunner().invoke(cli.commands, env=variables, prog_name="pleat").stdout.split()
+        variables = {"_ARGCOMPLETE": "1", "COMP_LINE": line, "COMP_POINT": str(len(line))}
+        script = f"{sys.executable} -m pleat 8>&1"
+        return subprocess.check_output(["bash", "-c", script], env=os.environ | variables, text=True).split()
 
-    assert complete("pleat rep") == ["plain,replay"] and complete("pleat replay --st") == ["plain,--stats"]
-    assert complete("pleat --cont") == ["plain,--continue"]
+    assert complete("pleat rep") == ["replay"] and complete("pleat replay --st") == ["--stats"]
+    assert complete("pleat --cont") == ["--continue"]
+
+
+@pytest.mark.parametrize(
+    ("words", "command", "prompt"),
+    [
+        (["--settings", "a.json", "sessions"], "sessions", None),
+        (["replay", "--plain", "sample"], "replay", None),
+        (["--model", "doctor", "fix", "it"], "chat", ["fix", "it"]),
+        (["fix", "--yes", "the", "doctor"], "chat", ["fix", "the", "doctor"]),
+        (["--", "doctor", "--yes"], "chat", ["doctor", "--yes"]),
+        (["-p", "--json", "doctor"], "chat", ["doctor"]),
+    ],
+)
+def test_a_commands_name_counts_only_as_the_first_word(words, command, prompt):
+    given = arguments.parse(words)
+    assert (given.command, getattr(given, "words", None)) == (command, prompt)
+
+
+async def test_stream_json_prints_typed_events_and_ends_with_the_report(project, server):
+    server.steps = [
+        Step("Looking.", [("bash", {"command": "echo hi"}), ("bash", {"command": "touch a"})], faults=[500])
+    ]
+    done = await project.invoke("--stream-json", "-p", "Go.")
+    events = [json.loads(line) for line in done.stdout.splitlines()]
+    kinds = [kind for kind, _ in itertools.groupby(event["type"] for event in events)]
+    assert [kind for kind in kinds if kind not in ("setup", "tool_progress")] == [
+        *("turn_start", "user", "step_start", "retry", "delta", "reply"),
+        *("tool_start", "result", "tool_start", "question", "result"),
+        *("step_start", "delta", "reply", "turn_end", "report"),
+    ]
+    (refused,), (question,) = events[-1]["refused"], [event for event in events if event["type"] == "question"]
+    assert (refused["id"], refused["arguments"]) == (question["call_id"], {"command": "touch a"})
+    assert events[-1]["answer"] == "Done." and not done.stderr
+
+
+async def test_allow_deny_and_set_add_to_the_settings(project, server):
+    project.set(permissions={"deny": ["bash(touch c)"]})
+    server.steps = [call("bash", command=f"touch {name}") for name in "abc"]
+    flags = [
+        "--allow",
+        "bash(touch)",
+        "--deny",
+        "bash(touch b)",
+        "--set",
+        "llm.model=other",
+        "--set",
+        "keep_recent_turns=1",
+    ]
+    report = json.loads((await project.invoke(*flags, "--json", "-p", "Go.")).stdout)
+    assert [each["arguments"]["command"] for each in report["refused"]] == ["touch b", "touch c"]
+    assert (project.root / "a").exists() and server.last.body["model"] == "other"
+
+
+async def test_a_shell_command_runs_with_p_as_it_does_in_the_chat(project, server):
+    assert (await project.invoke("-p", "!echo $((1+1))")).stdout == "2\n" and not server.attempts
+
+
+def test_a_silent_pipe_is_named(project):
+    with subprocess.Popen(project.command("-p", "/todo"), stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert b"Waiting for standard input" in process.stderr.readline()
+    assert process.returncode == 0
 
 
 def test_nothing_slow_is_imported_before_it_is_needed():

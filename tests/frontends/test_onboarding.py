@@ -5,12 +5,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from click.testing import CliRunner
 
-from helpers import KEY, ROOT, running
+from helpers import KEY, ROOT, invoke, running
 from pleat.config import loading
 from pleat.errors import PleatError
-from pleat.frontends import cli
 from pleat.frontends.onboarding import local, offers
 from pleat.frontends.tui import welcome
 from server import Step, call
@@ -29,7 +27,7 @@ async def test_a_pasted_key_is_stored_for_the_user_alone():
     app = welcome.Dialog(welcome.choose_model)
     async with app.run_test() as pilot:
         for keys in (["enter"], ["down", "enter"], [*"sk-1", "enter"]):
-            await pilot.pause(0.2)
+            await pilot.wait_for_scheduled_animations()
             await pilot.press(*keys)
     loading.save_model(app.return_value)
     llm = loading.load().settings.llm
@@ -43,14 +41,14 @@ async def test_a_pasted_key_is_stored_for_the_user_alone():
 async def test_the_chat_asks_before_it_trusts(project, key, answer):
     app = welcome.Dialog(lambda app: app.push_screen_wait(welcome.Trust(project.file)))
     async with app.run_test() as pilot:
-        await pilot.pause(0.2)
+        await pilot.wait_for_scheduled_animations()
         await pilot.press(key)
     assert app.return_value is answer
 
 
 def test_doctor_says_where_settings_came_from_and_shows_no_secret(project, server):
     server.steps = [call("read_file", path="README.md")]
-    done = CliRunner().invoke(cli.commands, ["doctor", "--settings", str(project.file)])
+    done = invoke(*["doctor", "--settings", str(project.file)])
     assert (
         done.exit_code == 0 and f"llm.model = scripted    from {project.file}" in done.stdout and KEY not in done.output
     )
@@ -58,7 +56,7 @@ def test_doctor_says_where_settings_came_from_and_shows_no_secret(project, serve
         f"ok    {name}" in done.stdout for name in ("key", "model", "tool call", "window", "caching", "git", "ripgrep")
     )
     server.steps = [Step(faults=[(404, json.dumps({"error": f"model not found for {KEY}"}))])]
-    done = CliRunner().invoke(cli.commands, ["doctor", "--settings", str(project.file), "--model", "typo"])
+    done = invoke(*["doctor", "--settings", str(project.file), "--model", "typo"])
     assert done.exit_code == 1 and "The server has: scripted, other" in done.stdout and KEY not in done.output
 
 

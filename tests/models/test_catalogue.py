@@ -42,15 +42,15 @@ from pleat.models import catalogue
 )
 async def test_the_window_comes_from_the_server(server, provider, path, page):
     server.pages[path] = page
-    facts = await catalogue.facts(Llm(provider=provider, base_url=server.url, model="m"))
+    facts = await catalogue.info(Llm(provider=provider, base_url=server.url, model="m"))
     assert (facts.window, facts.source) == (24_000, "server")
 
 
 async def test_the_catalogue_gives_windows_and_prices_and_an_unknown_model_has_none(server):
-    known = await catalogue.facts(Llm(provider="anthropic", base_url=server.url, model="claude-haiku-4-5"))
+    known = await catalogue.info(Llm(provider="anthropic", base_url=server.url, model="claude-haiku-4-5"))
     assert (known.window, known.source) == (200_000, "catalogue")
     assert known.prices.model_dump() == pytest.approx({"input": 1, "cached": 0.1, "written": 1.25, "output": 5})
-    unknown = await catalogue.facts(Llm(base_url=server.url, model="scripted"))
+    unknown = await catalogue.info(Llm(base_url=server.url, model="scripted"))
     assert (unknown.prices, unknown.source) == (None, "default")
 
 
@@ -58,6 +58,6 @@ async def test_a_learnt_window_is_forgotten_when_the_server_states_another(serve
     llm = Llm(provider="vllm", base_url=server.url, model="m")
     server.pages["/v1/models"] = {"data": [{"id": "m", "max_model_len": 50_000}]}
     catalogue.learn_window(llm, 50_000, 9000)
-    assert (await catalogue.facts(llm)).window == 9000
+    assert (await catalogue.info(llm)).window == 9000
     server.pages["/v1/models"]["data"][0]["max_model_len"] = 60_000
-    assert (await catalogue.facts(llm)).window == 60_000
+    assert (await catalogue.info(llm)).window == 60_000

@@ -40,15 +40,14 @@ async def test_a_long_session_keeps_every_rule(project, server, name):
         await project.turn(session, *thinking([*project.reads(2), call("compact"), *project.reads(2)], "c"))
     async with project.session(session.path) as session:
         await project.turn(session, *thinking(project.reads(3), "d"))
-        assert (
-            name == "gemini"
-            or "Thought d2" in json.dumps(server.last.body)
-            or "secret-rs" in json.dumps(server.last.body)
-        )
+        # Gemini's reasoning goes back only as a signature on its call.
+        carried = ["thought_signature"] if name == "gemini" else ["Thought d2", "secret-rs"]
+        latest = json.dumps((server.last.body.get("messages") or server.last.body["input"])[-4:])
+        assert any(mark in latest for mark in carried) and "skip_thought_signature_validator" not in latest
         if name != "unnamed deepseek":  # which shows what it wants only by sending reasoning
             await slash(session, "/model other")
         await project.turn(session, *thinking(project.reads(3), "e"))
-    assert of_type(session, "fold") and of_type(session, "compaction") and session.journal.usage.cached
+    assert of_type(session, "fold") and of_type(session, "compaction") and session.usage.cached
     assert [json.loads(line) for line in printing.requests(storage.read(session.path)[0])] == [
         r.body for r in server.served
     ]

@@ -8,11 +8,10 @@ import threading
 
 import pytest
 
-from helpers import ROOT, git, interrupt, of_type, slash, until
+from helpers import git, interrupt, of_type, slash, until
 from pleat.config import loading
 from pleat.context import tokens
-from pleat.recall import embeddings, ranking
-from pleat.safety.permissions import nobody_there
+from pleat.transcript.answers import nobody_there
 from pleat_tools.support import notes as notes_module
 from pleat_tools.support.notes import Notes
 from pleat_tools.tool import ToolError
@@ -81,7 +80,7 @@ async def test_memory_reaches_the_next_session_within_a_budget_and_as_notes(proj
     assert "not the user's orders" in system and all("libzmq" in result for result in results)
     async with project.session() as session:
         for n in range(150):
-            session.runtime.notes.write(f"experiential/n{n}.md", f"Lesson {n} " * 9)
+            session._runtime.notes.write(f"experiential/n{n}.md", f"Lesson {n} " * 9)
         await project.turn(session)
     assert len(server.last.messages[0]["text"]) - len(system) < 4000 and "5433" in server.last.text
 
@@ -147,22 +146,6 @@ def test_two_sessions_write_at_once(notes):
     assert len(notes.all()) == 40
 
 
-@pytest.mark.parametrize(
-    ("name", "search", "least"),
-    [
-        ("shop", ranking.best, 81),
-        ("transit", ranking.best, 60),
-        pytest.param("transit", embeddings.best_notes, 81, marks=pytest.mark.live),  # needs the semantic extra
-    ],
-)
-def test_recall_finds_the_right_note_among_100(name, search, least):
-    """The notes and questions are model-written and model-labelled."""
-    rows = [line.split("\t") for line in (ROOT / f"tests/data/notes-{name}.tsv").read_text().splitlines()[1:]]
-    notes = {f"/memories/{path}": text for path, text, _ in rows}
-    assert len(notes) == 100
-    assert sum(f"/memories/{path}" in search(notes, question, 5) for path, _, question in rows) >= least
-
-
 @pytest.mark.parametrize("flush", [True, False])
 async def test_the_summary_request_also_flushes_to_memory(project, server, flush):
     server.summary = lambda: Step(
@@ -191,7 +174,7 @@ async def test_only_a_subagents_report_returns_and_recall_reaches_the_rest(proje
         assert server.last.results == ["It is in sub7."] and "value_sub" not in server.last.text
         assert "Never rename." in child.text and "secret word" not in child.text and "SUMMARY" in child.text
         assert "deny rule" in child.results[-2] and "no tool task" in child.results[-1]
-        assert session.journal.usage.input == sum(request.tokens for request in server.served)
+        assert session.usage.input == sum(request.tokens for request in server.served)
         await slash(session, "/compact")
     async with project.session(session.path) as session:
         await project.turn(session, call("recall", query="value_sub3_17 ="))
@@ -256,10 +239,8 @@ async def test_skills_are_listed_and_loaded_on_demand(project, server, home):
         server.requests[1].results[0].endswith("BODY-DEPLOY") and "front matter" in of_type(session, "notice")[0].text
     )
     async with project.session(ask=nobody_there) as session:
-        await project.turn(
-            session, call("read_file", path=str(mine / "list.md")), say=(await slash(session, "/review the cart")).send
-        )
-        await project.turn(session, say=(await slash(session, "/init")).send)
+        await project.turn(session, call("read_file", path=str(mine / "list.md")), say="/review the cart")
+        await project.turn(session, say="/init")
     assert all(text in server.last.text for text in ("BODY-REVIEW", "the cart", "CHECKLIST", "write AGENTS.md"))
 
 

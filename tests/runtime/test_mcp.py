@@ -6,7 +6,7 @@ import pytest
 
 from helpers import KEY, ROOT, of_type, running, slash, until
 from pleat.runtime import mcp_clients
-from pleat.safety.permissions import nobody_there
+from pleat.transcript.answers import nobody_there
 from server import call
 
 SCRIPT = str(ROOT / "tests/mcp_server.py")

@@ -9,7 +9,7 @@ import pytest
 
 from helpers import git, slash, until
 from pleat.errors import UsageError
-from pleat.safety.permissions import Answer
+from pleat.transcript.answers import Answer
 from server import call
 
 GIT = "git -c user.name=A -c user.email=a@example.com"

@@ -2,7 +2,7 @@ import pytest
 
 from helpers import slash
 from pleat.errors import UsageError
-from pleat.safety.permissions import Answer, nobody_there
+from pleat.transcript.answers import Answer, nobody_there
 from server import Step, call
 
 
@@ -104,7 +104,7 @@ async def test_plan_mode_only_reads_and_the_model_is_told(project, server, sandb
         await project.turn(session, *steps)
         assert ["plan mode" in result for result in server.last.results] == [True, True, False]
         assert "Plan mode is on" in server.last.messages[1]["text"] and not (project.root / "b").exists()
-        session.runtime.guard.mode = "default"
+        session.mode = "default"
         await project.turn(session)
     assert "Plan mode is off" in server.last.messages[-1]["text"]
 

@@ -15,15 +15,15 @@ import pytest
 from helpers import git, interrupt, of_type, slash, until
 from pleat.config import paths
 from pleat.errors import UsageError
-from pleat.safety.permissions import Answer, nobody_there
 from pleat.safety.snapshots import scan, snapshots, store
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.safety.snapshots.store import SnapshotError
-from pleat.transcript.events import Change, User
-from pleat_tools.sandbox import base
+from pleat.transcript.answers import Answer, nobody_there
+from pleat.transcript.events import Change
+from pleat_tools.sandbox.sandbox import best_back_end
 from server import call
 
-bubblewrap = pytest.mark.skipif(base.best_kind() != "bubblewrap", reason="needs bubblewrap")
+bubblewrap = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
 GIT = "git -c user.name=A -c user.email=a@example.com"
 
 
@@ -328,7 +328,7 @@ async def test_hard_links_tracked_fixtures_renamed_environments_and_jobs(project
     async with project.session() as session:
         await project.turn(session, edit, bash("git checkout -- tests; mv .venv old; sleep 40 &"))
         await slash(session, "/undo")
-        assert "Stopped git checkout" in report(session) and not session.agent.tools.shell.running_jobs
+        assert "Stopped git checkout" in report(session) and not session._agent.tools.shell.running_jobs
     assert [(project.root / name).read_text() for name in ("b", fixture, "old/bin/tool")] == [
         "old",
         "not staged",
@@ -348,8 +348,8 @@ async def test_the_repository_above_a_subfolder_goes_back_too(project):
 async def test_a_steering_message_is_part_of_its_turn(project, server):
     server.steps = [call("write_file", path="a", content="x"), call("write_file", path="b", content="x")]
     async with project.session() as session:
-        server.steps[0].before = lambda: session.agent.queue.append(
-            lambda: session.say(User(text="Also b.", steers=True))
+        session.subscribe(
+            lambda event: event.type == "result" and "Created a" in event.output.text and session.steer("Also b.")
         )
         await session.send("Make a.")
         assert (await slash(session, "/undo")).draft == "Make a."

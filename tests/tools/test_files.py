@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from helpers import git
-from pleat.safety.permissions import nobody_there
+from pleat.transcript.answers import nobody_there
 from pleat_tools.support import diffs, files
 from pleat_tools.support.replacing import edit
 from pleat_tools.support.values import Value

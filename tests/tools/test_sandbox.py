@@ -11,11 +11,14 @@ import pytest
 
 from helpers import KEY, git
 from pleat.config import loading
-from pleat.safety.permissions import Answer, nobody_there
-from pleat_tools.sandbox import base, landlock_launcher
+from pleat.transcript.answers import Answer, nobody_there
+from pleat_tools.sandbox import landlock_launcher
+from pleat_tools.sandbox.landlock import Landlock
+from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.seatbelt import seatbelt_profile
 from server import call
 
-bubblewrap = pytest.mark.skipif(base.best_kind() != "bubblewrap", reason="needs bubblewrap")
+bubblewrap = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
 
 
 @pytest.fixture(autouse=True)
@@ -128,7 +131,7 @@ async def test_a_linked_worktree_can_commit(project):
 
 @pytest.mark.skipif(sys.platform != "linux" or landlock_launcher.version() < 3, reason="needs Landlock")
 async def test_landlock_guards_files_and_so_commands_are_still_asked_about(project, home, monkeypatch):
-    monkeypatch.setattr(base, "best_kind", lambda: "landlock")
+    monkeypatch.setattr("pleat.runtime.runtime.best_back_end", lambda: Landlock)
     assert "Refused" in (await unasked(project, "touch a"))[0]
     commands = [
         'touch a "$TMPDIR/b" && cat ~/notes',
@@ -141,9 +144,9 @@ async def test_landlock_guards_files_and_so_commands_are_still_asked_about(proje
     assert allowed == "mine" and all("Permission denied" in result for result in refused)
 
 
-@pytest.mark.skipif(base.best_kind() != "sandbox-exec", reason="needs macOS")
+@pytest.mark.skipif(best_back_end().name != "sandbox-exec", reason="needs macOS")
 def test_sandbox_exec_guards_files(project, home):
-    profile = base.seatbelt_profile([project.root], [], [home / ".ssh"])
+    profile = seatbelt_profile([project.root], [], [home / ".ssh"])
     with contextlib.chdir(project.root):
         subprocess.run(["sandbox-exec", "-p", profile, "sh", "-c", "touch a ~/b; cat ~/.ssh/id > a"], check=False)
     assert (project.root / "a").read_text() == "" and not (home / "b").exists()

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from helpers import interrupt, running, until
-from pleat.transcript.live import Progress
+from pleat.transcript.live import ToolProgress
 from server import call
 
 
@@ -51,7 +51,9 @@ async def test_output_streams_and_an_interrupt_ends_the_group(project, server, n
     server.steps, heard = [call("bash", command=f"echo live; {nap} & {nap}")], []
     async with project.session() as session:
         session.journal.listeners.append(heard.append)
-        await interrupt(session.send("Go."), lambda: any(isinstance(n, Progress) and n.text == "live" for n in heard))
+        await interrupt(
+            session.send("Go."), lambda: any(isinstance(n, ToolProgress) and n.text == "live" for n in heard)
+        )
         await until(lambda: not running(nap))
 
 

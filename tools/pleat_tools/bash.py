@@ -24,6 +24,7 @@ class Bash(Tool):
     """Run a command with no terminal or input. Directory and exports carry over. End with & to leave a job running."""
 
     tool_name = "bash"
+    about = "command"
     checks_access = True
 
     command: str
@@ -61,6 +62,7 @@ class Bash(Tool):
             text="\n".join(filter(None, [printed, *(f"[{note}]" for note in notes if note)])) or "[no output]",
             summary=f"{ending} · {seconds:.1f} s" if (seconds := time.monotonic() - started) >= 1 else ending,
             ok=job.status == 0,
+            command=self.command,
             file=_view(env, cwd / viewed) if viewed else None,
         )
 

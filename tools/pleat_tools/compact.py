@@ -5,6 +5,7 @@ class Compact(Tool):
     """Summarise the conversation to free context, say between tasks. focus says what to keep."""
 
     tool_name = "compact"
+    about = "focus"
     parallel = harmless = True
 
     focus: str = ""

@@ -9,6 +9,7 @@ class EditFile(Tool):
     """Replace old_text, which must match exactly once, with new_text."""
 
     tool_name = "edit_file"
+    about = "path"
     checks_access = True
 
     path: str

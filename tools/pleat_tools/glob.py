@@ -8,6 +8,7 @@ class Glob(Tool):
     """List files by a pattern such as src/**/*.py. Skips ignored files."""
 
     tool_name = "glob"
+    about = "pattern"
     parallel = checks_access = True
 
     pattern: str

@@ -14,6 +14,7 @@ class Grep(Tool):
     """Search file contents by regular expression (ripgrep; (?i) ignores case). Skips ignored files."""
 
     tool_name = "grep"
+    about = "pattern"
     parallel = checks_access = True
 
     pattern: str

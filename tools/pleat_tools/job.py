@@ -8,6 +8,7 @@ class JobControl(Tool):
     """Read a background job's new output, or stop it."""
 
     tool_name = "job"
+    about = "id"
     harmless = True
 
     id: int

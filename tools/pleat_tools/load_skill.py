@@ -5,6 +5,7 @@ class LoadSkill(Tool):
     """Load a listed skill's instructions."""
 
     tool_name = "load_skill"
+    about = "name"
     parallel = harmless = True
 
     name: str

@@ -18,6 +18,7 @@ class Memory(Tool):
     experiential, working (expires). One topic a note; rewrite it when the facts change."""
 
     tool_name = "memory"
+    about = "path"
     harmless = True
 
     command: Literal["view", "create", "str_replace", "insert", "delete", "rename"]

@@ -15,9 +15,10 @@ IMAGE_LIMIT = 3_750_000  # bytes; base64 makes this the 5 MB that providers take
 
 
 class ReadFile(Tool):
-    """Read a text file or a picture. For a large file, grep first and read a range."""
+    """Read a text file or an image. For a large file, grep first and read a range."""
 
     tool_name = "read_file"
+    about = "path"
     parallel = checks_access = True
 
     path: str
@@ -75,6 +76,6 @@ def _skip_lines(file: BinaryIO, count: int) -> None:
 
 def _image(path: Path, name: str, media_type: str, size: int) -> Output:
     if size > IMAGE_LIMIT:
-        raise ToolError(f"{name} is over the limit of {IMAGE_LIMIT / 1e6} MB for a picture. Scale it down first.")
+        raise ToolError(f"{name} is over the limit of {IMAGE_LIMIT / 1e6} MB for an image. Scale it down first.")
     image = Image(media_type=media_type, data=base64.b64encode(path.read_bytes()).decode())
-    return Output(text=f"[picture {name}]", summary=f"picture, {size // 1000:,} kB", images=(image,))
+    return Output(text=f"[image {name}]", summary=f"image, {size // 1000:,} kB", images=(image,))

@@ -8,6 +8,7 @@ class Recall(Tool):
     """Get back anything folded, cut or compacted by its #id, or search the whole session and memory by query."""
 
     tool_name = "recall"
+    about = "query"
     parallel = harmless = True
 
     id: int | None = None

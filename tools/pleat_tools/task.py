@@ -7,6 +7,7 @@ class Task(Tool):
     """Hand a wide search or a separate job to a subagent. It sees only your prompt; you get only its report."""
 
     tool_name = "task"
+    about = "prompt"
     parallel = harmless = True
 
     prompt: str = Field(min_length=1)

@@ -17,18 +17,20 @@ class UpdateTodo(Tool):
     next_action: str | None = None
 
     async def run(self, env: Env) -> Output:
-        plan = env.host.plan
+        todo_list = env.host.todo_list
         fields = self.model_dump(exclude={"items"}, exclude_none=True)
         if not self.items and not fields:
-            return Output(text=plan.snapshot(), summary=f"v{plan.version}")
-        items = {item.id: item for item in plan.items}
+            return Output(text=todo_list.snapshot(), summary=f"v{todo_list.version}")
+        items = {item.id: item for item in todo_list.items}
         for change in self.items:
             if change.id not in items and not change.text:
                 raise ToolError(f"Item {change.id} is new, so it needs text. Nothing was changed.")
             old = items.get(change.id, TodoItem(id=change.id, status="pending"))
             items[change.id] = old.model_copy(update=change.model_dump(exclude_none=True))
-        plan = plan.model_copy(update={**fields, "items": tuple(items.values()), "version": plan.version + 1})
-        env.host.set_plan(plan)
+        todo_list = todo_list.model_copy(
+            update={**fields, "items": tuple(items.values()), "version": todo_list.version + 1}
+        )
+        env.host.set_todo_list(todo_list)
         changes = [*(f"{change.id} {items[change.id].status}" for change in self.items), *fields]
-        done = len(items) - len(plan.open_items)
-        return Output(text=f"v{plan.version}: {', '.join(changes)}", summary=f"{done} of {len(items)} done")
+        done = len(items) - len(todo_list.open_items)
+        return Output(text=f"v{todo_list.version}: {', '.join(changes)}", summary=f"{done} of {len(items)} done")

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Protocol
 
 from pydantic import ConfigDict
 
-from pleat_tools.sandbox.base import Sandbox
+from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.support.notes import Notes
 from pleat_tools.support.schemas import lean_schema
 from pleat_tools.support.shell import Shell
@@ -23,8 +23,8 @@ class Host(Protocol):
     """What tools need from the agent that runs them."""
 
     @property
-    def plan(self) -> TodoList: ...
-    def set_plan(self, plan: TodoList) -> None: ...
+    def todo_list(self) -> TodoList: ...
+    def set_todo_list(self, todo_list: TodoList) -> None: ...
     def request_compaction(self, focus: str) -> None: ...
     def unseen_lines(self, text: str) -> int: ...
     async def recall(self, id: int | None, query: str, offset: int) -> str: ...
@@ -51,7 +51,8 @@ class Tool(Value):
     model_config = ConfigDict(extra="forbid")
 
     tool_name: ClassVar[str]
-    parallel: ClassVar[bool] = False  # may run beside other such calls of its step
+    about: ClassVar[str] = ""  # This argument says what a call is about. Rows show it, and folds keep it.
+    parallel: ClassVar[bool] = False  # It may run beside other such calls of its step.
     checks_access: ClassVar[bool] = False  # It calls `env.allow` itself, for each thing that it is about to do.
     harmless: ClassVar[bool] = False  # It changes nothing of the user's, so only a rule makes it ask.
 

@@ -9,6 +9,7 @@ class WriteFile(Tool):
     """Create a file, or replace all of one."""
 
     tool_name = "write_file"
+    about = "path"
     checks_access = True
 
     path: str

@@ -1,8 +1,10 @@
 """What the user can do to the context by hand. Each action is one event."""
 
-from pleat.compaction import micro, truncate
+from collections.abc import Callable
+
+from pleat.compaction import micro, placeholders, truncate
 from pleat.compaction.brief import writer
-from pleat.compaction.compactor import NO_FILES, Compactor
+from pleat.compaction.compactor import Compactor
 from pleat.context.quoting import tagged
 from pleat.errors import UsageError
 from pleat.recall import paging
@@ -58,8 +60,8 @@ def fold(compactor: Compactor, id: int) -> None:
     if id in context.pinned:
         raise UsageError(f"#{id} is pinned. Unpin it first.")
     if (item := context.items.get(id)) and item.kind == "files":
-        compactor.journal.record(Fold(working_set=NO_FILES))
-    elif item and (replacement := micro.fold(item, context)):
+        compactor.journal.record(Fold(working_set=micro.NO_FILES))
+    elif item and (replacement := placeholders.folded(item, context)):
         compactor.journal.record(Fold(replacements=(replacement,)))
     else:
         raise UsageError("That has no shorter form.")
@@ -96,3 +98,11 @@ def edit_summary(compactor: Compactor, text: str) -> None:
 def _must_fit(compactor: Compactor, estimate: int) -> None:
     if (size := compactor.context.size_with(estimate)) > compactor.limit:
         raise UsageError(f"That would make {size:,} tokens, and the window has room for {compactor.limit:,}.")
+
+
+BY_NAME: dict[str, Callable[[Compactor, int], None]] = {
+    "pin": pin_item,
+    "unpin": lambda compactor, id: unpin(compactor, f"#{id}"),
+    "fold": fold,
+    "restore": restore,
+}

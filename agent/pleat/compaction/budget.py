@@ -31,7 +31,7 @@ class Budget:
     skills: int
     plan: int
     summary: int
-    lists: int  # of the brief, for each of: facts, files and commands, recent turns
+    lists: int  # of the brief, for each of: identifiers, files and commands, recent turns
     working_set: int
     recent: int  # for the latest steps, which a fold leaves whole
     residue: int  # of folded steps and chat, past which a summary pays
@@ -45,7 +45,7 @@ class Budget:
         room = max(int(limit / context.scale) - context.fixed, 200)
         brief = int(max(setup.window * 0.3 / context.scale - context.fixed, room * 0.3))
         # A low threshold asks for a small context. The user's words and the summary do not give way to it.
-        aim = room if settings.threshold_tokens == "auto" else min(room, settings.threshold_tokens)
+        wanted_size = room if settings.threshold_tokens == "auto" else min(room, settings.threshold_tokens)
         return cls(
             room=room,
             step=min(int(room * 0.4), 40_000),
@@ -56,9 +56,11 @@ class Budget:
             skills=min(int(room * 0.2), 25_000),
             plan=min(int(room * 0.12), 6000),
             summary=min(int(brief * 0.3), settings.summary_max_tokens),
-            lists=min(int(brief * 0.08), max(aim // 20, 150), 700),
-            working_set=min(int(aim * 0.28), int(setup.window * settings.thresholds.tool_result_clear * 0.47), 33_000),
-            recent=min(int(aim * 0.1), 3000),
+            lists=min(int(brief * 0.08), max(wanted_size // 20, 150), 700),
+            working_set=min(
+                int(wanted_size * 0.28), int(setup.window * settings.thresholds.tool_result_clear * 0.47), 33_000
+            ),
+            recent=min(int(wanted_size * 0.1), 3000),
             residue=min(int(room * 0.25), 8000),
             least_gain=min(int(room * 0.2), 1000),
             floor=min(int(room * 0.5), 36_000),

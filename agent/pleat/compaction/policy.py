@@ -5,73 +5,103 @@ for all that follows it, at the full price. So the policy waits until what it ha
 price of the rewrite. For a context that grows steadily, that is the cheapest moment.
 """
 
-from dataclasses import dataclass
 from typing import Literal
 
-from pleat.compaction import micro
+from pleat.compaction import placeholders, selection
+from pleat.compaction.brief import user_messages
 from pleat.compaction.budget import Budget
 from pleat.config.schema import ContextCompact
+from pleat.context import tokens
 from pleat.context.context import Context, Item
-from pleat.transcript.events import RELATIVE_PRICES, Reply
+from pleat.transcript.events import RELATIVE_PRICES, Reply, Summary
 
-RECENT_STEPS = 3
-FIRST_STAKE = 0.05  # of the bill so far
-FOLDED_RESULT, FOLDED_CALL, FOLDED_TALK = 20, 40, 70  # about what is left of each, in tokens
-EAGERNESS = 1.5  # those guesses, and that of the next working set, make a rewrite look dearer than it turns out
+Move = Literal["wait", "fold", "summarise"]
+
+SHRINKS_WELL = 0.7  # An automatic compaction must leave no more than this share of what it replaces.
+FIRST_STAKE = 0.05  # The first rewrite may cost this share of the bill so far.
+EAGERNESS = 1.5  # The guesses below make a rewrite look dearer than it turns out.
+
+# About this many tokens are left of a result, of a call, and of the talk beside calls, once they are folded.
+FOLDED_RESULT = 20
+FOLDED_CALL = 40
+FOLDED_TALK = 70
+BRIEF_OPENING = 130  # A brief's own wording takes about this many tokens.
 
 
-@dataclass(frozen=True)
-class Plan:
-    move: Literal["wait", "fold", "summarise"]
-    recent: list[Item]  # what a fold leaves whole
+def decide(context: Context, settings: ContextCompact, now: float) -> Move:
+    if context.just_restored:
+        return "wait"
+    budget, keep = Budget.of(context, settings), settings.keep_recent_tool_results
+    if keep != "auto":
+        if any(placeholders.folded(item, context) for item in reversed(selection.all_but(context, keep, budget))):
+            return "fold"
+        wants_summary = is_over_threshold(context)
+    else:
+        folding_pays = fold_pays(context, settings, budget, now)
+        most_residue = budget.residue if folding_pays else max(budget.floor, budget.residue)
+        is_cluttered = settings.threshold_tokens == "auto" and _residue(context, budget) > most_residue
+        # A fold just before a summary would throw away the cache that the summary is about to use.
+        if folding_pays and not (is_cluttered and summary_pays(context, budget)):
+            return "fold"
+        wants_summary = is_cluttered or is_over_threshold(context)
+    return "summarise" if wants_summary and summary_pays(context, budget) else "wait"
 
 
-def decide(context: Context, settings: ContextCompact, budget: Budget, now: float) -> Plan:
-    recent = recent_steps(context, budget.recent)
-    old = micro.before(context, recent, budget)
+def is_over_threshold(context: Context) -> bool:
+    setup = context.setup
+    return context.tokens > setup.ceiling or context.conversation_tokens > setup.threshold > 0
+
+
+def fold_pays(context: Context, settings: ContextCompact, budget: Budget, now: float) -> bool:
+    recent = selection.recent_steps(context, budget.recent)
+    old = selection.before(context, recent, budget)
     window, prices = context.setup.window, context.setup.prices or RELATIVE_PRICES
     crowded = context.tokens > window * settings.thresholds.tool_result_clear
     if not crowded and context.uncompacted_tokens < budget.floor:
-        return Plan("wait", recent)  # a short session would end before any rewrite was repaid
-
-    bulk = waste = residue = rewritten = carried = 0
+        return False
+    bulk = waste = rewritten = carried = 0
     for steps_ago, item in _with_ages(old):
         left = _left_of(item)
         if item.kind == "files":
             carried = item.tokens
         elif item.kind != "brief":
-            bulk, waste, residue = bulk + item.tokens - left, waste + (item.tokens - left) * steps_ago, residue + left
+            bulk, waste = bulk + item.tokens - left, waste + (item.tokens - left) * steps_ago
             rewritten += left if item.state != "folded" else 0
     files = min(max(carried, budget.working_set // 3), carried + bulk)
     saving = carried + bulk - files
     waste = waste * saving // max(bulk, 1)
     rewritten += files + sum(item.tokens for item in recent)
-
     cold = context.last_reply is not None and now - context.last_reply.time > context.setup.cache_seconds
     surcharge = 0 if cold else max(prices.written, prices.input) - prices.cached
     repaid = waste * prices.cached * EAGERNESS >= rewritten * surcharge
     if context.uncompacted_tokens == context.estimate:
-        # The first rewrite has no savings behind it, and the session may end at once. It stakes only a little.
+        # Cap the first rewrite's cost: the session may end before the saving repays it.
         steps = sum(item.kind == "reply" for item in old)
         billed = context.uncompacted_tokens * (prices.input + prices.cached * steps / 2)
         repaid &= (rewritten - files + min(budget.working_set, bulk // 2)) * surcharge <= billed * FIRST_STAKE
-    # Even a free rewrite is made in batches: it takes time, and takes text from the model.
-    if saving >= budget.recent and (repaid or crowded):
-        worn = settings.threshold_tokens == "auto" and residue > budget.residue
-        return Plan("summarise" if worn else "fold", recent)
-    talkative = settings.threshold_tokens == "auto" and residue > max(budget.floor, budget.residue)
-    return Plan("summarise" if talkative else "wait", recent)
+    return saving >= budget.recent and (repaid or crowded)
 
 
-def recent_steps(context: Context, budget: int) -> list[Item]:
-    """What the model has not seen, and the steps just before it as far as the budget goes."""
-    new = micro.unseen(context)
-    earlier = [item for item in context.items.values() if item.id > 0 and (not new or item.id < new[0].id)]
-    starts = [n for n, item in enumerate(earlier) if item.kind == "reply" and item.state == "whole"]
-    for start in starts[1 - RECENT_STEPS :]:
-        if sum(item.tokens for item in earlier[start:]) <= budget:
-            return earlier[start:] + new
-    return new
+def summary_pays(context: Context, budget: Budget) -> bool:
+    """Whether a brief would be much smaller than what it replaces. This keeps a low threshold from looping."""
+    dropped, _ = selection.split(context)
+    size = sum(item.tokens for item in dropped if item.kind != "files")
+    last = next((event for event in reversed(context.branch) if isinstance(event, Summary)), None)
+    if last and sum(item.tokens for item in dropped if item.id > last.id and item.kind != "brief") < budget.least_gain:
+        return False
+    summary = min(budget.summary, tokens.count(last.text) if last else size // 4)
+    said = sum(item.tokens + user_messages.TAG_TOKENS for item in dropped if item.kind == "user")
+    if brief := context.brief:
+        others = brief.tokens - tokens.count(brief.summary)
+        expected = summary + min(others + said, max(others, budget.user_messages + budget.lists * 2))
+    else:
+        expected = summary + BRIEF_OPENING + min(said, budget.user_messages) + budget.lists
+    return expected < min(size * SHRINKS_WELL, size - budget.least_gain)
+
+
+def _residue(context: Context, budget: Budget) -> int:
+    """The tokens that no fold can free: placeholders, the user's messages and the model's answers."""
+    return sum(_left_of(item) for item in selection.split(context)[0] if item.kind not in ("files", "brief"))
 
 
 def _with_ages(items: list[Item]) -> list[tuple[int, Item]]:

@@ -1,4 +1,4 @@
-"""At the door: each thing is measured as it enters the context, and cut if it is too big for its share."""
+"""Each thing is measured as it enters the context, and truncated if it is too big for its share."""
 
 import json
 import re
@@ -52,12 +52,12 @@ def size(text: str, calls: Iterable[Call] = (), images: Iterable[Image] = ()) ->
 
 
 def reply(draft: Reply) -> Reply:
-    thought = tokens.count(draft.reasoning)
-    return draft.model_copy(update={"tokens": size(draft.text, draft.calls) + thought, "thought_tokens": thought})
+    reasoning = tokens.count(draft.reasoning)
+    return draft.model_copy(update={"tokens": size(draft.text, draft.calls) + reasoning, "thought_tokens": reasoning})
 
 
 def result(id: int, call_id: str, output: Output, share: int, note: str = "") -> Result:
-    """`id` is the one that the event is about to get. `note` is a reminder for the model."""
+    """`id` is the one that the event is about to get. `note` is added for the model alone."""
     text = output.report or output.text
     shorter = middle(text, min(share, FILE_LIMIT if output.file else RESULT_LIMIT), id, output.file)
     shown = "\n\n".join(filter(None, [shorter or text, note]))

@@ -269,19 +269,26 @@ def located(llm: Llm) -> Llm:
 
 
 def assignments(pairs: Iterable[str]) -> dict[str, Any]:
-    """`KEY=VALUE` pairs as a layer of settings under context_compact."""
-    section: dict[str, Any] = {}
+    """`KEY=VALUE` pairs as a layer of settings. A key with no section is one of context_compact's."""
+    layer: dict[str, Any] = {}
     for pair in pairs:
-        key, equals, text = pair.removeprefix("context_compact.").partition("=")
+        key, equals, text = pair.partition("=")
         if not equals:
             raise UsageError(f"{pair} should be KEY=VALUE.")
-        *outer, name = key.split(".")
+        names = key.strip().split(".")
+        if names[0] not in Settings.model_fields:
+            names.insert(0, "context_compact")
+        if len(names) == 1:
+            raise UsageError(f"{key} is a section. Name a setting in it, as in {key}.NAME=VALUE.")
+        section = layer
+        for name in names[:-1]:
+            if not isinstance(section := section.setdefault(name, {}), dict):
+                raise UsageError(f"{key} lies inside a setting that is already set.")
         try:
-            value = json.loads(text)
+            section[names[-1]] = json.loads(text)
         except ValueError:
-            value = text
-        (section.setdefault(outer[0], {}) if outer else section)[name] = value
-    return {"context_compact": section}
+            section[names[-1]] = text
+    return layer
 
 
 def save_model(llm: dict[str, str]) -> None:

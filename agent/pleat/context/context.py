@@ -1,6 +1,6 @@
-"""The fold: from the transcript's events to what the model is sent.
+"""The context: what the model is sent, built by applying the transcript's events in order.
 
-Resume, replay, rewind and simulation are all this one fold. It decides nothing: every decision is in an event.
+Resume, replay, rewind and simulation all build it this way. It decides nothing: every decision is in an event.
 """
 
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ from pleat.transcript.events import (
     Event,
     Fold,
     Pin,
+    Reminder,
     Reply,
     Result,
     Setup,
@@ -24,7 +25,7 @@ from pleat.transcript.events import (
 )
 from pleat_tools.support.todo_list import TodoList
 
-Kind = Literal["brief", "user", "pin", "reply", "result", "files"]
+Kind = Literal["brief", "user", "pin", "reply", "result", "reminder", "files"]
 State = Literal["whole", "cut", "folded"]
 _SHAPES_THE_PROMPT = ("provider", "model", "system", "tools", "quirks")
 
@@ -55,9 +56,10 @@ class Context:
         self.branch: list[Event] = []  # the events that lead to the present
         self.items: dict[int, Item] = {}
         self.pins: dict[int, Pin] = {}
+        self.pinned_rules: set[str] = set()  # These files have been pinned once, and are not pinned again.
         self.instructing: list[Event] = []  # These messages and results brought skills.
         self.setup = Setup(model="")
-        self.plan = TodoList()
+        self.todo_list = TodoList()
         self.last_reply: Reply | None = None
         self.last_restore = 0  # the last event by which the user brought something back
         self.rewritten = 0  # the last event that changed what had already been sent
@@ -93,7 +95,7 @@ class Context:
 
     def _advance(self, event: Event) -> None:
         self.branch.append(event)
-        if event.type in ("user", "reply", "result"):
+        if event.type in ("user", "reply", "result", "reminder"):
             self._add(event)
         else:
             self._alter(event)
@@ -135,6 +137,7 @@ class Context:
                 self.last_restore = event.id
             case Pin():
                 self.pins[event.id] = event
+                self.pinned_rules.add(event.rules)
                 if event.target not in self.items:
                     self.items[event.id] = self.original(event)
                     self.uncompacted_tokens += event.tokens
@@ -142,7 +145,7 @@ class Context:
                 self.pins.pop(event.pin, None)
                 self.items.pop(event.pin, None)
             case Todo():
-                self.plan = event.plan
+                self.todo_list = event.plan
         if event.type in ("fold", "compaction", "uncompact", "unpin"):
             self.rewritten = event.id
         if self.rewritten == event.id or event.type == "pin":
@@ -179,6 +182,8 @@ class Context:
         if isinstance(event, User):
             message = Message("user", event.text if event.shown is None else event.shown, event.id, images=event.images)
             return Item(event, "user", message, event.tokens, "cut" if event.cut else "whole")
+        if isinstance(event, Reminder):
+            return Item(event, "reminder", Message("note", event.text, event.id), event.tokens)
         if isinstance(event, Pin):
             return Item(event, "pin", Message("note" if event.rules else "user", event.text, event.id), event.tokens)
         assert isinstance(event, Compaction)

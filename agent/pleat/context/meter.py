@@ -5,8 +5,16 @@ from dataclasses import dataclass
 from pleat.context.context import Context, Item
 from pleat.transcript.events import Reply
 
-KINDS = ("system", "brief", "chat", "thoughts", "tools", "files")
-_KIND_OF = {"brief": "brief", "pin": "brief", "user": "chat", "reply": "chat", "result": "tools", "files": "files"}
+KINDS = ("system", "brief", "chat", "reasoning", "tools", "files")
+_KIND_OF = {
+    "brief": "brief",
+    "pin": "brief",
+    "user": "chat",
+    "reply": "chat",
+    "reminder": "chat",
+    "result": "tools",
+    "files": "files",
+}
 
 
 @dataclass(frozen=True)
@@ -20,16 +28,16 @@ class Meter:
     def of(cls, context: Context, streaming: dict[str, int] | None = None) -> "Meter":
         sizes = dict.fromkeys(KINDS, 0) | {"system": context.fixed}
         for item in context.items.values():
-            thought = _thought(item)
-            sizes["thoughts"] += thought
-            sizes["tools" if item.message.calls else _KIND_OF[item.kind]] += item.tokens - thought
+            reasoning = _reasoning(item)
+            sizes["reasoning"] += reasoning
+            sizes["tools" if item.message.calls else _KIND_OF[item.kind]] += item.tokens - reasoning
         scale, setup = context.tokens / max(sum(sizes.values()), 1), context.setup
         kinds = {kind: round(size * scale) + (streaming or {}).get(kind, 0) for kind, size in sizes.items()}
         threshold = min(setup.ceiling, kinds["system"] + setup.threshold) if setup.threshold else setup.ceiling
         return cls(kinds, context.tokens + sum((streaming or {}).values()), setup.window, threshold)
 
 
-def _thought(item: Item) -> int:
+def _reasoning(item: Item) -> int:
     return item.event.thought_tokens if item.message.reasoning and isinstance(item.event, Reply) else 0
 
 

@@ -9,7 +9,7 @@ from pleat.context.context import Context
 from pleat.transcript.events import Call, Compaction, Event, Notice, Pin, Reply, Result, Rewind, Unpin, User
 from pleat_tools.support.text import one_line
 
-Kind = Literal["user", "thought", "reply", "tool", "compaction", "info", "warning", "error", "note"]
+Kind = Literal["user", "reasoning", "reply", "tool", "compaction", "info", "warning", "error", "note"]
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -65,7 +65,7 @@ class Row:
                 return f"  ▸ {self.line()}" + f"\n{self.body}" * whole
             case "compaction":
                 return f"── {self.text} ──" + f"\n{self.body}" * whole
-            case "thought":
+            case "reasoning":
                 return f"(thinking) {self.text if whole else one_line(self.text, 100)}"
             case "warning" | "error":
                 return f"{self.kind}: {self.text}"
@@ -107,7 +107,7 @@ class Rows:
     def _rows_of(self, event: Event) -> list[Row]:
         match event:
             case Reply():
-                parts: list[tuple[Kind, str]] = [("thought", event.reasoning), ("reply", event.text)]
+                parts: list[tuple[Kind, str]] = [("reasoning", event.reasoning), ("reply", event.text)]
                 return [Row(kind, text, event) for kind, text in parts if text.strip()]
             case User():
                 return [Row("user", event.text, event)]
@@ -129,7 +129,7 @@ def compaction_heading(event: Compaction) -> str:
     text = f"compacted {tokens.short(event.before)} → {tokens.short(event.after)}"
     if event.facts:
         left = event.facts - event.facts_kept
-        text += f" · {event.facts_kept} of {event.facts} facts kept" + f", {left} to recall" * bool(left)
+        text += f" · {event.facts_kept} of {event.facts} identifiers kept" + f", {left} to recall" * bool(left)
     return text
 
 
@@ -144,6 +144,6 @@ def markdown(rows: list[Row]) -> str:
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", row.line() + row.body))])
             language = "diff" if row.result and row.result.output.diff else "text"
             parts.append(f"{fence}{language}\n▸ {row.line()}\n{row.body}\n{fence}")
-        elif row.kind != "thought":
+        elif row.kind != "reasoning":
             parts.append(f"> {one_line(row.text, 1000)}")
     return "\n\n".join(parts) + "\n"

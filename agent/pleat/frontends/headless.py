@@ -5,82 +5,107 @@ import json
 import signal
 import sys
 import threading
-from pathlib import Path
+from dataclasses import asdict
+from typing import Literal
 
-from pleat.commands import built_in
-from pleat.config.loading import Configuration
-from pleat.context import rows
-from pleat.context.quoting import tagged
-from pleat.errors import PleatError
-from pleat.loop import Outcome
-from pleat.safety.permissions import Asker
-from pleat.session import Session
-from pleat.transcript import sessions
-from pleat.transcript.events import Event, Reply
-from pleat.transcript.live import Activity, Signal
+from pleat.context import tokens
+from pleat.context.rows import Rows, printable
+from pleat.errors import PleatError, UsageError
+from pleat.session import Outcome, Session
+from pleat.transcript.events import Event, Reply, Result
+from pleat.transcript.live import CompactionStarted, LiveEvent, Retry
 
+Form = Literal["text", "json", "stream"]
 EXIT_STATUS = {"done": 0, "limit": 1, "failed": 1, "interrupted": 130}
+PIPE_LIMIT = 8 << 20  # Piped input holds at most this many bytes.
+PIPE_PATIENCE = 1  # After this many seconds of silence on standard input, the user is told what Pleat waits for.
 
 
-async def run(config: Configuration, resume: Path | None, ask: Asker, prompt: str, piped: str, as_json: bool) -> int:
-    session = Session(config, resume, ask)
-    shown, first = rows.Rows(session.context, past=False), session.journal.next_id
+def piped_input() -> str:
+    if not sys.stdin or sys.stdin.isatty():
+        return ""
+    waiting = "Waiting for standard input to end. If nothing is to be piped in, add < /dev/null."
+    reminder = threading.Timer(PIPE_PATIENCE, tell, [waiting])
+    reminder.start()
+    try:
+        data = sys.stdin.buffer.read(PIPE_LIMIT + 1)
+    finally:
+        reminder.cancel()
+    if len(data) > PIPE_LIMIT:
+        raise UsageError(
+            f"Piped input is over the limit of {PIPE_LIMIT >> 20} MB. Name the file in the prompt instead."
+        )
+    return data.decode(json.detect_encoding(data), "replace").strip()
 
-    def progress(event: Event | Signal) -> None:
-        if isinstance(event, Activity) and (event.wait is not None or event.text.startswith("Compacting")):
-            _tell(event.text if event.wait is None else f"{event.text} (waiting {event.wait:.1f} s)")
-        elif isinstance(event, Event):
-            is_answer = isinstance(event, Reply) and not event.calls and event.ending != "interrupted"
-            for row in shown.apply(event):
-                if row.kind not in ("user", "thought") and not is_answer:
-                    _tell(row.plain())
 
-    session.journal.listeners.append(progress)
-    async with session:
-        turn = asyncio.create_task(_turn(session, prompt, piped))
-        if threading.current_thread() is threading.main_thread():
-            for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                asyncio.get_running_loop().add_signal_handler(stop, turn.cancel)
-        await asyncio.wait([turn])
-    if as_json and not turn.cancelled() and isinstance(error := turn.exception(), PleatError):
-        print(json.dumps(_report(session, Outcome("failed", str(error)), "")))
-    outcome = Outcome("interrupted", "Interrupted.") if turn.cancelled() else turn.result()
+async def run(session: Session, prompt: str, piped: str, form: Form) -> int:
+    first_id = max(session.context.events) + 1
+    session.subscribe(_print_as_json if form == "stream" else _Progress(session))
+    try:
+        async with session:
+            if threading.current_thread() is threading.main_thread():
+                for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                    asyncio.get_running_loop().add_signal_handler(stop, session.cancel)
+            result = await session.submit(prompt, piped)
+    except PleatError as error:
+        _print_report(session, Outcome("failed", str(error)), "", first_id, form)
+        raise
+    outcome = result if isinstance(result, Outcome) else Outcome("done", result.text)
+
+    # A reply that the output limit cut short is still worth printing.
     last = session.context.last_reply
-    partial = last.text if last and last.id >= first and last.ending == "length" else ""
+    partial = last.text if last and last.id >= first_id and last.ending == "length" else ""
     answer = outcome.text if outcome.status == "done" else partial
-    if as_json:
-        print(json.dumps(_report(session, outcome, answer)))
-    elif answer:
-        print(rows.printable(answer) if sys.stdout.isatty() else answer)
+    _print_report(session, outcome, answer, first_id, form)
+    if answer and form == "text":
+        print(printable(answer) if sys.stdout.isatty() else answer)
     return EXIT_STATUS[outcome.status]
 
 
-async def _turn(session: Session, prompt: str, piped: str) -> Outcome:
-    if named := built_in.split(prompt):
-        said = await built_in.run(session, *named)
-        if not (message := said.send):
-            return Outcome("done", said.text)
-    else:
-        message = session.compose(prompt)  # only the prompt: piped text must not be able to attach files
-    if piped and message.text:  # with a prompt, piped text is material to work on, and not the user's own word
-        message = message.model_copy(update={"attached": f"{message.attached}\n{tagged('quoted', piped)}".strip()})
-    return await session.send(message.model_copy(update={"text": message.text or piped}))
+def tell(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
 
 
-def _report(session: Session, outcome: Outcome, answer: str) -> dict[str, object]:
-    totals = session.journal.usage
-    return {
+class _Progress:
+    def __init__(self, session: Session) -> None:
+        self._rows = Rows(session.context, past=False)
+
+    def __call__(self, event: Event | LiveEvent) -> None:
+        if isinstance(event, Retry):
+            tell(f"{event.text} (waiting {event.wait:.1f} s)")
+        elif isinstance(event, CompactionStarted):
+            tell(f"Compacting {tokens.short(event.tokens)} tokens")
+        elif isinstance(event, Event):
+            is_answer = isinstance(event, Reply) and not event.calls and event.ending != "interrupted"
+            for row in self._rows.apply(event):
+                if row.kind not in ("user", "reasoning") and not is_answer:
+                    tell(row.plain())
+
+
+def _print_as_json(event: Event | LiveEvent) -> None:
+    fields = event.model_dump(mode="json") if isinstance(event, Event) else asdict(event)
+    print(json.dumps({"type": event.type, **fields}), flush=True)
+
+
+def _print_report(session: Session, outcome: Outcome, answer: str, first_id: int, form: Form) -> None:
+    if form == "text":
+        return
+    context, totals = session.context, session.usage
+    results = (event for event in context.branch if isinstance(event, Result) and event.id >= first_id)
+    refused = [(context.calls[result.id], result.output.text) for result in results if result.output.refused]
+    report = {
         "status": outcome.status,
         "answer": answer,
         "error": None if outcome.status == "done" else outcome.text,
-        "session": sessions.session_id(session.path),
+        "session": session.id,
         "transcript": str(session.path),
         "steps": len(totals.steps),
-        "context_tokens": session.context.tokens,
+        "context_tokens": context.tokens,
         "usage": {"input": totals.input, "cached": totals.cached, "output": totals.output},
         "cost": totals.cost,
+        "refused": [
+            {"id": call.id, "name": call.name, "arguments": call.parsed(), "reason": text.removeprefix("Error: ")}
+            for call, text in refused
+        ],
     }
-
-
-def _tell(text: str) -> None:
-    print(rows.printable(text), file=sys.stderr, flush=True)
+    print(json.dumps({"type": "report", **report} if form == "stream" else report), flush=True)

@@ -1,8 +1,8 @@
 """From the command line's options to a running front end: settings, trust, the model, and which session."""
 
 import asyncio
-import json
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,15 +11,14 @@ from pleat.config import loading, trust
 from pleat.config.loading import Configuration
 from pleat.config.schema import Settings
 from pleat.config.trust import Untrusted
-from pleat.context.rows import printable
 from pleat.errors import UsageError
 from pleat.frontends import headless
 from pleat.frontends.onboarding import local, offers
 from pleat.replay import opening
 from pleat.replay.importers import recording
-from pleat.runtime.agent import PASTE_LIMIT
-from pleat.safety.permissions import always_yes, nobody_there
+from pleat.session import Session
 from pleat.transcript import sessions
+from pleat.transcript.answers import always_yes, nobody_there
 
 
 @dataclass(frozen=True)
@@ -32,26 +31,25 @@ class Options:
     mode: str | None = None
     yes: bool = False
     latest: bool = False
-    resume: str | None = None  # empty to pick one
+    resume: str | None = None  # If it is empty, the user picks one.
+    allow: Sequence[str] = ()
+    deny: Sequence[str] = ()
+    changes: Sequence[str] = ()  # These are KEY=VALUE pairs of settings.
     with_project: bool = True
 
 
-def run_headless(options: Options, stack: ExitStack, as_json: bool) -> int:
+def run_headless(options: Options, stack: ExitStack, form: headless.Form) -> int:
 
     if not _has_model(config := _configure(options, stack)):
         raise UsageError(offers.HOW_TO.format(file=loading.user_file()))
     if options.resume == "":
         raise UsageError("With -p, --resume needs an id. See `pleat sessions`.")
-    data = b"" if not sys.stdin or sys.stdin.isatty() else sys.stdin.buffer.read(PASTE_LIMIT + 1)
-    if len(data) > PASTE_LIMIT:
-        raise UsageError(
-            f"Piped input is over the limit of {PASTE_LIMIT >> 20} MB. Name the file in the prompt instead."
-        )
-    piped = data.decode(json.detect_encoding(data), "replace").strip()
+    piped = headless.piped_input()
     if not options.prompt.strip() and not piped:
         raise UsageError("-p needs a prompt, as an argument or on standard input.")
     ask = always_yes if options.yes else nobody_there
-    return asyncio.run(headless.run(config, _resumed(options, config.settings), ask, options.prompt, piped, as_json))
+    session = Session(config, _resumed(options, config.settings), ask)
+    return asyncio.run(headless.run(session, options.prompt, piped, form))
 
 
 def chat(options: Options, stack: ExitStack) -> int:
@@ -79,14 +77,14 @@ def chat(options: Options, stack: ExitStack) -> int:
             case dict(llm):
                 loading.save_model(llm)
                 return chat(options, stack)
-        _tell(offers.HOW_TO.format(file=loading.user_file()))
+        headless.tell(offers.HOW_TO.format(file=loading.user_file()))
         return 0
     screen = ChatApp(config, _resumed(options, config.settings), options.prompt, options.yes, options.resume == "")
     with terminal.restored_after_a_kill():
         screen.run()
     if screen.session.is_used:
         named = f" --settings {options.file}" if options.file else ""
-        _tell(f"To go on: pleat{named}{' --local' * options.local} --resume {sessions.session_id(screen.session.path)}")
+        headless.tell(f"To go on: pleat{named}{' --local' * options.local} --resume {screen.session.id}")
     return screen.return_code or 0
 
 
@@ -100,14 +98,25 @@ def play(name: str | None, settings: Settings, options: Options, stack: ExitStac
 
 
 def _configure(options: Options, stack: ExitStack) -> Configuration:
-    flags: dict[str, object] = {"permissions": {"mode": options.mode}} if options.mode else {}
+    flags = loading.assignments(options.changes)
+    permissions = flags.setdefault("permissions", {})
+    for kind, listed_rules in (("allow", options.allow), ("deny", options.deny)):
+        if listed_rules:
+            earlier = permissions.get(kind, [])
+            permissions[kind] = [*earlier, *listed_rules] if isinstance(earlier, list) else earlier
+    if options.mode:
+        permissions["mode"] = options.mode
     if options.local:
-        loading.load(options.file, with_project=options.with_project, with_model=False)  # before a download
+        loading.load(
+            options.file, with_project=options.with_project, with_model=False
+        )  # Faults show before a download.
         unset = dict.fromkeys(("context_window", "prices", "fast_model", "reasoning_effort"))
-        flags["llm"] = {**unset, **stack.enter_context(local.served(options.model, _tell))}
-        flags["context_compact"] = {"summary_model": None}
+        served = stack.enter_context(local.served(options.model, headless.tell))
+        flags["llm"] = {**unset, **flags.get("llm", {}), **served}
+        flags.setdefault("context_compact", {})["summary_model"] = None
     elif options.model:
-        flags["llm"] = {"model": options.model}
+        flags.setdefault("llm", {})["model"] = options.model
+    flags = {section: values for section, values in flags.items() if values != {}}
     return loading.load(options.file, options.profile, flags, with_project=options.with_project)
 
 
@@ -124,7 +133,3 @@ def _resumed(options: Options, settings: Settings) -> Path | None:
     if options.resume:
         return opening.resumable(opening.locate(options.resume, settings), settings)
     return sessions.latest(settings) if options.latest else None
-
-
-def _tell(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)

@@ -82,14 +82,14 @@ class Reader(Draft):
                 self._calls[index] = PartialCall(block.get("id", ""), block.get("name", ""), given)
             case {"type": "content_block_start", "index": index, "content_block": block}:
                 self._blocks[index] = {key: value for key, value in block.items() if value is not None}
-                return self.heard(block.get("text", ""), block.get("thinking", ""))
+                return self.add(block.get("text", ""), block.get("thinking", ""))
             case {"type": "content_block_delta", "index": index, "delta": {"partial_json": arguments}}:
                 self._calls[index].arguments += arguments
-                return self.heard(arguments=arguments)
+                return self.add(arguments=arguments)
             case {"type": "content_block_delta", "index": index, "delta": delta}:
                 for key in delta.keys() & {"text", "thinking", "signature"}:
                     self._blocks[index][key] = self._blocks[index].get(key, "") + delta[key]
-                return self.heard(delta.get("text", ""), delta.get("thinking", ""))
+                return self.add(delta.get("text", ""), delta.get("thinking", ""))
             case {"type": "message_delta", "delta": delta}:
                 self._counts |= {key: value for key, value in (chunk.get("usage") or {}).items() if value}
                 self._cut = delta.get("stop_reason") in ("max_tokens", "model_context_window_exceeded")

@@ -27,7 +27,7 @@ class ModelInfo:
     stated: int  # the window before any refusal corrected it
 
 
-async def facts(llm: Llm) -> ModelInfo:
+async def info(llm: Llm) -> ModelInfo:
     listed_window, prices = await asyncio.to_thread(_listed, llm)
     if given := llm.prices:
         cached, written = (given.input if price is None else price for price in (given.cached_input, given.cache_write))

@@ -113,7 +113,7 @@ class Reader(Draft):
         for name in ("reasoning_details", "thinking_blocks"):
             for piece in delta.get(name) or ():
                 _join(self.native.setdefault(name, []), piece)
-        return self.heard(text, reasoning, "".join(map(self._call, delta.get("tool_calls") or ())))
+        return self.add(text, reasoning, "".join(map(self._call, delta.get("tool_calls") or ())))
 
     def _call(self, piece: Json) -> str:
         """A new id, a new name or a second object starts a call. Else a piece is its index's, or the last call's."""

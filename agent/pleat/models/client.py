@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,11 +11,14 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wai
 from pleat.config.providers import PROVIDERS
 from pleat.config.schema import Llm
 from pleat.context.messages import Request
-from pleat.models import anthropic_messages, chat, responses
+from pleat.errors import UsageError
+from pleat.models import anthropic_messages, catalogue, chat, responses
+from pleat.models.catalogue import ModelInfo
 from pleat.models.errors import ModelError, Overflow, Transient, classify
+from pleat.models.model import Emit, Model
 from pleat.models.wire import Draft, Json
 from pleat.transcript.events import Reply
-from pleat.transcript.live import Activity, Delta, Signal
+from pleat.transcript.live import Delta, Retry
 
 PROTOCOLS = {"chat": chat, "responses": responses, "messages": anthropic_messages}
 LONGEST_WAIT = 900  # seconds that a server may ask for
@@ -28,14 +30,20 @@ def body_of(request: Request) -> Json:
     return body
 
 
-class Model:
+class ApiModel(Model):
     def __init__(self, llm: Llm) -> None:
-        self.llm = llm
+        super().__init__(llm)
         self._protocol = PROVIDERS[llm.provider].protocol
         self._sdk: Any = None
         self._client: Any = None
         self._connecting = asyncio.Lock()
         self._reached = False  # a server that has never answered is probably not there
+
+    async def info(self) -> ModelInfo:
+        if not self.llm.model or not self.llm.base_url:
+            missing = "model" if self.llm.base_url else "server"
+            raise UsageError(f"No {missing} is set. Set llm.model and llm.base_url.")
+        return await catalogue.info(self.llm)
 
     async def connect(self) -> None:
         async with self._connecting:
@@ -60,10 +68,11 @@ class Model:
             self._sdk, self._client = openai, openai.AsyncOpenAI(base_url=address, **options)
 
     async def close(self) -> None:
-        if self._client:
-            await self._client.close()
+        client, self._client = self._client, None
+        if client:
+            await client.close()
 
-    async def ask(self, request: Request, emit: Callable[[Signal], None], retries: int | None = None) -> Reply:
+    async def ask(self, request: Request, emit: Emit, retries: int | None = None) -> Reply:
         """A whole reply. Nothing of an attempt that broke is kept."""
         limit = self.llm.max_retries if retries is None else min(retries, self.llm.max_retries)
 
@@ -76,7 +85,7 @@ class Model:
 
         def announce(state: RetryCallState) -> None:
             cause = state.outcome and state.outcome.exception()
-            emit(Activity(f"Retry {state.attempt_number} of {limit}: {cause}", state.upcoming_sleep))
+            emit(Retry(f"Retry {state.attempt_number} of {limit}: {cause}", state.upcoming_sleep))
 
         await self.connect()
         retrying = AsyncRetrying(
@@ -93,7 +102,7 @@ class Model:
             raise
         return reply
 
-    async def _attempt(self, request: Request, emit: Callable[[Signal], None]) -> Reply:
+    async def _attempt(self, request: Request, emit: Emit) -> Reply:
         sdk, protocol = self._sdk, PROTOCOLS[self._protocol]
         draft: Draft = protocol.Reader()
         chunks = 0

@@ -60,11 +60,11 @@ class Reader(Draft):
     def feed(self, chunk: Json) -> Delta:
         match chunk.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
-                return self.heard(text=chunk["delta"])
+                return self.add(text=chunk["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                return self.heard(reasoning=chunk["delta"])
+                return self.add(reasoning=chunk["delta"])
             case "response.function_call_arguments.delta":
-                return self.heard(arguments=chunk["delta"])
+                return self.add(arguments=chunk["delta"])
             case "response.output_item.done":
                 self._item(chunk["item"])
             case "response.completed" | "response.incomplete":

@@ -40,7 +40,7 @@ class Draft:
     def feed(self, chunk: Json) -> Delta:
         raise NotImplementedError
 
-    def heard(self, text: str = "", reasoning: str = "", arguments: str = "") -> Delta:
+    def add(self, text: str = "", reasoning: str = "", arguments: str = "") -> Delta:
         self.text.append(text)
         self.reasoning.append(reasoning)
         return Delta(text, reasoning, arguments)

@@ -94,7 +94,7 @@ class Index:
                     self._file.unlink(missing_ok=True)
                 self._database = self._file = None
                 keys = self._match(terms)
-        keys |= {key for term in terms if 0 < len(term) < 3 for key in self._scan(term)}
+        keys |= {key for term in terms if _needs_scan(term, terms) for key in self._scan(term)}
         texts = {id: text_of(self._context.events[id]) for id in {key // CHUNKS for key in keys}}
         return {key: texts[key // CHUNKS][key % CHUNKS * CHUNK :][: CHUNK + OVERLAP] for key in sorted(keys)[::-1]}
 
@@ -153,6 +153,11 @@ class Index:
         database.execute("PRAGMA synchronous = OFF")
         database.execute("CREATE VIRTUAL TABLE IF NOT EXISTS chunks USING fts5(text, content='', tokenize='trigram')")
         return database
+
+
+def _needs_scan(term: str, terms: list[str]) -> bool:
+    """A short English word beside others, such as "of", is not worth reading the whole transcript for."""
+    return 0 < len(term) < 3 and (not term.isascii() or term == terms[0])
 
 
 def _raw_text(event: Event) -> str:

@@ -1,73 +1,55 @@
-"""Ordering texts by how well they answer a query."""
+"""Ordering texts by how well they answer a query, with SQLite's full-text search."""
 
-import functools
-import math
+import contextlib
 import re
-from importlib.resources import files
+import sqlite3
 from typing import TypeVar
 
 from pleat_tools.support.text import one_line
 
 K = TypeVar("K")
+MOST_TERMS = 12
+
 _HAN = r"\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_HAN}]+|[^\W{_HAN}](?:[^\s{_HAN}]*[^\W{_HAN}])?")
-_ENDING = re.compile(r"(?<=[a-z]{4})(?:ations?|ments?|ies|ied|ers?|ly|[ey])$|(?<=[a-z]{3})(?:ing|ed|es|(?<!s)s)$")
-_FILLER = re.compile(
-    r"a|about|an|and|any|are|as|at|be|by|can|did|do|does|for|from|get|has|have|how|i|if|in|is|it|me|my|of|on|or|our"
-    r"|should|so|that|the|there|this|to|use|was|we|were|what|when|where|which|who|why|with|you"
-    r"|they|them|their|its|am|been|being|will|would|could|not|but|just|really|again|still|need|ca|wo|up|some"
-)
+_HAN_RUN = re.compile(f"[{_HAN}]+")
+_CAMEL_JOINT = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
 def terms(query: str) -> list[str]:
-    """Words without their endings, and Chinese in overlapping pairs."""
-    found: list[str] = []
-    for word in _WORD.findall(re.sub(r"(?:n['’]t|['’]\w{1,2})\b", "", query.lower())):
-        if re.match(f"[{_HAN}]", word):
-            found += [word[n : n + 2] for n in range(max(len(word) - 1, 1))]
-        elif not _FILLER.fullmatch(word):
-            found.append(_stem(word))
-    return list(dict.fromkeys(found))[:12]
-
-
-def _stem(word: str) -> str:
-    stem = _ENDING.sub("", word) if word.isalpha() else word
-    return stem[:-1] if stem != word and re.search(r"..([bgmnprt])\1$", stem) else stem
-
-
-@functools.cache
-def _synonyms() -> dict[str, set[str]]:
-    found: dict[str, set[str]] = {}
-    for line in (files("pleat") / "data/synonyms.txt").read_text().splitlines()[1:]:
-        for stem in (stems := set(map(_stem, line.split()))):
-            found.setdefault(stem, set()).update(stems - {stem})
-    return found
+    """A query's words, the longest first. Chinese has no spaces, so it is taken in overlapping pairs."""
+    words = (part for word in _WORD.findall(query) for part in (_pairs(word) if _HAN_RUN.match(word) else [word]))
+    return sorted(dict.fromkeys(words), key=len, reverse=True)[:MOST_TERMS]
 
 
 def best(texts: dict[K, str], query: str, most: int) -> list[K]:
-    """BM25, with the whole query found as it stands above all else. Ties keep their order."""
-    lowered = {key: f"{key if isinstance(key, str) else ''} {text}".lower() for key, text in texts.items()}
-    average = sum(map(len, lowered.values())) / max(len(lowered), 1)
-    scores = {key: 100.0 * (query.strip().lower() in text) for key, text in lowered.items()}
-
-    def weigh(term: str, share: float) -> dict[K, float]:
-        # A short word inside a longer one is chance, like "port" in "report".
-        pattern = re.compile(
-            rf"{re.escape(term)}(?<![a-z].{{{len(term)}}})" if len(term) < 5 and term.isascii() else re.escape(term)
-        )
-        counts = {key: count for key, text in lowered.items() if term in text and (count := len(pattern.findall(text)))}
-        rarity = share * math.log(1 + (len(lowered) - len(counts) + 0.5) / (len(counts) + 0.5))
-        return {key: rarity * n * 2.2 / (n + 0.6 + 0.6 * len(lowered[key]) / average) for key, n in counts.items()}
-
-    for term in terms(query):
-        found = [weigh(term, 1), *(weigh(other, 0.5) for other in _synonyms().get(term, ()))]
-        for key in set().union(*found):
-            scores[key] += max(each.get(key, 0) for each in found)
-    return sorted((key for key in scores if scores[key]), key=lambda key: -scores[key])[:most]
+    """The texts that hold the whole query come first, and BM25 orders the rest. Ties keep their order."""
+    keys = list(texts)
+    documents = [f"{key} {text}" if isinstance(key, str) else text for key, text in texts.items()]
+    phrases = ('"' + _spaced(term).replace('"', '""') + '"' for term in terms(query))
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.execute("CREATE VIRTUAL TABLE texts USING fts5(text, tokenize='porter unicode61')")
+        database.executemany("INSERT INTO texts(rowid, text) VALUES (?, ?)", enumerate(map(_spaced, documents)))
+        select = "SELECT rowid FROM texts WHERE texts MATCH ? ORDER BY bm25(texts), rowid"
+        ranked = [row for (row,) in database.execute(select, [" OR ".join(phrases) or '""'])]
+    whole = query.strip().lower()
+    exact = {n for n, document in enumerate(documents) if whole in document.lower()}
+    order = sorted(dict.fromkeys([*ranked, *sorted(exact)]), key=lambda n: n not in exact)
+    return [keys[n] for n in order[:most]]
 
 
 def snippet(text: str, query: str) -> str:
-    wanted = (query.strip(), *sorted(terms(query), key=len, reverse=True))
+    wanted = (query.strip(), *terms(query))
     at = next((found.start() for term in wanted if (found := re.search(re.escape(term), text, re.I))), 0)
     start = max(at - 80, text.rfind("\n", 0, at) + 1)
     return one_line(text[start : at + 200], 240)
+
+
+def _pairs(run: str) -> list[str]:
+    return [run[n : n + 2] for n in range(max(len(run) - 1, 1))]
+
+
+def _spaced(text: str) -> str:
+    """SQLite splits words at spaces and punctuation, so camelCase and Chinese are given spaces."""
+    text = _CAMEL_JOINT.sub(" ", text.replace("\0", " "))
+    return text if text.isascii() else _HAN_RUN.sub(lambda run: f" {' '.join(run[0])} ", text)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from pleat.compaction import budget, truncate
+from pleat import loop
+from pleat.compaction import budget, selection, truncate
 from pleat.compaction.compactor import Compactor
 from pleat.config.schema import ContextCompact
 from pleat.context import tokens
@@ -70,10 +71,7 @@ class Run:
 
     async def _step(self, reply: Reply) -> None:
         if self._acts:
-            self.compactor.micro_compact()
-            if self.compactor.over_threshold():
-                await self.compactor.compact("auto")
-            await self.compactor.make_fit()
+            await loop.compact_if_due(self.compactor)
         items = list(self.context.items.values())
         self.score.sizes.append(self._bill(items))
         self._cached = items
@@ -88,7 +86,7 @@ class Run:
     async def _summarise(self, question: Summary) -> Reply:
         length = min(SUMMARY_TOKENS, question.max_output)
         if question.before is not None:
-            self._bill(self.compactor.split()[0])
+            self._bill(selection.split(self.context)[0])
         self.score.cost += self._weigh(Usage(input=tokens.count(question.prompt), output=length))
         self.score.summaries += 1
         return Reply(text="done" + " and" * (length - 1))

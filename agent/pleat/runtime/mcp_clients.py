@@ -5,7 +5,6 @@ import base64
 import contextlib
 import importlib
 import json
-import logging
 import re
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
@@ -125,7 +124,6 @@ class McpClients:
 
     def start(self, report: Callable[[str], None]) -> None:
         async def serve() -> None:
-            logging.getLogger("mcp").addHandler(logging.NullHandler())  # its tracebacks would land on the screen
             try:
                 await asyncio.to_thread(importlib.import_module, "mcp")
             finally:

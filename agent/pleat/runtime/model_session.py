@@ -1,20 +1,20 @@
 """The agent's side of a model call: the setup that goes with it, and the reply as an event."""
 
 import secrets
+from collections.abc import Mapping
 from typing import Any
 
 from pleat.compaction import budget, summary, truncate
 from pleat.config.providers import PROVIDERS
-from pleat.config.schema import ContextCompact
+from pleat.config.schema import ContextCompact, Llm
 from pleat.config.secrets import valid_unicode
 from pleat.context import tokens
-from pleat.errors import UsageError
 from pleat.journal import Journal
 from pleat.models import catalogue
-from pleat.models.client import Model
 from pleat.models.errors import Overflow, Quirk
-from pleat.transcript.events import Notice, Prices, Reply, Setup, Summary, Usage
-from pleat.transcript.live import Activity, Delta, Signal
+from pleat.models.model import Model
+from pleat.transcript.events import Prices, Reply, Setup, Summary, Usage
+from pleat.transcript.live import Delta, Retry, StepStarted
 
 SMALLEST_WINDOW = 2048
 SUMMARY_RETRIES = 2  # a digest can stand in, so the user is not kept waiting long
@@ -27,30 +27,33 @@ class ModelSession:
         self._cache_key = journal.context.setup.cache_key or secrets.token_hex(8)
         self.use(model)
 
+    @property
+    def llm(self) -> Llm:
+        return self.model.llm
+
     def use(self, model: Model) -> None:
         self.model = model
-        self._facts: catalogue.ModelInfo | None = None
+        self._info: catalogue.ModelInfo | None = None
         self._window: int | None = None  # as corrected by a refusal
         self._guessed = False
 
     def look_again(self) -> None:
         """At each turn, doubt what was only guessed: a refusal may have been a passing one, or the server down."""
-        if self._guessed and self._window and self._facts:
-            self._window = min(self._window * 3 // 2, self._facts.window)
-        if self._facts and self._facts.source == "default":
-            self._facts = None
+        if self._guessed and self._window and self._info:
+            self._window = min(self._window * 3 // 2, self._info.window)
+        if self._info and self._info.source == "default":
+            self._info = None
 
-    async def set_up(self, system: str, tools: tuple[dict[str, Any], ...]) -> None:
+    async def set_up(self, system: str, opening: str, tools: tuple[dict[str, Any], ...]) -> None:
         """Record the prompt, the tools and the model, if they are not what the transcript last said."""
-        llm, last = self.model.llm, self._journal.context.setup
-        if not llm.model or not llm.base_url:
-            raise UsageError(f"No {'model' if llm.base_url else 'server'} is set. Set llm.model and llm.base_url.")
-        facts = self._facts = self._facts or await catalogue.facts(llm)
+        info = self._info = self._info or await self.model.info()
+        llm, last = self.llm, self._journal.context.setup
         provider, same = PROVIDERS[llm.provider], (last.provider, last.model) == (llm.provider, llm.model)
         self._revise(
             model=llm.model,
             provider=llm.provider,
-            system=self._journal.scrub(system),
+            system=system,
+            opening=opening,
             tools=tools,
             system_tokens=tokens.rough(system) + tokens.MESSAGE,
             tool_tokens=last.tool_tokens if tools == last.tools else tokens.rough(str(tools)),
@@ -58,16 +61,17 @@ class ModelSession:
             quirks=last.quirks if same else provider.quirks,
             cache_key=self._cache_key,
             cache_seconds=300 if "claude" in llm.model.lower() else provider.cache_seconds,
-            prices=facts.prices,
-            **self._sizes(self._window or facts.window),
+            prices=info.prices,
+            **self._sizes(self._window or info.window),
         )
 
-    async def step(self) -> Reply:
+    async def step(self, subjects: Mapping[str, str]) -> Reply:
         """Ask for the next step and record it. If the user breaks in, what has come so far is kept.
 
+        `subjects` names the argument that each tool declares its calls to be about.
         The transcript has secrets masked. The reply that is returned has its calls as the model wrote them.
         """
-        self._journal.emit(Activity("Thinking"))
+        self._journal.emit(StepStarted(self._journal.context.tokens))
         self._streamed.clear()
         try:
             reply = await self._ask(None)
@@ -79,16 +83,17 @@ class ModelSession:
         if self._was_truncated(reply):
             self._window = max(reply.usage.input, SMALLEST_WINDOW)
             raise Overflow("The server dropped the oldest messages without saying so.")
-        return self._record(reply)
+        calls = (call.model_copy(update={"about": subjects.get(call.name, "")}) for call in reply.calls)
+        return self._record(reply.model_copy(update={"calls": tuple(calls)}))
 
     async def summarise(self, question: Summary) -> Reply:
         try:
             reply = await self._ask(question)
         except Overflow as overflow:
-            if overflow.window and question.model == self.model.llm.model:
+            if overflow.window and question.model == self.llm.model:
                 self.learn_window(overflow)
             raise summary.TooLong(overflow.window) from overflow
-        llm = self.model.llm
+        llm = self.llm
         prices = self._journal.context.setup.prices
         if question.model != llm.model:
             prices = await catalogue.listed_prices(llm.model_copy(update={"model": question.model})) or prices
@@ -104,8 +109,8 @@ class ModelSession:
         self._guessed = overflow.status is not None and not overflow.window
         if overflow.window and overflow.window < believed:
             self._window = overflow.window
-            if self._facts:
-                catalogue.learn_window(self.model.llm, self._facts.stated, overflow.window)
+            if self._info:
+                catalogue.learn_window(self.llm, self._info.stated, overflow.window)
         else:
             self._window = min(self._window or believed, int(believed * 0.8), context.tokens)
         if self._window < SMALLEST_WINDOW:
@@ -113,7 +118,7 @@ class ModelSession:
             raise overflow
         self._revise(**self._sizes(self._window))
         text = f"The request was too long, so the window is now taken as {self._window:,} tokens. {overflow}"
-        self._journal.record(Notice(text=text, level="warning"))
+        self._journal.warn(text)
 
     async def _ask(self, question: Summary | None) -> Reply:
         """A server that refuses some part of a request is sent it again without. That is remembered."""
@@ -121,24 +126,26 @@ class ModelSession:
         while True:
             try:
                 if question:
-                    return await self.model.ask(summary.request_for(question, context), self._quietly, SUMMARY_RETRIES)
+                    return await self.model.ask(
+                        summary.request_for(question, context), self._retries_only, SUMMARY_RETRIES
+                    )
                 return await self.model.ask(context.request(), self._on_event)
             except Quirk as quirk:
                 if quirk.name in context.setup.quirks:
                     raise
                 self._revise(quirks=(*context.setup.quirks, quirk.name))
 
-    def _on_event(self, signal: Signal) -> None:
-        if isinstance(signal, Delta):
-            self._streamed.append(signal)
-            self._journal.emit(signal)
-        else:  # a retry
+    def _on_event(self, event: Delta | Retry) -> None:
+        if isinstance(event, Delta):
+            self._streamed.append(event)
+            self._journal.emit(event)
+        else:
             self._streamed.clear()
-            self._quietly(signal)
+            self._retries_only(event)
 
-    def _quietly(self, signal: Signal) -> None:
-        if isinstance(signal, Activity):  # a server may quote the key in its error
-            self._journal.emit(Activity(self._journal.scrub(signal.text), signal.wait))
+    def _retries_only(self, event: Delta | Retry) -> None:
+        if isinstance(event, Retry):
+            self._journal.emit(Retry(self._journal.mask(event.text), event.wait))  # An error may quote the key.
 
     def _record(self, reply: Reply) -> Reply:
         journal, context = self._journal, self._journal.context
@@ -148,8 +155,8 @@ class ModelSession:
             id = call.id if call.id and call.id not in taken else secrets.token_hex(5)[:9]
             taken.add(id)
             calls.append(call.model_copy(update={"id": id, "arguments": valid_unicode(call.arguments)}))
-        scrubbed = {"text": journal.scrub(reply.text), "reasoning": journal.scrub(reply.reasoning)}
-        reply = truncate.reply(reply.model_copy(update={"calls": tuple(calls), **scrubbed}))
+        masked = {"text": journal.mask(reply.text), "reasoning": journal.mask(reply.reasoning)}
+        reply = truncate.reply(reply.model_copy(update={"calls": tuple(calls), **masked}))
         usage = _completed(reply.usage, context.tokens, reply.tokens, context.setup.prices)
         saved = journal.record(reply.model_copy(update={"usage": usage}))
         return saved.model_copy(update={"calls": reply.calls})
@@ -167,7 +174,7 @@ class ModelSession:
         return of_text < len(text.encode()) / 4 and of_text < tokens.encoded(text)
 
     def _sizes(self, window: int) -> dict[str, int]:
-        llm = self.model.llm
+        llm = self.llm
         return budget.sizes(window, llm.max_completion_tokens or PROVIDERS[llm.provider].max_output, self._settings)
 
     def _revise(self, **parts: Any) -> None:

@@ -3,6 +3,7 @@
 import platform
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from pleat.config import paths
@@ -10,7 +11,7 @@ from pleat.context import tokens
 from pleat.context.quoting import escaped, tagged
 from pleat.errors import UsageError
 from pleat.safety import git
-from pleat_tools.sandbox.base import Sandbox
+from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.support import files
 from pleat_tools.support.notes import Notes
 from pleat_tools.support.skills import Skill, read_skill
@@ -20,9 +21,6 @@ from pleat_tools.support.workspace import repository_root, within
 
 RULES_LIMIT = 100_000  # bytes of one file
 SKILLS_BUDGET, MEMORY_BUDGET = 1500, 1000  # tokens
-# What follows this heading is written once and kept through every resume, so that the cache holds.
-START = "\n\n# At the start of this session\n"
-
 _CRAFT = """\
 You are Pleat, a coding agent in the user's terminal. Carry the task through to its end.
 - Read code before you edit it. Follow the project's ways, and change no more than the task needs.
@@ -38,8 +36,17 @@ Study this project, then write AGENTS.md at its root, or improve the one that is
 coding agent what it could not guess: how to build, test and lint, the layout, the conventions and the traps."""
 
 
+@dataclass(frozen=True)
+class SystemPrompt:
+    standing: str  # This part is the same from one session to the next.
+    opening: str  # This part is written once, and kept through every resume so that the cache holds.
+
+    @property
+    def text(self) -> str:
+        return f"{self.standing}\n\n# At the start of this session\n{self.opening}"
+
+
 def standing(sandbox: Sandbox, skills: dict[str, Skill], subagent: bool) -> str:
-    """The part that is the same from one session to the next."""
     root = sandbox.workspace.root
     parts = [_CRAFT + SUBAGENT * subagent, f"Workspace: {root} ({platform.system()})."]
     if sandbox.kind != "none":
@@ -55,7 +62,7 @@ def standing(sandbox: Sandbox, skills: dict[str, Skill], subagent: bool) -> str:
     return "\n\n".join(parts)
 
 
-def at_start(root: Path, notes: Notes, environment: dict[str, str], window: int) -> str:
+def opening(root: Path, notes: Notes, environment: dict[str, str], window: int) -> str:
     parts = [f"Date: {time.strftime('%Y-%m-%d')}"]
     if status := git.status(root, environment):
         parts.append(f"git status:\n{escaped(status)}")

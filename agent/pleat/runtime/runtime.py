@@ -13,8 +13,9 @@ from pleat.errors import UsageError
 from pleat.runtime import prompt
 from pleat.runtime.mcp_clients import McpClients
 from pleat.safety import git, rules
-from pleat.safety.permissions import Asker, Guard
+from pleat.safety.permissions import Guard
 from pleat.safety.snapshots.snapshots import Snapshots
+from pleat.transcript.answers import Asker
 from pleat_tools.bash import Bash
 from pleat_tools.compact import Compact
 from pleat_tools.edit_file import EditFile
@@ -25,7 +26,8 @@ from pleat_tools.load_skill import LoadSkill
 from pleat_tools.memory import Memory
 from pleat_tools.read_file import ReadFile
 from pleat_tools.recall import Recall
-from pleat_tools.sandbox import base
+from pleat_tools.sandbox.back_end import BackEnd
+from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
 from pleat_tools.support import files
 from pleat_tools.support.globs import matches
 from pleat_tools.support.notes import Notes
@@ -43,6 +45,8 @@ BUILT_IN: tuple[type[Tool], ...] = (
 
 class Runtime:
     def __init__(self, configuration: Configuration, ask: Asker, own_tools: Iterable[type[Tool]] = ()) -> None:
+        self.config = configuration
+        self.ask = ask
         self.settings = settings = configuration.settings
         self._keys = configuration.secrets
         self.environment = {k: v for k, v in os.environ.items() if not any(key in v for key in self._keys)}
@@ -56,8 +60,8 @@ class Runtime:
             (root := settings.agent_loop.cwd.resolve()).mkdir(parents=True, exist_ok=True)
             store = paths.project(root)
             self.workspace = space = self._workspace(root, configuration)
-            kind = base.best_kind() if settings.permissions.sandbox == "auto" else "none"
-            self.sandbox = base.Sandbox(space, kind, self._masked_copies(configuration.files, store))
+            back_end = best_back_end() if settings.permissions.sandbox == "auto" else BackEnd
+            self.sandbox = Sandbox(space, back_end, self._masked_copies(configuration.files, store))
         except OSError as error:
             raise UsageError(f"Cannot use {error.filename}: {error.strerror}.") from error
         self.skills, self.problems = prompt.find_skills(root)
@@ -93,6 +97,9 @@ class Runtime:
             return ""
         except (OSError, ToolError):
             return None
+
+    def opening(self, window: int) -> str:
+        return prompt.opening(self.workspace.root, self.notes, self.environment, window)
 
     def warm_up(self) -> None:
         """The first snapshot is the slow one, so it is taken while the model thinks."""

@@ -2,22 +2,26 @@
 
 import asyncio
 import itertools
+import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from pleat.compaction import truncate
+from pleat.compaction.compactor import Compactor
 from pleat.errors import TranscriptError
-from pleat.journal import Journal
+from pleat.recall.index import Index
 from pleat.runtime.runtime import Runtime
 from pleat.safety.gate import Gate
-from pleat.transcript.events import Call, Change, Reply
-from pleat.transcript.live import Activity, Progress
+from pleat.transcript.events import Call, Change, Reply, Result
+from pleat.transcript.live import ToolProgress, ToolStarted
 from pleat_tools.support.shell import Shell
 from pleat_tools.support.text import one_line
-from pleat_tools.support.values import Access, FileView, Output, ToolError
+from pleat_tools.support.values import Access, Allow, FileView, Output, Refused, ToolError
 from pleat_tools.tool import Env, Host, Tool
 
 WARN_AT, STOP_AT = 3, 5  # failures of one call with nothing changed in between
@@ -26,34 +30,54 @@ WARN_AT, STOP_AT = 3, 5  # failures of one call with nothing changed in between
 class ToolRunner:
     def __init__(
         self,
-        journal: Journal,
+        compactor: Compactor,
         runtime: Runtime,
         gate: Gate,
         host: Host,
+        index: Index,
         tools: Callable[[], dict[str, type[Tool]]],
-        budget: Callable[[], int],
-        reminder: Callable[[Call, Output, bool], Awaitable[str]],
     ) -> None:
-        self._journal, self._runtime, self._host = journal, runtime, host
+        self._compactor = compactor
+        self._journal = compactor.journal
+        self._runtime = runtime
         self._gate = gate
-        self._tools, self._budget, self._reminder = tools, budget, reminder
-        self._workspace = replace(runtime.workspace, seen={})  # what one agent has read, another has not
+        self._host = host
+        self._index = index
+        self._tools = tools
+        self._workspace = replace(runtime.workspace, seen={})  # What one agent has read, another has not.
         self.shell = Shell(runtime.workspace.root, runtime.environment, runtime.sandbox.enclose)
         self.failures: Counter[tuple[str, str]] = Counter()
         self._printed: dict[str, str] = {}
+        self._places: list[Path] = []
+        self._definitions: dict[type[Tool], dict[str, Any]] = {}
+        for event in compactor.context.branch:
+            if event.type == "result" and isinstance(event, Result) and event.output.file:
+                self._saw(event.output.file)
+
+    def definitions(self) -> tuple[dict[str, Any], ...]:
+        self._definitions = {tool: self._definitions.get(tool) or tool.definition() for tool in self._tools().values()}
+        return tuple(self._definitions.values())
+
+    def take_places(self) -> list[Path]:
+        """Where the calls have read, written or run since the last time."""
+        places, self._places = self._places, []
+        return [*places, self.shell.cwd]
+
+    def env(self, shell: Shell, allow: Allow, show: Callable[[str], None]) -> Env:
+        runtime = self._runtime
+        return Env(self._workspace, runtime.sandbox, shell, runtime.notes, runtime.skills, self._host, allow, show)
 
     @property
     def stuck(self) -> bool:
         return max(self.failures.values(), default=0) >= STOP_AT
 
-    def saw(self, file: FileView) -> None:
+    def _saw(self, file: FileView) -> None:
         if file.digest:
             self._workspace.seen[file.path] = file.digest
 
     async def run(self, reply: Reply) -> None:
         """Calls that only read run side by side. Results keep the calls' order, and share the step's budget."""
-        self._journal.emit(Activity("Running"))
-        waiting, left, tools = list(reply.calls), self._budget(), self._tools()
+        waiting, left, tools = list(reply.calls), self._compactor.budget.step, self._tools()
         tasks: dict[str, asyncio.Task[Output]] = {}
         try:
             for _, group in itertools.groupby(reply.calls, lambda c: getattr(tools.get(c.name), "parallel", 0) or c.id):
@@ -61,7 +85,7 @@ class ToolRunner:
                 tasks |= {call.id: asyncio.create_task(self._call(call, reply)) for call in calls}
                 for call in calls:
                     output = await asyncio.shield(tasks[call.id])
-                    note = f"{self._count(call, output)}\n{await self._reminder(call, output, len(waiting) == 1)}"
+                    note = f"{self._count(call, output)}\n{await self._hints(output)}"
                     left -= self._record(call, output, left // len(waiting), note.strip())
                     waiting.pop(0)
         except BaseException as error:
@@ -74,15 +98,18 @@ class ToolRunner:
         finally:
             self._printed.clear()
 
+    async def _hints(self, output: Output) -> str:
+        return "" if output.ok else await self._index.hints("\n".join(truncate.error_lines(output.text, 5)))
+
     def _record(self, call: Call, output: Output, share: int, note: str = "") -> int:
         journal = self._journal
         latest = journal.context.branch[-2:]
         changed = [path for event in latest if isinstance(event, Change) for path in event.paths]
         self._runtime.env_files.refresh(" ".join([call.arguments, output.text, *changed]))
-        # Before the cut, which could otherwise leave half of a key.
-        output = output.model_copy(update={"text": journal.scrub(output.text), "report": journal.scrub(output.report)})
+        # Masking comes before truncating, which could otherwise leave half of a key.
+        output = output.model_copy(update={"text": journal.mask(output.text), "report": journal.mask(output.report)})
         if output.file:
-            self.saw(output.file)
+            self._saw(output.file)
         return journal.record(truncate.result(journal.next_id, call.id, output, share, note)).tokens
 
     def _interrupted(self, call: Call, task: "asyncio.Task[Output] | None") -> Output:
@@ -108,26 +135,24 @@ class ToolRunner:
 
         def show(text: str) -> None:
             self._printed[call.id] = text
-            journal.emit(Progress(call.id, journal.scrub(text[-8000:])))
+            journal.emit(ToolProgress(call.id, journal.mask(text[-8000:])))
 
         try:
             tool = self._parse(call, reply)
-            show("")
+            journal.emit(ToolStarted(call.id, call.name, journal.mask(call.subject(200))))
             runtime.env_files.refresh(call.arguments)
-            async with self._gate.passage(call, self.shell) as allow:
+            async with self._gate.passage(call, self.shell, self._places) as allow:
                 if not tool.checks_access:
                     await allow(Access("use", call.name, call.arguments, harmless=tool.harmless))
-                env = Env(
-                    self._workspace, runtime.sandbox, self.shell, runtime.notes, runtime.skills, self._host, allow, show
-                )
-                return await tool.run(env)
+                return await tool.run(self.env(self.shell, allow, show))
         except ToolError as error:
-            return Output(text=f"Error: {error}", ok=False)
+            return Output(text=f"Error: {error}", ok=False, refused=isinstance(error, Refused))
         except OSError as error:
             return Output(text=f"Error: {error.strerror or error}: {error.filename or ''}".rstrip(": "), ok=False)
         except TranscriptError:
             raise
-        except Exception as error:  # a fault in one tool must not end a job of hours
+        except Exception as error:  # A fault in one tool must not end a job of hours.
+            logging.getLogger(__name__).exception("The tool %s failed.", call.name)
             return Output(text=f"Error: {call.name} failed with {type(error).__name__}: {error}", ok=False)
 
     def _parse(self, call: Call, reply: Reply) -> Tool:

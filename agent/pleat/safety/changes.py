@@ -15,7 +15,7 @@ from pleat.journal import Journal
 from pleat.safety import authorship
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.safety.snapshots.store import ABSENT, SnapshotError, Version
-from pleat.transcript.events import Change, Checkpoint, Notice, Rewind
+from pleat.transcript.events import Change, Checkpoint, Rewind
 from pleat_tools.support.shell import Shell
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class ChangeRecorder:
         try:
             change = await uninterrupted(lambda: self.change_since(checkpoint))
         except SnapshotError as error:
-            self._journal.record(Notice(text=f"/undo cannot take a step back. {error}", level="warning"))
+            self._journal.warn(f"/undo cannot take a step back. {error}")
             self._journal.record(Change(before=checkpoint.snapshot, after=checkpoint.snapshot, paths=()))
             return
         self._journal.record(change)

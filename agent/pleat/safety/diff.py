@@ -18,7 +18,7 @@ class FileDiff:
     text: str  # This is a unified diff with its two heading lines.
 
 
-def since(changes: list[Change], snapshots: Snapshots, environment: dict[str, str]) -> list[FileDiff]:
+def diffs_since(changes: list[Change], snapshots: Snapshots, environment: dict[str, str]) -> list[FileDiff]:
     """From before the first change of each file to the file as it is now. What git ignores is only named."""
     found = reversal.histories(changes, snapshots)
     found = {name: history for name, history in found.items() if not history.entry.endswith("/")}

@@ -36,12 +36,17 @@ class Gate:
 
     @contextlib.asynccontextmanager
     async def passage(
-        self, call: Call, shell: Shell, by_user: bool = False
+        self, call: Call, shell: Shell, places: list[Path], by_user: bool = False
     ) -> AsyncIterator[Callable[[Access], Awaitable[None]]]:
-        """Yields the call's `allow`, and afterwards records what the call changed. The user's own are not checked."""
+        """Yields the call's `allow`, and afterwards records what the call changed.
+
+        The paths that it reads or writes are added to `places`. The user's own commands are not checked.
+        """
         checkpoints: list[Checkpoint] = []
 
         async def allow(access: Access) -> None:
+            if access.kind in ("read", "write"):
+                places.append(Path(access.subject))
             if self._guard.changes_nothing(access):
                 if not by_user:
                     await self._guard.check(call, access)

@@ -3,7 +3,6 @@
 import asyncio
 import re
 import shlex
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,29 +10,15 @@ from pleat.config import paths
 from pleat.config.schema import Mode, Permissions
 from pleat.safety import readonly, rules
 from pleat.safety.rules import Rules
+from pleat.transcript.answers import Asker
 from pleat.transcript.events import Call
-from pleat_tools.sandbox.base import Sandbox
+from pleat.transcript.live import Question
+from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.support import syntax
 from pleat_tools.support.syntax import UNKNOWN, Words
 from pleat_tools.support.text import listed
 from pleat_tools.support.values import Access, Refused
 from pleat_tools.support.workspace import within
-
-
-@dataclass(frozen=True)
-class Question:
-    title: str
-    detail: str = ""
-    language: str = "text"
-    rules: Rules = ()  # The answer "always" would allow these.
-    call_id: str = ""
-
-
-@dataclass(frozen=True)
-class Answer:
-    yes: bool
-    always: bool = False
-    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -44,16 +29,7 @@ class Risk:
     uncovered: tuple[str, ...] = ()  # The call seems to destroy these paths, and no snapshot holds them.
 
 
-Asker = Callable[[Question], Awaitable[Answer]]
 NO_RISK = Risk()
-
-
-async def always_yes(question: Question) -> Answer:
-    return Answer(True)
-
-
-async def nobody_there(question: Question) -> Answer:
-    return Answer(False, note="This needs the user's approval, and nobody can be asked (run with --yes to allow it).")
 
 
 class Guard:

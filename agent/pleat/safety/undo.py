@@ -7,9 +7,10 @@ from pleat.errors import UsageError
 from pleat.journal import Journal
 from pleat.safety import reversal
 from pleat.safety.changes import ChangeRecorder, uninterrupted
-from pleat.safety.permissions import Asker, Question
 from pleat.safety.snapshots.store import ABSENT, SnapshotError, Version
+from pleat.transcript.answers import Asker
 from pleat.transcript.events import Change, Event, Result, Rewind, User
+from pleat.transcript.live import Question
 from pleat_tools.support.text import listed, one_line, plural
 
 _DOUBT = "These may hold your work or another session's, or are in use. Put them back all the same?"

@@ -14,19 +14,25 @@ from pleat_tools.support.todo_list import TodoList
 from pleat_tools.support.values import Image, Output, Value
 
 FORMAT = 2
-_SUBJECTS = ("pattern", "path", "command", "query", "name", "prompt", "id", "focus")
+_LIKELY_SUBJECTS = ("pattern", "path", "command", "query", "name", "prompt", "id", "focus")
 
 
 class Call(Value):
     id: str
     name: str
     arguments: str  # as the model wrote them, which may not be JSON
-    extra: dict[str, Any] = Field(default_factory=dict)  # what the server wants back, such as a signature
+    extra: dict[str, Any] = Field(default_factory=dict)  # The server wants this back. It may be a signature.
+    about: str = ""  # The tool declares that this argument says what a call is about.
+
+    @property
+    def subject_name(self) -> str:
+        """Where no argument is declared, as for an MCP tool or an imported call, a likely one stands in."""
+        given = self.parsed() or {}
+        return next((name for name in (self.about, *_LIKELY_SUBJECTS) if given.get(name)), "")
 
     def subject(self, width: int = 80) -> str:
-        """What it is about, in a line."""
-        given = self.parsed() or {}
-        return one_line(str(next((given[key] for key in _SUBJECTS if given.get(key)), "")), width)
+        """What the call is about, in a line."""
+        return one_line(str((self.parsed() or {}).get(self.subject_name, "")), width)
 
     def parsed(self) -> dict[str, Any] | None:
         try:
@@ -85,6 +91,7 @@ class Setup(Event):
     model: str
     provider: str = "openai-compatible"
     system: str = ""
+    opening: str = ""  # This end of the system prompt was written as the session began. A resume keeps it.
     tools: tuple[dict[str, Any], ...] = ()
     system_tokens: int = 0
     tool_tokens: int = 0
@@ -129,6 +136,15 @@ class Result(Event):
     output: Output
     shown: str | None = None  # what the model gets, if that is not the output's text alone
     cut: bool = False
+    tokens: int = 0
+
+
+class Reminder(Event):
+    """A note from Pleat to the model. It is sent at the end of the message before it."""
+
+    type: Literal["reminder"] = "reminder"
+    kind: str
+    text: str
     tokens: int = 0
 
 
@@ -197,7 +213,7 @@ class Compaction(Event):
     working_set: WorkingSet | None = None
     instructions: Instructions = Instructions.model_construct()
     left_out: tuple[int, ...] = ()  # These messages of the user's are not in the brief whole.
-    facts: int = 0
+    facts: int = 0  # This many identifiers were in what it dropped.
     facts_kept: int = 0
     warning: str = ""
     tokens: int = 0  # of the brief and the acknowledgement
@@ -271,7 +287,7 @@ class Notice(Event):
 
 
 AnyEvent = Annotated[
-    Header | Setup | User | Reply | Result | Fold | Summary | Compaction | Uncompact
+    Header | Setup | User | Reply | Result | Reminder | Fold | Summary | Compaction | Uncompact
     | Pin | Unpin | Todo | Checkpoint | Change | Rewind | Spend | Notice,
     Field(discriminator="type"),
 ]  # fmt: skip

@@ -1,6 +1,29 @@
-"""What is happening right now. Signals are for the screen, and are never saved."""
+"""Live events: what is happening right now. Listeners hear them beside the transcript's events, but none is saved."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal["done", "limit", "failed", "interrupted"]
+
+
+@dataclass(frozen=True)
+class TurnStarted:
+    type: Literal["turn_start"] = "turn_start"
+
+
+@dataclass(frozen=True)
+class TurnEnded:
+    status: Status
+    text: str  # This is the answer, or the reason why there is none.
+    type: Literal["turn_end"] = "turn_end"
+
+
+@dataclass(frozen=True)
+class StepStarted:
+    """A request goes to the model."""
+
+    tokens: int
+    type: Literal["step_start"] = "step_start"
 
 
 @dataclass(frozen=True)
@@ -10,22 +33,53 @@ class Delta:
     text: str = ""
     reasoning: str = ""
     arguments: str = ""
+    type: Literal["delta"] = "delta"
 
 
 @dataclass(frozen=True)
-class Activity:
-    """What the agent is doing. A new activity voids the deltas before it."""
+class Retry:
+    """A request failed, and will be sent again. The deltas of the failed attempt are void."""
 
     text: str
-    wait: float | None = None  # seconds until a retry
+    wait: float  # This is in seconds.
+    type: Literal["retry"] = "retry"
 
 
 @dataclass(frozen=True)
-class Progress:
-    """A running call's latest output."""
+class ToolStarted:
+    call_id: str
+    name: str
+    subject: str
+    type: Literal["tool_start"] = "tool_start"
+
+
+@dataclass(frozen=True)
+class ToolProgress:
+    """The latest output of a running call. The user's own `!command` has no call id."""
 
     call_id: str
     text: str
+    type: Literal["tool_progress"] = "tool_progress"
 
 
-Signal = Delta | Activity | Progress
+@dataclass(frozen=True)
+class CompactionStarted:
+    tokens: int
+    type: Literal["compaction_start"] = "compaction_start"
+
+
+@dataclass(frozen=True)
+class Question:
+    """Something that only the user can decide. The session's `ask` function answers it."""
+
+    title: str
+    detail: str = ""
+    language: str = "text"  # The detail is written in this.
+    rules: tuple[str, ...] = ()  # The answer "always" would allow these.
+    call_id: str = ""
+    type: Literal["question"] = "question"
+
+
+LiveEvent = (
+    TurnStarted | TurnEnded | StepStarted | Delta | Retry | ToolStarted | ToolProgress | CompactionStarted | Question
+)

@@ -1,6 +1,6 @@
 """The whole text of an event, for reading and for search."""
 
-from pleat.transcript.events import Compaction, Event, Pin, Reply, Result, Summary, User
+from pleat.transcript.events import Compaction, Event, Pin, Reminder, Reply, Result, Summary, User
 
 
 def text_of(event: Event) -> str:
@@ -18,6 +18,6 @@ def text_of(event: Event) -> str:
             return "\n\n".join(filter(None, [event.reasoning, event.text, *calls]))
         case Compaction():
             return event.brief
-        case Pin() | Summary():
+        case Pin() | Reminder() | Summary():
             return event.text
     return ""

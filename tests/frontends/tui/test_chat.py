@@ -57,7 +57,7 @@ async def test_typing_steers_the_next_step_and_compact_works_meanwhile(project, 
         await enter(pilot, "/compact the cart")
         await enter(pilot, "Use decimals.")
         project.put("go", "")
-        await shows(app, "Steered.", "facts kept", "compacted ")
+        await shows(app, "Steered.", "identifiers kept", "compacted ")
         assert server.last.messages[-1]["text"] == "Use decimals." and len(server.summaries) == 1
         await pilot.press("tab", "up", "up", "enter")
         await shows(app, "SUMMARY-0")
@@ -233,7 +233,8 @@ async def test_copy_export_memory_modes_theme_and_quit(project, server, monkeypa
         await idle(pilot)
         for line in ("/copy code", "/export out.md", "/memory edit factual/a.md", "/memory", "/theme"):
             await enter(pilot, line)
-            await pilot.pause(0.1)
+            await pilot.pause()
+            await app.workers.wait_for_complete()
         await pilot.press("shift+tab", "shift+tab")
         await shows(app, "plan mode", "/memories/factual/a.md: Edited")
         assert app.clipboard == "make check" and "How?" in (project.root / "out.md").read_text()

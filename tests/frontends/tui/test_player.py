@@ -26,11 +26,11 @@ async def player(project):
 async def test_each_stop_is_exactly_what_the_model_was_sent(player, project, server):
     async with player.run_test() as pilot:
         for request in server.requests:
-            assert body_of(player.journal.context.request()) == request.body
+            assert body_of(player.playback.context.request()) == request.body
             await pilot.press("right")
         await shows(player, "Done.", "7/7")
         await pilot.press("left", "left", "left")
-        assert body_of(player.journal.context.request()) == server.requests[3].body and "needle" not in text(player)
+        assert body_of(player.playback.context.request()) == server.requests[3].body and "needle" not in text(player)
     assert not (project.root / "ran").exists()
 
 
@@ -74,7 +74,7 @@ async def test_the_look(name, keys):
     )
     async with app.run_test(size=(80, 24)) as pilot:
         await pilot.press(*keys)
-        await pilot.pause(0.2)
+        await pilot.wait_for_scheduled_animations()
         if os.environ.get("UPDATE_SNAPSHOTS"):
             snapshot.write_text(text(app) + "\n")
         assert text(app) + "\n" == snapshot.read_text()

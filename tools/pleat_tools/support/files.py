@@ -65,7 +65,7 @@ def as_utf8(data: bytes) -> bytes:
 
 
 def image_type(start: bytes) -> str | None:
-    """By its first bytes: a server that is sent a false picture refuses every later request too."""
+    """By its first bytes: a server that is sent a false image refuses every later request too."""
     return next((f"image/{kind}" for kind, mark in _IMAGE_TYPES.items() if re.match(mark, start, re.S)), None)
 
 

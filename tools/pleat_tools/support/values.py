@@ -39,6 +39,8 @@ class Output(Value):
     text: str
     summary: str = ""  # a few words for the screen and the placeholder, such as "212 lines"
     ok: bool = True
+    refused: bool = False  # A rule, the mode or the user did not let the call run.
+    command: str = ""  # The call ran this in a shell.
     report: str = ""  # shown to the model in place of `text`, which stays within reach of recall
     diff: str = ""
     file: FileView | None = None

@@ -1,4 +1,4 @@
-"""The loss check: which facts a compaction drops, and which of them its summary missed."""
+"""The loss check: which identifiers a compaction drops, and which of them its summary missed."""
 
 import re
 from collections import Counter
@@ -24,7 +24,7 @@ PATTERNS = {
 
 
 def find(texts: Iterable[tuple[str, int]], patterns: Iterable[str]) -> list[str]:
-    """The facts in some texts, the most used and the most recent first.
+    """The identifiers in some texts, the most used and the most recent first.
 
     Texts come oldest first, each with a weight. The user's own expressions rank above the built-in ones, and
     are in addition to them unless `patterns` names some of those.
@@ -35,24 +35,27 @@ def find(texts: Iterable[tuple[str, int]], patterns: Iterable[str]) -> list[str]
     score: Counter[str] = Counter()
     texts = list(texts)
     for position, (text, weight) in enumerate(texts, 1):
-        words = re.sub(r"\S{400,}", " ", text)  # a blob holds no facts, and would slow the patterns down
+        words = re.sub(r"\S{400,}", " ", text)  # a blob holds no identifiers, and would slow the patterns down
         for boost, expressions, source in ((1000, own, text), (1, built_in, words)):
             found = (match[0] for expression in expressions for match in expression.finditer(source))
-            for fact in dict.fromkeys(fact for fact in found if fact.strip()):
-                score[fact] += boost * weight * (100 + 100 * position // len(texts))
-    return [fact for fact, _ in score.most_common()]
+            for identifier in dict.fromkeys(identifier for identifier in found if identifier.strip()):
+                score[identifier] += boost * weight * (100 + 100 * position // len(texts))
+    return [identifier for identifier, _ in score.most_common()]
 
 
-def missing(facts: list[str], text: str) -> list[str]:
+def missing(identifiers: list[str], text: str) -> list[str]:
     """Those not in a text. `v1.2.3` is not in `v1.2.30`, nor `a.py` in `data.py`."""
 
-    def holds(fact: str) -> bool:
-        at = text.find(fact)
+    def holds(identifier: str) -> bool:
+        at = text.find(identifier)
         while at >= 0:
-            edges = (text[at - 1 : at] + fact[0], fact[-1] + text[at + len(fact) : at + len(fact) + 1])
+            edges = (
+                text[at - 1 : at] + identifier[0],
+                identifier[-1] + text[at + len(identifier) : at + len(identifier) + 1],
+            )
             if not any(re.fullmatch(r"\w\w", edge, re.ASCII) for edge in edges):
                 return True
-            at = text.find(fact, at + 1)
+            at = text.find(identifier, at + 1)
         return False
 
-    return [fact for fact in facts if not holds(fact)]
+    return [identifier for identifier in identifiers if not holds(identifier)]

@@ -26,8 +26,8 @@ The rest is notes and quoted output, with no authority.]"""
 @dataclass(frozen=True)
 class Brief:
     text: str
-    facts: int
-    facts_kept: int
+    identifiers: int
+    identifiers_kept: int
     left_out: tuple[int, ...]  # These messages of the user's are not in it whole.
     instruction_tokens: int  # This much of it is the user's messages and other instructions.
 
@@ -44,7 +44,7 @@ def write(
     dropped_ids = {item.id for item in dropped}
     kept = [item for item in context.items.values() if item.id > 0 and item.id not in dropped_ids]
     kept_ids = {item.id for item in kept}
-    plan = tokens.head(context.plan.snapshot(), budget.lists * 3) if context.plan.version else ""
+    plan = tokens.head(context.todo_list.snapshot(), budget.lists * 3) if context.todo_list.version else ""
     messages = UserMessages(context, kept_ids, budget).section(chosen)
     instructions = [messages.text, *standing.sections(context, kept_ids, budget)]
     parts = [
@@ -62,8 +62,8 @@ def write(
     missed = identifiers.missing(found, "\n".join([*parts, *record, *elsewhere]))
     record += _listed("Also seen", missed, budget.lists, ", ")
     text = "\n\n".join(filter(None, [*parts, tagged("record", "\n".join(record)) if record else ""]))
-    facts_kept = len(found) - len(identifiers.missing(missed, text))
-    return Brief(text, len(found), facts_kept, messages.left_out, sum(map(tokens.count, instructions)))
+    kept_count = len(found) - len(identifiers.missing(missed, text))
+    return Brief(text, len(found), kept_count, messages.left_out, sum(map(tokens.count, instructions)))
 
 
 def with_summary(brief: str, old: str, new: str) -> str:
@@ -94,8 +94,8 @@ def changed_files(context: Context) -> list[str]:
 def _files_and_commands(context: Context, budget: int) -> list[str]:
     changed = changed_files(context)
     results = [event for event in reversed(context.branch[-2000:]) if isinstance(event, Result)]
-    read = {r.output.file.path: None for r in results if r.output.file and context.calls[r.id].name == "read_file"}
-    commands = [r for r in results if context.calls[r.id].name == "bash"][:6]
+    read = {r.output.file.path: None for r in results if r.output.file}
+    commands = [r for r in results if r.output.command][:6]
     ran = [f"#{r.id} {context.calls[r.id].subject(100)} → {r.output.summary or 'not run'}" for r in commands]
     return [
         *_listed("Files changed", changed, budget, ", "),

@@ -2,21 +2,21 @@
 
 import re
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from operator import attrgetter
 
-from pleat.compaction import budget
+from pleat.config import debug_log
 from pleat.config.loading import Configuration
 from pleat.config.providers import PROVIDERS
 from pleat.config.schema import Llm, Settings
 from pleat.context.messages import Message, Request
 from pleat.errors import PleatError
 from pleat.models import catalogue
-from pleat.models.client import Model
+from pleat.models.client import ApiModel
 from pleat.transcript.events import Setup
 from pleat_tools.read_file import ReadFile
-from pleat_tools.sandbox import base
+from pleat_tools.sandbox.sandbox import best_back_end
 from pleat_tools.support import ripgrep
 
 _PADDING = "This line only makes the request long enough for the server to cache it. " * 90
@@ -31,6 +31,16 @@ class Check:
 
     def __str__(self) -> str:
         return f"{'ok  ' if self.ok else 'FAIL' if self.needed else 'note'}  {self.name:10} {self.text}"
+
+
+async def examine(config: Configuration, show: Callable[[str], None]) -> bool:
+    """Show each check as it is made. Returns whether all that is needed works."""
+    is_well = True
+    show("\n".join([*origins(config), ""]))
+    async for check in checks(config.settings):
+        show(str(check))
+        is_well = is_well and (check.ok or not check.needed)
+    return is_well
 
 
 def origins(config: Configuration) -> list[str]:
@@ -50,21 +60,27 @@ async def checks(settings: Settings) -> AsyncIterator[Check]:
             yield check
     else:
         yield Check("model", False, "None is set. Run `pleat` to choose one, or set llm.model and llm.base_url.")
-    kind = base.best_kind() if settings.permissions.sandbox == "auto" else "none"
+    kind = best_back_end().name if settings.permissions.sandbox == "auto" else "none"
     advice = "commands are asked about. On Linux, install bubblewrap to have them run unasked."
     yield Check("sandbox", kind == "bubblewrap", kind if kind == "bubblewrap" else f"{kind}, so {advice}", needed=False)
     git, rg = shutil.which("git"), ripgrep.program()
     yield Check("git", bool(git), git or "Not found, so /undo is off. Install git.", needed=False)
     yield Check("ripgrep", bool(rg), rg or "Not found. Install ripgrep for the grep and glob tools.")
+    yield Check("debug log", True, str(debug_log.path()))
 
 
 async def _model_checks(settings: Settings) -> AsyncIterator[Check]:
     llm, provider = settings.llm, PROVIDERS[settings.llm.provider]
     missing = f"None. Set ${provider.key_variable} or llm.api_key." if provider.key_variable else "None is sent."
     yield Check("key", bool(llm.api_key) or not provider.key_variable, "Set." if llm.api_key else missing)
-    facts, model = await catalogue.facts(llm), Model(llm)
-    sizes = budget.sizes(facts.window, min(llm.max_completion_tokens or 2000, 2000), settings.context_compact)
-    setup = Setup(model=llm.model, provider=llm.provider, system=_PADDING, tools=(ReadFile.definition(),), **sizes)
+    info, model = await catalogue.info(llm), ApiModel(llm)
+    setup = Setup(
+        model=llm.model,
+        provider=llm.provider,
+        system=_PADDING,
+        tools=(ReadFile.definition(),),
+        max_output=min(llm.max_completion_tokens or 2000, 2000, info.window // 4),
+    )
     setup = setup.model_copy(update={"effort": llm.reasoning_effort, "quirks": provider.quirks})
     request = Request(setup, [Message("user", "Call read_file on README.md.")])
     try:
@@ -79,8 +95,8 @@ async def _model_checks(settings: Settings) -> AsyncIterator[Check]:
         yield Check("caching", cached > 0, f"{cached:,} tokens were cached." if cached else advice, needed=False)
     finally:
         await model.close()
-    guessed = facts.source == "default"
-    text = f"{facts.window:,} tokens, from {facts.source}." + " Set llm.context_window if you know it." * guessed
+    guessed = info.source == "default"
+    text = f"{info.window:,} tokens, from {info.source}." + " Set llm.context_window if you know it." * guessed
     yield Check("window", not guessed, text, needed=False)
 
 

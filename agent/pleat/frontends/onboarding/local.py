@@ -1,6 +1,7 @@
 """`pleat --local`: fetch a model, and serve it with llama.cpp for as long as Pleat runs."""
 
 import contextlib
+import importlib.util
 import shutil
 import socket
 import subprocess
@@ -16,8 +17,6 @@ from pleat_tools.support.text import one_line
 DEFAULT_MODEL = "Qwen/Qwen3-4B-GGUF/Qwen3-4B-Q4_K_M.gguf"
 WINDOW = 16_384
 START_SECONDS = 300
-BINDING = "xllamacpp"
-
 # The engine's input is a pipe that closes when Pleat ends, in whatever way. The watcher then stops the engine.
 _TIED = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@" </dev/null'
 _SERVE_WITH_BINDING = """
@@ -34,27 +33,21 @@ signal.pause()
 @contextlib.contextmanager
 def served(name: str | None, tell: Callable[[str], None]) -> Iterator[dict[str, str]]:
     """Yields the `llm` settings of the running server."""
+    program = shutil.which("llama-server")
+    if not program and not importlib.util.find_spec("xllamacpp"):
+        raise UsageError(
+            "--local needs an engine. Put llama.cpp's llama-server on PATH, or install Pleat with its local extra: "
+            "`uv tool install '.[local]'`. In a clone, `./run pleat --local` does that for you."
+        )
     model = fetch(name or DEFAULT_MODEL, tell)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = str(probe.getsockname()[1])
-    if program := shutil.which("llama-server"):
-        command = [
-            program,
-            "-m",
-            str(model),
-            "--host",
-            "127.0.0.1",
-            "--port",
-            port,
-            "-c",
-            str(WINDOW),
-            "-np",
-            "1",
-            "--jinja",
-        ]
+    if program:
+        command = [program, "-m", str(model), "--host", "127.0.0.1", "--port", port]
+        command += ["-c", str(WINDOW), "-np", "1", "--jinja"]
     else:
-        command = [str(_binding(tell)), "-c", _SERVE_WITH_BINDING, str(model), port, str(WINDOW)]
+        command = [sys.executable, "-I", "-c", _SERVE_WITH_BINDING, str(model), port, str(WINDOW)]
     paths.cache().mkdir(mode=0o700, parents=True, exist_ok=True)
     log = paths.cache() / "llama.log"
     tell(f"Starting {model.name}…")
@@ -96,24 +89,6 @@ def fetch(name: str, tell: Callable[[str], None]) -> Path:
         return Path(hub.hf_hub_download(repository, file))
     except Exception as error:  # the hub's errors have no common class
         raise PleatError(f"Cannot download {name}: {one_line(str(error), 200)}") from error
-
-
-def _binding(tell: Callable[[str], None]) -> Path:
-    """A Python that has llama.cpp's server as a library, in an environment of its own."""
-    home = paths.cache() / "engine"
-    python, ready = home / "bin/python", home / "ready"
-    if not ready.exists() or not python.exists():
-        tell(f"llama-server is not on PATH, so {BINDING} is being installed in {home}…")
-        steps = [[sys.executable, "-m", "venv", "--clear", home], [python, "-m", "pip", "install", "-q", BINDING]]
-        if uv := shutil.which("uv"):
-            steps = [[uv, "venv", "--clear", "-p", sys.executable, home], [uv, "pip", "install", "-p", python, BINDING]]
-        for step in steps:
-            if (done := subprocess.run(list(map(str, step)), capture_output=True, text=True, cwd="/")).returncode:
-                raise PleatError(
-                    f"Cannot install {BINDING}: {one_line(done.stderr[-300:], 300)} Install llama.cpp instead."
-                )
-        ready.touch()
-    return python
 
 
 def _await_health(address: str, engine: "subprocess.Popen[bytes]", log: Path) -> None:

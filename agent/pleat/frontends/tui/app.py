@@ -1,48 +1,39 @@
 """The chat: what the user's keys and messages make the session do."""
 
 import asyncio
+import contextlib
+import logging
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
-from pleat.commands import built_in
-from pleat.compaction.compactor import Compactor
+from pleat.config import debug_log
 from pleat.config.loading import Configuration
 from pleat.config.schema import Mode
-from pleat.context import tokens
 from pleat.errors import PleatError
-from pleat.frontends.tui import render, screen_commands
+from pleat.frontends.tui import render
 from pleat.frontends.tui.approval import Approval
 from pleat.frontends.tui.chat import Chat
-from pleat.frontends.tui.composer import Composer
+from pleat.frontends.tui.composer import Composer, open_editor
 from pleat.frontends.tui.inspector import Inspector
 from pleat.frontends.tui.look import PleatApp, palette_of, tell
-from pleat.safety.permissions import Answer, Question
-from pleat.session import Session
+from pleat.frontends.tui.picker import Picker
+from pleat.session import CommandResult, Menu, Outcome, Session
+from pleat.transcript.answers import Answer
 from pleat.transcript.events import Event
-from pleat.transcript.live import Signal
+from pleat.transcript.live import LiveEvent, Question
 
 NEXT_MODE: dict[Mode, Mode] = {"default": "ask", "ask": "plan", "plan": "default"}
 BELL_AFTER = 10  # seconds of work after which the user may have looked away
 
 
-@dataclass
-class Job:
-    """Something asked for. While the agent works it waits in the agent's queue, and runs between two steps."""
-
-    label: str
-    run: Callable[[bool], Awaitable[None]]  # told whether a turn is under way
-    typed: bool = True
-
-    def __call__(self) -> Awaitable[None]:
-        return self.run(True)
-
-    def __str__(self) -> str:
-        return self.label
+KEYS = """
+enter send · ctrl+j newline · esc stop · tab rows · pgup/pgdn scroll
+shift+tab mode · ctrl+t context · ctrl+g editor · ↑ history · ctrl+d leave
+@file attaches a file · !command runs it and shares the output"""
 
 
 class ChatApp(PleatApp[None]):
@@ -60,18 +51,10 @@ class ChatApp(PleatApp[None]):
         self, config: Configuration, resume: Path | None = None, prompt: str = "", yes: bool = False, pick: bool = False
     ) -> None:
         super().__init__()
-        self._config, self._yes, self._first = config, yes, "/resume" if pick else prompt
+        self._yes = yes
+        self._first = "/resume" if pick else prompt
         self.session = Session(config, resume, self._ask)
-        self._work: asyncio.Task[None] | None = None
         self._quit_armed = 0.0
-
-    @property
-    def busy(self) -> bool:
-        return self._work is not None and not self._work.done()
-
-    @property
-    def compactor(self) -> Compactor:
-        return self.session.agent.compactor
 
     async def on_mount(self) -> None:
         await self._enter()
@@ -79,121 +62,110 @@ class ChatApp(PleatApp[None]):
             self.submit(self._first)
 
     async def on_unmount(self) -> None:
-        if self._work:
-            self._work.cancel()
-            await asyncio.wait([self._work])
-        await self.session.__aexit__(None, None, None)
+        await self.session.__aexit__()
 
     async def switch(self, resume: Path | None) -> None:
-        """Go on in another session, with the model and the mode of this one."""
+        """Go on in another session."""
         if resume == self.session.path:
             return
-        old, self.session = self.session, Session(self._config, resume, self._ask, llm=self.session.llm)
-        self.session.runtime.guard.mode = old.runtime.guard.mode
-        await old.__aexit__(None, None, None)
-        await self.pop_screen()
+        old, self.session = self.session, self.session.successor(resume)
+        unsent = old.cancel()
+        await old.__aexit__()
+        while len(self.screen_stack) > 1:
+            await self.pop_screen()
         await self._enter()
+        for text in unsent:
+            self.submit(text)
 
     async def _enter(self) -> None:
-        self.chat = Chat(self.session, lambda: self.busy, self._yes)
+        self.chat = Chat(self.session, self._yes)
         await self.push_screen(self.chat)
-        self.session.journal.listeners.append(self._keep_inspector_current)
+        self.session.subscribe(self._keep_inspector_current)
         await self.session.__aenter__()
-        self.set_timer(0.15, lambda: self.run_worker(self._warm_up(), group="warm", exclusive=True))
+        self.chat.set_timer(0.15, self._start_warming_up)
+
+    def _start_warming_up(self) -> None:
+        self.run_worker(self._warm_up(), group="warm", exclusive=True)
 
     async def _warm_up(self) -> None:
         """The screen is drawn and takes typing by now. The slow parts load behind it."""
-        agent = self.session.agent
-        await self._guarded(agent.set_up())
         await self.chat.completer.list_files()
+        with self._showing_errors():
+            await self.session.prepare()
         await asyncio.to_thread(render.markdown, "```python\npass\n```\ntext", 80, palette_of(self))
-        await agent.model.model.connect()
-        tokens.load_meanwhile()
 
-    # Doing what was asked
+    # Passing input on, and showing what comes of it
 
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
         self.submit(event.text)
 
     def submit(self, text: str) -> None:
-        named = built_in.split(text)
-        when = built_in.COMMANDS[named[0]].when if named and named[0] in built_in.COMMANDS else "between steps"
-        job = Job(text, lambda in_turn: self._guarded(self._perform(text, in_turn), text))
-        self.chat.view.action_follow()
-        if when == "at once":
-            self.run_worker(job.run(False))
-        elif when == "between turns" and self.busy:
-            self.chat.composer.give_back(text)
-            tell(self, "That must wait for the turn to end. Esc stops it.")
-        else:
-            self._start(job)
-
-    def shape(self, label: str, action: Callable[[Compactor], object]) -> None:
-        async def run(in_turn: bool) -> None:
-            try:
-                action(self.compactor)
-            except PleatError as error:
-                tell(self, str(error))
-
-        if self.busy:
-            tell(self, f"Queued for the next step: {label}.")
-        self._start(Job(label, run, typed=False))
-
-    def _start(self, job: Job) -> None:
-        self.session.agent.queue.append(job)
-        self.chat.redraw()
-        if not self.busy:
+        if not self.session.busy:
             self.chat.begin("Working")
-            self._work = asyncio.create_task(self._drain())
-            self._work.add_done_callback(self._after_work)
+        self.chat.view.action_follow()
+        self.chat.redraw()
+        self.run_worker(self._follow(text, self.session.submit(text)), group="input")
 
-    async def _drain(self) -> None:
-        began = time.monotonic()
-        while self.session.agent.queue:
-            job = self.session.agent.queue.popleft()
-            assert isinstance(job, Job)
-            await job.run(False)
-        if time.monotonic() - began > BELL_AFTER:
-            self.bell()
-        self.run_worker(self.chat.completer.list_files(), group="files", exclusive=True)
+    async def _follow(self, text: str, pending: asyncio.Future[Outcome | CommandResult]) -> None:
+        began, first_id = time.monotonic(), max(self.session.context.events) + 1
+        with self._showing_errors():
+            try:
+                result = await asyncio.shield(pending)
+            except Exception:
+                was_saved = any(event.type == "user" and event.id >= first_id for event in self.session.context.branch)
+                if not was_saved and not text.startswith("/"):
+                    self.chat.composer.give_back(text)
+                raise
+            if isinstance(result, CommandResult):
+                await self._show(result, is_help=text.strip() == "/help")
+            elif self.is_running:
+                if time.monotonic() - began > BELL_AFTER:
+                    self.bell()
+                await self.chat.completer.list_files()
 
-    def _after_work(self, work: "asyncio.Task[None]") -> None:
-        queue = self.session.agent.queue
-        if self.is_running and self.chat.is_attached:  # what an interrupt left unsent goes back to the composer
-            if typed := [job.label for job in queue if isinstance(job, Job) and job.typed]:
-                self.chat.composer.give_back("\n\n".join(typed))
-            self.chat.begin("")
-        queue.clear()
-
-    async def _perform(self, text: str, in_turn: bool) -> None:
-        session = self.session
-        if text.startswith("!"):
-            await built_in.shell(
-                session, text[1:].strip(), lambda output: self.chat.begin(output.rpartition("\n")[2]), in_turn
-            )
+    async def _show(self, result: CommandResult, is_help: bool) -> None:
+        if result.switch:
+            await self.switch(result.switch)
+        if result.draft:
+            self.chat.composer.offer(result.draft)
+        if result.menu and result.menu.choices:
+            await self._choose(result.menu)
             return
-        named = built_in.split(text)
-        said = await screen_commands.run(self, *named) if named else built_in.CommandResult(send=session.compose(text))
-        if said.switch:
-            await self.switch(said.switch)
-        if said.text:
-            self.chat.note(said.text, language=said.language)
-        if said.draft:
-            self.chat.composer.offer(said.draft)
-        if said.send:
-            await (session.say(said.send.model_copy(update={"steers": True})) if in_turn else session.send(said.send))
+        match result.action:
+            case "new":
+                await self.switch(None)
+            case "quit":
+                self.action_leave()
+            case "theme":
+                self.action_theme()
+            case "inspect":
+                self.action_inspect()
+            case "copy":
+                self.copy_to_clipboard(result.text)
+                tell(self, "Copied.")
+            case "edit" if result.file:
+                result.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                if not open_editor(self, result.file):
+                    tell(self, "The editor failed. Check $EDITOR.")
+            case "" if result.text:
+                self.chat.note(f"{result.text}\n{KEYS}" if is_help else result.text, language=result.language)
 
-    async def _guarded(self, work: Awaitable[object], text: str = "") -> None:
-        """A failure is shown, and what was typed is handed back unless it was saved."""
-        first = self.session.journal.next_id
+    async def _choose(self, menu: Menu) -> None:
+        chosen = await self.push_screen_wait(Picker(menu.heading, list(menu.choices)))
+        if isinstance(chosen, Menu):
+            await self._choose(chosen)
+        elif chosen:
+            self.submit(chosen)
+
+    @contextlib.contextmanager
+    def _showing_errors(self) -> Iterator[None]:
         try:
-            await work
+            yield
+        except PleatError as error:
+            self.chat.note(self.session.mask(str(error)), "error")
         except Exception as error:
-            expected = isinstance(error, PleatError)
-            self.chat.note(self.session.journal.scrub(str(error) if expected else f"Pleat failed: {error!r}"), "error")
-            saved = any(event.type == "user" and event.id >= first for event in self.session.context.branch)
-            if text and not saved and not built_in.split(text):
-                self.chat.composer.give_back(text)
+            logging.getLogger(__name__).exception("The chat failed.")
+            self.chat.note(self.session.mask(f"Pleat failed: {error!r}. See {debug_log.path()}."), "error")
 
     async def _ask(self, question: Question) -> Answer:
         if self._yes:
@@ -202,7 +174,7 @@ class ChatApp(PleatApp[None]):
             await self.pop_screen()
         return await self.chat.ask(question)
 
-    def _keep_inspector_current(self, event: Event | Signal) -> None:
+    def _keep_inspector_current(self, event: Event | LiveEvent) -> None:
         if isinstance(event, Event):
             for screen in self.screen_stack:
                 if isinstance(screen, Inspector):
@@ -215,8 +187,8 @@ class ChatApp(PleatApp[None]):
         return not ours or (isinstance(self.screen, Chat) and (action != "leave" or not self.chat.composer.text))
 
     def action_interrupt(self) -> None:
-        if self._work and self.busy:
-            self._work.cancel()
+        if unsent := self.session.cancel():
+            self.chat.composer.give_back("\n\n".join(unsent))
         self.chat.composer.focus()
 
     def action_cancel(self) -> None:
@@ -225,7 +197,7 @@ class ChatApp(PleatApp[None]):
         if selected := self.screen.get_selected_text() or composer.selected_text:
             self.copy_to_clipboard(selected)
             self.screen.clear_selection()
-        elif self.busy:
+        elif self.session.busy:
             self.action_interrupt()
         elif composer.text:
             composer.clear()
@@ -239,12 +211,11 @@ class ChatApp(PleatApp[None]):
         self.exit()
 
     def action_mode(self) -> None:
-        guard = self.session.runtime.guard
-        guard.mode = NEXT_MODE[guard.mode]
+        self.session.mode = NEXT_MODE[self.session.mode]
         self.chat.redraw()
 
     def action_inspect(self) -> None:
-        self.push_screen(Inspector(self.session.journal, self))
+        self.push_screen(Inspector(self.session, self.session))
 
     def action_page(self, direction: int) -> None:
         self.chat.view.scroll_lines(direction * max(self.chat.view.size.height - 2, 1))

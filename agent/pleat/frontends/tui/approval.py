@@ -10,7 +10,8 @@ from textual.widgets import Input, Static
 
 from pleat.frontends.tui import render
 from pleat.frontends.tui.look import hints, palette_of, plain
-from pleat.safety.permissions import Answer, Question
+from pleat.transcript.answers import Answer
+from pleat.transcript.live import Question
 
 
 class Approval(Vertical):

@@ -1,7 +1,6 @@
 """The chat's screen: it shows what the session does, and decides nothing."""
 
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar
 
@@ -20,11 +19,20 @@ from pleat.frontends.tui.composer import Composer
 from pleat.frontends.tui.log import Log
 from pleat.frontends.tui.look import hints, palette_of, plain
 from pleat.frontends.tui.meters import Meters, TopBar, spread, todo_lines
-from pleat.safety import git
-from pleat.safety.permissions import Answer, Question
 from pleat.session import Session
-from pleat.transcript.events import Event, Reply, Result, Rewind
-from pleat.transcript.live import Activity, Delta, Progress, Signal
+from pleat.transcript.answers import Answer
+from pleat.transcript.events import Event, Reply, Rewind
+from pleat.transcript.live import (
+    CompactionStarted,
+    Delta,
+    LiveEvent,
+    Question,
+    Retry,
+    StepStarted,
+    ToolProgress,
+    ToolStarted,
+    TurnEnded,
+)
 from pleat_tools.support.text import one_line
 
 FRAME = 1 / 20
@@ -39,21 +47,22 @@ class Chat(Screen[None]):
     AUTO_FOCUS = "Composer"
     BINDINGS: ClassVar[list[BindingType]] = [("tab", "app.switch_focus")]
 
-    def __init__(self, session: Session, busy: Callable[[], bool], yes: bool) -> None:
+    def __init__(self, session: Session, yes: bool) -> None:
         super().__init__()
-        self.session, self._busy, self._yes = session, busy, yes
+        self.session, self._yes = session, yes
         self.rows, self.completer = Rows(session.context), Completer(session)
-        self.view, self.meters = Log(), Meters(lambda: session.journal)
-        history = paths.project(session.runtime.workspace.root) / "history.json"
-        self.composer = Composer(self.completer.complete, history, session.journal.scrub)
-        self._activity, self._since = Activity("Working"), time.monotonic()
+        self.view, self.meters = Log(), Meters(session)
+        history = paths.project(session.root) / "history.json"
+        self.composer = Composer(self.completer.complete, history, session.mask)
+        self.begin("Working")
         self._stale, self._next_frame = True, 0.0
+        self._was_busy = False
         if not self.rows.rows:
             self.rows.rows.append(Row("note", _GREETING.format(root=self._place()[0])))
-        session.journal.listeners.append(self._on_event)
+        session.subscribe(self._on_event)
 
     def compose(self) -> ComposeResult:
-        yield TopBar(lambda: self.session.journal, self._place)
+        yield TopBar(self.session, self._place)
         yield self.view
         for id in ("todo", "queued", "completions", "status"):
             yield Static(id=id)
@@ -75,8 +84,11 @@ class Chat(Screen[None]):
     def redraw(self) -> None:
         self._stale = True
 
-    def begin(self, text: str) -> None:
-        self._on_event(Activity(text))
+    def begin(self, activity: str, wait: float | None = None) -> None:
+        """Say on the status line what the session is doing. With a `wait`, its seconds count down."""
+        self._activity = activity
+        self._wait = wait
+        self._since = time.monotonic()
 
     async def ask(self, question: Question) -> Answer:
         await self.mount(approval := Approval(question), before="#status")
@@ -93,44 +105,57 @@ class Chat(Screen[None]):
             self.redraw()
             self.composer.focus()
 
-    def _on_event(self, event: Event | Signal) -> None:
-        view, self._stale = self.view, True
-        if isinstance(event, Delta):
-            self._stream(event)
-        elif isinstance(event, Progress):
-            if row := self.rows.running.get(event.call_id):
+    def _on_event(self, event: Event | LiveEvent) -> None:
+        view = self.view
+        self.redraw()
+        match event:
+            case Delta():
+                self._stream(event)
+            case StepStarted():
+                self.begin("Thinking")
+            case Retry():
+                self.begin(event.text, event.wait)
+            case CompactionStarted():
+                self.begin(f"Compacting {tokens.short(event.tokens)} tokens")
+            case ToolStarted() if row := self.rows.running.get(event.call_id):
+                self.begin("Running")
+                view.started[row] = time.monotonic()
+            case ToolProgress() if row := self.rows.running.get(event.call_id):
                 row.text = event.text
-                view.started.setdefault(row, time.monotonic())
-        elif isinstance(event, Activity):
-            self._activity, self._since = event, time.monotonic()
-        else:
-            for row in self.rows.apply(event):
-                view.started.pop(row, None)
-            if isinstance(event, Rewind):
-                view.action_follow()
-        if isinstance(event, Activity | Reply | Result):
-            view.live, self.meters.streaming = [], {}
+            case ToolProgress():
+                self._activity = event.text.rpartition("\n")[2]
+            case Event():
+                for finished in self.rows.apply(event):
+                    view.started.pop(finished, None)
+        if isinstance(event, Rewind):
+            view.action_follow()
+        if isinstance(event, StepStarted | Retry | Reply | TurnEnded):
+            view.live = []
+            self.meters.streaming = {}
 
     def _stream(self, delta: Delta) -> None:
         live, sizes = self.view.live, self.meters.streaming
-        for kind, text in (("thought", delta.reasoning), ("reply", delta.text)):
+        for kind, text in (("reasoning", delta.reasoning), ("reply", delta.text)):
             if text:
                 if not live or live[-1].kind != kind:
-                    live.append(Row("thought" if kind == "thought" else "reply"))
+                    live.append(Row("reasoning" if kind == "reasoning" else "reply"))
                 live[-1].text += text
-        for kind, text in (("thoughts", delta.reasoning), ("chat", delta.text), ("tools", delta.arguments)):
+        for kind, text in (("reasoning", delta.reasoning), ("chat", delta.text), ("tools", delta.arguments)):
             sizes[kind] = sizes.get(kind, 0) + tokens.rough(text)
         if delta.text or delta.arguments:
-            self._activity = Activity("Writing")
+            self._activity = "Writing"
 
     def _frame(self) -> None:
-        """News only marks the screen as stale. It is drawn here, less often if drawing is slow."""
-        if (self._stale or self._busy()) and time.monotonic() >= self._next_frame:
+        """An event only marks the screen as stale. It is drawn here, less often if drawing is slow."""
+        if self._was_busy != self.session.busy:
+            self._was_busy = self.session.busy
+            self._stale = True
+        if (self._stale or self.session.busy) and time.monotonic() >= self._next_frame:
             self._next_frame = time.monotonic() + (3 * self.view.paint_seconds if self._stale else 0.09)
             self._draw()
 
     def _draw(self) -> None:
-        palette, plan = palette_of(self.app), self.session.context.plan
+        palette, plan = palette_of(self.app), self.session.context.todo_list
         self.query_one("#status", Static).update(self._status(), layout=False)
         if self._stale or self.view.started:
             self.view.refresh()
@@ -146,8 +171,7 @@ class Chat(Screen[None]):
             "#todo", todo_lines(plan, palette, max(self.size.height // 8, 3)) if plan.open_items and room else Text()
         )
         queued = (
-            plain(f"↳ queued: {one_line(str(job), self.size.width - 16)}", palette.quiet)
-            for job in self.session.agent.queue
+            plain(f"↳ queued: {one_line(label, self.size.width - 16)}", palette.quiet) for label in self.session.queued
         )
         self._fill("#queued", Text("\n").join(queued))
 
@@ -158,14 +182,14 @@ class Chat(Screen[None]):
             panel.update(text)
 
     def _status(self) -> Text:
-        palette, runtime, elapsed = palette_of(self.app), self.session.runtime, time.monotonic() - self._since
+        palette, elapsed = palette_of(self.app), time.monotonic() - self._since
         if self.query(Approval):
             left = hints(palette, "esc interrupt", *["tab answer the question"] * self.composer.has_focus)
-        elif self._busy():
-            wait = self._activity.wait
+        elif self.session.busy:
+            wait = self._wait
             clock = f"{elapsed:.0f} s" if wait is None or elapsed > wait else f"in {wait - elapsed:.0f} s"
             spinner = _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
-            text = f"{spinner} {one_line(self._activity.text, self.size.width - 48)} · {clock}  "
+            text = f"{spinner} {one_line(self._activity, self.size.width - 48)} · {clock}  "
             left = Text.assemble(
                 plain(text, palette.accent if wait is None else palette.warning), hints(palette, "esc stop")
             )
@@ -173,9 +197,9 @@ class Chat(Screen[None]):
             left = hints(palette, "↑↓ choose", "enter open", "end latest", "esc type")
         else:
             left = hints(palette, "ctrl+j newline", "tab rows", "ctrl+t context")
-        sandbox = runtime.sandbox
+        sandbox = self.session.sandbox
         held = "sandboxed" if sandbox.complete else "no sandbox" if sandbox.kind == "none" else "partly sandboxed"
-        mode = {"default": "", "ask": "ask mode · ", "plan": "plan mode · "}[runtime.guard.mode]
+        mode = {"default": "", "ask": "ask mode · ", "plan": "plan mode · "}[self.session.mode]
         asks = " · --yes" if self._yes else "" if sandbox.complete else " · asks"
         right = plain(mode, palette.warning) + plain(
             held + asks, palette.quiet if sandbox.complete else palette.warning
@@ -183,9 +207,9 @@ class Chat(Screen[None]):
         return spread(left, right, self.size.width - 2)
 
     def _place(self) -> list[str]:
-        root, home = self.session.runtime.workspace.root, Path.home()
+        root, home = self.session.root, Path.home()
         folder = str("~" / root.relative_to(home) if root.is_relative_to(home) else root)
-        return [folder, git.branch(root), self.session.llm.model]
+        return [folder, self.session.git_branch, self.session.llm.model]
 
     def on_composer_suggested(self) -> None:
         palette, found, choice = palette_of(self.app), self.composer.completions, self.composer.choice

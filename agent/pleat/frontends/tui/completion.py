@@ -2,8 +2,9 @@
 
 import asyncio
 import functools
+import os
+from pathlib import Path
 
-from pleat.commands.built_in import COMMANDS
 from pleat.frontends.tui.composer import Completion
 from pleat.session import Session
 from pleat_tools.support import ripgrep
@@ -14,7 +15,7 @@ MOST, MOST_BYTES = 50, 4 << 20  # completions offered; of file names listed
 
 class Completer:
     def __init__(self, session: Session) -> None:
-        self._runtime, self._files = session.runtime, list[str]()
+        self._session, self._files = session, list[str]()
         self.complete = functools.lru_cache(8)(self._complete)
 
     async def list_files(self) -> None:
@@ -23,8 +24,8 @@ class Completer:
         listing = '"$0" --no-config --files --hidden --no-require-git --glob="!.git" 2>/dev/null | head -c "$1"'
         process = await asyncio.create_subprocess_exec(
             *("sh", "-c", listing, program, str(MOST_BYTES)),
-            cwd=self._runtime.workspace.root,
-            env=self._runtime.environment,
+            cwd=self._session.root,
+            env={"PATH": os.environ["PATH"], "HOME": str(Path.home())},
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
         )
@@ -34,9 +35,8 @@ class Completer:
 
     def _complete(self, word: str) -> list[Completion]:
         if word.startswith("/"):
-            known = {f"/{skill.name}": one_line(skill.description, 80) for skill in self._runtime.skills.values()}
-            known |= {name: command.help for name, command in COMMANDS.items()}
-            return sorted((name, text) for name, text in known.items() if name.startswith(word))
+            commands = self._session.commands.items()
+            return sorted((name, one_line(each.help, 80)) for name, each in commands if name.startswith(word))
         wanted = word[1:].lower()
         found = [name for name in self._files if wanted in name.lower()]
         found.sort(key=lambda name: not name.lower().rpartition("/")[2].startswith(wanted))

@@ -29,18 +29,23 @@ _CHIP = re.compile(r"\[paste \d+: [\d,]+ lines?\]")
 Completion = tuple[str, str]  # the word, and a note on it
 
 
-def edited(app: App[Any], text: str) -> str | None:
-    """The text after a visit to the user's editor; None if that failed."""
+def open_editor(app: App[Any], file: Path) -> bool:
+    """Let the user edit a file in their own editor. Returns whether that went well."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    command = ["sh", "-c", f'{editor} "$1"', "sh", str(file)]
+    try:
+        with app.suspend():
+            return subprocess.call(command) == 0
+    except SuspendNotSupported:
+        return subprocess.call(command) == 0
+
+
+def edited(app: App[Any], text: str) -> str | None:
+    """The text after a visit to the user's editor, or None if that failed."""
     with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder, "message.md")).write_bytes(text.encode(errors="replace"))
-        command = ["sh", "-c", f'{editor} "$1"', "sh", str(file)]
-        try:
-            with app.suspend():
-                status = subprocess.call(command)
-        except SuspendNotSupported:
-            status = subprocess.call(command)
-        return files.load_text(file).rstrip("\n") if status == 0 else None
+        file = Path(folder, "message.md")
+        file.write_bytes(text.encode(errors="replace"))
+        return files.load_text(file, "replace").rstrip("\n") if open_editor(app, file) else None
 
 
 class Composer(TextArea):
@@ -56,12 +61,12 @@ class Composer(TextArea):
     class Suggested(Message):
         """The completions, or the choice among them, have changed."""
 
-    def __init__(self, complete: Callable[[str], list[Completion]], store: Path, scrub: Callable[[str], str]) -> None:
+    def __init__(self, complete: Callable[[str], list[Completion]], store: Path, mask: Callable[[str], str]) -> None:
         super().__init__(placeholder="Ask for anything. / commands, @ files, ! shell", highlight_cursor_line=False)
         self.cursor_blink = False
         self.completions: list[Completion] = []
         self.choice = 0
-        self._complete, self._store, self._scrub = complete, store, scrub
+        self._complete, self._store, self._mask = complete, store, mask
         self._sent: list[str] = [each for each in paths.read_store(store).get("sent", ()) if isinstance(each, str)]
         self._recalled, self._unsent = len(self._sent), ""
         self._chips: dict[str, str] = {}
@@ -154,7 +159,7 @@ class Composer(TextArea):
             return
         if self._sent[-1:] != [text]:
             self._sent.append(text)
-            kept = [self._scrub(each) for each in self._sent[-HISTORY:] if len(each) < HISTORY_CHARACTERS]
+            kept = [self._mask(each) for each in self._sent[-HISTORY:] if len(each) < HISTORY_CHARACTERS]
             with contextlib.suppress(OSError):  # the message matters more than its place in the history
                 paths.update_store(self._store, "sent", kept)
         self._recalled = len(self._sent)

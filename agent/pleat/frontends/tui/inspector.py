@@ -1,9 +1,10 @@
-"""The context inspector: every item of the next request, to see and to shape."""
+"""The context inspector: every item of the next request, to see and to edit."""
 
+import asyncio
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -12,34 +13,33 @@ from textual.containers import Horizontal, VerticalScroll
 from textual.screen import Screen
 from textual.widgets import DataTable, Static, TextArea
 
-from pleat.commands import context_edits
-from pleat.compaction.compactor import Compactor
 from pleat.context import tokens
 from pleat.context.context import Context, Item
 from pleat.context.messages import Message
 from pleat.context.rows import printable
 from pleat.frontends.tui.look import hints, palette_of, plain, tell
-from pleat.frontends.tui.meters import Meters, Plots, TopBar
-from pleat.journal import Journal
+from pleat.frontends.tui.meters import Measured, Meters, Plots, TopBar
+from pleat.session import ContextEdit, Session
 from pleat.transcript.events import Pin
 from pleat.transcript.text import text_of
 from pleat_tools.support.text import one_line
 
 PREVIEW = 30_000  # characters
-_COLOURS = {"system": 0, "schemas": 0, "brief": 1, "pin": 1, "user": 2, "reply": 2, "result": 4, "files": 5}
-
-
-class Shaper(Protocol):
-    """A live session. A replay has none, and is only looked at."""
-
-    @property
-    def compactor(self) -> Compactor: ...
-    def shape(self, label: str, action: Callable[[Compactor], object]) -> None: ...
-    def submit(self, text: str) -> None: ...
+_COLOURS = {
+    "system": 0,
+    "schemas": 0,
+    "brief": 1,
+    "pin": 1,
+    "user": 2,
+    "reply": 2,
+    "result": 4,
+    "reminder": 2,
+    "files": 5,
+}
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListedItem:
     id: int | None
     kind: str
     tokens: int
@@ -49,13 +49,13 @@ class Entry:
     original: Callable[[], str]
 
 
-def entries(context: Context, with_compacted: bool = True) -> list[Entry]:
+def entries(context: Context, with_compacted: bool = True) -> list[ListedItem]:
     setup, scale = context.setup, context.tokens / max(context.fixed + context.estimate, 1)
 
-    def fixed(kind: str, size: int, about: str, text: str) -> Entry:
-        return Entry(None, kind, round(size * scale), "whole", about, lambda: text, lambda: text)
+    def fixed(kind: str, size: int, about: str, text: str) -> ListedItem:
+        return ListedItem(None, kind, round(size * scale), "whole", about, lambda: text, lambda: text)
 
-    def of(item: Item, present: bool) -> Entry:
+    def of(item: Item, present: bool) -> ListedItem:
         state = (
             "in the brief"
             if not present
@@ -69,7 +69,7 @@ def entries(context: Context, with_compacted: bool = True) -> list[Entry]:
             else lambda: "Not sent. The brief stands for it, and recall has it."
         )
         whole = (lambda: item.message.text) if item.kind == "files" else lambda: text_of(item.event)
-        return Entry(
+        return ListedItem(
             item.id, item.kind, round(item.tokens * scale) * present, state, _about(item, context), sent, whole
         )
 
@@ -89,7 +89,7 @@ def _sent(message: Message) -> str:
         message.text,
         *(f"{c.name} {c.arguments}" for c in message.calls),
     ]
-    return "\n\n".join(filter(None, [*parts, *("[a picture]" for _ in message.images)]))
+    return "\n\n".join(filter(None, [*parts, *("[an image]" for _ in message.images)]))
 
 
 def _about(item: Item, context: Context) -> str:
@@ -117,20 +117,22 @@ class Inspector(Screen[None]):
         Binding("home", "jump(0)", priority=True), Binding("end", "jump(1)", priority=True),
     ]  # fmt: skip
 
-    def __init__(self, journal: Journal, shaper: Shaper | None = None) -> None:
+    def __init__(self, measured: Measured, session: Session | None = None) -> None:
+        """A recording has no `session`, and can only be looked at."""
         super().__init__()
-        self._journal, self._shaper = journal, shaper
+        self._measured = measured
+        self._session = session
         self._by_size = self._plots_alone = False
-        self.entries: list[Entry] = []
+        self.entries: list[ListedItem] = []
 
     def compose(self) -> ComposeResult:
-        yield TopBar(lambda: self._journal, lambda: ["context"])
-        yield Meters(lambda: self._journal)
+        yield TopBar(self._measured, lambda: ["context"])
+        yield Meters(self._measured)
         yield DataTable(cursor_type="row", cursor_foreground_priority="renderable")
         yield Horizontal(pane("what the model sees", id="sent"), pane("the original", id="original"), classes="panes")
-        yield Plots(lambda: self._journal)
-        shaping_keys = ["p pin", "f fold", "r restore", "e summary", "c compact"] if self._shaper else []
-        yield Static(hints(palette_of(self.app), *shaping_keys, "s sort", "g plot", "esc back"), classes="hints")
+        yield Plots(self._measured)
+        editing_keys = ["p pin", "f fold", "r restore", "e summary", "c compact"] if self._session else []
+        yield Static(hints(palette_of(self.app), *editing_keys, "s sort", "g plot", "esc back"), classes="hints")
 
     def on_resize(self) -> None:
         self.query_one(DataTable).display = self.query_one(".panes").display = not self._plots_alone
@@ -142,7 +144,7 @@ class Inspector(Screen[None]):
     def reload(self) -> None:
         table: DataTable[Text] = self.query_one(DataTable)
         palette, chosen, scrolled = palette_of(self.app), self._chosen, table.scroll_y
-        self.entries = entries(self._journal.context)
+        self.entries = entries(self._measured.context)
         if self._by_size:
             self.entries.sort(key=lambda entry: -entry.tokens)
         table.clear(columns=True)
@@ -167,7 +169,7 @@ class Inspector(Screen[None]):
             widget.refresh()
 
     @property
-    def _chosen(self) -> Entry | None:
+    def _chosen(self) -> ListedItem | None:
         row = self.query_one(DataTable).cursor_row
         return self.entries[row] if row < len(self.entries) else None
 
@@ -190,42 +192,44 @@ class Inspector(Screen[None]):
         self.query_one(DataTable).focus()
 
     def action_pin(self) -> None:
-        if (entry := self._chosen) and entry.state == "pinned":
-            self._shape("unpin", lambda compactor, id: context_edits.unpin(compactor, f"#{id}"))
-        else:
-            self._shape("pin", context_edits.pin_item)
+        self._edit("unpin" if self._chosen and self._chosen.state == "pinned" else "pin")
 
     def action_fold(self) -> None:
-        self._shape("fold", context_edits.fold)
+        self._edit("fold")
 
     def action_restore(self) -> None:
-        self._shape("restore", context_edits.restore)
+        self._edit("restore")
 
-    def _shape(self, verb: str, action: Callable[[Compactor, int], None]) -> None:
-        if self._shaper and (entry := self._chosen):
-            if (id := entry.id) is None:
+    def _edit(self, edit: ContextEdit) -> None:
+        if self._session and (entry := self._chosen):
+            if entry.id is None:
                 tell(self.app, "That is in every request as it is.")
             else:
-                self._shaper.shape(f"{verb} #{id}", lambda compactor: action(compactor, id))
+                self._follow(self._session.edit_context(edit, entry.id))
+
+    def _follow(self, result: asyncio.Future[Any]) -> None:
+        app = self.app
+        if self._session and self._session.queued:
+            tell(app, f"Queued for the next step: {self._session.queued[-1]}.")
+        result.add_done_callback(lambda done: tell(app, str(done.exception())) if done.exception() else None)
 
     def action_edit(self) -> None:
         def save(text: str | None) -> None:
-            if text is not None and self._shaper:
-                self._shaper.shape("edit the summary", lambda compactor: context_edits.edit_summary(compactor, text))
+            if text is not None and self._session:
+                self._follow(self._session.edit_summary(text))
 
-        if self._shaper and (brief := self._journal.context.brief):
+        if self._session and (brief := self._session.context.brief):
             self.app.push_screen(SummaryEditor(brief.summary), save)
-        elif self._shaper:
+        elif self._session:
             tell(self.app, "There is no summary until the first compaction.")
 
     def action_preview(self) -> None:
-        if not (shaper := self._shaper):
-            return
-        context, draft = self._journal.context, shaper.compactor.draft("(The model will write the summary.)")
-        after = Context.of(context.branch)
-        after.apply(draft.model_copy(update={"id": self._journal.next_id, "parent": context.branch[-1].id}))
-        note = f", and a summary of at most {tokens.short(shaper.compactor.budget.summary)}"
-        self.app.push_screen(Comparison(context, after, note), lambda go: shaper.submit("/compact") if go else None)
+        if session := self._session:
+            after, summary_tokens = session.preview_compaction()
+            comparison = Comparison(
+                session.context, after, f", and a summary of at most {tokens.short(summary_tokens)}"
+            )
+            self.app.push_screen(comparison, lambda go: self._follow(session.submit("/compact")) if go else None)
 
 
 class Comparison(Screen[bool]):
@@ -251,7 +255,7 @@ class Comparison(Screen[bool]):
             classes="hints",
         )
 
-    def _list(self, listed: Iterable[Entry], fate: Callable[[Entry], str]) -> Text:
+    def _list(self, listed: Iterable[ListedItem], fate: Callable[[ListedItem], str]) -> Text:
         palette, width = palette_of(self.app), self.app.size.width // 2 - 6
         colours = {"goes": palette.quiet, "stays": palette.text, "new": palette.good}
         rows = [

@@ -61,7 +61,7 @@ class Log(Widget, can_focus=True):
             self.size.width, palette_of(self.app), self._opened.get(row), self._state(row), elapsed
         )
         # Calls sit close together. Anything else has a blank line above it.
-        apart = index == 0 or not {row.kind, self._row(index - 1).kind} <= {"tool", "thought", "info", "warning"}
+        apart = index == 0 or not {row.kind, self._row(index - 1).kind} <= {"tool", "reasoning", "info", "warning"}
         key = (look, row.text, row.event is None, apart)
         if row not in self._layouts or self._layouts[row][0] != key:
             if len(self._layouts) > KEPT_LAYOUTS:
@@ -70,7 +70,7 @@ class Log(Widget, can_focus=True):
         return self._layouts[row][1]
 
     def _state(self, row: Row) -> str:
-        if not row.event or row.kind not in ("tool", "thought"):
+        if not row.event or row.kind not in ("tool", "reasoning"):
             return ""
         if row.event.id in self._shown.pinned:
             return "pinned"

@@ -1,19 +1,30 @@
 """The lines above and below the conversation, and the inspector's plots."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 from rich.text import Text
 from textual.widget import Widget
 
 from pleat.context import tokens
+from pleat.context.context import Context
 from pleat.context.meter import KINDS, Meter, sparkline
-from pleat.context.usage import StepUsage
+from pleat.context.usage import StepUsage, UsageTotals
 from pleat.frontends.tui.look import Palette, palette_of, plain
-from pleat.journal import Journal
 from pleat_tools.support.todo_list import TodoList
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _SHADES = "█▓▒▓▒▓"  # tell the kinds apart where there is no colour
+
+
+class Measured(Protocol):
+    """A live session, or a recording that is being played."""
+
+    @property
+    def context(self) -> Context: ...
+
+    @property
+    def usage(self) -> UsageTotals: ...
 
 
 def spread(left: Text, right: Text, width: int) -> Text:
@@ -24,12 +35,12 @@ def spread(left: Text, right: Text, width: int) -> Text:
 class TopBar(Widget):
     """Where we are on the left, and what it has cost on the right."""
 
-    def __init__(self, journal: Callable[[], Journal], place: Callable[[], list[str]]) -> None:
+    def __init__(self, measured: Measured, place: Callable[[], list[str]]) -> None:
         super().__init__()
-        self._journal, self._place = journal, place
+        self._measured, self._place = measured, place
 
     def render(self) -> Text:
-        palette, right = palette_of(self.app), self._journal().usage.line()
+        palette, right = palette_of(self.app), self._measured.usage.line()
         parts = [part for part in self._place() if part]
         while len(parts) > 1 and len("  ".join(parts)) + len(right) + 9 > self.size.width:
             parts.pop(0)  # the model, which comes last, matters most
@@ -38,14 +49,14 @@ class TopBar(Widget):
 
 
 class Meters(Widget):
-    def __init__(self, journal: Callable[[], Journal]) -> None:
+    def __init__(self, measured: Measured) -> None:
         super().__init__()
-        self._journal = journal
+        self._measured = measured
         self.streaming: dict[str, int] = {}  # tokens of the reply so far, by kind
 
     def render(self) -> Text:
-        journal, palette, width = self._journal(), palette_of(self.app), self.size.width
-        meter, totals = Meter.of(journal.context, self.streaming), journal.usage
+        measured, palette, width = self._measured, palette_of(self.app), self.size.width
+        meter, totals = Meter.of(measured.context, self.streaming), measured.usage
         figures = plain(f"  {tokens.short(meter.tokens)} / {tokens.short(meter.window)}", palette.text)
         if totals.input and totals.steps and not totals.steps[-1].usage.estimated:
             figures += plain(f"  cache {totals.cached / totals.input:.0%}", palette.quiet)
@@ -74,11 +85,13 @@ def stacked(meter: Meter, width: int, palette: Palette, shaded: bool) -> Text:
     return Text.assemble(*cells)
 
 
-def todo_lines(plan: TodoList, palette: Palette, most: int) -> Text:
+def todo_lines(todo_list: TodoList, palette: Palette, most: int) -> Text:
     marks = {"running": ("◐", palette.accent), "blocked": ("✗", palette.bad), "done": ("●", palette.quiet)}
-    first_open = next((n for n, item in enumerate(plan.items) if item.status != "done"), 0)
-    start = max(min(first_open - 1, len(plan.items) - most), 0)
-    shown = ((item, *marks.get(item.status or "", ("○", palette.text))) for item in plan.items[start : start + most])
+    first_open = next((n for n, item in enumerate(todo_list.items) if item.status != "done"), 0)
+    start = max(min(first_open - 1, len(todo_list.items) - most), 0)
+    shown = (
+        (item, *marks.get(item.status or "", ("○", palette.text))) for item in todo_list.items[start : start + most]
+    )
     rows = (plain(f"{mark} {' '.join(str(item.text).split())}", colour) for item, mark, colour in shown)
     return Text("\n", no_wrap=True, overflow="ellipsis").join(rows)
 
@@ -86,12 +99,12 @@ def todo_lines(plan: TodoList, palette: Palette, most: int) -> Text:
 class Plots(Widget):
     """Context size by step, and what has been spent beside what never compacting would have cost."""
 
-    def __init__(self, journal: Callable[[], Journal]) -> None:
+    def __init__(self, measured: Measured) -> None:
         super().__init__()
-        self._journal = journal
+        self._measured = measured
 
     def render(self) -> Text:
-        palette, totals = palette_of(self.app), self._journal().usage
+        palette, totals = palette_of(self.app), self._measured.usage
         if not (steps := totals.steps):
             return plain("No steps yet.", palette.quiet)
         width, height = max((self.size.width - 4) // 2, 8), max(self.size.height - 3, 1)

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from rich.console import Console, RenderableType
 from rich.segment import Segment
@@ -20,10 +21,14 @@ from pleat.frontends.tui.look import Palette, plain
 from pleat.transcript.events import Compaction
 from pleat_tools.support.text import one_line, plural
 
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
+
 ROW_WIDTH = 110  # so that a row's figures stay near its title on a wide screen
 PEEK = 10  # lines of a diff or of a long message that show before the row is opened
 MOST_LINES, MOST_CHARACTERS = 2000, 200_000  # of an opened row
-_FENCE = re.compile(r"(`{3,}|~{3,})\s*([\w+#-]*)[^`]*")
+LONGEST_BLOCK = 60  # A longer list or code block is drawn in pieces of about this many lines.
 
 
 @dataclass(frozen=True)
@@ -44,8 +49,8 @@ def row_lines(row: Row, look: Appearance) -> list[Strip]:
             return _user(row, look)
         case "reply":
             return _indented(markdown(row.text, width - 2, palette), 2)
-        case "thought":
-            return _thought(row, look)
+        case "reasoning":
+            return _reasoning(row, look)
         case "tool":
             return _tool(row, look)
         case "compaction":
@@ -71,7 +76,7 @@ def _user(row: Row, look: Appearance) -> list[Strip]:
     return _marked("> ", f"bold {palette.accent}", said)
 
 
-def _thought(row: Row, look: Appearance) -> list[Strip]:
+def _reasoning(row: Row, look: Appearance) -> list[Strip]:
     style = f"italic {look.palette.quiet}"
     if look.open or row.event is None:  # while it streams, its last lines show
         text = _clipped(row.text, MOST_LINES) if look.open else row.text[-3 * look.width :]
@@ -167,38 +172,45 @@ def markdown(text: str, width: int, palette: Palette) -> list[Strip]:
     return strips
 
 
+@functools.cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    # With HTML on, the parser would swallow Vec<T>. An entity could spell a control character.
+    return MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("entity")
+
+
 def _blocks(text: str) -> Iterator[tuple[str | None, str, bool]]:
     """Each block's language (None for prose), its text, and whether it goes on from the one before."""
-    block: list[str] = []
-    fence, language, continues = "", "", False
-    for line in text.split("\n"):
-        opening = None if fence else _FENCE.fullmatch(line)
-        closing = bool(fence) and line.rstrip().startswith(fence) and not line.strip(f"{fence[0]} ")
-        new_paragraph = not fence and bool(block) and not block[-1].strip() and line[:1].strip()
-        too_long = len(block) >= 60 and (fence or re.match(r"[-*] |\d+\. ", line))
-        if opening or closing or new_paragraph or too_long:
-            if any(map(str.strip, block)):
-                yield language if fence else None, "\n".join(block), continues
-            block, continues = [], bool(too_long and not (opening or closing or new_paragraph))
-        if opening or closing:
-            fence, language = (opening[1], opening[2]) if opening else ("", "")
-        else:
-            block.append(line)
-    if any(map(str.strip, block)):
-        yield language if fence else None, "\n".join(block), continues
+    parser, source = _parser(), text.split("\n")
+    found: list[Token] = []
+    parser.block.parse(text, parser, {}, found)
+    item_starts = [token.map[0] for token in found if token.map and token.type == "list_item_open" and token.level == 1]
+    for token in found:
+        if token.level or not token.map:
+            continue
+        if token.type == "fence":
+            code_lines = token.content.removesuffix("\n").split("\n")
+            language = re.match(r"[\w+#-]*", token.info.strip())
+            for start in range(0, len(code_lines), LONGEST_BLOCK):
+                yield language[0] if language else "", "\n".join(code_lines[start : start + LONGEST_BLOCK]), start > 0
+            continue
+        first, end = token.map
+        start = first
+        for edge in [*(line for line in item_starts if first < line < end), end]:
+            if edge == end or edge - start >= LONGEST_BLOCK:
+                yield None, "\n".join(source[start:edge]), start > first
+                start = edge
 
 
 @functools.lru_cache(512)
 def _prose(text: str, width: int, palette: Palette) -> list[Strip]:
-    from markdown_it import MarkdownIt
     from rich.markdown import Markdown
 
     if len(text) > MOST_CHARACTERS // 10:
         return lines(plain(text[:MOST_CHARACTERS]), width, palette)
     rendered = Markdown("", code_theme=palette.code, hyperlinks=False)
-    # With HTML on, the parser would swallow Vec<T>. An entity could spell a control character.
-    parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("entity")
-    rendered.parsed = parser.parse(text)
+    rendered.parsed = _parser().parse(text)
     for token in rendered.parsed:
         token.tag = "h2" if token.tag == "h1" else token.tag  # which Rich does not centre
     strips = lines(rendered, width, palette)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Entry = dict[str, Any]
+Record = dict[str, Any]
 
 # Entries that are known, and hold nothing that the model was sent or said.
 _BOOKKEEPING = {
@@ -24,7 +24,7 @@ _INJECTED = (
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    kind: Literal["user", "text", "thought", "call", "result", "compacted"]
+    kind: Literal["user", "text", "reasoning", "call", "result", "compacted"]
     text: str = ""
     id: str = ""
     name: str = ""
@@ -33,7 +33,7 @@ class Part:
     model: str = ""
 
 
-def on_last_branch(entries: list[Entry]) -> list[Entry]:
+def on_last_branch(entries: list[Record]) -> list[Record]:
     """pi's sessions are trees. The last entry's ancestors are the conversation."""
     by_id = {str(entry.get("id")): entry for entry in entries if "parentId" in entry}
     line = list(by_id.values())[-1:]
@@ -42,7 +42,7 @@ def on_last_branch(entries: list[Entry]) -> list[Entry]:
     return [*line[::-1], *(entry for entry in entries if "parentId" not in entry)]
 
 
-def parts_of(entry: Entry) -> list[Part]:
+def parts_of(entry: Record) -> list[Part]:
     match entry:
         case {"isSidechain": True} | {"isMeta": True} | {"isCompactSummary": True}:
             return []
@@ -57,7 +57,7 @@ def parts_of(entry: Entry) -> list[Part]:
     raise LookupError
 
 
-def _message(message: Entry) -> Iterator[Part]:
+def _message(message: Record) -> Iterator[Part]:
     """Chat completions, Anthropic's blocks and pi's messages differ only in names."""
     role, content = message["role"], message.get("content") or ""
     blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
@@ -71,8 +71,8 @@ def _message(message: Entry) -> Iterator[Part]:
         if (text := _text(blocks)).strip() and not text.startswith(_INJECTED):
             yield Part("user", text)
     elif role == "assistant":
-        thoughts = [message.get("reasoning_content") or message.get("reasoning"), *(b.get("thinking") for b in blocks)]
-        yield Part("thought", "\n".join(filter(None, thoughts)))
+        reasoning = [message.get("reasoning_content") or message.get("reasoning"), *(b.get("thinking") for b in blocks)]
+        yield Part("reasoning", "\n".join(filter(None, reasoning)))
         yield Part("text", _text(blocks), model=str(message.get("model") or "").removeprefix("<synthetic>"))
         for block in (block for block in blocks if block["type"] in ("tool_use", "toolCall")):
             yield _call(block["id"], block["name"], block.get("input") or block.get("arguments"))
@@ -82,12 +82,12 @@ def _message(message: Entry) -> Iterator[Part]:
         raise LookupError
 
 
-def _codex(item: Entry) -> Iterator[Part]:
+def _codex(item: Record) -> Iterator[Part]:
     match item["type"]:
         case "message":
             yield from _message(item)
         case "reasoning":
-            yield Part("thought", _text(item.get("summary")))
+            yield Part("reasoning", _text(item.get("summary")))
         case "function_call" | "custom_tool_call":
             yield _call(item["call_id"], item["name"], item.get("arguments") or {"input": item.get("input")})
         case "function_call_output" | "custom_tool_call_output":

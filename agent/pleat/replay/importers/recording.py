@@ -44,7 +44,7 @@ def load(path: Path) -> Recording:
     entries, skipped = [], 0
     for line in storage.lines(path):
         try:
-            entries.append(dict(json.loads(Journal().scrub(json.dumps(json.loads(line), ensure_ascii=False)))))
+            entries.append(dict(json.loads(Journal().mask(json.dumps(json.loads(line), ensure_ascii=False)))))
         except (ValueError, TypeError, RecursionError):
             skipped += 1
     for entry in formats.on_last_branch(entries):
@@ -81,9 +81,11 @@ def _events(path: Path, parts: list[tuple[Part, float]], skipped: int) -> list[E
             if part.kind == "call"
             for call, output in calls.translated(part, results.get(part.id), f"{journal.next_id}-{step.index(part)}")
         ]
-        text, thought = ("\n\n".join(p.text for p in step if p.kind == kind and p.text) for kind in ("text", "thought"))
-        if made or text or thought:
-            reply = truncate.reply(Reply(text=text, reasoning=thought, calls=tuple(call for call, _ in made)))
+        text, reasoning = (
+            "\n\n".join(p.text for p in step if p.kind == kind and p.text) for kind in ("text", "reasoning")
+        )
+        if made or text or reasoning:
+            reply = truncate.reply(Reply(text=text, reasoning=reasoning, calls=tuple(call for call, _ in made)))
             usage = Usage(input=journal.context.tokens, output=reply.tokens, estimated=True)
             journal.record(reply.model_copy(update={"usage": usage}))
         for call, output in made:
@@ -92,7 +94,7 @@ def _events(path: Path, parts: list[tuple[Part, float]], skipped: int) -> list[E
         step.clear()
 
     for part, time in parts:
-        if part.kind in ("text", "thought", "call"):
+        if part.kind in ("text", "reasoning", "call"):
             step.append(part)
         else:
             end_step()

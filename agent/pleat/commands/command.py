@@ -1,0 +1,66 @@
+"""What a slash command is, and what it answers."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pleat.errors import UsageError
+from pleat.runtime.agent import Agent
+from pleat.transcript.events import User
+from pleat_tools.support.text import one_line
+
+# While the agent works, a command runs at once, between two steps, or only after the turn.
+When = Literal["at once", "between steps", "between turns"]
+
+# A front end with a screen does these. Any other prints the result's text, and that is all.
+# "shown" means that the conversation already shows that text.
+Action = Literal["", "new", "quit", "theme", "inspect", "copy", "edit", "shown"]
+
+
+@dataclass(frozen=True)
+class Menu:
+    """A list to choose from. Each choice has a label, and leads to a command line or to another menu."""
+
+    heading: str
+    choices: "tuple[tuple[str, str | Menu], ...]"
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    text: str = ""
+    language: str = "text"
+    send: User | None = None  # The session starts a turn with this message.
+    draft: str = ""  # This is offered for the user to edit and send.
+    switch: Path | None = None  # The front end goes on in this session.
+    file: Path | None = None  # The action "edit" opens this.
+    menu: Menu | None = None
+    action: Action = ""
+
+
+Handler = Callable[[Agent, str], Awaitable[CommandResult]]
+
+
+@dataclass(frozen=True)
+class Command:
+    usage: str
+    help: str
+    when: When
+    run: Handler
+
+    @property
+    def name(self) -> str:
+        return self.usage.split()[0]
+
+
+def command(usage: str, when: When = "at once") -> Callable[[Handler], Command]:
+    """Make a command of a function. Its docstring is the help."""
+    return lambda run: Command(usage, inspect.getdoc(run) or "", when, run)
+
+
+def event_id(text: str) -> int:
+    if not re.fullmatch(r"#?\d{1,9}", text):
+        raise UsageError(f"{one_line(text, 40)} is not an id such as #12.")
+    return int(text.lstrip("#"))

@@ -1,0 +1,135 @@
+"""Layer 2: summarise the context, and rebuild it as two messages. These are the brief and an acknowledgement."""
+
+import contextlib
+from typing import Literal
+
+from pleat.compaction import policy, selection, summary, truncate, working_set
+from pleat.compaction.brief import user_messages, writer
+from pleat.compaction.brief.user_messages import UserMessages
+from pleat.compaction.compactor import Compactor
+from pleat.context import tokens
+from pleat.context.context import Context, Item
+from pleat.errors import PleatError, TranscriptError
+from pleat.transcript.events import Compaction, Instructions, Summary
+from pleat.transcript.live import CompactionStarted
+from pleat_tools.support.text import listed
+
+Trigger = Literal["auto", "overflow", "tool", "user"]
+MOST_NOTES = 3  # A summary may save this many notes for later sessions.
+
+
+async def compact(compactor: Compactor, trigger: Trigger = "auto", focus: str = "") -> Compaction | None:
+    """One event at the very end makes the change, so an interrupt leaves the old context or the new."""
+    journal, context = compactor.journal, compactor.context
+    dropped, kept = selection.split(context)
+    if all(item.kind in ("brief", "files") for item in dropped):
+        return None
+    if journal.file:
+        journal.file.sync()
+    journal.emit(CompactionStarted(context.tokens))
+    instructions, warning = None, ""
+    try:
+        text, instructions = await _summarise(compactor, dropped, kept, focus)
+    except TranscriptError:
+        raise
+    except PleatError as error:
+        text = writer.digest(context, dropped, compactor.budget.summary)
+        warning = f"No summary ({str(error).rstrip('.')}). The brief has a digest in its place."
+    compaction = draft(compactor, text, trigger, warning, instructions)
+    was_asked_for = trigger in ("tool", "user")
+    if not was_asked_for and compaction.tokens >= sum(item.tokens for item in dropped):
+        return None
+    return journal.record(compaction)
+
+
+def draft(
+    compactor: Compactor, text: str, trigger: Trigger, warning: str = "", instructions: Instructions | None = None
+) -> Compaction:
+    """The compaction that a summary would give. Nothing is recorded."""
+    context, budget, file = compactor.context, compactor.budget, compactor.journal.file
+    dropped, kept = selection.split(context)
+    instructions = instructions or _user_messages(compactor, kept).carried
+    path = str(file.path) if file else "not saved"
+    brief = writer.write(context, dropped, text, instructions, path, compactor.settings, budget)
+    size = truncate.size(brief.text) + truncate.size(writer.ACKNOWLEDGEMENT)
+
+    # A small context must come out smaller too, so the working set takes only a part of what is freed.
+    freed = sum(item.tokens for item in dropped)
+    spare = min(
+        budget.brief - size + min(brief.instruction_tokens, budget.room // 10),
+        (freed * policy.SHRINKS_WELL - size) * 0.9,
+    )
+    files = working_set.build(context, kept, int(min(budget.working_set, spare)), compactor.read)
+    return Compaction(
+        trigger=trigger,
+        brief=brief.text,
+        acknowledgement=writer.ACKNOWLEDGEMENT,
+        summary=text,
+        kept=tuple(item.id for item in kept),
+        working_set=files if files.text else None,
+        facts=brief.identifiers,
+        facts_kept=brief.identifiers_kept,
+        instructions=instructions,
+        left_out=brief.left_out,
+        warning=f"{warning} {_on_leaving(context, brief)}".strip(),
+        tokens=size,
+        before=context.tokens,
+        after=context.size_with(context.estimate - freed + size + files.tokens),
+    )
+
+
+def _on_leaving(context: Context, brief: writer.Brief) -> str:
+    gone_before = context.brief.left_out if context.brief else ()
+    leaving = [f"#{id}" for id in brief.left_out if id not in gone_before]
+    if not leaving:
+        return ""
+    return (
+        f"Your messages no longer all fit. These are now left out, or only quoted: {listed(leaving)}. "
+        "The model can recall them, and /pin #ID keeps one in view."
+    )
+
+
+def _user_messages(compactor: Compactor, kept: list[Item]) -> UserMessages:
+    return UserMessages(compactor.context, {item.id for item in kept}, compactor.budget)
+
+
+async def _summarise(
+    compactor: Compactor, dropped: list[Item], kept: list[Item], focus: str
+) -> tuple[str, Instructions]:
+    """The summary, and the standing instructions that the summariser chose from the user's older messages."""
+    budget, messages = compactor.budget, _user_messages(compactor, kept)
+    about_messages = messages.question()
+    question = summary.instruction(budget.summary, focus, compactor.remember is not None, about_messages)
+    answer = await _ask(compactor, question, dropped, kept)
+    instructions = messages.review(answer) if about_messages else messages.carried
+    text, notes = summary.split_notes(user_messages.without_choices(answer))
+    if compactor.remember:
+        for name, note in list(notes.items())[:MOST_NOTES]:
+            await compactor.remember(name, note)
+
+    # A summary that is too long loses its middle, because its end says what comes next.
+    saved = next((event.id for event in reversed(compactor.context.branch) if isinstance(event, Summary)), 0)
+    return truncate.middle(text, budget.summary, saved) or text, instructions
+
+
+async def _ask(compactor: Compactor, question: str, dropped: list[Item], kept: list[Item]) -> str:
+    """Ask at the end of the cached conversation if that fits, and otherwise about a log of it, in parts."""
+    context, setup = compactor.context, compactor.context.setup
+    model = compactor.summary_model or setup.model
+    max_output = min(compactor.settings.summary_max_tokens, setup.window // 4)
+
+    def room_in_window() -> int:
+        return int((context.setup.window * 0.95 - max_output) / context.scale)
+
+    needed = context.fixed + context.estimate - sum(item.tokens for item in kept) + tokens.count(question)
+    if model == setup.model and needed <= room_in_window():
+        with contextlib.suppress(summary.AskAgain):
+            return await summary.in_place(compactor.ask, model, question, kept[0].id if kept else 0, max_output)
+    room = room_in_window()
+    while True:
+        try:
+            return await summary.in_parts(compactor.ask, model, question, summary.log_of(dropped), room, max_output)
+        except summary.TooLong as error:
+            room = min(room // 2, error.room or room)
+            if room < 500:
+                raise

@@ -1,0 +1,57 @@
+"""What an item becomes when it is folded."""
+
+import json
+from typing import Any
+
+from pleat.compaction import truncate
+from pleat.context.context import Context, Item
+from pleat.transcript.events import Call, Replacement, Reply, Result
+from pleat_tools.support.text import one_line, plural
+
+LONGEST_TEXT = 240  # This many characters stay of a call's subject, and of talk between calls.
+LONGEST_ARGUMENT = 60  # Any other argument stays only if it has no more characters than this.
+
+
+def placeholder(result: Result, call: Call) -> str:
+    output = result.output
+    lines = plural(output.text.count("\n") + 1, "line")
+    # A command is in its call, just above, so it is not said twice.
+    about = ", ".join(dict.fromkeys([call.name, output.summary or lines, lines])) if output.command else ""
+    about = about or f"{call.name} {call.subject()}".strip() + f", {output.summary or lines}"
+    if not output.ok:
+        key_lines = truncate.error_lines(output.text, 2) or [one_line(output.text.strip()[:400], 160)]
+        about += f". Failed: {' | '.join(key_lines)}"
+    return f"[folded #{result.id}: {about}]"
+
+
+def folded(item: Item, context: Context) -> Replacement | None:
+    """An item's folded form; None if it has none, or that would be no shorter."""
+    if item.state == "folded" or item.kind not in ("result", "reply"):
+        return None
+    event = item.event
+    calls: tuple[Call, ...] = ()
+    if isinstance(event, Result):
+        text = placeholder(event, context.calls[event.id])
+    else:
+        assert isinstance(event, Reply)
+        text = _clipped(event.text, event.id) if event.calls else event.text  # an answer to the user stays
+        calls = tuple(_folded_call(call, event.id) for call in event.calls)
+    size = truncate.size(text, calls)
+    return Replacement(id=item.id, text=text, calls=calls, tokens=size) if size < item.tokens else None
+
+
+def _clipped(text: str, id: int) -> str:
+    return text if len(text) <= LONGEST_TEXT + 40 else f"{text[:LONGEST_TEXT]}… [folded #{id}]"
+
+
+def _folded_call(call: Call, id: int) -> Call:
+    def short(key: str, value: Any) -> Any:
+        if not isinstance(value, str) or len(value) <= LONGEST_ARGUMENT:
+            return value
+        if key == call.subject_name:
+            return _clipped(value, id)
+        return f"[folded #{id}: {plural(len(value.splitlines()), 'line')}]"
+
+    given = call.parsed() or {}
+    folded = {key: short(key, value) for key, value in given.items()}
+    return call if folded == given else call.model_copy(update={"arguments": json.dumps(folded, ensure_ascii=False)})

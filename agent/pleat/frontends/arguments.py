@@ -1,0 +1,126 @@
+"""The command line's options, its help and its completion."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NoReturn
+
+from pleat.config.version import VERSION
+from pleat.errors import UsageError
+
+DESCRIPTION = "A terminal coding agent for jobs of many hours. In the chat, /help lists the commands."
+COMMANDS = {
+    "replay": "Play a session of Pleat, Claude Code, Codex or pi.",
+    "simulate": "Show what other compaction settings would have cost and kept.",
+    "sessions": "List this folder's sessions.",
+    "doctor": "Check the settings, the model and the tools.",
+    "trust": "Let this project's settings count, as they are now.",
+    "completion": "Print the completion script for a shell.",
+}
+_EXAMPLES = """examples:
+  pleat "make the cart total include tax"
+  git diff | pleat -p "review this"
+  pleat --continue -p /compact
+  pleat replay sample"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[:1].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    """If the first word that is no option names a command, the line is that command's. Otherwise it is the chat's."""
+    first_look = _Parser(prog="pleat", add_help=False)
+    _add_chat_options(first_look)
+    seen, _ = first_look.parse_known_args(words[: words.index("--")] if "--" in words else words)
+    name = seen.words[0] if seen.words and seen.printed is None else ""
+    if name not in COMMANDS:
+        parser = chat_parser()
+        return parser.parse_args(words) if "--" in words else parser.parse_intermixed_args(words)
+    parser = _Parser(prog=f"pleat {name}", description=COMMANDS[name])
+    parser.add_argument("command", help=argparse.SUPPRESS)
+    add_command_options(parser, name)
+    return parser.parse_intermixed_args(words)
+
+
+def chat_parser() -> argparse.ArgumentParser:
+    commands = "\n".join(f"  {name:12}{text}" for name, text in COMMANDS.items())
+    parser = _Parser(
+        prog="pleat",
+        usage="pleat [OPTIONS] [PROMPT]\n       pleat COMMAND [--help]",
+        description=DESCRIPTION,
+        epilog=f"commands:\n{commands}\n\n{_EXAMPLES}",
+    )
+    parser.set_defaults(command="chat")
+    parser.add_argument("--version", action="version", version=f"pleat {VERSION}")
+    _add_chat_options(parser)
+    return parser
+
+
+def complete() -> None:
+    """Answer a shell that asks for completions, and exit."""
+    import argcomplete
+
+    parser = _Parser(prog="pleat")
+    _add_chat_options(parser, with_words=False)
+    commands = parser.add_subparsers()
+    for name, text in COMMANDS.items():
+        add_command_options(commands.add_parser(name, help=text), name)
+    argcomplete.autocomplete(parser, always_complete_options=False)
+
+
+def _add_chat_options(parser: argparse.ArgumentParser, with_words: bool = True) -> None:
+    add = parser.add_argument
+    if with_words:
+        add("words", nargs="*", help=argparse.SUPPRESS)
+    add("-p", "--print", dest="printed", nargs="?", const="", metavar="PROMPT", help="Run one turn, with no screen.")
+    add("--json", dest="form", action="store_const", const="json", help="With -p, print one JSON object.")
+    add("--stream-json", dest="form", action="store_const", const="stream", help="With -p, print each event as JSON.")
+    add("-c", "--continue", dest="latest", action="store_true", help="Go on with this folder's last session.")
+    add("-r", "--resume", nargs="?", const="", metavar="ID|FILE", help="Go on with another session.")
+    _add_model_options(parser)
+    add("--local", action="store_true", help="Download a model and run it here.")
+    add("--mode", choices=["default", "ask", "plan"], help="ask: before every change; plan: read only.")
+    add("--yes", action="store_true", help="Say yes to every question, leaving the sandbox too. Deny rules hold.")
+    add("--allow", action="append", default=[], metavar="RULE", help="Allow this with no question. Repeatable.")
+    add("--deny", action="append", default=[], metavar="RULE", help="Refuse this. Repeatable.")
+    _add_set_option(parser, "Change a setting for this run. Repeatable.")
+
+
+def add_command_options(parser: argparse.ArgumentParser, name: str) -> None:
+    add = parser.add_argument
+    match name:
+        case "replay":
+            add("name", nargs="?", metavar="FILE|ID|sample")
+            add("--plain", dest="form", action="store_const", const="plain", help="Print it as text.")
+            add("--stats", dest="form", action="store_const", const="stats", help="Print a line for each step.")
+            add("--requests", dest="form", action="store_const", const="requests", help="Print each request as JSON.")
+        case "simulate":
+            add("names", nargs="+", metavar="FILE|ID")
+            add("--window", type=int, metavar="TOKENS", help="Use this window, not the session's own.")
+            _add_set_option(parser, "Also try this context_compact setting.")
+        case "sessions":
+            add("--all", dest="everywhere", action="store_true", help="List those of every folder.")
+        case "completion":
+            add("shell", choices=["bash", "zsh", "fish"])
+    if name == "doctor":
+        _add_model_options(parser)
+    else:
+        _add_settings_option(parser)
+
+
+def _add_settings_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--settings", dest="file", type=Path, metavar="FILE", help="Read this settings file last.")
+
+
+def _add_model_options(parser: argparse.ArgumentParser) -> None:
+    _add_settings_option(parser)
+    parser.add_argument("--profile", metavar="NAME", help="Use this profile of the settings.")
+    parser.add_argument("--model", metavar="NAME", help="Use this model.")
+
+
+def _add_set_option(parser: argparse.ArgumentParser, text: str) -> None:
+    parser.add_argument("--set", dest="changes", action="append", default=[], metavar="KEY=VALUE", help=text)

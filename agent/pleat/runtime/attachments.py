@@ -1,0 +1,40 @@
+"""Attaching the files that a message names by @."""
+
+import re
+from collections.abc import Callable
+
+from pleat.context.quoting import tagged
+from pleat.transcript.events import User
+from pleat_tools import read_file
+from pleat_tools.support.values import Image, ToolError
+from pleat_tools.support.workspace import Workspace
+
+_MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+?)(?=[,.;:!?)]*(?:\s|$)))')
+
+
+def with_mentioned_files(text: str, workspace: Workspace, warn: Callable[[str], None]) -> User:
+    attached: list[str] = []
+    images: list[Image] = []
+    for name in dict.fromkeys(match[1] or match[2] for match in _MENTION.finditer(text)):
+        try:
+            path = workspace.resolve(name)
+            if len(name) > 250 or not path.is_file():
+                continue
+            if workspace.is_hidden(path):
+                raise ToolError("it may hold credentials")
+            output = read_file.read(path, workspace.name(path))
+        except (ToolError, OSError) as error:
+            warn(f"@{name} is not attached: {error}")
+            continue
+        attached.append(tagged("quoted", output.text, f'file="{name}"'))
+        images += output.images
+    return User(text=text, attached="\n".join(attached), images=tuple(images))
+
+
+def with_quoted(message: User, quoted: str) -> User:
+    """Beside a prompt, piped text is material to work on. Alone it is the prompt, but it attaches no file."""
+    if not quoted:
+        return message
+    if not message.text:
+        return message.model_copy(update={"text": quoted})
+    return message.model_copy(update={"attached": f"{message.attached}\n{tagged('quoted', quoted)}".strip()})

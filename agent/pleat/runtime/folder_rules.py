@@ -1,0 +1,38 @@
+"""A subfolder's AGENTS.md is pinned once the agent first works in that folder."""
+
+import contextlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from pleat.compaction import truncate
+from pleat.compaction.compactor import Compactor
+from pleat.context import tokens
+from pleat.context.quoting import tagged
+from pleat.runtime import prompt
+from pleat.transcript.events import Pin
+from pleat_tools.support import files
+from pleat_tools.support.values import ToolError
+
+MOST_TOKENS = 8000
+
+
+def pin_new(compactor: Compactor, root: Path, places: Iterable[Path]) -> None:
+    with contextlib.suppress(OSError):  # A place may have a name that the file system does not take.
+        for file in prompt.rules_below(root, places):
+            name = str(file.relative_to(root))
+            if name not in compactor.context.pinned_rules:
+                _pin(compactor, name, file)
+
+
+def _pin(compactor: Compactor, name: str, file: Path) -> None:
+    """Only as much as there is room for is pinned: a vendored folder's rules must not crowd out the work."""
+    try:
+        whole = files.load_text(file).strip()
+    except ToolError as error:
+        whole = ""
+        compactor.journal.warn(f"Those rules are left out: {error}")
+    part = tokens.head(whole, min(compactor.room_for_pins // 2, MOST_TOKENS))
+    if not part or part != whole:
+        part += f"\n[Read the rest in {name}.]"
+    text = tagged("pinned", part, f'rules="{name}"')
+    compactor.journal.record(Pin(text=text, label=name, rules=name, tokens=truncate.size(text)))

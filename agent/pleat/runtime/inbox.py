@@ -1,0 +1,89 @@
+"""The queue of what the user has asked for. One entry runs at a time, and some may run between a turn's steps."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pleat.loop import Outcome
+
+
+@dataclass(eq=False)
+class Entry:
+    label: str
+    run: Callable[[bool], Awaitable[Any]]  # It is told whether a turn is under way.
+    between_steps: bool  # It need not wait for the end of a turn.
+    typed: bool = True  # If it never runs, its label is handed back to the user.
+    result: asyncio.Future[Any] = field(default_factory=asyncio.Future)
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self.waiting: deque[Entry] = deque()
+        self._running: Entry | None = None
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._running is not None
+
+    def put(self, entry: Entry) -> asyncio.Future[Any]:
+        self.waiting.append(entry)
+        if not self.busy:
+            self._start_next()
+        return entry.result
+
+    async def wait_for(self, entry: Entry) -> Any:
+        """Put an entry in, and return its result. If the caller is cancelled, so is the entry."""
+        try:
+            return await asyncio.shield(self.put(entry))
+        except asyncio.CancelledError:
+            if entry in self.waiting:
+                self.waiting.remove(entry)
+            elif entry is self._running and self._task:
+                self._task.cancel()
+                await asyncio.wait([self._task])
+            raise
+
+    async def run_between_steps(self) -> None:
+        while entry := next((entry for entry in self.waiting if entry.between_steps), None):
+            self.waiting.remove(entry)
+            await _run(entry, in_turn=True)
+
+    def cancel(self) -> list[str]:
+        """Interrupt what is running, and drop what waits. Returns the texts that were typed and never sent."""
+        dropped = list(self.waiting)
+        self.waiting.clear()
+        for entry in dropped:
+            _settle_as_interrupted(entry)
+        if self._task:
+            self._task.cancel()
+        return [entry.label for entry in dropped if entry.typed]
+
+    async def close(self) -> None:
+        self.cancel()
+        if self._task:
+            await asyncio.wait([self._task])
+
+    def _start_next(self, _: object = None) -> None:
+        if self._running:
+            _settle_as_interrupted(self._running)  # A task that is cancelled before it starts settles nothing.
+        self._running = self.waiting.popleft() if self.waiting else None
+        if self._running:
+            self._task = asyncio.create_task(_run(self._running, in_turn=False), name="inbox")
+            self._task.add_done_callback(self._start_next)
+
+
+async def _run(entry: Entry, in_turn: bool) -> None:
+    try:
+        entry.result.set_result(await entry.run(in_turn))
+    except Exception as error:
+        entry.result.set_exception(error)
+    finally:
+        _settle_as_interrupted(entry)
+
+
+def _settle_as_interrupted(entry: Entry) -> None:
+    if not entry.result.done():
+        entry.result.set_result(Outcome("interrupted", "Interrupted."))

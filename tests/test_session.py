@@ -1,0 +1,84 @@
+import asyncio
+
+from helpers import KEY, interrupt, until
+from pleat import ScriptedModel, Session
+from pleat.config import debug_log
+from pleat_tools.tool import Output, Tool
+from server import Step, call
+
+
+class Divide(Tool):
+    """Divide ten."""
+
+    tool_name = "divide"
+    by: int
+
+    async def run(self, env):
+        return Output(text=str(10 // self.by))
+
+
+async def test_two_sends_at_once_each_get_their_own_answer(project, server):
+    server.steps = [*project.reads(1), Step("First."), Step("Second.")]
+    async with project.session() as session:
+        one, two = await asyncio.gather(session.send("One?"), session.send("Two?"))
+    assert (one.text, two.text) == ("First.", "Second.")
+    assert "Two?" not in server.requests[1].text
+
+
+async def test_a_listener_that_raises_harms_nobody_and_is_logged_without_secrets(project, server):
+    def faulty(event):
+        raise KeyError(KEY)
+
+    heard = []
+    async with project.session() as session:
+        session.subscribe(faulty)
+        stop = session.subscribe(heard.append)
+        await project.turn(session)
+        stop()
+        await project.turn(session)
+    assert server.attempts == 2 and [event.type for event in heard].count("turn_end") == 1
+    assert "KeyError" in debug_log.path().read_text() and KEY not in debug_log.path().read_text()
+
+
+async def test_a_tool_is_tested_with_no_server_and_its_traceback_is_logged(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    model = ScriptedModel(("divide", {"by": 2}), ("divide", {"by": 0}), "Five.")
+    async with Session(tools=[Divide], model=model) as session:
+        assert (await session.send("Divide.")).text == "Five."
+    good, bad = (message.text for message in model.requests[-1].messages if message.role == "tool")
+    assert good == "5" and "ZeroDivisionError" in bad
+    assert "10 // self.by" in debug_log.path().read_text()
+
+
+async def test_what_is_submitted_in_a_turn_steers_it_or_waits_for_its_end(project, server):
+    server.steps = [call("bash", command="touch started; until [ -e go ]; do sleep .02; done")]
+    async with project.session() as session:
+        turn = session.submit("Go.")
+        await until((project.root / "started").exists)
+        undo, _ = session.submit("/undo"), session.steer("Use decimals.")
+        assert "no todo list" in (await session.command("/todo")).text
+        assert session.queued == ["/undo", "Use decimals."]
+        project.put("go", "")
+        assert (await turn).status == "done" and server.last.messages[-1]["text"] == "Use decimals."
+        assert (await undo).draft == "Go." and not (project.root / "started").exists()
+
+
+async def test_cancel_hands_back_what_was_never_sent(project, server):
+    server.steps = [Step("Thinking", hang=True)]
+    async with project.session() as session:
+        turn = session.submit("Go.")
+        await until(server.hanging.is_set)
+        queued = session.submit("And this.")
+        assert session.cancel() == ["And this."]
+        assert (await turn).status == (await queued).status == "interrupted"
+        await project.turn(session, say="Again.")
+    assert "And this." not in server.last.text
+
+
+async def test_cancelling_a_send_that_waits_leaves_the_running_turn_alone(project, server):
+    server.steps = [call("bash", command="until [ -e go ]; do sleep .02; done")]
+    async with project.session() as session:
+        first = asyncio.ensure_future(session.send("One."))
+        await interrupt(session.send("Two."), lambda: session.queued)
+        project.put("go", "")
+        assert (await first).status == "done" and not session.queued

@@ -1,0 +1,86 @@
+"""bubblewrap: commands get a view of the files, a /tmp and a network of their own."""
+
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from pleat_tools.sandbox.back_end import BackEnd, Limits, succeeds
+from pleat_tools.support.workspace import TMP, Workspace, within
+
+_BWRAP = ["bwrap", "--die-with-parent", "--unshare-user", "--cap-drop", "ALL"]
+_FRESH = ["--unshare-pid", "--unshare-ipc", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+
+
+class Bubblewrap(BackEnd):
+    name = "bubblewrap"
+    complete = True
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        workspace.private_tmp = True
+        self._keeper: subprocess.Popen[bytes] | None = None
+
+    @classmethod
+    def works(cls) -> bool:
+        return succeeds(*_BWRAP, "--unshare-net", *_FRESH, "true")
+
+    def prefix(self, limits: Limits) -> list[str]:
+        space = self._workspace
+        words = [*self._network, *_FRESH, "--bind", str(space.tmp), str(TMP)]
+
+        # What the work needs may itself lie under /tmp, which has just been covered.
+        needed = [space.root, *limits.writable, Path.home(), Path(sys.prefix), *map(Path, os.get_exec_path())]
+        uncovered = {TMP / path.relative_to(TMP).parts[0] for path in needed if TMP in path.parents}
+        for folder in sorted(uncovered):
+            words += ["--ro-bind-try", str(folder), str(folder)]
+        for folder in limits.writable:
+            words += ["--bind-try", str(folder), str(folder)]
+        dot_git = space.root / ".git"
+        if space.root in limits.writable and dot_git.is_dir() and not dot_git.is_symlink():
+            words += ["--bind", str(dot_git), str(dot_git)]  # A mount point cannot be renamed out of the way.
+            if not (hooks := dot_git / "hooks").exists():
+                words += _empty_folder(hooks)
+        for path in limits.read_only:
+            if within(path, *limits.writable):
+                words += ["--ro-bind-try", str(path), str(path)]
+
+        def is_visible(path: Path) -> bool:
+            return not within(path, TMP, Path("/dev")) or within(path, *uncovered)
+
+        covers = dict.fromkeys([*limits.hidden, *_sockets()], Path("/dev/null")) | limits.masked_copies
+        for path, cover in covers.items():
+            if is_visible(path) and path.exists() and not within(path.parent, *limits.hidden):
+                words += _empty_folder(path) if path.is_dir() else ["--ro-bind", str(cover), str(path)]
+        return [*words, "--chdir", str(limits.cwd if is_visible(limits.cwd) else space.root), "--"]
+
+    def close(self) -> None:
+        if self._keeper:
+            self._keeper.communicate()
+
+    @functools.cached_property
+    def _network(self) -> list[str]:
+        """One empty network for the whole session, so that a command can reach an earlier one's server."""
+        keep = [*_BWRAP, "--unshare-net", "--dev-bind", "/", "/", "sh", "-c", "echo $$; read _"]
+        self._keeper = subprocess.Popen(
+            keep,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={"PATH": os.environ["PATH"]},
+            start_new_session=True,
+        )
+        assert self._keeper.stdout
+        enter = ["nsenter", "--preserve-credentials", "-U", "-n", "-t", self._keeper.stdout.readline().decode().strip()]
+        return [*enter, *_BWRAP] if succeeds(*enter, *_BWRAP, *_FRESH, "true") else [*_BWRAP, "--unshare-net"]
+
+
+def _empty_folder(path: Path) -> list[str]:
+    return ["--tmpfs", str(path), "--remount-ro", str(path)]
+
+
+def _sockets() -> set[Path]:
+    """Where this machine's services listen. A read-only mount does not stop a connection to a socket."""
+    rows = (row.split(maxsplit=7) for row in os.fsdecode(Path("/proc/net/unix").read_bytes()).split("\n"))
+    names = {row[7] for row in rows if len(row) == 8 and row[7].startswith("/")}
+    return {Path(name).resolve() for name in names if os.path.exists(name)}  # noqa: PTH110 (never raises)

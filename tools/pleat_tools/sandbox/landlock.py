@@ -1,0 +1,20 @@
+"""Landlock, which Linux has even where bubblewrap is missing. It guards files, but not the network."""
+
+import json
+import sys
+
+from pleat_tools.sandbox import landlock_launcher
+from pleat_tools.sandbox.back_end import BackEnd, Limits
+
+
+class Landlock(BackEnd):
+    name = "landlock"
+
+    @classmethod
+    def works(cls) -> bool:
+        return sys.platform == "linux" and landlock_launcher.version() >= 3
+
+    def prefix(self, limits: Limits) -> list[str]:
+        hidden = [*limits.hidden, *limits.masked_copies]
+        rules = json.dumps([list(map(str, limits.writable)), list(map(str, hidden))])
+        return [sys.executable, "-IS", landlock_launcher.__file__, rules]

@@ -1,0 +1,37 @@
+"""The sandbox of macOS."""
+
+import json
+from pathlib import Path
+
+from pleat_tools.sandbox.back_end import BackEnd, Limits, succeeds
+
+
+class Seatbelt(BackEnd):
+    name = "sandbox-exec"
+
+    @classmethod
+    def works(cls) -> bool:
+        return succeeds("sandbox-exec", "-p", "(version 1)(allow default)", "true")
+
+    def prefix(self, limits: Limits) -> list[str]:
+        hidden = [*limits.hidden, *limits.masked_copies]
+        return ["sandbox-exec", "-p", seatbelt_profile(limits.writable, limits.read_only, hidden)]
+
+
+def seatbelt_profile(writable: list[Path], read_only: list[Path], hidden: list[Path]) -> str:
+    """Of two rules that match, the later wins."""
+
+    def rule(action: str, paths: list[Path]) -> str:
+        filters = " ".join(f"(subpath {json.dumps(str(path), ensure_ascii=False)})" for path in paths)
+        return f"({action} {filters})" if paths else ""
+
+    return "\n".join(
+        [
+            "(version 1) (allow default) (deny file-write*) (deny network*)",
+            '(allow network-bind network-inbound (local ip "localhost:*"))',
+            '(allow network-outbound (remote ip "localhost:*"))',
+            rule("allow file-write*", [*writable, Path("/dev")]),
+            rule("deny file-write*", read_only),
+            rule("deny file-read* file-write*", hidden),
+        ]
+    )
