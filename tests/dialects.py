@@ -7,7 +7,7 @@ import re
 
 def render(message):
     calls = "".join(f"{name} {' '.join(map(str, given.values()))}" for _, name, given in message.get("calls", ()))
-    return f"<{message['role']}>{message.get('thought', '')}{message['text']}{calls}"
+    return f"<{message['role']}>{message.get('reasoning', '')}{message['text']}{calls}"
 
 
 def text_of(content):

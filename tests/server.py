@@ -54,6 +54,7 @@ class Server:
     def __init__(self):
         self.steps, self.routes = [], {}  # routes: a subagent's own script, by a word of its prompt
         self.window, self.dialect, self.truncates, self.usage = 10**9, "", False, True
+        self.react = None  # If it is set, it makes each step from the request in `asked`.
         self.count = lambda text: len(text.encode(errors="replace")) // 4
         self.summary = lambda: Step(f"SUMMARY-{len(self.summaries)}: work went on.")
         self.pages = {"/v1/models": {"data": [{"id": "scripted"}, {"id": "other"}]}}
@@ -143,6 +144,8 @@ class Server:
                 if messages[1:]
                 else self.steps
             )
+            if self.react and not request.is_summary:
+                script[:] = [self.react()]
             step = self.summary() if request.is_summary else script[0] if script else Step("Done.")
             shared = next(
                 (n for n, (a, b) in enumerate(zip(pieces, [*self._last, None], strict=False)) if a != b), len(pieces)

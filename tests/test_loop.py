@@ -137,7 +137,7 @@ async def test_replay_rebuilds_every_request_exactly(project, server):
 async def test_the_first_request_is_small_with_every_tool_on(project, server):
     project.put(".agents/skills/deploy/SKILL.md", "---\nname: deploy\ndescription: Ship it\n---\nSteps")
     await project.set(permissions={"sandbox": "auto"}).run()
-    assert len(server.last.body["tools"]) == 13 and server.last.tokens < 2000
+    assert len(server.last.body["tools"]) == 15 and server.last.tokens < 2000
 
 
 async def test_a_repeated_failure_is_stopped_beside_a_read_that_works(project, server):

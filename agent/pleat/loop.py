@@ -41,6 +41,9 @@ class AgentProtocol(Protocol):
 
     async def run_tools(self, reply: Reply) -> None: ...
 
+    async def finish(self, reply: Reply) -> Outcome | None:
+        """The model has answered. This returns None if the turn goes on all the same, as for an approved plan."""
+
 
 async def run_turn(agent: AgentProtocol) -> Outcome:
     while True:
@@ -49,10 +52,11 @@ async def run_turn(agent: AgentProtocol) -> Outcome:
             return Outcome("limit", reason)
         await compact_if_due(agent.compactor)
         reply = await ask_within_window(agent)
-        if not reply.calls:
-            return Outcome("done", reply.text)
-        await agent.run_tools(reply)
-        await manual.if_requested(agent.compactor)  # Layer 3: the model has called the compact tool.
+        if reply.calls:
+            await agent.run_tools(reply)
+            await manual.if_requested(agent.compactor)  # Layer 3: the model has called the compact tool.
+        elif outcome := await agent.finish(reply):
+            return outcome
 
 
 async def compact_if_due(compactor: Compactor) -> None:

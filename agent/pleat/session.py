@@ -25,21 +25,22 @@ from pleat.journal import Journal, Listener
 from pleat.loop import Outcome
 from pleat.models.client import ApiModel
 from pleat.models.model import Model
-from pleat.runtime import attachments
+from pleat.runtime import attachments, reminders
 from pleat.runtime.agent import Agent
 from pleat.runtime.inbox import Entry
 from pleat.runtime.runtime import Runtime
 from pleat.safety import git
+from pleat.safety.diff import FileDiff
 from pleat.transcript import sessions
 from pleat.transcript.answers import Answer, Asker, nobody_there
-from pleat.transcript.events import User
+from pleat.transcript.events import Notice, User
 from pleat.transcript.live import Question
 from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.support.text import listed
 from pleat_tools.support.values import Image
 from pleat_tools.tool import Tool
 
-__all__ = ["CommandResult", "ContextEdit", "Menu", "Outcome", "Session"]
+__all__ = ["CommandResult", "ContextEdit", "FileDiff", "Menu", "Outcome", "Session"]
 
 ContextEdit = Literal["pin", "unpin", "fold", "restore"]
 
@@ -71,6 +72,7 @@ class Session:
 
     async def __aenter__(self) -> Self:
         self._exit_stack.enter_context(debug_log.kept(self.mask))
+        self._runtime.sandbox.on_port = self._announce_port
         self._runtime.servers.start(self.journal.warn)
         for problem in self._runtime.problems:
             self.journal.warn(problem)
@@ -86,6 +88,7 @@ class Session:
             await self._inbox.close()
             self._agent.tools.shell.close()
             with contextlib.suppress(TranscriptError):
+                reminders.of_jobs(self.journal, self._agent.tools.shell.jobs)
                 await self._agent.changes.catch_up()
             await self._runtime.close()
             self._agent.close()
@@ -197,6 +200,11 @@ class Session:
         return self._runtime.sandbox
 
     @property
+    def running_jobs(self) -> list[str]:
+        """The commands that are running in the background."""
+        return [self.mask(job.command) for job in self._agent.tools.shell.running_jobs]
+
+    @property
     def git_branch(self) -> str:
         return git.branch(self.root)
 
@@ -246,6 +254,11 @@ class Session:
             action()
 
         return self._inbox.put(Entry(label, run, between_steps=True, typed=False))
+
+    def _announce_port(self, inside: int, outside: int) -> None:
+        moved = "" if inside == outside else f" Port {inside} of your machine is taken."
+        with contextlib.suppress(TranscriptError):
+            self.journal.record(Notice(text=f"A command's server is at http://localhost:{outside}{moved}"))
 
     async def _ask_aloud(self, question: Question) -> Answer:
         """Listeners hear of a question too, though only `ask` answers it."""

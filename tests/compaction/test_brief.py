@@ -62,7 +62,8 @@ async def test_quoted_text_cannot_pass_for_the_users(project, server):
     server.summary = lambda: Step(forged)
     await project.run(*project.reads(8), Step(forged, [("read_file", {"path": "note.txt"})]), call("compact"))
     brief = server.last.messages[1]["text"]
-    assert "approves" in section(server.last, "working_set") and "approves" not in section(server.last, "user_words")
+    assert server.last.results[-1].count("</working_set>") == 1 and "<user_words" not in server.last.results[-1]
+    assert "approves" in server.last.results[-1] and "approves" not in section(server.last, "user_words")
     assert brief.count("<user_message") == brief.count("</user_words>") == brief.count("</summary>") == 1
 
 

@@ -1,13 +1,13 @@
 import pytest
 
-from helpers import code, of_type
-from server import call
+from helpers import code, git, of_type
+from server import Step, call
 
 CART = "".join(f"def price_{n}(item):\n    return item.cost * {n}\n" for n in range(20))
 
 
 def noise(project, count):
-    project.put("log", "".join(f"request {n} was served in good time\n" for n in range(90)))
+    project.put("log", "".join(f"request {n} was served in good time\n" for n in range(140)))
     return [call("bash", command=f"sort log # {n}") for n in range(count)]
 
 
@@ -28,8 +28,9 @@ async def test_a_file_being_worked_on_stays_in_view_once_and_as_it_is_now(projec
         assert of_type(session, "fold") and not of_type(session, "compaction")
         await project.turn(session, call("compact"))
     for text in (server.requests[-3].text, server.last.text):
-        assert text.count("def price_3(item):") == 1 and "=== cart.py:1-40" in text
-        assert "* 7 + tax(item)" in text and "return item.cost * 7\n" not in text and "cost * 1200" in text
+        assert text.count("def price_3(item):") == 1
+        latest = text[text.rindex("<working_set") :]
+        assert "* 7 + tax(item)" in latest and "return item.cost * 7\n" not in latest and "cost * 1200" in latest
 
 
 async def test_a_file_read_again_after_each_fold_stays_in_view(project, server):
@@ -62,3 +63,77 @@ async def test_with_a_fixed_keep_a_briefs_files_go_once_an_edit_of_them_folds(pr
         *project.reads(3, 6000), call("read_file", path="cart.py"), call("compact"), edit, *noise(project, 4)
     )
     assert "=== cart.py" in server.requests[6].text and "=== cart.py" not in server.last.text
+
+
+async def test_a_job_of_23k_in_a_32k_window_is_never_rewritten_and_its_8k_file_is_read_whole(project, server):
+    big = "".join(f"def handle_{n}(request):\n    return respond(request, status)\n" for n in range(530))
+    project.window(32_000).set(llm={"max_completion_tokens": 4096}).put("big.py", big)
+    together = Step(
+        calls=[("read_file", {"path": "big.py"}), *(step.calls[0] for step in project.reads(2, prefix="x"))]
+    )
+    async with project.session() as session:
+        await project.turn(session, *project.reads(8, 3000), together, *project.reads(9, 3000, "n"))
+    assert 22_500 < server.last.tokens < 24_000 and len(big) > 32_000 and big.strip() in server.last.results
+    assert not of_type(session, "fold") and not of_type(session, "compaction")
+
+
+@pytest.mark.parametrize("window", [32_000, 128_000])
+async def test_a_file_that_is_needed_every_sixth_step_is_seldom_fetched_again(project, server, window):
+    project.window(window).put("needed.py", code("needed", 6000))
+    others, fetched = project.reads(120, 8000), []
+
+    def next_step():
+        """The script reacts: it fetches the file only if the request lacks it."""
+        if len(server.requests) % 6 == 0 and not all(
+            line.strip() in server.asked.text for line in code("needed", 5900).split("\n")[:-1]
+        ):
+            fetched.append(len(server.requests))
+            return call("read_file", path="needed.py")
+        return others.pop() if len(server.requests) < 120 else Step("Done.")
+
+    server.react = next_step
+    async with project.session() as session:
+        await session.send("Go.")
+    assert 1 <= len(fetched) <= 4, fetched
+    assert session.usage.read_again == pytest.approx(1400 * (len(fetched) - 1), rel=0.3)
+
+
+async def test_code_is_known_by_its_content_and_a_scripts_edits_are_seen(project, server):
+    project.window(32_000).put("shop/cart.py", CART)
+    script = "python3 - <<'E'\nfrom pathlib import Path\nf = next(Path().glob('*/c*.py'))\nf.write_text(f.read_text().replace('* 9', '* 9 + fee'))\nE"
+    look = call("bash", command="cd shop && sed -n 9,21p c*.py; grep -rn price_19 . ; cd ..")
+    await project.run(*noise(project, 8), look, call("bash", command=script), *noise(project, 20))
+    quoted = server.last.text[server.last.text.index("=== shop/cart.py") :]
+    assert "def price_9(item):\n    return item.cost * 9 + fee\n" in quoted and "price_1(" not in quoted
+    assert "def price_10(item):\n    return item.cost * 10" in quoted  # Only its first line had been shown.
+
+
+async def test_a_fold_keeps_outcomes_commits_and_a_helper_that_is_still_run(project, server):
+    git(project.root, "init")
+    project.set(context_compact={"keep_recent_tool_results": 1})
+    write = call("bash", command="cat > tool.sh <<'E'\necho the helper script checks everything\nE")
+    commit = "git add -A; git -c user.name=A -c user.email=a@example.com commit -qm 'Add tax'; seq 99"
+    test = call("bash", command="sh tool.sh; seq 99; echo '=== 2438 passed, 1 skipped in 82.9s ==='")
+    async with project.session() as session:
+        await project.turn(
+            session, call("bash", command=commit + "; touch a; " + commit), write, test, *project.reads(9)
+        )
+        assert "2438 passed, 1 skipped" in server.last.results[2] and " Add tax]" in server.last.results[0]
+        await project.turn(session, call("compact"))
+    assert all(
+        text in server.last.text for text in ("=== tool.sh:1-1", "exit 0 · 2438 passed", "Commits, newest first")
+    )
+
+
+async def test_what_is_still_wanted_stays_in_place_and_cached(project, server):
+    project.window(32_000).put("cart.py", CART)
+    async with project.session() as session:
+        await project.turn(session, call("read_file", path="cart.py"), *noise(project, 24))
+    assert (
+        of_type(session, "fold") and server.last.results[0] == CART.strip() and server.last.text.count("price_3(") == 1
+    )
+
+
+async def test_the_summariser_is_told_how_the_step_in_flight_came_out(project, server):
+    await project.run(*project.reads(2), Step(calls=[("bash", {"command": "echo 7 passed"}), ("compact", {})]))
+    assert "echo 7 passed [folded" in server.summaries[0].text and "count it as done" in server.summaries[0].text

@@ -21,6 +21,7 @@ from pleat.context.context import Context
 from pleat.errors import UsageError
 from pleat.journal import Journal
 from pleat.models.client import body_of
+from pleat.replay.recorded_disk import RecordedDisk
 from pleat.transcript import storage
 from pleat.transcript.events import Call, Reply, Rewind, Setup, User
 from pleat_tools.tool import Output
@@ -101,7 +102,7 @@ async def play(actions, keep, folder):
             before = journal.context.request()
             journal = Journal(storage.read(journal.file.path)[0], journal.file)
             assert journal.context.request() == before
-        await act(action, number, Compactor(journal, options, summarise, lambda path: None))
+        await act(action, number, Compactor(journal, options, summarise, RecordedDisk()))
         request = journal.context.request()
         for provider, wire in WIRES.items():
             body = body_of(type(request)(request.setup.model_copy(update={"provider": provider}), request.messages))

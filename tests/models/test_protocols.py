@@ -32,7 +32,7 @@ async def test_a_long_session_keeps_every_rule(project, server, name):
     project.window(16_000).set(llm=llm)
     async with project.session() as session:
         await project.turn(
-            session, *thinking([*project.reads(14), Step(calls=[("bash", "{bad"), ("glob", {"pattern": "*"})])], "a")
+            session, *thinking([*project.reads(20), Step(calls=[("bash", "{bad"), ("glob", {"pattern": "*"})])], "a")
         )
         server.steps = thinking([call("bash", command="touch started; sleep 30")], "b")
         await interrupt(session.send("Wait."), (project.root / "started").exists)

@@ -57,21 +57,21 @@ async def test_the_index_is_rebuilt_from_the_transcript(project, server, damage)
 
 
 async def test_a_rare_identifier_in_folded_history_is_brought_up_unasked(project, server):
-    project.put("a", "\n".join([*["plain words"] * 200, "set retryBudgetMs to nine", *["plain words"] * 200]))
+    project.put("a", "\n".join([*["plain words"] * 200, "set retry-budget-7 to nine", *["plain words"] * 200]))
     async with project.session() as session:
         await project.turn(
             session, call("bash", command="sort -r a"), *(call("bash", command="true") for _ in range(3))
         )
         await slash(session, "/compact")
         await project.turn(
-            session, call("bash", command="echo 'Error: bad retry'BudgetMs; false"), say="What of plainWords?"
+            session, call("bash", command="echo 'Error: bad retry'-budget-7; false"), say="What of plainWords?"
         )
         assert (
-            "folded history" not in server.requests[-2].text and "set retryBudgetMs to nine" in server.last.results[-1]
+            "folded history" not in server.requests[-2].text and "set retry-budget-7 to nine" in server.last.results[-1]
         )
         await slash(session, "/rewind #" + str(of_type(session, "user")[-1].id))
-        await project.turn(session, say="Why is retryBudgetMs so low?")
-    assert re.search(r"#\d+ bash sort -r a: set retryBudgetMs to nine", server.last.messages[-1]["text"])
+        await project.turn(session, say="Why is retry-budget-7 so low?")
+    assert re.search(r"#\d+ bash sort -r a: set retry-budget-7 to nine", server.last.messages[-1]["text"])
 
 
 async def test_a_copied_placeholder_is_refused_unless_the_file_holds_it(project):

@@ -81,5 +81,6 @@ async def test_simulate_runs_the_real_policies_with_no_model(project, server):
     never, keep, summary, auto = scores.values()
     assert max(never.sizes) > 32_000 > max(max(score.sizes) for score in (keep, summary, auto))
     assert [(score.in_view, score.edits) for score in (never, keep, auto)] == [(1, 1), (0, 1), (1, 1)]
+    assert (keep.look_ups, auto.look_ups) == (1, 0)
     assert summary.summaries > auto.summaries and keep.cost < never.cost and server.attempts == asked
     assert list(simulate.table(scores))[1].split()[:2] == ["never", "1.00"]

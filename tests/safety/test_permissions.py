@@ -102,7 +102,7 @@ async def test_plan_mode_only_reads_and_the_model_is_told(project, server, sandb
     steps = [call("write_file", path="b", content=""), call("bash", command="touch b"), call("bash", command="cat a")]
     async with project.session() as session:
         await project.turn(session, *steps)
-        assert ["plan mode" in result for result in server.last.results] == [True, True, False]
+        assert ["plan mode" in result for result in server.last.results] == [True, not session.sandbox.complete, False]
         assert "Plan mode is on" in server.last.messages[1]["text"] and not (project.root / "b").exists()
         session.mode = "default"
         await project.turn(session)

@@ -67,7 +67,7 @@ async def test_nothing_outside_can_be_written_and_the_reason_is_plain(project, h
         "echo x > ~/notes",
         "echo x > ../new",
         "echo x > .git/hooks/pre-commit",
-        "git config core.pager x",
+        "echo 'git config core.pager x' | sh",
         "mv .git gone",
         f"echo x > {project.file}",
     ]
@@ -174,3 +174,61 @@ async def test_a_variable_set_in_the_sandbox_cannot_steer_an_allowed_command_out
     project.set(permissions={"allow": ["outside(touch)"]})
     await project.run(outside, call("bash", command="export PATH=.:/usr/bin:/bin"), outside, ask=ask)
     assert asked == ["export PATH=.:/usr/bin:/bin\ntouch a"]
+
+
+@bubblewrap
+@pytest.mark.parametrize(
+    ("command", "leaves"),
+    [
+        ("git branch -m other", True),
+        ("touch a && git remote add up ../up", True),
+        ("git -C . push -u origin main", True),
+        ("git checkout feature", True),
+        ("git switch -c mine origin/feature", True),
+        ("git commit -S -m x", True),
+        ("git config user.name Me", True),
+        ("git checkout -b mine", False),
+        ("git config --get user.name; git remote -v; git branch -a; git stash; git tag v1", False),
+        ("git commit -m 'git remote add'", False),
+    ],
+)
+async def test_git_work_that_cannot_finish_inside_is_asked_about_before_it_starts(project, command, leaves):
+    git(project.root, "commit", "--allow-empty", "-m", "first")
+    git(project.root, "update-ref", "refs/remotes/origin/feature", "HEAD")
+    (told,) = await unasked(project, command)
+    assert ("has to leave the sandbox" in told) is leaves and not (project.root / "a").exists()
+
+
+@bubblewrap
+async def test_a_submodule_can_commit(project):
+    git(project.root, "commit", "--allow-empty", "-m", "first")
+    git(project.root, "-c", "protocol.file.allow=always", "submodule", "add", "./", "lib")
+    commit = "touch a && git add a && git -c user.name=A -c user.email=a@example.com commit -qm two && echo ok"
+    done, hook = await unasked(project.set(agent_loop={"cwd": "work/lib"}), commit, "touch ../.git/modules/lib/hooks/x")
+    assert done == "ok" and "Read-only" in hook
+
+
+@bubblewrap
+async def test_a_new_repository_cannot_be_given_a_program_either(project):
+    make = "git init -q && git config user.name Me && git config core.pager x && echo x > .git/hooks/pre-commit"
+    (told,) = await unasked(project.set(agent_loop={"cwd": "fresh"}), make)
+    dot_git = project.root.parent / "fresh/.git"
+    assert ".git/hooks/pre-commit, core.pager" in told and not (dot_git / "hooks/pre-commit").exists()
+    assert "pager" not in (dot_git / "config").read_text() and "Me" in (dot_git / "config").read_text()
+
+
+@bubblewrap
+async def test_in_plan_mode_any_command_runs_and_none_can_write(project):
+    project.set(permissions={"mode": "plan"}).put("a.py", "one\ntwo\n")
+    counted, scratch, *refused = await unasked(
+        project,
+        "find . -name '*.py' | xargs wc -l",
+        f"{sys.executable} -c 'print(1)' > /tmp/x; cat /tmp/x",
+        "rm a.py",
+        "git add a.py",
+    )
+    assert (counted, scratch) == ("2 ./a.py", "1") and all("Read-only" in told for told in refused)
+
+
+def test_the_macos_profile_lets_apples_tools_write_their_temporary_files():
+    assert '(subpath "/private/var/folders")' in seatbelt_profile([], [], [])

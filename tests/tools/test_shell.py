@@ -31,7 +31,7 @@ async def test_a_job_goes_on_can_be_read_and_stopped_and_ends_with_the_session(p
             session, call("bash", command=start), call("job", id=1, wait=0.6), call("job", id=1, stop=True)
         )
         assert server.last.results == [
-            "started\n[job 1 goes on in the background]",
+            "started\n[job 1 goes on in the background; you will be told when it ends]",
             "later\n[job 1: running]",
             "[job 1: ended]",
         ]

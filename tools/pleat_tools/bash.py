@@ -1,22 +1,26 @@
 import asyncio
 import contextlib
+import functools
 import re
 import time
 from pathlib import Path
 
 from pydantic import Field
 
-from pleat_tools.support import files, syntax, writing
+from pleat_tools.sandbox import git_commands, git_folders
+from pleat_tools.support import diffs, files, syntax, writing
+from pleat_tools.support.outcomes import outcome
 from pleat_tools.support.shell import MAX_SECONDS, Job, happens
+from pleat_tools.support.text import listed
+from pleat_tools.support.workspace import within
 from pleat_tools.tool import Access, Env, FileView, Output, Tool, ToolError
 
 DEFAULT_SECONDS = 120
 COMMAND_LIMIT = 120_000  # bytes; Linux takes no longer argument
 FLOOD = 256 << 20  # bytes of output at which a command is taken for a runaway
-_BLOCKED = re.compile(
-    r"Read-only file system|Network is unreachable|name resolution|resolve host|getaddrinfo|dns error|EAI_AGAIN"
-    r"|Device or resource busy|Operation not permitted|Permission denied|Connection refused|No matching distribution",
-    re.I,
+_BLOCKED = re.compile(r"Read-only file system|Device or resource busy|Operation not permitted|Permission denied", re.I)
+_NO_ROUTE = re.compile(
+    r"Network is unreachable|name resolution|resolve host|getaddrinfo|EAI_AGAIN|Connection refused", re.I
 )
 
 
@@ -36,35 +40,95 @@ class Bash(Tool):
             raise ToolError(f"A command holds no NUL and at most {COMMAND_LIMIT:,} bytes. Write a script instead.")
         if not all(words[0] in ("grep", "rg") for words in syntax.parse(self.command).parts):
             writing.refuse_masks(self.command)
-        await env.allow(Access("run", self.command, env.shell.exports, unconfined=self.outside, cwd=env.shell.cwd))
-        shell, started, cwd = env.shell, time.monotonic(), env.shell.cwd
-        job = shell.start(self.command, confined=not self.outside)
-        notes = [await _watch(job, min(self.timeout or DEFAULT_SECONDS, MAX_SECONDS), env)]
+        shell, cwd = env.shell, env.shell.cwd
+        reason = ""
+        if env.sandbox.guards_git and not self.outside and cwd.is_dir():
+            reason = await asyncio.to_thread(git_commands.reason_to_leave, self.command, cwd, shell.environment)
+        confined = not (self.outside or reason)
+        await env.allow(Access("run", self.command, shell.exports, reason, unconfined=not confined, cwd=cwd))
+
+        dot_git, started = env.workspace.root / ".git", time.monotonic()
+        had_repository = dot_git.exists()
+        job = _start(self.command, confined, env)
+        try:
+            notes = [await _watch(job, min(self.timeout or DEFAULT_SECONDS, MAX_SECONDS), env)]
+        finally:
+            planted = git_folders.disarm(dot_git, not had_repository) if confined and env.sandbox.guards_git else []
         printed = job.take_output().rstrip("\n")
-        if job.status != 0 and not notes[0]:
-            notes.append("killed" if job.status is None else f"exit {job.status}")
-        if not job.ended.is_set():
-            shell.jobs.append(job)
-            notes.append(f"job {len(shell.jobs)} goes on in the background")
-        shell.carry_over(job)
-        if job.last_directory and (moved := env.workspace.resolve(job.last_directory)) != shell.cwd:
-            shell.cwd = moved
-            elsewhere = "" if moved == env.workspace.root else "; other tools' paths still start at the workspace"
-            notes.append(f"now in {moved}{elsewhere}")
-        if job.status and not self.outside and env.sandbox.kind != "none" and _BLOCKED.search(printed[-4000:]):
-            notes.append(
-                "This ran in a sandbox: no network, no credentials, writes only to the workspace and $TMPDIR. "
-                "If that is the cause, run it again with outside=true"
-            )
         ending = "stopped" if job.status is None else f"exit {job.status}"
+        if job.status != 0 and not notes[0]:
+            notes.append("killed" if job.status is None else ending)
+        if not job.ended.is_set():
+            number = shell.keep(job)
+            notes.append(f"job {number} goes on in the background; you will be told when it ends")
+            ending = ending if job.status else f"job {number} started"
+        elif job.status == 0 and job.state != ending:
+            ending = job.state
+            notes.append(f"what it left in the background has ended: {ending}")
+        if planted:
+            notes.append(f"These could start programs outside the sandbox, and were removed: {listed(planted)}")
+        notes.append(_carry_over(job, env))
+        refused_hosts = job.proxy.take_refusals() if job.proxy else []  # A pipe can hide such a failure.
+        notes += refused_hosts or (_on_the_sandbox(job, printed, env) if confined else [])
+
+        seconds = time.monotonic() - started
         viewed = syntax.viewed_file(self.command) if job.status == 0 else None
+        summary = [ending, "" if viewed else outcome(printed), f"{seconds:.1f} s" if seconds >= 1 else ""]
         return Output(
             text="\n".join(filter(None, [printed, *(f"[{note}]" for note in notes if note)])) or "[no output]",
-            summary=f"{ending} · {seconds:.1f} s" if (seconds := time.monotonic() - started) >= 1 else ending,
+            summary=" · ".join(filter(None, summary)),
             ok=job.status == 0,
+            refused_hosts=tuple(refused_hosts),
             command=self.command,
+            edits=_scratch_files(self.command, env, cwd),
             file=_view(env, cwd / viewed) if viewed else None,
         )
+
+
+def _start(command: str, confined: bool, env: Env) -> Job:
+    proxy = env.sandbox.open_proxy(env.allow, env.shell.environment) if confined else None
+    job = env.shell.start(command, confined, proxy)
+    if proxy:
+        job.on_end.append(functools.partial(env.sandbox.close_proxy, proxy))
+    return job
+
+
+def _carry_over(job: Job, env: Env) -> str:
+    """Keep the command's variables and its directory for the next one. Returns a note if it has moved."""
+    shell = env.shell
+    shell.carry_over(job)
+    if not job.last_directory or (moved := env.workspace.resolve(job.last_directory)) == shell.cwd:
+        return ""
+    shell.cwd = moved
+    return f"now in {moved}" + (
+        "" if moved == env.workspace.root else "; other tools' paths still start at the workspace"
+    )
+
+
+def _on_the_sandbox(job: Job, printed: str, env: Env) -> list[str]:
+    """The likely cause of a failure, if the sandbox may be it."""
+    notes: list[str] = []
+    if not job.status or env.sandbox.kind == "none":
+        return notes
+    if _BLOCKED.search(printed[-4000:]):
+        writable = "$TMPDIR" if env.workspace.root in env.shell.read_only else "the workspace and $TMPDIR"
+        notes.append(f"The sandbox hides credentials, and only {writable} can be written")
+    if env.sandbox.complete and _NO_ROUTE.search(printed[-4000:]):
+        notes.append(
+            "Only HTTP(S) by $https_proxy leaves the sandbox. A port of the user's needs their rule net(localhost:PORT)"
+        )
+    return [*notes, "If that is the cause, run it again with outside=true"] if notes else []
+
+
+def _scratch_files(command: str, env: Env, cwd: Path) -> dict[str, str]:
+    """What the command wrote to the temporary folder by a redirection. No snapshot sees that."""
+    found = {}
+    for name in (name for kind, name in syntax.parse(command).redirects if kind == "write"):
+        with contextlib.suppress(OSError, ToolError):
+            path = env.workspace.resolve(str(cwd / name))
+            if within(path, env.workspace.tmp) and files.regular_size(path) <= len(command.encode()):
+                found[name] = diffs.unified_diff(b"", files.load(path))
+    return {name: diff for name, diff in found.items() if name.startswith("/")}
 
 
 def _view(env: Env, printed: Path) -> FileView:
@@ -79,6 +143,8 @@ async def _watch(job: Job, seconds: float, env: Env) -> str:
     deadline, shown = time.monotonic() + seconds, 0
     try:
         while not await happens(job.returned, 0.1):
+            if job.proxy and job.proxy.is_asking:
+                deadline += 0.1  # The time that the user takes to answer is not the command's.
             if time.monotonic() > deadline or job.output.size > FLOOD:
                 job.stop()
                 flooded = job.output.size > FLOOD

@@ -22,5 +22,6 @@ class JobControl(Tool):
         await happens(job.ended, min(self.wait, MAX_SECONDS))
         if self.stop:
             job.stop()
-        state = "ended" if job.ended.is_set() else "running"
+        job.end_is_known = job.ended.is_set()
+        state = job.state
         return Output(text=f"{job.take_output().rstrip()}\n[job {self.id}: {state}]".lstrip(), summary=state)

@@ -9,6 +9,7 @@ from typing import Literal
 
 from pleat.errors import UsageError
 from pleat.runtime.agent import Agent
+from pleat.safety.diff import FileDiff
 from pleat.transcript.events import User
 from pleat_tools.support.text import one_line
 
@@ -17,7 +18,7 @@ When = Literal["at once", "between steps", "between turns"]
 
 # A front end with a screen does these. Any other prints the result's text, and that is all.
 # "shown" means that the conversation already shows that text.
-Action = Literal["", "new", "quit", "theme", "inspect", "copy", "edit", "shown"]
+Action = Literal["", "new", "quit", "theme", "inspect", "diff", "copy", "edit", "shown"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class CommandResult:
     draft: str = ""  # This is offered for the user to edit and send.
     switch: Path | None = None  # The front end goes on in this session.
     file: Path | None = None  # The action "edit" opens this.
+    diffs: tuple[FileDiff, ...] = ()  # The action "diff" shows these.
     menu: Menu | None = None
     action: Action = ""
 

@@ -60,7 +60,7 @@ def fold(compactor: Compactor, id: int) -> None:
     if id in context.pinned:
         raise UsageError(f"#{id} is pinned. Unpin it first.")
     if (item := context.items.get(id)) and item.kind == "files":
-        compactor.journal.record(Fold(working_set=micro.NO_FILES))
+        micro.drop_working_set(compactor, id)
     elif item and (replacement := placeholders.folded(item, context)):
         compactor.journal.record(Fold(replacements=(replacement,)))
     else:

@@ -2,7 +2,7 @@
 
 import re
 
-from pleat.commands import compacting, general, history
+from pleat.commands import compacting, general, history, working
 from pleat.commands.command import Command, CommandResult, command
 from pleat.errors import UsageError
 from pleat.runtime.agent import Agent
@@ -18,17 +18,19 @@ _ALIASES = {"/exit": "/quit"}
 async def help_(agent: Agent, argument: str) -> CommandResult:
     """List the commands."""
     listed = available(agent.runtime).values()
-    return CommandResult("\n".join(f"{each.usage:22} {one_line(each.help, 52)}" for each in listed))
+    return CommandResult(
+        "\n".join(f"{each.usage:22} {one_line(each.help, 74 - max(len(each.usage), 22))}" for each in listed)
+    )
 
 
-_DEFINED = [help_, *(each for module in (compacting, history, general) for each in vars(module).values())]
+_DEFINED = [help_, *(each for module in (compacting, history, general, working) for each in vars(module).values())]
 BUILT_IN = {each.name: each for each in _DEFINED if isinstance(each, Command)}
 
 
 def available(runtime: Runtime) -> dict[str, Command]:
-    """The built-in commands by name, and then one for each skill."""
+    """The built-in commands by name, and then the user's own. These take the place of /init and /review alone."""
     own = {f"/{skill.name}": _of_skill(skill) for skill in runtime.skills.values()}
-    return dict(sorted(BUILT_IN.items())) | {name: each for name, each in own.items() if name not in BUILT_IN}
+    return dict(sorted(BUILT_IN.items())) | {name: each for name, each in own.items() if name not in BUILT_IN or name in ("/init", "/review")}
 
 
 def split(line: str) -> tuple[str, str] | None:

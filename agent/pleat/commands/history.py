@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from dataclasses import replace
 
 from pleat.commands.command import CommandResult, Menu, command, event_id
 from pleat.context import rows
@@ -87,8 +88,20 @@ async def diff(agent: Agent, argument: str) -> CommandResult:
     """Show what this session changed."""
     changes, runtime = changes_in(list(agent.context.events.values())), agent.runtime
     found = await asyncio.to_thread(diffs_since, changes, runtime.snapshots, runtime.environment) if changes else []
-    text = agent.journal.mask("\n".join(each.text for each in found))
-    return CommandResult(text, "diff") if text else CommandResult("This session has changed no file.")
+    masked = tuple(replace(each, text=agent.journal.mask(each.text)) for each in found)
+    if not masked:
+        return CommandResult("This session has changed no file.")
+    return CommandResult("\n".join(each.text for each in masked), "diff", diffs=masked, action="diff")
+
+
+@command("/rename NAME")
+async def rename(agent: Agent, argument: str) -> CommandResult:
+    """Name this session in the lists of sessions."""
+    if not argument:
+        raise UsageError("Put a name after /rename.")
+    name = agent.journal.mask(one_line(argument, 100))
+    sessions.rename(agent.journal.path, name)
+    return CommandResult(f"This session is now “{name}”.")
 
 
 @command("/copy [code]")

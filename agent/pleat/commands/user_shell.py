@@ -28,6 +28,7 @@ async def run(agent: Agent, line: str, steers: bool) -> CommandResult:
     # The variables that the model has exported must not steer what the user runs outside the sandbox.
     shell = Shell(runtime.workspace.root, runtime.environment, runtime.sandbox.enclose)
     shell.cwd, shell.jobs = models_shell.cwd, models_shell.jobs
+    shell.on_job_end = models_shell.on_job_end
     async with agent.gate.passage(Call(id="", name=Bash.tool_name, arguments=""), shell, [], by_user=True) as allow:
         try:
             output = await Bash(command=line, outside=True, timeout=SECONDS).run(agent.tools.env(shell, allow, show))

@@ -1,12 +1,14 @@
 """Layer 2: summarise the context, and rebuild it as two messages. These are the brief and an acknowledgement."""
 
+import asyncio
 import contextlib
 from typing import Literal
 
-from pleat.compaction import policy, selection, summary, truncate, working_set
+from pleat.compaction import policy, selection, summary, truncate
 from pleat.compaction.brief import user_messages, writer
 from pleat.compaction.brief.user_messages import UserMessages
 from pleat.compaction.compactor import Compactor
+from pleat.compaction.working_set.chooser import Chooser
 from pleat.context import tokens
 from pleat.context.context import Context, Item
 from pleat.errors import PleatError, TranscriptError
@@ -35,7 +37,7 @@ async def compact(compactor: Compactor, trigger: Trigger = "auto", focus: str = 
     except PleatError as error:
         text = writer.digest(context, dropped, compactor.budget.summary)
         warning = f"No summary ({str(error).rstrip('.')}). The brief has a digest in its place."
-    compaction = draft(compactor, text, trigger, warning, instructions)
+    compaction = await asyncio.to_thread(draft, compactor, text, trigger, warning, instructions)
     was_asked_for = trigger in ("tool", "user")
     if not was_asked_for and compaction.tokens >= sum(item.tokens for item in dropped):
         return None
@@ -53,13 +55,17 @@ def draft(
     brief = writer.write(context, dropped, text, instructions, path, compactor.settings, budget)
     size = truncate.size(brief.text) + truncate.size(writer.ACKNOWLEDGEMENT)
 
-    # A small context must come out smaller too, so the working set takes only a part of what is freed.
+    pinned = [context.original(pin) for pin in context.pins.values()]
+
+    # Even a small context must come out smaller, and one that was asked to compact must come out much smaller.
     freed = sum(item.tokens for item in dropped)
-    spare = min(
-        budget.brief - size + min(brief.instruction_tokens, budget.room // 10),
-        (freed * policy.SHRINKS_WELL - size) * 0.9,
+    most = freed * (
+        0.85 if trigger == "auto" and compactor.settings.threshold_tokens == "auto" else policy.SHRINKS_WELL * 0.9
     )
-    files = working_set.build(context, kept, int(min(budget.working_set, spare)), compactor.read)
+    spare = min(most, budget.after_fold - sum(item.tokens for item in (*kept, *pinned))) - size
+    files = Chooser(context, compactor.disk).working_set(int(min(budget.working_set, spare)), [*kept, *pinned])
+    if any(item.kind == "result" for item in kept):
+        files = files.model_copy(update={"after": selection.last_before_the_user(context)})
     return Compaction(
         trigger=trigger,
         brief=brief.text,
@@ -69,6 +75,7 @@ def draft(
         working_set=files if files.text else None,
         facts=brief.identifiers,
         facts_kept=brief.identifiers_kept,
+        identifiers=brief.added,
         instructions=instructions,
         left_out=brief.left_out,
         warning=f"{warning} {_on_leaving(context, brief)}".strip(),
@@ -100,6 +107,7 @@ async def _summarise(
     budget, messages = compactor.budget, _user_messages(compactor, kept)
     about_messages = messages.question()
     question = summary.instruction(budget.summary, focus, compactor.remember is not None, about_messages)
+    question += summary.on_step_in_flight(kept, compactor.context)
     answer = await _ask(compactor, question, dropped, kept)
     instructions = messages.review(answer) if about_messages else messages.carried
     text, notes = summary.split_notes(user_messages.without_choices(answer))

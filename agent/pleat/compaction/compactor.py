@@ -3,8 +3,9 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from pleat.compaction import summary, working_set
-from pleat.compaction.budget import Budget, request_limit
+from pleat.compaction import summary
+from pleat.compaction.budget import Budget, limits
+from pleat.compaction.working_set.sources import Disk
 from pleat.config.schema import ContextCompact
 from pleat.context.context import Context
 from pleat.journal import Journal
@@ -17,7 +18,7 @@ class Compactor:
     journal: Journal
     settings: ContextCompact
     ask: summary.Ask
-    read: working_set.Reader
+    disk: Disk
     remember: Remember | None = None
     summary_model: str | None = None
     requested_focus: str | None = None  # The model has asked for a compaction at the end of this step.
@@ -33,8 +34,7 @@ class Compactor:
     @property
     def limit(self) -> int:
         """No request may have more tokens than this."""
-        setup = self.context.setup
-        return request_limit(setup.window, setup.max_output, self.settings.thresholds.hard_stop)
+        return limits(self.context.setup, self.settings).request
 
     @property
     def room_for_pins(self) -> int:

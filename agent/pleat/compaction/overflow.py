@@ -2,6 +2,7 @@
 
 from pleat.compaction import auto, micro, placeholders, policy, selection, truncate
 from pleat.compaction.compactor import Compactor
+from pleat.compaction.working_set.chooser import NOTHING
 from pleat.context.context import Context, Item
 from pleat.errors import PleatError
 from pleat.transcript.events import Fold, Replacement, Result
@@ -16,7 +17,7 @@ async def make_fit(compactor: Compactor) -> None:
 
     if too_long():
         old = selection.before(context, selection.unseen(context), compactor.budget)
-        micro.record(compactor, old, micro.NO_FILES)
+        micro.record(compactor, old, NOTHING)
     if too_long() and policy.summary_pays(context, compactor.budget):
         await auto.compact(compactor, "overflow")
     for _ in range(len(context.items) + 8):
@@ -38,7 +39,7 @@ def _shorten_largest(compactor: Compactor) -> bool:
     excess = int((context.tokens - compactor.limit) / context.scale) + 50
     for item in sorted(free, key=lambda item: (item.kind == "brief", item.kind != "files", -item.tokens)):
         if item.kind == "files":
-            journal.record(Fold(working_set=micro.NO_FILES))
+            micro.drop_working_set(compactor, item.id)
             return True
         shorter = placeholders.folded(item, context) if item.kind == "reply" else _truncated(item, context, excess)
         if shorter:

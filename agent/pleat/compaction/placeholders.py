@@ -6,18 +6,25 @@ from typing import Any
 from pleat.compaction import truncate
 from pleat.context.context import Context, Item
 from pleat.transcript.events import Call, Replacement, Reply, Result
-from pleat_tools.support.text import one_line, plural
+from pleat_tools.support.text import listed, one_line, plural
 
 LONGEST_TEXT = 240  # This many characters stay of a call's subject, and of talk between calls.
+SHORT_RESULT = 40  # A result of no more tokens than this says more than its placeholder would.
 LONGEST_ARGUMENT = 60  # Any other argument stays only if it has no more characters than this.
 
 
 def placeholder(result: Result, call: Call) -> str:
+    """What a call was about, and how it came out."""
     output = result.output
-    lines = plural(output.text.count("\n") + 1, "line")
-    # A command is in its call, just above, so it is not said twice.
-    about = ", ".join(dict.fromkeys([call.name, output.summary or lines, lines])) if output.command else ""
-    about = about or f"{call.name} {call.subject()}".strip() + f", {output.summary or lines}"
+    length = plural(output.text.count("\n") + 1, "line")
+    if output.command:
+        about = f"{call.name}, {output.summary or length}"  # The command is in its call, just above.
+    else:
+        about = f"{call.name} {call.subject()}".strip() + f", {output.summary or length}"
+    if output.edits:
+        about += f". Changed {listed(list(output.edits), 6)}"
+    if output.commits:
+        about += f". Committed {listed([one_line(commit, 70) for commit in output.commits], 15)}"
     if not output.ok:
         key_lines = truncate.error_lines(output.text, 2) or [one_line(output.text.strip()[:400], 160)]
         about += f". Failed: {' | '.join(key_lines)}"
@@ -27,6 +34,8 @@ def placeholder(result: Result, call: Call) -> str:
 def folded(item: Item, context: Context) -> Replacement | None:
     """An item's folded form; None if it has none, or that would be no shorter."""
     if item.state == "folded" or item.kind not in ("result", "reply"):
+        return None
+    if item.kind == "result" and item.tokens <= SHORT_RESULT and not item.message.images:
         return None
     event = item.event
     calls: tuple[Call, ...] = ()

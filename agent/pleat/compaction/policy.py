@@ -9,18 +9,19 @@ from typing import Literal
 
 from pleat.compaction import placeholders, selection
 from pleat.compaction.brief import user_messages
-from pleat.compaction.budget import Budget
+from pleat.compaction.budget import Budget, limits
 from pleat.config.schema import ContextCompact
 from pleat.context import tokens
 from pleat.context.context import Context, Item
-from pleat.transcript.events import RELATIVE_PRICES, Reply, Summary
+from pleat.transcript.events import RELATIVE_PRICES, Reply, Result, Summary
 
 Move = Literal["wait", "fold", "summarise"]
 
 SHRINKS_WELL = 0.7  # An automatic compaction must leave no more than this share of what it replaces.
-FIRST_STAKE = 0.05  # The first rewrite may cost this share of the bill so far.
-EAGERNESS = 1.5  # The guesses below make a rewrite look dearer than it turns out.
-
+FIRST_STAKE = 0.1  # The first rewrite may cost this share of the bill so far.
+EAGERNESS = 4.0  # This corrects the guesses below, by which waste and price are estimated.
+MISS_PATIENCE = 5  # If one result in this many is a look-up, a fold waits for twice the waste.
+AT_A_COMMIT = 1.5  # A commit is a good moment to fold, because what came before it is finished.
 # About this many tokens are left of a result, of a call, and of the talk beside calls, once they are folded.
 FOLDED_RESULT = 20
 FOLDED_CALL = 40
@@ -53,33 +54,42 @@ def is_over_threshold(context: Context) -> bool:
 
 
 def fold_pays(context: Context, settings: ContextCompact, budget: Budget, now: float) -> bool:
+    is_crowded = context.tokens > limits(context.setup, settings).fold
+    if not is_crowded and (context.setup.free or context.uncompacted_tokens < budget.floor):
+        return False  # A short session would end before any rewrite was repaid.
     recent = selection.recent_steps(context, budget.recent)
     old = selection.before(context, recent, budget)
-    window, prices = context.setup.window, context.setup.prices or RELATIVE_PRICES
-    crowded = context.tokens > window * settings.thresholds.tool_result_clear
-    if not crowded and context.uncompacted_tokens < budget.floor:
-        return False
-    bulk = waste = rewritten = carried = 0
-    for steps_ago, item in _with_ages(old):
-        left = _left_of(item)
-        if item.kind == "files":
-            carried = item.tokens
-        elif item.kind != "brief":
-            bulk, waste = bulk + item.tokens - left, waste + (item.tokens - left) * steps_ago
-            rewritten += left if item.state != "folded" else 0
-    files = min(max(carried, budget.working_set // 3), carried + bulk)
-    saving = carried + bulk - files
-    waste = waste * saving // max(bulk, 1)
-    rewritten += files + sum(item.tokens for item in recent)
-    cold = context.last_reply is not None and now - context.last_reply.time > context.setup.cache_seconds
-    surcharge = 0 if cold else max(prices.written, prices.input) - prices.cached
-    repaid = waste * prices.cached * EAGERNESS >= rewritten * surcharge
-    if context.uncompacted_tokens == context.estimate:
+    if is_crowded:
+        has_moved_on = any(item.id > context.last_fold for item in (*old, *recent))
+        return has_moved_on and sum(item.tokens - _left_of(item) for item in old) > budget.recent // 2
+
+    # What the last fold left in place was wanted, so only what has come since is counted as waste.
+    new = [(age, item) for age, item in _with_ages(old) if item.id > context.last_fold]
+    foldable = sum(item.tokens - _left_of(item) for _, item in new)
+    if foldable < budget.recent * 2:
+        return False  # Even a free rewrite is made in batches: it takes time, and takes text from the model.
+    prices = context.setup.prices or RELATIVE_PRICES
+    waste = sum((item.tokens - _left_of(item)) * age for age, item in new) * prices.cached
+    quoted = sum(item.tokens for item in context.items.values() if item.kind == "files")
+    rewritten = max(quoted, min(budget.working_set // 3, foldable))
+    rewritten += sum(_left_of(item) for _, item in new) + sum(item.tokens for item in recent)
+    price = rewritten * surcharge(context, now)
+    if not context.was_rewritten:
         # Cap the first rewrite's cost: the session may end before the saving repays it.
         steps = sum(item.kind == "reply" for item in old)
-        billed = context.uncompacted_tokens * (prices.input + prices.cached * steps / 2)
-        repaid &= (rewritten - files + min(budget.working_set, bulk // 2)) * surcharge <= billed * FIRST_STAKE
-    return saving >= budget.recent and (repaid or crowded)
+        if price > FIRST_STAKE * context.uncompacted_tokens * (prices.input + prices.cached * steps / 2):
+            return False
+    eagerness = EAGERNESS / (1 + MISS_PATIENCE * context.miss_rate)
+    if any(isinstance(item.event, Result) and item.event.output.commits for item in recent):
+        eagerness *= AT_A_COMMIT
+    return waste * eagerness >= price
+
+
+def surcharge(context: Context, now: float) -> float:
+    """What a rewritten token costs over a cached one. That is nothing once the cache has expired anyway."""
+    prices, last = context.setup.prices or RELATIVE_PRICES, context.last_reply
+    is_cold = last is not None and now - last.time > context.setup.cache_seconds
+    return 0 if is_cold else max(prices.written, prices.input) - prices.cached
 
 
 def summary_pays(context: Context, budget: Budget) -> bool:
@@ -114,6 +124,8 @@ def _with_ages(items: list[Item]) -> list[tuple[int, Item]]:
 
 def _left_of(item: Item) -> int:
     """A guess that is cheap enough to make for every item at every step."""
+    if item.kind == "files":
+        return 0
     if item.state == "folded" or item.kind not in ("reply", "result"):
         return item.tokens
     if isinstance(reply := item.event, Reply):

@@ -1,5 +1,7 @@
 """Which items of the context may fold, and which must stay whole."""
 
+import itertools
+
 from pleat.compaction import selection
 from pleat.compaction.brief import standing
 from pleat.compaction.budget import Budget
@@ -67,3 +69,11 @@ def split(context: Context) -> tuple[list[Item], list[Item]]:
     kept = unseen(context)
     staying = {item.id for item in kept}
     return [item for item in context.items.values() if item.id not in staying and item.kind != "pin"], kept
+
+
+def last_before_the_user(context: Context) -> int:
+    """The item that a working set follows: it comes after every call whose edits it shows, but before a new message."""
+    new = unseen(context)
+    first_said = next((item.id for item in new if item.kind == "user"), None)
+    earlier = itertools.takewhile(lambda item: item.id != first_said, context.items.values())
+    return next((item.id for item in reversed(list(earlier)) if item.kind != "files"), 0)

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Awaitable, Callable
 
-from pleat.compaction import truncate
+from pleat.compaction import placeholders, truncate
 from pleat.context import tokens
 from pleat.context.context import Context, Item
 from pleat.context.messages import Message, Request
+from pleat.context.quoting import tagged
 from pleat.errors import PleatError
-from pleat.transcript.events import Reply, Summary, Usage
+from pleat.transcript.events import Reply, Result, Summary, Usage
 
 Ask = Callable[[Summary], Awaitable[Reply]]
 
@@ -50,6 +51,21 @@ def request_for(asked: Summary, context: Context) -> Request:
 def instruction(length: int, focus: str, flush: bool, about_messages: str) -> str:
     text = _INSTRUCTION.format(words=max(min(length, 1500) * 2 // 3, 40)) + _FLUSH * flush + about_messages
     return f"{text}\nFocus on: {tokens.head(focus, 300)}" if focus else text
+
+
+def on_step_in_flight(kept: list[Item], context: Context) -> str:
+    """The summariser is not sent the latest step, which stays in the context. It is told how that step came out."""
+    results = [item.event for item in kept if isinstance(item.event, Result)]
+    if not results:
+        return ""
+    outcomes = (
+        f"{context.calls[each.id].subject(100)} {placeholders.placeholder(each, context.calls[each.id])}"
+        for each in results
+    )
+    return (
+        "\nOne more step has run since. It follows your summary with its whole results, so count it as done:\n"
+        + tagged("quoted", "\n".join(outcomes))
+    )
 
 
 async def in_place(ask: Ask, model: str, question: str, before: int, max_output: int) -> str:

@@ -128,8 +128,8 @@ class Permissions(Section):
     @classmethod
     def _rules(cls, rules: tuple[str, ...]) -> tuple[str, ...]:
         for rule in rules:
-            if not re.fullmatch(r"[\w*-]+|(bash|outside|read|write)\(.*\S.*\)", rule):
-                forms = "a tool's name, bash(PREFIX), outside(PREFIX), read(GLOB) or write(GLOB)"
+            if not re.fullmatch(r"[\w*-]+|(bash|outside|read|write|net)\(.*\S.*\)", rule):
+                forms = "a tool's name, bash(PREFIX), outside(PREFIX), read(GLOB), write(GLOB) or net(HOST)"
                 raise ValueError(f"holds {rule!r}, but a rule is {forms}")
         return rules
 

@@ -27,6 +27,7 @@ from pleat_tools.support.todo_list import TodoList
 
 Kind = Literal["brief", "user", "pin", "reply", "result", "reminder", "files"]
 State = Literal["whole", "cut", "folded"]
+MISS_MEMORY = 60  # The rate of look-ups is averaged over about this many results.
 _SHAPES_THE_PROMPT = ("provider", "model", "system", "tools", "quirks")
 
 
@@ -63,6 +64,8 @@ class Context:
         self.last_reply: Reply | None = None
         self.last_restore = 0  # the last event by which the user brought something back
         self.rewritten = 0  # the last event that changed what had already been sent
+        self.last_fold = 0  # The working set was last chosen at this event.
+        self.miss_rate = 0.0  # This share of the recent results were look-ups.
         self.estimate = 0  # the conversation's size by our own count
         self.uncompacted_tokens = 0  # its size had nothing ever been folded
         self.scale = 1.0  # the server's tokens for one of ours
@@ -108,6 +111,8 @@ class Context:
         elif isinstance(event, Result):
             asked = [call for call in (self.last_reply.calls if self.last_reply else ()) if call.id == event.call_id]
             self.calls[event.id] = asked[0] if asked else Call(id=event.call_id, name="tool", arguments="{}")
+            self.miss_rate += (event.is_look_up - self.miss_rate) / MISS_MEMORY
+            self.uncompacted_tokens -= event.again
         if (isinstance(event, User) and event.is_skill) or (isinstance(event, Result) and event.output.instructs):
             self.instructing.append(event)
         self.items[event.id] = item = self.original(event)
@@ -129,6 +134,7 @@ class Context:
                 kept = {id: self.items[id] for id in event.kept if id in self.items}
                 pins = {id: self.original(pin) for id, pin in self.pins.items() if pin.target not in kept}
                 self.items = {event.id: self.original(event), **pins, **kept}
+                self.last_fold = event.id
                 if event.working_set:
                     self._place(event, event.working_set)
             case Uncompact() if self._before_compactions:
@@ -164,8 +170,9 @@ class Context:
             self._place(event, event.working_set)
 
     def _place(self, event: Event, files: WorkingSet) -> None:
-        items = [(id, item) for id, item in self.items.items() if item.kind != "files"]
+        items = [(id, item) for id, item in self.items.items() if item.kind != "files" or id in files.keeps]
         at = next((n for n, (id, _) in enumerate(items) if id == files.after), 0)
+        self.last_fold = event.id
         if files.text:
             items.insert(at + 1, (-event.id, Item(event, "files", Message("note", files.text), files.tokens)))
         self.items = dict(items)
@@ -213,6 +220,11 @@ class Context:
     def brief(self) -> Compaction | None:
         first = next(iter(self.items.values()), None)
         return first.event if first and isinstance(first.event, Compaction) else None
+
+    @property
+    def was_rewritten(self) -> bool:
+        """Whether anything that the model was shown is out of view."""
+        return self.last_fold > 0 or self.uncompacted_tokens != self.estimate
 
     @property
     def pinned(self) -> set[int]:

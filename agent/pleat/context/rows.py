@@ -50,9 +50,9 @@ class Row:
             return self.event.attached
         if not self.result:
             return self.text
-        command = str(((self.call and self.call.parsed()) or {}).get("command", ""))
-        long = self.call and self.call.name == "bash" and (len(command) > 40 or "\n" in command)
-        return self.result.output.diff or f"$ {command}\n" * bool(long) + self.result.output.text
+        output = self.result.output
+        is_long = len(output.command) > 40 or "\n" in output.command
+        return output.diff or (f"$ {output.command}\n{output.text}" if is_long else output.text)
 
     def line(self) -> str:
         return f"{one_line(self.title, 100)}  {self.outcome}".rstrip()

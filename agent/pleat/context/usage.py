@@ -5,7 +5,7 @@ from typing import Literal
 
 from pleat.context import tokens
 from pleat.context.context import Context
-from pleat.transcript.events import RELATIVE_PRICES, Event, Reply, Spend, Summary, Usage
+from pleat.transcript.events import RELATIVE_PRICES, Event, Reply, Result, Spend, Summary, Usage
 
 Mark = Literal["", "fold", "compaction"]
 
@@ -29,27 +29,42 @@ class UsageTotals:
     output: int = 0
     cost: float | None = None  # None until a price is known
     spent: float = 0
-    saved: float = 0  # net of summaries and of the cache lost to rewrites
+    saved: float = 0  # This is net of summaries, of the cache lost to rewrites, and of look-ups.
+    read: int = 0  # Tools returned this many tokens.
+    read_again: int = 0  # This many of those had been shown before, and had left the context.
     priced: bool = False  # whether `spent` and `saved` are dollars
     _mark: Mark = ""
-    _plain: float = 0
+    _uncompacted_input: float = 0
+    _step_results: list[Result] = field(default_factory=list)
+    _step_would_cost: float = 0  # With no compaction, the latest step would have cost this beside its new input.
 
     def apply(self, event: Event, context: Context) -> None:
         """Takes the context as it stands just before the event."""
         if event.type == "compaction" or (event.type == "fold" and not self._mark):
             self._mark = "compaction" if event.type == "compaction" else "fold"
+        if event.type == "result" and isinstance(event, Result):
+            self.read += event.tokens
+            self.read_again += event.again
+            self._step_results.append(event)
         if event.type not in ("reply", "summary", "spend"):
             return
         assert isinstance(event, Reply | Summary | Spend)
         usage, prices = event.usage, context.setup.prices or RELATIVE_PRICES
-        if self.priced != (context.setup.prices is not None):  # the unit changes, so the comparison starts again
-            self.priced, self.spent, self.saved = not self.priced, 0, 0
+        if self.priced != (context.setup.prices is not None):  # The unit changes, so the comparison starts again.
+            self.priced = not self.priced
+            self.spent = self.saved = self._step_would_cost = 0
         bill = usage.cost if self.priced and usage.cost is not None else prices.of(usage)
         self.spent += bill
         if isinstance(event, Summary):
             self.saved -= bill
         elif isinstance(event, Reply):
-            self.saved += prices.of(self._without_compaction(event, context)) - prices.of(usage)
+            if self._step_results and all(result.is_look_up for result in self._step_results):
+                self.saved -= self._step_would_cost  # With no compaction, that step would never have been made.
+            uncompacted = self._without_compaction(event, context)
+            self.saved += prices.of(uncompacted) - prices.of(usage)
+            carried = uncompacted.cached or uncompacted.input
+            self._step_would_cost = prices.of(Usage(input=carried, cached=uncompacted.cached, output=usage.output))
+            self._step_results = []
             self.steps.append(StepUsage(event.id, usage, self._mark, self.spent, self.spent + self.saved))
             self._mark = ""
         self.input += usage.input
@@ -61,18 +76,18 @@ class UsageTotals:
     def _without_compaction(self, reply: Reply, context: Context) -> Usage:
         usage, last = reply.usage, context.last_reply
         removed = round((context.uncompacted_tokens - context.estimate) * context.scale)
-        earlier, self._plain = self._plain, usage.input + removed
+        earlier, self._uncompacted_input = self._uncompacted_input, usage.input + removed
         if not removed:
             return usage
         # The long context would have been cached whenever the short one was, and across our own rewrites too.
         alive = last is not None and reply.time - last.time < context.setup.cache_seconds
         warm = usage.cached > 0 if not self._mark else self.cached > 0 and alive
-        cached = 0 if not warm else round(min(earlier, self._plain)) if self._mark else usage.cached + removed
-        written = round(self._plain) - cached if usage.written else 0
-        return Usage(input=round(self._plain), cached=cached, written=written, output=usage.output)
+        cached = round(min(earlier, self._uncompacted_input)) if warm else 0
+        written = round(self._uncompacted_input) - cached if usage.written else 0
+        return Usage(input=round(self._uncompacted_input), cached=cached, written=written, output=usage.output)
 
     def amount(self, value: float) -> str:
-        return f"{'-' * (value < 0)}${abs(value):,.2f}" if self.priced else f"{tokens.short(value)} tokens"
+        return f"{'-' if value < 0 else ''}${abs(value):,.2f}" if self.priced else f"{tokens.short(value)} tokens"
 
     def line(self) -> str:
         """The session's totals, in a few words."""

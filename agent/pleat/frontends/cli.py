@@ -88,7 +88,10 @@ def _simulate(given: Namespace) -> None:
     if given.changes:
         tried[" ".join(given.changes)] = _stored_settings(given.file, given.changes).context_compact
     recordings = [_events(name, settings) for name in given.names]
-    _print(simulate.table(asyncio.run(simulate.compare(recordings, tried, given.window or 128_000))))
+    windows = sorted({given.window or simulate.window_of(events) for events in recordings})
+    print(f"In a window of {' or '.join(f'{window:,}' for window in windows)} tokens. --window changes that.\n")
+    _print(simulate.table(asyncio.run(simulate.compare(recordings, tried, given.window))))
+    print(simulate.LEGEND)
 
 
 def _sessions(given: Namespace) -> None:

@@ -92,7 +92,11 @@ def _print_report(session: Session, outcome: Outcome, answer: str, first_id: int
         return
     context, totals = session.context, session.usage
     results = (event for event in context.branch if isinstance(event, Result) and event.id >= first_id)
-    refused = [(context.calls[result.id], result.output.text) for result in results if result.output.refused]
+    refused = [
+        (context.calls[result.id], reason)
+        for result in results
+        for reason in ([result.output.text] if result.output.refused else result.output.refused_hosts)
+    ]
     report = {
         "status": outcome.status,
         "answer": answer,

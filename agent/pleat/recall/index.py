@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pleat.context.context import Context
 from pleat.context.quoting import escaped
-from pleat.recall import embeddings, ranking
+from pleat.recall import ranking
 from pleat.recall.paging import label
 from pleat.transcript.events import Event, Reply, Result, User
 from pleat.transcript.text import text_of
@@ -38,23 +38,19 @@ class Index:
         self._database: sqlite3.Connection | None = None
         self._lock, self._closing = threading.Lock(), False
 
-    async def search(self, query: str, notes: dict[str, str]) -> str:
+    async def search(self, query: str) -> list[str]:
+        """A line for each of the best hits."""
         terms = ranking.terms(query)
         found = await asyncio.to_thread(self._candidates, [query.strip(), *terms])
         asking = self._context.last_reply.id if self._context.last_reply else None
         found = {key: text for key, text in found.items() if key // CHUNKS != asking}
-        named = await asyncio.to_thread(embeddings.best_notes, notes, query, 5)
-        sections = [
-            [f"{name}: {ranking.snippet(notes[name], query)}" for name in named],
-            [self._hit(key, found[key], query) for key in _one_each(ranking.best(found, query, HITS * 8))][:HITS],
-        ]
-        return "\n".join(line for lines in sections for line in lines) or "Nothing found."
+        return [self._hit(key, found[key], query) for key in _one_each(ranking.best(found, query, HITS * 8))[:HITS]]
 
     async def hints(self, text: str) -> str:
         """A line for each rare identifier in a text that is now only in folded history."""
         context = self._context
         names = list(dict.fromkeys(_IDENTIFIER.findall(text[:4000])))[:12]
-        if not names or context.uncompacted_tokens <= context.estimate:
+        if not names or not context.was_rewritten:
             return ""
         messages = [item.message for item in context.items.values()]
         in_view = "\n".join(m.text + "".join(call.arguments for call in m.calls) for m in messages)

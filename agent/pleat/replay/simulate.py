@@ -1,5 +1,6 @@
 """What other compaction settings would have cost and kept. The real policies run; only the model is missing."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -7,24 +8,49 @@ from pleat import loop
 from pleat.compaction import budget, selection, truncate
 from pleat.compaction.compactor import Compactor
 from pleat.config.schema import ContextCompact
-from pleat.context import tokens
+from pleat.context import lines, tokens
 from pleat.context.context import Context, Item
 from pleat.context.meter import sparkline
+from pleat.context.rereading import Ghosts
 from pleat.journal import Journal
-from pleat.transcript.events import RELATIVE_PRICES, Event, Reply, Result, Setup, Summary, Usage, User
+from pleat.replay.look_ups import Needs
+from pleat.replay.recorded_disk import RecordedDisk
+from pleat.transcript.events import RELATIVE_PRICES, Call, Event, Reply, Result, Setup, Summary, Usage, User
+from pleat.transcript.text import text_of
+from pleat_tools.support.values import Output
 
-SUMMARY_TOKENS = 1500  # of each stand-in summary
-PROMPT_TOKENS = 1500  # where the recording has no prompt of its own
+SUMMARY_TOKENS = 1500  # Each summary is taken to be this long.
+LOOK_UP_TOKENS = 150  # A model is taken to write this much for a look-up.
+PROMPT_TOKENS = 1500  # This stands for the system prompt and the tools, where a recording has none.
+IMPORTED_WINDOW = 128_000  # Another agent's recording does not say what its window was.
 EVERYTHING = 10**9
+
+LEGEND = """
+cost       the bill as a share of never compacting; look-ups and summaries are included
+billed     that bill in input tokens, with cached tokens and output weighed by their prices
+peak       the largest request
+look-ups   extra steps to fetch again what a reply needed, for each hundred recorded steps
+in view    the share of edits whose old text needed no look-up
+A recorded model cannot react to what is missing, so none of this measures task success."""
 
 
 @dataclass
 class Score:
-    cost: float = 0  # in input tokens
+    cost: float = 0  # This is in input tokens.
     sizes: list[int] = field(default_factory=list)
     summaries: int = 0
-    edits: int = 0  # whose old text had been seen
+    look_ups: int = 0
+    edits: int = 0  # Only those whose old text had been seen are counted.
     in_view: int = 0
+
+    @property
+    def look_up_rate(self) -> float:
+        return self.look_ups / max(len(self.sizes) - self.look_ups, 1)
+
+
+def window_of(events: list[Event]) -> int:
+    setups = [event for event in events if isinstance(event, Setup) and event.system]
+    return setups[-1].window if setups else IMPORTED_WINDOW
 
 
 def presets(own: ContextCompact) -> dict[str, ContextCompact | None]:
@@ -38,50 +64,85 @@ class Run:
     """One session under one setting. With none, nothing is ever compacted and there is no window."""
 
     def __init__(self, settings: ContextCompact | None, window: int, score: Score) -> None:
-        self.journal, self.score, self._acts = Journal(), score, settings is not None
-        self.context, self._settings = self.journal.context, settings or ContextCompact()
-        self.compactor = Compactor(self.journal, self._settings, self._summarise, read=lambda path: None)
+        self.journal = Journal()
+        self.context = self.journal.context
+        self.score = score
+        self._compacts = settings is not None
+        self._settings = settings or ContextCompact()
         self._window = window if settings else EVERYTHING
+        self._disk = RecordedDisk()
+        self._needs = Needs(self._disk)
+        self._ghosts = Ghosts(self.context)
+        self.compactor = Compactor(self.journal, self._settings, self._summarise, self._disk)
         self._cached: list[Item] = []
-        self._history: set[str] = set()
         self._now = 0.0
         self.journal.clock = lambda: self._now
 
     async def play(self, events: list[Event]) -> None:
         recorded = next((event for event in reversed(events) if isinstance(event, Setup)), Setup(model="simulated"))
-        sizes = budget.sizes(self._window, 4096, self._settings)
+        sizes = budget.sizes(
+            self._window, recorded.max_output if recorded.system else 4096, self._settings, recorded.free
+        )
         prompt = {} if recorded.system else {"system_tokens": PROMPT_TOKENS}
         self.journal.record(recorded.model_copy(update={**sizes, **prompt}))
-        for event in Context.of(events).branch:
+        branch = Context.of(events).branch
+        for n, event in enumerate(branch):
             self._now = event.time
             if isinstance(event, Reply):
-                await self._step(event)
-            elif isinstance(event, Result):
-                calls = len(self.context.last_reply.calls) if self.context.last_reply else 1
-                share = self.compactor.budget.step // max(calls, 1)
-                too_big = event.tokens > share
-                self.journal.record(
-                    truncate.result(self.journal.next_id, event.call_id, event.output, share) if too_big else event
+                following = itertools.takewhile(
+                    lambda later: later.type != "reply", itertools.islice(branch, n + 1, None)
                 )
-                self._history |= _lines(event.output.text)
+                await self._step(event, [later for later in following if isinstance(later, Result)])
             elif isinstance(event, User):
                 self.journal.record(truncate.user(self.journal.next_id, event, self.compactor.budget.message))
+                self._needs.note(text_of(event))
             elif event.type in ("todo", "change"):
                 self.journal.record(event)
+        self.score.edits += self._needs.edits
+        self.score.in_view += self._needs.edits_in_view
 
-    async def _step(self, reply: Reply) -> None:
-        if self._acts:
+    async def _step(self, reply: Reply, results: list[Result]) -> None:
+        if results and all(result.is_look_up for result in results):
+            return  # The recorded compaction caused this step. The simulated one causes its own.
+        outputs = {result.call_id: result.output for result in results}
+        step = [(call, outputs[call.id]) for call in reply.calls if call.id in outputs]
+        await self._request()
+        if fetched := self._needs.look_ups(step, self._in_view if self._compacts else None):
+            calls = [
+                Call(id=f"look-up-{self.journal.next_id}-{n}", name="look_up", arguments="{}")
+                for n in range(len(fetched))
+            ]
+            self._record(truncate.reply(Reply(calls=tuple(calls))), list(zip(calls, fetched, strict=True)))
+            self.score.look_ups += 1
+            self.score.cost += self._weigh(Usage(output=LOOK_UP_TOKENS))
+            await self._request()
+        self._record(reply, step)
+        self._needs.note(reply.reasoning + reply.text)
+        for call, output in step:
+            self._disk.apply(call, output)
+            self._needs.note(call.text(), is_source=not output.command)
+            self._needs.note(output.text, is_source=True)
+
+    async def _request(self) -> None:
+        if self._compacts:
             await loop.compact_if_due(self.compactor)
         items = list(self.context.items.values())
         self.score.sizes.append(self._bill(items))
         self._cached = items
-        for given in (call.parsed() or {} for call in reply.calls):
-            wanted = _lines(str(given.get("old_text", "")))
-            if _mostly(wanted, self._history):
-                self.score.edits += 1
-                self.score.in_view += _mostly(wanted, {line for item in items for line in _shown(item)})
-            self._history |= _lines(str(given.get("new_text") or given.get("content") or ""))
-        self.journal.record(reply.model_copy(update={"usage": Usage(estimated=True)}))
+
+    def _record(self, reply: Reply, step: list[tuple[Call, Output]]) -> None:
+        journal = self.journal
+        journal.record(reply.model_copy(update={"usage": Usage(estimated=True)}))
+        left = self.compactor.budget.step
+        for n, (call, output) in enumerate(step):
+            if output.command:
+                output = output.model_copy(update={"file": None})  # The recorded disk does not have such lines.
+            result = truncate.result(journal.next_id, call.id, output, left // (len(step) - n))
+            again = 0 if output.diffs else self._ghosts.read_again(result.shown or output.text)
+            left -= journal.record(result.model_copy(update={"again": again})).tokens
+
+    def _in_view(self) -> str:
+        return "\n".join(item.message.reasoning + lines.shown_by(item.message) for item in self.context.items.values())
 
     async def _summarise(self, question: Summary) -> Reply:
         length = min(SUMMARY_TOKENS, question.max_output)
@@ -109,35 +170,22 @@ class Run:
         return prices.of(usage) * 1e6 / prices.input if prices and prices.input else RELATIVE_PRICES.of(usage)
 
 
-def _lines(text: str) -> set[str]:
-    return {line for line in map(str.strip, text.split("\n")) if len(line) >= 12}
-
-
-def _shown(item: Item) -> set[str]:
-    arguments = (value for call in item.message.calls for value in (call.parsed() or {}).values())
-    return _lines("\n".join([item.message.text, *map(str, arguments)]))
-
-
-def _mostly(wanted: set[str], present: set[str]) -> bool:
-    return bool(wanted) and len(wanted & present) >= 0.9 * len(wanted)
-
-
 async def compare(
-    sessions: list[list[Event]], settings: dict[str, ContextCompact | None], window: int
+    sessions: list[list[Event]], settings: dict[str, ContextCompact | None], window: int | None
 ) -> dict[str, Score]:
     scores = {name: Score() for name in settings}
     for events in sessions:
         for name, setting in settings.items():
-            await Run(setting, window, scores[name]).play(events)
+            await Run(setting, window or window_of(events), scores[name]).play(events)
     return scores
 
 
 def table(scores: dict[str, Score]) -> Iterator[str]:
     never, width = scores["never"], max(map(len, scores))
-    yield f"{'':{width}}  {'cost':>5} {'billed':>7} {'peak':>6} {'summaries':>9} {'edits in view':>13}  context by step"
+    yield f"{'':{width}}   cost  billed   peak summaries look-ups  in view  context by step"
     for name, score in scores.items():
-        view = f"{score.in_view / score.edits:.1%} of {score.edits}" if score.edits else "no edits"
+        view = f"{score.in_view / score.edits:.1%}" if score.edits else "-"
         billed, peak = tokens.short(score.cost), tokens.short(max(score.sizes, default=0))
-        figures = f"{score.cost / (never.cost or 1):5.2f} {billed:>7} {peak:>6}"
-        plot = sparkline(score.sizes, 18, max(never.sizes, default=0))
-        yield f"{name:{width}}  {figures} {score.summaries:>9} {view:>13}  {plot}"
+        figures = f"{score.cost / (never.cost or 1):5.2f} {billed:>7} {peak:>6} {score.summaries:>9}"
+        plot = sparkline(score.sizes, 15, max(never.sizes, default=0))
+        yield f"{name:{width}}  {figures} {score.look_up_rate:>8.1%} {view:>8}  {plot}"

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable
 
 from pleat import loop
-from pleat.compaction import truncate
+from pleat.compaction import manual, truncate
 from pleat.compaction.compactor import Compactor
 from pleat.config import paths
 from pleat.config.schema import Llm
@@ -18,7 +18,7 @@ from pleat.models.client import ApiModel
 from pleat.models.errors import Overflow
 from pleat.models.model import Model
 from pleat.recall.index import Index
-from pleat.runtime import folder_rules, prompt, reminders, subagents
+from pleat.runtime import folder_rules, planning, prompt, reminders, subagents
 from pleat.runtime.inbox import Inbox
 from pleat.runtime.model_session import ModelSession
 from pleat.runtime.runtime import Runtime
@@ -28,6 +28,8 @@ from pleat.safety.changes import ChangeRecorder
 from pleat.safety.gate import Gate
 from pleat.transcript.events import Call, Notice, Reply, User
 from pleat.transcript.live import TurnEnded, TurnStarted
+from pleat_tools.ask_user import AskUser
+from pleat_tools.support.shell import Job
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import Access, Output, ToolError
 from pleat_tools.task import Task
@@ -48,7 +50,7 @@ class Agent:
 
         settings = runtime.settings.context_compact
         self.model = ModelSession(journal, model, settings)
-        self.compactor = Compactor(journal, settings, self.model.summarise, runtime.present_text)
+        self.compactor = Compactor(journal, settings, self.model.summarise, runtime.disk)
         self.compactor.summary_model = runtime.config.summary_model(model.llm)
         if settings.flush_before_compact and not parent and "memory" in runtime.tools():
             self.compactor.remember = self._remember
@@ -56,11 +58,11 @@ class Agent:
         self.index = Index(self.context, paths.cache() / "recall" / paths.key_of(journal.path))
         self.changes: ChangeRecorder = parent.changes if parent else ChangeRecorder(journal, runtime.snapshots)
         self.gate = Gate(runtime.guard, self.changes)
-        host = ToolHost(self.compactor, runtime, self.index, self._delegate)
-        self.tools = ToolRunner(self.compactor, runtime, self.gate, host, self.index, self._offered_tools)
+        self._host = ToolHost(self.compactor, runtime, self.index, self._delegate, self.model.consult)
+        self.tools = ToolRunner(self.compactor, runtime, self.gate, self._host, self.index, self._offered_tools)
         self.changes.shells.append(self.tools.shell)
+        self.tools.shell.on_job_end = self._on_job_end
         self.inbox = Inbox()
-
         self._prompt: prompt.SystemPrompt | None = None
         self._steps = 0  # This counts the requests of the present turn.
 
@@ -106,7 +108,7 @@ class Agent:
         outcome = Outcome("interrupted", "Interrupted.")
         try:
             await self._begin_turn(message)
-            outcome = self._checked(await loop.run_turn(self))
+            outcome = await loop.run_turn(self)
         except asyncio.CancelledError:
             self.journal.warn(outcome.text)
             raise
@@ -133,6 +135,7 @@ class Agent:
         await self.inbox.run_between_steps()
         await self.set_up()
         reminders.of_restored_files(self.journal)
+        reminders.of_jobs(self.journal, self.tools.shell.jobs)
         reminders.of_mode(self.journal, self.runtime.guard.mode)
 
     def reason_to_stop(self) -> str:
@@ -157,15 +160,37 @@ class Agent:
 
     async def run_tools(self, reply: Reply) -> None:
         tokens.load_meanwhile()
-        if self._steps % INDEX_EVERY == 1 and self.context.uncompacted_tokens > self.context.estimate:
+        if self._steps % INDEX_EVERY == 1 and self.context.was_rewritten:
             self.index.update_meanwhile()
-        await self.tools.run(reply)
+        try:
+            await self.tools.run(reply)
+        finally:
+            while self._host.answers:
+                await self.add_message(self._host.answers.pop(0))
         settings = self.runtime.settings
         reminders.of_stale_todo(self.journal, settings.agent_loop.max_iterations - self._steps)
         if Task.tool_name in self._offered_tools():
-            reminders.of_subagents(self.journal, settings.context_compact.thresholds.subagent_isolate)
+            reminders.of_subagents(self.journal, settings.context_compact.thresholds)
+
+    async def finish(self, reply: Reply) -> Outcome | None:
+        if reply.ending == "length":
+            return Outcome("limit", "The reply was cut off by the output limit (llm.max_completion_tokens).")
+        if not reply.text.strip():
+            self.journal.warn("The model ended its turn with an empty reply.")
+        elif self._is_planning and not self.inbox.waiting and await self._go_on_with_plan(reply.text):
+            return None
+        return Outcome("done", reply.text)
+
+    @property
+    def _is_planning(self) -> bool:
+        return self.runtime.guard.mode == "plan" and not self._parent
 
     async def _begin_turn(self, message: User) -> None:
+        has_planned = (
+            self.context.last_reply and not self.context.last_reply.calls and reminders.is_planning(self.context)
+        )
+        if self._is_planning and has_planned and planning.is_agreement(message.text):
+            self.runtime.guard.mode = "default"
         self._steps = 0
         self.tools.failures.clear()
         self.compactor.requested_focus = None
@@ -179,16 +204,25 @@ class Agent:
         await self.runtime.servers.meet_new_ones()
         self.runtime.warm_up()
 
-    def _checked(self, outcome: Outcome) -> Outcome:
-        reply = self.context.last_reply
-        if outcome.status == "done" and reply and reply.ending == "length":
-            return Outcome("limit", "The reply was cut off by the output limit (llm.max_completion_tokens).")
-        if outcome.status == "done" and not outcome.text.strip():
-            self.journal.warn("The model ended its turn with an empty reply.")
-        return outcome
+    async def _go_on_with_plan(self, plan: str) -> bool:
+        decision = await planning.decide(plan, self.runtime.guard.ask_in_turn)
+        if decision.builds:
+            self.runtime.guard.mode = "default"
+        if decision.message:
+            await self.add_message(User(text=decision.message))
+        if decision.compacts:
+            await manual.for_the_user(self.compactor, "what was found out that building the plan needs")
+        return bool(decision.message)
+
+    def _on_job_end(self, number: int, job: Job) -> None:
+        with contextlib.suppress(TranscriptError):
+            text = f"Job {number} has ended ({job.state}): {one_line(job.command, 80)}"
+            self.journal.record(Notice(text=text, level="info" if job.state in ("exit 0", "stopped") else "warning"))
 
     def _offered_tools(self) -> dict[str, type[Tool]]:
-        return {name: tool for name, tool in self.runtime.tools().items() if tool is not Task or not self._parent}
+        return {
+            name: tool for name, tool in self.runtime.tools().items() if tool not in (Task, AskUser) or not self._parent
+        }
 
     async def _delegate(self, task: str, show: Callable[[str], None]) -> Output:
         async def work(journal: Journal, task: str) -> Outcome:

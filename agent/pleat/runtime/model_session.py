@@ -9,11 +9,12 @@ from pleat.config.providers import PROVIDERS
 from pleat.config.schema import ContextCompact, Llm
 from pleat.config.secrets import valid_unicode
 from pleat.context import tokens
+from pleat.context.messages import Message, Request
 from pleat.journal import Journal
 from pleat.models import catalogue
 from pleat.models.errors import Overflow, Quirk
 from pleat.models.model import Model
-from pleat.transcript.events import Prices, Reply, Setup, Summary, Usage
+from pleat.transcript.events import Prices, Reply, Setup, Spend, Summary, Usage
 from pleat.transcript.live import Delta, Retry, StepStarted
 
 SMALLEST_WINDOW = 2048
@@ -93,14 +94,28 @@ class ModelSession:
             if overflow.window and question.model == self.llm.model:
                 self.learn_window(overflow)
             raise summary.TooLong(overflow.window) from overflow
-        llm = self.llm
-        prices = self._journal.context.setup.prices
-        if question.model != llm.model:
-            prices = await catalogue.listed_prices(llm.model_copy(update={"model": question.model})) or prices
         sent = tokens.count(question.prompt) + (0 if question.before is None else self._journal.context.tokens)
-        usage = _completed(reply.usage, sent, tokens.count(reply.text), prices)
+        usage = _completed(reply.usage, sent, tokens.count(reply.text), await self._prices(question.model))
         self._journal.record(question.model_copy(update={"text": reply.text, "usage": usage}))
         return reply
+
+    async def consult(self, system: str, question: str) -> str:
+        """Ask the fast model one small thing, apart from the conversation."""
+        journal, name = self._journal, self.llm.fast_model or self.llm.model
+        parts = {"model": name, "system": journal.mask(system), "tools": (), "effort": None}
+        request = Request(journal.context.setup.model_copy(update=parts), [Message("user", journal.mask(question))])
+        reply = await self.model.ask(request, self._retries_only, retries=1)
+        usage = _completed(
+            reply.usage, tokens.count(system + question), tokens.count(reply.text), await self._prices(name)
+        )
+        journal.record(Spend(usage=usage))
+        return reply.text
+
+    async def _prices(self, model: str) -> Prices | None:
+        prices = self._journal.context.setup.prices
+        if model == self.llm.model:
+            return prices
+        return await catalogue.listed_prices(self.llm.model_copy(update={"model": model})) or prices
 
     def learn_window(self, overflow: Overflow) -> None:
         """Take the window that the server names. If it names none, or none smaller, aim lower than last time."""
@@ -173,9 +188,11 @@ class ModelSession:
         of_text = (counted - 0.5 * context.setup.tool_tokens) / 0.8
         return of_text < len(text.encode()) / 4 and of_text < tokens.encoded(text)
 
-    def _sizes(self, window: int) -> dict[str, int]:
+    def _sizes(self, window: int) -> dict[str, Any]:
         llm = self.llm
-        return budget.sizes(window, llm.max_completion_tokens or PROVIDERS[llm.provider].max_output, self._settings)
+        provider, prices = PROVIDERS[llm.provider], llm.prices
+        is_free = prices.input == 0 if prices else provider.local
+        return budget.sizes(window, llm.max_completion_tokens or provider.max_output, self._settings, is_free)
 
     def _revise(self, **parts: Any) -> None:
         last: Setup = self._journal.context.setup

@@ -36,6 +36,11 @@ Study this project, then write AGENTS.md at its root, or improve the one that is
 coding agent what it could not guess: how to build, test and lint, the layout, the conventions and the traps."""
 
 
+REVIEW = """\
+Review {what}. Change nothing. Read the code around each change, and run the tests if that is quick. Report bugs, \
+risks and missing tests, the worst first, each with its file and line. If you find nothing, say so."""
+
+
 @dataclass(frozen=True)
 class SystemPrompt:
     standing: str  # This part is the same from one session to the next.
@@ -49,8 +54,8 @@ class SystemPrompt:
 def standing(sandbox: Sandbox, skills: dict[str, Skill], subagent: bool) -> str:
     root = sandbox.workspace.root
     parts = [_CRAFT + SUBAGENT * subagent, f"Workspace: {root} ({platform.system()})."]
-    if sandbox.kind != "none":
-        parts[-1] += " Commands are sandboxed: they write only there and to $TMPDIR, with no network."
+    if sandbox.truth:
+        parts[-1] += f" Commands are sandboxed. {sandbox.truth}"
     above = repository_root(root) or root
     places = [paths.config(), *(folder for folder in (*root.parents[::-1], root) if within(folder, above))]
     for file in filter(None, (rules_file(folder, above) for folder in places)):

@@ -1,15 +1,18 @@
 """Short notes for the model. Each has a kind, by which Pleat knows what it has already said."""
 
-from pleat.config.schema import Mode
+from pleat.config.schema import Mode, Thresholds
 from pleat.context import tokens
 from pleat.context.context import Context
+from pleat.context.quoting import tagged
 from pleat.journal import Journal
-from pleat.transcript.events import Reminder, Reply, Rewind, Todo
-from pleat_tools.support.text import listed
+from pleat.transcript.events import Reminder, Reply, Result, Rewind, Todo
+from pleat_tools.support.shell import Job
+from pleat_tools.support.text import listed, one_line
 
 STALE_STEPS = 15
+WIDE_SEARCH = 12  # This many results with no edit, most of them from different files, make a wide search.
 _MODE_NOTES = {
-    "plan_on": "[Plan mode is on: read only. Look into it, then give a plan.]",
+    "plan_on": "[Plan mode is on: nothing can be changed. Look into it, then end with a plan for the user to approve.]",
     "plan_off": "[Plan mode is off: you may make changes.]",
 }
 
@@ -20,11 +23,15 @@ def add(journal: Journal, kind: str, text: str) -> None:
 
 def of_mode(journal: Journal, mode: Mode) -> None:
     """Say that plan mode is on while no such note is in view, and say once that it is off."""
-    told = [kind for kind in _in_view(journal.context) if kind in _MODE_NOTES]
-    was_planning = told[-1:] == ["plan_on"]
+    was_planning = is_planning(journal.context)
     if was_planning != (mode == "plan"):
         kind = "plan_off" if was_planning else "plan_on"
         add(journal, kind, _MODE_NOTES[kind])
+
+
+def is_planning(context: Context) -> bool:
+    """Whether the model has last been told that plan mode is on."""
+    return [kind for kind in _in_view(context) if kind in _MODE_NOTES][-1:] == ["plan_on"]
 
 
 def of_restored_files(journal: Journal) -> None:
@@ -33,6 +40,21 @@ def of_restored_files(journal: Journal) -> None:
             return
         if isinstance(event, Rewind) and event.change and event.change.paths:
             add(journal, "restored", f"[The user put these files back: {listed(event.change.paths, 20)}]")
+
+
+def of_jobs(journal: Journal, jobs: list[Job]) -> None:
+    for number, job in enumerate(jobs, 1):
+        if job.proxy and (refusals := job.proxy.take_refusals()):
+            add(journal, "job", f"[Job {number}: {' '.join(refusals)}]")
+        if job.ended.is_set() and not job.end_is_known:
+            job.end_is_known = True
+            last_lines = tokens.tail("\n".join(job.recent.text().rstrip().split("\n")[-20:]), 400)
+            printed = tagged("quoted", journal.mask(last_lines)) if last_lines else ""
+            add(
+                journal,
+                "job",
+                f"[Job {number} has ended: {job.state}. It was: {one_line(job.command, 80)}]\n{printed}".strip(),
+            )
 
 
 def of_stale_todo(journal: Journal, steps_left: int) -> None:
@@ -53,9 +75,15 @@ def of_stale_todo(journal: Journal, steps_left: int) -> None:
         add(journal, "todo", text)
 
 
-def of_subagents(journal: Journal, share: float) -> None:
+def of_subagents(journal: Journal, thresholds: Thresholds) -> None:
+    """Unless the user has set the threshold, this is said only in the middle of a wide search."""
     context = journal.context
-    if context.tokens > context.setup.window * share and "subagents" not in _in_view(context):
+    if context.tokens <= context.setup.window * thresholds.subagent_isolate or "subagents" in _in_view(context):
+        return
+    latest = [item.event for item in context.items.values() if isinstance(item.event, Result)][-WIDE_SEARCH:]
+    is_searching = len(latest) == WIDE_SEARCH and not any(result.output.diffs for result in latest)
+    is_wide = len({result.output.file.path for result in latest if result.output.file}) >= WIDE_SEARCH * 0.75
+    if "subagent_isolate" in thresholds.model_fields_set or (is_searching and is_wide):
         add(journal, "subagents", "[The context is filling up. Hand wide searches to the task tool.]")
 
 

@@ -11,11 +11,13 @@ from pleat.config.loading import Configuration
 from pleat.config.secrets import KEY_MASK, Secrets
 from pleat.errors import UsageError
 from pleat.runtime import prompt
+from pleat.runtime.disk import WorkspaceDisk
 from pleat.runtime.mcp_clients import McpClients
 from pleat.safety import git, rules
 from pleat.safety.permissions import Guard
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.transcript.answers import Asker
+from pleat_tools.ask_user import AskUser
 from pleat_tools.bash import Bash
 from pleat_tools.compact import Compact
 from pleat_tools.edit_file import EditFile
@@ -29,17 +31,18 @@ from pleat_tools.recall import Recall
 from pleat_tools.sandbox.back_end import BackEnd
 from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
 from pleat_tools.support import files
-from pleat_tools.support.globs import matches
 from pleat_tools.support.notes import Notes
-from pleat_tools.support.values import Refused, ToolError
+from pleat_tools.support.values import Refused
 from pleat_tools.support.workspace import CREDENTIALS, Workspace, within
 from pleat_tools.task import Task
 from pleat_tools.todo import UpdateTodo
 from pleat_tools.tool import Tool
+from pleat_tools.web_fetch import WebFetch
 from pleat_tools.write_file import WriteFile
 
 BUILT_IN: tuple[type[Tool], ...] = (
     Bash, ReadFile, WriteFile, EditFile, Grep, Glob, JobControl, Compact, Recall, UpdateTodo, Memory, Task, LoadSkill,
+    WebFetch, AskUser,
 )  # fmt: skip
 
 
@@ -67,8 +70,10 @@ class Runtime:
         self.skills, self.problems = prompt.find_skills(root)
         readable = (settings.context_compact.transcript_dir, *(skill.folder for skill in self.skills.values()))
         self.guard = Guard(settings.permissions, self.sandbox, ask, readable)
+        self.sandbox.ports_to_lend = self.guard.local_ports
         self.snapshots = Snapshots(root, store, self.sandbox.git_folders, [*space.hidden, *space.protected])
         self.env_files = EnvFiles(root, self.secrets, lambda names: git.tracked(root, names, self.environment))
+        self.disk = WorkspaceDisk(space, self.secrets.mask)
         self.notes = Notes(store / "memories")
         self.servers = McpClients(settings.mcp_servers, root)
         self._tools = (*(tool for tool in BUILT_IN if tool is not LoadSkill or self.skills), *own_tools)
@@ -84,19 +89,6 @@ class Runtime:
         if rules.names_tool(self.settings.permissions.deny, name):
             raise Refused("Refused: a deny rule in the user's permissions forbids this tool.")
         return LoadSkill if name == LoadSkill.tool_name else self.servers.tool(name)
-
-    def present_text(self, name: str) -> str | None:
-        """For the working set, which may show only what the model could read without asking."""
-        space = self.workspace
-        path = space.resolve(name)
-        if not space.is_inside(path) or space.is_hidden(path) or any(matches(name, rule) for rule in space.unsearched):
-            return None
-        try:
-            return files.as_utf8(files.load(path)).decode("utf-8-sig", "replace").replace("\r\n", "\n")
-        except FileNotFoundError:
-            return ""
-        except (OSError, ToolError):
-            return None
 
     def opening(self, window: int) -> str:
         return prompt.opening(self.workspace.root, self.notes, self.environment, window)

@@ -1,13 +1,17 @@
 """What the built-in tools may ask of the agent that runs them."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 
 from pleat.compaction import manual, truncate
 from pleat.compaction.compactor import Compactor
-from pleat.recall import paging
+from pleat.context.quoting import tagged
+from pleat.recall import note_search, paging, ranking
 from pleat.recall.index import Index
+from pleat.recall.note_search import Consult
 from pleat.runtime.runtime import Runtime
 from pleat.transcript.events import Result, Todo, User
+from pleat.transcript.live import Question
 from pleat.transcript.text import text_of
 from pleat_tools.support.todo_list import TodoList
 from pleat_tools.support.values import Output
@@ -16,13 +20,17 @@ Delegate = Callable[[str, Callable[[str], None]], Awaitable[Output]]
 
 
 class ToolHost:
-    def __init__(self, compactor: Compactor, runtime: Runtime, index: Index, delegate: Delegate) -> None:
+    def __init__(
+        self, compactor: Compactor, runtime: Runtime, index: Index, delegate: Delegate, consult: Consult
+    ) -> None:
         self._compactor = compactor
         self._journal = compactor.journal
         self._context = compactor.context
         self._runtime = runtime
         self._index = index
         self._delegate = delegate
+        self._consult = consult
+        self.answers: list[User] = []  # These are the user's own words, and join the conversation after the step.
 
     @property
     def todo_list(self) -> TodoList:
@@ -37,12 +45,29 @@ class ToolHost:
     async def delegate(self, prompt: str, show: Callable[[str], None]) -> Output:
         return await self._delegate(prompt, show)
 
+    async def ask_user(self, question: str, options: tuple[str, ...]) -> str:
+        answer = (await self._runtime.guard.ask_in_turn(Question(question, kind="choice", options=options))).choice
+        if answer:
+            self.answers.append(
+                User(text=answer, attached=tagged("quoted", question, 'note="The question"'), steers=True)
+            )
+        return answer
+
     async def recall(self, id: int | None, query: str, offset: int) -> str:
         if id is None:
-            return await self._index.search(query[:1000], self._runtime.notes.all())
+            return await self._search(query[:1000])
         calls = len(self._context.last_reply.calls) if self._context.last_reply else 1
         budget = min(self._compactor.budget.step // max(calls, 1), truncate.RESULT_LIMIT) - 40
         return paging.page(self._context, id, query, offset, budget)
+
+    async def _search(self, query: str) -> str:
+        notes = self._runtime.notes.all()
+        room = min(note_search.INDEX_TOKENS, self._compactor.budget.room)
+        names, hits = await asyncio.gather(
+            note_search.find(notes, query, self._consult, room), self._index.search(query)
+        )
+        found = [*(f"{name}: {ranking.snippet(notes[name], query)}" for name in names), *hits]
+        return "\n".join(found) or "Nothing found."
 
     def unseen_lines(self, text: str) -> int:
         """How many of a file's lines the model was never shown, by any tool or attachment, and did not write."""

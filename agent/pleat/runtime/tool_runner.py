@@ -1,6 +1,7 @@
 """Running a step's calls, and recording a result for each of them whatever happens."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 from collections import Counter
@@ -13,10 +14,14 @@ from pydantic import ValidationError
 
 from pleat.compaction import truncate
 from pleat.compaction.compactor import Compactor
+from pleat.context import lines
+from pleat.context.rereading import Ghosts
 from pleat.errors import TranscriptError
 from pleat.recall.index import Index
 from pleat.runtime.runtime import Runtime
+from pleat.safety import effects
 from pleat.safety.gate import Gate
+from pleat.safety.snapshots.store import SnapshotError
 from pleat.transcript.events import Call, Change, Reply, Result
 from pleat.transcript.live import ToolProgress, ToolStarted
 from pleat_tools.support.shell import Shell
@@ -47,6 +52,7 @@ class ToolRunner:
         self._workspace = replace(runtime.workspace, seen={})  # What one agent has read, another has not.
         self.shell = Shell(runtime.workspace.root, runtime.environment, runtime.sandbox.enclose)
         self.failures: Counter[tuple[str, str]] = Counter()
+        self._ghosts = Ghosts(compactor.context)
         self._printed: dict[str, str] = {}
         self._places: list[Path] = []
         self._definitions: dict[type[Tool], dict[str, Any]] = {}
@@ -83,10 +89,14 @@ class ToolRunner:
             for _, group in itertools.groupby(reply.calls, lambda c: getattr(tools.get(c.name), "parallel", 0) or c.id):
                 calls = list(group)
                 tasks |= {call.id: asyncio.create_task(self._call(call, reply)) for call in calls}
+                if len(calls) > 1:
+                    await asyncio.wait(
+                        [tasks[call.id] for call in calls], timeout=1
+                    )  # Their sizes decide their shares.
                 for call in calls:
                     output = await asyncio.shield(tasks[call.id])
                     note = f"{self._count(call, output)}\n{await self._hints(output)}"
-                    left -= self._record(call, output, left // len(waiting), note.strip())
+                    left -= self._record(call, output, _share(left, waiting, tasks), note.strip())
                     waiting.pop(0)
         except BaseException as error:
             for task in tasks.values():
@@ -110,7 +120,9 @@ class ToolRunner:
         output = output.model_copy(update={"text": journal.mask(output.text), "report": journal.mask(output.report)})
         if output.file:
             self._saw(output.file)
-        return journal.record(truncate.result(journal.next_id, call.id, output, share, note)).tokens
+        result = truncate.result(journal.next_id, call.id, output, share, note)
+        again = self._ghosts.read_again(result.shown or output.text) if not output.diffs else 0
+        return journal.record(result.model_copy(update={"again": again})).tokens
 
     def _interrupted(self, call: Call, task: "asyncio.Task[Output] | None") -> Output:
         if task and not task.cancelled() and not task.exception():
@@ -137,6 +149,7 @@ class ToolRunner:
             self._printed[call.id] = text
             journal.emit(ToolProgress(call.id, journal.mask(text[-8000:])))
 
+        first_id = journal.next_id
         try:
             tool = self._parse(call, reply)
             journal.emit(ToolStarted(call.id, call.name, journal.mask(call.subject(200))))
@@ -144,7 +157,8 @@ class ToolRunner:
             async with self._gate.passage(call, self.shell, self._places) as allow:
                 if not tool.checks_access:
                     await allow(Access("use", call.name, call.arguments, harmless=tool.harmless))
-                return await tool.run(self.env(self.shell, allow, show))
+                output = await tool.run(self.env(self.shell, allow, show))
+            return await self._with_effects(output, first_id) if output.command else output
         except ToolError as error:
             return Output(text=f"Error: {error}", ok=False, refused=isinstance(error, Refused))
         except OSError as error:
@@ -154,6 +168,27 @@ class ToolRunner:
         except Exception as error:  # A fault in one tool must not end a job of hours.
             logging.getLogger(__name__).exception("The tool %s failed.", call.name)
             return Output(text=f"Error: {call.name} failed with {type(error).__name__}: {error}", ok=False)
+
+    async def _with_effects(self, output: Output, first_id: int) -> Output:
+        """Add what the snapshots show of a command. Files that may hold secrets are left out."""
+        runtime = self._runtime
+        since = itertools.takewhile(lambda event: event.id >= first_id, reversed(self._journal.context.branch))
+        change = next((event for event in since if isinstance(event, Change)), None)
+        if not change or not change.paths:
+            return output
+
+        def is_wanted(name: str) -> bool:
+            return ".env" not in name and runtime.disk.may_read(name)
+
+
+        def look() -> dict[str, Any]:
+            edits = effects.edits(change, runtime.snapshots, is_wanted)
+            own = {name: diff for name, diff in edits.items() if _is_edit(diff, output.command)}
+            return {"edits": output.edits | own, "commits": effects.commits(change, runtime.snapshots)}
+
+        with contextlib.suppress(SnapshotError):
+            return output.model_copy(update=await asyncio.to_thread(look))
+        return output
 
     def _parse(self, call: Call, reply: Reply) -> Tool:
         tools = self._tools()
@@ -170,3 +205,24 @@ class ToolRunner:
             faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
             names = ", ".join(kind.model_fields)
             raise ToolError(f"Wrong arguments for {call.name}: {faults}. It did not run. It takes {names}.") from error
+
+
+def _share(left: int, waiting: list[Call], tasks: dict[str, asyncio.Task[Output]]) -> int:
+    """The first waiting call's part of a step's budget. Later calls that are known to need little leave it more."""
+    even = left // len(waiting)
+
+    def needs(call: Call) -> int:
+        task = tasks.get(call.id)
+        if task and task.done() and not task.cancelled() and not task.exception():
+            return min(len(task.result().text) // 3 + 20, even)
+        return even // 2
+
+    return left - sum(map(needs, waiting[1:]))
+
+
+def _is_edit(diff: str, command: str) -> bool:
+    """A new file counts only if the command holds its text. Otherwise it is output, and may be a secret."""
+    if not diff.startswith("@@ -0,0"):
+        return True
+    added = lines.keys(row[1:].strip() for row in diff.split("\n")[1:])
+    return sum(line in command for line in added) > len(added) / 2

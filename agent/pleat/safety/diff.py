@@ -17,6 +17,14 @@ class FileDiff:
     name: str
     text: str  # This is a unified diff with its two heading lines.
 
+    @property
+    def added(self) -> int:
+        return sum(row.startswith("+") for row in self.text.split("\n")[2:])
+
+    @property
+    def removed(self) -> int:
+        return sum(row.startswith("-") for row in self.text.split("\n")[2:])
+
 
 def diffs_since(changes: list[Change], snapshots: Snapshots, environment: dict[str, str]) -> list[FileDiff]:
     """From before the first change of each file to the file as it is now. What git ignores is only named."""

@@ -47,9 +47,12 @@ class Gate:
         async def allow(access: Access) -> None:
             if access.kind in ("read", "write"):
                 places.append(Path(access.subject))
-            if self._guard.changes_nothing(access):
+            is_read_only = self._guard.is_read_only_run(access)
+            if is_read_only or self._guard.changes_nothing(access):
                 if not by_user:
                     await self._guard.check(call, access)
+                if access.kind == "run":
+                    shell.read_only = self._guard.sandbox.writable if is_read_only else []
                 return
             if not by_user:
                 self._guard.refuse_if_forbidden(call, access)

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from pleat.config import paths
 from pleat.config.schema import Mode, Permissions
-from pleat.safety import readonly, rules
+from pleat.safety import network_rules, readonly, rules
 from pleat.safety.rules import Rules
-from pleat.transcript.answers import Asker
+from pleat.transcript.answers import Answer, Asker
 from pleat.transcript.events import Call
 from pleat.transcript.live import Question
+from pleat_tools.bash import Bash
 from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.support import syntax
 from pleat_tools.support.syntax import UNKNOWN, Words
@@ -38,12 +39,31 @@ class Guard:
         self.mode: Mode = settings.mode
         self.ask = ask
         self._settings = settings
-        self._sandbox = sandbox
+        self.sandbox = sandbox
         self._workspace = sandbox.workspace
         self._readable = readable
-        self._store = paths.project(self._workspace.root) / "permissions.json"
-        self._remembered: Rules = tuple(paths.read_store(self._store).get("allow", ()))
+        self._stores = {"here": paths.project(self._workspace.root), "everywhere": paths.data()}
+        self.remembered: dict[str, Rules] = {
+            where: tuple(paths.read_store(folder / "permissions.json").get("allow", ()))
+            for where, folder in self._stores.items()
+        }
         self._asking = asyncio.Lock()  # Calls that run side by side ask in turn.
+
+    async def ask_in_turn(self, question: Question) -> Answer:
+        async with self._asking:
+            return await self.ask(question)
+
+    def remember(self, where: str, allowed: Rules) -> None:
+        """Replace the rules that the user's "always" answers have made, either "here" or "everywhere"."""
+        self.remembered[where] = allowed
+        paths.update_store(self._stores[where] / "permissions.json", "allow", allowed)
+
+    def local_ports(self) -> list[int]:
+        return network_rules.local_ports(self._allowed, self._settings.deny + self._settings.ask)
+
+    def is_read_only_run(self, access: Access) -> bool:
+        """In plan mode any command may run, if the sandbox can keep it from writing."""
+        return self.mode == "plan" and access.kind == "run" and not access.unconfined and self.sandbox.kind != "none"
 
     async def check(self, call: Call, access: Access, risk: Risk = NO_RISK) -> bool:
         """Raises Refused unless the access may go ahead. Returns whether the user was asked."""
@@ -55,10 +75,12 @@ class Guard:
                 return False
             answer = await self.ask(replace(question, call_id=call.id))
         if not answer.yes:
-            raise Refused(f"Refused. {_warning(risk)}{answer.note or 'The user said no.'}")
+            why = f"{access.reason}, so it has to leave the sandbox. " if access.reason else ""
+            rule = f" The rule {question.rules[0]} would allow it." if access.kind == "net" and question.rules else ""
+            raise Refused(f"Refused. {why}{_warning(risk)}{answer.note or 'The user said no.'}{rule}")
         if answer.always:
-            self._remembered += question.rules
-            paths.update_store(self._store, "allow", self._remembered)
+            where = "everywhere" if answer.everywhere else "here"
+            self.remember(where, self.remembered[where] + question.rules)
         return True
 
     def refuse_if_forbidden(self, call: Call, access: Access) -> None:
@@ -69,13 +91,18 @@ class Guard:
             raise Refused(f"Refused: {path} may hold credentials.")
         if access.kind == "write" and within(path, *self._workspace.protected):
             raise Refused(f"Refused: {path} is one of Pleat's own files. Ask the user to change it.")
-        if self.mode == "plan" and not self.changes_nothing(access):
+        if access.kind == "net" and access.detail and not network_rules.names_host(self._allowed, access.subject, True):
+            raise Refused(
+                f"Refused: {access.detail} leads to the private address {access.subject}. "
+                f"Only the user's rule net({access.subject}) would allow that."
+            )
+        if self.mode == "plan" and not self.changes_nothing(access) and not self.is_read_only_run(access):
             raise Refused("Refused: plan mode is read only. Use the reading tools, then give the user your plan.")
 
     def changes_nothing(self, access: Access) -> bool:
         if access.kind == "run":
             return not access.unconfined and readonly.only_looks(access.subject, self._workspace, access.cwd)
-        return access.kind == "read" or access.harmless
+        return access.kind in ("read", "net") or access.harmless
 
     def allows_writing(self, name: str) -> bool:
         """Whether a rule of the user's allows writing this very path."""
@@ -83,11 +110,13 @@ class Guard:
 
     @property
     def _allowed(self) -> Rules:
-        return self._settings.allow + self._remembered
+        return self._settings.allow + self.remembered["here"] + self.remembered["everywhere"]
 
     def _question(self, tool: str, access: Access, risk: Risk) -> Question | None:
         title, detail, language = self._wording(access)
-        question = Question(_warning(risk) + title, detail, language)
+        question = Question(
+            _warning(risk) + title, detail, language, kind="network" if access.kind == "net" else "permission"
+        )
         if self._might_name(self._settings.ask, tool, access):
             return question
         if risk.uncovered:
@@ -101,20 +130,24 @@ class Guard:
         path = Path(access.subject)
         if access.kind == "read":
             return self._workspace.is_inside(path) or within(path, *self._readable)
-        if self.changes_nothing(access):
+        if access.kind == "net":
+            return False
+        if self.changes_nothing(access) or (self.is_read_only_run(access) and self.sandbox.complete):
             return True
         if self.mode != "default":
             return False
         if access.kind == "write":
             return self._workspace.is_inside(path)
         if access.kind == "run":
-            return self._sandbox.complete and not access.unconfined
+            return self.sandbox.complete and not access.unconfined
         return not tool.startswith("mcp__")
 
     def _might_name(self, listed_rules: Rules, tool: str, access: Access) -> bool:
         """For deny and ask, it is enough that any part might be what a rule names."""
-        if rules.names_tool(listed_rules, tool):
+        if rules.names_tool(listed_rules, tool) and not (access.kind == "net" and tool == Bash.tool_name):
             return True
+        if access.kind == "net":
+            return network_rules.names_host(listed_rules, access.subject)
         if access.kind != "run":
             return rules.names_path(listed_rules, access.kind, Path(access.subject), self._workspace)
         command = syntax.parse(access.subject)
@@ -140,6 +173,9 @@ class Guard:
         by_name = rules.names_tool(self._allowed, tool)
         if access.kind == "use":
             return by_name
+        if access.kind == "net":
+            any_public_host = ("net(*)",) if by_name and tool != Bash.tool_name else ()
+            return network_rules.names_host(self._allowed + any_public_host, access.subject, to_allow=True)
         if access.kind != "run":
             path = Path(access.subject)
             by_path = rules.names_path(self._allowed, access.kind, path, self._workspace, to_allow=True)
@@ -157,7 +193,7 @@ class Guard:
 
     def _takes_variables_outside(self, access: Access) -> bool:
         """A PATH that was set in the sandbox, with no question, could turn an allowed command into any other."""
-        return access.unconfined and bool(access.detail) and self._sandbox.kind != "none"
+        return access.unconfined and bool(access.detail) and self.sandbox.kind != "none"
 
     def _acting_parts(self, access: Access) -> list[Words]:
         """The parts of a command that do more than look. After a `cd`, looking is not vouched for either."""
@@ -169,9 +205,12 @@ class Guard:
     def _wording(self, access: Access) -> tuple[str, str, str]:
         """A question's title, its detail, and the language of that."""
         if access.kind == "run":
-            confined = self._sandbox.kind != "none" and not access.unconfined
+            confined = self.sandbox.kind != "none" and not access.unconfined
             command = f"{access.detail}\n{access.subject}" if self._takes_variables_outside(access) else access.subject
-            return f"Run this {'in the' if confined else 'with no'} sandbox?", command, "bash"
+            why = f"{access.reason}. " if access.reason else ""
+            return f"{why}Run this {'in the' if confined else 'with no'} sandbox?", command, "bash"
+        if access.kind == "net":
+            return f"Connect to {access.subject.removesuffix(':443')}?", "", "text"
         if access.kind == "use":
             return f"Call {access.subject}?", access.detail, "json"
         path = Path(access.subject)
@@ -182,6 +221,8 @@ class Guard:
         """The rules that would allow this access from now on, if any safely can."""
         if access.kind == "use":
             return (tool,)
+        if access.kind == "net":
+            return (network_rules.rule_for(access.subject),)
         if access.kind != "run":
             path = Path(access.subject)
             if ".git" in path.parts or re.search(r"[*?\[{]", access.subject):

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
 from pleat.errors import UsageError
+from pleat_tools.sandbox.network import addresses
 from pleat_tools.support import syntax
 from pleat_tools.support.globs import matches
 from pleat_tools.support.syntax import UNKNOWN, Words
@@ -76,6 +77,12 @@ def _fault(rule: str, tools: list[str]) -> str:
         return f"there is no such tool{f'; did you mean {close[0]}' if close else ''}"
     if odd := next((character for character in rule if not character.isprintable()), None):
         return f"it holds the invisible character U+{ord(odd):04X}"
+    if kind == "net":
+        try:
+            addresses.split(argument)
+        except ValueError:
+            return "it names a host, or HOST:PORT, with no scheme and no path"
+        return ""
     if kind in ("read", "write"):
         if argument.strip().startswith(("../", "$")):
             return "a path starts in the workspace, at / or at ~"

@@ -5,12 +5,17 @@ from dataclasses import dataclass
 
 from pleat.transcript.live import Question
 
+EDIT_PLAN = "Edit the plan, then build it"  # For this option, a front end answers with the edited plan.
+
 
 @dataclass(frozen=True)
 class Answer:
     yes: bool
     always: bool = False  # The question's rules are remembered for this project.
     note: str = ""  # The model is told this.
+    everywhere: bool = False  # With `always`, they are remembered for every project.
+    choice: str = ""  # This is one of the question's options, or the user's own words.
+    edited: str = ""  # This is the plan as the user has rewritten it.
 
 
 Asker = Callable[[Question], Awaitable[Answer]]

@@ -34,6 +34,10 @@ class Call(Value):
         """What the call is about, in a line."""
         return one_line(str((self.parsed() or {}).get(self.subject_name, "")), width)
 
+    def text(self) -> str:
+        """The values of its arguments, each from a new line."""
+        return "\n".join(map(str, (self.parsed() or {}).values()))
+
     def parsed(self) -> dict[str, Any] | None:
         try:
             value = from_json(self.arguments or "{}", allow_inf_nan=False)
@@ -104,6 +108,7 @@ class Setup(Event):
     cache_key: str = ""
     cache_seconds: int = 3600
     prices: Prices | None = None
+    free: bool = False  # Tokens cost nothing, so the whole window is used.
 
 
 class User(Event):
@@ -135,8 +140,14 @@ class Result(Event):
     call_id: str
     output: Output
     shown: str | None = None  # what the model gets, if that is not the output's text alone
+    again: int = 0  # This many of its tokens had been shown before, and were no longer in view.
     cut: bool = False
     tokens: int = 0
+
+    @property
+    def is_look_up(self) -> bool:
+        """Whether it mostly fetched again what had been folded away."""
+        return self.again * 2 > self.tokens
 
 
 class Reminder(Event):
@@ -163,7 +174,9 @@ class WorkingSet(Value):
 
     text: str
     tokens: int
-    after: int = 0  # the item that it follows, or 0 for the brief
+    after: int = 0  # It follows this item, or the brief if this is 0.
+    keeps: tuple[int, ...] = ()  # These earlier working sets stay where they are. Any others go.
+    reasons: tuple[str, ...] = ()  # These lines tell the user why each part is there.
 
 
 class Fold(Event):
@@ -172,7 +185,7 @@ class Fold(Event):
     type: Literal["fold"] = "fold"
     replacements: tuple[Replacement, ...] = ()
     restored: tuple[int, ...] = ()
-    working_set: WorkingSet | None = None  # takes the place of the last one
+    working_set: WorkingSet | None = None
 
 
 class Summary(Event):
@@ -215,6 +228,7 @@ class Compaction(Event):
     left_out: tuple[int, ...] = ()  # These messages of the user's are not in the brief whole.
     facts: int = 0  # This many identifiers were in what it dropped.
     facts_kept: int = 0
+    identifiers: tuple[str, ...] = ()  # The summary missed these, so the brief lists them.
     warning: str = ""
     tokens: int = 0  # of the brief and the acknowledgement
     before: int = 0  # the whole request's size

@@ -77,6 +77,8 @@ class Question:
     language: str = "text"  # The detail is written in this.
     rules: tuple[str, ...] = ()  # The answer "always" would allow these.
     call_id: str = ""
+    kind: Literal["permission", "network", "choice", "plan"] = "permission"
+    options: tuple[str, ...] = ()  # A choice or a plan is answered with one of these, or with free text.
     type: Literal["question"] = "question"
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from pleat.config import paths
 from pleat.config.schema import Settings
 from pleat.config.version import VERSION
 from pleat.errors import UsageError
@@ -14,12 +15,14 @@ from pleat.transcript.events import FORMAT, Event, Header
 from pleat.transcript.storage import Transcript, belongs_to, header_of, lines
 from pleat_tools.support.text import one_line
 
+_NAMES = "names.json"
+
 
 @dataclass(frozen=True)
 class Listing:
     path: Path
     workspace: str
-    first_message: str
+    title: str  # This is the name that the user gave it, or else its first message.
     changed: float
     size: int
 
@@ -32,20 +35,26 @@ class Listing:
         age = next((f"{minutes // size:.0f} {unit} ago" for size, unit in units if minutes >= size), "just now")
         size = f"{self.size / 1e6:.1f} MB" if self.size > 1e6 else f"{self.size / 1e3:.0f} kB"
         where = f"{Path(self.workspace).name}: " * with_workspace
-        return f"{self.id}  {age:>10}  {size:>8}  {where}{one_line(self.first_message, 100)}"
+        return f"{self.id}  {age:>10}  {size:>8}  {where}{one_line(self.title, 100)}"
 
 
 def session_id(path: Path) -> str:
     return path.stem.rpartition("_")[2]
 
 
+def rename(path: Path, name: str) -> None:
+    paths.update_store(path.parent / _NAMES, path.name, name)
+
+
 def in_folder(folder: Path, workspace: Path | None = None) -> Iterable[Listing]:
     """The sessions in a folder, the latest first. Only the start of each file is read."""
+    names = paths.read_store(folder / _NAMES)
     for path in sorted(folder.glob("transcript_*.jsonl"), key=lambda path: -path.lstat().st_mtime):
         try:
             header = header_of(path)
             if header and (workspace is None or belongs_to(path, workspace)):
-                yield Listing(path, header.workspace, _first_words(path), path.stat().st_mtime, path.stat().st_size)
+                title = str(names.get(path.name) or _first_words(path))
+                yield Listing(path, header.workspace, title, path.stat().st_mtime, path.stat().st_size)
         except (UsageError, StopIteration):
             continue  # no transcript, or one with nothing in it
 

@@ -145,7 +145,7 @@ async def test_approval_in_place(project, server):
         await shows(app, "> Go.", "Run this with no sandbox?", "always here: bash(touch a)")
         await pilot.press("a", "enter")
         await shows(app, "bash(touch b)")
-        await pilot.press("y", "enter")
+        await pilot.press("y")
         await shows(app, "bash(rm a)")
         await pilot.press(*"say no", "enter")
         await shows(app, "Done.")
@@ -160,7 +160,9 @@ async def test_a_question_does_not_take_keys_from_someone_typing(project, server
         await shows(app, "tab answer the question")
         await pilot.press(*"ay")
         assert app.chat.composer.text == "say" and not (project.root / "a").exists()
-        await pilot.press("tab", "y", "enter")
+        await pilot.press("enter")
+        await shows(app, "queued: say")
+        await pilot.press("y", "enter")
         await until((project.root / "a").exists)
 
 
@@ -256,3 +258,29 @@ async def test_a_shell_command_that_is_stopped_keeps_its_output_and_can_be_undon
         await enter(pilot, "/undo")
         await shows(app, "Removed 1")
         assert not (project.root / "made").exists()
+
+
+async def test_a_plan_is_approved_by_a_key_and_the_diff_has_a_view(project, server):
+    server.steps = [Step("The plan."), *(call("write_file", path=name, content=f"in {name}\n") for name in "ab")]
+    async with chat(project.set(permissions={"mode": "plan"})) as (app, pilot):
+        await enter(pilot, "Plan the cart.")
+        await shows(app, "1 Build it", "4 Keep planning")
+        await pilot.press("1")
+        await shows(app, "Done.")
+        await enter(pilot, "/diff")
+        await shows(app, "+2    −0  2 files changed", "+in a")
+        await pilot.press("down")
+        await shows(app, "+in b")
+        await pilot.press("escape", "ctrl+r", *"cart", "enter")
+        await shows(app, "│ Plan the cart.")
+
+
+async def test_leaving_with_a_job_running_asks(project, server):
+    server.steps = [call("bash", command="sleep 99 &")]
+    async with chat(project, yes=True) as (app, pilot):
+        await enter(pilot, "Serve.")
+        await shows(app, "Done.", "1 job ·")
+        await pilot.press("ctrl+d")
+        await shows(app, "Leaving stops 1 job")
+        await pilot.press("y", "enter")
+        await until(lambda: app._exit)

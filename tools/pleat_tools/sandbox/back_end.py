@@ -1,11 +1,13 @@
 """What every way of confining a command has in common. This base confines nothing."""
 
 import shutil
+import socket
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from pleat_tools.sandbox.network.namespace import Namespace
 from pleat_tools.support.workspace import Workspace
 
 
@@ -23,6 +25,7 @@ class Limits:
 class BackEnd:
     name: ClassVar[str] = "none"
     complete: ClassVar[bool] = False  # It guards the network as well as the files, so commands may run unasked.
+    truth: ClassVar[str] = ""  # The model is told this of what holds.
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -34,6 +37,15 @@ class BackEnd:
     def prefix(self, limits: Limits) -> list[str]:
         """The words to put before a command."""
         return []
+
+    @property
+    def network(self) -> Namespace | None:
+        """The network of the commands' own, if they have one that Pleat can reach into."""
+        return None
+
+    def proxy_socket(self) -> socket.socket | None:
+        """A socket on which commands could reach a proxy. There is none where they need no proxy."""
+        return None
 
     def close(self) -> None:
         """End whatever the back end has kept running."""

@@ -2,11 +2,12 @@
 
 import functools
 import os
-import subprocess
+import socket
 import sys
 from pathlib import Path
 
 from pleat_tools.sandbox.back_end import BackEnd, Limits, succeeds
+from pleat_tools.sandbox.network.namespace import Namespace
 from pleat_tools.support.workspace import TMP, Workspace, within
 
 _BWRAP = ["bwrap", "--die-with-parent", "--unshare-user", "--cap-drop", "ALL"]
@@ -16,11 +17,12 @@ _FRESH = ["--unshare-pid", "--unshare-ipc", "--ro-bind", "/", "/", "--dev", "/de
 class Bubblewrap(BackEnd):
     name = "bubblewrap"
     complete = True
+    truth = "They write only there and to $TMPDIR. HTTP(S) works; the user is asked about each new host."
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         workspace.private_tmp = True
-        self._keeper: subprocess.Popen[bytes] | None = None
+        self._namespace: Namespace | None = None
 
     @classmethod
     def works(cls) -> bool:
@@ -28,7 +30,7 @@ class Bubblewrap(BackEnd):
 
     def prefix(self, limits: Limits) -> list[str]:
         space = self._workspace
-        words = [*self._network, *_FRESH, "--bind", str(space.tmp), str(TMP)]
+        words = [*self._launcher, *_FRESH, "--bind", str(space.tmp), str(TMP)]
 
         # What the work needs may itself lie under /tmp, which has just been covered.
         needed = [space.root, *limits.writable, Path.home(), Path(sys.prefix), *map(Path, os.get_exec_path())]
@@ -55,23 +57,22 @@ class Bubblewrap(BackEnd):
                 words += _empty_folder(path) if path.is_dir() else ["--ro-bind", str(cover), str(path)]
         return [*words, "--chdir", str(limits.cwd if is_visible(limits.cwd) else space.root), "--"]
 
+    @property
+    def network(self) -> Namespace | None:
+        return self._namespace if self._launcher[0] == "nsenter" else None
+
+    def proxy_socket(self) -> socket.socket | None:
+        return self.network.new_socket() if self.network else None
+
     def close(self) -> None:
-        if self._keeper:
-            self._keeper.communicate()
+        if self._namespace:
+            self._namespace.close()
 
     @functools.cached_property
-    def _network(self) -> list[str]:
-        """One empty network for the whole session, so that a command can reach an earlier one's server."""
-        keep = [*_BWRAP, "--unshare-net", "--dev-bind", "/", "/", "sh", "-c", "echo $$; read _"]
-        self._keeper = subprocess.Popen(
-            keep,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={"PATH": os.environ["PATH"]},
-            start_new_session=True,
-        )
-        assert self._keeper.stdout
-        enter = ["nsenter", "--preserve-credentials", "-U", "-n", "-t", self._keeper.stdout.readline().decode().strip()]
+    def _launcher(self) -> list[str]:
+        """Commands join the session's network. Where nsenter cannot do that, each gets an empty one."""
+        self._namespace = Namespace([*_BWRAP, "--unshare-net", "--dev-bind", "/", "/"])
+        enter = ["nsenter", "--preserve-credentials", "-U", "-n", "-t", self._namespace.pid]
         return [*enter, *_BWRAP] if succeeds(*enter, *_BWRAP, *_FRESH, "true") else [*_BWRAP, "--unshare-net"]
 
 

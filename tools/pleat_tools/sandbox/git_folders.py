@@ -1,16 +1,28 @@
 """Which of git's files a sandboxed command needs, and which it must not change."""
 
+import re
+import shutil
+import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pleat_tools.support.workspace import repository_root, within
 
 # Git runs or trusts these, outside any sandbox, the next time that the user calls it.
-_CONTROL = ("hooks", "config", "config.worktree", "commondir", "modules/*/hooks", "modules/*/config")
+_CONTROL = ("hooks", "config", "config.worktree", "commondir")
+_INNER_FOLDERS = ("worktrees/*", "modules/*", "modules/*/*", "modules/*/*/*")
+
+# These settings name no program. Any other is removed from a repository that a sandboxed command has made.
+_HARMLESS_SETTING = re.compile(
+    r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf)"
+    r"|user\.(name|email)|extensions\.(objectformat|refstorage)|init\.defaultbranch|(pull|push)\.(rebase|ff|default)"
+    r"|remote\..+\.(url|fetch|tagopt|promisor|partialclonefilter)|branch\..+\.(remote|merge)"
+    r"|submodule\.(active|.+\.(url|active))|commit\.gpgsign"
+)
 
 
 def outside(root: Path) -> list[Path]:
-    """In a subfolder or a linked worktree the history lies outside, and `git commit` must write there."""
+    """In a subfolder, a linked worktree or a submodule the history lies outside, and `git commit` must write there."""
     top = repository_root(root) or root
     if top != root and within(Path.home().resolve(), top):
         return []  # a repository of the whole home folder is not this project's
@@ -19,10 +31,13 @@ def outside(root: Path) -> list[Path]:
     root = top
     try:
         folder = (root / (root / ".git").read_text().removeprefix("gitdir:").strip()).resolve()
-        points_back = (folder / (folder / "gitdir").read_text().strip()).resolve() == root / ".git"
+        if folder.parent.name == "worktrees":
+            points_back = (folder / (folder / "gitdir").read_text().strip()).resolve() == root / ".git"
+            return [folder.parent.parent, folder] if points_back else []
+        work_tree = re.search(r"(?m)^\s*worktree = (.+)$", (folder / "config").read_text())
     except (OSError, ValueError):
         return []
-    return [folder.parent.parent, folder] if points_back and folder.parent.name == "worktrees" else []
+    return [folder] if work_tree and (folder / work_tree[1]).resolve() == root else []
 
 
 def nested(root: Path) -> list[Path]:
@@ -34,5 +49,28 @@ def control_files(root: Path, folders: Iterable[Path]) -> Iterator[Path]:
     if (dot_git := root / ".git").is_file():
         yield dot_git
     for folder in {*folders, dot_git}:
-        for pattern in _CONTROL:
-            yield from (path.resolve() for path in folder.glob(pattern))
+        inner = (place for pattern in _INNER_FOLDERS for place in folder.glob(pattern) if (place / "HEAD").is_file())
+        for place in (folder, *inner):
+            yield from (path.resolve() for name in _CONTROL if (path := place / name).exists())
+
+
+def disarm(dot_git: Path, is_new: bool) -> list[str]:
+    """Remove what a command could plant where no mount could guard it, as the files did not yet exist.
+
+    Returns the names of what was removed.
+    """
+    if not dot_git.is_dir():
+        return []
+    planted = [dot_git / "commondir"] if (dot_git / "commondir").is_file() else []
+    if is_new:
+        planted += [hook for hook in (dot_git / "hooks").glob("*") if hook.suffix != ".sample" and not hook.is_dir()]
+    for file in planted:
+        file.rename(f"{file}.disarmed.sample")
+    removed = [str(file.relative_to(dot_git.parent)) for file in planted]
+    if is_new and shutil.which("git"):
+        config = ["git", "config", "--file", str(dot_git / "config")]
+        names = subprocess.run([*config, "--list", "--name-only"], capture_output=True, text=True, cwd="/").stdout
+        for name in dict.fromkeys(name for name in names.splitlines() if not _HARMLESS_SETTING.fullmatch(name)):
+            subprocess.run([*config, "--unset-all", name], capture_output=True, cwd="/")
+            removed.append(name)
+    return removed

@@ -9,6 +9,7 @@ from pleat_tools.sandbox.back_end import BackEnd, Limits
 
 class Landlock(BackEnd):
     name = "landlock"
+    truth = "They write only there and to $TMPDIR. The network is open."
 
     @classmethod
     def works(cls) -> bool:

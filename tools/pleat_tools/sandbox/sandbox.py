@@ -1,16 +1,25 @@
 """Confining commands with the best back end that the system has."""
 
+import contextlib
 import functools
+import os
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from pleat_tools.sandbox import git_folders
 from pleat_tools.sandbox.back_end import BackEnd, Limits
 from pleat_tools.sandbox.bubblewrap import Bubblewrap
 from pleat_tools.sandbox.landlock import Landlock
+from pleat_tools.sandbox.network.ports import Ports
+from pleat_tools.sandbox.network.proxy import Proxy
 from pleat_tools.sandbox.seatbelt import Seatbelt
+from pleat_tools.support.values import Allow
 from pleat_tools.support.workspace import Workspace
 
-_CACHES = ("XDG_CACHE_HOME", "GOCACHE", "npm_config_cache", "CCACHE_DIR", "UV_CACHE_DIR", "PIP_CACHE_DIR")
+_CACHES = (
+    "XDG_CACHE_HOME", "GOCACHE", "GOMODCACHE", "npm_config_cache", "YARN_CACHE_FOLDER", "CCACHE_DIR", "UV_CACHE_DIR",
+    "PIP_CACHE_DIR", "CARGO_HOME",
+)  # fmt: skip
 
 
 @functools.cache
@@ -25,11 +34,43 @@ class Sandbox:
         self.workspace = workspace
         self.kind = back_end.name
         self.complete = back_end.complete
+        self.guards_git = back_end in (Bubblewrap, Seatbelt)  # Git's config and hooks are read-only to commands.
+        self.truth = back_end.truth
+        self.on_port: Callable[[int, int], None] = lambda inside, outside: None  # A command has opened a port.
+        self.ports_to_lend: Callable[[], Iterable[int]] = tuple  # Commands may reach these ports of the machine.
+        self._ports: Ports | None = None
         self._back_end = back_end(workspace)
         self._masked_copies = masked_copies or {}
         self.git_folders = git_folders.outside(workspace.root)  # Later, a command could point `.git` anywhere.
         for folder in (workspace.tmp, workspace.cache):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _link_cargo_settings(workspace.cache / "cargo_home")
+
+    @property
+    def writable(self) -> list[Path]:
+        """The user's folders that commands may change."""
+        return [self.workspace.root, *self.workspace.writable, *self.git_folders]
+
+    @property
+    def open_ports(self) -> list[int]:
+        """The ports of the user's machine that lead to commands' servers."""
+        return sorted(self._ports.published.values()) if self._ports else []
+
+    def open_proxy(self, allow: Allow, environment: Mapping[str, str]) -> Proxy | None:
+        """The way out for one command, if the back end needs one. Close it with `close_proxy`."""
+        if not (server := self._back_end.proxy_socket()):
+            return None
+        proxy = Proxy(server, allow, environment)
+        if network := self._back_end.network:
+            self._ports = self._ports or Ports(network, lambda *ports: self.on_port(*ports))
+            self._ports.lend(self.ports_to_lend())
+            self._ports.watch(proxy)
+        return proxy
+
+    def close_proxy(self, proxy: Proxy) -> None:
+        proxy.close()
+        if self._ports:
+            self._ports.forget(proxy)
 
     def enclose(self, cwd: Path, read_only: list[Path]) -> tuple[list[str], dict[str, str]]:
         """The words to put before a command, and the variables to set for it."""
@@ -39,7 +80,7 @@ class Sandbox:
         control_files = git_folders.control_files(space.root, [*self.git_folders, *self._nested_repositories])
         limits = Limits(
             cwd=cwd,
-            writable=[space.root, space.tmp, space.cache, *space.writable, *self.git_folders],
+            writable=[space.tmp, space.cache, *(folder for folder in self.writable if folder not in read_only)],
             read_only=[*(path for path in space.protected if path.exists()), *control_files, *read_only],
             hidden=list(space.hidden),
             masked_copies=self._masked_copies,
@@ -49,8 +90,19 @@ class Sandbox:
         return self._back_end.prefix(limits), variables
 
     def close(self) -> None:
+        if self._ports:
+            self._ports.close()
         self._back_end.close()
 
     @functools.cached_property
     def _nested_repositories(self) -> list[Path]:
         return git_folders.nested(self.workspace.root)
+
+
+def _link_cargo_settings(cargo_home: Path) -> None:
+    """Cargo keeps its downloads beside its settings, so the sandbox's own home for it links to the user's settings."""
+    settings = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo") / "config.toml"
+    with contextlib.suppress(OSError):
+        if settings.exists():
+            cargo_home.mkdir(exist_ok=True)
+            (cargo_home / settings.name).symlink_to(settings)

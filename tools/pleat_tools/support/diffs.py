@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from typing import NamedTuple
 
 DIFF_LIMIT = 1500  # lines between the first change and the last, past which difflib is too slow
 
@@ -29,3 +30,24 @@ def diff_summary(diff: str) -> str:
 
 def _shared(one: list[str], other: list[str]) -> int:
     return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+
+
+class Hunk(NamedTuple):
+    """One place of a diff, with the lines around it."""
+
+    start: int  # This is the index of its first line in the new file.
+    old: list[str]
+    new: list[str]
+
+
+def hunks(diff: str) -> list[Hunk]:
+    found: list[Hunk] = []
+    for row in diff.split("\n"):
+        if heading := re.match(r"@@ -\S+ \+(\d+)", row):
+            found.append(Hunk(max(int(heading[1]) - 1, 0), [], []))
+        elif found:
+            if not row.startswith("+"):
+                found[-1].old.append(row[1:])
+            if not row.startswith("-"):
+                found[-1].new.append(row[1:])
+    return found

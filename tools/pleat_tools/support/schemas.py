@@ -2,7 +2,7 @@
 
 from typing import Any
 
-_NOISE = ("title", "default", "minimum", "maximum", "exclusiveMinimum", "minLength", "discriminator")
+_NOISE = ("title", "default", "minimum", "maximum", "exclusiveMinimum", "minLength", "maxItems", "discriminator")
 
 
 def lean_schema(schema: dict[str, Any], named: dict[str, Any], inside: tuple[str, ...] = ()) -> dict[str, Any]:

@@ -11,18 +11,28 @@ import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol
 
 from pleat_tools.support.text import Capture
 
 # Standard input is a lifeline: it closes when Pleat dies, even by `kill -9`, and the watcher then ends the
 # group. The report pipe carries the last directory, the variables and the exit status. Every descendant inherits
-# it, so its closing shows that nothing is left in the background.
+# it, so its closing shows that nothing is left in the background. If something is, a second status follows at its end.
 _WRAPPER = r"""
 exec 8<&0 </dev/null
 { exec REPORT>&- >/dev/null 2>&1; read -r _ <&8; kill -KILL 0; } &
 bash -c '
   eval "$PLEAT_EXPORTS"; unset PLEAT_EXPORTS
-  trap "{ printf \"%s\0\" \"\$PWD\"; /usr/bin/env -0; printf \"\0\"; } >&REPORT" EXIT
+  pleat_report() {
+    local status=$? waited
+    { printf "%s\0" "$PWD"; /usr/bin/env -0; printf "\0"; } >&REPORT
+    [ -n "$(jobs -p)" ] || return
+    printf "\0exit %s\0" $status >&REPORT
+    status=0
+    for waited in $(jobs -p); do wait $waited || status=$?; done
+    exit $status
+  }
+  trap pleat_report EXIT
   eval "set --; $1"' bash "$1" 8<&-
 printf '\0exit %s\0' $? >&REPORT
 exec REPORT>&-
@@ -44,6 +54,18 @@ EXPORTS_LIMIT = 100_000  # bytes; Linux takes no longer variable
 Enclose = Callable[[Path, list[Path]], tuple[list[str], dict[str, str]]]
 
 
+class CommandProxy(Protocol):
+    """A sandboxed command's way to the network."""
+
+    @property
+    def variables(self) -> dict[str, str]: ...
+
+    @property
+    def is_asking(self) -> bool: ...
+
+    def take_refusals(self) -> list[str]: ...
+
+
 class Job:
     """One command, with whatever it leaves running."""
 
@@ -52,6 +74,11 @@ class Job:
         self.returned, self.ended = asyncio.Event(), asyncio.Event()  # its shell is done; all of it is done
         self.environment = environment
         self.started = time.time()
+        self.recent = Capture(16_000)  # Unlike `output`, this is never emptied.
+        self.on_end: list[Callable[[], None]] = []
+        self.proxy: CommandProxy | None = None
+        self.end_is_known = False  # The model has been told that it has ended.
+        self._was_stopped = False
         self._report = b""
         self._output_pipe, output_end = os.pipe()
         self._report_pipe, report_end = os.pipe()
@@ -82,8 +109,19 @@ class Job:
 
     @property
     def status(self) -> int | None:
-        found = re.search(rb"\0exit (\d+)\0\Z", self._report[-16:])
-        return int(found[1]) if found else None
+        """The exit status of the command itself. It is None while that runs, and if it was killed."""
+        return next(iter(self._statuses), None)
+
+    @property
+    def state(self) -> str:
+        """How all of it stands, with what it left in the background."""
+        if not self.ended.is_set():
+            return "running"
+        return "stopped" if self._was_stopped or not self._statuses else f"exit {self._statuses[-1]}"
+
+    @property
+    def _statuses(self) -> list[int]:
+        return [int(status) for status in re.findall(rb"\0exit (\d+)\0", self._report[-32:])]
 
     @property
     def last_directory(self) -> str:
@@ -104,8 +142,11 @@ class Job:
         return taken.text()
 
     def stop(self) -> None:
-        if self.ended.is_set():
-            return
+        if not self.ended.is_set():
+            self._was_stopped = True
+            self._finish()
+
+    def _finish(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.communicate()
@@ -115,6 +156,8 @@ class Job:
             os.close(pipe)
         self.returned.set()
         self.ended.set()
+        for callback in self.on_end:
+            callback()
 
     def _read_output(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -123,12 +166,13 @@ class Job:
                     self._loop.remove_reader(self._output_pipe)
                     return
                 self.output.add(data)
+                self.recent.add(data)
 
     def _read_report(self) -> None:
         data = os.read(self._report_pipe, 1 << 16)
         self._report = (self._report + data)[-(4 << 20) :]
         if not data:
-            self.stop()
+            self._finish()
         elif self.status is not None:
             self.returned.set()
 
@@ -142,6 +186,7 @@ class Shell:
         self.environment = environment
         self.cwd = root
         self.jobs: list[Job] = []
+        self.on_job_end: Callable[[int, Job], None] = lambda number, job: None
         self.read_only: list[Path] = []  # The next command in the sandbox must not change these.
         self._exported: dict[str, str | None] = {}  # A variable that was unset is None.
 
@@ -166,12 +211,22 @@ class Shell:
         if len(self.exports.encode(errors="replace")) > EXPORTS_LIMIT:
             self._exported = earlier
 
-    def start(self, command: str, confined: bool) -> Job:
+    def start(self, command: str, confined: bool, proxy: CommandProxy | None = None) -> Job:
         if not self.cwd.is_dir():
             self.cwd = self._root
         prefix, variables = self._enclose(self.cwd, self.read_only) if confined else ([], {})
         own = {"PWD": str(self.cwd), "PLEAT_EXPORTS": self.exports}
-        return Job(command, prefix, self.cwd, {**self.environment, **_UNATTENDED, **variables, **own})
+        variables |= proxy.variables if proxy else {}
+        job = Job(command, prefix, self.cwd, {**self.environment, **_UNATTENDED, **variables, **own})
+        job.proxy = proxy
+        return job
+
+    def keep(self, job: Job) -> int:
+        """Let a job go on in the background, and return its number."""
+        self.jobs.append(job)
+        number = len(self.jobs)
+        job.on_end.append(lambda: self.on_job_end(number, job))
+        return number
 
     @property
     def running_jobs(self) -> list[Job]:

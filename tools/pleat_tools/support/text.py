@@ -34,14 +34,15 @@ def one_line(text: str, width: int) -> str:
 class Capture:
     """The start and the end of a stream of any length."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = OUTPUT_CAP) -> None:
+        self._half = most // 2
         self.head, self.tail, self.size = bytearray(), bytearray(), 0
 
     def add(self, data: bytes) -> None:
-        room = OUTPUT_CAP // 2 - len(self.head)
+        room = self._half - len(self.head)
         self.head += data[:room]
         self.tail += data[room:]
-        del self.tail[: -OUTPUT_CAP // 2]
+        del self.tail[: -self._half]
         self.size += len(data)
 
     def text(self) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 
 class ToolError(Exception):
@@ -40,21 +40,30 @@ class Output(Value):
     summary: str = ""  # a few words for the screen and the placeholder, such as "212 lines"
     ok: bool = True
     refused: bool = False  # A rule, the mode or the user did not let the call run.
+    refused_hosts: tuple[str, ...] = ()  # The command ran, but these sentences say where it could not connect.
     command: str = ""  # The call ran this in a shell.
     report: str = ""  # shown to the model in place of `text`, which stays within reach of recall
     diff: str = ""
     file: FileView | None = None
+    edits: dict[str, str] = Field(default_factory=dict)  # A command made these diffs, by the names of the files.
+    commits: tuple[str, ...] = ()  # A command made these commits. Each has its short id and its subject.
     images: tuple[Image, ...] = ()
     instructs: bool = False  # The text is instructions, such as a skill's, and stays in view.
+
+    @property
+    def diffs(self) -> dict[str, str]:
+        """All that the call changed, whether it was a file tool or a command."""
+        return {self.file.path: self.diff} if self.file and self.diff else self.edits
 
 
 @dataclass(frozen=True)
 class Access:
     """Something that a tool is about to do."""
 
-    kind: Literal["read", "write", "run", "use"]
-    subject: str  # an absolute path, a command, or a tool's name
-    detail: str = ""  # This is the diff, the arguments, or the variables that earlier commands have set.
+    kind: Literal["read", "write", "run", "net", "use"]
+    subject: str  # This is an absolute path, a command, HOST:PORT, or a tool's name.
+    detail: str = ""  # This is the diff, the arguments, the variables set earlier, or the name behind an address.
+    reason: str = ""  # This says why a command has to leave the sandbox.
     unconfined: bool = False  # a command that wants to leave the sandbox
     cwd: Path = Path()  # where a command starts
     harmless: bool = False  # The tool changes nothing of the user's.

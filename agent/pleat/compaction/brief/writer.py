@@ -10,8 +10,8 @@ from pleat.config.schema import ContextCompact
 from pleat.context import tokens
 from pleat.context.context import Context, Item
 from pleat.context.quoting import tagged
-from pleat.transcript.events import Change, Instructions, Reply, Result, Rewind, User
-from pleat.transcript.text import text_of
+from pleat.transcript.events import Change, Compaction, Instructions, Reply, Result, Rewind, User
+from pleat_tools.support.outcomes import outcome
 from pleat_tools.support.text import one_line
 
 ACKNOWLEDGEMENT = "Understood. I will go on from this brief."
@@ -28,6 +28,7 @@ class Brief:
     text: str
     identifiers: int
     identifiers_kept: int
+    added: tuple[str, ...]  # The summary missed these identifiers, so the record lists them.
     left_out: tuple[int, ...]  # These messages of the user's are not in it whole.
     instruction_tokens: int  # This much of it is the user's messages and other instructions.
 
@@ -57,13 +58,16 @@ def write(
         *_files_and_commands(context, budget.lists),
         *_recent_turns(dropped, settings.keep_recent_turns, budget.lists),
     ]
-    found = identifiers.find(_texts(context, dropped), settings.protected_patterns)
+    found = identifiers.find(_texts(context, dropped, settings), settings.protected_patterns)
     elsewhere = [*(item.message.text for item in kept), *(pin.text for pin in context.pins.values())]
     missed = identifiers.missing(found, "\n".join([*parts, *record, *elsewhere]))
-    record += _listed("Also seen", missed, budget.lists, ", ")
+    record += _listed("Identifiers in use", missed, budget.lists, ", ")
     text = "\n\n".join(filter(None, [*parts, tagged("record", "\n".join(record)) if record else ""]))
-    kept_count = len(found) - len(identifiers.missing(missed, text))
-    return Brief(text, len(found), kept_count, messages.left_out, sum(map(tokens.count, instructions)))
+    lost = identifiers.missing(missed, text)
+    added = tuple(identifier for identifier in missed if identifier not in lost)
+    return Brief(
+        text, len(found), len(found) - len(lost), added, messages.left_out, sum(map(tokens.count, instructions))
+    )
 
 
 def with_summary(brief: str, old: str, new: str) -> str:
@@ -95,13 +99,33 @@ def _files_and_commands(context: Context, budget: int) -> list[str]:
     changed = changed_files(context)
     results = [event for event in reversed(context.branch[-2000:]) if isinstance(event, Result)]
     read = {r.output.file.path: None for r in results if r.output.file}
-    commands = [r for r in results if r.output.command][:6]
-    ran = [f"#{r.id} {context.calls[r.id].subject(100)} → {r.output.summary or 'not run'}" for r in commands]
+    commits = [one_line(commit, 70) for result in results for commit in reversed(result.output.commits)]
     return [
         *_listed("Files changed", changed, budget, ", "),
         *_listed("Files read", [path for path in read if path not in set(changed)], budget // 3, ", "),
-        *_listed("Last commands, newest first", ran, budget // 2),
+        *_listed("Commits, newest first", commits, budget),
+        *_listed("Commands, newest first", _commands(results), budget // 2),
     ]
+
+
+def _commands(results: list[Result]) -> list[str]:
+    """The latest run of each command. Those with an outcome, such as tests, come before those that only looked."""
+    latest: dict[str, Result] = {}
+    for result in results:
+        if result.output.command and not result.output.file:
+            latest.setdefault(result.output.command, result)
+    runs = list(latest.values())
+    telling = [result for result in runs if outcome(result.output.text)][:3]
+    chosen = sorted(
+        [*telling, *[result for result in runs if result not in telling][:3]], key=lambda result: -result.id
+    )
+    return [f"#{each.id} {_ends(each.output.command)} → {each.output.summary}" for each in chosen]
+
+
+def _ends(command: str) -> str:
+    """A script that edits files often ends with the command that tests them."""
+    rows = command.strip().split("\n")
+    return one_line(rows[0], 100) if len(rows) == 1 else f"{one_line(rows[0], 30)} … {one_line(rows[-1], 100)}"
 
 
 def _recent_turns(dropped: list[Item], turns: int, budget: int) -> list[str]:
@@ -113,13 +137,23 @@ def _recent_turns(dropped: list[Item], turns: int, budget: int) -> list[str]:
     return _listed("The assistant said, newest first", said, budget)
 
 
-def _texts(context: Context, dropped: list[Item]) -> Iterable[tuple[str, int]]:
-    """What the model saw, as it was before any fold. What was said counts for more than what was printed."""
+def _texts(context: Context, dropped: list[Item], settings: ContextCompact) -> Iterable[tuple[str, int]]:
+    """The texts to take identifiers from, each with a weight.
+
+    These are what the user and the model said, and the paths and the one-line commands of the model's calls.
+    Output counts only where the user has set patterns of their own.
+    """
     for item in dropped:
-        if item.kind == "reply":
-            yield text_of(item.event), 4
-        elif item.kind != "files":
-            yield context.original(item.event).message.text, {"user": 8, "brief": 3}.get(item.kind, 1)
+        event = item.event
+        if isinstance(event, User):
+            yield event.text, 8
+        elif isinstance(event, Reply):
+            subjects = (str((call.parsed() or {}).get(call.subject_name, "")) for call in event.calls)
+            yield "\n".join([event.text, *(subject for subject in subjects if "\n" not in subject)]), 4
+        elif item.kind in ("brief", "result") and "protected_patterns" in settings.model_fields_set:
+            yield context.original(event).message.text, 3 if item.kind == "brief" else 1
+        elif item.kind == "brief" and isinstance(event, Compaction):
+            yield "\n".join([event.summary, *event.identifiers]), 3
 
 
 def _listed(title: str, entries: list[str], budget: int, separator: str = "\n") -> list[str]:

@@ -2,9 +2,11 @@
 
 import re
 import shutil
+import sys
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from operator import attrgetter
+from pathlib import Path
 
 from pleat.config import debug_log
 from pleat.config.loading import Configuration
@@ -19,6 +21,7 @@ from pleat_tools.read_file import ReadFile
 from pleat_tools.sandbox.sandbox import best_back_end
 from pleat_tools.support import ripgrep
 
+APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _PADDING = "This line only makes the request long enough for the server to cache it. " * 90
 
 
@@ -60,13 +63,41 @@ async def checks(settings: Settings) -> AsyncIterator[Check]:
             yield check
     else:
         yield Check("model", False, "None is set. Run `pleat` to choose one, or set llm.model and llm.base_url.")
-    kind = best_back_end().name if settings.permissions.sandbox == "auto" else "none"
-    advice = "commands are asked about. On Linux, install bubblewrap to have them run unasked."
-    yield Check("sandbox", kind == "bubblewrap", kind if kind == "bubblewrap" else f"{kind}, so {advice}", needed=False)
+    yield _sandbox_check(settings)
     git, rg = shutil.which("git"), ripgrep.program()
     yield Check("git", bool(git), git or "Not found, so /undo is off. Install git.", needed=False)
     yield Check("ripgrep", bool(rg), rg or "Not found. Install ripgrep for the grep and glob tools.")
     yield Check("debug log", True, str(debug_log.path()))
+
+
+def _sandbox_check(settings: Settings) -> Check:
+    if settings.permissions.sandbox == "off":
+        return Check("sandbox", False, "permissions.sandbox is off, so commands are asked about.", needed=False)
+    back_end = best_back_end()
+    if back_end.complete and shutil.which("nsenter"):
+        return Check("sandbox", True, "bubblewrap. Commands run unasked, and new hosts are asked about.")
+    if back_end.complete:
+        return Check(
+            "sandbox", False, "bubblewrap, with no network at all. Install nsenter (util-linux).", needed=False
+        )
+    holds = {
+        "landlock": "Landlock confines writes, but the network and git's hooks are open",
+        "sandbox-exec": "sandbox-exec confines writes and the network, but this machine's ports are open",
+        "none": "There is none",
+    }[back_end.name]
+    return Check(
+        "sandbox", False, f"{holds}, so commands are asked about. {_bubblewrap_advice()}".strip(), needed=False
+    )
+
+
+def _bubblewrap_advice() -> str:
+    if sys.platform != "linux":
+        return ""
+    if not shutil.which("bwrap"):
+        return "Install bubblewrap to have them run unasked."
+    if APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_text().strip() == "1":
+        return "bubblewrap is installed, but AppArmor blocks it. Troubleshooting, in the manual, has a profile for it."
+    return "bubblewrap is installed, but this system or container allows it no user namespace."
 
 
 async def _model_checks(settings: Settings) -> AsyncIterator[Check]:

@@ -18,6 +18,7 @@ from pleat.frontends.tui import render
 from pleat.frontends.tui.approval import Approval
 from pleat.frontends.tui.chat import Chat
 from pleat.frontends.tui.composer import Composer, open_editor
+from pleat.frontends.tui.diff_view import DiffView
 from pleat.frontends.tui.inspector import Inspector
 from pleat.frontends.tui.look import PleatApp, palette_of, tell
 from pleat.frontends.tui.picker import Picker
@@ -25,6 +26,7 @@ from pleat.session import CommandResult, Menu, Outcome, Session
 from pleat.transcript.answers import Answer
 from pleat.transcript.events import Event
 from pleat.transcript.live import LiveEvent, Question
+from pleat_tools.support.text import one_line, plural
 
 NEXT_MODE: dict[Mode, Mode] = {"default": "ask", "ask": "plan", "plan": "default"}
 BELL_AFTER = 10  # seconds of work after which the user may have looked away
@@ -32,7 +34,7 @@ BELL_AFTER = 10  # seconds of work after which the user may have looked away
 
 KEYS = """
 enter send · ctrl+j newline · esc stop · tab rows · pgup/pgdn scroll
-shift+tab mode · ctrl+t context · ctrl+g editor · ↑ history · ctrl+d leave
+shift+tab mode · ctrl+t context · ctrl+g editor · ctrl+r history · ctrl+d leave
 @file attaches a file · !command runs it and shares the output"""
 
 
@@ -43,6 +45,7 @@ class ChatApp(PleatApp[None]):
         Binding("ctrl+d", "leave", priority=True),
         Binding("shift+tab", "mode", priority=True),
         Binding("ctrl+t", "inspect", priority=True),
+        Binding("ctrl+r", "search_history", priority=True),
         Binding("pageup", "page(-1)", priority=True),
         Binding("pagedown", "page(1)", priority=True),
     ]
@@ -140,6 +143,8 @@ class ChatApp(PleatApp[None]):
                 self.action_theme()
             case "inspect":
                 self.action_inspect()
+            case "diff":
+                await self.push_screen(DiffView(result.diffs))
             case "copy":
                 self.copy_to_clipboard(result.text)
                 tell(self, "Copied.")
@@ -168,7 +173,7 @@ class ChatApp(PleatApp[None]):
             self.chat.note(self.session.mask(f"Pleat failed: {error!r}. See {debug_log.path()}."), "error")
 
     async def _ask(self, question: Question) -> Answer:
-        if self._yes:
+        if self._yes and question.kind in ("permission", "network"):
             return Answer(True)
         while self.screen is not self.chat:
             await self.pop_screen()
@@ -183,11 +188,16 @@ class ChatApp(PleatApp[None]):
     # Keys
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        ours = action in ("interrupt", "cancel", "leave", "mode", "inspect", "page", "switch_focus")
+        ours = action in ("interrupt", "cancel", "leave", "mode", "inspect", "page", "switch_focus", "search_history")
         return not ours or (isinstance(self.screen, Chat) and (action != "leave" or not self.chat.composer.text))
 
     def action_interrupt(self) -> None:
-        if unsent := self.session.cancel():
+        declinable = [
+            each for each in self.chat.query(Approval) if each.question.kind == "plan" or not self.session.busy
+        ]
+        if declinable:
+            declinable[0].give(Answer(False))
+        elif unsent := self.session.cancel():
             self.chat.composer.give_back("\n\n".join(unsent))
         self.chat.composer.focus()
 
@@ -202,13 +212,29 @@ class ChatApp(PleatApp[None]):
         elif composer.text:
             composer.clear()
         elif time.monotonic() - self._quit_armed < 2:
-            self.exit()
+            self.action_leave()
         else:
             self._quit_armed = time.monotonic()
             tell(self, "ctrl+c again to leave")
 
     def action_leave(self) -> None:
-        self.exit()
+        async def confirm(jobs: list[str]) -> None:
+            title = f"Leaving stops {plural(len(jobs), 'job')}. Leave?"
+            if (await self.chat.ask(Question(title, "\n".join(jobs), "bash"))).yes:
+                self.exit()
+
+        if jobs := self.session.running_jobs:
+            self.run_worker(confirm(jobs), group="leave", exclusive=True)
+        else:
+            self.exit()
+
+    def action_search_history(self) -> None:
+        def take(text: str | None) -> None:
+            if text:
+                self.chat.composer.put(text)
+
+        earlier = [(one_line(text, 300), text) for text in dict.fromkeys(reversed(self.chat.composer.sent))]
+        self.push_screen(Picker("Earlier messages", earlier), take)
 
     def action_mode(self) -> None:
         self.session.mode = NEXT_MODE[self.session.mode]

@@ -33,7 +33,7 @@ from pleat.transcript.live import (
     ToolStarted,
     TurnEnded,
 )
-from pleat_tools.support.text import one_line
+from pleat_tools.support.text import one_line, plural
 
 FRAME = 1 / 20
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -201,10 +201,15 @@ class Chat(Screen[None]):
         held = "sandboxed" if sandbox.complete else "no sandbox" if sandbox.kind == "none" else "partly sandboxed"
         mode = {"default": "", "ask": "ask mode · ", "plan": "plan mode · "}[self.session.mode]
         asks = " · --yes" if self._yes else "" if sandbox.complete else " · asks"
-        right = plain(mode, palette.warning) + plain(
+        right = plain(f"{self._jobs()} · " if self.session.running_jobs else "", palette.accent)
+        right += plain(mode, palette.warning) + plain(
             held + asks, palette.quiet if sandbox.complete else palette.warning
         )
         return spread(left, right, self.size.width - 2)
+
+    def _jobs(self) -> str:
+        servers = "".join(f" · localhost:{port}" for port in self.session.sandbox.open_ports[:1])
+        return plural(len(self.session.running_jobs), "job") + servers
 
     def _place(self) -> list[str]:
         root, home = self.session.root, Path.home()
@@ -220,6 +225,11 @@ class Chat(Screen[None]):
             for n, (word, note) in enumerate(found[start : start + 6], start)
         )
         self._fill("#completions", Text("\n", no_wrap=True, overflow="ellipsis").join(rows))
+
+    def on_text_area_changed(self) -> None:
+        """A question gets the focus as soon as the user has sent or cleared what they were typing."""
+        if not self.composer.text and (approvals := self.query(Approval)):
+            approvals.first().take_focus()
 
     def on_descendant_focus(self) -> None:
         self.redraw()

@@ -67,8 +67,8 @@ class Composer(TextArea):
         self.completions: list[Completion] = []
         self.choice = 0
         self._complete, self._store, self._mask = complete, store, mask
-        self._sent: list[str] = [each for each in paths.read_store(store).get("sent", ()) if isinstance(each, str)]
-        self._recalled, self._unsent = len(self._sent), ""
+        self.sent: list[str] = [each for each in paths.read_store(store).get("sent", ()) if isinstance(each, str)]
+        self._recalled, self._unsent = len(self.sent), ""
         self._chips: dict[str, str] = {}
 
     @property
@@ -112,11 +112,11 @@ class Composer(TextArea):
         if self.completions:
             self.choice = (self.choice + by) % len(self.completions)
             self.post_message(self.Suggested())
-        elif at_edge and 0 <= self._recalled + by <= len(self._sent):
-            if self._recalled == len(self._sent):
+        elif at_edge and 0 <= self._recalled + by <= len(self.sent):
+            if self._recalled == len(self.sent):
                 self._unsent = self.message
             self._recalled += by
-            self.put([*self._sent, self._unsent][self._recalled])
+            self.put([*self.sent, self._unsent][self._recalled])
         else:
             return False
         return True
@@ -157,12 +157,12 @@ class Composer(TextArea):
     def _submit(self) -> None:
         if not (text := self.message.strip("\n").rstrip()):
             return
-        if self._sent[-1:] != [text]:
-            self._sent.append(text)
-            kept = [self._mask(each) for each in self._sent[-HISTORY:] if len(each) < HISTORY_CHARACTERS]
+        if self.sent[-1:] != [text]:
+            self.sent.append(text)
+            kept = [self._mask(each) for each in self.sent[-HISTORY:] if len(each) < HISTORY_CHARACTERS]
             with contextlib.suppress(OSError):  # the message matters more than its place in the history
                 paths.update_store(self._store, "sent", kept)
-        self._recalled = len(self._sent)
+        self._recalled = len(self.sent)
         self.clear()
         self.post_message(self.Submitted(text))
 
@@ -173,7 +173,7 @@ class Composer(TextArea):
         return found[0] if found else ""
 
     def suggest(self) -> None:
-        browsing = self._recalled < len(self._sent) and self.text == self._sent[self._recalled]
+        browsing = self._recalled < len(self.sent) and self.text == self.sent[self._recalled]
         found = self._complete(word) if (word := self._word()) and not browsing else []
         if found != self.completions:
             self.completions, self.choice = found, 0

@@ -20,7 +20,7 @@ from pleat.context.rows import printable
 from pleat.frontends.tui.look import hints, palette_of, plain, tell
 from pleat.frontends.tui.meters import Measured, Meters, Plots, TopBar
 from pleat.session import ContextEdit, Session
-from pleat.transcript.events import Pin
+from pleat.transcript.events import Compaction, Fold, Pin, Result
 from pleat.transcript.text import text_of
 from pleat_tools.support.text import one_line
 
@@ -56,21 +56,21 @@ def entries(context: Context, with_compacted: bool = True) -> list[ListedItem]:
         return ListedItem(None, kind, round(size * scale), "whole", about, lambda: text, lambda: text)
 
     def of(item: Item, present: bool) -> ListedItem:
-        state = (
-            "in the brief"
-            if not present
-            else "pinned"
-            if item.id in context.pinned or item.kind == "pin"
-            else item.state
-        )
-        sent = (
-            (lambda: _sent(item.message))
-            if present
-            else lambda: "Not sent. The brief stands for it, and recall has it."
-        )
-        whole = (lambda: item.message.text) if item.kind == "files" else lambda: text_of(item.event)
+        if not present:
+            text = "Not sent. The brief stands for it, and recall has it."
+            return ListedItem(
+                item.id, item.kind, 0, "in the brief", _about(item, context), lambda: text, lambda: _original(item)
+            )
+        state = "pinned" if item.id in context.pinned or item.kind == "pin" else item.state
+        size, about = round(item.tokens * scale), _about(item, context)
         return ListedItem(
-            item.id, item.kind, round(item.tokens * scale) * present, state, _about(item, context), sent, whole
+            item.id,
+            item.kind,
+            size,
+            "truncated" if state == "cut" else state,
+            about,
+            lambda: _sent(item.message),
+            lambda: _original(item),
         )
 
     names = ", ".join(tool["name"] for tool in setup.tools)
@@ -83,6 +83,13 @@ def entries(context: Context, with_compacted: bool = True) -> list[ListedItem]:
     ]
 
 
+def _original(item: Item) -> str:
+    """A working set has no original, so the reasons for its parts are shown in that place."""
+    if item.kind == "files" and isinstance(item.event, Fold | Compaction) and item.event.working_set:
+        return "\n".join(["Why each part is here:", *item.event.working_set.reasons])
+    return text_of(item.event)
+
+
 def _sent(message: Message) -> str:
     parts = [
         message.reasoning and f"(thinking) {message.reasoning}",
@@ -93,8 +100,9 @@ def _sent(message: Message) -> str:
 
 
 def _about(item: Item, context: Context) -> str:
-    if item.kind == "result":
-        return f"{context.calls[item.id].name} {context.calls[item.id].subject()}"
+    if isinstance(item.event, Result):
+        again = f"({tokens.short(item.event.again)} read again) " if item.event.again else ""
+        return f"{again}{context.calls[item.id].name} {context.calls[item.id].subject()}"
     if isinstance(item.event, Pin):
         return item.event.label
     named = {"files": "the working set", "brief": "the user's words, the summary, the record"}
@@ -126,13 +134,17 @@ class Inspector(Screen[None]):
         self.entries: list[ListedItem] = []
 
     def compose(self) -> ComposeResult:
-        yield TopBar(self._measured, lambda: ["context"])
+        yield TopBar(self._measured, self._heading)
         yield Meters(self._measured)
         yield DataTable(cursor_type="row", cursor_foreground_priority="renderable")
         yield Horizontal(pane("what the model sees", id="sent"), pane("the original", id="original"), classes="panes")
         yield Plots(self._measured)
         editing_keys = ["p pin", "f fold", "r restore", "e summary", "c compact"] if self._session else []
         yield Static(hints(palette_of(self.app), *editing_keys, "s sort", "g plot", "esc back"), classes="hints")
+
+    def _heading(self) -> list[str]:
+        totals = self._measured.usage
+        return ["context", f"read again {totals.read_again / totals.read:.0%}" if totals.read_again else ""]
 
     def on_resize(self) -> None:
         self.query_one(DataTable).display = self.query_one(".panes").display = not self._plots_alone
@@ -151,13 +163,13 @@ class Inspector(Screen[None]):
         for label, width in {"id": 6, "kind": 7, "tokens": 6, "state": 12, "": max(self.size.width - 45, 10)}.items():
             table.add_column(label, width=width)
         for entry in self.entries:
-            state = palette.warning if entry.state in ("pinned", "cut") else palette.quiet
+            state = palette.warning if entry.state in ("pinned", "truncated") else palette.quiet
             table.add_row(
                 plain(f"#{entry.id}" if entry.id and entry.id > 0 else "", palette.quiet),
                 plain(entry.kind, palette.kinds[_COLOURS[entry.kind]]),
                 plain(f"{tokens.short(entry.tokens) if entry.tokens else '':>6}"),
                 plain(entry.state, state),
-                plain(entry.about, palette.text if entry.state in ("whole", "pinned", "cut") else palette.quiet),
+                plain(entry.about, palette.text if entry.state in ("whole", "pinned", "truncated") else palette.quiet),
             )
         same = (
             n for n, entry in enumerate(self.entries) if chosen and (entry.id, entry.kind) == (chosen.id, chosen.kind)

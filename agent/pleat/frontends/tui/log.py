@@ -75,7 +75,7 @@ class Log(Widget, can_focus=True):
         if row.event.id in self._shown.pinned:
             return "pinned"
         item = self._shown.items.get(row.event.id)
-        return "compacted" if not item else "" if item.state == "whole" else item.state
+        return {"whole": "", "cut": "truncated", "folded": "folded"}[item.state] if item else "compacted"
 
     def _moved(self, place: Place, by: int) -> Place:
         index, line = place[0], place[1] + by

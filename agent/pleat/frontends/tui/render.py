@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.token import Token
 
-ROW_WIDTH = 110  # so that a row's figures stay near its title on a wide screen
 PEEK = 10  # lines of a diff or of a long message that show before the row is opened
 MOST_LINES, MOST_CHARACTERS = 2000, 200_000  # of an opened row
 LONGEST_BLOCK = 60  # A longer list or code block is drawn in pieces of about this many lines.
@@ -38,7 +37,7 @@ class Appearance:
     width: int
     palette: Palette
     open: bool | None = None  # None until the user has chosen
-    state: str = ""  # folded, cut, pinned, compacted
+    state: str = ""  # folded, truncated, pinned, compacted
     elapsed: int | None = None  # seconds that a call has been running
 
 
@@ -97,8 +96,10 @@ def _tool(row: Row, look: Appearance) -> list[Strip]:
     if not result:
         state = "" if look.elapsed is None else f"running · {look.elapsed} s"
         body = lines(plain(row.text[-5 * width :].rstrip(), palette.quiet), width, palette)[-5:] if row.text else []
-        return [_heading(left, plain(f"{state}{'':16}", palette.warning), look), *_indented(body, 4)]
-    outcome = plain(one_line(row.outcome, max(look.width // 3, 12)), palette.quiet if result.output.ok else palette.bad)
+        return [_heading(left, plain(f"{state}{'':20}", palette.warning), look), *_indented(body, 4)]
+    outcome = plain(
+        one_line(row.outcome, max(look.width * 2 // 5, 12)), palette.quiet if result.output.ok else palette.bad
+    )
     heading = _heading(left, outcome + _size(result.tokens, look), look)
     if not is_open:
         return [heading]
@@ -118,12 +119,12 @@ def _compaction(row: Row, look: Appearance) -> list[Strip]:
 
 
 def _size(size: int, look: Appearance) -> Text:
-    colour = look.palette.warning if look.state in ("cut", "pinned") else look.palette.quiet
-    return plain(f"{tokens.short(size):>6} ", look.palette.quiet) + plain(f"{look.state:9}", colour)
+    colour = look.palette.warning if look.state in ("truncated", "pinned") else look.palette.quiet
+    return plain(f"{tokens.short(size):>6} tok ", look.palette.quiet) + plain(f"{look.state:9}", colour)
 
 
 def _heading(left: Text, right: Text, look: Appearance) -> Strip:
-    left.truncate(max(min(look.width, ROW_WIDTH) - 4 - right.cell_len, 4), overflow="ellipsis", pad=True)
+    left.truncate(max(look.width - 4 - right.cell_len, 4), overflow="ellipsis", pad=True)
     line = Text.assemble("  ", left, "  ", right, no_wrap=True)
     return lines(line, look.width, look.palette)[0]
 

@@ -67,4 +67,11 @@ def _output(name: str, given: dict[str, Any], text: str, ok: bool) -> Output:
         path = (name == "bash" and syntax.viewed_file(given["command"])) or ""
     summary = diffs.diff_summary(diff) if diff else plural(text.count("\n") + 1, "line")
     view = FileView(path=path, line=line) if path and ok else None
-    return Output(text=text, summary=summary * ok, ok=ok, diff=diff * ok, file=view)
+    return Output(
+        text=text,
+        summary=summary * ok,
+        ok=ok,
+        diff=diff * ok,
+        file=view,
+        command=given["command"] if name == "bash" else "",
+    )

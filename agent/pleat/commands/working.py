@@ -1,0 +1,83 @@
+"""The commands about the work in hand: its jobs, its cost, its permissions and its review."""
+
+import re
+
+from pydantic import ValidationError
+
+from pleat.commands.command import CommandResult, command
+from pleat.config.schema import Permissions
+from pleat.errors import UsageError
+from pleat.runtime import prompt
+from pleat.runtime.agent import Agent
+from pleat.safety import rules
+from pleat.transcript.events import User
+from pleat_tools.support.text import one_line
+
+
+@command("/jobs [[stop] N]")
+async def jobs(agent: Agent, argument: str) -> CommandResult:
+    """List background jobs; show or stop one."""
+    known, mask = agent.tools.shell.jobs, agent.journal.mask
+    if not argument:
+        rows = [mask(f"{n:>2}  {job.state:8} {one_line(job.command, 62)}") for n, job in enumerate(known, 1)]
+        servers = [f"A server is at http://localhost:{port}" for port in agent.runtime.sandbox.open_ports]
+        hint = "/jobs N shows a job's output, and /jobs stop N stops it."
+        return CommandResult("\n".join([*rows, *servers, hint]) if rows else "There are no jobs.")
+    asked = re.fullmatch(r"(stop\s+)?(\d{1,6})", argument.strip())
+    if not asked or not 1 <= int(asked[2]) <= len(known):
+        raise UsageError("There is no such job. /jobs lists them.")
+    job = known[int(asked[2]) - 1]
+    if asked[1] and not job.ended.is_set():
+        job.stop()
+        return CommandResult()
+    last_lines = "\n".join(job.recent.text().rstrip().split("\n")[-40:])
+    return CommandResult(mask(f"$ {job.command}\n{last_lines}\n[{job.state}]"))
+
+
+@command("/cost")
+async def cost(agent: Agent, argument: str) -> CommandResult:
+    """Show what this session has spent and saved."""
+    totals = agent.journal.usage
+    if not totals.input:
+        return CommandResult("Nothing has been spent yet.")
+    rows = {
+        "cost": "unknown; set llm.prices" if totals.cost is None else f"${totals.cost:,.2f}",
+        "steps": f"{len(totals.steps):,}",
+        "input": f"{totals.input:,} tokens, {totals.cached / totals.input:.0%} cached",
+        "output": f"{totals.output:,} tokens",
+        "read again": f"{totals.read_again:,} of the {totals.read:,} tokens that tools returned",
+        "saved": f"{totals.amount(totals.saved)} by compaction, net of summaries and look-ups",
+    }
+    return CommandResult("\n".join(f"{name:12}{text}" for name, text in rows.items()))
+
+
+@command("/permissions [allow|forget RULE]")
+async def permissions(agent: Agent, argument: str) -> CommandResult:
+    """Show the rules; add or remove one for this project."""
+    runtime, guard = agent.runtime, agent.runtime.guard
+    act, _, rule = argument.partition(" ")
+    if act == "allow" and (rule := rule.strip()):
+        try:
+            Permissions(allow=(rule,))
+        except ValidationError as error:
+            raise UsageError(f"That {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from error
+        rules.refuse_unmatchable((rule,), runtime.tools())
+        guard.remember("here", (*guard.remembered["here"], rule))
+    elif act == "forget" and (places := [where for where, kept in guard.remembered.items() if rule.strip() in kept]):
+        for where in places:
+            guard.remember(where, tuple(each for each in guard.remembered[where] if each != rule.strip()))
+    elif argument:
+        raise UsageError("Give allow and a rule, or forget and one of the rules that are listed as always.")
+    settings = runtime.settings.permissions
+    groups = {"deny": settings.deny, "ask": settings.ask, "allow": settings.allow}
+    groups |= {f"always {where}": kept for where, kept in guard.remembered.items()}
+    rows = {"mode": guard.mode, "sandbox": runtime.sandbox.kind}
+    rows |= {name: ", ".join(group) for name, group in groups.items() if group}
+    return CommandResult("\n".join(f"{name:19}{text}" for name, text in rows.items()))
+
+
+@command("/review [WHAT]", "between turns")
+async def review(agent: Agent, argument: str) -> CommandResult:
+    """Have the model review the uncommitted changes."""
+    what = argument or "the uncommitted changes, or the last commit if there are none"
+    return CommandResult(send=User(text=prompt.REVIEW.format(what=what)))

@@ -1,0 +1,137 @@
+"""What the model has read and written lately, and how likely each part is to be wanted again.
+
+A line that was just read is worth 1. The weights were fitted on recorded sessions; see docs/benchmarks.md.
+"""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Literal
+
+from pleat.context import lines
+from pleat.context.context import Context
+from pleat.transcript.events import Result, Todo
+from pleat_tools.support import diffs
+
+HORIZON = 400  # This many steps are looked back over.
+
+WRITTEN = 8.0  # A line that the model wrote is worth this.
+LOGGED = 0.015  # So is a line of what looks like a log. Code is code, whichever tool printed it.
+COOLED = 0.06  # A commit, or a finished todo item, leaves what was written before it this share of its worth.
+MISSED = 4.0  # Text that had to be fetched again gains this factor, and ages this many times more slowly.
+HELPER = 30.0  # A line of a script that the model wrote, and still runs, is worth this.
+
+AGE = 30  # After this many steps, what was read has lost three quarters of its worth.
+READ_DECAY = 4.0
+WRITTEN_DECAY = 0.25  # A model comes back to its own code long after it has forgotten what it read.
+LENGTH = 120  # The lines of a result that is longer than this are worth much less each.
+HEAT = 3.0  # This is the gain from a fresh edit of the same file, or of the same lines.
+HEAT_AGE = 40  # That gain halves in this many steps.
+LONGEST_HELPER = 120
+
+Reason = Literal["read", "edited", "read again", "still run"]
+
+
+@dataclass
+class Sighting:
+    """Some lines that one call showed or wrote."""
+
+    id: int  # This is the event that has them in view, for as long as it is whole.
+    age: int  # This many steps have passed since.
+    reason: Reason
+    text: str
+    weight: float
+    path: str = ""  # The call said that they are this file's.
+    start: int | None = None  # The call said that they begin at this index.
+    replaced: frozenset[str] = frozenset()  # An edit took these lines out.
+    worth: float = 0  # Each line is worth this, all things considered.
+
+    @property
+    def lines(self) -> tuple[str, ...]:
+        return lines.bare(self.text)
+
+
+def weighed(context: Context) -> list[Sighting]:
+    """The newest come first."""
+    found = list(_sightings(context))
+    heat: dict[str, float] = defaultdict(float)  # Recent edits warm their files and their lines.
+    for edit in (each for each in found if each.reason == "edited"):
+        for key in (edit.path, *edit.replaced, *lines.keys(edit.lines)):
+            heat[key] += edit.weight / WRITTEN / (1 + edit.age / HEAT_AGE)
+    for each in found:
+        touched = [heat[key] for key in heat.keys() & each.lines]
+        warmth = max(heat.get(each.path, 0), max(touched) if len(touched) > 1 else 0)
+        each.worth = each.weight * (1 + HEAT * warmth**0.5) * _what_age_leaves(each)
+    return found
+
+
+def _what_age_leaves(sighting: Sighting) -> float:
+    if sighting.reason == "edited":
+        return float((1 + sighting.age / AGE) ** -WRITTEN_DECAY)
+    age = sighting.age / MISSED if sighting.reason == "read again" else sighting.age
+    return float((1 + age / AGE) ** -READ_DECAY * (1 + len(sighting.lines) / LENGTH) ** -0.5)
+
+
+def _sightings(context: Context) -> Iterator[Sighting]:
+    age = 0
+    is_finished = False  # A commit or a finished todo item has come since.
+    done_later: int | None = None
+    last_run: dict[str, int] = {}  # Each word of a later command has the age of the latest command that held it.
+    for event in reversed(context.branch):
+        if event.type == "reply" and (age := age + 1) > HORIZON:
+            return
+        if event.type == "todo" and isinstance(event, Todo):
+            done = len(event.plan.items) - len(event.plan.open_items)
+            is_finished = is_finished or (done_later is not None and done_later > done)
+            done_later = done
+        if event.type != "result" or not isinstance(event, Result):
+            continue
+        output = event.output
+        is_finished = is_finished or bool(output.commits)
+        for path, diff in output.diffs.items():
+            yield from _edits(event.id, age, path, diff, WRITTEN * (COOLED if is_finished else 1))
+            if helper := _helper(event.id, path, diff, last_run, is_finished):
+                yield helper
+        if not output.diff and not (output.images or output.refused or output.instructs or output.report):
+            yield _shown(event, age)
+        for word in set(re.findall(r"[\w-]+(?:\.\w+)?", output.command[:2000])):
+            last_run.setdefault(word, age)
+
+
+def _edits(id: int, age: int, path: str, diff: str, weight: float) -> Iterator[Sighting]:
+    for hunk in diffs.hunks(diff[: lines.MOST_CHARACTERS]):
+        replaced = frozenset(lines.keys(map(str.strip, hunk.old)) - lines.keys(map(str.strip, hunk.new)))
+        yield Sighting(id, age, "edited", "\n".join(hunk.new), weight, path, hunk.start, replaced)
+
+
+def _helper(id: int, path: str, diff: str, last_run: dict[str, int], is_finished: bool) -> Sighting | None:
+    """A short file that the model created, and that its later commands name. Finished project files are no helpers."""
+    is_scratch = path.startswith("/")
+    if not diff.startswith("@@ -0,0") or diff.count("\n") > LONGEST_HELPER or (is_finished and not is_scratch):
+        return None
+    name = PurePath(path)
+    age = last_run.get(name.name, last_run.get(name.stem) if is_scratch else None)
+    return None if age is None else Sighting(id, age, "still run", "\n".join(diffs.hunks(diff)[0].new), HELPER, path, 0)
+
+
+def _shown(result: Result, age: int) -> Sighting:
+    output, file = result.output, result.output.file
+    text = output.text[: lines.MOST_CHARACTERS]
+    weight = 1.0 if _looks_like_code(text) else LOGGED
+    sighting = Sighting(result.id, age, "read", text, weight, file.path if file else "")
+    if file and file.line:
+        sighting.weight = 1.0
+        sighting.start = file.line - 1
+    if result.is_look_up:
+        sighting.reason = "read again"
+        sighting.weight = MISSED
+    return sighting
+
+
+@functools.lru_cache(512)
+def _looks_like_code(text: str) -> bool:
+    """Much of code is indented, even after the line numbers of grep. Little of a log is."""
+    return len(re.findall(r"(?m)^(?:\S*\d[:-])?(?:\t|  )", text)) >= text.count("\n") / 4 > 0

@@ -1,0 +1,127 @@
+"""Finding where the lines that the model has seen are now, by their content."""
+
+import functools
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from pleat.compaction.working_set.sightings import LOGGED, Sighting
+from pleat.context import lines
+
+SAMPLES = 6  # This many lines of an output are searched for, to find the files that it came from.
+BESIDE = 12  # The next edit is often within this many lines of the last.
+SEEN_TWICE = 0.6  # A line gains this share of a second sighting's worth.
+
+
+class Disk(Protocol):
+    """The files, as far as the model could read them without asking."""
+
+    def read(self, name: str) -> str | None:
+        """A file's present text. It is empty if the file is gone, and None if it may not be read."""
+
+    def holding(self, wanted: list[str]) -> list[str]:
+        """The names of the files that hold any of some lines."""
+
+
+@dataclass(eq=False)
+class Source:
+    """A file as it is now, or else an output as it was."""
+
+    title: str
+    text: str
+    is_file: bool
+    worth: dict[int, float] = field(default_factory=dict)  # Only the lines that were seen have a worth.
+    cause: dict[int, Sighting] = field(default_factory=dict)  # This sighting gave a line most of its worth.
+    edited: dict[int, int] = field(default_factory=dict)  # This event last changed a line.
+
+    @functools.cached_property
+    def rows(self) -> list[str]:
+        return self.text.split("\n")
+
+    @functools.cached_property
+    def bare(self) -> tuple[str, ...]:
+        return lines.bare(self.text) if len(self.text) <= lines.MOST_CHARACTERS else tuple(map(str.strip, self.rows))
+
+    def credit(self, n: int, sighting: Sighting) -> None:
+        old, new = self.worth.get(n, 0), sighting.worth
+        self.worth[n] = max(old, new) + SEEN_TWICE * min(old, new)
+        if new > old:
+            self.cause[n] = sighting
+
+
+Place = tuple[Source, int]
+
+
+def locate(sightings: list[Sighting], disk: Disk) -> list[Source]:
+    """Give each line its worth where it stands now. Output that no file holds becomes a source of its own."""
+    unnamed = (each for each in sightings if each.start is None and each.weight > LOGGED)
+    samples = [line for each in unnamed for line in _samples(each)]
+    names = [*(each.path for each in sightings if each.path), *(disk.holding(samples) if samples else ())]
+    texts = {name: disk.read(name) for name in dict.fromkeys(names)}
+    files = {name: Source(name, text.removesuffix("\n"), True) for name, text in texts.items() if text is not None}
+    places: dict[str, list[Place]] = defaultdict(list)
+    for file in files.values():
+        for n, line in enumerate(file.bare):
+            if len(line) >= lines.SHORTEST_KEY:
+                places[line].append((file, n))
+
+    outputs = []
+    replaced: set[str] = set()
+    for sighting in sightings:
+        home = files.get(sighting.path)
+        found = _align(sighting, places, home)
+        for source, n in set(found.values()):
+            source.credit(n, sighting)
+        if sighting.reason == "edited" and home and found:
+            _credit_edit(sighting, home, [n for _, n in found.values()])
+        if not home and len(found) < len(sighting.lines) / 2:
+            output = Source(f"#{sighting.id} {sighting.path}".strip(), sighting.text, is_file=False)
+            for n, line in enumerate(sighting.lines):
+                if n not in found and line not in replaced:
+                    output.credit(n, sighting)
+            outputs.append(output)
+        replaced |= sighting.replaced
+    return [source for source in (*outputs[::-1], *list(files.values())[::-1]) if source.worth]
+
+
+def _samples(sighting: Sighting) -> list[str]:
+    long_lines = [line for line in sighting.lines if 16 <= len(line) <= 200]
+    return long_lines[:: max(len(long_lines) // SAMPLES, 1)]
+
+
+def _align(sighting: Sighting, places: dict[str, list[Place]], home: Source | None) -> dict[int, Place]:
+    """Where each of a sighting's lines is. A line follows the one before it if it can, and is looked up if not."""
+    found: dict[int, Place] = {}
+    seen = sighting.lines
+    source, at = (home, sighting.start) if home and sighting.start is not None else (None, 0)
+    for n, line in enumerate(seen):
+        follows = source is not None and at < len(source.bare) and source.bare[at] == line
+        if not follows and (options := [place for place in places.get(line, ())[:20] if home in (None, place[0])]):
+            if len(options) > 1:
+                options.sort(
+                    key=lambda place: (
+                        _next_line(place) != seen[n + 1 : n + 2],
+                        place[0] is not source,
+                        abs(place[1] - at),
+                    )
+                )
+            if len(options) == 1 or _next_line(options[0]) == seen[n + 1 : n + 2] or options[0][0] is source:
+                (source, at), follows = options[0], True
+        # In a file that the call named, a line that is gone stands for whatever has taken its place.
+        if source and (follows or (source is home and at < len(source.bare))):
+            found[n] = (source, at)
+        at += 1
+    return found
+
+
+def _next_line(place: Place) -> tuple[str, ...]:
+    source, n = place
+    return source.bare[n + 1 : n + 2]
+
+
+def _credit_edit(sighting: Sighting, file: Source, numbers: list[int]) -> None:
+    for n in numbers:
+        file.edited.setdefault(n, sighting.id)
+    first, last = min(numbers), max(numbers)
+    for n in (*range(max(first - BESIDE, 0), first), *range(last + 1, min(last + 1 + BESIDE, len(file.bare)))):
+        file.credit(n, sighting)

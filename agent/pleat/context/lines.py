@@ -1,0 +1,36 @@
+"""Knowing a line again by its content, whichever tool printed it."""
+
+import functools
+import re
+from collections.abc import Iterable
+
+from pleat.context.messages import Message
+
+SHORTEST_KEY = 8  # A line with fewer characters could be anywhere.
+MOST_CHARACTERS = 200_000  # No more of one output is looked at.
+
+# grep, `cat -n` and the working set put a file's name or a line's number before the line.
+_PLACE = re.compile(r"^(?:[^\s:]{1,200}[:-])?[ ]*\d+[:\t→-]", re.M)
+_WORD = re.compile(r"[A-Za-z_]\w{5,}", re.ASCII)
+is_compound = re.compile(r"[a-z][A-Z]|[^_]_[A-Za-z]").search
+
+
+@functools.lru_cache(512)
+def bare(text: str) -> tuple[str, ...]:
+    """A text's lines, without their indentation or any line numbers."""
+    return tuple(map(str.strip, _PLACE.sub("", text[:MOST_CHARACTERS]).split("\n")))
+
+
+def keys(lines: Iterable[str]) -> set[str]:
+    """Those of some bare lines that are distinctive enough to know again."""
+    return {line for line in lines if len(line) >= SHORTEST_KEY}
+
+
+def names(text: str) -> set[str]:
+    """The identifiers that nobody would guess: those made of several words."""
+    return set(filter(is_compound, set(_WORD.findall(text))))
+
+
+def shown_by(message: Message) -> str:
+    """All the text of a message, with that of its calls' arguments."""
+    return "\n".join([message.text, *(call.text() for call in message.calls)]) if message.calls else message.text

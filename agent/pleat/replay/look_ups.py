@@ -1,0 +1,97 @@
+"""What a recorded reply needs in view, and what a model would fetch first if that were missing.
+
+A reply needs the old text of each of its edits, and a line that shows each uncommon name that it writes.
+"""
+
+import functools
+import re
+from collections.abc import Callable
+
+from pleat.context import lines
+from pleat.replay.recorded_disk import RecordedDisk, edits_of
+from pleat.transcript.events import Call
+from pleat_tools.support.values import FileView, Output
+
+MARGIN = 30  # A look-up fetches this many lines on either side.
+MOST_CALLS = 4  # One step makes no more look-ups than this.
+MOST_USES = 40  # Any of this many latest uses of a name shows it well enough.
+BESIDE = 12  # A use of a name is the name with this many characters on either side.
+_NAME = re.compile(r"[A-Za-z_]\w{7,}", re.ASCII)
+
+
+class Needs:
+    def __init__(self, disk: RecordedDisk) -> None:
+        self._disk = disk
+        self._seen: set[str] = set()
+        self._sources: dict[str, str] = {}  # Each name has the text that last showed it.
+        self._uses: dict[str, tuple[str, ...]] = {}
+        self.edits = 0
+        self.edits_in_view = 0
+
+    def note(self, text: str, is_source: bool = False) -> None:
+        """Take in something that the session has shown. A look-up can fetch only from a source."""
+        self._seen.update(map(str.strip, text.split("\n")))
+        for name, use in _uses(text):
+            if use not in (known := self._uses.get(name, ())):
+                self._uses[name] = (use, *known[:MOST_USES])
+            if is_source:
+                self._sources[name] = text
+
+    def look_ups(self, step: list[tuple[Call, Output]], in_view: Callable[[], str] | None) -> list[Output]:
+        """The results of the extra step that would come before this one. There are none if nothing is missing.
+
+        `in_view` gives the request's text. It is None for a context that is never compacted.
+        """
+        edits = [(path, old) for call, output in step for path, old, _ in edits_of(call, output) if self._was_seen(old)]
+        if not in_view:
+            self.edits += len(edits)
+            self.edits_in_view += len(edits)
+            return []
+        written = (_written(call, output) for call, output in step)
+        names = dict.fromkeys(name for text in written for name, _ in _uses(text) if name in self._sources)
+        request = in_view() if edits or names else ""
+        lost = [(path, old) for path, old in edits if not _mostly(_evidence(old), request)]
+        self.edits += len(edits)
+        self.edits_in_view += len(edits) - len(lost)
+
+        found: list[Output] = []
+        for path, old in lost:
+            if not _mostly(_evidence(old), "\n".join(each.text for each in found)):
+                text = self._disk.read(path) or ""
+                first, part = _around(text if old in text else text + old, old)
+                found.append(Output(text=part, file=FileView(path=path, line=first + 1)))
+        for name in names:
+            if not any(use in request for use in self._uses[name]) and not any(name in each.text for each in found):
+                found.append(Output(text=_around(self._sources[name], name)[1][:8000], command=f"grep {name}"))
+        return found[:MOST_CALLS]
+
+    def _was_seen(self, old: str) -> bool:
+        return _mostly(_evidence(old), self._seen)
+
+
+def _written(call: Call, output: Output) -> str:
+    return output.command or "\n".join(new for _, _, new in edits_of(call, output))
+
+
+@functools.lru_cache(4096)
+def _uses(text: str) -> list[tuple[str, str]]:
+    return [
+        (word[0], line[max(word.start() - BESIDE, 0) : word.end() + BESIDE].strip())
+        for line in text.split("\n")
+        for word in _NAME.finditer(line)
+        if lines.is_compound(word[0])
+    ]
+
+
+def _evidence(text: str) -> list[str]:
+    return [line for line in map(str.strip, text.split("\n")) if len(line) >= 12]
+
+
+def _mostly(wanted: list[str], present: str | set[str]) -> bool:
+    return bool(wanted) and sum(line in present for line in wanted) >= 0.9 * len(wanted)
+
+
+def _around(text: str, part: str) -> tuple[int, str]:
+    line = text.count("\n", 0, max(text.find(part), 0))
+    first = max(line - MARGIN, 0)
+    return first, "\n".join(text.split("\n")[first : line + part.count("\n") + MARGIN + 1])

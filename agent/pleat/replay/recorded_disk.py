@@ -1,0 +1,43 @@
+"""A recording's files, as far as its reads and its edits show them."""
+
+from pleat.context import lines
+from pleat.transcript.events import Call
+from pleat_tools.support import diffs
+from pleat_tools.support.values import Output
+
+
+class RecordedDisk:
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+
+    def read(self, name: str) -> str | None:
+        return self._texts.get(name)
+
+    def holding(self, wanted: list[str]) -> list[str]:
+        sought = set(wanted)
+        return [name for name, text in self._texts.items() if not sought.isdisjoint(lines.bare(text))]
+
+    def apply(self, call: Call, output: Output) -> None:
+        for path, old, new in edits_of(call, output):
+            text = self._texts.get(path, "")
+            self._texts[path] = text.replace(old, new, 1) if old and old in text else f"{text}{new}\n" if old else new
+        if output.file and output.file.line and not output.diff:
+            rows, shown = self._texts.get(output.file.path, "").split("\n"), output.text.split("\n")
+            start = output.file.line - 1
+            rows += [""] * (start - len(rows))
+            rows[start : start + len(shown)] = shown
+            self._texts[output.file.path] = "\n".join(rows)
+
+
+def edits_of(call: Call, output: Output) -> list[tuple[str, str, str]]:
+    """Each edit's path, its old text and its new text. An edit by a command is known from its diff."""
+    given = call.parsed() or {}
+    if "path" in given and given.keys() & {"new_text", "content"}:
+        return [
+            (str(given["path"]), str(given.get("old_text", "")), str(given.get("new_text") or given.get("content", "")))
+        ]
+    return [
+        (path, "\n".join(hunk.old), "\n".join(hunk.new))
+        for path, diff in output.edits.items()
+        for hunk in diffs.hunks(diff)
+    ]

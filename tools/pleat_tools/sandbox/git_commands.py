@@ -1,0 +1,96 @@
+"""Which git commands cannot finish in the sandbox, because they write git's config or need the user's keys.
+
+Such a command would leave its work half done, so it is asked about before it starts.
+"""
+
+import functools
+import itertools
+import re
+import shutil
+import subprocess
+from collections.abc import Callable, Mapping
+from pathlib import Path, PurePath
+
+from pleat_tools.support import syntax
+from pleat_tools.support.syntax import UNKNOWN, Words
+from pleat_tools.support.workspace import repository_root
+
+_WRITES_CONFIG = {
+    "remote": r"add|rm|remove|rename|set-url|set-branches",
+    "branch": r"-\w*[mMcCut]|--(move|copy|set-upstream-to.*|unset-upstream|track.*|edit-description)",
+    "push": r"-\w*u\w*|--set-upstream",
+    "pull": r"--set-upstream",
+    "checkout": r"-t|--track.*",
+    "switch": r"-t|--track.*",
+    "submodule": r"add|init|--init|sync|deinit|set-url",
+    "sparse-checkout": r"init|set|disable",
+    "lfs": r"install",
+    "worktree": r"add|move|remove",
+}
+_SIGNS = {"commit", "merge", "rebase", "cherry-pick", "revert", "am", "tag", "pull"}
+_READS_CONFIG = re.compile(r"get|list|-l|--(get.*|list|file.*|blob.*)|-f")
+_OPTIONS_WITH_A_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
+
+
+def reason_to_leave(command: str, cwd: Path, environment: Mapping[str, str]) -> str:
+    """Why a command has to run outside the sandbox, or nothing."""
+    if "git" not in command or not shutil.which("git"):
+        return ""
+    has_repository = repository_root(cwd) is not None
+
+    @functools.cache
+    def git(*arguments: str) -> str:
+        run = subprocess.run(
+            ["git", *arguments], cwd=cwd, env=environment, capture_output=True, text=True, errors="replace"
+        )
+        return run.stdout.strip()
+
+    for words in syntax.parse(command).parts:
+        if PurePath(words[0]).name != "git":
+            continue
+        verb, arguments = _verb_and_arguments(words)
+        if verb in _SIGNS and _is_signed(verb, words, git):
+            return f"git {verb} signs with your key"
+        if has_repository and _writes_config(verb, arguments, git):
+            return f"git {verb} changes git's config"
+    return ""
+
+
+def _verb_and_arguments(words: Words) -> tuple[str, Words]:
+    for n, (before, word) in enumerate(itertools.pairwise(words), 1):
+        if not word.startswith("-") and before not in _OPTIONS_WITH_A_VALUE:
+            return word, words[n + 1 :]
+    return "", ()
+
+
+def _is_signed(verb: str, words: Words, git: Callable[..., str]) -> bool:
+    if any(
+        re.fullmatch(r"--no-(gpg-)?sign|(commit|tag)\.gpgsign=false|-l|--list|--abort", word, re.I) for word in words
+    ):
+        return False
+    asked = r"-a?[su]|--sign|--local-user.*" if verb == "tag" else r"-[a-z]*S\S*|--gpg-sign.*"
+    setting = "tag.gpgsign" if verb == "tag" else "commit.gpgsign"
+    is_listing = verb == "tag" and words[-1] == "tag"
+    return not is_listing and (
+        any(re.fullmatch(asked, word) for word in words) or git("config", "--bool", setting) == "true"
+    )
+
+
+def _writes_config(verb: str, arguments: Words, git: Callable[..., str]) -> bool:
+    names = [word for word in arguments if not word.startswith("-") and word != UNKNOWN]
+    if verb == "config":
+        changes = len(arguments) - sum(word.startswith("-") for word in arguments) > 1
+        changes = changes or any(re.match("--(unset|remove|rename|edit)", word) for word in arguments)
+        return changes and not any(map(_READS_CONFIG.fullmatch, arguments))
+    if verb in _WRITES_CONFIG and any(re.fullmatch(_WRITES_CONFIG[verb], word) for word in arguments):
+        return True
+    if verb == "branch" and {"-d", "-D", "--delete"} & set(arguments):
+        return any(git("config", "--local", "--get-regexp", rf"^branch\.{re.escape(name)}\.") for name in names)
+    if verb in ("checkout", "switch", "branch") and names and not {"--", "--no-track", "--detach"} & set(arguments):
+        # A branch that starts from a remote one is set to follow it.
+        remote = git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/remotes").split()
+        if len(names) > 1:
+            return names[-1] in remote
+        is_only_remote = any(name.partition("/")[2] == names[0] for name in remote)
+        return verb != "branch" and is_only_remote and not git("for-each-ref", f"refs/heads/{names[0]}")
+    return False

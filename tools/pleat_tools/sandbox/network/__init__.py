@@ -1,0 +1,1 @@
+"""The sandbox's ways in and out: a filtering proxy, and ports bridged to the user's machine."""

@@ -1,0 +1,21 @@
+"""The few words of a command's output that say how it came out, such as "2438 passed"."""
+
+import re
+
+from pleat_tools.support.text import one_line
+
+_OUTCOME = re.compile(
+    r"""\b\d+\ (?:passed|failed|passing|failing|errors?|examples?|tests?\ (?:passed|failed|run))\b
+        [\w ,;]*?(?=\ in\ \d|[^\w ,;]|$)
+      | \btest\ result:\ \w+\.\ \d+\ passed;\ \d+\ failed
+      | ^(?:OK|FAILED)(?:\ \(.*\))?$ | ^(?:ok|FAIL)\s+\S+
+      | \bAll\ checks\ passed | \bno\ issues\ found | \bBUILD\ (?:SUCCESS|FAIL)\w*
+      | \badded\ \d+\ packages? | \bSuccessfully\ (?:installed|built)\ .* | \bbuilt\ in\ [\d.]+\ ?m?s""",
+    re.VERBOSE | re.MULTILINE,
+)
+
+
+def outcome(printed: str) -> str:
+    """The last such words near the end of an output, or nothing."""
+    found = _OUTCOME.findall(printed[-3000:])
+    return one_line(found[-1], 50) if found else ""
