@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Self
 
-from pleat.commands import context_edits, dispatch, user_shell
+from pleat.commands import context_edits, dispatch, general, user_shell
 from pleat.commands.command import Command, CommandResult, Menu
 from pleat.compaction import manual
 from pleat.config import debug_log, loading
@@ -21,6 +21,7 @@ from pleat.context import tokens
 from pleat.context.context import Context
 from pleat.context.usage import UsageTotals
 from pleat.errors import TranscriptError, UsageError
+from pleat.hooks import Verdict
 from pleat.journal import Journal, Listener
 from pleat.loop import Outcome
 from pleat.models.client import ApiModel
@@ -36,11 +37,11 @@ from pleat.transcript.answers import Answer, Asker, nobody_there
 from pleat.transcript.events import Notice, User
 from pleat.transcript.live import Question
 from pleat_tools.sandbox.sandbox import Sandbox
-from pleat_tools.support.text import listed
+from pleat_tools.support.text import listed, one_line
 from pleat_tools.support.values import Image
 from pleat_tools.tool import Tool
 
-__all__ = ["CommandResult", "ContextEdit", "FileDiff", "Menu", "Outcome", "Session"]
+__all__ = ["CommandResult", "ContextEdit", "FileDiff", "Menu", "Outcome", "Session", "describe_set_up"]
 
 ContextEdit = Literal["pin", "unpin", "fold", "restore"]
 
@@ -69,18 +70,20 @@ class Session:
         self._agent = Agent(self.journal, self._runtime, model or ApiModel(self.settings.llm))
         self._inbox = self._agent.inbox
         self._exit_stack = contextlib.ExitStack()
+        self._notifying: set[asyncio.Task[Verdict]] = set()
 
     async def __aenter__(self) -> Self:
         self._exit_stack.enter_context(debug_log.kept(self.mask))
         self._runtime.sandbox.on_port = self._announce_port
         self._runtime.servers.start(self.journal.warn)
-        for problem in self._runtime.problems:
+        for problem in (*self.config.left_out, *self._runtime.extensions.left_out):
             self.journal.warn(problem)
         if damaged := [str(number) for number in self.journal.damaged_lines]:
             self.journal.warn(
                 f"{self.path.name} is damaged at line {listed(damaged)}. All that can be read of it is used."
             )
         await self._agent.changes.catch_up()
+        await self._agent.start_session()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -90,6 +93,7 @@ class Session:
             with contextlib.suppress(TranscriptError):
                 reminders.of_jobs(self.journal, self._agent.tools.shell.jobs)
                 await self._agent.changes.catch_up()
+                await asyncio.gather(*self._notifying, self._agent.hooks.run("SessionEnd", {"reason": "other"}))
             await self._runtime.close()
             self._agent.close()
             await self._agent.model.model.close()
@@ -105,7 +109,7 @@ class Session:
         """
 
         async def run(in_turn: bool) -> Outcome:
-            return await self._agent.turn(self._message(text, quoted, tuple(images)))
+            return await self._turn(self._message(text, quoted, tuple(images)))
 
         outcome: Outcome = await self._inbox.wait_for(Entry(text, run, between_steps=False))
         return outcome
@@ -118,7 +122,7 @@ class Session:
         """Take whatever the user typed: a message, a /command or a !command. It steers a turn that is under way."""
         named = dispatch.split(text)
         command = self.commands.get(named[0]) if named else None
-        if named and (not command or command.when == "at once"):
+        if command and command.when == "at once":
             return asyncio.ensure_future(self._perform(text, quoted, in_turn=False))
         between_steps = not command or command.when == "between steps"
         return self._inbox.put(Entry(text, functools.partial(self._perform, text, quoted), between_steps))
@@ -217,12 +221,15 @@ class Session:
         return manual.preview(self._agent.compactor), self._agent.compactor.budget.summary
 
     # Before and after
-
     async def prepare(self) -> None:
         """Do the slow parts of the first request now, while the user is still typing."""
         await self._agent.set_up()
         await self._agent.model.model.connect()
         tokens.load_meanwhile()
+
+    async def model_names(self) -> list[str]:
+        """The profiles and the models that `/model NAME` takes."""
+        return await general.model_names(self._agent)
 
     def successor(self, resume: Path | None) -> "Session":
         """Another session with the settings, the tools, the model and the mode of this one."""
@@ -236,13 +243,15 @@ class Session:
             return await user_shell.run(self._agent, text[1:].strip(), steers=in_turn)
         if not (named := dispatch.split(text)):
             return await self._deliver(self._message(text, quoted), in_turn)
+        if named[0].startswith("/mcp__"):
+            await self._runtime.servers.settle(self._runtime.servers.all)
         result = await dispatch.run(self._agent, *named)
         return await self._deliver(attachments.with_quoted(result.send, quoted), in_turn) if result.send else result
 
     async def _deliver(self, message: User, in_turn: bool) -> Outcome | CommandResult:
         if not in_turn:
-            return await self._agent.turn(message)
-        await self._agent.add_message(message.model_copy(update={"steers": True}))
+            return await self._turn(message)
+        await self._agent.add_prompt(message.model_copy(update={"steers": True}))
         return CommandResult()
 
     def _message(self, text: str, quoted: str = "", images: tuple[Image, ...] = ()) -> User:
@@ -263,4 +272,33 @@ class Session:
     async def _ask_aloud(self, question: Question) -> Answer:
         """Listeners hear of a question too, though only `ask` answers it."""
         self.journal.emit(replace(question, title=self.mask(question.title), detail=self.mask(question.detail)))
+        self._notify("permission_prompt", self.mask(question.title))
         return await self._ask(question)
+
+    def _notify(self, kind: str, message: str) -> None:
+        """Run the Notification hooks. Nothing waits for them."""
+        fields = {"message": message, "title": "Pleat", "notification_type": kind}
+        task = asyncio.create_task(self._agent.hooks.run("Notification", fields, kind))
+        self._notifying.add(task)
+        task.add_done_callback(self._notifying.discard)
+
+    async def _turn(self, message: User) -> Outcome:
+        outcome = await self._agent.turn(message)
+        self._notify("idle_prompt", "Pleat is waiting for your input")
+        return outcome
+
+
+def describe_set_up(config: Configuration) -> tuple[list[str], list[str]]:
+    """What a session would find of the user's and the project's set-up, and what it would leave out."""
+    runtime = Runtime(config, nobody_there)
+    rules, extensions, settings = runtime.rules_files, runtime.extensions, config.settings
+    found = [f"rules of {len(rules.read(file)):,} characters, from {file}" for file in rules.standing()]
+    found += extensions.found
+    found += (f"MCP server {name}, from {config.sources[f'mcp_servers.{name}']}" for name in settings.mcp_servers)
+    found += (
+        f"{event} hook {one_line(hook.command, 60)}"
+        for event, groups in settings.hooks.items()
+        for group in groups
+        for hook in group.hooks
+    )
+    return found, [*config.left_out, *rules.left_out, *extensions.left_out]

@@ -136,4 +136,7 @@ async def test_what_is_still_wanted_stays_in_place_and_cached(project, server):
 
 async def test_the_summariser_is_told_how_the_step_in_flight_came_out(project, server):
     await project.run(*project.reads(2), Step(calls=[("bash", {"command": "echo 7 passed"}), ("compact", {})]))
-    assert "echo 7 passed [folded" in server.summaries[0].text and "count it as done" in server.summaries[0].text
+    assert (
+        "echo 7 passed → exit 0 · 7 passed" in server.summaries[0].text
+        and "count it as done" in server.summaries[0].text
+    )

@@ -1,6 +1,8 @@
+import gzip
 import json
 
 import pytest
+import zstandard
 
 from helpers import code
 from pleat.config.schema import ContextCompact
@@ -84,3 +86,61 @@ async def test_simulate_runs_the_real_policies_with_no_model(project, server):
     assert (keep.look_ups, auto.look_ups) == (1, 0)
     assert summary.summaries > auto.summaries and keep.cost < never.cost and server.attempts == asked
     assert list(simulate.table(scores))[1].split()[:2] == ["never", "1.00"]
+
+
+def shown(tmp_path, entries, name="theirs.jsonl", opener=open):
+    with opener(tmp_path / name, "wb") as file:
+        file.write("\n".join(map(json.dumps, entries)).encode())
+    loaded = recording.load(tmp_path / name)
+    assert not loaded.skipped
+    return Rows(Journal(loaded.events).context).rows[1:]
+
+
+def test_claude_code_plays_as_its_user_saw_it(tmp_path):
+    def entry(uuid, parent, role, content):
+        return {"type": role, "uuid": uuid, "parentUuid": parent, "message": {"role": role, "content": content}}
+
+    def using(id):
+        return [{"type": "tool_use", "id": id, "name": "Bash", "input": {"command": id}}]
+
+    rows = shown(
+        tmp_path,
+        [
+            entry(
+                "a",
+                None,
+                "user",
+                "<command-message>fix</command-message><command-name>/fix</command-name><command-args>tax</command-args>",
+            ),
+            entry("b", "a", "assistant", using("one")),
+            entry("c", "b", "assistant", using("two")),
+            entry(
+                "d", "b", "user", [{"type": "tool_result", "tool_use_id": "one", "content": "No.", "is_error": True}]
+            ),
+            entry("e", "c", "user", [{"type": "tool_result", "tool_use_id": "two", "content": "ok"}]),
+            entry("x", "e", "user", "A turn that was rewound."),
+            entry("y", "x", "assistant", "Its answer."),
+            {"type": "custom-title", "customTitle": "Tax"},
+            entry("f", "e", "user", "Thanks.<system-reminder>Unseen</system-reminder>"),
+        ],
+    )
+    assert [row.plain() for row in rows] == ["> /fix tax", "  ▸ bash one  No.", "  ▸ bash two  1 line", "> Thanks."]
+
+
+@pytest.mark.parametrize(("name", "opener"), [("a.jsonl.gz", gzip.open), ("a.jsonl.zst", zstandard.open)])
+def test_codex_failures_rollbacks_and_compressed_files(tmp_path, name, opener):
+    items = [
+        {"type": "message", "role": "user", "content": "Test it."},
+        {"type": "function_call", "call_id": "1", "name": "exec_command", "arguments": '{"cmd": "make"}'},
+        {"type": "function_call_output", "call_id": "1", "output": "Process exited with code 2\nOutput:\nno rule"},
+        {"type": "web_search_call", "action": {"query": "make"}},
+        {"type": "message", "role": "user", "content": "Taken back."},
+    ]
+    entries = [{"type": "response_item", "payload": item} for item in items]
+    rows = shown(
+        tmp_path,
+        [*entries, {"type": "event_msg", "payload": {"type": "thread_rolled_back", "num_turns": 1}}],
+        name,
+        opener,
+    )
+    assert [row.kind for row in rows] == ["user", "tool", "info"] and not rows[1].result.output.ok

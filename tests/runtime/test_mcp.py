@@ -1,11 +1,16 @@
+import contextlib
+import json
+import re
 import socket
 import subprocess
 import sys
+import urllib.request
 
 import pytest
 
 from helpers import KEY, ROOT, of_type, running, slash, until
-from pleat.runtime import mcp_clients
+from pleat.config import browser, credentials, paths
+from pleat.runtime.mcp import schemas, servers
 from pleat.transcript.answers import nobody_there
 from server import call
 
@@ -18,7 +23,7 @@ def stdio(extra=0, **more):
 
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
-    monkeypatch.setattr(mcp_clients, "FIRST_WAIT", 60)
+    monkeypatch.setattr(servers, "FIRST_WAIT", 60)
 
 
 async def test_stdio_through_compactions_and_a_resume(project, server, monkeypatch):
@@ -32,19 +37,18 @@ async def test_stdio_through_compactions_and_a_resume(project, server, monkeypat
         total, flood, names, wrong = (request.results[-1] for request in server.requests[1:])
         assert total == "5" and "[cut #" in flood and "GIVEN" in names and "MY_KEY" not in names and "valid" in wrong
         await project.turn(session, call("compact"), add, call("compact"))
-        assert (await slash(session, "/mcp")).text == "calc: ready, 4 tools"
+        assert (await slash(session, "/mcp")).text == "calc: ready, 6 tools"
     async with project.session(session.path) as session:
         await project.turn(session, add, call("mcp__calc__die"), add)
-        assert "failed" in (await slash(session, "/mcp")).text
-    assert server.last.results[-3] == "5" and all("Error" in result for result in server.last.results[-2:])
+    assert (
+        server.last.results[-3] == server.last.results[-1] == "5"
+        and "may or may not have run" in server.last.results[-2]
+    )
     assert len({str(request.body["tools"]) for request in server.requests}) == 1
 
 
-async def test_http_and_permissions(project):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-
+@contextlib.asynccontextmanager
+async def over_http(port):
     def listening():
         with socket.socket() as client:
             return client.connect_ex(("127.0.0.1", port)) == 0
@@ -52,13 +56,78 @@ async def test_http_and_permissions(project):
     with subprocess.Popen([sys.executable, SCRIPT, "0", str(port)], stderr=subprocess.DEVNULL) as process:
         try:
             await until(listening, 60)
-            project.set(
-                mcp_servers={"web": {"url": f"http://127.0.0.1:{port}/mcp"}}, permissions={"allow": ["mcp__web__a*"]}
-            )
-            allowed, asked = await project.run(call("mcp__web__add", a=1, b=1), call("mcp__web__die"), ask=nobody_there)
+            yield
         finally:
             process.kill()
-    assert allowed == "2" and "Refused" in asked
+
+
+async def test_http_permissions_and_a_restart_in_mid_session(project, server):
+    port, add = browser.free_port(), call("mcp__web__add", a=1, b=1)
+    project.set(
+        mcp_servers={"web": {"type": "http", "url": f"http://127.0.0.1:{port}/mcp"}},
+        permissions={"allow": ["mcp__web__a*"]},
+    )
+    async with contextlib.AsyncExitStack() as stack:
+        async with over_http(port):
+            session = await stack.enter_async_context(project.session(ask=nobody_there))
+            await project.turn(session, add, call("mcp__web__die"))
+        async with over_http(port):
+            await project.turn(session, add)
+    first, asked, again = server.last.results
+    assert first == again == "2" and "Refused" in asked
+
+
+async def test_oauth_signs_in_once_and_its_tokens_are_kept_like_keys_and_refreshed(project, server, monkeypatch):
+    port, add = browser.free_port(), call("mcp__web__add", a=1, b=1)
+    monkeypatch.setenv("MCP_SIGN_IN", "1")
+    monkeypatch.setenv("BROWSER", "a stand-in")
+    monkeypatch.setattr("webbrowser.open", urllib.request.urlopen)
+    project.set(mcp_servers={"web": {"url": (url := f"http://127.0.0.1:{port}/mcp")}})
+    async with over_http(port):
+        async with project.session() as session:
+            assert "/mcp login web" in (await slash(session, "/mcp")).text
+            assert "ready" in (await slash(session, "/mcp login web")).text
+        first = credentials.read(f"mcp {url}")["tokens"]["access_token"]
+        credentials.update(f"mcp {url}", expires=1)
+        added, shown = await project.run(add, call("bash", command="cat ~/.config/pleat/credentials.json"))
+    latest = credentials.read(f"mcp {url}")["tokens"]["access_token"]
+    assert added == "2" and latest != first and latest not in shown
+    assert (paths.config() / "credentials.json").stat().st_mode & 0o777 == 0o600
+
+
+async def test_content_resources_prompts_instructions_and_a_changed_list(project, server):
+    async with project.set(mcp_servers={"calc": stdio(type="stdio")}).session() as session:
+        steps = [
+            call("mcp__calc__everything"),
+            call("mcp__calc__resources"),
+            call("mcp__calc__resources", uri="docs://guide"),
+        ]
+        await project.turn(session, *steps, call("mcp__calc__grow"), say="/mcp__calc__triage T-1 the tax rules")
+        content, listed, read, _ = server.last.results
+        await until(lambda: "grown" in str(session._runtime.servers.all[0].listing.tools))
+        await project.turn(session)
+    assert all(part in content for part in ("A caption", "audio/wav", "docs://guide", "Inline text", '{"rows": 42}'))
+    assert "docs://guide" in listed and "The guide's text." in read and "data:image/png" in str(server.last.body)
+    assert (
+        "Triage T-1, minding the tax rules." in server.last.text and "small numbers" in server.last.messages[0]["text"]
+    )
+    assert "mcp__calc__grown" in str(server.last.body["tools"])
+
+
+def test_any_schema_becomes_a_plain_object():
+    node = {
+        "type": "object",
+        "properties": {"child": {"$ref": "#/$defs/node"}, "size": {"type": ["integer", "null"], "enum": [1, 2]}},
+    }
+    either = [
+        {"properties": {"id": {"const": "a"}, "tree": {"$ref": "#/$defs/node"}}, "required": ["id", "tree"]},
+        {"properties": {"id": True, "tags": {"type": "array"}}, "required": ["id", "gone"]},
+    ]
+    plain = schemas.portable({"$schema": "x", "$defs": {"node": node}, "oneOf": either, "additionalProperties": False})
+    assert not re.search(r"\$|oneOf|const|additional|null", json.dumps(plain))
+    assert (plain["required"], list(plain["properties"])) == (["id"], ["id", "tree", "tags"])
+    assert plain["properties"]["tags"] == {"type": "array", "items": {"type": "string"}}
+    assert schemas.portable(None) == {"type": "object", "properties": {}}
 
 
 async def test_200_tools_are_found_by_search(project, server):
@@ -76,7 +145,7 @@ async def test_200_tools_are_found_by_search(project, server):
 
 
 async def test_servers_that_are_slow_dead_or_lying_hold_nothing_up(project, monkeypatch):
-    monkeypatch.setattr(mcp_clients, "FIRST_WAIT", 0.2)
+    monkeypatch.setattr(servers, "FIRST_WAIT", 0.2)
     broken = {
         "slow": {"command": "sleep", "args": ["47.123"]},
         "dead": {"command": "/no/such/program"},

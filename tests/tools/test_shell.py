@@ -33,7 +33,7 @@ async def test_a_job_goes_on_can_be_read_and_stopped_and_ends_with_the_session(p
         assert server.last.results == [
             "started\n[job 1 goes on in the background; you will be told when it ends]",
             "later\n[job 1: running]",
-            "[job 1: ended]",
+            "[job 1: stopped]",
         ]
         await until(lambda: not running(nap))
         await project.turn(session, call("bash", command=f"nohup {nap} >/dev/null 2>&1 &"))

@@ -1,5 +1,6 @@
 from pydantic import Field
 
+from pleat_tools.support.text import one_line
 from pleat_tools.tool import Env, Output, Tool
 
 
@@ -13,4 +14,15 @@ class Task(Tool):
     prompt: str = Field(min_length=1)
 
     async def run(self, env: Env) -> Output:
-        return await env.host.delegate(self.prompt, env.show)
+        return await env.host.delegate(self.prompt, getattr(self, "agent", ""), env.show)
+
+
+def with_named_agents(descriptions: dict[str, str]) -> type[Task]:
+    """Only a user who has named subagents pays for the argument that chooses one."""
+    listing = "; ".join(f"{name}: {one_line(text, 200)}" for name, text in descriptions.items())
+
+    class NamedTask(Task):
+        __doc__ = Task.__doc__
+        agent: str = Field("", description=f"One of these, or none. {listing}")
+
+    return NamedTask

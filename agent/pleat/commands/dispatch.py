@@ -4,8 +4,12 @@ import re
 
 from pleat.commands import compacting, general, history, working
 from pleat.commands.command import Command, CommandResult, command
+from pleat.context.quoting import escaped
 from pleat.errors import UsageError
+from pleat.extensions.discovery import PromptCommand, with_arguments
+from pleat.runtime import attachments
 from pleat.runtime.agent import Agent
+from pleat.runtime.mcp.servers import McpPrompt
 from pleat.runtime.runtime import Runtime
 from pleat.transcript.events import User
 from pleat_tools.support.skills import Skill
@@ -29,8 +33,16 @@ BUILT_IN = {each.name: each for each in _DEFINED if isinstance(each, Command)}
 
 def available(runtime: Runtime) -> dict[str, Command]:
     """The built-in commands by name, and then the user's own. These take the place of /init and /review alone."""
-    own = {f"/{skill.name}": _of_skill(skill) for skill in runtime.skills.values()}
-    return dict(sorted(BUILT_IN.items())) | {name: each for name, each in own.items() if name not in BUILT_IN or name in ("/init", "/review")}
+    extensions = runtime.extensions
+    found = [
+        *map(_of_prompt, extensions.commands.values()),
+        *(_of_skill(skill) for skill in extensions.skills.values() if skill.for_user),
+        *map(_of_mcp_prompt, runtime.servers.prompts),
+    ]
+    own = {each.name: each for each in found}
+    return dict(sorted(BUILT_IN.items())) | {
+        name: each for name, each in own.items() if name not in BUILT_IN or name in ("/init", "/review")
+    }
 
 
 def split(line: str) -> tuple[str, str] | None:
@@ -51,6 +63,27 @@ async def run(agent: Agent, name: str, argument: str) -> CommandResult:
 
 def _of_skill(skill: Skill) -> Command:
     async def use(agent: Agent, argument: str) -> CommandResult:
-        return CommandResult(send=User(text=f"/{skill.name} {argument}".strip(), attached=skill.text, is_skill=True))
+        text = skill.text.replace("$ARGUMENTS", argument)
+        return CommandResult(send=User(text=f"/{skill.name} {argument}".strip(), attached=text, is_skill=True))
 
     return Command(f"/{skill.name} [TEXT]", skill.description, "between steps", use)
+
+
+def _of_prompt(prompt: PromptCommand) -> Command:
+    async def send(agent: Agent, argument: str) -> CommandResult:
+        text = with_arguments(prompt.body, argument)
+        return CommandResult(
+            send=attachments.with_mentioned_files(text, agent.runtime.workspace, agent.journal.warn, from_a_file=True)
+        )
+
+    return Command(f"/{prompt.name} {prompt.hint or '[TEXT]'}", prompt.description, "between steps", send)
+
+
+def _of_mcp_prompt(prompt: McpPrompt) -> Command:
+    async def send(agent: Agent, argument: str) -> CommandResult:
+        text = await prompt.text(argument)
+        return CommandResult(
+            send=User(text=f"/{prompt.name} {argument}".strip(), attached=escaped(text), is_skill=True)
+        )
+
+    return Command(f"/{prompt.name} {prompt.usage}".strip(), prompt.description, "between steps", send)

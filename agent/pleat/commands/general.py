@@ -75,12 +75,22 @@ async def todo(agent: Agent, argument: str) -> CommandResult:
     return CommandResult(todo_list.snapshot() if todo_list.version else "There is no todo list.")
 
 
-@command("/mcp")
+@command("/mcp [login|reconnect NAME]")
 async def mcp(agent: Agent, argument: str) -> CommandResult:
-    """Show the state of the MCP servers."""
+    """Show the MCP servers; sign in to one."""
     servers = agent.runtime.servers
     await servers.settle(servers.all)
+    if argument:
+        act, _, name = argument.partition(" ")
+        server = next((server for server in servers.all if server.name == name.strip()), None)
+        if not server or act not in ("login", "reconnect"):
+            raise UsageError("Give login or reconnect, and one of the servers that /mcp lists.")
+        await server.reconnect((lambda text: _tell(agent, text)) if act == "login" else None)
     return CommandResult(agent.journal.mask(servers.describe()))
+
+
+def _tell(agent: Agent, text: str) -> None:
+    agent.journal.record(Notice(text=text))
 
 
 @command("/init", "between turns")

@@ -28,6 +28,8 @@ async def compact(compactor: Compactor, trigger: Trigger = "auto", focus: str = 
         return None
     if journal.file:
         journal.file.sync()
+    if compactor.before:
+        focus = await compactor.before(trigger, focus)
     journal.emit(CompactionStarted(context.tokens))
     instructions, warning = None, ""
     try:
@@ -63,7 +65,7 @@ def draft(
         0.85 if trigger == "auto" and compactor.settings.threshold_tokens == "auto" else policy.SHRINKS_WELL * 0.9
     )
     spare = min(most, budget.after_fold - sum(item.tokens for item in (*kept, *pinned))) - size
-    files = Chooser(context, compactor.disk).working_set(int(min(budget.working_set, spare)), [*kept, *pinned])
+    files = Chooser(context, compactor.disk, text).working_set(int(min(budget.working_set, spare)), [*kept, *pinned])
     if any(item.kind == "result" for item in kept):
         files = files.model_copy(update={"after": selection.last_before_the_user(context)})
     return Compaction(

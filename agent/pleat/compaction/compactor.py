@@ -20,6 +20,7 @@ class Compactor:
     ask: summary.Ask
     disk: Disk
     remember: Remember | None = None
+    before: Callable[[str, str], Awaitable[str]] | None = None  # Given the trigger and the focus, it returns a focus.
     summary_model: str | None = None
     requested_focus: str | None = None  # The model has asked for a compaction at the end of this step.
 

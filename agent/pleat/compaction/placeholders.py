@@ -15,20 +15,22 @@ LONGEST_ARGUMENT = 60  # Any other argument stays only if it has no more charact
 
 def placeholder(result: Result, call: Call) -> str:
     """What a call was about, and how it came out."""
+    # A command is in its call, just above, so it is not said twice.
+    about = call.name if result.output.command else f"{call.name} {call.subject()}".strip()
+    return f"[folded #{result.id}: {about}, {outcome_of(result)}]"
+
+
+def outcome_of(result: Result) -> str:
     output = result.output
-    length = plural(output.text.count("\n") + 1, "line")
-    if output.command:
-        about = f"{call.name}, {output.summary or length}"  # The command is in its call, just above.
-    else:
-        about = f"{call.name} {call.subject()}".strip() + f", {output.summary or length}"
+    text = output.summary or plural(output.text.count("\n") + 1, "line")
     if output.edits:
-        about += f". Changed {listed(list(output.edits), 6)}"
+        text += f". Changed {listed(list(output.edits), 6)}"
     if output.commits:
-        about += f". Committed {listed([one_line(commit, 70) for commit in output.commits], 15)}"
+        text += f". Committed {listed([one_line(commit, 70) for commit in output.commits], 15)}"
     if not output.ok:
         key_lines = truncate.error_lines(output.text, 2) or [one_line(output.text.strip()[:400], 160)]
-        about += f". Failed: {' | '.join(key_lines)}"
-    return f"[folded #{result.id}: {about}]"
+        text += f". Failed: {' | '.join(key_lines)}"
+    return text
 
 
 def folded(item: Item, context: Context) -> Replacement | None:

@@ -1,4 +1,4 @@
-"""Every setting and its default. `configuration` finds and merges the files."""
+"""Every setting and its default. `loading` finds and merges the files."""
 
 import re
 from pathlib import Path
@@ -135,18 +135,48 @@ class Permissions(Section):
 
 
 class McpServer(Section):
+    type: Literal["", "stdio", "http", "streamable-http", "sse"] = ""  # Only "sse" cannot be told from the rest.
     command: str = ""
     args: tuple[str, ...] = ()
     env: dict[str, str] = Field(default_factory=dict, repr=False)
+    cwd: str = ""
     url: str = ""
     headers: dict[str, str] = Field(default_factory=dict, repr=False)
     timeout_seconds: PositiveFloat = 120
+    disabled: bool = False
 
     @model_validator(mode="after")
     def _one_transport(self) -> "McpServer":
         if bool(self.command) == bool(self.url):
             raise ValueError("needs either command or url")
         return self
+
+
+HookEvent = Literal[
+    "SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "Stop", "Notification", "SessionEnd"
+]
+
+
+class Hook(Section):
+    model_config = ConfigDict(extra="ignore")  # Claude Code has more fields, such as statusMessage.
+
+    type: Literal["command"] = "command"
+    command: str = Field(min_length=1)
+    timeout: PositiveFloat = 60
+
+
+class HookGroup(Section):
+    matcher: str = ""
+    hooks: tuple[Hook, ...]
+
+    @field_validator("matcher")
+    @classmethod
+    def _compiles(cls, matcher: str) -> str:
+        try:
+            re.compile(matcher := "" if matcher == "*" else matcher)
+        except re.error as error:
+            raise ValueError(f"is no regular expression: {error}") from error
+        return matcher
 
 
 class Settings(Section):
@@ -156,3 +186,4 @@ class Settings(Section):
     permissions: Permissions = Field(default_factory=Permissions)
     profiles: dict[str, Llm] = Field(default_factory=dict)
     mcp_servers: dict[str, McpServer] = Field(default_factory=dict)
+    hooks: dict[HookEvent, tuple[HookGroup, ...]] = Field(default_factory=dict)

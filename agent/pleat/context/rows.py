@@ -133,6 +133,12 @@ def compaction_heading(event: Compaction) -> str:
     return text
 
 
+def fenced(text: str, language: str = "") -> str:
+    """A Markdown code block that the text cannot close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
 def markdown(rows: list[Row]) -> str:
     parts = []
     for row in rows:
@@ -141,9 +147,8 @@ def markdown(rows: list[Row]) -> str:
         elif row.kind == "reply":
             parts.append(row.text)
         elif row.kind in ("tool", "compaction"):
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", row.line() + row.body))])
             language = "diff" if row.result and row.result.output.diff else "text"
-            parts.append(f"{fence}{language}\n▸ {row.line()}\n{row.body}\n{fence}")
+            parts.append(fenced(f"▸ {row.line()}\n{row.body}", language))
         elif row.kind != "reasoning":
             parts.append(f"> {one_line(row.text, 1000)}")
     return "\n\n".join(parts) + "\n"

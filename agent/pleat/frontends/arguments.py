@@ -13,7 +13,8 @@ COMMANDS = {
     "simulate": "Show what other compaction settings would have cost and kept.",
     "sessions": "List this folder's sessions.",
     "doctor": "Check the settings, the model and the tools.",
-    "trust": "Let this project's settings count, as they are now.",
+    "trust": "Let this project's settings, MCP servers and hooks count, as they are now.",
+    "acp": "Serve an editor by the Agent Client Protocol, on stdin and stdout.",
     "completion": "Print the completion script for a shell.",
 }
 _EXAMPLES = """examples:
@@ -106,7 +107,7 @@ def add_command_options(parser: argparse.ArgumentParser, name: str) -> None:
             add("--all", dest="everywhere", action="store_true", help="List those of every folder.")
         case "completion":
             add("shell", choices=["bash", "zsh", "fish"])
-    if name == "doctor":
+    if name in ("doctor", "acp"):
         _add_model_options(parser)
     else:
         _add_settings_option(parser)

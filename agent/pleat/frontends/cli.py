@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-from pleat.config import loading, trust
+from pleat.config import loading, other_agents, trust
 from pleat.config.schema import Settings
 from pleat.config.secrets import Secrets
 from pleat.config.trust import Untrusted
@@ -111,10 +111,23 @@ def _doctor(given: Namespace) -> int:
 
 
 def _trust(given: Namespace) -> None:
-    if not (file := loading.project_file()):
-        raise UsageError("There is no settings.json for Pleat in this folder.")
-    trust.grant(file)
-    print(f"Trusted {file}, until it changes.")
+    own = loading.project_file()
+    if own:
+        trust.grant(own)
+    others = other_agents.adopt(_stored_settings(given.file).agent_loop.cwd.resolve())
+    for file in others.untrusted:
+        trust.grant(file)
+    if not (trusted := [*filter(None, [own]), *others.layers, *others.untrusted]):
+        raise UsageError("This folder has no settings.json for Pleat, no .mcp.json, and no hooks in .claude.")
+    _print(printable(f"Trusted {file}, until it changes.") for file in trusted)
+
+
+def _acp(given: Namespace) -> None:
+    import asyncio
+
+    from pleat.frontends.acp import server
+
+    asyncio.run(server.serve(given.file, given.profile, given.model))
 
 
 def _completion(given: Namespace) -> None:
@@ -130,6 +143,7 @@ _COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "sessions": _sessions,
     "doctor": _doctor,
     "trust": _trust,
+    "acp": _acp,
     "completion": _completion,
 }
 

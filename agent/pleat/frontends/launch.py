@@ -1,6 +1,7 @@
 """From the command line's options to a running front end: settings, trust, the model, and which session."""
 
 import asyncio
+import functools
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -36,6 +37,7 @@ class Options:
     deny: Sequence[str] = ()
     changes: Sequence[str] = ()  # These are KEY=VALUE pairs of settings.
     with_project: bool = True
+    declined: Sequence[Path] = ()  # The user has already been asked whether to trust these.
 
 
 def run_headless(options: Options, stack: ExitStack, form: headless.Form) -> int:
@@ -68,6 +70,12 @@ def chat(options: Options, stack: ExitStack) -> int:
         if trusted:
             trust.grant(untrusted.file)
         return chat(replace(options, with_project=trusted), stack)
+    for file in (file for file in config.untrusted if file not in options.declined):
+        if (trusted := welcome.ask_to_trust(file)) is None:
+            return 0
+        if trusted:
+            trust.grant(file)
+        return chat(replace(options, declined=(*options.declined, file)), stack)
     if not _has_model(config):
         match welcome.first_run():
             case "local":
@@ -111,13 +119,19 @@ def _configure(options: Options, stack: ExitStack) -> Configuration:
             options.file, with_project=options.with_project, with_model=False
         )  # Faults show before a download.
         unset = dict.fromkeys(("context_window", "prices", "fast_model", "reasoning_effort"))
-        served = stack.enter_context(local.served(options.model, headless.tell))
+        served = _local_model(options.model, stack)
         flags["llm"] = {**unset, **flags.get("llm", {}), **served}
         flags.setdefault("context_compact", {})["summary_model"] = None
     elif options.model:
         flags.setdefault("llm", {})["model"] = options.model
     flags = {section: values for section, values in flags.items() if values != {}}
     return loading.load(options.file, options.profile, flags, with_project=options.with_project)
+
+
+@functools.cache
+def _local_model(name: str | None, stack: ExitStack) -> dict[str, str]:
+    """The settings are read again after each question about trust, but the engine starts only once."""
+    return stack.enter_context(local.served(name, headless.tell))
 
 
 def _has_model(config: Configuration) -> bool:

@@ -12,6 +12,8 @@ from pleat.config import paths
 from pleat.config.schema import Llm
 from pleat.context import tokens
 from pleat.errors import PleatError, TranscriptError, UsageError
+from pleat.extensions.discovery import NamedAgent
+from pleat.hooks import Hooks, Verdict
 from pleat.journal import Journal
 from pleat.loop import Outcome
 from pleat.models.client import ApiModel
@@ -33,19 +35,26 @@ from pleat_tools.support.shell import Job
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import Access, Output, ToolError
 from pleat_tools.task import Task
-from pleat_tools.tool import Tool
 
 PASTE_LIMIT = 8 << 20  # One message holds at most this many characters.
 INDEX_EVERY = 50  # Once something is folded, the search index catches up after this many steps.
 
 
 class Agent:
-    def __init__(self, journal: Journal, runtime: Runtime, model: Model, parent: "Agent | None" = None) -> None:
-        """A subagent has a `parent`, whose record of changes and whose budget it shares."""
+    def __init__(
+        self,
+        journal: Journal,
+        runtime: Runtime,
+        model: Model,
+        parent: "Agent | None" = None,
+        role: NamedAgent | None = None,
+    ) -> None:
+        """A subagent has a `parent`, whose hooks, record of changes and budget it shares. It may have a `role`."""
         self.journal = journal
         self.context = journal.context
         self.runtime = runtime
         self._parent = parent
+        self._role = role
         journal.secrets = runtime.secrets
 
         settings = runtime.settings.context_compact
@@ -57,13 +66,21 @@ class Agent:
 
         self.index = Index(self.context, paths.cache() / "recall" / paths.key_of(journal.path))
         self.changes: ChangeRecorder = parent.changes if parent else ChangeRecorder(journal, runtime.snapshots)
-        self.gate = Gate(runtime.guard, self.changes)
+        self.hooks: Hooks = (
+            parent.hooks
+            if parent
+            else Hooks(runtime.settings, journal, runtime.environment, lambda: runtime.guard.mode)
+        )
+        self.gate = Gate(runtime.guard, self.changes, self.hooks)
+        self.compactor.before = self._before_compacting
         self._host = ToolHost(self.compactor, runtime, self.index, self._delegate, self.model.consult)
-        self.tools = ToolRunner(self.compactor, runtime, self.gate, self._host, self.index, self._offered_tools)
+        self.tools = ToolRunner(self.compactor, runtime, self.gate, self._host, self.index, self._may_use)
         self.changes.shells.append(self.tools.shell)
         self.tools.shell.on_job_end = self._on_job_end
         self.inbox = Inbox()
         self._prompt: prompt.SystemPrompt | None = None
+        self._session_start = "resume" if self.context.last_reply else "startup"  # These hooks have yet to run.
+        self._was_sent_back = False  # A Stop hook has kept this turn going.
         self._steps = 0  # This counts the requests of the present turn.
 
     async def set_up(self) -> None:
@@ -71,9 +88,14 @@ class Agent:
         if not self._prompt:
             window = self.model.llm.context_window or 32_000
             opening = self.context.setup.opening or await asyncio.to_thread(self.runtime.opening, window)
-            standing = prompt.standing(self.runtime.sandbox, self.runtime.skills, bool(self._parent))
+            role = f"{prompt.SUBAGENT}\n\n{self._role.prompt if self._role else ''}".rstrip() if self._parent else ""
+            rules = self.runtime.rules_files
+            standing = prompt.standing(self.runtime.sandbox, rules, self.runtime.skills, role)
             self._prompt = prompt.SystemPrompt(self.journal.mask(standing), self.journal.mask(opening))
-        await self.model.set_up(self._prompt.text, self._prompt.opening, self.tools.definitions())
+            while rules.left_out and not self._parent:
+                self.journal.warn(rules.left_out.pop(0))
+        instructions = self.journal.mask(self.runtime.servers.instructions)
+        await self.model.set_up(self._prompt.text + instructions, self._prompt.opening, self.tools.definitions())
 
     async def use(self, llm: Llm) -> None:
         """Change model. If its window is smaller, the next step compacts first."""
@@ -122,6 +144,23 @@ class Agent:
             self.journal.record(Notice(text=outcome.text, level="error"))
         return outcome
 
+    async def start_session(self) -> None:
+        """Run the SessionStart hooks, as a session opens and after each compaction."""
+        source, self._session_start = self._session_start, ""
+        if source and not self._parent:
+            verdict = await self.hooks.run("SessionStart", {"source": source}, source)
+            if verdict.note:
+                reminders.add(self.journal, "hook", verdict.note)
+
+    async def add_prompt(self, message: User) -> None:
+        """Add a message that the UserPromptSubmit hooks have seen first."""
+        verdict = Verdict() if self._parent else await self.hooks.run("UserPromptSubmit", {"prompt": message.text})
+        if verdict.reasons:
+            raise PleatError(f"A hook stopped your message: {verdict.reason}")
+        await self.add_message(message)
+        if verdict.note:
+            reminders.add(self.journal, "hook", verdict.note)
+
     def close(self) -> None:
         self.tools.shell.close()
         self.index.close()
@@ -131,15 +170,20 @@ class Agent:
     # The loop calls these.
 
     async def before_step(self) -> None:
-        folder_rules.pin_new(self.compactor, self.runtime.workspace.root, self.tools.take_places())
+        folder_rules.pin_new(
+            self.compactor, self.runtime.rules_files, self.runtime.workspace.root, self.tools.take_places()
+        )
         await self.inbox.run_between_steps()
         await self.set_up()
+        await self.start_session()
         reminders.of_restored_files(self.journal)
         reminders.of_jobs(self.journal, self.tools.shell.jobs)
         reminders.of_mode(self.journal, self.runtime.guard.mode)
 
     def reason_to_stop(self) -> str:
         limits, totals = self.runtime.settings.agent_loop, (self._parent or self).journal.usage
+        if self.hooks.stop_reason:
+            return self.hooks.stop_reason
         if self._steps >= limits.max_iterations:
             return f"Stopped after {limits.max_iterations} steps (agent_loop.max_iterations)."
         if limits.max_cost and totals.cost is None and totals.steps:
@@ -151,7 +195,7 @@ class Agent:
         return f"Stopped: the same call failed {STOP_AT} times." if self.tools.stuck else ""
 
     async def ask_model(self) -> Reply:
-        reply = await self.model.step({name: tool.about for name, tool in self._offered_tools().items()})
+        reply = await self.model.step({name: tool.about for name, tool in self.tools.offered().items()})
         self._steps += 1
         return reply
 
@@ -169,7 +213,7 @@ class Agent:
                 await self.add_message(self._host.answers.pop(0))
         settings = self.runtime.settings
         reminders.of_stale_todo(self.journal, settings.agent_loop.max_iterations - self._steps)
-        if Task.tool_name in self._offered_tools():
+        if Task.tool_name in self.tools.offered():
             reminders.of_subagents(self.journal, settings.context_compact.thresholds)
 
     async def finish(self, reply: Reply) -> Outcome | None:
@@ -179,7 +223,21 @@ class Agent:
             self.journal.warn("The model ended its turn with an empty reply.")
         elif self._is_planning and not self.inbox.waiting and await self._go_on_with_plan(reply.text):
             return None
-        return Outcome("done", reply.text)
+        return None if await self._is_sent_back(reply) else Outcome("done", reply.text)
+
+    async def _is_sent_back(self, reply: Reply) -> bool:
+        """Run the Stop hooks. One that blocks keeps the turn going, and the model is told why."""
+        if self._parent or not (commands := self.hooks.commands("Stop")):
+            return False
+        async with self.gate.recording(" ; ".join(commands)):
+            fields = {"stop_hook_active": self._was_sent_back, "last_assistant_message": reply.text}
+            verdict = await self.hooks.run("Stop", fields)
+        if not verdict.reasons or self.hooks.stop_reason:
+            return False
+        self._was_sent_back = True
+        self.journal.record(Notice(text=f"A Stop hook keeps the turn going: {one_line(verdict.reason, 200)}"))
+        reminders.add(self.journal, "hook", f"[The user's hook says that the work is not finished: {verdict.reason}]")
+        return True
 
     @property
     def _is_planning(self) -> bool:
@@ -192,6 +250,9 @@ class Agent:
         if self._is_planning and has_planned and planning.is_agreement(message.text):
             self.runtime.guard.mode = "default"
         self._steps = 0
+        self._was_sent_back = False
+        if not self._parent:
+            self.hooks.stop_reason = ""
         self.tools.failures.clear()
         self.compactor.requested_focus = None
         self.model.look_again()
@@ -200,7 +261,7 @@ class Agent:
                 await self.changes.catch_up()
             await self.set_up()
         finally:
-            await self.add_message(message)
+            await self.add_prompt(message)
         await self.runtime.servers.meet_new_ones()
         self.runtime.warm_up()
 
@@ -219,20 +280,39 @@ class Agent:
             text = f"Job {number} has ended ({job.state}): {one_line(job.command, 80)}"
             self.journal.record(Notice(text=text, level="info" if job.state in ("exit 0", "stopped") else "warning"))
 
-    def _offered_tools(self) -> dict[str, type[Tool]]:
-        return {
-            name: tool for name, tool in self.runtime.tools().items() if tool not in (Task, AskUser) or not self._parent
-        }
+    def _may_use(self, tool: str) -> bool:
+        if not self._parent:
+            return True
+        return tool not in (Task.tool_name, AskUser.tool_name) and (not self._role or self._role.may_use(tool))
 
-    async def _delegate(self, task: str, show: Callable[[str], None]) -> Output:
+    async def _delegate(self, task: str, name: str, show: Callable[[str], None]) -> Output:
+        runtime, known = self.runtime, self.runtime.extensions.agents
+        if name and name not in known:
+            raise ToolError(f"There is no subagent {name}. There are: {', '.join(known)}.")
+        llm = subagents.model_for(known[name], self.model.llm, runtime.config) if name else self.model.llm
+
         async def work(journal: Journal, task: str) -> Outcome:
-            with contextlib.closing(Agent(journal, self.runtime, self.model.model, parent=self)) as child:
+            async with contextlib.AsyncExitStack() as stack:
+                model = self.model.model
+                if llm != self.model.llm:
+                    model = ApiModel(llm)
+                    stack.push_async_callback(model.close)
+                child = stack.enter_context(contextlib.closing(Agent(journal, runtime, model, self, known.get(name))))
                 await child.set_up()
                 for pin in self.context.pins.values():
                     journal.record(pin.model_copy(update={"target": None}))
                 return await child.turn(User(text=task))
 
-        return await subagents.delegate(self.journal, self.runtime, work, task, show)
+        return await subagents.delegate(self.journal, runtime, work, task, show)
+
+    async def _before_compacting(self, trigger: str, focus: str) -> str:
+        """Run the PreCompact hooks. What they print is added to the summary's focus."""
+        kind = "manual" if trigger == "user" else "auto"
+        verdict = await self.hooks.run("PreCompact", {"trigger": kind, "custom_instructions": focus}, kind)
+        if verdict.reasons and trigger == "user":
+            raise UsageError(f"A hook stopped the compaction: {verdict.reason}")
+        self._session_start = "compact"
+        return " ".join([focus, *verdict.context]).strip()
 
     async def _remember(self, name: str, text: str) -> None:
         with contextlib.suppress(ToolError, OSError):  # A note that cannot be kept is no reason to lose the summary.

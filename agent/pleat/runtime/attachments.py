@@ -6,13 +6,17 @@ from collections.abc import Callable
 from pleat.context.quoting import tagged
 from pleat.transcript.events import User
 from pleat_tools import read_file
+from pleat_tools.support.globs import matches
 from pleat_tools.support.values import Image, ToolError
 from pleat_tools.support.workspace import Workspace
 
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+?)(?=[,.;:!?)]*(?:\s|$)))')
 
 
-def with_mentioned_files(text: str, workspace: Workspace, warn: Callable[[str], None]) -> User:
+def with_mentioned_files(
+    text: str, workspace: Workspace, warn: Callable[[str], None], from_a_file: bool = False
+) -> User:
+    """A text `from_a_file`, such as a project's command, can attach only what lies in the workspace."""
     attached: list[str] = []
     images: list[Image] = []
     for name in dict.fromkeys(match[1] or match[2] for match in _MENTION.finditer(text)):
@@ -22,6 +26,10 @@ def with_mentioned_files(text: str, workspace: Workspace, warn: Callable[[str], 
                 continue
             if workspace.is_hidden(path):
                 raise ToolError("it may hold credentials")
+            if from_a_file and (
+                not workspace.is_inside(path) or any(matches(name, rule) for rule in workspace.unsearched)
+            ):
+                raise ToolError("a command may attach only what the model could read unasked")
             output = read_file.read(path, workspace.name(path))
         except (ToolError, OSError) as error:
             warn(f"@{name} is not attached: {error}")

@@ -8,27 +8,26 @@ from pleat.compaction import truncate
 from pleat.compaction.compactor import Compactor
 from pleat.context import tokens
 from pleat.context.quoting import tagged
-from pleat.runtime import prompt
+from pleat.errors import UsageError
+from pleat.extensions.rules_files import RulesFiles
 from pleat.transcript.events import Pin
-from pleat_tools.support import files
-from pleat_tools.support.values import ToolError
 
 MOST_TOKENS = 8000
 
 
-def pin_new(compactor: Compactor, root: Path, places: Iterable[Path]) -> None:
+def pin_new(compactor: Compactor, rules: RulesFiles, root: Path, places: Iterable[Path]) -> None:
     with contextlib.suppress(OSError):  # A place may have a name that the file system does not take.
-        for file in prompt.rules_below(root, places):
+        for file in rules.below(places):
             name = str(file.relative_to(root))
             if name not in compactor.context.pinned_rules:
-                _pin(compactor, name, file)
+                _pin(compactor, rules, name, file)
 
 
-def _pin(compactor: Compactor, name: str, file: Path) -> None:
+def _pin(compactor: Compactor, rules: RulesFiles, name: str, file: Path) -> None:
     """Only as much as there is room for is pinned: a vendored folder's rules must not crowd out the work."""
     try:
-        whole = files.load_text(file).strip()
-    except ToolError as error:
+        whole = rules.read(file)
+    except UsageError as error:
         whole = ""
         compactor.journal.warn(f"Those rules are left out: {error}")
     part = tokens.head(whole, min(compactor.room_for_pins // 2, MOST_TOKENS))

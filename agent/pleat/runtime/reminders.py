@@ -1,5 +1,6 @@
 """Short notes for the model. Each has a kind, by which Pleat knows what it has already said."""
 
+from pleat.compaction import truncate
 from pleat.config.schema import Mode, Thresholds
 from pleat.context import tokens
 from pleat.context.context import Context
@@ -18,6 +19,7 @@ _MODE_NOTES = {
 
 
 def add(journal: Journal, kind: str, text: str) -> None:
+    text = truncate.middle(journal.mask(text), max(journal.context.setup.window // 16, 500), journal.next_id) or text
     journal.record(Reminder(kind=kind, text=text, tokens=tokens.count(text)))
 
 

@@ -5,14 +5,17 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
+from pleat import hooks
 from pleat.config import paths
 from pleat.config.env_files import EnvFiles
 from pleat.config.loading import Configuration
 from pleat.config.secrets import KEY_MASK, Secrets
 from pleat.errors import UsageError
+from pleat.extensions.discovery import discover
+from pleat.extensions.rules_files import RulesFiles
 from pleat.runtime import prompt
 from pleat.runtime.disk import WorkspaceDisk
-from pleat.runtime.mcp_clients import McpClients
+from pleat.runtime.mcp.servers import McpClients
 from pleat.safety import git, rules
 from pleat.safety.permissions import Guard
 from pleat.safety.snapshots.snapshots import Snapshots
@@ -34,7 +37,7 @@ from pleat_tools.support import files
 from pleat_tools.support.notes import Notes
 from pleat_tools.support.values import Refused
 from pleat_tools.support.workspace import CREDENTIALS, Workspace, within
-from pleat_tools.task import Task
+from pleat_tools.task import Task, with_named_agents
 from pleat_tools.todo import UpdateTodo
 from pleat_tools.tool import Tool
 from pleat_tools.web_fetch import WebFetch
@@ -67,16 +70,23 @@ class Runtime:
             self.sandbox = Sandbox(space, back_end, self._masked_copies(configuration.files, store))
         except OSError as error:
             raise UsageError(f"Cannot use {error.filename}: {error.strerror}.") from error
-        self.skills, self.problems = prompt.find_skills(root)
-        readable = (settings.context_compact.transcript_dir, *(skill.folder for skill in self.skills.values()))
+        self.extensions = discover(root)
+        self.skills = self.extensions.skills_for_model
+        self.rules_files = RulesFiles(space)
+        readable = (
+            settings.context_compact.transcript_dir,
+            *(skill.folder for skill in self.extensions.skills.values()),
+        )
         self.guard = Guard(settings.permissions, self.sandbox, ask, readable)
         self.sandbox.ports_to_lend = self.guard.local_ports
         self.snapshots = Snapshots(root, store, self.sandbox.git_folders, [*space.hidden, *space.protected])
         self.env_files = EnvFiles(root, self.secrets, lambda names: git.tracked(root, names, self.environment))
         self.disk = WorkspaceDisk(space, self.secrets.mask)
         self.notes = Notes(store / "memories")
-        self.servers = McpClients(settings.mcp_servers, root)
-        self._tools = (*(tool for tool in BUILT_IN if tool is not LoadSkill or self.skills), *own_tools)
+        self.servers = McpClients(settings.mcp_servers, root, self.secrets.add_key)
+        agents = {name: agent.description for name, agent in self.extensions.agents.items()}
+        built_in = (with_named_agents(agents) if tool is Task and agents else tool for tool in BUILT_IN)
+        self._tools = (*(tool for tool in built_in if tool is not LoadSkill or self.skills), *own_tools)
         self._warming = threading.Thread(target=self.snapshots.warm_up, daemon=True)
 
     def tools(self) -> dict[str, type[Tool]]:
@@ -111,7 +121,11 @@ class Runtime:
             root=root,
             scratch=paths.cache() / "scratch" / paths.key_of(root),
             hidden=(*((home / name).resolve() for name in CREDENTIALS), paths.config()),
-            protected=(*configuration.files, *(path for path in own if not within(root, path))),
+            protected=(
+                *configuration.files,
+                *hooks.scripts(self.settings.hooks, root),
+                *(path for path in own if not within(root, path)),
+            ),
             writable=permissions.writable,
             unsearched=tuple(rules.arguments_of(permissions.deny + permissions.ask, "read")),
         )

@@ -2,8 +2,11 @@
 
 from collections.abc import Awaitable, Callable
 
+from pleat.config.loading import Configuration
+from pleat.config.schema import Llm
 from pleat.context import tokens
 from pleat.context.rows import Rows
+from pleat.extensions.discovery import NamedAgent
 from pleat.journal import Journal
 from pleat.loop import Outcome
 from pleat.runtime.runtime import Runtime
@@ -40,3 +43,9 @@ async def delegate(parent: Journal, runtime: Runtime, work: Work, prompt: str, s
         summary=f"{plural(len(journal.usage.steps), 'step')}, {tokens.short(journal.usage.input)} tokens",
         ok=outcome.status == "done",
     )
+
+
+def model_for(agent: NamedAgent, llm: Llm, config: Configuration) -> Llm:
+    """Claude Code's aliases name no model here: haiku is the fast model, and the others are the one in use."""
+    name = {"haiku": llm.fast_model or "", "inherit": "", "sonnet": "", "opus": ""}.get(agent.model, agent.model)
+    return config.model(name, llm) if name else llm

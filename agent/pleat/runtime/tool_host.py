@@ -16,7 +16,7 @@ from pleat.transcript.text import text_of
 from pleat_tools.support.todo_list import TodoList
 from pleat_tools.support.values import Output
 
-Delegate = Callable[[str, Callable[[str], None]], Awaitable[Output]]
+Delegate = Callable[[str, str, Callable[[str], None]], Awaitable[Output]]
 
 
 class ToolHost:
@@ -42,8 +42,8 @@ class ToolHost:
     def request_compaction(self, focus: str) -> None:
         manual.request(self._compactor, focus)
 
-    async def delegate(self, prompt: str, show: Callable[[str], None]) -> Output:
-        return await self._delegate(prompt, show)
+    async def delegate(self, prompt: str, agent: str, show: Callable[[str], None]) -> Output:
+        return await self._delegate(prompt, agent, show)
 
     async def ask_user(self, question: str, options: tuple[str, ...]) -> str:
         answer = (await self._runtime.guard.ask_in_turn(Question(question, kind="choice", options=options))).choice

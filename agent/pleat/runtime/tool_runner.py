@@ -1,7 +1,6 @@
 """Running a step's calls, and recording a result for each of them whatever happens."""
 
 import asyncio
-import contextlib
 import itertools
 import logging
 from collections import Counter
@@ -14,14 +13,12 @@ from pydantic import ValidationError
 
 from pleat.compaction import truncate
 from pleat.compaction.compactor import Compactor
-from pleat.context import lines
 from pleat.context.rereading import Ghosts
 from pleat.errors import TranscriptError
 from pleat.recall.index import Index
+from pleat.runtime import aftermath
 from pleat.runtime.runtime import Runtime
-from pleat.safety import effects
 from pleat.safety.gate import Gate
-from pleat.safety.snapshots.store import SnapshotError
 from pleat.transcript.events import Call, Change, Reply, Result
 from pleat.transcript.live import ToolProgress, ToolStarted
 from pleat_tools.support.shell import Shell
@@ -40,7 +37,7 @@ class ToolRunner:
         gate: Gate,
         host: Host,
         index: Index,
-        tools: Callable[[], dict[str, type[Tool]]],
+        may_use: Callable[[str], bool],
     ) -> None:
         self._compactor = compactor
         self._journal = compactor.journal
@@ -48,7 +45,7 @@ class ToolRunner:
         self._gate = gate
         self._host = host
         self._index = index
-        self._tools = tools
+        self._may_use = may_use
         self._workspace = replace(runtime.workspace, seen={})  # What one agent has read, another has not.
         self.shell = Shell(runtime.workspace.root, runtime.environment, runtime.sandbox.enclose)
         self.failures: Counter[tuple[str, str]] = Counter()
@@ -60,8 +57,14 @@ class ToolRunner:
             if event.type == "result" and isinstance(event, Result) and event.output.file:
                 self._saw(event.output.file)
 
+    def offered(self) -> dict[str, type[Tool]]:
+        return {name: tool for name, tool in self._runtime.tools().items() if self._may_use(name)}
+
+    def _unlisted_tool(self, name: str) -> type[Tool] | None:
+        return self._runtime.unlisted_tool(name) if self._may_use(name) else None
+
     def definitions(self) -> tuple[dict[str, Any], ...]:
-        self._definitions = {tool: self._definitions.get(tool) or tool.definition() for tool in self._tools().values()}
+        self._definitions = {tool: self._definitions.get(tool) or tool.definition() for tool in self.offered().values()}
         return tuple(self._definitions.values())
 
     def take_places(self) -> list[Path]:
@@ -83,7 +86,7 @@ class ToolRunner:
 
     async def run(self, reply: Reply) -> None:
         """Calls that only read run side by side. Results keep the calls' order, and share the step's budget."""
-        waiting, left, tools = list(reply.calls), self._compactor.budget.step, self._tools()
+        waiting, left, tools = list(reply.calls), self._compactor.budget.step, self.offered()
         tasks: dict[str, asyncio.Task[Output]] = {}
         try:
             for _, group in itertools.groupby(reply.calls, lambda c: getattr(tools.get(c.name), "parallel", 0) or c.id):
@@ -134,7 +137,7 @@ class ToolRunner:
 
     def _count(self, call: Call, output: Output) -> str:
         if output.ok:
-            if not getattr(self._tools().get(call.name), "parallel", False):  # it may have changed something
+            if not getattr(self.offered().get(call.name), "parallel", False):  # it may have changed something
                 self.failures.clear()
             return ""
         self.failures[call.name, call.arguments] += 1
@@ -150,15 +153,22 @@ class ToolRunner:
             journal.emit(ToolProgress(call.id, journal.mask(text[-8000:])))
 
         first_id = journal.next_id
+        is_cut_off = reply.ending == "length" and call is reply.calls[-1]
         try:
-            tool = self._parse(call, reply)
+            call, before = await self._gate.before(runtime.servers.direct(call))
+            tool = self._parse(call, is_cut_off)
             journal.emit(ToolStarted(call.id, call.name, journal.mask(call.subject(200))))
             runtime.env_files.refresh(call.arguments)
-            async with self._gate.passage(call, self.shell, self._places) as allow:
+            async with self._gate.passage(call, self.shell, self._places, hook_says=before.permission) as allow:
                 if not tool.checks_access:
                     await allow(Access("use", call.name, call.arguments, harmless=tool.harmless))
                 output = await tool.run(self.env(self.shell, allow, show))
-            return await self._with_effects(output, first_id) if output.command else output
+            if output.command:
+                output = await aftermath.with_effects(output, self._change_since(first_id), runtime)
+            hooks_id = journal.next_id
+            after = await self._gate.after(call, output)
+            output = await aftermath.with_hooks_edits(output, self._change_since(hooks_id), runtime)
+            return aftermath.with_notes(output, before, after)
         except ToolError as error:
             return Output(text=f"Error: {error}", ok=False, refused=isinstance(error, Refused))
         except OSError as error:
@@ -169,33 +179,16 @@ class ToolRunner:
             logging.getLogger(__name__).exception("The tool %s failed.", call.name)
             return Output(text=f"Error: {call.name} failed with {type(error).__name__}: {error}", ok=False)
 
-    async def _with_effects(self, output: Output, first_id: int) -> Output:
-        """Add what the snapshots show of a command. Files that may hold secrets are left out."""
-        runtime = self._runtime
+    def _change_since(self, first_id: int) -> Change | None:
         since = itertools.takewhile(lambda event: event.id >= first_id, reversed(self._journal.context.branch))
-        change = next((event for event in since if isinstance(event, Change)), None)
-        if not change or not change.paths:
-            return output
+        return next((event for event in since if isinstance(event, Change) and event.paths), None)
 
-        def is_wanted(name: str) -> bool:
-            return ".env" not in name and runtime.disk.may_read(name)
-
-
-        def look() -> dict[str, Any]:
-            edits = effects.edits(change, runtime.snapshots, is_wanted)
-            own = {name: diff for name, diff in edits.items() if _is_edit(diff, output.command)}
-            return {"edits": output.edits | own, "commits": effects.commits(change, runtime.snapshots)}
-
-        with contextlib.suppress(SnapshotError):
-            return output.model_copy(update=await asyncio.to_thread(look))
-        return output
-
-    def _parse(self, call: Call, reply: Reply) -> Tool:
-        tools = self._tools()
-        if not (kind := tools.get(call.name) or self._runtime.unlisted_tool(call.name)):
+    def _parse(self, call: Call, is_cut_off: bool) -> Tool:
+        tools = self.offered()
+        if not (kind := tools.get(call.name) or self._unlisted_tool(call.name)):
             raise ToolError(f"There is no tool {one_line(call.name, 80)}. The tools are: {', '.join(tools)}.")
         given = call.parsed()
-        if reply.ending == "length" and call is reply.calls[-1] and not given:
+        if is_cut_off and not given:
             raise ToolError("This call was cut off by the output limit, and did not run. Send it in smaller parts.")
         if given is None:
             raise ToolError(f"The arguments are not a valid JSON object: {one_line(call.arguments, 200)}")
@@ -218,11 +211,3 @@ def _share(left: int, waiting: list[Call], tasks: dict[str, asyncio.Task[Output]
         return even // 2
 
     return left - sum(map(needs, waiting[1:]))
-
-
-def _is_edit(diff: str, command: str) -> bool:
-    """A new file counts only if the command holds its text. Otherwise it is output, and may be a secret."""
-    if not diff.startswith("@@ -0,0"):
-        return True
-    added = lines.keys(row[1:].strip() for row in diff.split("\n")[1:])
-    return sum(line in command for line in added) > len(added) / 2

@@ -1,18 +1,21 @@
-"""The gate that every tool call passes: the rules, the user's answer, and a snapshot to undo it by."""
+"""The gate that every tool call passes: hooks, the rules, the user's answer, and a snapshot to undo it by."""
 
 import asyncio
 import contextlib
+import json
+import shlex
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
+from pleat.hooks import Hooks, Verdict
 from pleat.safety.authorship import CommandLine
 from pleat.safety.changes import ChangeRecorder
 from pleat.safety.permissions import NO_RISK, Guard, Risk
 from pleat.safety.snapshots.store import SnapshotError
 from pleat.transcript.events import Call, Checkpoint
 from pleat_tools.support.shell import Shell
-from pleat_tools.support.values import Access
+from pleat_tools.support.values import Access, Output, Refused
 from pleat_tools.support.workspace import within
 
 MOST_MOUNTS = 100  # Past this many uncovered paths, their folders are made read-only in their place.
@@ -29,14 +32,43 @@ class Cover:
 
 
 class Gate:
-    def __init__(self, guard: Guard, changes: ChangeRecorder) -> None:
+    def __init__(self, guard: Guard, changes: ChangeRecorder, hooks: Hooks) -> None:
         self._guard = guard
         self._changes = changes
+        self._hooks = hooks
         self._root = changes.snapshots.root
+
+    async def before(self, call: Call) -> tuple[Call, Verdict]:
+        """Run the PreToolUse hooks. They may refuse the call, or change its arguments."""
+        verdict = await self._hooks.run_for_tool("PreToolUse", call)
+        if verdict.reasons or self._hooks.stop_reason:
+            raise Refused(f"Refused by the user's hook: {verdict.reason or self._hooks.stop_reason}")
+        if verdict.updated_input:
+            arguments = json.dumps((call.parsed() or {}) | verdict.updated_input, ensure_ascii=False)
+            call = call.model_copy(update={"arguments": arguments})
+        return call, verdict
+
+    async def after(self, call: Call, output: Output) -> Verdict:
+        """Run the PostToolUse hooks."""
+        if not (commands := self._hooks.commands("PostToolUse", call.name)):
+            return Verdict()
+        async with self.recording(" ; ".join([*commands, shlex.join(["touch", *output.diffs])])):
+            return await self._hooks.run_for_tool("PostToolUse", call, output)
+
+    @contextlib.asynccontextmanager
+    async def recording(self, command: str) -> AsyncIterator[None]:
+        """Record what a hook changes, so that it is undone with its turn."""
+        cover = await self._cover(Access("run", command))
+        checkpoint = self._changes.open(cover.snapshot, command) if cover.snapshot else None
+        try:
+            yield
+        finally:
+            if checkpoint:
+                await self._changes.close(checkpoint)
 
     @contextlib.asynccontextmanager
     async def passage(
-        self, call: Call, shell: Shell, places: list[Path], by_user: bool = False
+        self, call: Call, shell: Shell, places: list[Path], by_user: bool = False, hook_says: str = ""
     ) -> AsyncIterator[Callable[[Access], Awaitable[None]]]:
         """Yields the call's `allow`, and afterwards records what the call changed.
 
@@ -50,14 +82,14 @@ class Gate:
             is_read_only = self._guard.is_read_only_run(access)
             if is_read_only or self._guard.changes_nothing(access):
                 if not by_user:
-                    await self._guard.check(call, access)
+                    await self._guard.check(call, access, hook_says=hook_says)
                 if access.kind == "run":
                     shell.read_only = self._guard.sandbox.writable if is_read_only else []
                 return
             if not by_user:
                 self._guard.refuse_if_forbidden(call, access)
             cover = await self._cover(access)
-            if not by_user and await self._guard.check(call, access, cover.risk):
+            if not by_user and await self._guard.check(call, access, cover.risk, hook_says):
                 cover = await self._cover(access)  # The user may have saved files while the question was open.
             shell.read_only = cover.read_only
             if cover.snapshot:

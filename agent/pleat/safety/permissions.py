@@ -65,13 +65,16 @@ class Guard:
         """In plan mode any command may run, if the sandbox can keep it from writing."""
         return self.mode == "plan" and access.kind == "run" and not access.unconfined and self.sandbox.kind != "none"
 
-    async def check(self, call: Call, access: Access, risk: Risk = NO_RISK) -> bool:
-        """Raises Refused unless the access may go ahead. Returns whether the user was asked."""
+    async def check(self, call: Call, access: Access, risk: Risk = NO_RISK, hook_says: str = "") -> bool:
+        """Raises Refused unless the access may go ahead. Returns whether the user was asked.
+
+        A hook may say "ask", or "allow". That answers like an allow rule, so deny and ask rules still hold.
+        """
         self.refuse_if_forbidden(call, access)
-        if not self._question(_tool(call, access), access, risk):
+        if not self._question(call.name, access, risk, hook_says):
             return False
         async with self._asking:
-            if not (question := self._question(_tool(call, access), access, risk)):
+            if not (question := self._question(call.name, access, risk, hook_says)):
                 return False
             answer = await self.ask(replace(question, call_id=call.id))
         if not answer.yes:
@@ -85,7 +88,7 @@ class Guard:
 
     def refuse_if_forbidden(self, call: Call, access: Access) -> None:
         path = Path(access.subject)
-        if self._might_name(self._settings.deny, _tool(call, access), access):
+        if self._might_name(self._settings.deny, call.name, access):
             raise Refused("Refused: a deny rule in the user's permissions forbids this, or cannot rule it out.")
         if access.kind in ("read", "write") and self._workspace.is_hidden(path):
             raise Refused(f"Refused: {path} may hold credentials.")
@@ -112,15 +115,19 @@ class Guard:
     def _allowed(self) -> Rules:
         return self._settings.allow + self.remembered["here"] + self.remembered["everywhere"]
 
-    def _question(self, tool: str, access: Access, risk: Risk) -> Question | None:
+    def _question(self, tool: str, access: Access, risk: Risk, hook_says: str) -> Question | None:
         title, detail, language = self._wording(access)
         question = Question(
             _warning(risk) + title, detail, language, kind="network" if access.kind == "net" else "permission"
         )
-        if self._might_name(self._settings.ask, tool, access):
+        if access.kind == "net" and tool == Bash.tool_name:
+            hook_says = ""  # The hook spoke of the command, and not of the hosts that it goes on to name.
+        if hook_says == "ask" or self._might_name(self._settings.ask, tool, access):
             return question
         if risk.uncovered:
             return replace(question, rules=tuple(f"write({name})" for name in risk.uncovered[:5]))
+        if hook_says == "allow" and not access.unconfined:
+            return None
         if (self._is_free(tool, access) and not risk.no_snapshots) or self._is_allowed(tool, access):
             return None
         return replace(question, rules=self._rules_for(tool, access))
@@ -235,11 +242,6 @@ class Guard:
             return ()
         kind = "outside" if access.unconfined else "bash"
         return tuple(dict.fromkeys(f"{kind}({shlex.join(_prefix(words))})" for words in acting))
-
-
-def _tool(call: Call, access: Access) -> str:
-    """The `mcp` tool calls other tools, and the rules name those."""
-    return access.subject if access.kind == "use" else call.name
 
 
 def _warning(risk: Risk) -> str:

@@ -34,7 +34,7 @@ _NOTHING_TO_ADD = re.compile(r"<instruction\s+none\s*/>")
 
 
 @dataclass(frozen=True)
-class Section:
+class UserSection:
     text: str
     left_out: tuple[int, ...]  # These messages are not in it whole.
 
@@ -90,9 +90,9 @@ class UserMessages:
         ordered = sorted(quotes, key=lambda quote: (quote.id, self._all[quote.id].text.find(quote.text)))
         return Instructions(quotes=tuple(ordered), since=max(since, self.carried.since))
 
-    def section(self, instructions: Instructions) -> Section:
+    def section(self, instructions: Instructions) -> UserSection:
         if not self._said:
-            return Section("", ())
+            return UserSection("", ())
         quotes = list(instructions.quotes)
         while quotes and self._room(tuple(quotes)) < self._budget.user_messages // 4:
             quotes.pop(0)
@@ -112,7 +112,7 @@ class UserMessages:
         if absent:
             earlier = f" and {len(absent) - 30} before them" if len(absent) > 30 else ""
             parts.append(f"Other messages, to recall by id: {' '.join(absent[-30:])}{earlier}.")
-        return Section(tagged("user_words", "\n".join(parts), verbatim=True), tuple(left_out))
+        return UserSection(tagged("user_words", "\n".join(parts), verbatim=True), tuple(left_out))
 
     def _room(self, quotes: tuple[Quote, ...]) -> int:
         return self._budget.user_messages - sum(tokens.count(quote.text) + TAG_TOKENS for quote in quotes)

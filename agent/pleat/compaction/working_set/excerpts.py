@@ -1,9 +1,11 @@
 """The parts that a working set can be made of, each with its worth: passages, and single lines for the map."""
 
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from pleat.compaction.working_set import passages
 from pleat.compaction.working_set.sightings import Sighting
@@ -16,9 +18,15 @@ NAME = 8.0  # This weighs a line that shows how a name is used, against the sigh
 NAME_AGE = 40  # A sighting of a name has lost half of its weight after this many steps.
 NAME_DECAY = 1.0
 NAME_WRITTEN = 2.0  # A name that the model wrote counts this many times one that it read.
+FINISHED_NAME = 0.1  # A name that was last seen in finished work keeps this share of its weight.
 NAME_LENGTH = 30  # Each of a result's names counts for much less once there are more than this.
+MENTIONED = 5.0  # A definition gains this factor if the task, the todo list or the summary names it.
 LONGEST_LINE = 500
 LONGEST_MAP_LINE = 140
+
+
+_WORD = re.compile(r"\w{4,}")
+_DEFINED_NAME = re.compile(r"(\w+)\s*(?:[(:={<]|struct|interface)")
 
 
 @dataclass(frozen=True)
@@ -46,14 +54,18 @@ class Excerpt:
         return max(self.source.edited.get(n, 0) for n in self.numbers) if self.source.edited else 0
 
 
-def ranked(sources: list[Source], sightings: list[Sighting], least: float) -> list[Excerpt]:
+def ranked(sources: list[Source], sightings: list[Sighting], task: str, least: float) -> list[Excerpt]:
     """The best come first. Passages that were edited are all there, because one may be needed to correct old text."""
-    found = [*(each for source in sources for each in _passages(source)), *_name_lines(sources, sightings, least)]
+    mentioned = set(_WORD.findall(task))
+    found = [
+        *(each for source in sources for each in _passages(source, mentioned)),
+        *_name_lines(sources, sightings, least),
+    ]
     wanted = (each for each in found if each.worth >= least or (each.edited and not each.is_map))
     return sorted(wanted, key=lambda each: -each.worth)
 
 
-def _passages(source: Source) -> Iterator[Excerpt]:
+def _passages(source: Source, mentioned: set[str]) -> Iterator[Excerpt]:
     for start, end, definition in passages.of(source.text):
         seen = [n for n in range(start, end) if n in source.worth and source.bare[n]]
         if not seen:
@@ -64,6 +76,9 @@ def _passages(source: Source) -> Iterator[Excerpt]:
         else:
             filled = [n for n in range(seen[0], seen[-1] + 1) if source.bare[n]]
         worth = sum(source.worth[n] for n in seen) / len(filled)
+        name = _DEFINED_NAME.search(source.bare[definition]) if definition is not None else None
+        if (name and name[1] in mentioned) or (start == 0 and PurePath(source.title).stem in mentioned):
+            worth *= MENTIONED
         last = filled[-1] if filled[-1] + 3 < end else end - 1
         yield Excerpt(worth, source, range(filled[0], last + 1), definition)
         if definition is not None and definition in source.worth and start <= definition:
@@ -76,6 +91,7 @@ def _name_lines(sources: list[Source], sightings: list[Sighting], least: float) 
     for each in sightings:
         names = _names(each.text)
         weight = NAME * (NAME_WRITTEN if each.reason == "edited" else 1) * (1 + each.age / NAME_AGE) ** -NAME_DECAY
+        weight *= FINISHED_NAME if each.is_finished else 1
         weight /= (1 + len(names) / NAME_LENGTH) ** 0.5
         for name in names:
             scores[name] += weight

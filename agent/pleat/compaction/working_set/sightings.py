@@ -21,6 +21,7 @@ HORIZON = 400  # This many steps are looked back over.
 WRITTEN = 8.0  # A line that the model wrote is worth this.
 LOGGED = 0.015  # So is a line of what looks like a log. Code is code, whichever tool printed it.
 COOLED = 0.06  # A commit, or a finished todo item, leaves what was written before it this share of its worth.
+READ_COOLED = 0.5  # It leaves what was read of the same files this share.
 MISSED = 4.0  # Text that had to be fetched again gains this factor, and ages this many times more slowly.
 HELPER = 30.0  # A line of a script that the model wrote, and still runs, is worth this.
 
@@ -47,6 +48,7 @@ class Sighting:
     path: str = ""  # The call said that they are this file's.
     start: int | None = None  # The call said that they begin at this index.
     replaced: frozenset[str] = frozenset()  # An edit took these lines out.
+    is_finished: bool = False  # It belongs to work that has since been committed, or ticked off.
     worth: float = 0  # Each line is worth this, all things considered.
 
     @property
@@ -78,6 +80,7 @@ def _what_age_leaves(sighting: Sighting) -> float:
 def _sightings(context: Context) -> Iterator[Sighting]:
     age = 0
     is_finished = False  # A commit or a finished todo item has come since.
+    finished_files: set[str] = set()
     done_later: int | None = None
     last_run: dict[str, int] = {}  # Each word of a later command has the age of the latest command that held it.
     for event in reversed(context.branch):
@@ -92,19 +95,26 @@ def _sightings(context: Context) -> Iterator[Sighting]:
         output = event.output
         is_finished = is_finished or bool(output.commits)
         for path, diff in output.diffs.items():
-            yield from _edits(event.id, age, path, diff, WRITTEN * (COOLED if is_finished else 1))
+            yield from _edits(event.id, age, path, diff, is_finished)
+            if is_finished:
+                finished_files.add(path)
             if helper := _helper(event.id, path, diff, last_run, is_finished):
                 yield helper
         if not output.diff and not (output.images or output.refused or output.instructs or output.report):
-            yield _shown(event, age)
+            shown = _shown(event, age)
+            if is_finished and shown.path in finished_files:
+                shown.is_finished = True
+                shown.weight *= READ_COOLED
+            yield shown
         for word in set(re.findall(r"[\w-]+(?:\.\w+)?", output.command[:2000])):
             last_run.setdefault(word, age)
 
 
-def _edits(id: int, age: int, path: str, diff: str, weight: float) -> Iterator[Sighting]:
+def _edits(id: int, age: int, path: str, diff: str, is_finished: bool) -> Iterator[Sighting]:
+    weight = WRITTEN * (COOLED if is_finished else 1)
     for hunk in diffs.hunks(diff[: lines.MOST_CHARACTERS]):
         replaced = frozenset(lines.keys(map(str.strip, hunk.old)) - lines.keys(map(str.strip, hunk.new)))
-        yield Sighting(id, age, "edited", "\n".join(hunk.new), weight, path, hunk.start, replaced)
+        yield Sighting(id, age, "edited", "\n".join(hunk.new), weight, path, hunk.start, replaced, is_finished)
 
 
 def _helper(id: int, path: str, diff: str, last_run: dict[str, int], is_finished: bool) -> Sighting | None:

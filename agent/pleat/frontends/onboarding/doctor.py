@@ -16,6 +16,7 @@ from pleat.context.messages import Message, Request
 from pleat.errors import PleatError
 from pleat.models import catalogue
 from pleat.models.client import ApiModel
+from pleat.session import describe_set_up
 from pleat.transcript.events import Setup
 from pleat_tools.read_file import ReadFile
 from pleat_tools.sandbox.sandbox import best_back_end
@@ -40,6 +41,12 @@ async def examine(config: Configuration, show: Callable[[str], None]) -> bool:
     """Show each check as it is made. Returns whether all that is needed works."""
     is_well = True
     show("\n".join([*origins(config), ""]))
+    found, left_out = describe_set_up(config)
+    for check in (
+        *(Check("found", True, text) for text in found),
+        *(Check("left out", False, text, False) for text in left_out),
+    ):
+        show(str(check))
     async for check in checks(config.settings):
         show(str(check))
         is_well = is_well and (check.ok or not check.needed)
@@ -49,7 +56,7 @@ async def examine(config: Configuration, show: Callable[[str], None]) -> bool:
 def origins(config: Configuration) -> list[str]:
     lines = []
     for key, source in config.sources.items():
-        if key.startswith(("mcp_servers", "profiles")) or key.endswith("api_key"):
+        if key.startswith(("mcp_servers", "profiles", "hooks")) or key.endswith("api_key"):
             value: object = "(set)" if key != "llm.api_key" or config.settings.llm.api_key else "(empty)"
         else:
             value = attrgetter(key)(config.settings)

@@ -3,14 +3,13 @@
 import contextlib
 import importlib.util
 import shutil
-import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from pleat.config import paths
+from pleat.config import browser, paths
 from pleat.errors import PleatError, UsageError
 from pleat_tools.support.text import one_line
 
@@ -40,9 +39,7 @@ def served(name: str | None, tell: Callable[[str], None]) -> Iterator[dict[str, 
             "`uv tool install '.[local]'`. In a clone, `./run pleat --local` does that for you."
         )
     model = fetch(name or DEFAULT_MODEL, tell)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = str(probe.getsockname()[1])
+    port = str(browser.free_port())
     if program:
         command = [program, "-m", str(model), "--host", "127.0.0.1", "--port", port]
         command += ["-c", str(WINDOW), "-np", "1", "--jinja"]

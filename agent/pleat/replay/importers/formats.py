@@ -1,30 +1,35 @@
 """Other agents' session files, entry by entry. An entry of an unknown shape raises."""
 
+import contextlib
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pleat_tools.support.text import clean
+
 Record = dict[str, Any]
 
-# Entries that are known, and hold nothing that the model was sent or said.
+# These entries are known, and hold nothing that the user saw as a part of the conversation.
 _BOOKKEEPING = {
-    *("system", "summary", "file-history-snapshot", "progress", "queue-operation"),  # Claude Code
-    *("session_meta", "turn_context", "event_msg"),  # Codex
+    *("system", "summary", "file-history-snapshot", "progress", "queue-operation", "attachment"),  # Claude Code
+    *("custom-title", "ai-title", "agent-name", "last-prompt", "permission-mode", "tag", "pr-link", "mode"),
+    *("session_meta", "turn_context", "event_msg", "session_state"),  # Codex
     *("session", "thinking_level_change", "model_change", "label", "session_info"),  # pi
+    *("custom", "custom_message", "branch_summary"),
 }
 _INJECTED = (
-    "<environment_context>",
-    "<user_instructions>",
-    "# AGENTS.md instructions",
-    "<local-command-",
-    "<turn_aborted>",
-)
+    "<environment_context>", "<user_instructions>", "# AGENTS.md instructions", "<turn_aborted>",
+    "<local-command-caveat>", "<task-notification>", "<permissions instructions>", "<skill>",
+)  # fmt: skip
+_ADDED_BY_THE_AGENT = re.compile(r"<(system-reminder|ide_opened_file|ide_selection)>.*?</\1>", re.S)
+_EXIT_STATUS = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d+)$", re.M)
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    kind: Literal["user", "text", "reasoning", "call", "result", "compacted"]
+    kind: Literal["user", "text", "reasoning", "call", "result", "notice"]
     text: str = ""
     id: str = ""
     name: str = ""
@@ -33,13 +38,55 @@ class Part:
     model: str = ""
 
 
-def on_last_branch(entries: list[Record]) -> list[Record]:
-    """pi's sessions are trees. The last entry's ancestors are the conversation."""
-    by_id = {str(entry.get("id")): entry for entry in entries if "parentId" in entry}
-    line = list(by_id.values())[-1:]
-    while line and (parent := by_id.pop(str(line[-1]["parentId"]), None)):
-        line.append(parent)
-    return [*line[::-1], *(entry for entry in entries if "parentId" not in entry)]
+def on_live_branch(entries: list[Record]) -> list[Record]:
+    """The entries that the user last saw. A rewind leaves the abandoned ones in the file."""
+    if any("parentUuid" in entry for entry in entries):
+        return _without_dead_branches(entries, "uuid", "parentUuid")
+    if any("parentId" in entry for entry in entries):
+        return _without_dead_branches(entries, "id", "parentId")
+    live: list[Record] = []
+    for entry in entries:
+        match entry:
+            case {"type": "event_msg", "payload": {"type": "thread_rolled_back", "num_turns": int(turns)}} if turns:
+                starts = [n for n, each in enumerate(live) if _is_from_the_user(each)]
+                del live[starts[-turns] if len(starts) >= turns else 0 :]
+            case _:
+                live.append(entry)
+    return live
+
+
+def _without_dead_branches(entries: list[Record], id_key: str, parent_key: str) -> list[Record]:
+    """The file is a tree, and its last entry's ancestors are the conversation.
+
+    Parallel calls hang beside that line, so a side branch is dead only from a message of the user's onwards, or, in
+    pi, at once.
+    """
+    nodes = {str(entry.get(id_key)): entry for entry in entries if parent_key in entry and not entry.get("isSidechain")}
+    ids = list(nodes)
+    before = dict(zip(ids[1:], ids, strict=False))
+
+    def parent(id: str) -> str | None:
+        named = nodes[id].get("logicalParentUuid") or nodes[id][parent_key]
+        return None if named is None else str(named) if str(named) in nodes else before.get(id)
+
+    spoken = [id for id, entry in nodes.items() if "message" in entry]
+    line: set[str] = set()
+    at = (spoken or ids or [""])[-1] if id_key == "uuid" else ids[-1]
+    while at in nodes and at not in line:
+        line.add(at)
+        at = parent(at) or ""
+    dead: set[str] = set()
+    for id in (id for id in ids if id not in line):
+        if id_key == "id" or parent(id) in dead or _is_from_the_user(nodes[id]):
+            dead.add(id)
+    return [entry for entry in entries if parent_key not in entry or str(entry.get(id_key)) not in dead]
+
+
+def _is_from_the_user(entry: Record) -> bool:
+    try:
+        return any(part.kind == "user" for part in parts_of(entry))
+    except (LookupError, TypeError, AttributeError, ValueError):
+        return False
 
 
 def parts_of(entry: Record) -> list[Part]:
@@ -47,7 +94,11 @@ def parts_of(entry: Record) -> list[Part]:
         case {"isSidechain": True} | {"isMeta": True} | {"isCompactSummary": True}:
             return []
         case {"type": "compaction" | "compacted"} | {"subtype": "compact_boundary"}:
-            return [Part("compacted")]
+            return [Part("notice", "The other agent compacted its context here.")]
+        case {"isApiErrorMessage": True, "message": dict(message)}:
+            return [Part("notice", _text(message.get("content")), ok=False)]
+        case {"subtype": "local_command", "content": str(text)}:
+            return list(_typed(text))
         case {"type": "response_item", "payload": dict(item)}:
             return list(_codex(item))
         case {"type": "user" | "assistant" | "message", "message": dict(message)} | ({"role": _} as message):
@@ -55,6 +106,29 @@ def parts_of(entry: Record) -> list[Part]:
         case {"type": str(kind)} if kind in _BOOKKEEPING:
             return []
     raise LookupError
+
+
+def _typed(text: str) -> Iterator[Part]:
+    """A message as the user typed it. Claude Code wraps commands and their output in tags."""
+
+    def inside(tag: str) -> str:
+        found = re.search(rf"<{tag}>(.*?)</{tag}>", text, re.S)
+        return clean(found[1].encode(errors="replace")).strip() if found else ""
+
+    text = _ADDED_BY_THE_AGENT.sub("", text).strip()
+    if not text or text.startswith(_INJECTED):
+        return
+    if text.startswith("<command-"):
+        yield Part("user", f"/{inside('command-name').lstrip('/')} {inside('command-args')}".strip())
+    elif text.startswith("<bash-input>"):
+        yield Part("user", f"!{inside('bash-input')}")
+    elif text.startswith(("<local-command-std", "<bash-std")):
+        printed = (inside(f"{kind}-{stream}") for kind in ("local-command", "bash") for stream in ("stdout", "stderr"))
+        yield Part("notice", "\n".join(filter(None, printed)))
+    elif text.startswith("[Request interrupted by user"):
+        yield Part("notice", "Interrupted.", ok=False)
+    else:
+        yield Part("user", text)
 
 
 def _message(message: Record) -> Iterator[Part]:
@@ -68,8 +142,10 @@ def _message(message: Record) -> Iterator[Part]:
     elif role == "user":
         for block in (block for block in blocks if block["type"] == "tool_result"):
             yield Part("result", _text(block.get("content")), block["tool_use_id"], ok=not block.get("is_error"))
-        if (text := _text(blocks)).strip() and not text.startswith(_INJECTED):
-            yield Part("user", text)
+        yield from _typed(_text(blocks))
+    elif role == "bashExecution":
+        yield Part("user", f"!{message['command']}")
+        yield Part("notice", message.get("output") or "", ok=not message.get("exitCode"))
     elif role == "assistant":
         reasoning = [message.get("reasoning_content") or message.get("reasoning"), *(b.get("thinking") for b in blocks)]
         yield Part("reasoning", "\n".join(filter(None, reasoning)))
@@ -78,7 +154,9 @@ def _message(message: Record) -> Iterator[Part]:
             yield _call(block["id"], block["name"], block.get("input") or block.get("arguments"))
         for call in message.get("tool_calls") or ():
             yield _call(call["id"], call["function"]["name"], call["function"]["arguments"])
-    elif role not in ("system", "developer"):
+        if message.get("stopReason") in ("error", "aborted"):
+            yield Part("notice", message.get("errorMessage") or "Interrupted.", ok=False)
+    elif role not in ("system", "developer", "custom", "hookMessage", "branchSummary", "compactionSummary"):
         raise LookupError
 
 
@@ -91,9 +169,25 @@ def _codex(item: Record) -> Iterator[Part]:
         case "function_call" | "custom_tool_call":
             yield _call(item["call_id"], item["name"], item.get("arguments") or {"input": item.get("input")})
         case "function_call_output" | "custom_tool_call_output":
-            yield Part("result", _text(item["output"]), item["call_id"])
+            yield _codex_result(_text(item["output"]), item["call_id"])
+        case "local_shell_call":
+            yield _call(item["call_id"], "shell", item["action"])
+        case "web_search_call":
+            yield Part("notice", f"Searched the web: {(item.get('action') or {}).get('query') or ''}".rstrip(": "))
+        case "ghost_snapshot" | "compaction" | "compaction_summary":
+            return
         case _:
             raise LookupError
+
+
+def _codex_result(text: str, id: str) -> Part:
+    """Codex has no flag for a failure. It gives the exit status in a heading, or in JSON around the output."""
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        wrapped = json.loads(text)
+        return Part("result", wrapped["output"], id, ok=not wrapped["metadata"]["exit_code"])
+    status = _EXIT_STATUS.search(text.partition("\nOutput:")[0])
+    has_failed = status[1] != "0" if status else text.startswith(("apply_patch verification failed", "aborted"))
+    return Part("result", text, id, ok=not has_failed)
 
 
 def _call(id: str, name: str, arguments: Any) -> Part:

@@ -1,6 +1,10 @@
 """Reading any session file: Pleat's own, Claude Code's, Codex's, pi's, or plain chat messages."""
 
+import contextlib
+import importlib
 import json
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -17,6 +21,7 @@ from pleat.transcript import storage
 from pleat.transcript.events import FORMAT, Event, Header, Notice, Reply, Setup, Usage, User
 
 _WHOLE = 10**9
+UNPACKED_LIMIT = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,31 @@ def sample() -> Path:
 
 
 def load(path: Path) -> Recording:
+    with _unpacked(path) as plain:
+        return _load(plain, path)
+
+
+@contextlib.contextmanager
+def _unpacked(path: Path) -> Iterator[Path]:
+    """Agents compress their old sessions."""
+    if path.suffix not in (".gz", ".zst", ".xz", ".bz2"):
+        yield path
+        return
+    module = {".gz": "gzip", ".zst": "zstandard", ".xz": "lzma", ".bz2": "bz2"}[path.suffix]
+    with tempfile.TemporaryDirectory() as folder:
+        plain = Path(folder, path.stem)
+        try:
+            with importlib.import_module(module).open(path, "rb") as packed, plain.open("wb") as file:
+                while file.tell() <= UNPACKED_LIMIT and (block := packed.read(1 << 20)):
+                    file.write(block)
+        except Exception as error:  # Each of these libraries has errors of its own.
+            raise UsageError(f"Cannot unpack {path}: {error}.") from error
+        if plain.stat().st_size > UNPACKED_LIMIT:
+            raise UsageError(f"{path} unpacks to over the limit of {UNPACKED_LIMIT >> 20} MB.")
+        yield plain
+
+
+def _load(path: Path, origin: Path) -> Recording:
     if storage.header_of(path):
         events, damaged = storage.read(path)
         return Recording(events, len(damaged))
@@ -47,14 +77,16 @@ def load(path: Path) -> Recording:
             entries.append(dict(json.loads(Journal().mask(json.dumps(json.loads(line), ensure_ascii=False)))))
         except (ValueError, TypeError, RecursionError):
             skipped += 1
-    for entry in formats.on_last_branch(entries):
+    for entry in formats.on_live_branch(entries):
         try:
             parts += [(part, _time(entry)) for part in formats.parts_of(entry)]
         except (LookupError, TypeError, AttributeError, ValueError):
             skipped += 1
     if not any(part.kind == "user" or part.kind == "text" for part, _ in parts):
-        raise UsageError(f"{path} is not a transcript of Pleat, Claude Code, Codex or pi, nor chat messages as JSONL.")
-    return Recording(_events(path, parts, skipped), skipped)
+        raise UsageError(
+            f"{origin} is not a transcript of Pleat, Claude Code, Codex or pi, nor chat messages as JSONL."
+        )
+    return Recording(_events(origin, parts, skipped), skipped)
 
 
 def _time(entry: dict[str, Any]) -> float:
@@ -70,7 +102,8 @@ def _events(path: Path, parts: list[tuple[Part, float]], skipped: int) -> list[E
     window = max(200_000, round(sum(len(part.text) + len(str(part.arguments)) for part, _ in parts) * 0.36, -4))
     model = next((part.model for part, _ in parts if part.model), "imported")
     journal.record(Setup(model=model, **budget.sizes(int(window), 8192, ContextCompact())))
-    journal.record(Notice(text=f"Imported from {path.name}; {skipped} unknown entries were skipped."))
+    unknown = f" Entries that were unknown or damaged, and were skipped: {skipped}." if skipped else ""
+    journal.record(Notice(text=f"Imported from {path.name}.{unknown}"))
     results = {part.id: part for part, _ in parts if part.kind == "result"}
     step: list[Part] = []
 
@@ -101,7 +134,7 @@ def _events(path: Path, parts: list[tuple[Part, float]], skipped: int) -> list[E
         now = time or now
         if part.kind == "user":
             journal.record(truncate.user(journal.next_id, User(text=part.text), _WHOLE))
-        elif part.kind == "compacted":
-            journal.record(Notice(text="The other agent compacted its context here."))
+        elif part.kind == "notice" and part.text:
+            journal.record(Notice(text=part.text, level="info" if part.ok else "warning"))
     end_step()
     return journal.context.branch

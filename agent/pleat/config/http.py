@@ -1,0 +1,29 @@
+"""Which proxy, if any, Pleat's own requests go through."""
+
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+from pleat.errors import UsageError
+
+
+def http_options(address: str) -> dict[str, Any]:
+    """Options for an HTTP client. Left to itself it would send this machine's addresses to a proxy too."""
+    from urllib.request import getproxies, proxy_bypass
+
+    parts = urlsplit(address)
+    host = parts.hostname or ""
+    is_this_machine = host in ("localhost", "::1", "0.0.0.0") or host.startswith("127.") or host.endswith(".localhost")
+    known = getproxies()
+    proxy = None if is_this_machine or proxy_bypass(host) else known.get(parts.scheme) or known.get("all")
+    if proxy:
+        proxy = re.sub(r"^socks://", "socks5://", proxy if "://" in proxy else f"http://{proxy}")
+        if not proxy.startswith(("http://", "https://", "socks5://", "socks5h://")):
+            raise UsageError(
+                f"Pleat cannot use a {proxy.partition(':')[0]} proxy. Set HTTPS_PROXY to an HTTP or SOCKS5 one."
+            )
+
+    import httpx2
+
+    # A client that is given a transport does not look at the proxy variables.
+    return {"transport": httpx2.AsyncHTTPTransport(proxy=proxy)}

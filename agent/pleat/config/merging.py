@@ -1,0 +1,171 @@
+"""Merging layers of settings, so that each value remembers where it came from."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from pleat.config import schema
+from pleat.config.providers import GENERIC, PROVIDERS, origin, provider_at
+from pleat.config.schema import Llm, Settings
+from pleat.errors import UsageError
+
+Key = tuple[str, ...]
+
+_PATHS = [("context_compact", "transcript_dir"), ("agent_loop", "cwd"), ("permissions", "writable")]
+_RULES = [("permissions", kind) for kind in ("allow", "ask", "deny", "unmasked")]
+_ADDRESS, _PROVIDER, _KEY = ("llm", "base_url"), ("llm", "provider"), ("llm", "api_key")
+_VARIABLE = re.compile(r"\$\{(\w+)(:-[^}]*)?\}")
+_SECRET = re.compile(r"(key|token|secret|password|authorization)$", re.I)  # not KEY_FILE or TOKEN_URL
+
+
+def _leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
+    # A server is replaced whole: its headers must never meet another file's address.
+    if isinstance(value, dict) and (value or not key) and not (len(key) == 2 and key[0] in ("mcp_servers", "profiles")):
+        for name, inner in value.items():
+            yield from _leaves(inner, (*key, name))
+    else:
+        yield key, value
+
+
+class Merged:
+    """Settings as a flat table, so that each value remembers where it came from."""
+
+    def __init__(self) -> None:
+        self.values: dict[Key, Any] = {}
+        self.sources: dict[Key, str] = {}
+        self.bases: dict[Key, Path] = {}
+        variables = ["ANTHROPIC_AUTH_TOKEN", *(provider.key_variable for provider in PROVIDERS.values())]
+        self.secrets = {os.environ.get(name, "") for name in variables}
+
+    def add(self, layer: dict[str, Any], source: str, base: Path = Path()) -> None:
+        new = dict(_leaves(layer))
+        self.secrets.update(self._secrets_in(layer))
+        # A key goes only to the address that it was set beside, and a provider's name brings its own address.
+        moved = _ADDRESS in new and origin(str(new[_ADDRESS])) != origin(self._address())
+        if _ADDRESS not in new and new.get(_PROVIDER, GENERIC) not in (GENERIC, self.values.get(_PROVIDER)):
+            moved = new[_PROVIDER] != "openai" or _KEY in new or self.sources.get(_ADDRESS) != "the environment"
+        for stale in (_ADDRESS, _KEY, _PROVIDER) if moved else ():
+            self.values.pop(stale, None)
+        for key, value in new.items():
+            joins = (
+                (key in _RULES or key[0] == "hooks")
+                and isinstance(value, list)
+                and isinstance(self.values.get(key), list)
+            )
+            self.values[key] = self.values[key] + value if joins else value
+            self.sources[key], self.bases[key] = source, base
+
+    def _address(self) -> str:
+        provider = PROVIDERS.get(str(self.values.get(_PROVIDER)), PROVIDERS[GENERIC])
+        return str(self.values.get(_ADDRESS) or provider.address)
+
+    def use_profile(self, name: str) -> None:
+        if not isinstance(profile := self.values.get(("profiles", name)), dict):
+            names = ", ".join(key[1] for key in self.values if key[0] == "profiles" and key[1:]) or "none"
+            raise UsageError(f"There is no profile {name}. Profiles: {names}.")
+        if profile.keys() & {"base_url", "provider"}:  # another endpoint: nothing of the first one carries over
+            gone = [key for key in self.values if key[0] == "llm" or key[1:] == ("summary_model",)]
+            self.values = {key: value for key, value in self.values.items() if key not in gone}
+        self.add({"llm": profile}, f"profile {name}")
+
+    def finish(self, with_model: bool) -> Settings:
+        tree: dict[str, Any] = {}
+        for key, value in sorted(self.values.items(), key=lambda pair: -len(pair[0])):
+            if not with_model and key[0] in ("llm", "mcp_servers", "hooks"):
+                continue
+            branch = tree
+            for name in key[:-1]:
+                branch = branch.setdefault(name, {})
+            branch[key[-1]] = branch.get(key[-1], {}) if value == {} else self._resolved(key, value)
+        try:
+            merged = Settings.model_validate(tree)
+        except ValidationError as error:
+            raise UsageError("\n".join(dict(map(self._explain, error.errors())).values())) from None
+        merged = merged.model_copy(update={"llm": located(merged.llm)})
+        self.secrets.update([merged.llm.api_key, *self._secrets_in(tree)])
+        return merged
+
+    @property
+    def real_secrets(self) -> frozenset[str]:
+        """Short or plain words such as "ollama" or "not-needed" are dummies, and hiding them would garble files."""
+        dummy = re.compile(r"[a-z-]{,11}|.*\$\{\w+.*\}.*|[/~].*")
+        return frozenset(secret for secret in self.secrets if len(secret) >= 8 and not dummy.fullmatch(secret))
+
+    def _secrets_in(self, value: Any, name: str = "") -> Iterator[str]:
+        if isinstance(value, dict):
+            for inner_name, inner in value.items():
+                yield from self._secrets_in(inner, inner_name)
+        elif isinstance(value, list):
+            yield from (secret for inner in value for secret in self._secrets_in(inner))
+        elif isinstance(value, str):
+            bare = value.strip().removeprefix("Bearer ")
+            named = [
+                v
+                for v, _ in _VARIABLE.findall(value)
+                if _SECRET.search(v) or (_SECRET.search(name) and bare == f"${{{v}}}")
+            ]
+            yield from (os.environ.get(variable, "").strip() for variable in named)
+            yield bare if _SECRET.search(name) else ""
+
+    def _resolved(self, key: Key, value: Any) -> Any:
+        if key[0] == "hooks":
+            return value  # The shell expands a hook's variables when it runs.
+        if isinstance(value, list):
+            return [self._resolved(key, inner) for inner in value]
+        if isinstance(value, dict):
+            if key[0] == "profiles":  # its variables matter only once it is chosen
+                return {name: inner for name, inner in value.items() if not _VARIABLE.search(str(inner))}
+            return {name: self._resolved(key, inner) for name, inner in value.items()}
+        if not isinstance(value, str):
+            return value
+        if unset := unset_variables(value):
+            raise UsageError(f"{self.sources[key]}: {'.'.join(key)} needs ${{{unset[0]}}}, which is not set.")
+        value = _VARIABLE.sub(lambda match: os.environ.get(match[1]) or (match[2] or "")[2:], value)
+        if key in _PATHS and "\0" in value:
+            raise UsageError(f"{self.sources[key]}: {'.'.join(key)} holds a NUL character.")
+        return (self.bases[key] / os.path.expanduser(value)).resolve() if key in _PATHS else value  # noqa: PTH111
+
+    def _explain(self, error: Any) -> tuple[Key, str]:
+        place = tuple(map(str, error["loc"]))
+        key = next((key for key in self.values if key[: len(place)] == place[: len(key)]), place)
+        if error["type"] == "extra_forbidden":
+            sections = (kind for kind in vars(schema).values() if hasattr(kind, "model_fields"))
+            known = {name for kind in sections for name in kind.model_fields}
+            close = difflib.get_close_matches(place[-1], known, 1)
+            problem = "is not a setting" + (f". Did you mean {close[0]}?" if close else ".")
+            if close == [place[-1]]:
+                problem = "belongs in another section."
+        elif key[-1] in ("threshold_tokens", "keep_recent_tool_results"):
+            place, problem = key, 'should be a positive whole number or "auto".'
+        else:
+            problem = re.sub(r"^(Value error, |Input )| or instance of \w+", "", error["msg"]) + "."
+        return place, f"{self.sources.get(key, 'Settings')}: {'.'.join(place)} {problem}"
+
+
+def unset_variables(text: str) -> list[str]:
+    """Those that a text names as ${NAME}, with no default as in ${NAME:-default}."""
+    return [name for name, default in _VARIABLE.findall(text) if name not in os.environ and not default]
+
+
+def located(llm: Llm) -> Llm:
+    """Fill in what follows from the provider or the address. A provider's own key goes only to its own address."""
+    address = llm.base_url or PROVIDERS[llm.provider].address
+    if not address and llm.api_key:
+        raise UsageError("llm.api_key is set, but not where it goes. Set llm.base_url or llm.provider beside it.")
+    host = provider_at(address)
+    key = llm.api_key
+    if host and not key:
+        variable = PROVIDERS[host].key_variable
+        elsewhere = host == "openai" and provider_at(os.environ.get("OPENAI_BASE_URL") or address) != "openai"
+        key = "" if elsewhere else os.environ.get(variable, "").strip()
+    # "openai-compatible" asks for chat completions. At a known address, it still gets that provider's quirks.
+    named = "provider" in llm.model_fields_set
+    provider = (
+        host if host and (not named or (llm.provider == GENERIC and PROVIDERS[host].protocol == "chat")) else None
+    )
+    return llm.model_copy(update={"base_url": address, "api_key": key, "provider": provider or llm.provider})

@@ -1,0 +1,1 @@
+"""`pleat acp`: the Agent Client Protocol, by which editors such as Zed drive Pleat."""

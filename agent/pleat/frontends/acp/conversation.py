@@ -1,0 +1,187 @@
+"""One session, as an editor sees it."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, cast
+from urllib.parse import unquote, urlsplit
+
+import acp
+from acp import schema
+
+from pleat.config.loading import Configuration
+from pleat.config.schema import Mode
+from pleat.context.rows import fenced
+from pleat.errors import PleatError, UsageError
+from pleat.frontends.acp import updates
+from pleat.session import Outcome, Session
+from pleat.transcript.answers import EDIT_PLAN, Answer
+from pleat.transcript.events import Event
+from pleat.transcript.live import LiveEvent, Question
+from pleat_tools.support.values import Image
+
+_MODES = {
+    "default": "Edit and run in the sandbox unasked; everything can be undone",
+    "ask": "Ask before every change",
+    "plan": "Change nothing, and make a plan",
+}
+_NOT_FOR_EDITORS = ("/new", "/resume", "/fork", "/quit", "/theme", "/copy")
+
+
+class Conversation:
+    def __init__(self, client: acp.Client, config: Configuration, resume: Path | None, known_as: str = "") -> None:
+        self._client = client
+        self.session = Session(config, resume, self._ask)
+        self.id = known_as or self.session.id
+        self._outbox: asyncio.Queue[Any] = asyncio.Queue()  # Listeners cannot wait, and updates must keep their order.
+        self._sender: asyncio.Task[None] | None = None
+        self._told_mode = self.session.mode
+        self._models: list[str] = []
+        self._commands: list[schema.AvailableCommand] = []
+
+    async def open(self) -> None:
+        """Nothing is sent until `start_sending`, because the editor does not know a new session's id before that."""
+        for event in self.session.context.branch:
+            self._put(updates.updates_for(event, self.session, is_past=True))
+        self.session.subscribe(self._on_event)
+        await self.session.__aenter__()
+        self._models = await self.session.model_names()
+        self._offer_commands()
+
+    def start_sending(self) -> None:
+        self._sender = self._sender or asyncio.create_task(self._send_all())
+
+    async def flush(self) -> None:
+        self.start_sending()
+        await self._outbox.join()
+
+    async def close(self) -> None:
+        await self.session.__aexit__()
+        if self._sender:
+            self._sender.cancel()
+
+    @property
+    def modes(self) -> schema.SessionModeState:
+        known = [schema.SessionMode(id=mode, name=mode.title(), description=text) for mode, text in _MODES.items()]
+        return schema.SessionModeState(current_mode_id=self.session.mode, available_modes=known)
+
+    @property
+    def options(self) -> list[Any]:
+        def select(id: str, current: str, values: Iterable[str]) -> schema.SessionConfigOptionSelect:
+            choices = [
+                schema.SessionConfigSelectOption(value=value, name=value) for value in dict.fromkeys([*values, current])
+            ]
+            return schema.SessionConfigOptionSelect(
+                id=id, name=id.title(), category=id, current_value=current, options=choices
+            )
+
+        return [select("mode", self.session.mode, _MODES), select("model", self.session.llm.model, self._models)]
+
+    def set_mode(self, mode: str) -> None:
+        if mode not in _MODES:
+            raise UsageError(f"The modes are {', '.join(_MODES)}.")
+        self.session.mode = self._told_mode = cast(Mode, mode)
+
+    async def prompt(self, blocks: list[Any]) -> schema.StopReason:
+        self.start_sending()
+        text, quoted, images = _parts_of(blocks)
+        try:
+            pending = self.session.send(text, quoted, images) if images else self.session.submit(text, quoted)
+            result = await pending
+            if not isinstance(result, Outcome):
+                self._put([updates.said(fenced(result.text, result.language))] if result.text else [])
+                return "end_turn"
+        finally:
+            self._offer_commands()
+            await self.flush()
+        if result.status == "failed":
+            raise PleatError(result.text)
+        reasons: dict[str, schema.StopReason] = {"limit": "max_turn_requests", "interrupted": "cancelled"}
+        return reasons.get(result.status, "end_turn")
+
+    def _on_event(self, event: Event | LiveEvent) -> None:
+        self._put(updates.updates_for(event, self.session))
+        if self.session.mode != self._told_mode:
+            self._told_mode = self.session.mode
+            self._put(
+                [
+                    schema.CurrentModeUpdate(current_mode_id=self._told_mode),
+                    schema.ConfigOptionUpdate(config_options=self.options),
+                ]
+            )
+
+    def _offer_commands(self) -> None:
+        commands = [
+            schema.AvailableCommand.model_validate(
+                {
+                    "name": name[1:],
+                    "description": each.help,
+                    "input": {"hint": hint} if (hint := each.usage.partition(" ")[2]) else None,
+                }
+            )
+            for name, each in self.session.commands.items()
+            if name not in _NOT_FOR_EDITORS
+        ]
+        if commands != self._commands:
+            self._commands = commands
+            self._put([schema.AvailableCommandsUpdate(available_commands=commands)])
+
+    def _put(self, new: Iterable[Any]) -> None:
+        for update in new:
+            self._outbox.put_nowait(update)
+
+    async def _send_all(self) -> None:
+        while update := await self._outbox.get():
+            try:
+                await self._client.session_update(session_id=self.id, update=update)
+            except Exception:
+                logging.getLogger(__name__).exception("An update did not reach the editor.")
+            finally:
+                self._outbox.task_done()
+
+    async def _ask(self, question: Question) -> Answer:
+        """The protocol has only choices, so a question with none goes unanswered, and a plan cannot be edited."""
+        if not (choices := _choices(question)):
+            return Answer(False)
+        await self.flush()
+        detail = self.session.mask(
+            question.detail if question.kind == "plan" else fenced(question.detail, question.language)
+        )
+        call = schema.ToolCallUpdate(
+            tool_call_id=question.call_id or f"question-{len(self.session.context.events)}",
+            title=self.session.mask(question.title),
+            content=[schema.ContentToolCallContent(content=updates.text(detail))] if question.detail else None,
+        )
+        options = [
+            schema.PermissionOption(option_id=str(n), name=name, kind=kind) for n, (name, kind, _) in enumerate(choices)
+        ]
+        response = await self._client.request_permission(session_id=self.id, tool_call=call, options=options)
+        answers = {str(n): answer for n, (_, _, answer) in enumerate(choices)}
+        return answers.get(getattr(response.outcome, "option_id", ""), Answer(False))
+
+
+def _choices(question: Question) -> list[tuple[str, schema.PermissionOptionKind, Answer]]:
+    if question.kind in ("choice", "plan"):
+        offered = [option for option in question.options if option != EDIT_PLAN]
+        stays = offered[-1] if question.kind == "plan" else None
+        return [(each, "reject_once" if each == stays else "allow_once", Answer(True, choice=each)) for each in offered]
+    choices: list[tuple[str, schema.PermissionOptionKind, Answer]] = [("Yes", "allow_once", Answer(True))]
+    if question.rules:
+        choices.append((f"Always here: {', '.join(question.rules)}", "allow_always", Answer(True, always=True)))
+    return [*choices, ("No", "reject_once", Answer(False))]
+
+
+def _parts_of(blocks: list[Any]) -> tuple[str, str, list[Image]]:
+    """The user's words, what the editor attached, and the images."""
+    words, quoted, images = [], [], []
+    for block in blocks:
+        if block.type == "text":
+            words.append(block.text)
+        elif block.type == "image":
+            images.append(Image(media_type=block.mime_type, data=block.data))
+        elif block.type == "resource_link":
+            words.append(f' @"{unquote(urlsplit(block.uri).path)}" ' if block.uri.startswith("file:") else block.uri)
+        elif block.type == "resource":
+            quoted.append(f"{block.resource.uri}\n{getattr(block.resource, 'text', '[no text]')}")
+    return "".join(words).strip(), "\n\n".join(quoted), images

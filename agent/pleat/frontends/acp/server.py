@@ -1,0 +1,177 @@
+"""The protocol's methods. Each session has its own folder, and that folder's settings."""
+
+import asyncio
+import contextlib
+import functools
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar, cast
+
+import acp
+from acp import schema
+
+from pleat.config import loading
+from pleat.config.loading import Configuration
+from pleat.config.trust import Untrusted
+from pleat.config.version import VERSION
+from pleat.errors import PleatError, UsageError
+from pleat.frontends.acp.conversation import Conversation
+from pleat.replay import opening
+from pleat.transcript import sessions
+from pleat_tools.support.text import one_line
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _reporting(method: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Pleat's errors reach the editor in Pleat's own words."""
+
+    @functools.wraps(method)
+    async def reporting(*arguments: P.args, **named: P.kwargs) -> T:
+        try:
+            return await method(*arguments, **named)
+        except PleatError as error:
+            raise acp.RequestError(-32602 if isinstance(error, UsageError) else -32603, str(error)) from error
+
+    return reporting
+
+
+class Server:
+    def __init__(self, file: Path | None, profile: str | None, model: str | None) -> None:
+        self._file = file.absolute() if file else None
+        self._profile = profile
+        self._model = model
+        self.conversations: dict[str, Conversation] = {}
+
+    def on_connect(self, conn: acp.Client) -> None:
+        self._client = conn
+
+    async def initialize(self, protocol_version: int, **_: Any) -> schema.InitializeResponse:
+        capabilities = {
+            "loadSession": True,
+            "promptCapabilities": {"image": True, "embeddedContext": True},
+            "mcpCapabilities": {"http": True, "sse": True},
+            "sessionCapabilities": {"list": {}, "close": {}},
+        }
+        about = {"name": "pleat", "title": "Pleat", "version": VERSION}
+        return schema.InitializeResponse.model_validate(
+            {"protocolVersion": acp.PROTOCOL_VERSION, "agentCapabilities": capabilities, "agentInfo": about}
+        )
+
+    @_reporting
+    async def new_session(self, cwd: str, mcp_servers: list[Any] | None = None, **_: Any) -> schema.NewSessionResponse:
+        made = await self._open(Conversation(self._client, self._configure(cwd, mcp_servers), None))
+        asyncio.get_running_loop().call_later(0.05, made.start_sending)
+        return schema.NewSessionResponse(session_id=made.id, modes=made.modes, config_options=made.options)
+
+    @_reporting
+    async def load_session(
+        self, cwd: str, session_id: str, mcp_servers: list[Any] | None = None, **_: Any
+    ) -> schema.LoadSessionResponse:
+        await self.close_session(session_id)
+        config = self._configure(cwd, mcp_servers)
+        path = opening.resumable(opening.locate(session_id, config.settings), config.settings)
+        loaded = await self._open(Conversation(self._client, config, path, session_id))
+        await loaded.flush()
+        return schema.LoadSessionResponse(modes=loaded.modes, config_options=loaded.options)
+
+    @_reporting
+    async def list_sessions(self, cwd: str | None = None, **_: Any) -> schema.ListSessionsResponse:
+        found = sessions.of_workspace(
+            self._load(cwd, {"agent_loop": {"cwd": cwd}} if cwd else {}).settings, everywhere=not cwd
+        )
+        return schema.ListSessionsResponse(
+            sessions=[
+                schema.SessionInfo(
+                    session_id=each.id,
+                    cwd=each.workspace,
+                    title=one_line(each.title, 100),
+                    updated_at=datetime.fromtimestamp(each.changed, UTC).isoformat(),
+                )
+                for each in found
+            ]
+        )
+
+    async def close_session(self, session_id: str, **_: Any) -> None:
+        if conversation := self.conversations.pop(session_id, None):
+            await conversation.close()
+
+    @_reporting
+    async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
+        return schema.PromptResponse(stop_reason=await self._named(session_id).prompt(prompt))
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        if conversation := self.conversations.get(session_id):
+            conversation.session.cancel()
+
+    @_reporting
+    async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> schema.SetSessionModeResponse:
+        self._named(session_id).set_mode(mode_id)
+        return schema.SetSessionModeResponse()
+
+    @_reporting
+    async def set_config_option(
+        self, config_id: str, session_id: str, value: Any, **_: Any
+    ) -> schema.SetSessionConfigOptionResponse:
+        conversation = self._named(session_id)
+        if config_id == "mode":
+            conversation.set_mode(str(value))
+        elif config_id == "model":
+            await conversation.session.command(f"/model {value}")
+        else:
+            raise UsageError(f"There is no option {config_id}.")
+        return schema.SetSessionConfigOptionResponse(config_options=conversation.options)
+
+    def _named(self, session_id: str) -> Conversation:
+        if session_id not in self.conversations:
+            raise UsageError(f"No session {session_id} is open.")
+        return self.conversations[session_id]
+
+    async def _open(self, conversation: Conversation) -> Conversation:
+        self.conversations[conversation.id] = conversation
+        await conversation.open()
+        return conversation
+
+    def _configure(self, cwd: str, servers: list[Any] | None) -> Configuration:
+        if not Path(cwd).is_absolute() or not Path(cwd).is_dir():
+            raise UsageError(f"{cwd} is not the absolute path of a folder.")
+        flags: dict[str, Any] = {"agent_loop": {"cwd": cwd}}
+        if servers:
+            flags["mcp_servers"] = {server.name: _settings_of(server) for server in servers}
+        if self._model:
+            flags["llm"] = {"model": self._model}
+        config = self._load(cwd, flags)
+        if not config.settings.llm.model or not config.settings.llm.base_url:
+            raise UsageError("No model is set up yet. Run `pleat` once in a terminal to choose one.")
+        return config
+
+    def _load(self, cwd: str | None, flags: dict[str, Any]) -> Configuration:
+        load = functools.partial(loading.load, self._file, self._profile, flags, folder=Path(cwd) if cwd else None)
+        try:
+            return load()
+        except Untrusted as untrusted:
+            config = load(with_project=False)
+            return replace(config, left_out=(*config.left_out, f"Left out: {untrusted}"))
+
+
+def _settings_of(server: Any) -> dict[str, Any]:
+    if hasattr(server, "command"):
+        return {"command": server.command, "args": server.args, "env": {each.name: each.value for each in server.env}}
+    return {"type": server.type, "url": server.url, "headers": {each.name: each.value for each in server.headers}}
+
+
+async def serve(file: Path | None, profile: str | None, model: str | None) -> None:
+    server = Server(file, profile, model)
+    reader, writer = await acp.stdio_streams(limit=64 << 20)
+    serving = asyncio.ensure_future(acp.run_agent(cast(acp.Agent, server), writer, reader, use_unstable_protocol=True))
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(stop, serving.cancel)
+    with contextlib.redirect_stdout(sys.stderr):  # Nothing but the protocol may reach stdout.
+        await asyncio.wait([serving])
+        for conversation in server.conversations.values():
+            await conversation.close()

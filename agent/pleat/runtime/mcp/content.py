@@ -1,0 +1,55 @@
+"""Turning what an MCP server returns into a tool's output."""
+
+import base64
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from pleat_tools.support import files
+from pleat_tools.support.text import OUTPUT_CAP
+from pleat_tools.support.values import Image, Output
+
+MOST_IMAGES = 8
+
+
+def output_of(parts: Iterable[Any], structured: Any = None, ok: bool = True) -> Output:
+    """`parts` are content blocks, or the contents of a resource."""
+    texts: list[str] = []
+    images: list[Image] = []
+    for part in (getattr(each, "resource", each) for each in parts):
+        data = getattr(part, "data", None) or getattr(part, "blob", None)
+        source = f"[{part.uri}]\n" if hasattr(part, "uri") else ""
+        if getattr(part, "text", None) is not None:
+            texts.append(source + part.text)
+        elif not data:
+            about = " ".join(filter(None, [getattr(part, "name", ""), getattr(part, "description", "")]))
+            texts.append(f"[A resource, to read by its uri: {getattr(part, 'uri', '')} {about}]")
+        elif len(images) < MOST_IMAGES and (image := _image(data)):
+            images.append(image)
+            texts.append(f"{source}[image]")
+        else:
+            texts.append(f"{source}[{part.mime_type or 'Data'} of {len(data) * 3 // 4:,} bytes, which cannot be shown]")
+    if structured is not None and not _repeats(structured, texts):
+        texts.append(json.dumps(structured, ensure_ascii=False))
+    text = "\n".join(texts) or "[no output]"
+    if len(text) > OUTPUT_CAP:
+        text = f"{text[:OUTPUT_CAP]}\n[The rest is not kept.]"
+    return Output(text=text, ok=ok, images=tuple(images))
+
+
+def _image(data: str) -> Image | None:
+    kind = files.image_type(base64.b64decode(data[:16].ljust(16, "A"))) if len(data) < 5e6 else None
+    return Image(media_type=kind, data=data) if kind else None
+
+
+def _repeats(structured: Any, texts: list[str]) -> bool:
+    """Servers are told to send their structured result as text too, and some wrap a plain value as "result"."""
+
+    def parsed(text: str) -> Any:
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError):
+            return text
+
+    values = list(map(parsed, texts))
+    return structured in values or any(structured == {"result": each} for each in (values, texts, *values, *texts))
