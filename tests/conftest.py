@@ -20,7 +20,12 @@ tokens.load()
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Each test has a home folder of its own, no keys, and no servers to find but those that it starts."""
-    for name in [name for name in os.environ if name.startswith(("XDG_", "OPENAI_", "ANTHROPIC_", "NO_COLOR", "GIT_"))]:
+    for name in [
+        name
+        for name in os.environ
+        if name.startswith(("XDG_", "OPENAI_", "ANTHROPIC_", "NO_COLOR", "GIT_", "AWS_", "AZURE_"))
+        or name.lower().endswith("_proxy")
+    ]:
         monkeypatch.delenv(name)
     for provider in PROVIDERS.values():
         monkeypatch.delenv(provider.key_variable or "NONE", raising=False)

@@ -136,7 +136,9 @@ def events(*chunks):
 class Responses:
     @staticmethod
     def read(body, server):
-        assert body["store"] is False and all(tool["strict"] is False for tool in body.get("tools", ()))
+        assert body["store"] is False and all(
+            tool.get("tools", [tool])[0]["strict"] is False for tool in body.get("tools", ())
+        )
         messages = [{"role": "system", "text": body["instructions"]}] if "instructions" in body else []
         items = body["input"]
         for before, item, after in zip([{}, *items], items, [*items[1:], {}], strict=False):
@@ -180,8 +182,8 @@ class Responses:
             {"type": "response.in_progress"},
             {"type": "response.in_progress"},
             {
-                "type": "response.incomplete" if step.finish == "length" else "response.completed",
-                "response": {"usage": counts},
+                "type": "response.incomplete" if step.finish else "response.completed",
+                "response": {"usage": counts, "incomplete_details": {"reason": step.finish}},
             },
         )
 
@@ -230,7 +232,7 @@ class Messages:
             chunks.append({"type": "content_block_start", "index": index, "content_block": block})
             chunks += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
             chunks.append({"type": "content_block_stop", "index": index})
-        reason = "max_tokens" if step.finish == "length" else "end_turn"
+        reason = {"length": "max_tokens", "": "end_turn"}.get(step.finish, step.finish)
         return events(
             *chunks,
             {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": output}},

@@ -55,6 +55,9 @@ class Server:
         self.steps, self.routes = [], {}  # routes: a subagent's own script, by a word of its prompt
         self.window, self.dialect, self.truncates, self.usage = 10**9, "", False, True
         self.react = None  # If it is set, it makes each step from the request in `asked`.
+        self.paths, self.posted = [], {}  # `posted` has a function of the body for each further path.
+        self.refuse = lambda body: None  # It may return a status and a body, as a provider's own rule would.
+        self.caches = True
         self.count = lambda text: len(text.encode(errors="replace")) // 4
         self.summary = lambda: Step(f"SUMMARY-{len(self.summaries)}: work went on.")
         self.pages = {"/v1/models": {"data": [{"id": "scripted"}, {"id": "other"}]}}
@@ -89,14 +92,15 @@ class Server:
 
             def do_POST(self):
                 assert self.headers["Content-Type"] == "application/json"
+                server.paths.append(self.path)
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 self.send(*server.answer(self.path, body, {k.lower(): v for k, v in self.headers.items()}))
 
             def send(self, status, chunks, headers=(), step=None):
-                data = [chunk.encode() for chunk in chunks]
+                data = [chunk if isinstance(chunk, bytes) else chunk.encode() for chunk in chunks]
                 with contextlib.suppress(OSError):
                     self.send_response(status)
-                    streams = not chunks or chunks[0].startswith(("data:", "event:"))
+                    streams = not chunks or data[0].startswith((b"data:", b"event:"))
                     fixed = {"Content-Type": "text/event-stream" if streams else "application/json"}
                     for name, value in {**fixed, **dict(headers), "Content-Length": sum(map(len, data))}.items():
                         self.send_header(name, str(value))
@@ -120,7 +124,16 @@ class Server:
         self._http.server_close()
 
     def answer(self, path, body, headers):
-        if not (protocol := dialects.PROTOCOLS.get(path)):
+        path = path.partition("?")[0]
+        if path in self.posted:
+            return self.posted[path](body, headers)
+        if refusal := self.refuse(body):
+            return refusal[0], [refusal[1]]
+        if not (
+            protocol := next(
+                (each for end, each in dialects.PROTOCOLS.items() if path.endswith(end[3:]) and "/v1" in path), None
+            )
+        ):
             return 404, ['{"error": {"message": "Not found"}}']
         with self._lock:
             self.attempts += 1
@@ -150,7 +163,7 @@ class Server:
             shared = next(
                 (n for n, (a, b) in enumerate(zip(pieces, [*self._last, None], strict=False)) if a != b), len(pieces)
             )
-            usage = (min(request.tokens, self.window), sum(sizes[:shared]), len(step.text) // 4 + 5)
+            usage = (min(request.tokens, self.window), sum(sizes[:shared]) * self.caches, len(step.text) // 4 + 5)
             chunks = protocol.write(step, body, self, usage if self.usage and step.quirk != "no-usage" else None)
             if step.faults:
                 return _fault(step.faults.pop(0), chunks)

@@ -6,11 +6,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from helpers import KEY, ROOT, invoke, running
+from helpers import KEY, ROOT, invoke, running, until
 from pleat.config import loading
 from pleat.errors import PleatError
 from pleat.frontends.onboarding import local, offers
 from pleat.frontends.tui import welcome
+from screens import shows
 from server import Step, call
 
 
@@ -23,18 +24,22 @@ async def test_the_first_run_finds_keys_and_servers(server, monkeypatch):
     assert loading.load().settings.llm.api_key == KEY
 
 
-async def test_a_pasted_key_is_stored_for_the_user_alone():
+async def test_a_typed_address_is_tried_before_it_is_stored_for_the_user_alone(server):
+    server.steps = [Step("Hi.", faults=[(401, '{"error": "Wrong key"}')])]
     app = welcome.Dialog(welcome.choose_model)
     async with app.run_test() as pilot:
-        for keys in (["enter"], ["down", "enter"], [*"sk-1", "enter"]):
-            await pilot.wait_for_scheduled_animations()
-            await pilot.press(*keys)
+        for first in ("Welcome", "401: Wrong key"):
+            await shows(app, first)
+            await pilot.press("down", "down", "enter")
+            for asked, typed in (("address, such as", server.url), ("Its key", "sk-1"), ("scripted", "other")):
+                await shows(app, asked)
+                app.screen.query_one("Input").value = typed
+                await pilot.pause()
+                await pilot.press("enter")
+        await until(lambda: app.return_value)
     loading.save_model(app.return_value)
     llm = loading.load().settings.llm
-    assert (llm.provider, llm.api_key) == (
-        "anthropic",
-        "sk-1",
-    ) and loading.user_file().stat().st_mode & 0o777 == 0o600
+    assert (llm.model, llm.api_key) == ("other", "sk-1") and loading.user_file().stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(("key", "answer"), [("y", True), ("n", False)])

@@ -42,6 +42,12 @@ OVERFLOWS = [
     (None, error("Context size has been exceeded."), None),
     (400, error("the input is longer than the context length"), None),
     (500, error("no user query found in messages"), None),
+    (400, error("This model's maximum prompt length is 131072 but the request contains 140000 tokens."), 131_072),
+    (400, error("Input is too long for requested model."), None),
+    (400, error("prompt token count of 140000 exceeds the limit of 128000"), 128_000),
+    (400, error("invalid params, context window exceeds limit"), None),
+    (400, error("Prompt exceeds max length"), None),
+    (429, error("Request too large for gpt on tokens per min (TPM): Limit 30000, Requested 40000."), None),
     (413, error("Request too large on tokens per minute (TPM): Limit 6000, Requested 9000"), None),
 ]
 

@@ -1,17 +1,15 @@
 import asyncio
-import base64
 import io
 from pathlib import Path
 from typing import BinaryIO
 
 from pydantic import Field
 
-from pleat_tools.support import files
+from pleat_tools.support import files, images
 from pleat_tools.support.text import OUTPUT_CAP, plural
-from pleat_tools.tool import Access, Env, FileView, Image, Output, Tool, ToolError
+from pleat_tools.tool import Access, Env, FileView, Output, Tool, ToolError
 
 DEFAULT_LINES = 2000
-IMAGE_LIMIT = 3_750_000  # bytes; base64 makes this the 5 MB that providers take
 
 
 class ReadFile(Tool):
@@ -35,8 +33,9 @@ def read(path: Path, name: str, first: int = 1, limit: int | None = None) -> Out
     size = files.regular_size(path)
     with _opened(path) as file:
         start = file.read(8192)
-        if media_type := files.image_type(start):
-            return _image(path, name, media_type, size)
+        if files.image_type(start):
+            image = images.fitted(files.load(path))
+            return Output(text=f"[image {name}]", summary=f"image, {size // 1000:,} kB", images=(image,))
         if b"\0" in start:
             raise ToolError(f"{name} is a binary file of {plural(size, 'byte')}.")
         file.seek(0)
@@ -72,10 +71,3 @@ def _skip_lines(file: BinaryIO, count: int) -> None:
             file.seek(-len(block.split(b"\n", count)[-1]), 1)
             return
         count -= ends
-
-
-def _image(path: Path, name: str, media_type: str, size: int) -> Output:
-    if size > IMAGE_LIMIT:
-        raise ToolError(f"{name} is over the limit of {IMAGE_LIMIT / 1e6} MB for an image. Scale it down first.")
-    image = Image(media_type=media_type, data=base64.b64encode(path.read_bytes()).decode())
-    return Output(text=f"[image {name}]", summary=f"image, {size // 1000:,} kB", images=(image,))

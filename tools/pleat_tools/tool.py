@@ -1,11 +1,13 @@
 """What a tool is: a typed set of arguments that knows how to run itself."""
 
+import contextlib
 import inspect
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, ValidationError
 
 from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.support.notes import Notes
@@ -60,6 +62,19 @@ class Tool(Value):
 
     async def run(self, env: Env) -> Output:
         raise NotImplementedError
+
+    @classmethod
+    def from_arguments(cls, given: dict[str, Any]) -> Self:
+        """A null is taken as left out. Small models send a list or an object as a string of JSON, which is unpacked."""
+        given = {name: value for name, value in given.items() if value is not None}
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            for fault in error.errors():
+                if len(fault["loc"]) == 1 and isinstance(fault["input"], str):
+                    with contextlib.suppress(ValueError):
+                        given[str(fault["loc"][0])] = json.loads(fault["input"])
+            return cls.model_validate(given)
 
     @classmethod
     def definition(cls) -> dict[str, Any]:

@@ -110,7 +110,12 @@ async def _summarise(
     about_messages = messages.question()
     question = summary.instruction(budget.summary, focus, compactor.remember is not None, about_messages)
     question += summary.on_step_in_flight(kept, compactor.context)
-    answer = await _ask(compactor, question, dropped, kept)
+    window = compactor.context.setup.window
+    max_output = min(compactor.settings.summary_max_tokens, window // 4)
+    try:
+        answer = await _ask(compactor, question, dropped, kept, max_output)
+    except summary.OutOfOutput:
+        answer = await _ask(compactor, question, dropped, kept, min(max_output * 4, window // 3))
     instructions = messages.review(answer) if about_messages else messages.carried
     text, notes = summary.split_notes(user_messages.without_choices(answer))
     if compactor.remember:
@@ -122,11 +127,10 @@ async def _summarise(
     return truncate.middle(text, budget.summary, saved) or text, instructions
 
 
-async def _ask(compactor: Compactor, question: str, dropped: list[Item], kept: list[Item]) -> str:
+async def _ask(compactor: Compactor, question: str, dropped: list[Item], kept: list[Item], max_output: int) -> str:
     """Ask at the end of the cached conversation if that fits, and otherwise about a log of it, in parts."""
     context, setup = compactor.context, compactor.context.setup
     model = compactor.summary_model or setup.model
-    max_output = min(compactor.settings.summary_max_tokens, setup.window // 4)
 
     def room_in_window() -> int:
         return int((context.setup.window * 0.95 - max_output) / context.scale)

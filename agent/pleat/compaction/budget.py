@@ -8,11 +8,11 @@ from pleat.context.context import Context
 from pleat.transcript.events import Setup
 
 SMALL_WINDOW = 56_000  # Up to this many tokens are used before a threshold that the user has not set acts.
-HEADROOM = 0.2  # A fold leaves this share of the room free, for the steps that follow.
-LARGEST_WORKING_SET = 28_000
-WORKING_SET_SHARE = 0.6  # In a small window, the working set may take this share of the room.
+HEADROOM = 0.17  # A fold leaves this share of the room free, for the steps that follow.
+LARGEST_WORKING_SET = 29_000
+WORKING_SET_SHARE = 0.65  # In a small window, the working set may take this share of the room.
 MOST_RESIDUE = 8000
-RESIDUE_SHARE = 0.2
+RESIDUE_SHARE = 0.17
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,10 @@ class AskAgain(NoSummary):
     """A failure that asking in another way may get round."""
 
 
+class OutOfOutput(NoSummary):
+    """The reply was empty or cut off. Reasoning counts against the output limit, so a higher one may help."""
+
+
 class TooLong(AskAgain):
     def __init__(self, window: int | None) -> None:
         super().__init__("the request was too long for the summary model")
@@ -108,10 +112,12 @@ def _question(model: str, prompt: str, max_output: int, before: int | None = Non
 
 
 def _text(reply: Reply) -> str:
+    if reply.ending == "refused":
+        raise NoSummary("the model refused")
     if reply.calls:
         raise AskAgain("the model called a tool instead")
     if reply.ending == "length" and not re.search("<(remember|instruction)", reply.text):
-        raise NoSummary("it was cut off; raise context_compact.summary_max_tokens")
+        raise OutOfOutput("it was cut off; raise context_compact.summary_max_tokens")
     if not split_notes(reply.text)[0]:
-        raise NoSummary("it was empty")
+        raise OutOfOutput("it was empty")
     return reply.text

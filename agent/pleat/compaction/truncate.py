@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Iterable
 
-from pleat.context import tokens
+from pleat.context import lines, tokens
 from pleat.transcript.events import Call, Reply, Result, User
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import FileView, Image, Output
 
-RESULT_LIMIT, FILE_LIMIT = 10_000, 24_000  # tokens of one result, however large the window
+RESULT_LIMIT, FILE_LIMIT = 10_000, 24_000  # One result has at most this many tokens, however large the window.
 _ERROR = re.compile(r"(?i:\b(?:error|failed|failure|fatal|panic)\b)|(?:Error|Exception)\b|\bFAIL\b|^E {2,}")
 
 
@@ -37,10 +37,16 @@ def middle(text: str, budget: int, id: int, file: FileView | None = None, start:
     how, errors = f"recall(id={id}, offset={start + len(head)})", ""
     if file and file.line:
         how += f" or read_file with offset={file.line + head.count(chr(10)) + 1}"
-    else:
+    elif not _is_code(text):
         errors = tokens.head("\n".join(error_lines(middle, 20)), int(budget * 0.15))
     mark = f"[cut #{id}: {len(middle):,} characters ({middle.count(chr(10)):,} lines) are left out; get them with {how}"
     return f"{head}\n{mark}. Their error lines:\n{errors}]\n{tail}" if errors else f"{head}\n{mark}]\n{tail}"
+
+
+def _is_code(text: str) -> bool:
+    """Code that a command printed is worth as much as a file, and its `raise` statements are no errors."""
+    start = text[:40_000]
+    return lines.looks_like_code(start) and not re.search(r"(?m)^(Traceback|E  |FAIL|--- FAIL|error)", text[-200_000:])
 
 
 def size(text: str, calls: Iterable[Call] = (), images: Iterable[Image] = ()) -> int:
@@ -59,7 +65,7 @@ def reply(draft: Reply) -> Reply:
 def result(id: int, call_id: str, output: Output, share: int, note: str = "") -> Result:
     """`id` is the one that the event is about to get. `note` is added for the model alone."""
     text = output.report or output.text
-    shorter = middle(text, min(share, FILE_LIMIT if output.file else RESULT_LIMIT), id, output.file)
+    shorter = middle(text, min(share, FILE_LIMIT if output.file or _is_code(text) else RESULT_LIMIT), id, output.file)
     shown = "\n\n".join(filter(None, [shorter or text, note]))
     return Result(
         call_id=call_id,

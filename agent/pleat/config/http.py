@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pleat.errors import UsageError
 
 
-def http_options(address: str) -> dict[str, Any]:
+def http_options(address: str, is_async: bool = True) -> dict[str, Any]:
     """Options for an HTTP client. Left to itself it would send this machine's addresses to a proxy too."""
     from urllib.request import getproxies, proxy_bypass
 
@@ -26,4 +26,5 @@ def http_options(address: str) -> dict[str, Any]:
     import httpx2
 
     # A client that is given a transport does not look at the proxy variables.
-    return {"transport": httpx2.AsyncHTTPTransport(proxy=proxy)}
+    transport = httpx2.AsyncHTTPTransport if is_async else httpx2.HTTPTransport
+    return {"transport": transport(proxy=proxy)}

@@ -155,6 +155,14 @@ def unset_variables(text: str) -> list[str]:
 def located(llm: Llm) -> Llm:
     """Fill in what follows from the provider or the address. A provider's own key goes only to its own address."""
     address = llm.base_url or PROVIDERS[llm.provider].address
+    if llm.provider == "azure":
+        own = os.environ.get("AZURE_OPENAI_ENDPOINT", "")
+        address = address or own
+        is_azures = origin(address) == origin(own) or origin(address)[1].endswith((".azure.com", ".azure.us"))
+        key = llm.api_key or (os.environ.get(PROVIDERS["azure"].key_variable, "") if is_azures else "")
+        return llm.model_copy(update={"base_url": address, "api_key": key.strip()})
+    if llm.provider == "chatgpt" or PROVIDERS[llm.provider].cloud:
+        return llm.model_copy(update={"base_url": address})
     if not address and llm.api_key:
         raise UsageError("llm.api_key is set, but not where it goes. Set llm.base_url or llm.provider beside it.")
     host = provider_at(address)

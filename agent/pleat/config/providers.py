@@ -24,17 +24,19 @@ class Provider:
     short_ids: bool = False  # call ids are nine letters and digits
     signed_calls: bool = False  # a step's first call must carry a thought signature
     quirks: tuple[str, ...] = ()  # what it is known to refuse
+    caches: bool = False  # It caches a repeated prefix, and says so.
+    cloud: bool = False  # Its SDK client finds the address and the credentials in the cloud's usual places.
 
 
 PROVIDERS = {
     GENERIC: Provider(cache_marks=True),
     "openai": Provider(
         "https://api.openai.com/v1", "OPENAI_API_KEY", "responses", "gpt-6.2-sol", limit_field="max_completion_tokens",
-        max_output=16384, cache_key_field="prompt_cache_key", cache_seconds=1800, catalogue="openai",
+        max_output=16384, cache_key_field="prompt_cache_key", cache_seconds=1800, catalogue="openai", caches=True,
     ),
     "anthropic": Provider(
         "https://api.anthropic.com", "ANTHROPIC_API_KEY", "messages", "claude-sonnet-5-6",
-        max_output=32000, cache_seconds=300, catalogue="anthropic",
+        max_output=32000, cache_seconds=300, catalogue="anthropic", caches=True,
     ),
     "gemini": Provider(
         "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY", model="gemini-3.8-flash",
@@ -46,11 +48,11 @@ PROVIDERS = {
     ),
     "deepseek": Provider(
         "https://api.deepseek.com", "DEEPSEEK_API_KEY", model="deepseek-v4-pro",
-        reasoning_field="reasoning_content", cache_seconds=6 * 3600, catalogue="deepseek",
+        reasoning_field="reasoning_content", cache_seconds=6 * 3600, catalogue="deepseek", caches=True,
     ),
     "kimi": Provider(
         "https://api.moonshot.ai/v1", "MOONSHOT_API_KEY", model="kimi-k3",
-        reasoning_field="reasoning_content", max_output=16384, catalogue="moonshotai",
+        reasoning_field="reasoning_content", max_output=16384, catalogue="moonshotai", caches=True,
     ),
     "qwen": Provider("https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_API_KEY", model="qwen-plus"),
     "mistral": Provider(
@@ -58,6 +60,16 @@ PROVIDERS = {
         cache_key_field="prompt_cache_key", catalogue="mistral", short_ids=True, quirks=("stream_options",),
     ),
     "groq": Provider("https://api.groq.com/openai/v1", "GROQ_API_KEY", model="openai/gpt-oss-120b", catalogue="groq"),
+    "azure": Provider(
+        "", "AZURE_OPENAI_API_KEY", "responses", limit_field="max_completion_tokens", max_output=16384,
+        cache_key_field="prompt_cache_key", cache_seconds=1800, catalogue="azure", caches=True,
+    ),
+    "bedrock": Provider(protocol="messages", max_output=32000, cache_seconds=300, catalogue="aws", cloud=True),
+    "vertex": Provider(protocol="messages", max_output=32000, cache_seconds=300, catalogue="google", cloud=True),
+    "chatgpt": Provider(
+        "https://api.openai.com/v1", "", "responses", "gpt-6.2-sol", max_output=16384, cache_seconds=1800,
+        catalogue="openai", quirks=("max_output_tokens", "plain_tools"),
+    ),
     "ollama": Provider("http://127.0.0.1:11434/v1", local=True),
     "lm-studio": Provider("http://127.0.0.1:1234/v1", local=True),
     "llama.cpp": Provider("http://127.0.0.1:8080/v1", local=True),

@@ -57,6 +57,11 @@ class Llm(Section):
     max_retries: NonNegativeInt = 8
     prices: PriceList | None = None
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether it names both a model and a way to reach it."""
+        return bool(self.model and (self.base_url or PROVIDERS[self.provider].cloud))
+
     @field_validator("provider")
     @classmethod
     def _known(cls, name: str) -> str:

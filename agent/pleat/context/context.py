@@ -4,7 +4,7 @@ Resume, replay, rewind and simulation all build it this way. It decides nothing:
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from pleat.context.messages import Message, Request, well_formed
 from pleat.transcript.events import (
@@ -28,7 +28,7 @@ from pleat_tools.support.todo_list import TodoList
 Kind = Literal["brief", "user", "pin", "reply", "result", "reminder", "files"]
 State = Literal["whole", "cut", "folded"]
 MISS_MEMORY = 60  # The rate of look-ups is averaged over about this many results.
-_SHAPES_THE_PROMPT = ("provider", "model", "system", "tools", "quirks")
+_SHAPES_THE_PROMPT = ("provider", "model", "system", "tools", "quirks", "images_from")
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,7 +160,14 @@ class Context:
     def _fold(self, event: Fold) -> None:
         for new in event.replacements:
             if old := self.items.get(new.id):
-                message = replace(old.message, text=new.text, calls=new.calls, reasoning="", native={}, images=())
+                message = replace(
+                    old.message,
+                    text=new.text,
+                    calls=new.calls,
+                    reasoning="",
+                    native=self._signatures(old.message),
+                    images=(),
+                )
                 self.items[new.id] = Item(old.event, old.kind, message, new.tokens, new.state)
         for id in event.restored:
             self.last_restore = event.id
@@ -168,6 +175,12 @@ class Context:
                 self.items[id] = self.original(self.items[id].event)
         if event.working_set:
             self._place(event, event.working_set)
+
+    def _signatures(self, message: Message) -> dict[str, Any]:
+        """A fold drops reasoning, but for the signatures without which some models refuse their own calls."""
+        details = message.native.get("reasoning_details", ()) if self.setup.traits.signed_details else ()
+        signed = [detail for detail in details if "data" in detail]
+        return {"by": message.native["by"], "reasoning_details": signed} if signed else {}
 
     def _place(self, event: Event, files: WorkingSet) -> None:
         items = [(id, item) for id, item in self.items.items() if item.kind != "files" or id in files.keeps]

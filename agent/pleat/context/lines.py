@@ -34,3 +34,9 @@ def names(text: str) -> set[str]:
 def shown_by(message: Message) -> str:
     """All the text of a message, with that of its calls' arguments."""
     return "\n".join([message.text, *(call.text() for call in message.calls)]) if message.calls else message.text
+
+
+@functools.lru_cache(512)
+def looks_like_code(text: str) -> bool:
+    """Much of code is indented, even after the line numbers of grep. Little of a log is."""
+    return len(re.findall(r"(?m)^(?:\S*\d[:-])?(?:\t|  )", text)) >= text.count("\n") / 4 > 0

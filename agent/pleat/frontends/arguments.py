@@ -14,6 +14,7 @@ COMMANDS = {
     "sessions": "List this folder's sessions.",
     "doctor": "Check the settings, the model and the tools.",
     "trust": "Let this project's settings, MCP servers and hooks count, as they are now.",
+    "login": "Sign in with ChatGPT, to use your plan in place of a key.",
     "acp": "Serve an editor by the Agent Client Protocol, on stdin and stdout.",
     "completion": "Print the completion script for a shell.",
 }
@@ -105,6 +106,8 @@ def add_command_options(parser: argparse.ArgumentParser, name: str) -> None:
             _add_set_option(parser, "Also try this context_compact setting.")
         case "sessions":
             add("--all", dest="everywhere", action="store_true", help="List those of every folder.")
+        case "login":
+            add("--out", action="store_true", help="Forget the sign-in.")
         case "completion":
             add("shell", choices=["bash", "zsh", "fish"])
     if name in ("doctor", "acp"):

@@ -122,6 +122,17 @@ def _trust(given: Namespace) -> None:
     _print(printable(f"Trusted {file}, until it changes.") for file in trusted)
 
 
+def _login(given: Namespace) -> None:
+    from pleat.frontends import launch
+    from pleat.models import chatgpt
+
+    if given.out:
+        chatgpt.sign_out()
+        print("Signed out.")
+    else:
+        launch.log_in()
+
+
 def _acp(given: Namespace) -> None:
     import asyncio
 
@@ -143,6 +154,7 @@ _COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "sessions": _sessions,
     "doctor": _doctor,
     "trust": _trust,
+    "login": _login,
     "acp": _acp,
     "completion": _completion,
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import json
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -15,6 +16,7 @@ from pleat.config.trust import Untrusted
 from pleat.errors import UsageError
 from pleat.frontends import headless
 from pleat.frontends.onboarding import local, offers
+from pleat.models import chatgpt
 from pleat.replay import opening
 from pleat.replay.importers import recording
 from pleat.session import Session
@@ -80,6 +82,9 @@ def chat(options: Options, stack: ExitStack) -> int:
         match welcome.first_run():
             case "local":
                 return chat(replace(options, local=True), stack)
+            case "login":
+                log_in()
+                return chat(options, stack)
             case "sample":
                 return play("sample", config.settings, options, stack)
             case dict(llm):
@@ -94,6 +99,16 @@ def chat(options: Options, stack: ExitStack) -> int:
         named = f" --settings {options.file}" if options.file else ""
         headless.tell(f"To go on: pleat{named}{' --local' * options.local} --resume {screen.session.id}")
     return screen.return_code or 0
+
+
+def log_in() -> None:
+    """Sign in with ChatGPT. It becomes the model only for a user who has none yet."""
+    headless.tell(f"Signed in as {asyncio.run(chatgpt.sign_in(headless.tell))}.")
+    llm = loading.load(with_project=False).settings.llm
+    if not llm.is_complete:
+        loading.save_model(offers.with_key("chatgpt"))
+    elif llm.provider != "chatgpt":
+        headless.tell(f'To use it, set "llm": {json.dumps(offers.with_key("chatgpt"))} in {loading.user_file()}.')
 
 
 def play(name: str | None, settings: Settings, options: Options, stack: ExitStack) -> int:
@@ -137,10 +152,10 @@ def _local_model(name: str | None, stack: ExitStack) -> dict[str, str]:
 def _has_model(config: Configuration) -> bool:
     llm, sources = config.settings.llm, config.sources
     stated = [sources[key] for key in ("llm.base_url", "llm.provider", "llm.model") if key in sources]
-    if not (llm.model and llm.base_url) and (named := [source for source in stated if source != "the environment"]):
+    if not llm.is_complete and (named := [source for source in stated if source != "the environment"]):
         lacking = "llm.base_url or llm.provider" if llm.model else "llm.model"
         raise UsageError(f"{named[-1]} names only half of a model. Set {lacking} too.")
-    return bool(llm.model and llm.base_url)
+    return llm.is_complete
 
 
 def _resumed(options: Options, settings: Settings) -> Path | None:

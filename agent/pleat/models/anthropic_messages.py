@@ -24,16 +24,18 @@ def body(request: Request) -> Json:
     mark = {} if "cache_control" in setup.quirks else _MARK
     for turn in (turns[0], turns[-1]):
         turn["content"][-1] = turn["content"][-1] | mark
-    thinks = setup.effort not in (None, "none")
+    has_effort = setup.effort not in (None, "none")
+    thinks_unasked = setup.traits.hidden_reasoning and setup.effort is None
+    thinks = (has_effort or thinks_unasked) and "thinking" not in setup.quirks
     optional = {
         "system": [{"type": "text", "text": setup.system, **mark}] if setup.system else None,
         "tools": [
             {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
-            for tool in setup.tools
+            for tool in wire.tools(setup)
         ],
         # No tool_choice for a summary: changing it would cost the cached messages.
         "thinking": {"type": "adaptive", "display": "summarized"} if thinks else None,
-        "output_config": {"effort": setup.effort} if thinks else None,
+        "output_config": {"effort": setup.effort} if has_effort else None,
     }
     taken = {name: value for name, value in optional.items() if value}
     return {"model": setup.model, "messages": turns, **taken, "max_tokens": setup.max_output, "stream": True}
@@ -70,7 +72,7 @@ class Reader(Draft):
         self._blocks: dict[int, Json] = {}
         self._calls: dict[int, PartialCall] = {}
         self._counts: Json = {}
-        self._cut = False
+        self._reason = "end_turn"
 
     def feed(self, chunk: Json) -> Delta:
         match chunk:
@@ -92,13 +94,13 @@ class Reader(Draft):
                 return self.add(delta.get("text", ""), delta.get("thinking", ""))
             case {"type": "message_delta", "delta": delta}:
                 self._counts |= {key: value for key, value in (chunk.get("usage") or {}).items() if value}
-                self._cut = delta.get("stop_reason") in ("max_tokens", "model_context_window_exceeded")
+                self._reason = delta.get("stop_reason") or self._reason
             case {"type": "message_stop"}:
                 self._end()
         return Delta()
 
     def _end(self) -> None:
-        self.ending, self.calls = "length" if self._cut else "done", list(self._calls.values())
+        self.stop_reason, self.calls = self._reason, list(self._calls.values())
         if any("thinking" in block["type"] for block in self._blocks.values()):
             self.native["blocks"] = list(self._blocks.values())
         fresh, cached, written, output = (

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from pleat.config import paths
+from pleat.config.http import http_options
 from pleat.config.providers import GENERIC, PROVIDERS, provider_at
 from pleat.config.schema import Llm
 from pleat.transcript.events import Prices
 
 DEFAULT_WINDOW = 128_000
+OLLAMA_WINDOW = 4096  # Ollama drops what does not fit in silence, so its smallest default is the safe guess.
 _LIFE = 7 * 86400  # seconds that a looked-up or learnt figure is trusted
 _WINDOW_FIELDS = (
     "top_provider.context_length", "meta.n_ctx", "max_model_len", "max_input_tokens", "max_context_length",
@@ -29,11 +31,18 @@ class ModelInfo:
 
 async def info(llm: Llm) -> ModelInfo:
     listed_window, prices = await asyncio.to_thread(_listed, llm)
+    if llm.provider == "chatgpt":
+        prices = None  # A plan is not paid by the token.
     if given := llm.prices:
         cached, written = (given.input if price is None else price for price in (given.cached_input, given.cache_write))
         prices = Prices(input=given.input, cached=cached, written=written, output=given.output)
     served = None if llm.context_window else await _served_window(llm)
-    options = {"settings": llm.context_window, "server": served, "catalogue": listed_window, "default": DEFAULT_WINDOW}
+    options = {
+        "settings": llm.context_window,
+        "server": served,
+        "catalogue": listed_window,
+        "default": OLLAMA_WINDOW if llm.provider == "ollama" else DEFAULT_WINDOW,
+    }
     source, stated = next((name, window) for name, window in options.items() if window)
     learnt = _recall(_window_key(llm, stated))
     return ModelInfo(learnt or stated, "an earlier refusal" if learnt else source, prices, stated)
@@ -50,16 +59,19 @@ def learn_window(llm: Llm, stated: int, window: int) -> None:
 
 async def models(llm: Llm, timeout: float = 5) -> list[dict[str, Any]] | None:
     """What the server offers; None if it does not say."""
-    root = llm.base_url.rstrip("/")
+    if llm.provider in ("azure", "chatgpt") or PROVIDERS[llm.provider].cloud:
+        return None
+    root, mark, query = llm.base_url.partition("?")
+    root = root.rstrip("/")
     if PROVIDERS[llm.provider].protocol == "messages":
         root = root.removesuffix("/v1") + "/v1"
-    listed = await _get(llm, f"{root}/models", timeout)
+    listed = await _get(llm, f"{root}/models{mark}{query}", timeout)
     entries = listed.get("data") if isinstance(listed, dict) else listed
     return [e for e in entries if isinstance(e, dict) and "id" in e] if isinstance(entries, list) else None
 
 
 async def _served_window(llm: Llm) -> int | None:
-    if provider_at(llm.base_url) == "openai":
+    if provider_at(llm.base_url) == "openai" or not llm.base_url:
         return None  # its list names no windows
     root = llm.base_url.rstrip("/").removesuffix("/openai").removesuffix("/v1")
     own_lists = {"ollama": "/api/ps", "lm-studio": "/api/v1/models", "gemini": "/models?pageSize=1000"}
@@ -70,7 +82,12 @@ async def _served_window(llm: Llm) -> int | None:
     if window := _window_in(entries if len(entries) != 1 else [{**entries[0], "id": llm.model}], llm.model):
         return window
     for path in paths:
-        if window := _window_in(_field(await _get(llm, root + path, 3), "models") or [], llm.model):
+        loaded = _field(await _get(llm, root + path, 3), "models")
+        if path == own_lists["ollama"] and isinstance(loaded, list) and not _window_in(loaded, llm.model):
+            # Ollama knows a model's window only once it is loaded, which a request with no prompt does.
+            await _get(llm, f"{root}/api/generate", llm.timeout_seconds, {"model": llm.model})
+            loaded = _field(await _get(llm, root + path, 3), "models")
+        if window := _window_in(loaded or [], llm.model):
             return window
     props = await _get(llm, f"{root}/props", 3) if _is_local(llm) else None
     window = _field(props, "default_generation_settings.n_ctx")
@@ -101,7 +118,7 @@ def _field(value: Any, path: str) -> Any:
     return None
 
 
-async def _get(llm: Llm, address: str, timeout: float) -> Any:
+async def _get(llm: Llm, address: str, timeout: float, posted: dict[str, str] | None = None) -> Any:
     import httpx2
 
     headers = {"Authorization": f"Bearer {llm.api_key}"} if llm.api_key else {}
@@ -110,8 +127,8 @@ async def _get(llm: Llm, address: str, timeout: float) -> Any:
     elif llm.provider == "gemini" and "/openai/" not in address:
         headers = {"x-goog-api-key": llm.api_key}
     with contextlib.suppress(httpx2.HTTPError, httpx2.InvalidURL, ValueError):
-        async with httpx2.AsyncClient(timeout=timeout, headers=headers) as client:
-            return (await client.get(address)).raise_for_status().json()
+        async with httpx2.AsyncClient(timeout=timeout, headers=headers, **http_options(address)) as client:
+            return (await client.request("POST" if posted else "GET", address, json=posted)).raise_for_status().json()
     return None
 
 

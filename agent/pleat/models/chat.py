@@ -1,32 +1,47 @@
 """Chat completions, with the ways in which its many servers differ."""
 
 import json
+from typing import Literal
 
 from pleat.config.providers import PROVIDERS
 from pleat.context.messages import Message, Request
 from pleat.models import wire
 from pleat.models.wire import Draft, Json, PartialCall
-from pleat.transcript.events import Call, Usage
+from pleat.transcript.events import Call, Reply, Setup, Usage
 from pleat.transcript.live import Delta
 from pleat_tools.support.values import Image
 
 PATH = "/chat/completions"
+_MARK = {"type": "ephemeral"}
+_OPEN, _CLOSE = "<think>", "</think>"
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
 def body(request: Request) -> Json:
     setup, provider = request.setup, PROVIDERS[request.setup.provider]
     limit = "max_completion_tokens" if "max_tokens" in setup.quirks else provider.limit_field
+    wants_marks = provider.cache_marks and setup.traits.cache_marks
+    messages = _messages(request)
+    if wants_marks and "cache_control" in setup.quirks and "cache_blocks" not in setup.quirks:
+        _mark_blocks(messages)
     optional = {
-        "tools": [{"type": "function", "function": tool} for tool in setup.tools],
-        "tool_choice": "none" if request.text_only and setup.tools else None,
+        "tools": [{"type": "function", "function": tool} for tool in wire.tools(setup)],
+        "tool_choice": "none" if request.text_only and setup.tools and not setup.traits.choice_voids_cache else None,
         "stream_options": {"include_usage": True},
         "reasoning_effort": setup.effort,
-        "cache_control": {"type": "ephemeral"} if provider.cache_marks and "claude" in setup.model.lower() else None,
+        "cache_control": _MARK if wants_marks else None,
         provider.cache_key_field: setup.cache_key if provider.cache_key_field else None,
     }
     taken = {name: value for name, value in optional.items() if value and name not in setup.quirks}
-    return {"model": setup.model, "messages": _messages(request), **taken, limit: setup.max_output, "stream": True}
+    return {"model": setup.model, "messages": messages, **taken, limit: setup.max_output, "stream": True}
+
+
+def _mark_blocks(messages: list[Json]) -> None:
+    """A gateway that refuses a mark on the whole request may still take marks on its first and last blocks."""
+    for message in (*messages[:2], messages[-1]):
+        content = message["content"]
+        *others, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        message["content"] = [*others, last | {"cache_control": _MARK}]
 
 
 def _messages(request: Request) -> list[Json]:
@@ -68,7 +83,7 @@ def _assistant(message: Message, request: Request) -> Json:
         out[native["field"]] = message.reasoning
     out |= {name: native[name] for name in ("reasoning_details", "thinking_blocks") if name in native}
     demanded = PROVIDERS[setup.provider].reasoning_field or "needs_reasoning" in setup.quirks
-    expected = request.reasoning_field == "reasoning_content" and "claude" not in setup.model.lower()
+    expected = request.reasoning_field == "reasoning_content" and not setup.traits.bound_reasoning
     if (demanded or expected) and "reasoning" not in setup.quirks:
         out.setdefault("reasoning_content", " ")  # DeepSeek and Kimi refuse a message without it
     return out
@@ -94,15 +109,19 @@ class Reader(Draft):
     def __init__(self) -> None:
         super().__init__()
         self._by_index: dict[int | None, PartialCall] = {}
+        self._has_refused = False
+        self._place: Literal["start", "reasoning", "gap", "answer"] = "start"
+        self._held = ""  # This text may yet turn out to be a part of a tag.
 
     def feed(self, chunk: Json) -> Delta:
         choice = (chunk.get("choices") or [{}])[0]
         if usage := chunk.get("usage") or choice.get("usage") or (chunk.get("x_groq") or {}).get("usage"):
             self.usage = _usage(usage)
         if (reason := choice.get("finish_reason")) and reason != "error":
-            self.ending = "length" if reason == "length" else "done"
+            self.stop_reason = "refusal" if self._has_refused else reason
         delta = choice.get("delta") or {}
-        text, reasoning = delta.get("content") or "", ""
+        text, reasoning = delta.get("content") or delta.get("refusal") or "", ""
+        self._has_refused = self._has_refused or bool(delta.get("refusal"))
         for name in ("reasoning", "reasoning_content"):
             if delta.get(name):
                 self.native["field"], reasoning = name, delta[name]
@@ -113,7 +132,37 @@ class Reader(Draft):
         for name in ("reasoning_details", "thinking_blocks"):
             for piece in delta.get(name) or ():
                 _join(self.native.setdefault(name, []), piece)
-        return self.add(text, reasoning, "".join(map(self._call, delta.get("tool_calls") or ())))
+        text, tagged_reasoning = self._split_off_reasoning(text)
+        return self.add(text, reasoning + tagged_reasoning, "".join(map(self._call, delta.get("tool_calls") or ())))
+
+    def reply(self, setup: Setup) -> Reply:
+        """Some templates open the <think> tag themselves, so that the reply holds only its end."""
+        reasoning, closed, answer = "".join(self.text).partition(f"{_CLOSE}\n")
+        if closed and not any(self.reasoning) and _OPEN not in reasoning and "```" not in reasoning:
+            self.text, self.reasoning = [answer.lstrip()], [reasoning.strip()]
+        return super().reply(setup)
+
+    def _split_off_reasoning(self, piece: str) -> tuple[str, str]:
+        """Some local models put their reasoning at the start of the text, in <think> tags. A tag may come in parts."""
+        if self._place == "answer":
+            return piece, ""
+        self._held += piece
+        reasoning, is_last = "", self.stop_reason is not None
+        if self._place == "start" and self._held.lstrip().startswith(_OPEN):
+            self._place, self._held = "reasoning", self._held.lstrip().removeprefix(_OPEN)
+        elif self._place == "start" and _OPEN.startswith(self._held.lstrip()) and not is_last:
+            return "", ""
+        if self._place == "reasoning":
+            reasoning, closed, rest = self._held.partition(_CLOSE)
+            if not closed:
+                certain = len(reasoning) if is_last else max(len(reasoning) - len(_CLOSE), 0)
+                self._held = reasoning[certain:]
+                return "", reasoning[:certain]
+            self._place, self._held = "gap", rest
+        text = self._held.lstrip() if self._place == "gap" else self._held
+        self._held = ""
+        self._place = "answer" if text else self._place
+        return text, reasoning
 
     def _call(self, piece: Json) -> str:
         """A new id, a new name or a second object starts a call. Else a piece is its index's, or the last call's."""

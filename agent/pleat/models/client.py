@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,14 +12,16 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wai
 from pleat.config.providers import PROVIDERS
 from pleat.config.schema import Llm
 from pleat.context.messages import Request
-from pleat.errors import UsageError
+from pleat.errors import PleatError, UsageError
 from pleat.models import anthropic_messages, catalogue, chat, responses
 from pleat.models.catalogue import ModelInfo
-from pleat.models.errors import ModelError, Overflow, Transient, classify
+from pleat.models.errors import ModelError, Overflow, Transient, Unfinished, classify
 from pleat.models.model import Emit, Model
+from pleat.models.sdk import open_client
 from pleat.models.wire import Draft, Json
 from pleat.transcript.events import Reply
 from pleat.transcript.live import Delta, Retry
+from pleat_tools.support.text import one_line
 
 PROTOCOLS = {"chat": chat, "responses": responses, "messages": anthropic_messages}
 LONGEST_WAIT = 900  # seconds that a server may ask for
@@ -26,46 +29,28 @@ _backoff = wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.25)
 
 
 def body_of(request: Request) -> Json:
-    body: Json = PROTOCOLS[PROVIDERS[request.setup.provider].protocol].body(request)
+    body: Json = PROTOCOLS[request.setup.protocol].body(request)
     return body
 
 
 class ApiModel(Model):
     def __init__(self, llm: Llm) -> None:
         super().__init__(llm)
-        self._protocol = PROVIDERS[llm.provider].protocol
         self._sdk: Any = None
         self._client: Any = None
         self._connecting = asyncio.Lock()
         self._reached = False  # a server that has never answered is probably not there
 
     async def info(self) -> ModelInfo:
-        if not self.llm.model or not self.llm.base_url:
-            missing = "model" if self.llm.base_url else "server"
+        if not self.llm.is_complete:
+            missing = "server" if self.llm.model else "model"
             raise UsageError(f"No {missing} is set. Set llm.model and llm.base_url.")
         return await catalogue.info(self.llm)
 
     async def connect(self) -> None:
         async with self._connecting:
             if not self._client:
-                await asyncio.to_thread(self._load_sdk)
-
-    def _load_sdk(self) -> None:
-        """An SDK takes a second or more to import, so only the one in use is, and as late as may be."""
-        # With no key, each SDK would send one from the environment, to whatever address this is.
-        options: Json = {"api_key": self.llm.api_key or "none", "timeout": self.llm.timeout_seconds, "max_retries": 0}
-        address = self.llm.base_url.rstrip("/")
-        if self._protocol == "messages":
-            import anthropic
-
-            self._sdk, self._client = (
-                anthropic,
-                anthropic.AsyncAnthropic(base_url=address.removesuffix("/v1"), **options),
-            )
-        else:
-            import openai
-
-            self._sdk, self._client = openai, openai.AsyncOpenAI(base_url=address, **options)
+                self._sdk, self._client = await asyncio.to_thread(open_client, self.llm)
 
     async def close(self) -> None:
         client, self._client = self._client, None
@@ -81,7 +66,8 @@ class ApiModel(Model):
 
         def give_up(state: RetryCallState) -> bool:
             too_long = (asked_wait(state) or 0) > LONGEST_WAIT
-            return too_long or state.attempt_number > (limit if self._reached else min(limit, 2))
+            is_doubtful = not self._reached or isinstance(state.outcome and state.outcome.exception(), Unfinished)
+            return too_long or state.attempt_number > (min(limit, 2) if is_doubtful else limit)
 
         def announce(state: RetryCallState) -> None:
             cause = state.outcome and state.outcome.exception()
@@ -103,21 +89,22 @@ class ApiModel(Model):
         return reply
 
     async def _attempt(self, request: Request, emit: Emit) -> Reply:
-        sdk, protocol = self._sdk, PROTOCOLS[self._protocol]
+        sdk, protocol = self._sdk, PROTOCOLS[request.setup.protocol]
         draft: Draft = protocol.Reader()
-        chunks = 0
+        chunks, body = 0, body_of(request)
         try:
             # The untyped call: the typed one spends 40 ms on every 500 messages, checking what we built.
+            # A cloud's client moves the model's name into the path, so it must be given the body unencoded.
             stream = await self._client.post(
                 protocol.PATH,
-                content=to_json(body_of(request)),
+                **({"body": body} if PROVIDERS[self.llm.provider].cloud else {"content": to_json(body)}),
                 cast_to=object,
                 stream=True,
                 stream_cls=sdk.AsyncStream[object],
             )
             self._reached = True
             async with stream:
-                if "event-stream" not in (kind := stream.response.headers.get("content-type", "")):
+                if "stream" not in (kind := stream.response.headers.get("content-type", "")):
                     self._refuse_other_page(kind, (await stream.response.aread()).decode(errors="replace"))
                 async for chunk in stream:
                     chunks += 1
@@ -135,11 +122,19 @@ class ApiModel(Model):
         except sdk.APIError as error:
             raise classify(None, json.dumps(error.body or error.message), provider=self.llm.provider) from error
         except (ValueError, LookupError, TypeError, AttributeError) as error:
+            logging.getLogger(__name__).exception("A stream could not be read.")
             raise Transient(f"{self._host} sent a broken stream ({error!r:.120})") from error
+        except Exception as error:
+            if isinstance(error, PleatError) or self.llm.provider not in ("azure", "bedrock", "vertex"):
+                raise
+            # Each cloud's library for credentials has errors of its own.
+            raise ModelError(f"No credentials for {self.llm.provider}: {one_line(str(error), 300)}") from error
         if not chunks and self.llm.provider == "lm-studio":
             raise Overflow("LM Studio sent an empty reply, as it does when a request is too long")
-        if draft.ending is None:
+        if draft.stop_reason is None:
             raise Transient("The stream stopped before the reply's end")
+        if draft.ending is None:
+            raise Unfinished(f"The reply stopped for the reason {one_line(str(draft.stop_reason), 60)!r}")
         return draft.reply(request.setup)
 
     def _refuse_other_page(self, kind: str, text: str) -> None:
@@ -152,10 +147,14 @@ class ApiModel(Model):
 
     @property
     def _host(self) -> str:
-        return urlsplit(self.llm.base_url).netloc.rpartition("@")[2]
+        return urlsplit(self.llm.base_url).netloc.rpartition("@")[2] or self.llm.provider
 
     def _advice(self, error: ModelError, model: str) -> str:
         said = str(error).lower()
+        if error.status in (401, 403) and self.llm.provider == "chatgpt":
+            return "Run `pleat login` again."
+        if error.status in (401, 403) and PROVIDERS[self.llm.provider].cloud:
+            return "Check your cloud credentials, the region, and that this model is enabled for your account."
         if error.status in (401, 403):
             return "Check llm.api_key." if self.llm.api_key else "No key was sent: set llm.api_key beside llm.base_url."
         if (
@@ -166,6 +165,10 @@ class ApiModel(Model):
             return f"Check the model's name ({model}); `pleat doctor` lists the server's."
         if error.status == 404:
             return "Check llm.base_url: it is used as given, and most servers need /v1 at its end."
+        if error.status in (400, 422) and not isinstance(error, Overflow):
+            return (
+                "If something in the conversation is the cause, /compact or /undo gets past it. /model tries another."
+            )
         return "Check llm.base_url, and that the server is running." if said.startswith("cannot reach") else ""
 
 

@@ -24,12 +24,18 @@ class Transient(ModelError):
 
 class Overflow(ModelError):
     window: int | None = None  # the real limit, if the server named it
+    allowance: int | None = None  # The user's plan takes this many tokens a minute, counting the output limit.
+
+
+class Unfinished(Transient):
+    """The reply stopped for a reason that is not known. That is worth only a few more tries."""
 
 
 class Quirk(ModelError):
     """The server refuses, or demands, something that Pleat can leave out or add."""
 
     name = ""
+    body = ""
 
 
 _OVERFLOW = re.compile(
@@ -37,12 +43,14 @@ _OVERFLOW = re.compile(
     r"|exceeds the (available )?context (window|size)|prompt is too long|maximum number of tokens allowed"
     r"|maximum context length|exceeded model token limit|input length should be|too large for model with"
     r"|reduce the length of the messages|(greater|longer) than the context length|context length of only"
-    r"|context size has been exceeded|no user query found|exceed context limit|n_ctx: ?\d",
+    r"|context size has been exceeded|no user query found|exceed context limit|n_ctx: ?\d"
+    r"|maximum prompt length|input is too long|exceeds the limit of \d|context window exceeds|exceeds max length",
     re.I,
 )
 _WINDOW = re.compile(
     r"(?:configured limit of|tokens >|\d >|tokens allowed \(?|maximum context length is|token limit:|should be \[1,"
-    r"|for model with|n_ctx\W{1,3}|context length of only|available context size \() ?(\d[\d,]{2,})",
+    r"|for model with|n_ctx\W{1,3}|context length of only|available context size \("
+    r"|maximum prompt length is|exceeds the limit of) ?(\d[\d,]{2,})",
     re.I,
 )
 _RATE = re.compile(r"rate.?limit|per minute", re.I)
@@ -50,16 +58,25 @@ _SPENT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|spend_limit_(exceeded|reached)|exceeded_current_quota_error"
     r"|quotaId\W+\w*PerDay|budget_exceeded"
 )
+_ALLOWANCE = re.compile(r"request too large.*?limit:? (\d[\d,]{2,})", re.I | re.S)
 _TEMPLATE = re.compile(r"jinja|template|raise_exception|roles must alternate|failed to parse tool call arg", re.I)
 _QUIRKS = {
+    "responses": r"use /v1/responses|only supported in v1/responses",
+    "schema": r"input_schema|function_declarations|invalid schema|tools?[.\[]\d+.{0,40}(schema|parameters)",
+    "summary": r"reasoning.summar|verified to generate reasoning",
+    "thinking": r"thinking.{0,40}(adaptive|display)|adaptive thinking is not",
+    "some_images": r"image.{0,80}(dimensions|too large|exceeds|pixels)"
+    r"|(too many|at most|maximum of|up to).{0,20}(image|media)"
+    r"|(invalid|could not process).{0,12}image",
     "needs_reasoning": r"reasoning_content.{0,80}(must be passed back|is missing)",
     "needs_signatures": r"missing a .?thought_signature",
-    "reasoning": r"reasoning_content|bound to a different conversation|invalid .?signature|without its required",
+    "reasoning": r"reasoning_content|bound to a different conversation|invalid .?signature|without its required"
+    r"|invalid_encrypted_content|encrypted content.{0,80}could not be",
     "long_ids": r"tool.call.id.{0,120}length of 9",
     "max_tokens": r"max_tokens.{0,120}max_completion_tokens",
     "images": r"image.{0,80}(not supported|unsupported|only supported)|(not|n't) support.{0,40}(image|vision)"
     r"|unknown variant .image_url|no endpoints found that support image|not a multi-?modal"
-    r"|(invalid|could not process).{0,12}image",
+    r"|not support multimodal",
     "include": r"encrypted.content is not supported",
     **{name: name for name in ("stream_options", "cache_control", "prompt_cache_key", "tool_choice")},
 }
@@ -70,15 +87,20 @@ def classify(status: int | None, body: str, headers: Mapping[str, str] | None = 
     headers = headers or {}
     message = f"{status or 'In the stream'}: {_said(body)}"
     limited = status == 429 or bool(_RATE.search(body))
-    if status == 413 or (_OVERFLOW.search(body) and not limited):
+    if status in (413, 429) and (allowance := _ALLOWANCE.search(body)):
+        overflow = Overflow(message, status)
+        overflow.allowance = int(allowance[1].replace(",", ""))
+        return overflow
+    is_about_images = re.search(_QUIRKS["some_images"], body, re.I)
+    if status == 413 or (not is_about_images and _OVERFLOW.search(body) and not limited):
         overflow = Overflow(message, status)
         if not limited and (named := _WINDOW.search(body)):  # a plan's cap for a minute is no window
             overflow.window = int(named[1].replace(",", ""))
         return overflow
     for name, pattern in _QUIRKS.items():
-        if status in (400, 404, 422, 500) and re.search(pattern, body, re.I | re.S):
+        if status in (400, 404, 422, 500, None) and re.search(pattern, body, re.I | re.S):
             quirk = Quirk(message, status)
-            quirk.name = name
+            quirk.name, quirk.body = name, body
             return quirk
     wait = _wait(headers)
     # DashScope says insufficient_quota for a limit that lifts within the minute.
@@ -98,10 +120,13 @@ def _said(body: str) -> str:
     except ValueError:
         return one_line(re.sub(r"<[^>]*>", " ", body[:4000]), 240) or "no reason given"
     while isinstance(found, dict | list) and found:
-        found = (
-            found[0] if isinstance(found, list) else found.get("error") or found.get("message") or found.get("detail")
-        )
-    return one_line(found if isinstance(found, str) else body, 240)
+        if isinstance(found, list):
+            found = found[0]
+        elif isinstance(metadata := found.get("metadata"), dict) and isinstance(metadata.get("raw"), str):
+            return _said(metadata["raw"])  # OpenRouter's own message says only that a provider failed.
+        else:
+            found = found.get("error") or found.get("message") or found.get("detail")
+    return one_line(found if isinstance(found, str) else body, 400)
 
 
 def _wait(headers: Mapping[str, str]) -> float | None:

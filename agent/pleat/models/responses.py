@@ -6,30 +6,48 @@ from pleat.context.messages import Message, Request
 from pleat.models import wire
 from pleat.models.errors import classify
 from pleat.models.wire import Draft, Json, PartialCall
-from pleat.transcript.events import Usage
+from pleat.transcript.events import Setup, Usage
 from pleat.transcript.live import Delta
 
 PATH = "/responses"
+NAMESPACE = "pleat"
 
 
 def body(request: Request) -> Json:
     setup = request.setup
     optional = {
         "instructions": setup.system,
-        "tools": [{"type": "function", **tool, "strict": False} for tool in setup.tools],
+        "tools": _tools(setup),
         "tool_choice": "none" if request.text_only and setup.tools else None,
-        "reasoning": {"effort": setup.effort} if setup.effort else None,
+        "reasoning": _reasoning(setup),
         "include": ["reasoning.encrypted_content"],
         "prompt_cache_key": setup.cache_key,
+        "max_output_tokens": setup.max_output,
     }
     return {
         "model": setup.model,
         "input": [item for message in request.messages for item in _items(message, request)],
-        **{name: value for name, value in optional.items() if value and name not in setup.quirks},
-        "max_output_tokens": setup.max_output,
+        **{
+            name: value
+            for name, value in optional.items()
+            if value and (name not in setup.quirks or name == "reasoning")
+        },
         "store": False,
         "stream": True,
     }
+
+
+def _tools(setup: Setup) -> list[Json]:
+    functions = [{"type": "function", **tool, "strict": False} for tool in wire.tools(setup)]
+    if functions and "plain_tools" in setup.quirks:  # A ChatGPT plan takes functions only in a namespace.
+        return [{"type": "namespace", "name": NAMESPACE, "description": "The agent's tools.", "tools": functions}]
+    return functions
+
+
+def _reasoning(setup: Setup) -> Json:
+    reasons = setup.traits.hidden_reasoning and setup.effort != "none"
+    options = {"effort": setup.effort, "summary": "auto" if reasons and "summary" not in setup.quirks else None}
+    return {name: value for name, value in options.items() if value}
 
 
 def _items(message: Message, request: Request) -> list[Json]:
@@ -48,6 +66,8 @@ def _assistant(message: Message, request: Request) -> list[Json]:
         {"type": "function_call", "call_id": wire.call_id(c.id), "name": wire.call_name(c), "arguments": c.arguments}
         for c in message.calls
     ]
+    if "plain_tools" in request.setup.quirks:
+        calls = [call | {"namespace": NAMESPACE} for call in calls]
     if items := wire.replayable(message, request).get("items"):
         return [{**item, **calls.pop(0)} if item["type"] == "function_call" else item for item in items]
     # Without its reasoning, an item must go without its id too.
@@ -59,7 +79,12 @@ def _assistant(message: Message, request: Request) -> list[Json]:
 class Reader(Draft):
     def feed(self, chunk: Json) -> Delta:
         match chunk.get("type"):
-            case "response.output_text.delta" | "response.refusal.delta":
+            case "response.refusal.delta":
+                self.stop_reason = "refusal"
+                return self.add(text=chunk["delta"])
+            case "response.reasoning_summary_part.added" if any(self.reasoning):
+                return self.add(reasoning="\n\n")
+            case "response.output_text.delta":
                 return self.add(text=chunk["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 return self.add(reasoning=chunk["delta"])
@@ -80,7 +105,8 @@ class Reader(Draft):
         self.native.setdefault("items", []).append(item)
 
     def _end(self, response: Json, whole: bool) -> None:
-        self.ending = "done" if whole else "length"
+        why_not = (response.get("incomplete_details") or {}).get("reason") or "length"
+        self.stop_reason = self.stop_reason or ("completed" if whole else why_not)
         items = self.native.get("items", [])
         while items and items[-1]["type"] == "reasoning":  # refused without the item that follows it
             items.pop()

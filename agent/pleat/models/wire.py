@@ -4,6 +4,7 @@ A protocol is a module with a `PATH`, a pure `body(request)`, and a `Reader` for
 """
 
 import hashlib
+import json
 import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -15,6 +16,15 @@ from pleat_tools.support.values import Image
 
 Json = dict[str, Any]
 _NOT_IN_A_NAME = re.compile(r"[^\w-]", re.ASCII)
+Ending = Literal["done", "length", "refused"]
+_REASONS: dict[Ending, str] = {
+    "done": "stop end_turn tool_calls tool_use function_call stop_sequence eos eos_token end complete completed",
+    "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded",
+    "refused": "refusal content_filter safety recitation prohibited_content blocklist guardrail_intervened sensitive",
+}
+_ENDINGS = {reason: ending for ending, reasons in _REASONS.items() for reason in reasons.split()}
+
+REFUSED_IMAGES = "\n[An image was left out: the server refused it.]"
 NO_IMAGES = "\n[A picture was left out: this model takes text only.]"
 
 
@@ -35,7 +45,7 @@ class Draft:
         self.calls: list[PartialCall] = []
         self.native: Json = {}
         self.usage = Usage(estimated=True)
-        self.ending: Literal["done", "length"] | None = None  # None if the stream just stopped
+        self.stop_reason: str | None = None  # This is the server's own word. It is None if the stream just stopped.
 
     def feed(self, chunk: Json) -> Delta:
         raise NotImplementedError
@@ -44,6 +54,11 @@ class Draft:
         self.text.append(text)
         self.reasoning.append(reasoning)
         return Delta(text, reasoning, arguments)
+
+    @property
+    def ending(self) -> Ending | None:
+        """It is None if the server gave no reason for stopping, or one that is not known."""
+        return _ENDINGS.get((self.stop_reason or "").lower())
 
     def reply(self, setup: Setup) -> Reply:
         def signed(state: Json) -> Json:
@@ -69,8 +84,7 @@ def author(setup: Setup) -> str:
 def replayable(message: Message, request: Request) -> Json:
     """The reasoning that may go back: only to its author, and to Claude only if all before it is unchanged."""
     setup = request.setup
-    bound = setup.provider == "anthropic" or "claude" in setup.model.lower()
-    void = "reasoning" in setup.quirks or (bound and message.id < request.rewritten)
+    void = "reasoning" in setup.quirks or (setup.traits.bound_reasoning and message.id < request.rewritten)
     return message.native if message.native.get("by") == author(setup) and not void else {}
 
 
@@ -87,7 +101,23 @@ def call_name(call: Call) -> str:
 def visible(message: Message, setup: Setup) -> tuple[str, tuple[Image, ...]]:
     if message.images and "images" in setup.quirks:
         return message.text + NO_IMAGES, ()
+    if message.images and message.id < setup.images_from:
+        return message.text + REFUSED_IMAGES, ()
     return message.text, message.images
+
+
+def tools(setup: Setup) -> list[Json]:
+    """A tool whose schema the server has refused takes any object, and has its schema in its description."""
+    return [
+        {
+            "name": tool["name"],
+            "description": f"{tool['description']}\nArguments: {json.dumps(tool['parameters'])}"[:4000],
+            "parameters": {"type": "object", "properties": {}},
+        }
+        if f"schema of {tool['name']}" in setup.quirks
+        else tool
+        for tool in setup.tools
+    ]
 
 
 def data_url(image: Image) -> str:

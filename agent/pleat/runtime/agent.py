@@ -20,7 +20,7 @@ from pleat.models.client import ApiModel
 from pleat.models.errors import Overflow
 from pleat.models.model import Model
 from pleat.recall.index import Index
-from pleat.runtime import folder_rules, planning, prompt, reminders, subagents
+from pleat.runtime import folder_rules, planning, prompt, reminders, subagents, unfinished
 from pleat.runtime.inbox import Inbox
 from pleat.runtime.model_session import ModelSession
 from pleat.runtime.runtime import Runtime
@@ -81,6 +81,7 @@ class Agent:
         self._prompt: prompt.SystemPrompt | None = None
         self._session_start = "resume" if self.context.last_reply else "startup"  # These hooks have yet to run.
         self._was_sent_back = False  # A Stop hook has kept this turn going.
+        self._faults = 0  # This many replies in a row have been no answer.
         self._steps = 0  # This counts the requests of the present turn.
 
     async def set_up(self) -> None:
@@ -203,6 +204,7 @@ class Agent:
         self.model.learn_window(refusal)
 
     async def run_tools(self, reply: Reply) -> None:
+        self._faults = 0
         tokens.load_meanwhile()
         if self._steps % INDEX_EVERY == 1 and self.context.was_rewritten:
             self.index.update_meanwhile()
@@ -219,9 +221,13 @@ class Agent:
     async def finish(self, reply: Reply) -> Outcome | None:
         if reply.ending == "length":
             return Outcome("limit", "The reply was cut off by the output limit (llm.max_completion_tokens).")
-        if not reply.text.strip():
-            self.journal.warn("The model ended its turn with an empty reply.")
-        elif self._is_planning and not self.inbox.waiting and await self._go_on_with_plan(reply.text):
+        if fault := unfinished.fault_of(reply, self.tools.offered()):
+            self._faults += 1
+            if self._faults > unfinished.MOST_TRIES:
+                return Outcome("failed", fault.for_user)
+            reminders.add(self.journal, "unfinished", fault.for_model)
+            return None
+        if self._is_planning and not self.inbox.waiting and await self._go_on_with_plan(reply.text):
             return None
         return None if await self._is_sent_back(reply) else Outcome("done", reply.text)
 
@@ -249,7 +255,7 @@ class Agent:
         )
         if self._is_planning and has_planned and planning.is_agreement(message.text):
             self.runtime.guard.mode = "default"
-        self._steps = 0
+        self._steps = self._faults = 0
         self._was_sent_back = False
         if not self._parent:
             self.hooks.stop_reason = ""

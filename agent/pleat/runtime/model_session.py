@@ -1,24 +1,31 @@
 """The agent's side of a model call: the setup that goes with it, and the reply as an event."""
 
+import functools
 import secrets
 from collections.abc import Mapping
 from typing import Any
 
 from pleat.compaction import budget, summary, truncate
+from pleat.config import profiles
 from pleat.config.providers import PROVIDERS
 from pleat.config.schema import ContextCompact, Llm
 from pleat.config.secrets import valid_unicode
 from pleat.context import tokens
 from pleat.context.messages import Message, Request
 from pleat.journal import Journal
-from pleat.models import catalogue
-from pleat.models.errors import Overflow, Quirk
+from pleat.models import catalogue, refusals
+from pleat.models.errors import ModelError, Overflow, Quirk
 from pleat.models.model import Model
 from pleat.transcript.events import Prices, Reply, Setup, Spend, Summary, Usage
 from pleat.transcript.live import Delta, Retry, StepStarted
 
 SMALLEST_WINDOW = 2048
 SUMMARY_RETRIES = 2  # a digest can stand in, so the user is not kept waiting long
+
+
+UNCACHED_STEPS = 5  # After this many steps that should have been cached and were not, the user is told.
+
+_profile_of = functools.lru_cache(8)(profiles.profile_of)
 
 
 class ModelSession:
@@ -37,6 +44,8 @@ class ModelSession:
         self._info: catalogue.ModelInfo | None = None
         self._window: int | None = None  # as corrected by a refusal
         self._guessed = False
+        self._window_before_trial: int | None = None  # A smaller request is being tried, for a refusal with no reason.
+        self._has_warned_of_cache = False
 
     def look_again(self) -> None:
         """At each turn, doubt what was only guessed: a refusal may have been a passing one, or the server down."""
@@ -50,6 +59,7 @@ class ModelSession:
         info = self._info = self._info or await self.model.info()
         llm, last = self.llm, self._journal.context.setup
         provider, same = PROVIDERS[llm.provider], (last.provider, last.model) == (llm.provider, llm.model)
+        profile = _profile_of(llm.provider, llm.model, llm.base_url)
         self._revise(
             model=llm.model,
             provider=llm.provider,
@@ -61,7 +71,9 @@ class ModelSession:
             effort=llm.reasoning_effort,
             quirks=last.quirks if same else provider.quirks,
             cache_key=self._cache_key,
-            cache_seconds=300 if "claude" in llm.model.lower() else provider.cache_seconds,
+            profile=profile,
+            cache_seconds=profile.cache_seconds,
+            window_is_guess=self._guessed or (info.source == "default" and not self._window),
             prices=info.prices,
             **self._sizes(self._window or info.window),
         )
@@ -75,7 +87,7 @@ class ModelSession:
         self._journal.emit(StepStarted(self._journal.context.tokens))
         self._streamed.clear()
         try:
-            reply = await self._ask(None)
+            reply = await self._ask_or_try_smaller()
         except BaseException:
             text, reasoning = ("".join(getattr(d, part) for d in self._streamed) for part in ("text", "reasoning"))
             if text or reasoning:
@@ -85,7 +97,41 @@ class ModelSession:
             self._window = max(reply.usage.input, SMALLEST_WINDOW)
             raise Overflow("The server dropped the oldest messages without saying so.")
         calls = (call.model_copy(update={"about": subjects.get(call.name, "")}) for call in reply.calls)
-        return self._record(reply.model_copy(update={"calls": tuple(calls)}))
+        saved = self._record(reply.model_copy(update={"calls": () if reply.ending == "refused" else tuple(calls)}))
+        if reply.ending == "refused":
+            raise ModelError("The model, or the provider's filter, refused to go on. Reword it, /undo, or try /model.")
+        self._warn_if_uncached()
+        return saved
+
+    async def _ask_or_try_smaller(self) -> Reply:
+        """No list of overflow messages is whole, so a refusal of the largest request so far gets one smaller try."""
+        context, window, self._window_before_trial = self._journal.context, self._window_before_trial, None
+        try:
+            return await self._ask(None)
+        except ModelError as error:
+            if type(error) is not ModelError or error.status not in (400, 422):
+                raise
+            if window:
+                self._window, self._guessed = window, False
+                self._revise(**self._sizes(window))
+                raise
+            answered = [step.usage.input for step in self._journal.usage.steps]
+            if not answered or context.tokens <= max(*answered, SMALLEST_WINDOW * 4):
+                raise
+            self._window_before_trial = context.setup.window
+            raise Overflow(f"That is a guess, as the server said only: {error}", error.status) from error
+
+    def _warn_if_uncached(self) -> None:
+        setup, steps = self._journal.context.setup, self._journal.usage.steps[-UNCACHED_STEPS - 1 :]
+        if self._has_warned_of_cache or not setup.traits.should_cache or len(steps) <= UNCACHED_STEPS:
+            return
+        usages = [step.usage for step in steps]
+        if all(usage.input > 4096 and not usage.cached and not usage.estimated for usage in usages):
+            self._has_warned_of_cache = True
+            self._journal.warn(
+                f"Nothing was cached in the last {UNCACHED_STEPS} steps, though {setup.model} should cache. "
+                "Each step may cost ten times what it need. `pleat doctor` checks the caching."
+            )
 
     async def summarise(self, question: Summary) -> Reply:
         try:
@@ -118,11 +164,13 @@ class ModelSession:
         return await catalogue.listed_prices(self.llm.model_copy(update={"model": model})) or prices
 
     def learn_window(self, overflow: Overflow) -> None:
-        """Take the window that the server names. If it names none, or none smaller, aim lower than last time."""
+        """Take the window that the server names. If it names none, or none smaller, assume less than last time."""
         context = self._journal.context
         believed = context.setup.window
         self._guessed = overflow.status is not None and not overflow.window
-        if overflow.window and overflow.window < believed:
+        if overflow.allowance and overflow.allowance < believed:
+            self._window, self._guessed = overflow.allowance, False  # It is no window, so it is not remembered.
+        elif overflow.window and overflow.window < believed:
             self._window = overflow.window
             if self._info:
                 catalogue.learn_window(self.llm, self._info.stated, overflow.window)
@@ -131,7 +179,7 @@ class ModelSession:
         if self._window < SMALLEST_WINDOW:
             self._window = None
             raise overflow
-        self._revise(**self._sizes(self._window))
+        self._revise(**self._sizes(self._window), window_is_guess=self._guessed)
         text = f"The request was too long, so the window is now taken as {self._window:,} tokens. {overflow}"
         self._journal.warn(text)
 
@@ -146,9 +194,11 @@ class ModelSession:
                     )
                 return await self.model.ask(context.request(), self._on_event)
             except Quirk as quirk:
-                if quirk.name in context.setup.quirks:
+                if not (remedy := refusals.remedy_for(quirk, context)):
                     raise
-                self._revise(quirks=(*context.setup.quirks, quirk.name))
+                self._revise(**remedy.changes)
+                if remedy.notice:
+                    self._journal.warn(remedy.notice)
 
     def _on_event(self, event: Delta | Retry) -> None:
         if isinstance(event, Delta):
@@ -179,7 +229,8 @@ class ModelSession:
     def _was_truncated(self, reply: Reply) -> bool:
         """Whether the server counted far less than it was sent, as Ollama does when it drops messages."""
         context, counted = self._journal.context, reply.usage.input
-        hosted = PROVIDERS[context.setup.provider].key_variable
+        provider = PROVIDERS[context.setup.provider]
+        hosted = provider.key_variable or provider.cloud
         if hosted or counted < SMALLEST_WINDOW * 0.6 or counted > (context.fixed + context.estimate) * 0.75:
             return False
         # Our estimate errs high on purpose. Count again at the least, by bytes and then by tokens.

@@ -193,7 +193,7 @@ class ToolRunner:
         if given is None:
             raise ToolError(f"The arguments are not a valid JSON object: {one_line(call.arguments, 200)}")
         try:
-            return kind.model_validate({key: value for key, value in given.items() if value is not None})
+            return kind.from_arguments(given)
         except ValidationError as error:
             faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
             names = ", ".join(kind.model_fields)

@@ -9,6 +9,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from pydantic_core import from_json
 
+from pleat.config import profiles
+from pleat.config.profiles import Profile
+from pleat.config.providers import Protocol
 from pleat_tools.support.text import one_line
 from pleat_tools.support.todo_list import TodoList
 from pleat_tools.support.values import Image, Output, Value
@@ -109,6 +112,17 @@ class Setup(Event):
     cache_seconds: int = 3600
     prices: Prices | None = None
     free: bool = False  # Tokens cost nothing, so the whole window is used.
+    window_is_guess: bool = False
+    images_from: int = 0  # The server has refused the images of the events before this one.
+    profile: Profile | None = None
+
+    @property
+    def traits(self) -> Profile:
+        return self.profile or profiles.of_format_1(self.provider, self.model)
+
+    @property
+    def protocol(self) -> Protocol:
+        return "responses" if "responses" in self.quirks else self.traits.protocol
 
 
 class User(Event):
@@ -129,7 +143,7 @@ class Reply(Event):
     reasoning: str = ""
     calls: tuple[Call, ...] = ()
     native: dict[str, Any] = Field(default_factory=dict)  # reasoning in the form that the server wants back
-    ending: Literal["done", "length", "interrupted"] = "done"
+    ending: Literal["done", "length", "refused", "interrupted"] = "done"
     usage: Usage = Usage.model_construct()
     tokens: int = 0
     thought_tokens: int = 0  # the reasoning's share of `tokens`

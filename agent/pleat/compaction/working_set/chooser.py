@@ -16,7 +16,7 @@ from pleat_tools.support.text import one_line
 LEAST = 1.0  # A line that is worth less costs more to carry than it is likely to save.
 SMALL = 6000  # This many tokens cost so little to carry that lines of a tenth of that worth may fill them.
 MISS_GAIN = 5  # If one result in this many is a look-up, lines of half that worth are carried.
-MAP_SHARE = 0.25  # Single lines may take this share of a budget.
+MAP_SHARE = 0.4  # Single lines may take this share of a budget.
 HEADING_TOKENS = 12
 NOTHING = WorkingSet(text="", tokens=0)
 

@@ -3,7 +3,6 @@
 A line that was just read is worth 1. The weights were fitted on recorded sessions; see docs/benchmarks.md.
 """
 
-import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -130,7 +129,7 @@ def _helper(id: int, path: str, diff: str, last_run: dict[str, int], is_finished
 def _shown(result: Result, age: int) -> Sighting:
     output, file = result.output, result.output.file
     text = output.text[: lines.MOST_CHARACTERS]
-    weight = 1.0 if _looks_like_code(text) else LOGGED
+    weight = 1.0 if lines.looks_like_code(text) else LOGGED
     sighting = Sighting(result.id, age, "read", text, weight, file.path if file else "")
     if file and file.line:
         sighting.weight = 1.0
@@ -139,9 +138,3 @@ def _shown(result: Result, age: int) -> Sighting:
         sighting.reason = "read again"
         sighting.weight = MISSED
     return sighting
-
-
-@functools.lru_cache(512)
-def _looks_like_code(text: str) -> bool:
-    """Much of code is indented, even after the line numbers of grep. Little of a log is."""
-    return len(re.findall(r"(?m)^(?:\S*\d[:-])?(?:\t|  )", text)) >= text.count("\n") / 4 > 0

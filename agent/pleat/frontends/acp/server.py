@@ -146,7 +146,7 @@ class Server:
         if self._model:
             flags["llm"] = {"model": self._model}
         config = self._load(cwd, flags)
-        if not config.settings.llm.model or not config.settings.llm.base_url:
+        if not config.settings.llm.is_complete:
             raise UsageError("No model is set up yet. Run `pleat` once in a terminal to choose one.")
         return config
 

@@ -8,16 +8,17 @@ from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
 
-from pleat.config import debug_log
+from pleat.config import debug_log, profiles
 from pleat.config.loading import Configuration
 from pleat.config.providers import PROVIDERS
 from pleat.config.schema import Llm, Settings
-from pleat.context.messages import Message, Request
+from pleat.context.context import Context
 from pleat.errors import PleatError
-from pleat.models import catalogue
+from pleat.models import catalogue, refusals
 from pleat.models.client import ApiModel
+from pleat.models.errors import Quirk
 from pleat.session import describe_set_up
-from pleat.transcript.events import Setup
+from pleat.transcript.events import Reply, Setup, User
 from pleat_tools.read_file import ReadFile
 from pleat_tools.sandbox.sandbox import best_back_end
 from pleat_tools.support import ripgrep
@@ -65,7 +66,7 @@ def origins(config: Configuration) -> list[str]:
 
 
 async def checks(settings: Settings) -> AsyncIterator[Check]:
-    if settings.llm.model and settings.llm.base_url:
+    if settings.llm.is_complete:
         async for check in _model_checks(settings):
             yield check
     else:
@@ -110,7 +111,11 @@ def _bubblewrap_advice() -> str:
 async def _model_checks(settings: Settings) -> AsyncIterator[Check]:
     llm, provider = settings.llm, PROVIDERS[settings.llm.provider]
     missing = f"None. Set ${provider.key_variable} or llm.api_key." if provider.key_variable else "None is sent."
-    yield Check("key", bool(llm.api_key) or not provider.key_variable, "Set." if llm.api_key else missing)
+    yield Check(
+        "key",
+        bool(llm.api_key) or not provider.key_variable or llm.provider == "azure",
+        "Set." if llm.api_key else missing,
+    )
     info, model = await catalogue.info(llm), ApiModel(llm)
     setup = Setup(
         model=llm.model,
@@ -119,10 +124,16 @@ async def _model_checks(settings: Settings) -> AsyncIterator[Check]:
         tools=(ReadFile.definition(),),
         max_output=min(llm.max_completion_tokens or 2000, 2000, info.window // 4),
     )
-    setup = setup.model_copy(update={"effort": llm.reasoning_effort, "quirks": provider.quirks})
-    request = Request(setup, [Message("user", "Call read_file on README.md.")])
+    setup = setup.model_copy(
+        update={
+            "effort": llm.reasoning_effort,
+            "quirks": provider.quirks,
+            "profile": profiles.profile_of(llm.provider, llm.model, llm.base_url),
+        }
+    )
+    context = Context.of([setup, User(id=1, parent=0, text="Call read_file on README.md.")])
     try:
-        first, second = [await model.ask(request, lambda signal: None, retries=0) for _ in range(2)]
+        first, second = [await _ask_adapting(model, context) for _ in range(2)]
     except PleatError as error:
         yield Check("model", False, f"{error}{await _others(llm)}")
     else:
@@ -136,6 +147,17 @@ async def _model_checks(settings: Settings) -> AsyncIterator[Check]:
     guessed = info.source == "default"
     text = f"{info.window:,} tokens, from {info.source}." + " Set llm.context_window if you know it." * guessed
     yield Check("window", not guessed, text, needed=False)
+
+
+async def _ask_adapting(model: ApiModel, context: Context) -> Reply:
+    """A refusal that a session would adapt to is no failure."""
+    while True:
+        try:
+            return await model.ask(context.request(), lambda event: None, retries=0)
+        except Quirk as quirk:
+            if not (remedy := refusals.remedy_for(quirk, context)):
+                raise
+            context.setup = context.setup.model_copy(update=remedy.changes)
 
 
 async def _others(llm: Llm) -> str:

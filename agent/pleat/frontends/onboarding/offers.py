@@ -1,17 +1,27 @@
 """What the first run can offer: keys in the environment, and model servers on this machine."""
 
 import asyncio
+import contextlib
 import os
 from dataclasses import dataclass
 
+from pleat.config import profiles
+from pleat.config.merging import Merged
 from pleat.config.providers import GENERIC, PROVIDERS
 from pleat.config.schema import Llm
+from pleat.config.secrets import Secrets
+from pleat.context.messages import Message, Request
+from pleat.errors import PleatError
 from pleat.models import catalogue
+from pleat.models.client import ApiModel
+from pleat.models.errors import Quirk
+from pleat.transcript.events import Setup
 
 SERVERS_VARIABLE = "PLEAT_LOCAL_SERVERS"  # addresses to try, with commas, in place of the usual ports
 HOW_TO = """\
 No model is set up yet. Any one of these will do:
 - Run `pleat` in a terminal. It offers the keys and local servers that it finds.
+- Run `pleat login` to use a ChatGPT plan.
 - Run `pleat --local`. It downloads a small model and needs no account.
 - Set OPENAI_API_KEY, and OPENAI_BASE_URL if need be, and pass --model NAME.
 - Write {file} after settings.example.json.
@@ -29,11 +39,38 @@ def with_key(provider: str, key: str = "") -> dict[str, str]:
     return {"provider": provider, "model": PROVIDERS[provider].model, **({"api_key": key} if key else {})}
 
 
+async def fault_of(chosen: dict[str, str]) -> str:
+    """Make one small call with a choice. Returns why it failed, or nothing."""
+    merged = Merged()
+    merged.add({"llm": chosen}, "your choice")
+    try:
+        llm = merged.finish(with_model=True).llm
+        profile = profiles.profile_of(llm.provider, llm.model, llm.base_url)
+        setup = Setup(
+            model=llm.model,
+            provider=llm.provider,
+            max_output=64,
+            profile=profile,
+            quirks=PROVIDERS[llm.provider].quirks,
+        )
+        async with contextlib.AsyncExitStack() as stack:
+            model = ApiModel(llm)
+            stack.push_async_callback(model.close)
+            await model.ask(Request(setup, [Message("user", "Say hi.")]), lambda event: None, retries=0)
+    except Quirk:
+        return ""  # The server knows the key and the model, and a session adapts to the rest.
+    except PleatError as error:
+        return Secrets(merged.real_secrets).mask(str(error))
+    return ""
+
+
 async def find() -> list[Offer]:
     offers = [
         Offer(f"{name} · {provider.model} · key from ${provider.key_variable}", with_key(name))
         for name, provider in PROVIDERS.items()
-        if os.environ.get(provider.key_variable) and not (name == "openai" and os.environ.get("OPENAI_BASE_URL"))
+        if provider.model
+        and os.environ.get(provider.key_variable)
+        and not (name == "openai" and os.environ.get("OPENAI_BASE_URL"))
     ]
     servers = {provider.address: name for name, provider in PROVIDERS.items() if provider.local}
     if SERVERS_VARIABLE in os.environ:

@@ -58,6 +58,8 @@ class Meters(Widget):
         measured, palette, width = self._measured, palette_of(self.app), self.size.width
         meter, totals = Meter.of(measured.context, self.streaming), measured.usage
         figures = plain(f"  {tokens.short(meter.tokens)} / {tokens.short(meter.window)}", palette.text)
+        if measured.context.setup.window_is_guess:
+            figures += plain(" (a guess)", palette.warning)
         if totals.input and totals.steps and not totals.steps[-1].usage.estimated:
             figures += plain(f"  cache {totals.cached / totals.input:.0%}", palette.quiet)
         spark = width // 6
@@ -68,7 +70,9 @@ class Meters(Widget):
             if meter.kinds[kind]:
                 legend.append(f"{_SHADES[n] * self.app.no_color}{kind} ", palette.kinds[n])
                 legend.append(f"{tokens.short(meter.kinds[kind])}  ", palette.quiet)
-        bar = stacked(meter, max(width - spark - 29, 8), palette, self.app.no_color)
+        bar = stacked(
+            meter, max(width - spark - 29 - 10 * measured.context.setup.window_is_guess, 8), palette, self.app.no_color
+        )
         return Text.assemble(bar, figures, "\n", legend, no_wrap=True, overflow="crop")
 
 

@@ -12,9 +12,11 @@ from textual.widgets import Input, Static
 
 from pleat.config import loading
 from pleat.config.providers import PROVIDERS
+from pleat.config.schema import Llm
 from pleat.frontends.onboarding import offers
-from pleat.frontends.tui.look import PleatApp, hints, palette_of, plain
+from pleat.frontends.tui.look import PleatApp, hints, palette_of, plain, tell
 from pleat.frontends.tui.picker import Picker
+from pleat.models import catalogue
 from pleat.replay.importers import recording
 from pleat.transcript.sessions import Listing
 from pleat_tools.support import files
@@ -36,12 +38,17 @@ class Dialog(PleatApp[T | None]):
         self.run_worker(run())
 
 
-class KeyEntry(Screen[str | None]):
+class TextEntry(Screen[str | None]):
     BINDINGS: ClassVar[list[BindingType]] = [("escape", "dismiss")]
 
+    def __init__(self, question: str, is_secret: bool = False) -> None:
+        super().__init__()
+        self._question = question
+        self._is_secret = is_secret
+
     def compose(self) -> ComposeResult:
-        yield Static(plain(f"\n Paste the key. It is kept in {loading.user_file()}, which only you can read.\n"))
-        yield Input(password=True, restrict=r"[ -~]*")
+        yield Static(plain(self._question), id="title")
+        yield Input(password=self._is_secret, restrict=r"[ -~]*")
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.dismiss(event.value.strip())
@@ -65,22 +72,46 @@ class Trust(Screen[bool | None]):
 
 
 async def choose_model(app: PleatApp[Any]) -> dict[str, str] | str | None:
-    """Settings for `llm`, or "local", or "sample"."""
+    """Settings for `llm` that have answered one small call; or else "login", "local" or "sample"."""
     choices: list[tuple[str, dict[str, str] | str]] = [(offer.label, offer.llm) for offer in await offers.find()]
     choices += [
         ("Paste a provider's key", "key"),
+        ("Continue with ChatGPT (a Plus or Pro plan)", "login"),
+        ("Type a server's address", "address"),
         ("Run a model on this machine (no account; a download of about 2.5 GB)", "local"),
         ("Watch a recorded session first", "sample"),
     ]
-    hosted = [(name, name) for name, provider in PROVIDERS.items() if provider.key_variable]
-    about = f"Your choice is kept in {loading.user_file()}."
-    while (
-        choice := await app.push_screen_wait(Picker("Welcome to Pleat. Which model?", choices, False, about))
-    ) == "key":
-        provider = await app.push_screen_wait(Picker("Whose key?", hosted, search=False))
-        if provider and (key := await app.push_screen_wait(KeyEntry())):
-            return offers.with_key(provider, key)
-    return choice
+    about = f"Your choice is tried, and then kept in {loading.user_file()}."
+    while True:
+        choice = await app.push_screen_wait(Picker("Welcome to Pleat. Which model?", choices, False, about))
+        if choice not in ("key", "address") and not isinstance(choice, dict):
+            return choice
+        llm = choice if isinstance(choice, dict) else await (_by_key if choice == "key" else _by_address)(app)
+        if llm:
+            tell(app, f"Trying {llm['model']}…")
+            if not (fault := await offers.fault_of(llm)):
+                return llm
+            about = f"That did not work, so nothing was saved. {fault}"
+
+
+async def _by_key(app: PleatApp[Any]) -> dict[str, str] | None:
+    hosted = [(name, name) for name, provider in PROVIDERS.items() if provider.key_variable and provider.model]
+    provider = await app.push_screen_wait(Picker("Whose key?", hosted, search=False))
+    question = f"Paste the key. It is kept in {loading.user_file()}, which only you can read."
+    key = provider and await app.push_screen_wait(TextEntry(question, is_secret=True))
+    return offers.with_key(provider, key) if provider and key else None
+
+
+async def _by_address(app: PleatApp[Any]) -> dict[str, str] | None:
+    address = await app.push_screen_wait(TextEntry("The server's address, such as http://localhost:8000/v1"))
+    key = await app.push_screen_wait(TextEntry("Its key, or just enter if it needs none", True)) if address else None
+    if not address or key is None:
+        return None
+    llm = {"base_url": address if "://" in address else f"http://{address}", **({"api_key": key} if key else {})}
+    served = await catalogue.models(Llm.model_construct(None, **llm)) or []
+    names = [(str(entry["id"]), str(entry["id"])) for entry in served]
+    model = await app.push_screen_wait(Picker("Which model?", names) if names else TextEntry("The model's name"))
+    return llm | {"model": model} if model else None
 
 
 def first_run() -> dict[str, str] | str | None:

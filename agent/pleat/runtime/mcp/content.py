@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from pleat_tools.support import files
+from pleat_tools.support.images import fitted
 from pleat_tools.support.text import OUTPUT_CAP
-from pleat_tools.support.values import Image, Output
+from pleat_tools.support.values import Image, Output, ToolError
 
 MOST_IMAGES = 8
 
@@ -38,8 +38,10 @@ def output_of(parts: Iterable[Any], structured: Any = None, ok: bool = True) -> 
 
 
 def _image(data: str) -> Image | None:
-    kind = files.image_type(base64.b64decode(data[:16].ljust(16, "A"))) if len(data) < 5e6 else None
-    return Image(media_type=kind, data=data) if kind else None
+    try:
+        return fitted(base64.b64decode(data))
+    except (ValueError, ToolError):
+        return None
 
 
 def _repeats(structured: Any, texts: list[str]) -> bool:

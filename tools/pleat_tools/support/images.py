@@ -1,0 +1,32 @@
+"""Images as every provider takes them. One that a server refuses would fail each later request too."""
+
+import base64
+import io
+import warnings
+
+from pleat_tools.support import files
+from pleat_tools.support.values import Image, ToolError
+
+LONGEST_SIDE = 2000  # Anthropic takes no more pixels than this where a request has many images.
+LARGEST = 3_750_000  # Base64 makes this many bytes the 5 MB that providers take.
+
+
+def fitted(data: bytes) -> Image:
+    """The image as it is, or scaled down."""
+    import PIL.Image
+
+    if not (media_type := files.image_type(data)):
+        raise ToolError("That is no PNG, JPEG, GIF or WebP.")
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            PIL.Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP"]) as image,
+        ):
+            if max(image.size) > LONGEST_SIDE or len(data) > LARGEST:
+                image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+                image.convert("RGB").save(smaller := io.BytesIO(), "JPEG", quality=88)
+                data, media_type = smaller.getvalue(), "image/jpeg"
+    except (OSError, ValueError, PIL.Image.DecompressionBombError) as error:
+        if len(data) > LARGEST or isinstance(error, PIL.Image.DecompressionBombError):
+            raise ToolError("The image is too large, and cannot be scaled down.") from error
+    return Image(media_type=media_type, data=base64.b64encode(data).decode())
