@@ -119,7 +119,7 @@ def resume(project: Any) -> None:
             opened, times = time.perf_counter() - began, []
             for query in ("warm", "value_m77_12", "compute", "what does part 31 do", "税费", "no_such_name"):
                 began = time.perf_counter()
-                await session._agent.tools._host.recall(None, query, 0)
+                await session._agent.host.recall(None, query, 0)
                 times.append(time.perf_counter() - began)
         print(f"  opened in {opened:.2f} s; indexed in {times[0]:.0f} s; ms: {[round(t * 1000) for t in times[1:]]}")
 

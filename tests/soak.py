@@ -1,5 +1,6 @@
 """A long run under random server faults, interrupts and `kill -9`: python tests/soak.py [STEPS] [SEED]"""
 
+import asyncio
 import os
 import random
 import signal
@@ -7,11 +8,10 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections import Counter
 from pathlib import Path
 
-from helpers import Project, running
+from helpers import Project, running, until
 from pleat.context.context import Context
 from pleat.transcript import storage
 from server import Server, Step
@@ -20,6 +20,9 @@ from server import Server, Step
 def soak(project, count, seed, stop_every):
     chance, server, marker = random.Random(seed), project.server, f"sleep 300.{os.getpid()}"
     project.window(16_000).set(permissions={"sandbox": "auto"}, agent_loop={"max_iterations": 10**6})
+    hooked = project.root.parent / "hooked"
+    project.set(hooks={"PreToolUse": [{"matcher": "Bash", "hooks": [{"command": f"cat >> {hooked}"}]}]})
+    fetch = f"import urllib.request as u; print('fetched', u.urlopen('{server.url}/models').status)"
     reads, stops, process = project.reads(40), Counter(), None
     answered = set()  # the commands whose result the server has been sent
 
@@ -39,6 +42,8 @@ def soak(project, count, seed, stop_every):
 
     for n in range(count):
         command = f"echo ran-{n} | tee -a log" + f"; {marker} &" * (chance.random() < 0.03)
+        if n % 40 == 7:
+            command = f'no_proxy= NO_PROXY= {sys.executable} -c "{fetch}"; {command}'
         calls = chance.choice(
             [[("bash", {"command": command})], chance.choice(reads).calls, chance.choice(reads).calls * 2]
         )
@@ -53,16 +58,22 @@ def soak(project, count, seed, stop_every):
             Step(calls=calls, reasoning=f"Step {n}.", faults=faults, before=lambda stop=stop: before(stop))
         )
 
-    flags = []
-    while server.steps:
+        if n % 50 == 49:
+            server.steps.append(Step("I believe that it is done."))
+    server.steps.append(Step(calls=[("write_file", {"path": "finished", "content": ""})]))
+
+    flags = ["--until", "test -e finished"]
+    process = None
+    while not process or process.returncode:
+        if process and not server.steps and not (project.root / "finished").exists():
+            server.steps.append(Step(calls=[("write_file", {"path": "finished", "content": ""})]))
         command = project.command("--yes", *flags, "-p", "Go on.")
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
         )
         errors = process.communicate()[1]
         assert process.returncode in (0, 130, -signal.SIGKILL, -signal.SIGINT), errors[-2000:]
-        flags = ["--continue"]
-
+        flags = ["--continue"]  # The goal comes back by itself.
     (path,) = project.config.settings.context_compact.transcript_dir.glob("*.jsonl")
     branch = Context.of(storage.read(path)[0]).branch
     saved = {line for event in branch if event.type == "result" for line in event.output.text.split("\n")}
@@ -70,9 +81,17 @@ def soak(project, count, seed, stop_every):
     assert not server.invalid and not server.overflows
     assert answered and answered <= saved, "a finished step was lost"
     assert max(ran.values()) == 1, "a command ran twice"
-    time.sleep(0.5)
-    assert not running(marker), "a process was left behind"
-    return {**stops, "commands": len(ran), "compactions": sum(event.type == "compaction" for event in branch)}
+    assert all(name in hooked.read_text() for name in ran), "a command ran without its hook"
+    assert "fetched 200" in saved, "nothing came through the proxy"
+    goal = Context.of(branch).goal
+    assert goal.state == "met" and goal.checks > 1, "the goal was lost"
+    asyncio.run(until(lambda: not running(marker)))
+    return {
+        **stops,
+        "checks": goal.checks,
+        "commands": len(ran),
+        "compactions": sum(event.type == "compaction" for event in branch),
+    }
 
 
 if __name__ == "__main__":

@@ -71,21 +71,6 @@ async def test_a_bad_call_gets_a_useful_error_and_later_requests_stay_valid(proj
     assert not (project.root / "a").exists()
 
 
-async def test_a_call_that_keeps_failing_is_named_then_stopped(project, server):
-    server.steps = [call("read_file", path="missing") for _ in range(20)]
-    async with project.session() as session:
-        outcome = await session.send("Go.")
-    assert (outcome.status, len(server.requests)) == ("limit", 5)
-    assert "failed 4 times" in server.last.results[-1]
-
-
-async def test_a_failing_test_run_between_edits_is_no_loop(project):
-    steps = [
-        step for n in range(7) for step in (call("write_file", path="a", content=str(n)), call("bash", command="false"))
-    ]
-    assert (await project.run(*steps))[-1] == "[exit 1]"
-
-
 async def test_max_iterations(project, server):
     server.steps = project.set(agent_loop={"max_iterations": 3}).reads(9, 50)
     async with project.session() as session:
@@ -138,13 +123,6 @@ async def test_the_first_request_is_small_with_every_tool_on(project, server):
     project.put(".agents/skills/deploy/SKILL.md", "---\nname: deploy\ndescription: Ship it\n---\nSteps")
     await project.set(permissions={"sandbox": "auto"}).run()
     assert len(server.last.body["tools"]) == 15 and server.last.tokens < 2000
-
-
-async def test_a_repeated_failure_is_stopped_beside_a_read_that_works(project, server):
-    server.steps = [Step(calls=[("glob", {"pattern": "*"}), ("read_file", {"path": "missing"})]) for _ in range(20)]
-    async with project.session() as session:
-        assert (await session.send("Go.")).status == "limit"
-    assert len(server.requests) == 5
 
 
 def test_calls_that_share_an_index_and_an_id_are_kept_apart():

@@ -25,7 +25,7 @@ class Outcome:
 
 
 class AgentProtocol(Protocol):
-    """What the loop drives. `runtime/agent.py` has the real one."""
+    """What the loop drives. `runtime/turn.py` has the real one."""
 
     compactor: Compactor
 

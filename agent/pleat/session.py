@@ -26,10 +26,11 @@ from pleat.journal import Journal, Listener
 from pleat.loop import Outcome
 from pleat.models.client import ApiModel
 from pleat.models.model import Model
-from pleat.runtime import attachments, reminders
+from pleat.runtime import attachments, reminders, subagents
 from pleat.runtime.agent import Agent
 from pleat.runtime.inbox import Entry
 from pleat.runtime.runtime import Runtime
+from pleat.runtime.turn import Turn
 from pleat.safety import git
 from pleat.safety.diff import FileDiff
 from pleat.transcript import sessions
@@ -42,6 +43,8 @@ from pleat_tools.support.values import Image
 from pleat_tools.tool import Tool
 
 __all__ = ["CommandResult", "ContextEdit", "FileDiff", "Menu", "Outcome", "Session", "describe_set_up"]
+
+from pleat.runtime.goals import pursuit
 
 ContextEdit = Literal["pin", "unpin", "fold", "restore"]
 
@@ -67,7 +70,7 @@ class Session:
         self.root = self._runtime.workspace.root
         folder = self.settings.context_compact.transcript_dir
         self.journal = Journal.reopen(resume) if resume else Journal.create(folder, self.root)
-        self._agent = Agent(self.journal, self._runtime, model or ApiModel(self.settings.llm))
+        self._agent = Agent(self.journal, self._runtime, model or ApiModel(self.settings.llm), subagents.run)
         self._inbox = self._agent.inbox
         self._exit_stack = contextlib.ExitStack()
         self._notifying: set[asyncio.Task[Verdict]] = set()
@@ -132,6 +135,10 @@ class Session:
         if not dispatch.split(line):
             raise UsageError(f"{line} is not a command. /help lists them.")
         return await self.submit(line)
+
+    def set_goal(self, text: str, command: str = "") -> None:
+        """From now on a turn ends only once `command` exits 0. With no command, a subagent judges `text`."""
+        pursuit.set_goal(self.journal, text, command)
 
     def cancel(self) -> list[str]:
         """Interrupt what is running, and empty the queue. Returns the texts that were never sent."""
@@ -273,7 +280,12 @@ class Session:
         """Listeners hear of a question too, though only `ask` answers it."""
         self.journal.emit(replace(question, title=self.mask(question.title), detail=self.mask(question.detail)))
         self._notify("permission_prompt", self.mask(question.title))
-        return await self._ask(question)
+        patience = self.settings.agent_loop.answer_seconds if self.context.active_goal and self._inbox.busy else None
+        try:
+            return await asyncio.wait_for(self._ask(question), patience)
+        except TimeoutError:
+            self.journal.warn(f"Nobody answered “{one_line(question.title, 60)}”, so the work goes on without.")
+            return Answer(False, note="The user did not answer. Go on with what can be done without this.")
 
     def _notify(self, kind: str, message: str) -> None:
         """Run the Notification hooks. Nothing waits for them."""
@@ -283,7 +295,7 @@ class Session:
         task.add_done_callback(self._notifying.discard)
 
     async def _turn(self, message: User) -> Outcome:
-        outcome = await self._agent.turn(message)
+        outcome = await Turn(self._agent).run(message)
         self._notify("idle_prompt", "Pleat is waiting for your input")
         return outcome
 

@@ -33,7 +33,7 @@ async def test_search_finds_what_was_cut_and_compacted(project, server, session,
 async def test_a_long_item_can_be_paged_to_its_last_character(session):
     result, text, offset = of_type(session, "result")[0], "", 0
     while offset is not None:
-        page = (await session._agent.tools._host.recall(result.id, "", offset)).partition("\n")[2]
+        page = (await session._agent.host.recall(result.id, "", offset)).partition("\n")[2]
         more = re.search(r"\n\[[\d,]+ more characters: recall\(id=\d+, offset=(\d+)\)\]$", page)
         text, offset = text + page[: more and more.start()], more and int(more[1])
     assert text == result.output.text

@@ -206,4 +206,9 @@ def test_format_1_opens_whole(tmp_path, saved):
 
 def test_the_format_1_file_has_every_kind_of_event_of_its_time():
     kinds = set(typing.get_args(typing.get_args(events.AnyEvent)[0]))
-    assert {type(event) for event in storage.read(FORMAT_1)[0]} == kinds - {events.Checkpoint, events.Reminder}
+    assert {type(event) for event in storage.read(FORMAT_1)[0]} == kinds - {
+        events.Checkpoint,
+        events.Reminder,
+        events.Goal,
+        events.GoalReport,
+    }

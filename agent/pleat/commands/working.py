@@ -1,4 +1,4 @@
-"""The commands about the work in hand: its jobs, its cost, its permissions and its review."""
+"""The commands about the work in hand: its goal, its jobs, its cost, its permissions and its review."""
 
 import re
 
@@ -7,11 +7,15 @@ from pydantic import ValidationError
 from pleat.commands.command import CommandResult, command
 from pleat.config.schema import Permissions
 from pleat.errors import UsageError
-from pleat.runtime import prompt
+from pleat.runtime import attachments, prompt, reminders
 from pleat.runtime.agent import Agent
+from pleat.runtime.goals import pursuit
 from pleat.safety import rules
 from pleat.transcript.events import User
+from pleat.transcript.live import Question
 from pleat_tools.support.text import one_line
+
+_BY_A_JUDGE = "Let a fresh subagent judge it, by evidence"
 
 
 @command("/jobs [[stop] N]")
@@ -32,6 +36,31 @@ async def jobs(agent: Agent, argument: str) -> CommandResult:
         return CommandResult()
     last_lines = "\n".join(job.recent.text().rstrip().split("\n")[-40:])
     return CommandResult(mask(f"$ {job.command}\n{last_lines}\n[{job.state}]"))
+
+
+@command("/goal [TEXT] [--until COMMAND]", "between steps")
+async def goal(agent: Agent, argument: str) -> CommandResult:
+    """Work on until a check passes; `clear` drops it."""
+    journal, known = agent.journal, agent.context.active_goal
+    if argument in ("", "clear") and not known:
+        return CommandResult("There is no goal. Set one with /goal TEXT --until COMMAND.")
+    if known and not argument:
+        return CommandResult(
+            f"{known.text}\nuntil {known.command or 'a subagent judges it met'}\n{known.outcome}".strip()
+        )
+    if known and argument == "clear":
+        journal.record(known.model_copy(update={"state": "dropped"}))
+        reminders.add(journal, "goal", "[The user has dropped the goal.]")
+        return CommandResult()
+    text, _, check = (part.strip() for part in f" {argument}".partition(" --until "))
+    if len(check) > 1 and check[0] == check[-1] in "\"'" and check.count(check[0]) == 2:
+        check = check[1:-1]
+    if not check:
+        title = "Which command shows that this is done? Type it, or choose."
+        check = (await agent.runtime.ask(Question(title, kind="choice", options=(_BY_A_JUDGE,)))).choice
+    text = text or f"Make `{check}` pass."
+    pursuit.set_goal(journal, text, "" if check == _BY_A_JUDGE else check)
+    return CommandResult(send=attachments.with_mentioned_files(text, agent.runtime.workspace, journal.warn))
 
 
 @command("/cost")

@@ -5,7 +5,7 @@ from typing import Any
 
 from pleat.compaction import truncate
 from pleat.context.context import Context, Item
-from pleat.transcript.events import Call, Replacement, Reply, Result
+from pleat.transcript.events import Call, Reminder, Replacement, Reply, Result
 from pleat_tools.support.text import listed, one_line, plural
 
 LONGEST_TEXT = 240  # This many characters stay of a call's subject, and of talk between calls.
@@ -35,7 +35,7 @@ def outcome_of(result: Result) -> str:
 
 def folded(item: Item, context: Context) -> Replacement | None:
     """An item's folded form; None if it has none, or that would be no shorter."""
-    if item.state == "folded" or item.kind not in ("result", "reply"):
+    if item.state == "folded" or item.kind not in ("result", "reply", "reminder"):
         return None
     if item.kind == "result" and item.tokens <= SHORT_RESULT and not item.message.images:
         return None
@@ -43,6 +43,8 @@ def folded(item: Item, context: Context) -> Replacement | None:
     calls: tuple[Call, ...] = ()
     if isinstance(event, Result):
         text = placeholder(event, context.calls[event.id])
+    elif isinstance(event, Reminder):
+        text = _clipped(event.text, event.id)
     else:
         assert isinstance(event, Reply)
         text = _clipped(event.text, event.id) if event.calls else event.text  # an answer to the user stays

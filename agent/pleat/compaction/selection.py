@@ -6,7 +6,7 @@ from pleat.compaction import selection
 from pleat.compaction.brief import standing
 from pleat.compaction.budget import Budget
 from pleat.context.context import Context, Item
-from pleat.transcript.events import Reply
+from pleat.transcript.events import Reminder, Reply
 
 RECENT_STEPS = 3
 
@@ -23,8 +23,13 @@ def unseen(context: Context) -> list[Item]:
 
 
 def held(context: Context, budget: Budget) -> set[int]:
-    """The items that never fold: pinned ones, and skills in use."""
-    return context.pinned | {event.id for event, _ in standing.skills_in_use(context, budget.skills)}
+    """The items that never fold: pinned ones, skills in use, and the latest word on a goal."""
+    skills = {event.id for event, _ in standing.skills_in_use(context, budget.skills)}
+    reminders = (
+        item.event for item in reversed(context.items.values()) if context.active_goal and item.kind == "reminder"
+    )
+    on_goal = (event.id for event in reminders if isinstance(event, Reminder) and event.kind == "goal")
+    return context.pinned | skills | set(itertools.islice(on_goal, 1))
 
 
 def before(context: Context, kept: list[Item], budget: Budget) -> list[Item]:

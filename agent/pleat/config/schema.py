@@ -118,6 +118,8 @@ class AgentLoop(Section):
     cwd: Path = Field(default_factory=Path.cwd)
     max_iterations: PositiveInt = 1000
     max_cost: PositiveFloat | None = None
+    answer_seconds: PositiveFloat = 120
+    max_minutes: PositiveFloat | None = None
 
 
 class Permissions(Section):

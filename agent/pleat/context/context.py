@@ -12,6 +12,7 @@ from pleat.transcript.events import (
     Compaction,
     Event,
     Fold,
+    Goal,
     Pin,
     Reminder,
     Reply,
@@ -61,6 +62,7 @@ class Context:
         self.instructing: list[Event] = []  # These messages and results brought skills.
         self.setup = Setup(model="")
         self.todo_list = TodoList()
+        self.goal: Goal | None = None
         self.last_reply: Reply | None = None
         self.last_restore = 0  # the last event by which the user brought something back
         self.rewritten = 0  # the last event that changed what had already been sent
@@ -150,6 +152,8 @@ class Context:
             case Unpin():
                 self.pins.pop(event.pin, None)
                 self.items.pop(event.pin, None)
+            case Goal():
+                self.goal = event
             case Todo():
                 self.todo_list = event.plan
         if event.type in ("fold", "compaction", "uncompact", "unpin"):
@@ -233,6 +237,10 @@ class Context:
     def brief(self) -> Compaction | None:
         first = next(iter(self.items.values()), None)
         return first.event if first and isinstance(first.event, Compaction) else None
+
+    @property
+    def active_goal(self) -> Goal | None:
+        return self.goal if self.goal and self.goal.state == "active" else None
 
     @property
     def was_rewritten(self) -> bool:

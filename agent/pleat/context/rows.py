@@ -1,13 +1,27 @@
 """The transcript as rows for people to read. The screen, `-p`, the replay and the export all show these."""
 
+import datetime
 import re
 from dataclasses import dataclass
 from typing import Literal
 
 from pleat.context import tokens
 from pleat.context.context import Context
-from pleat.transcript.events import Call, Compaction, Event, Notice, Pin, Reply, Result, Rewind, Unpin, User
-from pleat_tools.support.text import one_line
+from pleat.transcript.events import (
+    Call,
+    Compaction,
+    Event,
+    Goal,
+    GoalReport,
+    Notice,
+    Pin,
+    Reply,
+    Result,
+    Rewind,
+    Unpin,
+    User,
+)
+from pleat_tools.support.text import listed, one_line, plural
 
 Kind = Literal["user", "reasoning", "reply", "tool", "compaction", "info", "warning", "error", "note"]
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -118,9 +132,34 @@ class Rows:
                 return [Row(event.level, event.text, event)]
             case Pin():
                 return [Row("info", f"{'Rules from' if event.rules else f'Pin #{event.id}:'} {event.label}", event)]
+            case Goal():
+                return [Row("info", goal_line(event), event)]
+            case GoalReport():
+                return [Row("note", report_text(event), event)]
             case Unpin():
                 return [Row("info", f"Removed pin #{event.pin}.", event)]
         return [Row("info", "Took the last compaction back.", event)] if event.type == "uncompact" else []
+
+
+def goal_line(goal: Goal) -> str:
+    if goal.state == "dropped":
+        return "The goal is dropped."
+    if goal.checks:
+        return f"Check {goal.checks} {'passed' if goal.state == 'met' else 'failed'}: {goal.outcome}"
+    return f"Goal: {one_line(goal.text, 200)} · until {goal.command or 'a subagent judges it met'}"
+
+
+def report_text(report: GoalReport) -> str:
+    spent = f"{tokens.short(report.tokens)} tokens" if report.cost is None else f"${report.cost:,.2f}"
+    parts = {
+        "THE CHECK'S OWN FILES WERE CHANGED": listed(report.check_files_changed),
+        "Goal met" if report.met else "Goal not met": f"{report.check}, after {plural(report.checks, 'check')}",
+        "Files changed": listed(report.files_changed, 20) or "none",
+        "Commits": listed(report.commits, 20),
+        "Refused calls": listed(report.refused),
+        "Took": f"{datetime.timedelta(seconds=report.seconds)}, {plural(report.steps, 'step')}, {spent}",
+    }
+    return "\n".join(f"{name}: {text}" for name, text in parts.items() if text)
 
 
 def compaction_heading(event: Compaction) -> str:

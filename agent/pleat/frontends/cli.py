@@ -53,6 +53,8 @@ def _chat(given: Namespace) -> int:
 
     if given.form and given.printed is None:
         raise UsageError(f"{'--json' if given.form == 'json' else '--stream-json'} goes with -p.")
+    if given.until is not None and not given.until.strip():
+        raise UsageError("--until needs a command.")
     prompt = " ".join(filter(None, [given.printed, *given.words]))
     shared = {name: value for name, value in vars(given).items() if name in launch.Options.__annotations__}
     options = launch.Options(prompt, **shared)

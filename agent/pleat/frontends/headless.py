@@ -12,7 +12,7 @@ from pleat.context import tokens
 from pleat.context.rows import Rows, printable
 from pleat.errors import PleatError, UsageError
 from pleat.session import Outcome, Session
-from pleat.transcript.events import Event, Reply, Result
+from pleat.transcript.events import Event, GoalReport, Reply, Result
 from pleat.transcript.live import CompactionStarted, LiveEvent, Retry
 
 Form = Literal["text", "json", "stream"]
@@ -62,6 +62,11 @@ async def run(session: Session, prompt: str, piped: str, form: Form) -> int:
     return EXIT_STATUS[outcome.status]
 
 
+def notification(report: GoalReport) -> str:
+    """A terminal shows this as a notification if it can, and otherwise rings its bell."""
+    return f"\x1b]9;Pleat: the goal is {'met' if report.met else 'not met'}\a\a"
+
+
 def tell(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
@@ -76,6 +81,8 @@ class _Progress:
         elif isinstance(event, CompactionStarted):
             tell(f"Compacting {tokens.short(event.tokens)} tokens")
         elif isinstance(event, Event):
+            if isinstance(event, GoalReport) and sys.stderr.isatty():
+                print(notification(event), end="", file=sys.stderr)
             is_answer = isinstance(event, Reply) and not event.calls and event.ending != "interrupted"
             for row in self._rows.apply(event):
                 if row.kind not in ("user", "reasoning") and not is_answer:
@@ -97,6 +104,9 @@ def _print_report(session: Session, outcome: Outcome, answer: str, first_id: int
         for result in results
         for reason in ([result.output.text] if result.output.refused else result.output.refused_hosts)
     ]
+    goal = next(
+        (each for each in reversed(context.branch) if isinstance(each, GoalReport) and each.id >= first_id), None
+    )
     report = {
         "status": outcome.status,
         "answer": answer,
@@ -107,6 +117,7 @@ def _print_report(session: Session, outcome: Outcome, answer: str, first_id: int
         "context_tokens": context.tokens,
         "usage": {"input": totals.input, "cached": totals.cached, "output": totals.output},
         "cost": totals.cost,
+        "goal": goal.model_dump(exclude={"type", "id", "parent", "time"}) if goal else None,
         "refused": [
             {"id": call.id, "name": call.name, "arguments": call.parsed(), "reason": text.removeprefix("Error: ")}
             for call, text in refused

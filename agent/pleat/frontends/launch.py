@@ -22,6 +22,7 @@ from pleat.replay.importers import recording
 from pleat.session import Session
 from pleat.transcript import sessions
 from pleat.transcript.answers import always_yes, nobody_there
+from pleat_tools.support.text import one_line
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Options:
     yes: bool = False
     latest: bool = False
     resume: str | None = None  # If it is empty, the user picks one.
+    until: str | None = None
     allow: Sequence[str] = ()
     deny: Sequence[str] = ()
     changes: Sequence[str] = ()  # These are KEY=VALUE pairs of settings.
@@ -49,11 +51,14 @@ def run_headless(options: Options, stack: ExitStack, form: headless.Form) -> int
     if options.resume == "":
         raise UsageError("With -p, --resume needs an id. See `pleat sessions`.")
     piped = headless.piped_input()
-    if not options.prompt.strip() and not piped:
+    prompt = options.prompt or ("" if piped else _default_prompt(options))
+    if not prompt.strip() and not piped:
         raise UsageError("-p needs a prompt, as an argument or on standard input.")
     ask = always_yes if options.yes else nobody_there
     session = Session(config, _resumed(options, config.settings), ask)
-    return asyncio.run(headless.run(session, options.prompt, piped, form))
+    if options.until:
+        session.set_goal(one_line(prompt or piped, 2000), options.until)
+    return asyncio.run(headless.run(session, prompt, piped, form))
 
 
 def chat(options: Options, stack: ExitStack) -> int:
@@ -92,7 +97,10 @@ def chat(options: Options, stack: ExitStack) -> int:
                 return chat(options, stack)
         headless.tell(offers.HOW_TO.format(file=loading.user_file()))
         return 0
-    screen = ChatApp(config, _resumed(options, config.settings), options.prompt, options.yes, options.resume == "")
+    prompt = options.prompt or _default_prompt(options)
+    screen = ChatApp(config, _resumed(options, config.settings), prompt, options.yes, options.resume == "")
+    if options.until:
+        screen.session.set_goal(one_line(prompt, 2000), options.until)
     with terminal.restored_after_a_kill():
         screen.run()
     if screen.session.is_used:
@@ -147,6 +155,10 @@ def _configure(options: Options, stack: ExitStack) -> Configuration:
 def _local_model(name: str | None, stack: ExitStack) -> dict[str, str]:
     """The settings are read again after each question about trust, but the engine starts only once."""
     return stack.enter_context(local.served(name, headless.tell))
+
+
+def _default_prompt(options: Options) -> str:
+    return f"Make `{options.until}` pass." if options.until else ""
 
 
 def _has_model(config: Configuration) -> bool:

@@ -1,6 +1,7 @@
 """Running a subagent for the `task` tool."""
 
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections.abc import Callable
 
 from pleat.config.loading import Configuration
 from pleat.config.schema import Llm
@@ -8,41 +9,51 @@ from pleat.context import tokens
 from pleat.context.rows import Rows
 from pleat.extensions.discovery import NamedAgent
 from pleat.journal import Journal
-from pleat.loop import Outcome
-from pleat.runtime.runtime import Runtime
-from pleat.transcript.events import Event, Reply, Spend, Summary
+from pleat.models.client import ApiModel
+from pleat.runtime.agent import Agent
+from pleat.runtime.turn import Turn
+from pleat.transcript.events import Event, Reply, Spend, Summary, User
 from pleat.transcript.live import LiveEvent
 from pleat_tools.support.text import plural
 from pleat_tools.support.values import Output
 
 LOG_LIMIT = 8 << 20  # This many characters of a subagent's log are kept for recall.
 
-# Given a journal of its own and a prompt, this runs a fresh agent to the end of one turn.
-Work = Callable[[Journal, str], Awaitable[Outcome]]
 
-
-async def delegate(parent: Journal, runtime: Runtime, work: Work, prompt: str, show: Callable[[str], None]) -> Output:
+async def run(parent: Agent, task: str, role: NamedAgent | None, show: Callable[[str], None]) -> tuple[Output, Journal]:
     """The report is all that the model sees. The subagent's whole log is kept behind it, for recall."""
+    runtime = parent.runtime
     folder = runtime.settings.context_compact.transcript_dir / "tasks"
-    journal = Journal.create(folder, runtime.workspace.root, origin=str(parent.path))
+    journal = Journal.create(folder, runtime.workspace.root, origin=str(parent.journal.path))
     log = Rows(journal.context)
 
     def follow(event: Event | LiveEvent) -> None:
         if isinstance(event, Reply | Summary):
-            parent.record(Spend(usage=event.usage))
+            parent.journal.record(Spend(usage=event.usage))
         if isinstance(event, Event) and log.apply(event):
             show("\n".join(row.line() for row in log.rows[-6:] if row.kind == "tool"))
 
     journal.listeners.append(follow)
-    outcome = await work(journal, prompt)
+    async with contextlib.AsyncExitStack() as stack:
+        model = parent.model.model
+        if role and (llm := model_for(role, model.llm, runtime.config)) != model.llm:
+            model = ApiModel(llm)
+            stack.push_async_callback(model.close)
+        child = stack.enter_context(contextlib.closing(Agent(journal, runtime, model, run, parent, role)))
+        await child.set_up()
+        for pin in parent.context.pins.values():
+            journal.record(pin.model_copy(update={"target": None}))
+        outcome = await Turn(child).run(User(text=task))
+
     report = outcome.text if outcome.status == "done" else f"The subagent did not finish. {outcome.text}"
     whole = "\n\n".join(row.plain(whole=True) for row in log.rows)
-    return Output(
+    output = Output(
         text=f"{report}\n\n--- The subagent's work, from {journal.path} ---\n{whole}"[:LOG_LIMIT],
         report=report or "The subagent gave no report.",
         summary=f"{plural(len(journal.usage.steps), 'step')}, {tokens.short(journal.usage.input)} tokens",
         ok=outcome.status == "done",
     )
+    return output, journal
 
 
 def model_for(agent: NamedAgent, llm: Llm, config: Configuration) -> Llm:

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import logging
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -26,8 +25,6 @@ from pleat_tools.support.text import one_line
 from pleat_tools.support.values import Access, Allow, FileView, Output, Refused, ToolError
 from pleat_tools.tool import Env, Host, Tool
 
-WARN_AT, STOP_AT = 3, 5  # failures of one call with nothing changed in between
-
 
 class ToolRunner:
     def __init__(
@@ -48,7 +45,6 @@ class ToolRunner:
         self._may_use = may_use
         self._workspace = replace(runtime.workspace, seen={})  # What one agent has read, another has not.
         self.shell = Shell(runtime.workspace.root, runtime.environment, runtime.sandbox.enclose)
-        self.failures: Counter[tuple[str, str]] = Counter()
         self._ghosts = Ghosts(compactor.context)
         self._printed: dict[str, str] = {}
         self._places: list[Path] = []
@@ -76,10 +72,6 @@ class ToolRunner:
         runtime = self._runtime
         return Env(self._workspace, runtime.sandbox, shell, runtime.notes, runtime.skills, self._host, allow, show)
 
-    @property
-    def stuck(self) -> bool:
-        return max(self.failures.values(), default=0) >= STOP_AT
-
     def _saw(self, file: FileView) -> None:
         if file.digest:
             self._workspace.seen[file.path] = file.digest
@@ -98,8 +90,8 @@ class ToolRunner:
                     )  # Their sizes decide their shares.
                 for call in calls:
                     output = await asyncio.shield(tasks[call.id])
-                    note = f"{self._count(call, output)}\n{await self._hints(output)}"
-                    left -= self._record(call, output, _share(left, waiting, tasks), note.strip())
+                    note = await self._hints(output)
+                    left -= self._record(call, output, _share(left, waiting, tasks), note)
                     waiting.pop(0)
         except BaseException as error:
             for task in tasks.values():
@@ -134,16 +126,6 @@ class ToolRunner:
         return Output(
             text=f"{self._printed.get(call.id, '').rstrip()}\n{state}".lstrip("\n"), summary="interrupted", ok=False
         )
-
-    def _count(self, call: Call, output: Output) -> str:
-        if output.ok:
-            if not getattr(self.offered().get(call.name), "parallel", False):  # it may have changed something
-                self.failures.clear()
-            return ""
-        self.failures[call.name, call.arguments] += 1
-        if (times := self.failures[call.name, call.arguments]) < WARN_AT:
-            return ""
-        return f"[The same call has failed {times} times. Do not repeat it. The turn stops at {STOP_AT}.]"
 
     async def _call(self, call: Call, reply: Reply) -> Output:
         runtime, journal = self._runtime, self._journal

@@ -53,6 +53,7 @@ class ChangeRecorder:
                 self._unattended[event.snapshot] = event
             elif isinstance(change, Change):
                 self._unattended.pop(change.before, None)
+        self.count = 0  # This many calls have changed something.
         self.shells: list[Shell] = []  # Their background jobs can change files between calls.
 
     def open(self, snapshot: str, command: str = "", paths: tuple[str, ...] | None = None) -> Checkpoint:
@@ -67,6 +68,7 @@ class ChangeRecorder:
             self._journal.record(Change(before=checkpoint.snapshot, after=checkpoint.snapshot, paths=()))
             return
         self._journal.record(change)
+        self.count += bool(change.paths)
         if checkpoint.paths is None and any(shell.running_jobs for shell in self.shells):
             self._unattended[change.after] = self.open(change.after)
 

@@ -79,9 +79,11 @@ class Gate:
         async def allow(access: Access) -> None:
             if access.kind in ("read", "write"):
                 places.append(Path(access.subject))
+            if by_user and access.reason:
+                raise Refused(f"{access.reason}, which the sandbox does not allow.")
             is_read_only = self._guard.is_read_only_run(access)
             if is_read_only or self._guard.changes_nothing(access):
-                if not by_user:
+                if not by_user or access.kind == "net":  # The user's check runs code that the model wrote.
                     await self._guard.check(call, access, hook_says=hook_says)
                 if access.kind == "run":
                     shell.read_only = self._guard.sandbox.writable if is_read_only else []

@@ -272,6 +272,36 @@ class Todo(Event):
     plan: TodoList
 
 
+class Goal(Event):
+    """What the agent is to work on until it is met. It is written again whenever it is checked."""
+
+    type: Literal["goal"] = "goal"
+    text: str
+    command: str = ""  # The goal is met when this exits 0. With none, a subagent judges.
+    state: Literal["active", "met", "dropped"] = "active"
+    set_at: int = 0  # This is the id of the event that set it.
+    checks: int = 0
+    outcome: str = ""  # These few words say how the last check came out.
+    output: str = ""  # The last check printed this.
+
+
+class GoalReport(Event):
+    """How the work on a goal has ended. All of it is counted from the moment that the goal was set."""
+
+    type: Literal["goal_report"] = "goal_report"
+    met: bool
+    check: str
+    checks: int
+    check_files_changed: tuple[str, ...] = ()
+    files_changed: tuple[str, ...] = ()
+    commits: tuple[str, ...] = ()
+    refused: tuple[str, ...] = ()
+    steps: int
+    seconds: int
+    tokens: int
+    cost: float | None = None
+
+
 class Checkpoint(Event):
     """Something is about to change files. A change with the same snapshot as its `before` closes this."""
 
@@ -316,6 +346,6 @@ class Notice(Event):
 
 AnyEvent = Annotated[
     Header | Setup | User | Reply | Result | Reminder | Fold | Summary | Compaction | Uncompact
-    | Pin | Unpin | Todo | Checkpoint | Change | Rewind | Spend | Notice,
+    | Pin | Unpin | Todo | Goal | GoalReport | Checkpoint | Change | Rewind | Spend | Notice,
     Field(discriminator="type"),
 ]  # fmt: skip

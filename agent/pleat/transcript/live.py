@@ -69,6 +69,14 @@ class CompactionStarted:
 
 
 @dataclass(frozen=True)
+class CheckStarted:
+    """A goal is being checked. With no command, a subagent judges."""
+
+    command: str
+    type: Literal["check_start"] = "check_start"
+
+
+@dataclass(frozen=True)
 class Question:
     """Something that only the user can decide. The session's `ask` function answers it."""
 
@@ -83,5 +91,14 @@ class Question:
 
 
 LiveEvent = (
-    TurnStarted | TurnEnded | StepStarted | Delta | Retry | ToolStarted | ToolProgress | CompactionStarted | Question
+    TurnStarted
+    | TurnEnded
+    | StepStarted
+    | Delta
+    | Retry
+    | ToolStarted
+    | ToolProgress
+    | CompactionStarted
+    | CheckStarted
+    | Question
 )

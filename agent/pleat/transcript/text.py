@@ -1,6 +1,6 @@
 """The whole text of an event, for reading and for search."""
 
-from pleat.transcript.events import Compaction, Event, Pin, Reminder, Reply, Result, Summary, User
+from pleat.transcript.events import Compaction, Event, Goal, Pin, Reminder, Reply, Result, Summary, User
 
 
 def text_of(event: Event) -> str:
@@ -16,6 +16,8 @@ def text_of(event: Event) -> str:
                 for call in event.calls
             )
             return "\n\n".join(filter(None, [event.reasoning, event.text, *calls]))
+        case Goal():
+            return event.output
         case Compaction():
             return event.brief
         case Pin() | Reminder() | Summary():

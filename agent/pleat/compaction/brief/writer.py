@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pleat.compaction import truncate
 from pleat.compaction.brief import identifiers, standing
 from pleat.compaction.brief.user_messages import UserMessages
 from pleat.compaction.budget import Budget
@@ -10,7 +11,7 @@ from pleat.config.schema import ContextCompact
 from pleat.context import tokens
 from pleat.context.context import Context, Item
 from pleat.context.quoting import tagged
-from pleat.transcript.events import Change, Compaction, Instructions, Reply, Result, Rewind, User
+from pleat.transcript.events import Change, Compaction, Goal, Instructions, Reminder, Reply, Result, Rewind, User
 from pleat_tools.support.outcomes import outcome
 from pleat_tools.support.text import one_line
 
@@ -53,6 +54,7 @@ def write(
         *instructions,
         tagged("summary", summary),
         plan and tagged("todo", plan),
+        goal_note(goal, budget.lists * 2) if (goal := context.active_goal) and not _tells_of_goal(kept) else "",
     ]
     record = [
         *_files_and_commands(context, budget.lists),
@@ -68,6 +70,23 @@ def write(
     return Brief(
         text, len(found), len(found) - len(lost), added, messages.left_out, sum(map(tokens.count, instructions))
     )
+
+
+def goal_note(goal: Goal, budget: int) -> str:
+    """The goal and its last check, as the model is told them."""
+    how = f"runs `{goal.command}`" if goal.command else "has a fresh subagent judge it by evidence"
+    text = (
+        f"[The user's goal: {goal.text}\nWhenever you end your turn, Pleat {how}, and you go on until that passes. "
+        "Do not weaken the check, and do not wait for the user."
+    )
+    if not goal.checks:
+        return f"{text}]"
+    output = truncate.middle(goal.output, budget, goal.id) or goal.output
+    return f"{text}\nCheck {goal.checks} failed: {goal.outcome}.]\n{tagged('quoted', output)}"
+
+
+def _tells_of_goal(items: list[Item]) -> bool:
+    return any(isinstance(item.event, Reminder) and item.event.kind == "goal" for item in items)
 
 
 def with_summary(brief: str, old: str, new: str) -> str:

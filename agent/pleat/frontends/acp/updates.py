@@ -6,9 +6,22 @@ from typing import Any
 
 from acp import schema
 
-from pleat.context.rows import compaction_heading, fenced
+from pleat.context.rows import compaction_heading, fenced, goal_line, report_text
 from pleat.session import Session
-from pleat.transcript.events import Call, Compaction, Event, Fold, Notice, Reply, Result, Rewind, Todo, User
+from pleat.transcript.events import (
+    Call,
+    Compaction,
+    Event,
+    Fold,
+    Goal,
+    GoalReport,
+    Notice,
+    Reply,
+    Result,
+    Rewind,
+    Todo,
+    User,
+)
 from pleat.transcript.live import Delta, LiveEvent, Retry, ToolProgress, ToolStarted
 from pleat_tools.support import diffs
 
@@ -54,6 +67,10 @@ def updates_for(event: Event | LiveEvent, session: Session, is_past: bool = Fals
             yield schema.AgentPlanUpdate(entries=entries)
         case Notice() | Retry() | Rewind():
             yield said(f"\n\n> {event.text}\n\n")
+        case Goal():
+            yield said(f"\n\n> {goal_line(event)}\n\n")
+        case GoalReport():
+            yield said(f"\n\n{fenced(report_text(event))}\n")
         case Compaction():
             yield said(f"\n\n> {compaction_heading(event)}\n\n")
     if isinstance(event, Reply):

@@ -12,7 +12,8 @@ from textual.widgets import Static
 
 from pleat.config import paths
 from pleat.context import tokens
-from pleat.context.rows import Kind, Row, Rows
+from pleat.context.rows import Kind, Row, Rows, goal_line
+from pleat.frontends.headless import notification
 from pleat.frontends.tui.approval import Approval
 from pleat.frontends.tui.completion import Completer
 from pleat.frontends.tui.composer import Composer
@@ -21,8 +22,9 @@ from pleat.frontends.tui.look import hints, palette_of, plain
 from pleat.frontends.tui.meters import Meters, TopBar, spread, todo_lines
 from pleat.session import Session
 from pleat.transcript.answers import Answer
-from pleat.transcript.events import Event, Reply, Rewind
+from pleat.transcript.events import Event, GoalReport, Reply, Rewind
 from pleat.transcript.live import (
+    CheckStarted,
     CompactionStarted,
     Delta,
     LiveEvent,
@@ -64,7 +66,7 @@ class Chat(Screen[None]):
     def compose(self) -> ComposeResult:
         yield TopBar(self.session, self._place)
         yield self.view
-        for id in ("todo", "queued", "completions", "status"):
+        for id in ("todo", "queued", "completions", "goal", "status"):
             yield Static(id=id)
         yield self.composer
         yield self.meters
@@ -117,6 +119,8 @@ class Chat(Screen[None]):
                 self.begin(event.text, event.wait)
             case CompactionStarted():
                 self.begin(f"Compacting {tokens.short(event.tokens)} tokens")
+            case CheckStarted():
+                self.begin("Checking the goal")
             case ToolStarted() if row := self.rows.running.get(event.call_id):
                 self.begin("Running")
                 view.started[row] = time.monotonic()
@@ -127,6 +131,8 @@ class Chat(Screen[None]):
             case Event():
                 for finished in self.rows.apply(event):
                     view.started.pop(finished, None)
+        if isinstance(event, GoalReport) and (terminal := self.app._driver):  # noqa: SLF001 (it has no public way)
+            terminal.write(notification(event))
         if isinstance(event, Rewind):
             view.action_follow()
         if isinstance(event, StepStarted | Retry | Reply | TurnEnded):
@@ -173,6 +179,10 @@ class Chat(Screen[None]):
         queued = (
             plain(f"↳ queued: {one_line(label, self.size.width - 16)}", palette.quiet) for label in self.session.queued
         )
+        goal = self.session.context.active_goal
+        left = plain(f"goal: {one_line(goal.text, 200)}" if goal else "", palette.accent)
+        right = plain(one_line(goal_line(goal), 44) if goal and goal.checks else "not checked yet", palette.quiet)
+        self._fill("#goal", spread(left, right, self.size.width - 2) if goal else Text())
         self._fill("#queued", Text("\n").join(queued))
 
     def _fill(self, id: str, text: Text) -> None:

@@ -1,0 +1,1 @@
+"""Goals: working on until a check passes."""
