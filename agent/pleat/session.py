@@ -28,6 +28,7 @@ from pleat.models.client import ApiModel
 from pleat.models.model import Model
 from pleat.runtime import attachments, reminders, subagents
 from pleat.runtime.agent import Agent
+from pleat.runtime.goals import pursuit
 from pleat.runtime.inbox import Entry
 from pleat.runtime.runtime import Runtime
 from pleat.runtime.turn import Turn
@@ -44,7 +45,6 @@ from pleat_tools.tool import Tool
 
 __all__ = ["CommandResult", "ContextEdit", "FileDiff", "Menu", "Outcome", "Session", "describe_set_up"]
 
-from pleat.runtime.goals import pursuit
 
 ContextEdit = Literal["pin", "unpin", "fold", "restore"]
 
