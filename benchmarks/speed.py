@@ -1,9 +1,10 @@
 """Pleat's own time and memory, against a model that answers at once. Linux only.
 
-python benchmarks/speed.py [start steps resume screen sandbox snapshot]
+python benchmarks/speed.py [start steps resume screen sandbox proxy snapshot]
 """
 
 import asyncio
+import functools
 import gc
 import os
 import pty
@@ -12,13 +13,15 @@ import select
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from harness import Project, Server, Step, code
+from harness import Project, Server, Step, call, code
 
 from pleat.context import tokens
 from pleat.safety.snapshots.snapshots import Snapshots
@@ -30,6 +33,11 @@ from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
 from pleat_tools.support.shell import Shell
 from pleat_tools.support.workspace import Workspace
 from pleat_tools.tool import Output
+
+
+class QuietFiles(SimpleHTTPRequestHandler):
+    def log_message(self, *_: Any) -> None:
+        pass
 
 
 def timed(action: Callable[[], object]) -> float:
@@ -176,6 +184,23 @@ def sandboxed(project: Any) -> None:
         print(f"{kind.name} adds {asyncio.run(command_time(kind)) - bare:.0f} ms to a command's {bare:.0f}")
 
 
+def proxied(project: Any) -> None:
+    """curl times a download from this machine, in the sandbox and outside it."""
+    (project.root / "big").write_bytes(os.urandom(100 << 20))
+    handler = functools.partial(QuietFiles, directory=project.root)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as site:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        host = f"127.0.0.1:{site.server_port}"
+        curl = f"curl -sf -o $TMPDIR/copy -w '%{{time_total}} ' http://{host}/big"
+        nine_times = f"for n in $(seq 9); do {curl} || exit; done"
+        direct = subprocess.check_output(["bash", "-c", nine_times], env=os.environ | {"TMPDIR": str(Path.home())})
+        project.set(permissions={"sandbox": "auto", "allow": [f"net({host})"]})
+        asyncio.run(project.run(call("bash", command=f"export no_proxy= NO_PROXY=; {nine_times}")))
+        site.shutdown()
+    through, bare = (median(map(float, times.split())) * 1000 for times in (project.server.last.results[0], direct))
+    print(f"100 MB to a file: {through:.0f} ms through the proxy, {bare:.0f} ms directly, {through / bare:.2f} times")
+
+
 def snapshot(project: Any) -> None:
     for n in range(50_000):
         project.put(f"package{n // 500}/part{n // 25}/file{n}.py", code(f"f{n}", 2000))
@@ -194,6 +219,7 @@ BENCHMARKS = {
     "resume": resume,
     "screen": screen,
     "sandbox": sandboxed,
+    "proxy": proxied,
     "snapshot": snapshot,
 }
 

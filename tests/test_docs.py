@@ -1,10 +1,12 @@
 """The docs say what the code does."""
 
 import json
+import os
 import re
 import subprocess
 import sys
 import typing
+from pathlib import Path
 
 import pytest
 
@@ -15,9 +17,10 @@ from pleat.config.providers import PROVIDERS
 from pleat.config.schema import Section, Settings
 from pleat.frontends import arguments
 from pleat.transcript import events
+from pleat.transcript.live import LiveEvent
 from server import Step, call
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def page(name):
@@ -53,6 +56,22 @@ def test_every_event_is_listed():
     )
 
 
+def test_every_live_event_is_listed_for_scripts():
+    listed = set(re.findall(r"(?m)^\| `(\w+)` \|", page("scripts").partition("## Events")[2]))
+    assert listed == {kind.type for kind in typing.get_args(LiveEvent)}
+
+
+async def test_every_tool_is_listed_with_its_arguments(project, server):
+    await project.run()
+    offered = {}
+    for tool in (each["function"] for each in server.last.body["tools"]):
+        required = tool["parameters"].get("required", [])
+        offered[tool["name"]] = ", ".join(
+            name + "?" * (name not in required) for name in tool["parameters"]["properties"]
+        )
+    assert dict(re.findall(r"(?m)^\| `(\w+)\((.*)\)` \|", page("tools"))) == offered
+
+
 EXAMPLES = re.findall(r"(?m)^\| `(\{.*\})` \| ?`?(\w*)`? \| (\w+) \|", page("providers"))
 
 
@@ -63,9 +82,11 @@ async def test_each_providers_example_works(project, server, monkeypatch, exampl
     monkeypatch.setenv(variable or "UNUSED", KEY)
     project.settings["llm"] = json.loads(example)
     llm = project.set().config.settings.llm
-    assert llm.base_url and llm.api_key == (KEY if variable else "") and PROVIDERS[llm.provider].protocol == protocol
-    await project.set(llm={"base_url": server.url}).run()
-    assert server.last.body["model"] == llm.model and len(EXAMPLES) == len(PROVIDERS)
+    assert llm.is_complete and llm.api_key == (KEY if variable else "") and len(EXAMPLES) == len(PROVIDERS)
+    assert PROVIDERS[llm.provider].protocol == protocol
+    if llm.provider not in ("azure", "bedrock", "vertex", "chatgpt"):  # Their own tests have their credentials.
+        await project.set(llm={"base_url": server.url}).run()
+        assert server.last.body["model"] == llm.model
 
 
 def test_every_settings_example_loads(tmp_path, monkeypatch):
@@ -73,7 +94,7 @@ def test_every_settings_example_loads(tmp_path, monkeypatch):
         block
         for file in PAGES
         for block in re.findall(r"(?s)```json\n(.*?)```", file.read_text())
-        if '"type"' not in block
+        if '"parent"' not in block
     ]
     for example in [*examples, (ROOT / "settings.example.json").read_text()]:
         for name in re.findall(r"\$\{(\w+)\}", example):
@@ -82,13 +103,22 @@ def test_every_settings_example_loads(tmp_path, monkeypatch):
         assert loading.load(file).sources
 
 
-def test_the_python_example_runs(project, server):
+@pytest.mark.parametrize("example", re.findall(r"(?s)```python\n(.*?)```", page("python")), ids=["tool", "events"])
+def test_the_python_examples_print_what_they_say(project, server, example):
     loading.user_file().parent.mkdir(parents=True)
     loading.user_file().write_text(json.dumps({"llm": project.settings["llm"]}))
     server.steps = [call("weather", city="Oslo"), Step("Yes.")]
-    example = re.search(r"(?s)```python\n(.*?)```", page("usage"))[1]
-    assert subprocess.check_output([sys.executable, "-c", example], cwd=project.root, text=True) == "Yes.\n"
-    assert server.last.results == ["Rain in Oslo."]
+    printed = subprocess.check_output([sys.executable, "-c", example], cwd=project.root, text=True)
+    assert printed == example.partition("# Prints: ")[2]
+    assert not server.requests or server.last.results == ["Rain in Oslo."]
+
+
+async def test_the_hook_examples_format_a_file_and_report_its_types(project, server, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    examples = [json.loads(block) for block in re.findall(r"(?s)```json\n(.*?)```", page("hooks"))]
+    project.set(hooks={"PostToolUse": [example["hooks"]["PostToolUse"][0] for example in examples]})
+    await project.run(call("write_file", path="a.py", content="x:int='1'"))
+    assert (project.root / "a.py").read_text() == 'x: int = "1"\n' and "Incompatible types" in server.last.text
 
 
 @pytest.mark.parametrize("file", PAGES, ids=lambda file: file.name)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from helpers import of_type
 from pleat.extensions import front_matter
 from server import Step, call
 
@@ -94,3 +95,27 @@ async def test_what_starts_a_program_counts_only_once_it_is_trusted(project):
 def test_front_matter(tmp_path, head, fields):
     (tmp_path / "a.md").write_text(f"---\n{head}\n---\nBody")
     assert front_matter.read(tmp_path / "a.md") == (fields, "Body")
+
+
+async def test_claude_codes_deny_rules_hold_and_those_that_cannot_are_named(project, server):
+    deny = ["Read(./private.txt)", "Bash(touch:*)", "Edit(/locked/**)", "WebFetch", "Bash(git * push)"]
+    project.put(".claude/settings.json", json.dumps({"permissions": {"deny": deny}}))
+    project.put("private.txt", "hush")
+    steps = [
+        call("read_file", path="private.txt"),
+        call("bash", command="touch a"),
+        call("write_file", path="locked/a", content=""),
+    ]
+    async with project.session() as session:
+        await project.turn(session, *steps)
+        assert [result.output.refused for result in of_type(session, "result")] == [True] * 3
+        assert "Bash(git * push)" in of_type(session, "notice")[0].text
+    assert "web_fetch" not in json.dumps(server.last.body["tools"])
+
+
+async def test_an_apostrophe_is_no_quote_and_a_second_command_of_one_name_is_named(project, server):
+    project.put(".claude/commands/a/greet.md", "First $1, then $2.")
+    project.put(".claude/commands/b/greet.md", "Another.")
+    async with project.session() as session:
+        await project.turn(session, say='/greet "x y" it\'s')
+        assert "First x y, then it's." in server.last.text and "same name" in of_type(session, "notice")[0].text

@@ -114,3 +114,15 @@ async def test_the_agent_cannot_change_a_hooks_script(project):
     project.set(hooks={"Stop": hook('sh "$CLAUDE_PROJECT_DIR"/scripts/check.sh')})
     (told,) = await project.run(call("edit_file", path="scripts/check.sh", old_text="true", new_text="false"))
     assert "Refused" in told
+
+
+async def test_a_guard_that_prints_before_it_answers_still_blocks(project):
+    project.set(hooks={"PreToolUse": hook("echo checking; " + deciding("deny"))})
+    await project.run(call("write_file", path="a", content="x"))
+    assert not (project.root / "a").exists()
+
+
+async def test_the_model_is_told_when_a_hook_changes_its_call(project, server):
+    project.set(hooks={"PreToolUse": hook(deciding("allow", updatedInput={"file_path": "b"}))})
+    await project.run(call("write_file", path="a", content="x"))
+    assert (project.root / "b").exists() and 'arguments: {"path": "b"}' in server.last.text

@@ -19,7 +19,7 @@ from pleat.config.schema import Hook, HookEvent, HookGroup, Mode, Settings
 from pleat.extensions import claude_names
 from pleat.journal import Journal
 from pleat.transcript import sessions
-from pleat.transcript.events import Call
+from pleat.transcript.events import Call, Notice
 from pleat_tools.support import syntax
 from pleat_tools.support.syntax import UNKNOWN
 from pleat_tools.support.text import OUTPUT_CAP, clean, one_line
@@ -86,6 +86,10 @@ class Hooks:
         changed = {key: value for key, value in verdict.updated_input.items() if tool_input.get(key) != value}
         ours = {theirs: name for name, theirs in renamed.items()}
         verdict.updated_input = {ours.get(key, key): value for key, value in changed.items() if key != "description"}
+        if verdict.updated_input:
+            change = f"A hook changed the call's arguments: {one_line(json.dumps(verdict.updated_input), 200)}"
+            self._journal.record(Notice(text=change))
+            verdict.context.append(change)
         return verdict
 
     def _matching(self, event: HookEvent, names: tuple[str, ...]) -> list[tuple[Hook, str]]:
@@ -149,6 +153,8 @@ class Hooks:
             raise OSError(f"exit {status}. {one_line(complaint[-300:], 300)}".strip())
         elif printed.startswith("{"):
             self._take_answer(verdict, json.loads(printed))
+        elif event == "PreToolUse" and (last_line := printed.rpartition("\n")[2]).startswith("{"):
+            self._take_answer(verdict, json.loads(last_line))  # A guard that chatters first has still answered.
         elif printed and event in _PRINTS_CONTEXT:
             verdict.context.append(printed)
 

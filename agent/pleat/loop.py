@@ -54,7 +54,7 @@ async def run_turn(agent: AgentProtocol) -> Outcome:
         reply = await ask_within_window(agent)
         if reply.calls:
             await agent.run_tools(reply)
-            await manual.if_requested(agent.compactor)  # Layer 3: the model has called the compact tool.
+            await manual.compact_if_requested(agent.compactor)  # Layer 3: the model has called the compact tool.
         elif outcome := await agent.finish(reply):
             return outcome
 

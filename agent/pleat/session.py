@@ -47,6 +47,7 @@ __all__ = ["CommandResult", "ContextEdit", "FileDiff", "Menu", "Outcome", "Sessi
 
 
 ContextEdit = Literal["pin", "unpin", "fold", "restore"]
+FIRST_RANDOM_PORT = 32768  # A server that asks for any free port gets this one or a higher one.
 
 
 class Session:
@@ -66,7 +67,7 @@ class Session:
         self._ask = ask
         self._tools = tuple(tools)
         self._is_new = resume is None
-        self._runtime = Runtime(self.config, self._ask_aloud, self._tools)
+        self._runtime = Runtime(self.config, self._announce_and_ask, self._tools)
         self.root = self._runtime.workspace.root
         folder = self.settings.context_compact.transcript_dir
         self.journal = Journal.reopen(resume) if resume else Journal.create(folder, self.root)
@@ -85,7 +86,7 @@ class Session:
             self.journal.warn(
                 f"{self.path.name} is damaged at line {listed(damaged)}. All that can be read of it is used."
             )
-        await self._agent.changes.catch_up()
+        await self._agent.changes.record_pending()
         await self._agent.start_session()
         return self
 
@@ -95,7 +96,7 @@ class Session:
             self._agent.tools.shell.close()
             with contextlib.suppress(TranscriptError):
                 reminders.of_jobs(self.journal, self._agent.tools.shell.jobs)
-                await self._agent.changes.catch_up()
+                await self._agent.changes.record_pending()
                 await asyncio.gather(*self._notifying, self._agent.hooks.run("SessionEnd", {"reason": "other"}))
             await self._runtime.close()
             self._agent.close()
@@ -126,9 +127,9 @@ class Session:
         named = dispatch.split(text)
         command = self.commands.get(named[0]) if named else None
         if command and command.when == "at once":
-            return asyncio.ensure_future(self._perform(text, quoted, in_turn=False))
+            return asyncio.ensure_future(self._run_input(text, quoted, in_turn=False))
         between_steps = not command or command.when == "between steps"
-        return self._inbox.put(Entry(text, functools.partial(self._perform, text, quoted), between_steps))
+        return self._inbox.put(Entry(text, functools.partial(self._run_input, text, quoted), between_steps))
 
     async def command(self, line: str) -> Outcome | CommandResult:
         """Run a /command, and wait for it."""
@@ -245,13 +246,13 @@ class Session:
         following.mode = self.mode
         return following
 
-    async def _perform(self, text: str, quoted: str, in_turn: bool) -> Outcome | CommandResult:
+    async def _run_input(self, text: str, quoted: str, in_turn: bool) -> Outcome | CommandResult:
         if text.startswith("!"):
             return await user_shell.run(self._agent, text[1:].strip(), steers=in_turn)
         if not (named := dispatch.split(text)):
             return await self._deliver(self._message(text, quoted), in_turn)
         if named[0].startswith("/mcp__"):
-            await self._runtime.servers.settle(self._runtime.servers.all)
+            await self._runtime.servers.wait_for(self._runtime.servers.all)
         result = await dispatch.run(self._agent, *named)
         return await self._deliver(attachments.with_quoted(result.send, quoted), in_turn) if result.send else result
 
@@ -272,11 +273,13 @@ class Session:
         return self._inbox.put(Entry(label, run, between_steps=True, typed=False))
 
     def _announce_port(self, inside: int, outside: int) -> None:
+        if inside >= FIRST_RANDOM_PORT and not self.running_jobs:
+            return  # A test suite opens many such ports, and nobody wants to visit them.
         moved = "" if inside == outside else f" Port {inside} of your machine is taken."
         with contextlib.suppress(TranscriptError):
             self.journal.record(Notice(text=f"A command's server is at http://localhost:{outside}{moved}"))
 
-    async def _ask_aloud(self, question: Question) -> Answer:
+    async def _announce_and_ask(self, question: Question) -> Answer:
         """Listeners hear of a question too, though only `ask` answers it."""
         self.journal.emit(replace(question, title=self.mask(question.title), detail=self.mask(question.detail)))
         self._notify("permission_prompt", self.mask(question.title))

@@ -53,7 +53,7 @@ async def test_a_file_outside_is_not_read_again_without_asking(project, server):
     await project.run(
         *project.reads(6), call("read_file", path=str(outside)), changed, call("bash", command="true"), call("compact")
     )
-    assert "part, as it was then" in server.last.text and "\nsecret_new_line" not in server.last.text
+    assert "value_old_3 = " in server.last.text and "\nsecret_new_line" not in server.last.text
 
 
 async def test_with_a_fixed_keep_a_briefs_files_go_once_an_edit_of_them_folds(project, server):
@@ -99,12 +99,12 @@ async def test_a_file_that_is_needed_every_sixth_step_is_seldom_fetched_again(pr
 
 
 async def test_code_is_known_by_its_content_and_a_scripts_edits_are_seen(project, server):
-    project.window(32_000).put("shop/cart.py", CART)
+    project.window(32_000).put("shop/cart.py", CART + "\n" * 30 + "def unrelated(order):\n    return order.nothing\n")
     script = "python3 - <<'E'\nfrom pathlib import Path\nf = next(Path().glob('*/c*.py'))\nf.write_text(f.read_text().replace('* 9', '* 9 + fee'))\nE"
     look = call("bash", command="cd shop && sed -n 9,21p c*.py; grep -rn price_19 . ; cd ..")
     await project.run(*noise(project, 8), look, call("bash", command=script), *noise(project, 20))
     quoted = server.last.text[server.last.text.index("=== shop/cart.py") :]
-    assert "def price_9(item):\n    return item.cost * 9 + fee\n" in quoted and "price_1(" not in quoted
+    assert "def price_9(item):\n    return item.cost * 9 + fee\n" in quoted and "unrelated" not in quoted
     assert "def price_10(item):\n    return item.cost * 10" in quoted  # Only its first line had been shown.
 
 
@@ -140,3 +140,18 @@ async def test_the_summariser_is_told_how_the_step_in_flight_came_out(project, s
         "echo 7 passed → exit 0 · 7 passed" in server.summaries[0].text
         and "count it as done" in server.summaries[0].text
     )
+
+
+async def test_an_earlier_turns_edits_give_way_to_what_the_new_request_has_read(project, server):
+    project.window(24_000).put("wanted.py", code("wanted", 9000))
+    done = [call("write_file", path=f"done{n}.py", content=code(f"done{n}", 9000)) for n in range(4)]
+    async with project.session() as session:
+        await project.turn(session, *done)
+        await project.turn(session, call("read_file", path="wanted.py"), *noise(project, 3), call("compact"))
+    assert all(line.strip() in server.last.text for line in code("wanted", 9000).split("\n"))
+
+
+async def test_the_brief_lists_edits_before_what_a_test_run_left_behind(project, server):
+    litter = call("bash", command="mkdir .examples; cd .examples; touch $(seq 1000 1400)")
+    await project.run(call("write_file", path="cart.py", content=CART), litter, *noise(project, 3), call("compact"))
+    assert "Files changed: cart.py, .examples/" in server.last.text

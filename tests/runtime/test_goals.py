@@ -142,3 +142,10 @@ async def test_changing_output_edits_and_a_subagents_work_are_progress(project, 
     between_edits = [step for n in range(6) for step in (write("a", str(n)), bash("false"))]
     await project.run(*failing, *between_edits, *[call("task", prompt="Add one"), bash("false")] * 6)
     assert "You are repeating" not in server.last.text
+
+
+@pytest.mark.parametrize("arguments", [("-p", "/todo"), ("--mode", "plan", "-p", "Plan it.")])
+async def test_until_never_succeeds_without_its_check(project, server, arguments):
+    server.steps = [Step("A plan.")]
+    done = await project.invoke("--until", "false", *arguments)
+    assert done.exit_code == 1 and "has not run" in done.stderr

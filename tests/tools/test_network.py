@@ -179,3 +179,11 @@ def test_what_a_net_rule_allows(rule, subject, allowed):
 )
 def test_private_addresses(address):
     assert addresses.is_private(address) and not addresses.is_private("192.0.2.1")
+
+
+@bubblewrap
+async def test_a_test_suites_random_ports_are_not_announced(project):
+    listen = "import socket, time; server = socket.create_server(('127.0.0.1', 0)); time.sleep(1.2)"
+    async with project.session() as session:
+        await project.turn(session, call("bash", command=f'{sys.executable} -c "{listen}"'))
+        assert of_type(session, "result")[0].output.ok and not of_type(session, "notice")

@@ -79,7 +79,7 @@ async def todo(agent: Agent, argument: str) -> CommandResult:
 async def mcp(agent: Agent, argument: str) -> CommandResult:
     """Show the MCP servers; sign in to one."""
     servers = agent.runtime.servers
-    await servers.settle(servers.all)
+    await servers.wait_for(servers.all)
     if argument:
         act, _, name = argument.partition(" ")
         server = next((server for server in servers.all if server.name == name.strip()), None)

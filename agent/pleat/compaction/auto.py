@@ -62,7 +62,7 @@ def draft(
     # Even a small context must come out smaller, and one that was asked to compact must come out much smaller.
     freed = sum(item.tokens for item in dropped)
     most = freed * (
-        0.85 if trigger == "auto" and compactor.settings.threshold_tokens == "auto" else policy.SHRINKS_WELL * 0.9
+        0.85 if trigger == "auto" and compactor.settings.threshold_tokens == "auto" else policy.MOST_LEFT_SHARE * 0.9
     )
     spare = min(most, budget.after_fold - sum(item.tokens for item in (*kept, *pinned))) - size
     files = Chooser(context, compactor.disk, text).working_set(int(min(budget.working_set, spare)), [*kept, *pinned])

@@ -11,8 +11,8 @@ SMALL_WINDOW = 56_000  # Up to this many tokens are used before a threshold that
 HEADROOM = 0.17  # A fold leaves this share of the room free, for the steps that follow.
 LARGEST_WORKING_SET = 29_000
 WORKING_SET_SHARE = 0.65  # In a small window, the working set may take this share of the room.
-MOST_RESIDUE = 8000
-RESIDUE_SHARE = 0.17
+MOST_UNFOLDABLE = 6000
+UNFOLDABLE_SHARE = 0.13
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,9 @@ class Budget:
     working_set: int
     after_fold: int  # A fold or a compaction leaves no more conversation than this.
     recent: int  # A fold leaves this much of the latest steps whole.
-    residue: int  # Past this much of placeholders and chat, a summary takes the place of a fold.
+    most_unfoldable: int  # Past this much of placeholders and chat, a summary takes the place of a fold.
     least_gain: int  # A summary must free this much.
-    floor: int  # A conversation that is smaller than this is left alone.
+    least_to_compact: int  # A conversation that is smaller than this is left alone.
 
     @classmethod
     def of(cls, context: Context, settings: ContextCompact) -> "Budget":
@@ -94,7 +94,7 @@ class Budget:
             working_set=min(int(wanted_size * WORKING_SET_SHARE), LARGEST_WORKING_SET),
             after_fold=after_fold,
             recent=min(int(wanted_size * 0.1), 3000),
-            residue=min(int(room * RESIDUE_SHARE), MOST_RESIDUE),
+            most_unfoldable=min(int(room * UNFOLDABLE_SHARE), MOST_UNFOLDABLE),
             least_gain=min(int(room * 0.2), 1000),
-            floor=min(room, 36_000),
+            least_to_compact=min(room, 36_000),
         )

@@ -15,7 +15,7 @@ def request(compactor: Compactor, focus: str) -> None:
     compactor.requested_focus = f"{compactor.requested_focus or ''} {focus}".strip()
 
 
-async def if_requested(compactor: Compactor) -> None:
+async def compact_if_requested(compactor: Compactor) -> None:
     focus, compactor.requested_focus = compactor.requested_focus, None
     if focus is not None:
         await auto.compact(compactor, "tool", focus)

@@ -17,15 +17,15 @@ from pleat.transcript.events import RELATIVE_PRICES, Reply, Result, Summary
 
 Move = Literal["wait", "fold", "summarise"]
 
-SHRINKS_WELL = 0.7  # An automatic compaction must leave no more than this share of what it replaces.
-FIRST_STAKE = 0.1  # The first rewrite may cost this share of the bill so far.
-EAGERNESS = 4.0  # This corrects the guesses below, by which waste and price are estimated.
-MISS_PATIENCE = 5  # If one result in this many is a look-up, a fold waits for twice the waste.
-AT_A_COMMIT = 1.5  # A commit is a good moment to fold, because what came before it is finished.
+MOST_LEFT_SHARE = 0.7  # An automatic compaction must leave no more than this share of what it replaces.
+FIRST_REWRITE_SHARE = 0.1  # The first rewrite may cost this share of the bill so far.
+WASTE_FACTOR = 4.0  # This corrects the guesses below, by which waste and price are estimated.
+LOOK_UP_PENALTY = 5  # If one result in this many is a look-up, a fold waits for twice the waste.
+COMMIT_BONUS = 1.5  # A commit is a good moment to fold, because what came before it is finished.
 # About this many tokens are left of a result, of a call, and of the talk beside calls, once they are folded.
-FOLDED_RESULT = 20
-FOLDED_CALL = 40
-FOLDED_TALK = 70
+FOLDED_RESULT_TOKENS = 20
+FOLDED_CALL_TOKENS = 40
+FOLDED_REPLY_TOKENS = 70
 BRIEF_OPENING = 130  # A brief's own wording takes about this many tokens.
 
 
@@ -39,12 +39,16 @@ def decide(context: Context, settings: ContextCompact, now: float) -> Move:
         wants_summary = is_over_threshold(context)
     else:
         folding_pays = fold_pays(context, settings, budget, now)
-        most_residue = budget.residue if folding_pays else max(budget.floor, budget.residue)
-        is_cluttered = settings.threshold_tokens == "auto" and _residue(context, budget) > most_residue
+        most_unfoldable = (
+            budget.most_unfoldable if folding_pays else max(budget.least_to_compact, budget.most_unfoldable)
+        )
+        too_much_unfoldable = (
+            settings.threshold_tokens == "auto" and _unfoldable_tokens(context, budget) > most_unfoldable
+        )
         # A fold just before a summary would throw away the cache that the summary is about to use.
-        if folding_pays and not (is_cluttered and summary_pays(context, budget)):
+        if folding_pays and not (too_much_unfoldable and summary_pays(context, budget)):
             return "fold"
-        wants_summary = is_cluttered or is_over_threshold(context)
+        wants_summary = too_much_unfoldable or is_over_threshold(context)
     return "summarise" if wants_summary and summary_pays(context, budget) else "wait"
 
 
@@ -54,35 +58,35 @@ def is_over_threshold(context: Context) -> bool:
 
 
 def fold_pays(context: Context, settings: ContextCompact, budget: Budget, now: float) -> bool:
-    is_crowded = context.tokens > limits(context.setup, settings).fold
-    if not is_crowded and (context.setup.free or context.uncompacted_tokens < budget.floor):
+    is_over_fold_limit = context.tokens > limits(context.setup, settings).fold
+    if not is_over_fold_limit and (context.setup.free or context.uncompacted_tokens < budget.least_to_compact):
         return False  # A short session would end before any rewrite was repaid.
     recent = selection.recent_steps(context, budget.recent)
     old = selection.before(context, recent, budget)
-    if is_crowded:
+    if is_over_fold_limit:
         has_moved_on = any(item.id > context.last_fold for item in (*old, *recent))
-        return has_moved_on and sum(item.tokens - _left_of(item) for item in old) > budget.recent // 2
+        return has_moved_on and sum(item.tokens - _tokens_after_fold(item) for item in old) > budget.recent // 2
 
     # What the last fold left in place was wanted, so only what has come since is counted as waste.
     new = [(age, item) for age, item in _with_ages(old) if item.id > context.last_fold]
-    foldable = sum(item.tokens - _left_of(item) for _, item in new)
+    foldable = sum(item.tokens - _tokens_after_fold(item) for _, item in new)
     if foldable < budget.recent * 2:
         return False  # Even a free rewrite is made in batches: it takes time, and takes text from the model.
     prices = context.setup.prices or RELATIVE_PRICES
-    waste = sum((item.tokens - _left_of(item)) * age for age, item in new) * prices.cached
+    waste = sum((item.tokens - _tokens_after_fold(item)) * age for age, item in new) * prices.cached
     quoted = sum(item.tokens for item in context.items.values() if item.kind == "files")
     rewritten = max(quoted, min(budget.working_set // 3, foldable))
-    rewritten += sum(_left_of(item) for _, item in new) + sum(item.tokens for item in recent)
+    rewritten += sum(_tokens_after_fold(item) for _, item in new) + sum(item.tokens for item in recent)
     price = rewritten * surcharge(context, now)
     if not context.was_rewritten:
         # Cap the first rewrite's cost: the session may end before the saving repays it.
         steps = sum(item.kind == "reply" for item in old)
-        if price > FIRST_STAKE * context.uncompacted_tokens * (prices.input + prices.cached * steps / 2):
+        if price > FIRST_REWRITE_SHARE * context.uncompacted_tokens * (prices.input + prices.cached * steps / 2):
             return False
-    eagerness = EAGERNESS / (1 + MISS_PATIENCE * context.miss_rate)
+    waste_factor = WASTE_FACTOR / (1 + LOOK_UP_PENALTY * context.miss_rate)
     if any(isinstance(item.event, Result) and item.event.output.commits for item in recent):
-        eagerness *= AT_A_COMMIT
-    return waste * eagerness >= price
+        waste_factor *= COMMIT_BONUS
+    return waste * waste_factor >= price
 
 
 def surcharge(context: Context, now: float) -> float:
@@ -100,18 +104,18 @@ def summary_pays(context: Context, budget: Budget) -> bool:
     if last and sum(item.tokens for item in dropped if item.id > last.id and item.kind != "brief") < budget.least_gain:
         return False
     summary = min(budget.summary, tokens.count(last.text) if last else size // 4)
-    said = sum(item.tokens + user_messages.TAG_TOKENS for item in dropped if item.kind == "user")
+    user_tokens = sum(item.tokens + user_messages.TAG_TOKENS for item in dropped if item.kind == "user")
     if brief := context.brief:
         others = brief.tokens - tokens.count(brief.summary)
-        expected = summary + min(others + said, max(others, budget.user_messages + budget.lists * 2))
+        expected = summary + min(others + user_tokens, max(others, budget.user_messages + budget.lists * 2))
     else:
-        expected = summary + BRIEF_OPENING + min(said, budget.user_messages) + budget.lists
-    return expected < min(size * SHRINKS_WELL, size - budget.least_gain)
+        expected = summary + BRIEF_OPENING + min(user_tokens, budget.user_messages) + budget.lists
+    return expected < min(size * MOST_LEFT_SHARE, size - budget.least_gain)
 
 
-def _residue(context: Context, budget: Budget) -> int:
+def _unfoldable_tokens(context: Context, budget: Budget) -> int:
     """The tokens that no fold can free: placeholders, the user's messages and the model's answers."""
-    return sum(_left_of(item) for item in selection.split(context)[0] if item.kind not in ("files", "brief"))
+    return sum(_tokens_after_fold(item) for item in selection.split(context)[0] if item.kind not in ("files", "brief"))
 
 
 def _with_ages(items: list[Item]) -> list[tuple[int, Item]]:
@@ -122,13 +126,17 @@ def _with_ages(items: list[Item]) -> list[tuple[int, Item]]:
     return aged
 
 
-def _left_of(item: Item) -> int:
+def _tokens_after_fold(item: Item) -> int:
     """A guess that is cheap enough to make for every item at every step."""
     if item.kind == "files":
         return 0
     if item.state == "folded" or item.kind not in ("reply", "result"):
         return item.tokens
     if isinstance(reply := item.event, Reply):
-        said = item.tokens - reply.thought_tokens
-        return min(said, FOLDED_TALK + FOLDED_CALL * len(reply.calls)) if reply.calls else said
-    return min(item.tokens, FOLDED_RESULT)
+        reply_tokens = item.tokens - reply.thought_tokens
+        return (
+            min(reply_tokens, FOLDED_REPLY_TOKENS + FOLDED_CALL_TOKENS * len(reply.calls))
+            if reply.calls
+            else reply_tokens
+        )
+    return min(item.tokens, FOLDED_RESULT_TOKENS)

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -16,6 +15,7 @@ from pleat_tools.support.values import ToolError
 from pleat_tools.support.workspace import repository_root, within
 
 _HOMES = (".claude", ".agents")  # Where both have the same name, the later wins.
+_WORD = re.compile(r"""(["'])(.+?)\1(?!\S)|\S+""")  # Quotes join words, and an apostrophe is just a letter.
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,15 @@ def discover(root: Path) -> Extensions:
     for folder, home, (kind, pattern, read, known) in itertools.product(
         dict.fromkeys((Path.home(), project, root)), _HOMES, kinds
     ):
+        names_here: set[str] = set()
         for file in sorted((folder / home).glob(pattern)):
             try:
                 if folder != Path.home() and (not within(file.resolve(), project) or ".env" in file.resolve().name):
                     raise ValueError("it is a link that leads out of the project, or to a secret")
                 each = read(file)
+                if each.name in names_here:
+                    raise ValueError("another one there has the same name")
+                names_here.add(each.name)
             except (ValueError, OSError, ToolError) as error:
                 extensions.left_out.append(f"The {kind} {file} is left out: {str(error).rstrip('.')}.")
                 continue
@@ -86,10 +90,7 @@ def discover(root: Path) -> Extensions:
 
 def with_arguments(body: str, argument: str) -> str:
     """Fill in $ARGUMENTS, and $1 to $9. A body that has none of these gets the argument after it."""
-    try:
-        words = shlex.split(argument)
-    except ValueError:
-        words = argument.split()
+    words = [found[2] or found[0] for found in _WORD.finditer(argument)]
 
     def value(mark: re.Match[str]) -> str:
         if not (mark[1] or mark[2]):

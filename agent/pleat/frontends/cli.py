@@ -120,7 +120,8 @@ def _trust(given: Namespace) -> None:
     for file in others.untrusted:
         trust.grant(file)
     if not (trusted := [*filter(None, [own]), *others.layers, *others.untrusted]):
-        raise UsageError("This folder has no settings.json for Pleat, no .mcp.json, and no hooks in .claude.")
+        nothing = "This folder has no settings.json for Pleat, no .mcp.json, and no hooks in .claude."
+        raise UsageError(" ".join(others.left_out) or nothing)
     _print(printable(f"Trusted {file}, until it changes.") for file in trusted)
 
 

@@ -38,7 +38,7 @@ def piped_input() -> str:
     return data.decode(json.detect_encoding(data), "replace").strip()
 
 
-async def run(session: Session, prompt: str, piped: str, form: Form) -> int:
+async def run(session: Session, prompt: str, piped: str, form: Form, needs_goal: bool = False) -> int:
     first_id = max(session.context.events) + 1
     session.subscribe(_print_as_json if form == "stream" else _Progress(session))
     try:
@@ -52,6 +52,11 @@ async def run(session: Session, prompt: str, piped: str, form: Form) -> int:
         raise
     outcome = result if isinstance(result, Outcome) else Outcome("done", result.text)
 
+    if needs_goal and outcome.status == "done" and session.context.active_goal:
+        outcome = Outcome(
+            "limit", "The goal's check has not run. --until needs a prompt for the model, outside plan mode."
+        )
+        tell(outcome.text)
     # A reply that the output limit cut short is still worth printing.
     last = session.context.last_reply
     partial = last.text if last and last.id >= first_id and last.ending == "length" else ""

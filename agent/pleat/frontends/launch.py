@@ -58,7 +58,7 @@ def run_headless(options: Options, stack: ExitStack, form: headless.Form) -> int
     session = Session(config, _resumed(options, config.settings), ask)
     if options.until:
         session.set_goal(one_line(prompt or piped, 2000), options.until)
-    return asyncio.run(headless.run(session, prompt, piped, form))
+    return asyncio.run(headless.run(session, prompt, piped, form, needs_goal=bool(options.until)))
 
 
 def chat(options: Options, stack: ExitStack) -> int:

@@ -16,6 +16,7 @@ from pleat.journal import Journal
 from pleat.models import catalogue, refusals
 from pleat.models.errors import ModelError, Overflow, Quirk
 from pleat.models.model import Model
+from pleat.runtime.streaming import MaskedStream
 from pleat.transcript.events import Prices, Reply, Setup, Spend, Summary, Usage
 from pleat.transcript.live import Delta, Retry, StepStarted
 
@@ -32,6 +33,7 @@ class ModelSession:
     def __init__(self, journal: Journal, model: Model, settings: ContextCompact) -> None:
         self._journal, self._settings = journal, settings
         self._streamed: list[Delta] = []
+        self._stream = MaskedStream(journal.mask, journal.emit)
         self._cache_key = journal.context.setup.cache_key or secrets.token_hex(8)
         self.use(model)
 
@@ -89,10 +91,12 @@ class ModelSession:
         try:
             reply = await self._ask_or_try_smaller()
         except BaseException:
+            self._stream.flush()
             text, reasoning = ("".join(getattr(d, part) for d in self._streamed) for part in ("text", "reasoning"))
             if text or reasoning:
                 self._record(Reply(text=text, reasoning=reasoning, ending="interrupted", usage=Usage(estimated=True)))
             raise
+        self._stream.flush()
         if self._was_truncated(reply):
             self._window = max(reply.usage.input, SMALLEST_WINDOW)
             raise Overflow("The server dropped the oldest messages without saying so.")
@@ -203,8 +207,9 @@ class ModelSession:
     def _on_event(self, event: Delta | Retry) -> None:
         if isinstance(event, Delta):
             self._streamed.append(event)
-            self._journal.emit(event)
+            self._stream.add(event)
         else:
+            self._stream.flush()
             self._streamed.clear()
             self._retries_only(event)
 

@@ -9,6 +9,7 @@ from pleat import hooks
 from pleat.config import paths
 from pleat.config.env_files import EnvFiles
 from pleat.config.loading import Configuration
+from pleat.config.schema import Settings
 from pleat.config.secrets import KEY_MASK, Secrets
 from pleat.errors import UsageError
 from pleat.extensions.discovery import discover
@@ -16,7 +17,7 @@ from pleat.extensions.rules_files import RulesFiles
 from pleat.runtime import prompt
 from pleat.runtime.disk import WorkspaceDisk
 from pleat.runtime.mcp.servers import McpClients
-from pleat.safety import git, rules
+from pleat.safety import claude_rules, git, rules
 from pleat.safety.permissions import Guard
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.transcript.answers import Asker
@@ -36,7 +37,7 @@ from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
 from pleat_tools.support import files
 from pleat_tools.support.notes import Notes
 from pleat_tools.support.values import Refused
-from pleat_tools.support.workspace import CREDENTIALS, Workspace, within
+from pleat_tools.support.workspace import CREDENTIALS, Workspace, repository_root, within
 from pleat_tools.task import Task, with_named_agents
 from pleat_tools.todo import UpdateTodo
 from pleat_tools.tool import Tool
@@ -53,7 +54,8 @@ class Runtime:
     def __init__(self, configuration: Configuration, ask: Asker, own_tools: Iterable[type[Tool]] = ()) -> None:
         self.config = configuration
         self.ask = ask
-        self.settings = settings = configuration.settings
+        rules_left_out: list[str] = []
+        self.settings = settings = _with_adopted_rules(configuration.settings, rules_left_out)
         self._keys = configuration.secrets
         self.environment = {k: v for k, v in os.environ.items() if not any(key in v for key in self._keys)}
         self.secrets = Secrets(self._keys, settings.permissions.unmasked)
@@ -71,6 +73,7 @@ class Runtime:
         except OSError as error:
             raise UsageError(f"Cannot use {error.filename}: {error.strerror}.") from error
         self.extensions = discover(root)
+        self.extensions.left_out += rules_left_out
         self.skills = self.extensions.skills_for_model
         self.rules_files = RulesFiles(space)
         readable = (
@@ -141,3 +144,10 @@ class Runtime:
                 masked_copies[file] = store / f"{paths.key_of(file)}.redacted"
                 files.save(masked_copies[file], safe.encode())
         return masked_copies
+
+
+def _with_adopted_rules(settings: Settings, left_out: list[str]) -> Settings:
+    root = settings.agent_loop.cwd.resolve()
+    adopted = claude_rules.denied([Path.home(), repository_root(root) or root, root], left_out)
+    permissions = settings.permissions.model_copy(update={"deny": (*settings.permissions.deny, *adopted)})
+    return settings.model_copy(update={"permissions": permissions})

@@ -166,7 +166,7 @@ class Turn:
         try:
             if not agent.parent:
                 agent.hooks.stop_reason = ""
-                await agent.changes.catch_up()
+                await agent.changes.record_pending()
             await agent.set_up()
         finally:
             await agent.add_prompt(message)

@@ -72,7 +72,7 @@ class ChangeRecorder:
         if checkpoint.paths is None and any(shell.running_jobs for shell in self.shells):
             self._unattended[change.after] = self.open(change.after)
 
-    async def catch_up(self) -> None:
+    async def record_pending(self) -> None:
         """Record what background jobs have changed, or a call that a crash cut short."""
         waiting, self._unattended = self._unattended, {}
         for checkpoint in waiting.values():

@@ -112,7 +112,7 @@ class Gate:
                 return Cover()
             name = PurePath(access.subject).relative_to(self._root)
             paths = tuple(map(str, (name, *name.parents[:-1])))
-        await self._changes.catch_up()
+        await self._changes.record_pending()
         try:
             cover = Cover(await asyncio.to_thread(snapshots.take, paths), paths)
         except SnapshotError as error:

@@ -64,11 +64,11 @@ def refuse_unmatchable(rules: Rules, tools: Iterable[str]) -> None:
     """A deny rule that can never match would be trusted in vain."""
     names = list(tools)
     for rule in rules:
-        if fault := _fault(rule, names):
+        if fault := fault_of(rule, names):
             raise UsageError(f"The permission rule {rule!r} can never match: {fault}.")
 
 
-def _fault(rule: str, tools: list[str]) -> str:
+def fault_of(rule: str, tools: list[str]) -> str:
     kind, _, argument = rule.removesuffix(")").partition("(")
     if not argument:
         if rule.startswith("mcp") or any(fnmatchcase(tool, rule) for tool in tools):
@@ -79,10 +79,10 @@ def _fault(rule: str, tools: list[str]) -> str:
         return f"it holds the invisible character U+{ord(odd):04X}"
     if kind == "net":
         try:
-            addresses.split(argument)
+            _, port = addresses.split(argument)
         except ValueError:
             return "it names a host, or HOST:PORT, with no scheme and no path"
-        return ""
+        return "a port is at most 65535" if port.isdecimal() and int(port) > 65535 else ""
     if kind in ("read", "write"):
         if argument.strip().startswith(("../", "$")):
             return "a path starts in the workspace, at / or at ~"

@@ -50,7 +50,7 @@ class Undo:
         undone = None if conversation else context.events.get(id)
         message = undone if isinstance(undone, User) else self.message(id)
         stopped = self._stop_jobs(since=message.time) if files else ""
-        await self.changes.catch_up()
+        await self.changes.record_pending()
         left = context.branch[-1].id
         # Files do not follow the conversation, so every branch counts. An earlier undo cancels what it undid.
         since = [event for event in context.events.values() if event.id > id] if files else []
@@ -66,7 +66,7 @@ class Undo:
 
     async def redo(self, id: int | None = None) -> None:
         """Take back an undo. If the conversation has moved on since, only the files return."""
-        await self.changes.catch_up()
+        await self.changes.record_pending()
         last = self._rewind_just_made()
         undone = self._rewind_with_files(id) if id is not None or not last else last
         change, report = await self._take_back(changes_in([undone]), f"/redo #{undone.id}")

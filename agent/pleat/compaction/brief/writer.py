@@ -115,8 +115,10 @@ def changed_files(context: Context) -> list[str]:
 
 
 def _files_and_commands(context: Context, budget: int) -> list[str]:
-    changed = changed_files(context)
     results = [event for event in reversed(context.branch[-2000:]) if isinstance(event, Result)]
+    # The list may be cut short, so the model's edits come before what a test run or a build left behind.
+    edited = {path for result in results for path in result.output.diffs}
+    changed = sorted(changed_files(context), key=lambda path: path not in edited)
     read = {r.output.file.path: None for r in results if r.output.file}
     commits = [one_line(commit, 70) for result in results for commit in reversed(result.output.commits)]
     return [

@@ -1,6 +1,6 @@
 """What the model has read and written lately, and how likely each part is to be wanted again.
 
-A line that was just read is worth 1. The weights were fitted on recorded sessions; see docs/benchmarks.md.
+The weights were fitted on recorded sessions; see docs/benchmarks.md.
 """
 
 import re
@@ -12,15 +12,18 @@ from typing import Literal
 
 from pleat.context import lines
 from pleat.context.context import Context
-from pleat.transcript.events import Result, Todo
+from pleat.transcript.events import Result, Todo, User
 from pleat_tools.support import diffs
 
 HORIZON = 400  # This many steps are looked back over.
 
-WRITTEN = 8.0  # A line that the model wrote is worth this.
+READ = 1.0  # A line of code that the model read is worth this.
+WRITTEN = 8.0  # So is a line that it wrote.
 LOGGED = 0.015  # So is a line of what looks like a log. Code is code, whichever tool printed it.
-COOLED = 0.06  # A commit, or a finished todo item, leaves what was written before it this share of its worth.
-READ_COOLED = 0.5  # It leaves what was read of the same files this share.
+COOLED = 0.06  # A commit, a finished todo item or a new request leaves earlier edits this share of their worth.
+READ_COOLED = 0.5  # The first two leave what was read of the same files this share.
+FRESH = 6.0  # Code that was just read for the present request gains this factor, because it is yet to be used.
+FRESH_STEPS = 10
 MISSED = 4.0  # Text that had to be fetched again gains this factor, and ages this many times more slowly.
 HELPER = 30.0  # A line of a script that the model wrote, and still runs, is worth this.
 
@@ -80,11 +83,14 @@ def _sightings(context: Context) -> Iterator[Sighting]:
     age = 0
     is_finished = False  # A commit or a finished todo item has come since.
     finished_files: set[str] = set()
+    is_this_turn = True
     done_later: int | None = None
     last_run: dict[str, int] = {}  # Each word of a later command has the age of the latest command that held it.
     for event in reversed(context.branch):
         if event.type == "reply" and (age := age + 1) > HORIZON:
             return
+        if event.type == "user" and isinstance(event, User) and not event.steers:
+            is_this_turn = False
         if event.type == "todo" and isinstance(event, Todo):
             done = len(event.plan.items) - len(event.plan.open_items)
             is_finished = is_finished or (done_later is not None and done_later > done)
@@ -94,7 +100,7 @@ def _sightings(context: Context) -> Iterator[Sighting]:
         output = event.output
         is_finished = is_finished or bool(output.commits)
         for path, diff in output.diffs.items():
-            yield from _edits(event.id, age, path, diff, is_finished)
+            yield from _edits(event.id, age, path, diff, is_finished, is_this_turn)
             if is_finished:
                 finished_files.add(path)
             if helper := _helper(event.id, path, diff, last_run, is_finished):
@@ -104,13 +110,15 @@ def _sightings(context: Context) -> Iterator[Sighting]:
             if is_finished and shown.path in finished_files:
                 shown.is_finished = True
                 shown.weight *= READ_COOLED
+            elif is_this_turn and age < FRESH_STEPS and shown.weight == READ:
+                shown.weight *= FRESH
             yield shown
         for word in set(re.findall(r"[\w-]+(?:\.\w+)?", output.command[:2000])):
             last_run.setdefault(word, age)
 
 
-def _edits(id: int, age: int, path: str, diff: str, is_finished: bool) -> Iterator[Sighting]:
-    weight = WRITTEN * (COOLED if is_finished else 1)
+def _edits(id: int, age: int, path: str, diff: str, is_finished: bool, is_this_turn: bool) -> Iterator[Sighting]:
+    weight = WRITTEN * (1 if is_this_turn and not is_finished else COOLED)
     for hunk in diffs.hunks(diff[: lines.MOST_CHARACTERS]):
         replaced = frozenset(lines.keys(map(str.strip, hunk.old)) - lines.keys(map(str.strip, hunk.new)))
         yield Sighting(id, age, "edited", "\n".join(hunk.new), weight, path, hunk.start, replaced, is_finished)
@@ -129,10 +137,10 @@ def _helper(id: int, path: str, diff: str, last_run: dict[str, int], is_finished
 def _shown(result: Result, age: int) -> Sighting:
     output, file = result.output, result.output.file
     text = output.text[: lines.MOST_CHARACTERS]
-    weight = 1.0 if lines.looks_like_code(text) else LOGGED
+    weight = READ if lines.looks_like_code(text) else LOGGED
     sighting = Sighting(result.id, age, "read", text, weight, file.path if file else "")
     if file and file.line:
-        sighting.weight = 1.0
+        sighting.weight = READ
         sighting.start = file.line - 1
     if result.is_look_up:
         sighting.reason = "read again"

@@ -9,7 +9,7 @@ from pleat.compaction.working_set.sightings import LOGGED, Sighting
 from pleat.context import lines
 
 SAMPLES = 6  # This many lines of an output are searched for, to find the files that it came from.
-BESIDE = 12  # The next edit is often within this many lines of the last.
+BESIDE = 20  # The next edit is often within this many lines of the last.
 SEEN_TWICE = 0.6  # A line gains this share of a second sighting's worth.
 
 

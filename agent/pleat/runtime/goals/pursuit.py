@@ -39,7 +39,7 @@ class Pursuit:
         """Check the goal. Returns how the turn ends, or None if the work goes on."""
         agent, goal = self._agent, self._agent.context.active_goal
         assert goal
-        await agent.changes.catch_up()
+        await agent.changes.record_pending()
         self._idle_rounds = self._idle_rounds + 1 if agent.changes.count == self._changes_seen else 0
         check = await checks.run(agent, goal)
         self._changes_seen = agent.changes.count  # What the check itself writes is no progress.

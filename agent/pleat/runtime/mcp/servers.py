@@ -74,11 +74,11 @@ class McpClients:
             self._starting = asyncio.create_task(start_all())
 
     async def meet_new_ones(self) -> None:
-        await self.settle([server for server in self.all if server.is_new])
+        await self.wait_for([server for server in self.all if server.is_new])
         for server in self.all:
             server.is_new = False
 
-    async def settle(self, servers: list[McpClient]) -> None:
+    async def wait_for(self, servers: list[McpClient]) -> None:
         if self._starting and (waiting := [server for server in servers if not server.settled.is_set()]):
             await asyncio.shield(self._starting)
             with contextlib.suppress(TimeoutError):
