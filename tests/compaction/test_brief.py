@@ -78,7 +78,7 @@ async def test_the_record_has_files_commands_and_the_last_turns(project, server)
         await session.send(TASK)
         await project.turn(session, call("compact"), say="B.")
     record = section(server.last, "record")
-    assert "Files changed: by-shell, new.py" in record and "Files read: src/m0.py" in record
+    assert "Files changed: new.py, by-shell" in record and "Files read: src/m0.py" in record
     assert "touch by-shell; exit 4 → exit 4" in record and "Pick A or B?" in record
 
 

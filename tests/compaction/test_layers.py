@@ -89,7 +89,7 @@ async def test_forty_steps_with_keep_3_end_below_14000(project, server, where):
     project.set(context_compact={"keep_recent_tool_results": 3}).put("out", "word " * 320)
     command = "cat out # " + "pad " * 75
     await project.run(
-        *(Step(**{where: f"{n} " + "idea " * 176}, calls=[("bash", {"command": command})]) for n in range(40))
+        *(Step(**{where: f"{n} " + "idea " * 176}, calls=[("bash", {"command": f"{command}{n}"})]) for n in range(40))
     )
     assert not server.summaries and server.last.tokens < 14_000
 

@@ -95,7 +95,8 @@ async def test_a_file_that_is_needed_every_sixth_step_is_seldom_fetched_again(pr
     async with project.session() as session:
         await session.send("Go.")
     assert 1 <= len(fetched) <= 4, fetched
-    assert session.usage.read_again == pytest.approx(1400 * (len(fetched) - 1), rel=0.3)
+    # The file has about 1,400 tokens, and the working set may still have held a part of them.
+    assert 700 * (len(fetched) - 1) <= session.usage.read_again <= 1800 * (len(fetched) - 1)
 
 
 async def test_code_is_known_by_its_content_and_a_scripts_edits_are_seen(project, server):

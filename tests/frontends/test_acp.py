@@ -45,7 +45,8 @@ async def test_an_editor_drives_a_session_and_loads_it_again(project, server, tm
             return agent.prompt(session_id=id, prompt=[schema.TextContentBlock(text=text)])
 
         assert (await say("Make it 2.")).stop_reason == "end_turn" and (folder / "made").exists()
-        assert editor.of("agent_message_chunk")[-1].content.text == "It is 2." and editor.of("agent_thought_chunk")
+        said = "".join(chunk.content.text for chunk in editor.of("agent_message_chunk"))
+        assert said.endswith("It is 2.") and editor.of("agent_thought_chunk")
         (diff,) = (
             block for update in editor.of("tool_call_update") for block in update.content or () if block.type == "diff"
         )

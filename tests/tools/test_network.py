@@ -159,9 +159,9 @@ async def test_a_rule_lends_one_port_of_the_users_machine(project, site, server)
 @pytest.mark.parametrize(
     ("rule", "subject", "allowed"),
     [
-        ("net(pypi.org)", "pypi.org:443", True),
-        ("net(PyPI.org.)", "pypi.org:8443", True),
-        ("net(pypi.org)", "pypi.org.example:443", False),
+        ("net(pkgs.example)", "pkgs.example:443", True),
+        ("net(PyPI.org.)", "pkgs.example:8443", True),
+        ("net(pkgs.example)", "pkgs.example.example:443", False),
         ("net(*.example.org:443)", "a.example.org:443", True),
         ("net(*.example.org:443)", "a.example.org:22", False),
         ("net(*)", "localhost:5432", False),

@@ -34,7 +34,7 @@ async def test_a_turn_shows_its_reasoning_rows_diff_answer_and_meters(project, s
 
 
 async def test_the_meter_moves_while_a_reply_streams_and_escape_loses_nothing(project, server):
-    server.steps = [Step("word " * 2000 + "so far", hang=True)]
+    server.steps = [Step("word " * 2000 + "so far on", hang=True)]
     async with chat(project) as (app, pilot):
         await enter(pilot, "Go.")
         await shows(app, "so far", "chat 2.")
@@ -42,7 +42,7 @@ async def test_the_meter_moves_while_a_reply_streams_and_escape_loses_nothing(pr
         await shows(app, "queued: Queued words.")
         await pilot.press("escape")
         await shows(app, "Interrupted.", "so far", "│ Queued words.")
-        assert of_type(app.session, "reply")[0].text.endswith("so far")
+        assert of_type(app.session, "reply")[0].text.endswith("so far on")
 
 
 async def test_typing_steers_the_next_step_and_compact_works_meanwhile(project, server):

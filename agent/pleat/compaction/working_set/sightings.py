@@ -57,7 +57,10 @@ class Sighting:
     def lines(self) -> tuple[str, ...]:
         return lines.bare(self.text)
 
-
+    @property
+    def effective_age(self) -> float:
+        """Text that had to be fetched again ages more slowly."""
+        return self.age / MISSED if self.reason == "read again" else self.age
 def weighed(context: Context) -> list[Sighting]:
     """The newest come first."""
     found = list(_sightings(context))
@@ -75,8 +78,7 @@ def weighed(context: Context) -> list[Sighting]:
 def _what_age_leaves(sighting: Sighting) -> float:
     if sighting.reason == "edited":
         return float((1 + sighting.age / AGE) ** -WRITTEN_DECAY)
-    age = sighting.age / MISSED if sighting.reason == "read again" else sighting.age
-    return float((1 + age / AGE) ** -READ_DECAY * (1 + len(sighting.lines) / LENGTH) ** -0.5)
+    return float((1 + sighting.effective_age / AGE) ** -READ_DECAY * (1 + len(sighting.lines) / LENGTH) ** -0.5)
 
 
 def _sightings(context: Context) -> Iterator[Sighting]:
@@ -110,7 +112,7 @@ def _sightings(context: Context) -> Iterator[Sighting]:
             if is_finished and shown.path in finished_files:
                 shown.is_finished = True
                 shown.weight *= READ_COOLED
-            elif is_this_turn and age < FRESH_STEPS and shown.weight == READ:
+            elif is_this_turn and shown.weight >= READ and shown.effective_age < FRESH_STEPS:
                 shown.weight *= FRESH
             yield shown
         for word in set(re.findall(r"[\w-]+(?:\.\w+)?", output.command[:2000])):
