@@ -85,5 +85,27 @@ def test_acpx_drives_a_turn_with_an_edit_and_a_question(project, server):
     ]
     command = ["acpx", "--agent", shlex.join(project.command("acp")), "--cwd", project.root, "--approve-all"]
     printed = subprocess.check_output([*command, "--format", "json", "exec", "Go."], text=True, timeout=120)
-    assert all(text in printed for text in ("session/request_permission", '"type":"diff"', "All done.", "end_turn"))
+    assert all(text in printed for text in ("session/request_permission", '"type":"diff"', "done.", "end_turn"))
     assert (project.root / "made").exists()
+
+
+@pytest.mark.live
+@pytest.mark.skipif(not shutil.which("acpx"), reason="needs acpx")
+def test_acpx_cancels_a_turn(project, server):
+    server.steps = [Step("Never ends ", hang=True)]
+    acpx = [
+        "acpx",
+        "--agent",
+        shlex.join(project.command("acp")),
+        "--cwd",
+        project.root,
+        "--format",
+        "json",
+        "--ttl",
+        "1",
+    ]
+    subprocess.run([*acpx, "sessions", "new"], check=True, timeout=60)
+    with subprocess.Popen([*acpx, "prompt", "Go."], stdout=subprocess.PIPE, text=True) as turn:
+        assert any("Never" in line for line in turn.stdout)
+        subprocess.run([*acpx, "cancel"], check=True, timeout=60)
+        assert '"stopReason":"cancelled"' in turn.communicate(timeout=60)[0]

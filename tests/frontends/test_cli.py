@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -86,7 +87,13 @@ async def test_a_signal_ends_the_turn_with_everything_saved(project, server):
 
 
 def test_the_sample_replays_with_no_settings():
-    assert "compacted" in invoke("replay", "sample", "--plain").stdout
+    printed = invoke("replay", "sample", "--plain").stdout
+    assert "compacted" in printed and re.search(r"saved \d\S*$", printed)
+
+
+def test_an_ascii_locale_loses_no_output(project, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert b"compacted" in subprocess.check_output(project.command("replay", "sample", "--plain"))
 
 
 def test_help_version_and_completion():

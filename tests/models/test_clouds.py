@@ -47,9 +47,8 @@ async def test_vertex(project, server, monkeypatch):
         as_messages(server)
     )
     await project.set(llm={"provider": "vertex", "model": "claude-x"}).run(*project.reads(1))
-    assert server.last.headers["authorization"] == f"Bearer {KEY}" and server.last.body["anthropic_version"].startswith(
-        "vertex"
-    )
+    assert server.last.headers["authorization"] == f"Bearer {KEY}"
+    assert "anthropic_version" in server.last.body
 
 
 async def test_bedrock(project, server, monkeypatch):

@@ -160,7 +160,7 @@ async def test_a_rule_lends_one_port_of_the_users_machine(project, site, server)
     ("rule", "subject", "allowed"),
     [
         ("net(pkgs.example)", "pkgs.example:443", True),
-        ("net(PyPI.org.)", "pkgs.example:8443", True),
+        ("net(Pkgs.Example.)", "pkgs.example:8443", True),
         ("net(pkgs.example)", "pkgs.example.example:443", False),
         ("net(*.example.org:443)", "a.example.org:443", True),
         ("net(*.example.org:443)", "a.example.org:22", False),

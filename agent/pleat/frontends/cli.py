@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that none pays for the others."""
 
 import gc
+import io
 import os
 import sys
 from argparse import Namespace
@@ -26,6 +27,8 @@ def main() -> None:
     os.environ.setdefault("TEXTUAL_DISABLE_KITTY_KEY", "1")
     # Starting up and resuming make many objects and little garbage. At the default pace, collecting takes a third.
     gc.set_threshold(200_000, 20, 50)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # An ASCII locale must not lose the answer.
     sys.exit(run(sys.argv[1:]))
 
 

@@ -122,5 +122,5 @@ def _parts(source: Source, chosen: list[Excerpt]) -> Iterator[tuple[str, str]]:
     }
     if mapped:
         rows = (f"{n + 1}:{text}" if source.is_file else text for n, text in sorted(mapped.items()))
-        title = f"{source.title}, {'outline' if source.is_file else 'some lines'}"
+        title = f"{source.title}, single lines"
         yield "\n".join([f"=== {title}", *rows]), f"{title}: definitions and names that were in use"

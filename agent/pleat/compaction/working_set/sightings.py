@@ -61,6 +61,8 @@ class Sighting:
     def effective_age(self) -> float:
         """Text that had to be fetched again ages more slowly."""
         return self.age / MISSED if self.reason == "read again" else self.age
+
+
 def weighed(context: Context) -> list[Sighting]:
     """The newest come first."""
     found = list(_sightings(context))
