@@ -46,8 +46,8 @@ async def take() -> None:
         (ROOT / "docs/compaction.svg").write_text(animation(frames))
 
         await pilot.resize_terminal(100, 34)
-        app.go(compaction + 1)
-        await pilot.press("i", "down")
+        app.go(len(app.playback.stops) - 1)
+        await pilot.press("i", "down", "down")
         await pilot.pause(0.5)
         (ROOT / "docs/inspector.svg").write_text(picture(app))
 

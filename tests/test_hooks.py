@@ -5,7 +5,7 @@ import typing
 
 import pytest
 
-from helpers import slash, until
+from helpers import of_type, slash, until
 from pleat.config.schema import HookEvent
 from pleat.transcript.answers import nobody_there
 from server import Step, call
@@ -122,7 +122,9 @@ async def test_a_guard_that_prints_before_it_answers_still_blocks(project):
     assert not (project.root / "a").exists()
 
 
-async def test_the_model_is_told_when_a_hook_changes_its_call(project, server):
+async def test_the_user_and_the_model_are_told_when_a_hook_changes_a_call(project, server):
     project.set(hooks={"PreToolUse": hook(deciding("allow", updatedInput={"file_path": "b"}))})
-    await project.run(call("write_file", path="a", content="x"))
+    async with project.session() as session:
+        await project.turn(session, call("write_file", path="a", content="x"))
+        assert '{"path": "b"}' in of_type(session, "notice")[0].text
     assert (project.root / "b").exists() and 'arguments: {"path": "b"}' in server.last.text

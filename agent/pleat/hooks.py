@@ -87,9 +87,8 @@ class Hooks:
         ours = {theirs: name for name, theirs in renamed.items()}
         verdict.updated_input = {ours.get(key, key): value for key, value in changed.items() if key != "description"}
         if verdict.updated_input:
-            change = f"A hook changed the call's arguments: {one_line(json.dumps(verdict.updated_input), 200)}"
-            self._journal.record(Notice(text=change))
-            verdict.context.append(change)
+            arguments = one_line(json.dumps(verdict.updated_input), 200)
+            self._journal.record(Notice(text=f"A hook changed the call's arguments: {arguments}"))
         return verdict
 
     def _matching(self, event: HookEvent, names: tuple[str, ...]) -> list[tuple[Hook, str]]:

@@ -156,3 +156,12 @@ async def test_the_brief_lists_edits_before_what_a_test_run_left_behind(project,
     litter = call("bash", command="mkdir .examples; cd .examples; touch $(seq 1000 1400)")
     await project.run(call("write_file", path="cart.py", content=CART), litter, *noise(project, 3), call("compact"))
     assert "Files changed: cart.py, .examples/" in server.last.text
+
+
+async def test_a_helper_in_the_scratch_folder_stays_in_view_while_it_is_run(project, server, monkeypatch, tmp_path):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    body = "def replace(path, old, new):\n    print('would replace', old, 'with', new, 'in', path)"
+    write = call("bash", command=f"cat > $TMPDIR/h.py <<'PY'\n{body}\nPY\necho written")
+    use = call("bash", command="PYTHONPATH=$TMPDIR python3 -c 'from h import *'")
+    await project.run(write, use, *project.reads(9), call("compact"))
+    assert body in server.last.text.partition("<working_set")[2]

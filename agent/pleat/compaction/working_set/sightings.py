@@ -35,6 +35,11 @@ HEAT = 3.0  # This is the gain from a fresh edit of the same file, or of the sam
 HEAT_AGE = 40  # That gain halves in this many steps.
 LONGEST_HELPER = 120
 
+_SCRATCH_SCRIPT = re.compile(
+    r"""cat > ?"?(?P<path>(?:/tmp|\$TMPDIR)/[\w./-]+)"? ?<< ?['"]?(?P<end>\w+)['"]?\n.+?\n(?P=end)$""",
+    re.S | re.M,
+)
+
 Reason = Literal["read", "edited", "read again", "still run"]
 
 
@@ -107,8 +112,7 @@ def _sightings(context: Context) -> Iterator[Sighting]:
             yield from _edits(event.id, age, path, diff, is_finished, is_this_turn)
             if is_finished:
                 finished_files.add(path)
-            if helper := _helper(event.id, path, diff, last_run, is_finished):
-                yield helper
+        yield from _helpers(event, last_run, is_finished)
         if not output.diff and not (output.images or output.refused or output.instructs or output.report):
             shown = _shown(event, age)
             if is_finished and shown.path in finished_files:
@@ -128,14 +132,20 @@ def _edits(id: int, age: int, path: str, diff: str, is_finished: bool, is_this_t
         yield Sighting(id, age, "edited", "\n".join(hunk.new), weight, path, hunk.start, replaced, is_finished)
 
 
-def _helper(id: int, path: str, diff: str, last_run: dict[str, int], is_finished: bool) -> Sighting | None:
-    """A short file that the model created, and that its later commands name. Finished project files are no helpers."""
-    is_scratch = path.startswith("/")
-    if not diff.startswith("@@ -0,0") or diff.count("\n") > LONGEST_HELPER or (is_finished and not is_scratch):
-        return None
-    name = PurePath(path)
-    age = last_run.get(name.name, last_run.get(name.stem) if is_scratch else None)
-    return None if age is None else Sighting(id, age, "still run", "\n".join(diffs.hunks(diff)[0].new), HELPER, path, 0)
+def _helpers(result: Result, last_run: dict[str, int], is_finished: bool) -> Iterator[Sighting]:
+    """Short files that the model created, and that its later commands name. Finished project files are no helpers."""
+    output = result.output
+    created = {
+        path: "\n".join(diffs.hunks(diff)[0].new) for path, diff in output.diffs.items() if diff.startswith("@@ -0,0")
+    }
+    # No snapshot covers the scratch folder, so what a command wrote there is taken from the command itself.
+    created |= {found["path"]: found[0] for found in _SCRATCH_SCRIPT.finditer(output.command)}
+    for path, text in created.items():
+        name, is_scratch = PurePath(path), path.startswith(("/", "$"))
+        age = last_run.get(name.name, last_run.get(name.stem) if is_scratch else None)
+        if age is not None and text.count("\n") < LONGEST_HELPER and (is_scratch or not is_finished):
+            is_in_diffs = path in output.diffs
+            yield Sighting(result.id, age, "still run", text, HELPER, path if is_in_diffs else "", 0)
 
 
 def _shown(result: Result, age: int) -> Sighting:
