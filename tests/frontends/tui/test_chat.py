@@ -284,3 +284,11 @@ async def test_leaving_with_a_job_running_asks(project, server):
         await shows(app, "Leaving stops 1 job")
         await pilot.press("y", "enter")
         await until(lambda: app._exit)
+
+
+async def test_ctrl_d_with_an_unsent_message_says_how_to_leave(project):
+    async with chat(project) as (app, pilot):
+        await pilot.press(*"draft", "ctrl+d")
+        await until(lambda: any("clears the message" in note.message for note in app._notifications))
+        await pilot.press("left", "ctrl+d")
+        assert app.chat.composer.text == "draf" and app.is_running

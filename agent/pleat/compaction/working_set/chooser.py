@@ -18,6 +18,7 @@ SMALL = 6000  # This many tokens cost so little to carry that lines of a tenth o
 MISS_GAIN = 5  # If one result in this many is a look-up, lines of half that worth are carried.
 MAP_SHARE = 0.4  # Single lines may take this share of a budget.
 HEADING_TOKENS = 12
+MOST_TRIES = 10
 NOTHING = WorkingSet(text="", tokens=0)
 
 
@@ -75,7 +76,7 @@ class Chooser:
     def working_set(self, budget: int, in_view: list[Item], among: list[Excerpt] | None = None) -> WorkingSet:
         """Excerpts are chosen by a rough count of their tokens, so the choice is made again if it comes out too big."""
         allowed = budget - 60
-        for _ in range(3):
+        for _ in range(MOST_TRIES):
             written = self._write(self.choose(allowed, in_view, among))
             if written.tokens <= max(budget, 0):
                 return written

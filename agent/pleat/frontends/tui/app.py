@@ -189,7 +189,9 @@ class ChatApp(PleatApp[None]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         ours = action in ("interrupt", "cancel", "leave", "mode", "inspect", "page", "switch_focus", "search_history")
-        return not ours or (isinstance(self.screen, Chat) and (action != "leave" or not self.chat.composer.text))
+        if not ours or not isinstance(self.screen, Chat):
+            return not ours
+        return action != "leave" or self.chat.composer.cursor_at_end_of_text  # Elsewhere, ctrl+d deletes.
 
     def action_interrupt(self) -> None:
         declinable = [
@@ -223,7 +225,9 @@ class ChatApp(PleatApp[None]):
             if (await self.chat.ask(Question(title, "\n".join(jobs), "bash"))).yes:
                 self.exit()
 
-        if jobs := self.session.running_jobs:
+        if self.chat.composer.text:
+            tell(self, "ctrl+c clears the message, and then ctrl+d leaves")
+        elif jobs := self.session.running_jobs:
             self.run_worker(confirm(jobs), group="leave", exclusive=True)
         else:
             self.exit()
