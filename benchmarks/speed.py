@@ -23,6 +23,7 @@ from typing import Any
 
 from harness import Project, Server, Step, call, code
 
+from pleat.compaction import auto
 from pleat.context import tokens
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.transcript.events import Call, Reply, Result, User
@@ -116,7 +117,7 @@ async def recorded(project: Any, turns: int, size: int) -> Path:
             record(Result(call_id=f"c{n}", output=Output(text=code(f"m{n}", size)), tokens=size // 4))
             record(Reply(text=f"Answer{n} is that it **computes** values:\n\n- one\n- `two`", tokens=20))
             if n % 250 == 249:
-                record(session._agent.compactor.draft("A summary."))
+                record(auto.draft(session._agent.compactor, "A summary.", "user"))
         return Path(session.path)
 
 
