@@ -175,3 +175,9 @@ def test_nothing_slow_is_imported_before_it_is_needed():
     slow = "{'openai', 'anthropic', 'git', 'mcp', 'genai_prices', 'tiktoken', 'huggingface_hub'}"
     check = f"import sys, pleat.frontends.launch, pleat.frontends.tui.app; print(sys.modules.keys() & {slow})"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
+
+
+async def test_help_in_the_chat_cuts_no_built_in_command_short(project):
+    async with project.session() as session:
+        listed = (await session.command("/help")).text
+    assert "/goal" in listed and "…" not in listed and max(map(len, listed.split("\n"))) <= 76

@@ -16,15 +16,20 @@ from pleat_tools.support.skills import Skill
 from pleat_tools.support.text import one_line
 
 _ALIASES = {"/exit": "/quit"}
+USAGE_WIDTH = 22
+HELP_WIDTH = 52
 
 
 @command("/help")
 async def help_(agent: Agent, argument: str) -> CommandResult:
     """List the commands."""
-    listed = available(agent.runtime).values()
-    return CommandResult(
-        "\n".join(f"{each.usage:22} {one_line(each.help, 74 - max(len(each.usage), 22))}" for each in listed)
-    )
+    return CommandResult("\n".join(map(_help_entry, available(agent.runtime).values())))
+
+
+def _help_entry(listed: Command) -> str:
+    """It fits a narrow screen. A long usage gets a line of its own."""
+    usage = listed.usage if len(listed.usage) <= USAGE_WIDTH else f"{listed.usage}\n{'':{USAGE_WIDTH}}"
+    return f"{usage:{USAGE_WIDTH}} {one_line(listed.help, HELP_WIDTH)}"
 
 
 _DEFINED = [help_, *(each for module in (compacting, history, general, working) for each in vars(module).values())]
