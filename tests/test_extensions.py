@@ -119,3 +119,10 @@ async def test_an_apostrophe_is_no_quote_and_a_second_command_of_one_name_is_nam
     async with project.session() as session:
         await project.turn(session, say='/greet "x y" it\'s')
         assert "First x y, then it's." in server.last.text and "same name" in of_type(session, "notice")[0].text
+
+
+async def test_deny_rules_in_a_broken_file_of_the_home_folder_are_not_dropped_in_silence(project, home):
+    (home / ".claude").mkdir()
+    (home / ".claude/settings.json").write_text('{"permissions": {"deny": ["Read(a)"')
+    async with project.session() as session:
+        assert "deny rules in this file do not hold" in of_type(session, "notice")[0].text

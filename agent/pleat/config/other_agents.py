@@ -19,7 +19,7 @@ from pleat.config.trust import is_trusted
 from pleat.errors import UsageError
 from pleat_tools.support.workspace import repository_root
 
-_HOOK_FILES = (".claude/settings.json", ".claude/settings.local.json")
+CLAUDE_SETTINGS_FILES = (".claude/settings.json", ".claude/settings.local.json")
 _SERVER_FILE = ".mcp.json"
 
 
@@ -33,7 +33,7 @@ class Adopted:
 def adopt(root: Path) -> Adopted:
     found = Adopted()
     for folder in dict.fromkeys((repository_root(root) or root, root)):
-        names = () if folder == Path.home().resolve() else (_SERVER_FILE, *_HOOK_FILES)
+        names = () if folder == Path.home().resolve() else (_SERVER_FILE, *CLAUDE_SETTINGS_FILES)
         for file in (folder / name for name in names if (folder / name).is_file()):
             try:
                 given = read_object(file)

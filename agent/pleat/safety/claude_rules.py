@@ -4,19 +4,19 @@ import re
 from pathlib import Path
 
 from pleat.config.json_files import read_object
+from pleat.config.other_agents import CLAUDE_SETTINGS_FILES
 from pleat.errors import UsageError
 from pleat.extensions import claude_names
 from pleat.safety import rules
 
-_FILES = (".claude/settings.json", ".claude/settings.local.json")
 _KINDS = {"Bash": "bash", "Read": "read", "Edit": "write", "Write": "write", "WebFetch": "net"}
 
 
 def denied(folders: list[Path], left_out: list[str]) -> list[str]:
     """The rules in Pleat's form. A sentence is added to `left_out` for each that has none."""
     found = []
-    for file in (folder / name for folder in dict.fromkeys(folders) for name in _FILES):
-        for theirs in _listed_in(file):
+    for file in (folder / name for folder in dict.fromkeys(folders) for name in CLAUDE_SETTINGS_FILES):
+        for theirs in _listed_in(file, left_out):
             ours = _translated(theirs)
             if fault := rules.fault_of(ours, list(claude_names.TOOLS)):
                 left_out.append(f"The deny rule {theirs} of {file} is left out: {fault}.")
@@ -25,11 +25,12 @@ def denied(folders: list[Path], left_out: list[str]) -> list[str]:
     return found
 
 
-def _listed_in(file: Path) -> list[str]:
+def _listed_in(file: Path, left_out: list[str]) -> list[str]:
     try:
         permissions = read_object(file).get("permissions") if file.is_file() else None
-    except UsageError:
-        return []  # Reading a project's hooks has already reported this.
+    except UsageError as error:
+        left_out.append(f"Any deny rules in this file do not hold: {error}")
+        return []
     listed = permissions.get("deny") if isinstance(permissions, dict) else None
     return [str(rule) for rule in listed] if isinstance(listed, list) else []
 
