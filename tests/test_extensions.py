@@ -98,7 +98,7 @@ def test_front_matter(tmp_path, head, fields):
 
 
 async def test_claude_codes_deny_rules_hold_and_those_that_cannot_are_named(project, server):
-    deny = ["Read(./private.txt)", "Bash(touch:*)", "Edit(/locked/**)", "WebFetch", "Bash(git * push)"]
+    deny = ["Read(./private.txt)", "Bash(touch:*)", "Edit(/locked/**)", "WebFetch", "Agent(Explore)"]
     project.put(".claude/settings.json", json.dumps({"permissions": {"deny": deny}}))
     project.put("private.txt", "hush")
     steps = [
@@ -109,7 +109,7 @@ async def test_claude_codes_deny_rules_hold_and_those_that_cannot_are_named(proj
     async with project.session() as session:
         await project.turn(session, *steps)
         assert [result.output.refused for result in of_type(session, "result")] == [True] * 3
-        assert "Bash(git * push)" in of_type(session, "notice")[0].text
+        assert "Agent(Explore)" in of_type(session, "notice")[0].text
     assert "web_fetch" not in json.dumps(server.last.body["tools"])
 
 

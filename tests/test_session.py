@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from helpers import KEY, interrupt, until
 from pleat import ScriptedModel, Session
 from pleat.config import debug_log
@@ -82,3 +84,14 @@ async def test_cancelling_a_send_that_waits_leaves_the_running_turn_alone(projec
         await interrupt(session.send("Two."), lambda: session.queued)
         project.put("go", "")
         assert (await first).status == "done" and not session.queued
+
+
+async def test_a_steer_that_nobody_waits_for_any_more_does_not_end_the_turn(project, server):
+    server.steps = [call("bash", command="touch started; until [ -e go ]; do sleep .02; done")]
+    async with project.session() as session:
+        turn = asyncio.create_task(session.send("Go."))
+        await until((project.root / "started").exists)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(session.steer("Also this."), 0.01)
+        project.put("go", "")
+        assert (await turn).status == "done" and "Also this." in server.last.text

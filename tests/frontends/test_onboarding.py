@@ -47,7 +47,7 @@ async def test_the_chat_asks_before_it_trusts(project, key, answer):
     app = welcome.Dialog(lambda app: app.push_screen_wait(welcome.Trust(project.file)))
     async with app.run_test() as pilot:
         await pilot.wait_for_scheduled_animations()
-        await pilot.press(key)
+        await pilot.press(*"you there", "enter", key, "enter")
     assert app.return_value is answer
 
 

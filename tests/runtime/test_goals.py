@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from helpers import git, of_type, slash
+from helpers import git, of_type, running, slash
 from pleat.context.rows import Rows
 from pleat.runtime.goals.report import belongs_to_check
 from pleat.transcript.answers import nobody_there
@@ -134,6 +134,35 @@ async def test_a_loop_is_warned_and_then_stopped(project, server, cycle):
         outcome = await session.send("Go.")
     assert outcome.status == "limit" and len(server.requests) < 20
     assert "You are repeating" in server.requests[8].text and server.last.text.count("You are repeating") == 1
+
+
+@pytest.mark.parametrize(
+    "cycle",
+    [
+        [write("a", "one"), bash("false"), write("a", "two"), bash("false")],
+        [call("edit_file", path="a", old_text=old, new_text=new) for old, new in ("xy", "yx")],
+        [bash("date +%N >> test.log; echo 1 failed; false")],
+        [bash("echo Using --randomly-seed=$RANDOM; echo 1 failed | tail")],
+    ],
+)
+async def test_a_loop_that_changes_files_or_numbers_is_stopped_too(project, server, cycle):
+    project.put("a", "x")
+    server.steps = [call("read_file", path="a"), *cycle * 60]
+    async with project.session() as session:
+        outcome = await session.send("Go.")
+    assert outcome.status == "limit" and len(server.requests) < 50 and "You are repeating" in server.requests[16].text
+
+
+async def test_the_same_checks_after_each_new_edit_are_no_loop(project, server):
+    checks = [bash(f"echo {name} passed") for name in ("lint", "types", "unit", "system", "docs")]
+    await project.run(*(step for n in range(3) for step in (write("a", str(n)), *checks)))
+    assert "You are repeating" not in server.last.text
+
+
+async def test_the_time_limit_ends_a_check_that_hangs(project):
+    done = await project.set(agent_loop={"max_minutes": 0.02}).invoke("--until", "sleep 987", "-p")
+    assert done.exit_code == 1 and "max_minutes" in done.stderr and "Goal not met" in done.stderr
+    assert not running("sleep 987")
 
 
 async def test_changing_output_edits_and_a_subagents_work_are_progress(project, server):

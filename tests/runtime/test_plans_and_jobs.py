@@ -24,7 +24,6 @@ def write():
     [
         (Answer(True, choice=planning.BUILD), "Build it."),
         (Answer(True, choice=planning.BUILD_COMPACTED), "Build it."),
-        (Answer(True, choice="yes go ahead"), "yes go ahead"),
         (Answer(True, edited="1. Only tax."), "1. Only tax."),
     ],
 )
@@ -42,14 +41,13 @@ async def test_an_approved_plan_is_built_in_the_same_turn(project, server, answe
     assert bool(server.summaries) is (answer.choice == planning.BUILD_COMPACTED)
 
 
-async def test_yes_to_everything_does_not_end_plan_mode_but_the_users_yes_does(project, server):
-    server.steps = [Step("A plan."), write(), Step("Refused."), write()]
-    async with project.set(permissions={"mode": "plan"}).session() as session:
+@pytest.mark.parametrize("answer", [Answer(True), Answer(True, choice="yes"), Answer(True, choice="ok, go ahead")])
+async def test_only_choosing_to_build_ends_plan_mode(project, server, answer):
+    server.steps = [Step("Must the old API stay?"), write(), Step("Refused."), write()]
+    async with project.set(permissions={"mode": "plan"}).session(ask=choosing(answer, *[Answer(True)] * 2)) as session:
         await session.send("Plan it.")
-        await session.send("Yes, but use decimals.")
-        assert not (project.root / "built").exists()
-        await session.send("yes go ahead")
-    assert (project.root / "built").exists()
+        await session.send("yes")
+    assert session.mode == "plan" and not (project.root / "built").exists()
 
 
 async def test_a_change_of_mode_in_mid_turn_reaches_the_next_step(project, server):

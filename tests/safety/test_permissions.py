@@ -1,8 +1,12 @@
+import json
+
 import pytest
 
-from helpers import slash
+from helpers import git, slash
+from pleat.config import paths
 from pleat.errors import UsageError
 from pleat.transcript.answers import Answer, nobody_there
+from pleat_tools.tool import Output, Tool
 from server import Step, call
 
 
@@ -141,7 +145,6 @@ async def test_a_rule_on_memory_covers_the_notes_of_a_summary(project, server, k
         ("bash(git\u00a0push)", "invisible character U\\+00A0"),
         ("read(.env\u200b)", "invisible character U\\+200B"),
         ("bash(git push –force)", "typographic –"),
-        ("bash(git * push)", "only at its end"),
         ("bash(make && make install)", "one simple command"),
         ("bash(DEBUG=1 make)", "one simple command"),
         ("read(../other/*)", "starts in the workspace"),
@@ -156,3 +159,72 @@ def test_a_rule_that_cannot_match_is_refused_by_name(project, rule, told):
 async def test_rules_in_the_usual_spellings_are_taken(project):
     rules = ["bash(git push:*)", "bash(npm run *)", "bash(git commit -m 'a b')", "bash(*)", "mcp__x__*", "*_file"]
     assert await refused(project.set(permissions={"deny": rules}), "npm run build")
+
+
+async def test_a_star_inside_a_rule_can_deny_but_not_allow(project):
+    denied = ["git -C . push origin main", "sudo /sbin/mkfs.ext4 a", "echo x | sh"]
+    project.set(permissions={"deny": ["bash(git * main)", "bash(mkfs*)", "bash(echo * | sh)"]})
+    assert await refused(project, *denied, "git log maintenance", "echo mkfs") == denied
+    with pytest.raises(UsageError, match="only at its end"):
+        project.set(permissions={"allow": ["bash(git * push)"]}).session()
+
+
+@pytest.mark.parametrize("folder", ["", "web/"])
+async def test_claude_codes_rules_mean_what_they_mean_there(project, folder):
+    rules = {"deny": ["Bash(mkfs*)", f"Read(./{folder}vault/**)", "mcp__shop"], "ask": ["Bash(touch *)"]}
+    git(project.root, "init")
+    project.put(".claude/settings.json", json.dumps({"permissions": rules}))
+    project.set(agent_loop={"cwd": f"work/{folder}"}, permissions={"allow": ["bash"]})
+    steps = [
+        call("bash", command="mkfs.ext4 image"),
+        call("write_file", path="vault/new", content=""),
+        call("mcp__shop__refund"),
+        call("bash", command="touch a"),
+        call("mcp__shopping__list"),
+    ]
+    *denied, asked, other = await project.run(*steps, ask=nobody_there)
+    assert all("deny rule" in result for result in denied) and "approval" in asked and "deny rule" not in other
+
+
+async def test_a_rule_that_one_session_forgets_stays_forgotten(project):
+    async def always(question):
+        return Answer(True, always=True)
+
+    async with project.session() as one:
+        await slash(one, "/permissions allow bash(touch)")
+        async with project.session(ask=always) as other:
+            await slash(one, "/permissions forget bash(touch)")
+            await project.turn(other, call("bash", command="mkdir -p a"))
+        assert (await slash(one, "/permissions")).text.endswith("always here        bash(mkdir)")
+
+
+async def test_worktrees_share_permissions_and_notes_and_keep_those_that_they_had(project):
+    git(project.root, "init")
+    git(project.root, "commit", "--allow-empty", "-m", "first")
+    git(project.root, "worktree", "add", side := project.root.with_name("side"))
+    for root, rule in ((project.root, "bash(touch)"), (side, "bash(mkdir)")):
+        paths.update_store(paths.project(root) / "permissions.json", "allow", [rule])
+        (paths.project(root) / "memories/factual").mkdir(parents=True)
+        (paths.project(root) / "memories/factual/build.md").write_text(f"Written in {root.name}.")
+    for folder in ("side", "work"):
+        async with project.set(agent_loop={"cwd": folder}).session() as session:
+            assert "bash(touch), bash(mkdir)" in (await slash(session, "/permissions")).text
+            notes = (await slash(session, "/memory")).text
+            assert "Written in side." in notes and "Written in work." in notes
+
+
+class Deploy(Tool):
+    """Deploy."""
+
+    tool_name = "deploy"
+    needs_approval = True
+
+    async def run(self, env):
+        return Output(text="Deployed.")
+
+
+@pytest.mark.parametrize(("allowed", "told"), [([], "needs the user's approval"), (["deploy"], "Deployed.")])
+async def test_a_tool_says_that_it_needs_approval(project, server, allowed, told):
+    async with project.set(permissions={"allow": allowed}).session(ask=nobody_there, tools=[Deploy]) as session:
+        await project.turn(session, call("deploy"))
+    assert told in server.last.results[0]

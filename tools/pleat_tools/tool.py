@@ -59,6 +59,7 @@ class Tool(Value):
     parallel: ClassVar[bool] = False  # It may run beside other such calls of its step.
     checks_access: ClassVar[bool] = False  # It calls `env.allow` itself, for each thing that it is about to do.
     harmless: ClassVar[bool] = False  # It changes nothing of the user's, so only a rule makes it ask.
+    needs_approval: ClassVar[bool] = False  # No undo takes it back, so the user is asked unless a rule allows it.
 
     async def run(self, env: Env) -> Output:
         raise NotImplementedError

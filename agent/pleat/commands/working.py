@@ -90,16 +90,15 @@ async def permissions(agent: Agent, argument: str) -> CommandResult:
             Permissions(allow=(rule,))
         except ValidationError as error:
             raise UsageError(f"That {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from error
-        rules.refuse_unmatchable((rule,), runtime.tools())
-        guard.remember("here", (*guard.remembered["here"], rule))
-    elif act == "forget" and (places := [where for where, kept in guard.remembered.items() if rule.strip() in kept]):
-        for where in places:
-            guard.remember(where, tuple(each for each in guard.remembered[where] if each != rule.strip()))
+        rules.refuse_unmatchable((rule,), runtime.tools(), to_allow=True)
+        guard.remembered.add("here", (rule,))
+    elif act == "forget" and rule.strip() in guard.remembered.all():
+        guard.remembered.forget(rule.strip())
     elif argument:
         raise UsageError("Give allow and a rule, or forget and one of the rules that are listed as always.")
     settings = runtime.settings.permissions
     groups = {"deny": settings.deny, "ask": settings.ask, "allow": settings.allow}
-    groups |= {f"always {where}": kept for where, kept in guard.remembered.items()}
+    groups |= {f"always {where}": kept for where, kept in guard.remembered.by_scope().items()}
     rows = {"mode": guard.mode, "sandbox": runtime.sandbox.kind}
     rows |= {name: ", ".join(group) for name, group in groups.items() if group}
     return CommandResult("\n".join(f"{name:19}{text}" for name, text in rows.items()))

@@ -1,12 +1,17 @@
 """Where Pleat keeps things, and the small JSON stores in those places."""
 
+import contextlib
+import fcntl
 import hashlib
 import json
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
+from pleat_tools.sandbox import git_folders
 from pleat_tools.support import files
 
 
@@ -28,10 +33,15 @@ def key_of(path: Path) -> str:
 
 
 def project(root: Path) -> Path:
-    """Memory, snapshots and remembered answers of one workspace."""
+    """What belongs to one workspace, such as its snapshots."""
     folder = data() / "projects" / key_of(root)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
+
+
+def shared(root: Path) -> Path:
+    """What a workspace shares with the same folder in its repository's other worktrees: notes and permissions."""
+    return project(git_folders.in_main_worktree(root))
 
 
 def read_store(file: Path) -> dict[str, Any]:
@@ -42,7 +52,20 @@ def read_store(file: Path) -> dict[str, Any]:
         return {}
 
 
-def update_store(file: Path, key: str, value: object) -> None:
+@contextlib.contextmanager
+def editing_store(file: Path) -> Iterator[dict[str, Any]]:
+    """Yields a store's content, and then saves it. No other session can change it in between."""
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    file.touch(0o600)
-    files.save(file, json.dumps({**read_store(file), key: value}, indent=1).encode())
+    folder = os.open(file.parent, os.O_RDONLY)  # The file is replaced, so a lock on it would not hold.
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield (store := read_store(file))
+        file.touch(0o600)
+        files.save(file, json.dumps(store, indent=1).encode())
+    finally:
+        os.close(folder)
+
+
+def update_store(file: Path, key: str, value: object) -> None:
+    with editing_store(file) as store:
+        store[key] = value

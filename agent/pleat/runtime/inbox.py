@@ -76,10 +76,14 @@ class Inbox:
 
 
 async def _run(entry: Entry, in_turn: bool) -> None:
+    """A caller who has stopped waiting has cancelled the result. What they asked for is done all the same."""
     try:
-        entry.result.set_result(await entry.run(in_turn))
+        result = await entry.run(in_turn)
+        if not entry.result.done():
+            entry.result.set_result(result)
     except Exception as error:
-        entry.result.set_exception(error)
+        if not entry.result.done():
+            entry.result.set_exception(error)
     finally:
         _settle_as_interrupted(entry)
 

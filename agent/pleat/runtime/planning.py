@@ -1,6 +1,5 @@
 """The choice with which a plan ends."""
 
-import re
 from dataclasses import dataclass
 
 from pleat.transcript.answers import EDIT_PLAN, Asker
@@ -10,11 +9,6 @@ BUILD = "Build it"
 BUILD_COMPACTED = "Build it from a compacted context"
 KEEP_PLANNING = "Keep planning"
 
-_AGREEMENT = re.compile(
-    r"(?:\W*\b(?:y|yes|yep|yeah|ok|okay|sure|please|go|ahead|do|it|build|that|proceed|lgtm|looks|good|approved?))+\W*",
-    re.I,
-)
-
 
 @dataclass(frozen=True)
 class Decision:
@@ -23,13 +17,8 @@ class Decision:
     compacts: bool = False
 
 
-def is_agreement(text: str) -> bool:
-    """Whether a message says yes and nothing else."""
-    return len(text) < 60 and bool(_AGREEMENT.fullmatch(text))
-
-
 async def decide(plan: str, ask: Asker) -> Decision:
-    """A plain yes, as `--yes` gives, chooses nothing: plan mode ends only when a person says so."""
+    """Plan mode ends only when the user chooses to build. A typed "yes" may answer the model's own question."""
     options = (BUILD, BUILD_COMPACTED, EDIT_PLAN, KEEP_PLANNING)
     answer = await ask(Question("What next?", plan, "markdown", kind="plan", options=options))
     if answer.edited:
@@ -38,4 +27,4 @@ async def decide(plan: str, ask: Asker) -> Decision:
         return Decision("Build it.", builds=True, compacts=answer.choice == BUILD_COMPACTED)
     if answer.choice in ("", EDIT_PLAN, KEEP_PLANNING):
         return Decision()
-    return Decision(answer.choice, builds=is_agreement(answer.choice))
+    return Decision(answer.choice)

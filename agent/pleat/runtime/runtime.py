@@ -62,8 +62,9 @@ class Runtime:
         self.secrets.add_variables(os.environ)
         own_tools = tuple(own_tools)
         permissions = settings.permissions
-        all_rules = permissions.allow + permissions.ask + permissions.deny
-        rules.refuse_unmatchable(all_rules, (tool.tool_name for tool in (*BUILT_IN, *own_tools)))
+        tool_names = [tool.tool_name for tool in (*BUILT_IN, *own_tools)]
+        rules.refuse_unmatchable(permissions.ask + permissions.deny, tool_names)
+        rules.refuse_unmatchable(permissions.allow, tool_names, to_allow=True)
         try:
             (root := settings.agent_loop.cwd.resolve()).mkdir(parents=True, exist_ok=True)
             store = paths.project(root)
@@ -85,7 +86,8 @@ class Runtime:
         self.snapshots = Snapshots(root, store, self.sandbox.git_folders, [*space.hidden, *space.protected])
         self.env_files = EnvFiles(root, self.secrets, lambda names: git.tracked(root, names, self.environment))
         self.disk = WorkspaceDisk(space, self.secrets.mask)
-        self.notes = Notes(store / "memories")
+        self.notes = Notes(paths.shared(root) / "memories")
+        self.notes.take_over(store / "memories")  # Version 0.2 gave each worktree notes of its own.
         self.servers = McpClients(settings.mcp_servers, root, self.secrets.add_key)
         agents = {name: agent.description for name, agent in self.extensions.agents.items()}
         built_in = (with_named_agents(agents) if tool is Task and agents else tool for tool in BUILT_IN)
@@ -148,6 +150,6 @@ class Runtime:
 
 def _with_adopted_rules(settings: Settings, left_out: list[str]) -> Settings:
     root = settings.agent_loop.cwd.resolve()
-    adopted = claude_rules.denied([Path.home(), repository_root(root) or root, root], left_out)
-    permissions = settings.permissions.model_copy(update={"deny": (*settings.permissions.deny, *adopted)})
-    return settings.model_copy(update={"permissions": permissions})
+    adopted = claude_rules.adopted([Path.home(), repository_root(root) or root, root], root, left_out)
+    joined = {verdict: (*getattr(settings.permissions, verdict), *theirs) for verdict, theirs in adopted.items()}
+    return settings.model_copy(update={"permissions": settings.permissions.model_copy(update=joined)})

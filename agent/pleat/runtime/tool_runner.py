@@ -142,8 +142,12 @@ class ToolRunner:
             journal.emit(ToolStarted(call.id, call.name, journal.mask(call.subject(200))))
             runtime.env_files.refresh(call.arguments)
             async with self._gate.passage(call, self.shell, self._places, hook_says=before.permission) as allow:
-                if not tool.checks_access:
-                    await allow(Access("use", call.name, call.arguments, harmless=tool.harmless))
+                if tool.needs_approval or not tool.checks_access:
+                    await allow(
+                        Access(
+                            "use", call.name, call.arguments, harmless=tool.harmless, needs_approval=tool.needs_approval
+                        )
+                    )
                 output = await tool.run(self.env(self.shell, allow, show))
             if output.command:
                 output = await aftermath.with_effects(output, self._change_since(first_id), runtime)

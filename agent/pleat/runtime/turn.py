@@ -45,7 +45,7 @@ class Turn:
         outcome = Outcome("interrupted", "Interrupted.")
         try:
             await self._begin(message)
-            outcome = await loop.run_turn(self)
+            outcome = await self._run_in_time()
         except asyncio.CancelledError:
             journal.warn(outcome.text)
             raise
@@ -81,7 +81,7 @@ class Turn:
         if self._steps >= limits.max_iterations:
             return f"Stopped after {limits.max_iterations} steps (agent_loop.max_iterations)."
         if limits.max_minutes and self._seconds_left <= 0:
-            return f"Stopped after {limits.max_minutes:g} minutes (agent_loop.max_minutes)."
+            return self._out_of_time
         if limits.max_cost and totals.cost is None and totals.steps:
             return "Stopped: agent_loop.max_cost is set, but this model's price is unknown. Set llm.prices."
         if limits.max_cost and (totals.cost or 0) >= limits.max_cost:
@@ -156,11 +156,23 @@ class Turn:
     def _seconds_left(self) -> float:
         return (self._limits.max_minutes or math.inf) * 60 - (time.monotonic() - self._began)
 
+    @property
+    def _out_of_time(self) -> str:
+        return f"Stopped after {self._limits.max_minutes:g} minutes (agent_loop.max_minutes)."
+
+    async def _run_in_time(self) -> Outcome:
+        """The limit also ends a step that is under way, such as a check that hangs."""
+        try:
+            async with asyncio.timeout(self._seconds_left if self._limits.max_minutes else None) as limit:
+                return await loop.run_turn(self)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+        self._pursuit.was_pursued |= bool(self._context.active_goal)
+        return Outcome("limit", self._out_of_time)
+
     async def _begin(self, message: User) -> None:
-        agent, last = self._agent, self._context.last_reply
-        has_planned = last and not last.calls and reminders.is_planning(self._context)
-        if self._is_planning and has_planned and planning.is_agreement(message.text):
-            self._runtime.guard.mode = "default"
+        agent = self._agent
         self.compactor.requested_focus = None
         agent.model.look_again()
         try:
@@ -196,5 +208,5 @@ class Turn:
         self._was_sent_back = True
         self._journal.record(Notice(text=f"A Stop hook keeps the turn going: {one_line(verdict.reason, 200)}"))
         reminders.add(self._journal, "hook", f"[The user's hook says that the work is not finished: {verdict.reason}]")
-        self._loop_guard.note([verdict.reason])
+        self._loop_guard.note_objection(verdict.reason)
         return True

@@ -5,7 +5,6 @@ Pleat is killed in between, the next session finds the checkpoint open and close
 """
 
 import asyncio
-import contextlib
 import os
 import stat
 from collections.abc import Callable
@@ -24,11 +23,17 @@ _LONGEST_GUESS = 600
 
 
 async def uninterrupted(work: Callable[[], T]) -> T:
-    """Run some work in a thread, and wait for its end even if this task is cancelled. Its caller must record it."""
+    """Run some work in a thread. A cancellation is put off until the next `await`, so the caller can record it."""
     running = asyncio.ensure_future(asyncio.to_thread(work))
+    was_cancelled = False
     while not running.done():
-        with contextlib.suppress(asyncio.CancelledError):
+        try:
             await asyncio.wait([running])
+        except asyncio.CancelledError:
+            was_cancelled = True
+    if was_cancelled and (task := asyncio.current_task()):
+        task.uncancel()
+        task.cancel()
     return running.result()
 
 

@@ -6,9 +6,9 @@ import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pleat.config import paths
 from pleat.config.schema import Mode, Permissions
 from pleat.safety import network_rules, readonly, rules
+from pleat.safety.remembered import RememberedRules
 from pleat.safety.rules import Rules
 from pleat.transcript.answers import Answer, Asker
 from pleat.transcript.events import Call
@@ -42,21 +42,12 @@ class Guard:
         self.sandbox = sandbox
         self._workspace = sandbox.workspace
         self._readable = readable
-        self._stores = {"here": paths.project(self._workspace.root), "everywhere": paths.data()}
-        self.remembered: dict[str, Rules] = {
-            where: tuple(paths.read_store(folder / "permissions.json").get("allow", ()))
-            for where, folder in self._stores.items()
-        }
+        self.remembered = RememberedRules(self._workspace.root)
         self._asking = asyncio.Lock()  # Calls that run side by side ask in turn.
 
     async def ask_in_turn(self, question: Question) -> Answer:
         async with self._asking:
             return await self.ask(question)
-
-    def remember(self, where: str, allowed: Rules) -> None:
-        """Replace the rules that the user's "always" answers have made, either "here" or "everywhere"."""
-        self.remembered[where] = allowed
-        paths.update_store(self._stores[where] / "permissions.json", "allow", allowed)
 
     def local_ports(self) -> list[int]:
         return network_rules.local_ports(self._allowed, self._settings.deny + self._settings.ask)
@@ -82,8 +73,7 @@ class Guard:
             rule = f" The rule {question.rules[0]} would allow it." if access.kind == "net" and question.rules else ""
             raise Refused(f"Refused. {why}{_warning(risk)}{answer.note or 'The user said no.'}{rule}")
         if answer.always:
-            where = "everywhere" if answer.everywhere else "here"
-            self.remember(where, self.remembered[where] + question.rules)
+            self.remembered.add("everywhere" if answer.everywhere else "here", question.rules)
         return True
 
     def refuse_if_forbidden(self, call: Call, access: Access) -> None:
@@ -113,7 +103,7 @@ class Guard:
 
     @property
     def _allowed(self) -> Rules:
-        return self._settings.allow + self.remembered["here"] + self.remembered["everywhere"]
+        return self._settings.allow + self.remembered.all()
 
     def _question(self, tool: str, access: Access, risk: Risk, hook_says: str) -> Question | None:
         title, detail, language = self._wording(access)
@@ -128,16 +118,16 @@ class Guard:
             return replace(question, rules=tuple(f"write({name})" for name in risk.uncovered[:5]))
         if hook_says == "allow" and not access.unconfined:
             return None
-        if (self._is_free(tool, access) and not risk.no_snapshots) or self._is_allowed(tool, access):
+        if (self._is_free(access) and not risk.no_snapshots) or self._is_allowed(tool, access):
             return None
         return replace(question, rules=self._rules_for(tool, access))
 
-    def _is_free(self, tool: str, access: Access) -> bool:
+    def _is_free(self, access: Access) -> bool:
         """Whether the mode lets it go ahead with no rule and no question."""
         path = Path(access.subject)
         if access.kind == "read":
             return self._workspace.is_inside(path) or within(path, *self._readable)
-        if access.kind == "net":
+        if access.kind == "net" or access.needs_approval:
             return False
         if self.changes_nothing(access) or (self.is_read_only_run(access) and self.sandbox.complete):
             return True
@@ -147,7 +137,7 @@ class Guard:
             return self._workspace.is_inside(path)
         if access.kind == "run":
             return self.sandbox.complete and not access.unconfined
-        return not tool.startswith("mcp__")
+        return True
 
     def _might_name(self, listed_rules: Rules, tool: str, access: Access) -> bool:
         """For deny and ask, it is enough that any part might be what a rule names."""
@@ -163,7 +153,11 @@ class Guard:
             prefixes += rules.arguments_of(listed_rules, "outside")
         if any(rules.might_be(words, prefix) for prefix in prefixes for words in command.parts):
             return True
-        named = [*(("read", word) for words in command.parts for word in words[1:]), *command.redirects]
+        if any(rules.fits_wildcards(access.subject.strip(), prefix) for prefix in prefixes):
+            return True
+        arguments = {word for words in command.parts for word in words[1:]}
+        arguments |= {word.partition(":")[2] for word in arguments} - {""}  # as in `git show HEAD:.env`
+        named = [*(("read", word) for word in arguments), *command.redirects]
         places = [access.cwd]
         for words in command.parts:
             if words[0] == "cd" and UNKNOWN not in words:

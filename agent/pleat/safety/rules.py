@@ -22,7 +22,10 @@ def arguments_of(rules: Rules, kind: str) -> list[str]:
 
 
 def names_tool(rules: Rules, tool: str) -> bool:
-    return any(fnmatchcase(tool, rule) for rule in rules if "(" not in rule)
+    """`mcp__SERVER` names every tool of that server."""
+    patterns = [rule for rule in rules if "(" not in rule]
+    patterns += [f"{rule}__*" for rule in patterns if rule.startswith("mcp__")]
+    return any(fnmatchcase(tool, pattern) for pattern in patterns)
 
 
 def names_path(rules: Rules, kind: str, path: Path, workspace: Workspace, to_allow: bool = False) -> bool:
@@ -57,18 +60,26 @@ def might_be(words: Words, prefix: str) -> bool:
         is_the_program = PurePath(word).name == PurePath(program).name
         if is_the_program and (rest[:1] == (UNKNOWN,) or all(each in rest for each in wanted)):
             return True
+        if any(fits_wildcards(" ".join((name, *rest)), prefix) for name in (word, PurePath(word).name)):
+            return True
     return False
 
 
-def refuse_unmatchable(rules: Rules, tools: Iterable[str]) -> None:
+def fits_wildcards(command: str, pattern: str) -> bool:
+    """In a deny or an ask rule, * stands for any text: `mkfs*` is also `mkfs.ext4`."""
+    only_stars = re.sub(r"[\[?]", r"[\g<0>]", pattern)
+    return "*" in pattern and any(fnmatchcase(command, each) for each in (only_stars, f"{only_stars} *"))
+
+
+def refuse_unmatchable(rules: Rules, tools: Iterable[str], to_allow: bool = False) -> None:
     """A deny rule that can never match would be trusted in vain."""
     names = list(tools)
     for rule in rules:
-        if fault := fault_of(rule, names):
+        if fault := fault_of(rule, names, to_allow):
             raise UsageError(f"The permission rule {rule!r} can never match: {fault}.")
 
 
-def fault_of(rule: str, tools: list[str]) -> str:
+def fault_of(rule: str, tools: list[str], to_allow: bool = False) -> str:
     kind, _, argument = rule.removesuffix(")").partition("(")
     if not argument:
         if rule.startswith("mcp") or any(fnmatchcase(tool, rule) for tool in tools):
@@ -91,7 +102,7 @@ def fault_of(rule: str, tools: list[str]) -> str:
         return f"it holds the typographic {odd}"
     words = prefix_words(argument.strip())
     if any("*" in word for word in words):
-        return "a rule names a command's first words, so * may stand only at its end"
+        return "an allow rule names a command's first words, so * may stand only at its end" if to_allow else ""
     if words and (syntax.parse(shlex.join(words) if "'" in argument else " ".join(words)).parts[:1] != (words,)):
         return "a rule names the first words of one simple command, with no operator, redirection or variable"
     return ""

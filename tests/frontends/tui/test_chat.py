@@ -145,11 +145,24 @@ async def test_approval_in_place(project, server):
         await shows(app, "> Go.", "Run this with no sandbox?", "always here: bash(touch a)")
         await pilot.press("a", "enter")
         await shows(app, "bash(touch b)")
-        await pilot.press("y")
+        await pilot.press("y", "enter")
         await shows(app, "bash(rm a)")
         await pilot.press(*"say no", "enter")
         await shows(app, "Done.")
     assert "say no" in server.last.results[2] and (project.root / "a").exists() and len(rings) >= 3
+
+
+async def test_the_start_of_a_sentence_answers_nothing(project, server):
+    server.steps = [call("bash", command="touch a")]
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "Go.")
+        await shows(app, "always here")
+        await pilot.press("a")
+        await pilot.pause(1)
+        await pilot.press(*"sk me later", "enter")
+        await shows(app, "Done.")
+        assert "always" not in (await app.session.command("/permissions")).text
+    assert "The user said: ask me later" in server.last.results[0] and not (project.root / "a").exists()
 
 
 async def test_a_question_does_not_take_keys_from_someone_typing(project, server):
@@ -265,7 +278,7 @@ async def test_a_plan_is_approved_by_a_key_and_the_diff_has_a_view(project, serv
     async with chat(project.set(permissions={"mode": "plan"})) as (app, pilot):
         await enter(pilot, "Plan the cart.")
         await shows(app, "1 Build it", "4 Keep planning")
-        await pilot.press("1")
+        await pilot.press("1", "enter")
         await shows(app, "Done.")
         await enter(pilot, "/diff")
         await shows(app, "+2    −0  2 files changed", "+in a")

@@ -40,6 +40,15 @@ def outside(root: Path) -> list[Path]:
     return [folder] if work_tree and (folder / work_tree[1]).resolve() == root else []
 
 
+def in_main_worktree(root: Path) -> Path:
+    """The folder of the main worktree that corresponds to one in a linked worktree. Any other folder is itself."""
+    folders = outside(root)
+    if len(folders) < 2:
+        return root
+    common = folders[0]
+    return (common.parent if common.name == ".git" else common) / root.relative_to(repository_root(root) or root)
+
+
 def nested(root: Path) -> list[Path]:
     """Repositories inside the workspace, as deep as it is quick to look."""
     return [path for pattern in ("*/.git", "*/*/.git") for path in root.glob(pattern) if path.is_dir()]

@@ -78,6 +78,19 @@ class Notes:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         return f"Deleted {name}."
 
+    def take_over(self, other: Path) -> None:
+        """Move the notes of another folder here. Of two different notes with one name, both are kept."""
+        if other.resolve() == self.folder or not other.is_dir():
+            return
+        with self.locked():
+            for note in [path for path in other.rglob("*") if path.is_file()]:
+                place = self.folder / note.relative_to(other)
+                if place.exists() and place.read_bytes() != note.read_bytes():
+                    place = place.with_stem(f"{place.stem}-{files.digest(note.read_bytes())[:6]}")
+                place.parent.mkdir(parents=True, exist_ok=True)
+                note.replace(place)
+            shutil.rmtree(other, ignore_errors=True)
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Sessions of one project share the store."""

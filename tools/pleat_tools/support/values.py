@@ -67,6 +67,7 @@ class Access:
     unconfined: bool = False  # a command that wants to leave the sandbox
     cwd: Path = Path()  # where a command starts
     harmless: bool = False  # The tool changes nothing of the user's.
+    needs_approval: bool = False  # The tool may do what no undo takes back.
 
 
 Allow = Callable[[Access], Awaitable[None]]  # It raises Refused unless the access may go ahead.

@@ -15,10 +15,10 @@ from pleat.frontends.tui.look import hints, palette_of, plain
 from pleat.transcript.answers import EDIT_PLAN, Answer
 from pleat.transcript.live import Question
 
-KEY_PAUSE = 0.35  # A key answers once no other has followed it for this many seconds, so a sentence never does.
-
 
 class Approval(Vertical):
+    """Nothing counts until enter is pressed, because any letter or digit may be the start of a sentence."""
+
     BINDINGS: ClassVar[list[BindingType]] = [("up", "scroll_detail(-3)"), ("down", "scroll_detail(3)")]
 
     def __init__(self, question: Question) -> None:
@@ -43,7 +43,7 @@ class Approval(Vertical):
         if choices:
             yield Static(Text("\n" if question.options else "  ").join(choices), id="choices")
         in_words = "your own answer" if question.kind in ("choice", "plan") else "what to do instead"
-        yield Input(placeholder=f"Press a key, or type {in_words}" if choices else "Type your answer")
+        yield Input(placeholder=f"A key and enter, or {in_words}" if choices else "Type your answer")
 
     def take_focus(self) -> None:
         self.query_one(Input).focus()
@@ -55,10 +55,6 @@ class Approval(Vertical):
     def action_scroll_detail(self, by: int) -> None:
         for detail in self.query(VerticalScroll):
             detail.scroll_relative(y=by, animate=False)
-
-    def on_input_changed(self, event: Input.Changed) -> None:
-        if event.value.lower() in self._keys:
-            self.set_timer(KEY_PAUSE, lambda: self._take(event.value) if event.input.value == event.value else None)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         if said := event.value.strip():

@@ -55,7 +55,8 @@ class TextEntry(Screen[str | None]):
 
 
 class Trust(Screen[bool | None]):
-    BINDINGS: ClassVar[list[BindingType]] = [("y", "dismiss(True)"), ("n", "dismiss(False)"), ("escape", "dismiss")]
+    BINDINGS: ClassVar[list[BindingType]] = [("escape", "dismiss"), ("up", "scroll(-3)"), ("down", "scroll(3)")]
+    AUTO_FOCUS = "Input"
 
     def __init__(self, file: Path) -> None:
         super().__init__()
@@ -69,6 +70,17 @@ class Trust(Screen[bool | None]):
             hints(palette_of(self.app), "y trust it until it changes", "n go on without it", "esc quit"),
             classes="hints",
         )
+        yield Input(placeholder="y or n, and enter")
+
+    def action_scroll(self, by: int) -> None:
+        self.query_one(VerticalScroll).scroll_relative(y=by, animate=False)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        """A message that was typed ahead, before this screen appeared, must not answer it."""
+        said = event.value.strip().lower()
+        event.input.clear()
+        if said in ("y", "yes", "n", "no"):
+            self.dismiss(said.startswith("y"))
 
 
 async def choose_model(app: PleatApp[Any]) -> dict[str, str] | str | None:

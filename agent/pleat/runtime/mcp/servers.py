@@ -156,6 +156,7 @@ def _remote_tool(name: str, server: McpClient) -> type[Tool]:
     class Remote(Tool):
         model_config = ConfigDict(extra="allow")
         tool_name = name
+        needs_approval = True
 
         async def run(self, env: Env) -> Output:
             return await server.call(name, self.model_extra or {})
@@ -173,6 +174,7 @@ def _resource_reader(server: McpClient) -> type[Tool]:
 
         tool_name = f"mcp__{safe_name(server.name)[:40]}__resources"
         about = "uri"
+        needs_approval = True
 
         uri: str = ""
 
