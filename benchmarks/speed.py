@@ -25,6 +25,7 @@ from harness import Project, Server, Step, call, code
 
 from pleat.compaction import auto
 from pleat.context import tokens
+from pleat.safety.snapshots.layout import Layout
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.transcript.events import Call, Reply, Result, User
 from pleat.transcript.live import Delta
@@ -206,7 +207,7 @@ def snapshot(project: Any) -> None:
     for n in range(50_000):
         project.put(f"package{n // 500}/part{n // 25}/file{n}.py", code(f"f{n}", 2000))
     time.sleep(2)
-    snapshots, times = Snapshots(project.root, Path.home()), []
+    snapshots, times = Snapshots(Layout(project.root), Path.home()), []
     first = timed(snapshots.take)
     for n in range(9):
         project.put("package1/part20/file500.py", str(n))

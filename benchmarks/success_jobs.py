@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
+from pleat_tools.support.shell import Restrictions
 from pleat_tools.support.workspace import Workspace
 
 SHIPPED = Path(__file__).parent / "jobs"
@@ -79,7 +80,7 @@ class BenchmarkJob:
             shutil.copytree(self.folder / "hidden", folder / "hidden")
             (folder / "hidden/pytest.ini").touch()
             sandbox = Sandbox(Workspace(folder / "hidden", folder / "scratch"), best_back_end())
-            prefix, variables = sandbox.enclose(folder / "hidden", [])
+            prefix, variables = sandbox.enclose("", folder / "hidden", Restrictions())
             variables |= {
                 "PATH": os.environ["PATH"],
                 "PYTHONPATH": f"{tree}/src:{tree}",

@@ -283,7 +283,8 @@ class Session:
         """Listeners hear of a question too, though only `ask` answers it."""
         self.journal.emit(replace(question, title=self.mask(question.title), detail=self.mask(question.detail)))
         self._notify("permission_prompt", self.mask(question.title))
-        patience = self.settings.agent_loop.answer_seconds if self.context.active_goal and self._inbox.busy else None
+        holds_up_a_goal = self.context.active_goal and self._inbox.busy and question.kind != "undo"
+        patience = self.settings.agent_loop.answer_seconds if holds_up_a_goal else None
         try:
             return await asyncio.wait_for(self._ask(question), patience)
         except TimeoutError:

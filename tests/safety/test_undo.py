@@ -3,10 +3,12 @@ import contextlib
 import json
 import os
 import pty
+import resource
 import select
 import signal
 import sqlite3
 import subprocess
+import sys
 import termios
 import time
 
@@ -16,6 +18,7 @@ from helpers import git, interrupt, of_type, slash, until
 from pleat.config import paths
 from pleat.errors import UsageError
 from pleat.safety.snapshots import scan, snapshots, store
+from pleat.safety.snapshots.layout import Layout
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.safety.snapshots.store import SnapshotError
 from pleat.transcript.answers import Answer, nobody_there
@@ -167,9 +170,7 @@ async def test_rewind_takes_files_or_conversation_and_fork_makes_a_new_session(p
         fork = (await slash(session, f"/fork #{second}")).switch
         await slash(session, f"/rewind #{third} files")
         await project.turn(session)
-        assert (
-            file.read_text() == "2" and "Set 3." in server.last.text and "put these files back: a" in server.last.text
-        )
+        assert file.read_text() == "2" and "Set 3." in server.last.text and "Restored 1 file: a." in server.last.text
         await slash(session, f"/rewind {second} conversation")
         await project.turn(session)
         assert file.read_text() == "2" and "Set 2." not in server.last.text
@@ -249,64 +250,86 @@ async def test_what_a_background_job_changes_between_calls_is_undone(project):
     assert (project.root / "a").read_text() == "only copy\n"
 
 
-def git_state(folder):
-    return [
-        git(folder, *command.split())
-        for command in ("log --all --format=%H%d", "status -sb", "stash list", "diff --cached")
-    ]
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        f"echo more >> a.txt && {GIT} commit -qam two",
-        f"{GIT} stash -q && git switch -q other",
-        "git reset -q --hard && git stash drop -q && git branch -qD other && git reflog expire --expire=now --all && git gc -q --prune=now",
-    ],
-)
-async def test_gits_own_state_goes_back_even_after_a_git_status_of_the_users(project, command):
-    project.put("a.txt", "first")
-    project.put("nested/b.txt", "")
-    git(project.root, "init")
-    git(project.root, "commit", "--allow-empty", "-m", "root")
-    git(project.root, "branch", "other")
-    busy_repository(project)
-    before = git_state(project.root), (project.root / "a.txt").read_bytes()
-    async with project.session(ask=nobody_there) as session:
-        await project.turn(session, bash(command))
-        assert of_type(session, "result")[0].output.ok and git_state(project.root) != before[0]
-        for file in project.root.glob(".gitattributes"):
-            os.utime(file, (1, 1))
-        git(project.root, "status")
-        await slash(session, "/undo")
-    assert (git_state(project.root), (project.root / "a.txt").read_bytes()) == before
-    assert "Git's state went back" in report(session) and "error" not in git(project.root, "fsck")
-
-
-async def test_a_commit_of_the_users_since_is_left_whole_and_named(project):
-    git(project.root, "init")
-    async with project.session(ask=nobody_there) as session:
-        await project.turn(session, bash(f"echo x > a && git add a && {GIT} commit -qm theirs"))
-        git(project.root, "commit", "--allow-empty", "-m", "mine")
-        await slash(session, "/undo")
-    assert git(project.root, "log", "--format=%s") == "mine\ntheirs\n" and "using them: .git/" in report(session)
-
-
 @pytest.mark.parametrize("yes", [True, False])
-async def test_a_repository_that_the_user_has_touched_since_goes_back_whole_or_not_at_all(project, yes):
+@pytest.mark.parametrize("migration", ["{python} migrate.py app.db", "{python} migrate.py"])
+async def test_a_database_and_its_journals_go_back_together(project, migration, yes):
+    def leave_a_journal(statement):
+        script = f"import os, sqlite3; d = sqlite3.connect('app.db'); d.executescript({statement!r}); os._exit(0)"
+        subprocess.run([sys.executable, "-c", script], cwd=project.root, check=True)
+
     async def ask(question):
+        assert question.options == ("restore app.db, app.db-wal, app.db-shm",) and not question.ticked
         return Answer(yes)
 
-    git(project.root, "init")
-    git(project.root, "commit", "--allow-empty", "-m", "first")
-    git(project.root, "gc")
+    with contextlib.closing(sqlite3.connect(project.root / "app.db")) as database:
+        database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE old (n)")
+    project.put(
+        "migrate.py", "import sqlite3; d = sqlite3.connect('app.db'); d.execute('CREATE TABLE new (n)'); d.close()"
+    )
     async with project.session(ask=ask) as session:
-        await project.turn(session, bash(f"{GIT} commit --allow-empty -qm second"))
-        git(project.root, "tag", "v1")
-        git(project.root, "gc")
+        await project.turn(session, bash(migration.format(python=sys.executable)))
+        leave_a_journal("INSERT INTO new VALUES (1); CREATE TABLE served (n)")
         await slash(session, "/undo")
-    assert git(project.root, "log", "--all", "--format=%s") == ("first\n" if yes else "second\nfirst\n")
-    assert ("Git's state went back" in report(session)) == yes
+    with contextlib.closing(sqlite3.connect(project.root / "app.db")) as database:
+        assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        tables = [name for (name,) in database.execute("SELECT name FROM sqlite_master")]
+    assert tables == (["old"] if yes else ["old", "new", "served"])
+
+
+async def test_a_full_disk_fails_the_undo_and_removes_nothing(project, server):
+    project.put("a.csv", b"row\n" * (1 << 20))
+    server.steps = [bash("gzip a.csv")]
+    await project.invoke("-p", "Compress it.")
+    no_large_files = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2 << 20, 2 << 20))  # noqa: E731
+    undo = project.command("--continue", "-p", "/undo")
+    failed = subprocess.run(undo, input="", capture_output=True, text=True, preexec_fn=no_large_files)
+    assert failed.returncode == 1 and "Could not restore a.csv (File too large)" in failed.stderr
+    assert [path.name for path in project.root.iterdir()] == ["a.csv.gz"]
+    assert (await project.invoke("--continue", "-p", "/undo")).exit_code == 0
+    assert [path.name for path in project.root.iterdir()] == ["a.csv"]
+
+
+async def test_all_that_a_command_did_is_one_list_and_any_item_can_be_left_out(project):
+    project.put("package.json", "{}")
+    project.put("install", "echo 1 >> package.json; mkdir lib; for n in $(seq 30); do touch lib/$n; done")
+    asked, answers = [], [Answer(False, cancels=True), Answer(True, ticked=(0, 2))]
+
+    async def ask(question):
+        asked.append(question)
+        return answers.pop(0)
+
+    async with project.session(ask=ask) as session:
+        await project.turn(session, bash("sh install; touch log"))
+        with pytest.raises(UsageError, match="Nothing was taken back"):
+            await slash(session, "/undo")
+        await slash(session, "/undo")
+    assert asked[0] == asked[1] and asked[0].ticked == (1,)
+    assert asked[0].options == ("remove 30 files in lib/", "remove log", "restore package.json")
+    assert sorted(path.name for path in project.root.iterdir()) == ["install", "log", "package.json"]
+    assert (project.root / "package.json").read_text() == "{}" and "Left out: log." in report(session)
+
+
+async def test_a_file_saved_while_the_list_is_open_is_left(project):
+    async def ask(question):
+        project.put("a", "mine")
+        return Answer(True)
+
+    async with project.session(ask=ask) as session:
+        await project.turn(session, bash("echo x > a"))
+        await slash(session, "/undo")
+    assert (project.root / "a").read_text() == "mine"
+
+
+async def test_an_edit_by_hand_after_a_kill_is_left(project, server):
+    server.steps = [bash("echo x > a.txt; echo x > b.txt; sleep 20")]
+    with subprocess.Popen(project.command("-p", "Go."), stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        await until((project.root / "b.txt").exists)
+        await asyncio.sleep(0.05)
+        process.kill()
+    await asyncio.sleep(0.2)
+    project.put("a.txt", "mine")
+    done = await project.invoke("--continue", "-p", "/undo")
+    assert [path.read_text() for path in project.root.iterdir()] == ["mine"] and "using them: a.txt" in done.stderr
 
 
 async def test_a_database_that_is_open_is_asked_about(project):
@@ -324,6 +347,8 @@ async def test_hard_links_tracked_fixtures_renamed_environments_and_jobs(project
     git(project.root, "add", fixture := project.put("tests/node_modules/x.js", "staged"))
     fixture.write_text("not staged")
     project.put(".venv/bin/tool", "only copy")
+    project.put(".venv/pyvenv.cfg", "")
+    project.put("tests/node_modules/.package-lock.json", "")
     edit = call("edit_file", path="a", old_text="old", new_text="new")
     async with project.session() as session:
         await project.turn(session, edit, bash("git checkout -- tests; mv .venv old; sleep 40 &"))
@@ -334,15 +359,6 @@ async def test_hard_links_tracked_fixtures_renamed_environments_and_jobs(project
         "not staged",
         "only copy",
     ]
-
-
-async def test_the_repository_above_a_subfolder_goes_back_too(project):
-    git(project.root, "init")
-    git(project.root, "commit", "--allow-empty", "-m", "first")
-    async with project.set(agent_loop={"cwd": "work/app"}).session(ask=nobody_there) as session:
-        await project.turn(session, bash(f"touch a && git add a && {GIT} commit -qm second"))
-        await slash(session, "/undo")
-    assert git(project.root, "log", "--format=%s") == "first\n" and not git(project.root, "status", "-s")
 
 
 async def test_a_steering_message_is_part_of_its_turn(project, server):
@@ -396,18 +412,53 @@ async def test_what_has_no_room_in_the_snapshots_is_asked_about_or_kept_read_onl
     for n in range(1100 * (module is scan)):
         project.put(f"data/{n}", "")
     project.set(permissions={"sandbox": "auto", "allow": []}).put("tidy.sh", "rm data/big")
-    steps = [bash("wc -c data/big > size; cat size"), bash("gzip data/big"), bash("rm -r data"), bash("sh tidy.sh")]
-    read, zipped, removed, scripted = await project.run(*steps, ask=nobody_there)
-    assert read == "600 data/big" and "outside=true" in scripted and big.exists()
-    assert all("Refused. /undo could not bring back data" in result for result in (zipped, removed))
+    steps = [bash("wc -c data/big > size; cat size"), bash("gzip data/big"), bash("sh tidy.sh")]
+    read, zipped, scripted = await project.run(*steps, ask=nobody_there)
+    assert read == "600 data/big" and "no undo could bring them back: data" in scripted and big.exists()
+    assert "Refused. /undo could not bring back data" in zipped
     async with project.session() as session:
-        await project.turn(session, bash("mv data moved"))
+        await project.turn(session, bash("mv data moved; echo >> moved/big"))
         await slash(session, "/undo")
     assert (project.root / "moved/big").exists() and "for want of room in the snapshots: data" in report(session)
 
 
+@pytest.mark.parametrize("command", ["rm -rf experiments", "sh tidy.sh"])
+async def test_a_file_with_no_room_is_kept_through_its_removal_whatever_its_folder_is_called(
+    project, monkeypatch, command
+):
+    monkeypatch.setattr(snapshots, "KEPT_BYTES", 100_000)
+    project.put("experiments/out/checkpoint.pt", os.urandom(1 << 20))
+    project.put("experiments/.venv/notes", "mine")
+    project.put("tidy.sh", "rm -r experiments")
+    before = state(project.root)
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash("touch a; rm a"), bash(command))
+        assert not (project.root / "experiments").exists() and "take up room" in of_type(session, "notice")[0].text
+        await slash(session, "/undo")
+    assert state(project.root) == before and store_size(project) < 1 << 19
+    assert (project.root / "experiments/out/checkpoint.pt").stat().st_nlink == 1
+
+
+@bubblewrap
+async def test_big_data_does_not_hinder_work_that_cannot_harm_it(project, monkeypatch):
+    monkeypatch.setattr(snapshots, "KEPT_BYTES", 400_000)
+    for n in range(1500):
+        project.put(f"images/{n}.png", os.urandom(500))
+    project.put(".gitignore", "images/")
+    project.put("src/app.py", "x = 1\n" * 2000)
+    git(project.root, "init")
+    git(project.root, "add", ".")
+    steps = [
+        call("write_file", path="new.py", content="y = 2\n" * 500),
+        bash(f"echo y >> new.py && echo z >> src/app.py && git add -A && {GIT} commit -qm first && ls images | wc -l"),
+    ]
+    results = await project.set(permissions={"sandbox": "auto", "allow": []}).run(*steps, ask=nobody_there)
+    assert results[1] == "1500" and git(project.root, "log", "--format=%s") == "first\n"
+
+
 async def test_what_an_install_makes_again_is_not_kept_and_is_named(project):
     project.put("node_modules/a/index.js", os.urandom(1 << 20))
+    project.put("node_modules/.package-lock.json", "")
     project.put("target/CACHEDIR.TAG", "")
     project.put("target/program", os.urandom(1 << 20))
     async with project.session() as session:
@@ -442,7 +493,7 @@ async def test_undo_needs_no_git(project, monkeypatch, tmp_path):
 
 def test_the_store_grows_with_what_changed_and_keeps_to_its_limit(project, monkeypatch):
     file = project.put("log", os.urandom(15 << 20))
-    taker = Snapshots(project.root, paths.project(project.root))
+    taker = Snapshots(Layout(project.root), paths.project(project.root))
     first = taker.take()
     for n in range(30):
         with file.open("a") as log:
@@ -459,6 +510,28 @@ def test_the_store_grows_with_what_changed_and_keeps_to_its_limit(project, monke
         taker.differences(first, after)
     taker.close()
     assert store_size(project) < 20 << 20
+
+
+def test_a_file_whose_lines_shift_is_stored_about_once(project):
+    lines = [os.urandom(50).hex().encode() + b"\n" for _ in range(100_000)]
+    taker = Snapshots(Layout(project.root), paths.project(project.root))
+    for first in range(11):
+        project.put("rows.csv", b"".join(lines[first:]))
+        taker.take()
+    taker.close()
+    assert store_size(project) < 12_500_000
+
+
+def test_a_large_file_that_format_2_cut_evenly_is_the_same_version(project, monkeypatch):
+    data = os.urandom(1 << 20)
+    taker = Snapshots(Layout(project.root), paths.project(project.root))
+    with monkeypatch.context() as as_released:
+        as_released.setattr(store, "_cut", lambda file: iter(lambda: file.read(128 << 10), b""))
+        project.put("big", data)
+        first = taker.take()
+    project.put("big", data)
+    assert not taker.differences(first, taker.take())
+    assert taker.read(taker.versions(first, ["big"])["big"]) == data
 
 
 async def test_old_snapshots_are_pruned(project, monkeypatch):

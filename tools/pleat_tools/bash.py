@@ -42,7 +42,7 @@ class Bash(Tool):
             writing.refuse_masks(self.command)
         shell, cwd = env.shell, env.shell.cwd
         reason = ""
-        if env.sandbox.guards_git and not self.outside and cwd.is_dir():
+        if env.sandbox.guards_paths and not self.outside and cwd.is_dir():
             reason = await asyncio.to_thread(git_commands.reason_to_leave, self.command, cwd, shell.environment)
         confined = not (self.outside or reason)
         await env.allow(Access("run", self.command, shell.exports, reason, unconfined=not confined, cwd=cwd))
@@ -53,7 +53,7 @@ class Bash(Tool):
         try:
             notes = [await _watch(job, min(self.timeout or DEFAULT_SECONDS, MAX_SECONDS), env)]
         finally:
-            planted = git_folders.disarm(dot_git, not had_repository) if confined and env.sandbox.guards_git else []
+            planted = git_folders.disarm(dot_git, not had_repository) if confined and env.sandbox.guards_paths else []
         printed = job.take_output().rstrip("\n")
         ending = "stopped" if job.status is None else f"exit {job.status}"
         if job.status != 0 and not notes[0]:
@@ -111,8 +111,15 @@ def _on_the_sandbox(job: Job, printed: str, env: Env) -> list[str]:
     if not job.status or env.sandbox.kind == "none":
         return notes
     if _BLOCKED.search(printed[-4000:]):
-        writable = "$TMPDIR" if env.workspace.root in env.shell.read_only else "the workspace and $TMPDIR"
-        notes.append(f"The sandbox hides credentials, and only {writable} can be written")
+        restrictions = env.shell.restrictions
+        is_read_only = env.workspace.root in restrictions.read_only
+        hidden = "credentials and what the user's rules deny" if restrictions.unreadable else "credentials"
+        notes.append(
+            f"The sandbox hides {hidden}, and only {'' if is_read_only else 'the workspace and '}$TMPDIR can be written"
+        )
+        if restrictions.read_only and not is_read_only:
+            names = [env.workspace.name(path) for path in restrictions.read_only]
+            notes.append(f"Read-only too, as no undo could bring them back: {listed(names, 5)}")
     if env.sandbox.complete and _NO_ROUTE.search(printed[-4000:]):
         notes.append(
             "Only HTTP(S) by $https_proxy leaves the sandbox. A port of the user's needs their rule net(localhost:PORT)"

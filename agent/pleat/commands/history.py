@@ -9,8 +9,9 @@ from pleat.context import rows
 from pleat.errors import UsageError
 from pleat.replay import opening
 from pleat.runtime.agent import Agent
+from pleat.safety.changes import changes_in
 from pleat.safety.diff import diffs_since
-from pleat.safety.undo import Undo, changes_in
+from pleat.safety.undo.undo import Undo
 from pleat.transcript import sessions
 from pleat.transcript.events import Reply, User
 from pleat_tools.support.text import one_line

@@ -7,7 +7,6 @@ from pleat.runtime.agent import Agent
 from pleat.transcript.events import Call, User
 from pleat.transcript.live import ToolProgress
 from pleat_tools.bash import Bash
-from pleat_tools.support.shell import Shell
 from pleat_tools.support.values import ToolError
 
 SECONDS = 600
@@ -26,7 +25,7 @@ async def run(agent: Agent, line: str, steers: bool) -> CommandResult:
     await agent.set_up()
     runtime, models_shell = agent.runtime, agent.tools.shell
     # The variables that the model has exported must not steer what the user runs outside the sandbox.
-    shell = Shell(runtime.workspace.root, runtime.environment, runtime.sandbox.enclose)
+    shell = runtime.new_shell()
     shell.cwd, shell.jobs = models_shell.cwd, models_shell.jobs
     shell.on_job_end = models_shell.on_job_end
     async with agent.gate.passage(Call(id="", name=Bash.tool_name, arguments=""), shell, [], by_user=True) as allow:

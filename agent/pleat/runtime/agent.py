@@ -61,13 +61,15 @@ class Agent:
             self.compactor.remember = self._remember
 
         self.index = Index(self.context, paths.cache() / "recall" / paths.key_of(journal.path))
-        self.changes: ChangeRecorder = parent.changes if parent else ChangeRecorder(journal, runtime.snapshots)
+        self.changes: ChangeRecorder = (
+            parent.changes if parent else ChangeRecorder(journal, runtime.snapshots, runtime.git_trace)
+        )
         self.hooks: Hooks = (
             parent.hooks
             if parent
             else Hooks(runtime.settings, journal, runtime.environment, lambda: runtime.guard.mode)
         )
-        self.gate = Gate(runtime.guard, self.changes, self.hooks)
+        self.gate = Gate(runtime.guard, self.changes, self.hooks, runtime.denied_files, journal)
         self.compactor.before = self._before_compacting
         self.host = ToolHost(self.compactor, runtime, self.index, self._delegate, self.model.consult)
         self.tools = ToolRunner(self.compactor, runtime, self.gate, self.host, self.index, self._may_use)

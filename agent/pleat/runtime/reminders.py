@@ -8,7 +8,7 @@ from pleat.context.quoting import tagged
 from pleat.journal import Journal
 from pleat.transcript.events import Reminder, Reply, Result, Rewind, Todo
 from pleat_tools.support.shell import Job
-from pleat_tools.support.text import listed, one_line
+from pleat_tools.support.text import one_line
 
 STALE_STEPS = 15
 WIDE_SEARCH = 12  # This many results with no edit, most of them from different files, make a wide search.
@@ -37,11 +37,14 @@ def is_planning(context: Context) -> bool:
 
 
 def of_restored_files(journal: Journal) -> None:
+    notes: list[str] = []
     for event in reversed(journal.context.branch):
         if isinstance(event, Reply) or (isinstance(event, Reminder) and event.kind == "restored"):
-            return
-        if isinstance(event, Rewind) and event.change and event.change.paths:
-            add(journal, "restored", f"[The user put these files back: {listed(event.change.paths, 20)}]")
+            break
+        if isinstance(event, Rewind) and event.note:
+            notes.insert(0, event.note)
+    if notes:
+        add(journal, "restored", "\n".join(notes))
 
 
 def of_jobs(journal: Journal, jobs: list[Job]) -> None:

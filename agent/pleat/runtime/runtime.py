@@ -2,6 +2,7 @@
 
 import os
 import threading
+import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -18,7 +19,10 @@ from pleat.runtime import prompt
 from pleat.runtime.disk import WorkspaceDisk
 from pleat.runtime.mcp.servers import McpClients
 from pleat.safety import claude_rules, git, rules
+from pleat.safety.denied_files import DeniedFiles
+from pleat.safety.git_trace import GitTrace
 from pleat.safety.permissions import Guard
+from pleat.safety.snapshots.layout import Layout
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.transcript.answers import Asker
 from pleat_tools.ask_user import AskUser
@@ -36,6 +40,7 @@ from pleat_tools.sandbox.back_end import BackEnd
 from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
 from pleat_tools.support import files
 from pleat_tools.support.notes import Notes
+from pleat_tools.support.shell import Shell
 from pleat_tools.support.values import Refused
 from pleat_tools.support.workspace import CREDENTIALS, Workspace, repository_root, within
 from pleat_tools.task import Task, with_named_agents
@@ -83,8 +88,12 @@ class Runtime:
         )
         self.guard = Guard(settings.permissions, self.sandbox, ask, readable)
         self.sandbox.ports_to_lend = self.guard.local_ports
-        self.snapshots = Snapshots(root, store, self.sandbox.git_folders, [*space.hidden, *space.protected])
-        self.env_files = EnvFiles(root, self.secrets, lambda names: git.tracked(root, names, self.environment))
+        layout = Layout(root, self.sandbox.git_folders, self.sandbox.work_tree)
+        self.snapshots = Snapshots(layout, store, [*space.hidden, *space.protected])
+        self.git_trace = GitTrace(space.scratch / f"git-trace-{uuid.uuid4().hex[:8]}")
+        self.sandbox.scratch_files.append(self.git_trace.file)
+        self.denied_files = DeniedFiles(space, settings.permissions.deny)
+        self.env_files = EnvFiles(root, self.secrets, lambda names: git.tracked(root, names))
         self.disk = WorkspaceDisk(space, self.secrets.mask)
         self.notes = Notes(paths.shared(root) / "memories")
         self.notes.take_over(store / "memories")  # Version 0.2 gave each worktree notes of its own.
@@ -105,6 +114,9 @@ class Runtime:
             raise Refused("Refused: a deny rule in the user's permissions forbids this tool.")
         return LoadSkill if name == LoadSkill.tool_name else self.servers.tool(name)
 
+    def new_shell(self) -> Shell:
+        return Shell(self.workspace.root, self.environment | self.git_trace.variables, self.sandbox.enclose)
+
     def opening(self, window: int) -> str:
         return prompt.opening(self.workspace.root, self.notes, self.environment, window)
 
@@ -115,6 +127,7 @@ class Runtime:
 
     async def close(self) -> None:
         self.snapshots.close()
+        self.git_trace.remove()
         self.sandbox.close()
         await self.servers.close()
 

@@ -44,7 +44,7 @@ class ToolRunner:
         self._index = index
         self._may_use = may_use
         self._workspace = replace(runtime.workspace, seen={})  # What one agent has read, another has not.
-        self.shell = Shell(runtime.workspace.root, runtime.environment, runtime.sandbox.enclose)
+        self.shell = runtime.new_shell()
         self._ghosts = Ghosts(compactor.context)
         self._printed: dict[str, str] = {}
         self._places: list[Path] = []

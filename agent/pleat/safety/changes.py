@@ -6,20 +6,26 @@ Pleat is killed in between, the next session finds the checkpoint open and close
 
 import asyncio
 import os
+import posixpath
+import re
 import stat
 from collections.abc import Callable
 from typing import TypeVar
 
 from pleat.journal import Journal
-from pleat.safety import authorship
+from pleat.safety.authorship import CommandLine
+from pleat.safety.git_changes import GitComparison
+from pleat.safety.git_trace import GitActivity, GitTrace
+from pleat.safety.snapshots.layout import git_folder_of_refs
 from pleat.safety.snapshots.snapshots import Snapshots
-from pleat.safety.snapshots.store import ABSENT, SnapshotError, Version
-from pleat.transcript.events import Change, Checkpoint, Rewind
+from pleat.safety.snapshots.store import ABSENT, Differences, SnapshotError, Version
+from pleat.transcript.events import Change, Checkpoint, Event, Rewind
 from pleat_tools.support.shell import Shell
 
 T = TypeVar("T")
-# After a crash nobody knows when the command ended. What changed later than this many seconds is not taken for its.
-_LONGEST_GUESS = 600
+
+_GIT_SETTINGS = re.compile(r"config|(hooks|info)/(?!refs$).+")  # In a git folder, these are files like any other.
+JOURNAL_ENDINGS = ("-wal", "-shm", "-journal", ".wal")  # of SQLite and DuckDB
 
 
 async def uninterrupted(work: Callable[[], T]) -> T:
@@ -37,32 +43,54 @@ async def uninterrupted(work: Callable[[], T]) -> T:
     return running.result()
 
 
-def entry_name(name: str, old: Version, new: Version, snapshots: Snapshots) -> str:
-    """How a change lists a path. A folder ends with a slash, and all of a git folder is one entry."""
-    is_folder = all(version == ABSENT or stat.S_ISDIR(version.mode) for version in (old, new))
-    entry = snapshots.repository_of(name) or (f"{name}/" if is_folder else name)
-    return os.fsencode(entry).decode(errors="backslashreplace")
+def changes_in(events: list[Event]) -> list[Change]:
+    found = (event.change if isinstance(event, Rewind) else event for event in events)
+    return [change for change in found if isinstance(change, Change)]
+
+
+def entry_name(name: str, *versions: Version) -> str:
+    """How a change lists a path. A folder ends with a slash."""
+    is_folder = versions and all(version == ABSENT or stat.S_ISDIR(version.mode) for version in versions)
+    return os.fsencode(f"{name}/" if is_folder else name).decode(errors="backslashreplace")
+
+
+def database_of(name: str) -> str:
+    """The database that a journal belongs to. Any other path is itself."""
+    ending = next((each for each in JOURNAL_ENDINGS if name.endswith(each) and posixpath.basename(name) != each), "")
+    return name.removesuffix(ending)
 
 
 class ChangeRecorder:
     """A session has one, which its subagents share."""
 
-    def __init__(self, journal: Journal, snapshots: Snapshots) -> None:
+    def __init__(self, journal: Journal, snapshots: Snapshots, trace: GitTrace) -> None:
         self.snapshots = snapshots
+        self.count = 0  # calls that have changed something
+        self.shells: list[Shell] = []  # Their background jobs can change files between calls.
         self._journal = journal
+        self._trace = trace
+        trace.clear()
         self._first_own_id = journal.next_id
+        self._open: set[int] = set()
         self._unattended: dict[str, Checkpoint] = {}  # No running call will close these.
         for event in journal.context.events.values():
-            change = event.change if isinstance(event, Rewind) else event
             if isinstance(event, Checkpoint):
                 self._unattended[event.snapshot] = event
-            elif isinstance(change, Change):
+            for change in changes_in([event]):
                 self._unattended.pop(change.before, None)
-        self.count = 0  # This many calls have changed something.
-        self.shells: list[Shell] = []  # Their background jobs can change files between calls.
 
-    def open(self, snapshot: str, command: str = "", paths: tuple[str, ...] | None = None) -> Checkpoint:
-        return self._journal.record(Checkpoint(snapshot=snapshot, command=command, paths=paths))
+    def open(
+        self, snapshot: str, command: str = "", paths: tuple[str, ...] | None = None, above: bool = False
+    ) -> Checkpoint:
+        checkpoint = Checkpoint(snapshot=snapshot, command=command, paths=paths, above=above)
+        if paths is not None:
+            return self._journal.record(checkpoint)
+        if not self._open:
+            self._trace.clear()
+        self._trace.mark_death()
+        checkpoint = self._journal.record(checkpoint.model_copy(update={"trace": self._trace.file.name}))
+        self._open.add(checkpoint.id)
+        return checkpoint
 
     async def close(self, checkpoint: Checkpoint) -> None:
         """Record what has changed since a checkpoint, even after an interrupt."""
@@ -72,39 +100,86 @@ class ChangeRecorder:
             self._journal.warn(f"/undo cannot take a step back. {error}")
             self._journal.record(Change(before=checkpoint.snapshot, after=checkpoint.snapshot, paths=()))
             return
+        finally:
+            self._open.discard(checkpoint.id)
         self._journal.record(change)
         self.count += bool(change.paths)
-        if checkpoint.paths is None and any(shell.running_jobs for shell in self.shells):
+        if checkpoint.paths is None and not self._unattended and any(shell.running_jobs for shell in self.shells):
             self._unattended[change.after] = self.open(change.after)
 
     async def record_pending(self) -> None:
         """Record what background jobs have changed, or a call that a crash cut short."""
-        waiting, self._unattended = self._unattended, {}
-        for checkpoint in waiting.values():
-            await self.close(checkpoint)
+        for snapshot in list(self._unattended):
+            if checkpoint := self._unattended.pop(snapshot, None):
+                await self.close(checkpoint)
 
     def change_since(self, checkpoint: Checkpoint) -> Change:
-        snapshots = self.snapshots
-        after = snapshots.take(checkpoint.paths)
+        snapshots, layout = self.snapshots, self.snapshots.layout
+        after = snapshots.take(checkpoint.paths, checkpoint.above)
         differences = snapshots.differences(checkpoint.snapshot, after)
+        was_killed = checkpoint.id < self._first_own_id
+        trace = GitTrace(self._trace.file.with_name(checkpoint.trace or "none")) if was_killed else self._trace
+
         if checkpoint.paths is None:
-            doubtful = authorship.unexplained(checkpoint.command, differences, snapshots)
+            seen = (name for name in differences if checkpoint.above or not layout.is_above(name))
+            differences = {name: differences[name] for name in seen}
+            repositories = {layout.repository_of(name) for name in differences}
+            folders = snapshots.git_folders() | layout.git_folders(differences) if repositories - {None} else set()
+            folders = {folder for folder in folders if layout.repository_of(folder) in repositories}
+            activity = trace.read() if differences else None
         else:
-            wanted = set(checkpoint.paths)
-            differences = {name: pair for name, pair in differences.items() if name in wanted}
-            doubtful = set()
-        if checkpoint.id < self._first_own_id:
-            doubtful |= {name for name in differences if self._changed_at(name) > checkpoint.time + _LONGEST_GUESS}
-        entries = {name: entry_name(name, *pair, snapshots) for name, pair in differences.items()}
+            differences = {name: differences[name] for name in differences.keys() & checkpoint.paths}
+            folders = set(filter(None, map(git_folder_of_refs, checkpoint.paths)))  # Only an undo names these.
+            activity = None
+
+        comparison = GitComparison(snapshots, checkpoint.snapshot, after, differences, activity)
+        git_changes = tuple(filter(None, map(comparison.change_in, sorted(folders))))
+        wholes = tuple(layout.whole_of(each.folder) for each in git_changes if each.whole)
+        files = {name: pair for name, pair in differences.items() if self._is_listed(name, folders, wholes, activity)}
+
+        doubtful: set[str] = set()
+        if activity:
+            others_checked_out = any(map(comparison.others_checked_out, folders))
+            doubtful = self._unexplained(files, checkpoint.command, activity, others_checked_out)
+        if was_killed:
+            # A file tool leaves no trace, and takes no time.
+            death = trace.last_sign_of_life() or checkpoint.time + 1
+            doubtful |= {name for name in files if self._changed_at(name) >= death}
+        entries = {name: entry_name(name, *pair) for name, pair in sorted(files.items())}
         return Change(
             before=checkpoint.snapshot,
             after=after,
-            paths=tuple(dict.fromkeys(entries.values())),
-            doubtful=tuple(sorted({entries[name] for name in doubtful})),
+            paths=(*entries.values(), *(entry_name(layout.whole_of(each.folder)) for each in git_changes)),
+            doubtful=tuple(sorted(entries[name] for name in doubtful)),
+            git=git_changes,
         )
+
+    def _is_listed(
+        self, name: str, git_folders: set[str], wholes: tuple[str, ...], activity: GitActivity | None
+    ) -> bool:
+        """What git manages is not listed as files."""
+        if git_folder_of_refs(name) or f"{name}/".startswith(wholes):
+            return False
+        repository = self.snapshots.layout.repository_of(name)
+        is_by_a_file_tool = not activity and not git_folders
+        return not repository or is_by_a_file_tool or bool(_GIT_SETTINGS.fullmatch(name.removeprefix(repository)))
+
+    def _unexplained(
+        self, files: Differences, command: str, activity: GitActivity, others_checked_out: bool
+    ) -> set[str]:
+        """The files that changed while a command ran, and that nothing ties to the command."""
+        layout, line = self.snapshots.layout, CommandLine(command, self.snapshots.root)
+
+        def is_explained(name: str, new: Version) -> bool:
+            if stat.S_ISDIR(new.mode) or (new == ABSENT and not others_checked_out):
+                return True  # Bringing back what was deleted overwrites nothing.
+            by_git = activity.wrote if layout.repository_of(name) else activity.checked_out
+            return by_git(layout.path(name)) or line.names(database_of(name))
+
+        return {name for name, (_, new) in files.items() if not is_explained(name, new)}
 
     def _changed_at(self, name: str) -> float:
         try:
-            return (self.snapshots.root / name).lstat().st_mtime
+            return (self.snapshots.root / name).lstat().st_ctime
         except OSError:
             return 0

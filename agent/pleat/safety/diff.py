@@ -3,9 +3,10 @@
 import stat
 from dataclasses import dataclass
 
-from pleat.safety import git, reversal
+from pleat.safety import git
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.safety.snapshots.store import ABSENT, Version
+from pleat.safety.undo.files import histories
 from pleat.transcript.events import Change
 from pleat_tools.support import diffs
 
@@ -28,10 +29,9 @@ class FileDiff:
 
 def diffs_since(changes: list[Change], snapshots: Snapshots, environment: dict[str, str]) -> list[FileDiff]:
     """From before the first change of each file to the file as it is now. What git ignores is only named."""
-    found = reversal.histories(changes, snapshots)
+    found = histories(changes, snapshots)
     found = {name: history for name, history in found.items() if not history.entry.endswith("/")}
-    snapshots.take(found)
-    present = snapshots.newest(found)
+    present = snapshots.versions(snapshots.take(found), found)
     ignored = git.ignored(snapshots.root, list(found), environment)
     diffs = []
     for name, history in sorted(found.items(), key=lambda pair: (pair[0] in ignored, pair[0])):

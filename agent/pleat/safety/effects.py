@@ -31,13 +31,12 @@ def edits(change: Change, snapshots: Snapshots, is_wanted: Callable[[str], bool]
 
 def commits(change: Change, snapshots: Snapshots) -> tuple[str, ...]:
     """Git's log of HEAD gains a line for each."""
-    if not any(snapshots.repository_of(name) for name in change.paths):
-        return ()
+    logs = [f"{each.folder}logs/HEAD" for each in change.git]
+    before, after = (snapshots.versions(snapshot, logs) for snapshot in (change.before, change.after))
     found: list[str] = []
-    for name, (old, new) in snapshots.differences(change.before, change.after).items():
-        if snapshots.repository_of(name) and name.endswith("/logs/HEAD") and new.coverage == "kept":
-            added = snapshots.read(new)[old.size :].decode(errors="replace")
-            found += (f"{id} {subject}" for id, subject in re.findall(r"(?m)^\w+ (\w{7}).*\tcommit[^:]*: (.*)", added))
+    for name in (name for name in logs if after[name].coverage == "kept"):
+        added = snapshots.read(after[name])[before[name].size :].decode(errors="replace")
+        found += (f"{id} {subject}" for id, subject in re.findall(r"(?m)^\w+ (\w{7}).*\tcommit[^:]*: (.*)", added))
     return tuple(found)
 
 

@@ -2,9 +2,11 @@
 
 import io
 import os
+import re
 import shutil
 import struct
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,22 @@ class GitError(PleatError):
     pass
 
 
+# A repository's settings may name programs, and a sandboxed command may have written them.
+_NO_PROGRAMS = (
+    "core.fsmonitor=false",
+    "core.hooksPath=/dev/null",
+    "hook.reference-transaction.enabled=false",
+    "log.showSignature=false",
+    "protocol.allow=never",
+)
+
+
 class Git:
-    def __init__(self, folder: Path, environment: dict[str, str]) -> None:
+    def __init__(self, folder: Path, environment: dict[str, str] | None = None) -> None:
+        """With no `environment`, git gets only what it needs to find itself and the user's settings."""
         self._folder = folder
-        self._environment = {**environment, "GIT_OPTIONAL_LOCKS": "0"}
+        least = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ}
+        self._environment = {**least, **(environment or {}), "GIT_OPTIONAL_LOCKS": "0"}
 
     def __call__(self, *arguments: str, given: bytes = b"") -> bytes:
         if not shutil.which("git"):
@@ -29,7 +43,8 @@ class Git:
         run: Any = git.Git(self._folder).execute
         # GitPython can only add to Pleat's own environment, which holds the keys.
         without = [f"-u{name}" for name in os.environ if name not in self._environment]
-        command = ["env", *without, "git", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false", *arguments]
+        settings = (word for setting in (*_NO_PROGRAMS, "core.quotePath=false") for word in ("-c", setting))
+        command = ["env", *without, "git", *settings, *arguments]
         process = run(command, as_process=True, istream=subprocess.PIPE, env=self._environment)
         output, errors = process.proc.communicate(given)
         if process.proc.returncode:
@@ -69,23 +84,39 @@ def ignored(folder: Path, names: list[str], environment: dict[str, str]) -> set[
     return set(map(os.fsdecode, found.split(b"\0")[:-1]))
 
 
-def tracked(folder: Path, names: list[str], environment: dict[str, str]) -> set[str]:
+def tracked(folder: Path, names: list[str]) -> set[str]:
     """Those of some paths that are in git's index."""
     if not names or not repository_root(folder):
         return set()
     try:
-        found = Git(folder, environment)("--literal-pathspecs", "ls-files", "-z", "--", *names)
+        found = Git(folder)("--literal-pathspecs", "ls-files", "-z", "--", *names)
     except GitError:
         return set()
     return set(map(os.fsdecode, found.split(b"\0")[:-1]))
 
 
-def staged(index: bytes) -> dict[tuple[str, int], bytes]:
-    """The blob for each path and mode of an index file. It is empty for one that GitPython cannot read."""
+def lines_holding(folder: Path, texts: set[str], pathspecs: Sequence[str] = (), staged: bool = False) -> set[str]:
+    """Those of some texts that a tracked file of the repository holds, between the ends of words."""
+    texts = {text for text in texts if text.strip() and text.isprintable()}
+    if not texts or not (top := repository_root(folder)):
+        return set()
+    options = ["-I", "-F", "-w", "-h", "--no-color", "--no-line-number", "--no-column", *["--cached"] * staged]
+    try:
+        lines = Git(top)("grep", *options, "-f", "-", "--", *pathspecs, given="\n".join(texts).encode())
+    except GitError:  # Git also fails when it finds none.
+        return set()
+    found = lines.decode(errors="replace")
+    return {text for text in texts if re.search(rf"(?<!\w){re.escape(text)}(?!\w)", found)}
+
+
+def staged(index: bytes) -> dict[tuple[str, int], bytes] | None:
+    """The blob for each path and mode of an index file. None for one that GitPython cannot read."""
+    if not index:
+        return {}
     try:
         from git.index.fun import read_cache
 
         entries = read_cache(io.BytesIO(index))[1].values()
     except (ImportError, AssertionError, ValueError, struct.error):
-        return {}
-    return {(str(entry.path), entry.mode): entry.binsha for entry in entries}
+        return None
+    return {(str(entry.path), entry.mode + entry.stage): entry.binsha for entry in entries}

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -97,9 +98,10 @@ class Guard:
             return not access.unconfined and readonly.only_looks(access.subject, self._workspace, access.cwd)
         return access.kind in ("read", "net") or access.harmless
 
-    def allows_writing(self, name: str) -> bool:
-        """Whether a rule of the user's allows writing this very path."""
-        return rules.names_path(self._allowed, "write", self._workspace.root / name, self._workspace, to_allow=True)
+    def not_allowed_to_write(self, names: Iterable[str]) -> list[str]:
+        """Those of some paths that no `write` rule of the user's names."""
+        allowed, space = self._allowed, self._workspace
+        return [name for name in names if not rules.names_path(allowed, "write", space.root / name, space, True)]
 
     @property
     def _allowed(self) -> Rules:

@@ -16,6 +16,8 @@ class Answer:
     everywhere: bool = False  # With `always`, they are remembered for every project.
     choice: str = ""  # This is one of the question's options, or the user's own words.
     edited: str = ""  # This is the plan as the user has rewritten it.
+    ticked: tuple[int, ...] | None = None  # the items of an undo; with none, yes is all and no is the question's own
+    cancels: bool = False  # An undo is not to happen at all.
 
 
 Asker = Callable[[Question], Awaitable[Answer]]

@@ -309,6 +309,17 @@ class Checkpoint(Event):
     snapshot: str
     command: str = ""
     paths: tuple[str, ...] | None = None  # Only these will change, if that is known.
+    above: bool = False  # The snapshot takes in the rest of the repository that the workspace is a subfolder of.
+    trace: str = ""  # the file in which git reports what the command makes it do
+
+
+class GitChange(Value):
+    """What the agent did in one git folder. The snapshots have the values."""
+
+    folder: str
+    moved: tuple[str, ...] = ()  # refs by name, and "index"
+    doubtful: tuple[str, ...] = ()  # Somebody else may have moved these too.
+    whole: bool = False  # The repository was made, deleted or replaced.
 
 
 class Change(Event):
@@ -319,6 +330,7 @@ class Change(Event):
     after: str
     paths: tuple[str, ...]
     doubtful: tuple[str, ...] = ()  # Somebody else may have written these.
+    git: tuple[GitChange, ...] = ()
 
 
 class Rewind(Event):
@@ -329,6 +341,7 @@ class Rewind(Event):
     left: int | None = None  # where it stood before, for /redo
     change: Change | None = None  # the files that were put back
     redoes: int | None = None  # This is the rewind that it takes back.
+    note: str = ""  # for the model, if the workspace is now not as the conversation would have it believe
 
 
 class Spend(Event):

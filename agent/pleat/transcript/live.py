@@ -85,8 +85,9 @@ class Question:
     language: str = "text"  # The detail is written in this.
     rules: tuple[str, ...] = ()  # The answer "always" would allow these.
     call_id: str = ""
-    kind: Literal["permission", "network", "choice", "plan"] = "permission"
+    kind: Literal["permission", "network", "choice", "plan", "undo"] = "permission"
     options: tuple[str, ...] = ()  # A choice or a plan is answered with one of these, or with free text.
+    ticked: tuple[int, ...] = ()  # An undo's options are its items. These are the agent's own for certain.
     type: Literal["question"] = "question"
 
 

@@ -269,8 +269,28 @@ async def test_a_shell_command_that_is_stopped_keeps_its_output_and_can_be_undon
         await shows(app, "part2", "[interrupted]")
         await idle(pilot)
         await enter(pilot, "/undo")
+        await shows(app, "[x] remove made")
+        await pilot.press("enter")
         await shows(app, "Removed 1")
         assert not (project.root / "made").exists()
+
+
+async def test_the_list_of_an_undo_takes_ticks_and_no_sentence_answers_it(project, server):
+    project.put("make.sh", "touch c")
+    server.steps = [call("bash", command="touch a b; sh make.sh")]
+    async with chat(project, yes=True) as (app, pilot):
+        await enter(pilot, "Go.")
+        await idle(pilot)
+        await enter(pilot, "/undo")
+        await shows(app, "[x] remove a", "[x] remove b", "[ ] remove c", "enter do 2 of 3")
+        await pilot.press(*"a b")
+        await shows(app, "│ a b", "[x] remove a")
+        await pilot.press("escape")
+        await shows(app, "Nothing was taken back.")
+        await enter(pilot, "/undo")
+        await shows(app, "[x] remove a")
+        await pilot.press("space", "down", "down", "space", "enter")
+        await shows(app, "Removed 2 files: b, c.")
 
 
 async def test_a_plan_is_approved_by_a_key_and_the_diff_has_a_view(project, server):

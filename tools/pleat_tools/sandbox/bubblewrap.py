@@ -55,6 +55,9 @@ class Bubblewrap(BackEnd):
         for path, cover in covers.items():
             if is_visible(path) and path.exists() and not within(path.parent, *limits.hidden):
                 words += _empty_folder(path) if path.is_dir() else ["--ro-bind", str(cover), str(path)]
+        for path in limits.unreadable:
+            if is_visible(path) and path.exists() and not within(path, *limits.hidden):
+                words += ["--ro-bind", str(self._locked("folder" if path.is_dir() else "file")), str(path)]
         return [*words, "--chdir", str(limits.cwd if is_visible(limits.cwd) else space.root), "--"]
 
     @property
@@ -67,6 +70,13 @@ class Bubblewrap(BackEnd):
     def close(self) -> None:
         if self._namespace:
             self._namespace.close()
+
+    def _locked(self, kind: str) -> Path:
+        """A file or a folder that nobody may open, to mount over another."""
+        path = self._workspace.scratch / f"locked-{kind}"
+        if not path.exists():
+            path.mkdir(0, exist_ok=True) if kind == "folder" else path.touch(0)
+        return path
 
     @functools.cached_property
     def _launcher(self) -> list[str]:

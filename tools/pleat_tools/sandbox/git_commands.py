@@ -27,9 +27,27 @@ _WRITES_CONFIG = {
     "lfs": r"install",
     "worktree": r"add|move|remove",
 }
+_LEAVES_FILES_ALONE = {
+    "", "add", "commit", "status", "diff", "log", "show", "branch", "tag", "fetch", "push", "remote", "config", "grep",
+    "blame", "ls-files", "rev-parse",
+}  # fmt: skip
 _SIGNS = {"commit", "merge", "rebase", "cherry-pick", "revert", "am", "tag", "pull"}
 _READS_CONFIG = re.compile(r"get|list|-l|--(get.*|list|file.*|blob.*)|-f")
 _OPTIONS_WITH_A_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
+
+
+def verbs(command: str) -> set[str]:
+    """What git is told to do by a command line, such as "commit"."""
+    found = set()
+    for words in syntax.parse(command).parts if "git" in command else ():
+        starts = (n for n, word in enumerate(syntax.programs(words)) if PurePath(word).name == "git")
+        found |= {_verb_and_arguments(words[start:])[0] for start in starts}
+    return found
+
+
+def may_check_out(command: str) -> bool:
+    """Whether git may write files anywhere in its work tree. A verb that is not known, such as an alias, may."""
+    return bool(verbs(command) - _LEAVES_FILES_ALONE)
 
 
 def reason_to_leave(command: str, cwd: Path, environment: Mapping[str, str]) -> str:

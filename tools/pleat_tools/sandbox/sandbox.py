@@ -6,15 +6,16 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from pleat_tools.sandbox import git_folders
+from pleat_tools.sandbox import git_commands, git_folders
 from pleat_tools.sandbox.back_end import BackEnd, Limits
 from pleat_tools.sandbox.bubblewrap import Bubblewrap
 from pleat_tools.sandbox.landlock import Landlock
 from pleat_tools.sandbox.network.ports import Ports
 from pleat_tools.sandbox.network.proxy import Proxy
 from pleat_tools.sandbox.seatbelt import Seatbelt
+from pleat_tools.support.shell import Restrictions
 from pleat_tools.support.values import Allow
-from pleat_tools.support.workspace import Workspace
+from pleat_tools.support.workspace import Workspace, repository_root
 
 _CACHES = (
     "XDG_CACHE_HOME", "GOCACHE", "GOMODCACHE", "npm_config_cache", "YARN_CACHE_FOLDER", "CCACHE_DIR", "UV_CACHE_DIR",
@@ -34,7 +35,8 @@ class Sandbox:
         self.workspace = workspace
         self.kind = back_end.name
         self.complete = back_end.complete
-        self.guards_git = back_end in (Bubblewrap, Seatbelt)  # Git's config and hooks are read-only to commands.
+        self.guards_paths = back_end in (Bubblewrap, Seatbelt)  # A path in a writable folder can be made read-only.
+        self.scratch_files: list[Path] = []  # Commands may write to these, but cannot replace them.
         self.truth = back_end.truth
         self.on_port: Callable[[int, int], None] = lambda inside, outside: None  # A command has opened a port.
         self.ports_to_lend: Callable[[], Iterable[int]] = tuple  # Commands may reach these ports of the machine.
@@ -42,6 +44,8 @@ class Sandbox:
         self._back_end = back_end(workspace)
         self._masked_copies = masked_copies or {}
         self.git_folders = git_folders.outside(workspace.root)  # Later, a command could point `.git` anywhere.
+        top = repository_root(workspace.root)
+        self.work_tree = top if self.git_folders and top != workspace.root else None  # if the workspace is a subfolder
         for folder in (workspace.tmp, workspace.cache):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         _link_cargo_settings(workspace.cache / "cargo_home")
@@ -49,7 +53,7 @@ class Sandbox:
     @property
     def writable(self) -> list[Path]:
         """The user's folders that commands may change."""
-        return [self.workspace.root, *self.workspace.writable, *self.git_folders]
+        return [*filter(None, [self.work_tree]), self.workspace.root, *self.workspace.writable, *self.git_folders]
 
     @property
     def open_ports(self) -> list[int]:
@@ -72,17 +76,31 @@ class Sandbox:
         if self._ports:
             self._ports.forget(proxy)
 
-    def enclose(self, cwd: Path, read_only: list[Path]) -> tuple[list[str], dict[str, str]]:
+    def reaches_above(self, command: str) -> bool:
+        """Whether a command gets the whole of the repository that the workspace is a subfolder of."""
+        return bool(self.work_tree) and git_commands.may_check_out(command)
+
+    def enclose(self, command: str, cwd: Path, restrictions: Restrictions) -> tuple[list[str], dict[str, str]]:
         """The words to put before a command, and the variables to set for it."""
         space = self.workspace
         if self.kind == "none":
             return [], {}
-        control_files = git_folders.control_files(space.root, [*self.git_folders, *self._nested_repositories])
+        # In a subfolder, git either gets all that it may write, or cannot start: half a checkout reverts others' work.
+        withheld = [] if self.reaches_above(command) else [self.work_tree]
+        withheld += self.git_folders if self.work_tree and not git_commands.verbs(command) else []
+        writable = [path for path in self.writable if path not in (*withheld, *restrictions.read_only)]
+        writable += (path for path in space.writable if path in withheld and path not in restrictions.read_only)
+        control_files = git_folders.control_files(self.work_tree or space.root, self._repositories)
         limits = Limits(
             cwd=cwd,
-            writable=[space.tmp, space.cache, *(folder for folder in self.writable if folder not in read_only)],
-            read_only=[*(path for path in space.protected if path.exists()), *control_files, *read_only],
+            writable=[space.tmp, space.cache, *self.scratch_files, *writable],
+            read_only=[
+                *(path for path in space.protected if path.exists()),
+                *control_files,
+                *(path for path in restrictions.read_only if path not in self.writable),
+            ],
             hidden=list(space.hidden),
+            unreadable=list(restrictions.unreadable),
             masked_copies=self._masked_copies,
         )
         variables = {name: str(space.cache / name.lower()) for name in _CACHES}
@@ -95,8 +113,13 @@ class Sandbox:
         self._back_end.close()
 
     @functools.cached_property
-    def _nested_repositories(self) -> list[Path]:
-        return git_folders.nested(self.workspace.root)
+    def _repositories(self) -> list[Path]:
+        tops = filter(None, (self.work_tree, self.workspace.root))
+        return [
+            *self.git_folders,
+            self.workspace.root / ".git",
+            *(path for top in tops for path in git_folders.nested(top)),
+        ]
 
 
 def _link_cargo_settings(cargo_home: Path) -> None:

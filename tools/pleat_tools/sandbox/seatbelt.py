@@ -20,7 +20,7 @@ class Seatbelt(BackEnd):
         return succeeds("sandbox-exec", "-p", "(version 1)(allow default)", "true")
 
     def prefix(self, limits: Limits) -> list[str]:
-        hidden = [*limits.hidden, *limits.masked_copies]
+        hidden = [*limits.hidden, *limits.unreadable, *limits.masked_copies]
         return ["sandbox-exec", "-p", seatbelt_profile(limits.writable, limits.read_only, hidden)]
 
     def proxy_socket(self) -> socket.socket | None:

@@ -1,8 +1,10 @@
 """Running ripgrep for the two search tools."""
 
 import asyncio
+import os
 import re
 import shutil
+import subprocess
 import sysconfig
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -37,6 +39,19 @@ class Found:
 
 def program() -> str | None:
     return shutil.which("rg") or shutil.which("rg", path=sysconfig.get_path("scripts"))
+
+
+def files_named(folder: Path, globs: list[str], seconds: float) -> list[Path]:
+    """The files under a folder that fit some patterns, ignored ones too. It blocks, and returns what it has in time."""
+    if not (rg := program()):
+        return []
+    command = [rg, "--no-config", "--files", "--no-ignore", "--hidden", "--null", "--line-buffered"]
+    command += [f"--glob={glob}" for glob in globs]
+    try:
+        listing = subprocess.run(command, cwd=folder, capture_output=True, timeout=seconds).stdout
+    except subprocess.TimeoutExpired as timeout:
+        listing = timeout.stdout or b""
+    return [folder / os.fsdecode(name) for name in listing.split(b"\0")[:-1]]
 
 
 def name_filter(pattern: str, workspace: Workspace) -> Callable[[str], bool]:

@@ -9,7 +9,8 @@ import shlex
 import signal
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -50,8 +51,18 @@ _UNATTENDED = {
 _SHELLS_OWN = {"_", "PWD", "OLDPWD", "SHLVL", "PLEAT_EXPORTS"}
 MAX_SECONDS = 3600  # No call waits longer than this.
 EXPORTS_LIMIT = 100_000  # bytes; Linux takes no longer variable
-# Given a directory and some paths to keep read-only, the sandbox returns a command's prefix and its variables.
-Enclose = Callable[[Path, list[Path]], tuple[list[str], dict[str, str]]]
+
+
+@dataclass(frozen=True)
+class Restrictions:
+    """What the sandbox is to keep one command from, beside what it keeps every command from."""
+
+    read_only: Sequence[Path] = ()
+    unreadable: Sequence[Path] = ()
+
+
+# Given a command and its directory, the sandbox returns the words to put before it, and its variables.
+Enclose = Callable[[str, Path, Restrictions], tuple[list[str], dict[str, str]]]
 
 
 class CommandProxy(Protocol):
@@ -106,6 +117,10 @@ class Job:
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._output_pipe, self._read_output)
         self._loop.add_reader(self._report_pipe, self._read_report)
+
+    @property
+    def process_group(self) -> int:
+        return self._process.pid
 
     @property
     def status(self) -> int | None:
@@ -187,7 +202,7 @@ class Shell:
         self.cwd = root
         self.jobs: list[Job] = []
         self.on_job_end: Callable[[int, Job], None] = lambda number, job: None
-        self.read_only: list[Path] = []  # The next command in the sandbox must not change these.
+        self.restrictions = Restrictions()  # for the next command in the sandbox
         self._exported: dict[str, str | None] = {}  # A variable that was unset is None.
 
     @property
@@ -214,7 +229,7 @@ class Shell:
     def start(self, command: str, confined: bool, proxy: CommandProxy | None = None) -> Job:
         if not self.cwd.is_dir():
             self.cwd = self._root
-        prefix, variables = self._enclose(self.cwd, self.read_only) if confined else ([], {})
+        prefix, variables = self._enclose(command, self.cwd, self.restrictions) if confined else ([], {})
         own = {"PWD": str(self.cwd), "PLEAT_EXPORTS": self.exports}
         variables |= proxy.variables if proxy else {}
         job = Job(command, prefix, self.cwd, {**self.environment, **_UNATTENDED, **variables, **own})

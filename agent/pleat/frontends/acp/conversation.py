@@ -145,23 +145,39 @@ class Conversation:
         if not (choices := _choices(question)):
             return Answer(False)
         await self.flush()
-        detail = self.session.mask(
-            question.detail if question.kind == "plan" else fenced(question.detail, question.language)
-        )
+        detail = _detail(question)
         call = schema.ToolCallUpdate(
             tool_call_id=question.call_id or f"question-{len(self.session.context.events)}",
-            title=self.session.mask(question.title),
-            content=[schema.ContentToolCallContent(content=updates.text(detail))] if question.detail else None,
+            title=question.title,
+            content=[schema.ContentToolCallContent(content=updates.text(detail))] if detail else None,
         )
         options = [
             schema.PermissionOption(option_id=str(n), name=name, kind=kind) for n, (name, kind, _) in enumerate(choices)
         ]
         response = await self._client.request_permission(session_id=self.id, tool_call=call, options=options)
         answers = {str(n): answer for n, (_, _, answer) in enumerate(choices)}
-        return answers.get(getattr(response.outcome, "option_id", ""), Answer(False))
+        return answers.get(getattr(response.outcome, "option_id", ""), Answer(False, cancels=True))
+
+
+def _detail(question: Question) -> str:
+    if question.kind == "undo":
+        rows = (f"[{'x' if n in question.ticked else ' '}] {item}" for n, item in enumerate(question.options))
+        return fenced("\n".join(rows), "text")
+    return (
+        question.detail
+        if question.kind == "plan" or not question.detail
+        else fenced(question.detail, question.language)
+    )
 
 
 def _choices(question: Question) -> list[tuple[str, schema.PermissionOptionKind, Answer]]:
+    if question.kind == "undo":
+        ticked = [("Only what is ticked", Answer(True, ticked=question.ticked))] * bool(question.detail)
+        taking = [*ticked, ("All of it", Answer(True))]
+        return [
+            *((name, "allow_once", answer) for name, answer in taking),
+            ("Cancel", "reject_once", Answer(False, cancels=True)),
+        ]
     if question.kind in ("choice", "plan"):
         offered = [option for option in question.options if option != EDIT_PLAN]
         stays = offered[-1] if question.kind == "plan" else None

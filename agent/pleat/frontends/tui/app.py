@@ -195,10 +195,12 @@ class ChatApp(PleatApp[None]):
 
     def action_interrupt(self) -> None:
         declinable = [
-            each for each in self.chat.query(Approval) if each.question.kind == "plan" or not self.session.busy
+            each
+            for each in self.chat.query(Approval)
+            if each.question.kind in ("plan", "undo") or not self.session.busy
         ]
         if declinable:
-            declinable[0].give(Answer(False))
+            declinable[0].give(declinable[0].declined)
         elif unsent := self.session.cancel():
             self.chat.composer.give_back("\n\n".join(unsent))
         self.chat.composer.focus()

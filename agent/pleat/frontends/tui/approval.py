@@ -20,6 +20,7 @@ class Approval(Vertical):
     """Nothing counts until enter is pressed, because any letter or digit may be the start of a sentence."""
 
     BINDINGS: ClassVar[list[BindingType]] = [("up", "scroll_detail(-3)"), ("down", "scroll_detail(3)")]
+    declined: ClassVar[Answer] = Answer(False)  # what esc answers, where it does not interrupt the turn
 
     def __init__(self, question: Question) -> None:
         super().__init__()

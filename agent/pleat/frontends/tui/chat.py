@@ -20,6 +20,7 @@ from pleat.frontends.tui.composer import Composer
 from pleat.frontends.tui.log import Log
 from pleat.frontends.tui.look import hints, palette_of, plain
 from pleat.frontends.tui.meters import Meters, TopBar, spread, todo_lines
+from pleat.frontends.tui.undo_list import UndoList
 from pleat.session import Session
 from pleat.transcript.answers import Answer
 from pleat.transcript.events import Event, GoalReport, Reply, Rewind
@@ -93,7 +94,8 @@ class Chat(Screen[None]):
         self._since = time.monotonic()
 
     async def ask(self, question: Question) -> Answer:
-        await self.mount(approval := Approval(question), before="#status")
+        approval = UndoList(question) if question.kind == "undo" else Approval(question)
+        await self.mount(approval, before="#status")
         self.app.bell()
         running, self.view.started = self.view.started, {}  # the clock stops while the user decides
         self.redraw()
@@ -194,7 +196,8 @@ class Chat(Screen[None]):
     def _status(self) -> Text:
         palette, elapsed = palette_of(self.app), time.monotonic() - self._since
         if self.query(Approval):
-            left = hints(palette, "esc interrupt", *["tab answer the question"] * self.composer.has_focus)
+            escape = "esc cancel" if self.query(UndoList) else "esc interrupt"
+            left = hints(palette, escape, *["tab answer the question"] * self.composer.has_focus)
         elif self.session.busy:
             wait = self._wait
             clock = f"{elapsed:.0f} s" if wait is None or elapsed > wait else f"in {wait - elapsed:.0f} s"

@@ -11,7 +11,6 @@ from pleat.runtime.agent import Agent
 from pleat.transcript.events import Call, Goal, Result
 from pleat.transcript.live import CheckStarted, ToolProgress
 from pleat_tools.bash import Bash
-from pleat_tools.support.shell import Shell
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import ToolError
 
@@ -52,7 +51,7 @@ async def _by_command(agent: Agent, command: str, show: Callable[[str], None]) -
     """It runs in the sandbox, in a shell of its own: the model's directory and variables must not steer it."""
     runtime = agent.runtime
     call = Call(id="", name=Bash.tool_name, arguments="")
-    with contextlib.closing(Shell(runtime.workspace.root, runtime.environment, runtime.sandbox.enclose)) as shell:
+    with contextlib.closing(runtime.new_shell()) as shell:
         async with agent.gate.passage(call, shell, [], by_user=True) as allow:
             try:
                 output = await Bash(command=command, timeout=SECONDS, outside=False).run(

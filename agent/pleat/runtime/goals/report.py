@@ -5,10 +5,10 @@ import posixpath
 import re
 
 from pleat.runtime.agent import Agent
-from pleat.safety import reversal
+from pleat.safety.changes import changes_in
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.safety.snapshots.store import ABSENT, SnapshotError
-from pleat.safety.undo import changes_in
+from pleat.safety.undo.files import histories
 from pleat.transcript.events import Event, GoalReport, Reply, Result, Spend, Summary
 from pleat_tools.support import syntax
 
@@ -64,13 +64,13 @@ def _changed_files(events: list[Event], snapshots: Snapshots) -> tuple[list[str]
     """The files that are not as they were, and those of them that are new."""
     changes = changes_in(events)
     try:
-        histories = reversal.histories(changes, snapshots).values()
+        found = histories(changes, snapshots)
     except SnapshotError:
-        histories = {}.values()
-    files = [each for each in histories if not each.entry.endswith("/")]
+        found = {}
+    files = [each for each in found.values() if not each.entry.endswith("/")]
     known = {each.entry for each in files}
     written = {name for event in events if isinstance(event, Result) for name in event.output.diffs} - known
-    changed = {each.entry for each in files if each.first != each.steps[-1][1]}
+    changed = {each.entry for each in files if each.first != each.last}
     return sorted(changed | {name for name in written if not name.startswith("/tmp/")}), {
         each.entry for each in files if each.first == ABSENT
     }

@@ -19,7 +19,7 @@ def is_snapshot(id: str) -> bool:
 
 def differences(folder: Path, root: Path, store: Store, before: str, after: str) -> Differences:
     repository = folder / "snapshots"
-    git = Git(folder, {"PATH": os.environ["PATH"], "GIT_DIR": str(repository)})
+    git = Git(folder, {"GIT_DIR": str(repository)})
     private = set(paths.read_store(repository / "private.json").get("names", ()))
 
     def version(name: str, git_mode: str, blob: str) -> Version:

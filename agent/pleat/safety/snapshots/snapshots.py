@@ -1,65 +1,76 @@
-"""Snapshots of a workspace: its files, ignored ones too, and git's own state, which is only more files."""
+"""Snapshots of a workspace: its files, ignored ones too, its git folders, and the refs of each."""
 
 import contextlib
 import fcntl
 import functools
 import io
+import json
 import os
-import secrets
-import shutil
 import sqlite3
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from pleat.safety import git
-from pleat.safety.snapshots import format_1, scan
-from pleat.safety.snapshots.store import ABSENT, Differences, SnapshotError, Store, Version, digests_of
+from pleat.safety.git_refs import GitRefs, Refs
+from pleat.safety.snapshots import format_1, restoring, scan
+from pleat.safety.snapshots.layout import Layout, git_folder_of_refs, refs_name
+from pleat.safety.snapshots.links import Links
+from pleat.safety.snapshots.store import ABSENT, Differences, SnapshotError, Store, Version
 from pleat_tools.support.workspace import within
 
-KEPT_BYTES = 2 << 30  # One snapshot keeps this much at most. A file may take up to half of what is left of it.
-_BATCH = 500  # The first snapshot stores this many paths at a time.
+KEPT_BYTES = 2 << 30  # the room of one snapshot; a file may take up to half of what is left
+RESERVE = 0.25  # more room, as a share of that, for what git tracks, git's own files, and the work of this session
+_BATCH = 500  # paths that the first snapshot stores at a time
 _SETTLED_NS = 2_000_000_000  # A file that changed more recently could change again with no change of its times.
-_BUILD_OUTPUT = {"build", "dist", "target", "out"}
+
+_Found = dict[str, tuple[Version, int]]  # each path's version and signature
 
 
 class Snapshots:
     """Paths are named relative to the root. The methods block, so call them in a thread."""
 
-    def __init__(self, root: Path, folder: Path, git_folders: Iterable[Path] = (), excluded: Iterable[Path] = ()):
-        """`folder` is where the store lives. `git_folders` are the workspace's repositories that lie outside it."""
-        self.root = root
+    def __init__(self, layout: Layout, folder: Path, excluded: Iterable[Path] = ()) -> None:
+        """`folder` is where the store lives."""
+        self.layout = layout
+        self.root = layout.root
+        self.links = Links(folder / "removed")
+        self.uncovered: dict[str, Version] = {}  # what the last whole snapshot had no room for
         self._folder = folder
-        outside = {path for path in git_folders if not within(path, root)}
-        self._outside = [os.path.relpath(path, root) for path in outside if not within(path.parent, *outside)]
-        inside = [str(path.relative_to(root)) for path in excluded if within(path, root)]
-        self._scanner = scan.Scanner(root, self._outside, inside)
+        self._scanner = scan.Scanner(layout, filter(None, map(layout.name, excluded)))
         self._store: Store | None = None
         self._closed = False
+        self._began_ns = time.time_ns()
         self._checked_for_tracked: set[str] = set()
-        self.uncovered: list[str] = []  # These could not be kept by the last whole snapshot, nor can they be rebuilt.
+        self._refs_read: set[str] = set()
 
-    def take(self, names: Iterable[str] | None = None) -> str:
-        """Snapshot the whole workspace, or only some paths, and return the snapshot's id."""
+    def take(self, names: Iterable[str] | None = None, above: bool = False) -> str:
+        """Snapshot the workspace, or only some paths, and return the snapshot's id.
+
+        `above` takes in the rest of the repository that the workspace is a subfolder of.
+        """
         with self._opened() as store:
-            snapshot = self._add(store, self._changed(store) if names is None else set(names))
+            snapshot = self._add(store, self._changed(store, above) if names is None else set(names))
             if names is None:
-                self.uncovered = [name for name, version in store.versions.items() if _needs_guarding(name, version)]
+                uncovered = ((name, each) for name, each in store.versions.items() if each.coverage == "uncovered")
+                self.uncovered = {name: each for name, each in uncovered if above or not self.layout.is_above(name)}
                 store.prune()
             return snapshot
 
     def warm_up(self) -> None:
         """Take the first snapshot in batches, so that a call which changes one file need not wait for all of it."""
-        with contextlib.suppress(SnapshotError):  # The first change meets the same error, and reports it.
+        with contextlib.suppress(SnapshotError, OSError):  # The first change meets the same error, and reports it.
             with self._opened() as store:
                 known = dict(store.signatures)
             signatures, _ = self._scanner.scan()
-            changed = [name for name, signature in signatures.items() if known.get(name) != signature]
-            for start in range(0, len(changed), _BATCH):
-                self.take(changed[start : start + _BATCH])
+            changed = (name for name, signature in signatures.items() if known.get(name) != signature)
+            ordered = [name for name, _, _ in self._by_claim(self._statuses(changed), room=KEPT_BYTES // 2)]
+            for start in range(0, len(ordered), _BATCH):
+                self.take(ordered[start : start + _BATCH])
                 time.sleep(0.001)  # This lets whoever waits for the lock have it.
             format_1.prune(self._folder)
+            self.links.prune()
 
     def differences(self, before: str, after: str) -> Differences:
         with self._opened() as store:
@@ -70,34 +81,42 @@ class Snapshots:
         unseen = tuple(f"{name}/" for name, (old, _) in found.items() if old.coverage != "kept")
         return {name: pair for name, pair in found.items() if pair[0] != ABSENT or not name.startswith(unseen)}
 
-    def newest(self, names: Iterable[str]) -> dict[str, Version]:
+    def versions(self, snapshot: str, names: Iterable[str]) -> dict[str, Version]:
         with self._opened() as store:
-            return {name: store.versions.get(name, ABSENT) for name in names}
+            return store.versions_in(snapshot, names)
+
+    def git_folders(self) -> set[str]:
+        """Those of the newest snapshot."""
+        with self._opened() as store:
+            return self.layout.git_folders(store.versions)
+
+    def refs(self, snapshot: str, git_folder: str) -> Refs | None:
+        """None if there was no repository."""
+        (version,) = self.versions(snapshot, [refs_name(git_folder)]).values()
+        return None if version == ABSENT else dict(json.loads(self.read(version)))
 
     def read(self, version: Version) -> bytes:
         with self._opened() as store:
-            return b"".join(map(store.chunk, digests_of(version.content)))
+            return b"".join(store.chunks(version))
 
-    def repository_of(self, name: str) -> str | None:
-        """The git folder that a path lies in, such as ".git/" or "vendor/lib/.git/"."""
-        for folder in self._outside:
-            if name.startswith(f"{folder}/"):
-                return f"{folder}/"
-        above, found, _ = f"/{name}".partition("/.git/")
-        return f"{above}/.git/"[1:] if found else None
+    def can_restore(self, name: str, version: Version) -> bool:
+        return version.coverage == "kept" or bool(self.links.find(name, version))
 
-    def restore(self, targets: dict[str, Version]) -> dict[str, str]:
-        """Put paths back. Returns those that could not be, each with the reason."""
-        removals = sorted((name for name, version in targets.items() if version == ABSENT), reverse=True)
-        others = sorted(name for name, version in targets.items() if version != ABSENT)
-        failures = {}
+    def restore(self, groups: list[dict[str, Version]]) -> dict[str, str]:
+        """Put paths back, each group as a whole. Returns those that could not be, each with the reason."""
+        names = {self.layout.path(name): name for group in groups for name in group}
+        targets = [{self.layout.path(name): version for name, version in group.items()} for group in groups]
         with self._opened() as store:
-            for name in (*removals, *others):
-                try:
-                    _put(Path(os.path.normpath(self.root / name)), targets[name], store)
-                except OSError as error:
-                    failures[name] = error.strerror or str(error)
-        return failures
+
+            def source(path: Path, version: Version) -> Iterable[bytes] | Path:
+                link = self.links.find(names[path], version) if version.coverage == "uncovered" else None
+                return link or store.chunks(version)
+
+            failures = restoring.restore(targets, source)
+        for group in groups:
+            for name in (name for name, version in group.items() if version.coverage == "uncovered"):
+                self.links.release(name, group[name], self.layout.path(name))
+        return {names[path]: reason for path, reason in failures.items()}
 
     def close(self) -> None:
         self._closed = True
@@ -130,41 +149,72 @@ class Snapshots:
         if self._closed:
             raise SnapshotError("The session has ended.")
 
-    def _changed(self, store: Store) -> set[str]:
+    def _changed(self, store: Store, above: bool) -> set[str]:
         """The paths that may differ from the newest snapshot."""
-        signatures, not_entered = self._scanner.scan()
+        signatures, not_entered = self._scanner.scan(above)
         known = store.signatures
         changed = {name for name, signature in signatures.items() if known.get(name) != signature}
         if new_folders := not_entered - self._scanner.too_large - self._checked_for_tracked:
-            # What git tracks is somebody's work, even in a folder named node_modules.
+            # What git tracks is somebody's work, even in a folder that a tool has marked as its own.
             self._checked_for_tracked |= new_folders
-            changed |= git.tracked(self.root, sorted(new_folders)[:2000], {"PATH": os.environ["PATH"]})
-        return changed | not_entered | (known.keys() - signatures.keys())
+            changed |= self._tracked(sorted(new_folders)[:2000])
+        unseen = (name for name in known.keys() - signatures.keys() if not git_folder_of_refs(name))
+        return changed | not_entered | {name for name in unseen if above or not self.layout.is_above(name)}
+
+    def _tracked(self, folders: list[str]) -> set[str]:
+        paths = (self.layout.path(name) for name in git.tracked(self.root, folders))
+        return set(filter(None, map(self.layout.name, paths)))
 
     def _add(self, store: Store, names: set[str]) -> str:
-        leads_elsewhere = functools.cache(_leads_elsewhere)
-        statuses = {name: self._status(name, leads_elsewhere) for name in names}
-        unchanged = (version for name, version in store.versions.items() if name not in statuses)
+        statuses = self._statuses(name for name in names if not git_folder_of_refs(name))
+        found: _Found = {name: (ABSENT, 0) for name in names - statuses.keys() if not git_folder_of_refs(name)}
+        unchanged = (version for name, version in store.versions.items() if name not in names)
         room = KEPT_BYTES - sum(version.size for version in unchanged if version.coverage == "kept")
-        found = {name: (ABSENT, 0) for name, status in statuses.items() if not status}
-        present = [(name, status) for name, status in statuses.items() if status]
-        for name, status in sorted(present, key=lambda pair: pair[1].st_size):
+        for name, status, has_claim in self._by_claim(statuses, room):
             self._stop_if_closed()
-            signature = scan.signature(status)
-            is_folder = stat.S_ISDIR(status.st_mode)
+            signature, is_folder = scan.signature(status), stat.S_ISDIR(status.st_mode)
             if is_folder:
                 version = self._folder_version(name, status)
             elif signature == store.signatures.get(name):
                 version = store.versions[name]
             else:
-                version = self._file_version(name, status, store, fits=status.st_size <= room / 2)
+                largest = min(room + has_claim * RESERVE * KEPT_BYTES, KEPT_BYTES) / 2
+                version = self._file_version(name, status, store, fits=status.st_size <= max(largest, 0))
             room -= version.size if version.coverage == "kept" else 0
             if is_folder:
                 can_be_trusted = version.coverage == "kept"
             else:
                 can_be_trusted = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
             found[name] = (version, signature if can_be_trusted else 0)
-        return store.add_snapshot(found)
+        return store.add_snapshot(found | self._refs_versions(store, names))
+
+    def _by_claim(self, statuses: dict[str, os.stat_result], room: int) -> list[tuple[str, os.stat_result, bool]]:
+        """The paths in the order in which they get room, and whether each may use the reserve."""
+        is_tight = sum(status.st_size for status in statuses.values()) > room / 2
+        tracked = self._tracked([self.layout.top or "."]) if is_tight else set()
+
+        def has_claim(name: str) -> bool:
+            return name in tracked or bool(self.layout.repository_of(name))
+
+        ordered = sorted(statuses.items(), key=lambda pair: (not has_claim(pair[0]), pair[1].st_size))
+        return [(name, status, has_claim(name) or status.st_mtime_ns > self._began_ns) for name, status in ordered]
+
+    def _refs_versions(self, store: Store, names: set[str]) -> _Found:
+        """Git is asked for the refs only of the repositories in which a path may have changed."""
+        layout = self.layout
+        changed = {layout.repository_of(name) for name in names}
+        found: _Found = {}
+        for folder in layout.git_folders([*store.versions, *names]):
+            if layout.repository_of(folder) in changed or folder not in self._refs_read:
+                self._refs_read.add(folder)
+                refs = GitRefs(layout.path(folder)).read()
+                content = refs and store.add_content(io.BytesIO(json.dumps(refs).encode()))
+                found[refs_name(folder)] = (Version(stat.S_IFREG, *content) if content else ABSENT, 0)
+        return found
+
+    def _statuses(self, names: Iterable[str]) -> dict[str, os.stat_result]:
+        leads_elsewhere = functools.cache(restoring.leads_elsewhere)
+        return {name: status for name in names if (status := self._status(name, leads_elsewhere))}
 
     def _status(self, name: str, leads_elsewhere: Callable[[str], bool]) -> os.stat_result | None:
         """None where there is nothing, or something that holds no data, such as a socket."""
@@ -178,10 +228,11 @@ class Snapshots:
 
     def _folder_version(self, name: str, status: os.stat_result) -> Version:
         path = f"{self.root}/{name}"
-        if scan.is_regenerable(path):
-            return Version(status.st_mode, 0, folder_identity(status), "regenerable")
         if name in self._scanner.too_large or not os.access(path, os.R_OK | os.X_OK):
             return Version(status.st_mode, coverage="uncovered")
+        with contextlib.suppress(OSError):
+            if scan.is_regenerable(os.listdir(path)):  # noqa: PTH208 (it is quicker)
+                return Version(status.st_mode, coverage="regenerable")
         return Version(status.st_mode)
 
     def _file_version(self, name: str, status: os.stat_result, store: Store, fits: bool) -> Version:
@@ -191,65 +242,5 @@ class Snapshots:
                 return Version(status.st_mode, *store.add_content(io.BytesIO(bytes(path.readlink()))))
             if fits:
                 with path.open("rb") as file:
-                    return Version(status.st_mode, *store.add_content(file))
-        return Version(status.st_mode, status.st_size, str(status.st_mtime_ns).encode(), "uncovered")
-
-
-def folder_identity(status: os.stat_result) -> bytes:
-    """This stays the same when a folder is renamed."""
-    return str(status.st_ino).encode()
-
-
-def _needs_guarding(name: str, version: Version) -> bool:
-    return version.coverage == "uncovered" and not _BUILD_OUTPUT.intersection(PurePath(name).parts)
-
-
-def _leads_elsewhere(folder: str) -> bool:
-    """A folder that has become a link may lead anywhere."""
-    return os.path.realpath(folder) != folder
-
-
-def _put(path: Path, version: Version, store: Store) -> None:
-    if _leads_elsewhere(str(path.parent)):
-        raise OSError("its folder is now a link")
-    is_folder = path.is_dir() and not path.is_symlink()
-    if version == ABSENT:
-        if not is_folder:
-            path.unlink(missing_ok=True)
-        elif not any(path.iterdir()):
-            path.rmdir()
-    elif stat.S_ISDIR(version.mode):
-        if not is_folder:
-            path.unlink(missing_ok=True)
-            path.mkdir(parents=True)
-        path.chmod(stat.S_IMODE(version.mode))
-    else:
-        if is_folder:
-            path.rmdir()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _write(path, version, map(store.chunk, digests_of(version.content)))
-
-
-def _has_twins(path: Path) -> bool:
-    """Git's objects are often hard links into another clone, which must never be written through."""
-    return path.stat().st_nlink > 1 and ".git" not in path.parts
-
-
-def _write(path: Path, version: Version, chunks: Iterable[bytes]) -> None:
-    """Write beside the path, then swap that in, so that a crash leaves the old file or the new."""
-    draft = path.with_name(f".pleat-{secrets.token_hex(4)}.tmp")
-    try:
-        if stat.S_ISLNK(version.mode):
-            draft.symlink_to(os.fsdecode(b"".join(chunks)))
-        else:
-            draft.touch(0o600)
-            with draft.open("wb") as file:
-                file.writelines(chunks)
-            draft.chmod(stat.S_IMODE(version.mode))
-        if not draft.is_symlink() and not path.is_symlink() and path.exists() and _has_twins(path):
-            shutil.copyfile(draft, path)  # A swap would part the file from its hard links.
-            path.chmod(stat.S_IMODE(version.mode))
-        else:
-            draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+                    return Version(status.st_mode, *store.add_content(file, store.versions.get(name, ABSENT)))
+        return Version(status.st_mode, status.st_size, b"%d" % status.st_mtime_ns, "uncovered")

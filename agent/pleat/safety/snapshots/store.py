@@ -10,13 +10,13 @@ import os
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple
 
 from pleat.errors import PleatError
 
-CHUNK_BYTES = 128 << 10
+CHUNK_BYTES = 128 << 10  # A file up to this size is one chunk.
 DIGEST_BYTES = 16
 KEEP_DAYS = 30
 STORE_LIMIT = 5 << 30  # Past this many bytes, the oldest snapshots are dropped.
@@ -81,22 +81,31 @@ class Store:
         with self._database:
             yield
 
-    def add_content(self, file: BinaryIO) -> tuple[int, bytes]:
-        """Store what a file holds. Returns the `size` and the `content` for its version."""
+    def add_content(self, file: BinaryIO, known: Version = ABSENT) -> tuple[int, bytes]:
+        """Store what a file holds. Returns the `size` and the `content` for its version.
+
+        If it holds what the `known` version does, that is returned, though an older release cut it up differently.
+        """
+        if known.size > CHUNK_BYTES and known.coverage == "kept" and _has_even_chunks(file, known):
+            return known.size, known.content
         size = 0
         digests = bytearray()
-        while chunk := file.read(CHUNK_BYTES):
-            digest = hashlib.sha256(chunk).digest()[:DIGEST_BYTES]
-            self._database.execute("INSERT OR IGNORE INTO chunks VALUES (?, ?)", [digest, chunk])
+        for chunk in _cut(file):
+            self._database.execute("INSERT OR IGNORE INTO chunks VALUES (?, ?)", [digest := _digest(chunk), chunk])
             size += len(chunk)
             digests += digest
         return size, bytes(digests)
 
-    def chunk(self, digest: bytes) -> bytes:
-        row = self._database.execute("SELECT data FROM chunks WHERE digest = ?", [digest]).fetchone()
-        if not row:
-            raise _gone()
-        return bytes(row[0])
+    def chunks(self, version: Version) -> Iterator[bytes]:
+        for digest in _digests_of(version.content):
+            row = self._database.execute("SELECT data FROM chunks WHERE digest = ?", [digest]).fetchone()
+            if not row:
+                raise _gone()
+            yield bytes(row[0])
+
+    def versions_in(self, snapshot: str, names: Iterable[str]) -> dict[str, Version]:
+        number = self._number(snapshot)
+        return {name: self._version(os.fsencode(name), number) for name in names}
 
     def add_snapshot(self, found: dict[str, tuple[Version, int]]) -> str:
         """Record some paths' versions and signatures, and return the snapshot's id. Other paths stay as they were."""
@@ -147,7 +156,7 @@ class Store:
         self._database.execute("UPDATE about SET oldest = ?", [oldest])
         if self._database.execute(f"DELETE FROM history WHERE snapshot < ?1 AND {superseded}", [oldest]).rowcount:
             contents = self._database.execute("SELECT content FROM history")
-            used = {digest for (content,) in contents for digest in digests_of(content)}
+            used = {digest for (content,) in contents for digest in _digests_of(content)}
             unused = [row for row in self._database.execute("SELECT digest FROM chunks") if row[0] not in used]
             self._database.executemany("DELETE FROM chunks WHERE digest = ?", unused)
         self._database.commit()
@@ -179,7 +188,28 @@ class Store:
         return int(number)
 
 
-def digests_of(content: bytes) -> Iterator[bytes]:
+def _cut(file: BinaryIO) -> Iterator[bytes]:
+    """A large file is cut where its content says, so that a line more or less changes only one chunk."""
+    file.seek(0)
+    if len(start := file.read(CHUNK_BYTES + 1)) <= CHUNK_BYTES:
+        yield from [start] if start else []
+        return
+    from pyfastcdc import FastCDC  # Most workspaces have no use for it.
+
+    file.seek(0)
+    yield from (bytes(chunk.data) for chunk in FastCDC(CHUNK_BYTES // 2).cut_stream(file))
+
+
+def _has_even_chunks(file: BinaryIO, version: Version) -> bool:
+    is_same = all(_digest(file.read(CHUNK_BYTES)) == digest for digest in _digests_of(version.content))
+    return is_same and not file.read(1)
+
+
+def _digest(chunk: bytes) -> bytes:
+    return hashlib.sha256(chunk).digest()[:DIGEST_BYTES]
+
+
+def _digests_of(content: bytes) -> Iterator[bytes]:
     return (content[at : at + DIGEST_BYTES] for at in range(0, len(content), DIGEST_BYTES))
 
 

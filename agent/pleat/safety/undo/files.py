@@ -1,0 +1,139 @@
+"""Working out how to take back changes to files."""
+
+import contextlib
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from pleat.safety.changes import JOURNAL_ENDINGS, database_of, entry_name
+from pleat.safety.snapshots import format_1
+from pleat.safety.snapshots.snapshots import Snapshots
+from pleat.safety.snapshots.store import ABSENT, Version
+from pleat.safety.undo.plan import History, Item, Plan
+from pleat.transcript.events import Change
+from pleat_tools.support.text import plural
+from pleat_tools.support.workspace import within
+
+MOST_LISTED = 12  # A folder that came or went with more files than this is one item.
+
+
+@dataclass
+class FileHistory(History[Version]):
+    entry: str = ""  # its name for the user
+    since: str = ""  # the snapshot before its first change
+
+
+def histories(changes: list[Change], snapshots: Snapshots) -> dict[str, FileHistory]:
+    found: dict[str, FileHistory] = {}
+    for change in changes:
+        listed, doubtful = set(change.paths), set(change.doubtful)
+        differences = snapshots.differences(change.before, change.after) if listed else {}
+        for name, step in differences.items():
+            entry = entry_name(name, *step)
+            if entry in listed and snapshots.layout.repository_of(entry) != entry:
+                history = found.setdefault(name, FileHistory(entry=entry, since=change.before))
+                history.add(*step, is_certain=entry not in doubtful)
+    return found
+
+
+def add_to(plan: Plan, changes: list[Change], snapshots: Snapshots, own_jobs: Collection[int]) -> None:
+    """`own_jobs` are the process groups that the undo will stop. A file that only they hold open is not in use."""
+    found = {name: each for name, each in histories(changes, snapshots).items() if each.first != each.last}
+    families: dict[str, list[str]] = defaultdict(list)
+    for name in found:
+        families[database_of(name)].append(name)
+    relatives = [name for database in families for name in _family(database)]
+    present = snapshots.versions(snapshots.take(relatives), relatives)
+    in_use = _open_files(snapshots.root, own_jobs)
+    must_stay = _must_stay(found, present, snapshots)
+
+    items = []
+    for database, changed in families.items():
+        targets = _targets(database, changed, found, snapshots)
+        targets = {name: old for name, old in targets.items() if old != present[name] and name not in must_stay}
+        entry = entry_name(database) if len(targets) > 1 else found[changed[0]].entry
+        coverages = {version.coverage for name, old in targets.items() for version in (old, present[name])}
+        if "regenerable" in coverages:
+            plan.regenerable |= {entry} if present[changed[0]] == ABSENT else set()
+        elif not all(_can_swap(name, old, present[name], snapshots) for name, old in targets.items()):
+            plan.not_kept.add(entry)
+        elif entry.endswith("/"):
+            plan.folders |= targets
+        elif targets:
+            is_doubtful = any(name in in_use or _may_be_anothers(found.get(name), present[name]) for name in targets)
+            items.append(_item(entry, targets, is_doubtful))
+    plan.items += sorted(_with_folders_as_one(items, plan.folders, present), key=lambda item: item.name)
+
+
+def _targets(
+    database: str, changed: list[str], found: dict[str, FileHistory], snapshots: Snapshots
+) -> dict[str, Version]:
+    """A database and its journals go back to one moment, whichever of them the changes touched."""
+    since = found[changed[0]].since
+    if format_1.is_snapshot(since):
+        return {name: found[name].first for name in changed}
+    return snapshots.versions(since, _family(database))
+
+
+def _family(database: str) -> list[str]:
+    return [database + ending for ending in ("", *JOURNAL_ENDINGS)]
+
+
+def _can_swap(name: str, old: Version, now: Version, snapshots: Snapshots) -> bool:
+    """What is there now must be kept too, or the undo could not be undone."""
+    return snapshots.can_restore(name, old) and now.coverage == "kept"
+
+
+def _item(entry: str, targets: dict[str, Version], is_doubtful: bool) -> Item:
+    verb = "remove" if all(version == ABSENT for version in targets.values()) else "restore"
+    return Item(entry, [f"{verb} {', '.join(map(entry_name, targets))}"], is_doubtful, targets)
+
+
+def _may_be_anothers(history: FileHistory | None, now: Version) -> bool:
+    if not history:
+        return True  # The agent never changed this part of a database.
+    if now == ABSENT:  # Bringing it back overwrites nothing. But it may have gone with a commit of the user's.
+        return history.last == ABSENT and history.steps[-1] not in history.certain
+    return history.may_hold_others_work(now)
+
+
+def _with_folders_as_one(items: list[Item], folders: dict[str, Version], present: dict[str, Version]) -> list[Item]:
+    came_or_went = {name for name, target in folders.items() if ABSENT in (target, present[name])}
+    groups: dict[tuple[str, bool], list[Item]] = defaultdict(list)
+    for item in items:
+        parents = map(str, reversed(PurePath(next(iter(item.files))).parents))
+        groups[next((parent for parent in parents if parent in came_or_went), ""), item.is_doubtful].append(item)
+    listed = []
+    for (folder, is_doubtful), group in groups.items():
+        if not folder or len(group) <= MOST_LISTED:
+            listed += group
+            continue
+        files = {name: version for item in group for name, version in item.files.items()}
+        name = f"{plural(len(files), 'file')} in {entry_name(folder)}/"
+        listed.append(
+            Item(name, [f"{'remove' if folders[folder] == ABSENT else 'restore'} {name}"], is_doubtful, files)
+        )
+    return listed
+
+
+def _must_stay(found: dict[str, FileHistory], present: dict[str, Version], snapshots: Snapshots) -> set[str]:
+    """A file that cannot come back may live on in a new one, moved or compressed. Then no new file is removed."""
+    gone = ((name, history.first) for name, history in found.items() if present[name] == ABSENT)
+    is_one_lost = any(old.coverage == "uncovered" and not snapshots.can_restore(name, old) for name, old in gone)
+    return {name for name, history in found.items() if history.first == ABSENT and is_one_lost}
+
+
+def _open_files(root: Path, ignored_groups: Collection[int]) -> set[str]:
+    """The files that some process holds open for writing. A database would lose what it writes after an undo."""
+    names = set()
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            for descriptor in () if os.getsid(int(process.name)) in ignored_groups else (process / "fd").iterdir():
+                with contextlib.suppress(OSError):
+                    target = descriptor.readlink()
+                    if within(target, root) and descriptor.lstat().st_mode & stat.S_IWUSR:
+                        names.add(str(target.relative_to(root)))
+    return names

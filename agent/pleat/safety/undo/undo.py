@@ -1,0 +1,251 @@
+"""Undo, redo and rewind. Going back appends to the transcript and snapshots what it replaces, so nothing is lost."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from pleat.errors import PleatError, UsageError
+from pleat.journal import Journal
+from pleat.safety.changes import ChangeRecorder, changes_in, entry_name, uninterrupted
+from pleat.safety.git import GitError
+from pleat.safety.git_refs import GitRefs
+from pleat.safety.snapshots.layout import refs_name
+from pleat.safety.snapshots.store import ABSENT, SnapshotError
+from pleat.safety.undo import files, repositories
+from pleat.safety.undo.plan import Item, Plan
+from pleat.transcript.answers import Asker
+from pleat.transcript.events import Change, Checkpoint, Event, Result, Rewind, User
+from pleat.transcript.live import Question
+from pleat_tools.support.shell import Job
+from pleat_tools.support.text import listed, one_line, plural
+
+
+@dataclass
+class Report:
+    change: Change | None = None
+    done: list[str] = field(default_factory=list)  # sentences on what went back
+    remarks: list[str] = field(default_factory=list)  # sentences on what did not
+    left: list[str] = field(default_factory=list)  # the names of what did not
+    failure: str = ""
+
+    @property
+    def text(self) -> str:
+        return " ".join(["", *self.done, *self.remarks])
+
+    def note(self, is_expected: bool) -> str:
+        """What the model is told. If the conversation goes back with the files, only what stays behind is news."""
+        if not is_expected:
+            return (
+                f"[The user has taken changes back. {' '.join(self.done)}]" if self.change and self.change.paths else ""
+            )
+        return (
+            f"[After an undo or a redo, these are not as this conversation left them: {listed(self.left, 20)}]"
+            * bool(self.left)
+        )
+
+
+@dataclass
+class Undo:
+    journal: Journal
+    changes: ChangeRecorder
+    ask: Asker
+
+    def messages(self) -> list[User]:
+        return [event for event in self.journal.context.branch if isinstance(event, User)]
+
+    def message(self, id: int) -> User:
+        for message in self.messages():
+            if message.id == id:
+                return message
+        raise UsageError(f"#{id} is not one of your messages. /rewind lists them.")
+
+    async def undo(self) -> User:
+        """Take back the last turn, with the messages that steered it. Returns the message that began it."""
+        starts = [message for message in self.messages() if not message.steers]
+        if not starts:
+            raise UsageError("There is no turn to undo.")
+        return await self.rewind(starts[-1].id)
+
+    async def rewind(self, id: int, files: bool = True, conversation: bool = True) -> User:
+        """Go back to just before one of the user's messages, and return it."""
+        context = self.journal.context
+        # The files can also go back to before a message that has itself been undone.
+        undone = None if conversation else context.events.get(id)
+        message = undone if isinstance(undone, User) else self.message(id)
+        words = f"back to before “{one_line(message.text, 50)}”"
+        report = Report()
+        if files:
+            uncovered = await self._not_covered(self._since(id))
+            jobs = [job for shell in self.changes.shells for job in shell.running_jobs if job.started >= message.time]
+            report = await self._take_back(lambda: self._since(id), f"Go {words}?", f"/rewind #{id} files", jobs)
+            report.remarks += uncovered
+        what = "Went" if files and conversation else "The files went" if files else "The conversation went"
+        text = f"{what} {words}.{report.text} /redo returns."
+        if report.change and report.change.paths:
+            text += f" After later messages, /redo #{self.journal.next_id} still brings these files back."
+        rewind = Rewind(text=text, left=context.branch[-1].id, change=report.change, note=report.note(conversation))
+        self.journal.record(rewind, message.parent if conversation else None)
+        return message
+
+    async def redo(self, id: int | None = None) -> None:
+        """Take back an undo. If the conversation has moved on since, only the files return."""
+        last = self._rewind_just_made()
+        undone = self._rewind_with_files(id) if id is not None or not last else last
+        report = await self._take_back(lambda: [undone], "Redo?", f"/redo #{undone.id}", [])
+        text = f"{'Redone' if undone is last else 'The files are back, and the conversation stays'}.{report.text}"
+        if report.change and report.change.paths:
+            text += f" /redo #{self.journal.next_id} reverses this."
+        rewind = Rewind(text=text, change=report.change, redoes=undone.id, note=report.note(undone is last))
+        self.journal.record(rewind, undone.left if undone is last else None)
+
+    def _since(self, id: int) -> list[Event]:
+        """Files do not follow the conversation, so every branch counts. An earlier undo cancels what it undid."""
+        return [event for event in self.journal.context.events.values() if event.id > id]
+
+    async def _not_covered(self, events: list[Event]) -> list[str]:
+        """Sentences on the changes that the user allowed although no snapshot would hold them."""
+        try:
+            await asyncio.to_thread(self.changes.snapshots.take, ())
+        except SnapshotError as error:
+            return [f"No file was restored. {error}"]
+        written = (event.output.file for event in events if isinstance(event, Result) and event.output.diff)
+        outside = sorted({file.path for file in written if file and file.path.startswith("/")})
+        return [f"Outside the workspace, and so not restored: {listed(outside)}."] if outside else []
+
+    def _rewind_just_made(self) -> Rewind | None:
+        context = self.journal.context
+        for event in reversed(context.branch):
+            if isinstance(event, Rewind) and event.left in context.events:
+                return event
+            if event.type in ("user", "reply"):
+                break
+        return None
+
+    def _rewind_with_files(self, id: int | None) -> Rewind:
+        """The one with this id, or else the latest undo that has not been redone."""
+        rewinds = [event for event in self.journal.context.events.values() if isinstance(event, Rewind)]
+        redone = {rewind.redoes for rewind in rewinds}
+        for rewind in reversed(rewinds):
+            is_wanted = rewind.left is not None and rewind.id not in redone if id is None else rewind.id == id
+            if is_wanted and rewind.change and rewind.change.paths:
+                return rewind
+        raise UsageError("There is nothing to redo." if id is None else f"#{id} is not an undo that changed files.")
+
+    async def _take_back(self, events: Callable[[], list[Event]], title: str, retry: str, jobs: list[Job]) -> Report:
+        """Plan, ask and act. `jobs` would go on changing files, and are stopped. The command `retry` asks again."""
+        plan = await self._plan(events, jobs)
+        by_a_command = self._has_commands(changes_in(events()))
+        chosen = plan.items
+        if asks := bool(plan.items) and (by_a_command or any(item.is_doubtful for item in plan.items)):
+            chosen = await self._choose(title, plan.items)
+        for job in jobs:
+            job.stop()
+        if asks or jobs:  # Files may have changed meanwhile. What the user has not seen or not chosen is left.
+            accepted = {item.name: item.is_doubtful for item in chosen}
+            declined = {item.name for item in plan.items} - accepted.keys()
+            plan = await self._plan(events, [])
+            chosen = [
+                item
+                for item in plan.items
+                if item.name not in declined and (accepted.get(item.name) or not item.is_doubtful)
+            ]
+
+        report = await self._apply(plan, chosen) if chosen or plan.folders else Report()
+        if plan.items and not report.done:
+            report.done = ["No file changed."]
+        left = [item for item in plan.items if item not in chosen]
+        _add_remarks(report, plan, left, retry)
+        if jobs:
+            report.remarks.append(f"Stopped {listed([one_line(job.command, 40) for job in jobs])}.")
+        if report.failure:
+            # The conversation stays where it is, so that the same command can be tried again.
+            text = (
+                f"Only a part went back.{report.text}"
+                if report.change and report.change.paths
+                else "Nothing went back."
+            )
+            self.journal.record(Rewind(text=text, change=report.change, note=report.note(is_expected=False)))
+            raise PleatError(f"{report.failure} Try again once that is mended.")
+        return report
+
+    def _has_commands(self, changes: list[Change]) -> bool:
+        """Whether any of some changes was made by a command, of which nobody said beforehand what it would change."""
+        checkpoints = (event for event in self.journal.context.events.values() if isinstance(event, Checkpoint))
+        of_commands = {checkpoint.snapshot for checkpoint in checkpoints if checkpoint.paths is None}
+        return any(change.paths and change.before in of_commands for change in changes)
+
+    async def _plan(self, events: Callable[[], list[Event]], jobs: list[Job]) -> Plan:
+        await self.changes.record_pending()
+        plan, changes = Plan(), [change for change in changes_in(events()) if change.paths]
+        if changes:
+            snapshots = self.changes.snapshots
+            await asyncio.to_thread(repositories.add_to, plan, changes, snapshots)
+            await asyncio.to_thread(files.add_to, plan, changes, snapshots, {job.process_group for job in jobs})
+        return plan
+
+    async def _choose(self, title: str, items: list[Item]) -> list[Item]:
+        ticked = tuple(n for n, item in enumerate(items) if not item.is_doubtful)
+        doubtful = "\n".join(item.name for item in items if item.is_doubtful)
+        if doubtful:
+            title += " What is not ticked may be your own work, or in use."
+        answer = await self.ask(
+            Question(title, doubtful, kind="undo", options=tuple(item.as_planned for item in items), ticked=ticked)
+        )
+        if answer.cancels:
+            raise UsageError("Cancelled. Nothing was taken back.")
+        if answer.ticked is not None:
+            return [items[n] for n in answer.ticked]
+        return items if answer.yes else [items[n] for n in ticked]
+
+    async def _apply(self, plan: Plan, items: list[Item]) -> Report:
+        snapshots = self.changes.snapshots
+        groups = [*({name: version} for name, version in plan.folders.items()), *(item.files for item in items)]
+        paths = [name for group in groups for name in group]
+        paths += {refs_name(item.git_folder) for item in items if item.git_folder}
+        paths += {f"{item.git_folder}HEAD" for item in items if item.git_folder} - set(paths)
+        checkpoint = self.changes.open(await asyncio.to_thread(snapshots.take, paths), paths=tuple(paths))
+
+        def act() -> tuple[dict[str, str], Change]:
+            failures = snapshots.restore(groups)
+            for item in (item for item in items if failures.keys().isdisjoint(item.files)):
+                try:
+                    for move in item.refs:
+                        GitRefs(snapshots.layout.path(move.git_folder)).move(move.name, move.old, move.new)
+                except GitError as error:
+                    failures[item.name] = str(error)
+            return failures, self.changes.change_since(checkpoint)
+
+        failures, change = await uninterrupted(act)
+        succeeded = [item for item in items if failures.keys().isdisjoint({item.name, *item.files})]
+        reasons = listed([f"{name} ({why})" for name, why in failures.items()])
+        return Report(change, _sentences(succeeded, change), failure=reasons and f"Could not restore {reasons}.")
+
+
+def _sentences(items: list[Item], change: Change) -> list[str]:
+    changed = set(change.paths)
+    targets = {
+        entry_name(name): version for item in items if not item.git_folder for name, version in item.files.items()
+    }
+    removed = [name for name, version in targets.items() if version == ABSENT and name in changed]
+    restored = [name for name, version in targets.items() if version != ABSENT and name in changed]
+    sentences = [
+        f"{verb} {plural(len(names), 'file')}: {listed(names)}."
+        for verb, names in (("Restored", restored), ("Removed", removed))
+        if names
+    ]
+    return [*sentences, *(item.as_done for item in items if item.git_folder)]
+
+
+def _add_remarks(report: Report, plan: Plan, left: list[Item], retry: str) -> None:
+    reasons = {
+        "Left alone, as someone else may have changed or be using them": [
+            item.name for item in left if item.is_doubtful
+        ],
+        "Left out": [item.name for item in left if not item.is_doubtful],
+        "Could not restore, for want of room in the snapshots": sorted(plan.not_kept),
+        "Not restored, as an install or a build makes them again": sorted(plan.regenerable),
+        "Not moved, as another worktree is on them": sorted(plan.in_other_worktrees),
+    }
+    report.remarks += [f"{reason}: {listed(names)}." for reason, names in reasons.items() if names]
+    report.remarks += [f"{retry} offers what was left again."] * bool(left)
+    report.left = [name for names in reasons.values() for name in names]
