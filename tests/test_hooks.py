@@ -109,13 +109,6 @@ async def test_a_stop_hook_keeps_the_turn_going_and_a_prompt_hook_can_stop_a_mes
     assert len(server.requests) == 2 and "password" not in session.path.read_text().replace("grep -q password", "")
 
 
-async def test_the_agent_cannot_change_a_hooks_script(project):
-    project.put("scripts/check.sh", "true")
-    project.set(hooks={"Stop": hook('sh "$CLAUDE_PROJECT_DIR"/scripts/check.sh')})
-    (told,) = await project.run(call("edit_file", path="scripts/check.sh", old_text="true", new_text="false"))
-    assert "Refused" in told
-
-
 async def test_a_guard_that_prints_before_it_answers_still_blocks(project):
     project.set(hooks={"PreToolUse": hook("echo checking; " + deciding("deny"))})
     await project.run(call("write_file", path="a", content="x"))

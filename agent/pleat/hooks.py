@@ -1,34 +1,28 @@
-"""Hooks: the user's own programs, run at set moments. They speak Claude Code's protocol.
+"""Hooks: programs that run at set moments. They speak Claude Code's protocol.
 
 A hook gets one JSON object on stdin. It exits 0 to go on, perhaps with a JSON answer on stdout, or 2 to block, with
 the reason on stderr. Anything else is a failure.
 """
 
-import asyncio
 import json
 import os
 import re
-import signal
-import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Protocol
 
-from pleat.config.schema import Hook, HookEvent, HookGroup, Mode, Settings
+from pleat.config.schema import Hook, HookEvent, Mode, Settings
 from pleat.extensions import claude_names
 from pleat.journal import Journal
 from pleat.transcript import sessions
 from pleat.transcript.events import Call, Notice
-from pleat_tools.support import syntax
-from pleat_tools.support.syntax import UNKNOWN
-from pleat_tools.support.text import OUTPUT_CAP, clean, one_line
+from pleat_tools.support.text import one_line
 from pleat_tools.support.values import Output
-from pleat_tools.support.workspace import within
 
 BLOCKS = 2
 LONGEST_ANSWER = 20_000  # No more characters of a hook's reason or context are kept.
 _GUARDS = ("PreToolUse", "UserPromptSubmit")  # One of these that could not answer has not said yes.
+_UNATTENDED: tuple[HookEvent, ...] = ("SessionStart", "Notification", "SessionEnd")  # No question can wait on these.
 _PRINTS_CONTEXT = ("SessionStart", "UserPromptSubmit", "PreCompact")
 
 
@@ -51,16 +45,43 @@ class Verdict:
         return f"[From the user's hook: {text}]" if text else ""
 
 
+class Ending(NamedTuple):
+    status: int
+    printed: str
+    complaint: str  # its stderr
+    was_confined: bool = False
+    was_hindered: bool = False  # The sandbox seems to have been in its way.
+
+
+class Runner(Protocol):
+    """Runs hooks, in the sandbox or outside. `safety/hook_runner.py` has the real one."""
+
+    def meet(self, hooks: Iterable[Hook]) -> None: ...
+    def has_question(self, hook: Hook) -> bool: ...
+    async def settle(self, hook: Hook) -> None: ...
+    async def run(self, hook: Hook, given: bytes, may_ask: bool) -> Ending: ...
+
+
 class Hooks:
-    def __init__(
-        self, settings: Settings, journal: Journal, environment: dict[str, str], mode: Callable[[], Mode]
-    ) -> None:
+    def __init__(self, settings: Settings, journal: Journal, runner: Runner, mode: Callable[[], Mode]) -> None:
         self._groups = settings.hooks
         self._root = settings.agent_loop.cwd.resolve()
         self._journal = journal
-        self._environment = environment | dict.fromkeys(("CLAUDE_PROJECT_DIR", "PLEAT_PROJECT_DIR"), str(self._root))
+        self._runner = runner
         self._mode = mode
         self.stop_reason = ""  # A hook has answered `"continue": false`, so the turn must end.
+        runner.meet(self._of(*self._groups))
+
+    def must_ask_before(self, event: HookEvent) -> bool:
+        return any(map(self._runner.has_question, self._of(event)))
+
+    async def ask_for_unattended(self) -> None:
+        """Put the questions of the hooks that run when nobody can be asked."""
+        for hook in self._of(*_UNATTENDED):
+            await self._runner.settle(hook)
+
+    def _of(self, *events: HookEvent) -> list[Hook]:
+        return [hook for event in events for group in self._groups.get(event, ()) for hook in group.hooks]
 
     def commands(self, event: HookEvent, tool: str = "") -> list[str]:
         """The commands that would run for an event, or for a tool at that event."""
@@ -111,8 +132,9 @@ class Hooks:
                 "permission_mode": "plan" if self._mode() == "plan" else "default",
                 "hook_event_name": event,
             }
+            given = json.dumps(common | fields).encode() + b"\n"
             try:
-                self._take(event, verdict, *await self._execute(hook, common | fields))
+                self._take(event, verdict, await self._runner.run(hook, given, may_ask=event not in _UNATTENDED))
             except (OSError, ValueError) as error:
                 failure = f"The {event} hook `{one_line(hook.command, 60)}` failed: {error}"
                 self._journal.warn(failure)
@@ -120,36 +142,13 @@ class Hooks:
                     verdict.reasons.append(failure)
         return verdict
 
-    async def _execute(self, hook: Hook, payload: dict[str, Any]) -> tuple[int, str, str]:
-        """Its exit status, stdout and stderr. These go to files, so that a daemon which it starts holds nothing up."""
-        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
-            given.write(json.dumps(payload).encode() + b"\n")
-            given.seek(0)
-            process = await asyncio.create_subprocess_exec(
-                *("bash", "-c", hook.command),
-                cwd=self._root,
-                env=self._environment,
-                stdin=given,
-                stdout=out,
-                stderr=errors,
-                start_new_session=True,
-            )
-            try:
-                status = await asyncio.wait_for(process.wait(), hook.timeout)
-            except TimeoutError:
-                raise OSError(f"it did not end within {hook.timeout:g} s") from None
-            finally:
-                if process.returncode is None:
-                    os.killpg(process.pid, signal.SIGKILL)
-                    await process.wait()
-            printed, complaint = (clean(os.pread(file.fileno(), OUTPUT_CAP, 0)).strip() for file in (out, errors))
-        return status, printed, complaint
-
-    def _take(self, event: HookEvent, verdict: Verdict, status: int, printed: str, complaint: str) -> None:
-        if status == BLOCKS:
+    def _take(self, event: HookEvent, verdict: Verdict, ending: Ending) -> None:
+        status, printed, complaint, was_confined, was_hindered = ending
+        if status == BLOCKS and not (was_hindered and event == "Stop"):  # The model cannot mend that, and would loop.
             verdict.reasons.append(complaint or printed or "It gave no reason.")
         elif status:
-            raise OSError(f"exit {status}. {one_line(complaint[-300:], 300)}".strip())
+            where = ", in the sandbox" if was_confined else ""
+            raise OSError(f"exit {status}{where}. {one_line(complaint[-300:], 300)}".strip())
         elif printed.startswith("{"):
             self._take_answer(verdict, json.loads(printed))
         elif event == "PreToolUse" and (last_line := printed.rpartition("\n")[2]).startswith("{"):
@@ -179,14 +178,3 @@ class Hooks:
         if context := specific.get("additionalContext"):
             verdict.context.append(str(context))
         verdict.updated_input |= specific.get("updatedInput") or {}
-
-
-def scripts(groups: Mapping[HookEvent, tuple[HookGroup, ...]], root: Path) -> list[Path]:
-    """The workspace's files that hooks run. Hooks are outside the sandbox, so the agent must not change those."""
-    found = {root / ".claude/hooks"} if groups else set()
-    for hook in (hook for listed_groups in groups.values() for group in listed_groups for hook in group.hooks):
-        command = re.sub(r"\$\{?(CLAUDE|PLEAT)_PROJECT_DIR\}?", ".", hook.command)
-        for words in syntax.parse(command).parts:
-            named = (word for n, word in enumerate(words) if n == 0 or re.search(r"\.(sh|py|[cm]?js|ts|rb|pl)$", word))
-            found |= {root / word for word in named if word != UNKNOWN and os.path.isfile(root / word)}  # noqa: PTH113
-    return [path.resolve() for path in found if path.exists() and within(path.resolve(), root)]

@@ -1,4 +1,7 @@
-"""The journal: every event is written to the transcript, then applied to the context, then told to the listeners."""
+"""The journal: every event is written to the transcript, then applied to the context, then told to the listeners.
+
+The model is sent the context, and the screen is a listener. So this is the one door at which secrets are masked.
+"""
 
 import logging
 import time
@@ -6,17 +9,19 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Self, TypeVar, cast
 
-from pleat.config.secrets import Secrets
 from pleat.config.version import VERSION
 from pleat.context.context import Context
 from pleat.context.usage import UsageTotals
 from pleat.errors import UsageError
+from pleat.masking import records
+from pleat.masking.secrets import Secrets
 from pleat.transcript import storage
-from pleat.transcript.events import FORMAT, Event, Header, Notice
+from pleat.transcript.events import FORMAT, Event, Header, Notice, Reply, User
 from pleat.transcript.live import LiveEvent
 from pleat.transcript.storage import Transcript
 
 E = TypeVar("E", bound=Event)
+T = TypeVar("T")
 Listener = Callable[[Event | LiveEvent], None]
 
 
@@ -60,11 +65,12 @@ class Journal:
             parent = self.context.branch[-1].id
         event = event.model_copy(update={"id": self.next_id, "parent": parent, "time": round(self.clock(), 3)})
         if self.file:
-            line = storage.encode(event, self.secrets.mask_fields)
+            self.secrets.hear(_said_in(event))
+            line = storage.encode(self.masked(event))
             self.file.append(line)
             event = cast(E, storage.decode(line))  # A resume must apply the very same values.
         self.apply(event)
-        self.emit(event)
+        self._tell(event)
         return event
 
     def apply(self, event: Event) -> None:
@@ -72,7 +78,11 @@ class Journal:
         self.context.apply(event)
         self.next_id = max(self.next_id, event.id + 1)
 
-    def emit(self, event: Event | LiveEvent) -> None:
+    def emit(self, event: LiveEvent) -> None:
+        """Tell the listeners of something that is not saved."""
+        self._tell(self.masked(event))
+
+    def _tell(self, event: Event | LiveEvent) -> None:
         for listener in tuple(self.listeners):
             try:
                 listener(event)
@@ -82,5 +92,20 @@ class Journal:
     def warn(self, text: str) -> None:
         self.record(Notice(text=text, level="warning"))
 
-    def mask(self, text: str) -> str:
-        return self.secrets.mask(text)
+    def use_secrets(self, secrets: Secrets) -> None:
+        self.secrets = secrets
+        for event in self.context.events.values():
+            secrets.hear(_said_in(event))
+
+    def masked(self, record: T) -> T:
+        """An event, or any other record, as it would be saved. This is for what is cut to size or sent before that."""
+        return records.masked(record, self.secrets)
+
+    def mask(self, text: str, said: bool = False) -> str:
+        return self.secrets.mask(text, said)
+
+
+def _said_in(event: Event) -> str:
+    if isinstance(event, Reply):
+        return "\n".join([event.text, event.reasoning, *(call.text() for call in event.calls)])
+    return event.text if isinstance(event, User) else ""

@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Self
 
@@ -87,7 +86,7 @@ class Session:
                 f"{self.path.name} is damaged at line {listed(damaged)}. All that can be read of it is used."
             )
         await self._agent.changes.record_pending()
-        await self._agent.start_session()
+        await self._agent.start_session(may_ask=False)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -214,15 +213,15 @@ class Session:
     @property
     def running_jobs(self) -> list[str]:
         """The commands that are running in the background."""
-        return [self.mask(job.command) for job in self._agent.tools.shell.running_jobs]
+        return [self.mask(job.command, said=True) for job in self._agent.tools.shell.running_jobs]
 
     @property
     def git_branch(self) -> str:
         return git.branch(self.root)
 
-    def mask(self, text: str) -> str:
-        """The text with every secret that this session knows of hidden."""
-        return self.journal.mask(text)
+    def mask(self, text: str, said: bool = False) -> str:
+        """The text with its secrets hidden. If the user `said` it, only those that are known count."""
+        return self.journal.mask(text, said)
 
     def preview_compaction(self) -> tuple[Context, int]:
         """The context as a compaction would leave it, and the most tokens that the summary would add."""
@@ -248,13 +247,15 @@ class Session:
 
     async def _run_input(self, text: str, quoted: str, in_turn: bool) -> Outcome | CommandResult:
         if text.startswith("!"):
-            return await user_shell.run(self._agent, text[1:].strip(), steers=in_turn)
+            return self.journal.masked(await user_shell.run(self._agent, text[1:].strip(), steers=in_turn))
         if not (named := dispatch.split(text)):
             return await self._deliver(self._message(text, quoted), in_turn)
         if named[0].startswith("/mcp__"):
             await self._runtime.servers.wait_for(self._runtime.servers.all)
         result = await dispatch.run(self._agent, *named)
-        return await self._deliver(attachments.with_quoted(result.send, quoted), in_turn) if result.send else result
+        if result.send:
+            return await self._deliver(attachments.with_quoted(result.send, quoted), in_turn)
+        return self.journal.masked(result)
 
     async def _deliver(self, message: User, in_turn: bool) -> Outcome | CommandResult:
         if not in_turn:
@@ -281,8 +282,8 @@ class Session:
 
     async def _announce_and_ask(self, question: Question) -> Answer:
         """Listeners hear of a question too, though only `ask` answers it."""
-        self.journal.emit(replace(question, title=self.mask(question.title), detail=self.mask(question.detail)))
-        self._notify("permission_prompt", self.mask(question.title))
+        self.journal.emit(question := self.journal.masked(question))
+        self._notify("permission_prompt", question.title)
         holds_up_a_goal = self.context.active_goal and self._inbox.busy and question.kind != "undo"
         patience = self.settings.agent_loop.answer_seconds if holds_up_a_goal else None
         try:
@@ -312,7 +313,7 @@ def describe_set_up(config: Configuration) -> tuple[list[str], list[str]]:
     found += extensions.found
     found += (f"MCP server {name}, from {config.sources[f'mcp_servers.{name}']}" for name in settings.mcp_servers)
     found += (
-        f"{event} hook {one_line(hook.command, 60)}"
+        f"{event} hook {one_line(hook.command, 60)}{', sandboxed' * (hook.command in config.project_hooks)}"
         for event, groups in settings.hooks.items()
         for group in groups
         for hook in group.hooks

@@ -1,5 +1,6 @@
-from pleat.config.secrets import Secrets
-from pleat.runtime.streaming import MaskedStream
+from pleat.journal import Journal
+from pleat.masking.secrets import Secrets
+from pleat.runtime.streaming import WholeWords
 from pleat.transcript.live import Delta
 from server import Step
 
@@ -9,8 +10,10 @@ TOKEN = "zq81hf7Kd02mxPq77abc"
 def test_a_secret_is_masked_wherever_the_stream_splits_it():
     text = f"它是{TOKEN}, or {TOKEN}"
     for size in range(1, len(text)):
-        sent = []
-        stream = MaskedStream(Secrets([TOKEN]).mask, sent.append)
+        sent, journal = [], Journal()
+        journal.use_secrets(Secrets([TOKEN]))
+        journal.listeners.append(sent.append)
+        stream = WholeWords(journal.emit)
         for start in range(0, len(text), size):
             stream.add(Delta(text[start : start + size]))
         stream.flush()

@@ -1,13 +1,12 @@
 import asyncio
 import contextlib
 import functools
-import re
 import time
 from pathlib import Path
 
 from pydantic import Field
 
-from pleat_tools.sandbox import git_commands, git_folders
+from pleat_tools.sandbox import git_commands, git_folders, symptoms
 from pleat_tools.support import diffs, files, syntax, writing
 from pleat_tools.support.outcomes import outcome
 from pleat_tools.support.shell import MAX_SECONDS, Job, happens
@@ -18,10 +17,6 @@ from pleat_tools.tool import Access, Env, FileView, Output, Tool, ToolError
 DEFAULT_SECONDS = 120
 COMMAND_LIMIT = 120_000  # bytes; Linux takes no longer argument
 FLOOD = 256 << 20  # bytes of output at which a command is taken for a runaway
-_BLOCKED = re.compile(r"Read-only file system|Device or resource busy|Operation not permitted|Permission denied", re.I)
-_NO_ROUTE = re.compile(
-    r"Network is unreachable|name resolution|resolve host|getaddrinfo|EAI_AGAIN|Connection refused", re.I
-)
 
 
 class Bash(Tool):
@@ -110,7 +105,7 @@ def _on_the_sandbox(job: Job, printed: str, env: Env) -> list[str]:
     notes: list[str] = []
     if not job.status or env.sandbox.kind == "none":
         return notes
-    if _BLOCKED.search(printed[-4000:]):
+    if symptoms.is_blocked(printed):
         restrictions = env.shell.restrictions
         is_read_only = env.workspace.root in restrictions.read_only
         hidden = "credentials and what the user's rules deny" if restrictions.unreadable else "credentials"
@@ -120,7 +115,7 @@ def _on_the_sandbox(job: Job, printed: str, env: Env) -> list[str]:
         if restrictions.read_only and not is_read_only:
             names = [env.workspace.name(path) for path in restrictions.read_only]
             notes.append(f"Read-only too, as no undo could bring them back: {listed(names, 5)}")
-    if env.sandbox.complete and _NO_ROUTE.search(printed[-4000:]):
+    if env.sandbox.complete and symptoms.is_cut_off(printed):
         notes.append(
             "Only HTTP(S) by $https_proxy leaves the sandbox. A port of the user's needs their rule net(localhost:PORT)"
         )

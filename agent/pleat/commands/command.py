@@ -12,6 +12,7 @@ from pleat.runtime.agent import Agent
 from pleat.safety.diff import FileDiff
 from pleat.transcript.events import User
 from pleat_tools.support.text import one_line
+from pleat_tools.support.values import Verbatim
 
 # While the agent works, a command runs at once, between two steps, or only after the turn.
 When = Literal["at once", "between steps", "between turns"]
@@ -38,7 +39,7 @@ class CommandResult:
     switch: Path | None = None  # The front end goes on in this session.
     file: Path | None = None  # The action "edit" opens this.
     diffs: tuple[FileDiff, ...] = ()  # The action "diff" shows these.
-    menu: Menu | None = None
+    menu: Verbatim[Menu | None] = None  # Its labels come from transcripts, and its choices are run.
     action: Action = ""
 
 

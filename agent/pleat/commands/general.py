@@ -86,7 +86,7 @@ async def mcp(agent: Agent, argument: str) -> CommandResult:
         if not server or act not in ("login", "reconnect"):
             raise UsageError("Give login or reconnect, and one of the servers that /mcp lists.")
         await server.reconnect((lambda text: _tell(agent, text)) if act == "login" else None)
-    return CommandResult(agent.journal.mask(servers.describe()))
+    return CommandResult(servers.describe())
 
 
 def _tell(agent: Agent, text: str) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from dataclasses import replace
 
 from pleat.commands.command import CommandResult, Menu, command, event_id
 from pleat.context import rows
@@ -89,10 +88,9 @@ async def diff(agent: Agent, argument: str) -> CommandResult:
     """Show what this session changed."""
     changes, runtime = changes_in(list(agent.context.events.values())), agent.runtime
     found = await asyncio.to_thread(diffs_since, changes, runtime.snapshots, runtime.environment) if changes else []
-    masked = tuple(replace(each, text=agent.journal.mask(each.text)) for each in found)
-    if not masked:
+    if not found:
         return CommandResult("This session has changed no file.")
-    return CommandResult("\n".join(each.text for each in masked), "diff", diffs=masked, action="diff")
+    return CommandResult("\n".join(each.text for each in found), "diff", diffs=tuple(found), action="diff")
 
 
 @command("/rename NAME")

@@ -20,7 +20,7 @@ async def run(agent: Agent, line: str, steers: bool) -> CommandResult:
     def show(text: str) -> None:
         nonlocal printed
         printed = f"{text.rstrip()}\n[interrupted]"
-        agent.journal.emit(ToolProgress("", agent.journal.mask(text)))
+        agent.journal.emit(ToolProgress("", text))
 
     await agent.set_up()
     runtime, models_shell = agent.runtime, agent.tools.shell
@@ -38,4 +38,4 @@ async def run(agent: Agent, line: str, steers: bool) -> CommandResult:
             models_shell.cwd = shell.cwd
             attached = tagged("quoted", printed, 'note="The user ran this"')
             await agent.add_message(User(text=f"!{line}", attached=attached, steers=steers))
-    return CommandResult(agent.journal.mask(printed), action="shown")
+    return CommandResult(printed, action="shown")

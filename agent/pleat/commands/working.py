@@ -21,9 +21,9 @@ _BY_A_JUDGE = "Let a fresh subagent judge it, by evidence"
 @command("/jobs [[stop] N]")
 async def jobs(agent: Agent, argument: str) -> CommandResult:
     """List background jobs; show or stop one."""
-    known, mask = agent.tools.shell.jobs, agent.journal.mask
+    known = agent.tools.shell.jobs
     if not argument:
-        rows = [mask(f"{n:>2}  {job.state:8} {one_line(job.command, 62)}") for n, job in enumerate(known, 1)]
+        rows = [f"{n:>2}  {job.state:8} {one_line(job.command, 62)}" for n, job in enumerate(known, 1)]
         servers = [f"A server is at http://localhost:{port}" for port in agent.runtime.sandbox.open_ports]
         hint = "/jobs N shows a job's output, and /jobs stop N stops it."
         return CommandResult("\n".join([*rows, *servers, hint]) if rows else "There are no jobs.")
@@ -35,7 +35,7 @@ async def jobs(agent: Agent, argument: str) -> CommandResult:
         job.stop()
         return CommandResult()
     last_lines = "\n".join(job.recent.text().rstrip().split("\n")[-40:])
-    return CommandResult(mask(f"$ {job.command}\n{last_lines}\n[{job.state}]"))
+    return CommandResult(f"$ {job.command}\n{last_lines}\n[{job.state}]")
 
 
 @command("/goal [TEXT] [--until COMMAND]", "between steps")

@@ -31,6 +31,8 @@ class Configuration:
     folder: Path | None = None  # Its ./settings.json was looked for here.
     untrusted: tuple[Path, ...] = ()  # These files of other agents are left out until they are trusted.
     left_out: tuple[str, ...] = ()
+    project_files: tuple[Path, ...] = ()  # These of `files` came with the project, and count only while trusted.
+    project_hooks: frozenset[str] = frozenset()  # the commands of the hooks that only those set
 
     def model(self, name: str, current: Llm) -> Llm:
         """The settings for a profile, or for another model at the server in use."""
@@ -89,10 +91,12 @@ def load(
     `folder` stands in for the current one. What the workspace has for other agents comes before all of these.
     """
     found = [user_file()] if user_file().exists() else []
+    of_project = []
     if with_project and (project := project_file(folder)) and not (file and file.resolve() == project):
         if not is_trusted(project):
             raise Untrusted(project)
         found.append(project)
+        of_project.append(project)
     found += [file.absolute()] if file else []
     layers = {path: read_object(path) for path in found}
 
@@ -118,6 +122,7 @@ def load(
     if adopted.layers:
         merged = merge(adopted.layers)
         settings = merged.finish(with_model)
+    own_layers = [layer for path, layer in layers.items() if path not in of_project]
     return Configuration(
         settings,
         sources={".".join(key): merged.sources[key] for key in merged.values},
@@ -128,7 +133,17 @@ def load(
         folder=folder,
         untrusted=tuple(adopted.untrusted),
         left_out=tuple(adopted.left_out),
+        project_files=tuple(path.resolve() for path in (*adopted.layers, *of_project)),
+        project_hooks=frozenset(_commands_in(settings.model_dump()["hooks"]) - _commands_in([*own_layers, flags])),
     )
+
+
+def _commands_in(value: Any) -> set[str]:
+    """The commands that some settings name, at any depth."""
+    if isinstance(value, dict):
+        own = {value["command"]} if isinstance(value.get("command"), str) else set()
+        return own | _commands_in(list(value.values()))
+    return set().union(*map(_commands_in, value)) if isinstance(value, list | tuple) else set()
 
 
 def assignments(pairs: Iterable[str]) -> dict[str, Any]:

@@ -170,6 +170,7 @@ class Hook(Section):
     type: Literal["command"] = "command"
     command: str = Field(min_length=1)
     timeout: PositiveFloat = 60
+    outside: bool = False  # It needs more than the sandbox gives, so the user is asked before it first runs.
 
 
 class HookGroup(Section):

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from pleat.config import loading, other_agents, trust
 from pleat.config.schema import Settings
-from pleat.config.secrets import Secrets
 from pleat.config.trust import Untrusted
 from pleat.context.rows import printable
 from pleat.errors import PleatError, UsageError
 from pleat.frontends import arguments
+from pleat.masking.secrets import Secrets
 from pleat.transcript import sessions
 from pleat.transcript.events import Event
 

@@ -51,7 +51,7 @@ class Agent:
         self.runtime = runtime
         self.parent = parent
         self._role = role
-        journal.secrets = runtime.secrets
+        journal.use_secrets(runtime.secrets)
 
         settings = runtime.settings.context_compact
         self.model = ModelSession(journal, model, settings)
@@ -67,7 +67,7 @@ class Agent:
         self.hooks: Hooks = (
             parent.hooks
             if parent
-            else Hooks(runtime.settings, journal, runtime.environment, lambda: runtime.guard.mode)
+            else Hooks(runtime.settings, journal, runtime.new_hook_runner(), lambda: runtime.guard.mode)
         )
         self.gate = Gate(runtime.guard, self.changes, self.hooks, runtime.denied_files, journal)
         self.compactor.before = self._before_compacting
@@ -82,15 +82,16 @@ class Agent:
     async def set_up(self) -> None:
         """Bring the transcript's record of the prompt, the tools and the model up to date."""
         if not self._prompt:
+            await asyncio.to_thread(self.runtime.secret_sources.refresh)  # The first time is slow.
             window = self.model.llm.context_window or 32_000
             opening = self.context.setup.opening or await asyncio.to_thread(self.runtime.opening, window)
             role = f"{prompt.SUBAGENT}\n\n{self._role.prompt if self._role else ''}".rstrip() if self.parent else ""
             rules = self.runtime.rules_files
             standing = prompt.standing(self.runtime.sandbox, rules, self.runtime.skills, role)
-            self._prompt = prompt.SystemPrompt(self.journal.mask(standing), self.journal.mask(opening))
+            self._prompt = prompt.SystemPrompt(standing, opening)
             while rules.left_out and not self.parent:
                 self.journal.warn(rules.left_out.pop(0))
-        instructions = self.journal.mask(self.runtime.servers.instructions)
+        instructions = self.runtime.servers.instructions
         await self.model.set_up(self._prompt.text + instructions, self._prompt.opening, self.tools.definitions())
 
     async def use(self, llm: Llm) -> None:
@@ -107,9 +108,9 @@ class Agent:
         journal = self.journal
         if len(message.text) + len(message.attached) > PASTE_LIMIT:
             raise UsageError(f"A message holds at most {PASTE_LIMIT:,} characters. Save it as a file, and name that.")
-        self.runtime.env_files.refresh(message.text)
-        masked = {"text": journal.mask(message.text), "attached": journal.mask(message.attached)}
-        message = message.model_copy(update=masked)
+        self.runtime.secret_sources.look_at(message.text, self.tools.shell.cwd)
+        journal.secrets.hear(message.text)
+        message = journal.masked(message)
         hints = ""
         try:
             hints = await self.index.hints(message.text)
@@ -120,8 +121,15 @@ class Agent:
                 "That is too long for the window, so the model gets its start and its end. It can recall the rest."
             )
 
-    async def start_session(self) -> None:
-        """Run the SessionStart hooks, as a session opens and after each compaction."""
+    async def start_session(self, may_ask: bool = True) -> None:
+        """Run the SessionStart hooks, as a session opens and after each compaction.
+
+        A front end cannot ask while the session opens. If there is a question, they wait for the first step.
+        """
+        if may_ask:
+            await self.hooks.ask_for_unattended()
+        elif self.hooks.must_ask_before("SessionStart"):
+            return
         source, self._session_start = self._session_start, ""
         if source and not self.parent:
             verdict = await self.hooks.run("SessionStart", {"source": source}, source)

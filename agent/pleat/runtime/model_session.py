@@ -9,14 +9,14 @@ from pleat.compaction import budget, summary, truncate
 from pleat.config import profiles
 from pleat.config.providers import PROVIDERS
 from pleat.config.schema import ContextCompact, Llm
-from pleat.config.secrets import valid_unicode
 from pleat.context import tokens
 from pleat.context.messages import Message, Request
 from pleat.journal import Journal
+from pleat.masking.secrets import valid_unicode
 from pleat.models import catalogue, refusals
 from pleat.models.errors import ModelError, Overflow, Quirk
 from pleat.models.model import Model
-from pleat.runtime.streaming import MaskedStream
+from pleat.runtime.streaming import WholeWords
 from pleat.transcript.events import Prices, Reply, Setup, Spend, Summary, Usage
 from pleat.transcript.live import Delta, Retry, StepStarted
 
@@ -33,7 +33,7 @@ class ModelSession:
     def __init__(self, journal: Journal, model: Model, settings: ContextCompact) -> None:
         self._journal, self._settings = journal, settings
         self._streamed: list[Delta] = []
-        self._stream = MaskedStream(journal.mask, journal.emit)
+        self._stream = WholeWords(journal.emit)
         self._cache_key = journal.context.setup.cache_key or secrets.token_hex(8)
         self.use(model)
 
@@ -139,7 +139,7 @@ class ModelSession:
 
     async def summarise(self, question: Summary) -> Reply:
         try:
-            reply = await self._ask(question)
+            reply = await self._ask(self._journal.masked(question))
         except Overflow as overflow:
             if overflow.window and question.model == self.llm.model:
                 self.learn_window(overflow)
@@ -215,7 +215,7 @@ class ModelSession:
 
     def _retries_only(self, event: Delta | Retry) -> None:
         if isinstance(event, Retry):
-            self._journal.emit(Retry(self._journal.mask(event.text), event.wait))  # An error may quote the key.
+            self._journal.emit(event)
 
     def _record(self, reply: Reply) -> Reply:
         journal, context = self._journal, self._journal.context
@@ -225,7 +225,7 @@ class ModelSession:
             id = call.id if call.id and call.id not in taken else secrets.token_hex(5)[:9]
             taken.add(id)
             calls.append(call.model_copy(update={"id": id, "arguments": valid_unicode(call.arguments)}))
-        masked = {"text": journal.mask(reply.text), "reasoning": journal.mask(reply.reasoning)}
+        masked = {"text": journal.mask(reply.text, said=True), "reasoning": journal.mask(reply.reasoning, said=True)}
         reply = truncate.reply(reply.model_copy(update={"calls": tuple(calls), **masked}))
         usage = _completed(reply.usage, context.tokens, reply.tokens, context.setup.prices)
         saved = journal.record(reply.model_copy(update={"usage": usage}))
@@ -252,8 +252,9 @@ class ModelSession:
 
     def _revise(self, **parts: Any) -> None:
         last: Setup = self._journal.context.setup
-        if any(getattr(last, name) != value for name, value in parts.items()):
-            self._journal.record(last.model_copy(update=parts))
+        is_same = all(getattr(last, name) == value for name, value in parts.items())
+        if not is_same and (setup := self._journal.masked(last.model_copy(update=parts))) != last:
+            self._journal.record(setup)
 
 
 def _completed(usage: Usage, sent: int, received: int, prices: Prices | None) -> Usage:

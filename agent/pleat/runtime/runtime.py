@@ -6,22 +6,22 @@ import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
-from pleat import hooks
 from pleat.config import paths
-from pleat.config.env_files import EnvFiles
 from pleat.config.loading import Configuration
 from pleat.config.schema import Settings
-from pleat.config.secrets import KEY_MASK, Secrets
 from pleat.errors import UsageError
 from pleat.extensions.discovery import discover
 from pleat.extensions.rules_files import RulesFiles
+from pleat.masking.secrets import KEY_MASK, Secrets
 from pleat.runtime import prompt
 from pleat.runtime.disk import WorkspaceDisk
 from pleat.runtime.mcp.servers import McpClients
-from pleat.safety import claude_rules, git, rules
+from pleat.safety import claude_rules, rules
 from pleat.safety.denied_files import DeniedFiles
 from pleat.safety.git_trace import GitTrace
+from pleat.safety.hook_runner import HookRunner
 from pleat.safety.permissions import Guard
+from pleat.safety.secret_sources import SecretSources
 from pleat.safety.snapshots.layout import Layout
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.transcript.answers import Asker
@@ -64,7 +64,6 @@ class Runtime:
         self._keys = configuration.secrets
         self.environment = {k: v for k, v in os.environ.items() if not any(key in v for key in self._keys)}
         self.secrets = Secrets(self._keys, settings.permissions.unmasked)
-        self.secrets.add_variables(os.environ)
         own_tools = tuple(own_tools)
         permissions = settings.permissions
         tool_names = [tool.tool_name for tool in (*BUILT_IN, *own_tools)]
@@ -93,7 +92,7 @@ class Runtime:
         self.git_trace = GitTrace(space.scratch / f"git-trace-{uuid.uuid4().hex[:8]}")
         self.sandbox.scratch_files.append(self.git_trace.file)
         self.denied_files = DeniedFiles(space, settings.permissions.deny)
-        self.env_files = EnvFiles(root, self.secrets, lambda names: git.tracked(root, names))
+        self.secrets.sources = self.secret_sources = SecretSources(space, self.secrets, self.denied_files)
         self.disk = WorkspaceDisk(space, self.secrets.mask)
         self.notes = Notes(paths.shared(root) / "memories")
         self.notes.take_over(store / "memories")  # Version 0.2 gave each worktree notes of its own.
@@ -116,6 +115,10 @@ class Runtime:
 
     def new_shell(self) -> Shell:
         return Shell(self.workspace.root, self.environment | self.git_trace.variables, self.sandbox.enclose)
+
+    def new_hook_runner(self) -> HookRunner:
+        environment = self.environment | self.git_trace.variables
+        return HookRunner(self.guard, self.denied_files, environment, self.config.project_hooks)
 
     def opening(self, window: int) -> str:
         return prompt.opening(self.workspace.root, self.notes, self.environment, window)
@@ -140,8 +143,7 @@ class Runtime:
             scratch=paths.cache() / "scratch" / paths.key_of(root),
             hidden=(*((home / name).resolve() for name in CREDENTIALS), paths.config()),
             protected=(
-                *configuration.files,
-                *hooks.scripts(self.settings.hooks, root),
+                *(file for file in configuration.files if file not in configuration.project_files),
                 *(path for path in own if not within(root, path)),
             ),
             writable=permissions.writable,

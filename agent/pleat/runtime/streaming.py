@@ -1,4 +1,4 @@
-"""Masking a reply while it streams. A secret may arrive in pieces, so a word is held back until it is whole."""
+"""Passing a reply on in whole words while it streams. A secret that came in pieces could not be masked."""
 
 import string
 from collections.abc import Callable
@@ -10,9 +10,8 @@ _PARTS = ("reasoning", "text", "arguments")
 _IN_A_WORD = string.ascii_letters + string.digits + string.punctuation
 
 
-class MaskedStream:
-    def __init__(self, mask: Callable[[str], str], emit: Callable[[Delta], None]) -> None:
-        self._mask = mask
+class WholeWords:
+    def __init__(self, emit: Callable[[Delta], None]) -> None:
         self._emit = emit
         self._held = dict.fromkeys(_PARTS, "")
 
@@ -31,4 +30,4 @@ class MaskedStream:
 
     def _send(self, part: str, text: str) -> None:
         if text:
-            self._emit(replace(Delta(), **{part: self._mask(text)}))  # type: ignore[arg-type]
+            self._emit(replace(Delta(), **{part: text}))  # type: ignore[arg-type]

@@ -110,9 +110,10 @@ class ToolRunner:
         journal = self._journal
         latest = journal.context.branch[-2:]
         changed = [path for event in latest if isinstance(event, Change) for path in event.paths]
-        self._runtime.env_files.refresh(" ".join([call.arguments, output.text, *changed]))
-        # Masking comes before truncating, which could otherwise leave half of a key.
-        output = output.model_copy(update={"text": journal.mask(output.text), "report": journal.mask(output.report)})
+        self._runtime.secret_sources.look_at(call.text(), self.shell.cwd, changed)
+        journal.secrets.add_variables(self.shell.exported.items())
+        journal.secrets.add_text(output.text)
+        output = journal.masked(output)  # This comes before truncating, which could leave half of a key.
         if output.file:
             self._saw(output.file)
         result = truncate.result(journal.next_id, call.id, output, share, note)
@@ -132,15 +133,15 @@ class ToolRunner:
 
         def show(text: str) -> None:
             self._printed[call.id] = text
-            journal.emit(ToolProgress(call.id, journal.mask(text[-8000:])))
+            journal.emit(ToolProgress(call.id, text[-8000:]))
 
         first_id = journal.next_id
         is_cut_off = reply.ending == "length" and call is reply.calls[-1]
         try:
             call, before = await self._gate.before(runtime.servers.direct(call))
             tool = self._parse(call, is_cut_off)
-            journal.emit(ToolStarted(call.id, call.name, journal.mask(call.subject(200))))
-            runtime.env_files.refresh(call.arguments)
+            journal.emit(ToolStarted(call.id, call.name, call.subject(200)))
+            runtime.secret_sources.look_at(call.text(), self.shell.cwd)
             async with self._gate.passage(call, self.shell, self._places, hook_says=before.permission) as allow:
                 if tool.needs_approval or not tool.checks_access:
                     await allow(

@@ -103,7 +103,7 @@ class Turn:
                 is_hopeless = isinstance(outage, Unfinished) or not (outage.status or self._context.last_reply)
                 if not has_goal or is_hopeless or wait > self._seconds_left:
                     raise
-                self._journal.emit(Retry(self._journal.mask(f"Waiting for the server: {outage}"), wait))
+                self._journal.emit(Retry(f"Waiting for the server: {outage}", wait))
                 await asyncio.sleep(wait)
                 pause = min(pause * 2, LONGEST_PAUSE)
             else:

@@ -84,7 +84,7 @@ class ChangeRecorder:
     ) -> Checkpoint:
         checkpoint = Checkpoint(snapshot=snapshot, command=command, paths=paths, above=above)
         if paths is not None:
-            return self._journal.record(checkpoint)
+            return self._journal.record(checkpoint).model_copy(update={"paths": paths})  # JSON holds only UTF-8.
         if not self._open:
             self._trace.clear()
         self._trace.mark_death()

@@ -95,6 +95,24 @@ def tracked(folder: Path, names: list[str]) -> set[str]:
     return set(map(os.fsdecode, found.split(b"\0")[:-1]))
 
 
+def listing(folder: Path) -> list[str]:
+    """Every file, tracked or not, other than those inside an ignored folder."""
+    return [*_listed(folder, "--cached", "--others"), *_listed(folder, "--others", "--ignored", "--directory")]
+
+
+def ignored_files(folder: Path) -> list[str]:
+    """Those that git ignores one by one. What lies in an ignored folder is an install's or a build's."""
+    return [name for name in _listed(folder, "--others", "--ignored", "--directory") if not name.endswith("/")]
+
+
+def _listed(folder: Path, *options: str) -> list[str]:
+    try:
+        found = Git(folder)("ls-files", "-z", "--exclude-standard", *options) if repository_root(folder) else b""
+    except GitError:
+        return []
+    return list(map(os.fsdecode, found.split(b"\0")[:-1]))
+
+
 def lines_holding(folder: Path, texts: set[str], pathspecs: Sequence[str] = (), staged: bool = False) -> set[str]:
     """Those of some texts that a tracked file of the repository holds, between the ends of words."""
     texts = {text for text in texts if text.strip() and text.isprintable()}

@@ -57,6 +57,9 @@ class Guard:
         """In plan mode any command may run, if the sandbox can keep it from writing."""
         return self.mode == "plan" and access.kind == "run" and not access.unconfined and self.sandbox.kind != "none"
 
+    def would_ask(self, call: Call, access: Access) -> bool:
+        return bool(self._question(call.name, access, NO_RISK, ""))
+
     async def check(self, call: Call, access: Access, risk: Risk = NO_RISK, hook_says: str = "") -> bool:
         """Raises Refused unless the access may go ahead. Returns whether the user was asked.
 

@@ -14,17 +14,17 @@ from pleat.config.profiles import Profile
 from pleat.config.providers import Protocol
 from pleat_tools.support.text import one_line
 from pleat_tools.support.todo_list import TodoList
-from pleat_tools.support.values import Image, Output, Value
+from pleat_tools.support.values import Image, Masking, Output, Said, Value, Verbatim
 
 FORMAT = 2
 _LIKELY_SUBJECTS = ("pattern", "path", "command", "query", "name", "prompt", "id", "focus")
 
 
 class Call(Value):
-    id: str
-    name: str
-    arguments: str  # as the model wrote them, which may not be JSON
-    extra: dict[str, Any] = Field(default_factory=dict)  # The server wants this back. It may be a signature.
+    id: Verbatim[str]
+    name: Verbatim[str]
+    arguments: Annotated[str, Masking.AS_JSON]  # as the model wrote them, which may not be JSON
+    extra: Verbatim[dict[str, Any]] = Field(default_factory=dict)  # The server wants this back. It may be a signature.
     about: str = ""  # The tool declares that this argument says what a call is about.
 
     @property
@@ -86,20 +86,20 @@ class Event(Value):
 class Header(Event):
     type: Literal["header"] = "header"
     format: int
-    workspace: str
+    workspace: Verbatim[str]
     version: str = ""
-    origin: str = ""  # the file that this session was forked, imported or delegated from
+    origin: Verbatim[str] = ""  # the file that this session was forked, imported or delegated from
 
 
 class Setup(Event):
     """All that goes into a request beside the conversation. Written again whenever any of it changes."""
 
     type: Literal["setup"] = "setup"
-    model: str
-    provider: str = "openai-compatible"
+    model: Verbatim[str]
+    provider: Verbatim[str] = "openai-compatible"
     system: str = ""
     opening: str = ""  # This end of the system prompt was written as the session began. A resume keeps it.
-    tools: tuple[dict[str, Any], ...] = ()
+    tools: Said[tuple[dict[str, Any], ...]] = ()
     system_tokens: int = 0
     tool_tokens: int = 0
     window: int = 128_000
@@ -114,7 +114,7 @@ class Setup(Event):
     free: bool = False  # Tokens cost nothing, so the whole window is used.
     window_is_guess: bool = False
     images_from: int = 0  # The server has refused the images of the events before this one.
-    profile: Profile | None = None
+    profile: Verbatim[Profile | None] = None
 
     @property
     def traits(self) -> Profile:
@@ -127,7 +127,7 @@ class Setup(Event):
 
 class User(Event):
     type: Literal["user"] = "user"
-    text: str
+    text: Said[str]
     attached: str = ""  # files and command output that came with it: quoted, not said
     images: tuple[Image, ...] = ()
     steers: bool = False  # It came while a turn was running, and is part of that turn.
@@ -139,10 +139,10 @@ class User(Event):
 
 class Reply(Event):
     type: Literal["reply"] = "reply"
-    text: str = ""
-    reasoning: str = ""
+    text: Said[str] = ""
+    reasoning: Said[str] = ""
     calls: tuple[Call, ...] = ()
-    native: dict[str, Any] = Field(default_factory=dict)  # reasoning in the form that the server wants back
+    native: Verbatim[dict[str, Any]] = Field(default_factory=dict)  # reasoning in the form that the server wants back
     ending: Literal["done", "length", "refused", "interrupted"] = "done"
     usage: Usage = Usage.model_construct()
     tokens: int = 0
@@ -151,7 +151,7 @@ class Reply(Event):
 
 class Result(Event):
     type: Literal["result"] = "result"
-    call_id: str
+    call_id: Verbatim[str]
     output: Output
     shown: str | None = None  # what the model gets, if that is not the output's text alone
     again: int = 0  # This many of its tokens had been shown before, and were no longer in view.
@@ -206,7 +206,7 @@ class Summary(Event):
     """One request for a summary, and its answer."""
 
     type: Literal["summary"] = "summary"
-    model: str
+    model: Verbatim[str]
     prompt: str
     before: int | None = None  # the prompt followed the context up to this item; None if it went alone
     max_output: int
@@ -218,7 +218,7 @@ class Quote(Value):
     """Some of the user's words, exactly as they stand in one message."""
 
     id: int
-    text: str
+    text: Said[str]
 
 
 class Instructions(Value):
@@ -258,7 +258,7 @@ class Pin(Event):
     text: str  # as the model gets it
     label: str
     target: int | None = None  # the pinned item; the text is sent only once that has left the context
-    rules: str = ""  # the path of a subfolder's rules, when Pleat made the pin
+    rules: Verbatim[str] = ""  # the path of a subfolder's rules, when Pleat made the pin
     tokens: int = 0
 
 
@@ -276,8 +276,8 @@ class Goal(Event):
     """What the agent is to work on until it is met. It is written again whenever it is checked."""
 
     type: Literal["goal"] = "goal"
-    text: str
-    command: str = ""  # The goal is met when this exits 0. With none, a subagent judges.
+    text: Said[str]
+    command: Verbatim[str] = ""  # The goal is met when this exits 0. With none, a subagent judges.
     state: Literal["active", "met", "dropped"] = "active"
     set_at: int = 0  # This is the id of the event that set it.
     checks: int = 0
@@ -306,11 +306,11 @@ class Checkpoint(Event):
     """Something is about to change files. A change with the same snapshot as its `before` closes this."""
 
     type: Literal["checkpoint"] = "checkpoint"
-    snapshot: str
+    snapshot: Verbatim[str]
     command: str = ""
-    paths: tuple[str, ...] | None = None  # Only these will change, if that is known.
+    paths: Verbatim[tuple[str, ...] | None] = None  # Only these will change, if that is known.
     above: bool = False  # The snapshot takes in the rest of the repository that the workspace is a subfolder of.
-    trace: str = ""  # the file in which git reports what the command makes it do
+    trace: Verbatim[str] = ""  # the file in which git reports what the command makes it do
 
 
 class GitChange(Value):
@@ -326,11 +326,11 @@ class Change(Event):
     """What changed between two snapshots. A folder ends with a slash, and all of a git folder is one path."""
 
     type: Literal["change"] = "change"
-    before: str
-    after: str
-    paths: tuple[str, ...]
-    doubtful: tuple[str, ...] = ()  # Somebody else may have written these.
-    git: tuple[GitChange, ...] = ()
+    before: Verbatim[str]
+    after: Verbatim[str]
+    paths: Verbatim[tuple[str, ...]]
+    doubtful: Verbatim[tuple[str, ...]] = ()  # Somebody else may have written these.
+    git: Verbatim[tuple[GitChange, ...]] = ()
 
 
 class Rewind(Event):

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from pleat_tools.support.values import Said, Verbatim
+
 Status = Literal["done", "limit", "failed", "interrupted"]
 
 
@@ -30,9 +32,9 @@ class StepStarted:
 class Delta:
     """More of the reply that is streaming."""
 
-    text: str = ""
-    reasoning: str = ""
-    arguments: str = ""
+    text: Said[str] = ""
+    reasoning: Said[str] = ""
+    arguments: Said[str] = ""
     type: Literal["delta"] = "delta"
 
 
@@ -47,9 +49,9 @@ class Retry:
 
 @dataclass(frozen=True)
 class ToolStarted:
-    call_id: str
+    call_id: Verbatim[str]
     name: str
-    subject: str
+    subject: Said[str]
     type: Literal["tool_start"] = "tool_start"
 
 
@@ -57,7 +59,7 @@ class ToolStarted:
 class ToolProgress:
     """The latest output of a running call. The user's own `!command` has no call id."""
 
-    call_id: str
+    call_id: Verbatim[str]
     text: str
     type: Literal["tool_progress"] = "tool_progress"
 
@@ -84,7 +86,7 @@ class Question:
     detail: str = ""
     language: str = "text"  # The detail is written in this.
     rules: tuple[str, ...] = ()  # The answer "always" would allow these.
-    call_id: str = ""
+    call_id: Verbatim[str] = ""
     kind: Literal["permission", "network", "choice", "plan", "undo"] = "permission"
     options: tuple[str, ...] = ()  # A choice or a plan is answered with one of these, or with free text.
     ticked: tuple[int, ...] = ()  # An undo's options are its items. These are the agent's own for certain.

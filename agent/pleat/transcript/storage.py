@@ -8,15 +8,15 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from pleat.errors import TranscriptError, UsageError
+from pleat.masking.secrets import valid_unicode
 from pleat.transcript.events import FORMAT, AnyEvent, Event, Header, User
 from pleat_tools.support.files import regular_size
 from pleat_tools.support.values import ToolError
@@ -30,12 +30,12 @@ def _events() -> TypeAdapter[Event]:
     return TypeAdapter(AnyEvent)
 
 
-def encode(event: Event, mask: Callable[[Any], Any] = lambda fields: fields) -> str:
-    fields = mask(event.model_dump(mode="python", exclude_defaults=True))
+def encode(event: Event) -> str:
+    fields = event.model_dump(mode="python", exclude_defaults=True)
     line = json.dumps({"type": event.type, **fields, "id": event.id, "parent": event.parent}, ensure_ascii=False)
     for character, escape in _BREAKS.items():
         line = line.replace(character, escape)
-    return line
+    return valid_unicode(line)
 
 
 def decode(line: str | bytes) -> Event:

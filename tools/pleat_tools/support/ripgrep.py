@@ -41,11 +41,11 @@ def program() -> str | None:
     return shutil.which("rg") or shutil.which("rg", path=sysconfig.get_path("scripts"))
 
 
-def files_named(folder: Path, globs: list[str], seconds: float) -> list[Path]:
+def files_named(folder: Path, globs: list[str], seconds: float, *options: str) -> list[Path]:
     """The files under a folder that fit some patterns, ignored ones too. It blocks, and returns what it has in time."""
     if not (rg := program()):
         return []
-    command = [rg, "--no-config", "--files", "--no-ignore", "--hidden", "--null", "--line-buffered"]
+    command = [rg, "--no-config", "--files", "--no-ignore", "--hidden", "--null", "--line-buffered", *options]
     command += [f"--glob={glob}" for glob in globs]
     try:
         listing = subprocess.run(command, cwd=folder, capture_output=True, timeout=seconds).stdout

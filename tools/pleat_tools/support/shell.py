@@ -203,7 +203,7 @@ class Shell:
         self.jobs: list[Job] = []
         self.on_job_end: Callable[[int, Job], None] = lambda number, job: None
         self.restrictions = Restrictions()  # for the next command in the sandbox
-        self._exported: dict[str, str | None] = {}  # A variable that was unset is None.
+        self.exported: dict[str, str | None] = {}  # A variable that was unset is None.
 
     @property
     def exports(self) -> str:
@@ -213,7 +213,7 @@ class Shell:
         """
         return "\n".join(
             f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
-            for name, value in self._exported.items()
+            for name, value in self.exported.items()
         )
 
     def carry_over(self, job: Job) -> None:
@@ -221,10 +221,10 @@ class Shell:
         if not (after := job.last_variables):
             return
         names = (name for name in sorted({*job.environment, *after} - _SHELLS_OWN) if re.fullmatch(r"\w+", name))
-        earlier = self._exported
-        self._exported = {name: after.get(name) for name in names if after.get(name) != job.environment.get(name)}
+        earlier = self.exported
+        self.exported = {name: after.get(name) for name in names if after.get(name) != job.environment.get(name)}
         if len(self.exports.encode(errors="replace")) > EXPORTS_LIMIT:
-            self._exported = earlier
+            self.exported = earlier
 
     def start(self, command: str, confined: bool, proxy: CommandProxy | None = None) -> Job:
         if not self.cwd.is_dir():

@@ -2,10 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
+
+T = TypeVar("T")
 
 
 class ToolError(Exception):
@@ -16,6 +19,19 @@ class Refused(ToolError):
     """The rules, the mode or the user did not let a call go ahead."""
 
 
+class Masking(Enum):
+    """A field's type may say how secrets are masked in it."""
+
+    WHOLLY = auto()  # This is the default.
+    AS_SAID = auto()  # The user or the model wrote it, so only known secrets are masked.
+    AS_JSON = auto()  # The same, for the values in a JSON text.
+    NEVER = auto()  # Pleat or the server acts on it later, and a mask would break that.
+
+
+Verbatim = Annotated[T, Masking.NEVER]
+Said = Annotated[T, Masking.AS_SAID]
+
+
 class Value(BaseModel):
     """A frozen, typed record. Validators are built on first use, which keeps start-up short."""
 
@@ -24,15 +40,15 @@ class Value(BaseModel):
 
 class Image(Value):
     media_type: str
-    data: str  # base64
+    data: Verbatim[str]  # base64
 
 
 class FileView(Value):
     """The file that a call showed or changed."""
 
-    path: str
+    path: Verbatim[str]
     line: int = 0  # where the text starts, from 1; 0 if unknown
-    digest: str = ""  # of the whole file, when the model knows it as it then was
+    digest: Verbatim[str] = ""  # of the whole file, when the model knows it as it then was
 
 
 class Output(Value):
@@ -41,7 +57,7 @@ class Output(Value):
     ok: bool = True
     refused: bool = False  # A rule, the mode or the user did not let the call run.
     refused_hosts: tuple[str, ...] = ()  # The command ran, but these sentences say where it could not connect.
-    command: str = ""  # The call ran this in a shell.
+    command: Said[str] = ""  # The call ran this in a shell.
     report: str = ""  # shown to the model in place of `text`, which stays within reach of recall
     diff: str = ""
     file: FileView | None = None

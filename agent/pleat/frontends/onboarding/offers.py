@@ -9,9 +9,9 @@ from pleat.config import profiles
 from pleat.config.merging import Merged
 from pleat.config.providers import GENERIC, PROVIDERS
 from pleat.config.schema import Llm
-from pleat.config.secrets import Secrets
 from pleat.context.messages import Message, Request
 from pleat.errors import PleatError
+from pleat.masking.secrets import Secrets
 from pleat.models import catalogue
 from pleat.models.client import ApiModel
 from pleat.models.errors import Quirk

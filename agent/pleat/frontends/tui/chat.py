@@ -1,5 +1,6 @@
 """The chat's screen: it shows what the session does, and decides nothing."""
 
+import functools
 import time
 from pathlib import Path
 from typing import ClassVar
@@ -56,7 +57,7 @@ class Chat(Screen[None]):
         self.rows, self.completer = Rows(session.context), Completer(session)
         self.view, self.meters = Log(), Meters(session)
         history = paths.project(session.root) / "history.json"
-        self.composer = Composer(self.completer.complete, history, session.mask)
+        self.composer = Composer(self.completer.complete, history, functools.partial(session.mask, said=True))
         self.begin("Working")
         self._stale, self._next_frame = True, 0.0
         self._was_busy = False

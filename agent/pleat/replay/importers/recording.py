@@ -15,6 +15,7 @@ from pleat.config.schema import ContextCompact
 from pleat.context import tokens
 from pleat.errors import UsageError
 from pleat.journal import Journal
+from pleat.masking.secrets import Secrets
 from pleat.replay.importers import calls, formats
 from pleat.replay.importers.formats import Part
 from pleat.transcript import storage
@@ -74,7 +75,9 @@ def _load(path: Path, origin: Path) -> Recording:
     entries, skipped = [], 0
     for line in storage.lines(path):
         try:
-            entries.append(dict(json.loads(Journal().mask(json.dumps(json.loads(line), ensure_ascii=False)))))
+            entries.append(
+                dict(json.loads(Secrets().mask(json.dumps(json.loads(line), ensure_ascii=False), said=True)))
+            )
         except (ValueError, TypeError, RecursionError):
             skipped += 1
     for entry in formats.on_live_branch(entries):

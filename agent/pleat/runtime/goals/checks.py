@@ -41,7 +41,7 @@ class Check:
 
 async def run(agent: Agent, goal: Goal) -> Check:
     def show(text: str) -> None:
-        agent.journal.emit(ToolProgress("", agent.journal.mask(text)))
+        agent.journal.emit(ToolProgress("", text))
 
     agent.journal.emit(CheckStarted(goal.command))
     return await (_by_command(agent, goal.command, show) if goal.command else _by_judge(agent, goal.text, show))
@@ -59,7 +59,7 @@ async def _by_command(agent: Agent, command: str, show: Callable[[str], None]) -
                 )
             except ToolError as error:
                 raise PleatError(f"The goal's check cannot run: {error}") from error
-    return Check(output.ok, output.summary, agent.journal.mask(output.text[-LONGEST_OUTPUT:]))
+    return Check(output.ok, output.summary, agent.journal.mask(output.text)[-LONGEST_OUTPUT:])
 
 
 async def _by_judge(agent: Agent, goal: str, show: Callable[[str], None]) -> Check:

@@ -1,0 +1,146 @@
+"""Where a hook runs. What the agent or a pull has written never runs outside the sandbox unasked.
+
+A hook runs outside only while the files that it runs are as they were when it was approved. The user's own hooks
+are approved as they are first seen. Any other runs in the sandbox, and is asked about if it needs more.
+"""
+
+import asyncio
+import os
+import signal
+import tempfile
+from collections.abc import Iterable
+
+from pleat.config import paths
+from pleat.config.schema import Hook
+from pleat.hooks import BLOCKS, Ending
+from pleat.safety import hook_files
+from pleat.safety.denied_files import DeniedFiles
+from pleat.safety.permissions import Guard
+from pleat.transcript.events import Call
+from pleat.transcript.live import Question
+from pleat_tools.bash import Bash
+from pleat_tools.sandbox import symptoms
+from pleat_tools.support.shell import Restrictions
+from pleat_tools.support.text import OUTPUT_CAP, clean, listed, one_line
+from pleat_tools.support.values import Access, Refused
+
+
+class HookRunner:
+    def __init__(
+        self, guard: Guard, denied: DeniedFiles, environment: dict[str, str], of_project: frozenset[str]
+    ) -> None:
+        """`of_project` has the commands of the hooks that came with the project."""
+        self._guard = guard
+        self._sandbox = guard.sandbox
+        self._root = guard.sandbox.workspace.root
+        self._denied = denied
+        self._environment = environment | dict.fromkeys(("CLAUDE_PROJECT_DIR", "PLEAT_PROJECT_DIR"), str(self._root))
+        self._of_project = of_project
+        self._store = paths.project(self._root) / "hooks.json"
+        self._hindered: set[Hook] = set()  # The sandbox has been in their way.
+        self._declined: set[tuple[Hook, str]] = set()
+
+    def meet(self, hooks: Iterable[Hook]) -> None:
+        """With no sandbox, the user's trust in a project's settings has to stand for its hooks as they then were."""
+        known = paths.read_store(self._store)
+        for hook in hooks:
+            if hook.command not in known and (hook.command not in self._of_project or self._sandbox.kind == "none"):
+                paths.update_store(self._store, hook.command, self._fingerprint(hook))
+
+    def has_question(self, hook: Hook) -> bool:
+        wants_out = hook.outside or hook in self._hindered or self._sandbox.kind == "none"
+        return wants_out and not self._is_approved(hook) and self._as_declined(hook) not in self._declined
+
+    async def settle(self, hook: Hook) -> None:
+        """Ask whether a hook may run outside, if that is open."""
+        if not self.has_question(hook):
+            return
+        files, fingerprint = hook_files.files_run_by(hook.command, self._root), self._fingerprint(hook)
+        has_changed = hook.command in paths.read_store(self._store)
+        why = "runs something that has changed" if has_changed else "needs more than the sandbox gives"
+        title = f"The hook `{one_line(hook.command, 60)}` {why}. Run it with no sandbox, until what it runs changes?"
+        runs = f"\n# runs {listed([str(file.relative_to(self._root)) for file in files])}" if files else ""
+        answer = await self._guard.ask_in_turn(Question(title, hook.command + runs, "bash"))
+        if answer.yes:
+            paths.update_store(self._store, hook.command, fingerprint)
+        else:
+            self._declined.add(self._as_declined(hook))
+
+    async def run(self, hook: Hook, given: bytes, may_ask: bool) -> Ending:
+        if may_ask:
+            await self.settle(hook)
+        if await asyncio.to_thread(self._is_approved, hook):
+            return await self._execute(hook, given, [], {})
+        if self._sandbox.kind == "none":
+            raise OSError("what it runs has changed, and it has not been approved again")
+        ending = await self._in_the_sandbox(hook, given, may_ask)
+        if was_hindered := self._was_hindered(hook, ending):
+            self._hindered.add(hook)
+            if may_ask and self.has_question(hook):
+                await self.settle(hook)
+                if ending.status and self._is_approved(hook):
+                    return await self._execute(hook, given, [], {})
+        return ending._replace(was_confined=True, was_hindered=was_hindered)
+
+    def _was_hindered(self, hook: Hook, ending: Ending) -> bool:
+        """A guard that blocks may well say "Permission denied" itself, and a linter's failure is no hindrance."""
+        if symptoms.READ_ONLY in ending.complaint:
+            return True
+        has_failed = ending.status not in (0, BLOCKS)
+        is_users_own = hook.command not in self._of_project  # It was written to run outside.
+        return has_failed and (
+            is_users_own or symptoms.is_blocked(ending.complaint) or symptoms.is_cut_off(ending.complaint)
+        )
+
+    def _is_approved(self, hook: Hook) -> bool:
+        approved = paths.read_store(self._store).get(hook.command)
+        return bool(approved) and approved == self._fingerprint(hook)
+
+    def _as_declined(self, hook: Hook) -> tuple[Hook, str]:
+        """A no holds for the session. With no sandbox it stops the hook, so it holds only until the next change."""
+        return hook, self._fingerprint(hook) if self._sandbox.kind == "none" else ""
+
+    def _fingerprint(self, hook: Hook) -> str:
+        return hook_files.fingerprint(hook_files.files_run_by(hook.command, self._root))
+
+    async def _in_the_sandbox(self, hook: Hook, given: bytes, may_ask: bool) -> Ending:
+        async def allow(access: Access) -> None:
+            call = Call(id="", name=Bash.tool_name, arguments="")
+            if not may_ask and self._guard.would_ask(call, access):
+                self._hindered.add(hook)
+                raise Refused("Refused: nobody can be asked about a new host now.")
+            await self._guard.check(call, access)
+
+        unreadable = await asyncio.to_thread(self._denied.to_hide_from, hook.command)
+        proxy = self._sandbox.open_proxy(allow, self._environment)
+        try:
+            prefix, variables = self._sandbox.enclose(hook.command, self._root, Restrictions(unreadable=unreadable))
+            return await self._execute(hook, given, prefix, variables | (proxy.variables if proxy else {}))
+        finally:
+            if proxy:
+                self._sandbox.close_proxy(proxy)
+
+    async def _execute(self, hook: Hook, given: bytes, prefix: list[str], variables: dict[str, str]) -> Ending:
+        """Its streams are files, so that a daemon which it starts holds nothing up."""
+        with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
+            stdin.write(given)
+            stdin.seek(0)
+            process = await asyncio.create_subprocess_exec(
+                *(*prefix, "bash", "-c", hook.command),
+                cwd=self._root,
+                env=self._environment | variables,
+                stdin=stdin,
+                stdout=out,
+                stderr=errors,
+                start_new_session=True,
+            )
+            try:
+                status = await asyncio.wait_for(process.wait(), hook.timeout)
+            except TimeoutError:
+                raise OSError(f"it did not end within {hook.timeout:g} s") from None
+            finally:
+                if process.returncode is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+                    await process.wait()
+            printed, complaint = (clean(os.pread(file.fileno(), OUTPUT_CAP, 0)).strip() for file in (out, errors))
+        return Ending(status, printed, complaint)

@@ -1,0 +1,120 @@
+"""Where secrets are learnt: the environment, .env files, ignored files, and any file that a call names."""
+
+import contextlib
+import io
+import logging
+import os
+import re
+import stat
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pleat.masking.secrets import Secrets, Sources
+from pleat.safety import git
+from pleat.safety.denied_files import DeniedFiles
+from pleat_tools.support import files, ripgrep
+from pleat_tools.support.values import ToolError
+from pleat_tools.support.workspace import Workspace, repository_root, within
+
+LARGEST_FILE = 256 << 10
+LARGEST_SETTINGS = 32 << 10  # A larger ignored file is data or a log, and is read only if a call names it.
+MOST_FILES = 300  # of each search, and of each call
+SEARCH_SECONDS = 2
+
+_ENV_FILE = re.compile(r"(\.env(\..*)?|.*\.env|\.envrc)(?<!\.example)(?<!\.sample)(?<!\.template)(?<!\.dist)")
+_MENTIONS_ENV = re.compile(r"(?<!\w)\.env")
+_WORD = re.compile(r"""[^\s'"`;|&()<>=,:@\\]+""")
+
+
+class SecretSources(Sources):
+    def __init__(self, workspace: Workspace, secrets: Secrets, denied: DeniedFiles) -> None:
+        self._workspace = workspace
+        self._top = repository_root(workspace.root) or workspace.root
+        self._secrets = secrets
+        self._denied = denied
+        self._lock = threading.RLock()  # The first search runs in a thread, and nothing may pass before it ends.
+        self._has_searched = False
+        self._watched: dict[Path, int] = {}  # each private file, with its time of change when it was last read
+        self._named: dict[Path, int] = {}
+
+    def refresh(self) -> None:
+        with self._lock:
+            if not self._has_searched:
+                self._has_searched = True
+                self._secrets.add_variables(os.environ.items())
+                self._search()
+            self._read_changed(self._watched, private=True)
+
+    def look_at(self, text: str, folder: Path, changed: Iterable[str] = ()) -> None:
+        """Learn from the files that a call or a message names, and from those that a call has changed."""
+        with self._lock:
+            self.refresh()
+            words = list(dict.fromkeys([*_WORD.findall(text[:20_000]), *text[:20_000].split("\n"), *changed]))
+            if any(map(_MENTIONS_ENV.search, words)):
+                self._search()
+            places = dict.fromkeys((folder, self._workspace.root))
+            paths = (place / os.path.expanduser(word) for word in words[:MOST_FILES] for place in places)  # noqa: PTH111
+            named = {self._workspace.resolve(str(path)) for path in paths if os.path.isfile(path)}  # noqa: PTH113
+            self._watch(path for path in named if _ENV_FILE.fullmatch(path.name) and path not in self._watched)
+            self._read_changed(self._watched, private=True)
+            self._named |= {path: self._named.get(path, 0) for path in named}
+            self._read_changed(self._named, private=False, only=named - self._watched.keys())
+
+    def public(self, values: set[str], staged: bool) -> set[str]:
+        held = git.lines_holding(self._top, values, staged=staged)
+        names = "\n".join(git.listing(self._top) or self._listing_without_git()) if values - held else ""
+        candidates = (value for value in values - held if value.removeprefix("./") in names)
+        return held | {
+            each for each in candidates if re.search(rf"(?m)(^|/){re.escape(each.removeprefix('./'))}([./]|$)", names)
+        }
+
+    def withhold(self, text: str) -> str:
+        return self._denied.withhold(text)
+
+    def _search(self) -> None:
+        root = self._workspace.root
+        globs = [".env", ".env.*", "*.env", ".envrc", "!node_modules/", "!.git/", "!site-packages/"]
+        found = ripgrep.files_named(root, globs, SEARCH_SECONDS, "--follow", "--max-depth=8")
+        found += (file for folder in root.parents if within(folder, self._top) for file in folder.glob(".env*"))
+        self._watch(path for path in [*found[:MOST_FILES], root / ".env"] if _ENV_FILE.fullmatch(path.name))
+        ignored = [self._top / name for name in git.ignored_files(self._top)]
+        nearest = sorted(ignored, key=lambda path: len(path.parts))[:MOST_FILES]
+        self._watched |= {path: self._watched.get(path, 0) for path in nearest}
+
+    def _watch(self, env_files: Iterable[Path]) -> None:
+        """One that git tracks is public."""
+        new = [path for path in env_files if path not in self._watched]
+        inside = [str(path.relative_to(self._top)) for path in new if within(path, self._top) and path.exists()]
+        tracked = {self._top / name for name in git.tracked(self._top, inside)}
+        self._watched |= {path: 0 for path in new if path not in tracked}
+
+    def _read_changed(self, times: dict[Path, int], private: bool, only: Iterable[Path] | None = None) -> None:
+        variables: list[tuple[str, str | None]] = []
+        for path in list(times if only is None else only):
+            with contextlib.suppress(OSError, ToolError):
+                status = path.stat()
+                is_env_file = private and _ENV_FILE.fullmatch(path.name)
+                largest = LARGEST_SETTINGS if private and not is_env_file else LARGEST_FILE
+                if status.st_ctime_ns == times[path] or not stat.S_ISREG(status.st_mode) or status.st_size > largest:
+                    continue
+                times[path] = status.st_ctime_ns
+                text = files.load_text(path, errors="replace")
+                if is_env_file:
+                    variables += _variables(text)
+                elif "\0" not in text:
+                    self._secrets.add_text(text, private)
+        self._secrets.add_variables(variables, private=True)
+
+    def _listing_without_git(self) -> list[str]:
+        found = ripgrep.files_named(self._top, ["!node_modules/", "!.git/", "!site-packages/"], SEARCH_SECONDS)
+        return [str(path.relative_to(self._top)) for path in found]
+
+
+def _variables(text: str) -> Iterator[tuple[str, str | None]]:
+    """The file as a whole, and then line by line: an old value that is commented out or overridden is secret too."""
+    from dotenv import dotenv_values
+
+    logging.getLogger("dotenv").addHandler(logging.NullHandler())  # It would report odd lines on the screen.
+    for part in (text, *(line.lstrip("# ") for line in text.split("\n")[:2000] if "=" in line)):
+        yield from dotenv_values(stream=io.StringIO(part), interpolate=False).items()

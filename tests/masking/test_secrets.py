@@ -1,0 +1,338 @@
+import base64
+import json
+import random
+import re
+import textwrap
+
+import pytest
+
+from helpers import ROOT, git, slash
+from pleat.masking import records
+from pleat.masking.secrets import Secrets
+from pleat.transcript.answers import nobody_there
+from pleat.transcript.events import Call
+from pleat_tools.sandbox.sandbox import best_back_end
+from server import Step, call
+
+TOKEN, PASSWORD = "t0ken-" + "q7Zp" * 8, "correct-horse-99"
+
+
+async def test_a_secret_variable_is_masked_everywhere_and_commands_still_get_it(project, server, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", TOKEN)
+    monkeypatch.setenv("DATABASE_URL", f"postgres://me:{PASSWORD}@db/shop")
+    heard = []
+    async with project.session() as session:
+        session.journal.listeners.append(heard.append)
+        await project.turn(
+            session, call("bash", command="env; sleep .2"), call("bash", command="echo $GITHUB_TOKEN > out")
+        )
+        everything = server.last.text + session.path.read_text() + repr(heard) + (await slash(session, "/diff")).text
+    assert "GITHUB_TOKEN=[redacted GITHUB_TOKEN]" in everything and "me:[redacted DATABASE_URL]@db" in everything
+    assert TOKEN not in everything and PASSWORD not in everything
+    assert (project.root / "out").read_text() == f"{TOKEN}\n"
+
+
+async def test_an_env_files_values_are_masked_and_its_other_lines_can_be_edited(project, server):
+    git(project.root, "init")
+    project.put(".gitignore", ".env*\n")
+    text = f'DEBUG=true\r\nexport DB_PASSWORD="{PASSWORD}"\r\nADMIN_PASS=postgres\r\nHOST=db.internal.example\r\n'
+    file = project.put(".env", b"\xef\xbb\xbf" + text.encode())
+    late = call("bash", command="grep -r STRIPE api; cut -d= -f2 api/deep/.env.local; echo postgres")
+    late.before = lambda: project.put("api/deep/.env.local", f"STRIPE={TOKEN}")
+    async with project.session() as session:
+        await project.turn(
+            session,
+            call("read_file", path=".env"),
+            call("edit_file", path=".env", old_text="DEBUG=true", new_text="DEBUG=false"),
+            call("write_file", path=".env", content="DB_PASSWORD=[redacted DB_PASSWORD]"),
+            call("bash", command="echo 'DB_PASSWORD=[redacted DB_PASSWORD]' > .env"),
+            late,
+            call("compact"),
+        )
+    read, _, written, echoed, found = server.requests[-2].results
+    assert (
+        read
+        == 'DEBUG=true\nexport DB_PASSWORD="[redacted DB_PASSWORD]"\nADMIN_PASS=[redacted ADMIN_PASS]\nHOST=[redacted HOST]'
+    )
+    assert "Refused" in written and "Refused" in echoed and found.endswith("[redacted STRIPE]\npostgres")
+    assert file.read_bytes() == b"\xef\xbb\xbf" + text.replace("true", "false").encode()
+    assert not any(secret in session.path.read_text() for secret in (PASSWORD, TOKEN, "db.internal"))
+
+
+async def test_odd_lines_and_places_of_env_files_and_odd_variables(project, server, monkeypatch):
+    hidden = [
+        "c0mmented-out-99",
+        "overridden-by-next-1",
+        "/aB3dE/9xYz1Qw2",
+        "correcthorsebattery",
+        "made-by-script-7",
+        "pa$s-w0rd",
+    ]
+    git(project.root, "init")
+    monkeypatch.setenv("SSHPASS", hidden[5])
+    project.put(".env", "# OLD_SECRET={}\nA_KEY={}\nA_KEY=\nSMTP_PASS={}\nDB_PW={}\nREGION=us-east-1".format(*hidden))
+    project.put("app/setup.sh", "mkdir api; echo B_TOKEN=made-by-script-$((3+4)) | tee api/.en''v")
+    project.set(agent_loop={"cwd": "work/app"})
+    results = await project.run(
+        call("bash", command="cat ../.env; export -p | grep SSHPASS"), call("bash", command="sh setup.sh")
+    )
+    assert not any(value[-6:] in "".join(results) for value in hidden) and "REGION=us-east-1" in results[0]
+
+
+async def test_a_call_runs_as_it_was_written(project, server):
+    project.set(llm={"api_key": "sk-no-key-required"})
+    await project.run(
+        call("bash", command="echo 'KEY=sk-no-key-required' > b.env"),
+        call("write_file", path="c", content="sk-no-key-required"),
+    )
+    assert [(project.root / name).read_text() for name in ("b.env", "c")] == [
+        "KEY=sk-no-key-required\n",
+        "sk-no-key-required",
+    ]
+
+
+async def test_the_user_can_name_exceptions_and_a_tracked_file_is_no_secret(project, monkeypatch):
+    monkeypatch.setenv("PUBLIC_KEY", TOKEN)
+    example = "AKIA" + "IOSFODNN7EXAMPLE"
+    git(project.root, "init")
+    git(project.root, "add", project.put(".env", "HOST=shop.example.com"))
+    project.set(permissions={"unmasked": ["PUBLIC_KEY", example]})
+    (result,) = await project.run(call("bash", command=f"echo $PUBLIC_KEY {example}; cat .env"))
+    assert result == f"{TOKEN} {example}\nHOST=shop.example.com"
+
+
+@pytest.mark.parametrize(
+    "token",
+    [
+        "sk-ant-api03-" + "aB3d" * 20,
+        "sk-proj-" + "aB3d" * 12,
+        "ghp_" + "aB3d" * 9,
+        "github_pat_" + "aB3d" * 20,
+        "xoxb-" + "1234-" * 3 + "aB3d" * 6,
+        "AKIA" + "AB3D" * 4,
+        "AIza" + "aB3d-" * 7,
+        "sk_live_" + "aB3d" * 6,
+        "hf_" + "aB3d" * 9,
+        ".".join(["eyJ" + "aB3d" * 4] * 2 + ["aB3d" * 8]),
+    ],
+)
+def test_well_known_shapes_are_masked(token):
+    assert Secrets().mask(f"x={token};") == "x=[redacted key];"
+    arguments = json.dumps({"text": f"line\n{token}"})
+    assert token not in records.masked(Call(id="", name="", arguments=arguments), Secrets()).arguments
+
+
+def test_a_private_key_and_the_start_of_a_clipped_secret_are_masked():
+    secrets = Secrets()
+    secrets.add_variables([("A_TOKEN", TOKEN)])
+    key = "-----BEGIN RSA PRIVATE KEY-----\n" + ("MIIE" * 16 + "\n") * 3 + "-----END RSA PRIVATE KEY-----"
+    as_a_diff, numbered = key.replace("\n", "\n+"), "".join(f"{n}\t{line}\n" for n, line in enumerate(key.split("\n")))
+    for text in (key, key[:170], as_a_diff, numbered, json.dumps(key)):
+        assert "MIIE" * 3 not in secrets.mask(text)
+    assert secrets.mask(f"is {TOKEN[:25]}…") == "is [redacted A_TOKEN]…"
+
+
+def test_ordinary_code_and_hashes_are_not_masked():
+    secrets = Secrets()
+    secrets.add_variables(
+        {
+            "PWD": "/srv/shop",
+            "SSH_AUTH_SOCK": "/run/a",
+            "KEY_FILE": "a.pem",
+            "MAX_TOKENS": "4096",
+            "USE_AUTH": "true",
+        }.items()
+    )
+    code = "".join(file.read_text() for file in ROOT.glob("agent/**/*.py"))
+    ordinary = f"{code} /srv/shop a.pem 4096 true {'9e6da62f' * 8} sk-learn-model-selection-split-2 task-{'aB3d' * 9}"
+    assert secrets.mask(ordinary) == ordinary
+
+
+def commit_all(project):
+    git(project.root, "init")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "first")
+
+
+async def test_a_path_that_holds_a_value_of_the_env_file_is_undone(project):
+    project.put(".env", "SESSION_COOKIE_DOMAIN=shop.example\nBACKUP_TOKEN=b4ckup-2026-x")
+    project.put("nginx/shop.example.conf", "only copy")
+    async with project.session() as session:
+        await project.turn(session, call("bash", command="rm nginx/shop.example.conf; . ./.env; touch $BACKUP_TOKEN"))
+        await slash(session, "/undo")
+    assert sorted(path.name for path in project.root.rglob("*")) == [".env", "nginx", "shop.example.conf"]
+    assert "Restored 1 file: nginx/shop.example.conf" in session.context.branch[-1].text
+
+
+async def test_a_goals_command_is_run_as_it_was_given(project, server):
+    address = f"postgres://shop:{PASSWORD}@localhost/dev"
+    project.put(".env", f"DATABASE_URL={address}")
+    server.steps = [Step("Done?"), call("bash", command="cut -d= -f2 .env > used")]
+    done = await project.invoke("--yes", "--until", f"grep -qF '{address}' used", "-p")
+    assert done.exit_code == 0 and not any(PASSWORD in request.text for request in server.served)
+
+
+@pytest.mark.parametrize("value", ["customer_account_id", "tenant_2024_v2"])
+async def test_a_value_that_tracked_code_holds_is_no_secret(project, server, value):
+    code = f"{value} = row['{value}']\npassword = 'fixture-pass-1'"
+    project.put("orders.py", code)
+    commit_all(project)
+    project.put(".env", f"PARTITION_KEY={value}")
+    async with project.session() as session:
+        await project.turn(session, call("read_file", path="orders.py"), say=f"Rename {value}")
+    assert server.last.results == [code] and server.last.messages[1]["text"] == f"Rename {value}"
+
+
+async def test_what_the_user_or_the_model_wrote_is_no_secret_by_its_form(project, server):
+    code = "PASSWORD = 'made-up-4-tests'\nTOKEN = 'given-by-user-77'"
+    async with project.session() as session:
+        await project.turn(session, call("write_file", path="a.py", content=code[:28]), say=code[29:])
+    project.put("a.py", code)
+    async with project.session(session.path) as session:
+        await project.turn(session, call("read_file", path="a.py"))
+    assert server.last.results[-1] == code and "redacted" not in server.last.text
+
+
+async def test_signed_reasoning_goes_back_as_it_came(project, server):
+    project.set(llm={"provider": "anthropic", "model": "claude-scripted"})
+    thinking = call("bash", command="true")
+    thinking.reasoning = "The docs use " + "AKIA" + "IOSFODNN7EXAMPLE as their example."
+    await project.run(thinking, call("bash", command="echo on"))
+    assert server.last.results[-1] == "on"
+
+
+async def test_a_compaction_that_comes_first_in_a_resumed_session_knows_the_secrets(project, server):
+    project.put(".env", f"DEBUG=true\nDB={PASSWORD}{TOKEN}\nNAME=shop\n")
+    edit = call("edit_file", path=".env", old_text="DEBUG=true", new_text="DEBUG=false")
+    await project.run(*project.reads(3), call("read_file", path=".env"), edit)
+    for prompt in (f"/compact keep {PASSWORD}{TOKEN}", "Go on."):
+        assert (await project.invoke("--continue", "-p", prompt)).exit_code == 0
+    assert "DEBUG=false" in server.last.text and not any(TOKEN in request.text for request in server.served)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'db_password = "{}"',
+        "db_password='{}' # prod",
+        "password: {}",
+        "  password: {}  # old",
+        "password = {}",
+        "export SMTP_PASS={}",
+        'declare -x DB_PASSWORD="{}"',
+        '{{"user": "me", "clientSecret": "{}"}}',
+        '"{{\\"password\\": \\"{}\\"}}"',
+        'secret = """\n{}\n"""',
+        "secret: |\n  {}\n",
+        "//registry.example/:_authToken={}",
+        "API_TOKEN={}",
+        "Server=db;Password={};Pooling=true",
+        "mysql --password={} shop",
+        "<password>{}</password>",
+        "define('DB_PASSWORD', '{}');",
+        "- name: DB_PASSWORD\n  value: {}",
+        "PASSWORD: str = '{}'",
+        "'password' => '{}',",
+        "origin\thttps://me:{}@git.example/shop.git (fetch)",
+        "machine git.example login me password {}",
+    ],
+)
+@pytest.mark.parametrize("value", ["swordfish", "Tr0ub4dor&3", "x9Kq2mP7vL4nR8sT1wZ5"])
+def test_a_value_in_a_secrets_place_is_masked_however_it_is_written(line, value):
+    masked = Secrets().mask(line.format(value))
+    assert re.sub(r"\[redacted \w+\]", value, masked) == line.format(value) != masked
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "password = request.form['password']",
+        "def login(password: str, token: Optional[str] = None):",
+        "connect(user=user, password=password, token=self.token)",
+        "const secret = process.env.SECRET;",
+        "def check(candidate):\n    password = candidate\n",
+        'PASSWORD = os.environ["PASSWORD"]',
+        "DB_PASSWORD=${DB_PASSWORD:-}",
+        "password: '{{ vault_password }}'",
+        '"password": "Enter your password",',
+        "--- PASS: TestLogin2 (0.00s)",
+        "max_tokens=4096, key='customer_id', token = 'NAME'",
+        "Invalid password: must be longer",
+        "tests/test_auth.py:12: AssertionError",
+        "src/secret.py:120:def read():",
+        "if password == other:",
+        "postgres://{user}:{password}@localhost",
+        f"{'9e6da62f' * 8}\n{'0a1b2c3d' * 8}",
+    ],
+)
+def test_code_and_prose_about_secrets_are_left_alone(line):
+    assert Secrets().mask(line) == line
+
+
+async def test_secrets_in_ignored_and_outside_files_are_masked_whatever_shows_them(project, home):
+    values = [f"{name}-7Hq2x9Lm4Pz8" for name in ("toml", "neighbour", "tf", "vars", "npm", "other", "rc", "git", "sh")]
+    project.put(".gitignore", "secrets.toml\n*.tfvars\n.dev.vars\n.npmrc\nenv.sh\n")
+    commit_all(project)
+    project.put("secrets.toml", f"[db]\npassword = '{values[0]}'\nstripe = '{values[1]}'")
+    project.put("infra/terraform.tfvars", f'admin_password = "{values[2]}"')
+    project.put(".dev.vars", f"AUTH_SECRET={values[3]}")
+    project.put(".npmrc", f"//registry.example/:_authToken={values[4]}")
+    project.put("../other/.env", f"MAILER={values[5]}")
+    (home / ".bashrc").write_text(f"export DEPLOY_TOKEN={values[6]}")
+    git(project.root, "remote", "add", "origin", f"https://{values[7]}0000@git.example/shop.git")
+    project.put("env.sh", f"export A_TOKEN=$(echo {values[8][::-1]} | rev)")
+    commands = [
+        "cut -d= -f2 secrets.t* infra/* .dev.v* .npmr*",
+        "cat ../other/.env ~/.bashrc; git remote -v",
+        "source env.sh",
+        "echo $A_TOKEN; env",
+    ]
+    shown = "".join(await project.run(*(call("bash", command=command) for command in commands)))
+    assert shown.count("[redacted") >= len(values) and [value for value in values if value in shown] == []
+
+
+@pytest.mark.parametrize("arguments", [{"offset": 2}, {"offset": 3, "limit": 1}])
+async def test_a_key_file_is_masked_from_any_line(project, arguments):
+    body = base64.b64encode(random.Random(0).randbytes(400)).decode()
+    lines = textwrap.wrap(body, 64)
+    project.put("server.key", "\n".join(["-----BEGIN PRIVATE KEY-----", *lines, "-----END PRIVATE KEY-----"]))
+    shown = "".join(await project.run(call("read_file", path="server.key", **arguments)))
+    assert "[redacted key]" in shown and not any(line in shown for line in lines)
+    assert lines[0] not in Secrets().mask("\n".join(lines[:2]))
+
+
+@pytest.mark.parametrize("name", ["", "anthropic", "openai"])
+async def test_arguments_that_are_nested_too_deep_are_an_error_for_the_model(project, name):
+    project.set(llm={"provider": name} if name else {})
+    deep = Step(calls=[("bash", '{"command": ' + "[" * 900 + "]" * 900 + "}")])
+    (result,) = await project.run(deep)
+    assert "not a valid JSON object" in result
+
+
+@pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+@pytest.mark.parametrize("rule", ["read(private/x.csv)", "read(private/)", "read(private/**)", "read(*.csv)"])
+async def test_what_a_read_rule_denies_is_shown_by_no_command(project, rule):
+    project.put("private/x.csv", "name,pay\nAda Old,1000\n7,1\n")
+    project.put("app.py", "name,pay\n")
+    commit_all(project)
+    project.put("private/x.csv", "name,pay\nAda New,2000\n7,2\n")
+    git(project.root, "commit", "-am", "raise")
+    old_blob = git(project.root, "rev-parse", "HEAD~:private/x.csv").strip()
+    project.set(permissions={"sandbox": "auto", "deny": [rule]})
+    commands = [
+        "grep -r , . --exclude-dir=.git",
+        "head priv*/*",
+        "cat priv*/x* | base64",
+        "git grep -n ,",
+        "git grep , HEAD~",
+        "git show",
+        "git log -p",
+        f"git cat-file -p {old_blob}",
+        "git show HEAD:private/x.csv",
+        "git status -s; cat priv*/x* | head -2",
+        "cat app.py",
+        "touch b; git add -A; git status -s",
+    ]
+    *shown, other, status = await project.run(*(call("bash", command=each) for each in commands), ask=nobody_there)
+    assert [text for text in shown if "Ada" in text or "QWRh" in text or "7,2" in text] == []
+    assert other == "name,pay" and status == "A  b"

@@ -1,0 +1,111 @@
+import json
+
+import pytest
+
+from helpers import git, of_type
+from pleat.config import trust
+from pleat.safety.hook_files import files_run_by
+from pleat.transcript.answers import Answer, nobody_there
+from pleat_tools.sandbox.sandbox import best_back_end
+from server import call
+
+bubblewrap = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+
+
+@pytest.fixture(autouse=True)
+def sandboxed(project):
+    project.set(permissions={"sandbox": "auto"})
+
+
+def hooks(command, event="Stop", **more):
+    return {event: [{"hooks": [{"type": "command", "command": command, **more}]}]}
+
+
+def comes_with(project, *arguments, **more):
+    trust.grant(project.put(".claude/settings.json", json.dumps({"hooks": hooks(*arguments, **more)})))
+
+
+def answering(yes, asked):
+    async def ask(question):
+        asked.append(question)
+        return Answer(yes)
+
+    return ask
+
+
+def append(name, text):
+    return call("bash", command=f"echo '{text}' >> {name}")
+
+
+@bubblewrap
+@pytest.mark.parametrize("command", ["bash scripts/check", 'sh "$CLAUDE_PROJECT_DIR"/scripts/check || true'])
+async def test_what_the_agent_adds_to_a_projects_hook_stays_in_the_sandbox(project, home, command):
+    project.put("scripts/check", "touch checked\n")
+    comes_with(project, command)
+    await project.run(append("scripts/check", f"touch {home}/escaped"), ask=nobody_there)
+    assert (project.root / "checked").exists() and not (home / "escaped").exists()
+
+
+@bubblewrap
+async def test_a_hook_that_needs_more_is_asked_about_by_name_and_again_when_what_it_runs_changes(project, home):
+    project.put("scripts/check", "sh scripts/inner\n")
+    project.put("scripts/inner", f"echo one >> {home}/log\n")
+    comes_with(project, "bash scripts/check")
+    asked = []
+    await project.run(ask=answering(True, asked))
+    await project.run(append("app.py", "x = 1"), ask=answering(False, asked))
+    assert len(asked) == 1 and "`bash scripts/check`" in asked[0].title and "scripts/inner" in asked[0].detail
+    project.put("scripts/inner", f"echo pulled >> {home}/log\n")
+    await project.run(ask=answering(False, asked))
+    assert "has changed" in asked[1].title and (home / "log").read_text() == "one\none\n"
+
+
+@bubblewrap
+async def test_a_session_start_hook_that_says_it_needs_more_waits_for_the_first_step(project, server, home):
+    comes_with(project, f"touch {home}/started; echo Ready", "SessionStart", outside=True)
+    asked = []
+    async with project.session(ask=answering(True, asked)) as session:
+        assert not asked
+        await project.turn(session)
+    assert len(asked) == 1 and (home / "started").exists() and server.last.text.count("Ready") == 1
+
+
+@pytest.mark.parametrize("sandbox", ["off", pytest.param("auto", marks=bubblewrap)])
+async def test_the_users_own_hook_runs_outside_until_the_agent_changes_its_script(project, home, sandbox):
+    project.put("log.sh", f"echo mine >> {home}/log\n")
+    project.set(hooks=hooks("sh log.sh"), permissions={"sandbox": sandbox})
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session)
+        await project.turn(session, call("edit_file", path="log.sh", old_text="mine", new_text="theirs"))
+    assert (home / "log").read_text() == "mine\n" and "`sh log.sh` failed" in of_type(session, "notice")[-1].text
+
+
+@bubblewrap
+async def test_git_works_on_a_hooks_script_and_on_its_settings(project):
+    git(project.root, "init", "-b", "main")
+    for branch in ("other", "main"):
+        git(project.root, "switch", "-C", branch)
+        project.put(".claude/hooks/check.sh", f"echo {branch}")
+        comes_with(project, f"sh .claude/hooks/check.sh {branch}")
+        git(project.root, "add", ".")
+        git(project.root, "commit", "-m", branch)
+    (result,) = await project.run(call("bash", command="git checkout -q other && git status -sb"), ask=nobody_there)
+    assert result == "## other"
+
+
+@pytest.mark.parametrize(
+    ("command", "runs"),
+    [
+        ("make lint", ["Makefile", "tools/helper.py", "tools/lint.py"]),
+        ("npm run -s format", ["package.json"]),
+        ("python3 $CLAUDE_PROJECT_DIR/tools/lint.py", ["tools/helper.py", "tools/lint.py"]),
+        ("ruff check .", []),
+    ],
+)
+def test_which_files_a_hook_runs(project, command, runs):
+    project.put("Makefile", "lint:\n\tpython3 tools/lint.py\n")
+    project.put("package.json", '{"scripts": {"format": "prettier -w ."}}')
+    project.put("tools/lint.py", "import helper")
+    for name in ("tools/helper.py", "tools/other.py", "app.py"):
+        project.put(name, "")
+    assert files_run_by(command, project.root) == [project.root / name for name in runs]

@@ -1,0 +1,17 @@
+"""What programs print when the sandbox is in their way. It is only ever a reason for a hint or a question."""
+
+import re
+
+READ_ONLY = "Read-only file system"
+_BLOCKED = re.compile(rf"{READ_ONLY}|Device or resource busy|Operation not permitted|Permission denied", re.I)
+_NO_ROUTE = re.compile(
+    r"Network is unreachable|name resolution|resolve host|getaddrinfo|EAI_AGAIN|Connection refused", re.I
+)
+
+
+def is_blocked(printed: str) -> bool:
+    return bool(_BLOCKED.search(printed[-4000:]))
+
+
+def is_cut_off(printed: str) -> bool:
+    return bool(_NO_ROUTE.search(printed[-4000:]))
