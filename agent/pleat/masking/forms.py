@@ -30,8 +30,9 @@ _WORD_START = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z0-9])(?=[A-Z])")
 _PASSWORD = re.compile(r"(PASSWORD|PASSWD|PASSPHRASE|SECRET|SSHPASS)(_|$)|(^|_)(PASS|PW)(_|$)|_PWD$")
 _TOKEN = re.compile(r"(TOKEN|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)")
 _KEY = re.compile(r"(KEY|SECRET|TOKEN|PASSWORD|CONNECTION_?STRING|WEBHOOK)S?(_|$)|(^|_)(PAT|AUTH|DSN|COOKIE|SALT)(_|$)")
+_ENDS_AS_A_SECRET = re.compile(r"(TOKEN|KEY|CREDENTIALS?|AUTH|SALT|SECRET)(_BASE|_\d+)?$")
 _SETTING = re.compile(
-    r"_(FILE|PATH|DIR|SOCK|HOST|NAME|TYPE|METHOD|PROVIDER|FIELD|LABEL|HEADER|LENGTH|TTL|COUNT|REF)$"
+    r"_(FILE|PATH|DIR|SOCK|HOST|NAME|TYPE|METHOD|PROVIDER|FIELD|LABEL|HEADER|LENGTH|MODE|TTL|COUNT|REF)$"
     r"|(?<!WEBHOOK)_UR[LI]$|^GIT_CONFIG_KEY|ASKPASS|(^|_)(MAX|MIN|IS|HAS|USE)_"
 )
 
@@ -72,7 +73,12 @@ _NO_SECRET = re.compile(
     r"|\$\w+|.*(\$\{|\$\(|\{\{|#\{|%\(|\[redacted).*|\{[\w.]*\}?|<.*>?|%[sd]|%\w+%",  # It is filled in elsewhere.
     re.S,
 )
-_EXPRESSION = re.compile(r"[-+*&!@:]{0,2}[\w.$?>-]*[(\[{<].*|[-*&!@:]?[A-Za-z_$][\w$]*([.?!>-]*\.[A-Za-z_]\w*)+|.*[,(]")
+_STANDS_IN = re.compile(r"(?i)pass(word|wd)?|pwd?|secret")
+_NAME_IN_CODE = re.compile(r"[-*&!@:]{0,2}[A-Za-z_$][\w$]*([?!]?(\.|->|::)[A-Za-z_]\w*)*[.:,;)}\]]*")
+_EXPRESSION = re.compile(r"[-+*&!@:]{0,2}[\w.$?>-]*[(\[{<].*|\w{1,2}'.*|.*[,(]|[a-z_]\w*(\.[a-z_]+)+\W*")
+_SIGN_OF_CODE = re.compile(
+    r"(?m)^[-+\d\s]*(def|class|import|from \S+ import|func|fn|function|const|let|return)\b|self\."
+)
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
 
 
@@ -114,8 +120,12 @@ def find(text: str) -> Iterator[Found]:
     yield from _assigned_to_secret_names(text)
     for name, pattern in _IN_PLACE.items():
         found = (Found(name, match[1], match.start(1)) for match in pattern.finditer(text))
-        yield from (each for each in found if not is_no_secret(each.value))
-    lines = [line for line in _KEY_LINE.finditer(text) if not (line[0].islower() or line[0].isupper())]
+        yield from (each for each in found if not is_no_secret(each.value) and not _STANDS_IN.fullmatch(each.value))
+    lines = [
+        line
+        for line in _KEY_LINE.finditer(text)
+        if re.search(r"\d", line[0]) and line[0].upper() != line[0] != line[0].lower()
+    ]
     yield from (Found("", line[0], line.start()) for line in lines if len(lines) > 1)
 
 
@@ -150,39 +160,42 @@ def _value_of(match: re.Match[str]) -> Found:
 
 def _is_a_secret(kind: str, found: Found, match: re.Match[str]) -> bool:
     name, value = words_of(found.name), found.value
-    is_like_a_variable = match["sign"] == "=" and (found.name.isupper() or found.name.startswith("--"))
-    if match["bare"] and ":" in (match["sign"] or "") and (match["sign"] == ":" or "." in found.name):
-        return False  # A search or a compiler names a file, as in secret.py:12.
-    if (
-        not match["sign"]
-        and "," in match[0][: found.start - match.start()]
-        and not match.string.endswith("(", 0, match.start() - 1)
-    ):
-        return False  # These are two items of a list, not a call's name and value.
-    if not value or is_no_secret(value) or (name == "PASS" and not is_like_a_variable and not match["quoted"]):
+    is_a_variable = match["sign"] == "=" and (found.name.isupper() or found.name.startswith("--"))
+    if not value or is_no_secret(value) or not _is_an_assignment(found, match):
         return False
-    if match["bare"] and _is_code(found, match.string, is_like_a_variable):
+    if match["bare"] and (_is_a_call(value) if is_a_variable else name == "PASS" or _is_code(found, match.string)):
         return False
-    if is_wordy(value) and re.search(rf"(^|_)({name.replace('_', '|')})(_|$)", words_of(value)):
+    if not re.search(r"[\d!#%&*+/=?@^]", value) and set(name.split("_")[-1:]) & set(words_of(value).split("_")):
         return False  # It is a label or a field's name, as in "password": "Enter your password".
     if kind == "password":
         return len(value) > 3
-    if " " in value:
+    # `token_endpoint` is no token, and `token` alone may be a parser's.
+    is_about_one = not is_a_variable and not _ENDS_AS_A_SECRET.search(name)
+    if is_about_one or " " in value:
         return False
-    if kind == "token" and (name != "TOKEN" or is_like_a_variable):
-        return len(value) >= 8
-    return looks_random(value) or (kind == "token" and not is_wordy(value))
+    is_surely_one = kind == "token" and (is_a_variable or name != "TOKEN")
+    return len(value) >= 8 and (is_surely_one or looks_random(value))
 
 
-def _is_code(found: Found, text: str, is_like_a_variable: bool) -> bool:
-    """Whether a value with no quotes is an expression, a variable that the text uses elsewhere, or prose."""
+def _is_an_assignment(found: Found, match: re.Match[str]) -> bool:
+    sign, text = match["sign"] or "", match.string
+    if match["bare"] and ":" in sign:  # A search or a compiler names a file so: secret.py:12.
+        return sign != ":" and "." not in found.name
+    is_a_pair = not sign and text.startswith(",", match.end("name") + 1)
+    return not is_a_pair or text.endswith("(", 0, match.start() - 1)  # Outside a call, it is two items of a list.
+
+
+def _is_a_call(value: str) -> bool:
+    return bool(re.fullmatch(r"[\w.]+[(\[].*|.*,", value))
+
+
+def _is_code(found: Found, text: str) -> bool:
+    """Whether a value with no quotes is an expression, a name in a program, or the start of a sentence."""
     value, end = found.value, found.start + len(found.value)
-    if is_like_a_variable:
-        return bool(re.fullmatch(r"[\w.]+[(\[].*|.*,", value))
-    if _EXPRESSION.fullmatch(value) and not looks_random(value):
+    if _EXPRESSION.fullmatch(value):
         return True
-    if not re.fullmatch(r"[A-Za-z_]+[.:]?", value):
+    if not _NAME_IN_CODE.fullmatch(value) or len(re.findall(r"\d+", value)) > 2:
         return False
     is_alone = re.match(r";?[ \t]*(#.*)?$|[;&]\w+=", text[end : end + 200], re.M)
-    nearby = text[max(found.start - 4000, 0) : found.start] + " " + text[end : end + 4000]
-    return not is_alone or "_" in value or bool(re.search(rf"\b{re.escape(value)}\b[ \t]*[=,.():]", nearby))
+    is_prose = not is_alone and not re.search(r"\d", value)
+    return is_prose or bool(_SIGN_OF_CODE.search(text, max(found.start - 1500, 0), end + 1500))
