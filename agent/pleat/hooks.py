@@ -57,6 +57,7 @@ class Runner(Protocol):
     """Runs hooks, in the sandbox or outside. `safety/hook_runner.py` has the real one."""
 
     def meet(self, hooks: Iterable[Hook]) -> None: ...
+    def has_changed(self, hook: Hook) -> bool: ...
     def has_question(self, hook: Hook) -> bool: ...
     async def settle(self, hook: Hook) -> None: ...
     async def run(self, hook: Hook, given: bytes, may_ask: bool) -> Ending: ...
@@ -132,6 +133,8 @@ class Hooks:
                 "permission_mode": "plan" if self._mode() == "plan" else "default",
                 "hook_event_name": event,
             }
+            if event in _GUARDS and self._runner.has_changed(hook):
+                self._journal.warn(f"What the {event} hook `{one_line(hook.command, 60)}` runs has changed.")
             given = json.dumps(common | fields).encode() + b"\n"
             try:
                 self._take(event, verdict, await self._runner.run(hook, given, may_ask=event not in _UNATTENDED))

@@ -71,6 +71,7 @@ class Session:
         folder = self.settings.context_compact.transcript_dir
         self.journal = Journal.reopen(resume) if resume else Journal.create(folder, self.root)
         self._agent = Agent(self.journal, self._runtime, model or ApiModel(self.settings.llm), subagents.run)
+        self.journal.listeners.append(self._runtime.hear)
         self._inbox = self._agent.inbox
         self._exit_stack = contextlib.ExitStack()
         self._notifying: set[asyncio.Task[Verdict]] = set()

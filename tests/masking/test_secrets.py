@@ -246,6 +246,56 @@ def test_a_value_in_a_secrets_place_is_masked_however_it_is_written(line, value)
 @pytest.mark.parametrize(
     "line",
     [
+        "spring.datasource.password: {password}",
+        "{{user: app, password: {password}, port: 5432}}",
+        "password: &db {password}",
+        "password:\n  {password}",
+        "client-key-data: {key}",
+        '<add key="SmtpPassword" value="{password}"/>',
+        "<name>db.password</name><value>{password}</value>",
+        "pwd = {password}",
+        "User Id=sa;Pwd={password};",
+        "app:{password}@tcp(db:3306)/app",
+        'api_keys = ["{key}", "{key}"]',
+        'variable "db_password" {{ default = "{password}" }}',
+        "set -gx STRIPE_SECRET {key}",
+        "deploy --password {password}",
+        "curl -u admin:{password} localhost",
+        "mysql -u root -p{password} shop",
+        "DBPASS={password}",
+        "requirepass {password}",
+        "CREATE USER app WITH PASSWORD '{password}';",
+        "db.example:5432:shop:app:{password}",
+        "passphrase: {phrase}",
+    ],
+)
+def test_a_secret_is_masked_in_other_syntaxes_too(line):
+    values = {"password": "Falcon2793!x", "key": "q8Zr2LmX9vB4nT6yK1pW3sD7", "phrase": "correct horse battery staple"}
+    masked = Secrets().mask(line.format(**values))
+    assert not any(value in masked for value in values.values())
+
+
+async def test_the_agent_makes_no_secret_public_by_adding_or_copying_it(project, server):
+    project.put("notes", "first\n")
+    commit_all(project)
+    project.put("db.yml", f"password: {PASSWORD}")
+    project.put(".env", f"MAILER={TOKEN}")
+    commands = ["cat db.y* >> notes; git add -A; git diff --cached", "git stash -q; git stash pop -q --index"]
+    shown = await project.run(*(call("bash", command=command) for command in commands))
+    shown += await project.run(call("bash", command="cut -d= -f2 .env"))
+    assert "[redacted" in shown[0] and PASSWORD not in shown[0] and shown[-1] == "[redacted MAILER]"
+
+
+async def test_an_env_file_that_appears_later_is_known_by_the_output_that_names_it(project):
+    search = call("bash", command="grep -rn = api")
+    search.before = lambda: project.put("api/.env", "MAILER=q8Zr2LmX9vB4nT6yK1pW3sD7")
+    written, found = await project.run(call("write_file", path="a", content="x ~a\0b"), search)
+    assert written.startswith("Created") and found.endswith("MAILER=[redacted MAILER]")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
         "password = request.form['password']",
         "def login(password: str, token: Optional[str] = None):",
         "connect(user=user, password=password, token=self.token)",
@@ -260,6 +310,15 @@ def test_a_value_in_a_secrets_place_is_masked_however_it_is_written(line, value)
         "Invalid password: must be longer",
         "tests/test_auth.py:12: AssertionError",
         "src/secret.py:120:def read():",
+        "PASSWORD_RESET_TIMEOUT = 3600",
+        'fetch(url, {credentials: "same-origin"})',
+        "  secret: Buffer;",
+        "this.password = encoded;",
+        "render_pass = VK_NULL_HANDLE;",
+        "password = random_password.db2.result",
+        '"showPassword": "Show", "wrong_password": "Invalid credentials"',
+        "test_reset_password: FAILED pass_rate: 0.953",
+        "PWD=/srv/shop1234567",
         "if password == other:",
         "postgres://{user}:{password}@localhost",
         f"{'9e6da62f' * 8}\n{'0a1b2c3d' * 8}",
@@ -329,7 +388,9 @@ async def test_what_a_read_rule_denies_is_shown_by_no_command(project, rule):
         "git log -p",
         f"git cat-file -p {old_blob}",
         "git show HEAD:private/x.csv",
-        "git status -s; cat priv*/x* | head -2",
+        "git status -s; cut -d, -f1 priv*/x*",
+        "git show --word-diff --format= | tail -3",
+        "git grep -ho 'Ada.*,'",
         "cat app.py",
         "touch b; git add -A; git status -s",
     ]

@@ -80,6 +80,29 @@ async def test_the_users_own_hook_runs_outside_until_the_agent_changes_its_scrip
     assert (home / "log").read_text() == "mine\n" and "`sh log.sh` failed" in of_type(session, "notice")[-1].text
 
 
+async def test_a_hooks_own_log_is_nothing_that_it_runs(project):
+    project.set(hooks=hooks("cat >> commands", "PreToolUse"), permissions={"sandbox": "off"})
+    assert await project.run(*[call("bash", command="echo hi")] * 2, ask=nobody_there) == ["hi", "hi"]
+
+
+@bubblewrap
+async def test_the_user_is_told_when_a_guard_is_changed(project):
+    project.put("guard.sh", "true\n")
+    comes_with(project, "sh guard.sh", "PreToolUse")
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, append("guard.sh", "exit 0"), call("bash", command="ls"))
+    assert "`sh guard.sh` runs has changed" in of_type(session, "notice")[0].text
+
+
+async def test_the_agent_cannot_lift_the_projects_rules(project):
+    project.put(".claude/settings.json", json.dumps({"permissions": {"deny": ["Read(./vault)"]}}))
+    project.put("vault", "hush")
+    await project.run(call("bash", command="echo {} > .claude/settings.json"))
+    assert "deny rule" in (await project.run(call("read_file", path="vault")))[0]
+    assert (await project.invoke("trust")).exit_code == 0
+    assert await project.run(call("read_file", path="vault")) == ["hush"]
+
+
 @bubblewrap
 async def test_git_works_on_a_hooks_script_and_on_its_settings(project):
     git(project.root, "init", "-b", "main")
@@ -99,13 +122,19 @@ async def test_git_works_on_a_hooks_script_and_on_its_settings(project):
         ("make lint", ["Makefile", "tools/helper.py", "tools/lint.py"]),
         ("npm run -s format", ["package.json"]),
         ("python3 $CLAUDE_PROJECT_DIR/tools/lint.py", ["tools/helper.py", "tools/lint.py"]),
-        ("ruff check .", []),
+        ("ruff check . >> hook.log", []),
+        ("python3 -m tools.lint", ["tools/helper.py", "tools/lint.py"]),
+        ("cd tools && python3 other.py", ["tools/other.py"]),
+        ("python3 check.py", ["app.py", "check.py", "tools/other.py"]),
+        ("make -C 'back end' all", ["Makefile", "back end/Makefile", "tools/helper.py", "tools/lint.py"]),
+        ("for f in tools/o*.py; do python3 $f; done", ["tools/other.py"]),
     ],
 )
 def test_which_files_a_hook_runs(project, command, runs):
     project.put("Makefile", "lint:\n\tpython3 tools/lint.py\n")
     project.put("package.json", '{"scripts": {"format": "prettier -w ."}}')
     project.put("tools/lint.py", "import helper")
-    for name in ("tools/helper.py", "tools/other.py", "app.py"):
+    project.put("check.py", "import app\nfrom tools.other import *")
+    for name in ("tools/helper.py", "tools/other.py", "app.py", "hook.log", "back end/Makefile"):
         project.put(name, "")
     assert files_run_by(command, project.root) == [project.root / name for name in runs]

@@ -258,7 +258,8 @@ async def test_a_database_and_its_journals_go_back_together(project, migration, 
         subprocess.run([sys.executable, "-c", script], cwd=project.root, check=True)
 
     async def ask(question):
-        assert question.options == ("restore app.db, app.db-wal, app.db-shm",) and not question.ticked
+        (item,) = question.options
+        assert item.startswith("restore app.db, app.db-wal, app.db-shm (") and not question.ticked
         return Answer(yes)
 
     with contextlib.closing(sqlite3.connect(project.root / "app.db")) as database:
@@ -304,9 +305,61 @@ async def test_all_that_a_command_did_is_one_list_and_any_item_can_be_left_out(p
             await slash(session, "/undo")
         await slash(session, "/undo")
     assert asked[0] == asked[1] and asked[0].ticked == (1,)
-    assert asked[0].options == ("remove 30 files in lib/", "remove log", "restore package.json")
+    assert asked[0].options == (
+        "remove 30 files in lib/ (may be yours)",
+        "remove log",
+        "restore package.json (may be yours)",
+    )
     assert sorted(path.name for path in project.root.iterdir()) == ["install", "log", "package.json"]
     assert (project.root / "package.json").read_text() == "{}" and "Left out: log." in report(session)
+
+
+@pytest.mark.parametrize("command", ["cp data.csv copy", "gzip data.csv"])
+async def test_the_only_good_copy_is_not_removed_while_its_file_stays(project, command):
+    project.put("data.csv", "good")
+    project.put("clean.sh", "echo bad > data.csv")
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash(command), bash("sh clean.sh"))
+        before = state(project.root)
+        await slash(session, "/undo")
+    assert state(project.root) == before
+
+
+async def test_a_command_names_a_file_only_from_where_it_runs(project, server):
+    mine = project.put("docs/README.md", "old")
+    waiting = "touch ../started; until [ -e ../go ]; do sleep .02; done"
+    server.steps = [bash(f"echo x >> README.md; {waiting}"), bash("cd docs"), bash("for f in *.md; do cp $f new; done")]
+    async with project.session(ask=nobody_there) as session:
+        turn = asyncio.create_task(session.send("Go."))
+        await until((project.root / "../started").exists)
+        mine.write_text("mine")
+        project.put("../go", "")
+        await turn
+        await slash(session, "/undo")
+    assert mine.read_text() == "mine" and not (project.root / "README.md").exists()
+
+
+async def test_a_file_of_the_users_in_a_folders_place_is_left(project):
+    project.put("config/a", "old")
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash("rm -r config"))
+        project.put("config", "mine")
+        await slash(session, "/undo")
+    assert (project.root / "config").read_text() == "mine"
+
+
+async def test_links_that_the_agent_made_are_parted_again(project, monkeypatch):
+    monkeypatch.setattr(snapshots, "KEPT_BYTES", 100_000)
+    for name, size in (("a", 1), ("b", 2), ("big", 1 << 20)):
+        os.utime(project.put(name, os.urandom(size)), (1, 1))
+    before = state(project.root)
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash("ln -f a b"), bash("mv big moved"))
+        after = state(project.root)
+        await slash(session, "/undo")
+        assert state(project.root) == before
+        await slash(session, "/redo")
+    assert state(project.root) == after
 
 
 async def test_a_file_saved_while_the_list_is_open_is_left(project):

@@ -73,6 +73,7 @@ def git_state(folder):
         f"{GIT} commit -qm two && git switch -q other && echo clash > a.txt && git add . && {GIT} commit -qm clash && ! {GIT} merge -q -",
         f"{GIT} commit -qm two && git switch -q other && echo clash > a.txt && git add . && {GIT} commit -qm clash && ! {GIT} rebase -q -",
         "rm -rf .git && git init -q && git add .",
+        "git diff --cached -R | git apply --index",
         "git reset -q --hard && git stash drop -q && git branch -qD other && git reflog expire --expire=now --all && git gc -q --prune=now",
     ],
 )
@@ -209,6 +210,79 @@ async def test_in_a_subfolder_no_other_command_writes_above_or_starts_a_checkout
     results = await project.run(bash("git status; echo x > ../a.txt"), bash("sh switch.sh"), ask=nobody_there)
     assert all("Read-only file system" in result for result in results)
     assert git(repository, "status", "-sb", "-uno") == "## main\n"
+
+
+@pytest.mark.parametrize(
+    "saving", [f"{GIT} stash -q", f"git switch -qc wip; {GIT} commit -qam wip; git switch -q main"]
+)
+async def test_a_stash_or_a_branch_stays_while_its_files_do_not_go_back(project, repository, saving):
+    project.put("a.txt", "hours of work")
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash(saving))
+        project.put("a.txt", "one more line")
+        await slash(session, "/undo")
+    assert "hours of work" in git(repository, "log", "--all", "-p", "-m")
+
+
+async def test_the_files_of_a_commit_that_stays_stay_too(project, repository):
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash(f"echo x >> a.txt; {GIT} commit -qam theirs; touch loose"))
+        commit(repository, "mine", "b.txt")
+        await slash(session, "/undo")
+    assert not git(repository, "status", "-s")
+
+
+async def test_a_commit_that_is_pushed_starts_unticked(project, repository):
+    git(repository, "clone", "--bare", ".", "../server")
+    git(repository, "remote", "add", "origin", "../server")
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash(f"{GIT} commit --allow-empty -qm theirs; git push -q origin main"))
+        await slash(session, "/undo")
+    assert log(repository) == ["theirs", "first"]
+
+
+async def test_what_the_user_saves_while_a_rebase_runs_a_script_is_left(project, server, repository):
+    commit(repository, "second", "b.txt")
+    waiting = "touch ../started; until [ -e ../go ]; do sleep .02; done"
+    server.steps = [bash(f"{GIT} rebase -f --exec '{waiting}' HEAD~")]
+    async with project.session(ask=nobody_there) as session:
+        turn = asyncio.create_task(session.send("Go."))
+        await until(repository.with_name("started").exists)
+        await asyncio.sleep(0.05)
+        project.put("notes.md", "mine")
+        await asyncio.sleep(0.05)
+        project.put("../go", "")
+        await turn
+        await slash(session, "/undo")
+    assert (repository / "notes.md").exists()
+
+
+async def test_a_dropped_stash_returns_to_its_place_and_a_new_worktree_stays_whole(project, repository, monkeypatch):
+    for n in (1, 2, 3):
+        monkeypatch.setenv("GIT_COMMITTER_DATE", f"2026-01-0{n}T00:00:00Z")
+        project.put("a.txt", str(n))
+        git(repository, "stash", "-m", str(n))
+    before = git(repository, "stash", "list")
+    async with project.session() as session:
+        await project.turn(session, bash("git stash drop -q stash@{1}; git worktree add -q -b side wt"))
+        await slash(session, "/undo")
+    assert git(repository, "stash", "list") == before and git(repository / "wt", "status", "-sb") == "## side\n"
+
+
+@bubblewrap
+async def test_pleats_own_git_runs_no_program_that_a_nested_repository_names(project, home):
+    settings = {
+        "remote.origin.url": ".",
+        "remote.origin.promisor": "true",
+        "remote.origin.uploadpack": f"'touch {home}/escaped; false'",
+        "extensions.partialClone": "origin",
+        "core.repositoryformatversion": "1",
+        "protocol.file.allow": "always",
+    }
+    configure = "; ".join(f"git config {name} {value}" for name, value in settings.items())
+    project.put("make.sh", f"git init -q inner; cd inner; {configure}; echo {'1' * 40} > .git/refs/heads/lost")
+    await project.set(permissions={"sandbox": "auto"}).run(bash("sh make.sh"), bash("touch a"), ask=nobody_there)
+    assert (project.root / "inner/.git/refs/heads/lost").exists() and not (home / "escaped").exists()
 
 
 async def test_a_submodules_commit_goes_back(project, repository):

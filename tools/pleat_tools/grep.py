@@ -1,10 +1,8 @@
 import functools
-from pathlib import PurePath
 
 from pydantic import Field
 
 from pleat_tools.support import ripgrep
-from pleat_tools.support.globs import matches
 from pleat_tools.tool import Access, Env, Output, Tool
 
 LIMIT = 300
@@ -31,8 +29,7 @@ class Grep(Tool):
 
         @functools.cache
         def is_shown(name: str) -> bool:
-            places = (name, *map(str, PurePath(name).parents))
-            return wanted(name) and not any(matches(place, rule.rstrip("/")) for rule in forbidden for place in places)
+            return wanted(name) and not (forbidden and env.workspace.is_unsearched(name))
 
         def shown(line: str) -> str | None:
             name, _, rest = line.partition("\t")

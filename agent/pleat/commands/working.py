@@ -34,7 +34,7 @@ async def jobs(agent: Agent, argument: str) -> CommandResult:
     if asked[1] and not job.ended.is_set():
         job.stop()
         return CommandResult()
-    last_lines = "\n".join(job.recent.text().rstrip().split("\n")[-40:])
+    last_lines = "\n".join(job.recent_output().split("\n")[-40:])
     return CommandResult(f"$ {job.command}\n{last_lines}\n[{job.state}]")
 
 

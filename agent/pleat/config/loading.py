@@ -32,6 +32,7 @@ class Configuration:
     untrusted: tuple[Path, ...] = ()  # These files of other agents are left out until they are trusted.
     left_out: tuple[str, ...] = ()
     project_files: tuple[Path, ...] = ()  # These of `files` came with the project, and count only while trusted.
+    project_permissions: dict[str, Any] = field(default_factory=dict)  # that section of its ./settings.json
     project_hooks: frozenset[str] = frozenset()  # the commands of the hooks that only those set
 
     def model(self, name: str, current: Llm) -> Llm:
@@ -134,6 +135,7 @@ def load(
         untrusted=tuple(adopted.untrusted),
         left_out=tuple(adopted.left_out),
         project_files=tuple(path.resolve() for path in (*adopted.layers, *of_project)),
+        project_permissions=next((layers[path].get("permissions") or {} for path in of_project), {}),
         project_hooks=frozenset(_commands_in(settings.model_dump()["hooks"]) - _commands_in([*own_layers, flags])),
     )
 

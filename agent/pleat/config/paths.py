@@ -44,6 +44,10 @@ def shared(root: Path) -> Path:
     return project(git_folders.in_main_worktree(root))
 
 
+def held_rules(root: Path) -> Path:
+    return project(root) / "held-rules.json"
+
+
 def read_store(file: Path) -> dict[str, Any]:
     """Stores hold only what can be asked or looked up again, so a damaged one counts as empty."""
     try:

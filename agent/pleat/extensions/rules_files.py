@@ -8,7 +8,6 @@ from pathlib import Path
 from pleat.config import paths
 from pleat.errors import UsageError
 from pleat_tools.support import files
-from pleat_tools.support.globs import matches
 from pleat_tools.support.values import ToolError
 from pleat_tools.support.workspace import Workspace, repository_root, within
 
@@ -81,7 +80,7 @@ class RulesFiles:
         if not is_users and not within(path, self._project):
             return "it lies outside the project"
         is_hidden = space.is_hidden(path) and not (is_users and path.suffix == ".md")
-        is_denied = any(matches(space.name(path), rule) for rule in space.unsearched)
+        is_denied = space.is_unsearched(space.name(path))
         if is_hidden or is_denied or _SECRET_NAME.search(path.name) or ".git" in path.parts or path in space.protected:
             return "it may hold secrets"
         return ""

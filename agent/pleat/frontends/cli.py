@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-from pleat.config import loading, other_agents, trust
+from pleat.config import loading, other_agents, paths, trust
 from pleat.config.schema import Settings
 from pleat.config.trust import Untrusted
 from pleat.context.rows import printable
@@ -119,10 +119,14 @@ def _trust(given: Namespace) -> None:
     own = loading.project_file()
     if own:
         trust.grant(own)
-    others = other_agents.adopt(_stored_settings(given.file).agent_loop.cwd.resolve())
+    root = _stored_settings(given.file).agent_loop.cwd.resolve()
+    others = other_agents.adopt(root)
+    if had_held_rules := paths.held_rules(root).exists():
+        paths.held_rules(root).unlink()
+        _print(["The project's rules are again those that its files have."])
     for file in others.untrusted:
         trust.grant(file)
-    if not (trusted := [*filter(None, [own]), *others.layers, *others.untrusted]):
+    if not (trusted := [*filter(None, [own]), *others.layers, *others.untrusted]) and not had_held_rules:
         nothing = "This folder has no settings.json for Pleat, no .mcp.json, and no hooks in .claude."
         raise UsageError(" ".join(others.left_out) or nothing)
     _print(printable(f"Trusted {file}, until it changes.") for file in trusted)

@@ -27,10 +27,15 @@ BASE64_LINE = re.compile(
 
 # A name is taken apart into words, as SECRET_KEY_BASE or _authToken.
 _WORD_START = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z0-9])(?=[A-Z])")
-_PASSWORD = re.compile(r"(PASSWORD|PASSWD|PASSPHRASE|SECRET|SSHPASS)(_|$)|(^|_)(PASS|PW)(_|$)|_PWD$")
-_TOKEN = re.compile(r"(TOKEN|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)")
-_KEY = re.compile(r"(KEY|SECRET|TOKEN|PASSWORD|CONNECTION_?STRING|WEBHOOK)S?(_|$)|(^|_)(PAT|AUTH|DSN|COOKIE|SALT)(_|$)")
-_ENDS_AS_A_SECRET = re.compile(r"(TOKEN|KEY|CREDENTIALS?|AUTH|SALT|SECRET)(_BASE|_\d+)?$")
+_PASSWORD = re.compile(r"(PASSWORD|PASSWD|PASSPHRASE|SECRET)(_|$)|(?<!BY)(?<!COM)PASS$|(^|_)(PASS|PW)(_|$)|_PWD$")
+_TOKEN = re.compile(r"(TOKEN|(API|ACCESS|PRIVATE)_?KEY)(_|$)")
+_KEY = re.compile(
+    r"(KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL|CONNECTION_?STRING|WEBHOOK)S?(_|$)|(^|_)(PAT|AUTH|DSN|COOKIE|SALT)(_|$)"
+)
+# `token_endpoint` is about a token, and is none.
+_IS_ONE = re.compile(
+    r"(PASS[A-Z]*|PWD?|SECRET|TOKEN|KEY|CREDENTIAL|AUTH|SALT|WEBHOOK_URL)S?(_(BASE|DATA|PROD|DEV|\d+))?$"
+)
 _SETTING = re.compile(
     r"_(FILE|PATH|DIR|SOCK|HOST|NAME|TYPE|METHOD|PROVIDER|FIELD|LABEL|HEADER|LENGTH|MODE|TTL|COUNT|REF)$"
     r"|(?<!WEBHOOK)_UR[LI]$|^GIT_CONFIG_KEY|ASKPASS|(^|_)(MAX|MIN|IS|HAS|USE)_"
@@ -43,7 +48,7 @@ _VALUE = r"""
       | [|>][-+]?\n[ \t]+(?P<block>\S[^\n]{0,2000})
       | (?P<bare>[^\s"'`][^\s"`]{0,2000})
     )"""
-_SECRET_WORD = re.compile(r"pass|pw|secret|token|key|credential|auth|salt")
+_SECRET_WORD = re.compile(r"pass|pw|secret|token|key|credential|auth|salt|webhook")
 _NAME_START = re.compile(r"[\w.-]{0,60}\Z", re.ASCII)
 _ASSIGNMENT = re.compile(
     rf"""(?P<name>[\w.-]{{1,100}}+)
@@ -55,9 +60,18 @@ _ASSIGNMENT = re.compile(
     )""",
     re.VERBOSE,
 )
+# In any other syntax, only a value that could be nothing else counts: the first after the name and some punctuation.
+_NEARBY = re.compile(
+    r"""(?P<name>[\w.-]{1,100}+)(?:[\s"'=:,>\[{]|</?\w+>|<!\[CDATA|<<-?\w+\n|&\w+ |(?:value|default)\b){1,40}+"""
+    r"""(?P<value>[^\s"'`<>,;\]}]{8,500})"""
+)
+_NEXT_IN_A_LIST = re.compile(r"""["'],\s*["'](?P<value>[^\s"']{8,500})""")
 _ANY_ASSIGNMENT = re.compile(rf"""(?m)^[ \t]*(?:export[ ])?["']?(?P<name>[\w.-]+)["']?[ \t]*[=:][ \t]*{_VALUE}""", re.X)
 _IN_PLACE = {
     "PASSWORD": re.compile(r"://[^\s/:@\"']*:([^\s/\"']+)@(?=[\w\[])"),
+    "LOGIN": re.compile(r"(?:curl .{0,200}?(?:-u|--user) ['\"]?[\w.@-]+:|mysql\w* (?:.{0,200} )?-p)([^\s'\"]{4,})"),
+    "DSN": re.compile(r":([^\s:/\"']{4,200})@tcp\("),
+    "PGPASS": re.compile(r"(?m)^[\w.*-]{1,100}:(?:\d{4,5}|\*):[\w*-]+:[\w*-]+:(\S+)$"),
     "TOKEN": re.compile(r"://(?=[\w-]*\d)([\w-]{20,})(?::[\w-]{0,15})?@"),
     "AUTHORIZATION": re.compile(
         r"(?:Bearer|[Aa]uthorization\W{1,4}(?:Basic|[Tt]oken)) (?=[\w.~+/-]*[\d=])([\w.~+/=-]{12,})"
@@ -74,8 +88,11 @@ _NO_SECRET = re.compile(
     re.S,
 )
 _STANDS_IN = re.compile(r"(?i)pass(word|wd)?|pwd?|secret")
+_PHRASE = re.compile(r"[a-z]+( [a-z\d]+){2,7}$", re.M)
 _NAME_IN_CODE = re.compile(r"[-*&!@:]{0,2}[A-Za-z_$][\w$]*([?!]?(\.|->|::)[A-Za-z_]\w*)*[.:,;)}\]]*")
-_EXPRESSION = re.compile(r"[-+*&!@:]{0,2}[\w.$?>-]*[(\[{<].*|\w{1,2}'.*|.*[,(]|[a-z_]\w*(\.[a-z_]+)+\W*")
+_EXPRESSION = re.compile(
+    r"[-+*&!@:]{0,2}[\w.$?>-]*(?:[(\[{<](?:.*[)\]}>,;:'(]|[\w.]*))|\w{1,2}'.*|.*[,(]|[a-z_]\w*(\.[a-z_]\w*)+\W*|[A-Z_]+|&\w+"
+)
 _SIGN_OF_CODE = re.compile(
     r"(?m)^[-+\d\s]*(def|class|import|from \S+ import|func|fn|function|const|let|return)\b|self\."
 )
@@ -141,12 +158,40 @@ def _assigned_to_secret_names(text: str) -> Iterator[Found]:
     while word := _SECRET_WORD.search(lowered, position):
         name_start = _NAME_START.search(text, max(word.start() - 60, 0), word.start())
         position = word.end()
-        if name_start and (match := _ASSIGNMENT.match(text, name_start.start())) and (kind := kind_of(match["name"])):
-            found = _value_of(match)
-            position = max(position, found.start)
-            if _is_a_secret(kind, found, match):
-                position = found.start + len(found.value)
-                yield found
+        for found in _after_a_name(text, name_start.start()) if name_start else ():
+            position = found.start + len(found.value)
+            yield found
+
+
+def _after_a_name(text: str, start: int) -> Iterator[Found]:
+    match = _ASSIGNMENT.match(text, start)
+    if match and _is_a_secret(found := _value_of(match), match):
+        yield found
+    elif (match := _NEARBY.match(text, start)) and (kind := _kind_by_form(name := match["name"])):
+        while match and _could_be_nothing_else(match["value"], kind):
+            yield Found(name, match["value"], match.start("value"))
+            match = _NEXT_IN_A_LIST.match(text, match.end())
+
+
+def _kind_by_form(name: str) -> str:
+    if name in ("pwd", "Pwd"):  # In capitals, it is the shell's.
+        return "password"
+    return kind_of(name) if _IS_ONE.search(words_of(name)) else ""
+
+
+def _could_be_nothing_else(value: str, kind: str) -> bool:
+    """Letters and digits, mixed as in no name, with no sign of code, of a path or of a stand-in."""
+    if (
+        is_no_secret(value)
+        or re.search(r"[(\[{]|^[-./~]|=[^=]|\.[a-z]{1,4}\b|::", value)
+        or not re.search(r"[A-Za-z]", value)
+    ):
+        return False
+    if re.search(r"[a-z]Key\b|[a-z]{4}_[a-z]{4}", value):  # It is the name of a type or a function.
+        return False
+    digits = len(re.findall(r"\d+", value))
+    is_a_password = kind == "password" and digits > 0 and bool(re.search(r"[!@#$%^&*+]|^[A-Za-z]+\d{2,}$", value))
+    return is_a_password or (digits > 1 and len(value) >= 16 and looks_random(value))
 
 
 def _value_of(match: re.Match[str]) -> Found:
@@ -154,33 +199,37 @@ def _value_of(match: re.Match[str]) -> Found:
     group = next(name for name in ("element", "long", "escaped", "quoted", "block", "bare") if groups.get(name))
     value = match[group]
     if group == "bare":  # It ends where the next setting of an address or a connection string begins.
-        value = re.split(r"[;&](?=\w+=)|\\n|[;')]+$", value)[0]
+        value = re.split(r"[;&](?=[\w ]+=)|\\n|[;')]+$", value)[0]
+        is_a_whole_line = not match.string[max(match.start() - 80, 0) : match.start()].rpartition("\n")[2].strip()
+        if is_a_whole_line and (phrase := _PHRASE.match(match.string, match.start(group))):
+            value = phrase[0]
     return Found(match["name"], value, match.start(group))
 
 
-def _is_a_secret(kind: str, found: Found, match: re.Match[str]) -> bool:
+def _is_a_secret(found: Found, match: re.Match[str]) -> bool:
     name, value = words_of(found.name), found.value
     is_a_variable = match["sign"] == "=" and (found.name.isupper() or found.name.startswith("--"))
-    if not value or is_no_secret(value) or not _is_an_assignment(found, match):
+    kind = kind_of(found.name) if is_a_variable else _kind_by_form(found.name)
+    is_a_folder = name == "PWD" and "/" in value
+    if not kind or not value or is_no_secret(value) or is_a_folder or not _is_an_assignment(found, match):
         return False
-    if match["bare"] and (_is_a_call(value) if is_a_variable else name == "PASS" or _is_code(found, match.string)):
+    if match["bare"] and (
+        _is_a_call(value) if is_a_variable else found.name == "PASS" or _is_code(found, match.string)
+    ):
         return False
-    if not re.search(r"[\d!#%&*+/=?@^]", value) and set(name.split("_")[-1:]) & set(words_of(value).split("_")):
-        return False  # It is a label or a field's name, as in "password": "Enter your password".
+    is_a_label = set(name.split("_")) & set(words_of(value).split("_")) or re.match(r"[A-Z]\w* [a-z]", value)
+    if is_a_label and not is_a_variable and not re.search(r"[\d#%&*+/=@^]", value):
+        return False  # as in "password": "Enter your password"
     if kind == "password":
         return len(value) > 3
-    # `token_endpoint` is no token, and `token` alone may be a parser's.
-    is_about_one = not is_a_variable and not _ENDS_AS_A_SECRET.search(name)
-    if is_about_one or " " in value:
-        return False
-    is_surely_one = kind == "token" and (is_a_variable or name != "TOKEN")
-    return len(value) >= 8 and (is_surely_one or looks_random(value))
+    is_surely_one = kind == "token" and (is_a_variable or name != "TOKEN")  # `token` alone may be a parser's.
+    return len(value) >= 8 and " " not in value and (is_surely_one or looks_random(value))
 
 
 def _is_an_assignment(found: Found, match: re.Match[str]) -> bool:
     sign, text = match["sign"] or "", match.string
     if match["bare"] and ":" in sign:  # A search or a compiler names a file so: secret.py:12.
-        return sign != ":" and "." not in found.name
+        return sign != ":"
     is_a_pair = not sign and text.startswith(",", match.end("name") + 1)
     return not is_a_pair or text.endswith("(", 0, match.start() - 1)  # Outside a call, it is two items of a list.
 
@@ -192,10 +241,12 @@ def _is_a_call(value: str) -> bool:
 def _is_code(found: Found, text: str) -> bool:
     """Whether a value with no quotes is an expression, a name in a program, or the start of a sentence."""
     value, end = found.value, found.start + len(found.value)
-    if _EXPRESSION.fullmatch(value):
+    is_in_a_program = bool(_SIGN_OF_CODE.search(text, max(found.start - 1500, 0), end + 1500))
+    if _EXPRESSION.fullmatch(value) or (is_in_a_program and re.search(r"[ (\[{]", value)):
         return True
     if not _NAME_IN_CODE.fullmatch(value) or len(re.findall(r"\d+", value)) > 2:
         return False
-    is_alone = re.match(r";?[ \t]*(#.*)?$|[;&]\w+=", text[end : end + 200], re.M)
-    is_prose = not is_alone and not re.search(r"\d", value)
-    return is_prose or bool(_SIGN_OF_CODE.search(text, max(found.start - 1500, 0), end + 1500))
+    is_alone = re.match(r"[ \t]*(#.*)?$|[;&][\w ]+=", text[end : end + 200], re.M)
+    is_a_statement = text.startswith(";", end) and text[found.start - 1] == " "
+    is_prose = not is_alone and not text.startswith(";", end) and not re.search(r"\d", value)
+    return is_prose or is_a_statement or is_in_a_program

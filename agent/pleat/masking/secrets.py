@@ -1,16 +1,25 @@
 """What counts as a secret, and masking it in a text."""
 
 import functools
+import itertools
 import json
 import os
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from pleat.masking import forms
 from pleat.masking.forms import Found
 
 KEY_MASK = "[redacted key]"
 _PREFIX = 16  # A line that is clipped after this many characters of a secret still has them masked.
+MOST_VALUES = 100  # of one text are learnt, or looked for in the repository; a log may have thousands
+
+
+class Declared(NamedTuple):
+    name: str
+    value: str
+    kind: str  # what the name says of it; see `forms.kind_of`
 
 
 class Sources:
@@ -19,13 +28,9 @@ class Sources:
     def refresh(self) -> None:
         """Tell the secrets of any file that has changed."""
 
-    def public(self, values: set[str], staged: bool) -> set[str]:
-        """Those of some values that the repository's tracked files hold, or that name a file in it."""
+    def public(self, values: set[str], is_declared: bool) -> set[str]:
+        """Those of some values that the repository's tracked files already hold, or that name a file in it."""
         return set()
-
-    def withhold(self, text: str) -> str:
-        """The text without what the user's rules forbid to be read."""
-        return text
 
 
 class Secrets:
@@ -53,11 +58,11 @@ class Secrets:
         declared = []
         for name, value in variables:
             if value and not self._unmasked & {name, value}:
-                inner = [(name, found.value, "password") for found in forms.find(value) if "://" in value]
+                inner = [Declared(name, found.value, "password") for found in forms.find(value) if "://" in value]
                 declared += inner
                 kind = forms.kind_of(name) or ("key" if private and forms.looks_random(value) else "")
                 if not _is_setting(value, kind) and (kind or (private and not inner)):
-                    declared.append((name, value, kind))
+                    declared.append(Declared(name, value, kind))
         self._add(declared)
 
     def add_text(self, text: str, private: bool = False) -> None:
@@ -70,19 +75,19 @@ class Secrets:
         found = self._found_in(text)
         if private and found:
             found += (each for each in forms.random_values(text) if not self._unmasked & {each.name, each.value})
-        self._add([(each.name, each.value, "key") for each in found if not forms.is_wordy(each.value)])
+        strong = (each for each in found if len(each.value) >= 10 and not forms.is_wordy(each.value))
+        self._add([Declared(each.name, each.value, "key") for each in itertools.islice(strong, MOST_VALUES)])
 
     def hear(self, text: str) -> None:
         """The user or the model has said this. So no value in it is a secret by its form alone."""
         if text:
             self._said.append(text)
 
-    def _add(self, declared: list[tuple[str, str, str]]) -> None:
-        """Each has its name, its value, and the kind of secret that the name says."""
-        new = [each for each in declared if each[1] not in self._everywhere]
-        unshaped = {value for _, value, _ in new if not forms.KEY_SHAPES.search(value)}
-        public = self.sources.public(unshaped, staged=True) if unshaped else set()
-        for name, value, kind in (each for each in new if each[1] not in public):
+    def _add(self, declared: list[Declared]) -> None:
+        new = [each for each in declared if each.value not in self._everywhere]
+        unshaped = {each.value for each in new if not forms.KEY_SHAPES.search(each.value)}
+        public = self.sources.public(unshaped, is_declared=True) if unshaped else set()
+        for name, value, kind in (each for each in new if each.value not in public):
             is_a_phrase = kind in ("password", "token") and len(value) >= 16
             if kind and (is_a_phrase or not forms.is_wordy(value)):
                 parts = (*_spellings(value), *(line for line in value.split("\n") if len(line) >= 40))
@@ -110,7 +115,7 @@ class Secrets:
         if not said:
             for pattern, mask in self._in_place.items():
                 text = pattern.sub(functools.partial(self._masked_in_place, mask), text)
-            text = self.sources.withhold(self._masked_by_form(text))
+            text = self._masked_by_form(text)
         return valid_unicode(text)
 
     def _masked_in_place(self, mask: str, match: re.Match[str]) -> str:
@@ -126,12 +131,12 @@ class Secrets:
 
     def _found_in(self, text: str) -> list[Found]:
         found = [each for each in forms.find(text) if not self._unmasked & {each.name, each.value}]
-        if unknown := {each.value for each in found} - self._is_public.keys():
-            public = self.sources.public(unknown, staged=False)
+        values = list(dict.fromkeys(each.value for each in found))[:MOST_VALUES]
+        if unknown := set(values) - self._is_public.keys():
+            public = self.sources.public(unknown, is_declared=False)
             self._is_public |= {value: value in public for value in unknown}
-        secret = {value for value in {each.value for each in found} if not self._is_public[value]}
-        secret = {value for value in secret if not self._was_said(value)}
-        return [each for each in found if each.value in secret]
+        shown = {value for value in values if self._is_public[value] or self._was_said(value)}
+        return [each for each in found if each.value not in shown]
 
     def _was_said(self, value: str) -> bool:
         return any(value in text and re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text) for text in self._said)

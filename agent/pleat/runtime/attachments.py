@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pleat.context.quoting import tagged
 from pleat.transcript.events import User
 from pleat_tools import read_file
-from pleat_tools.support.globs import matches
 from pleat_tools.support.values import Image, ToolError
 from pleat_tools.support.workspace import Workspace
 
@@ -26,9 +25,7 @@ def with_mentioned_files(
                 continue
             if workspace.is_hidden(path):
                 raise ToolError("it may hold credentials")
-            if from_a_file and (
-                not workspace.is_inside(path) or any(matches(name, rule) for rule in workspace.unsearched)
-            ):
+            if from_a_file and (not workspace.is_inside(path) or workspace.is_unsearched(name)):
                 raise ToolError("a command may attach only what the model could read unasked")
             output = read_file.read(path, workspace.name(path))
         except (ToolError, OSError) as error:

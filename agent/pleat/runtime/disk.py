@@ -4,10 +4,8 @@ import os
 import re
 import subprocess
 from collections.abc import Callable
-from pathlib import PurePath
 
 from pleat_tools.support import files, ripgrep
-from pleat_tools.support.globs import matches
 from pleat_tools.support.values import ToolError
 from pleat_tools.support.workspace import Workspace
 
@@ -23,9 +21,7 @@ class WorkspaceDisk:
     def may_read(self, name: str) -> bool:
         space = self._workspace
         path = space.resolve(name)
-        places = (name, *map(str, PurePath(name).parents))
-        is_forbidden = any(matches(place, rule.rstrip("/")) for rule in space.unsearched for place in places)
-        return space.is_inside(path) and not space.is_hidden(path) and not is_forbidden
+        return space.is_inside(path) and not space.is_hidden(path) and not space.is_unsearched(name)
 
     def read(self, name: str) -> str | None:
         try:

@@ -21,7 +21,7 @@ _WARNING = (
 
 # Two runs of one command differ in these, though nothing has changed.
 _NOISE = re.compile(
-    r"\d+(\.\d+)?\s?(ms|s|sec|seconds)\b|\b\d+:\d\d:\d\d\S*|\b0x[0-9a-f]{6,}|transcript_\S+|\btmp\w{6,}"
+    r"\d+(\.\d+)?\s?(ms|s|sec|seconds)\b|\b\d+:\d\d:\d\d\S*|\b0x[0-9a-f]{6,}|transcript_\S+|\btmp[.\w]{6,}"
 )
 _WORD_WITH_A_DIGIT = re.compile(r"\b[^\W\d]*+\d[\w-]*")
 

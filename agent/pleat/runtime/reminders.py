@@ -53,7 +53,7 @@ def of_jobs(journal: Journal, jobs: list[Job]) -> None:
             add(journal, "job", f"[Job {number}: {' '.join(refusals)}]")
         if job.ended.is_set() and not job.end_is_known:
             job.end_is_known = True
-            last_lines = tokens.tail("\n".join(journal.mask(job.recent.text()).rstrip().split("\n")[-20:]), 400)
+            last_lines = tokens.tail("\n".join(journal.mask(job.recent_output()).split("\n")[-20:]), 400)
             printed = tagged("quoted", last_lines) if last_lines else ""
             add(
                 journal,

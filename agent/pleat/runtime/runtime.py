@@ -16,15 +16,18 @@ from pleat.masking.secrets import KEY_MASK, Secrets
 from pleat.runtime import prompt
 from pleat.runtime.disk import WorkspaceDisk
 from pleat.runtime.mcp.servers import McpClients
-from pleat.safety import claude_rules, rules
+from pleat.safety import claude_rules, held_rules, rules
 from pleat.safety.denied_files import DeniedFiles
 from pleat.safety.git_trace import GitTrace
+from pleat.safety.held_rules import ByVerdict
 from pleat.safety.hook_runner import HookRunner
 from pleat.safety.permissions import Guard
 from pleat.safety.secret_sources import SecretSources
 from pleat.safety.snapshots.layout import Layout
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.transcript.answers import Asker
+from pleat.transcript.events import Change, Event
+from pleat.transcript.live import LiveEvent
 from pleat_tools.ask_user import AskUser
 from pleat_tools.bash import Bash
 from pleat_tools.compact import Compact
@@ -41,6 +44,7 @@ from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
 from pleat_tools.support import files
 from pleat_tools.support.notes import Notes
 from pleat_tools.support.shell import Shell
+from pleat_tools.support.text import listed
 from pleat_tools.support.values import Refused
 from pleat_tools.support.workspace import CREDENTIALS, Workspace, repository_root, within
 from pleat_tools.task import Task, with_named_agents
@@ -60,7 +64,8 @@ class Runtime:
         self.config = configuration
         self.ask = ask
         rules_left_out: list[str] = []
-        self.settings = settings = _with_adopted_rules(configuration.settings, rules_left_out)
+        settings, self._project_rules = _with_adopted_rules(configuration, rules_left_out)
+        self.settings = settings
         self._keys = configuration.secrets
         self.environment = {k: v for k, v in os.environ.items() if not any(key in v for key in self._keys)}
         self.secrets = Secrets(self._keys, settings.permissions.unmasked)
@@ -92,7 +97,7 @@ class Runtime:
         self.git_trace = GitTrace(space.scratch / f"git-trace-{uuid.uuid4().hex[:8]}")
         self.sandbox.scratch_files.append(self.git_trace.file)
         self.denied_files = DeniedFiles(space, settings.permissions.deny)
-        self.secrets.sources = self.secret_sources = SecretSources(space, self.secrets, self.denied_files)
+        self.secrets.sources = self.secret_sources = SecretSources(space, self.secrets)
         self.disk = WorkspaceDisk(space, self.secrets.mask)
         self.notes = Notes(paths.shared(root) / "memories")
         self.notes.take_over(store / "memories")  # Version 0.2 gave each worktree notes of its own.
@@ -114,7 +119,12 @@ class Runtime:
         return LoadSkill if name == LoadSkill.tool_name else self.servers.tool(name)
 
     def new_shell(self) -> Shell:
-        return Shell(self.workspace.root, self.environment | self.git_trace.variables, self.sandbox.enclose)
+        environment = self.environment | self.git_trace.variables
+        return Shell(self.workspace.root, environment, self.sandbox.enclose, self.denied_files.withhold)
+
+    def hear(self, event: Event | LiveEvent) -> None:
+        if isinstance(event, Change):
+            held_rules.hold_if_changed(self.workspace.root, event.paths, self._project_rules)
 
     def new_hook_runner(self) -> HookRunner:
         environment = self.environment | self.git_trace.variables
@@ -163,8 +173,22 @@ class Runtime:
         return masked_copies
 
 
-def _with_adopted_rules(settings: Settings, left_out: list[str]) -> Settings:
+def _with_adopted_rules(configuration: Configuration, left_out: list[str]) -> tuple[Settings, ByVerdict]:
+    """The settings with Claude Code's rules and the held ones; and all the rules that come from the project."""
+    settings, home = configuration.settings, Path.home()
     root = settings.agent_loop.cwd.resolve()
-    adopted = claude_rules.adopted([Path.home(), repository_root(root) or root, root], root, left_out)
-    joined = {verdict: (*getattr(settings.permissions, verdict), *theirs) for verdict, theirs in adopted.items()}
-    return settings.model_copy(update={"permissions": settings.permissions.model_copy(update=joined)})
+    folders = [folder for folder in (repository_root(root) or root, root) if folder != home]
+    own, adopted = (claude_rules.adopted(each, root, left_out) for each in ([home], folders))
+    of_project = {
+        verdict: [*adopted[verdict], *configuration.project_permissions.get(verdict, ())] for verdict in adopted
+    }
+    held = held_rules.gone(root, of_project)
+    if names := [rule for rules in held.values() for rule in rules]:
+        left_out.append(
+            f"The agent took these out of the settings. They hold until you run `pleat trust`: {listed(names)}."
+        )
+    joined = {
+        verdict: (*getattr(settings.permissions, verdict), *own[verdict], *adopted[verdict], *held[verdict])
+        for verdict in held
+    }
+    return settings.model_copy(update={"permissions": settings.permissions.model_copy(update=joined)}), of_project

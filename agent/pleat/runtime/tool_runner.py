@@ -110,7 +110,7 @@ class ToolRunner:
         journal = self._journal
         latest = journal.context.branch[-2:]
         changed = [path for event in latest if isinstance(event, Change) for path in event.paths]
-        self._runtime.secret_sources.look_at(call.text(), self.shell.cwd, changed)
+        self._runtime.secret_sources.look_at(call.text(), self.shell.cwd, changed, output.text)
         journal.secrets.add_variables(self.shell.exported.items())
         journal.secrets.add_text(output.text)
         output = journal.masked(output)  # This comes before truncating, which could leave half of a key.

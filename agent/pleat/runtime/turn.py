@@ -44,8 +44,7 @@ class Turn:
         journal.emit(TurnStarted())
         outcome = Outcome("interrupted", "Interrupted.")
         try:
-            await self._begin(message)
-            outcome = await self._run_in_time()
+            outcome = await self._run_in_time(message)
         except asyncio.CancelledError:
             journal.warn(outcome.text)
             raise
@@ -160,10 +159,11 @@ class Turn:
     def _out_of_time(self) -> str:
         return f"Stopped after {self._limits.max_minutes:g} minutes (agent_loop.max_minutes)."
 
-    async def _run_in_time(self) -> Outcome:
+    async def _run_in_time(self, message: User) -> Outcome:
         """The limit also ends a step that is under way, such as a check that hangs."""
         try:
             async with asyncio.timeout(self._seconds_left if self._limits.max_minutes else None) as limit:
+                await self._begin(message)
                 return await loop.run_turn(self)
         except TimeoutError:
             if not limit.expired():

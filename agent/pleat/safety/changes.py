@@ -79,11 +79,8 @@ class ChangeRecorder:
             for change in changes_in([event]):
                 self._unattended.pop(change.before, None)
 
-    def open(
-        self, snapshot: str, command: str = "", paths: tuple[str, ...] | None = None, above: bool = False
-    ) -> Checkpoint:
-        checkpoint = Checkpoint(snapshot=snapshot, command=command, paths=paths, above=above)
-        if paths is not None:
+    def open(self, checkpoint: Checkpoint) -> Checkpoint:
+        if (paths := checkpoint.paths) is not None:
             return self._journal.record(checkpoint).model_copy(update={"paths": paths})  # JSON holds only UTF-8.
         if not self._open:
             self._trace.clear()
@@ -105,7 +102,7 @@ class ChangeRecorder:
         self._journal.record(change)
         self.count += bool(change.paths)
         if checkpoint.paths is None and not self._unattended and any(shell.running_jobs for shell in self.shells):
-            self._unattended[change.after] = self.open(change.after)
+            self._unattended[change.after] = self.open(Checkpoint(snapshot=change.after))
 
     async def record_pending(self) -> None:
         """Record what background jobs have changed, or a call that a crash cut short."""
@@ -140,7 +137,7 @@ class ChangeRecorder:
         doubtful: set[str] = set()
         if activity:
             others_checked_out = any(map(comparison.others_checked_out, folders))
-            doubtful = self._unexplained(files, checkpoint.command, activity, others_checked_out)
+            doubtful = self._unexplained(files, checkpoint, activity, others_checked_out)
         if was_killed:
             # A file tool leaves no trace, and takes no time.
             death = trace.last_sign_of_life() or checkpoint.time + 1
@@ -165,10 +162,10 @@ class ChangeRecorder:
         return not repository or is_by_a_file_tool or bool(_GIT_SETTINGS.fullmatch(name.removeprefix(repository)))
 
     def _unexplained(
-        self, files: Differences, command: str, activity: GitActivity, others_checked_out: bool
+        self, files: Differences, checkpoint: Checkpoint, activity: GitActivity, others_checked_out: bool
     ) -> set[str]:
         """The files that changed while a command ran, and that nothing ties to the command."""
-        layout, line = self.snapshots.layout, CommandLine(command, self.snapshots.root)
+        layout, line = self.snapshots.layout, CommandLine(checkpoint.command, self.snapshots.root, checkpoint.cwd)
 
         def is_explained(name: str, new: Version) -> bool:
             if stat.S_ISDIR(new.mode) or (new == ABSENT and not others_checked_out):

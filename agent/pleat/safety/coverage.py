@@ -5,6 +5,7 @@ removal. Where that may not be enough, the user is asked.
 """
 
 import itertools
+import os
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
@@ -24,6 +25,7 @@ class Cover:
     snapshot: str = ""
     paths: tuple[str, ...] | None = None  # The snapshot is of these alone, or else of the whole workspace.
     above: bool = False  # It takes in the rest of the repository.
+    cwd: str = ""
     risk: Risk = NO_RISK
     read_only: list[Path] = field(default_factory=list)
     linked: dict[str, Version] = field(default_factory=dict)
@@ -48,7 +50,9 @@ class Coverage:
         """Drop the links that were not needed. Returns a sentence on the others, which keep the disk full."""
         links, linked, cover.linked = self._snapshots.links, cover.linked, {}
         held = [name for name, version in linked.items() if links.release(name, version, self._layout.path(name))]
-        return f"For /undo, {listed(held, 3)} will take up room in {links.folder} for {KEEP_DAYS} days." * bool(held)
+        if not held:
+            return ""
+        return f"For /undo, {listed(held, 3)} will take up room in {links.folder} for {KEEP_DAYS} days."
 
     def _of_write(self, path: Path) -> Cover:
         if not within(path, self._layout.root):
@@ -63,11 +67,12 @@ class Coverage:
         sandbox, layout = self._guard.sandbox, self._layout
         command = access.subject if access.kind == "run" else ""
         above = sandbox.reaches_above(command)
-        cover = Cover(self._snapshots.take(above=above), above=above)
+        cwd = os.path.relpath(layout.root / access.cwd, layout.root)
+        cover = Cover(self._snapshots.take(above=above), above=above, cwd="" if cwd == "." else cwd)
         if not (uncovered := self._guard.not_allowed_to_write(self._snapshots.uncovered)):
             return cover
 
-        line = CommandLine(command, layout.root)
+        line = CommandLine(command, layout.root, cover.cwd)
         at_risk = {name for name in uncovered if line.may_destroy(name)}
         is_guarded = access.kind == "run" and sandbox.guards_paths and not access.unconfined
         # Git never writes into a large file of its own, and must be free to replace one.

@@ -14,14 +14,21 @@ from pleat_tools.sandbox.mounts import as_few_as_needed
 from pleat_tools.support import ripgrep
 from pleat_tools.support.workspace import Workspace, repository_root, within
 
-WITHHELD = "[withheld by a read rule]"
-SHORTEST_LINE = 6  # A shorter line could be anybody's, so it is withheld only where git names its file.
+WITHHELD = "[redacted BY_A_READ_RULE]"
 MOST_COMMITS = 300
+MOST_WORDS = 2000  # that are looked for in the other files
 SEARCH_SECONDS = 5
 
-# Before a file's line, git may print a name, a number, a sign or who wrote it. One of these ends each of those.
-_AFTER_A_PREFIX = re.compile(r"(?<=[-+:)\t ])(?=\S)")
-_PLAIN_DIFF = ("--patch", "--unified=0", "--no-color", "--no-textconv", "--no-ext-diff", "--no-renames")
+_WORD = re.compile(r"[^\W_]+")
+_PLAIN_DIFF = (
+    "--patch",
+    "--unified=0",
+    "--no-color",
+    "--no-textconv",
+    "--no-ext-diff",
+    "--no-renames",
+    "--ignore-submodules",
+)
 _DIFF_START = re.compile(r'diff --(?:git|cc) "?(?:\w/)?(.+?)"?(?: "?\w/(.+?)"?)?$')
 
 
@@ -34,7 +41,7 @@ class DeniedFiles:
         self._patterns = [os.path.expanduser(each).rstrip("/") for each in rules.arguments_of(deny, "read")]  # noqa: PTH111
         self._top = repository_root(workspace.root) or workspace.root
         self._tracked: set[str] = set()  # named from the top of the repository
-        self._lines: set[str] = set()
+        self._words: set[str] = set()
         self._state = b""  # The history is read again only when this has changed.
 
     def to_hide_from(self, command: str) -> list[Path]:
@@ -42,26 +49,30 @@ class DeniedFiles:
         if not self._patterns:
             return []
         found = {path for pattern in self._patterns for path in self._matches(pattern) if self._is_denied(path)}
-        self._learn_lines()
+        self._learn_words()
         if not git_commands.verbs(command):
             return as_few_as_needed(map(self._outermost, found), self._workspace.root)
         return as_few_as_needed(found - {self._top / name for name in self._tracked}, self._workspace.root)
 
-    def withhold(self, text: str) -> str:
-        """The text without the lines that a denied file has or ever had, unless another tracked file has them too."""
-        if not self._tracked:
-            return text
-        lines = text.split("\n")
-        known = {n: ending for n, line in enumerate(lines) if (ending := self._known_ending(line))}
-        others = [".", *(f":(exclude,literal){name}" for name in self._tracked)]
-        shared = git.lines_holding(self._top, set(known.values()), others[:2000])
-        hidden = {n for n, ending in known.items() if ending not in shared} | set(self._named_by_git(lines))
-        kept = (WITHHELD if n in hidden else line for n, line in enumerate(lines) if not {n - 1, n} <= hidden)
-        return "\n".join(kept)
+    def withhold(self, command: str, output: str) -> str:
+        """A command's output without what git may have shown it of the denied files, however that was cut up.
 
-    def _known_ending(self, line: str) -> str:
-        starts = (0, *(found.start() for found in _AFTER_A_PREFIX.finditer(line, 0, 300)))
-        return next((ending for start in starts if (ending := line[start:].strip()) in self._lines), "")
+        A line goes if it is mostly made of their words, and one of those is in no other tracked file.
+        """
+        if not self._tracked or not re.search(r"\bgit\b", command):
+            return output
+        lines = output.split("\n")
+        suspects = {n: known for n, line in enumerate(lines) if (known := self._known_words(line))}
+        others = ["--", ".", *(f":(exclude,literal){name}" for name in sorted(self._tracked)[:MOST_WORDS])]
+        words = sorted(set().union(*suspects.values()), key=len)[:MOST_WORDS]
+        common = git.held_by(self._top, set(words), others)
+        hidden = {n for n, known in suspects.items() if known - common} | set(self._named_by_git(lines))
+        return "\n".join(WITHHELD if n in hidden else line for n, line in enumerate(lines) if not {n - 1, n} <= hidden)
+
+    def _known_words(self, line: str) -> set[str]:
+        words = _WORD.findall(line)
+        known = [word for word in words if word in self._words]
+        return set(known) if sum(map(len, known)) * 2 >= sum(map(len, words)) else set()
 
     def _named_by_git(self, lines: list[str]) -> Iterator[int]:
         """The lines of a denied file's diff, and those that `git grep` prints after its name."""
@@ -79,7 +90,7 @@ class DeniedFiles:
     def _is_tracked(self, name: str) -> bool:
         return name in self._tracked or os.path.relpath(self._workspace.root / name, self._top) in self._tracked
 
-    def _learn_lines(self) -> None:
+    def _learn_words(self) -> None:
         """From the index, from the files as they are, and from the history of every branch and stash."""
         run = Git(self._top)
         with contextlib.suppress(GitError, OSError):
@@ -101,7 +112,7 @@ class DeniedFiles:
                 )
             changed = history + run("diff", *_PLAIN_DIFF, "--", *pathspecs) if self._tracked else b""
             rows = (row for row in changed.decode(errors="replace").split("\n") if re.match(r"[-+](?!--|\+\+)", row))
-            self._lines |= {line for row in rows if len(line := row[1:].strip()) >= SHORTEST_LINE}
+            self._words |= {word for row in rows for word in _WORD.findall(row)}
 
     def _is_denied(self, path: Path) -> bool:
         return rules.names_path(self._deny, "read", path, self._workspace)

@@ -105,7 +105,10 @@ class Gate:
             shell.restrictions = Restrictions(read_only, unreadable)
 
     def _open(self, cover: Cover, command: str) -> Checkpoint | None:
-        return self._changes.open(cover.snapshot, command, cover.paths, cover.above) if cover.snapshot else None
+        checkpoint = Checkpoint(
+            snapshot=cover.snapshot, command=command, cwd=cover.cwd, paths=cover.paths, above=cover.above
+        )
+        return self._changes.open(checkpoint) if cover.snapshot else None
 
     async def _close(self, checkpoint: Checkpoint | None, cover: Cover) -> None:
         if checkpoint:

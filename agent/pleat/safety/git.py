@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pleat.errors import PleatError
+from pleat_tools.support.text import one_line
 from pleat_tools.support.workspace import repository_root
 
 
@@ -24,8 +25,8 @@ _NO_PROGRAMS = (
     "core.hooksPath=/dev/null",
     "hook.reference-transaction.enabled=false",
     "log.showSignature=false",
-    "protocol.allow=never",
 )
+_NO_FETCHING = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}  # A remote names a program too.
 
 
 class Git:
@@ -33,7 +34,7 @@ class Git:
         """With no `environment`, git gets only what it needs to find itself and the user's settings."""
         self._folder = folder
         least = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ}
-        self._environment = {**least, **(environment or {}), "GIT_OPTIONAL_LOCKS": "0"}
+        self._environment = {**least, **(environment or {}), **_NO_FETCHING, "GIT_OPTIONAL_LOCKS": "0"}
 
     def __call__(self, *arguments: str, given: bytes = b"") -> bytes:
         if not shutil.which("git"):
@@ -48,7 +49,9 @@ class Git:
         process = run(command, as_process=True, istream=subprocess.PIPE, env=self._environment)
         output, errors = process.proc.communicate(given)
         if process.proc.returncode:
-            raise GitError(f"git {arguments[0]}: {errors.decode(errors='replace').strip()[-300:]}")
+            raise GitError(
+                f"git {arguments[0]}: {one_line(errors.decode(errors='replace').partition(chr(10))[0], 400)}"
+            )
         return bytes(output)
 
     def text(self, *arguments: str) -> str:
@@ -84,12 +87,13 @@ def ignored(folder: Path, names: list[str], environment: dict[str, str]) -> set[
     return set(map(os.fsdecode, found.split(b"\0")[:-1]))
 
 
-def tracked(folder: Path, names: list[str]) -> set[str]:
-    """Those of some paths that are in git's index."""
+def tracked(folder: Path, names: list[str], commit: str = "") -> set[str]:
+    """Those of some paths that are in git's index, or else in a commit."""
     if not names or not repository_root(folder):
         return set()
+    command = ("ls-tree", "-z", "--name-only", commit) if commit else ("ls-files", "-z")
     try:
-        found = Git(folder)("--literal-pathspecs", "ls-files", "-z", "--", *names)
+        found = Git(folder)("--literal-pathspecs", *command, "--", *names)
     except GitError:
         return set()
     return set(map(os.fsdecode, found.split(b"\0")[:-1]))
@@ -113,18 +117,21 @@ def _listed(folder: Path, *options: str) -> list[str]:
     return list(map(os.fsdecode, found.split(b"\0")[:-1]))
 
 
-def lines_holding(folder: Path, texts: set[str], pathspecs: Sequence[str] = (), staged: bool = False) -> set[str]:
-    """Those of some texts that a tracked file of the repository holds, between the ends of words."""
+def held_by(folder: Path, texts: set[str], where: Sequence[str]) -> set[str]:
+    """Those of some texts that tracked files hold, between the ends of words. `where` is the end of a `git grep`."""
     texts = {text for text in texts if text.strip() and text.isprintable()}
-    if not texts or not (top := repository_root(folder)):
+    if not texts or not repository_root(folder):
         return set()
-    options = ["-I", "-F", "-w", "-h", "--no-color", "--no-line-number", "--no-column", *["--cached"] * staged]
+    options = ["-I", "-F", "-w", "-h", "--no-color", "--no-line-number", "--no-column", "--no-recurse-submodules"]
     try:
-        lines = Git(top)("grep", *options, "-f", "-", "--", *pathspecs, given="\n".join(texts).encode())
+        found = Git(folder)("grep", *options, "-f", "-", *where, given="\n".join(texts).encode())
     except GitError:  # Git also fails when it finds none.
         return set()
-    found = lines.decode(errors="replace")
-    return {text for text in texts if re.search(rf"(?<!\w){re.escape(text)}(?!\w)", found)}
+    return within_words(texts, found.decode(errors="replace"))
+
+
+def within_words(texts: set[str], whole: str) -> set[str]:
+    return {text for text in texts if text in whole and re.search(rf"(?<!\w){re.escape(text)}(?!\w)", whole)}
 
 
 def staged(index: bytes) -> dict[tuple[str, int], bytes] | None:

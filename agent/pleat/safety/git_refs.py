@@ -12,6 +12,8 @@ STASH = "refs/stash"
 # Each stash counts as a ref of its own, "refs/stash ID", and has its message.
 Refs = dict[str, str]
 
+_FORMAT = "--format=%(refname) %(objectname)"
+_UNDER_WAY = ("CHERRY_PICK_HEAD", "REVERT_HEAD")
 _REASON = ("-m", "pleat: undo")
 
 
@@ -28,13 +30,19 @@ def branch_of(refs: Refs) -> str:
 
 class GitRefs:
     def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._git = Git(Path("/"), {"GIT_DIR": str(folder)})
 
     def read(self) -> Refs | None:
         """None if this is no repository. Remote branches are left out: they say what is so at the server."""
         try:
-            rows = [line.split(" ") for line in self._lines("for-each-ref", "--format=%(refname) %(objectname)")]
+            rows = [line.split(" ") for line in self._lines("for-each-ref", _FORMAT)]
             refs = {name: id for name, id in rows if not name.startswith("refs/remotes/")}
+            if (self._folder / "reftable").is_dir():  # Elsewhere these are files, and go with the index.
+                rows = [
+                    line.split(" ") for line in self._lines("for-each-ref", "--include-root-refs", _FORMAT, *_UNDER_WAY)
+                ]
+                refs |= {row[0]: row[1] for row in rows}
             if refs.pop(STASH, None):
                 refs |= {f"{STASH} {id}": message for id, message in reversed(self._stashes())}
             try:
@@ -68,13 +76,21 @@ class GitRefs:
             return any(not line.endswith(b" missing") for line in found.splitlines())
         return False
 
-    def commits(self, reached_from: str, but_not: set[str]) -> list[str]:
+    def commits(self, reached_from: str, but_not: set[str], *options: str) -> list[str]:
         """The short id and the subject of each, the newest first."""
+        return self._log(reached_from, but_not, "--format=%h %s", *options).splitlines()
+
+    def files_of(self, reached_from: str, but_not: set[str]) -> set[str]:
+        """The files that the same commits change, named from the top of the work tree."""
+        options = ("--format=", "--name-only", "-z", "-m", "--no-renames", "--root")
+        return set(self._log(reached_from, but_not, *options).split("\0")) - {""}
+
+    def _log(self, reached_from: str, but_not: set[str], *options: str) -> str:
         with contextlib.suppress(GitError):
             ends = "\n".join([reached_from, *(f"^{id}" for id in but_not)]).encode()
-            log = self._git("log", "--format=%h %s", "--ignore-missing", "--max-count=1000", "--stdin", given=ends)
-            return log.decode(errors="replace").splitlines()
-        return []
+            log = self._git("log", "--ignore-missing", "--max-count=1000", "--stdin", *options, given=ends)
+            return log.decode(errors="replace")
+        return ""
 
     def _lines(self, *arguments: str) -> list[str]:
         return os.fsdecode(self._git(*arguments)).split("\n")[:-1]
@@ -85,7 +101,14 @@ class GitRefs:
         return [(id, message or "stash") for id, _, message in rows]
 
     def _restore_stash(self, id: str, message: str) -> None:
-        self._git("update-ref", "--create-reflog", "-m", message, STASH, id)
+        """It takes its old place, under the stashes that were made after it."""
+        stashes = self._stashes() if STASH in self._lines("for-each-ref", "--format=%(refname)", STASH) else []
+        times = self._lines("log", "--no-walk=unsorted", "--format=%ct", id, *(each for each, _ in stashes), "--")
+        later = [stash for stash, time in zip(stashes, times[1:], strict=False) if int(time) > int(times[0])]
+        for each, _ in later:
+            self._drop_stash(each)
+        for each, words in [(id, message), *reversed(later)]:
+            self._git("update-ref", "--create-reflog", "-m", words, STASH, each)
 
     def _drop_stash(self, id: str) -> None:
         ids = [each for each, _ in self._stashes()]

@@ -29,7 +29,8 @@ class GitProcess:
     end: float
     work_tree: Path | None = None
     indexes: set[str] = field(default_factory=set)  # the git folders in which it wrote an index
-    hooks: dict[int, list[float]] = field(default_factory=dict)  # when each hook that it ran began and ended
+    applies: bool = False  # It is `git apply`, which writes files and no index.
+    hooks: dict[int, list[float]] = field(default_factory=dict)  # when each hook or other script began and ended
 
     def was_at_work(self, time: float) -> bool:
         """A hook may take minutes, in which the user goes on saving files."""
@@ -65,7 +66,7 @@ class GitActivity:
 
     def checked_out(self, path: Path) -> bool:
         """The same, for a file of a work tree. A git that writes no index, such as `git push`, checks nothing out."""
-        writers = (each for each in self.processes.values() if each.indexes)
+        writers = (each for each in self.processes.values() if each.indexes or each.applies)
         return _changed_during(path, [each for each in writers if each.work_tree and within(path, each.work_tree)])
 
 
@@ -121,7 +122,9 @@ def _note_event(event: dict[str, str], processes: dict[str, GitProcess]) -> None
         process.work_tree = process.work_tree or Path(event["worktree"])
     elif event.get("label") == "do_write_index":
         process.indexes.add(os.path.realpath(Path(event["msg"]).parent))
-    elif event.get("child_class") == "hook":
+    elif event["event"] == "cmd_name":
+        process.applies = event["name"] == "apply"
+    elif event.get("child_class") == "hook" or (event.get("child_class") == "?" and event.get("use_shell")):
         process.hooks[int(event["child_id"])] = [time]
     elif event["event"] == "child_exit" and int(event["child_id"]) in process.hooks:
         process.hooks[int(event["child_id"])].append(time)

@@ -1,30 +1,36 @@
 """Which of the workspace's files a hook runs, as far as names tell."""
 
 import contextlib
+import glob
 import hashlib
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pleat_tools.support.workspace import within
+from pleat_tools.support.workspace import repository_root, within
 
 MOST_FILES = 200
 LARGEST_SCRIPT = 256 << 10  # Of a larger file, the names that it holds are not followed.
 
-_WORD = re.compile(r"[\w./@+-]+")
+_WORD = re.compile(r"[\w./@+*-]+")
+_QUOTED = re.compile(r"""["']([\w./ -]+)["']""")
 _VARIABLE = re.compile(r"""\$\{?\w+\}?["']?/|\)["']?/""")  # as in "$CLAUDE_PROJECT_DIR"/check.sh
+_WRITTEN_TO = re.compile(r"(>>?|\btee( -a)?) *\S+")
+_MODULE = re.compile(r"""\b(?:import|from|require)\b[ ("']*([\w./, -]+)|-m +([\w.]+)""")
 _PROGRAM_AND_TASK = re.compile(r"""(?m)(?:^|[;&|("'@])[ \t]*([\w-]{3,})(?: +(?:-\S+ +|run +)*([\w:-]+))?""")
+_NO_PROGRAMS = (".md", ".log", ".txt", ".jsonl", ".csv")
 
 
 def files_run_by(command: str, root: Path) -> list[Path]:
-    """The files that the command names, and those that they name in their turn."""
+    """The repository's files that the command names, and those that they name in their turn."""
+    top = repository_root(root) or root
     found: list[Path] = []
     waiting = [(command, root)]
     while waiting and len(found) < MOST_FILES:
         text, folder = waiting.pop(0)
-        for file in _named_in(text, folder, root):
-            if file not in found and within(file, root):
+        for file in _named_in(text, {folder, root, top}, top):
+            if file not in found and within(file, top) and file.suffix not in _NO_PROGRAMS:
                 found.append(file)
                 waiting.append((_start_of(file), file.parent))
     return sorted(found)
@@ -38,18 +44,30 @@ def fingerprint(files: list[Path]) -> str:
     return digest.hexdigest()[:32]
 
 
-def _named_in(text: str, folder: Path, root: Path) -> Iterator[Path]:
-    words = set(_WORD.findall(_VARIABLE.sub(" ./", text)))
-    paths = [place / word for word in words if len(word) < 200 for place in {folder, root}]
-    if folder != root:  # A script imports its neighbours without their endings.
-        paths += (file for file in folder.iterdir() if {file.stem, f"./{file.stem}"} & words)
+def _named_in(text: str, folders: set[Path], top: Path) -> Iterator[Path]:
+    text = _VARIABLE.sub("./", _WRITTEN_TO.sub("", text))
+    words = {word for word in (*_WORD.findall(text), *_QUOTED.findall(text)) if len(word) < 200}
+    places = ((folder / word).resolve() for folder in folders for word in words)
+    folders = folders | {place for place in places if within(place, top) and place.is_dir()}  # as in `make -C api`
+
+    patterns = {word for word in words if word.strip("*./") and "**" not in word}
+    for module in re.findall(r"[\w./-]+", " ".join(map(" ".join, _MODULE.findall(text)))):
+        path = module if "/" in module else module.strip(".").replace(".", "/")
+        patterns |= {f"{path}.*", f"{path}/*"} if path.strip("./") else set()
+    paths = [path for folder in folders for pattern in patterns for path in _matching(pattern, folder)]
+
     uses = set(_PROGRAM_AND_TASK.findall(text))
-    at_the_top = [file for file in root.iterdir() if file.is_file() and file.suffix != ".md"]
+    beside = [file for folder in folders for file in folder.iterdir() if file.is_file()]
     if programs := "|".join(re.escape(program) for program, _ in uses):  # `make` runs the Makefile.
-        paths += (file for file in at_the_top if re.match(rf"\.?({programs})(file|rc|\.|-config)", file.name, re.I))
-    if folder == root and (tasks := "|".join(re.escape(task) for _, task in uses if task)):  # `npm run lint`
-        paths += (file for file in at_the_top if re.search(rf'(?m)^({tasks}):|"({tasks})": *"', _start_of(file)))
-    return (path.resolve() for path in paths if os.path.isfile(path))  # noqa: PTH113 (never raises)
+        paths += (file for file in beside if re.match(rf"\.?({programs})(file|rc|\.|-config)", file.name, re.I))
+    if tasks := "|".join(re.escape(task) for _, task in uses if task):  # `npm run lint` runs what defines "lint".
+        definition = re.compile(rf'(?m)^({tasks}):|"({tasks})": *"')
+        paths += (file for file in beside if file.suffix in ("", ".json") and definition.search(_start_of(file)))
+    return (path.resolve() for path in paths if path.is_file())
+
+
+def _matching(pattern: str, folder: Path) -> list[Path]:
+    return [folder / name for name in glob.glob(pattern, root_dir=folder)]  # noqa: PTH207 (it may be absolute)
 
 
 def _start_of(file: Path) -> str:

@@ -38,6 +38,7 @@ class HookRunner:
         self._of_project = of_project
         self._store = paths.project(self._root) / "hooks.json"
         self._hindered: set[Hook] = set()  # The sandbox has been in their way.
+        self._last_seen: dict[Hook, str] = {}
         self._declined: set[tuple[Hook, str]] = set()
 
     def meet(self, hooks: Iterable[Hook]) -> None:
@@ -46,6 +47,11 @@ class HookRunner:
         for hook in hooks:
             if hook.command not in known and (hook.command not in self._of_project or self._sandbox.kind == "none"):
                 paths.update_store(self._store, hook.command, self._fingerprint(hook))
+
+    def has_changed(self, hook: Hook) -> bool:
+        """Whether what it runs is not as it was the last time that this was asked."""
+        earlier, self._last_seen[hook] = self._last_seen.get(hook), self._fingerprint(hook)
+        return earlier not in (None, self._last_seen[hook])
 
     def has_question(self, hook: Hook) -> bool:
         wants_out = hook.outside or hook in self._hindered or self._sandbox.kind == "none"
@@ -59,7 +65,7 @@ class HookRunner:
         has_changed = hook.command in paths.read_store(self._store)
         why = "runs something that has changed" if has_changed else "needs more than the sandbox gives"
         title = f"The hook `{one_line(hook.command, 60)}` {why}. Run it with no sandbox, until what it runs changes?"
-        runs = f"\n# runs {listed([str(file.relative_to(self._root)) for file in files])}" if files else ""
+        runs = f"\n# runs {listed([os.path.relpath(file, self._root) for file in files])}" if files else ""
         answer = await self._guard.ask_in_turn(Question(title, hook.command + runs, "bash"))
         if answer.yes:
             paths.update_store(self._store, hook.command, fingerprint)
@@ -78,7 +84,7 @@ class HookRunner:
             self._hindered.add(hook)
             if may_ask and self.has_question(hook):
                 await self.settle(hook)
-                if ending.status and self._is_approved(hook):
+                if self._is_approved(hook):
                     return await self._execute(hook, given, [], {})
         return ending._replace(was_confined=True, was_hindered=was_hindered)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pleat.masking.secrets import Secrets, Sources
 from pleat.safety import git
-from pleat.safety.denied_files import DeniedFiles
+from pleat.safety.git import Git, GitError
 from pleat_tools.support import files, ripgrep
 from pleat_tools.support.values import ToolError
 from pleat_tools.support.workspace import Workspace, repository_root, within
@@ -28,11 +28,12 @@ _WORD = re.compile(r"""[^\s'"`;|&()<>=,:@\\]+""")
 
 
 class SecretSources(Sources):
-    def __init__(self, workspace: Workspace, secrets: Secrets, denied: DeniedFiles) -> None:
+    def __init__(self, workspace: Workspace, secrets: Secrets) -> None:
         self._workspace = workspace
         self._top = repository_root(workspace.root) or workspace.root
         self._secrets = secrets
-        self._denied = denied
+        self._commit = ""  # as the session began
+        self._uncommitted = ""
         self._lock = threading.RLock()  # The first search runs in a thread, and nothing may pass before it ends.
         self._has_searched = False
         self._watched: dict[Path, int] = {}  # each private file, with its time of change when it was last read
@@ -42,16 +43,18 @@ class SecretSources(Sources):
         with self._lock:
             if not self._has_searched:
                 self._has_searched = True
+                self._note_the_repository()
                 self._secrets.add_variables(os.environ.items())
                 self._search()
             self._read_changed(self._watched, private=True)
 
-    def look_at(self, text: str, folder: Path, changed: Iterable[str] = ()) -> None:
+    def look_at(self, text: str, folder: Path, changed: Iterable[str] = (), output: str = "") -> None:
         """Learn from the files that a call or a message names, and from those that a call has changed."""
         with self._lock:
             self.refresh()
-            words = list(dict.fromkeys([*_WORD.findall(text[:20_000]), *text[:20_000].split("\n"), *changed]))
-            if any(map(_MENTIONS_ENV.search, words)):
+            text = text[:20_000].replace("\0", " ")
+            words = list(dict.fromkeys([*_WORD.findall(text), *text.split("\n"), *changed]))
+            if any(map(_MENTIONS_ENV.search, (*words, output))):
                 self._search()
             places = dict.fromkeys((folder, self._workspace.root))
             paths = (place / os.path.expanduser(word) for word in words[:MOST_FILES] for place in places)  # noqa: PTH111
@@ -61,16 +64,23 @@ class SecretSources(Sources):
             self._named |= {path: self._named.get(path, 0) for path in named}
             self._read_changed(self._named, private=False, only=named - self._watched.keys())
 
-    def public(self, values: set[str], staged: bool) -> set[str]:
-        held = git.lines_holding(self._top, values, staged=staged)
+    def public(self, values: set[str], is_declared: bool) -> set[str]:
+        """What the agent adds or commits does not count. The user's edits in hand do, unless a value is declared."""
+        held = git.held_by(self._top, values, [self._commit] if self._commit else ["--cached"])
+        held |= set() if is_declared else git.within_words(values, self._uncommitted)
         names = "\n".join(git.listing(self._top) or self._listing_without_git()) if values - held else ""
-        candidates = (value for value in values - held if value.removeprefix("./") in names)
+        paths = {value: value.removeprefix("./") for value in values if value.removeprefix("./") in names}
         return held | {
-            each for each in candidates if re.search(rf"(?m)(^|/){re.escape(each.removeprefix('./'))}([./]|$)", names)
+            value for value, path in paths.items() if re.search(rf"(?m)(^|/){re.escape(path)}([./]|$)", names)
         }
 
-    def withhold(self, text: str) -> str:
-        return self._denied.withhold(text)
+    def _note_the_repository(self) -> None:
+        with contextlib.suppress(GitError):  # There may be no repository, or no commit yet.
+            if repository_root(self._top):
+                run = Git(self._top)
+                self._commit = run.text("rev-parse", "--verify", "HEAD")
+                plain = ("--diff-filter=M", "--unified=0", "--no-textconv", "--no-ext-diff", "--ignore-submodules")
+                self._uncommitted = run.text("diff", *plain, self._commit)
 
     def _search(self) -> None:
         root = self._workspace.root
@@ -86,7 +96,7 @@ class SecretSources(Sources):
         """One that git tracks is public."""
         new = [path for path in env_files if path not in self._watched]
         inside = [str(path.relative_to(self._top)) for path in new if within(path, self._top) and path.exists()]
-        tracked = {self._top / name for name in git.tracked(self._top, inside)}
+        tracked = {self._top / name for name in git.tracked(self._top, inside, self._commit)}
         self._watched |= {path: 0 for path in new if path not in tracked}
 
     def _read_changed(self, times: dict[Path, int], private: bool, only: Iterable[Path] | None = None) -> None:

@@ -309,6 +309,7 @@ class Checkpoint(Event):
     snapshot: Verbatim[str]
     command: str = ""
     paths: Verbatim[tuple[str, ...] | None] = None  # Only these will change, if that is known.
+    cwd: Verbatim[str] = ""  # where the command starts, if not in the workspace itself
     above: bool = False  # The snapshot takes in the rest of the repository that the workspace is a subfolder of.
     trace: Verbatim[str] = ""  # the file in which git reports what the command makes it do
 

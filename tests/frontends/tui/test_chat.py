@@ -282,7 +282,7 @@ async def test_the_list_of_an_undo_takes_ticks_and_no_sentence_answers_it(projec
         await enter(pilot, "Go.")
         await idle(pilot)
         await enter(pilot, "/undo")
-        await shows(app, "[x] remove a", "[x] remove b", "[ ] remove c", "enter do 2 of 3")
+        await shows(app, "[x] remove a", "[x] remove b", "[ ] remove c (may be yours)", "enter do 2 of 3")
         await pilot.press(*"a b")
         await shows(app, "│ a b", "[x] remove a")
         await pilot.press("escape")

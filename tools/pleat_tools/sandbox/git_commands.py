@@ -29,7 +29,7 @@ _WRITES_CONFIG = {
 }
 _LEAVES_FILES_ALONE = {
     "", "add", "commit", "status", "diff", "log", "show", "branch", "tag", "fetch", "push", "remote", "config", "grep",
-    "blame", "ls-files", "rev-parse",
+    "blame", "ls-files", "rev-parse", "rev-list", "ls-tree", "cat-file", "describe", "merge-base", "reflog",
 }  # fmt: skip
 _SIGNS = {"commit", "merge", "rebase", "cherry-pick", "revert", "am", "tag", "pull"}
 _READS_CONFIG = re.compile(r"get|list|-l|--(get.*|list|file.*|blob.*)|-f")

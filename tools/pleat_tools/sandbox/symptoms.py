@@ -5,7 +5,8 @@ import re
 READ_ONLY = "Read-only file system"
 _BLOCKED = re.compile(rf"{READ_ONLY}|Device or resource busy|Operation not permitted|Permission denied", re.I)
 _NO_ROUTE = re.compile(
-    r"Network is unreachable|name resolution|resolve host|getaddrinfo|EAI_AGAIN|Connection refused", re.I
+    r"Network is unreachable|name resolution|resolve host|getaddrinfo|EAI_AGAIN|Connection refused|Failed to connect",
+    re.I,
 )
 
 

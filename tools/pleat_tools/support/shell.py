@@ -63,6 +63,7 @@ class Restrictions:
 
 # Given a command and its directory, the sandbox returns the words to put before it, and its variables.
 Enclose = Callable[[str, Path, Restrictions], tuple[list[str], dict[str, str]]]
+Withhold = Callable[[str, str], str]  # Given a command and its output, it returns what may be shown of that.
 
 
 class CommandProxy(Protocol):
@@ -80,12 +81,15 @@ class CommandProxy(Protocol):
 class Job:
     """One command, with whatever it leaves running."""
 
-    def __init__(self, command: str, prefix: list[str], cwd: Path, environment: dict[str, str]) -> None:
+    def __init__(
+        self, command: str, prefix: list[str], cwd: Path, environment: dict[str, str], withhold: Withhold
+    ) -> None:
+        self._withhold = withhold
         self.command, self.output = command, Capture()
         self.returned, self.ended = asyncio.Event(), asyncio.Event()  # its shell is done; all of it is done
         self.environment = environment
         self.started = time.time()
-        self.recent = Capture(16_000)  # Unlike `output`, this is never emptied.
+        self._recent = Capture(16_000)  # Unlike `output`, this is never emptied.
         self.on_end: list[Callable[[], None]] = []
         self.proxy: CommandProxy | None = None
         self.end_is_known = False  # The model has been told that it has ended.
@@ -154,7 +158,10 @@ class Job:
         if not self.ended.is_set():
             self._read_output()
         taken, self.output = self.output, Capture()
-        return taken.text()
+        return self._withhold(self.command, taken.text())
+
+    def recent_output(self) -> str:
+        return self._withhold(self.command, self._recent.text()).rstrip()
 
     def stop(self) -> None:
         if not self.ended.is_set():
@@ -181,7 +188,7 @@ class Job:
                     self._loop.remove_reader(self._output_pipe)
                     return
                 self.output.add(data)
-                self.recent.add(data)
+                self._recent.add(data)
 
     def _read_report(self) -> None:
         data = os.read(self._report_pipe, 1 << 16)
@@ -195,7 +202,14 @@ class Job:
 class Shell:
     """One agent's working directory, exported variables and background jobs."""
 
-    def __init__(self, root: Path, environment: dict[str, str], enclose: Enclose) -> None:
+    def __init__(
+        self,
+        root: Path,
+        environment: dict[str, str],
+        enclose: Enclose,
+        withhold: Withhold = lambda command, output: output,
+    ) -> None:
+        self._withhold = withhold
         self._root = root
         self._enclose = enclose
         self.environment = environment
@@ -232,7 +246,7 @@ class Shell:
         prefix, variables = self._enclose(command, self.cwd, self.restrictions) if confined else ([], {})
         own = {"PWD": str(self.cwd), "PLEAT_EXPORTS": self.exports}
         variables |= proxy.variables if proxy else {}
-        job = Job(command, prefix, self.cwd, {**self.environment, **_UNATTENDED, **variables, **own})
+        job = Job(command, prefix, self.cwd, {**self.environment, **_UNATTENDED, **variables, **own}, self._withhold)
         job.proxy = proxy
         return job
 

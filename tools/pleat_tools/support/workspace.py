@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pleat_tools.support.globs import matches
 from pleat_tools.support.values import ToolError
 
 TMP = Path("/tmp").resolve()
@@ -58,6 +59,15 @@ class Workspace:
 
     def is_hidden(self, path: Path) -> bool:
         return within(path, *self.hidden) or (path.name == "environ" and path.parts[1] == "proc")
+
+    def is_unsearched(self, name: str) -> bool:
+        """Whether a `read` rule covers a path, or a folder that it lies in."""
+        places = [str(place) for path in (Path(name), self.root / name) for place in (path, *path.parents)]
+        patterns = (os.path.expanduser(pattern).rstrip("/") for pattern in self.unsearched)  # noqa: PTH111
+        outer = set(map(str, (self.root, *self.root.parents)))  # A relative pattern does not name these.
+        return any(
+            matches(place, each) for each in patterns for place in places if each.startswith("/") or place not in outer
+        )
 
     def is_inside(self, path: Path) -> bool:
         """Whether a path is the agent's own ground. What git would run or trust is not."""

@@ -22,6 +22,7 @@ from pleat.frontends.tui.diff_view import DiffView
 from pleat.frontends.tui.inspector import Inspector
 from pleat.frontends.tui.look import PleatApp, palette_of, tell
 from pleat.frontends.tui.picker import Picker
+from pleat.frontends.tui.undo_list import UndoList
 from pleat.session import CommandResult, Menu, Outcome, Session
 from pleat.transcript.answers import Answer
 from pleat.transcript.events import Event
@@ -250,7 +251,10 @@ class ChatApp(PleatApp[None]):
         self.push_screen(Inspector(self.session, self.session))
 
     def action_page(self, direction: int) -> None:
-        self.chat.view.scroll_lines(direction * max(self.chat.view.size.height - 2, 1))
+        if lists := self.chat.query(UndoList):
+            lists.first().turn_page(direction)
+        else:
+            self.chat.view.scroll_lines(direction * max(self.chat.view.size.height - 2, 1))
 
     def action_switch_focus(self) -> None:
         if not self.chat.composer.has_focus:

@@ -1,11 +1,14 @@
 """The list of what an undo will do, from which any item can be left out."""
 
+import textwrap
+from dataclasses import dataclass
 from typing import ClassVar
 
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
+from textual.message import Message
 from textual.widgets import OptionList, Static
 
 from pleat.frontends.tui.approval import Approval
@@ -18,12 +21,24 @@ from pleat_tools.support.text import one_line
 LONGEST_ITEM = 500
 
 
-class UndoList(Approval):
+class Items(OptionList):
+    """Its keys are its own, so that they take effect in the order in which they were pressed."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "take_ticked", priority=True),
-        Binding("ctrl+a", "take_all", priority=True),
-        Binding("space", "tick", priority=True),
+        ("space", "select"),
+        ("enter", "confirm(False)"),
+        ("ctrl+a", "confirm(True)"),
     ]
+
+    @dataclass
+    class Confirmed(Message):
+        all: bool
+
+    def action_confirm(self, all: bool) -> None:
+        self.post_message(self.Confirmed(all))
+
+
+class UndoList(Approval):
     declined = Answer(False, cancels=True)
 
     def __init__(self, question: Question) -> None:
@@ -33,7 +48,7 @@ class UndoList(Approval):
     def compose(self) -> ComposeResult:
         palette = palette_of(self.app)
         yield Static(plain(self.question.title, f"bold {palette.warning}"))
-        yield OptionList(*map(self._row, range(len(self.question.options))))
+        yield Items(*map(self._row, range(len(self.question.options))))
         yield Static(id="choices")
 
     def on_mount(self) -> None:
@@ -42,25 +57,20 @@ class UndoList(Approval):
     def take_focus(self) -> None:
         self.query_one(OptionList).focus()
 
-    def action_tick(self) -> None:
-        options = self.query_one(OptionList)
-        if (number := options.highlighted) is not None:
-            self._ticked ^= {number}
-            options.replace_option_prompt_at_index(number, self._row(number))
-            self._show_keys()
+    def turn_page(self, direction: int) -> None:
+        self.call_later(self.query_one(Items).run_action, "page_down" if direction > 0 else "page_up")
 
-    def action_take_ticked(self) -> None:
-        self.give(Answer(True, ticked=tuple(sorted(self._ticked))))
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self._ticked ^= {event.option_index}
+        event.option_list.replace_option_prompt_at_index(event.option_index, self._row(event.option_index))
+        self._show_keys()
 
-    def action_take_all(self) -> None:
-        self.give(Answer(True))
-
-    def on_option_list_option_selected(self) -> None:
-        self.action_tick()  # It was clicked.
+    def on_items_confirmed(self, event: Items.Confirmed) -> None:
+        self.give(Answer(True, ticked=None if event.all else tuple(sorted(self._ticked))))
 
     def on_key(self, event: events.Key) -> None:
         """Somebody who starts a sentence is not answering: its spaces must not tick, nor its enter confirm."""
-        if event.is_printable and event.character:
+        if event.is_printable and event.character and event.key != "space":
             composer = self.screen.query_one(Composer)
             composer.insert(event.character)
             self.screen.set_focus(composer)
@@ -68,7 +78,8 @@ class UndoList(Approval):
     def _row(self, number: int) -> Text:
         palette, is_ticked = palette_of(self.app), number in self._ticked
         action = one_line(self.question.options[number], LONGEST_ITEM)
-        return plain(f"[{'x' if is_ticked else ' '}] {action}", palette.text if is_ticked else palette.quiet)
+        lines = "\n    ".join(textwrap.wrap(action, max(self.app.size.width - 12, 20)))
+        return plain(f"[{'x' if is_ticked else ' '}] {lines}", palette.text if is_ticked else palette.quiet)
 
     def _show_keys(self) -> None:
         count, total = len(self._ticked), len(self.question.options)

@@ -26,6 +26,9 @@ class Links:
             return False
         return True
 
+    def can_hold(self, path: Path) -> bool:
+        return path.is_file() and path.stat().st_dev == self.folder.parent.stat().st_dev
+
     def find(self, name: str, version: Version) -> Path | None:
         """The link to this version, unless it has been written to since."""
         place = self._place(name, version)

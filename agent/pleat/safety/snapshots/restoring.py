@@ -1,12 +1,15 @@
 """Putting paths back so that a failure, such as a full disk, never leaves less than there was."""
 
+import contextlib
 import os
 import secrets
 import shutil
 import stat
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from pleat.safety.git_trace import CLOCK_TICK
 from pleat.safety.snapshots.store import ABSENT, Version
 from pleat_tools.support.workspace import within
 
@@ -14,11 +17,12 @@ Targets = dict[Path, Version]
 Source = Callable[[Path, Version], Iterable[bytes] | Path]  # A version's content, or a hard link that holds it.
 
 
-def restore(groups: list[Targets], source: Source) -> dict[Path, str]:
+def restore(groups: list[Targets], source: Source, began: float) -> dict[Path, str]:
     """A group goes back whole or not at all. Returns the paths that failed, each with the reason.
 
     Every file is first written under another name. Only then are the drafts swapped in. After a failure nothing else
     is removed, because a new file, such as a.csv.gz, may be all that is left of an old one.
+    `began` is the time of the versions that are to return.
     """
     failures: dict[Path, str] = {}
     drafts: dict[Path, Path] = {}
@@ -31,11 +35,12 @@ def restore(groups: list[Targets], source: Source) -> dict[Path, str]:
         removals = sorted((path for path, version in targets.items() if version == ABSENT), reverse=True)
         first = [path for path in removals if within(path, *folders_in_the_way)]
         restored = sorted(path for path, version in targets.items() if version != ABSENT)
+        in_place = _linked_all_along({path: targets[path] for path in drafts}, began)
         for path in (*first, *restored):
-            _attempt(path, failures, lambda path: _put(path, targets[path], drafts.get(path)))
+            _attempt(path, failures, lambda path: _put(path, targets[path], drafts.get(path), path in in_place))
         has_failed = bool(failures)
         for path in (path for path in removals if path in with_files or not has_failed):
-            _attempt(path, failures, lambda path: _put(path, ABSENT, None))
+            _attempt(path, failures, lambda path: _put(path, ABSENT))
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
@@ -78,7 +83,7 @@ def _write_drafts(group: Targets, source: Source, drafts: dict[Path, Path], fail
     return False
 
 
-def _put(path: Path, version: Version, draft: Path | None) -> None:
+def _put(path: Path, version: Version, draft: Path | None = None, in_place: bool = False) -> None:
     if leads_elsewhere(str(path.parent)):
         if version == ABSENT:
             return  # What was here went with its folder.
@@ -88,7 +93,7 @@ def _put(path: Path, version: Version, draft: Path | None) -> None:
         if is_folder:
             path.rmdir()
         path.parent.mkdir(parents=True, exist_ok=True)
-        _swap_in(draft, path)
+        shutil.copy(draft, path) if in_place else draft.replace(path)
     elif version != ABSENT:
         if not is_folder:
             path.unlink(missing_ok=True)
@@ -101,10 +106,15 @@ def _put(path: Path, version: Version, draft: Path | None) -> None:
         path.rmdir()
 
 
-def _swap_in(draft: Path, path: Path) -> None:
-    """A swap would part a file from its hard links. But git's objects are often linked into another clone."""
-    has_twins = path.is_file() and not path.is_symlink() and path.stat().st_nlink > 1 and ".git" not in path.parts
-    if has_twins and not draft.is_symlink():
-        shutil.copy(draft, path)
-    else:
-        draft.replace(path)
+def _linked_all_along(files: Targets, began: float) -> set[Path]:
+    """The files with other names that must go back with them, which a swap would part them from.
+
+    One that has not been written to got its content by being linked. Git's objects are linked into other clones.
+    """
+    by_inode: dict[int, list[Path]] = defaultdict(list)
+    for path in (path for path in files if stat.S_ISREG(files[path].mode) and ".git" not in path.parts):
+        with contextlib.suppress(OSError):
+            status = path.lstat()
+            if stat.S_ISREG(status.st_mode) and status.st_nlink > 1 and status.st_mtime > began - CLOCK_TICK:
+                by_inode[status.st_ino].append(path)
+    return {path for paths in by_inode.values() if len({files[path] for path in paths}) == 1 for path in paths}

@@ -85,6 +85,9 @@ class Snapshots:
         with self._opened() as store:
             return store.versions_in(snapshot, names)
 
+    def time_of(self, snapshot: str) -> float:
+        return 0 if format_1.is_snapshot(snapshot) else int(snapshot.partition(":")[2]) / 1e6
+
     def git_folders(self) -> set[str]:
         """Those of the newest snapshot."""
         with self._opened() as store:
@@ -102,7 +105,7 @@ class Snapshots:
     def can_restore(self, name: str, version: Version) -> bool:
         return version.coverage == "kept" or bool(self.links.find(name, version))
 
-    def restore(self, groups: list[dict[str, Version]]) -> dict[str, str]:
+    def restore(self, groups: list[dict[str, Version]], began: float) -> dict[str, str]:
         """Put paths back, each group as a whole. Returns those that could not be, each with the reason."""
         names = {self.layout.path(name): name for group in groups for name in group}
         targets = [{self.layout.path(name): version for name, version in group.items()} for group in groups]
@@ -112,7 +115,11 @@ class Snapshots:
                 link = self.links.find(names[path], version) if version.coverage == "uncovered" else None
                 return link or store.chunks(version)
 
-            failures = restoring.restore(targets, source)
+            for path, name in names.items():
+                now = store.versions.get(name, ABSENT)
+                if now.coverage == "uncovered" and not self.links.add(name, now, path):
+                    return {name: "there is no room to keep it for /redo"}
+            failures = restoring.restore(targets, source, began)
         for group in groups:
             for name in (name for name, version in group.items() if version.coverage == "uncovered"):
                 self.links.release(name, group[name], self.layout.path(name))

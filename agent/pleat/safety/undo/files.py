@@ -12,12 +12,12 @@ from pleat.safety.changes import JOURNAL_ENDINGS, database_of, entry_name
 from pleat.safety.snapshots import format_1
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.safety.snapshots.store import ABSENT, Version
-from pleat.safety.undo.plan import History, Item, Plan
+from pleat.safety.undo.plan import CHANGED_SINCE, MAYBE_YOURS, History, Item, Plan
 from pleat.transcript.events import Change
 from pleat_tools.support.text import plural
 from pleat_tools.support.workspace import within
 
-MOST_LISTED = 12  # A folder that came or went with more files than this is one item.
+MOST_LISTED = 6  # A folder that came or went with more files than this is one item.
 
 
 @dataclass
@@ -48,23 +48,31 @@ def add_to(plan: Plan, changes: list[Change], snapshots: Snapshots, own_jobs: Co
     relatives = [name for database in families for name in _family(database)]
     present = snapshots.versions(snapshots.take(relatives), relatives)
     in_use = _open_files(snapshots.root, own_jobs)
-    must_stay = _must_stay(found, present, snapshots)
+    worktrees = _new_worktrees(found, present, snapshots)
+    plan.in_other_worktrees |= set(worktrees)
+    must_stay = _new_files_if_one_is_lost(found, present, snapshots) | {
+        name for name in found if f"{name}/".startswith(worktrees)
+    }
 
     items = []
     for database, changed in families.items():
         targets = _targets(database, changed, found, snapshots)
         targets = {name: old for name, old in targets.items() if old != present[name] and name not in must_stay}
         entry = entry_name(database) if len(targets) > 1 else found[changed[0]].entry
-        coverages = {version.coverage for name, old in targets.items() for version in (old, present[name])}
-        if "regenerable" in coverages:
-            plan.regenerable |= {entry} if present[changed[0]] == ABSENT else set()
+        versions = [version for name, old in targets.items() for version in (old, present[name])]
+        if any(version.coverage == "regenerable" for version in versions):
+            plan.regenerable.add(entry)
         elif not all(_can_swap(name, old, present[name], snapshots) for name, old in targets.items()):
             plan.not_kept.add(entry)
-        elif entry.endswith("/"):
+        elif all(version == ABSENT or stat.S_ISDIR(version.mode) for version in versions):
             plan.folders |= targets
-        elif targets:
-            is_doubtful = any(name in in_use or _may_be_anothers(found.get(name), present[name]) for name in targets)
-            items.append(_item(entry, targets, is_doubtful))
+        else:
+            doubts = ("in use" if name in in_use else _doubt(found.get(name), present[name]) for name in targets)
+            items.append(_item(entry, targets, present, next(filter(None, doubts), "")))
+    # Where a file of the user's now stands in a folder's place, that folder's files cannot return without it.
+    in_the_way = tuple(item.name for item in items if item.doubt and item.name.endswith("/"))
+    for item in (item for item in items if item.name.startswith(in_the_way)):
+        item.doubt = CHANGED_SINCE
     plan.items += sorted(_with_folders_as_one(items, plan.folders, present), key=lambda item: item.name)
 
 
@@ -84,42 +92,54 @@ def _family(database: str) -> list[str]:
 
 def _can_swap(name: str, old: Version, now: Version, snapshots: Snapshots) -> bool:
     """What is there now must be kept too, or the undo could not be undone."""
-    return snapshots.can_restore(name, old) and now.coverage == "kept"
+    can_keep = now.coverage == "kept" or (old == ABSENT and snapshots.links.can_hold(snapshots.layout.path(name)))
+    return can_keep and snapshots.can_restore(name, old)
 
 
-def _item(entry: str, targets: dict[str, Version], is_doubtful: bool) -> Item:
-    verb = "remove" if all(version == ABSENT for version in targets.values()) else "restore"
-    return Item(entry, [f"{verb} {', '.join(map(entry_name, targets))}"], is_doubtful, targets)
+def _item(entry: str, targets: dict[str, Version], present: dict[str, Version], doubt: str) -> Item:
+    removes = {name: present[name] for name, old in targets.items() if old == ABSENT}
+    verb = "remove" if len(removes) == len(targets) else "restore"
+    return Item(entry, [(verb, ", ".join(map(entry_name, targets)))], doubt, targets, removes)
 
 
-def _may_be_anothers(history: FileHistory | None, now: Version) -> bool:
+def _doubt(history: FileHistory | None, now: Version) -> str:
     if not history:
-        return True  # The agent never changed this part of a database.
+        return CHANGED_SINCE  # The agent never changed this part of a database.
     if now == ABSENT:  # Bringing it back overwrites nothing. But it may have gone with a commit of the user's.
-        return history.last == ABSENT and history.steps[-1] not in history.certain
-    return history.may_hold_others_work(now)
+        return MAYBE_YOURS if history.last == ABSENT and history.steps[-1] not in history.certain else ""
+    return history.doubt(now)
 
 
 def _with_folders_as_one(items: list[Item], folders: dict[str, Version], present: dict[str, Version]) -> list[Item]:
     came_or_went = {name for name, target in folders.items() if ABSENT in (target, present[name])}
-    groups: dict[tuple[str, bool], list[Item]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[Item]] = defaultdict(list)
     for item in items:
         parents = map(str, reversed(PurePath(next(iter(item.files))).parents))
-        groups[next((parent for parent in parents if parent in came_or_went), ""), item.is_doubtful].append(item)
+        groups[next((parent for parent in parents if parent in came_or_went), ""), item.doubt].append(item)
     listed = []
-    for (folder, is_doubtful), group in groups.items():
+    for (folder, doubt), group in groups.items():
         if not folder or len(group) <= MOST_LISTED:
             listed += group
             continue
-        files = {name: version for item in group for name, version in item.files.items()}
-        name = f"{plural(len(files), 'file')} in {entry_name(folder)}/"
-        listed.append(
-            Item(name, [f"{'remove' if folders[folder] == ABSENT else 'restore'} {name}"], is_doubtful, files)
-        )
+        whole = _item("", {name: old for item in group for name, old in item.files.items()}, present, doubt)
+        whole.name = f"{plural(len(whole.files), 'file')} in {entry_name(folder)}/"
+        whole.actions = [(whole.actions[0][0], whole.name)]
+        listed.append(whole)
     return listed
 
 
-def _must_stay(found: dict[str, FileHistory], present: dict[str, Version], snapshots: Snapshots) -> set[str]:
+def _new_worktrees(found: dict[str, FileHistory], present: dict[str, Version], snapshots: Snapshots) -> tuple[str, ...]:
+    links = (
+        name
+        for name in found
+        if name.endswith("/.git") and found[name].first == ABSENT and stat.S_ISREG(present[name].mode)
+    )
+    return tuple(name.removesuffix(".git") for name in links if b"/worktrees/" in snapshots.read(present[name]))
+
+
+def _new_files_if_one_is_lost(
+    found: dict[str, FileHistory], present: dict[str, Version], snapshots: Snapshots
+) -> set[str]:
     """A file that cannot come back may live on in a new one, moved or compressed. Then no new file is removed."""
     gone = ((name, history.first) for name, history in found.items() if present[name] == ABSENT)
     is_one_lost = any(old.coverage == "uncovered" and not snapshots.can_restore(name, old) for name, old in gone)

@@ -13,7 +13,7 @@ from pleat.safety.git_refs import HEAD, GitRefs, Refs, branch_of, stash_id
 from pleat.safety.snapshots.layout import git_folder_of_refs, refs_name
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.safety.snapshots.store import ABSENT, Differences, Version
-from pleat.safety.undo.plan import History, Item, Plan, RefMove
+from pleat.safety.undo.plan import CHANGED_SINCE, History, Item, Plan, RefMove
 from pleat.transcript.events import Change, GitChange
 from pleat_tools.support.text import listed, one_line, plural
 
@@ -56,9 +56,9 @@ class _Repository:
         if is_undone_already or not (targets := self._folder_targets(whole, start, self.now)):
             return []
         present = self._version(self.now, refs_name(self.folder))
-        is_doubtful = present != ABSENT and history.may_hold_others_work(present)
+        doubt = history.doubt(present) if present != ABSENT else ""
         verb = "remove" if targets.get(f"{whole}HEAD") == ABSENT else "restore"
-        return [Item(whole, [f"{verb} the whole repository"], is_doubtful, targets, git_folder=self.folder)]
+        return [Item(whole, [(verb, "the whole repository")], doubt, targets, git_folder=self.folder)]
 
     def as_refs(self, in_other_worktrees: set[str]) -> list[Item]:
         """One item for what is checked out, and one for each other ref."""
@@ -81,15 +81,14 @@ class _Repository:
                 items += self._checkout(start.before, {name: old.get(name, "") for name in names}, together)
         for name, history in histories.items():
             if (move := self._move(name, history.first)).old != move.new:
-                is_doubtful = history.may_hold_others_work(move.old)
-                items.append(self._item(_short(name), [move], is_doubtful, {}))
+                items.append(self._item(_short(name), [move], history.doubt(move.old), {}))
         return items
 
     def _checkout(self, start: str, targets: Refs, histories: dict[str, History[str]]) -> list[Item]:
         """HEAD, its branch and the index go together. One without the others would show as changes to commit."""
         targets |= {name: history.first for name, history in histories.items()}
         index_steps = [step for step in self.steps if INDEX in step[1].moved]
-        files, is_doubtful = {}, False
+        files, doubt = {}, ""
         if index_steps:
             differ = partial(stages_differ, snapshots=self.snapshots)
             index, present = (
@@ -100,14 +99,12 @@ class _Repository:
             files = {name: old for name, (old, _) in since.items() if is_under_way(name, self.folder)}
             if differ(index.first, index.last) and differ(index.first, present) and index.first.coverage == "kept":
                 files[self.folder + INDEX] = index.first
-                is_doubtful = index.may_hold_others_work(present, differ)
+                doubt = index.doubt(present, differ)
         moves = [move for name, target in targets.items() if (move := self._move(name, target)).old != move.new]
         if not files and not any(move.name in histories for move in moves):
             return []
-        is_doubtful |= any(
-            move.name not in histories or histories[move.name].may_hold_others_work(move.old) for move in moves
-        )
-        return [self._item(_short(branch_of(self._present)), moves, is_doubtful, files)]
+        doubts = (histories[move.name].doubt(move.old) if move.name in histories else CHANGED_SINCE for move in moves)
+        return [self._item(_short(branch_of(self._present)), moves, doubt or next(filter(None, doubts), ""), files)]
 
     def _changes_checkout(self, change: Change, git_change: GitChange) -> bool:
         checked_out = {HEAD, INDEX, branch_of(self._refs(change.before)), branch_of(self._present)}
@@ -127,26 +124,57 @@ class _Repository:
             history.add(self._version(change.before, name), self._version(change.after, name), not each.doubtful)
         return history
 
-    def _item(self, name: str, moves: list[RefMove], is_doubtful: bool, files: dict[str, Version]) -> Item:
+    def _item(self, name: str, moves: list[RefMove], doubt: str, files: dict[str, Version]) -> Item:
+        layout = self.snapshots.layout
         # Deletions come first, as a branch `a` is in the way of `a/b`. HEAD comes last.
         moves = sorted(moves, key=lambda move: (move.name == HEAD, bool(move.new)))
-        actions = [*map(self._described, reversed(moves))] or ["restore what was staged"]
-        name = f"{name} in {self.snapshots.layout.whole_of(self.folder)}"
-        return Item(name, actions, is_doubtful, self._lost_objects | files, moves, self.folder)
+        actions = [*map(self._described, reversed(moves))]
+        if any(is_under_way(path, self.folder) and old != ABSENT for path, old in files.items()):
+            actions.append(("restore", "the merge or the rebase that was under way"))
+        name = f"{name} in {layout.whole_of(self.folder)}"
+        item = Item(
+            name,
+            actions or [("restore", "what was staged")],
+            doubt,
+            self._lost_objects | files,
+            refs=moves,
+            git_folder=self.folder,
+        )
+        for move in (move for move in moves if move.old and not move.old.startswith("refs/")):
+            tip, ends = stash_id(move.name) or move.old, self._ends(move.name, move.new)
+            paths = (layout.path(self._work_tree + path) for path in self._git.files_of(tip, ends))
+            item.committed |= set(filter(None, map(layout.name, paths)))
+            if self._git.commits(tip, ends) != self._git.commits(tip, ends, "--not", "--remotes"):
+                item.doubt = item.doubt or "already pushed"
+        return item
 
-    def _described(self, move: RefMove) -> str:
+    def _described(self, move: RefMove) -> tuple[str, str]:
         name, target = _short(move.name), _short(move.new) if move.new.startswith("refs/") else move.new[:7]
         if stash_id(move.name):
-            return f"{'restore' if move.new else 'remove'} the stash “{one_line(move.new or move.old, 50)}”"
+            return "restore" if move.new else "remove", f"the stash “{one_line(move.new or move.old, 50)}”"
         if "refs/" in move.old + move.new:
-            return f"change to {target}"
-        others = {value for ref, value in self._present.items() if ref not in (move.name, HEAD) and not stash_id(ref)}
-        words = f"move {name} to {target}" if move.old and move.new else f"{'create' if move.new else 'delete'} {name}"
+            return "change", f"to {target}"
+        verb, words = (
+            ("move", f"{name} to {target}") if move.old and move.new else ("create" if move.new else "delete", name)
+        )
         for how, one, other in (("without", move.old, move.new), ("with", move.new, move.old)):
-            if one and (commits := self._git.commits(one, {other} if other else others)):
-                named = listed([f"“{one_line(each, 60)}”" for each in commits], 5)
+            if one and (commits := self._git.commits(one, self._ends(move.name, other))):
+                named = listed([f"“{one_line(each, 45)}”" for each in commits], 3)
                 words += f", {how} {plural(len(commits), 'commit')}: {named}"
-        return words
+        return verb, words
+
+    def _ends(self, name: str, other_value: str) -> set[str]:
+        """Where the commits of a ref's move end: at its other value, or else at the refs that were there before."""
+        if other_value and not other_value.startswith("refs/"):
+            return {other_value}
+        before = self._refs(self.steps[0][0].before).items()
+        return {value for ref, value in before if ref != name and not stash_id(ref) and not value.startswith("refs/")}
+
+    @property
+    def _work_tree(self) -> str:
+        layout = self.snapshots.layout
+        is_outer = layout.repository_of(self.folder) == layout.outer_repository
+        return layout.top if is_outer else self.folder.replace(".git/modules/", "").removesuffix(".git/")
 
     def _folder_targets(self, whole: str, start: str, end: str) -> dict[str, Version]:
         differences: Differences = self.snapshots.differences(start, end)

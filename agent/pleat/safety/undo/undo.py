@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 from pleat.errors import PleatError, UsageError
 from pleat.journal import Journal
@@ -34,14 +35,11 @@ class Report:
 
     def note(self, is_expected: bool) -> str:
         """What the model is told. If the conversation goes back with the files, only what stays behind is news."""
-        if not is_expected:
-            return (
-                f"[The user has taken changes back. {' '.join(self.done)}]" if self.change and self.change.paths else ""
-            )
-        return (
-            f"[After an undo or a redo, these are not as this conversation left them: {listed(self.left, 20)}]"
-            * bool(self.left)
-        )
+        if not is_expected and self.change and self.change.paths:
+            return f"[The user has taken changes back. {' '.join(self.done)}]"
+        if is_expected and self.left:
+            return f"[After an undo or a redo, these are not as this conversation left them: {listed(self.left, 20)}]"
+        return ""
 
 
 @dataclass
@@ -136,18 +134,16 @@ class Undo:
         plan = await self._plan(events, jobs)
         by_a_command = self._has_commands(changes_in(events()))
         chosen = plan.items
-        if asks := bool(plan.items) and (by_a_command or any(item.is_doubtful for item in plan.items)):
+        if asks := bool(plan.items) and (by_a_command or any(item.doubt for item in plan.items)):
             chosen = await self._choose(title, plan.items)
         for job in jobs:
             job.stop()
         if asks or jobs:  # Files may have changed meanwhile. What the user has not seen or not chosen is left.
-            accepted = {item.name: item.is_doubtful for item in chosen}
+            accepted = {item.name: item.doubt for item in chosen}
             declined = {item.name for item in plan.items} - accepted.keys()
             plan = await self._plan(events, [])
             chosen = [
-                item
-                for item in plan.items
-                if item.name not in declined and (accepted.get(item.name) or not item.is_doubtful)
+                item for item in plan.items if item.name not in declined and (accepted.get(item.name) or not item.doubt)
             ]
 
         report = await self._apply(plan, chosen) if chosen or plan.folders else Report()
@@ -181,13 +177,13 @@ class Undo:
             snapshots = self.changes.snapshots
             await asyncio.to_thread(repositories.add_to, plan, changes, snapshots)
             await asyncio.to_thread(files.add_to, plan, changes, snapshots, {job.process_group for job in jobs})
+            plan.began = snapshots.time_of(changes[0].before)
+            plan.tie_together()
         return plan
 
     async def _choose(self, title: str, items: list[Item]) -> list[Item]:
-        ticked = tuple(n for n, item in enumerate(items) if not item.is_doubtful)
-        doubtful = "\n".join(item.name for item in items if item.is_doubtful)
-        if doubtful:
-            title += " What is not ticked may be your own work, or in use."
+        ticked = tuple(n for n, item in enumerate(items) if not item.doubt)
+        doubtful = "\n".join(item.name for item in items if item.doubt)
         answer = await self.ask(
             Question(title, doubtful, kind="undo", options=tuple(item.as_planned for item in items), ticked=ticked)
         )
@@ -199,14 +195,25 @@ class Undo:
 
     async def _apply(self, plan: Plan, items: list[Item]) -> Report:
         snapshots = self.changes.snapshots
-        groups = [*({name: version} for name, version in plan.folders.items()), *(item.files for item in items)]
+        left_in = {
+            str(folder)
+            for item in plan.items
+            if item not in items
+            for name in item.files
+            for folder in PurePath(name).parents
+        }
+        taken_in = {str(folder) for item in items for name in item.files for folder in PurePath(name).parents}
+        folders = ({name: version} for name, version in plan.folders.items() if name not in left_in - taken_in)
+        groups = [*folders, *(item.files for item in items)]
         paths = [name for group in groups for name in group]
         paths += {refs_name(item.git_folder) for item in items if item.git_folder}
         paths += {f"{item.git_folder}HEAD" for item in items if item.git_folder} - set(paths)
-        checkpoint = self.changes.open(await asyncio.to_thread(snapshots.take, paths), paths=tuple(paths))
+        checkpoint = self.changes.open(
+            Checkpoint(snapshot=await asyncio.to_thread(snapshots.take, paths), paths=tuple(paths))
+        )
 
         def act() -> tuple[dict[str, str], Change]:
-            failures = snapshots.restore(groups)
+            failures = snapshots.restore(groups, plan.began)
             for item in (item for item in items if failures.keys().isdisjoint(item.files)):
                 try:
                     for move in item.refs:
@@ -238,13 +245,11 @@ def _sentences(items: list[Item], change: Change) -> list[str]:
 
 def _add_remarks(report: Report, plan: Plan, left: list[Item], retry: str) -> None:
     reasons = {
-        "Left alone, as someone else may have changed or be using them": [
-            item.name for item in left if item.is_doubtful
-        ],
-        "Left out": [item.name for item in left if not item.is_doubtful],
+        "Left alone, as someone else may have changed or be using them": [item.name for item in left if item.doubt],
+        "Left out": [item.name for item in left if not item.doubt],
         "Could not restore, for want of room in the snapshots": sorted(plan.not_kept),
-        "Not restored, as an install or a build makes them again": sorted(plan.regenerable),
-        "Not moved, as another worktree is on them": sorted(plan.in_other_worktrees),
+        "Not covered, as an install or a build makes them again": sorted(plan.regenerable),
+        "Left, as they belong to another worktree": sorted(plan.in_other_worktrees),
     }
     report.remarks += [f"{reason}: {listed(names)}." for reason, names in reasons.items() if names]
     report.remarks += [f"{retry} offers what was left again."] * bool(left)
