@@ -57,7 +57,7 @@ def _named_in(text: str, folders: set[Path], top: Path) -> Iterator[Path]:
     paths = [path for folder in folders for pattern in patterns for path in _matching(pattern, folder)]
 
     uses = set(_PROGRAM_AND_TASK.findall(text))
-    beside = [file for folder in folders for file in folder.iterdir() if file.is_file()]
+    beside = [file for folder in folders for file in _matching("*", folder) + _matching(".*", folder) if file.is_file()]
     if programs := "|".join(re.escape(program) for program, _ in uses):  # `make` runs the Makefile.
         paths += (file for file in beside if re.match(rf"\.?({programs})(file|rc|\.|-config)", file.name, re.I))
     if tasks := "|".join(re.escape(task) for _, task in uses if task):  # `npm run lint` runs what defines "lint".
