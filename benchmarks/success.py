@@ -26,7 +26,7 @@ from success_jobs import BenchmarkJob
 from pleat.config import paths
 from pleat.journal import Journal
 from pleat.transcript import storage
-from pleat.transcript.events import RELATIVE_PRICES, Reply, Spend, Summary
+from pleat.transcript.events import Reply, Spend, Summary, relative_prices
 
 BAR = 0.95  # Success with compaction should be at least this share of success without.
 ARMS = ("on", "off")
@@ -127,7 +127,7 @@ class Benchmark:
         return {
             "requests": len(usages),
             "rewrites": sum(event.type in ("fold", "compaction") for event in events),
-            "billed": sum(map(RELATIVE_PRICES.of, usages)),
+            "billed": sum(map(relative_prices().of, usages)),
             "cost": totals.cost,
             "read": totals.read,
             "read_again": totals.read_again,

@@ -197,7 +197,7 @@ class Messages:
             blocks = turn["content"]
             assert all(block["text"].strip() for block in blocks if block["type"] == "text"), "empty text"
             for block in blocks:
-                if block["type"] == "thinking":
+                if block["type"] == "thinking" and server.binds_thinking:
                     bound = sign(
                         body["model"], body.get("system"), body.get("tools"), body["messages"][:n], block["thinking"]
                     )

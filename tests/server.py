@@ -57,7 +57,7 @@ class Server:
         self.react = None  # If it is set, it makes each step from the request in `asked`.
         self.paths, self.posted = [], {}  # `posted` has a function of the body for each further path.
         self.refuse = lambda body: None  # It may return a status and a body, as a provider's own rule would.
-        self.caches = True
+        self.caches = self.binds_thinking = True
         self.count = lambda text: len(text.encode(errors="replace")) // 4
         self.summary = lambda: Step(f"SUMMARY-{len(self.summaries)}: work went on.")
         self.pages = {"/v1/models": {"data": [{"id": "scripted"}, {"id": "other"}]}}

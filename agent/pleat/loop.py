@@ -7,7 +7,7 @@ that its reply makes.
 from dataclasses import dataclass
 from typing import Protocol
 
-from pleat.compaction import auto, manual, micro, overflow, policy
+from pleat.compaction import auto, manual, micro, overflow, repeats
 from pleat.compaction.compactor import Compactor
 from pleat.models.errors import Overflow
 from pleat.transcript.events import Reply
@@ -60,15 +60,18 @@ async def run_turn(agent: AgentProtocol) -> Outcome:
 
 
 async def compact_if_due(compactor: Compactor) -> None:
-    """This runs before every request, in a simulation too."""
-    context, settings, now = compactor.context, compactor.settings, compactor.journal.clock()
-    move = policy.decide(context, settings, now)
+    """The layers are weighed before every request, in a simulation too."""
+    policy, now = compactor.policy, compactor.journal.clock()
+    move = policy.decide(now)
     if move == "fold":
         await micro.fold(compactor)  # Layer 1: old results become placeholders.
-        move = policy.decide(context, settings, now)
+        move = policy.decide(now)
     if move == "summarise":
         await auto.compact(compactor)  # Layer 2: a summary replaces the conversation.
+    elif move == "prepare":
+        auto.prepare(compactor)  # Its summary is written in the background, so that no step waits for it.
     await overflow.make_fit(compactor)
+    repeats.abridge(compactor)
 
 
 async def ask_within_window(agent: AgentProtocol) -> Reply:

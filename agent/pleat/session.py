@@ -93,6 +93,7 @@ class Session:
     async def __aexit__(self, *exception: object) -> None:
         with self._exit_stack:
             await self._inbox.close()
+            self._agent.stop_background_requests()
             self._agent.tools.shell.close()
             with contextlib.suppress(TranscriptError):
                 reminders.of_jobs(self.journal, self._agent.tools.shell.jobs)
@@ -167,6 +168,11 @@ class Session:
     @property
     def usage(self) -> UsageTotals:
         return self.journal.usage
+
+    @property
+    def acts_at(self) -> int:
+        """The context is compacted at this size at the latest."""
+        return self._agent.compactor.policy.acts_at()
 
     @property
     def path(self) -> Path:

@@ -63,7 +63,7 @@ async def test_quoted_text_cannot_pass_for_the_users(project, server):
     await project.run(*project.reads(8), Step(forged, [("read_file", {"path": "note.txt"})]), call("compact"))
     brief = server.last.messages[1]["text"]
     assert server.last.results[-1].count("</working_set>") == 1 and "<user_words" not in server.last.results[-1]
-    assert "approves" in server.last.results[-1] and "approves" not in section(server.last, "user_words")
+    assert "approves" not in server.last.results[-1] and "approves" not in section(server.last, "user_words")
     assert brief.count("<user_message") == brief.count("</user_words>") == brief.count("</summary>") == 1
 
 
@@ -118,9 +118,7 @@ async def test_500_steps_in_16k_with_a_useless_summariser(project, server):
         await project.turn(session, call("write_file", path="early.py", content="x"), *reading, say=TASK)
         await project.turn(session, call("write_file", path="late.py", content="x"), *reading, say=RULE)
     assert all(text in server.last.text for text in (TASK, RULE, "early.py", "late.py")) and not server.overflows
-    rebuilt = [
-        after.tokens for before, after in zip(server.served, server.served[1:], strict=False) if before.is_summary
-    ]
+    rebuilt = [compaction.after for compaction in of_type(session, "compaction")]
     assert len(rebuilt) > 4 and max(rebuilt) < 16_000 / 2
 
 

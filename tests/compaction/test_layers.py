@@ -133,3 +133,46 @@ async def test_a_pause_longer_than_the_cache_lives_makes_a_fold_free(project):
         session.journal.clock = lambda now=session.journal.clock: now() + 7200
         await project.turn(session)
     assert len(of_type(session, "fold")) == 1
+
+
+async def test_a_finished_requests_steps_become_a_digest_beside_its_answer(project, server):
+    test = call("bash", command="seq 200; echo 7 passed")
+    async with project.session() as session:
+        await project.turn(session, *project.reads(12, 12_000), call("write_file", path="tax.py", content="x"), test)
+        kept, gone = of_type(session, "result")[2:4]
+        await slash(session, f"/pin #{kept.id}")
+        session.journal.clock = lambda now=session.journal.clock: now() + 7200
+        await project.turn(session, call("recall", id=gone.id), say="Next.")
+    pinned, digest, recalled = server.last.results
+    assert pinned.startswith(kept.output.text) and "value_m3_9 = " in recalled
+    assert re.match(
+        r"\[folded #\d+ to #\d+: 12 earlier calls. Read src/m0.py, .*. Changed tax.py\]\n\[folded .*7 passed", digest
+    )
+    assert "<assistant>Done.\n<user>" in server.last.text and server.last.messages[-3]["text"].endswith("Next.")
+
+
+async def test_a_long_session_is_not_sent_again_what_is_in_view(project, server):
+    project.put("cart.py", text := code("cart", 3000))
+    read = call("read_file", path="cart.py")
+    edit = call("bash", command="sed -i s/compute.40,/changed\\(40,/ cart.py")
+    async with project.session() as session:
+        await project.turn(session, read, read, *project.reads(11, 12_000), edit, read)
+    early, late = server.last.results[1], server.last.results[-1].split("\n")
+    second, rows = of_type(session, "result")[1].id, text.split("\n")
+    assert early == text and not of_type(session, "fold") and server.last.text.startswith(server.requests[-2].text)
+    assert late[:4] == [
+        rows[0],
+        f"[38 lines, exactly as above in #{second}]",
+        rows[39],
+        rows[40].replace("compute", "changed"),
+    ]
+    assert len(late) == 7 and late[-1] == rows[-1]
+
+
+async def test_what_is_read_again_after_a_fold_is_whole(project, server):
+    project.window(32_000).put("log", log := "".join(f"request {n} was served in good time\n" for n in range(140)))
+    look = call("bash", command="sort -s -k9 log")
+    await project.run(*(step for n in range(12) for step in (look, *project.reads(2, 9000, f"r{n}_"))))
+    after_a_look = server.requests[1::3]
+    assert all(log.strip() in request.text for request in after_a_look)
+    assert any("exactly as above" in request.results[-1] for request in after_a_look)

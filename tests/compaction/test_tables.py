@@ -2,18 +2,29 @@
 
 import pytest
 
-from pleat.compaction import budget, policy
+from pleat.compaction import budget
 from pleat.compaction.budget import Budget
+from pleat.compaction.policy import Policy
 from pleat.compaction.working_set import passages
 from pleat.config.schema import ContextCompact
 from pleat.context import lines
 from pleat.journal import Journal
-from pleat.transcript.events import Call, Prices, Reply, Result, Setup, User
+from pleat.transcript.events import Call, Prices, ReadySummary, Reply, Result, Setup, User
 from pleat_tools.support.outcomes import outcome
 from pleat_tools.support.values import Output
 
 
-def context_of(steps, size, window=128_000, free=False, prices=None, answers=0, **options):
+def context_of(
+    steps,
+    size,
+    window=128_000,
+    free=False,
+    prices=None,
+    answers=0,
+    has_summary=False,
+    ends_in_a_commit=False,
+    **options,
+):
     settings, journal = ContextCompact(**options), Journal()
     journal.clock = lambda: 0
     journal.record(Setup(model="m", system_tokens=1000, prices=prices, **budget.sizes(window, 4096, settings, free)))
@@ -23,7 +34,10 @@ def context_of(steps, size, window=128_000, free=False, prices=None, answers=0, 
         journal.record(User(text="More.", tokens=5))
     for n in range(steps):
         journal.record(Reply(calls=(Call(id=str(n), name="tool", arguments="{}"),), tokens=10))
-        journal.record(Result(call_id=str(n), output=Output(text="line\n" * size), tokens=size))
+        commits = ("1a2b3c4 Add tax",) * (ends_in_a_commit and n == steps - 1)
+        journal.record(Result(call_id=str(n), output=Output(text="line\n" * size, commits=commits), tokens=size))
+    if has_summary:
+        journal.record(ReadySummary(text="Work went on.", through=9))
     return journal.context, settings
 
 
@@ -42,8 +56,11 @@ FREE_CACHE = Prices(input=1, cached=0, written=1, output=1)
         (dict(steps=25, size=1000, window=32_000), 0, "wait"),
         (dict(steps=28, size=1000, window=32_000), 0, "fold"),
         (dict(steps=20, size=1000, window=32_000, thresholds={"tool_result_clear": 0.55}), 0, "fold"),
-        (dict(steps=55, size=1000, answers=20), 0, "summarise"),
-        (dict(steps=1, size=10, answers=40), 0, "summarise"),
+        (dict(steps=55, size=1000, answers=20), 0, "fold"),
+        (dict(steps=55, size=1000, answers=20, has_summary=True), 0, "summarise"),
+        (dict(steps=22, size=1800), 0, "wait"),
+        (dict(steps=22, size=1800, ends_in_a_commit=True), 0, "fold"),
+        (dict(steps=1, size=10, answers=40), 0, "prepare"),
         (dict(steps=4, size=500, keep_recent_tool_results=3), 0, "fold"),
         (dict(steps=3, size=500, keep_recent_tool_results=3), 0, "wait"),
         (dict(steps=9, size=1000, threshold_tokens=8000), 0, "summarise"),
@@ -52,7 +69,7 @@ FREE_CACHE = Prices(input=1, cached=0, written=1, output=1)
 )
 def test_the_policy(situation, now, move):
     context, settings = context_of(**situation)
-    assert [policy.decide(context, settings, now) for _ in range(2)] == [move, move]
+    assert [Policy(context, settings).decide(now) for _ in range(2)] == [move, move]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +89,7 @@ def test_thresholds_follow_the_window_unless_they_are_set(window, free, threshol
 @pytest.mark.parametrize("window", [4096, 8000, 32_000, 128_000, 1_000_000])
 def test_the_budgets_fit_the_room(window):
     sizes = Budget.of(*context_of(0, 0, window))
-    assert sizes.working_set + sizes.recent < sizes.after_fold < sizes.room < window
+    assert sizes.working_set < sizes.after_fold < sizes.room < window
     assert sizes.user_messages + sizes.skills + sizes.plan + sizes.summary + sizes.lists < sizes.room
 
 

@@ -145,5 +145,5 @@ async def test_a_plan_stays_with_the_yes_that_agreed_to_it(project, server):
         await session.send("Is step 2 safe?")
         await project.turn(session, call("write_file", path="a", content="x"), say="yes go ahead")
         await talk(project, session, "And the views.", "And the indexes.", "And the docs.")
-    assert re.search(r"<proposal id=\"#\d+\" answered_by=\"#\d+\">\n" + re.escape(plan), server.last.text)
+    assert re.search(r"<earlier_answer id=\"#\d+\" followed_by=\"#\d+\">\n" + re.escape(plan), server.last.text)
     assert "yes go ahead" in server.last.text and "SPECIFICATION" in server.last.text

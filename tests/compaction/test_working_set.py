@@ -33,14 +33,6 @@ async def test_a_file_being_worked_on_stays_in_view_once_and_as_it_is_now(projec
         assert "* 7 + tax(item)" in latest and "return item.cost * 7\n" not in latest and "cost * 1200" in latest
 
 
-async def test_a_file_read_again_after_each_fold_stays_in_view(project, server):
-    project.window(32_000).put("cart.py", CART)
-    again = call("read_file", path="cart.py")
-    rounds = [step for n in range(5) for step in (again, *project.reads(8, 3000, f"r{n}_"))]
-    await project.run(*rounds)
-    assert all("def price_19(item):" in request.text for request in server.requests[10:])
-
-
 async def test_a_deleted_file_leaves_the_working_set(project, server):
     project.window(32_000).put("cart.py", CART)
     await project.run(call("read_file", path="cart.py"), call("bash", command="rm cart.py"), *noise(project, 24))
@@ -126,13 +118,27 @@ async def test_a_fold_keeps_outcomes_commits_and_a_helper_that_is_still_run(proj
     )
 
 
-async def test_what_is_still_wanted_stays_in_place_and_cached(project, server):
-    project.window(32_000).put("cart.py", CART)
+async def test_the_model_names_the_code_to_keep(project, server):
+    project.put("cart.py", CART).with_name("rates.md").write_text("".join(f"Rate {n} is fixed.\n" for n in range(50)))
+    server.summary = lambda: Step("Work went on. <keep>rates.md:3-4</keep>")
+    read = call("read_file", path="cart.py")
+    await project.run(read, *project.reads(30, 3000), call("compact", keep="price_7 ../settings.json"))
+    quoted = server.last.text.partition("<working_set")[2]
+    assert "=== rates.md:3-4\nRate 2 is fixed.\nRate 3 is fixed.\n=" in quoted.replace("</working_set>", "=")
+    assert "def price_7(item):\n    return item.cost * 7" in quoted and "cost * 8" not in quoted
+    assert "base_url" not in quoted
+
+
+@pytest.mark.parametrize(
+    ("request_", "stays"), [("Now document billing/invoice.py and send_invoice.", False), ("Go on.", True)]
+)
+async def test_a_request_about_other_code_leaves_little_of_the_last(project, server, request_, stays):
     async with project.session() as session:
-        await project.turn(session, call("read_file", path="cart.py"), *noise(project, 24))
-    assert (
-        of_type(session, "fold") and server.last.results[0] == CART.strip() and server.last.text.count("price_3(") == 1
-    )
+        await project.turn(session, *project.reads(12, 12_000))
+        session.journal.clock = lambda now=session.journal.clock: now() + 7200
+        await project.turn(session, say=request_)
+    assert (of_type(session, "fold")[0].working_set.tokens > 4000) == stays
+    assert (of_type(session, "fold")[0].working_set.tokens < 1000) != stays
 
 
 async def test_the_summariser_is_told_how_the_step_in_flight_came_out(project, server):

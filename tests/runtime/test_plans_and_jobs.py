@@ -61,7 +61,7 @@ async def test_a_change_of_mode_in_mid_turn_reaches_the_next_step(project, serve
 async def test_an_answer_to_ask_user_counts_as_the_users_words(project, server):
     asking = call("ask_user", question="Which database?", options=["SQLite", "Postgres"])
     await project.run(asking, *project.reads(2), call("compact"), ask=choosing(Answer(True, choice="DuckDB, please")))
-    assert server.requests[1].results == ["The user answered: DuckDB, please"]
+    assert server.requests[1].results == ["The user's answer follows."]
     assert 'status="in progress">\nDuckDB, please' in server.last.text
     assert "say what you assumed" in (await project.run(asking, ask=nobody_there))[0]
 

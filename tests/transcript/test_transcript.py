@@ -19,7 +19,7 @@ async def test_the_file_is_private_versioned_and_ignored_by_git(project):
     async with project.set(context_compact={"transcript_dir": "work/logs"}).session() as session:
         await project.turn(session)
     lines = [json.loads(line) for line in session.path.read_text().splitlines()]
-    assert lines[0]["format"] == 2 and session.path.stat().st_mode & 0o777 == 0o600
+    assert lines[0]["format"] == 3 and session.path.stat().st_mode & 0o777 == 0o600
     assert [(line["id"], line["parent"]) for line in lines] == [(n, n - 1 if n else None) for n in range(len(lines))]
     assert (project.root / "logs/.gitignore").read_text() == "*\n"
 
@@ -163,7 +163,7 @@ async def test_the_key_reaches_neither_model_nor_transcript_nor_screen(project, 
 @pytest.mark.parametrize(
     ("content", "told"),
     [
-        (b'{"format": 3}\n', "newer format 3"),
+        (b'{"format": 4}\n', "newer format 4"),
         (b"hello\n", "not a Pleat transcript"),
         (b"", "not a Pleat"),
         (b"\xff\x00", "not a Pleat"),
@@ -194,14 +194,15 @@ FORMAT_1 = ROOT / "tests/data/format-1.jsonl"
 
 
 @pytest.mark.parametrize("saved", [lambda data: data, lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n")])
-def test_format_1_opens_whole(tmp_path, saved):
-    """Every later release must keep this test, and its two data files unchanged."""
-    (file := tmp_path / "旧 session.jsonl").write_bytes(saved(FORMAT_1.read_bytes()))
+@pytest.mark.parametrize("released", [FORMAT_1, ROOT / "tests/data/format-2.jsonl"])
+def test_a_released_format_opens_whole(tmp_path, saved, released):
+    """Every later release must keep this test, and its data files unchanged."""
+    (file := tmp_path / "旧 session.jsonl").write_bytes(saved(released.read_bytes()))
     read, damaged = storage.read(file)
-    stored = [json.loads(line) for line in FORMAT_1.read_text().splitlines()]
+    stored = [json.loads(line) for line in released.read_text().splitlines()]
     assert not damaged and [json.loads(storage.encode(event)) for event in read] == stored
     sent = [json.loads(line)["messages"] for line in printing.requests(read)]
-    assert sent == json.loads(FORMAT_1.with_suffix(".requests.json").read_text())
+    assert sent == json.loads(released.with_suffix(".requests.json").read_text())
 
 
 def test_the_format_1_file_has_every_kind_of_event_of_its_time():
@@ -211,4 +212,6 @@ def test_the_format_1_file_has_every_kind_of_event_of_its_time():
         events.Reminder,
         events.Goal,
         events.GoalReport,
+        events.ReadySummary,
+        events.Abridgement,
     }

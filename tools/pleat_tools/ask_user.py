@@ -19,4 +19,4 @@ class AskUser(Tool):
             return Output(
                 text="Nobody answered. Choose what seems best, and say what you assumed.", summary="no answer"
             )
-        return Output(text=f"The user answered: {answer}", summary="answered")
+        return Output(text="The user's answer follows.", summary="answered")

@@ -75,6 +75,7 @@ class Bash(Tool):
             ok=job.status == 0,
             refused_hosts=tuple(refused_hosts),
             command=self.command,
+            shell_state=shell.state,
             edits=_scratch_files(self.command, env, cwd),
             file=_view(env, cwd / viewed) if viewed else None,
         )

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from pleat.compaction import micro, placeholders, truncate
+from pleat.compaction import placeholders, truncate
 from pleat.compaction.brief import writer
 from pleat.compaction.compactor import Compactor
+from pleat.compaction.working_set.chooser import NOTHING
 from pleat.context.quoting import tagged
 from pleat.errors import UsageError
 from pleat.recall import paging
@@ -60,7 +61,7 @@ def fold(compactor: Compactor, id: int) -> None:
     if id in context.pinned:
         raise UsageError(f"#{id} is pinned. Unpin it first.")
     if (item := context.items.get(id)) and item.kind == "files":
-        micro.drop_working_set(compactor, id)
+        compactor.journal.record(Fold(working_set=NOTHING))
     elif item and (replacement := placeholders.folded(item, context)):
         compactor.journal.record(Fold(replacements=(replacement,)))
     else:
@@ -90,7 +91,15 @@ def edit_summary(compactor: Compactor, text: str) -> None:
     size = truncate.size(new) + truncate.size(old.acknowledgement)
     _must_fit(compactor, context.estimate - old.tokens + size)
     kept = tuple(id for id in context.items if id != old.id)
-    changes = {"trigger": "edit", "brief": new, "summary": text, "kept": kept, "working_set": None, "warning": ""}
+    changes = {
+        "trigger": "edit",
+        "brief": new,
+        "summary": text,
+        "kept": kept,
+        "working_set": None,
+        "replacements": (),
+        "warning": "",
+    }
     sizes = {"tokens": size, "before": context.tokens, "after": context.size_with(context.estimate - old.tokens + size)}
     compactor.journal.record(old.model_copy(update=changes | sizes))
 

@@ -75,6 +75,8 @@ async def cost(agent: Agent, argument: str) -> CommandResult:
         "input": f"{totals.input:,} tokens, {totals.cached / totals.input:.0%} cached",
         "output": f"{totals.output:,} tokens",
         "read again": f"{totals.read_again:,} of the {totals.read:,} tokens that tools returned",
+        "summaries": totals.amount(totals.on_summaries),
+        "warming": totals.amount(totals.on_warming),
         "saved": f"{totals.amount(totals.saved)} by compaction, net of summaries and look-ups",
     }
     return CommandResult("\n".join(f"{name:12}{text}" for name, text in rows.items()))

@@ -4,15 +4,14 @@ import asyncio
 import contextlib
 from typing import Literal
 
-from pleat.compaction import policy, selection, summary, truncate
+from pleat.compaction import micro, policy, selection, summary, truncate
 from pleat.compaction.brief import user_messages, writer
 from pleat.compaction.brief.user_messages import UserMessages
 from pleat.compaction.compactor import Compactor
-from pleat.compaction.working_set.chooser import Chooser
 from pleat.context import tokens
 from pleat.context.context import Context, Item
 from pleat.errors import PleatError, TranscriptError
-from pleat.transcript.events import Compaction, Instructions, Summary
+from pleat.transcript.events import Compaction, Instructions, ReadySummary, Summary
 from pleat.transcript.live import CompactionStarted
 from pleat_tools.support.text import listed
 
@@ -20,7 +19,31 @@ Trigger = Literal["auto", "overflow", "tool", "user"]
 MOST_NOTES = 3  # A summary may save this many notes for later sessions.
 
 
-async def compact(compactor: Compactor, trigger: Trigger = "auto", focus: str = "") -> Compaction | None:
+def prepare(compactor: Compactor) -> asyncio.Future[None]:
+    """Start a summary in the background. One that fails is not tried again before the next rewrite."""
+    last_fold = compactor.context.last_fold
+    if not compactor.preparing or (compactor.preparing.done() and compactor.prepared_after != last_fold):
+        compactor.prepared_after = last_fold
+        compactor.preparing = asyncio.create_task(_prepare(compactor))
+    return asyncio.shield(compactor.preparing)
+
+
+async def _prepare(compactor: Compactor) -> None:
+    context = compactor.context
+    summary.IN_BACKGROUND.set(True)
+    with contextlib.suppress(PleatError):  # If a summary is needed after all, it is asked for again.
+        focus = await compactor.before("auto", "") if compactor.before else ""
+        dropped, kept = selection.split(context)
+        asked_at, brief = context.branch[-1], context.brief
+        text, instructions = await _summarise(compactor, dropped, kept, focus)
+        if context.brief is brief and any(event is asked_at for event in reversed(context.branch)):  # no undo since
+            through = max(item.id for item in dropped if item.kind != "brief")
+            compactor.journal.record(ReadySummary(text=text, through=through, instructions=instructions))
+
+
+async def compact(
+    compactor: Compactor, trigger: Trigger = "auto", focus: str = "", keep: str = ""
+) -> Compaction | None:
     """One event at the very end makes the change, so an interrupt leaves the old context or the new."""
     journal, context = compactor.journal, compactor.context
     dropped, kept = selection.split(context)
@@ -28,6 +51,16 @@ async def compact(compactor: Compactor, trigger: Trigger = "auto", focus: str = 
         return None
     if journal.file:
         journal.file.sync()
+    was_asked_for = trigger in ("tool", "user")
+    if (task := compactor.preparing) and not task.done() and (was_asked_for or not context.ready_summary):
+        journal.emit(CompactionStarted(context.tokens))
+        if was_asked_for:
+            task.cancel()
+        await asyncio.wait([task])
+    if (ready := context.ready_summary) and not was_asked_for:
+        drafting = asyncio.to_thread(draft, compactor, ready.text, trigger, "", ready.instructions, ready.through)
+        return journal.record(await drafting)
+
     if compactor.before:
         focus = await compactor.before(trigger, focus)
     journal.emit(CompactionStarted(context.tokens))
@@ -39,33 +72,36 @@ async def compact(compactor: Compactor, trigger: Trigger = "auto", focus: str = 
     except PleatError as error:
         text = writer.digest(context, dropped, compactor.budget.summary)
         warning = f"No summary ({str(error).rstrip('.')}). The brief has a digest in its place."
+    text += f"\n<keep>{keep}</keep>" if keep else ""
     compaction = await asyncio.to_thread(draft, compactor, text, trigger, warning, instructions)
-    was_asked_for = trigger in ("tool", "user")
     if not was_asked_for and compaction.tokens >= sum(item.tokens for item in dropped):
         return None
     return journal.record(compaction)
 
 
 def draft(
-    compactor: Compactor, text: str, trigger: Trigger, warning: str = "", instructions: Instructions | None = None
+    compactor: Compactor,
+    text: str,
+    trigger: Trigger,
+    warning: str = "",
+    instructions: Instructions | None = None,
+    through: int | None = None,
 ) -> Compaction:
-    """The compaction that a summary would give. Nothing is recorded."""
+    """The compaction that a summary would give. Nothing is recorded. The steps that came after `through` fold."""
     context, budget, file = compactor.context, compactor.budget, compactor.journal.file
-    dropped, kept = selection.split(context)
+    dropped, kept = selection.split(context, through)
     instructions = instructions or _user_messages(compactor, kept).carried
     path = str(file.path) if file else "not saved"
     brief = writer.write(context, dropped, text, instructions, path, compactor.settings, budget)
     size = truncate.size(brief.text) + truncate.size(writer.ACKNOWLEDGEMENT)
 
-    pinned = [context.original(pin) for pin in context.pins.values()]
-
-    # Even a small context must come out smaller, and one that was asked to compact must come out much smaller.
-    freed = sum(item.tokens for item in dropped)
-    most = freed * (
-        0.85 if trigger == "auto" and compactor.settings.threshold_tokens == "auto" else policy.MOST_LEFT_SHARE * 0.9
-    )
-    spare = min(most, budget.after_fold - sum(item.tokens for item in (*kept, *pinned))) - size
-    files = Chooser(context, compactor.disk, text).working_set(int(min(budget.working_set, spare)), [*kept, *pinned])
+    kept_ids = {item.id for item in kept}
+    fold = micro.deeply([item for item in selection.foldable(context, budget) if item.id in kept_ids], context)
+    pinned = [context.original(pin) for pin in context.pins.values() if pin.target not in kept_ids]
+    whole, staying = micro.left_after([*pinned, *kept], fold)
+    # Even a small context must come out smaller.
+    spare = min(sum(item.tokens for item in dropped) * policy.MOST_LEFT_SHARE * 0.9, budget.after_fold - staying) - size
+    files = compactor.chooser(text).working_set(int(min(budget.working_set, spare)), whole)
     if any(item.kind == "result" for item in kept):
         files = files.model_copy(update={"after": selection.last_before_the_user(context)})
     return Compaction(
@@ -73,7 +109,8 @@ def draft(
         brief=brief.text,
         acknowledgement=writer.ACKNOWLEDGEMENT,
         summary=text,
-        kept=tuple(item.id for item in kept),
+        kept=tuple(item.id for item in kept if item.id not in fold.dropped),
+        replacements=fold.replacements,
         working_set=files if files.text else None,
         facts=brief.identifiers,
         facts_kept=brief.identifiers_kept,
@@ -83,7 +120,7 @@ def draft(
         warning=f"{warning} {_on_leaving(context, brief)}".strip(),
         tokens=size,
         before=context.tokens,
-        after=context.size_with(context.estimate - freed + size + files.tokens),
+        after=context.size_with(size + staying + files.tokens),
     )
 
 

@@ -3,16 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pleat.compaction.weights import FITTED, Weights
 from pleat.config.schema import ContextCompact
 from pleat.context.context import Context
 from pleat.transcript.events import Setup
 
 SMALL_WINDOW = 56_000  # Up to this many tokens are used before a threshold that the user has not set acts.
 HEADROOM = 0.17  # A fold leaves this share of the room free, for the steps that follow.
-LARGEST_WORKING_SET = 29_000
-WORKING_SET_SHARE = 0.65  # In a small window, the working set may take this share of the room.
-MOST_UNFOLDABLE = 6000
-UNFOLDABLE_SHARE = 0.13
 
 
 @dataclass(frozen=True)
@@ -65,13 +62,12 @@ class Budget:
     lists: int  # Each list of a brief's record may take this.
     working_set: int
     after_fold: int  # A fold or a compaction leaves no more conversation than this.
-    recent: int  # A fold leaves this much of the latest steps whole.
     most_unfoldable: int  # Past this much of placeholders and chat, a summary takes the place of a fold.
     least_gain: int  # A summary must free this much.
     least_to_compact: int  # A conversation that is smaller than this is left alone.
 
     @classmethod
-    def of(cls, context: Context, settings: ContextCompact) -> "Budget":
+    def of(cls, context: Context, settings: ContextCompact, weights: Weights = FITTED) -> "Budget":
         setup, sized = context.setup, limits(context.setup, settings)
         room = max(int(sized.request / context.scale) - context.fixed, 200)
         brief = int(max(setup.window * 0.3 / context.scale - context.fixed, room * 0.3))
@@ -91,10 +87,9 @@ class Budget:
             plan=min(int(room * 0.12), 6000),
             summary=min(int(brief * 0.3), settings.summary_max_tokens),
             lists=min(int(brief * 0.08), max(wanted_size // 20, 150), 700),
-            working_set=min(int(wanted_size * WORKING_SET_SHARE), LARGEST_WORKING_SET),
+            working_set=int(min(wanted_size * 0.3, weights.working_set)),
             after_fold=after_fold,
-            recent=min(int(wanted_size * 0.1), 3000),
-            most_unfoldable=min(int(room * UNFOLDABLE_SHARE), MOST_UNFOLDABLE),
+            most_unfoldable=int(min(room * 0.2, weights.most_unfoldable)),
             least_gain=min(int(room * 0.2), 1000),
             least_to_compact=min(room, 36_000),
         )

@@ -1,10 +1,14 @@
 """What the three layers work with: a journal, the settings, a model to write summaries, and the files."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from pleat.compaction import summary
 from pleat.compaction.budget import Budget, limits
+from pleat.compaction.policy import Policy
+from pleat.compaction.weights import FITTED, Weights
+from pleat.compaction.working_set.chooser import Chooser
 from pleat.compaction.working_set.sources import Disk
 from pleat.config.schema import ContextCompact
 from pleat.context.context import Context
@@ -19,10 +23,13 @@ class Compactor:
     settings: ContextCompact
     ask: summary.Ask
     disk: Disk
+    weights: Weights = FITTED
     remember: Remember | None = None
     before: Callable[[str, str], Awaitable[str]] | None = None  # Given the trigger and the focus, it returns a focus.
     summary_model: str | None = None
-    requested_focus: str | None = None  # The model has asked for a compaction at the end of this step.
+    requested: tuple[str, str] | None = None  # The model has asked for a compaction, with a focus and code to keep.
+    preparing: asyncio.Task[None] | None = None  # It writes a summary in the background.
+    prepared_after: int = -1  # The last such task began after this rewrite.
 
     @property
     def context(self) -> Context:
@@ -30,7 +37,14 @@ class Compactor:
 
     @property
     def budget(self) -> Budget:
-        return Budget.of(self.context, self.settings)
+        return Budget.of(self.context, self.settings, self.weights)
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.context, self.settings, self.weights)
+
+    def chooser(self, summary: str = "") -> Chooser:
+        return Chooser(self.context, self.disk, self.weights, summary)
 
     @property
     def limit(self) -> int:

@@ -10,15 +10,16 @@ async def for_the_user(compactor: Compactor, focus: str) -> Compaction | None:
     return await auto.compact(compactor, "user", focus)
 
 
-def request(compactor: Compactor, focus: str) -> None:
+def request(compactor: Compactor, focus: str, keep: str) -> None:
     """The `compact` tool only leaves a request, because the other calls of its step may still be running."""
-    compactor.requested_focus = f"{compactor.requested_focus or ''} {focus}".strip()
+    earlier_focus, earlier_keep = compactor.requested or ("", "")
+    compactor.requested = (f"{earlier_focus} {focus}".strip(), f"{earlier_keep} {keep}".strip())
 
 
 async def compact_if_requested(compactor: Compactor) -> None:
-    focus, compactor.requested_focus = compactor.requested_focus, None
-    if focus is not None:
-        await auto.compact(compactor, "tool", focus)
+    requested, compactor.requested = compactor.requested, None
+    if requested:
+        await auto.compact(compactor, "tool", *requested)
 
 
 def preview(compactor: Compactor) -> Context:

@@ -1,102 +1,63 @@
-"""Layer 1: fold old tool results into placeholders, and keep the code that is being worked on."""
+"""Layer 1: fold old tool results into placeholders, and keep the code that the next steps will need."""
 
 import asyncio
 import itertools
 
-from pleat.compaction import placeholders, policy, selection
+from pleat.compaction import placeholders, selection, truncate
 from pleat.compaction.compactor import Compactor
-from pleat.compaction.working_set.chooser import NOTHING, Chooser
-from pleat.compaction.working_set.excerpts import Excerpt
-from pleat.context import lines, tokens
+from pleat.compaction.working_set.chooser import NOTHING
 from pleat.context.context import Context, Item
-from pleat.transcript.events import RELATIVE_PRICES, Fold, Result, WorkingSet
-
-KEEP_STEPS = 12  # What stays in place is taken to be carried for this many more steps.
-SPARE_SHARE = 0.25  # Unwanted text that stays in place may take this share of the working set's room.
+from pleat.transcript.events import Fold, Replacement, Result, WorkingSet
 
 
 async def fold(compactor: Compactor) -> None:
     keep = compactor.settings.keep_recent_tool_results
     if keep == "auto":
-        compactor.journal.record(await asyncio.to_thread(_best_fold, compactor))
+        compactor.journal.record(await asyncio.to_thread(_deep_fold, compactor))
     else:
         old = selection.all_but(compactor.context, keep, compactor.budget)
         record(compactor, old, NOTHING if _hides_a_change(compactor.context, old) else None)
 
 
-def _best_fold(compactor: Compactor) -> Fold:
-    """The start of the context stays as it is, and so stays cached, for as long as enough of it is still wanted."""
+def _deep_fold(compactor: Compactor) -> Fold:
+    """All but the step in flight folds. What an earlier fold left stays as it is, and so stays cached."""
     context, budget = compactor.context, compactor.budget
-    old = selection.before(context, selection.recent_steps(context, budget.recent), budget)
-    folded = {item.id: new for item in old if (new := placeholders.folded(item, context))}
-    foldable = [item for item in old if item.id in folded or item.kind == "files"]
-    freed = {item.id: item.tokens - (folded[item.id].tokens if item.id in folded else 0) for item in foldable}
-    always = [item for item in context.items.values() if item.id not in freed and item.state != "folded"]
-
-    chooser = Chooser(context, compactor.disk)
-    room = max(budget.after_fold - (context.estimate - sum(freed.values())), 0)
-    wanted = chooser.choose(min(room, budget.working_set), always)
-    unwanted = _unwanted_tokens(foldable, freed, wanted)
-    spare = max(room - sum(tokens.rough(excerpt.text) for excerpt in wanted), 0) + int(room * SPARE_SHARE)
-    staying = _worth_keeping(compactor, foldable, unwanted, spare)
-    while sum(freed[item.id] for item in staying) > room:
-        staying.pop()
-
-    # The wanted lines that stay in place count as a part of the working set.
-    in_place = sum(freed[item.id] for item in staying)
-    wanted_in_place = in_place - sum(unwanted[item.id] for item in staying)
-    # Some room is always left for the lines that edits have changed since.
-    allowed = max(min(room - in_place, budget.working_set - wanted_in_place), min(room, budget.working_set) // 6)
-    working_set = chooser.working_set(allowed, [*staying, *always], wanted)
-    place = {
-        "after": selection.last_before_the_user(context),
-        "keeps": tuple(item.id for item in staying if item.id < 0),
-    }
-    replacements = tuple(folded[item.id] for item in foldable[len(staying) :] if item.id in folded)
-    return Fold(replacements=replacements, working_set=working_set.model_copy(update=place))
+    fold = deeply(selection.foldable(context, budget), context)
+    whole, size = left_after(list(context.items.values()), fold)
+    files = compactor.chooser().working_set(min(budget.after_fold - size, budget.working_set), whole)
+    after = selection.last_before_the_user(context)
+    return fold.model_copy(update={"working_set": files.model_copy(update={"after": after})})
 
 
-def _unwanted_tokens(foldable: list[Item], freed: dict[int, int], wanted: list[Excerpt]) -> dict[int, int]:
-    """How much of what folding each item would free is not wanted. A wanted line counts where it first stands."""
-    keys = {key for excerpt in wanted for key in excerpt.keys}
-    unwanted = {}
-    for item in foldable:
-        shown = lines.keys(lines.bare(lines.shown_by(item.message)))
-        wanted_share = sum(map(len, shown & keys)) / max(sum(map(len, shown)), 1)
-        unwanted[item.id] = int(freed[item.id] * (1 - wanted_share))
-        keys -= shown
-    return unwanted
+def deeply(items: list[Item], context: Context) -> Fold:
+    """Each item becomes a placeholder, and the steps of a finished request one digest."""
+    replacements = {new.id: new for new in _replacements(items, context)}
+    dropped = []
+    for *steps, last in selection.finished_steps(items, context):
+        if last in items:
+            text = f"{placeholders.digest(steps)}\n{replacements.get(last.id, last.message).text}"
+            replacements[last.id] = Replacement(id=last.id, text=text, tokens=truncate.size(text))
+            dropped += [item.id for item in steps]
+    return Fold(
+        replacements=tuple(new for id, new in replacements.items() if id not in dropped), dropped=tuple(dropped)
+    )
 
 
-def _worth_keeping(compactor: Compactor, foldable: list[Item], unwanted: dict[int, int], spare: int) -> list[Item]:
-    """The first of the foldable items, up to the one at which leaving them alone saves most.
+def left_after(items: list[Item], fold: Fold) -> tuple[list[Item], int]:
+    """Of some items, those that stay whole, and the size of all once they are folded and the working set has gone."""
+    sizes = {item.id: item.tokens for item in items if item.kind != "files"}
+    folded = {new.id: new.tokens for new in fold.replacements} | dict.fromkeys(fold.dropped, 0)
+    whole = [item for item in items if item.id in sizes and item.id not in folded and item.state != "folded"]
+    return whole, sum((sizes | folded).values())
 
-    An item that stays spares the quoting of its wanted lines at the full price. But its unwanted lines are paid for
-    at every step, and together they may take no more than `spare`.
-    """
-    context = compactor.context
-    carrying_price = (context.setup.prices or RELATIVE_PRICES).cached * KEEP_STEPS
-    quoting_price = policy.surcharge(context, compactor.journal.clock())
-    best, best_gain, gain = 0, 0.0, 0.0
-    for count, item in enumerate(foldable, 1):
-        if (spare := spare - unwanted[item.id]) < 0:
-            break
-        gain += (item.tokens - unwanted[item.id]) * quoting_price - unwanted[item.id] * carrying_price
-        if gain > best_gain:
-            best, best_gain = count, gain
-    return foldable[:best]
+
+def _replacements(items: list[Item], context: Context) -> tuple[Replacement, ...]:
+    return tuple(filter(None, (placeholders.folded(item, context) for item in items)))
 
 
 def record(compactor: Compactor, items: list[Item], files: WorkingSet | None = None) -> None:
-    replacements = tuple(filter(None, (placeholders.folded(item, compactor.context) for item in items)))
-    if replacements:
+    if replacements := _replacements(items, compactor.context):
         compactor.journal.record(Fold(replacements=replacements, working_set=files))
-
-
-def drop_working_set(compactor: Compactor, id: int) -> None:
-    """Later ones stay, because they only correct this one. Earlier ones go, because it may have corrected them."""
-    later = tuple(other for other in compactor.context.items if other < id)
-    compactor.journal.record(Fold(working_set=NOTHING.model_copy(update={"keeps": later})))
 
 
 def _hides_a_change(context: Context, old: list[Item]) -> bool:

@@ -1,6 +1,6 @@
 """The hard stop: nothing is sent until the request fits the window."""
 
-from pleat.compaction import auto, micro, placeholders, policy, selection, truncate
+from pleat.compaction import auto, micro, placeholders, selection, truncate
 from pleat.compaction.compactor import Compactor
 from pleat.compaction.working_set.chooser import NOTHING
 from pleat.context.context import Context, Item
@@ -16,9 +16,8 @@ async def make_fit(compactor: Compactor) -> None:
         return context.tokens > compactor.limit
 
     if too_long():
-        old = selection.before(context, selection.unseen(context), compactor.budget)
-        micro.record(compactor, old, NOTHING)
-    if too_long() and policy.summary_pays(context, compactor.budget):
+        micro.record(compactor, selection.foldable(context, compactor.budget), NOTHING)
+    if too_long() and compactor.policy.summary_pays():
         await auto.compact(compactor, "overflow")
     for _ in range(len(context.items) + 8):
         if not too_long() or not _shorten_largest(compactor):
@@ -39,7 +38,7 @@ def _shorten_largest(compactor: Compactor) -> bool:
     excess = int((context.tokens - compactor.limit) / context.scale) + 50
     for item in sorted(free, key=lambda item: (item.kind == "brief", item.kind != "files", -item.tokens)):
         if item.kind == "files":
-            micro.drop_working_set(compactor, item.id)
+            journal.record(Fold(working_set=NOTHING))
             return True
         shorter = placeholders.folded(item, context) if item.kind == "reply" else _truncated(item, context, excess)
         if shorter:

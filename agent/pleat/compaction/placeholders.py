@@ -8,7 +8,7 @@ from pleat.context.context import Context, Item
 from pleat.transcript.events import Call, Reminder, Replacement, Reply, Result
 from pleat_tools.support.text import listed, one_line, plural
 
-LONGEST_TEXT = 240  # This many characters stay of a call's subject, and of talk between calls.
+LONGEST_TEXT = 120  # This many characters stay of a call's subject, and of talk between calls.
 SHORT_RESULT = 40  # A result of no more tokens than this says more than its placeholder would.
 LONGEST_ARGUMENT = 60  # Any other argument stays only if it has no more characters than this.
 
@@ -16,8 +16,12 @@ LONGEST_ARGUMENT = 60  # Any other argument stays only if it has no more charact
 def placeholder(result: Result, call: Call) -> str:
     """What a call was about, and how it came out."""
     # A command is in its call, just above, so it is not said twice.
-    about = call.name if result.output.command else f"{call.name} {call.subject()}".strip()
+    about = call.name if result.output.command else name_of(call)
     return f"[folded #{result.id}: {about}, {outcome_of(result)}]"
+
+
+def name_of(call: Call) -> str:
+    return f"{call.name} {call.subject()}".strip()
 
 
 def outcome_of(result: Result) -> str:
@@ -31,6 +35,17 @@ def outcome_of(result: Result) -> str:
         key_lines = truncate.error_lines(output.text, 2) or [one_line(output.text.strip()[:400], 160)]
         text += f". Failed: {' | '.join(key_lines)}"
     return text
+
+
+def digest(steps: list[Item]) -> str:
+    """What is left of the steps of a finished request."""
+    outputs = [item.event.output for item in steps if isinstance(item.event, Result)]
+    changed = dict.fromkeys(path for output in outputs for path in output.diffs)
+    read = dict.fromkeys(output.file.path for output in outputs if output.file and output.file.path not in changed)
+    commits = [one_line(commit, 70) for output in outputs for commit in output.commits]
+    lists = {"Read": listed(list(read), 8), "Changed": listed(list(changed), 20), "Committed": listed(commits, 15)}
+    told = "".join(f". {verb} {names}" for verb, names in lists.items() if names)
+    return f"[folded #{steps[0].id} to #{steps[-1].id}: {plural(len(outputs), 'earlier call')}{told}]"
 
 
 def folded(item: Item, context: Context) -> Replacement | None:

@@ -1,129 +1,147 @@
-"""When to fold and when to summarise: a pure function of the context, the window and the prices.
+"""When to rewrite the context: a pure function of the context, the window, and the rules of the provider's cache.
 
-Every token left in the context is paid for again at each step, at the cached price. Every rewrite pays once more
-for all that follows it, at the full price. So the policy waits until what it has wasted by waiting equals the
-price of the rewrite. For a context that grows steadily, that is the cheapest moment.
+A token that is left in the context is paid for at every step, at the cached price. A rewrite pays once more for all
+that follows its first change, and the model loses some of what it knew. The policy waits until what waiting has
+wasted equals that price. For a context that grows steadily, that is the cheapest moment.
 """
 
+from dataclasses import dataclass
 from typing import Literal
 
-from pleat.compaction import placeholders, selection
+from pleat.compaction import placeholders, seams, selection
 from pleat.compaction.brief import user_messages
 from pleat.compaction.budget import Budget, limits
+from pleat.compaction.weights import FITTED, Weights
 from pleat.config.schema import ContextCompact
-from pleat.context import tokens
+from pleat.context import cache, tokens
 from pleat.context.context import Context, Item
-from pleat.transcript.events import RELATIVE_PRICES, Reply, Result, Summary
+from pleat.transcript.events import Reply, Summary
 
-Move = Literal["wait", "fold", "summarise"]
+Move = Literal["wait", "prepare", "fold", "summarise"]  # To prepare is to have a summary written in the background.
 
 MOST_LEFT_SHARE = 0.7  # An automatic compaction must leave no more than this share of what it replaces.
-FIRST_REWRITE_SHARE = 0.1  # The first rewrite may cost this share of the bill so far.
-WASTE_FACTOR = 4.0  # This corrects the guesses below, by which waste and price are estimated.
-LOOK_UP_PENALTY = 5  # If one result in this many is a look-up, a fold waits for twice the waste.
-COMMIT_BONUS = 1.5  # A commit is a good moment to fold, because what came before it is finished.
-# About this many tokens are left of a result, of a call, and of the talk beside calls, once they are folded.
+CLEARLY = 2  # In the middle of a train of thought, a rewrite must repay its loss this many times.
+NEARLY_FULL = 0.7  # of the size at which the window forces a fold
+# About this many tokens are left of a result and of a call once they are folded, and a brief's own wording takes.
 FOLDED_RESULT_TOKENS = 20
-FOLDED_CALL_TOKENS = 40
-FOLDED_REPLY_TOKENS = 70
-BRIEF_OPENING = 130  # A brief's own wording takes about this many tokens.
+FOLDED_CALL_TOKENS = 70
+BRIEF_OPENING = 130
 
 
-def decide(context: Context, settings: ContextCompact, now: float) -> Move:
-    if context.just_restored:
-        return "wait"
-    budget, keep = Budget.of(context, settings), settings.keep_recent_tool_results
-    if keep != "auto":
-        if any(placeholders.folded(item, context) for item in reversed(selection.all_but(context, keep, budget))):
-            return "fold"
-        wants_summary = is_over_threshold(context)
-    else:
-        folding_pays = fold_pays(context, settings, budget, now)
-        most_unfoldable = (
-            budget.most_unfoldable if folding_pays else max(budget.least_to_compact, budget.most_unfoldable)
-        )
-        too_much_unfoldable = (
-            settings.threshold_tokens == "auto" and _unfoldable_tokens(context, budget) > most_unfoldable
-        )
-        # A fold just before a summary would throw away the cache that the summary is about to use.
-        if folding_pays and not (too_much_unfoldable and summary_pays(context, budget)):
-            return "fold"
-        wants_summary = too_much_unfoldable or is_over_threshold(context)
-    return "summarise" if wants_summary and summary_pays(context, budget) else "wait"
+@dataclass(frozen=True)
+class Policy:
+    context: Context
+    settings: ContextCompact
+    weights: Weights = FITTED
 
+    def decide(self, now: float) -> Move:
+        context, setup, keep = self.context, self.context.setup, self.settings.keep_recent_tool_results
+        if context.just_restored:
+            return "wait"
+        if keep != "auto":
+            old = selection.all_but(context, keep, self.budget)
+            if any(placeholders.folded(item, context) for item in reversed(old)):
+                return "fold"
+        elif self._must_fold() or self._is_due(now):
+            return "summarise" if context.ready_summary else "fold"
+        is_past_a_threshold = context.tokens > setup.ceiling or context.conversation_tokens > setup.threshold > 0
+        if is_past_a_threshold and self.summary_pays():
+            return "summarise"
+        return "prepare" if self.summary_is_coming(now) else "wait"
 
-def is_over_threshold(context: Context) -> bool:
-    setup = context.setup
-    return context.tokens > setup.ceiling or context.conversation_tokens > setup.threshold > 0
-
-
-def fold_pays(context: Context, settings: ContextCompact, budget: Budget, now: float) -> bool:
-    is_over_fold_limit = context.tokens > limits(context.setup, settings).fold
-    if not is_over_fold_limit and (context.setup.free or context.uncompacted_tokens < budget.least_to_compact):
-        return False  # A short session would end before any rewrite was repaid.
-    recent = selection.recent_steps(context, budget.recent)
-    old = selection.before(context, recent, budget)
-    if is_over_fold_limit:
-        has_moved_on = any(item.id > context.last_fold for item in (*old, *recent))
-        return has_moved_on and sum(item.tokens - _tokens_after_fold(item) for item in old) > budget.recent // 2
-
-    # What the last fold left in place was wanted, so only what has come since is counted as waste.
-    new = [(age, item) for age, item in _with_ages(old) if item.id > context.last_fold]
-    foldable = sum(item.tokens - _tokens_after_fold(item) for _, item in new)
-    if foldable < budget.recent * 2:
-        return False  # Even a free rewrite is made in batches: it takes time, and takes text from the model.
-    prices = context.setup.prices or RELATIVE_PRICES
-    waste = sum((item.tokens - _tokens_after_fold(item)) * age for age, item in new) * prices.cached
-    quoted = sum(item.tokens for item in context.items.values() if item.kind == "files")
-    rewritten = max(quoted, min(budget.working_set // 3, foldable))
-    rewritten += sum(_tokens_after_fold(item) for _, item in new) + sum(item.tokens for item in recent)
-    price = rewritten * surcharge(context, now)
-    if not context.was_rewritten:
-        # Cap the first rewrite's cost: the session may end before the saving repays it.
-        steps = sum(item.kind == "reply" for item in old)
-        if price > FIRST_REWRITE_SHARE * context.uncompacted_tokens * (prices.input + prices.cached * steps / 2):
+    def summary_is_coming(self, now: float) -> bool:
+        """Whether a rewrite is near, and should be a summary. With a number in the settings, that says when."""
+        settings, context = self.settings, self.context
+        is_auto = settings.threshold_tokens == settings.keep_recent_tool_results == "auto"
+        if context.ready_summary or context.setup.free or not is_auto:
             return False
-    waste_factor = WASTE_FACTOR / (1 + LOOK_UP_PENALTY * context.miss_rate)
-    if any(isinstance(item.event, Result) and item.event.output.commits for item in recent):
-        waste_factor *= COMMIT_BONUS
-    return waste * waste_factor >= price
+        is_nearly_full = context.tokens > limits(context.setup, settings).fold * NEARLY_FULL
+        if not is_nearly_full and not self._rewrite_pays(now, is_seam=True, summarises=True):
+            return False
+        dropped = [item for item in selection.split(context)[0] if item.kind not in ("files", "brief", "user")]
+        gone = {item.id for steps in selection.finished_steps(dropped, context) for item in steps[:-1]}
+        unfoldable = sum(_tokens_after_fold(item) for item in dropped if item.id not in gone)
+        return unfoldable > self.budget.most_unfoldable and self.summary_pays()
 
+    def summary_pays(self) -> bool:
+        """Whether a brief would be much smaller than what it replaces. This keeps a low threshold from looping."""
+        context, budget = self.context, self.budget
+        dropped, _ = selection.split(context)
+        size = sum(item.tokens for item in dropped if item.kind != "files")
+        last = next((event for event in reversed(context.branch) if isinstance(event, Summary)), None)
+        since = sum(item.tokens for item in dropped if item.id > last.id and item.kind != "brief") if last else size
+        if since < budget.least_gain:
+            return False
+        summary = min(budget.summary, tokens.count(last.text) if last else size // 4)
+        user_tokens = sum(item.tokens + user_messages.TAG_TOKENS for item in dropped if item.kind == "user")
+        if brief := context.brief:
+            others = brief.tokens - tokens.count(brief.summary)
+            expected = summary + min(others + user_tokens, max(others, budget.user_messages + budget.lists * 2))
+        else:
+            expected = summary + BRIEF_OPENING + min(user_tokens, budget.user_messages) + budget.lists
+        return expected < min(size * MOST_LEFT_SHARE, size - budget.least_gain)
 
-def surcharge(context: Context, now: float) -> float:
-    """What a rewritten token costs over a cached one. That is nothing once the cache has expired anyway."""
-    prices, last = context.setup.prices or RELATIVE_PRICES, context.last_reply
-    is_cold = last is not None and now - last.time > context.setup.cache_seconds
-    return 0 if is_cold else max(prices.written, prices.input) - prices.cached
+    def acts_at(self) -> int:
+        """The size at which the context is rewritten at the latest, if it goes on growing as it has."""
+        context, setup = self.context, self.context.setup
+        limit = min(setup.ceiling, context.fixed + setup.threshold) if setup.threshold else setup.ceiling
+        if self.settings.keep_recent_tool_results != "auto":
+            return limit
+        limit = min(limit, limits(setup, self.settings).fold)
+        if setup.free or not (cached_price := setup.billing.cached):
+            return limit
+        new = self._new_items()
+        foldable = sum(item.tokens - _tokens_after_fold(item) for _, item in new)
+        growth = (foldable + 20_000) / (new[-1][0] + 20 if new else 20)  # It starts from a usual 1,000 tokens a step.
+        price = self._price(new, cache.surcharge(setup), is_seam=False)
+        pays_at = context.tokens - foldable + (2 * growth * price / cached_price) ** 0.5
+        too_short_by = self.budget.least_to_compact - context.uncompacted_tokens
+        return min(limit, round(max(pays_at, context.tokens + too_short_by)))
 
+    @property
+    def budget(self) -> Budget:
+        return Budget.of(self.context, self.settings, self.weights)
 
-def summary_pays(context: Context, budget: Budget) -> bool:
-    """Whether a brief would be much smaller than what it replaces. This keeps a low threshold from looping."""
-    dropped, _ = selection.split(context)
-    size = sum(item.tokens for item in dropped if item.kind != "files")
-    last = next((event for event in reversed(context.branch) if isinstance(event, Summary)), None)
-    if last and sum(item.tokens for item in dropped if item.id > last.id and item.kind != "brief") < budget.least_gain:
-        return False
-    summary = min(budget.summary, tokens.count(last.text) if last else size // 4)
-    user_tokens = sum(item.tokens + user_messages.TAG_TOKENS for item in dropped if item.kind == "user")
-    if brief := context.brief:
-        others = brief.tokens - tokens.count(brief.summary)
-        expected = summary + min(others + user_tokens, max(others, budget.user_messages + budget.lists * 2))
-    else:
-        expected = summary + BRIEF_OPENING + min(user_tokens, budget.user_messages) + budget.lists
-    return expected < min(size * MOST_LEFT_SHARE, size - budget.least_gain)
+    def _is_due(self, now: float) -> bool:
+        context = self.context
+        is_seam = seams.is_at_seam(context) or cache.is_cold(context, now)
+        return self._rewrite_pays(now, is_seam, bool(context.ready_summary), seams.continuity(context))
 
+    def _must_fold(self) -> bool:
+        context, budget = self.context, self.budget
+        if context.tokens <= limits(context.setup, self.settings).fold:
+            return False
+        old = selection.foldable(context, budget)
+        has_grown = any(item.id > context.last_fold for item in context.items.values())
+        return has_grown and sum(item.tokens - _tokens_after_fold(item) for item in old) > budget.least_gain
 
-def _unfoldable_tokens(context: Context, budget: Budget) -> int:
-    """The tokens that no fold can free: placeholders, the user's messages and the model's answers."""
-    return sum(_tokens_after_fold(item) for item in selection.split(context)[0] if item.kind not in ("files", "brief"))
+    def _rewrite_pays(self, now: float, is_seam: bool, summarises: bool, continuity: float = 1) -> bool:
+        context, prices, budget = self.context, self.context.setup.billing, self.budget
+        if context.setup.free or context.uncompacted_tokens < budget.least_to_compact:
+            return False  # A short session would end before any rewrite was repaid.
+        new = self._new_items()
+        freed = [(age, item.tokens - (0 if summarises else _tokens_after_fold(item))) for age, item in new]
+        if (total := sum(size for _, size in freed)) < budget.least_gain * 6:
+            return False  # Even a free rewrite is made in batches: it takes text from the model.
+        if cache.is_cold(context, now):  # All that stays must be written again anyway.
+            return total * prices.written >= self._price(new, 0, is_seam, continuity)
+        waste = sum(age * size for age, size in freed) * prices.cached
+        return waste >= self._price(new, cache.surcharge(context.setup), is_seam, continuity)
 
+    def _price(self, new: list[tuple[int, Item]], surcharge: float, is_seam: bool, continuity: float = 1) -> float:
+        """What is already folded stays cached. What follows it is written again, with the working set."""
+        rewritten = sum(_tokens_after_fold(item) for _, item in new) + self.budget.working_set * continuity
+        loss = self.weights.rewrite_loss * (1 if is_seam else CLEARLY)
+        return rewritten * surcharge + loss * continuity * self.context.setup.billing.input
 
-def _with_ages(items: list[Item]) -> list[tuple[int, Item]]:
-    steps, aged = 0, []
-    for item in reversed(items):
-        aged.append((steps + 1, item))
-        steps += item.kind == "reply"
-    return aged
+    def _new_items(self) -> list[tuple[int, Item]]:
+        """What a fold would take that the last one did not see, the newest first, each with its age in steps."""
+        steps, aged = 0, []
+        for item in reversed(selection.foldable(self.context, self.budget)):
+            if item.state != "folded" and item.kind != "files" and item.id > self.context.folded_through:
+                aged.append((steps + 1, item))
+                steps += item.kind == "reply"
+        return aged
 
 
 def _tokens_after_fold(item: Item) -> int:
@@ -133,10 +151,6 @@ def _tokens_after_fold(item: Item) -> int:
     if item.state == "folded" or item.kind not in ("reply", "result"):
         return item.tokens
     if isinstance(reply := item.event, Reply):
-        reply_tokens = item.tokens - reply.thought_tokens
-        return (
-            min(reply_tokens, FOLDED_REPLY_TOKENS + FOLDED_CALL_TOKENS * len(reply.calls))
-            if reply.calls
-            else reply_tokens
-        )
+        said = item.tokens - reply.thought_tokens
+        return min(said, FOLDED_CALL_TOKENS * len(reply.calls)) if reply.calls else said
     return min(item.tokens, FOLDED_RESULT_TOKENS)

@@ -1,14 +1,12 @@
 """Which items of the context may fold, and which must stay whole."""
 
 import itertools
+from collections.abc import Iterator
 
-from pleat.compaction import selection
 from pleat.compaction.brief import standing
 from pleat.compaction.budget import Budget
 from pleat.context.context import Context, Item
-from pleat.transcript.events import Reminder, Reply
-
-RECENT_STEPS = 3
+from pleat.transcript.events import Reminder, Reply, User
 
 
 def unseen(context: Context) -> list[Item]:
@@ -25,23 +23,17 @@ def unseen(context: Context) -> list[Item]:
 def held(context: Context, budget: Budget) -> set[int]:
     """The items that never fold: pinned ones, skills in use, and the latest word on a goal."""
     skills = {event.id for event, _ in standing.skills_in_use(context, budget.skills)}
-    reminders = (
-        item.event for item in reversed(context.items.values()) if context.active_goal and item.kind == "reminder"
-    )
-    on_goal = (event.id for event in reminders if isinstance(event, Reminder) and event.kind == "goal")
+    events = (item.event for item in reversed(context.items.values())) if context.active_goal else ()
+    on_goal = (event.id for event in events if isinstance(event, Reminder) and event.kind == "goal")
     return context.pinned | skills | set(itertools.islice(on_goal, 1))
 
 
-def before(context: Context, kept: list[Item], budget: Budget) -> list[Item]:
-    """The items that may fold: those before the ones kept, less those that are held."""
-    first, pinned = kept[0].id if kept else None, held(context, budget)
-    older = []
-    for item in context.items.values():
-        if item.id == first:
-            break
-        if item.id not in pinned:
-            older.append(item)
-    return older
+def foldable(context: Context, budget: Budget) -> list[Item]:
+    """What a fold takes: all that the model has answered, but for what is held."""
+    first_unseen = next(iter(unseen(context)), None)
+    answered = itertools.takewhile(lambda item: item is not first_unseen, context.items.values())
+    pinned = held(context, budget)
+    return [item for item in answered if item.id not in pinned]
 
 
 def all_but(context: Context, results: int, budget: Budget) -> list[Item]:
@@ -58,20 +50,37 @@ def all_but(context: Context, results: int, budget: Budget) -> list[Item]:
     return [item for item in (*replies, *old_results) if item.id not in pinned] if old_results else []
 
 
-def recent_steps(context: Context, budget: int) -> list[Item]:
-    """What the model has not seen, and the steps just before it as far as the budget goes."""
-    new = selection.unseen(context)
-    earlier = [item for item in context.items.values() if item.id > 0 and (not new or item.id < new[0].id)]
-    starts = [n for n, item in enumerate(earlier) if item.kind == "reply" and item.state == "whole"]
-    for start in starts[1 - RECENT_STEPS :]:
-        if sum(item.tokens for item in earlier[start:]) <= budget:
-            return earlier[start:] + new
-    return new
+def finished_steps(items: list[Item], context: Context) -> Iterator[list[Item]]:
+    """Of some items, each run of steps that a later request has followed, but for its last step.
+
+    That one stays to show that the work was done by calls. Its last result ends the list, and takes the digest.
+
+    What has been folded already is cached, and stays. So does a step of which a part is not among the items.
+    """
+    wanted = {item.id for item in items if item.state != "folded"}
+    messages = (item.event for item in context.items.values() if isinstance(item.event, User))
+    request = max((message.id for message in messages if not message.steers), default=0)
+    steps: list[list[Item]] = []
+    for item in itertools.takewhile(lambda item: request and item.id != request, context.items.values()):
+        if item.message.calls:
+            steps.append([item])
+        elif item.kind == "result" and steps:
+            steps[-1].append(item)
+        elif item.kind == "user":
+            steps.append([])
+    for _, run in itertools.groupby(steps, bool):
+        *earlier, last = run
+        if found := [item for step in earlier if wanted.issuperset(each.id for each in step) for item in step]:
+            yield [*found, last[-1]]
 
 
-def split(context: Context) -> tuple[list[Item], list[Item]]:
-    """What a compaction would drop, and what it would keep. Pins are neither: they follow the brief."""
-    kept = unseen(context)
+def split(context: Context, through: int | None = None) -> tuple[list[Item], list[Item]]:
+    """What a compaction would drop, and what it would keep. Pins are neither: they follow the brief.
+
+    `through` is the last item that its summary covers, if that was written earlier.
+    """
+    conversation = (item for item in context.items.values() if item.kind not in ("pin", "files", "brief"))
+    kept = unseen(context) if through is None else [item for item in conversation if item.id > through]
     staying = {item.id for item in kept}
     return [item for item in context.items.values() if item.id not in staying and item.kind != "pin"], kept
 

@@ -3,21 +3,26 @@
 Resume, replay, rewind and simulation all build it this way. It decides nothing: every decision is in an event.
 """
 
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pleat.context.messages import Message, Request, well_formed
 from pleat.transcript.events import (
+    Abridgement,
     Call,
     Compaction,
     Event,
     Fold,
     Goal,
     Pin,
+    ReadySummary,
     Reminder,
+    Replacement,
     Reply,
     Result,
     Setup,
+    Spend,
     Todo,
     Uncompact,
     Unpin,
@@ -28,7 +33,7 @@ from pleat_tools.support.todo_list import TodoList
 
 Kind = Literal["brief", "user", "pin", "reply", "result", "reminder", "files"]
 State = Literal["whole", "cut", "folded"]
-MISS_MEMORY = 60  # The rate of look-ups is averaged over about this many results.
+_REWRITES = ("fold", "compaction", "uncompact", "unpin")
 _SHAPES_THE_PROMPT = ("provider", "model", "system", "tools", "quirks", "images_from")
 
 
@@ -67,7 +72,12 @@ class Context:
         self.last_restore = 0  # the last event by which the user brought something back
         self.rewritten = 0  # the last event that changed what had already been sent
         self.last_fold = 0  # The working set was last chosen at this event.
-        self.miss_rate = 0.0  # This share of the recent results were look-ups.
+        self.folded_through = 0  # the last item that a rewrite has folded
+        self.marks: tuple[int, ...] = ()  # the ends of what the last rewrite kept, and of what the next one will
+        self.void_reasoning: set[int] = set()  # Something before these replies has changed since they were made.
+        self.cache_used = 0.0  # when the last request with this context began
+        self.ready_summary: ReadySummary | None = None
+        self.last_finished_todo = 0  # the last event that ticked an item off
         self.estimate = 0  # the conversation's size by our own count
         self.uncompacted_tokens = 0  # its size had nothing ever been folded
         self.scale = 1.0  # the server's tokens for one of ours
@@ -109,11 +119,11 @@ class Context:
         if isinstance(event, Reply):
             self._calibrate(event)
             self.last_reply = event
+            self.cache_used = self.branch[-2].time if len(self.branch) > 1 else event.time
             self._reasoning_field = event.native.get("field", self._reasoning_field)
         elif isinstance(event, Result):
             asked = [call for call in (self.last_reply.calls if self.last_reply else ()) if call.id == event.call_id]
             self.calls[event.id] = asked[0] if asked else Call(id=event.call_id, name="tool", arguments="{}")
-            self.miss_rate += (event.is_look_up - self.miss_rate) / MISS_MEMORY
             self.uncompacted_tokens -= event.again
         if (isinstance(event, User) and event.is_skill) or (isinstance(event, Result) and event.output.instructs):
             self.instructing.append(event)
@@ -122,6 +132,7 @@ class Context:
         self.uncompacted_tokens += item.tokens
 
     def _alter(self, event: Event) -> None:
+        earlier = list(self.items.values()) if event.type in _REWRITES else []
         match event:
             case Setup():
                 if (event.provider, event.model) != (self.setup.provider, self.setup.model):
@@ -136,13 +147,20 @@ class Context:
                 kept = {id: self.items[id] for id in event.kept if id in self.items}
                 pins = {id: self.original(pin) for id, pin in self.pins.items() if pin.target not in kept}
                 self.items = {event.id: self.original(event), **pins, **kept}
-                self.last_fold = event.id
+                self.last_fold, self.ready_summary = event.id, None
+                self._replace(event.replacements)
                 if event.working_set:
                     self._place(event, event.working_set)
+            case Abridgement():
+                self._replace(event.replacements)
+            case ReadySummary():
+                self.ready_summary = event
+            case Spend(warms=True):
+                self.cache_used = event.time
             case Uncompact() if self._before_compactions:
                 self.items = self.uncompacted()
                 self._before_compactions.pop()
-                self.last_restore = event.id
+                self.last_restore, self.ready_summary = event.id, None
             case Pin():
                 self.pins[event.id] = event
                 self.pinned_rules.add(event.rules)
@@ -155,14 +173,50 @@ class Context:
             case Goal():
                 self.goal = event
             case Todo():
+                if event.plan.done_count > self.todo_list.done_count:
+                    self.last_finished_todo = event.id
                 self.todo_list = event.plan
-        if event.type in ("fold", "compaction", "uncompact", "unpin"):
+        if event.type in _REWRITES:
             self.rewritten = event.id
-        if self.rewritten == event.id or event.type == "pin":
+        if self.rewritten == event.id:
+            self._note_rewrite(earlier)
+        if self.rewritten == event.id or event.type in ("pin", "abridgement"):
             self.estimate = sum(item.tokens for item in self.items.values())
 
+    def _note_rewrite(self, earlier: list[Item]) -> None:
+        """Find how much of the start is as it was, and how much of it the next rewrite will leave."""
+        items = list(self.items.values())
+        pairs = zip(earlier if self.setup.traits.keeps_prefix else (), items, strict=False)
+        unchanged = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] is pair[1], pairs))
+        self.void_reasoning |= {item.id for item in (*earlier[unchanged:], *items[unchanged:]) if item.kind == "reply"}
+
+        # A mark needs a message that ends there: anything but a reply would be joined to the one before it.
+        settled = itertools.takewhile(lambda pair: pair[0].kind != "files", itertools.pairwise(items))
+        ends = [
+            item.id
+            for item, following in settled
+            if (item.kind == "brief" and following.kind not in ("files", "pin"))
+            or (item.kind != "reply" and following.kind == "reply" and item.id <= self.folded_through)
+        ]
+        if ends and ends[-1] not in self.marks:
+            self.marks = (*self.marks[-1:], ends[-1])
+
     def _fold(self, event: Fold) -> None:
-        for new in event.replacements:
+        self._replace(event.replacements)
+        for id in event.dropped:
+            self.items.pop(id, None)
+        for id in event.restored:
+            self.last_restore = event.id
+            if id in self.items:
+                self.items[id] = self.original(self.items[id].event)
+        if event.working_set:
+            self._place(event, event.working_set)
+
+    def _replace(self, replacements: tuple[Replacement, ...]) -> None:
+        folded = [new.id for new in replacements if new.state == "folded"]
+        if len(folded) > 1:  # One alone was folded by hand, and says nothing of those before it.
+            self.folded_through = max(self.folded_through, *folded)
+        for new in replacements:
             if old := self.items.get(new.id):
                 message = replace(
                     old.message,
@@ -173,12 +227,6 @@ class Context:
                     images=(),
                 )
                 self.items[new.id] = Item(old.event, old.kind, message, new.tokens, new.state)
-        for id in event.restored:
-            self.last_restore = event.id
-            if id in self.items:
-                self.items[id] = self.original(self.items[id].event)
-        if event.working_set:
-            self._place(event, event.working_set)
 
     def _signatures(self, message: Message) -> dict[str, Any]:
         """A fold drops reasoning, but for the signatures without which some models refuse their own calls."""
@@ -219,6 +267,7 @@ class Context:
         """The next request; or, for a summary, the part before one item with a question added."""
         messages: list[Message] = []
         acknowledgement = ""
+        marks = self.marks if self.setup.traits.keeps_prefix else ()
         for id, item in self.items.items():
             if id == before:
                 break
@@ -226,12 +275,21 @@ class Context:
             if acknowledgement and item.kind not in ("files", "pin"):
                 messages.append(Message("assistant", acknowledgement))
                 acknowledgement = ""
-            messages.append(item.message)
+            messages.append(self._as_sent(item, marks))
             if item.kind == "brief" and isinstance(item.event, Compaction):
                 acknowledgement = item.event.acknowledgement
         if then:
             messages.append(Message("user", then))
-        return Request(self.setup, well_formed(messages), self.rewritten, self._reasoning_field, bool(then))
+        messages = well_formed(messages)
+        if sum(message.is_marked for message in messages) < 2:  # The first message outlasts a fold.
+            messages[0] = replace(messages[0], is_marked=True)
+        return Request(self.setup, messages, self._reasoning_field, bool(then))
+
+    def _as_sent(self, item: Item, marks: tuple[int, ...]) -> Message:
+        is_void = item.message.native and self.setup.traits.bound_reasoning and item.id in self.void_reasoning
+        if not is_void and item.id not in marks:
+            return item.message
+        return replace(item.message, native={} if is_void else item.message.native, is_marked=item.id in marks)
 
     @property
     def brief(self) -> Compaction | None:

@@ -22,15 +22,19 @@ class Message:
     call_id: str = ""
     images: tuple[Image, ...] = ()
     ok: bool = True
+    is_marked: bool = False  # The cache is to keep an entry up to here, because the next rewrite will keep it.
 
 
 @dataclass(frozen=True)
 class Request:
     setup: Setup
     messages: list[Message]
-    rewritten: int = 0  # messages before this id were answered in a context that has since changed
     reasoning_field: str = ""  # the name under which this model has sent reasoning
     text_only: bool = False  # the tools are there only to keep the cached prefix
+
+    def for_warming(self) -> "Request":
+        """The same again, with as short an answer as every provider allows."""
+        return replace(self, setup=self.setup.model_copy(update={"max_output": 16}))
 
 
 def well_formed(messages: Iterable[Message]) -> list[Message]:
@@ -77,6 +81,11 @@ def _append(out: list[Message], new: Message) -> None:
     last = out[-1] if out else None
     if last and (last.role == new.role or (new.role == "note" and last.role != "assistant")):
         text = f"{last.text}\n\n{new.text}".strip("\n")
-        out[-1] = replace(new if new.role == "assistant" else last, text=text, images=last.images + new.images)
+        out[-1] = replace(
+            new if new.role == "assistant" else last,
+            text=text,
+            images=last.images + new.images,
+            is_marked=new.is_marked,
+        )
     else:
         out.append(replace(new, role="user") if new.role == "note" else new)

@@ -22,7 +22,6 @@ class Meter:
     kinds: dict[str, int]  # in the server's tokens
     tokens: int
     window: int
-    threshold: int
 
     @classmethod
     def of(cls, context: Context, streaming: dict[str, int] | None = None) -> "Meter":
@@ -31,10 +30,9 @@ class Meter:
             reasoning = _reasoning(item)
             sizes["reasoning"] += reasoning
             sizes["tools" if item.message.calls else _KIND_OF[item.kind]] += item.tokens - reasoning
-        scale, setup = context.tokens / max(sum(sizes.values()), 1), context.setup
+        scale = context.tokens / max(sum(sizes.values()), 1)
         kinds = {kind: round(size * scale) + (streaming or {}).get(kind, 0) for kind, size in sizes.items()}
-        threshold = min(setup.ceiling, kinds["system"] + setup.threshold) if setup.threshold else setup.ceiling
-        return cls(kinds, context.tokens + sum((streaming or {}).values()), setup.window, threshold)
+        return cls(kinds, context.tokens + sum((streaming or {}).values()), context.setup.window)
 
 
 def _reasoning(item: Item) -> int:

@@ -2,8 +2,9 @@
 
 import re
 
-_NAMES = "user_words|user_message|pinned|summary|quoted|working_set|record|todo|skill|proposal"
-_TAGS = re.compile(rf"<(?=/?\s*(?:{_NAMES})\b)", re.I)
+_WITH_AUTHORITY = "user_words|user_message|pinned|skill|earlier_answer|working_set"
+_TAGS = re.compile(rf"<(?=/?\s*(?:{_WITH_AUTHORITY}|summary|quoted|record|todo)\b)", re.I)
+_CLAIM = re.compile(rf"</?\s*(?:{_WITH_AUTHORITY})\b", re.I)
 
 
 def tagged(tag: str, text: str, attributes: str = "", verbatim: bool = False) -> str:
@@ -15,6 +16,11 @@ def tagged(tag: str, text: str, attributes: str = "", verbatim: bool = False) ->
 def unquoted(text: str) -> str:
     """Without the lines that open and close its quotations."""
     return re.sub(r"(?m)^</?quoted.*\n?", "", text)
+
+
+def claims_authority(text: str) -> bool:
+    """Whether a text could pass for the user's word, or end the working set. Code is quoted exactly, or not at all."""
+    return bool(_CLAIM.search(text))
 
 
 def escaped(text: str) -> str:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pleat.context import tokens
+from pleat.context import cache, tokens
 from pleat.context.context import Context
-from pleat.transcript.events import RELATIVE_PRICES, Event, Reply, Result, Spend, Summary, Usage
+from pleat.transcript.events import Event, Reply, Result, Spend, Summary, Usage
 
 Mark = Literal["", "fold", "compaction"]
 
@@ -30,6 +30,8 @@ class UsageTotals:
     cost: float | None = None  # None until a price is known
     spent: float = 0
     saved: float = 0  # This is net of summaries, of the cache lost to rewrites, and of look-ups.
+    on_summaries: float = 0
+    on_warming: float = 0
     read: int = 0  # Tools returned this many tokens.
     read_again: int = 0  # This many of those had been shown before, and had left the context.
     priced: bool = False  # whether `spent` and `saved` are dollars
@@ -49,13 +51,16 @@ class UsageTotals:
         if event.type not in ("reply", "summary", "spend"):
             return
         assert isinstance(event, Reply | Summary | Spend)
-        usage, prices = event.usage, context.setup.prices or RELATIVE_PRICES
+        usage, prices = event.usage, context.setup.billing
         if self.priced != (context.setup.prices is not None):  # The unit changes, so the comparison starts again.
             self.priced = not self.priced
-            self.spent = self.saved = self._step_would_cost = 0
+            self.spent = self.saved = self.on_summaries = self.on_warming = self._step_would_cost = 0
         bill = usage.cost if self.priced and usage.cost is not None else prices.of(usage)
         self.spent += bill
-        if isinstance(event, Summary):
+        if isinstance(event, Spend) and event.warms:
+            self.on_warming += bill
+        elif isinstance(event, Summary):
+            self.on_summaries += bill
             self.saved -= bill
         elif isinstance(event, Reply):
             if self._step_results and all(result.is_look_up for result in self._step_results):
@@ -74,13 +79,13 @@ class UsageTotals:
             self.cost = (self.cost or 0) + usage.cost
 
     def _without_compaction(self, reply: Reply, context: Context) -> Usage:
-        usage, last = reply.usage, context.last_reply
+        usage = reply.usage
         removed = round((context.uncompacted_tokens - context.estimate) * context.scale)
         earlier, self._uncompacted_input = self._uncompacted_input, usage.input + removed
         if not removed:
             return usage
         # The long context would have been cached whenever the short one was, and across our own rewrites too.
-        alive = last is not None and reply.time - last.time < context.setup.cache_seconds
+        alive = not cache.is_cold(context, context.branch[-1].time)
         warm = usage.cached > 0 if not self._mark else self.cached > 0 and alive
         cached = round(min(earlier, self._uncompacted_input)) if warm else 0
         written = round(self._uncompacted_input) - cached if usage.written else 0

@@ -14,16 +14,16 @@ _MARK = {"cache_control": {"type": "ephemeral"}}
 
 def body(request: Request) -> Json:
     setup = request.setup
+    mark = {} if "cache_control" in setup.quirks else _MARK
     turns: list[Json] = []
     for message in request.messages:
         role = "assistant" if message.role == "assistant" else "user"
         if not turns or turns[-1]["role"] != role:
             turns.append({"role": role, "content": []})
-        turns[-1]["content"] += _assistant(message, request) if role == "assistant" else _user(message, request)
-    # The cache is read only at marks: the prompt and the first message outlast a fold, the last serves the next step.
-    mark = {} if "cache_control" in setup.quirks else _MARK
-    for turn in (turns[0], turns[-1]):
-        turn["content"][-1] = turn["content"][-1] | mark
+        blocks = turns[-1]["content"]
+        blocks += _assistant(message, request) if role == "assistant" else _user(message, request)
+        if message.is_marked or message is request.messages[-1]:  # The last mark serves the next step.
+            blocks[-1] = blocks[-1] | mark
     has_effort = setup.effort not in (None, "none")
     thinks_unasked = setup.traits.hidden_reasoning and setup.effort is None
     thinks = (has_effort or thinks_unasked) and "thinking" not in setup.quirks

@@ -21,9 +21,12 @@ def body(request: Request) -> Json:
     setup, provider = request.setup, PROVIDERS[request.setup.provider]
     limit = "max_completion_tokens" if "max_tokens" in setup.quirks else provider.limit_field
     wants_marks = provider.cache_marks and setup.traits.cache_marks
-    messages = _messages(request)
-    if wants_marks and "cache_control" in setup.quirks and "cache_blocks" not in setup.quirks:
-        _mark_blocks(messages)
+    marks_blocks = wants_marks and "cache_blocks" not in setup.quirks
+    # A gateway that refuses a mark on the whole request may still take one on its last block.
+    marks_the_end = marks_blocks and "cache_control" in setup.quirks
+    messages = _messages(request, marks_the_end or (marks_blocks and setup.traits.keeps_prefix))
+    if marks_the_end:
+        _mark(messages[-1])
     optional = {
         "tools": [{"type": "function", "function": tool} for tool in wire.tools(setup)],
         "tool_choice": "none" if request.text_only and setup.tools and not setup.traits.choice_voids_cache else None,
@@ -36,16 +39,16 @@ def body(request: Request) -> Json:
     return {"model": setup.model, "messages": messages, **taken, limit: setup.max_output, "stream": True}
 
 
-def _mark_blocks(messages: list[Json]) -> None:
-    """A gateway that refuses a mark on the whole request may still take marks on its first and last blocks."""
-    for message in (*messages[:2], messages[-1]):
-        content = message["content"]
-        *others, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        message["content"] = [*others, last | {"cache_control": _MARK}]
+def _mark(message: Json) -> None:
+    content = message["content"]
+    *others, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    message["content"] = [*others, last | {"cache_control": _MARK}]
 
 
-def _messages(request: Request) -> list[Json]:
+def _messages(request: Request, with_marks: bool) -> list[Json]:
     out: list[Json] = [{"role": "system", "content": request.setup.system}] if request.setup.system else []
+    if out and with_marks:
+        _mark(out[0])
     returned: list[Image] = []  # a tool's message cannot carry them, so they follow its step
     for message, following in zip(request.messages, [*request.messages[1:], None], strict=True):
         text, images = wire.visible(message, request.setup)
@@ -60,6 +63,8 @@ def _messages(request: Request) -> list[Json]:
             if returned and (following is None or following.role == "assistant"):
                 out += _user("[The pictures that the tools returned.]", returned, out, request)
                 returned.clear()
+        if with_marks and message.is_marked:
+            _mark(out[-1])
     return out
 
 

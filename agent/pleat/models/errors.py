@@ -79,6 +79,7 @@ _QUIRKS = {
     r"|not support multimodal",
     "include": r"encrypted.content is not supported",
     **{name: name for name in ("stream_options", "cache_control", "prompt_cache_key", "tool_choice")},
+    "prompt_cache_breakpoint": "prompt_cache_breakpoint",
 }
 
 

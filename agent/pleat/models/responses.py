@@ -11,6 +11,7 @@ from pleat.transcript.live import Delta
 
 PATH = "/responses"
 NAMESPACE = "pleat"
+_BREAKPOINT = "prompt_cache_breakpoint"
 
 
 def body(request: Request) -> Json:
@@ -55,7 +56,9 @@ def _items(message: Message, request: Request) -> list[Json]:
         return _assistant(message, request)
     text, images = wire.visible(message, request.setup)
     parts = [{"type": "input_image", "image_url": wire.data_url(image)} for image in images]
-    content = [{"type": "input_text", "text": text}, *parts] if parts else text
+    is_marked = message.is_marked and request.setup.traits.cache_breakpoints and _BREAKPOINT not in request.setup.quirks
+    mark = {_BREAKPOINT: {"mode": "explicit"}} if is_marked else {}
+    content = [{"type": "input_text", "text": text, **mark}, *parts] if parts or mark else text
     if message.role == "user":
         return [{"role": "user", "content": content}]
     return [{"type": "function_call_output", "call_id": wire.call_id(message.call_id), "output": content}]

@@ -82,10 +82,9 @@ def author(setup: Setup) -> str:
 
 
 def replayable(message: Message, request: Request) -> Json:
-    """The reasoning that may go back: only to its author, and to Claude only if all before it is unchanged."""
+    """Reasoning goes back only to its author."""
     setup = request.setup
-    void = "reasoning" in setup.quirks or (setup.traits.bound_reasoning and message.id < request.rewritten)
-    return message.native if message.native.get("by") == author(setup) and not void else {}
+    return message.native if message.native.get("by") == author(setup) and "reasoning" not in setup.quirks else {}
 
 
 def call_id(id: str, allowed: str = r"[\w-]{1,40}") -> str:

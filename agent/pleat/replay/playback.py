@@ -2,6 +2,8 @@
 
 import bisect
 
+from pleat.compaction.policy import Policy
+from pleat.config.schema import ContextCompact
 from pleat.context.context import Context
 from pleat.context.rows import Rows
 from pleat.context.usage import UsageTotals
@@ -29,6 +31,10 @@ class Playback:
     @property
     def usage(self) -> UsageTotals:
         return self._journal.usage
+
+    @property
+    def acts_at(self) -> int:
+        return Policy(self.context, ContextCompact()).acts_at()
 
     @property
     def at_end(self) -> bool:

@@ -8,7 +8,7 @@ from pleat.context.context import Context
 from pleat.context.rows import Rows, printable
 from pleat.journal import Journal
 from pleat.models.client import body_of
-from pleat.transcript.events import Event, Reply, Summary
+from pleat.transcript.events import Event, Reply, Spend, Summary
 
 
 def plain(events: list[Event]) -> Iterator[str]:
@@ -29,8 +29,14 @@ def stats(events: list[Event]) -> Iterator[str]:
 
 def requests(events: list[Event]) -> Iterator[str]:
     context = Context()
+    last_step = None
     for event in events:
-        if isinstance(event, Reply | Summary):
-            request = summary.request_for(event, context) if isinstance(event, Summary) else context.request()
-            yield json.dumps(body_of(request))
+        if isinstance(event, Reply):
+            yield json.dumps(body_of(last_step := context.request()))
+        elif isinstance(event, Summary):
+            is_late = event.asked_at in context.events and event.asked_at != context.branch[-1].id
+            then = Context.of(context.lineage(event.asked_at)) if is_late and event.asked_at else context
+            yield json.dumps(body_of(summary.request_for(event, then)))
+        elif isinstance(event, Spend) and event.warms and last_step:
+            yield json.dumps(body_of(last_step.for_warming()))
         context.apply(event)

@@ -5,17 +5,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pleat import loop
-from pleat.compaction import budget, selection, truncate
+from pleat.compaction import budget, truncate
 from pleat.compaction.compactor import Compactor
+from pleat.compaction.weights import FITTED, Weights
+from pleat.config import profiles
 from pleat.config.schema import ContextCompact
 from pleat.context import lines, tokens
+from pleat.context.cache import SimulatedCache
 from pleat.context.context import Context, Item
 from pleat.context.meter import sparkline
 from pleat.context.rereading import Ghosts
 from pleat.journal import Journal
 from pleat.replay.look_ups import Needs
 from pleat.replay.recorded_disk import RecordedDisk
-from pleat.transcript.events import RELATIVE_PRICES, Call, Event, Reply, Result, Setup, Summary, Usage, User
+from pleat.transcript.events import Call, Event, Reply, Result, Setup, Summary, Usage, User, relative_prices
 from pleat.transcript.text import text_of
 from pleat_tools.support.values import Output
 
@@ -39,6 +42,7 @@ class Score:
     cost: float = 0  # This is in input tokens.
     sizes: list[int] = field(default_factory=list)
     summaries: int = 0
+    rewrites: int = 0
     look_ups: int = 0
     edits: int = 0  # Only those whose old text had been seen are counted.
     in_view: int = 0
@@ -63,7 +67,7 @@ def presets(own: ContextCompact) -> dict[str, ContextCompact | None]:
 class Run:
     """One session under one setting. With none, nothing is ever compacted and there is no window."""
 
-    def __init__(self, settings: ContextCompact | None, window: int, score: Score) -> None:
+    def __init__(self, settings: ContextCompact | None, window: int, score: Score, weights: Weights = FITTED) -> None:
         self.journal = Journal()
         self.context = self.journal.context
         self.score = score
@@ -73,18 +77,25 @@ class Run:
         self._disk = RecordedDisk()
         self._needs = Needs(self._disk)
         self._ghosts = Ghosts(self.context)
-        self.compactor = Compactor(self.journal, self._settings, self._summarise, self._disk)
-        self._cached: list[Item] = []
+        self.compactor = Compactor(self.journal, self._settings, self._summarise, self._disk, weights)
+        self._cache = SimulatedCache()
         self._now = 0.0
         self.journal.clock = lambda: self._now
 
-    async def play(self, events: list[Event]) -> None:
+    async def play(self, events: list[Event], model: str = "") -> None:
+        """It goes by the cache and the prices of the recorded model, unless another `model` is named."""
         recorded = next((event for event in reversed(events) if isinstance(event, Setup)), Setup(model="simulated"))
         sizes = budget.sizes(
             self._window, recorded.max_output if recorded.system else 4096, self._settings, recorded.free
         )
         prompt = {} if recorded.system else {"system_tokens": PROMPT_TOKENS}
-        self.journal.record(recorded.model_copy(update={**sizes, **prompt}))
+        profile = profiles.profile_of(recorded.provider, model or recorded.model)
+        billing = {
+            "profile": profile,
+            "cache_seconds": profile.cache_seconds,
+            "prices": None if model else recorded.prices,
+        }
+        self.journal.record(recorded.model_copy(update={**sizes, **prompt, **billing}))
         branch = Context.of(events).branch
         for n, event in enumerate(branch):
             self._now = event.time
@@ -124,11 +135,13 @@ class Run:
             self._needs.note(output.text, is_source=True)
 
     async def _request(self) -> None:
+        rewritten = self.context.rewritten
         if self._compacts:
             await loop.compact_if_due(self.compactor)
-        items = list(self.context.items.values())
-        self.score.sizes.append(self._bill(items))
-        self._cached = items
+        if self.compactor.preparing:
+            await self.compactor.preparing
+        self.score.rewrites += rewritten != self.context.rewritten
+        self.score.sizes.append(self._bill(list(self.context.items.values())))
 
     def _record(self, reply: Reply, step: list[tuple[Call, Output]]) -> None:
         journal = self.journal
@@ -147,27 +160,22 @@ class Run:
     async def _summarise(self, question: Summary) -> Reply:
         length = min(SUMMARY_TOKENS, question.max_output)
         if question.before is not None:
-            self._bill(selection.split(self.context)[0])
-        self.score.cost += self._weigh(Usage(input=tokens.count(question.prompt), output=length))
+            self._bill(list(itertools.takewhile(lambda item: item.id != question.before, self.context.items.values())))
+        asked = tokens.count(question.prompt)
+        self.score.cost += self._weigh(Usage(input=asked, written=asked, output=length))
         self.score.summaries += 1
-        return Reply(text="done" + " and" * (length - 1))
+        text = "done" + " and" * (length - 1)
+        self.journal.record(question.model_copy(update={"text": text}))
+        return Reply(text=text)
 
     def _bill(self, items: list[Item]) -> int:
-        """A request is cached as far as it is the same as the last, unless the cache has expired."""
-        last, size = self.context.last_reply, self.context.fixed + sum(item.tokens for item in items)
-        cached = 0
-        if last and self._now - last.time <= self.context.setup.cache_seconds:
-            cached = self.context.fixed
-            for item, earlier in zip(items, self._cached, strict=False):
-                if item is not earlier:
-                    break
-                cached += item.tokens
-        self.score.cost += self._weigh(Usage(input=size, cached=cached, written=size - cached))
-        return size
+        usage = self._cache.request(self.context, items, self._now)
+        self.score.cost += self._weigh(usage)
+        return usage.input
 
     def _weigh(self, usage: Usage) -> float:
-        prices = self.context.setup.prices
-        return prices.of(usage) * 1e6 / prices.input if prices and prices.input else RELATIVE_PRICES.of(usage)
+        prices = self.context.setup.billing
+        return prices.of(usage) * 1e6 / prices.input if prices.input else relative_prices().of(usage)
 
 
 async def compare(

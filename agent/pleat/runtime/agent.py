@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import json
 from collections.abc import Awaitable, Callable
 
@@ -16,15 +17,18 @@ from pleat.journal import Journal
 from pleat.models.client import ApiModel
 from pleat.models.model import Model
 from pleat.recall.index import Index
-from pleat.runtime import prompt, reminders
+from pleat.runtime import folder_rules, prompt, reminders
+from pleat.runtime.cache_keeper import CacheKeeper
 from pleat.runtime.inbox import Inbox
 from pleat.runtime.model_session import ModelSession
 from pleat.runtime.runtime import Runtime
 from pleat.runtime.tool_host import ToolHost
 from pleat.runtime.tool_runner import ToolRunner
+from pleat.safety import git
 from pleat.safety.changes import ChangeRecorder
 from pleat.safety.gate import Gate
-from pleat.transcript.events import Call, Notice, User
+from pleat.transcript.events import Call, Compaction, Event, Notice, User
+from pleat.transcript.live import LiveEvent
 from pleat_tools.ask_user import AskUser
 from pleat_tools.support.shell import Job
 from pleat_tools.support.text import one_line
@@ -76,29 +80,49 @@ class Agent:
         self.changes.shells.append(self.tools.shell)
         self.tools.shell.on_job_end = self._on_job_end
         self.inbox = Inbox()
+        self.cache_keeper = CacheKeeper(self.compactor, self.model, lambda: runtime.guard.is_asking)
         self._prompt: prompt.SystemPrompt | None = None
         self._session_start = "resume" if self.context.last_reply else "startup"  # These hooks have yet to run.
+        journal.listeners.append(self._on_event)
 
     async def set_up(self) -> None:
         """Bring the transcript's record of the prompt, the tools and the model up to date."""
         if not self._prompt:
             await asyncio.to_thread(self.runtime.secret_sources.refresh)  # The first time is slow.
-            window = self.model.llm.context_window or 32_000
-            opening = self.context.setup.opening or await asyncio.to_thread(self.runtime.opening, window)
-            role = f"{prompt.SUBAGENT}\n\n{self._role.prompt if self._role else ''}".rstrip() if self.parent else ""
-            rules = self.runtime.rules_files
-            standing = prompt.standing(self.runtime.sandbox, rules, self.runtime.skills, role)
-            self._prompt = prompt.SystemPrompt(standing, opening)
-            while rules.left_out and not self.parent:
-                self.journal.warn(rules.left_out.pop(0))
-        instructions = self.runtime.servers.instructions
-        await self.model.set_up(self._prompt.text + instructions, self._prompt.opening, self.tools.definitions())
+            opening, branch = self.context.setup.opening, self.context.setup.branch
+            if not opening:
+                opening = await asyncio.to_thread(self.runtime.opening, self.model.llm.context_window or 32_000)
+                branch = git.branch(self.runtime.workspace.root)
+            self._prompt = prompt.SystemPrompt(self._standing_prompt(), opening, branch)
+        system = self._prompt.text + self.runtime.servers.instructions
+        await self.model.set_up(system, self._prompt, self.tools.definitions())
+
+    async def read_rules_again(self) -> None:
+        """A change of the rules costs the cache, so it waits for a rewrite, which has cost most of that already."""
+        if self._prompt:
+            try:
+                self._prompt = dataclasses.replace(self._prompt, standing=self._standing_prompt())
+            except UsageError as error:
+                self.journal.warn(f"The rules stay as they were: {error}")
+        folder_rules.pin_again(self.compactor, self.runtime.rules_files, self.runtime.workspace.root)
+        await self.set_up()
+
+    def _standing_prompt(self) -> str:
+        role = f"{prompt.SUBAGENT}\n\n{self._role.prompt if self._role else ''}".rstrip() if self.parent else ""
+        rules = self.runtime.rules_files
+        standing = prompt.standing(self.runtime.sandbox, rules, self.runtime.skills, role)
+        while rules.left_out and not self.parent:
+            problem = rules.left_out.pop(0)
+            if not self._prompt:  # Once is enough.
+                self.journal.warn(problem)
+        return standing
 
     async def use(self, llm: Llm) -> None:
         """Change model. If its window is smaller, the next step compacts first."""
         self.compactor.summary_model = self.runtime.config.summary_model(llm)
         if len(llm.api_key) > 11:
             self.runtime.secrets.add_key(llm.api_key)
+        self.stop_background_requests()
         old = self.model.model
         self.model.use(ApiModel(llm))
         await old.close()
@@ -145,11 +169,21 @@ class Agent:
         if verdict.note:
             reminders.add(self.journal, "hook", verdict.note)
 
+    def stop_background_requests(self) -> None:
+        self.cache_keeper.stop()
+        if self.compactor.preparing:
+            self.compactor.preparing.cancel()
+
     def close(self) -> None:
+        self.stop_background_requests()
         self.tools.shell.close()
         self.index.close()
         if self.journal.file:
             self.journal.file.close()
+
+    def _on_event(self, event: Event | LiveEvent) -> None:
+        if isinstance(event, Compaction) and event.trigger != "edit":
+            self._session_start = "compact"
 
     def _on_job_end(self, number: int, job: Job) -> None:
         with contextlib.suppress(TranscriptError):
@@ -174,7 +208,6 @@ class Agent:
         verdict = await self.hooks.run("PreCompact", {"trigger": kind, "custom_instructions": focus}, kind)
         if verdict.reasons and trigger == "user":
             raise UsageError(f"A hook stopped the compaction: {verdict.reason}")
-        self._session_start = "compact"
         return " ".join([focus, *verdict.context]).strip()
 
     async def _remember(self, name: str, text: str) -> None:

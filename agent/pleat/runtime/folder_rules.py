@@ -10,7 +10,8 @@ from pleat.context import tokens
 from pleat.context.quoting import tagged
 from pleat.errors import UsageError
 from pleat.extensions.rules_files import RulesFiles
-from pleat.transcript.events import Pin
+from pleat.transcript.events import Pin, Unpin
+from pleat_tools.support import files
 
 MOST_TOKENS = 8000
 
@@ -21,6 +22,16 @@ def pin_new(compactor: Compactor, rules: RulesFiles, root: Path, places: Iterabl
             name = str(file.relative_to(root))
             if name not in compactor.context.pinned_rules:
                 _pin(compactor, rules, name, file)
+
+
+def pin_again(compactor: Compactor, rules: RulesFiles, root: Path) -> None:
+    """Rules that have been edited replace their pin, and those that have been deleted lose it."""
+    for pin in [pin for pin in compactor.context.pins.values() if pin.rules]:
+        file = root / pin.rules
+        if files.changed_since(file, pin.time):
+            compactor.journal.record(Unpin(pin=pin.id))
+            if file in rules.below([file]):
+                _pin(compactor, rules, pin.rules, file)
 
 
 def _pin(compactor: Compactor, rules: RulesFiles, name: str, file: Path) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pleat.compaction import budget, summary, truncate
@@ -15,7 +15,8 @@ from pleat.journal import Journal
 from pleat.masking.secrets import valid_unicode
 from pleat.models import catalogue, refusals
 from pleat.models.errors import ModelError, Overflow, Quirk
-from pleat.models.model import Model
+from pleat.models.model import Emit, Model
+from pleat.runtime.prompt import SystemPrompt
 from pleat.runtime.streaming import WholeWords
 from pleat.transcript.events import Prices, Reply, Setup, Spend, Summary, Usage
 from pleat.transcript.live import Delta, Retry, StepStarted
@@ -33,6 +34,7 @@ class ModelSession:
     def __init__(self, journal: Journal, model: Model, settings: ContextCompact) -> None:
         self._journal, self._settings = journal, settings
         self._streamed: list[Delta] = []
+        self._last_step: Request | None = None
         self._stream = WholeWords(journal.emit)
         self._cache_key = journal.context.setup.cache_key or secrets.token_hex(8)
         self.use(model)
@@ -56,7 +58,7 @@ class ModelSession:
         if self._info and self._info.source == "default":
             self._info = None
 
-    async def set_up(self, system: str, opening: str, tools: tuple[dict[str, Any], ...]) -> None:
+    async def set_up(self, system: str, prompt: SystemPrompt, tools: tuple[dict[str, Any], ...]) -> None:
         """Record the prompt, the tools and the model, if they are not what the transcript last said."""
         info = self._info = self._info or await self.model.info()
         llm, last = self.llm, self._journal.context.setup
@@ -66,7 +68,8 @@ class ModelSession:
             model=llm.model,
             provider=llm.provider,
             system=system,
-            opening=opening,
+            opening=prompt.opening,
+            branch=prompt.branch,
             tools=tools,
             system_tokens=tokens.rough(system) + tokens.MESSAGE,
             tool_tokens=last.tool_tokens if tools == last.tools else tokens.rough(str(tools)),
@@ -111,7 +114,7 @@ class ModelSession:
         """No list of overflow messages is whole, so a refusal of the largest request so far gets one smaller try."""
         context, window, self._window_before_trial = self._journal.context, self._window_before_trial, None
         try:
-            return await self._ask(None)
+            return await self._ask(self._step_request, self._on_event)
         except ModelError as error:
             if type(error) is not ModelError or error.status not in (400, 422):
                 raise
@@ -137,9 +140,24 @@ class ModelSession:
                 "Each step may cost ten times what it need. `pleat doctor` checks the caching."
             )
 
+    async def warm(self) -> None:
+        """Send the last step's request again, so that its entry in the cache lives on."""
+        if request := self._last_step:
+            reply = await self.model.ask(request.for_warming(), _ignore, retries=0)
+            usage = _completed(reply.usage, self._journal.context.tokens, 0, request.setup.prices)
+            self._journal.record(Spend(usage=usage, warms=True))
+
     async def summarise(self, question: Summary) -> Reply:
+        context, question = self._journal.context, self._journal.masked(question)
+
+        def request() -> Request:
+            nonlocal question
+            question = question.model_copy(update={"asked_at": context.branch[-1].id})
+            return summary.request_for(question, context)
+
+        emit = _ignore if summary.IN_BACKGROUND.get() else self._retries_only
         try:
-            reply = await self._ask(self._journal.masked(question))
+            reply = await self._ask(request, emit, SUMMARY_RETRIES)
         except Overflow as overflow:
             if overflow.window and question.model == self.llm.model:
                 self.learn_window(overflow)
@@ -187,17 +205,20 @@ class ModelSession:
         text = f"The request was too long, so the window is now taken as {self._window:,} tokens. {overflow}"
         self._journal.warn(text)
 
-    async def _ask(self, question: Summary | None) -> Reply:
+    def _step_request(self) -> Request:
+        self._last_step = self._journal.context.request()
+        return self._last_step
+
+    async def _ask(self, request: Callable[[], Request], emit: Emit, retries: int | None = None) -> Reply:
         """A server that refuses some part of a request is sent it again without. That is remembered."""
         context = self._journal.context
         while True:
+            quirks = context.setup.quirks
             try:
-                if question:
-                    return await self.model.ask(
-                        summary.request_for(question, context), self._retries_only, SUMMARY_RETRIES
-                    )
-                return await self.model.ask(context.request(), self._on_event)
+                return await self.model.ask(request(), emit, retries)
             except Quirk as quirk:
+                if context.setup.quirks != quirks:
+                    continue  # A request that ran beside this one has just learnt the same.
                 if not (remedy := refusals.remedy_for(quirk, context)):
                     raise
                 self._revise(**remedy.changes)
@@ -255,6 +276,10 @@ class ModelSession:
         is_same = all(getattr(last, name) == value for name, value in parts.items())
         if not is_same and (setup := self._journal.masked(last.model_copy(update=parts))) != last:
             self._journal.record(setup)
+
+
+def _ignore(event: Delta | Retry) -> None:
+    """Nobody is waiting for this request."""
 
 
 def _completed(usage: Usage, sent: int, received: int, prices: Prices | None) -> Usage:

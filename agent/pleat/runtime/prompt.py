@@ -39,6 +39,7 @@ risks and missing tests, the worst first, each with its file and line. If you fi
 class SystemPrompt:
     standing: str  # This part is the same from one session to the next.
     opening: str  # This part is written once, and kept through every resume so that the cache holds.
+    branch: str  # The opening names this git branch.
 
     @property
     def text(self) -> str:

@@ -1,16 +1,22 @@
 """Short notes for the model. Each has a kind, by which Pleat knows what it has already said."""
 
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
 from pleat.compaction import truncate
 from pleat.config.schema import Mode, Thresholds
 from pleat.context import tokens
-from pleat.context.context import Context
-from pleat.context.quoting import tagged
+from pleat.context.context import Context, Item
+from pleat.context.quoting import escaped, tagged
 from pleat.journal import Journal
-from pleat.transcript.events import Reminder, Reply, Result, Rewind, Todo
-from pleat_tools.support.shell import Job
-from pleat_tools.support.text import one_line
+from pleat.transcript.events import Compaction, Fold, Reminder, Reply, Result, Rewind, Todo
+from pleat_tools.support import files
+from pleat_tools.support.shell import Job, Shell
+from pleat_tools.support.text import listed, one_line
 
 STALE_STEPS = 15
+CLOCK_SLACK = 0.001  # seconds; the time of an event is rounded
 WIDE_SEARCH = 12  # This many results with no edit, most of them from different files, make a wide search.
 _MODE_NOTES = {
     "plan_on": "[Plan mode is on: nothing can be changed. Look into it, then end with a plan for the user to approve.]",
@@ -45,6 +51,50 @@ def of_restored_files(journal: Journal) -> None:
             notes.insert(0, event.note)
     if notes:
         add(journal, "restored", "\n".join(notes))
+
+
+def of_changed_files(journal: Journal, root: Path) -> None:
+    """Name the files in view that somebody has written since the model last acted."""
+    context = journal.context
+    acts = (event for event in reversed(context.branch) if isinstance(event, Reply | Result | Rewind))
+    since = next((event.time for event in acts), math.inf)
+    changed = {
+        name: None
+        for item in context.items.values()
+        for name in _files_shown(item)
+        if files.changed_since(root / name, max(since, item.event.time) + CLOCK_SLACK)
+    }
+    if changed:
+        names = escaped(listed(list(changed), 20))
+        add(journal, "changed", f"[These files have changed on disk since your last step: {names}]")
+
+
+def _files_shown(item: Item) -> Iterable[str]:
+    event = item.event
+    if isinstance(event, Fold | Compaction):
+        return event.working_set.paths if event.working_set and item.kind == "files" else ()
+    if isinstance(event, Result) and item.state != "folded":
+        return [event.output.file.path] if event.output.file else event.output.edits
+    return ()
+
+
+def of_branch(journal: Journal, branch: str) -> None:
+    """The system prompt names the branch that the session began on, so any other is said while no note is in view."""
+    told = [kind.removeprefix("branch ") for kind in _in_view(journal.context) if kind.startswith("branch ")]
+    if branch and branch != [journal.context.setup.branch, *told][-1]:
+        add(journal, f"branch {branch}", f"[The git branch is now {escaped(branch)}.]")
+
+
+def of_new_shell(journal: Journal, shell: Shell) -> None:
+    """A resumed session has a new shell. The variables of the old one are not saved, as they may hold secrets."""
+    for event in reversed(journal.context.branch):
+        if isinstance(event, Reminder) and event.kind == "new_shell":
+            return
+        if isinstance(event, Result) and event.output.command:
+            if lost := [name for name in event.output.shell_state if name not in shell.state]:
+                text = f"[The shell is not as your last command left it. Back to their defaults: {listed(lost, 12)}]"
+                add(journal, "new_shell", text)
+            return
 
 
 def of_jobs(journal: Journal, jobs: list[Job]) -> None:

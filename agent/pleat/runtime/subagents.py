@@ -28,7 +28,7 @@ async def run(parent: Agent, task: str, role: NamedAgent | None, show: Callable[
     log = Rows(journal.context)
 
     def follow(event: Event | LiveEvent) -> None:
-        if isinstance(event, Reply | Summary):
+        if isinstance(event, Reply | Summary | Spend):
             parent.journal.record(Spend(usage=event.usage))
         if isinstance(event, Event) and log.apply(event):
             show("\n".join(row.line() for row in log.rows[-6:] if row.kind == "tool"))

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 
 from pleat.compaction import manual, truncate
 from pleat.compaction.compactor import Compactor
-from pleat.context.quoting import tagged
 from pleat.recall import note_search, paging, ranking
 from pleat.recall.index import Index
 from pleat.recall.note_search import Consult
@@ -39,8 +38,8 @@ class ToolHost:
     def set_todo_list(self, todo_list: TodoList) -> None:
         self._journal.record(Todo(plan=todo_list))
 
-    def request_compaction(self, focus: str) -> None:
-        manual.request(self._compactor, focus)
+    def request_compaction(self, focus: str, keep: str) -> None:
+        manual.request(self._compactor, focus, keep)
 
     async def delegate(self, prompt: str, agent: str, show: Callable[[str], None]) -> Output:
         return await self._delegate(prompt, agent, show)
@@ -48,9 +47,7 @@ class ToolHost:
     async def ask_user(self, question: str, options: tuple[str, ...]) -> str:
         answer = (await self._runtime.guard.ask_in_turn(Question(question, kind="choice", options=options))).choice
         if answer:
-            self.answers.append(
-                User(text=answer, attached=tagged("quoted", question, 'note="The question"'), steers=True)
-            )
+            self.answers.append(User(text=answer, question=question, steers=True))
         return answer
 
     async def recall(self, id: int | None, query: str, offset: int) -> str:

@@ -14,6 +14,7 @@ from pleat.runtime import folder_rules, planning, reminders, unfinished
 from pleat.runtime.agent import Agent
 from pleat.runtime.goals import pursuit, report
 from pleat.runtime.loop_guard import LoopGuard
+from pleat.safety import git
 from pleat.transcript.events import Notice, Reply, User
 from pleat.transcript.live import Retry, TurnEnded, TurnStarted
 from pleat_tools.support.text import one_line
@@ -57,6 +58,7 @@ class Turn:
             if outcome.status != "done":
                 journal.record(Notice(text=outcome.text, level="error"))
         finally:
+            self._agent.cache_keeper.while_idle()
             journal.emit(TurnEnded(outcome.status, outcome.text))
         if self._pursuit.was_pursued:
             await report.record(self._agent)
@@ -91,6 +93,10 @@ class Turn:
 
     async def ask_model(self) -> Reply:
         """Under a goal, a rate limit or an outage is waited out. A server that has never answered is not waited for."""
+        self._agent.cache_keeper.stop()
+        if (last := self._context.last_reply) and self._context.last_fold > last.id:
+            await self._agent.read_rules_again()
+        reminders.of_branch(self._journal, git.branch(self._runtime.workspace.root))
         subjects = {name: tool.about for name, tool in self._agent.tools.offered().items()}
         pause = 15.0
         while True:
@@ -107,6 +113,7 @@ class Turn:
                 pause = min(pause * 2, LONGEST_PAUSE)
             else:
                 self._steps += 1
+                self._agent.cache_keeper.while_working()
                 return reply
 
     def learn_window(self, refusal: Overflow) -> None:
@@ -173,7 +180,8 @@ class Turn:
 
     async def _begin(self, message: User) -> None:
         agent = self._agent
-        self.compactor.requested_focus = None
+        self.compactor.requested = None
+        agent.cache_keeper.stop()
         agent.model.look_again()
         try:
             if not agent.parent:
@@ -182,6 +190,8 @@ class Turn:
             await agent.set_up()
         finally:
             await agent.add_prompt(message)
+        reminders.of_changed_files(self._journal, self._runtime.workspace.root)
+        reminders.of_new_shell(self._journal, agent.tools.shell)
         await self._runtime.servers.meet_new_ones()
         self._runtime.warm_up()
 

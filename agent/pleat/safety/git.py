@@ -71,9 +71,12 @@ def status(folder: Path, environment: dict[str, str]) -> str:
 
 def branch(folder: Path) -> str:
     """Read from HEAD, because the screen asks often."""
+    dot_git = (repository_root(folder) or folder) / ".git"
     try:
-        head = ((repository_root(folder) or folder) / ".git/HEAD").read_text(errors="replace").strip()
-    except OSError:
+        if dot_git.is_file():  # A linked worktree or a submodule keeps its HEAD elsewhere.
+            dot_git = dot_git.parent / dot_git.read_text().removeprefix("gitdir:").strip()
+        head = (dot_git / "HEAD").read_text(errors="replace").strip()
+    except (OSError, ValueError):
         return ""
     return head.removeprefix("ref: refs/heads/") if head.startswith("ref:") else head[:7]
 

@@ -46,6 +46,10 @@ class Guard:
         self.remembered = RememberedRules(self._workspace.root)
         self._asking = asyncio.Lock()  # Calls that run side by side ask in turn.
 
+    @property
+    def is_asking(self) -> bool:
+        return self._asking.locked()
+
     async def ask_in_turn(self, question: Question) -> Answer:
         async with self._asking:
             return await self.ask(question)

@@ -4,6 +4,7 @@ Events carry the outcome of each decision, token counts included, so reading one
 settings, no tokenizer and no model.
 """
 
+import functools
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -16,7 +17,7 @@ from pleat_tools.support.text import one_line
 from pleat_tools.support.todo_list import TodoList
 from pleat_tools.support.values import Image, Masking, Output, Said, Value, Verbatim
 
-FORMAT = 2
+FORMAT = 3
 _LIKELY_SUBJECTS = ("pattern", "path", "command", "query", "name", "prompt", "id", "focus")
 
 
@@ -72,8 +73,10 @@ class Prices(Value):
         return (prompt + usage.output * self.output) / 1e6
 
 
-# With no price list, costs are weighed in input tokens, by the ratios that most providers share.
-RELATIVE_PRICES = Prices(input=1e6, cached=1e5, written=1e6, output=5e6)
+@functools.cache
+def relative_prices(cached: float = 0.1, written: float = 1) -> Prices:
+    """With no price list, costs are weighed in input tokens."""
+    return Prices(input=1e6, cached=cached * 1e6, written=written * 1e6, output=5e6)
 
 
 class Event(Value):
@@ -114,11 +117,16 @@ class Setup(Event):
     free: bool = False  # Tokens cost nothing, so the whole window is used.
     window_is_guess: bool = False
     images_from: int = 0  # The server has refused the images of the events before this one.
+    branch: str = ""  # the git branch that the opening names
     profile: Verbatim[Profile | None] = None
 
     @property
     def traits(self) -> Profile:
         return self.profile or profiles.of_format_1(self.provider, self.model)
+
+    @property
+    def billing(self) -> Prices:
+        return self.prices or relative_prices(self.traits.cached_price, self.traits.written_price)
 
     @property
     def protocol(self) -> Protocol:
@@ -131,6 +139,7 @@ class User(Event):
     attached: str = ""  # files and command output that came with it: quoted, not said
     images: tuple[Image, ...] = ()
     steers: bool = False  # It came while a turn was running, and is part of that turn.
+    question: Said[str] = ""  # It is the answer to this question of the model's.
     is_skill: bool = False  # What is attached is a skill.
     shown: str | None = None  # what the model gets, if that is not `text` alone
     cut: bool = False
@@ -189,7 +198,8 @@ class WorkingSet(Value):
     text: str
     tokens: int
     after: int = 0  # It follows this item, or the brief if this is 0.
-    keeps: tuple[int, ...] = ()  # These earlier working sets stay where they are. Any others go.
+    keeps: tuple[int, ...] = ()  # Up to format 2, these earlier working sets stayed. Any others go.
+    paths: Verbatim[tuple[str, ...]] = ()  # It quotes these files.
     reasons: tuple[str, ...] = ()  # These lines tell the user why each part is there.
 
 
@@ -198,8 +208,16 @@ class Fold(Event):
 
     type: Literal["fold"] = "fold"
     replacements: tuple[Replacement, ...] = ()
+    dropped: tuple[int, ...] = ()  # These steps of finished requests leave. One of the replacements has their digest.
     restored: tuple[int, ...] = ()
     working_set: WorkingSet | None = None
+
+
+class Abridgement(Event):
+    """New results lose the lines that are in view already, before they are first sent."""
+
+    type: Literal["abridgement"] = "abridgement"
+    replacements: tuple[Replacement, ...]
 
 
 class Summary(Event):
@@ -212,6 +230,7 @@ class Summary(Event):
     max_output: int
     text: str
     usage: Usage
+    asked_at: int | None = None  # The context was as this event left it. Steps may have gone on since.
 
 
 class Quote(Value):
@@ -228,6 +247,15 @@ class Instructions(Value):
     since: int = 0  # The messages from this id on are still kept whole.
 
 
+class ReadySummary(Event):
+    """A summary that was written in the background. The next rewrite uses it."""
+
+    type: Literal["ready_summary"] = "ready_summary"
+    text: str
+    through: int  # the last item that it covers
+    instructions: Instructions = Instructions.model_construct()
+
+
 class Compaction(Event):
     """Layers 2 and 3."""
 
@@ -237,6 +265,7 @@ class Compaction(Event):
     acknowledgement: str
     summary: str
     kept: tuple[int, ...] = ()  # the items that follow the brief
+    replacements: tuple[Replacement, ...] = ()  # Those of them that came after the summary was asked for may fold.
     working_set: WorkingSet | None = None
     instructions: Instructions = Instructions.model_construct()
     left_out: tuple[int, ...] = ()  # These messages of the user's are not in the brief whole.
@@ -346,10 +375,11 @@ class Rewind(Event):
 
 
 class Spend(Event):
-    """A subagent's model call."""
+    """A model call beside the conversation, such as a subagent's."""
 
     type: Literal["spend"] = "spend"
     usage: Usage
+    warms: bool = False  # Its only purpose was to keep the cache from lapsing.
 
 
 class Notice(Event):
@@ -359,7 +389,7 @@ class Notice(Event):
 
 
 AnyEvent = Annotated[
-    Header | Setup | User | Reply | Result | Reminder | Fold | Summary | Compaction | Uncompact
-    | Pin | Unpin | Todo | Goal | GoalReport | Checkpoint | Change | Rewind | Spend | Notice,
+    Header | Setup | User | Reply | Result | Reminder | Fold | Abridgement | Summary | ReadySummary
+    | Compaction | Uncompact | Pin | Unpin | Todo | Goal | GoalReport | Checkpoint | Change | Rewind | Spend | Notice,
     Field(discriminator="type"),
 ]  # fmt: skip

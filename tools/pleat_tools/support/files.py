@@ -28,6 +28,14 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
+def changed_since(path: Path, time: float) -> bool:
+    """For a file that is gone, the folder that it was in tells."""
+    try:
+        return path.stat().st_ctime > time
+    except (OSError, ValueError):
+        return changed_since(path.parent, time)
+
+
 def regular_size(path: Path) -> int:
     """Checked before opening, because opening a FIFO would wait for ever."""
     try:

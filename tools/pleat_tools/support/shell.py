@@ -230,6 +230,11 @@ class Shell:
             for name, value in self.exported.items()
         )
 
+    @property
+    def state(self) -> tuple[str, ...]:
+        """The names of the variables that are not as in a new shell. PWD stands for the directory."""
+        return (*self.exported, *["PWD"] * (self.cwd != self._root))
+
     def carry_over(self, job: Job) -> None:
         """Keep the variables that a command has exported or unset."""
         if not (after := job.last_variables):

@@ -29,6 +29,10 @@ class TodoList(Value):
     def open_items(self) -> list[TodoItem]:
         return [item for item in self.items if item.status != "done"]
 
+    @property
+    def done_count(self) -> int:
+        return len(self.items) - len(self.open_items)
+
     def snapshot(self) -> str:
         """The whole state, with finished items as ids."""
         done = ", ".join(item.id for item in self.items if item.status == "done")

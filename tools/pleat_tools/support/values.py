@@ -58,6 +58,7 @@ class Output(Value):
     refused: bool = False  # A rule, the mode or the user did not let the call run.
     refused_hosts: tuple[str, ...] = ()  # The command ran, but these sentences say where it could not connect.
     command: Said[str] = ""  # The call ran this in a shell.
+    shell_state: tuple[str, ...] = ()  # After the command, these variables were not as in a new shell.
     report: str = ""  # shown to the model in place of `text`, which stays within reach of recall
     diff: str = ""
     file: FileView | None = None

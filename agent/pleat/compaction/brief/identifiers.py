@@ -47,15 +47,8 @@ def missing(identifiers: list[str], text: str) -> list[str]:
     """Those not in a text. `v1.2.3` is not in `v1.2.30`, nor `a.py` in `data.py`."""
 
     def holds(identifier: str) -> bool:
-        at = text.find(identifier)
-        while at >= 0:
-            edges = (
-                text[at - 1 : at] + identifier[0],
-                identifier[-1] + text[at + len(identifier) : at + len(identifier) + 1],
-            )
-            if not any(re.fullmatch(r"\w\w", edge, re.ASCII) for edge in edges):
-                return True
-            at = text.find(identifier, at + 1)
-        return False
+        before, after = (bool(re.match(r"\w", edge, re.ASCII)) for edge in (identifier[0], identifier[-1]))
+        pattern = r"\b" * before + re.escape(identifier) + r"\b" * after
+        return identifier in text and bool(re.search(pattern, text, re.ASCII))
 
     return [identifier for identifier in identifiers if not holds(identifier)]

@@ -67,7 +67,7 @@ def _plans(turns: list[_Turn], budget: int) -> list[str]:
         if budget > 100 and len(answer.text) > max(len(reply.text), SHORTEST_PLAN):
             text = truncate.middle(answer.text, budget, answer.id) or answer.text
             budget -= tokens.count(text)
-            parts[answer.id] = tagged("proposal", text, f'id="#{answer.id}" answered_by="#{reply.id}"')
+            parts[answer.id] = tagged("earlier_answer", text, f'id="#{answer.id}" followed_by="#{reply.id}"')
     return [parts[id] for id in sorted(parts)]
 
 
@@ -94,11 +94,8 @@ def _attachments(context: Context, lead_up: list[_Turn], kept: set[int], budget:
     parts = []
     for message in reversed([message for message in messages if message.id in wanted]):
         if message.attached and not message.is_skill and message.id not in kept:
-            offset = len(message.text) + 2
-            text = (
-                truncate.middle(message.attached, max(room, budget.lists * 2), message.id, start=offset)
-                or message.attached
-            )
+            offset, allowed = len(message.text) + 2, max(room, budget.lists * 2)
+            text = truncate.middle(message.attached, allowed, message.id, start=offset) or message.attached
             room -= tokens.count(text)
             parts.append(tagged("quoted", unquoted(text), f'with="#{message.id}"'))
             if room <= 0:

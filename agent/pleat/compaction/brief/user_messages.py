@@ -104,7 +104,8 @@ class UserMessages:
             text = self._shown(message) if message.id in newest else "\n[…]\n".join(quoted)
             status = self._statuses[message.id] if message.id in newest else "standing instruction"
             if text:
-                parts.append(tagged("user_message", text, f'id="#{message.id}" status="{status}"', verbatim=True))
+                attributes = f'id="#{message.id}" status="{status}"{_asked(message)}'
+                parts.append(tagged("user_message", text, attributes, verbatim=True))
             else:
                 absent.append(f"#{message.id}")
             if text.strip() != message.text.strip():
@@ -121,7 +122,7 @@ class UserMessages:
         """The last of some messages, as many as fit. The request in progress may take what it took on arrival."""
         used = 0
         for count, message in enumerate(reversed(messages)):
-            used += tokens.count(self._shown(message)) + TAG_TOKENS
+            used += tokens.count(self._shown(message) + _asked(message)) + TAG_TOKENS
             in_progress = self._statuses[message.id] == "in progress"
             if used > (max(room, int(self._budget.message * 1.1)) if in_progress else room):
                 return messages[len(messages) - count :]
@@ -164,6 +165,11 @@ def statuses(context: Context) -> dict[int, str]:
             found[pending[-1]] = "finished"
             pending.clear()
     return found
+
+
+def _asked(message: User) -> str:
+    """An answer such as "the second" means nothing without its question."""
+    return f" your_question={one_line(message.question, SHORT)!r}" if message.question else ""
 
 
 def _text(message: User) -> str:

@@ -5,12 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from pleat.compaction.working_set.sightings import LOGGED, Sighting
+from pleat.compaction.working_set.sightings import Sighting
 from pleat.context import lines
 
 SAMPLES = 6  # This many lines of an output are searched for, to find the files that it came from.
-BESIDE = 20  # The next edit is often within this many lines of the last.
-SEEN_TWICE = 0.6  # A line gains this share of a second sighting's worth.
 
 
 class Disk(Protocol):
@@ -30,9 +28,7 @@ class Source:
     title: str
     text: str
     is_file: bool
-    worth: dict[int, float] = field(default_factory=dict)  # Only the lines that were seen have a worth.
-    cause: dict[int, Sighting] = field(default_factory=dict)  # This sighting gave a line most of its worth.
-    edited: dict[int, int] = field(default_factory=dict)  # This event last changed a line.
+    seen: dict[int, Sighting] = field(default_factory=dict)  # each line that was seen, with its best sighting
 
     @functools.cached_property
     def rows(self) -> list[str]:
@@ -43,18 +39,17 @@ class Source:
         return lines.bare(self.text) if len(self.text) <= lines.MOST_CHARACTERS else tuple(map(str.strip, self.rows))
 
     def credit(self, n: int, sighting: Sighting) -> None:
-        old, new = self.worth.get(n, 0), sighting.worth
-        self.worth[n] = max(old, new) + SEEN_TWICE * min(old, new)
-        if new > old:
-            self.cause[n] = sighting
+        known = self.seen.get(n)
+        if not known or sighting.worth > known.worth:
+            self.seen[n] = sighting
 
 
 Place = tuple[Source, int]
 
 
 def locate(sightings: list[Sighting], disk: Disk) -> list[Source]:
-    """Give each line its worth where it stands now. Output that no file holds becomes a source of its own."""
-    unnamed = (each for each in sightings if each.start is None and each.weight > LOGGED)
+    """Credit each line where it stands now. Output that no file holds becomes a source of its own."""
+    unnamed = (each for each in sightings if each.start is None and each.worth)
     samples = [line for each in unnamed for line in _samples(each)]
     names = [*(each.path for each in sightings if each.path), *(disk.holding(samples) if samples else ())]
     texts = {name: disk.read(name) for name in dict.fromkeys(names)}
@@ -72,8 +67,6 @@ def locate(sightings: list[Sighting], disk: Disk) -> list[Source]:
         found = _align(sighting, places, home)
         for source, n in set(found.values()):
             source.credit(n, sighting)
-        if sighting.reason == "edited" and home and found:
-            _credit_edit(sighting, home, [n for _, n in found.values()])
         if not home and len(found) < len(sighting.lines) / 2:
             output = Source(f"#{sighting.id} {sighting.path}".strip(), sighting.text, is_file=False)
             for n, line in enumerate(sighting.lines):
@@ -81,7 +74,7 @@ def locate(sightings: list[Sighting], disk: Disk) -> list[Source]:
                     output.credit(n, sighting)
             outputs.append(output)
         replaced |= sighting.replaced
-    return [source for source in (*outputs[::-1], *list(files.values())[::-1]) if source.worth]
+    return [source for source in (*outputs[::-1], *list(files.values())[::-1]) if source.seen]
 
 
 def _samples(sighting: Sighting) -> list[str]:
@@ -97,15 +90,9 @@ def _align(sighting: Sighting, places: dict[str, list[Place]], home: Source | No
     for n, line in enumerate(seen):
         follows = source is not None and at < len(source.bare) and source.bare[at] == line
         if not follows and (options := [place for place in places.get(line, ())[:20] if home in (None, place[0])]):
-            if len(options) > 1:
-                options.sort(
-                    key=lambda place: (
-                        _next_line(place) != seen[n + 1 : n + 2],
-                        place[0] is not source,
-                        abs(place[1] - at),
-                    )
-                )
-            if len(options) == 1 or _next_line(options[0]) == seen[n + 1 : n + 2] or options[0][0] is source:
+            following = seen[n + 1 : n + 2]
+            options.sort(key=lambda place: (_next_line(place) != following, place[0] is not source, abs(place[1] - at)))
+            if len(options) == 1 or _next_line(options[0]) == following or options[0][0] is source:
                 (source, at), follows = options[0], True
         # In a file that the call named, a line that is gone stands for whatever has taken its place.
         if source and (follows or (source is home and at < len(source.bare))):
@@ -117,11 +104,3 @@ def _align(sighting: Sighting, places: dict[str, list[Place]], home: Source | No
 def _next_line(place: Place) -> tuple[str, ...]:
     source, n = place
     return source.bare[n + 1 : n + 2]
-
-
-def _credit_edit(sighting: Sighting, file: Source, numbers: list[int]) -> None:
-    for n in numbers:
-        file.edited.setdefault(n, sighting.id)
-    first, last = min(numbers), max(numbers)
-    for n in (*range(max(first - BESIDE, 0), first), *range(last + 1, min(last + 1 + BESIDE, len(file.bare)))):
-        file.credit(n, sighting)

@@ -15,6 +15,7 @@ from pleat_tools.support.todo_list import TodoList
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _SHADES = "█▓▒▓▒▓"  # tell the kinds apart where there is no colour
+FIGURES_WIDTH = 42
 
 
 class Measured(Protocol):
@@ -25,6 +26,9 @@ class Measured(Protocol):
 
     @property
     def usage(self) -> UsageTotals: ...
+
+    @property
+    def acts_at(self) -> int: ...
 
 
 def spread(left: Text, right: Text, width: int) -> Text:
@@ -57,12 +61,14 @@ class Meters(Widget):
     def render(self) -> Text:
         measured, palette, width = self._measured, palette_of(self.app), self.size.width
         meter, totals = Meter.of(measured.context, self.streaming), measured.usage
-        figures = plain(f"  {tokens.short(meter.tokens)} / {tokens.short(meter.window)}", palette.text)
+        full = max(measured.acts_at, meter.tokens, 1)
+        figures = plain(f"  {tokens.short(meter.tokens)} / {tokens.short(full)}", palette.text)
+        figures += plain(f"  window {tokens.short(meter.window)}", palette.quiet)
         if measured.context.setup.window_is_guess:
             figures += plain(" (a guess)", palette.warning)
         if totals.input and totals.steps and not totals.steps[-1].usage.estimated:
             figures += plain(f"  cache {totals.cached / totals.input:.0%}", palette.quiet)
-        spark = width // 6
+        spark = width // 8
         sizes = [step.usage.input for step in totals.steps[-spark * 4 :]]
         figures += plain(f"  {sparkline(sizes, spark)}" if sizes else "", palette.accent)
         legend = Text()
@@ -70,22 +76,20 @@ class Meters(Widget):
             if meter.kinds[kind]:
                 legend.append(f"{_SHADES[n] * self.app.no_color}{kind} ", palette.kinds[n])
                 legend.append(f"{tokens.short(meter.kinds[kind])}  ", palette.quiet)
-        bar = stacked(
-            meter, max(width - spark - 29 - 10 * measured.context.setup.window_is_guess, 8), palette, self.app.no_color
-        )
+        room = width - spark - FIGURES_WIDTH - 10 * measured.context.setup.window_is_guess
+        bar = stacked(meter, full, max(room, 8), palette, self.app.no_color)
         return Text.assemble(bar, figures, "\n", legend, no_wrap=True, overflow="crop")
 
 
-def stacked(meter: Meter, width: int, palette: Palette, shaded: bool) -> Text:
+def stacked(meter: Meter, full: int, width: int, palette: Palette, shaded: bool) -> Text:
+    """The bar is full at the size where Pleat will act. Scaled to a large window, it would be one cell long."""
     cells: list[tuple[str, str]] = []
     total = 0
     for n, kind in enumerate(KINDS):
         total += meter.kinds[kind]
-        count = round(total * width / meter.window) - len(cells)
+        count = round(total * width / full) - len(cells)
         cells += [(_SHADES[n] if shaded else "▇", palette.kinds[n])] * max(count, int(total > 0 and not cells))
     cells = (cells + [("░", palette.rule)] * width)[:width]
-    if meter.threshold:
-        cells[min(meter.threshold * width // meter.window, width - 1)] = ("│", palette.text)
     return Text.assemble(*cells)
 
 

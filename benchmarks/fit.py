@@ -1,0 +1,121 @@
+"""Fits compaction's weights to recorded sessions, and shows what each one earns.
+
+python benchmarks/fit.py [--search | --ablate | --try "NAME=VALUE ..."] RECORDING...
+
+It plays the recordings through the real policy, as `pleat simulate` does: on Claude's cache in a window of 128k, and
+on a plain cache in one of 32k. With no option it scores the weights that Pleat ships with.
+"""
+
+import argparse
+import asyncio
+import dataclasses
+import functools
+import math
+import statistics
+from concurrent.futures import Executor, ProcessPoolExecutor
+from pathlib import Path
+
+from pleat.compaction.weights import FITTED, Weights
+from pleat.config.schema import ContextCompact
+from pleat.replay.importers import recording
+from pleat.replay.simulate import Run, Score
+from pleat.transcript.events import Event
+
+WORLDS = {"claude-opus-5-5": 128_000, "plain": 32_000}
+# Beside its tokens, a look-up takes the user's time and a rewrite takes the model's train of thought.
+# One of either in a hundred steps counts as this many hundredths of the bill of never compacting.
+LOOK_UP, REWRITE = 1.2, 2.0
+FACTORS = (0.5, 0.7, 1.4, 2)
+LEAST_GAIN = 0.003  # A smaller gain is noise: a fold that moves by one step changes as much.
+
+
+@dataclasses.dataclass(frozen=True)
+class Figures:
+    cost: float
+    look_ups: float
+    rewrites: float
+
+    @property
+    def loss(self) -> float:
+        return self.cost + LOOK_UP * self.look_ups + REWRITE * self.rewrites
+
+    def __str__(self) -> str:
+        return f"cost {self.cost:.3f}  look-ups {self.look_ups:5.1%}  rewrites {self.rewrites:4.1%}"
+
+
+def removals(weights: Weights) -> dict[str, Weights]:
+    """For each weight, the rule that would be left without it."""
+    neutral = {
+        "rewrite_loss": 0,
+        "most_unfoldable": math.inf,
+        "working_set": math.inf,
+        "read_half_life": weights.lasting_half_life,
+        "lasting_half_life": weights.read_half_life,
+        "earlier_work": 1,
+        "single_lines": 0,
+    }
+    return {name: dataclasses.replace(weights, **{name: neutral[name]}) for name in dataclasses.asdict(weights)}
+
+
+@functools.cache
+def events_of(file: Path) -> list[Event]:
+    return recording.load(file).events
+
+
+@functools.cache
+def play(file: Path, model: str, weights: Weights | None) -> Score:
+    """With no weights, nothing is compacted."""
+    run = Run(ContextCompact() if weights else None, WORLDS[model], Score(), weights or FITTED)
+    asyncio.run(run.play(events_of(file), model))
+    return run.score
+
+
+def measure(pool: Executor, files: list[Path], model: str, weights: Weights) -> Figures:
+    scores, uncompacted = (
+        list(pool.map(functools.partial(play, model=model, weights=w), files)) for w in (weights, None)
+    )
+    steps = sum(len(score.sizes) for score in scores)
+    look_ups = sum(score.look_ups for score in scores)
+    cost = sum(score.cost for score in scores) / sum(score.cost for score in uncompacted)
+    return Figures(cost, look_ups / (steps - look_ups), sum(score.rewrites for score in scores) / steps)
+
+
+def score(pool: Executor, files: list[Path], label: str, weights: Weights) -> float:
+    figures = [measure(pool, files, model, weights) for model in WORLDS]
+    loss = statistics.geometric_mean(each.loss for each in figures)
+    print(f"{loss:.4f}  {' | '.join(map(str, figures))}  {label}", flush=True)
+    return loss
+
+
+def search(pool: Executor, files: list[Path], best: Weights, least: float) -> Weights:
+    """One weight at a time is scaled, until no change gains anything."""
+    start = best
+    for name, value in dataclasses.asdict(start).items():
+        for tried in (float(f"{value * factor:.2g}") for factor in FACTORS):
+            weights = dataclasses.replace(best, **{name: tried})
+            if (loss := score(pool, files, f"{name}={tried:g}", weights)) < least * (1 - LEAST_GAIN):
+                best, least = weights, loss
+    return best if best == start else search(pool, files, best, least)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--search", action="store_true", help="look for better weights, and print them")
+    parser.add_argument("--ablate", action="store_true", help="remove each weight in turn")
+    parser.add_argument("--try", dest="trials", action="append", default=[], metavar="CHANGES")
+    parser.add_argument("files", nargs="+", type=Path, metavar="RECORDING")
+    given = parser.parse_args()
+    print(f"loss    {' | '.join(f'{model} in {window:,}'.ljust(41) for model, window in WORLDS.items())}")
+    with ProcessPoolExecutor() as pool:
+        shipped = score(pool, given.files, "as shipped", FITTED)
+        for trial in given.trials:
+            changes = {name: float(value) for name, value in (change.split("=") for change in trial.split())}
+            score(pool, given.files, trial, dataclasses.replace(FITTED, **changes))
+        for name, weights in removals(FITTED).items() if given.ablate else ():
+            print(f"{score(pool, given.files, f'without {name}', weights) / shipped - 1:+.1%}")
+        if given.search:
+            print(search(pool, given.files, FITTED, shipped))
+
+
+if __name__ == "__main__":
+    main()

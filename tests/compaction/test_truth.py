@@ -1,0 +1,111 @@
+"""The model is told the truth, after a compaction and after a resume."""
+
+import asyncio
+
+import pytest
+
+from helpers import git, slash
+from pleat.transcript.answers import Answer
+from server import Step, call
+
+
+@pytest.mark.parametrize("is_linked_worktree", [False, True])
+async def test_a_new_branch_and_a_changed_file_are_told_once(project, server, tmp_path, is_linked_worktree):
+    main = tmp_path / "main" if is_linked_worktree else project.root
+    git(tmp_path, "init", "-b", "trunk", main)
+    git(main, "commit", "--allow-empty", "-m", "Start")
+    if is_linked_worktree:
+        git(main, "worktree", "add", "-b", "linked", project.root)
+    async with project.session() as session:
+        await project.turn(session, *project.reads(9))
+        await slash(session, "/compact")
+        await project.turn(session)
+    assert "=== src/m8.py" in server.last.text and "branch is now" not in server.last.text
+    assert "changed on disk" not in server.last.text
+
+    git(project.root, "switch", "-c", "hotfix")
+    project.put("src/m8.py", "rewritten = True\n")
+    async with project.session(session.path) as session:
+        await project.turn(session, say="Go on.")
+        await project.turn(session, *project.reads(3, prefix="n"))
+        assert server.last.text.count("[The git branch is now hotfix.]") == 1
+        assert server.last.text.count("changed on disk since your last step: src/m8.py]") == 1
+        await project.turn(session, call("compact"))
+    assert server.last.text.count("[The git branch is now hotfix.]") == 1
+
+
+async def test_a_deleted_file_is_told_and_the_models_own_changes_are_not(project, server):
+    async with project.session() as session:
+        await project.turn(session, *project.reads(2), call("bash", command="echo >> src/m0.py"))
+        await asyncio.sleep(0.02)  # The times of files lag behind the clock.
+        (project.root / "src/m1.py").unlink()
+        await project.turn(session)
+    assert "changed on disk since your last step: src/m1.py]" in server.last.text
+
+
+@pytest.mark.parametrize("sandbox", ["off", "auto"])
+async def test_a_resume_says_what_the_shell_has_lost(project, server, sandbox):
+    project.set(permissions={"sandbox": sandbox}).put("venv/activate", "export VIRTUAL_ENV=$PWD/venv PATH=venv:$PATH")
+    async with project.session() as session:
+        await project.turn(session, call("bash", command="ls"))
+    async with project.session(session.path) as session:
+        await project.turn(session, call("bash", command=". venv/activate; cd venv"))
+        await project.turn(session)
+    assert "The shell is not" not in server.last.text
+    async with project.session(session.path) as session:
+        await project.turn(session)
+        await project.turn(session)
+    assert server.last.text.count("Back to their defaults: PATH, VIRTUAL_ENV, PWD]") == 1
+
+
+@pytest.mark.parametrize("file", ["AGENTS.md", "src/AGENTS.md"])
+async def test_edited_rules_hold_from_the_next_rewrite(project, server, file):
+    project.put(file, "Indent with tabs.")
+    steps = project.reads(6)
+    steps[3].before = lambda: project.put(file, "Indent with spaces.")
+    await project.run(*steps, call("compact"))
+    assert "with tabs" in server.requests[-2].text and "with spaces" not in server.requests[-2].text
+    assert "with spaces" in server.last.text and "with tabs" not in server.last.text
+
+
+async def test_rules_that_can_no_longer_be_read_stay_as_they_were(project, server):
+    project.put("AGENTS.md", "Indent with tabs.")
+    steps = project.reads(6)
+    steps[3].before = lambda: project.put("AGENTS.md", "far too long " * 100_000)
+    await project.run(*steps, call("compact"))
+    assert "with tabs" in server.last.text
+
+
+async def test_code_in_the_working_set_is_as_on_disk(project, server):
+    source = f'/// <summary>Adds the tax.</summary>\npublic int Total(int net) {{\n    var s = "{"x y " * 150}";\n}}'
+    project.put("Cart.cs", source)
+    await project.run(*project.reads(9), call("read_file", path="Cart.cs"), call("compact"))
+    assert source in server.last.text.partition("<working_set")[2]
+
+
+async def test_an_answer_is_sent_once_and_keeps_its_question(project, server):
+    async def user(question):
+        return Answer(True, choice="The second one.")
+
+    asking = call("ask_user", question="Postgres or SQLite?")
+    async with project.session(ask=user) as session:
+        await project.turn(session, asking, *project.reads(3))
+        assert server.last.text.count("The second one.") == server.last.text.count("Postgres or SQLite?") == 1
+        for n in range(6):
+            await project.turn(session, call("write_file", path=f"f{n}", content="x"), say=f"Task {n}.")
+        await project.turn(session, call("compact"))
+    assert "your_question='Postgres or SQLite?'>\nThe second one.\n" in server.last.text
+    assert server.last.text.count("The second one.") == 1
+
+
+async def test_a_review_is_not_called_a_proposal(project, server):
+    async with project.session() as session:
+        server.steps = [*project.reads(4), Step("I found two bugs. " * 10)]
+        await session.send("Review it.")
+        await project.turn(session, call("compact"), say="Thanks.")
+    assert '<earlier_answer id="#' in server.last.text and "proposal" not in server.last.text
+
+
+async def test_the_summariser_is_told_of_the_compact_call_by_name(project, server):
+    await project.run(*project.reads(3), call("compact"))
+    assert "\ncompact → requested" in server.summaries[0].text
