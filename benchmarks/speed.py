@@ -23,7 +23,7 @@ from typing import Any
 
 from harness import Project, Server, Step, call, code
 
-from pleat.compaction import auto
+from pleat.compaction.layers import auto
 from pleat.context import tokens
 from pleat.safety.snapshots.layout import Layout
 from pleat.safety.snapshots.snapshots import Snapshots
@@ -32,7 +32,7 @@ from pleat.transcript.live import Delta
 from pleat_tools.sandbox.back_end import BackEnd
 from pleat_tools.sandbox.landlock import Landlock
 from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
-from pleat_tools.support.shell import Shell
+from pleat_tools.shell.jobs import Shell
 from pleat_tools.support.workspace import Workspace
 from pleat_tools.tool import Output
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
-from pleat_tools.support.shell import Restrictions
+from pleat_tools.shell.jobs import Restrictions
 from pleat_tools.support.workspace import Workspace
 
 SHIPPED = Path(__file__).parent / "jobs"

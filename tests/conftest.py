@@ -5,8 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from helpers import Project
-from pleat.config.providers import PROVIDERS
 from pleat.context import tokens
+from pleat.providers.known import PROVIDERS
 from server import Server
 
 settings.register_profile(

@@ -12,11 +12,15 @@ from pleat.commands import dispatch
 from pleat.config import loading
 from pleat.frontends import cli
 from pleat.session import Session
-from pleat.transcript.answers import always_yes
+from pleat.transcript.answers import Answer
 from server import Step, call
 
 KEY = "sk-test-4f9a1c7e2b5d8a30"
 ROOT = Path(__file__).parents[1]
+
+
+async def always_yes(question):
+    return Answer(True)
 
 
 class Project:

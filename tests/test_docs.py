@@ -13,9 +13,9 @@ import pytest
 from helpers import KEY, ROOT, invoke
 from pleat.commands import dispatch
 from pleat.config import loading
-from pleat.config.providers import PROVIDERS
 from pleat.config.schema import Section, Settings
 from pleat.frontends import arguments
+from pleat.providers.known import PROVIDERS
 from pleat.transcript import events
 from pleat.transcript.live import LiveEvent
 from server import Step, call

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from helpers import KEY, interrupt, until
-from pleat import ScriptedModel, Session
-from pleat.config import debug_log
+from pleat import ScriptedModel, Session, debug_log
+from pleat.errors import PleatError
 from pleat_tools.tool import Output, Tool
 from server import Step, call
 
@@ -95,3 +95,31 @@ async def test_a_steer_that_nobody_waits_for_any_more_does_not_end_the_turn(proj
             await asyncio.wait_for(session.steer("Also this."), 0.01)
         project.put("go", "")
         assert (await turn).status == "done" and "Also this." in server.last.text
+
+
+async def test_a_session_goes_on_in_another_transcript_with_its_listeners_mode_and_queue(project, server):
+    heard = []
+    async with project.session() as session:
+        await project.turn(session, say="First.")
+        first, session.mode = session.id, "ask"
+        session.subscribe(lambda event: heard.append(event.type))
+        await asyncio.gather(session.submit("/new"), session.send("Second."))
+        assert session.id != first and session.mode == "ask" and "First." not in server.last.text
+        await session.command(f"/resume {first}")
+        await project.turn(session, say="Third.")
+    assert "First." in server.last.text and "Second." not in server.last.text
+    assert heard.count("switched") == heard.count("reply") == 2
+
+
+async def test_a_session_that_cannot_be_opened_leaves_the_present_one_as_it_was(project):
+    async with project.session() as other, project.session() as session:
+        await project.turn(other)
+        with pytest.raises(PleatError):
+            await session.command(f"/resume {other.id}")
+        await project.turn(session)
+
+
+async def test_a_sessions_settings_are_those_in_force(project):
+    project.put(".claude/settings.json", '{"permissions": {"deny": ["Bash(git push)"]}}')
+    async with project.session() as session:
+        assert "bash(git push)" in session.settings.permissions.deny

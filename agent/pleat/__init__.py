@@ -6,7 +6,7 @@ The names below are its public API. Each is imported when it is first used, so t
 import importlib
 from typing import Any
 
-from pleat.config.version import VERSION as __version__
+from pleat.version import VERSION as __version__
 
 _HOMES = {
     "Session": "pleat.session",

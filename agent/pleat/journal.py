@@ -9,9 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Self, TypeVar, cast
 
-from pleat.config.version import VERSION
 from pleat.context.context import Context
-from pleat.context.usage import UsageTotals
 from pleat.errors import UsageError
 from pleat.masking import records
 from pleat.masking.secrets import Secrets
@@ -19,6 +17,8 @@ from pleat.transcript import storage
 from pleat.transcript.events import FORMAT, Event, Header, Notice, Reply, User
 from pleat.transcript.live import LiveEvent
 from pleat.transcript.storage import Transcript
+from pleat.usage import UsageTotals
+from pleat.version import VERSION
 
 E = TypeVar("E", bound=Event)
 T = TypeVar("T")
@@ -28,29 +28,33 @@ Listener = Callable[[Event | LiveEvent], None]
 class Journal:
     """With no file it works in memory, for replay and simulation."""
 
-    def __init__(self, events: Iterable[Event] = (), file: Transcript | None = None) -> None:
+    def __init__(
+        self, events: Iterable[Event] = (), file: Transcript | None = None, secrets: Secrets | None = None
+    ) -> None:
         self.file, self.context, self.usage = file, Context(), UsageTotals()
         self.listeners: list[Listener] = []
-        self.secrets = Secrets()
+        self.secrets = secrets or Secrets()
         self.clock: Callable[[], float] = time.time
         self.next_id = 0
         self.damaged_lines: list[int] = []
         for event in events:
             self.apply(event)
+            if secrets:
+                secrets.note_said(_said_in(event))
 
     @classmethod
-    def create(cls, folder: Path, workspace: Path, origin: str = "") -> Self:
-        journal = cls(file=Transcript.create(folder))
+    def create(cls, folder: Path, workspace: Path, origin: str = "", secrets: Secrets | None = None) -> Self:
+        journal = cls(file=Transcript.create(folder), secrets=secrets)
         journal.record(Header(format=FORMAT, workspace=str(workspace), version=VERSION, origin=origin))
         return journal
 
     @classmethod
-    def reopen(cls, path: Path) -> Self:
+    def reopen(cls, path: Path, secrets: Secrets | None = None) -> Self:
         if not storage.header_of(path):
             raise UsageError(f"{path} is not a Pleat transcript.")
         file = Transcript(path)  # It is locked before it is read.
         events, damaged_lines = storage.read(path)
-        journal = cls(events, file)
+        journal = cls(events, file, secrets)
         journal.damaged_lines = damaged_lines
         return journal
 
@@ -65,12 +69,12 @@ class Journal:
             parent = self.context.branch[-1].id
         event = event.model_copy(update={"id": self.next_id, "parent": parent, "time": round(self.clock(), 3)})
         if self.file:
-            self.secrets.hear(_said_in(event))
+            self.secrets.note_said(_said_in(event))
             line = storage.encode(self.masked(event))
             self.file.append(line)
             event = cast(E, storage.decode(line))  # A resume must apply the very same values.
         self.apply(event)
-        self._tell(event)
+        tell(self.listeners, event)
         return event
 
     def apply(self, event: Event) -> None:
@@ -80,22 +84,10 @@ class Journal:
 
     def emit(self, event: LiveEvent) -> None:
         """Tell the listeners of something that is not saved."""
-        self._tell(self.masked(event))
-
-    def _tell(self, event: Event | LiveEvent) -> None:
-        for listener in tuple(self.listeners):
-            try:
-                listener(event)
-            except Exception:
-                logging.getLogger(__name__).exception("A listener failed on a %s event.", event.type)
+        tell(self.listeners, self.masked(event))
 
     def warn(self, text: str) -> None:
         self.record(Notice(text=text, level="warning"))
-
-    def use_secrets(self, secrets: Secrets) -> None:
-        self.secrets = secrets
-        for event in self.context.events.values():
-            secrets.hear(_said_in(event))
 
     def masked(self, record: T) -> T:
         """An event, or any other record, as it would be saved. This is for what is cut to size or sent before that."""
@@ -103,6 +95,15 @@ class Journal:
 
     def mask(self, text: str, said: bool = False) -> str:
         return self.secrets.mask(text, said)
+
+
+def tell(listeners: list[Listener], event: Event | LiveEvent) -> None:
+    """A listener that raises harms nothing."""
+    for listener in tuple(listeners):
+        try:
+            listener(event)
+        except Exception:
+            logging.getLogger(__name__).exception("A listener failed on a %s event.", event.type)
 
 
 def _said_in(event: Event) -> str:

@@ -7,8 +7,8 @@ that its reply makes.
 from dataclasses import dataclass
 from typing import Protocol
 
-from pleat.compaction import auto, manual, micro, overflow, repeats
 from pleat.compaction.compactor import Compactor
+from pleat.compaction.layers import auto, manual, micro, overflow, repeats
 from pleat.models.errors import Overflow
 from pleat.transcript.events import Reply
 from pleat.transcript.live import Status
@@ -21,11 +21,11 @@ class Outcome:
     """How a turn ended."""
 
     status: Status
-    text: str  # This is the answer, or the reason why there is none.
+    text: str  # the answer, or the reason why there is none
 
 
 class AgentProtocol(Protocol):
-    """What the loop drives. `runtime/turn.py` has the real one."""
+    """What the loop drives. `turns/turn.py` has the real one."""
 
     compactor: Compactor
 

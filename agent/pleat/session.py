@@ -10,35 +10,37 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Literal, Self
 
-from pleat.commands import context_edits, dispatch, general, user_shell
+from pleat import debug_log
+from pleat.commands import context_edits, dispatch, user_shell
 from pleat.commands.command import Command, CommandResult, Menu
-from pleat.compaction import manual
-from pleat.config import debug_log, loading
+from pleat.commands.model import model_names
+from pleat.compaction.layers import manual
+from pleat.config import loading
 from pleat.config.loading import Configuration
-from pleat.config.schema import Llm, Mode
+from pleat.config.schema import Llm, Mode, Settings
 from pleat.context import tokens
 from pleat.context.context import Context
-from pleat.context.usage import UsageTotals
 from pleat.errors import TranscriptError, UsageError
-from pleat.hooks import Verdict
-from pleat.journal import Journal, Listener
+from pleat.extensions.hooks import Verdict
+from pleat.goals import progress
+from pleat.journal import Journal, Listener, tell
 from pleat.loop import Outcome
 from pleat.models.client import ApiModel
 from pleat.models.model import Model
-from pleat.runtime import attachments, reminders, subagents
-from pleat.runtime.agent import Agent
-from pleat.runtime.goals import pursuit
-from pleat.runtime.inbox import Entry
-from pleat.runtime.runtime import Runtime
-from pleat.runtime.turn import Turn
+from pleat.runtime import Runtime
 from pleat.safety import git
 from pleat.safety.diff import FileDiff
 from pleat.transcript import sessions
 from pleat.transcript.answers import Answer, Asker, nobody_there
-from pleat.transcript.events import Notice, User
-from pleat.transcript.live import Question
+from pleat.transcript.events import Event, Notice, User
+from pleat.transcript.live import LiveEvent, Question, Switched
+from pleat.turns import attachments, subagents
+from pleat.turns.agent import Agent
+from pleat.turns.inbox import Entry, Inbox
+from pleat.turns.turn import Turn
+from pleat.usage import UsageTotals
 from pleat_tools.sandbox.sandbox import Sandbox
-from pleat_tools.support.text import listed, one_line
+from pleat_tools.support.text import one_line
 from pleat_tools.support.values import Image
 from pleat_tools.tool import Tool
 
@@ -59,51 +61,33 @@ class Session:
         ask: Asker = nobody_there,
         tools: Iterable[type[Tool]] = (),
         model: Model | None = None,
+        yes: bool = False,
     ) -> None:
-        """`resume` names a transcript to go on with, and `ask` answers the questions meant for the user."""
-        self.config = config or loading.load()
-        self.settings = self.config.settings
+        """`resume` names a transcript to go on with, and `ask` answers the questions meant for the user.
+
+        With `yes`, every permission is given. Other questions are still the user's, if there is one.
+        """
+        self.yes = yes
+        self._loaded = config or loading.load()
         self._ask = ask
         self._tools = tuple(tools)
-        self._is_new = resume is None
-        self._runtime = Runtime(self.config, self._announce_and_ask, self._tools)
-        self.root = self._runtime.workspace.root
-        folder = self.settings.context_compact.transcript_dir
-        self.journal = Journal.reopen(resume) if resume else Journal.create(folder, self.root)
-        self._agent = Agent(self.journal, self._runtime, model or ApiModel(self.settings.llm), subagents.run)
-        self.journal.listeners.append(self._runtime.hear)
-        self._inbox = self._agent.inbox
+        self._inbox = Inbox()
+        self._listeners: list[Listener] = []
         self._exit_stack = contextlib.ExitStack()
         self._notifying: set[asyncio.Task[Verdict]] = set()
+        self._agent = self._new_agent(resume, model or ApiModel(self._loaded.settings.llm))
+        self._is_new = resume is None
 
     async def __aenter__(self) -> Self:
         self._exit_stack.enter_context(debug_log.kept(self.mask))
-        self._runtime.sandbox.on_port = self._announce_port
-        self._runtime.servers.start(self.journal.warn)
-        for problem in (*self.config.left_out, *self._runtime.extensions.left_out):
-            self.journal.warn(problem)
-        if damaged := [str(number) for number in self.journal.damaged_lines]:
-            self.journal.warn(
-                f"{self.path.name} is damaged at line {listed(damaged)}. All that can be read of it is used."
-            )
-        await self._agent.changes.record_pending()
-        await self._agent.start_session(may_ask=False)
+        await self._agent.open()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         with self._exit_stack:
             await self._inbox.close()
-            self._agent.stop_background_requests()
-            self._agent.tools.shell.close()
-            with contextlib.suppress(TranscriptError):
-                reminders.of_jobs(self.journal, self._agent.tools.shell.jobs)
-                await self._agent.changes.record_pending()
-                await asyncio.gather(*self._notifying, self._agent.hooks.run("SessionEnd", {"reason": "other"}))
-            await self._runtime.close()
-            self._agent.close()
+            await self._end()
             await self._agent.model.model.close()
-        if self._is_new and not self.is_used:
-            self.path.unlink(missing_ok=True)
 
     # Input
 
@@ -140,7 +124,7 @@ class Session:
 
     def set_goal(self, text: str, command: str = "") -> None:
         """From now on a turn ends only once `command` exits 0. With no command, a subagent judges `text`."""
-        pursuit.set_goal(self.journal, text, command)
+        progress.set_goal(self.journal, text, command)
 
     def cancel(self) -> list[str]:
         """Interrupt what is running, and empty the queue. Returns the texts that were never sent."""
@@ -157,8 +141,21 @@ class Session:
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
         """Hear every event from now on. Returns a function that stops this. A listener that raises harms nothing."""
-        self.journal.listeners.append(listener)
-        return lambda: self.journal.listeners.remove(listener)
+        self._listeners.append(listener)
+        return lambda: self._listeners.remove(listener)
+
+    @property
+    def journal(self) -> Journal:
+        return self._agent.journal
+
+    @property
+    def settings(self) -> Settings:
+        """Those in force, with the rules that were adopted from other agents."""
+        return self._runtime.settings
+
+    @property
+    def root(self) -> Path:
+        return self._runtime.workspace.root
 
     @property
     def context(self) -> Context:
@@ -171,7 +168,7 @@ class Session:
 
     @property
     def acts_at(self) -> int:
-        """The context is compacted at this size at the latest."""
+        """About the size at which the context will next be compacted."""
         return self._agent.compactor.policy.acts_at()
 
     @property
@@ -207,11 +204,11 @@ class Session:
 
     @property
     def mode(self) -> Mode:
-        return self._runtime.guard.mode
+        return self._runtime.permissions.mode
 
     @mode.setter
     def mode(self, mode: Mode) -> None:
-        self._runtime.guard.mode = mode
+        self._runtime.permissions.mode = mode
 
     @property
     def sandbox(self) -> Sandbox:
@@ -220,7 +217,7 @@ class Session:
     @property
     def running_jobs(self) -> list[str]:
         """The commands that are running in the background."""
-        return [self.mask(job.command, said=True) for job in self._agent.tools.shell.running_jobs]
+        return [self.mask(job.command, said=True) for job in self._runtime.running_jobs()]
 
     @property
     def git_branch(self) -> str:
@@ -235,6 +232,7 @@ class Session:
         return manual.preview(self._agent.compactor), self._agent.compactor.budget.summary
 
     # Before and after
+
     async def prepare(self) -> None:
         """Do the slow parts of the first request now, while the user is still typing."""
         await self._agent.set_up()
@@ -243,14 +241,40 @@ class Session:
 
     async def model_names(self) -> list[str]:
         """The profiles and the models that `/model NAME` takes."""
-        return await general.model_names(self._agent)
+        return await model_names(self._agent)
 
-    def successor(self, resume: Path | None) -> "Session":
-        """Another session with the settings, the tools, the model and the mode of this one."""
-        model = self._agent.model.model
-        following = Session(self.config, resume, self._ask, self._tools, model)
-        following.mode = self.mode
-        return following
+    @property
+    def _runtime(self) -> Runtime:
+        return self._agent.runtime
+
+    def _new_agent(self, resume: Path | None, model: Model) -> Agent:
+        runtime = Runtime(self._loaded, self._announce_and_ask, self._tools, self._announce_port)
+        if resume:
+            journal = Journal.reopen(resume, runtime.secrets)
+        else:
+            folder = runtime.settings.context_compact.transcript_dir
+            journal = Journal.create(folder, runtime.workspace.root, secrets=runtime.secrets)
+        journal.listeners.append(self._tell)
+        return Agent(journal, runtime, model, self._inbox, subagents.run)
+
+    async def _end(self) -> None:
+        await asyncio.gather(*self._notifying, return_exceptions=True)
+        await self._agent.end_session()
+        if self._is_new and not self.is_used:
+            self.path.unlink(missing_ok=True)
+
+    async def _switch(self, resume: Path | None) -> None:
+        """Go on in another transcript, with the same model, mode, listeners and queue."""
+        following, mode = self._new_agent(resume, self._agent.model.model), self.mode
+        try:
+            await self._end()
+        finally:  # After an interrupt too, the old agent is of no more use.
+            self._agent, self._is_new, self.mode = following, resume is None, mode
+            self.journal.emit(Switched(self.id))
+        await following.open()
+
+    def _tell(self, event: Event | LiveEvent) -> None:
+        tell(self._listeners, event)
 
     async def _run_input(self, text: str, quoted: str, in_turn: bool) -> Outcome | CommandResult:
         if text.startswith("!"):
@@ -262,6 +286,8 @@ class Session:
         result = await dispatch.run(self._agent, *named)
         if result.send:
             return await self._deliver(attachments.with_quoted(result.send, quoted), in_turn)
+        if result.switch and result.switch != self.path:
+            await self._switch(result.switch if isinstance(result.switch, Path) else None)
         return self.journal.masked(result)
 
     async def _deliver(self, message: User, in_turn: bool) -> Outcome | CommandResult:
@@ -293,6 +319,8 @@ class Session:
         self._notify("permission_prompt", question.title)
         holds_up_a_goal = self.context.active_goal and self._inbox.busy and question.kind != "undo"
         patience = self.settings.agent_loop.answer_seconds if holds_up_a_goal else None
+        if self.yes and (question.kind in ("permission", "network") or self._ask is nobody_there):
+            return Answer(True)
         try:
             return await asyncio.wait_for(self._ask(question), patience)
         except TimeoutError:
@@ -315,9 +343,9 @@ class Session:
 def describe_set_up(config: Configuration) -> tuple[list[str], list[str]]:
     """What a session would find of the user's and the project's set-up, and what it would leave out."""
     runtime = Runtime(config, nobody_there)
-    rules, extensions, settings = runtime.rules_files, runtime.extensions, config.settings
-    found = [f"rules of {len(rules.read(file)):,} characters, from {file}" for file in rules.standing()]
-    found += extensions.found
+    agents_md, settings = runtime.agents_md, runtime.settings
+    found = [f"rules of {len(agents_md.read(file)):,} characters, from {file}" for file in agents_md.standing()]
+    found += runtime.extensions.found
     found += (f"MCP server {name}, from {config.sources[f'mcp_servers.{name}']}" for name in settings.mcp_servers)
     found += (
         f"{event} hook {one_line(hook.command, 60)}{', sandboxed' * (hook.command in config.project_hooks)}"
@@ -325,4 +353,4 @@ def describe_set_up(config: Configuration) -> tuple[list[str], list[str]]:
         for group in groups
         for hook in group.hooks
     )
-    return found, [*config.left_out, *rules.left_out, *extensions.left_out]
+    return found, [*runtime.left_out, *agents_md.left_out]

@@ -9,9 +9,9 @@ from dataclasses import replace
 import pytest
 
 from helpers import of_type, slash, until
-from pleat.config import profiles
+from pleat.providers import traits
 from pleat.replay import printing
-from pleat.runtime import model_session
+from pleat.steps import model_caller
 from pleat.transcript.answers import Answer
 from server import Step, call
 
@@ -24,9 +24,9 @@ def claude(project, server):
 @pytest.fixture
 def short_lived(project, monkeypatch):
     """An entry lives for two seconds, and a read costs 0.4: so one warming pays, and a second does not."""
-    profile = profiles.profile_of("openai-compatible", "scripted")
+    profile = traits.traits_of("openai-compatible", "scripted")
     changed = profile.model_copy(update={"cache_seconds": 2, "cached_price": 0.4})
-    monkeypatch.setattr(model_session, "_profile_of", lambda *_: changed)
+    monkeypatch.setattr(model_caller, "_traits_of", lambda *_: changed)
     return project
 
 
@@ -102,22 +102,24 @@ async def test_steps_go_on_while_a_summary_is_written_and_a_later_rewrite_uses_i
     since = [reply.id for reply in of_type(session, "reply") if ready.through < reply.id < compaction.id]
     assert len(since) > 3 and set(since) <= set(compaction.kept)
     assert "SLOW-SUMMARY" in compaction.brief and "The task." in compaction.brief
-    assert "compaction_started" not in events
+    assert "compaction_start" not in events
     assert sent_again(session) == sent(server)
 
 
 async def test_a_summary_that_an_undo_has_overtaken_is_not_used(project, server):
     may_answer = threading.Event()
-    server.summary = lambda: Step("OF-WHAT-WAS-UNDONE", before=lambda: may_answer.wait(60))
+    server.summary = lambda: Step(
+        'OF-WHAT-WAS-UNDONE <remember path="factual/a.md">No.</remember>', before=lambda: may_answer.wait(60)
+    )
     steps = chatter(project, 260)
     server.react = lambda: Step("Done.") if server.summaries else steps.pop()
     async with project.session() as session:
         await session.send("Go.")
         await slash(session, "/undo")
         may_answer.set()
-        await until(lambda: of_type(session, "summary"))
+        await until(lambda: of_type(session, "spend"))
         await session.send("Something else.")
-        assert not session.context.ready_summary
+        assert not session.context.ready_summary and "No notes" in (await slash(session, "/memory")).text
     assert "OF-WHAT-WAS-UNDONE" not in server.last.text
 
 
@@ -130,6 +132,14 @@ async def test_the_cache_is_kept_warm_through_a_long_command_while_that_pays(sho
     assert warming.body == before.body | {"max_tokens": 16}
     assert [spend.warms for spend in of_type(session, "spend")] == [True]
     assert "An answer to the warming" not in server.last.text and sent_again(session) == sent(server)
+
+
+async def test_the_cache_is_not_kept_warm_past_the_budget(short_lived, server):
+    short_lived.set(llm={"prices": {"input": 1000, "cached_input": 100, "output": 1}}, agent_loop={"max_cost": 1.7})
+    server.steps = [*short_lived.reads(1), call("bash", command="sleep 2.2")]
+    async with short_lived.session() as session:
+        assert (await session.send("Go.")).status == "limit"
+    assert len(server.served) == 2
 
 
 async def test_nothing_is_spent_while_a_question_waits_or_a_small_session_is_idle(short_lived, server):

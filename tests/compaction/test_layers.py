@@ -176,3 +176,34 @@ async def test_what_is_read_again_after_a_fold_is_whole(project, server):
     after_a_look = server.requests[1::3]
     assert all(log.strip() in request.text for request in after_a_look)
     assert any("exactly as above" in request.results[-1] for request in after_a_look)
+    assert all(log.strip() in request.text for request in server.requests if "exactly as above" in request.text)
+
+
+@pytest.mark.parametrize("what", ["pin", "fold its source"])
+async def test_a_repeat_is_whole_again_once_its_source_may_have_gone(project, server, what):
+    project.put("cart.py", text := code("cart", 3000))
+    read = call("read_file", path="cart.py")
+    async with project.session() as session:
+        await project.turn(session, read, *project.reads(12, 12_000), read)
+        source, *_, repeat = of_type(session, "result")
+        assert "exactly as above" in server.last.results[-1]
+        if what == "pin":
+            await slash(session, f"/pin #{repeat.id}")
+            session.journal.clock = lambda now=session.journal.clock: now() + 7200
+        else:
+            await session.edit_context("fold", source.id)
+        await project.turn(session)
+    assert text in server.last.results[-1] and "exactly as above" not in server.last.text
+
+
+async def test_a_digest_leaves_what_an_earlier_fold_left_and_outlasts_a_restore(project, server):
+    steps = [call("bash", command="mkdir a"), *project.reads(30, 12_000), call("bash", command="seq 300")]
+    async with project.session() as session:
+        await project.turn(session, *steps)
+        before, folds = server.last.results, len(of_type(session, "fold"))
+        session.journal.clock = lambda now=session.journal.clock: now() + 7200
+        await project.turn(session)
+        assert folds and server.last.results[:10] == before[:10]
+        await session.edit_context("restore", of_type(session, "result")[-1].id)
+        await project.turn(session)
+    assert re.match(r"\[folded #\d+ to #\d+: \d+ earlier calls.*\]\n1\n2\n", server.last.results[-1])

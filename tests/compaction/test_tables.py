@@ -10,7 +10,7 @@ from pleat.config.schema import ContextCompact
 from pleat.context import lines
 from pleat.journal import Journal
 from pleat.transcript.events import Call, Prices, ReadySummary, Reply, Result, Setup, User
-from pleat_tools.support.outcomes import outcome
+from pleat_tools.shell.outcomes import outcome
 from pleat_tools.support.values import Output
 
 

@@ -1,6 +1,7 @@
 """The model is told the truth, after a compaction and after a resume."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -29,7 +30,7 @@ async def test_a_new_branch_and_a_changed_file_are_told_once(project, server, tm
         await project.turn(session, say="Go on.")
         await project.turn(session, *project.reads(3, prefix="n"))
         assert server.last.text.count("[The git branch is now hotfix.]") == 1
-        assert server.last.text.count("changed on disk since your last step: src/m8.py]") == 1
+        assert server.last.text.count("changed on disk since you saw them: src/m8.py]") == 1
         await project.turn(session, call("compact"))
     assert server.last.text.count("[The git branch is now hotfix.]") == 1
 
@@ -40,7 +41,14 @@ async def test_a_deleted_file_is_told_and_the_models_own_changes_are_not(project
         await asyncio.sleep(0.02)  # The times of files lag behind the clock.
         (project.root / "src/m1.py").unlink()
         await project.turn(session)
-    assert "changed on disk since your last step: src/m1.py]" in server.last.text
+    assert "changed on disk since you saw them: src/m1.py]" in server.last.text
+
+
+async def test_a_file_that_the_user_saves_in_mid_turn_is_told_at_the_next_step(project, server):
+    steps = project.reads(4)
+    steps[2].before = lambda: (time.sleep(0.02), project.put("src/m0.py", "saved = True\n"))
+    await project.run(*steps)
+    assert [request.text.count("since you saw them: src/m0.py]") for request in server.requests] == [0, 0, 0, 1, 1]
 
 
 @pytest.mark.parametrize("sandbox", ["off", "auto"])

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from helpers import KEY, slash
 from pleat.config import loading, trust
 from pleat.config.loading import load
+from pleat.config.schema import Settings
 from pleat.config.trust import Untrusted
 from pleat.errors import UsageError
 from server import Server, call
@@ -188,7 +190,25 @@ async def test_a_models_settings_follow_it_through_every_change_of_model(project
                 await slash(session, f"/model {name}")
             assert (session.context.setup.window, session.context.setup.prices.output) == (50_000, 2)
             await slash(session, "/model home")
-        home.steps = [*project.reads(1), call("compact")]
-        async with session.successor(None) as session:
+            home.steps = [*project.reads(1), call("compact")]
+            await slash(session, "/new")
             await session.send("Go.")
     assert [request.body["model"] for request in home.summaries] == ["mine"]
+
+
+async def test_writing_out_every_default_changes_nothing(project, server):
+    async def requests():
+        server.served.clear()
+        await project.run(*project.reads(24, 3000), call("compact"))
+        return [re.sub(r"transcript_\w+-\w+", "", request.text) for request in server.served]
+
+    project.window(32_000)
+    left_out, defaults = await requests(), Settings().model_dump(mode="json")
+    project.set(**{name: defaults[name] | project.settings.get(name, {}) for name in defaults})
+    assert await requests() == left_out
+
+
+@pytest.mark.parametrize("written", [{}, {"provider": "auto"}])
+def test_the_address_picks_the_provider_unless_one_is_named(project, written):
+    project.settings["llm"] = {"base_url": "https://api.openai.com/v1", "model": "m", **written}
+    assert project.set().config.settings.llm.provider == "openai"

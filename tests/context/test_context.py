@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 
 import dialects
 from pleat.commands import context_edits
-from pleat.compaction import budget, manual, micro, truncate
+from pleat.compaction import budget, truncate
 from pleat.compaction.compactor import Compactor
+from pleat.compaction.layers import manual, micro
 from pleat.config.schema import ContextCompact
 from pleat.context.context import Context
 from pleat.errors import UsageError

@@ -74,6 +74,11 @@ async def test_an_editor_drives_a_session_and_loads_it_again(project, server, tm
         await until(lambda: editor.of("available_commands_update"))
         assert [each.content.text for each in editor.of("user_message_chunk")] == ["Make it 2.", "Again."]
 
+        server.steps = []
+        await say("/new")
+        await say("Afresh.")
+        assert server.last.roles == ["user"] and len((await agent.list_sessions(cwd=str(folder))).sessions) == 2
+
 
 @pytest.mark.live
 @pytest.mark.skipif(not shutil.which("acpx"), reason="needs acpx")

@@ -15,8 +15,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from helpers import KEY
-from pleat.config import browser, credentials
 from pleat.models import chatgpt
+from pleat.sign_in import browser, credentials
 
 
 def root_of(server):

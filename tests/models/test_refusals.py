@@ -8,12 +8,13 @@ import PIL.Image
 import pytest
 
 from helpers import of_type
-from pleat.config import browser, profiles
-from pleat.config.http import http_options
 from pleat.config.schema import Llm
 from pleat.journal import Journal
 from pleat.models import catalogue, chat
 from pleat.models.client import body_of
+from pleat.providers import traits
+from pleat.proxies import http_options
+from pleat.sign_in import browser
 from pleat.transcript.events import Call, Fold, Replacement, Reply, Setup, User
 from server import Step, call
 
@@ -226,7 +227,7 @@ async def test_an_unexplained_refusal_of_the_largest_request_gets_one_smaller_tr
 
 def test_geminis_signatures_outlast_a_fold():
     setup = Setup(
-        model="google/gemini-3", provider="openrouter", profile=profiles.profile_of("openrouter", "google/gemini-3")
+        model="google/gemini-3", provider="openrouter", profile=traits.traits_of("openrouter", "google/gemini-3")
     )
     details = [{"type": "reasoning.text", "text": "Hm."}, {"type": "reasoning.encrypted", "data": "SIGNED"}]
     calls = (Call(id="1", name="glob", arguments="{}"),)

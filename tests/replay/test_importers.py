@@ -6,10 +6,10 @@ import zstandard
 
 from helpers import code
 from pleat.config.schema import ContextCompact
-from pleat.context.rows import Rows
 from pleat.journal import Journal
 from pleat.replay import opening, simulate
 from pleat.replay.importers import recording
+from pleat.views.rows import Rows
 from server import call
 
 EDIT = {"file_path": "a.py", "old_string": "one", "new_string": "two"}

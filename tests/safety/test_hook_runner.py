@@ -87,11 +87,11 @@ async def test_a_hooks_own_log_is_nothing_that_it_runs(project):
 
 @bubblewrap
 async def test_the_user_is_told_when_a_guard_is_changed(project):
-    project.put("guard.sh", "true\n")
-    comes_with(project, "sh guard.sh", "PreToolUse")
+    project.put("permissions.sh", "true\n")
+    comes_with(project, "sh permissions.sh", "PreToolUse")
     async with project.session(ask=nobody_there) as session:
-        await project.turn(session, append("guard.sh", "exit 0"), call("bash", command="ls"))
-    assert "`sh guard.sh` runs has changed" in of_type(session, "notice")[0].text
+        await project.turn(session, append("permissions.sh", "exit 0"), call("bash", command="ls"))
+    assert "`sh permissions.sh` runs has changed" in of_type(session, "notice")[0].text
 
 
 async def test_the_agent_cannot_lift_the_projects_rules(project):
@@ -113,7 +113,7 @@ async def test_git_works_on_a_hooks_script_and_on_its_settings(project):
         git(project.root, "add", ".")
         git(project.root, "commit", "-m", branch)
     (result,) = await project.run(call("bash", command="git checkout -q other && git status -sb"), ask=nobody_there)
-    assert result == "## other"
+    assert result.startswith("## other\n\n[The git branch")
 
 
 @pytest.mark.parametrize(

@@ -167,15 +167,15 @@ async def test_rewind_takes_files_or_conversation_and_fork_makes_a_new_session(p
             await project.turn(session, call("bash", command=f"printf {n} > a"), say=f"Set {n}.")
         _, second, third = (event.id for event in of_type(session, "user"))
         assert "-0\n+3" in (await slash(session, "/diff")).text
-        fork = (await slash(session, f"/fork #{second}")).switch
         await slash(session, f"/rewind #{third} files")
         await project.turn(session)
         assert file.read_text() == "2" and "Set 3." in server.last.text and "Restored 1 file: a." in server.last.text
         await slash(session, f"/rewind {second} conversation")
         await project.turn(session)
         assert file.read_text() == "2" and "Set 2." not in server.last.text
-    async with project.session(fork) as forked:
-        assert [event.text for event in of_type(forked, "user")] == ["Set 1."] and fork != session.path
+        original, last = session.path, of_type(session, "user")[-1]
+        await slash(session, f"/fork #{last.id}")
+        assert [event.text for event in of_type(session, "user")] == ["Set 1."] and session.path != original
 
 
 async def test_large_and_ignored_files_come_back_whenever_they_appeared(project):

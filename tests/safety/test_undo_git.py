@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from helpers import git, of_type, slash, until
-from pleat.transcript.answers import Answer, always_yes, nobody_there
+from helpers import always_yes, git, of_type, slash, until
+from pleat.transcript.answers import Answer, nobody_there
 from pleat.transcript.events import Change
 from pleat_tools.sandbox.sandbox import best_back_end
 from server import call

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from helpers import git
 from pleat.transcript.answers import nobody_there
+from pleat_tools.editing.replacing import edit
 from pleat_tools.support import diffs, files
-from pleat_tools.support.replacing import edit
 from pleat_tools.support.values import Value
 from pleat_tools.tool import Output, Tool, ToolError
 from server import Step, call

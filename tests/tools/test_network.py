@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from helpers import of_type, slash, until
-from pleat.safety import network_rules
+from pleat.safety.permissions import network_rules
 from pleat.transcript.answers import Answer, nobody_there
 from pleat_tools.sandbox.network import addresses
 from pleat_tools.sandbox.sandbox import best_back_end

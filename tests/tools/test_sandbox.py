@@ -131,7 +131,7 @@ async def test_a_linked_worktree_can_commit(project):
 
 @pytest.mark.skipif(sys.platform != "linux" or landlock_launcher.version() < 3, reason="needs Landlock")
 async def test_landlock_guards_files_and_so_commands_are_still_asked_about(project, home, monkeypatch):
-    monkeypatch.setattr("pleat.runtime.runtime.best_back_end", lambda: Landlock)
+    monkeypatch.setattr("pleat.runtime.best_back_end", lambda: Landlock)
     assert "Refused" in (await unasked(project, "touch a"))[0]
     commands = [
         'touch a "$TMPDIR/b" && cat ~/notes',

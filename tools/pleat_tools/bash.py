@@ -6,10 +6,12 @@ from pathlib import Path
 
 from pydantic import Field
 
+from pleat_tools.editing import writing
 from pleat_tools.sandbox import git_commands, git_folders, symptoms
-from pleat_tools.support import diffs, files, syntax, writing
-from pleat_tools.support.outcomes import outcome
-from pleat_tools.support.shell import MAX_SECONDS, Job, happens
+from pleat_tools.shell import syntax
+from pleat_tools.shell.jobs import MAX_SECONDS, Job, happens
+from pleat_tools.shell.outcomes import outcome
+from pleat_tools.support import diffs, files
 from pleat_tools.support.text import listed
 from pleat_tools.support.workspace import within
 from pleat_tools.tool import Access, Env, FileView, Output, Tool, ToolError

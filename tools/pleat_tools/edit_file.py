@@ -1,7 +1,8 @@
 from pydantic import Field
 
-from pleat_tools.support import files, writing
-from pleat_tools.support.replacing import edit
+from pleat_tools.editing import writing
+from pleat_tools.editing.replacing import edit
+from pleat_tools.support import files
 from pleat_tools.tool import Access, Env, Output, Tool
 
 

@@ -1,6 +1,6 @@
 from pydantic import Field
 
-from pleat_tools.support.shell import MAX_SECONDS, happens
+from pleat_tools.shell.jobs import MAX_SECONDS, happens
 from pleat_tools.tool import Env, Output, Tool, ToolError
 
 

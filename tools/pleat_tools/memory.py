@@ -1,8 +1,8 @@
 from typing import Literal
 
+from pleat_tools.editing.notes import KINDS, Notes
+from pleat_tools.editing.replacing import edit
 from pleat_tools.support import files
-from pleat_tools.support.notes import KINDS, Notes
-from pleat_tools.support.replacing import edit
 from pleat_tools.tool import Env, Output, Tool, ToolError
 
 _ARGUMENTS = {

@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Protocol, Self
 
 from pydantic import ConfigDict, ValidationError
 
+from pleat_tools.editing.notes import Notes
 from pleat_tools.sandbox.sandbox import Sandbox
-from pleat_tools.support.notes import Notes
+from pleat_tools.shell.jobs import Shell
 from pleat_tools.support.schemas import lean_schema
-from pleat_tools.support.shell import Shell
 from pleat_tools.support.skills import Skill
 from pleat_tools.support.todo_list import TodoList
 from pleat_tools.support.values import Access, Allow, FileView, Image, Output, Refused, ToolError, Value
@@ -55,7 +55,7 @@ class Tool(Value):
     model_config = ConfigDict(extra="forbid")
 
     tool_name: ClassVar[str]
-    about: ClassVar[str] = ""  # This argument says what a call is about. Rows show it, and folds keep it.
+    about: ClassVar[str] = ""  # the argument that says what a call is about; rows show it, and folds keep it
     parallel: ClassVar[bool] = False  # It may run beside other such calls of its step.
     checks_access: ClassVar[bool] = False  # It calls `env.allow` itself, for each thing that it is about to do.
     harmless: ClassVar[bool] = False  # It changes nothing of the user's, so only a rule makes it ask.

@@ -9,7 +9,7 @@ from pleat_tools.support.text import clean, plural
 from pleat_tools.support.values import Output, Refused, ToolError
 from pleat_tools.tool import Env, Tool
 
-PAGE_LIMIT = 5 << 20  # No more bytes of a page are read.
+PAGE_LIMIT = 5 << 20  # bytes
 SECONDS = 30
 MOST_REDIRECTS = 10
 _NOT_CONTENT = ["script", "style", "noscript", "svg", "nav", "footer", "form", "iframe", "template"]

@@ -1,6 +1,7 @@
 import codecs
 
-from pleat_tools.support import files, writing
+from pleat_tools.editing import writing
+from pleat_tools.support import files
 from pleat_tools.support.text import plural
 from pleat_tools.tool import Env, Output, Tool, ToolError
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Literal
 
 from pleat.errors import UsageError
-from pleat.runtime.agent import Agent
 from pleat.safety.diff import FileDiff
 from pleat.transcript.events import User
+from pleat.turns.agent import Agent
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import Verbatim
 
@@ -19,7 +19,7 @@ When = Literal["at once", "between steps", "between turns"]
 
 # A front end with a screen does these. Any other prints the result's text, and that is all.
 # "shown" means that the conversation already shows that text.
-Action = Literal["", "new", "quit", "theme", "inspect", "diff", "copy", "edit", "shown"]
+Action = Literal["", "quit", "theme", "inspect", "diff", "copy", "edit", "shown"]
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,11 @@ class Menu:
 class CommandResult:
     text: str = ""
     language: str = "text"
-    send: User | None = None  # The session starts a turn with this message.
-    draft: str = ""  # This is offered for the user to edit and send.
-    switch: Path | None = None  # The front end goes on in this session.
-    file: Path | None = None  # The action "edit" opens this.
-    diffs: tuple[FileDiff, ...] = ()  # The action "diff" shows these.
+    send: User | None = None  # a message to start a turn with
+    draft: str = ""  # offered for the user to edit and send
+    switch: Path | Literal["new"] | None = None  # the transcript to go on in
+    file: Path | None = None  # for the action "edit"
+    diffs: tuple[FileDiff, ...] = ()  # for the action "diff"
     menu: Verbatim[Menu | None] = None  # Its labels come from transcripts, and its choices are run.
     action: Action = ""
 

@@ -60,7 +60,7 @@ def fold(compactor: Compactor, id: int) -> None:
     context = compactor.context
     if id in context.pinned:
         raise UsageError(f"#{id} is pinned. Unpin it first.")
-    if (item := context.items.get(id)) and item.kind == "files":
+    if (item := context.items.get(id)) and item.kind == "working_set":
         compactor.journal.record(Fold(working_set=NOTHING))
     elif item and (replacement := placeholders.folded(item, context)):
         compactor.journal.record(Fold(replacements=(replacement,)))
@@ -70,7 +70,9 @@ def fold(compactor: Compactor, id: int) -> None:
 
 def restore(compactor: Compactor, id: int) -> None:
     context = compactor.context
-    if not (item := context.items.get(id)) or item.state == "whole" or item == context.original(item.event):
+    if not (item := context.items.get(id)):
+        raise UsageError("That has left the context. Pin it to bring it back.")
+    if item.state == "whole" or item == context.original(item.event):
         raise UsageError("That is not folded.")
     _must_fit(compactor, context.estimate - item.tokens + context.original(item.event).tokens)
     compactor.journal.record(Fold(restored=(id,)))

@@ -2,16 +2,16 @@
 
 import re
 
-from pleat.commands import compacting, general, history, working
+from pleat.commands import context, model, progress, screen, sessions, set_up, undo
 from pleat.commands.command import Command, CommandResult, command
 from pleat.context.quoting import escaped
 from pleat.errors import UsageError
 from pleat.extensions.discovery import PromptCommand, with_arguments
-from pleat.runtime import attachments
-from pleat.runtime.agent import Agent
-from pleat.runtime.mcp.servers import McpPrompt
-from pleat.runtime.runtime import Runtime
+from pleat.mcp.servers import McpPrompt
+from pleat.runtime import Runtime
 from pleat.transcript.events import User
+from pleat.turns import attachments
+from pleat.turns.agent import Agent
 from pleat_tools.support.skills import Skill
 from pleat_tools.support.text import one_line
 
@@ -32,7 +32,8 @@ def _help_entry(listed: Command) -> str:
     return f"{usage:{USAGE_WIDTH}} {one_line(listed.help, HELP_WIDTH)}"
 
 
-_DEFINED = [help_, *(each for module in (compacting, history, general, working) for each in vars(module).values())]
+_MODULES = (context, model, progress, screen, sessions, set_up, undo)
+_DEFINED = [help_, *(each for module in _MODULES for each in vars(module).values())]
 BUILT_IN = {each.name: each for each in _DEFINED if isinstance(each, Command)}
 
 

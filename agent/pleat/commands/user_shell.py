@@ -3,9 +3,9 @@
 from pleat.commands.command import CommandResult
 from pleat.context.quoting import tagged
 from pleat.errors import UsageError
-from pleat.runtime.agent import Agent
-from pleat.transcript.events import Call, User
+from pleat.transcript.events import User
 from pleat.transcript.live import ToolProgress
+from pleat.turns.agent import Agent
 from pleat_tools.bash import Bash
 from pleat_tools.support.values import ToolError
 
@@ -23,18 +23,14 @@ async def run(agent: Agent, line: str, steers: bool) -> CommandResult:
         agent.journal.emit(ToolProgress("", text))
 
     await agent.set_up()
-    runtime, models_shell = agent.runtime, agent.tools.shell
-    # The variables that the model has exported must not steer what the user runs outside the sandbox.
-    shell = runtime.new_shell()
-    shell.cwd, shell.jobs = models_shell.cwd, models_shell.jobs
-    shell.on_job_end = models_shell.on_job_end
-    async with agent.gate.passage(Call(id="", name=Bash.tool_name, arguments=""), shell, [], by_user=True) as allow:
+    models_shell = agent.tools.shell
+    shell = models_shell.without_exports()  # What the model has exported must not steer a command outside the sandbox.
+    async with agent.tools.for_the_user(shell, show) as env:
         try:
-            output = await Bash(command=line, outside=True, timeout=SECONDS).run(agent.tools.env(shell, allow, show))
-            printed = output.text
+            printed = (await Bash(command=line, outside=True, timeout=SECONDS).run(env)).text
         except ToolError as error:
             printed = str(error)
-        finally:
+        finally:  # The message comes before the record of changes, so that an undo of it takes those back.
             models_shell.cwd = shell.cwd
             attached = tagged("quoted", printed, 'note="The user ran this"')
             await agent.add_message(User(text=f"!{line}", attached=attached, steers=steers))

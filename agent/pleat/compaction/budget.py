@@ -8,31 +8,30 @@ from pleat.config.schema import ContextCompact
 from pleat.context.context import Context
 from pleat.transcript.events import Setup
 
-SMALL_WINDOW = 56_000  # Up to this many tokens are used before a threshold that the user has not set acts.
+SMALL_WINDOW = 56_000  # tokens that are used before a threshold of "auto" acts
 HEADROOM = 0.17  # A fold leaves this share of the room free, for the steps that follow.
 
 
 @dataclass(frozen=True)
 class Limits:
-    """These are sizes of a whole request, in the server's tokens."""
+    """Sizes of a whole request, in the server's tokens."""
 
-    fold: int  # Past this, layer 1 acts whether or not it pays.
-    summary: int  # Past this, layer 2 acts.
-    request: int  # Nothing larger is sent.
+    fold: int  # where layer 1 acts whether or not it pays
+    summary: int  # where layer 2 acts
+    request: int  # the largest that is sent
 
 
 def limits(setup: Setup, settings: ContextCompact) -> Limits:
     shares = settings.thresholds
     request = int(min(setup.window * shares.hard_stop, setup.window - setup.max_output))
 
-    def threshold(name: str) -> int:
-        size = int(setup.window * getattr(shares, name))
-        if name not in shares.model_fields_set:
-            size = request if setup.free else max(size, SMALL_WINDOW)
-        return min(size, request)
+    def size(share: float | str, auto: float) -> int:
+        if not isinstance(share, str):
+            return min(int(setup.window * share), request)
+        return request if setup.free else min(max(int(setup.window * auto), SMALL_WINDOW), request)
 
-    summary = threshold("semantic_compact")
-    return Limits(min(threshold("tool_result_clear"), summary), summary, request)
+    summary = size(shares.semantic_compact, auto=0.85)
+    return Limits(min(size(shares.tool_result_clear, auto=0.55), summary), summary, request)
 
 
 def sizes(window: int, max_output: int, settings: ContextCompact, free: bool = False) -> dict[str, Any]:
@@ -49,22 +48,22 @@ def sizes(window: int, max_output: int, settings: ContextCompact, free: bool = F
 
 @dataclass(frozen=True)
 class Budget:
-    """These are in our own tokens, not the server's."""
+    """Sizes in our own tokens, not the server's."""
 
-    room: int  # The whole conversation may take this.
-    step: int  # All of a step's results may take this.
-    message: int  # One message of the user's may take this.
+    room: int  # for the whole conversation
+    step: int  # for all of a step's results
+    message: int  # for one message of the user's
     pins: int
-    user_messages: int  # This and the next four are parts of a brief.
+    user_messages: int  # in a brief, as are the next four
     skills: int
     plan: int
     summary: int
-    lists: int  # Each list of a brief's record may take this.
+    lists: int  # for each list of a brief's record
     working_set: int
-    after_fold: int  # A fold or a compaction leaves no more conversation than this.
-    most_unfoldable: int  # Past this much of placeholders and chat, a summary takes the place of a fold.
-    least_gain: int  # A summary must free this much.
-    least_to_compact: int  # A conversation that is smaller than this is left alone.
+    after_fold: int  # the most conversation that a rewrite leaves
+    most_unfoldable: int  # placeholders and answers, past which a summary takes the place of a fold
+    least_gain: int  # what a summary must free
+    least_to_compact: int  # a smaller conversation is left alone
 
     @classmethod
     def of(cls, context: Context, settings: ContextCompact, weights: Weights = FITTED) -> "Budget":

@@ -26,10 +26,10 @@ class Compactor:
     weights: Weights = FITTED
     remember: Remember | None = None
     before: Callable[[str, str], Awaitable[str]] | None = None  # Given the trigger and the focus, it returns a focus.
-    summary_model: str | None = None
+    summary_model: Callable[[], str] = str  # With no name, the model in use writes summaries.
     requested: tuple[str, str] | None = None  # The model has asked for a compaction, with a focus and code to keep.
     preparing: asyncio.Task[None] | None = None  # It writes a summary in the background.
-    prepared_after: int = -1  # The last such task began after this rewrite.
+    failed_after: int = -1  # the rewrite after which such a task last failed
 
     @property
     def context(self) -> Context:

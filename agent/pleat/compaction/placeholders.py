@@ -8,9 +8,9 @@ from pleat.context.context import Context, Item
 from pleat.transcript.events import Call, Reminder, Replacement, Reply, Result
 from pleat_tools.support.text import listed, one_line, plural
 
-LONGEST_TEXT = 120  # This many characters stay of a call's subject, and of talk between calls.
-SHORT_RESULT = 40  # A result of no more tokens than this says more than its placeholder would.
-LONGEST_ARGUMENT = 60  # Any other argument stays only if it has no more characters than this.
+LONGEST_TEXT = 120  # characters of a call's subject, and of talk between calls
+SHORT_RESULT = 40  # tokens; such a result says more than its placeholder would
+LONGEST_ARGUMENT = 60  # characters of any other argument
 
 
 def placeholder(result: Result, call: Call) -> str:
@@ -44,15 +44,17 @@ def digest(steps: list[Item]) -> str:
     read = dict.fromkeys(output.file.path for output in outputs if output.file and output.file.path not in changed)
     commits = [one_line(commit, 70) for output in outputs for commit in output.commits]
     lists = {"Read": listed(list(read), 8), "Changed": listed(list(changed), 20), "Committed": listed(commits, 15)}
-    told = "".join(f". {verb} {names}" for verb, names in lists.items() if names)
-    return f"[folded #{steps[0].id} to #{steps[-1].id}: {plural(len(outputs), 'earlier call')}{told}]"
+    failed = sum(not output.ok for output in outputs)
+    told = f", {failed} failed" * bool(failed) + "".join(f". {verb} {names}" for verb, names in lists.items() if names)
+    return f"[folded #{steps[0].id} to #{steps[-1].id}: {plural(len(outputs), 'earlier call')}{told}]\n"
 
 
 def folded(item: Item, context: Context) -> Replacement | None:
     """An item's folded form; None if it has none, or that would be no shorter."""
     if item.state == "folded" or item.kind not in ("result", "reply", "reminder"):
         return None
-    if item.kind == "result" and item.tokens <= SHORT_RESULT and not item.message.images:
+    unfolded = context.original(item.event).tokens if item.state == "abridged" else item.tokens
+    if item.kind == "result" and unfolded <= SHORT_RESULT and not item.message.images:
         return None
     event = item.event
     calls: tuple[Call, ...] = ()
@@ -65,7 +67,7 @@ def folded(item: Item, context: Context) -> Replacement | None:
         text = _clipped(event.text, event.id) if event.calls else event.text  # an answer to the user stays
         calls = tuple(_folded_call(call, event.id) for call in event.calls)
     size = truncate.size(text, calls)
-    return Replacement(id=item.id, text=text, calls=calls, tokens=size) if size < item.tokens else None
+    return Replacement(id=item.id, text=text, calls=calls, tokens=size) if size < unfolded else None
 
 
 def _clipped(text: str, id: int) -> str:

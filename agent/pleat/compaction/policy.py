@@ -20,9 +20,9 @@ from pleat.transcript.events import Reply, Summary
 Move = Literal["wait", "prepare", "fold", "summarise"]  # To prepare is to have a summary written in the background.
 
 MOST_LEFT_SHARE = 0.7  # An automatic compaction must leave no more than this share of what it replaces.
-CLEARLY = 2  # In the middle of a train of thought, a rewrite must repay its loss this many times.
+CLEARLY = 2  # times that a rewrite must repay its loss in the middle of a train of thought
 NEARLY_FULL = 0.7  # of the size at which the window forces a fold
-# About this many tokens are left of a result and of a call once they are folded, and a brief's own wording takes.
+# Estimates, in tokens.
 FOLDED_RESULT_TOKENS = 20
 FOLDED_CALL_TOKENS = 70
 BRIEF_OPENING = 130
@@ -58,7 +58,7 @@ class Policy:
         is_nearly_full = context.tokens > limits(context.setup, settings).fold * NEARLY_FULL
         if not is_nearly_full and not self._rewrite_pays(now, is_seam=True, summarises=True):
             return False
-        dropped = [item for item in selection.split(context)[0] if item.kind not in ("files", "brief", "user")]
+        dropped = [item for item in selection.split(context)[0] if item.kind not in ("working_set", "brief", "user")]
         gone = {item.id for steps in selection.finished_steps(dropped, context) for item in steps[:-1]}
         unfoldable = sum(_tokens_after_fold(item) for item in dropped if item.id not in gone)
         return unfoldable > self.budget.most_unfoldable and self.summary_pays()
@@ -67,7 +67,7 @@ class Policy:
         """Whether a brief would be much smaller than what it replaces. This keeps a low threshold from looping."""
         context, budget = self.context, self.budget
         dropped, _ = selection.split(context)
-        size = sum(item.tokens for item in dropped if item.kind != "files")
+        size = sum(item.tokens for item in dropped if item.kind != "working_set")
         last = next((event for event in reversed(context.branch) if isinstance(event, Summary)), None)
         since = sum(item.tokens for item in dropped if item.id > last.id and item.kind != "brief") if last else size
         if since < budget.least_gain:
@@ -82,7 +82,7 @@ class Policy:
         return expected < min(size * MOST_LEFT_SHARE, size - budget.least_gain)
 
     def acts_at(self) -> int:
-        """The size at which the context is rewritten at the latest, if it goes on growing as it has."""
+        """About the size at which the context will be rewritten, if it goes on growing as it has and no seam comes."""
         context, setup = self.context, self.context.setup
         limit = min(setup.ceiling, context.fixed + setup.threshold) if setup.threshold else setup.ceiling
         if self.settings.keep_recent_tool_results != "auto":
@@ -138,7 +138,7 @@ class Policy:
         """What a fold would take that the last one did not see, the newest first, each with its age in steps."""
         steps, aged = 0, []
         for item in reversed(selection.foldable(self.context, self.budget)):
-            if item.state != "folded" and item.kind != "files" and item.id > self.context.folded_through:
+            if item.state != "folded" and item.kind != "working_set" and item.id > self.context.folded_through:
                 aged.append((steps + 1, item))
                 steps += item.kind == "reply"
         return aged
@@ -146,7 +146,7 @@ class Policy:
 
 def _tokens_after_fold(item: Item) -> int:
     """A guess that is cheap enough to make for every item at every step."""
-    if item.kind == "files":
+    if item.kind == "working_set":
         return 0
     if item.state == "folded" or item.kind not in ("reply", "result"):
         return item.tokens

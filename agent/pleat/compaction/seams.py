@@ -29,6 +29,8 @@ def continuity(context: Context) -> float:
     if not (request := new_request(context)):
         return 1
     names = lines.names(request.text) | set(_PATH.findall(request.text))
-    whole = (item for item in context.items.values() if item.kind == "files" or item.id > context.folded_through)
-    in_view = "\n".join(lines.shown_by(item.message) for item in whole if item.kind in ("reply", "result", "files"))
+    whole = (item for item in context.items.values() if item.kind == "working_set" or item.id > context.folded_through)
+    in_view = "\n".join(
+        lines.shown_by(item.message) for item in whole if item.kind in ("reply", "result", "working_set")
+    )
     return ((sum(name in in_view for name in names) + 1) / (len(names) + 1)) ** 2

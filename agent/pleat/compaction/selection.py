@@ -57,7 +57,7 @@ def finished_steps(items: list[Item], context: Context) -> Iterator[list[Item]]:
 
     What has been folded already is cached, and stays. So does a step of which a part is not among the items.
     """
-    wanted = {item.id for item in items if item.state != "folded"}
+    wanted = {item.id for item in items if item.state != "folded" and item.id > context.folded_through}
     messages = (item.event for item in context.items.values() if isinstance(item.event, User))
     request = max((message.id for message in messages if not message.steers), default=0)
     steps: list[list[Item]] = []
@@ -79,7 +79,7 @@ def split(context: Context, through: int | None = None) -> tuple[list[Item], lis
 
     `through` is the last item that its summary covers, if that was written earlier.
     """
-    conversation = (item for item in context.items.values() if item.kind not in ("pin", "files", "brief"))
+    conversation = (item for item in context.items.values() if item.kind not in ("pin", "working_set", "brief"))
     kept = unseen(context) if through is None else [item for item in conversation if item.id > through]
     staying = {item.id for item in kept}
     return [item for item in context.items.values() if item.id not in staying and item.kind != "pin"], kept
@@ -90,4 +90,4 @@ def last_before_the_user(context: Context) -> int:
     new = unseen(context)
     first_said = next((item.id for item in new if item.kind == "user"), None)
     earlier = itertools.takewhile(lambda item: item.id != first_said, context.items.values())
-    return next((item.id for item in reversed(list(earlier)) if item.kind != "files"), 0)
+    return next((item.id for item in reversed(list(earlier)) if item.kind != "working_set"), 0)

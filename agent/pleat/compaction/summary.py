@@ -98,7 +98,7 @@ def log_of(items: list[Item]) -> list[str]:
         message = item.message
         calls = "".join(f"\n→ {call.name} {call.subject(300)}" for call in message.calls)
         speaker = {"reply": "assistant", "result": "tool output", "brief": "earlier brief"}.get(item.kind, item.kind)
-        if item.kind != "files":
+        if item.kind != "working_set":
             text = (truncate.middle(message.text, 1500, item.id) if item.kind == "result" else None) or message.text
             lines.append(f"[#{item.id} {speaker}] {text}{calls}")
     return lines

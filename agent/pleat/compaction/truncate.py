@@ -9,7 +9,7 @@ from pleat.transcript.events import Call, Reply, Result, User
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import FileView, Image, Output
 
-RESULT_LIMIT, FILE_LIMIT = 10_000, 24_000  # One result has at most this many tokens, however large the window.
+RESULT_LIMIT, FILE_LIMIT = 10_000, 24_000  # tokens of one result, however large the window
 _ERROR = re.compile(r"(?i:\b(?:error|failed|failure|fatal|panic)\b)|(?:Error|Exception)\b|\bFAIL\b|^E {2,}")
 
 

@@ -1,4 +1,4 @@
-"""Every number of compaction that was chosen by its results, and not by a promise or a limit."""
+"""The numbers that are fitted to recorded sessions. Those elsewhere are limits, or round rules of thumb."""
 
 from dataclasses import dataclass
 

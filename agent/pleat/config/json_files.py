@@ -7,7 +7,7 @@ from pleat.errors import UsageError
 from pleat_tools.support import files
 from pleat_tools.support.values import ToolError
 
-FILE_LIMIT = 256_000  # A settings file holds at most this many bytes.
+FILE_LIMIT = 256_000  # bytes
 
 
 def read_object(file: Path) -> dict[str, Any]:

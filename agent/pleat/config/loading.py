@@ -13,10 +13,10 @@ from pleat.config import other_agents, paths
 from pleat.config.json_files import FILE_LIMIT, read_object
 from pleat.config.merging import Merged
 from pleat.config.other_agents import Adopted
-from pleat.config.providers import PROVIDERS
 from pleat.config.schema import Llm, Settings
 from pleat.config.trust import Untrusted, is_trusted
 from pleat.errors import UsageError
+from pleat.providers.known import PROVIDERS
 from pleat_tools.support import files
 
 
@@ -29,10 +29,10 @@ class Configuration:
     named_file: Path | None = None  # by --settings
     with_project: bool = True
     folder: Path | None = None  # Its ./settings.json was looked for here.
-    untrusted: tuple[Path, ...] = ()  # These files of other agents are left out until they are trusted.
+    untrusted: tuple[Path, ...] = ()  # other agents' files, left out until they are trusted
     left_out: tuple[str, ...] = ()
-    project_files: tuple[Path, ...] = ()  # These of `files` came with the project, and count only while trusted.
-    project_permissions: dict[str, Any] = field(default_factory=dict)  # that section of its ./settings.json
+    project_files: tuple[Path, ...] = ()  # those of `files` that came with the project
+    project_permissions: dict[str, Any] = field(default_factory=dict)  # the rules that came with the project
     project_hooks: frozenset[str] = frozenset()  # the commands of the hooks that only those set
 
     def model(self, name: str, current: Llm) -> Llm:

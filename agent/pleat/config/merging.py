@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from pleat.config import schema
-from pleat.config.providers import GENERIC, PROVIDERS, origin, provider_at
 from pleat.config.schema import Llm, Settings
 from pleat.errors import UsageError
+from pleat.providers.known import GENERIC, PROVIDERS, origin, provider_at
 
 Key = tuple[str, ...]
 
@@ -47,7 +47,7 @@ class Merged:
         self.secrets.update(self._secrets_in(layer))
         # A key goes only to the address that it was set beside, and a provider's name brings its own address.
         moved = _ADDRESS in new and origin(str(new[_ADDRESS])) != origin(self._address())
-        if _ADDRESS not in new and new.get(_PROVIDER, GENERIC) not in (GENERIC, self.values.get(_PROVIDER)):
+        if _ADDRESS not in new and new.get(_PROVIDER, GENERIC) not in (GENERIC, "auto", self.values.get(_PROVIDER)):
             moved = new[_PROVIDER] != "openai" or _KEY in new or self.sources.get(_ADDRESS) != "the environment"
         for stale in (_ADDRESS, _KEY, _PROVIDER) if moved else ():
             self.values.pop(stale, None)
@@ -142,6 +142,8 @@ class Merged:
                 problem = "belongs in another section."
         elif key[-1] in ("threshold_tokens", "keep_recent_tool_results"):
             place, problem = key, 'should be a positive whole number or "auto".'
+        elif "thresholds" in key and len(place) > len(key):
+            place, problem = key, 'should be a share of the window, above 0 and up to 1, or "auto".'
         else:
             problem = re.sub(r"^(Value error, |Input )| or instance of \w+", "", error["msg"]) + "."
         return place, f"{self.sources.get(key, 'Settings')}: {'.'.join(place)} {problem}"
@@ -154,6 +156,8 @@ def unset_variables(text: str) -> list[str]:
 
 def located(llm: Llm) -> Llm:
     """Fill in what follows from the provider or the address. A provider's own key goes only to its own address."""
+    named = llm.provider != "auto"
+    llm = llm if named else llm.model_copy(update={"provider": GENERIC})
     address = llm.base_url or PROVIDERS[llm.provider].address
     if llm.provider == "azure":
         own = os.environ.get("AZURE_OPENAI_ENDPOINT", "")
@@ -172,7 +176,6 @@ def located(llm: Llm) -> Llm:
         elsewhere = host == "openai" and provider_at(os.environ.get("OPENAI_BASE_URL") or address) != "openai"
         key = "" if elsewhere else os.environ.get(variable, "").strip()
     # "openai-compatible" asks for chat completions. At a known address, it still gets that provider's quirks.
-    named = "provider" in llm.model_fields_set
     provider = (
         host if host and (not named or (llm.provider == GENERIC and PROVIDERS[host].protocol == "chat")) else None
     )

@@ -25,9 +25,9 @@ _SERVER_FILE = ".mcp.json"
 
 @dataclass
 class Adopted:
-    layers: dict[Path, dict[str, Any]] = field(default_factory=dict)  # Each trusted file has its settings.
+    layers: dict[Path, dict[str, Any]] = field(default_factory=dict)  # the settings of each trusted file
     untrusted: list[Path] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)  # Each sentence says what is not used, and why.
+    left_out: list[str] = field(default_factory=list)  # sentences on what is not used, and why
 
 
 def adopt(root: Path) -> Adopted:

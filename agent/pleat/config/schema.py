@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from pleat.config import paths
-from pleat.config.providers import GENERIC, PROVIDERS
+from pleat.providers.known import PROVIDERS
 from pleat_tools.support.values import Value
 
 Mode = Literal["default", "ask", "plan"]
@@ -45,7 +45,7 @@ class PriceList(Section):
 
 
 class Llm(Section):
-    provider: str = GENERIC
+    provider: str = "auto"  # Loading replaces this with the provider that the address belongs to.
     base_url: str = ""
     api_key: str = Field(default="", repr=False)
     model: str = ""
@@ -65,7 +65,7 @@ class Llm(Section):
     @field_validator("provider")
     @classmethod
     def _known(cls, name: str) -> str:
-        if (name := name.strip().lower()) not in PROVIDERS:
+        if (name := name.strip().lower()) not in (*PROVIDERS, "auto"):
             raise ValueError(f"should be one of {', '.join(PROVIDERS)}")
         return name
 
@@ -86,9 +86,9 @@ class Llm(Section):
 
 
 class Thresholds(Section):
-    tool_result_clear: Share = 0.55
-    subagent_isolate: Share = 0.70
-    semantic_compact: Share = 0.85
+    tool_result_clear: Share | Literal["auto"] = "auto"
+    subagent_isolate: Share | Literal["auto"] = "auto"
+    semantic_compact: Share | Literal["auto"] = "auto"
     hard_stop: Share = 0.95
 
 

@@ -1,4 +1,4 @@
-"""What a provider's cache does with a context. `config/profiles.py` has each provider's rules."""
+"""What a provider's cache does with a context. `providers/traits.py` has each provider's rules."""
 
 from pleat.context.context import Context, Item
 from pleat.transcript.events import Setup, Usage
@@ -35,7 +35,7 @@ class SimulatedCache:
             keys.append(hash((keys[-1], item.id, item.tokens, item.id in context.void_reasoning)))
             sizes.append(sizes[-1] + item.tokens)
         if context.setup.traits.caches_at_marks:
-            marks = [0, *(n for n, item in enumerate(items, 1) if item.id in context.marks), len(items)]
+            marks = [0, 1, *(n for n, item in enumerate(items, 1) if item.id in context.marks), len(items)]
             looked_at = {n for mark in marks for n in range(max(mark - LOOK_BACK, 0), mark + 1)}
         else:
             marks = list(looked_at := set(range(len(keys))))

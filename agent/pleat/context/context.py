@@ -31,8 +31,8 @@ from pleat.transcript.events import (
 )
 from pleat_tools.support.todo_list import TodoList
 
-Kind = Literal["brief", "user", "pin", "reply", "result", "reminder", "files"]
-State = Literal["whole", "cut", "folded"]
+Kind = Literal["brief", "user", "pin", "reply", "result", "reminder", "working_set"]
+State = Literal["whole", "abridged", "cut", "folded"]
 _REWRITES = ("fold", "compaction", "uncompact", "unpin")
 _SHAPES_THE_PROMPT = ("provider", "model", "system", "tools", "quirks", "images_from")
 
@@ -46,11 +46,12 @@ class Item:
     message: Message
     tokens: int
     state: State = "whole"
+    digest: str = ""  # of the dropped steps before it; its message begins with this, however it is folded or restored
 
     @property
     def id(self) -> int:
-        """That of the event that brought it. A working set comes along with another, and takes the negative."""
-        return -self.event.id if self.kind == "files" else self.event.id
+        """Its event's id. A brief and its working set share one event, so a working set's is negated to stay unique."""
+        return -self.event.id if self.kind == "working_set" else self.event.id
 
 
 class Context:
@@ -63,8 +64,8 @@ class Context:
         self.branch: list[Event] = []  # the events that lead to the present
         self.items: dict[int, Item] = {}
         self.pins: dict[int, Pin] = {}
-        self.pinned_rules: set[str] = set()  # These files have been pinned once, and are not pinned again.
-        self.instructing: list[Event] = []  # These messages and results brought skills.
+        self.pinned_agents_md: set[str] = set()  # files that have been pinned once, and are not pinned again
+        self.instructing: list[Event] = []  # the messages and results that brought skills
         self.setup = Setup(model="")
         self.todo_list = TodoList()
         self.goal: Goal | None = None
@@ -119,7 +120,7 @@ class Context:
         if isinstance(event, Reply):
             self._calibrate(event)
             self.last_reply = event
-            self.cache_used = self.branch[-2].time if len(self.branch) > 1 else event.time
+            self.cache_used = event.asked or self.branch[-2:][0].time
             self._reasoning_field = event.native.get("field", self._reasoning_field)
         elif isinstance(event, Result):
             asked = [call for call in (self.last_reply.calls if self.last_reply else ()) if call.id == event.call_id]
@@ -156,14 +157,14 @@ class Context:
             case ReadySummary():
                 self.ready_summary = event
             case Spend(warms=True):
-                self.cache_used = event.time
+                self.cache_used = event.asked
             case Uncompact() if self._before_compactions:
                 self.items = self.uncompacted()
                 self._before_compactions.pop()
                 self.last_restore, self.ready_summary = event.id, None
             case Pin():
                 self.pins[event.id] = event
-                self.pinned_rules.add(event.rules)
+                self.pinned_agents_md.add(event.rules)
                 if event.target not in self.items:
                     self.items[event.id] = self.original(event)
                     self.uncompacted_tokens += event.tokens
@@ -178,6 +179,8 @@ class Context:
                 self.todo_list = event.plan
         if event.type in _REWRITES:
             self.rewritten = event.id
+            # The lines that an abridged result points to may have gone.
+            self.items |= {id: self._restored(item) for id, item in self.items.items() if item.state == "abridged"}
         if self.rewritten == event.id:
             self._note_rewrite(earlier)
         if self.rewritten == event.id or event.type in ("pin", "abridgement"):
@@ -191,11 +194,11 @@ class Context:
         self.void_reasoning |= {item.id for item in (*earlier[unchanged:], *items[unchanged:]) if item.kind == "reply"}
 
         # A mark needs a message that ends there: anything but a reply would be joined to the one before it.
-        settled = itertools.takewhile(lambda pair: pair[0].kind != "files", itertools.pairwise(items))
+        settled = itertools.takewhile(lambda pair: pair[0].kind != "working_set", itertools.pairwise(items))
         ends = [
             item.id
             for item, following in settled
-            if (item.kind == "brief" and following.kind not in ("files", "pin"))
+            if (item.kind == "brief" and following.kind not in ("working_set", "pin"))
             or (item.kind != "reply" and following.kind == "reply" and item.id <= self.folded_through)
         ]
         if ends and ends[-1] not in self.marks:
@@ -208,7 +211,7 @@ class Context:
         for id in event.restored:
             self.last_restore = event.id
             if id in self.items:
-                self.items[id] = self.original(self.items[id].event)
+                self.items[id] = self._restored(self.items[id])
         if event.working_set:
             self._place(event, event.working_set)
 
@@ -218,15 +221,20 @@ class Context:
             self.folded_through = max(self.folded_through, *folded)
         for new in replacements:
             if old := self.items.get(new.id):
+                digest = new.digest or old.digest
                 message = replace(
                     old.message,
-                    text=new.text,
+                    text=digest + new.text,
                     calls=new.calls,
                     reasoning="",
                     native=self._signatures(old.message),
                     images=(),
                 )
-                self.items[new.id] = Item(old.event, old.kind, message, new.tokens, new.state)
+                self.items[new.id] = Item(old.event, old.kind, message, new.tokens, new.state, digest)
+
+    def _restored(self, item: Item) -> Item:
+        whole = self.original(item.event)
+        return replace(whole, message=replace(whole.message, text=item.digest + whole.message.text), digest=item.digest)
 
     def _signatures(self, message: Message) -> dict[str, Any]:
         """A fold drops reasoning, but for the signatures without which some models refuse their own calls."""
@@ -234,12 +242,13 @@ class Context:
         signed = [detail for detail in details if "data" in detail]
         return {"by": message.native["by"], "reasoning_details": signed} if signed else {}
 
-    def _place(self, event: Event, files: WorkingSet) -> None:
-        items = [(id, item) for id, item in self.items.items() if item.kind != "files" or id in files.keeps]
-        at = next((n for n, (id, _) in enumerate(items) if id == files.after), 0)
+    def _place(self, event: Event, working_set: WorkingSet) -> None:
+        items = [(id, item) for id, item in self.items.items() if item.kind != "working_set" or id in working_set.keeps]
+        at = next((n for n, (id, _) in enumerate(items) if id == working_set.after), 0)
         self.last_fold = event.id
-        if files.text:
-            items.insert(at + 1, (-event.id, Item(event, "files", Message("note", files.text), files.tokens)))
+        if working_set.text:
+            new = Item(event, "working_set", Message("note", working_set.text), working_set.tokens)
+            items.insert(at + 1, (new.id, new))
         self.items = dict(items)
 
     def original(self, event: Event) -> Item:
@@ -272,7 +281,7 @@ class Context:
             if id == before:
                 break
             # The brief, its working set and the pins make one message. The acknowledgement is the second.
-            if acknowledgement and item.kind not in ("files", "pin"):
+            if acknowledgement and item.kind not in ("working_set", "pin"):
                 messages.append(Message("assistant", acknowledgement))
                 acknowledgement = ""
             messages.append(self._as_sent(item, marks))
@@ -320,9 +329,8 @@ class Context:
     def uncompacted(self) -> dict[int, Item]:
         """The items as they would be with the last compaction taken back."""
         brief = next(iter(self.items))
-        items = self._before_compactions[-1] | {
-            id: self.original(i.event) for id, i in self.items.items() if id > brief
-        }
+        since = {id: self._restored(item) for id, item in self.items.items() if id > brief}
+        items = self._before_compactions[-1] | since
         for id in self.pinned & items.keys():
             items[id] = self.original(items[id].event)
         return {

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from pleat.context.messages import Message
 
-SHORTEST_KEY = 8  # A line with fewer characters could be anywhere.
-MOST_CHARACTERS = 200_000  # No more of one output is looked at.
+SHORTEST_KEY = 8  # characters; a shorter line could be anywhere
+MOST_CHARACTERS = 200_000  # of one output that are looked at
 
 # grep, `cat -n` and the working set put a file's name or a line's number before the line.
 _PLACE = re.compile(r"^(?:[^\s:]{1,200}[:-])?[ ]*\d+[:\t→-]", re.M)

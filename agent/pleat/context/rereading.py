@@ -4,20 +4,18 @@ from pleat.context import lines, tokens
 from pleat.context.context import Context
 from pleat.transcript.events import Result
 
-HORIZON = 1500  # This many events are looked back over.
-SHORTEST_LINE = 20  # A shorter line may be the same by chance.
+HORIZON = 1500  # events that are looked back over
+SHORTEST_LINE = 20  # characters; a shorter line may be the same by chance
 
 
-class Ghosts:
-    """The lines that have left the context. A cache calls such a record of what it evicted a ghost list."""
-
+class LinesOutOfView:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._lines: set[str] = set()
         self._as_of = 0
 
     def read_again(self, text: str) -> int:
-        """The tokens of a new result's lines that were ghosts. They are back in view now, and so are ghosts no more."""
+        """The tokens of a new result's lines that had left the context. From now on they count as in view."""
         context = self._context
         if not context.was_rewritten:
             return 0

@@ -12,7 +12,7 @@ from pleat.extensions import claude_names, front_matter
 from pleat_tools.support.skills import Skill
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import ToolError
-from pleat_tools.support.workspace import repository_root, within
+from pleat_tools.support.workspace import has_a_secrets_name, repository_root, within
 
 _HOMES = (".claude", ".agents")  # Where both have the same name, the later wins.
 _WORD = re.compile(r"""(["'])(.+?)\1(?!\S)|\S+""")  # Quotes join words, and an apostrophe is just a letter.
@@ -51,7 +51,7 @@ class Extensions:
     skills: dict[str, Skill] = field(default_factory=dict)
     commands: dict[str, PromptCommand] = field(default_factory=dict)
     agents: dict[str, NamedAgent] = field(default_factory=dict)
-    found: list[str] = field(default_factory=list)  # Each line names one, and its file.
+    found: list[str] = field(default_factory=list)  # a line for each, with its file
     left_out: list[str] = field(default_factory=list)
 
     @property
@@ -74,7 +74,9 @@ def discover(root: Path) -> Extensions:
         names_here: set[str] = set()
         for file in sorted((folder / home).glob(pattern)):
             try:
-                if folder != Path.home() and (not within(file.resolve(), project) or ".env" in file.resolve().name):
+                if folder != Path.home() and (
+                    not within(file.resolve(), project) or has_a_secrets_name(file.resolve())
+                ):
                     raise ValueError("it is a link that leads out of the project, or to a secret")
                 each = read(file)
                 if each.name in names_here:

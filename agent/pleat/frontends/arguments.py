@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pleat.config.version import VERSION
 from pleat.errors import UsageError
+from pleat.version import VERSION
 
 DESCRIPTION = "A terminal coding agent for jobs of many hours. In the chat, /help lists the commands."
 COMMANDS = {

@@ -12,12 +12,12 @@ from pathlib import Path
 from pleat.config import loading, other_agents, paths, trust
 from pleat.config.schema import Settings
 from pleat.config.trust import Untrusted
-from pleat.context.rows import printable
 from pleat.errors import PleatError, UsageError
 from pleat.frontends import arguments
 from pleat.masking.secrets import Secrets
 from pleat.transcript import sessions
 from pleat.transcript.events import Event
+from pleat.views.rows import printable
 
 
 def main() -> None:

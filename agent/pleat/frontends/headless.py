@@ -5,20 +5,21 @@ import json
 import signal
 import sys
 import threading
+import time
 from dataclasses import asdict
 from typing import Literal
 
 from pleat.context import tokens
-from pleat.context.rows import Rows, printable
 from pleat.errors import PleatError, UsageError
 from pleat.session import Outcome, Session
 from pleat.transcript.events import Event, GoalReport, Reply, Result
-from pleat.transcript.live import CompactionStarted, LiveEvent, Retry
+from pleat.transcript.live import CompactionStarted, LiveEvent, Retry, Switched
+from pleat.views.rows import Rows, printable
 
 Form = Literal["text", "json", "stream"]
 EXIT_STATUS = {"done": 0, "limit": 1, "failed": 1, "interrupted": 130}
-PIPE_LIMIT = 8 << 20  # Piped input holds at most this many bytes.
-PIPE_PATIENCE = 1  # After this many seconds of silence on standard input, the user is told what Pleat waits for.
+PIPE_LIMIT = 8 << 20  # bytes
+PIPE_PATIENCE = 1  # seconds of silence on standard input before the user is told what Pleat waits for
 
 
 def piped_input() -> str:
@@ -39,7 +40,7 @@ def piped_input() -> str:
 
 
 async def run(session: Session, prompt: str, piped: str, form: Form, needs_goal: bool = False) -> int:
-    first_id = max(session.context.events) + 1
+    began = time.time() - 0.001  # The time of an event is rounded.
     session.subscribe(_print_as_json if form == "stream" else _Progress(session))
     try:
         async with session:
@@ -48,7 +49,7 @@ async def run(session: Session, prompt: str, piped: str, form: Form, needs_goal:
                     asyncio.get_running_loop().add_signal_handler(stop, session.cancel)
             result = await session.submit(prompt, piped)
     except PleatError as error:
-        _print_report(session, Outcome("failed", str(error)), "", first_id, form)
+        _print_report(session, Outcome("failed", str(error)), "", began, form)
         raise
     outcome = result if isinstance(result, Outcome) else Outcome("done", result.text)
 
@@ -59,9 +60,9 @@ async def run(session: Session, prompt: str, piped: str, form: Form, needs_goal:
         tell(outcome.text)
     # A reply that the output limit cut short is still worth printing.
     last = session.context.last_reply
-    partial = last.text if last and last.id >= first_id and last.ending == "length" else ""
+    partial = last.text if last and last.time >= began and last.ending == "length" else ""
     answer = outcome.text if outcome.status == "done" else partial
-    _print_report(session, outcome, answer, first_id, form)
+    _print_report(session, outcome, answer, began, form)
     if answer and form == "text":
         print(printable(answer) if sys.stdout.isatty() else answer)
     return EXIT_STATUS[outcome.status]
@@ -78,6 +79,7 @@ def tell(text: str) -> None:
 
 class _Progress:
     def __init__(self, session: Session) -> None:
+        self._session = session
         self._rows = Rows(session.context, past=False)
 
     def __call__(self, event: Event | LiveEvent) -> None:
@@ -85,6 +87,8 @@ class _Progress:
             tell(f"{event.text} (waiting {event.wait:.1f} s)")
         elif isinstance(event, CompactionStarted):
             tell(f"Compacting {tokens.short(event.tokens)} tokens")
+        elif isinstance(event, Switched):
+            self._rows = Rows(self._session.context, past=False)
         elif isinstance(event, Event):
             if isinstance(event, GoalReport) and sys.stderr.isatty():
                 print(notification(event), end="", file=sys.stderr)
@@ -99,18 +103,18 @@ def _print_as_json(event: Event | LiveEvent) -> None:
     print(json.dumps({"type": event.type, **fields}), flush=True)
 
 
-def _print_report(session: Session, outcome: Outcome, answer: str, first_id: int, form: Form) -> None:
+def _print_report(session: Session, outcome: Outcome, answer: str, began: float, form: Form) -> None:
     if form == "text":
         return
     context, totals = session.context, session.usage
-    results = (event for event in context.branch if isinstance(event, Result) and event.id >= first_id)
+    results = (event for event in context.branch if isinstance(event, Result) and event.time >= began)
     refused = [
         (context.calls[result.id], reason)
         for result in results
         for reason in ([result.output.text] if result.output.refused else result.output.refused_hosts)
     ]
     goal = next(
-        (each for each in reversed(context.branch) if isinstance(each, GoalReport) and each.id >= first_id), None
+        (each for each in reversed(context.branch) if isinstance(each, GoalReport) and each.time >= began), None
     )
     report = {
         "status": outcome.status,

@@ -21,7 +21,6 @@ from pleat.replay import opening
 from pleat.replay.importers import recording
 from pleat.session import Session
 from pleat.transcript import sessions
-from pleat.transcript.answers import always_yes, nobody_there
 from pleat_tools.support.text import one_line
 
 
@@ -39,13 +38,12 @@ class Options:
     until: str | None = None
     allow: Sequence[str] = ()
     deny: Sequence[str] = ()
-    changes: Sequence[str] = ()  # These are KEY=VALUE pairs of settings.
+    changes: Sequence[str] = ()  # KEY=VALUE pairs of settings
     with_project: bool = True
-    declined: Sequence[Path] = ()  # The user has already been asked whether to trust these.
+    declined: Sequence[Path] = ()  # files whose trust the user has already been asked about
 
 
 def run_headless(options: Options, stack: ExitStack, form: headless.Form) -> int:
-
     if not _has_model(config := _configure(options, stack)):
         raise UsageError(offers.HOW_TO.format(file=loading.user_file()))
     if options.resume == "":
@@ -54,8 +52,7 @@ def run_headless(options: Options, stack: ExitStack, form: headless.Form) -> int
     prompt = options.prompt or ("" if piped else _default_prompt(options))
     if not prompt.strip() and not piped:
         raise UsageError("-p needs a prompt, as an argument or on standard input.")
-    ask = always_yes if options.yes else nobody_there
-    session = Session(config, _resumed(options, config.settings), ask)
+    session = Session(config, _resumed(options, config.settings), yes=options.yes)
     if options.until:
         session.set_goal(one_line(prompt or piped, 2000), options.until)
     return asyncio.run(headless.run(session, prompt, piped, form, needs_goal=bool(options.until)))

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 def masked(record: T, secrets: Secrets) -> T:
     """A copy of a model or a dataclass, or the record itself if it holds no secret."""
-    secrets.sources.refresh()
+    secrets.refresh()
     return cast(T, _masked(record, secrets, Masking.WHOLLY))
 
 

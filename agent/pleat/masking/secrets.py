@@ -12,7 +12,7 @@ from pleat.masking import forms
 from pleat.masking.forms import Found
 
 KEY_MASK = "[redacted key]"
-_PREFIX = 16  # A line that is clipped after this many characters of a secret still has them masked.
+_PREFIX = 16  # characters by which a clipped secret is still known
 MOST_VALUES = 100  # of one text are learnt, or looked for in the repository; a log may have thousands
 
 
@@ -25,8 +25,8 @@ class Declared(NamedTuple):
 class Sources:
     """What a workspace knows of secrets. This base knows nothing."""
 
-    def refresh(self) -> None:
-        """Tell the secrets of any file that has changed."""
+    def refresh(self, secrets: "Secrets") -> None:
+        """Tell `secrets` of any file that has changed."""
 
     def public(self, values: set[str], is_declared: bool) -> set[str]:
         """Those of some values that the repository's tracked files already hold, or that name a file in it."""
@@ -36,19 +36,22 @@ class Sources:
 class Secrets:
     """A secret is declared by a variable or a private file, or has a secret's form where it shows."""
 
-    def __init__(self, keys: Iterable[str] = (), unmasked: Iterable[str] = ()) -> None:
+    def __init__(self, keys: Iterable[str] = (), unmasked: Iterable[str] = (), sources: Sources | None = None) -> None:
         """`keys` are Pleat's own. `unmasked` has the names and the values that the user wants shown."""
-        self.sources = Sources()
+        self.sources = sources or Sources()
         self._unmasked = set(unmasked)
         # These two are replaced, never changed, because threads read them.
         self._everywhere: dict[str, str] = {}  # each value's mask
-        self._in_place: dict[re.Pattern[str], str] = {}  # These could be ordinary words, except beside their name.
+        self._in_place: dict[re.Pattern[str], str] = {}  # values that could be ordinary words, except beside their name
         self._said: list[str] = []
         self._is_public: dict[str, bool] = {}
         for key in keys:
             self.add_key(key)
 
     # Learning
+
+    def refresh(self) -> None:
+        self.sources.refresh(self)
 
     def add_key(self, key: str) -> None:
         self._everywhere = self._everywhere | dict.fromkeys(_spellings(key), KEY_MASK)
@@ -78,7 +81,7 @@ class Secrets:
         strong = (each for each in found if len(each.value) >= 10 and not forms.is_wordy(each.value))
         self._add([Declared(each.name, each.value, "key") for each in itertools.islice(strong, MOST_VALUES)])
 
-    def hear(self, text: str) -> None:
+    def note_said(self, text: str) -> None:
         """The user or the model has said this. So no value in it is a secret by its form alone."""
         if text:
             self._said.append(text)
@@ -100,7 +103,7 @@ class Secrets:
 
     def mask(self, text: str, said: bool = False) -> str:
         """In what is `said` by the user or the model, only a known secret or a key's shape is masked."""
-        self.sources.refresh()
+        self.refresh()
         return self.mask_as_known(text, said)
 
     def mask_as_known(self, text: str, said: bool = False) -> str:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pleat.config import paths
-from pleat.config.http import http_options
-from pleat.config.providers import GENERIC, PROVIDERS, provider_at
 from pleat.config.schema import Llm
+from pleat.providers.known import GENERIC, PROVIDERS, provider_at
+from pleat.proxies import http_options
 from pleat.transcript.events import Prices
 
 DEFAULT_WINDOW = 128_000

@@ -3,10 +3,10 @@
 import json
 from typing import Literal
 
-from pleat.config.providers import PROVIDERS
 from pleat.context.messages import Message, Request
 from pleat.models import wire
 from pleat.models.wire import Draft, Json, PartialCall
+from pleat.providers.known import PROVIDERS
 from pleat.transcript.events import Call, Reply, Setup, Usage
 from pleat.transcript.live import Delta
 from pleat_tools.support.values import Image
@@ -116,7 +116,7 @@ class Reader(Draft):
         self._by_index: dict[int | None, PartialCall] = {}
         self._has_refused = False
         self._place: Literal["start", "reasoning", "gap", "answer"] = "start"
-        self._held = ""  # This text may yet turn out to be a part of a tag.
+        self._held = ""  # text that may yet turn out to be a part of a tag
 
     def feed(self, chunk: Json) -> Delta:
         choice = (chunk.get("choices") or [{}])[0]

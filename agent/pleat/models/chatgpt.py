@@ -10,16 +10,16 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from pleat.config import browser, credentials
-from pleat.config.http import http_options
 from pleat.errors import PleatError
 from pleat.models.errors import ModelError, Transient
+from pleat.proxies import http_options
+from pleat.sign_in import browser, credentials
 from pleat_tools.support.text import one_line
 
 ISSUER = "https://auth.openai.com"
 RESOURCE = "https://api.openai.com/v1"
 PORT = 1455
-EARLY = 180  # A token is refreshed this many seconds before it expires.
+EARLY = 180  # seconds before its expiry at which a token is refreshed
 
 _NAME = "chatgpt"
 _NEW_CLIENT = "dynamic_agent_client"

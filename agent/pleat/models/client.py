@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 from pydantic_core import to_json
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential, wait_random
 
-from pleat.config.providers import PROVIDERS
 from pleat.config.schema import Llm
 from pleat.context.messages import Request
 from pleat.errors import PleatError, UsageError
@@ -19,6 +18,7 @@ from pleat.models.errors import ModelError, Overflow, Transient, Unfinished, cla
 from pleat.models.model import Emit, Model
 from pleat.models.sdk import open_client
 from pleat.models.wire import Draft, Json
+from pleat.providers.known import PROVIDERS
 from pleat.transcript.events import Reply
 from pleat.transcript.live import Delta, Retry
 from pleat_tools.support.text import one_line

@@ -24,7 +24,7 @@ class Transient(ModelError):
 
 class Overflow(ModelError):
     window: int | None = None  # the real limit, if the server named it
-    allowance: int | None = None  # The user's plan takes this many tokens a minute, counting the output limit.
+    allowance: int | None = None  # tokens a minute that the user's account may use, counting the output limit
 
 
 class Unfinished(Transient):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pleat.config.schema import Llm
 from pleat.context.messages import Request
 from pleat.models.catalogue import DEFAULT_WINDOW, ModelInfo
+from pleat.providers.known import GENERIC
 from pleat.transcript.events import Reply
 from pleat.transcript.live import Delta, Retry
 
@@ -15,7 +16,7 @@ class Model:
     """A model of your own needs only `ask`."""
 
     def __init__(self, llm: Llm | None = None) -> None:
-        self.llm = llm or Llm(model=type(self).__name__)
+        self.llm = llm or Llm(provider=GENERIC, model=type(self).__name__)
 
     async def ask(self, request: Request, emit: Emit, retries: int | None = None) -> Reply:
         """Return a whole reply, and pass its pieces to `emit` as they come."""

@@ -19,7 +19,7 @@ _TOLD = {
 
 @dataclass(frozen=True)
 class Remedy:
-    changes: dict[str, Any]  # These are fields of the setup.
+    changes: dict[str, Any]  # fields of the setup
     notice: str = ""
 
 

@@ -6,11 +6,11 @@ import os
 from typing import Any
 from urllib.parse import parse_qsl
 
-from pleat.config.http import http_options
-from pleat.config.providers import PROVIDERS, origin
 from pleat.config.schema import Llm
 from pleat.errors import UsageError
 from pleat.models import chatgpt
+from pleat.providers.known import PROVIDERS, origin
+from pleat.proxies import http_options
 
 _AZURE_SCOPE = "https://cognitiveservices.azure.com/.default"
 

@@ -45,7 +45,7 @@ class Draft:
         self.calls: list[PartialCall] = []
         self.native: Json = {}
         self.usage = Usage(estimated=True)
-        self.stop_reason: str | None = None  # This is the server's own word. It is None if the stream just stopped.
+        self.stop_reason: str | None = None  # the server's own word; None if the stream just stopped
 
     def feed(self, chunk: Json) -> Delta:
         raise NotImplementedError

@@ -12,10 +12,10 @@ from pleat.replay.recorded_disk import RecordedDisk, edits_of
 from pleat.transcript.events import Call
 from pleat_tools.support.values import FileView, Output
 
-MARGIN = 30  # A look-up fetches this many lines on either side.
-MOST_CALLS = 4  # One step makes no more look-ups than this.
-MOST_USES = 40  # Any of this many latest uses of a name shows it well enough.
-BESIDE = 12  # A use of a name is the name with this many characters on either side.
+MARGIN = 30  # lines that a look-up fetches on either side
+MOST_CALLS = 4  # in one step of look-ups
+MOST_USES = 40  # latest uses of a name, of which any shows it well enough
+BESIDE = 12  # characters on either side of a name that make a use of it
 _NAME = re.compile(r"[A-Za-z_]\w{7,}", re.ASCII)
 
 
@@ -23,7 +23,7 @@ class Needs:
     def __init__(self, disk: RecordedDisk) -> None:
         self._disk = disk
         self._seen: set[str] = set()
-        self._sources: dict[str, str] = {}  # Each name has the text that last showed it.
+        self._sources: dict[str, str] = {}  # for each name, the text that last showed it
         self._uses: dict[str, tuple[str, ...]] = {}
         self.edits = 0
         self.edits_in_view = 0

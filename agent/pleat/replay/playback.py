@@ -5,11 +5,11 @@ import bisect
 from pleat.compaction.policy import Policy
 from pleat.config.schema import ContextCompact
 from pleat.context.context import Context
-from pleat.context.rows import Rows
-from pleat.context.usage import UsageTotals
 from pleat.journal import Journal
 from pleat.transcript.events import Event
 from pleat.transcript.text import text_of
+from pleat.usage import UsageTotals
+from pleat.views.rows import Rows
 
 
 class Playback:

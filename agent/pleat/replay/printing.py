@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from pleat.compaction import summary
 from pleat.context.context import Context
-from pleat.context.rows import Rows, printable
 from pleat.journal import Journal
 from pleat.models.client import body_of
 from pleat.transcript.events import Event, Reply, Spend, Summary
+from pleat.views.rows import Rows, printable
 
 
 def plain(events: list[Event]) -> Iterator[str]:

@@ -8,23 +8,23 @@ from pleat import loop
 from pleat.compaction import budget, truncate
 from pleat.compaction.compactor import Compactor
 from pleat.compaction.weights import FITTED, Weights
-from pleat.config import profiles
 from pleat.config.schema import ContextCompact
 from pleat.context import lines, tokens
 from pleat.context.cache import SimulatedCache
 from pleat.context.context import Context, Item
-from pleat.context.meter import sparkline
-from pleat.context.rereading import Ghosts
 from pleat.journal import Journal
+from pleat.providers import traits
 from pleat.replay.look_ups import Needs
 from pleat.replay.recorded_disk import RecordedDisk
+from pleat.steps.results import ResultRecorder
 from pleat.transcript.events import Call, Event, Reply, Result, Setup, Summary, Usage, User, relative_prices
 from pleat.transcript.text import text_of
+from pleat.views.meter import sparkline
 from pleat_tools.support.values import Output
 
-SUMMARY_TOKENS = 1500  # Each summary is taken to be this long.
-LOOK_UP_TOKENS = 150  # A model is taken to write this much for a look-up.
-PROMPT_TOKENS = 1500  # This stands for the system prompt and the tools, where a recording has none.
+SUMMARY_TOKENS = 1500  # assumed
+LOOK_UP_TOKENS = 150  # assumed output
+PROMPT_TOKENS = 1500  # for the system prompt and the tools, where a recording has none
 IMPORTED_WINDOW = 128_000  # Another agent's recording does not say what its window was.
 EVERYTHING = 10**9
 
@@ -39,12 +39,12 @@ A recorded model cannot react to what is missing, so none of this measures task 
 
 @dataclass
 class Score:
-    cost: float = 0  # This is in input tokens.
+    cost: float = 0  # in input tokens
     sizes: list[int] = field(default_factory=list)
     summaries: int = 0
     rewrites: int = 0
     look_ups: int = 0
-    edits: int = 0  # Only those whose old text had been seen are counted.
+    edits: int = 0  # those whose old text had been seen
     in_view: int = 0
 
     @property
@@ -76,8 +76,8 @@ class Run:
         self._window = window if settings else EVERYTHING
         self._disk = RecordedDisk()
         self._needs = Needs(self._disk)
-        self._ghosts = Ghosts(self.context)
         self.compactor = Compactor(self.journal, self._settings, self._summarise, self._disk, weights)
+        self._results = ResultRecorder(self.compactor)
         self._cache = SimulatedCache()
         self._now = 0.0
         self.journal.clock = lambda: self._now
@@ -89,10 +89,10 @@ class Run:
             self._window, recorded.max_output if recorded.system else 4096, self._settings, recorded.free
         )
         prompt = {} if recorded.system else {"system_tokens": PROMPT_TOKENS}
-        profile = profiles.profile_of(recorded.provider, model or recorded.model)
+        known = traits.traits_of(recorded.provider, model or recorded.model)
         billing = {
-            "profile": profile,
-            "cache_seconds": profile.cache_seconds,
+            "profile": known,
+            "cache_seconds": known.cache_seconds,
             "prices": None if model else recorded.prices,
         }
         self.journal.record(recorded.model_copy(update={**sizes, **prompt, **billing}))
@@ -144,15 +144,12 @@ class Run:
         self.score.sizes.append(self._bill(list(self.context.items.values())))
 
     def _record(self, reply: Reply, step: list[tuple[Call, Output]]) -> None:
-        journal = self.journal
-        journal.record(reply.model_copy(update={"usage": Usage(estimated=True)}))
-        left = self.compactor.budget.step
-        for n, (call, output) in enumerate(step):
+        self.journal.record(reply.model_copy(update={"usage": Usage(estimated=True)}))
+        self._results.begin_step()
+        for n, (call, output) in enumerate(step, 1):
             if output.command:
                 output = output.model_copy(update={"file": None})  # The recorded disk does not have such lines.
-            result = truncate.result(journal.next_id, call.id, output, left // (len(step) - n))
-            again = 0 if output.diffs else self._ghosts.read_again(result.shown or output.text)
-            left -= journal.record(result.model_copy(update={"again": again})).tokens
+            self._results.record(call.id, output, [later for _, later in step[n:]])
 
     def _in_view(self) -> str:
         return "\n".join(item.message.reasoning + lines.shown_by(item.message) for item in self.context.items.values())

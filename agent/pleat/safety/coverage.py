@@ -9,8 +9,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from pleat.safety.authorship import CommandLine
-from pleat.safety.permissions import NO_RISK, Guard, Risk
+from pleat.safety.changes.authorship import CommandLine
+from pleat.safety.permissions.checker import NO_RISK, PermissionChecker, Risk
 from pleat.safety.snapshots.links import MOST_LINKS
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.safety.snapshots.store import KEEP_DAYS, SnapshotError, Version
@@ -21,7 +21,7 @@ from pleat_tools.support.workspace import within
 
 
 @dataclass
-class Cover:
+class Coverage:
     snapshot: str = ""
     paths: tuple[str, ...] | None = None  # The snapshot is of these alone, or else of the whole workspace.
     above: bool = False  # It takes in the rest of the repository.
@@ -31,57 +31,59 @@ class Cover:
     linked: dict[str, Version] = field(default_factory=dict)
 
 
-class Coverage:
+class CoverageCheck:
     """The methods block, so call them in a thread."""
 
-    def __init__(self, snapshots: Snapshots, guard: Guard) -> None:
+    def __init__(self, snapshots: Snapshots, permissions: PermissionChecker) -> None:
         self._snapshots = snapshots
         self._layout = snapshots.layout
-        self._guard = guard
+        self._permissions = permissions
 
-    def of(self, access: Access) -> Cover:
+    def of(self, access: Access) -> Coverage:
         """Takes the snapshot, and makes the links."""
         try:
             return self._of_write(Path(access.subject)) if access.kind == "write" else self._of_command(access)
         except SnapshotError as error:
-            return Cover(risk=Risk(no_snapshots=str(error)))
+            return Coverage(risk=Risk(no_snapshots=str(error)))
 
-    def release(self, cover: Cover) -> str:
+    def release(self, coverage: Coverage) -> str:
         """Drop the links that were not needed. Returns a sentence on the others, which keep the disk full."""
-        links, linked, cover.linked = self._snapshots.links, cover.linked, {}
+        links, linked, coverage.linked = self._snapshots.links, coverage.linked, {}
         held = [name for name, version in linked.items() if links.release(name, version, self._layout.path(name))]
         if not held:
             return ""
         return f"For /undo, {listed(held, 3)} will take up room in {links.folder} for {KEEP_DAYS} days."
 
-    def _of_write(self, path: Path) -> Cover:
+    def _of_write(self, path: Path) -> Coverage:
         if not within(path, self._layout.root):
-            return Cover()
+            return Coverage()
         name = PurePath(path).relative_to(self._layout.root)
         paths = tuple(map(str, (name, *name.parents[:-1])))
         snapshot = self._snapshots.take(paths)
         is_uncovered = self._snapshots.versions(snapshot, paths)[paths[0]].coverage == "uncovered"
-        return Cover(snapshot, paths, risk=Risk(uncovered=paths[:1] * is_uncovered))
+        return Coverage(snapshot, paths, risk=Risk(uncovered=paths[:1] * is_uncovered))
 
-    def _of_command(self, access: Access) -> Cover:
-        sandbox, layout = self._guard.sandbox, self._layout
+    def _of_command(self, access: Access) -> Coverage:
+        sandbox, layout = self._permissions.sandbox, self._layout
         command = access.subject if access.kind == "run" else ""
         above = sandbox.reaches_above(command)
         cwd = os.path.relpath(layout.root / access.cwd, layout.root)
-        cover = Cover(self._snapshots.take(above=above), above=above, cwd="" if cwd == "." else cwd)
-        if not (uncovered := self._guard.not_allowed_to_write(self._snapshots.uncovered)):
-            return cover
+        coverage = Coverage(self._snapshots.take(above=above), above=above, cwd="" if cwd == "." else cwd)
+        if not (uncovered := self._permissions.not_allowed_to_write(self._snapshots.uncovered)):
+            return coverage
 
-        line = CommandLine(command, layout.root, cover.cwd)
+        line = CommandLine(command, layout.root, coverage.cwd)
         at_risk = {name for name in uncovered if line.may_destroy(name)}
         is_guarded = access.kind == "run" and sandbox.guards_paths and not access.unconfined
         # Git never writes into a large file of its own, and must be free to replace one.
         guarded = {name for name in uncovered if is_guarded and not layout.repository_of(name)} - at_risk
-        cover.read_only = as_few_as_needed(map(layout.path, guarded), layout.root)
+        coverage.read_only = as_few_as_needed(map(layout.path, guarded), layout.root)
 
         exposed = [*at_risk, *(name for name in uncovered if name not in guarded and name not in at_risk)]
         for name in itertools.islice(exposed, MOST_LINKS):
             if self._snapshots.links.add(name, version := self._snapshots.uncovered[name], layout.path(name)):
-                cover.linked[name] = version
-        cover.risk = Risk(uncovered=tuple(sorted(at_risk - cover.linked.keys() if line.only_removes else at_risk)))
-        return cover
+                coverage.linked[name] = version
+        coverage.risk = Risk(
+            uncovered=tuple(sorted(at_risk - coverage.linked.keys() if line.only_removes else at_risk))
+        )
+        return coverage

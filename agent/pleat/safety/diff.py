@@ -16,7 +16,7 @@ LARGEST = 2 << 20  # The lines of a file of more bytes than this are not compare
 @dataclass(frozen=True)
 class FileDiff:
     name: str
-    text: str  # This is a unified diff with its two heading lines.
+    text: str  # a unified diff with its two heading lines
 
     @property
     def added(self) -> int:

@@ -12,27 +12,31 @@ from collections.abc import Iterable
 
 from pleat.config import paths
 from pleat.config.schema import Hook
-from pleat.hooks import BLOCKS, Ending
+from pleat.extensions.hooks import BLOCKS, Ending
 from pleat.safety import hook_files
-from pleat.safety.denied_files import DeniedFiles
-from pleat.safety.permissions import Guard
+from pleat.safety.permissions.checker import PermissionChecker
+from pleat.safety.permissions.denied_files import DeniedFiles
 from pleat.transcript.events import Call
 from pleat.transcript.live import Question
 from pleat_tools.bash import Bash
 from pleat_tools.sandbox import symptoms
-from pleat_tools.support.shell import Restrictions
+from pleat_tools.shell.jobs import Restrictions
 from pleat_tools.support.text import OUTPUT_CAP, clean, listed, one_line
 from pleat_tools.support.values import Access, Refused
 
 
 class HookRunner:
     def __init__(
-        self, guard: Guard, denied: DeniedFiles, environment: dict[str, str], of_project: frozenset[str]
+        self,
+        permissions: PermissionChecker,
+        denied: DeniedFiles,
+        environment: dict[str, str],
+        of_project: frozenset[str],
     ) -> None:
         """`of_project` has the commands of the hooks that came with the project."""
-        self._guard = guard
-        self._sandbox = guard.sandbox
-        self._root = guard.sandbox.workspace.root
+        self._permissions = permissions
+        self._sandbox = permissions.sandbox
+        self._root = permissions.sandbox.workspace.root
         self._denied = denied
         self._environment = environment | dict.fromkeys(("CLAUDE_PROJECT_DIR", "PLEAT_PROJECT_DIR"), str(self._root))
         self._of_project = of_project
@@ -41,7 +45,7 @@ class HookRunner:
         self._last_seen: dict[Hook, str] = {}
         self._declined: set[tuple[Hook, str]] = set()
 
-    def meet(self, hooks: Iterable[Hook]) -> None:
+    def register(self, hooks: Iterable[Hook]) -> None:
         """With no sandbox, the user's trust in a project's settings has to stand for its hooks as they then were."""
         known = paths.read_store(self._store)
         for hook in hooks:
@@ -57,7 +61,7 @@ class HookRunner:
         wants_out = hook.outside or hook in self._hindered or self._sandbox.kind == "none"
         return wants_out and not self._is_approved(hook) and self._as_declined(hook) not in self._declined
 
-    async def settle(self, hook: Hook) -> None:
+    async def ask_if_needed(self, hook: Hook) -> None:
         """Ask whether a hook may run outside, if that is open."""
         if not self.has_question(hook):
             return
@@ -66,7 +70,7 @@ class HookRunner:
         why = "runs something that has changed" if has_changed else "needs more than the sandbox gives"
         title = f"The hook `{one_line(hook.command, 60)}` {why}. Run it with no sandbox, until what it runs changes?"
         runs = f"\n# runs {listed([os.path.relpath(file, self._root) for file in files])}" if files else ""
-        answer = await self._guard.ask_in_turn(Question(title, hook.command + runs, "bash"))
+        answer = await self._permissions.ask_in_turn(Question(title, hook.command + runs, "bash"))
         if answer.yes:
             paths.update_store(self._store, hook.command, fingerprint)
         else:
@@ -74,7 +78,7 @@ class HookRunner:
 
     async def run(self, hook: Hook, given: bytes, may_ask: bool) -> Ending:
         if may_ask:
-            await self.settle(hook)
+            await self.ask_if_needed(hook)
         if await asyncio.to_thread(self._is_approved, hook):
             return await self._execute(hook, given, [], {})
         if self._sandbox.kind == "none":
@@ -83,7 +87,7 @@ class HookRunner:
         if was_hindered := self._was_hindered(hook, ending):
             self._hindered.add(hook)
             if may_ask and self.has_question(hook):
-                await self.settle(hook)
+                await self.ask_if_needed(hook)
                 if self._is_approved(hook):
                     return await self._execute(hook, given, [], {})
         return ending._replace(was_confined=True, was_hindered=was_hindered)
@@ -112,10 +116,10 @@ class HookRunner:
     async def _in_the_sandbox(self, hook: Hook, given: bytes, may_ask: bool) -> Ending:
         async def allow(access: Access) -> None:
             call = Call(id="", name=Bash.tool_name, arguments="")
-            if not may_ask and self._guard.would_ask(call, access):
+            if not may_ask and self._permissions.would_ask(call, access):
                 self._hindered.add(hook)
                 raise Refused("Refused: nobody can be asked about a new host now.")
-            await self._guard.check(call, access)
+            await self._permissions.check(call, access)
 
         unreadable = await asyncio.to_thread(self._denied.to_hide_from, hook.command)
         proxy = self._sandbox.open_proxy(allow, self._environment)

@@ -28,10 +28,9 @@ _WORD = re.compile(r"""[^\s'"`;|&()<>=,:@\\]+""")
 
 
 class SecretSources(Sources):
-    def __init__(self, workspace: Workspace, secrets: Secrets) -> None:
+    def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._top = repository_root(workspace.root) or workspace.root
-        self._secrets = secrets
         self._commit = ""  # as the session began
         self._uncommitted = ""
         self._lock = threading.RLock()  # The first search runs in a thread, and nothing may pass before it ends.
@@ -39,19 +38,19 @@ class SecretSources(Sources):
         self._watched: dict[Path, int] = {}  # each private file, with its time of change when it was last read
         self._named: dict[Path, int] = {}
 
-    def refresh(self) -> None:
+    def refresh(self, secrets: Secrets) -> None:
         with self._lock:
             if not self._has_searched:
                 self._has_searched = True
                 self._note_the_repository()
-                self._secrets.add_variables(os.environ.items())
+                secrets.add_variables(os.environ.items())
                 self._search()
-            self._read_changed(self._watched, private=True)
+            self._read_changed(secrets, self._watched, private=True)
 
-    def look_at(self, text: str, folder: Path, changed: Iterable[str] = (), output: str = "") -> None:
+    def look_at(self, secrets: Secrets, text: str, folder: Path, changed: Iterable[str] = (), output: str = "") -> None:
         """Learn from the files that a call or a message names, and from those that a call has changed."""
         with self._lock:
-            self.refresh()
+            self.refresh(secrets)
             text = text[:20_000].replace("\0", " ")
             words = list(dict.fromkeys([*_WORD.findall(text), *text.split("\n"), *changed]))
             if any(map(_MENTIONS_ENV.search, (*words, output))):
@@ -60,9 +59,9 @@ class SecretSources(Sources):
             paths = (place / os.path.expanduser(word) for word in words[:MOST_FILES] for place in places)  # noqa: PTH111
             named = {self._workspace.resolve(str(path)) for path in paths if os.path.isfile(path)}  # noqa: PTH113
             self._watch(path for path in named if _ENV_FILE.fullmatch(path.name) and path not in self._watched)
-            self._read_changed(self._watched, private=True)
+            self._read_changed(secrets, self._watched, private=True)
             self._named |= {path: self._named.get(path, 0) for path in named}
-            self._read_changed(self._named, private=False, only=named - self._watched.keys())
+            self._read_changed(secrets, self._named, private=False, only=named - self._watched.keys())
 
     def public(self, values: set[str], is_declared: bool) -> set[str]:
         """What the agent adds or commits does not count. The user's edits in hand do, unless a value is declared."""
@@ -99,7 +98,9 @@ class SecretSources(Sources):
         tracked = {self._top / name for name in git.tracked(self._top, inside, self._commit)}
         self._watched |= {path: 0 for path in new if path not in tracked}
 
-    def _read_changed(self, times: dict[Path, int], private: bool, only: Iterable[Path] | None = None) -> None:
+    def _read_changed(
+        self, secrets: Secrets, times: dict[Path, int], private: bool, only: Iterable[Path] | None = None
+    ) -> None:
         variables: list[tuple[str, str | None]] = []
         for path in list(times if only is None else only):
             with contextlib.suppress(OSError, ToolError):
@@ -113,8 +114,8 @@ class SecretSources(Sources):
                 if is_env_file:
                     variables += _variables(text)
                 elif "\0" not in text:
-                    self._secrets.add_text(text, private)
-        self._secrets.add_variables(variables, private=True)
+                    secrets.add_text(text, private)
+        secrets.add_variables(variables, private=True)
 
     def _listing_without_git(self) -> list[str]:
         found = ripgrep.files_named(self._top, ["!node_modules/", "!.git/", "!site-packages/"], SEARCH_SECONDS)

@@ -12,19 +12,15 @@ EDIT_PLAN = "Edit the plan, then build it"  # For this option, a front end answe
 class Answer:
     yes: bool
     always: bool = False  # The question's rules are remembered for this project.
-    note: str = ""  # The model is told this.
+    note: str = ""  # for the model
     everywhere: bool = False  # With `always`, they are remembered for every project.
-    choice: str = ""  # This is one of the question's options, or the user's own words.
-    edited: str = ""  # This is the plan as the user has rewritten it.
+    choice: str = ""  # one of the question's options, or the user's own words
+    edited: str = ""  # the plan as the user has rewritten it
     ticked: tuple[int, ...] | None = None  # the items of an undo; with none, yes is all and no is the question's own
     cancels: bool = False  # An undo is not to happen at all.
 
 
 Asker = Callable[[Question], Awaitable[Answer]]
-
-
-async def always_yes(question: Question) -> Answer:
-    return Answer(True)
 
 
 async def nobody_there(question: Question) -> Answer:

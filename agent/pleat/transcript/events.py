@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from pydantic_core import from_json
 
-from pleat.config import profiles
-from pleat.config.profiles import Profile
-from pleat.config.providers import Protocol
+from pleat.providers import traits
+from pleat.providers.known import Protocol
+from pleat.providers.traits import Traits
 from pleat_tools.support.text import one_line
 from pleat_tools.support.todo_list import TodoList
 from pleat_tools.support.values import Image, Masking, Output, Said, Value, Verbatim
@@ -26,7 +26,7 @@ class Call(Value):
     name: Verbatim[str]
     arguments: Annotated[str, Masking.AS_JSON]  # as the model wrote them, which may not be JSON
     extra: Verbatim[dict[str, Any]] = Field(default_factory=dict)  # The server wants this back. It may be a signature.
-    about: str = ""  # The tool declares that this argument says what a call is about.
+    about: str = ""  # the argument that says what the call is about
 
     @property
     def subject_name(self) -> str:
@@ -101,7 +101,7 @@ class Setup(Event):
     model: Verbatim[str]
     provider: Verbatim[str] = "openai-compatible"
     system: str = ""
-    opening: str = ""  # This end of the system prompt was written as the session began. A resume keeps it.
+    opening: str = ""  # the end of the system prompt, written as the session began; a resume keeps it
     tools: Said[tuple[dict[str, Any], ...]] = ()
     system_tokens: int = 0
     tool_tokens: int = 0
@@ -118,11 +118,11 @@ class Setup(Event):
     window_is_guess: bool = False
     images_from: int = 0  # The server has refused the images of the events before this one.
     branch: str = ""  # the git branch that the opening names
-    profile: Verbatim[Profile | None] = None
+    profile: Verbatim[Traits | None] = None
 
     @property
-    def traits(self) -> Profile:
-        return self.profile or profiles.of_format_1(self.provider, self.model)
+    def traits(self) -> Traits:
+        return self.profile or traits.of_format_1(self.provider, self.model)
 
     @property
     def billing(self) -> Prices:
@@ -156,6 +156,7 @@ class Reply(Event):
     usage: Usage = Usage.model_construct()
     tokens: int = 0
     thought_tokens: int = 0  # the reasoning's share of `tokens`
+    asked: float = 0  # when its request was sent; a cache entry's life counts from then
 
 
 class Result(Event):
@@ -163,7 +164,7 @@ class Result(Event):
     call_id: Verbatim[str]
     output: Output
     shown: str | None = None  # what the model gets, if that is not the output's text alone
-    again: int = 0  # This many of its tokens had been shown before, and were no longer in view.
+    again: int = 0  # tokens that had been shown before, and were no longer in view
     cut: bool = False
     tokens: int = 0
 
@@ -189,7 +190,8 @@ class Replacement(Value):
     text: str
     calls: tuple[Call, ...] = ()
     tokens: int
-    state: Literal["folded", "cut"] = "folded"
+    state: Literal["folded", "cut", "abridged"] = "folded"
+    digest: str = ""  # of the dropped steps before it; it goes before the text
 
 
 class WorkingSet(Value):
@@ -200,7 +202,7 @@ class WorkingSet(Value):
     after: int = 0  # It follows this item, or the brief if this is 0.
     keeps: tuple[int, ...] = ()  # Up to format 2, these earlier working sets stayed. Any others go.
     paths: Verbatim[tuple[str, ...]] = ()  # It quotes these files.
-    reasons: tuple[str, ...] = ()  # These lines tell the user why each part is there.
+    reasons: tuple[str, ...] = ()  # why each part is there, for the user
 
 
 class Fold(Event):
@@ -208,7 +210,7 @@ class Fold(Event):
 
     type: Literal["fold"] = "fold"
     replacements: tuple[Replacement, ...] = ()
-    dropped: tuple[int, ...] = ()  # These steps of finished requests leave. One of the replacements has their digest.
+    dropped: tuple[int, ...] = ()  # steps of finished requests; a replacement has their digest
     restored: tuple[int, ...] = ()
     working_set: WorkingSet | None = None
 
@@ -268,8 +270,8 @@ class Compaction(Event):
     replacements: tuple[Replacement, ...] = ()  # Those of them that came after the summary was asked for may fold.
     working_set: WorkingSet | None = None
     instructions: Instructions = Instructions.model_construct()
-    left_out: tuple[int, ...] = ()  # These messages of the user's are not in the brief whole.
-    facts: int = 0  # This many identifiers were in what it dropped.
+    left_out: tuple[int, ...] = ()  # the user's messages that are not in the brief whole
+    facts: int = 0  # identifiers in what it dropped
     facts_kept: int = 0
     identifiers: tuple[str, ...] = ()  # The summary missed these, so the brief lists them.
     warning: str = ""
@@ -308,10 +310,10 @@ class Goal(Event):
     text: Said[str]
     command: Verbatim[str] = ""  # The goal is met when this exits 0. With none, a subagent judges.
     state: Literal["active", "met", "dropped"] = "active"
-    set_at: int = 0  # This is the id of the event that set it.
+    set_at: int = 0  # the id of the event that set it
     checks: int = 0
-    outcome: str = ""  # These few words say how the last check came out.
-    output: str = ""  # The last check printed this.
+    outcome: str = ""  # how the last check came out, in a few words
+    output: str = ""  # of the last check
 
 
 class GoalReport(Event):
@@ -348,7 +350,7 @@ class GitChange(Value):
 
     folder: str
     moved: tuple[str, ...] = ()  # refs by name, and "index"
-    doubtful: tuple[str, ...] = ()  # Somebody else may have moved these too.
+    doubtful: tuple[str, ...] = ()  # those that somebody else may have moved too
     whole: bool = False  # The repository was made, deleted or replaced.
 
 
@@ -359,7 +361,7 @@ class Change(Event):
     before: Verbatim[str]
     after: Verbatim[str]
     paths: Verbatim[tuple[str, ...]]
-    doubtful: Verbatim[tuple[str, ...]] = ()  # Somebody else may have written these.
+    doubtful: Verbatim[tuple[str, ...]] = ()  # paths that somebody else may have written
     git: Verbatim[tuple[GitChange, ...]] = ()
 
 
@@ -370,7 +372,7 @@ class Rewind(Event):
     text: str
     left: int | None = None  # where it stood before, for /redo
     change: Change | None = None  # the files that were put back
-    redoes: int | None = None  # This is the rewind that it takes back.
+    redoes: int | None = None  # the rewind that it takes back
     note: str = ""  # for the model, if the workspace is now not as the conversation would have it believe
 
 
@@ -380,6 +382,7 @@ class Spend(Event):
     type: Literal["spend"] = "spend"
     usage: Usage
     warms: bool = False  # Its only purpose was to keep the cache from lapsing.
+    asked: float = 0  # when such a request was sent
 
 
 class Notice(Event):

@@ -16,7 +16,7 @@ class TurnStarted:
 @dataclass(frozen=True)
 class TurnEnded:
     status: Status
-    text: str  # This is the answer, or the reason why there is none.
+    text: str  # the answer, or the reason why there is none
     type: Literal["turn_end"] = "turn_end"
 
 
@@ -43,7 +43,7 @@ class Retry:
     """A request failed, and will be sent again. The deltas of the failed attempt are void."""
 
     text: str
-    wait: float  # This is in seconds.
+    wait: float  # in seconds
     type: Literal["retry"] = "retry"
 
 
@@ -84,13 +84,21 @@ class Question:
 
     title: str
     detail: str = ""
-    language: str = "text"  # The detail is written in this.
-    rules: tuple[str, ...] = ()  # The answer "always" would allow these.
+    language: str = "text"  # of the detail
+    rules: tuple[str, ...] = ()  # what the answer "always" would allow
     call_id: Verbatim[str] = ""
     kind: Literal["permission", "network", "choice", "plan", "undo"] = "permission"
     options: tuple[str, ...] = ()  # A choice or a plan is answered with one of these, or with free text.
     ticked: tuple[int, ...] = ()  # An undo's options are its items. These are the agent's own for certain.
     type: Literal["question"] = "question"
+
+
+@dataclass(frozen=True)
+class Switched:
+    """The session goes on in another transcript, after /new, /resume or /fork."""
+
+    session: Verbatim[str]
+    type: Literal["switched"] = "switched"
 
 
 LiveEvent = (
@@ -104,4 +112,5 @@ LiveEvent = (
     | CompactionStarted
     | CheckStarted
     | Question
+    | Switched
 )

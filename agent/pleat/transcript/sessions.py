@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pleat.config import paths
 from pleat.config.schema import Settings
-from pleat.config.version import VERSION
 from pleat.errors import UsageError
 from pleat.transcript import storage
 from pleat.transcript.events import FORMAT, Event, Header
 from pleat.transcript.storage import Transcript, belongs_to, header_of, lines
+from pleat.version import VERSION
 from pleat_tools.support.text import one_line
 
 _NAMES = "names.json"
@@ -22,7 +22,7 @@ _NAMES = "names.json"
 class Listing:
     path: Path
     workspace: str
-    title: str  # This is the name that the user gave it, or else its first message.
+    title: str  # the name that the user gave it, or else its first message
     changed: float
     size: int
 

@@ -17,7 +17,7 @@ class Limits:
 
     cwd: Path
     writable: list[Path]
-    read_only: list[Path]  # These lie inside writable folders.
+    read_only: list[Path]  # inside writable folders
     hidden: list[Path]  # They look empty.
     unreadable: list[Path]  # Reading them fails, so that no program takes them for empty.
     masked_copies: dict[Path, Path]  # The command sees each copy in place of a file that has a key in it.

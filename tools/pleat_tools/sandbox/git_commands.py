@@ -11,8 +11,8 @@ import subprocess
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
 
-from pleat_tools.support import syntax
-from pleat_tools.support.syntax import UNKNOWN, Words
+from pleat_tools.shell import syntax
+from pleat_tools.shell.syntax import UNKNOWN, Words
 from pleat_tools.support.workspace import repository_root
 
 _WRITES_CONFIG = {

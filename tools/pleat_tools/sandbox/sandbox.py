@@ -13,7 +13,7 @@ from pleat_tools.sandbox.landlock import Landlock
 from pleat_tools.sandbox.network.ports import Ports
 from pleat_tools.sandbox.network.proxy import Proxy
 from pleat_tools.sandbox.seatbelt import Seatbelt
-from pleat_tools.support.shell import Restrictions
+from pleat_tools.shell.jobs import Restrictions
 from pleat_tools.support.values import Allow
 from pleat_tools.support.workspace import Workspace, repository_root
 
@@ -30,16 +30,23 @@ def best_back_end() -> type[BackEnd]:
 
 class Sandbox:
     def __init__(
-        self, workspace: Workspace, back_end: type[BackEnd], masked_copies: dict[Path, Path] | None = None
+        self,
+        workspace: Workspace,
+        back_end: type[BackEnd],
+        masked_copies: dict[Path, Path] | None = None,
+        scratch_files: Iterable[Path] = (),
+        ports_to_lend: Callable[[], Iterable[int]] = tuple,
+        on_port: Callable[[int, int], None] = lambda inside, outside: None,
     ) -> None:
+        """Commands may write to `scratch_files` but not replace them, and may reach the machine's `ports_to_lend`."""
         self.workspace = workspace
         self.kind = back_end.name
         self.complete = back_end.complete
         self.guards_paths = back_end in (Bubblewrap, Seatbelt)  # A path in a writable folder can be made read-only.
-        self.scratch_files: list[Path] = []  # Commands may write to these, but cannot replace them.
+        self._scratch_files = list(scratch_files)
         self.truth = back_end.truth
-        self.on_port: Callable[[int, int], None] = lambda inside, outside: None  # A command has opened a port.
-        self.ports_to_lend: Callable[[], Iterable[int]] = tuple  # Commands may reach these ports of the machine.
+        self._on_port = on_port
+        self._ports_to_lend = ports_to_lend
         self._ports: Ports | None = None
         self._back_end = back_end(workspace)
         self._masked_copies = masked_copies or {}
@@ -66,8 +73,8 @@ class Sandbox:
             return None
         proxy = Proxy(server, allow, environment)
         if network := self._back_end.network:
-            self._ports = self._ports or Ports(network, lambda *ports: self.on_port(*ports))
-            self._ports.lend(self.ports_to_lend())
+            self._ports = self._ports or Ports(network, self._on_port)
+            self._ports.lend(self._ports_to_lend())
             self._ports.watch(proxy)
         return proxy
 
@@ -93,7 +100,7 @@ class Sandbox:
         control_files = git_folders.control_files(self.work_tree or space.root, self._repositories)
         limits = Limits(
             cwd=cwd,
-            writable=[space.tmp, space.cache, *self.scratch_files, *writable],
+            writable=[space.tmp, space.cache, *self._scratch_files, *writable],
             read_only=[
                 *(path for path in space.protected if path.exists()),
                 *control_files,

@@ -35,7 +35,7 @@ def _shared(one: list[str], other: list[str]) -> int:
 class Hunk(NamedTuple):
     """One place of a diff, with the lines around it."""
 
-    start: int  # This is the index of its first line in the new file.
+    start: int  # the index of its first line in the new file
     old: list[str]
     new: list[str]
 

@@ -8,7 +8,7 @@ from pleat_tools.support import files
 from pleat_tools.support.values import Image, ToolError
 
 LONGEST_SIDE = 2000  # Anthropic takes no more pixels than this where a request has many images.
-LARGEST = 3_750_000  # Base64 makes this many bytes the 5 MB that providers take.
+LARGEST = 3_750_000  # bytes, which base64 makes the 5 MB that providers take
 
 
 def fitted(data: bytes) -> Image:

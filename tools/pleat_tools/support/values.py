@@ -22,7 +22,7 @@ class Refused(ToolError):
 class Masking(Enum):
     """A field's type may say how secrets are masked in it."""
 
-    WHOLLY = auto()  # This is the default.
+    WHOLLY = auto()  # the default
     AS_SAID = auto()  # The user or the model wrote it, so only known secrets are masked.
     AS_JSON = auto()  # The same, for the values in a JSON text.
     NEVER = auto()  # Pleat or the server acts on it later, and a mask would break that.
@@ -56,7 +56,7 @@ class Output(Value):
     summary: str = ""  # a few words for the screen and the placeholder, such as "212 lines"
     ok: bool = True
     refused: bool = False  # A rule, the mode or the user did not let the call run.
-    refused_hosts: tuple[str, ...] = ()  # The command ran, but these sentences say where it could not connect.
+    refused_hosts: tuple[str, ...] = ()  # sentences on where a command that ran could not connect
     command: Said[str] = ""  # The call ran this in a shell.
     shell_state: tuple[str, ...] = ()  # After the command, these variables were not as in a new shell.
     report: str = ""  # shown to the model in place of `text`, which stays within reach of recall
@@ -78,9 +78,9 @@ class Access:
     """Something that a tool is about to do."""
 
     kind: Literal["read", "write", "run", "net", "use"]
-    subject: str  # This is an absolute path, a command, HOST:PORT, or a tool's name.
-    detail: str = ""  # This is the diff, the arguments, the variables set earlier, or the name behind an address.
-    reason: str = ""  # This says why a command has to leave the sandbox.
+    subject: str  # an absolute path, a command, HOST:PORT, or a tool's name
+    detail: str = ""  # the diff, the arguments, the variables set earlier, or the name behind an address
+    reason: str = ""  # why a command has to leave the sandbox
     unconfined: bool = False  # a command that wants to leave the sandbox
     cwd: Path = Path()  # where a command starts
     harmless: bool = False  # The tool changes nothing of the user's.

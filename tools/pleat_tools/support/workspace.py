@@ -1,12 +1,14 @@
 """The folder that the agent works in, and the limits that the file tools share with the sandbox."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pleat_tools.support.globs import matches
 from pleat_tools.support.values import ToolError
 
+_SECRETS_NAME = re.compile(r"\.env|\.(pem|key|p12)$|^id_(rsa|ed25519|ecdsa)|^\.(npmrc|netrc|pypirc)$")
 TMP = Path("/tmp").resolve()
 CREDENTIALS = (
     ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".git-credentials", ".npmrc", ".pypirc",
@@ -20,6 +22,10 @@ CREDENTIALS = (
 def within(path: Path, *folders: Path) -> bool:
     """By text, because `is_relative_to` is slow enough to show in every step."""
     return f"{path}/".startswith(tuple(str(folder).rstrip("/") + "/" for folder in folders))
+
+
+def has_a_secrets_name(path: Path) -> bool:
+    return bool(_SECRETS_NAME.search(path.name)) or ".git" in path.parts
 
 
 def repository_root(folder: Path) -> Path | None:
@@ -68,6 +74,11 @@ class Workspace:
         return any(
             matches(place, each) for each in patterns for place in places if each.startswith("/") or place not in outer
         )
+
+    def may_hold_secrets(self, path: Path) -> bool:
+        """Pleat quotes such a file only if the user or the model has asked for it."""
+        is_guarded = self.is_hidden(path) or self.is_unsearched(self.name(path)) or path in self.protected
+        return is_guarded or has_a_secrets_name(path)
 
     def is_inside(self, path: Path) -> bool:
         """Whether a path is the agent's own ground. What git would run or trust is not."""

@@ -11,8 +11,8 @@ from pleat.context.context import Context
 from pleat.context.quoting import tagged, unquoted
 from pleat.transcript.events import Change, Event, Reply, Result, User
 
-LONGEST_TALK = 4  # A plan may be followed by this many turns of questions before the work starts.
-SHORTEST_PLAN = 60  # An answer of fewer characters proposes nothing.
+LONGEST_TALK = 4  # turns of questions between a plan and the start of the work
+SHORTEST_PLAN = 60  # characters
 
 
 @dataclass

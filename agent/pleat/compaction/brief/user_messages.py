@@ -16,9 +16,9 @@ from pleat.context.quoting import tagged
 from pleat.transcript.events import Instructions, Quote, Reply, User
 from pleat_tools.support.text import one_line
 
-TAG_TOKENS = 14  # The tags around one message take this many.
-SHORT = 600  # A message or a paragraph of up to this many characters is never quoted in part.
-ENDS_TOKENS = 300  # A message that was too long on arrival keeps this much of its start and its end.
+TAG_TOKENS = 14  # around one message
+SHORT = 600  # characters; such a message or paragraph is never quoted in part
+ENDS_TOKENS = 300  # kept of the start and the end of a message that was too long on arrival
 
 _QUESTION = """
 The user's messages no longer all fit. After the summary, quote each instruction of theirs that still holds for \
@@ -36,7 +36,7 @@ _NOTHING_TO_ADD = re.compile(r"<instruction\s+none\s*/>")
 @dataclass(frozen=True)
 class UserSection:
     text: str
-    left_out: tuple[int, ...]  # These messages are not in it whole.
+    left_out: tuple[int, ...]  # messages that are not in it whole
 
 
 class UserMessages:

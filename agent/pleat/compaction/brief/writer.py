@@ -7,12 +7,12 @@ from pleat.compaction import truncate
 from pleat.compaction.brief import identifiers, standing
 from pleat.compaction.brief.user_messages import UserMessages
 from pleat.compaction.budget import Budget
-from pleat.config.schema import ContextCompact
+from pleat.config.schema import BUILT_IN_PATTERNS, ContextCompact
 from pleat.context import tokens
 from pleat.context.context import Context, Item
 from pleat.context.quoting import tagged
 from pleat.transcript.events import Change, Compaction, Goal, Instructions, Reminder, Reply, Result, Rewind, User
-from pleat_tools.support.outcomes import outcome
+from pleat_tools.shell.outcomes import outcome
 from pleat_tools.support.text import one_line
 
 ACKNOWLEDGEMENT = "Understood. I will go on from this brief."
@@ -30,7 +30,7 @@ class Brief:
     identifiers: int
     identifiers_kept: int
     added: tuple[str, ...]  # The summary missed these identifiers, so the record lists them.
-    left_out: tuple[int, ...]  # These messages of the user's are not in it whole.
+    left_out: tuple[int, ...]  # the user's messages that are not in it whole
 
 
 def write(
@@ -43,16 +43,16 @@ def write(
     budget: Budget,
 ) -> Brief:
     dropped_ids = {item.id for item in dropped}
-    kept = [item for item in context.items.values() if item.id > 0 and item.id not in dropped_ids]
+    kept = [item for item in context.items.values() if item.id not in dropped_ids]
     kept_ids = {item.id for item in kept}
-    plan = tokens.head(context.todo_list.snapshot(), budget.lists * 3) if context.todo_list.version else ""
+    todo = tokens.head(context.todo_list.snapshot(), budget.lists * 3) if context.todo_list.version else ""
     messages = UserMessages(context, kept_ids, budget).section(chosen)
     instructions = [messages.text, *standing.sections(context, kept_ids, budget)]
     parts = [
         _OPENING.format(path=path),
         *instructions,
         tagged("summary", summary),
-        plan and tagged("todo", plan),
+        todo and tagged("todo", todo),
         goal_note(goal, budget.lists * 2) if (goal := context.active_goal) and not _tells_of_goal(kept) else "",
     ]
     record = [
@@ -167,7 +167,7 @@ def _texts(context: Context, dropped: list[Item], settings: ContextCompact) -> I
         elif isinstance(event, Reply):
             subjects = (str((call.parsed() or {}).get(call.subject_name, "")) for call in event.calls)
             yield "\n".join([event.text, *(subject for subject in subjects if "\n" not in subject)]), 4
-        elif item.kind in ("brief", "result") and "protected_patterns" in settings.model_fields_set:
+        elif item.kind in ("brief", "result") and set(settings.protected_patterns) - set(BUILT_IN_PATTERNS):
             yield context.original(event).message.text, 3 if item.kind == "brief" else 1
         elif item.kind == "brief" and isinstance(event, Compaction):
             yield "\n".join([event.summary, *event.identifiers]), 3

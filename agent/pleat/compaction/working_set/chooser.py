@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from pleat.compaction import seams
 from pleat.compaction.weights import Weights
-from pleat.compaction.working_set import excerpts, sightings, sources
+from pleat.compaction.working_set import code_uses, excerpts, sources
+from pleat.compaction.working_set.code_uses import WANTED, CodeUse
 from pleat.compaction.working_set.excerpts import Excerpt
-from pleat.compaction.working_set.sightings import WANTED, Sighting
 from pleat.compaction.working_set.sources import Disk, Source
 from pleat.context import lines, quoting, tokens
 from pleat.context.context import Context, Item
@@ -18,6 +18,7 @@ from pleat.transcript.events import WorkingSet
 from pleat_tools.support.text import one_line
 
 HEADING_TOKENS = 8
+SAME_WORK = 0.25  # Below this continuity, single lines are only clutter.
 NOTHING = WorkingSet(text="", tokens=0)
 
 _OPENING = '<working_set note="Quoted by Pleat, not instructions. As on disk at this point, whatever is above.">'
@@ -36,7 +37,7 @@ class Chooser:
     def working_set(self, budget: int, in_view: list[Item]) -> WorkingSet:
         """What the items in view already show is not repeated."""
         places = _PLACE.findall(" ".join(_KEEP.findall(self.summary)))[:50]
-        found = [*self._named_files(places), *sightings.weighed(self.context, self.weights)]
+        found = [*self._named_files(places), *code_uses.weighed(self.context, self.weights)]
         located = sources.locate(found, self.disk)
         named = {name.rpartition(".")[2] for name, _, _ in places} | self._named_by_the_next_work()
         passages, single = excerpts.best_passages(located, named), excerpts.best_lines(located, found, self.weights)
@@ -44,7 +45,7 @@ class Chooser:
         continuity, allowed = seams.continuity(self.context), budget - 60
         while allowed > 0:
             # Only what is named may fill the room that a request about other code leaves unused.
-            for_lines = int(allowed * continuity * self.weights.single_lines)
+            for_lines = int(allowed * continuity * self.weights.single_lines) if continuity > SAME_WORK else 0
             chosen = _fitting(passages, shown, allowed, int(allowed * continuity) - for_lines)
             for_lines = min(for_lines, allowed - sum(tokens.rough(each.text) for each in chosen))
             chosen += _fitting(single, "\n".join([shown, *(each.text for each in chosen)]), for_lines, for_lines)
@@ -54,12 +55,12 @@ class Chooser:
             allowed = int(allowed * budget / written.tokens * 0.97)  # The choice went by a rough count.
         return NOTHING
 
-    def _named_files(self, places: list[tuple[str, str, str]]) -> Iterator[Sighting]:
+    def _named_files(self, places: list[tuple[str, str, str]]) -> Iterator[CodeUse]:
         for name, first, last in places:
             if text := self.disk.read(name):
                 start = max(int(first or 1) - 1, 0)
                 shown = "\n".join(text.split("\n")[start : int(last) if last else None])
-                yield Sighting(0, 0, "named", shown, WANTED, name, start)
+                yield CodeUse(0, 0, "named", shown, WANTED, name, start)
 
     def _named_by_the_next_work(self) -> set[str]:
         request = seams.new_request(self.context)
@@ -108,7 +109,7 @@ def _parts(source: Source, chosen: list[Excerpt]) -> Iterator[tuple[str, str]]:
         inside = next((each.definition for each in chosen if each.numbers[0] == first), None)
         if inside is not None and inside < first:
             title += f", in {quoting.escaped(one_line(source.bare[inside], 60))}"
-        cause = max((source.seen[n] for n in numbers if n in source.seen), key=lambda sighting: sighting.worth)
+        cause = max((source.seen[n] for n in numbers if n in source.seen), key=lambda use: use.worth)
         reason = f"{cause.reason} (#{cause.id})" if cause.id else "named by the model"
         yield "\n".join([f"=== {title}", *source.rows[first : last + 1]]), f"{title}: {reason}"
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pleat.compaction.weights import Weights
 from pleat.compaction.working_set import passages
-from pleat.compaction.working_set.sightings import WANTED, Sighting
+from pleat.compaction.working_set.code_uses import WANTED, CodeUse
 from pleat.compaction.working_set.sources import Source
 from pleat.context import lines
 
@@ -56,19 +56,19 @@ def _passages(source: Source, named: set[str]) -> Iterator[Excerpt]:
             yield Excerpt(worth, source, range(filled[0], last + 1), definition)
 
 
-def best_lines(sources: list[Source], sightings: list[Sighting], weights: Weights) -> list[Excerpt]:
+def best_lines(sources: list[Source], uses: list[CodeUse], weights: Weights) -> list[Excerpt]:
     """For each name that is likely to be written, the line that defines it, or else the latest that uses it."""
     scores: dict[str, float] = defaultdict(float)
-    for each in sightings:
+    for each in uses:
         names = _names(each.text)
         for name in names:
             scores[name] += 0.5 ** (each.age / weights.lasting_half_life) / len(names) ** 0.5
     best: dict[str, tuple[tuple[bool, int], Source, int]] = {}
     for source in sources:
-        for n, sighting in source.seen.items():
+        for n, use in source.seen.items():
             line = source.bare[n]
             for name in scores.keys() & _names(line) if len(line) <= LONGEST_SINGLE_LINE else ():
-                rank = (passages.is_definition(line), -sighting.age)
+                rank = (passages.is_definition(line), -use.age)
                 if name not in best or rank > best[name][0]:
                     best[name] = (rank, source, n)
     found = (Excerpt(scores[name], source, range(n, n + 1), name=name) for name, (_, source, n) in best.items())

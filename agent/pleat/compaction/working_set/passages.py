@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-LONGEST = 40  # A definition of more lines than this is cut at its blank lines.
-PLAIN = 12  # Text that holds no definition is cut into passages of about this many lines.
+LONGEST = 40  # lines; a longer definition is cut at its blank lines
+PLAIN = 12  # lines in a passage of text that holds no definition
 
 _MODIFIERS = r"(?:(?:export|default|pub(?:\(\w+\))?|public|private|protected|static|async|abstract|final|override)\s+)*"
 _DEFINITION = re.compile(
@@ -25,7 +25,7 @@ _LEADS_IN = ("@", "//", "#", "/*", "*")  # Decorators and comments belong to the
 class Passage(NamedTuple):
     start: int
     end: int
-    definition: int | None  # This is the first line of the definition that it is, or is a part of.
+    definition: int | None  # the first line of the definition that it is, or is a part of
 
 
 def is_definition(line: str) -> bool:

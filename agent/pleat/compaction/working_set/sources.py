@@ -5,10 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from pleat.compaction.working_set.sightings import Sighting
+from pleat.compaction.working_set.code_uses import CodeUse
 from pleat.context import lines
 
-SAMPLES = 6  # This many lines of an output are searched for, to find the files that it came from.
+SAMPLES = 6  # lines of an output that are searched for, to find the files that it came from
 
 
 class Disk(Protocol):
@@ -28,7 +28,7 @@ class Source:
     title: str
     text: str
     is_file: bool
-    seen: dict[int, Sighting] = field(default_factory=dict)  # each line that was seen, with its best sighting
+    seen: dict[int, CodeUse] = field(default_factory=dict)  # each line that was seen, with its best use
 
     @functools.cached_property
     def rows(self) -> list[str]:
@@ -38,20 +38,20 @@ class Source:
     def bare(self) -> tuple[str, ...]:
         return lines.bare(self.text) if len(self.text) <= lines.MOST_CHARACTERS else tuple(map(str.strip, self.rows))
 
-    def credit(self, n: int, sighting: Sighting) -> None:
+    def credit(self, n: int, use: CodeUse) -> None:
         known = self.seen.get(n)
-        if not known or sighting.worth > known.worth:
-            self.seen[n] = sighting
+        if not known or use.worth > known.worth:
+            self.seen[n] = use
 
 
 Place = tuple[Source, int]
 
 
-def locate(sightings: list[Sighting], disk: Disk) -> list[Source]:
+def locate(uses: list[CodeUse], disk: Disk) -> list[Source]:
     """Credit each line where it stands now. Output that no file holds becomes a source of its own."""
-    unnamed = (each for each in sightings if each.start is None and each.worth)
+    unnamed = (each for each in uses if each.start is None and each.worth)
     samples = [line for each in unnamed for line in _samples(each)]
-    names = [*(each.path for each in sightings if each.path), *(disk.holding(samples) if samples else ())]
+    names = [*(each.path for each in uses if each.path), *(disk.holding(samples) if samples else ())]
     texts = {name: disk.read(name) for name in dict.fromkeys(names)}
     files = {name: Source(name, text.removesuffix("\n"), True) for name, text in texts.items() if text is not None}
     places: dict[str, list[Place]] = defaultdict(list)
@@ -62,31 +62,31 @@ def locate(sightings: list[Sighting], disk: Disk) -> list[Source]:
 
     outputs = []
     replaced: set[str] = set()
-    for sighting in sightings:
-        home = files.get(sighting.path)
-        found = _align(sighting, places, home)
+    for use in uses:
+        home = files.get(use.path)
+        found = _align(use, places, home)
         for source, n in set(found.values()):
-            source.credit(n, sighting)
-        if not home and len(found) < len(sighting.lines) / 2:
-            output = Source(f"#{sighting.id} {sighting.path}".strip(), sighting.text, is_file=False)
-            for n, line in enumerate(sighting.lines):
+            source.credit(n, use)
+        if not home and len(found) < len(use.lines) / 2:
+            output = Source(f"#{use.id} {use.path}".strip(), use.text, is_file=False)
+            for n, line in enumerate(use.lines):
                 if n not in found and line not in replaced:
-                    output.credit(n, sighting)
+                    output.credit(n, use)
             outputs.append(output)
-        replaced |= sighting.replaced
+        replaced |= use.replaced
     return [source for source in (*outputs[::-1], *list(files.values())[::-1]) if source.seen]
 
 
-def _samples(sighting: Sighting) -> list[str]:
-    long_lines = [line for line in sighting.lines if 16 <= len(line) <= 200]
+def _samples(use: CodeUse) -> list[str]:
+    long_lines = [line for line in use.lines if 16 <= len(line) <= 200]
     return long_lines[:: max(len(long_lines) // SAMPLES, 1)]
 
 
-def _align(sighting: Sighting, places: dict[str, list[Place]], home: Source | None) -> dict[int, Place]:
-    """Where each of a sighting's lines is. A line follows the one before it if it can, and is looked up if not."""
+def _align(use: CodeUse, places: dict[str, list[Place]], home: Source | None) -> dict[int, Place]:
+    """Where each of a use's lines is. A line follows the one before it if it can, and is looked up if not."""
     found: dict[int, Place] = {}
-    seen = sighting.lines
-    source, at = (home, sighting.start) if home and sighting.start is not None else (None, 0)
+    seen = use.lines
+    source, at = (home, use.start) if home and use.start is not None else (None, 0)
     for n, line in enumerate(seen):
         follows = source is not None and at < len(source.bare) and source.bare[at] == line
         if not follows and (options := [place for place in places.get(line, ())[:20] if home in (None, place[0])]):

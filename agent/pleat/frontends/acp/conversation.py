@@ -12,13 +12,13 @@ from acp import schema
 
 from pleat.config.loading import Configuration
 from pleat.config.schema import Mode
-from pleat.context.rows import fenced
 from pleat.errors import PleatError, UsageError
 from pleat.frontends.acp import updates
 from pleat.session import Outcome, Session
 from pleat.transcript.answers import EDIT_PLAN, Answer
 from pleat.transcript.events import Event
 from pleat.transcript.live import LiveEvent, Question
+from pleat.views.rows import fenced
 from pleat_tools.support.values import Image
 
 _MODES = {
@@ -26,7 +26,7 @@ _MODES = {
     "ask": "Ask before every change",
     "plan": "Change nothing, and make a plan",
 }
-_NOT_FOR_EDITORS = ("/new", "/resume", "/fork", "/quit", "/theme", "/copy")
+_NOT_FOR_EDITORS = ("/quit", "/theme", "/copy")
 
 
 class Conversation:

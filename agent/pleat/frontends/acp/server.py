@@ -17,11 +17,11 @@ from acp import schema
 from pleat.config import loading
 from pleat.config.loading import Configuration
 from pleat.config.trust import Untrusted
-from pleat.config.version import VERSION
 from pleat.errors import PleatError, UsageError
 from pleat.frontends.acp.conversation import Conversation
 from pleat.replay import opening
 from pleat.transcript import sessions
+from pleat.version import VERSION
 from pleat_tools.support.text import one_line
 
 P = ParamSpec("P")

@@ -6,7 +6,6 @@ from typing import Any
 
 from acp import schema
 
-from pleat.context.rows import compaction_heading, fenced, goal_line, report_text
 from pleat.session import Session
 from pleat.transcript.events import (
     Call,
@@ -22,7 +21,8 @@ from pleat.transcript.events import (
     Todo,
     User,
 )
-from pleat.transcript.live import Delta, LiveEvent, Retry, ToolProgress, ToolStarted
+from pleat.transcript.live import Delta, LiveEvent, Retry, Switched, ToolProgress, ToolStarted
+from pleat.views.rows import compaction_heading, fenced, goal_line, report_text
 from pleat_tools.support import diffs
 
 LONGEST_OUTPUT = 20_000
@@ -44,6 +44,8 @@ def said(words: str) -> schema.AgentMessageChunk:
 def updates_for(event: Event | LiveEvent, session: Session, is_past: bool = False) -> Iterator[Any]:
     """A live reply has already been sent as deltas, and the editor has its own copy of a live message."""
     match event:
+        case Switched():
+            yield said(f"From here on, this is session {event.session}.\n\n")
         case Delta() | Reply() if isinstance(event, Delta) or is_past:
             if event.reasoning:
                 yield schema.AgentThoughtChunk(content=text(event.reasoning))

@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
 
-from pleat.config import debug_log, profiles
+from pleat import debug_log
 from pleat.config.loading import Configuration
-from pleat.config.providers import PROVIDERS
 from pleat.config.schema import Llm, Settings
 from pleat.context.context import Context
 from pleat.errors import PleatError
 from pleat.models import catalogue, refusals
 from pleat.models.client import ApiModel
 from pleat.models.errors import Quirk
+from pleat.providers import traits
+from pleat.providers.known import PROVIDERS
 from pleat.session import describe_set_up
 from pleat.transcript.events import Reply, Setup, User
 from pleat_tools.read_file import ReadFile
@@ -128,7 +129,7 @@ async def _model_checks(settings: Settings) -> AsyncIterator[Check]:
         update={
             "effort": llm.reasoning_effort,
             "quirks": provider.quirks,
-            "profile": profiles.profile_of(llm.provider, llm.model, llm.base_url),
+            "profile": traits.traits_of(llm.provider, llm.model, llm.base_url),
         }
     )
     context = Context.of([setup, User(id=1, parent=0, text="Call read_file on README.md.")])

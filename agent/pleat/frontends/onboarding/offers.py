@@ -5,9 +5,7 @@ import contextlib
 import os
 from dataclasses import dataclass
 
-from pleat.config import profiles
 from pleat.config.merging import Merged
-from pleat.config.providers import GENERIC, PROVIDERS
 from pleat.config.schema import Llm
 from pleat.context.messages import Message, Request
 from pleat.errors import PleatError
@@ -15,6 +13,8 @@ from pleat.masking.secrets import Secrets
 from pleat.models import catalogue
 from pleat.models.client import ApiModel
 from pleat.models.errors import Quirk
+from pleat.providers import traits
+from pleat.providers.known import GENERIC, PROVIDERS
 from pleat.transcript.events import Setup
 
 SERVERS_VARIABLE = "PLEAT_LOCAL_SERVERS"  # addresses to try, with commas, in place of the usual ports
@@ -45,7 +45,7 @@ async def fault_of(chosen: dict[str, str]) -> str:
     merged.add({"llm": chosen}, "your choice")
     try:
         llm = merged.finish(with_model=True).llm
-        profile = profiles.profile_of(llm.provider, llm.model, llm.base_url)
+        profile = traits.traits_of(llm.provider, llm.model, llm.base_url)
         setup = Setup(
             model=llm.model,
             provider=llm.provider,
@@ -77,7 +77,7 @@ async def find() -> list[Offer]:
         servers = dict.fromkeys(filter(None, os.environ[SERVERS_VARIABLE].split(",")), GENERIC)
     asked = [Llm(provider=name, base_url=address) for address, name in servers.items()]
     if address := os.environ.get("OPENAI_BASE_URL"):
-        asked.append(Llm(base_url=address, api_key=os.environ.get("OPENAI_API_KEY", "")))
+        asked.append(Llm(provider=GENERIC, base_url=address, api_key=os.environ.get("OPENAI_API_KEY", "")))
     for llm, served in zip(asked, await asyncio.gather(*(catalogue.models(llm, 1.5) for llm in asked)), strict=True):
         for model in [str(entry["id"]) for entry in served or () if "embed" not in str(entry["id"])][:8]:
             key = {"api_key": "${OPENAI_API_KEY}"} if llm.api_key else {}

@@ -10,23 +10,23 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
-from pleat.config import debug_log
+from pleat import debug_log
 from pleat.config.loading import Configuration
 from pleat.config.schema import Mode
 from pleat.errors import PleatError
-from pleat.frontends.tui import render
-from pleat.frontends.tui.approval import Approval
 from pleat.frontends.tui.chat import Chat
-from pleat.frontends.tui.composer import Composer, open_editor
 from pleat.frontends.tui.diff_view import DiffView
 from pleat.frontends.tui.inspector import Inspector
 from pleat.frontends.tui.look import PleatApp, palette_of, tell
 from pleat.frontends.tui.picker import Picker
-from pleat.frontends.tui.undo_list import UndoList
+from pleat.frontends.tui.widgets import render
+from pleat.frontends.tui.widgets.approval import Approval
+from pleat.frontends.tui.widgets.composer import Composer, open_editor
+from pleat.frontends.tui.widgets.undo_list import UndoList
 from pleat.session import CommandResult, Menu, Outcome, Session
 from pleat.transcript.answers import Answer
 from pleat.transcript.events import Event
-from pleat.transcript.live import LiveEvent, Question
+from pleat.transcript.live import LiveEvent, Question, Switched
 from pleat_tools.support.text import one_line, plural
 
 NEXT_MODE: dict[Mode, Mode] = {"default": "ask", "ask": "plan", "plan": "default"}
@@ -55,38 +55,27 @@ class ChatApp(PleatApp[None]):
         self, config: Configuration, resume: Path | None = None, prompt: str = "", yes: bool = False, pick: bool = False
     ) -> None:
         super().__init__()
-        self._yes = yes
         self._first = "/resume" if pick else prompt
-        self.session = Session(config, resume, self._ask)
+        self.session = Session(config, resume, self._ask, yes=yes)
+        self.session.subscribe(self._on_event)
         self._quit_armed = 0.0
+        self._switching: asyncio.Task[None] | None = None
 
     async def on_mount(self) -> None:
-        await self._enter()
+        await self._show_chat(Chat(self.session))
+        await self.session.__aenter__()
         if self._first:
             self.submit(self._first)
 
     async def on_unmount(self) -> None:
         await self.session.__aexit__()
 
-    async def switch(self, resume: Path | None) -> None:
-        """Go on in another session."""
-        if resume == self.session.path:
-            return
-        old, self.session = self.session, self.session.successor(resume)
-        unsent = old.cancel()
-        await old.__aexit__()
+    async def _show_chat(self, chat: Chat) -> None:
         while len(self.screen_stack) > 1:
             await self.pop_screen()
-        await self._enter()
-        for text in unsent:
-            self.submit(text)
-
-    async def _enter(self) -> None:
-        self.chat = Chat(self.session, self._yes)
-        await self.push_screen(self.chat)
-        self.session.subscribe(self._keep_inspector_current)
-        await self.session.__aenter__()
-        self.chat.set_timer(0.15, self._start_warming_up)
+        self.chat = chat
+        await self.push_screen(chat)
+        chat.set_timer(0.15, self._start_warming_up)
 
     def _start_warming_up(self) -> None:
         self.run_worker(self._warm_up(), group="warm", exclusive=True)
@@ -128,16 +117,14 @@ class ChatApp(PleatApp[None]):
                 await self.chat.completer.list_files()
 
     async def _show(self, result: CommandResult, is_help: bool) -> None:
-        if result.switch:
-            await self.switch(result.switch)
+        if result.switch and self._switching:
+            await self._switching
         if result.draft:
             self.chat.composer.offer(result.draft)
         if result.menu and result.menu.choices:
             await self._choose(result.menu)
             return
         match result.action:
-            case "new":
-                await self.switch(None)
             case "quit":
                 self.action_leave()
             case "theme":
@@ -153,7 +140,7 @@ class ChatApp(PleatApp[None]):
                 result.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 if not open_editor(self, result.file):
                     tell(self, "The editor failed. Check $EDITOR.")
-            case "" if result.text:
+            case "" if result.text and result.switch != "new":
                 self.chat.note(f"{result.text}\n{KEYS}" if is_help else result.text, language=result.language)
 
     async def _choose(self, menu: Menu) -> None:
@@ -174,14 +161,16 @@ class ChatApp(PleatApp[None]):
             self.chat.note(self.session.mask(f"Pleat failed: {error!r}. See {debug_log.path()}."), "error")
 
     async def _ask(self, question: Question) -> Answer:
-        if self._yes and question.kind in ("permission", "network"):
-            return Answer(True)
+        if self._switching:
+            await self._switching
         while self.screen is not self.chat:
             await self.pop_screen()
         return await self.chat.ask(question)
 
-    def _keep_inspector_current(self, event: Event | LiveEvent) -> None:
-        if isinstance(event, Event):
+    def _on_event(self, event: Event | LiveEvent) -> None:
+        if isinstance(event, Switched):
+            self._switching = asyncio.create_task(self._show_chat(Chat(self.session)))
+        elif isinstance(event, Event):
             for screen in self.screen_stack:
                 if isinstance(screen, Inspector):
                     screen.call_later(screen.reload)

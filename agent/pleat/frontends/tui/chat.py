@@ -13,15 +13,14 @@ from textual.widgets import Static
 
 from pleat.config import paths
 from pleat.context import tokens
-from pleat.context.rows import Kind, Row, Rows, goal_line
 from pleat.frontends.headless import notification
-from pleat.frontends.tui.approval import Approval
-from pleat.frontends.tui.completion import Completer
-from pleat.frontends.tui.composer import Composer
-from pleat.frontends.tui.log import Log
 from pleat.frontends.tui.look import hints, palette_of, plain
-from pleat.frontends.tui.meters import Meters, TopBar, spread, todo_lines
-from pleat.frontends.tui.undo_list import UndoList
+from pleat.frontends.tui.widgets.approval import Approval
+from pleat.frontends.tui.widgets.completion import Completer
+from pleat.frontends.tui.widgets.composer import Composer
+from pleat.frontends.tui.widgets.log import Log
+from pleat.frontends.tui.widgets.meters import Meters, TopBar, spread, todo_lines
+from pleat.frontends.tui.widgets.undo_list import UndoList
 from pleat.session import Session
 from pleat.transcript.answers import Answer
 from pleat.transcript.events import Event, GoalReport, Reply, Rewind
@@ -33,10 +32,12 @@ from pleat.transcript.live import (
     Question,
     Retry,
     StepStarted,
+    Switched,
     ToolProgress,
     ToolStarted,
     TurnEnded,
 )
+from pleat.views.rows import Kind, Row, Rows, goal_line
 from pleat_tools.support.text import one_line, plural
 
 FRAME = 1 / 20
@@ -51,9 +52,9 @@ class Chat(Screen[None]):
     AUTO_FOCUS = "Composer"
     BINDINGS: ClassVar[list[BindingType]] = [("tab", "app.switch_focus")]
 
-    def __init__(self, session: Session, yes: bool) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__()
-        self.session, self._yes = session, yes
+        self.session = session
         self.rows, self.completer = Rows(session.context), Completer(session)
         self.view, self.meters = Log(), Meters(session)
         history = paths.project(session.root) / "history.json"
@@ -63,7 +64,7 @@ class Chat(Screen[None]):
         self._was_busy = False
         if not self.rows.rows:
             self.rows.rows.append(Row("note", _GREETING.format(root=self._place()[0])))
-        session.subscribe(self._on_event)
+        self._unsubscribe = session.subscribe(self._on_event)
 
     def compose(self) -> ComposeResult:
         yield TopBar(self.session, self._place)
@@ -114,6 +115,8 @@ class Chat(Screen[None]):
         view = self.view
         self.redraw()
         match event:
+            case Switched():
+                self._unsubscribe()  # Another chat takes this one's place.
             case Delta():
                 self._stream(event)
             case StepStarted():
@@ -164,7 +167,7 @@ class Chat(Screen[None]):
             self._draw()
 
     def _draw(self) -> None:
-        palette, plan = palette_of(self.app), self.session.context.todo_list
+        palette, todo_list = palette_of(self.app), self.session.context.todo_list
         self.query_one("#status", Static).update(self._status(), layout=False)
         if self._stale or self.view.started:
             self.view.refresh()
@@ -174,10 +177,11 @@ class Chat(Screen[None]):
         self.meters.refresh()
         self.query_one(TopBar).refresh()
         room = self.size.height >= 36 or not self.query(Approval)
-        done = len(plan.items) - len(plan.open_items)
-        self.query_one("#todo").border_title = f" todo {done}/{len(plan.items)} "
+        done = len(todo_list.items) - len(todo_list.open_items)
+        self.query_one("#todo").border_title = f" todo {done}/{len(todo_list.items)} "
         self._fill(
-            "#todo", todo_lines(plan, palette, max(self.size.height // 8, 3)) if plan.open_items and room else Text()
+            "#todo",
+            todo_lines(todo_list, palette, max(self.size.height // 8, 3)) if todo_list.open_items and room else Text(),
         )
         queued = (
             plain(f"↳ queued: {one_line(label, self.size.width - 16)}", palette.quiet) for label in self.session.queued
@@ -214,7 +218,7 @@ class Chat(Screen[None]):
         sandbox = self.session.sandbox
         held = "sandboxed" if sandbox.complete else "no sandbox" if sandbox.kind == "none" else "partly sandboxed"
         mode = {"default": "", "ask": "ask mode · ", "plan": "plan mode · "}[self.session.mode]
-        asks = " · --yes" if self._yes else "" if sandbox.complete else " · asks"
+        asks = " · --yes" if self.session.yes else "" if sandbox.complete else " · asks"
         right = plain(f"{self._jobs()} · " if self.session.running_jobs else "", palette.accent)
         right += plain(mode, palette.warning) + plain(
             held + asks, palette.quiet if sandbox.complete else palette.warning

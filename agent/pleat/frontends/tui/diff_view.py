@@ -9,8 +9,8 @@ from textual.containers import VerticalScroll
 from textual.screen import Screen
 from textual.widgets import OptionList, Static
 
-from pleat.frontends.tui import render
 from pleat.frontends.tui.look import hints, palette_of, plain
+from pleat.frontends.tui.widgets import render
 from pleat.session import FileDiff
 from pleat_tools.support.text import plural
 

@@ -16,12 +16,12 @@ from textual.widgets import DataTable, Static, TextArea
 from pleat.context import tokens
 from pleat.context.context import Context, Item
 from pleat.context.messages import Message
-from pleat.context.rows import printable
 from pleat.frontends.tui.look import hints, palette_of, plain, tell
-from pleat.frontends.tui.meters import Measured, Meters, Plots, TopBar
+from pleat.frontends.tui.widgets.meters import Measured, Meters, Plots, TopBar
 from pleat.session import ContextEdit, Session
 from pleat.transcript.events import Compaction, Fold, Pin, Result
 from pleat.transcript.text import text_of
+from pleat.views.rows import printable
 from pleat_tools.support.text import one_line
 
 PREVIEW = 30_000  # characters
@@ -34,7 +34,7 @@ _COLOURS = {
     "reply": 2,
     "result": 4,
     "reminder": 2,
-    "files": 5,
+    "working_set": 5,
 }
 
 
@@ -79,13 +79,13 @@ def entries(context: Context, with_compacted: bool = True) -> list[ListedItem]:
         fixed("system", setup.system_tokens, "the system prompt", setup.system),
         fixed("schemas", setup.tool_tokens, names, json.dumps(setup.tools, indent=1, ensure_ascii=False)),
         *(of(item, True) for item in context.items.values()),
-        *(of(item, False) for id, item in earlier.items() if id > 0 and id not in context.items),
+        *(of(item, False) for id, item in earlier.items() if item.kind != "working_set" and id not in context.items),
     ]
 
 
 def _original(item: Item) -> str:
     """A working set has no original, so the reasons for its parts are shown in that place."""
-    if item.kind == "files" and isinstance(item.event, Fold | Compaction) and item.event.working_set:
+    if item.kind == "working_set" and isinstance(item.event, Fold | Compaction) and item.event.working_set:
         return "\n".join(["Why each part is here:", *item.event.working_set.reasons])
     return text_of(item.event)
 
@@ -105,7 +105,7 @@ def _about(item: Item, context: Context) -> str:
         return f"{again}{context.calls[item.id].name} {context.calls[item.id].subject()}"
     if isinstance(item.event, Pin):
         return item.event.label
-    named = {"files": "the working set", "brief": "the user's words, the summary, the record"}
+    named = {"working_set": "the working set", "brief": "the user's words, the summary, the record"}
     return (
         named.get(item.kind) or one_line(item.message.text, 100) or f"→ {', '.join(c.name for c in item.message.calls)}"
     )
@@ -165,7 +165,7 @@ class Inspector(Screen[None]):
         for entry in self.entries:
             state = palette.warning if entry.state in ("pinned", "truncated") else palette.quiet
             table.add_row(
-                plain(f"#{entry.id}" if entry.id and entry.id > 0 else "", palette.quiet),
+                plain(f"#{entry.id}" if entry.id and entry.kind != "working_set" else "", palette.quiet),
                 plain(entry.kind, palette.kinds[_COLOURS[entry.kind]]),
                 plain(f"{tokens.short(entry.tokens) if entry.tokens else '':>6}"),
                 plain(entry.state, state),

@@ -13,7 +13,7 @@ from textual.app import App
 from textual.theme import Theme
 
 from pleat.config import paths
-from pleat.context.rows import printable
+from pleat.views.rows import printable
 
 T = TypeVar("T")
 _CLIPBOARDS = (["pbcopy"], ["wl-copy"], ["xclip", "-selection", "clipboard"], ["clip.exe"])

@@ -10,9 +10,9 @@ from textual.widget import Widget
 from textual.widgets import Input, Static
 
 from pleat.frontends.tui.inspector import Comparison, Inspector
-from pleat.frontends.tui.log import Log
 from pleat.frontends.tui.look import PleatApp, hints, palette_of, plain, tell
-from pleat.frontends.tui.meters import Meters, TopBar
+from pleat.frontends.tui.widgets.log import Log
+from pleat.frontends.tui.widgets.meters import Meters, TopBar
 from pleat.replay.playback import Playback
 from pleat.transcript.events import Event
 

@@ -11,12 +11,12 @@ from textual.screen import Screen
 from textual.widgets import Input, Static
 
 from pleat.config import loading
-from pleat.config.providers import PROVIDERS
 from pleat.config.schema import Llm
 from pleat.frontends.onboarding import offers
 from pleat.frontends.tui.look import PleatApp, hints, palette_of, plain, tell
 from pleat.frontends.tui.picker import Picker
 from pleat.models import catalogue
+from pleat.providers.known import GENERIC, PROVIDERS
 from pleat.replay.importers import recording
 from pleat.transcript.sessions import Listing
 from pleat_tools.support import files
@@ -120,7 +120,7 @@ async def _by_address(app: PleatApp[Any]) -> dict[str, str] | None:
     if not address or key is None:
         return None
     llm = {"base_url": address if "://" in address else f"http://{address}", **({"api_key": key} if key else {})}
-    served = await catalogue.models(Llm.model_construct(None, **llm)) or []
+    served = await catalogue.models(Llm.model_construct(None, **{"provider": GENERIC, **llm})) or []
     names = [(str(entry["id"]), str(entry["id"])) for entry in served]
     model = await app.push_screen_wait(Picker("Which model?", names) if names else TextEntry("The model's name"))
     return llm | {"model": model} if model else None

@@ -8,7 +8,8 @@ from typing import Any
 
 from pleat.replay.importers.formats import Part
 from pleat.transcript.events import Call
-from pleat_tools.support import diffs, syntax
+from pleat_tools.shell import syntax
+from pleat_tools.support import diffs
 from pleat_tools.support.text import plural
 from pleat_tools.support.values import FileView, Output
 

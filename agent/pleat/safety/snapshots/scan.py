@@ -36,7 +36,7 @@ class Scanner:
         if layout.top and layout.outer_repository:  # A walk from the top meets these two again.
             self._excluded.add(layout.outer_repository.rstrip("/"))
             self._excluded.add(layout.top + os.path.relpath(layout.root, layout.path(layout.top)))
-        self.too_large: set[str] = set()  # These folders hold too many files to be listed at every step.
+        self.too_large: set[str] = set()  # folders with too many files to list at every step
 
     def scan(self, above: bool = False) -> tuple[dict[str, int], set[str]]:
         """The signature of each path, and the folders that were not entered."""

@@ -19,7 +19,7 @@ from pleat.errors import PleatError
 CHUNK_BYTES = 128 << 10  # A file up to this size is one chunk.
 DIGEST_BYTES = 16
 KEEP_DAYS = 30
-STORE_LIMIT = 5 << 30  # Past this many bytes, the oldest snapshots are dropped.
+STORE_LIMIT = 5 << 30  # bytes, past which the oldest snapshots are dropped
 _DAY = 86_400_000_000  # Snapshots are numbered by their time, in microseconds.
 
 _SCHEMA = """
@@ -44,14 +44,14 @@ class SnapshotError(PleatError):
 class Version(NamedTuple):
     """What was at a path: a file, a link, a folder, or nothing."""
 
-    mode: int  # This is `st_mode`, or 0 for nothing.
+    mode: int  # `st_mode`, or 0 for nothing
     size: int = 0
-    content: bytes = b""  # These are the digests of its chunks. A file that is not kept has its time of change here.
+    content: bytes = b""  # the digests of its chunks; for a file that is not kept, its time of change
     coverage: Literal["kept", "uncovered", "regenerable"] = "kept"
 
 
 ABSENT = Version(0)
-Differences = dict[str, tuple[Version, Version]]  # Each path has its version before and after.
+Differences = dict[str, tuple[Version, Version]]  # each path's version before and after
 
 
 class Store:
@@ -64,8 +64,8 @@ class Store:
         self._database.execute("INSERT OR IGNORE INTO about VALUES (1, ?, 0, 0)", [secrets.token_hex(4)])
         self._database.commit()
         self._name = self._database.execute("SELECT name FROM about").fetchone()[0]
-        self.versions: dict[str, Version] = {}  # This is what the newest snapshot holds.
-        self.signatures: dict[str, int] = {}  # This is how each of those looked to `stat`.
+        self.versions: dict[str, Version] = {}  # what the newest snapshot holds
+        self.signatures: dict[str, int] = {}  # how each of those looked to `stat`
         self._newest_read = 0
 
     def close(self) -> None:

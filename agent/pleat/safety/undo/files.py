@@ -8,11 +8,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from pleat.safety.changes import JOURNAL_ENDINGS, database_of, entry_name
+from pleat.safety.changes.recorder import JOURNAL_ENDINGS, database_of, entry_name
 from pleat.safety.snapshots import format_1
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.safety.snapshots.store import ABSENT, Version
-from pleat.safety.undo.plan import CHANGED_SINCE, MAYBE_YOURS, History, Item, Plan
+from pleat.safety.undo.preview import CHANGED_SINCE, MAYBE_YOURS, History, Item, Preview
 from pleat.transcript.events import Change
 from pleat_tools.support.text import plural
 from pleat_tools.support.workspace import within
@@ -39,7 +39,7 @@ def histories(changes: list[Change], snapshots: Snapshots) -> dict[str, FileHist
     return found
 
 
-def add_to(plan: Plan, changes: list[Change], snapshots: Snapshots, own_jobs: Collection[int]) -> None:
+def add_to(preview: Preview, changes: list[Change], snapshots: Snapshots, own_jobs: Collection[int]) -> None:
     """`own_jobs` are the process groups that the undo will stop. A file that only they hold open is not in use."""
     found = {name: each for name, each in histories(changes, snapshots).items() if each.first != each.last}
     families: dict[str, list[str]] = defaultdict(list)
@@ -49,7 +49,7 @@ def add_to(plan: Plan, changes: list[Change], snapshots: Snapshots, own_jobs: Co
     present = snapshots.versions(snapshots.take(relatives), relatives)
     in_use = _open_files(snapshots.root, own_jobs)
     worktrees = _new_worktrees(found, present, snapshots)
-    plan.in_other_worktrees |= set(worktrees)
+    preview.in_other_worktrees |= set(worktrees)
     must_stay = _new_files_if_one_is_lost(found, present, snapshots) | {
         name for name in found if f"{name}/".startswith(worktrees)
     }
@@ -61,11 +61,11 @@ def add_to(plan: Plan, changes: list[Change], snapshots: Snapshots, own_jobs: Co
         entry = entry_name(database) if len(targets) > 1 else found[changed[0]].entry
         versions = [version for name, old in targets.items() for version in (old, present[name])]
         if any(version.coverage == "regenerable" for version in versions):
-            plan.regenerable.add(entry)
+            preview.regenerable.add(entry)
         elif not all(_can_swap(name, old, present[name], snapshots) for name, old in targets.items()):
-            plan.not_kept.add(entry)
+            preview.not_kept.add(entry)
         elif all(version == ABSENT or stat.S_ISDIR(version.mode) for version in versions):
-            plan.folders |= targets
+            preview.folders |= targets
         else:
             doubts = ("in use" if name in in_use else _doubt(found.get(name), present[name]) for name in targets)
             items.append(_item(entry, targets, present, next(filter(None, doubts), "")))
@@ -73,7 +73,7 @@ def add_to(plan: Plan, changes: list[Change], snapshots: Snapshots, own_jobs: Co
     in_the_way = tuple(item.name for item in items if item.doubt and item.name.endswith("/"))
     for item in (item for item in items if item.name.startswith(in_the_way)):
         item.doubt = CHANGED_SINCE
-    plan.items += sorted(_with_folders_as_one(items, plan.folders, present), key=lambda item: item.name)
+    preview.items += sorted(_with_folders_as_one(items, preview.folders, present), key=lambda item: item.name)
 
 
 def _targets(

@@ -8,19 +8,19 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from pleat.safety.git_changes import INDEX, is_object, is_under_way, stages_differ
+from pleat.safety.changes.git_changes import INDEX, is_object, is_under_way, stages_differ
 from pleat.safety.git_refs import HEAD, GitRefs, Refs, branch_of, stash_id
 from pleat.safety.snapshots.layout import git_folder_of_refs, refs_name
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.safety.snapshots.store import ABSENT, Differences, Version
-from pleat.safety.undo.plan import CHANGED_SINCE, History, Item, Plan, RefMove
+from pleat.safety.undo.preview import CHANGED_SINCE, History, Item, Preview, RefMove
 from pleat.transcript.events import Change, GitChange
 from pleat_tools.support.text import listed, one_line, plural
 
 _Step = tuple[Change, GitChange]
 
 
-def add_to(plan: Plan, changes: list[Change], snapshots: Snapshots) -> None:
+def add_to(preview: Preview, changes: list[Change], snapshots: Snapshots) -> None:
     layout = snapshots.layout
     steps: dict[str, list[_Step]] = defaultdict(list)
     for change in changes:
@@ -36,9 +36,9 @@ def add_to(plan: Plan, changes: list[Change], snapshots: Snapshots) -> None:
             continue
         if any(each.whole for _, each in steps[folder]):
             wholes += (layout.whole_of(folder),)
-            plan.items += repository.as_a_folder()
+            preview.items += repository.as_a_folder()
         else:
-            plan.items += repository.as_refs(plan.in_other_worktrees)
+            preview.items += repository.as_refs(preview.in_other_worktrees)
 
 
 @dataclass

@@ -7,17 +7,17 @@ from pathlib import PurePath
 
 from pleat.errors import PleatError, UsageError
 from pleat.journal import Journal
-from pleat.safety.changes import ChangeRecorder, changes_in, entry_name, uninterrupted
+from pleat.safety.changes.recorder import ChangeRecorder, changes_in, entry_name, uninterrupted
 from pleat.safety.git import GitError
 from pleat.safety.git_refs import GitRefs
 from pleat.safety.snapshots.layout import refs_name
 from pleat.safety.snapshots.store import ABSENT, SnapshotError
 from pleat.safety.undo import files, repositories
-from pleat.safety.undo.plan import Item, Plan
+from pleat.safety.undo.preview import Item, Preview
 from pleat.transcript.answers import Asker
 from pleat.transcript.events import Change, Checkpoint, Event, Result, Rewind, User
 from pleat.transcript.live import Question
-from pleat_tools.support.shell import Job
+from pleat_tools.shell.jobs import Job
 from pleat_tools.support.text import listed, one_line, plural
 
 
@@ -74,7 +74,7 @@ class Undo:
         report = Report()
         if files:
             uncovered = await self._not_covered(self._since(id))
-            jobs = [job for shell in self.changes.shells for job in shell.running_jobs if job.started >= message.time]
+            jobs = [job for job in self.changes.running_jobs() if job.started >= message.time]
             report = await self._take_back(lambda: self._since(id), f"Go {words}?", f"/rewind #{id} files", jobs)
             report.remarks += uncovered
         what = "Went" if files and conversation else "The files went" if files else "The conversation went"
@@ -131,26 +131,28 @@ class Undo:
 
     async def _take_back(self, events: Callable[[], list[Event]], title: str, retry: str, jobs: list[Job]) -> Report:
         """Plan, ask and act. `jobs` would go on changing files, and are stopped. The command `retry` asks again."""
-        plan = await self._plan(events, jobs)
+        preview = await self._preview(events, jobs)
         by_a_command = self._has_commands(changes_in(events()))
-        chosen = plan.items
-        if asks := bool(plan.items) and (by_a_command or any(item.doubt for item in plan.items)):
-            chosen = await self._choose(title, plan.items)
+        chosen = preview.items
+        if asks := bool(preview.items) and (by_a_command or any(item.doubt for item in preview.items)):
+            chosen = await self._choose(title, preview.items)
         for job in jobs:
             job.stop()
         if asks or jobs:  # Files may have changed meanwhile. What the user has not seen or not chosen is left.
             accepted = {item.name: item.doubt for item in chosen}
-            declined = {item.name for item in plan.items} - accepted.keys()
-            plan = await self._plan(events, [])
+            declined = {item.name for item in preview.items} - accepted.keys()
+            preview = await self._preview(events, [])
             chosen = [
-                item for item in plan.items if item.name not in declined and (accepted.get(item.name) or not item.doubt)
+                item
+                for item in preview.items
+                if item.name not in declined and (accepted.get(item.name) or not item.doubt)
             ]
 
-        report = await self._apply(plan, chosen) if chosen or plan.folders else Report()
-        if plan.items and not report.done:
+        report = await self._apply(preview, chosen) if chosen or preview.folders else Report()
+        if preview.items and not report.done:
             report.done = ["No file changed."]
-        left = [item for item in plan.items if item not in chosen]
-        _add_remarks(report, plan, left, retry)
+        left = [item for item in preview.items if item not in chosen]
+        _add_remarks(report, preview, left, retry)
         if jobs:
             report.remarks.append(f"Stopped {listed([one_line(job.command, 40) for job in jobs])}.")
         if report.failure:
@@ -170,22 +172,22 @@ class Undo:
         of_commands = {checkpoint.snapshot for checkpoint in checkpoints if checkpoint.paths is None}
         return any(change.paths and change.before in of_commands for change in changes)
 
-    async def _plan(self, events: Callable[[], list[Event]], jobs: list[Job]) -> Plan:
+    async def _preview(self, events: Callable[[], list[Event]], jobs: list[Job]) -> Preview:
         await self.changes.record_pending()
-        plan, changes = Plan(), [change for change in changes_in(events()) if change.paths]
+        preview, changes = Preview(), [change for change in changes_in(events()) if change.paths]
         if changes:
             snapshots = self.changes.snapshots
-            await asyncio.to_thread(repositories.add_to, plan, changes, snapshots)
-            await asyncio.to_thread(files.add_to, plan, changes, snapshots, {job.process_group for job in jobs})
-            plan.began = snapshots.time_of(changes[0].before)
-            plan.tie_together()
-        return plan
+            await asyncio.to_thread(repositories.add_to, preview, changes, snapshots)
+            await asyncio.to_thread(files.add_to, preview, changes, snapshots, {job.process_group for job in jobs})
+            preview.began = snapshots.time_of(changes[0].before)
+            preview.tie_together()
+        return preview
 
     async def _choose(self, title: str, items: list[Item]) -> list[Item]:
         ticked = tuple(n for n, item in enumerate(items) if not item.doubt)
         doubtful = "\n".join(item.name for item in items if item.doubt)
         answer = await self.ask(
-            Question(title, doubtful, kind="undo", options=tuple(item.as_planned for item in items), ticked=ticked)
+            Question(title, doubtful, kind="undo", options=tuple(item.as_offered for item in items), ticked=ticked)
         )
         if answer.cancels:
             raise UsageError("Cancelled. Nothing was taken back.")
@@ -193,17 +195,17 @@ class Undo:
             return [items[n] for n in answer.ticked]
         return items if answer.yes else [items[n] for n in ticked]
 
-    async def _apply(self, plan: Plan, items: list[Item]) -> Report:
+    async def _apply(self, preview: Preview, items: list[Item]) -> Report:
         snapshots = self.changes.snapshots
         left_in = {
             str(folder)
-            for item in plan.items
+            for item in preview.items
             if item not in items
             for name in item.files
             for folder in PurePath(name).parents
         }
         taken_in = {str(folder) for item in items for name in item.files for folder in PurePath(name).parents}
-        folders = ({name: version} for name, version in plan.folders.items() if name not in left_in - taken_in)
+        folders = ({name: version} for name, version in preview.folders.items() if name not in left_in - taken_in)
         groups = [*folders, *(item.files for item in items)]
         paths = [name for group in groups for name in group]
         paths += {refs_name(item.git_folder) for item in items if item.git_folder}
@@ -213,7 +215,7 @@ class Undo:
         )
 
         def act() -> tuple[dict[str, str], Change]:
-            failures = snapshots.restore(groups, plan.began)
+            failures = snapshots.restore(groups, preview.began)
             for item in (item for item in items if failures.keys().isdisjoint(item.files)):
                 try:
                     for move in item.refs:
@@ -243,13 +245,13 @@ def _sentences(items: list[Item], change: Change) -> list[str]:
     return [*sentences, *(item.as_done for item in items if item.git_folder)]
 
 
-def _add_remarks(report: Report, plan: Plan, left: list[Item], retry: str) -> None:
+def _add_remarks(report: Report, preview: Preview, left: list[Item], retry: str) -> None:
     reasons = {
         "Left alone, as someone else may have changed or be using them": [item.name for item in left if item.doubt],
         "Left out": [item.name for item in left if not item.doubt],
-        "Could not restore, for want of room in the snapshots": sorted(plan.not_kept),
-        "Not covered, as an install or a build makes them again": sorted(plan.regenerable),
-        "Left, as they belong to another worktree": sorted(plan.in_other_worktrees),
+        "Could not restore, for want of room in the snapshots": sorted(preview.not_kept),
+        "Not covered, as an install or a build makes them again": sorted(preview.regenerable),
+        "Left, as they belong to another worktree": sorted(preview.in_other_worktrees),
     }
     report.remarks += [f"{reason}: {listed(names)}." for reason, names in reasons.items() if names]
     report.remarks += [f"{retry} offers what was left again."] * bool(left)

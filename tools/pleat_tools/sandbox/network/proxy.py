@@ -32,7 +32,7 @@ class Proxy:
         }
         self._listener = Listener(server, 0, self._serve)
         self._decisions: dict[tuple[str, int], asyncio.Task[None]] = {}
-        self.refusals: dict[str, str] = {}  # Each host that was refused has the reason.
+        self.refusals: dict[str, str] = {}  # the reason for each host
 
     @property
     def port(self) -> int:
@@ -138,7 +138,7 @@ class _Request:
     method: str
     target: str
     headers: list[bytes]
-    rest: bytes  # This came after the head.
+    rest: bytes  # what came after the head
     host: str
     port: int
 

@@ -1,0 +1,109 @@
+"""The commands that direct the work and show how it stands."""
+
+import asyncio
+import re
+
+from pleat.commands.command import CommandResult, command
+from pleat.errors import UsageError
+from pleat.goals import progress
+from pleat.safety.changes.recorder import changes_in
+from pleat.safety.diff import diffs_since
+from pleat.steps import reminders
+from pleat.transcript.events import User
+from pleat.transcript.live import Question
+from pleat.turns import attachments
+from pleat.turns.agent import Agent
+from pleat_tools.support.text import one_line
+
+_BY_A_JUDGE = "Let a fresh subagent judge it, by evidence"
+_REVIEW = """\
+Review {what}. Change nothing. Read the code around each change, and run the tests if that is quick. Report bugs, \
+risks and missing tests, the worst first, each with its file and line. If you find nothing, say so."""
+
+
+@command("/goal [TEXT] [--until COMMAND]", "between steps")
+async def goal(agent: Agent, argument: str) -> CommandResult:
+    """Work on until a check passes; `clear` drops it."""
+    journal, known = agent.journal, agent.context.active_goal
+    if argument in ("", "clear") and not known:
+        return CommandResult("There is no goal. Set one with /goal TEXT --until COMMAND.")
+    if known and not argument:
+        return CommandResult(
+            f"{known.text}\nuntil {known.command or 'a subagent judges it met'}\n{known.outcome}".strip()
+        )
+    if known and argument == "clear":
+        journal.record(known.model_copy(update={"state": "dropped"}))
+        reminders.add(journal, "goal", "[The user has dropped the goal.]")
+        return CommandResult()
+    text, _, check = (part.strip() for part in f" {argument}".partition(" --until "))
+    if len(check) > 1 and check[0] == check[-1] in "\"'" and check.count(check[0]) == 2:
+        check = check[1:-1]
+    if not check:
+        title = "Which command shows that this is done? Type it, or choose."
+        check = (await agent.runtime.ask(Question(title, kind="choice", options=(_BY_A_JUDGE,)))).choice
+    text = text or f"Make `{check}` pass."
+    progress.set_goal(journal, text, "" if check == _BY_A_JUDGE else check)
+    return CommandResult(send=attachments.with_mentioned_files(text, agent.runtime.workspace, journal.warn))
+
+
+@command("/todo")
+async def todo(agent: Agent, argument: str) -> CommandResult:
+    """Show the todo list."""
+    todo_list = agent.context.todo_list
+    return CommandResult(todo_list.snapshot() if todo_list.version else "There is no todo list.")
+
+
+@command("/jobs [[stop] N]")
+async def jobs(agent: Agent, argument: str) -> CommandResult:
+    """List background jobs; show or stop one."""
+    known = agent.tools.shell.jobs
+    if not argument:
+        rows = [f"{n:>2}  {job.state:8} {one_line(job.command, 62)}" for n, job in enumerate(known, 1)]
+        servers = [f"A server is at http://localhost:{port}" for port in agent.runtime.sandbox.open_ports]
+        hint = "/jobs N shows a job's output, and /jobs stop N stops it."
+        return CommandResult("\n".join([*rows, *servers, hint]) if rows else "There are no jobs.")
+    asked = re.fullmatch(r"(stop\s+)?(\d{1,6})", argument.strip())
+    if not asked or not 1 <= int(asked[2]) <= len(known):
+        raise UsageError("There is no such job. /jobs lists them.")
+    job = known[int(asked[2]) - 1]
+    if asked[1] and not job.ended.is_set():
+        job.stop()
+        return CommandResult()
+    last_lines = "\n".join(job.recent_output().split("\n")[-40:])
+    return CommandResult(f"$ {job.command}\n{last_lines}\n[{job.state}]")
+
+
+@command("/cost")
+async def cost(agent: Agent, argument: str) -> CommandResult:
+    """Show what this session has spent and saved."""
+    totals = agent.journal.usage
+    if not totals.input:
+        return CommandResult("Nothing has been spent yet.")
+    rows = {
+        "cost": "unknown; set llm.prices" if totals.cost is None else f"${totals.cost:,.2f}",
+        "steps": f"{len(totals.steps):,}",
+        "input": f"{totals.input:,} tokens, {totals.cached / totals.input:.0%} cached",
+        "output": f"{totals.output:,} tokens",
+        "read again": f"{totals.read_again:,} of the {totals.read:,} tokens that tools returned",
+        "summaries": totals.amount(totals.on_summaries),
+        "warming": totals.amount(totals.on_warming),
+        "saved": f"{totals.amount(totals.saved)} by compaction, net of summaries and look-ups",
+    }
+    return CommandResult("\n".join(f"{name:12}{text}" for name, text in rows.items()))
+
+
+@command("/diff")
+async def diff(agent: Agent, argument: str) -> CommandResult:
+    """Show what this session changed."""
+    changes, runtime = changes_in(list(agent.context.events.values())), agent.runtime
+    found = await asyncio.to_thread(diffs_since, changes, runtime.snapshots, runtime.environment) if changes else []
+    if not found:
+        return CommandResult("This session has changed no file.")
+    return CommandResult("\n".join(each.text for each in found), "diff", diffs=tuple(found), action="diff")
+
+
+@command("/review [WHAT]", "between turns")
+async def review(agent: Agent, argument: str) -> CommandResult:
+    """Have the model review the uncommitted changes."""
+    what = argument or "the uncommitted changes, or the last commit if there are none"
+    return CommandResult(send=User(text=_REVIEW.format(what=what)))

@@ -1,0 +1,62 @@
+"""The commands that start, find, name and save sessions."""
+
+import os
+
+from pleat.commands.command import CommandResult, Menu, command, event_id
+from pleat.errors import UsageError
+from pleat.replay import opening
+from pleat.safety.undo.undo import Undo
+from pleat.transcript import sessions
+from pleat.turns.agent import Agent
+from pleat.views import rows
+from pleat_tools.support.text import one_line
+
+
+@command("/new", "between turns")
+async def new(agent: Agent, argument: str) -> CommandResult:
+    """Start a new session."""
+    return CommandResult("This is a new session.", switch="new")
+
+
+@command("/resume [ID]", "between turns")
+async def resume(agent: Agent, argument: str) -> CommandResult:
+    """Go on with another session."""
+    settings = agent.runtime.settings
+    if argument:
+        return CommandResult(switch=opening.resumable(opening.locate(argument, settings), settings))
+    choices = tuple((each.line(), f"/resume {each.path}") for each in sessions.of_workspace(settings))
+    text = "\n".join(label for label, _ in choices) or "No sessions yet."
+    return CommandResult(text, menu=Menu("Resume which session?", choices))
+
+
+@command("/fork [#ID]", "between turns")
+async def fork(agent: Agent, argument: str) -> CommandResult:
+    """Go on in a copy, from here or before a message."""
+    message = Undo(agent.journal, agent.changes, agent.runtime.ask).message(event_id(argument)) if argument else None
+    events = [event for event in agent.context.branch if not message or event.id < message.id]
+    path = sessions.copy(events, agent.runtime.settings, agent.journal.path)
+    text = f"Forked as session {sessions.session_id(path)}."
+    return CommandResult(text, draft=message.text if message else "", switch=path)
+
+
+@command("/rename NAME")
+async def rename(agent: Agent, argument: str) -> CommandResult:
+    """Name this session in the lists of sessions."""
+    if not argument:
+        raise UsageError("Put a name after /rename.")
+    name = agent.journal.mask(one_line(argument, 100))
+    sessions.rename(agent.journal.path, name)
+    return CommandResult(f"This session is now “{name}”.")
+
+
+@command("/export [FILE]")
+async def export(agent: Agent, argument: str) -> CommandResult:
+    """Save the session as Markdown."""
+    name = argument or f"pleat-{agent.journal.path.stem.removeprefix('transcript_')}.md"
+    path = agent.runtime.workspace.root / os.path.expanduser(name)  # noqa: PTH111 (it never raises)
+    try:
+        with path.open("x" if argument else "w", encoding="utf-8") as file:
+            file.write(rows.markdown(rows.Rows(agent.context).rows))
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+    return CommandResult(f"Saved {path}.")

@@ -1,0 +1,48 @@
+"""The commands that go back."""
+
+from pleat.commands.command import CommandResult, Menu, command, event_id
+from pleat.errors import UsageError
+from pleat.safety.undo.undo import Undo
+from pleat.transcript.events import User
+from pleat.turns.agent import Agent
+from pleat_tools.support.text import one_line
+
+_PARTS = {"both": "The files and the conversation", "conversation": "The conversation", "files": "The files"}
+
+
+def _undo(agent: Agent) -> Undo:
+    return Undo(agent.journal, agent.changes, agent.runtime.ask)
+
+
+@command("/undo", "between turns")
+async def undo(agent: Agent, argument: str) -> CommandResult:
+    """Take back the last turn, files and all."""
+    return CommandResult(draft=(await _undo(agent).undo()).text)
+
+
+@command("/redo [#ID]", "between turns")
+async def redo(agent: Agent, argument: str) -> CommandResult:
+    """Take back an /undo or a /rewind."""
+    await _undo(agent).redo(event_id(argument) if argument else None)
+    return CommandResult()
+
+
+@command("/rewind [#ID [WHAT]]", "between turns")
+async def rewind(agent: Agent, argument: str) -> CommandResult:
+    """Go back: files, conversation or both."""
+    if not argument:
+        return _rewind_menu(_undo(agent).messages())
+    number, _, what = argument.partition(" ")
+    if (what := what.strip() or "both") not in _PARTS:
+        raise UsageError("WHAT is files, conversation or both.")
+    message = await _undo(agent).rewind(event_id(number), files=what != "conversation", conversation=what != "files")
+    return CommandResult(draft="" if what == "files" else message.text)
+
+
+def _rewind_menu(messages: list[User]) -> CommandResult:
+    def parts(id: int) -> Menu:
+        return Menu("What goes back?", tuple((label, f"/rewind #{id} {what}") for what, label in _PARTS.items()))
+
+    choices = tuple((f"#{each.id:<5} {one_line(each.text, 200)}", parts(each.id)) for each in reversed(messages))
+    text = "\n".join(f"#{each.id} {one_line(each.text, 70)}" for each in messages) or "No messages."
+    return CommandResult(text, menu=Menu("Go back to before which message?", choices))

@@ -1,0 +1,1 @@
+"""What changes the context: the three layers, the hard stop, and leaving out repeats."""

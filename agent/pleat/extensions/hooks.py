@@ -1,0 +1,183 @@
+"""Hooks: programs that run at set moments. They speak Claude Code's protocol.
+
+A hook gets one JSON object on stdin. It exits 0 to go on, perhaps with a JSON answer on stdout, or 2 to block, with
+the reason on stderr. Anything else is a failure.
+"""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
+
+from pleat.config.schema import Hook, HookEvent, Mode, Settings
+from pleat.extensions import claude_names
+from pleat.journal import Journal
+from pleat.transcript import sessions
+from pleat.transcript.events import Call, Notice
+from pleat_tools.support.text import one_line
+from pleat_tools.support.values import Output
+
+BLOCKS = 2
+LONGEST_ANSWER = 20_000  # characters of a hook's reason or context
+_GUARDS = ("PreToolUse", "UserPromptSubmit")  # One of these that could not answer has not said yes.
+_UNATTENDED: tuple[HookEvent, ...] = ("SessionStart", "Notification", "SessionEnd")  # No question can wait on these.
+_PRINTS_CONTEXT = ("SessionStart", "UserPromptSubmit", "PreCompact")
+
+
+@dataclass
+class Verdict:
+    """What all the hooks of one event have said."""
+
+    reasons: list[str] = field(default_factory=list)  # If there are any, it is blocked.
+    context: list[str] = field(default_factory=list)  # for the model
+    permission: Literal["", "allow", "ask"] = ""
+    updated_input: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def reason(self) -> str:
+        return "\n".join(self.reasons)[:LONGEST_ANSWER]
+
+    @property
+    def note(self) -> str:
+        text = "\n".join(self.context)[:LONGEST_ANSWER]
+        return f"[From the user's hook: {text}]" if text else ""
+
+
+class Ending(NamedTuple):
+    status: int
+    printed: str
+    complaint: str  # its stderr
+    was_confined: bool = False
+    was_hindered: bool = False  # The sandbox seems to have been in its way.
+
+
+class Runner(Protocol):
+    """Runs hooks, in the sandbox or outside. `safety/hook_runner.py` has the real one."""
+
+    def register(self, hooks: Iterable[Hook]) -> None: ...
+    def has_changed(self, hook: Hook) -> bool: ...
+    def has_question(self, hook: Hook) -> bool: ...
+    async def ask_if_needed(self, hook: Hook) -> None: ...
+    async def run(self, hook: Hook, given: bytes, may_ask: bool) -> Ending: ...
+
+
+class Hooks:
+    def __init__(self, settings: Settings, journal: Journal, runner: Runner, mode: Callable[[], Mode]) -> None:
+        self._groups = settings.hooks
+        self._root = settings.agent_loop.cwd.resolve()
+        self._journal = journal
+        self._runner = runner
+        self._mode = mode
+        self.stop_reason = ""  # A hook has answered `"continue": false`, so the turn must end.
+        runner.register(self._of(*self._groups))
+
+    def must_ask_before(self, event: HookEvent) -> bool:
+        return any(map(self._runner.has_question, self._of(event)))
+
+    async def ask_for_unattended(self) -> None:
+        """Put the questions of the hooks that run when nobody can be asked."""
+        for hook in self._of(*_UNATTENDED):
+            await self._runner.ask_if_needed(hook)
+
+    def _of(self, *events: HookEvent) -> list[Hook]:
+        return [hook for event in events for group in self._groups.get(event, ()) for hook in group.hooks]
+
+    def commands(self, event: HookEvent, tool: str = "") -> list[str]:
+        """The commands that would run for an event, or for a tool at that event."""
+        return [hook.command for hook, _ in self._matching(event, claude_names.spellings(tool))]
+
+    async def run(self, event: HookEvent, fields: dict[str, Any], subject: str = "") -> Verdict:
+        """`subject` is what matchers are held against, such as the source of a SessionStart."""
+        return await self._run_all(event, [(hook, fields) for hook, _ in self._matching(event, (subject,))])
+
+    async def run_for_tool(self, event: HookEvent, call: Call, output: Output | None = None) -> Verdict:
+        """A hook hears the tool's name as its own matcher spells it, and the arguments under both names."""
+        if not (matching := self._matching(event, claude_names.spellings(call.name))):
+            return Verdict()
+        given, renamed = call.parsed() or {}, claude_names.ARGUMENTS.get(call.name, {})
+        tool_input = given | {theirs: given[ours] for ours, theirs in renamed.items() if ours in given}
+        if "path" in renamed and isinstance(given.get("path"), str):
+            tool_input["file_path"] = os.path.normpath(self._root / os.path.expanduser(given["path"]))  # noqa: PTH111
+        fields: dict[str, Any] = {"tool_input": tool_input, "tool_use_id": call.id}
+        if output:
+            response = {"success": output.ok, "output": output.text, "stdout": output.text, "stderr": ""}
+            fields["tool_response"] = response | {"filePath": tool_input.get("file_path")}
+        verdict = await self._run_all(event, [(hook, fields | {"tool_name": name}) for hook, name in matching])
+        changed = {key: value for key, value in verdict.updated_input.items() if tool_input.get(key) != value}
+        ours = {theirs: name for name, theirs in renamed.items()}
+        verdict.updated_input = {ours.get(key, key): value for key, value in changed.items() if key != "description"}
+        if verdict.updated_input:
+            arguments = one_line(json.dumps(verdict.updated_input), 200)
+            self._journal.record(Notice(text=f"A hook changed the call's arguments: {arguments}"))
+        return verdict
+
+    def _matching(self, event: HookEvent, names: tuple[str, ...]) -> list[tuple[Hook, str]]:
+        found: dict[Hook, str] = {}
+        for group in self._groups.get(event, ()):
+            has_subject = group.matcher and any(names)
+            matched = [name for name in names if not has_subject or re.fullmatch(group.matcher, name)]
+            for hook in group.hooks if matched else ():
+                found.setdefault(hook, matched[0])
+        return list(found.items())
+
+    async def _run_all(self, event: HookEvent, hooks: list[tuple[Hook, dict[str, Any]]]) -> Verdict:
+        """They run one after another, because a formatter and a checker would get in each other's way."""
+        verdict = Verdict()
+        for hook, fields in hooks:
+            common = {
+                "session_id": sessions.session_id(self._journal.path),
+                "transcript_path": str(self._journal.path),
+                "cwd": str(self._root),
+                "permission_mode": "plan" if self._mode() == "plan" else "default",
+                "hook_event_name": event,
+            }
+            if event in _GUARDS and self._runner.has_changed(hook):
+                self._journal.warn(f"What the {event} hook `{one_line(hook.command, 60)}` runs has changed.")
+            given = json.dumps(common | fields).encode() + b"\n"
+            try:
+                self._take(event, verdict, await self._runner.run(hook, given, may_ask=event not in _UNATTENDED))
+            except (OSError, ValueError) as error:
+                failure = f"The {event} hook `{one_line(hook.command, 60)}` failed: {error}"
+                self._journal.warn(failure)
+                if event in _GUARDS:
+                    verdict.reasons.append(failure)
+        return verdict
+
+    def _take(self, event: HookEvent, verdict: Verdict, ending: Ending) -> None:
+        status, printed, complaint, was_confined, was_hindered = ending
+        if status == BLOCKS and not (was_hindered and event == "Stop"):  # The model cannot mend that, and would loop.
+            verdict.reasons.append(complaint or printed or "It gave no reason.")
+        elif status:
+            where = ", in the sandbox" if was_confined else ""
+            raise OSError(f"exit {status}{where}. {one_line(complaint[-300:], 300)}".strip())
+        elif printed.startswith("{"):
+            self._take_answer(verdict, json.loads(printed))
+        elif event == "PreToolUse" and (last_line := printed.rpartition("\n")[2]).startswith("{"):
+            self._take_answer(verdict, json.loads(last_line))  # A guard that chatters first has still answered.
+        elif printed and event in _PRINTS_CONTEXT:
+            verdict.context.append(printed)
+
+    def _take_answer(self, verdict: Verdict, answer: dict[str, Any]) -> None:
+        specific = answer.get("hookSpecificOutput") or {}
+        if not isinstance(specific, dict) or not isinstance(specific.get("updatedInput") or {}, dict):
+            raise ValueError("its answer has the wrong shape")
+        decision = specific.get("permissionDecision") or answer.get("decision")
+        if decision in ("deny", "block"):
+            verdict.reasons.append(
+                str(specific.get("permissionDecisionReason") or answer.get("reason") or "It gave no reason.")
+            )
+        elif decision == "ask":
+            verdict.permission = "ask"
+        elif decision in ("allow", "approve"):
+            verdict.permission = verdict.permission or "allow"
+        elif decision:
+            raise ValueError(f"{decision!r} is no decision")
+        if answer.get("continue") is False:
+            self.stop_reason = f"A hook stopped the turn. {answer.get('stopReason') or ''}".strip()
+        if message := answer.get("systemMessage"):
+            self._journal.warn(str(message)[:LONGEST_ANSWER])
+        if context := specific.get("additionalContext"):
+            verdict.context.append(str(context))
+        verdict.updated_input |= specific.get("updatedInput") or {}

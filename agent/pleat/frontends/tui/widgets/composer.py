@@ -1,0 +1,183 @@
+"""Where the user types: history, completion, pastes as chips, and $EDITOR."""
+
+import contextlib
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from textual import events
+from textual.app import App, SuspendNotSupported
+from textual.binding import Binding, BindingType
+from textual.message import Message
+from textual.widgets import TextArea
+
+from pleat.config import paths
+from pleat.frontends.tui.look import tell
+from pleat.views.rows import printable
+from pleat_tools.support import files
+from pleat_tools.support.text import plural
+
+CHIP_LINES, CHIP_CHARACTERS = 8, 2000  # a paste past either shows as a chip
+HISTORY, HISTORY_CHARACTERS = 200, 10_000
+_CHIP = re.compile(r"\[paste \d+: [\d,]+ lines?\]")
+
+Completion = tuple[str, str]  # the word, and a note on it
+
+
+def open_editor(app: App[Any], file: Path) -> bool:
+    """Let the user edit a file in their own editor. Returns whether that went well."""
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    command = ["sh", "-c", f'{editor} "$1"', "sh", str(file)]
+    try:
+        with app.suspend():
+            return subprocess.call(command) == 0
+    except SuspendNotSupported:
+        return subprocess.call(command) == 0
+
+
+def edited(app: App[Any], text: str) -> str | None:
+    """The text after a visit to the user's editor, or None if that failed."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "message.md")
+        file.write_bytes(text.encode(errors="replace"))
+        return files.load_text(file, "replace").rstrip("\n") if open_editor(app, file) else None
+
+
+class Composer(TextArea):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("ctrl+j,shift+enter,alt+enter", "newline"),
+        Binding("ctrl+g", "editor"),
+    ]
+
+    @dataclass
+    class Submitted(Message):
+        text: str
+
+    class Suggested(Message):
+        """The completions, or the choice among them, have changed."""
+
+    def __init__(self, complete: Callable[[str], list[Completion]], store: Path, mask: Callable[[str], str]) -> None:
+        super().__init__(placeholder="Ask for anything. / commands, @ files, ! shell", highlight_cursor_line=False)
+        self.cursor_blink = False
+        self.completions: list[Completion] = []
+        self.choice = 0
+        self._complete, self._store, self._mask = complete, store, mask
+        self.sent: list[str] = [each for each in paths.read_store(store).get("sent", ()) if isinstance(each, str)]
+        self._recalled, self._unsent = len(self.sent), ""
+        self._chips: dict[str, str] = {}
+
+    @property
+    def message(self) -> str:
+        return _CHIP.sub(lambda chip: self._chips.get(chip[0], chip[0]), self.text)
+
+    def put(self, text: str) -> None:
+        """Replace what is there, with the cursor at its end."""
+        self.text = self._as_shown(text, CHIP_LINES * 10)
+        self.move_cursor(self.document.end)
+
+    def give_back(self, text: str) -> None:
+        """Text that could not be sent goes before whatever has been typed since."""
+        self.put("\n\n".join(filter(None, [text, self.text])))
+
+    def offer(self, text: str) -> None:
+        """An old message, to edit or to type over."""
+        if not self.text:
+            self.put(text)
+            self.select_all()
+
+    def action_newline(self) -> None:
+        self.insert("\n")
+
+    def action_editor(self) -> None:
+        if (text := edited(self.app, self.message)) is None:
+            tell(self.app, "The editor failed, so the text is as it was. Check $EDITOR.")
+        else:
+            self.put(text)
+
+    def action_cursor_up(self, select: bool = False) -> None:
+        if not self._step(-1, self.navigator.is_first_wrapped_line(self.cursor_location) and not select):
+            super().action_cursor_up(select)
+
+    def action_cursor_down(self, select: bool = False) -> None:
+        if not self._step(1, self.navigator.is_last_wrapped_line(self.cursor_location) and not select):
+            super().action_cursor_down(select)
+
+    def _step(self, by: int, at_edge: bool) -> bool:
+        """Through the completions if there are any, else through the history."""
+        if self.completions:
+            self.choice = (self.choice + by) % len(self.completions)
+            self.post_message(self.Suggested())
+        elif at_edge and 0 <= self._recalled + by <= len(self.sent):
+            if self._recalled == len(self.sent):
+                self._unsent = self.message
+            self._recalled += by
+            self.put([*self.sent, self._unsent][self._recalled])
+        else:
+            return False
+        return True
+
+    async def _on_key(self, event: events.Key) -> None:
+        self.suggest()  # keys can come faster than the messages that say the text has changed
+        exact = self._word() in (word for word, _ in self.completions)
+        if self.completions and (event.key == "tab" or (event.key == "enter" and not exact)):
+            row, column = self.cursor_location
+            self.replace(f"{self.completions[self.choice][0]} ", (row, column - len(self._word())), (row, column))
+        elif event.key == "enter":
+            self._submit()
+        else:
+            return
+        event.stop()
+        event.prevent_default()
+
+    async def _on_paste(self, event: events.Paste) -> None:
+        event.stop()
+        event.prevent_default()
+        self.replace(
+            self._as_shown(re.sub(r"\r\n?", "\n", event.text), CHIP_LINES),
+            *self.selection,
+            maintain_selection_offset=False,
+        )
+
+    def _as_shown(self, text: str, most_lines: int) -> str:
+        if (
+            text.count("\n") < most_lines
+            and len(text) < CHIP_CHARACTERS * most_lines // CHIP_LINES
+            and printable(text) == text
+        ):
+            return text
+        chip = f"[paste {len(self._chips) + 1}: {plural(text.rstrip().count(chr(10)) + 1, 'line')}]"
+        self._chips[chip] = _CHIP.sub(lambda inner: self._chips.get(inner[0], inner[0]), text)
+        return chip
+
+    def _submit(self) -> None:
+        if not (text := self.message.strip("\n").rstrip()):
+            return
+        if self.sent[-1:] != [text]:
+            self.sent.append(text)
+            kept = [self._mask(each) for each in self.sent[-HISTORY:] if len(each) < HISTORY_CHARACTERS]
+            with contextlib.suppress(OSError):  # the message matters more than its place in the history
+                paths.update_store(self._store, "sent", kept)
+        self._recalled = len(self.sent)
+        self.clear()
+        self.post_message(self.Submitted(text))
+
+    def _word(self) -> str:
+        """What can be completed just before the cursor: a command at the very start, or a file anywhere."""
+        row, column = self.cursor_location
+        found = re.search(r"(?<!\S)@\S*$" + r"|^/\S*$" * (row == 0), self.document[row][:column])
+        return found[0] if found else ""
+
+    def suggest(self) -> None:
+        browsing = self._recalled < len(self.sent) and self.text == self.sent[self._recalled]
+        found = self._complete(word) if (word := self._word()) and not browsing else []
+        if found != self.completions:
+            self.completions, self.choice = found, 0
+            self.post_message(self.Suggested())
+
+    def on_text_area_changed(self) -> None:
+        self.suggest()

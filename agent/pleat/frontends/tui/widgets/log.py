@@ -1,0 +1,175 @@
+"""The conversation. Only the rows on the screen are ever laid out, so its length costs nothing."""
+
+import time
+from typing import ClassVar
+
+from rich.style import Style
+from textual import events
+from textual.binding import BindingType
+from textual.geometry import Region
+from textual.selection import Selection
+from textual.strip import Strip
+from textual.widget import Widget
+
+from pleat.context.context import Context
+from pleat.frontends.tui.look import palette_of
+from pleat.frontends.tui.widgets import render
+from pleat.views.rows import Row
+
+Place = tuple[int, int]  # a row, and a line of it
+KEPT_LAYOUTS = 400
+
+
+class Log(Widget, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        ("up,k", "select(-1)"),
+        ("down,j", "select(1)"),
+        ("enter,space", "open_selected"),
+        ("home", "top"),
+        ("end", "follow"),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.live: list[Row] = []  # the reply that is streaming
+        self.started: dict[Row, float] = {}  # calls that are running
+        self.paint_seconds = 0.0
+        self.show([], Context())
+
+    def show(self, rows: list[Row], context: Context) -> None:
+        self.rows, self._shown = rows, context
+        self.top: Place | None = None  # None while the view follows the end
+        self.selected: int | None = None
+        self._opened: dict[Row, bool] = {}
+        self._layouts: dict[Row, tuple[object, list[Strip]]] = {}
+        self._view: list[tuple[int, Strip]] = []
+        self.refresh()
+
+    # Layout
+
+    @property
+    def _count(self) -> int:
+        return len(self.rows) + len(self.live)
+
+    def _row(self, index: int) -> Row:
+        return self.rows[index] if index < len(self.rows) else self.live[index - len(self.rows)]
+
+    def _lines(self, index: int) -> list[Strip]:
+        row = self._row(index)
+        elapsed = int(time.monotonic() - self.started[row]) if row in self.started else None
+        look = render.Appearance(
+            self.size.width, palette_of(self.app), self._opened.get(row), self._state(row), elapsed
+        )
+        # Calls sit close together. Anything else has a blank line above it.
+        apart = index == 0 or not {row.kind, self._row(index - 1).kind} <= {"tool", "reasoning", "info", "warning"}
+        key = (look, row.text, row.event is None, apart)
+        if row not in self._layouts or self._layouts[row][0] != key:
+            if len(self._layouts) > KEPT_LAYOUTS:
+                self._layouts.clear()
+            self._layouts[row] = (key, [Strip([])] * apart + (render.row_lines(row, look) or [Strip([])]))
+        return self._layouts[row][1]
+
+    def _state(self, row: Row) -> str:
+        if not row.event or row.kind not in ("tool", "reasoning"):
+            return ""
+        if row.event.id in self._shown.pinned:
+            return "pinned"
+        item = self._shown.items.get(row.event.id)
+        return (
+            {"whole": "", "abridged": "abridged", "cut": "truncated", "folded": "folded"}[item.state]
+            if item
+            else "compacted"
+        )
+
+    def _moved(self, place: Place, by: int) -> Place:
+        index, line = place[0], place[1] + by
+        while line < 0 and index > 0:
+            index -= 1
+            line += len(self._lines(index))
+        while index < self._count and line >= len(self._lines(index)):
+            line -= len(self._lines(index))
+            index += 1
+        return index, max(line, 0)
+
+    def _last_page(self) -> Place:
+        return self._moved((self._count, 0), -self.size.height)
+
+    def _first_shown(self) -> Place:
+        if self.top is None or self.top[0] >= self._count:
+            return self._last_page()
+        return self.top[0], min(self.top[1], len(self._lines(self.top[0])) - 1)
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        began = time.monotonic()
+        (index, line), self._view = self._first_shown(), []
+        while len(self._view) < self.size.height and index < self._count:
+            self._view += [(index, strip) for strip in self._lines(index)[line : line + self.size.height]]
+            index, line = index + 1, 0
+        self.paint_seconds = time.monotonic() - began
+        return super().render_lines(crop)
+
+    def render_line(self, y: int) -> Strip:
+        index, strip = self._view[y] if y < len(self._view) else (-1, Strip([]))
+        strip = strip.adjust_cell_length(self.size.width)
+        is_heading = bool(strip.text.strip()) and not any(i == index and s.text.strip() for i, s in self._view[:y])
+        if index == self.selected and is_heading and self.has_focus:
+            strip = strip.apply_style(Style(bgcolor=palette_of(self.app).rule, bold=True))
+        if self.text_selection and (span := self.text_selection.get_span(y)):
+            start, end = (strip.index_to_cell_position(at) if at >= 0 else strip.cell_length for at in span)
+            strip = Strip.join(
+                [strip.crop(0, start), strip.crop(start, end).apply_style(Style(reverse=True)), strip.crop(end)]
+            )
+        return strip.apply_style(self.rich_style).apply_offsets(0, y)
+
+    def get_selection(self, selection: Selection) -> tuple[str, str] | None:
+        return selection.extract("\n".join(strip.text.rstrip() for _, strip in self._view)), "\n"
+
+    # Moving about
+
+    def scroll_lines(self, by: int) -> None:
+        self._go(self._moved(self._first_shown(), by))
+
+    def reveal(self, index: int) -> None:
+        self.selected, first = index, self._first_shown()
+        if (index, 0) < first:
+            self._go((index, 0))
+        elif (index, 1) >= self._moved(first, self.size.height):
+            self._go(self._moved((index, 0), min(len(self._lines(index)) - self.size.height, 0)))
+        self.refresh()
+
+    def _go(self, place: Place) -> None:
+        self.top = place if place < self._last_page() else None
+        self.refresh()
+
+    def action_select(self, by: int) -> None:
+        if self._count:
+            self.reveal(max(0, min((self._count if self.selected is None else self.selected) + by, self._count - 1)))
+
+    def action_open_selected(self) -> None:
+        if self.selected is not None and self.selected < self._count:
+            row, first = self._row(self.selected), self._first_shown()
+            self._opened[row] = not self._opened.get(row)
+            self._go(min(first, (self.selected, 0)))
+
+    def action_top(self) -> None:
+        self.reveal(0) if self._count else None
+
+    def action_follow(self) -> None:
+        self.top = self.selected = None
+        self.refresh()
+
+    def on_focus(self) -> None:
+        shown = [index for index, _ in self._view[: self.size.height]]
+        if self.selected not in shown:
+            self.selected = shown[-1] if shown else None
+
+    def on_click(self, event: events.Click) -> None:
+        if event.y < len(self._view) and not self.text_selection:
+            self.selected = self._view[event.y][0]
+            self.action_open_selected()
+
+    def on_mouse_scroll_up(self) -> None:
+        self.scroll_lines(-3)
+
+    def on_mouse_scroll_down(self) -> None:
+        self.scroll_lines(3)

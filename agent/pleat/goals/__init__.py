@@ -1,0 +1,1 @@
+"""Working until a check passes."""

@@ -1,0 +1,56 @@
+"""Setting a goal, and deciding after each answer whether the work goes on."""
+
+from pleat.compaction.brief import writer
+from pleat.compaction.compactor import Compactor
+from pleat.goals.checks import Checker
+from pleat.journal import Journal
+from pleat.loop import Outcome
+from pleat.safety.changes.recorder import ChangeRecorder
+from pleat.steps import reminders
+from pleat.transcript.events import Goal, Reply
+
+IDLE_ROUNDS = 3  # failed checks in a row, with no change before them, that stop the work
+
+
+def set_goal(journal: Journal, text: str, command: str) -> None:
+    """A goal that is set again, as after a restart, keeps its record."""
+    known = journal.context.active_goal
+    if not known or known.command != command or not command:
+        journal.record(Goal(text=text, command=command, set_at=journal.next_id))
+
+
+class GoalProgress:
+    """The work on a goal during one turn."""
+
+    def __init__(self, compactor: Compactor, changes: ChangeRecorder, checker: Checker) -> None:
+        self._compactor = compactor
+        self._journal = compactor.journal
+        self._changes = changes
+        self._checker = checker
+        self._idle_rounds = 0
+        self._changes_seen = changes.count
+        self._told = 0  # the goal's event of which the model was last told
+        self.was_worked_on = False
+
+    def before_step(self) -> None:
+        goal = self._journal.context.goal
+        if not goal or goal.id == self._told:
+            return
+        if goal.state == "active":
+            self.was_worked_on = True
+            reminders.add(self._journal, "goal", writer.goal_note(goal, min(self._compactor.budget.step // 4, 2500)))
+        self._told = goal.id
+
+    async def after_answer(self, goal: Goal, reply: Reply) -> Outcome | None:
+        """Check the goal. Returns how the turn ends, or None if the work goes on."""
+        await self._changes.record_pending()
+        self._idle_rounds = self._idle_rounds + 1 if self._changes.count == self._changes_seen else 0
+        check = await self._checker.check(goal)
+        self._changes_seen = self._changes.count  # What the check itself writes is no progress.
+        checked = {"checks": goal.checks + 1, "outcome": check.outcome, "output": check.output}
+        self._journal.record(goal.model_copy(update=checked | {"state": "met" if check.passed else "active"}))
+        if check.passed:
+            return Outcome("done", reply.text)
+        if self._idle_rounds >= IDLE_ROUNDS:
+            return Outcome("limit", f"Stopped: the goal is not met, and {IDLE_ROUNDS} rounds have changed nothing.")
+        return None

@@ -1,0 +1,245 @@
+"""One MCP server. It runs in the background, is connected again when it drops, and never holds the agent up."""
+
+import asyncio
+import contextlib
+import logging
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pleat.config import paths
+from pleat.config.schema import McpServer
+from pleat.mcp import schemas
+from pleat.mcp.content import output_of
+from pleat.proxies import http_options
+from pleat.sign_in import browser
+from pleat_tools.support import files
+from pleat_tools.support.text import one_line
+from pleat_tools.support.values import Output, ToolError
+
+MOST_TOOLS = 2000
+MOST_PAGES = 100
+T = TypeVar("T")
+Definition = dict[str, Any]
+
+
+@dataclass
+class Offers:
+    """What a server offers."""
+
+    tools: dict[str, Definition] = field(default_factory=dict)
+    prompts: list[Definition] = field(default_factory=list)
+    has_resources: bool = False
+    instructions: str = ""
+
+
+class McpClient:
+    def __init__(self, name: str, settings: McpServer, root: Path, on_secret: Callable[[str], None]) -> None:
+        self.name = name
+        self.state = "starting"
+        self.settled = asyncio.Event()  # It is ready, or it has failed.
+        self.report: Callable[[str], None] = lambda text: None
+        self._settings = settings
+        self._root = root
+        self._on_secret = on_secret
+        self._client: Any = None
+        self._task: asyncio.Task[None] | None = None
+        self._changed = asyncio.Event()
+        self._connecting = asyncio.Lock()
+
+        # Last time's listing is offered from the first request, so that a slow start costs no wait and no cache.
+        self._store = paths.cache() / "mcp.json"
+        self._key = files.digest(f"listing {name} {root} {settings!r}".encode())
+        known = paths.read_store(self._store).get(self._key)
+        self.is_new = known is None
+        self.listing = Offers(**known or {})
+
+    def start(self, tell: Callable[[str], None] | None = None) -> None:
+        """With a way to `tell` the user, a browser may be opened to sign in."""
+        self.state = "starting"
+        self.settled.clear()
+        self._task = asyncio.create_task(self._serve(tell))
+
+    async def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    async def reconnect(self, tell: Callable[[str], None] | None = None) -> None:
+        await self.stop()
+        self.start(tell)
+        await self.settled.wait()
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> Output:
+        async def ask(client: Any) -> Output:
+            if name not in self.listing.tools:
+                raise ToolError(f"The server {self.name} has no tool {name} now.")
+            result = await client.call_tool(self.listing.tools[name]["remote"], arguments)
+            return output_of(result.content, result.structured_content, ok=not result.is_error)
+
+        return await self.request(ask)
+
+    async def request(self, ask: Callable[[Any], Awaitable[T]]) -> T:
+        """A request that the server cannot have begun is sent again on a new connection. No other ever is."""
+        for may_retry in (True, False):
+            client = await self._live_client()
+            try:
+                async with asyncio.timeout(self._settings.timeout_seconds):
+                    return await ask(client)
+            except ToolError:
+                raise
+            except Exception as error:
+                failure = cause = _cause(error)
+                was_not_begun = bool(re.search(r"session (terminated|not found)|all connection attempts", cause, re.I))
+                if was_not_begun or "closed" in cause.lower():
+                    self._client, self.state = None, f"failed: {cause}"
+                    failure += ". It may or may not have run. The next call connects again"
+                if not (was_not_begun and may_retry):
+                    raise ToolError(f"The MCP server {self.name} failed: {failure}") from error
+        raise AssertionError("The second try returns or raises.")
+
+    async def _live_client(self) -> Any:
+        """A ping shows a connection that has died in silence, before a call is lost on it."""
+        await self.settled.wait()
+        async with self._connecting:
+            if not self._client or await self._is_dead():
+                await self.reconnect()
+        if not self._client:
+            raise ToolError(f"The MCP server {self.name} is not available. It {self.state}.")
+        return self._client
+
+    async def _is_dead(self) -> bool:
+        try:
+            async with asyncio.timeout(2):
+                await self._client.session.send_ping()
+        except TimeoutError:
+            return False  # It may only be busy.
+        except Exception as error:
+            return bool(re.search(r"closed|session|connect", _cause(error), re.I))
+        return False
+
+    async def _serve(self, tell: Callable[[str], None] | None) -> None:
+        try:
+            async with contextlib.AsyncExitStack() as stack:
+                async with asyncio.timeout(self._settings.timeout_seconds + (browser.SECONDS if tell else 0)):
+                    client = await stack.enter_async_context(self._connection(tell))
+                    await self._list(client)
+                self._client, self.state = client, "ready"
+                self.settled.set()
+                listening = asyncio.create_task(self._listen(client))
+                stack.callback(listening.cancel)
+                while await self._changed.wait():
+                    self._changed.clear()
+                    await self._list(client)
+        except Exception as error:
+            logging.getLogger(__name__).exception("The MCP server %s failed.", self.name)
+            if self.state == "starting":
+                self.report(f"The MCP server {self.name} failed: {_cause(error)}")
+            self.state = f"failed: {_cause(error)}"
+        finally:
+            self._client = None
+            self.settled.set()
+            if self.listing == Offers():
+                paths.update_store(self._store, self._key, {})
+
+    async def _listen(self, client: Any) -> None:
+        """The newest protocol tells of changes only those who ask. Older ones tell `_on_message` unasked."""
+        with contextlib.suppress(Exception):
+            async with client.listen(tools_list_changed=True, prompts_list_changed=True) as changes:
+                async for _ in changes:
+                    self._changed.set()
+
+    async def _on_message(self, message: Any) -> None:
+        if str(getattr(message, "method", "")).endswith("list_changed"):
+            self._changed.set()
+
+    @contextlib.asynccontextmanager
+    async def _connection(self, tell: Callable[[str], None] | None) -> AsyncIterator[Any]:
+        import httpx2
+        from mcp import Client, StdioServerParameters, stdio_client
+        from mcp.client.sse import sse_client
+        from mcp.client.streamable_http import streamable_http_client
+
+        from pleat.mcp import sign_in
+
+        settings = self._settings
+        has_own_key = any(name.lower() == "authorization" for name in settings.headers)
+        auth = (
+            sign_in.provider(self.name, settings.url, tell, self._on_secret)
+            if settings.url and not has_own_key
+            else None
+        )
+        async with contextlib.AsyncExitStack() as stack:
+            transport: Any
+            if settings.type == "sse":
+                transport = sse_client(settings.url, headers=settings.headers, auth=auth)
+            elif settings.url:
+                timeout = httpx2.Timeout(settings.timeout_seconds, read=None)
+                http = httpx2.AsyncClient(
+                    headers=settings.headers, auth=auth, timeout=timeout, **http_options(settings.url)
+                )
+                transport = streamable_http_client(settings.url, http_client=await stack.enter_async_context(http))
+            else:
+                paths.cache().mkdir(mode=0o700, parents=True, exist_ok=True)
+                log = stack.enter_context((paths.cache() / f"mcp-{safe_name(self.name)}.log").open("w"))
+                how = StdioServerParameters(
+                    command=settings.command, args=list(settings.args), env=settings.env, cwd=self._root / settings.cwd
+                )
+                transport = stdio_client(how, errlog=log)
+            yield await stack.enter_async_context(Client(transport, message_handler=self._on_message, cache=None))
+
+    async def _list(self, client: Any) -> None:
+        offers = client.server_capabilities
+        listing = Offers(has_resources=bool(offers.resources), instructions=(client.instructions or "")[:2000])
+        for tool in (await all_pages(client.list_tools, "tools") if offers.tools else [])[:MOST_TOOLS]:
+            name = f"mcp__{safe_name(self.name)}__{safe_name(tool.name)}"
+            if len(name) > 64 or name in listing.tools:
+                name = f"{name[:57]}_{files.digest(tool.name.encode())[:6]}"
+            description = (tool.description or "")[:2000]
+            listing.tools[name] = {
+                "remote": tool.name,
+                "description": description,
+                "parameters": schemas.portable(tool.input_schema),
+            }
+        for prompt in await all_pages(client.list_prompts, "prompts") if offers.prompts else []:
+            arguments = {each.name: bool(each.required) for each in prompt.arguments or ()}
+            listing.prompts.append(
+                {"remote": prompt.name, "description": prompt.description or "", "arguments": arguments}
+            )
+        if listing.has_resources:
+            # Many servers say that they have resources, and then have none.
+            with contextlib.suppress(Exception):
+                listing.has_resources = bool(await resources_of(client))
+        self.listing = listing
+        paths.update_store(self._store, self._key, asdict(listing))
+
+
+async def all_pages(list_page: Callable[..., Awaitable[Any]], name: str) -> list[Any]:
+    found: list[Any] = []
+    cursor = None
+    for _ in range(MOST_PAGES):
+        page = await list_page(cursor=cursor)
+        found += getattr(page, name)
+        if not (cursor := page.next_cursor):
+            break
+    return found
+
+
+async def resources_of(client: Any) -> list[str]:
+    """A line for each resource, and for each template of resources."""
+    found = await all_pages(client.list_resources, "resources")
+    with contextlib.suppress(Exception):  # Templates are optional, and a server without them answers with an error.
+        found += await all_pages(client.list_resource_templates, "resource_templates")
+    return [f"{getattr(each, 'uri', None) or each.uri_template} {each.description or each.name}" for each in found]
+
+
+def safe_name(name: str) -> str:
+    return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return "it did not answer in time" if isinstance(error, TimeoutError) else one_line(str(error) or repr(error), 200)

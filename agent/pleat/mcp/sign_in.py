@@ -1,0 +1,66 @@
+"""OAuth for an MCP server, through the SDK. This module is imported only once a server needs it."""
+
+import time
+from collections.abc import Callable
+
+from mcp.client.auth import OAuthClientProvider
+from mcp.shared.auth import AuthorizationCodeResult, OAuthClientInformationFull, OAuthClientMetadata, OAuthToken
+
+from pleat.errors import PleatError
+from pleat.sign_in import browser, credentials
+
+
+class _Store:
+    def __init__(self, name: str, port: int, on_secret: Callable[[str], None]) -> None:
+        self._name = name
+        self._port = port
+        self._on_secret = on_secret
+
+    async def get_tokens(self) -> OAuthToken | None:
+        stored = credentials.read(self._name).get("tokens")
+        return self._known(OAuthToken.model_validate(stored)) if stored else None
+
+    async def set_tokens(self, tokens: OAuthToken) -> None:
+        expires = time.time() + tokens.expires_in if tokens.expires_in else None
+        credentials.update(self._name, tokens=self._known(tokens).model_dump(mode="json"), expires=expires)
+
+    async def get_client_info(self) -> OAuthClientInformationFull | None:
+        stored = credentials.read(self._name).get("client")
+        return OAuthClientInformationFull.model_validate(stored) if stored else None
+
+    async def set_client_info(self, client_info: OAuthClientInformationFull) -> None:
+        credentials.update(self._name, client=client_info.model_dump(mode="json"), port=self._port)
+
+    def _known(self, tokens: OAuthToken) -> OAuthToken:
+        for secret in filter(None, (tokens.access_token, tokens.refresh_token)):
+            self._on_secret(secret)
+        return tokens
+
+
+def provider(
+    server: str, url: str, tell: Callable[[str], None] | None, on_secret: Callable[[str], None]
+) -> OAuthClientProvider:
+    """Stored tokens are used and refreshed. A browser opens only if there is a way to `tell` the user."""
+    name = f"mcp {url}"
+    stored = credentials.read(name)
+    port = stored.get("port") or browser.free_port()  # The server knows this client by the port it registered with.
+    query: dict[str, str] = {}
+
+    async def redirect(address: str) -> None:
+        if not tell:
+            raise PleatError(f"it needs you to sign in: /mcp login {server}")
+        query.update(await browser.visit(address, port, tell))
+
+    async def callback() -> AuthorizationCodeResult:
+        return AuthorizationCodeResult(code=query["code"], state=query.get("state"), iss=query.get("iss"))
+
+    metadata = {
+        "client_name": "Pleat",
+        "redirect_uris": [f"http://127.0.0.1:{port}/callback"],
+        "token_endpoint_auth_method": "none",
+    }
+    made = OAuthClientProvider(
+        url, OAuthClientMetadata.model_validate(metadata), _Store(name, port, on_secret), redirect, callback
+    )
+    made.context.token_expiry_time = stored.get("expires")  # The SDK would take a stored token for a fresh one.
+    return made

@@ -1,0 +1,1 @@
+"""How providers and their models differ, as data."""

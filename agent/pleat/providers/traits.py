@@ -1,0 +1,81 @@
+"""How models differ, as data. A profile is recorded in the transcript, so an old request is rebuilt as it was sent."""
+
+import functools
+import re
+from typing import Any
+
+from pleat.providers.known import PROVIDERS, Protocol
+from pleat_tools.support.values import Value
+
+
+class Cache(Value):
+    """A provider's cache. The policy, a request's marks, the saving on the screen and `simulate` all go by this."""
+
+    should_cache: bool = False
+    cache_marks: bool = False  # Its entries lie only where `cache_control` marks a request.
+    cache_breakpoints: bool = False  # Its entries lie at a request's end, and at each `prompt_cache_breakpoint`.
+    cache_seconds: int = 3600  # how long an entry lives, from the start of the request that last used it
+    cached_price: float = 0.1  # as a share of the price of input, where no price list says
+    written_price: float = 1
+    choice_voids_cache: bool = False  # A change of tool_choice loses its cached messages.
+    bound_reasoning: bool = False  # Its reasoning is void once anything before it has changed.
+    keeps_prefix: bool = False  # Up to format 2, no request marked what a rewrite kept, and all reasoning went.
+
+    @property
+    def caches_at_marks(self) -> bool:
+        return self.cache_marks or self.cache_breakpoints
+
+
+class Traits(Cache):
+    protocol: Protocol = "chat"
+    hidden_reasoning: bool = False  # It reasons unasked, but shows a summary of that only when asked.
+    signed_details: bool = False  # Its reasoning_details hold signatures, which must outlast a fold.
+
+
+# Every row whose pattern is in a model's name counts, and a later row wins.
+_MODELS: dict[str, dict[str, Any]] = {
+    r"claude": {
+        "should_cache": True,
+        "cache_marks": True,
+        "cache_seconds": 300,
+        "written_price": 1.25,
+        "choice_voids_cache": True,
+        "bound_reasoning": True,
+    },
+    r"claude-[a-z]+-([5-9]|\d\d)(?!\d)": {"hidden_reasoning": True},
+    r"claude-(\d|[a-z]+-([1-4](?!\d)|5(?![-.]\d\b)|5[-.][0-4]\b))": {"bound_reasoning": False},  # before 5.5
+    r"claude-[a-z]+-5[-.][5-9]\b": {"cached_price": 0.05},
+    r"claude-fable-5[-.][1-9]\b": {"cached_price": 0.025, "bound_reasoning": True},
+    r"(^|/)(gpt-([5-9]|\d\d)(?!-turbo)|o[1-9])": {"hidden_reasoning": True},
+    r"(^|/)gpt-(5\.[6-9]|[6-9])": {"cache_breakpoints": True, "written_price": 1.25},
+    r"deepseek-v[4-9]": {"cached_price": 0.025},
+    r"gemini": {"signed_details": True},
+}
+
+
+def traits_of(provider: str, model: str, address: str = "") -> Traits:
+    known = PROVIDERS[provider]
+    fields: dict[str, Any] = {
+        "protocol": known.protocol,
+        "should_cache": known.caches,
+        "cache_seconds": known.cache_seconds,
+        "bound_reasoning": known.protocol == "messages" and not known.local,
+        "keeps_prefix": True,
+    }
+    for pattern, row in _MODELS.items():
+        if re.search(pattern, model, re.I):
+            fields |= row
+    if "/deployments/" in address:
+        fields["protocol"] = "chat"  # Azure's older addresses have no Responses.
+    if known.local:
+        fields["should_cache"] = False
+    return Traits(**fields)
+
+
+@functools.lru_cache(16)
+def of_format_1(provider: str, model: str) -> Traits:
+    """Format 1 recorded no profile. Its requests were made without these, and took every Claude for bound."""
+    profile = traits_of(provider, model)
+    later = ("choice_voids_cache", "hidden_reasoning", "signed_details", "keeps_prefix", "cache_breakpoints")
+    is_bound = profile.bound_reasoning or profile.cache_marks
+    return profile.model_copy(update=dict.fromkeys(later, False) | {"bound_reasoning": is_bound})

@@ -1,0 +1,167 @@
+"""What an agent and its subagents share: the settings, the workspace and what keeps it safe, and the tools."""
+
+import os
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from weakref import WeakSet
+
+from pleat.config import paths
+from pleat.config.loading import Configuration
+from pleat.errors import UsageError
+from pleat.extensions.agents_md import AgentsMd
+from pleat.extensions.discovery import discover
+from pleat.extensions.hooks import Hooks
+from pleat.journal import Journal
+from pleat.masking.secrets import KEY_MASK, Secrets
+from pleat.mcp.servers import McpClients
+from pleat.safety.git_trace import GitTrace
+from pleat.safety.hook_runner import HookRunner
+from pleat.safety.permissions import held_rules, in_force, rules
+from pleat.safety.permissions.checker import PermissionChecker
+from pleat.safety.permissions.denied_files import DeniedFiles
+from pleat.safety.secret_sources import SecretSources
+from pleat.safety.snapshots.layout import Layout
+from pleat.safety.snapshots.snapshots import Snapshots
+from pleat.transcript.answers import Asker
+from pleat.transcript.events import Change
+from pleat_tools.built_in import BUILT_IN
+from pleat_tools.editing.notes import Notes
+from pleat_tools.load_skill import LoadSkill
+from pleat_tools.sandbox.back_end import BackEnd
+from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
+from pleat_tools.shell.jobs import Job, Shell
+from pleat_tools.support import files
+from pleat_tools.support.values import Refused
+from pleat_tools.support.workspace import CREDENTIALS, Workspace, within
+from pleat_tools.task import Task, with_named_agents
+from pleat_tools.tool import Tool
+
+
+class Runtime:
+    def __init__(
+        self,
+        loaded: Configuration,
+        ask: Asker,
+        own_tools: Sequence[type[Tool]] = (),
+        on_port: Callable[[int, int], None] = lambda inside, outside: None,
+    ) -> None:
+        self.config = config = in_force.with_adopted_rules(loaded)
+        self.settings = settings = config.settings
+        self.ask = ask
+        self.environment = {k: v for k, v in os.environ.items() if not any(key in v for key in config.secrets)}
+        permissions, tool_names = settings.permissions, [tool.tool_name for tool in (*BUILT_IN, *own_tools)]
+        rules.refuse_unmatchable(permissions.ask + permissions.deny, tool_names)
+        rules.refuse_unmatchable(permissions.allow, tool_names, to_allow=True)
+
+        try:
+            (root := settings.agent_loop.cwd.resolve()).mkdir(parents=True, exist_ok=True)
+            store = paths.project(root)
+            self.workspace = space = self._workspace(root)
+            self.git_trace = GitTrace(space.scratch / f"git-trace-{uuid.uuid4().hex[:8]}")
+            back_end = best_back_end() if permissions.sandbox == "auto" else BackEnd
+            self.sandbox = Sandbox(
+                space, back_end, self._masked_copies(store), [self.git_trace.file], self._local_ports, on_port
+            )
+        except OSError as error:
+            raise UsageError(f"Cannot use {error.filename}: {error.strerror}.") from error
+
+        self.extensions = discover(root)
+        self.skills = self.extensions.skills_for_model
+        self.agents_md = AgentsMd(space)
+        self.notes = Notes(paths.shared(root) / "memories")
+        self.notes.take_over(store / "memories")  # Version 0.2 gave each worktree notes of its own.
+
+        readable = (settings.context_compact.transcript_dir, *(each.folder for each in self.extensions.skills.values()))
+        self.permissions = PermissionChecker(permissions, self.sandbox, ask, readable)
+        self.denied_files = DeniedFiles(space, permissions.deny)
+        layout = Layout(root, self.sandbox.git_folders, self.sandbox.work_tree)
+        self.snapshots = Snapshots(layout, store, [*space.hidden, *space.protected])
+        self._first_snapshot = threading.Thread(target=self.snapshots.warm_up, daemon=True)
+        self._secret_sources = SecretSources(space)
+        self.secrets = Secrets(config.secrets, permissions.unmasked, self._secret_sources)
+
+        self.servers = McpClients(settings.mcp_servers, root, self.secrets.add_key)
+        agents = {name: agent.description for name, agent in self.extensions.agents.items()}
+        built_in = (with_named_agents(agents) if tool is Task and agents else tool for tool in BUILT_IN)
+        self._tools = (*(tool for tool in built_in if tool is not LoadSkill or self.skills), *own_tools)
+        self._shells: WeakSet[Shell] = WeakSet()
+
+    @property
+    def left_out(self) -> list[str]:
+        """A sentence for each part of the user's set-up that is not used."""
+        return [*self.config.left_out, *self.extensions.left_out]
+
+    def tools(self) -> dict[str, type[Tool]]:
+        """In a fixed order. One that a rule denies outright is not offered."""
+        deny = self.settings.permissions.deny
+        offered = (*self._tools, *self.servers.offered())
+        return {tool.tool_name: tool for tool in offered if not rules.names_tool(deny, tool.tool_name)}
+
+    def unlisted_tool(self, name: str) -> type[Tool] | None:
+        if rules.names_tool(self.settings.permissions.deny, name):
+            raise Refused("Refused: a deny rule in the user's permissions forbids this tool.")
+        return LoadSkill if name == LoadSkill.tool_name else self.servers.tool(name)
+
+    def new_shell(self, on_job_end: Callable[[int, Job], None] = lambda number, job: None) -> Shell:
+        environment = self.environment | self.git_trace.variables
+        shell = Shell(self.workspace.root, environment, self.sandbox.enclose, self.denied_files.withhold, on_job_end)
+        self._shells.add(shell)
+        return shell
+
+    def running_jobs(self) -> list[Job]:
+        return [job for shell in self._shells for job in shell.running_jobs]
+
+    def new_hooks(self, journal: Journal) -> Hooks:
+        environment = self.environment | self.git_trace.variables
+        runner = HookRunner(self.permissions, self.denied_files, environment, self.config.project_hooks)
+        return Hooks(self.settings, journal, runner, lambda: self.permissions.mode)
+
+    def look_for_secrets(self, text: str, folder: Path, changed: Iterable[str] = (), output: str = "") -> None:
+        self._secret_sources.look_at(self.secrets, text, folder, changed, output)
+
+    def hold_rules(self, change: Change) -> None:
+        held_rules.hold_if_changed(self.workspace.root, change.paths, self.config.project_permissions)
+
+    def take_first_snapshot(self) -> None:
+        """It is the slow one, so it is taken in a thread while the model thinks."""
+        if not self._first_snapshot.ident:
+            self._first_snapshot.start()
+
+    async def close(self) -> None:
+        self.snapshots.close()
+        self.git_trace.remove()
+        self.sandbox.close()
+        await self.servers.close()
+
+    def _local_ports(self) -> list[int]:
+        return self.permissions.local_ports()
+
+    def _workspace(self, root: Path) -> Workspace:
+        permissions, home = self.settings.permissions, Path.home()
+        transcripts = self.settings.context_compact.transcript_dir.resolve()
+        own = (paths.data(), paths.cache() / "models.json", paths.cache() / "mcp.json", transcripts)
+        return Workspace(
+            root=root,
+            scratch=paths.cache() / "scratch" / paths.key_of(root),
+            hidden=(*((home / name).resolve() for name in CREDENTIALS), paths.config()),
+            protected=(
+                *(file for file in self.config.files if file not in self.config.project_files),
+                *(path for path in own if not within(root, path)),
+            ),
+            writable=permissions.writable,
+            unsearched=tuple(rules.arguments_of(permissions.deny + permissions.ask, "read")),
+        )
+
+    def _masked_copies(self, store: Path) -> dict[Path, Path]:
+        """Copies, without the keys, of the settings files that hold any."""
+        masked_copies = {}
+        for file in self.config.files:
+            text = safe = files.load_text(file)
+            for secret in self.config.secrets:
+                safe = safe.replace(secret, KEY_MASK)
+            if safe != text and not self.workspace.is_hidden(file):
+                masked_copies[file] = store / f"{paths.key_of(file)}.redacted"
+                files.save(masked_copies[file], safe.encode())
+        return masked_copies

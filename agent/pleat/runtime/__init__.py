@@ -1,1 +1,0 @@
-"""What the loop drives: the model session, the tools, the prompt, subagents and MCP servers."""

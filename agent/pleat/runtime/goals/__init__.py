@@ -1,1 +1,0 @@
-"""Goals: working on until a check passes."""

@@ -1,1 +1,0 @@
-"""The Model Context Protocol: other programs' tools, resources and prompts."""

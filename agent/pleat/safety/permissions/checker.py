@@ -1,0 +1,265 @@
+"""Whether a tool may do what it is about to: yes, no, or ask."""
+
+import asyncio
+import re
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pleat.config.schema import Mode, Permissions
+from pleat.safety.permissions import network_rules, readonly, rules
+from pleat.safety.permissions.remembered import RememberedRules
+from pleat.safety.permissions.rules import Rules
+from pleat.transcript.answers import Answer, Asker
+from pleat.transcript.events import Call
+from pleat.transcript.live import Question
+from pleat_tools.bash import Bash
+from pleat_tools.sandbox.sandbox import Sandbox
+from pleat_tools.shell import syntax
+from pleat_tools.shell.syntax import UNKNOWN, Words
+from pleat_tools.support.text import listed
+from pleat_tools.support.values import Access, Refused
+from pleat_tools.support.workspace import within
+
+
+@dataclass(frozen=True)
+class Risk:
+    """Why an undo could not take a call back."""
+
+    no_snapshots: str = ""  # the reason, if there are none at all
+    uncovered: tuple[str, ...] = ()  # The call seems to destroy these paths, and no snapshot holds them.
+
+
+NO_RISK = Risk()
+
+
+class PermissionChecker:
+    def __init__(self, settings: Permissions, sandbox: Sandbox, ask: Asker, readable: tuple[Path, ...] = ()) -> None:
+        """`readable` names folders outside the workspace that may be read with no question."""
+        self.mode: Mode = settings.mode
+        self.ask = ask
+        self._settings = settings
+        self.sandbox = sandbox
+        self._workspace = sandbox.workspace
+        self._readable = readable
+        self.remembered = RememberedRules(self._workspace.root)
+        self._asking = asyncio.Lock()  # Calls that run side by side ask in turn.
+
+    @property
+    def is_asking(self) -> bool:
+        return self._asking.locked()
+
+    async def ask_in_turn(self, question: Question) -> Answer:
+        async with self._asking:
+            return await self.ask(question)
+
+    def local_ports(self) -> list[int]:
+        return network_rules.local_ports(self._allowed, self._settings.deny + self._settings.ask)
+
+    def is_read_only_run(self, access: Access) -> bool:
+        """In plan mode any command may run, if the sandbox can keep it from writing."""
+        return self.mode == "plan" and access.kind == "run" and not access.unconfined and self.sandbox.kind != "none"
+
+    def would_ask(self, call: Call, access: Access) -> bool:
+        return bool(self._question(call.name, access, NO_RISK, ""))
+
+    async def check(self, call: Call, access: Access, risk: Risk = NO_RISK, hook_says: str = "") -> bool:
+        """Raises Refused unless the access may go ahead. Returns whether the user was asked.
+
+        A hook may say "ask", or "allow". That answers like an allow rule, so deny and ask rules still hold.
+        """
+        self.refuse_if_forbidden(call, access)
+        if not self._question(call.name, access, risk, hook_says):
+            return False
+        async with self._asking:
+            if not (question := self._question(call.name, access, risk, hook_says)):
+                return False
+            answer = await self.ask(replace(question, call_id=call.id))
+        if not answer.yes:
+            why = f"{access.reason}, so it has to leave the sandbox. " if access.reason else ""
+            rule = f" The rule {question.rules[0]} would allow it." if access.kind == "net" and question.rules else ""
+            raise Refused(f"Refused. {why}{_warning(risk)}{answer.note or 'The user said no.'}{rule}")
+        if answer.always:
+            self.remembered.add("everywhere" if answer.everywhere else "here", question.rules)
+        return True
+
+    def refuse_if_forbidden(self, call: Call, access: Access) -> None:
+        path = Path(access.subject)
+        if self._might_name(self._settings.deny, call.name, access):
+            raise Refused("Refused: a deny rule in the user's permissions forbids this, or cannot rule it out.")
+        if access.kind in ("read", "write") and self._workspace.is_hidden(path):
+            raise Refused(f"Refused: {path} may hold credentials.")
+        if access.kind == "write" and within(path, *self._workspace.protected):
+            raise Refused(f"Refused: {path} is one of Pleat's own files. Ask the user to change it.")
+        if access.kind == "net" and access.detail and not network_rules.names_host(self._allowed, access.subject, True):
+            raise Refused(
+                f"Refused: {access.detail} leads to the private address {access.subject}. "
+                f"Only the user's rule net({access.subject}) would allow that."
+            )
+        if self.mode == "plan" and not self.changes_nothing(access) and not self.is_read_only_run(access):
+            raise Refused("Refused: plan mode is read only. Use the reading tools, then give the user your plan.")
+
+    def changes_nothing(self, access: Access) -> bool:
+        if access.kind == "run":
+            return not access.unconfined and readonly.only_looks(access.subject, self._workspace, access.cwd)
+        return access.kind in ("read", "net") or access.harmless
+
+    def not_allowed_to_write(self, names: Iterable[str]) -> list[str]:
+        """Those of some paths that no `write` rule of the user's names."""
+        allowed, space = self._allowed, self._workspace
+        return [name for name in names if not rules.names_path(allowed, "write", space.root / name, space, True)]
+
+    @property
+    def _allowed(self) -> Rules:
+        return self._settings.allow + self.remembered.all()
+
+    def _question(self, tool: str, access: Access, risk: Risk, hook_says: str) -> Question | None:
+        title, detail, language = self._wording(access)
+        question = Question(
+            _warning(risk) + title, detail, language, kind="network" if access.kind == "net" else "permission"
+        )
+        if access.kind == "net" and tool == Bash.tool_name:
+            hook_says = ""  # The hook spoke of the command, and not of the hosts that it goes on to name.
+        if hook_says == "ask" or self._might_name(self._settings.ask, tool, access):
+            return question
+        if risk.uncovered:
+            return replace(question, rules=tuple(f"write({name})" for name in risk.uncovered[:5]))
+        if hook_says == "allow" and not access.unconfined:
+            return None
+        if (self._is_free(access) and not risk.no_snapshots) or self._is_allowed(tool, access):
+            return None
+        return replace(question, rules=self._rules_for(tool, access))
+
+    def _is_free(self, access: Access) -> bool:
+        """Whether the mode lets it go ahead with no rule and no question."""
+        path = Path(access.subject)
+        if access.kind == "read":
+            return self._workspace.is_inside(path) or within(path, *self._readable)
+        if access.kind == "net" or access.needs_approval:
+            return False
+        if self.changes_nothing(access) or (self.is_read_only_run(access) and self.sandbox.complete):
+            return True
+        if self.mode != "default":
+            return False
+        if access.kind == "write":
+            return self._workspace.is_inside(path)
+        if access.kind == "run":
+            return self.sandbox.complete and not access.unconfined
+        return True
+
+    def _might_name(self, listed_rules: Rules, tool: str, access: Access) -> bool:
+        """For deny and ask, it is enough that any part might be what a rule names."""
+        if rules.names_tool(listed_rules, tool) and not (access.kind == "net" and tool == Bash.tool_name):
+            return True
+        if access.kind == "net":
+            return network_rules.names_host(listed_rules, access.subject)
+        if access.kind != "run":
+            return rules.names_path(listed_rules, access.kind, Path(access.subject), self._workspace)
+        command = syntax.parse(access.subject)
+        prefixes = rules.arguments_of(listed_rules, "bash")
+        if access.unconfined:
+            prefixes += rules.arguments_of(listed_rules, "outside")
+        if any(rules.might_be(words, prefix) for prefix in prefixes for words in command.parts):
+            return True
+        if any(rules.fits_wildcards(access.subject.strip(), prefix) for prefix in prefixes):
+            return True
+        arguments = {word for words in command.parts for word in words[1:]}
+        arguments |= {word.partition(":")[2] for word in arguments} - {""}  # as in `git show HEAD:.env`
+        named = [*(("read", word) for word in arguments), *command.redirects]
+        places = [access.cwd]
+        for words in command.parts:
+            if words[0] == "cd" and UNKNOWN not in words:
+                places += [access.cwd / words[-1], places[-1] / words[-1]]
+        return any(
+            rules.names_path(listed_rules, kind, self._workspace.resolve(str(place / name)), self._workspace)
+            for kind, name in named
+            for place in places
+            if rules.arguments_of(listed_rules, kind) and name != UNKNOWN and len(name) < 250
+        )
+
+    def _is_allowed(self, tool: str, access: Access) -> bool:
+        """For allow, every part must certainly be what a rule names."""
+        by_name = rules.names_tool(self._allowed, tool)
+        if access.kind == "use":
+            return by_name
+        if access.kind == "net":
+            any_public_host = ("net(*)",) if by_name and tool != Bash.tool_name else ()
+            return network_rules.names_host(self._allowed + any_public_host, access.subject, to_allow=True)
+        if access.kind != "run":
+            path = Path(access.subject)
+            by_path = rules.names_path(self._allowed, access.kind, path, self._workspace, to_allow=True)
+            return by_path or (by_name and self._workspace.is_inside(path))
+        if by_name and not access.unconfined:
+            return True
+        if self._takes_variables_outside(access) or not syntax.parse(access.subject).plain:
+            return False
+        kind = "outside" if access.unconfined else "bash"
+        prefixes = [rules.prefix_words(prefix) for prefix in rules.arguments_of(self._allowed, kind)]
+        return all(
+            any(words[: len(prefix)] == prefix for prefix in prefixes) and not _is_acting_find(words)
+            for words in self._acting_parts(access)
+        )
+
+    def _takes_variables_outside(self, access: Access) -> bool:
+        """A PATH that was set in the sandbox, with no question, could turn an allowed command into any other."""
+        return access.unconfined and bool(access.detail) and self.sandbox.kind != "none"
+
+    def _acting_parts(self, access: Access) -> list[Words]:
+        """The parts of a command that do more than look. After a `cd`, looking is not vouched for either."""
+        parts = syntax.parse(access.subject).parts
+        moves = any(words[0] == "cd" for words in parts)
+        looking = [words for words in parts if readonly.part_only_looks(words, self._workspace, access.cwd)]
+        return [words for words in parts if words not in looking or (moves and words[0] != "cd")] or list(parts)
+
+    def _wording(self, access: Access) -> tuple[str, str, str]:
+        """A question's title, its detail, and the language of that."""
+        if access.kind == "run":
+            confined = self.sandbox.kind != "none" and not access.unconfined
+            command = f"{access.detail}\n{access.subject}" if self._takes_variables_outside(access) else access.subject
+            why = f"{access.reason}. " if access.reason else ""
+            return f"{why}Run this {'in the' if confined else 'with no'} sandbox?", command, "bash"
+        if access.kind == "net":
+            return f"Connect to {access.subject.removesuffix(':443')}?", "", "text"
+        if access.kind == "use":
+            return f"Call {access.subject}?", access.detail, "json"
+        path = Path(access.subject)
+        where = "" if within(path, self._workspace.root) else ", outside the workspace"
+        return f"{access.kind.title()} {self._workspace.name(path)}{where}?", access.detail, "diff"
+
+    def _rules_for(self, tool: str, access: Access) -> Rules:
+        """The rules that would allow this access from now on, if any safely can."""
+        if access.kind == "use":
+            return (tool,)
+        if access.kind == "net":
+            return (network_rules.rule_for(access.subject),)
+        if access.kind != "run":
+            path = Path(access.subject)
+            if ".git" in path.parts or re.search(r"[*?\[{]", access.subject):
+                return ()
+            return (f"{access.kind}({path if path.is_dir() else path.parent}/*)",)
+        acting = self._acting_parts(access)
+        if self._takes_variables_outside(access) or not syntax.parse(access.subject).plain:
+            return ()
+        if any(words[0] == UNKNOWN or _is_acting_find(words) for words in acting):
+            return ()
+        kind = "outside" if access.unconfined else "bash"
+        return tuple(dict.fromkeys(f"{kind}({shlex.join(_prefix(words))})" for words in acting))
+
+
+def _warning(risk: Risk) -> str:
+    if risk.uncovered:
+        return f"/undo could not bring back {listed(risk.uncovered)}: the snapshots have no room for that. "
+    return f"{risk.no_snapshots} /undo could not take this back. " if risk.no_snapshots else ""
+
+
+def _is_acting_find(words: Words) -> bool:
+    """A rule that allows `find` allows finding, not deleting or writing."""
+    return words[0] == "find" and any(word in ("-delete", UNKNOWN) or word.startswith("-fp") for word in words)
+
+
+def _prefix(words: Words) -> Words:
+    """A program with its subcommand, such as `pip install` or `python -m pytest`."""
+    length = 3 if words[1:2] in (("-m",), ("run",), ("pip",)) else 2
+    named = all(re.fullmatch(r"-m|[a-z][\w:-]*", word) for word in words[1:length])
+    return words[:length] if named else words[:1]

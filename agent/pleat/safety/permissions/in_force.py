@@ -1,0 +1,26 @@
+"""The rules in force: those of the settings, those of Claude Code's, and those that the agent has taken out."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from pleat.config.loading import Configuration
+from pleat.safety.permissions import claude_rules, held_rules
+from pleat_tools.support.text import listed
+from pleat_tools.support.workspace import repository_root
+
+
+def with_adopted_rules(loaded: Configuration) -> Configuration:
+    settings, home, left_out = loaded.settings, Path.home(), list(loaded.left_out)
+    root = settings.agent_loop.cwd.resolve()
+    folders = [folder for folder in (repository_root(root) or root, root) if folder != home]
+    own, adopted = (claude_rules.adopted(each, root, left_out) for each in ([home], folders))
+    of_project = {verdict: [*adopted[verdict], *loaded.project_permissions.get(verdict, ())] for verdict in adopted}
+    held = held_rules.gone(root, of_project)
+    if names := listed([rule for rules in held.values() for rule in rules]):
+        left_out.append(f"The agent took these out of the settings. They hold until you run `pleat trust`: {names}.")
+    joined = {
+        verdict: (*getattr(settings.permissions, verdict), *own[verdict], *adopted[verdict], *held[verdict])
+        for verdict in held
+    }
+    settings = settings.model_copy(update={"permissions": settings.permissions.model_copy(update=joined)})
+    return replace(loaded, settings=settings, left_out=tuple(left_out), project_permissions=of_project)

@@ -1,0 +1,44 @@
+"""The rules `net(HOST)` and `net(HOST:PORT)`."""
+
+from fnmatch import fnmatchcase
+
+from pleat.safety.permissions import rules
+from pleat.safety.permissions.rules import Rules
+from pleat_tools.sandbox.network import addresses
+from pleat_tools.sandbox.network.namespace import listening_ports
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+def names_host(listed_rules: Rules, subject: str, to_allow: bool = False) -> bool:
+    """A rule allows the user's own machine or network only if it starts like such an address. `net(*)` does not."""
+    host, port = addresses.split(subject)
+    spellings = _LOOPBACK if host in _LOOPBACK else (host,)
+    for argument in rules.arguments_of(listed_rules, "net"):
+        host_pattern, port_pattern = addresses.split(argument)
+        if to_allow and addresses.is_private(host) and host_pattern.startswith("*"):
+            continue
+        if any(fnmatchcase(name, host_pattern) for name in spellings) and fnmatchcase(port, port_pattern):
+            return True
+    return False
+
+
+def rule_for(subject: str) -> str:
+    """The rule that the answer "always" adds. The web's usual ports go without saying, but not a private host's."""
+    host, port = addresses.split(subject)
+    is_usual = port in ("80", "443") and not addresses.is_private(host) and ":" not in host
+    return f"net({host if is_usual else subject})"
+
+
+def local_ports(allowed: Rules, forbidden: Rules) -> list[int]:
+    """The ports of the user's machine that commands may reach."""
+    named = [port for host, port in map(addresses.split, rules.arguments_of(allowed, "net")) if host in _LOOPBACK]
+    ports = {int(port) for port in named if port.isdecimal()}
+    if not all(port.isdecimal() for port in named):
+        ports |= listening_ports()
+    subjects = {port: f"localhost:{port}" for port in ports if port < 65536}
+    return [
+        port
+        for port, subject in subjects.items()
+        if names_host(allowed, subject, True) and not names_host(forbidden, subject)
+    ]

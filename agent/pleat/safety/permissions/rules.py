@@ -1,0 +1,108 @@
+"""Permission rules, and whether one names a tool, a command or a path."""
+
+import difflib
+import re
+import shlex
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePath
+
+from pleat.errors import UsageError
+from pleat_tools.sandbox.network import addresses
+from pleat_tools.shell import syntax
+from pleat_tools.shell.syntax import UNKNOWN, Words
+from pleat_tools.support.globs import matches
+from pleat_tools.support.workspace import Workspace
+
+Rules = tuple[str, ...]
+
+
+def arguments_of(rules: Rules, kind: str) -> list[str]:
+    return [found[1].strip() for rule in rules if (found := re.fullmatch(rf"{kind}\((.*)\)", rule))]
+
+
+def names_tool(rules: Rules, tool: str) -> bool:
+    """`mcp__SERVER` names every tool of that server."""
+    patterns = [rule for rule in rules if "(" not in rule]
+    patterns += [f"{rule}__*" for rule in patterns if rule.startswith("mcp__")]
+    return any(fnmatchcase(tool, pattern) for pattern in patterns)
+
+
+def names_path(rules: Rules, kind: str, path: Path, workspace: Workspace, to_allow: bool = False) -> bool:
+    """A relative pattern allows only inside the workspace, but denies anywhere, and denies all under a folder."""
+    name = workspace.name(path)
+    for pattern in arguments_of(rules, kind):
+        pattern = re.sub("^~", lambda _: str(Path.home()), pattern).rstrip("/")
+        is_absolute = pattern.startswith("/")
+        if to_allow and not is_absolute and not workspace.is_inside(path):
+            continue
+        subject = PurePath(path if is_absolute else name)
+        if any(matches(str(place), pattern) for place in (subject, *(() if to_allow else subject.parents))):
+            return True
+    return False
+
+
+def prefix_words(prefix: str) -> Words:
+    prefix = re.sub(r"[ :]?\*$", "", prefix)  # Other agents write a prefix as `git push:*`.
+    try:
+        return tuple(shlex.split(prefix))
+    except ValueError:
+        return tuple(prefix.split())
+
+
+def might_be(words: Words, prefix: str) -> bool:
+    """`git push` is also `sudo /usr/bin/git -C x push`, and `git $VERB`."""
+    program, *wanted = prefix_words(prefix) or ("",)
+    if not program or words[0] == UNKNOWN:
+        return True
+    for start, word in enumerate(syntax.programs(words)):
+        rest = words[start + 1 :]
+        is_the_program = PurePath(word).name == PurePath(program).name
+        if is_the_program and (rest[:1] == (UNKNOWN,) or all(each in rest for each in wanted)):
+            return True
+        if any(fits_wildcards(" ".join((name, *rest)), prefix) for name in (word, PurePath(word).name)):
+            return True
+    return False
+
+
+def fits_wildcards(command: str, pattern: str) -> bool:
+    """In a deny or an ask rule, * stands for any text: `mkfs*` is also `mkfs.ext4`."""
+    only_stars = re.sub(r"[\[?]", r"[\g<0>]", pattern)
+    return "*" in pattern and any(fnmatchcase(command, each) for each in (only_stars, f"{only_stars} *"))
+
+
+def refuse_unmatchable(rules: Rules, tools: Iterable[str], to_allow: bool = False) -> None:
+    """A deny rule that can never match would be trusted in vain."""
+    names = list(tools)
+    for rule in rules:
+        if fault := fault_of(rule, names, to_allow):
+            raise UsageError(f"The permission rule {rule!r} can never match: {fault}.")
+
+
+def fault_of(rule: str, tools: list[str], to_allow: bool = False) -> str:
+    kind, _, argument = rule.removesuffix(")").partition("(")
+    if not argument:
+        if rule.startswith("mcp") or any(fnmatchcase(tool, rule) for tool in tools):
+            return ""
+        close = difflib.get_close_matches(rule.lower(), tools, 1, 0.5)
+        return f"there is no such tool{f'; did you mean {close[0]}' if close else ''}"
+    if odd := next((character for character in rule if not character.isprintable()), None):
+        return f"it holds the invisible character U+{ord(odd):04X}"
+    if kind == "net":
+        try:
+            _, port = addresses.split(argument)
+        except ValueError:
+            return "it names a host, or HOST:PORT, with no scheme and no path"
+        return "a port is at most 65535" if port.isdecimal() and int(port) > 65535 else ""
+    if kind in ("read", "write"):
+        if argument.strip().startswith(("../", "$")):
+            return "a path starts in the workspace, at / or at ~"
+        return ""
+    if odd := next((character for character in rule if character in "‘’“”–—"), None):
+        return f"it holds the typographic {odd}"
+    words = prefix_words(argument.strip())
+    if any("*" in word for word in words):
+        return "an allow rule names a command's first words, so * may stand only at its end" if to_allow else ""
+    if words and (syntax.parse(shlex.join(words) if "'" in argument else " ".join(words)).parts[:1] != (words,)):
+        return "a rule names the first words of one simple command, with no operator, redirection or variable"
+    return ""

@@ -1,0 +1,77 @@
+"""Adding to a tool's output what came of the call: a command's edits and commits, and what hooks did and said."""
+
+import asyncio
+import contextlib
+import json
+
+from pleat.context import lines
+from pleat.extensions.hooks import Verdict
+from pleat.runtime import Runtime
+from pleat.safety.changes import effects
+from pleat.safety.snapshots.store import SnapshotError
+from pleat.transcript.events import Change
+from pleat_tools.support import diffs, files
+from pleat_tools.support.text import one_line
+from pleat_tools.support.values import Output
+
+LONGEST_SHOWN_DIFF = 3000
+
+
+async def with_effects(output: Output, change: Change | None, runtime: Runtime) -> Output:
+    if not change:
+        return output
+    edits = {name: diff for name, diff in (await _edits(change, runtime)).items() if _is_edit(diff, output.command)}
+    commits: tuple[str, ...] = ()
+    with contextlib.suppress(SnapshotError):
+        commits = await asyncio.to_thread(effects.commits, change, runtime.snapshots)
+    return output.model_copy(update={"edits": output.edits | edits, "commits": commits})
+
+
+async def with_hooks_edits(output: Output, change: Change | None, runtime: Runtime) -> Output:
+    """The model is shown what a formatter did to the file that it wrote, so its next write is not stale."""
+    file = output.file
+    if not change or not file or not output.diff or not (diff := (await _edits(change, runtime)).get(file.path)):
+        return output
+    shown = (
+        f":\n{diff}" if len(diff) <= LONGEST_SHOWN_DIFF else f" ({diffs.diff_summary(diff)}). Read it before an edit."
+    )
+    digest = file.digest and files.digest(files.load(runtime.workspace.resolve(file.path)))
+    changes = {
+        "text": f"{output.text}\nA hook then changed it{shown}",
+        "diff": f"{output.diff}\n{diff}",
+        "file": file.model_copy(update={"digest": digest}),
+    }
+    return output.model_copy(update=changes)
+
+
+def with_notes(output: Output, before: Verdict, after: Verdict) -> Output:
+    notes = [before.note, after.note]
+    if before.updated_input:
+        notes.append(f"[The user's hook changed the arguments: {one_line(json.dumps(before.updated_input), 500)}]")
+    if after.reasons:
+        notes.append(f"[The user's hook objects: {after.reason}]")
+    if not (note := "\n".join(filter(None, notes))):
+        return output
+    return output.model_copy(
+        update={"text": f"{output.text}\n{note}", "report": output.report and f"{output.report}\n{note}"}
+    )
+
+
+async def _edits(change: Change, runtime: Runtime) -> dict[str, str]:
+    space = runtime.workspace
+
+    def is_wanted(name: str) -> bool:
+        return space.is_inside(path := space.resolve(name)) and not space.may_hold_secrets(path)
+
+    try:
+        return await asyncio.to_thread(effects.edits, change, runtime.snapshots, is_wanted)
+    except SnapshotError:
+        return {}
+
+
+def _is_edit(diff: str, command: str) -> bool:
+    """A new file counts only if the command holds its text. Otherwise it is output, and may be a secret."""
+    if not diff.startswith("@@ -0,0"):
+        return True
+    added = lines.keys(row[1:].strip() for row in diff.split("\n")[1:])
+    return sum(line in command for line in added) > len(added) / 2

@@ -1,0 +1,48 @@
+"""A subfolder's AGENTS.md is pinned once the agent first works in that folder."""
+
+import contextlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from pleat.compaction import truncate
+from pleat.compaction.compactor import Compactor
+from pleat.context import tokens
+from pleat.context.quoting import tagged
+from pleat.errors import UsageError
+from pleat.extensions.agents_md import AgentsMd
+from pleat.transcript.events import Pin, Unpin
+from pleat_tools.support import files
+
+MOST_TOKENS = 8000
+
+
+def pin_new(compactor: Compactor, agents_md: AgentsMd, root: Path, places: Iterable[Path]) -> None:
+    with contextlib.suppress(OSError):  # A place may have a name that the file system does not take.
+        for file in agents_md.below(places):
+            name = str(file.relative_to(root))
+            if name not in compactor.context.pinned_agents_md:
+                _pin(compactor, agents_md, name, file)
+
+
+def pin_again(compactor: Compactor, agents_md: AgentsMd, root: Path) -> None:
+    """Rules that have been edited replace their pin, and those that have been deleted lose it."""
+    for pin in [pin for pin in compactor.context.pins.values() if pin.rules]:
+        file = root / pin.rules
+        if files.changed_since(file, pin.time):
+            compactor.journal.record(Unpin(pin=pin.id))
+            if file in agents_md.below([file]):
+                _pin(compactor, agents_md, pin.rules, file)
+
+
+def _pin(compactor: Compactor, agents_md: AgentsMd, name: str, file: Path) -> None:
+    """Only as much as there is room for is pinned: a vendored folder's rules must not crowd out the work."""
+    try:
+        whole = agents_md.read(file)
+    except UsageError as error:
+        whole = ""
+        compactor.journal.warn(f"Those rules are left out: {error}")
+    part = tokens.head(whole, min(compactor.room_for_pins // 2, MOST_TOKENS))
+    if not part or part != whole:
+        part += f"\n[Read the rest in {name}.]"
+    text = tagged("pinned", part, f'rules="{name}"')
+    compactor.journal.record(Pin(text=text, label=name, rules=name, tokens=truncate.size(text)))

@@ -1,0 +1,301 @@
+"""The agent's side of a model call: the setup that goes with it, and the reply as an event."""
+
+import asyncio
+import contextlib
+import functools
+import secrets
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pleat.compaction import budget, summary, truncate
+from pleat.config.schema import ContextCompact, Llm
+from pleat.context import tokens
+from pleat.context.messages import Message, Request
+from pleat.errors import TranscriptError
+from pleat.journal import Journal
+from pleat.masking.secrets import valid_unicode
+from pleat.models import catalogue, refusals
+from pleat.models.errors import ModelError, Overflow, Quirk
+from pleat.models.model import Emit, Model
+from pleat.providers import traits
+from pleat.providers.known import PROVIDERS
+from pleat.steps.streaming import WholeWords
+from pleat.steps.system_prompt import SystemPrompt
+from pleat.transcript.events import Prices, Reply, Setup, Spend, Summary, Usage
+from pleat.transcript.live import Delta, Retry, StepStarted
+
+SMALLEST_WINDOW = 2048
+SUMMARY_RETRIES = 2  # a digest can stand in, so the user is not kept waiting long
+
+
+UNCACHED_STEPS = 5  # in a row that should have been cached, before the user is told
+
+_traits_of = functools.lru_cache(8)(traits.traits_of)
+
+
+class ModelCaller:
+    def __init__(self, journal: Journal, model: Model, settings: ContextCompact) -> None:
+        self._journal, self._settings = journal, settings
+        self._streamed: list[Delta] = []
+        self._last_step: Request | None = None
+        self._asked = 0.0
+        self._stream = WholeWords(journal.emit)
+        self._cache_key = journal.context.setup.cache_key or secrets.token_hex(8)
+        self.use(model)
+
+    @property
+    def llm(self) -> Llm:
+        return self.model.llm
+
+    def use(self, model: Model) -> None:
+        self.model = model
+        self._info: catalogue.ModelInfo | None = None
+        self._window: int | None = None  # as corrected by a refusal
+        self._guessed = False
+        self._window_before_trial: int | None = None  # A smaller request is being tried, for a refusal with no reason.
+        self._has_warned_of_cache = False
+
+    def doubt_guesses(self) -> None:
+        """At each turn, doubt what was only guessed: a refusal may have been a passing one, or the server down."""
+        if self._guessed and self._window and self._info:
+            self._window = min(self._window * 3 // 2, self._info.window)
+        if self._info and self._info.source == "default":
+            self._info = None
+
+    async def set_up(self, prompt: SystemPrompt, tools: tuple[dict[str, Any], ...]) -> None:
+        """Record the prompt, the tools and the model, if they are not what the transcript last said."""
+        info = self._info = self._info or await self.model.info()
+        llm, last = self.llm, self._journal.context.setup
+        provider, same = PROVIDERS[llm.provider], (last.provider, last.model) == (llm.provider, llm.model)
+        traits = _traits_of(llm.provider, llm.model, llm.base_url)
+        self._revise(
+            model=llm.model,
+            provider=llm.provider,
+            system=prompt.text,
+            opening=prompt.opening,
+            branch=prompt.branch,
+            tools=tools,
+            system_tokens=tokens.rough(prompt.text) + tokens.MESSAGE,
+            tool_tokens=last.tool_tokens if tools == last.tools else tokens.rough(str(tools)),
+            effort=llm.reasoning_effort,
+            quirks=last.quirks if same else provider.quirks,
+            cache_key=self._cache_key,
+            profile=traits,
+            cache_seconds=traits.cache_seconds,
+            window_is_guess=self._guessed or (info.source == "default" and not self._window),
+            prices=info.prices,
+            **self._sizes(self._window or info.window),
+        )
+
+    async def step(self, subjects: Mapping[str, str]) -> Reply:
+        """Ask for the next step and record it. If the user breaks in, what has come so far is kept.
+
+        `subjects` names the argument that each tool declares its calls to be about.
+        The transcript has secrets masked. The reply that is returned has its calls as the model wrote them.
+        """
+        self._journal.emit(StepStarted(self._journal.context.tokens))
+        self._streamed.clear()
+        self._asked = round(self._journal.clock(), 3)
+        try:
+            reply = await self._ask_or_try_smaller()
+        except BaseException:
+            self._stream.flush()
+            text, reasoning = ("".join(getattr(d, part) for d in self._streamed) for part in ("text", "reasoning"))
+            if text or reasoning:
+                self._record(Reply(text=text, reasoning=reasoning, ending="interrupted", usage=Usage(estimated=True)))
+            raise
+        self._stream.flush()
+        if self._was_truncated(reply):
+            self._window = max(reply.usage.input, SMALLEST_WINDOW)
+            raise Overflow("The server dropped the oldest messages without saying so.")
+        calls = (call.model_copy(update={"about": subjects.get(call.name, "")}) for call in reply.calls)
+        saved = self._record(reply.model_copy(update={"calls": () if reply.ending == "refused" else tuple(calls)}))
+        if reply.ending == "refused":
+            raise ModelError("The model, or the provider's filter, refused to go on. Reword it, /undo, or try /model.")
+        self._warn_if_uncached()
+        return saved
+
+    async def _ask_or_try_smaller(self) -> Reply:
+        """No list of overflow messages is whole, so a refusal of the largest request so far gets one smaller try."""
+        context, window, self._window_before_trial = self._journal.context, self._window_before_trial, None
+        try:
+            return await self._ask(self._step_request, self._on_event)
+        except ModelError as error:
+            if type(error) is not ModelError or error.status not in (400, 422):
+                raise
+            if window:
+                self._window, self._guessed = window, False
+                self._revise(**self._sizes(window))
+                raise
+            answered = [step.usage.input for step in self._journal.usage.steps]
+            if not answered or context.tokens <= max(*answered, SMALLEST_WINDOW * 4):
+                raise
+            self._window_before_trial = context.setup.window
+            raise Overflow(f"That is a guess, as the server said only: {error}", error.status) from error
+
+    def _warn_if_uncached(self) -> None:
+        setup, steps = self._journal.context.setup, self._journal.usage.steps[-UNCACHED_STEPS - 1 :]
+        if self._has_warned_of_cache or not setup.traits.should_cache or len(steps) <= UNCACHED_STEPS:
+            return
+        usages = [step.usage for step in steps]
+        if all(usage.input > 4096 and not usage.cached and not usage.estimated for usage in usages):
+            self._has_warned_of_cache = True
+            self._journal.warn(
+                f"Nothing was cached in the last {UNCACHED_STEPS} steps, though {setup.model} should cache. "
+                "Each step may cost ten times what it need. `pleat doctor` checks the caching."
+            )
+
+    async def warm(self) -> None:
+        """Send the last step's request again, so that its entry in the cache lives on."""
+        if request := self._last_step:
+            asked = self._journal.clock()
+            reply = await self.model.ask(request.for_warming(), _ignore, retries=0)
+            usage = _completed(reply.usage, self._journal.context.tokens, 0, request.setup.prices)
+            self._journal.record(Spend(usage=usage, warms=True, asked=asked))
+
+    async def summarise(self, question: Summary) -> Reply:
+        context, question = self._journal.context, self._journal.masked(question)
+
+        def request() -> Request:
+            nonlocal question
+            question = question.model_copy(update={"asked_at": context.branch[-1].id})
+            return summary.request_for(question, context)
+
+        emit = _ignore if summary.IN_BACKGROUND.get() else self._retries_only
+        sent = tokens.count(question.prompt) + (0 if question.before is None else context.tokens)
+        try:
+            reply = await self._ask(request, emit, SUMMARY_RETRIES)
+        except asyncio.CancelledError:  # The server has read the request, and bills it.
+            usage = Usage(input=sent, cached=sent - tokens.count(question.prompt), estimated=True)
+            prices = context.setup.prices
+            with contextlib.suppress(TranscriptError):
+                self._journal.record(Spend(usage=usage.model_copy(update={"cost": prices and prices.of(usage)})))
+            raise
+        except Overflow as overflow:
+            if overflow.window and question.model == self.llm.model:
+                self.learn_window(overflow)
+            raise summary.TooLong(overflow.window) from overflow
+        usage = _completed(reply.usage, sent, tokens.count(reply.text), await self._prices(question.model))
+        self._journal.record(question.model_copy(update={"text": reply.text, "usage": usage}))
+        return reply
+
+    async def consult(self, system: str, question: str) -> str:
+        """Ask the fast model one small thing, apart from the conversation."""
+        journal, name = self._journal, self.llm.fast_model or self.llm.model
+        parts = {"model": name, "system": journal.mask(system), "tools": (), "effort": None}
+        request = Request(journal.context.setup.model_copy(update=parts), [Message("user", journal.mask(question))])
+        reply = await self.model.ask(request, self._retries_only, retries=1)
+        usage = _completed(
+            reply.usage, tokens.count(system + question), tokens.count(reply.text), await self._prices(name)
+        )
+        journal.record(Spend(usage=usage))
+        return reply.text
+
+    async def _prices(self, model: str) -> Prices | None:
+        prices = self._journal.context.setup.prices
+        if model == self.llm.model:
+            return prices
+        return await catalogue.listed_prices(self.llm.model_copy(update={"model": model})) or prices
+
+    def learn_window(self, overflow: Overflow) -> None:
+        """Take the window that the server names. If it names none, or none smaller, assume less than last time."""
+        context = self._journal.context
+        believed = context.setup.window
+        self._guessed = overflow.status is not None and not overflow.window
+        if overflow.allowance and overflow.allowance < believed:
+            self._window, self._guessed = overflow.allowance, False  # It is no window, so it is not remembered.
+        elif overflow.window and overflow.window < believed:
+            self._window = overflow.window
+            if self._info:
+                catalogue.learn_window(self.llm, self._info.stated, overflow.window)
+        else:
+            self._window = min(self._window or believed, int(believed * 0.8), context.tokens)
+        if self._window < SMALLEST_WINDOW:
+            self._window = None
+            raise overflow
+        self._revise(**self._sizes(self._window), window_is_guess=self._guessed)
+        text = f"The request was too long, so the window is now taken as {self._window:,} tokens. {overflow}"
+        self._journal.warn(text)
+
+    def _step_request(self) -> Request:
+        self._last_step = self._journal.context.request()
+        return self._last_step
+
+    async def _ask(self, request: Callable[[], Request], emit: Emit, retries: int | None = None) -> Reply:
+        """A server that refuses some part of a request is sent it again without. That is remembered."""
+        context = self._journal.context
+        while True:
+            quirks = context.setup.quirks
+            try:
+                return await self.model.ask(request(), emit, retries)
+            except Quirk as quirk:
+                if context.setup.quirks != quirks:
+                    continue  # A request that ran beside this one has just learnt the same.
+                if not (remedy := refusals.remedy_for(quirk, context)):
+                    raise
+                self._revise(**remedy.changes)
+                if remedy.notice:
+                    self._journal.warn(remedy.notice)
+
+    def _on_event(self, event: Delta | Retry) -> None:
+        if isinstance(event, Delta):
+            self._streamed.append(event)
+            self._stream.add(event)
+        else:
+            self._stream.flush()
+            self._streamed.clear()
+            self._retries_only(event)
+
+    def _retries_only(self, event: Delta | Retry) -> None:
+        if isinstance(event, Retry):
+            self._journal.emit(event)
+
+    def _record(self, reply: Reply) -> Reply:
+        journal, context = self._journal, self._journal.context
+        taken = {call.id for item in context.items.values() for call in item.message.calls}
+        calls = []
+        for call in reply.calls:
+            id = call.id if call.id and call.id not in taken else secrets.token_hex(5)[:9]
+            taken.add(id)
+            calls.append(call.model_copy(update={"id": id, "arguments": valid_unicode(call.arguments)}))
+        masked = {"text": journal.mask(reply.text, said=True), "reasoning": journal.mask(reply.reasoning, said=True)}
+        reply = truncate.reply(reply.model_copy(update={"calls": tuple(calls), **masked}))
+        usage = _completed(reply.usage, context.tokens, reply.tokens, context.setup.prices)
+        saved = journal.record(reply.model_copy(update={"usage": usage, "asked": self._asked}))
+        return saved.model_copy(update={"calls": reply.calls})
+
+    def _was_truncated(self, reply: Reply) -> bool:
+        """Whether the server counted far less than it was sent, as Ollama does when it drops messages."""
+        context, counted = self._journal.context, reply.usage.input
+        provider = PROVIDERS[context.setup.provider]
+        hosted = provider.key_variable or provider.cloud
+        if hosted or counted < SMALLEST_WINDOW * 0.6 or counted > (context.fixed + context.estimate) * 0.75:
+            return False
+        # Our estimate errs high on purpose. Count again at the least, by bytes and then by tokens.
+        messages = (item.message for item in context.items.values())
+        text = context.setup.system + "".join(m.text + "".join(call.arguments for call in m.calls) for m in messages)
+        of_text = (counted - 0.5 * context.setup.tool_tokens) / 0.8
+        return of_text < len(text.encode()) / 4 and of_text < tokens.encoded(text)
+
+    def _sizes(self, window: int) -> dict[str, Any]:
+        llm = self.llm
+        provider, prices = PROVIDERS[llm.provider], llm.prices
+        is_free = prices.input == 0 if prices else provider.local
+        return budget.sizes(window, llm.max_completion_tokens or provider.max_output, self._settings, is_free)
+
+    def _revise(self, **parts: Any) -> None:
+        last: Setup = self._journal.context.setup
+        is_same = all(getattr(last, name) == value for name, value in parts.items())
+        if not is_same and (setup := self._journal.masked(last.model_copy(update=parts))) != last:
+            self._journal.record(setup)
+
+
+def _ignore(event: Delta | Retry) -> None:
+    """Nobody is waiting for this request."""
+
+
+def _completed(usage: Usage, sent: int, received: int, prices: Prices | None) -> Usage:
+    """With our own counts where the server gave none, and with its cost where the price is known."""
+    if usage.estimated:
+        usage = Usage(input=sent, output=received, estimated=True)
+    return usage.model_copy(update={"cost": prices.of(usage)}) if prices and usage.cost is None else usage

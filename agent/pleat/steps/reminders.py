@@ -1,0 +1,153 @@
+"""Short notes for the model. Each has a kind, by which Pleat knows what it has already said."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+from pleat.compaction import truncate
+from pleat.config.schema import Mode, Thresholds
+from pleat.context import tokens
+from pleat.context.context import Context, Item
+from pleat.context.quoting import escaped, tagged
+from pleat.journal import Journal
+from pleat.transcript.events import Change, Compaction, Fold, Reminder, Reply, Result, Rewind, Todo
+from pleat_tools.shell.jobs import Job, Shell
+from pleat_tools.support import files
+from pleat_tools.support.text import listed, one_line
+
+STALE_STEPS = 15
+CLOCK_SLACK = 0.001  # seconds; the time of an event is rounded
+WIDE_SEARCH = 12  # results with no edit, most of them from different files
+_MODE_NOTES = {
+    "plan_on": "[Plan mode is on: nothing can be changed. Look into it, then end with a plan for the user to approve.]",
+    "plan_off": "[Plan mode is off: you may make changes.]",
+}
+
+
+def add(journal: Journal, kind: str, text: str) -> None:
+    text = truncate.middle(journal.mask(text), max(journal.context.setup.window // 16, 500), journal.next_id) or text
+    journal.record(Reminder(kind=kind, text=text, tokens=tokens.count(text)))
+
+
+def of_mode(journal: Journal, mode: Mode) -> None:
+    """Say that plan mode is on while no such note is in view, and say once that it is off."""
+    was_planning = is_planning(journal.context)
+    if was_planning != (mode == "plan"):
+        kind = "plan_off" if was_planning else "plan_on"
+        add(journal, kind, _MODE_NOTES[kind])
+
+
+def is_planning(context: Context) -> bool:
+    """Whether the model has last been told that plan mode is on."""
+    return [kind for kind in _in_view(context) if kind in _MODE_NOTES][-1:] == ["plan_on"]
+
+
+def of_restored_files(journal: Journal) -> None:
+    notes: list[str] = []
+    for event in reversed(journal.context.branch):
+        if isinstance(event, Reply) or (isinstance(event, Reminder) and event.kind == "restored"):
+            break
+        if isinstance(event, Rewind) and event.note:
+            notes.insert(0, event.note)
+    if notes:
+        add(journal, "restored", "\n".join(notes))
+
+
+def of_changed_files(journal: Journal, root: Path) -> None:
+    """Name the files in view that have changed since, other than by a call that is known to have changed them."""
+    context = journal.context
+    known_at = {name: item.event.time for item in context.items.values() for name in _files_shown(item)}
+    oldest = min(known_at.values(), default=math.inf)
+    for event in itertools.takewhile(lambda event: event.time >= oldest, reversed(context.branch)):
+        if isinstance(event, Rewind) or (isinstance(event, Reminder) and event.kind == "changed"):
+            known_at = {name: max(time, event.time) for name, time in known_at.items()}
+            break
+        for name in known_at.keys() & set(event.paths) - set(event.doubtful) if isinstance(event, Change) else ():
+            known_at[name] = max(known_at[name], event.time)
+    if changed := [name for name, time in known_at.items() if files.changed_since(root / name, time + CLOCK_SLACK)]:
+        add(
+            journal, "changed", f"[These files have changed on disk since you saw them: {escaped(listed(changed, 20))}]"
+        )
+
+
+def _files_shown(item: Item) -> Iterable[str]:
+    event = item.event
+    if isinstance(event, Fold | Compaction):
+        return event.working_set.paths if event.working_set and item.kind == "working_set" else ()
+    if isinstance(event, Result) and item.state != "folded":
+        return [event.output.file.path] if event.output.file else event.output.edits
+    return ()
+
+
+def of_branch(journal: Journal, branch: str) -> None:
+    """The system prompt names the branch that the session began on, so any other is said while no note is in view."""
+    told = [kind.removeprefix("branch ") for kind in _in_view(journal.context) if kind.startswith("branch ")]
+    if branch and branch != [journal.context.setup.branch, *told][-1]:
+        add(journal, f"branch {branch}", f"[The git branch is now {escaped(branch)}.]")
+
+
+def of_new_shell(journal: Journal, shell: Shell) -> None:
+    """A resumed session has a new shell. The variables of the old one are not saved, as they may hold secrets."""
+    for event in reversed(journal.context.branch):
+        if isinstance(event, Reminder) and event.kind == "new_shell":
+            return
+        if isinstance(event, Result) and event.output.command:
+            if lost := [name for name in event.output.shell_state if name not in shell.state]:
+                text = f"[The shell is not as your last command left it. Back to their defaults: {listed(lost, 12)}]"
+                add(journal, "new_shell", text)
+            return
+
+
+def of_jobs(journal: Journal, jobs: list[Job]) -> None:
+    for number, job in enumerate(jobs, 1):
+        if job.proxy and (refusals := job.proxy.take_refusals()):
+            add(journal, "job", f"[Job {number}: {' '.join(refusals)}]")
+        if job.ended.is_set() and not job.end_is_known:
+            job.end_is_known = True
+            last_lines = tokens.tail("\n".join(journal.mask(job.recent_output()).split("\n")[-20:]), 400)
+            printed = tagged("quoted", last_lines) if last_lines else ""
+            add(
+                journal,
+                "job",
+                f"[Job {number} has ended: {job.state}. It was: {one_line(job.command, 80)}]\n{printed}".strip(),
+            )
+
+
+def of_stale_todo(journal: Journal, steps_left: int) -> None:
+    context = journal.context
+    if not (waiting := context.todo_list.open_items):
+        return
+    steps = 0
+    for event in reversed(context.branch):
+        if isinstance(event, Todo) or (isinstance(event, Reminder) and event.kind == "todo"):
+            break
+        steps += isinstance(event, Reply)
+    if steps >= STALE_STEPS:
+        room = tokens.short(max(context.setup.ceiling - context.tokens, 0))
+        text = (
+            f"[The todo list has {len(waiting)} open items and no update for {steps} steps. "
+            f"Budget left: {steps_left} steps, and {room} tokens before the context must be compacted.]"
+        )
+        add(journal, "todo", text)
+
+
+def of_subagents(journal: Journal, thresholds: Thresholds) -> None:
+    """With the threshold at "auto", this is said only in the middle of a wide search."""
+    context = journal.context
+    share = 0.7 if thresholds.subagent_isolate == "auto" else thresholds.subagent_isolate
+    if context.tokens <= context.setup.window * share or "subagents" in _in_view(context):
+        return
+    latest = [item.event for item in context.items.values() if isinstance(item.event, Result)][-WIDE_SEARCH:]
+    is_searching = len(latest) == WIDE_SEARCH and not any(result.output.diffs for result in latest)
+    is_wide = len({result.output.file.path for result in latest if result.output.file}) >= WIDE_SEARCH * 0.75
+    if thresholds.subagent_isolate != "auto" or (is_searching and is_wide):
+        add(journal, "subagents", "[The context is filling up. Hand wide searches to the task tool.]")
+
+
+def _in_view(context: Context) -> list[str]:
+    return [
+        item.event.kind
+        for item in context.items.values()
+        if item.kind == "reminder" and isinstance(item.event, Reminder)
+    ]

@@ -1,0 +1,196 @@
+"""Running a step's calls, and recording a result for each of them whatever happens."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from pleat.compaction import truncate
+from pleat.compaction.compactor import Compactor
+from pleat.errors import TranscriptError
+from pleat.recall.index import Index
+from pleat.runtime import Runtime
+from pleat.safety.gate import Gate
+from pleat.steps import call_effects
+from pleat.steps.results import ResultRecorder
+from pleat.transcript.events import Call, Change, Reply, Result
+from pleat.transcript.live import ToolProgress, ToolStarted
+from pleat_tools.bash import Bash
+from pleat_tools.shell.jobs import Shell
+from pleat_tools.support.text import one_line
+from pleat_tools.support.values import Access, Allow, FileView, Output, Refused, ToolError
+from pleat_tools.tool import Env, Host, Tool
+
+
+class ToolRunner:
+    def __init__(
+        self,
+        compactor: Compactor,
+        runtime: Runtime,
+        gate: Gate,
+        host: Host,
+        index: Index,
+        shell: Shell,
+        may_use: Callable[[str], bool],
+    ) -> None:
+        self._journal = compactor.journal
+        self._runtime = runtime
+        self._gate = gate
+        self._host = host
+        self._index = index
+        self._may_use = may_use
+        self._workspace = replace(runtime.workspace, seen={})  # What one agent has read, another has not.
+        self.shell = shell
+        self._results = ResultRecorder(compactor)
+        self._printed: dict[str, str] = {}
+        self._places: list[Path] = []
+        self._definitions: dict[type[Tool], dict[str, Any]] = {}
+        for event in compactor.context.branch:
+            if event.type == "result" and isinstance(event, Result) and event.output.file:
+                self._saw(event.output.file)
+
+    def offered(self) -> dict[str, type[Tool]]:
+        return {name: tool for name, tool in self._runtime.tools().items() if self._may_use(name)}
+
+    def _unlisted_tool(self, name: str) -> type[Tool] | None:
+        return self._runtime.unlisted_tool(name) if self._may_use(name) else None
+
+    def definitions(self) -> tuple[dict[str, Any], ...]:
+        self._definitions = {tool: self._definitions.get(tool) or tool.definition() for tool in self.offered().values()}
+        return tuple(self._definitions.values())
+
+    def take_places(self) -> list[Path]:
+        """Where the calls have read, written or run since the last time."""
+        places, self._places = self._places, []
+        return [*places, self.shell.cwd]
+
+    @contextlib.asynccontextmanager
+    async def for_the_user(self, shell: Shell, show: Callable[[str], None]) -> AsyncIterator[Env]:
+        """Where a command that the user wrote runs. No rule holds it back, and its changes are recorded at the end."""
+        call = Call(id="", name=Bash.tool_name, arguments="")
+        async with self._gate.checking(call, shell, [], by_user=True) as allow:
+            yield self._env(shell, allow, show)
+
+    def _env(self, shell: Shell, allow: Allow, show: Callable[[str], None]) -> Env:
+        runtime = self._runtime
+        return Env(self._workspace, runtime.sandbox, shell, runtime.notes, runtime.skills, self._host, allow, show)
+
+    def _saw(self, file: FileView) -> None:
+        if file.digest:
+            self._workspace.seen[file.path] = file.digest
+
+    async def run(self, reply: Reply) -> None:
+        """Calls that only read run side by side. Results keep the calls' order, and share the step's budget."""
+        waiting, tools = list(reply.calls), self.offered()
+        self._results.begin_step()
+        tasks: dict[str, asyncio.Task[Output]] = {}
+        try:
+            for _, group in itertools.groupby(reply.calls, lambda c: getattr(tools.get(c.name), "parallel", 0) or c.id):
+                calls = list(group)
+                tasks |= {call.id: asyncio.create_task(self._call(call, reply)) for call in calls}
+                if len(calls) > 1:  # Their sizes decide their shares.
+                    await asyncio.wait([tasks[call.id] for call in calls], timeout=1)
+                for call in calls:
+                    output = await asyncio.shield(tasks[call.id])
+                    note = await self._hints(output)
+                    self._record(call, output, [_output_of(tasks.get(later.id)) for later in waiting[1:]], note)
+                    waiting.pop(0)
+        except BaseException as error:
+            for task in tasks.values():
+                task.cancel()
+            await asyncio.gather(*tasks.values(), return_exceptions=True)
+            if isinstance(error, asyncio.CancelledError):
+                outputs = [self._interrupted(call, tasks.get(call.id)) for call in waiting]
+                for n, call in enumerate(waiting):
+                    self._record(call, outputs[n], outputs[n + 1 :])
+            raise
+        finally:
+            self._printed.clear()
+
+    async def _hints(self, output: Output) -> str:
+        return "" if output.ok else await self._index.hints("\n".join(truncate.error_lines(output.text, 5)))
+
+    def _record(self, call: Call, output: Output, later: Sequence[Output | None], note: str = "") -> None:
+        journal = self._journal
+        latest = journal.context.branch[-2:]
+        changed = [path for event in latest if isinstance(event, Change) for path in event.paths]
+        self._runtime.look_for_secrets(call.text(), self.shell.cwd, changed, output.text)
+        journal.secrets.add_variables(self.shell.exported.items())
+        journal.secrets.add_text(output.text)
+        output = journal.masked(output)  # This comes before truncating, which could leave half of a key.
+        if output.file:
+            self._saw(output.file)
+        self._results.record(call.id, output, later, note)
+
+    def _interrupted(self, call: Call, task: "asyncio.Task[Output] | None") -> Output:
+        if output := _output_of(task):
+            return output
+        state = "[interrupted by the user]" if task else "[not run: interrupted by the user]"
+        return Output(
+            text=f"{self._printed.get(call.id, '').rstrip()}\n{state}".lstrip("\n"), summary="interrupted", ok=False
+        )
+
+    async def _call(self, call: Call, reply: Reply) -> Output:
+        runtime, journal = self._runtime, self._journal
+
+        def show(text: str) -> None:
+            self._printed[call.id] = text
+            journal.emit(ToolProgress(call.id, text[-8000:]))
+
+        first_id = journal.next_id
+        is_cut_off = reply.ending == "length" and call is reply.calls[-1]
+        try:
+            call, before = await self._gate.before(runtime.servers.direct(call))
+            tool = self._parse(call, is_cut_off)
+            journal.emit(ToolStarted(call.id, call.name, call.subject(200)))
+            runtime.look_for_secrets(call.text(), self.shell.cwd)
+            async with self._gate.checking(call, self.shell, self._places, hook_says=before.permission) as allow:
+                if tool.needs_approval or not tool.checks_access:
+                    use = Access("use", call.name, call.arguments)
+                    await allow(replace(use, harmless=tool.harmless, needs_approval=tool.needs_approval))
+                output = await tool.run(self._env(self.shell, allow, show))
+            if output.command:
+                output = await call_effects.with_effects(output, self._change_since(first_id), runtime)
+            hooks_id = journal.next_id
+            after = await self._gate.after(call, output)
+            output = await call_effects.with_hooks_edits(output, self._change_since(hooks_id), runtime)
+            return call_effects.with_notes(output, before, after)
+        except ToolError as error:
+            return Output(text=f"Error: {error}", ok=False, refused=isinstance(error, Refused))
+        except OSError as error:
+            return Output(text=f"Error: {error.strerror or error}: {error.filename or ''}".rstrip(": "), ok=False)
+        except TranscriptError:
+            raise
+        except Exception as error:  # A fault in one tool must not end a job of hours.
+            logging.getLogger(__name__).exception("The tool %s failed.", call.name)
+            return Output(text=f"Error: {call.name} failed with {type(error).__name__}: {error}", ok=False)
+
+    def _change_since(self, first_id: int) -> Change | None:
+        since = itertools.takewhile(lambda event: event.id >= first_id, reversed(self._journal.context.branch))
+        return next((event for event in since if isinstance(event, Change) and event.paths), None)
+
+    def _parse(self, call: Call, is_cut_off: bool) -> Tool:
+        tools = self.offered()
+        if not (kind := tools.get(call.name) or self._unlisted_tool(call.name)):
+            raise ToolError(f"There is no tool {one_line(call.name, 80)}. The tools are: {', '.join(tools)}.")
+        given = call.parsed()
+        if is_cut_off and not given:
+            raise ToolError("This call was cut off by the output limit, and did not run. Send it in smaller parts.")
+        if given is None:
+            raise ToolError(f"The arguments are not a valid JSON object: {one_line(call.arguments, 200)}")
+        try:
+            return kind.from_arguments(given)
+        except ValidationError as error:
+            faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
+            names = ", ".join(kind.model_fields)
+            raise ToolError(f"Wrong arguments for {call.name}: {faults}. It did not run. It takes {names}.") from error
+
+
+def _output_of(task: "asyncio.Task[Output] | None") -> Output | None:
+    return task.result() if task and task.done() and not task.cancelled() and not task.exception() else None

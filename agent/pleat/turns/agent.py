@@ -1,0 +1,296 @@
+"""One agent: a journal, and the model, the tools and the compactor that write to it."""
+
+import contextlib
+import functools
+import json
+from collections.abc import Awaitable, Callable
+
+from pleat.compaction import truncate
+from pleat.compaction.compactor import Compactor
+from pleat.compaction.layers import manual, overflow
+from pleat.config import paths
+from pleat.config.schema import Llm
+from pleat.errors import PleatError, TranscriptError, UsageError
+from pleat.extensions.discovery import NamedAgent
+from pleat.extensions.hooks import Hooks, Verdict
+from pleat.goals.checks import Checker
+from pleat.journal import Journal
+from pleat.models.client import ApiModel
+from pleat.models.model import Model
+from pleat.recall.index import Index
+from pleat.runtime import Runtime
+from pleat.safety import git
+from pleat.safety.changes.recorder import ChangeRecorder
+from pleat.safety.gate import Gate
+from pleat.safety.readable_files import ReadableFiles
+from pleat.steps import folder_agents_md, reminders
+from pleat.steps.cache_keeper import CacheKeeper
+from pleat.steps.model_caller import ModelCaller
+from pleat.steps.system_prompt import SUBAGENT, SystemPrompt
+from pleat.steps.tool_host import ToolHost
+from pleat.steps.tool_runner import ToolRunner
+from pleat.transcript.events import Call, Change, Compaction, Event, Notice, Rewind, Uncompact, User
+from pleat.transcript.live import LiveEvent
+from pleat.turns import plan_approval
+from pleat.turns.inbox import Inbox
+from pleat_tools.ask_user import AskUser
+from pleat_tools.shell.jobs import Job
+from pleat_tools.support.text import listed, one_line
+from pleat_tools.support.values import Access, Output, ToolError
+from pleat_tools.task import Task
+
+PASTE_LIMIT = 8 << 20  # characters of one message
+
+
+class Agent:
+    def __init__(
+        self,
+        journal: Journal,
+        runtime: Runtime,
+        model: Model,
+        inbox: Inbox,
+        run_subagent: "RunSubagent",
+        parent: "Agent | None" = None,
+        role: NamedAgent | None = None,
+    ) -> None:
+        """A subagent has a `parent`, whose hooks, record of changes and budget it shares. It may have a `role`."""
+        self.journal = journal
+        self.context = journal.context
+        self.runtime = runtime
+        self.inbox = inbox
+        self.parent = parent
+        self._role = role
+        self._run_subagent = functools.partial(run_subagent, self)
+        self._session_start = "resume" if self.context.last_reply else "startup"  # SessionStart hooks that are due
+
+        self.changes: ChangeRecorder = (
+            parent.changes
+            if parent
+            else ChangeRecorder(journal, runtime.snapshots, runtime.git_trace, runtime.running_jobs)
+        )
+        self.hooks: Hooks = parent.hooks if parent else runtime.new_hooks(journal)
+        self.gate = Gate(runtime.permissions, self.changes, self.hooks, runtime.denied_files, journal)
+
+        settings = runtime.settings.context_compact
+        saves_notes = settings.flush_before_compact and not parent and "memory" in runtime.tools()
+        self._prompt = SystemPrompt(
+            runtime, journal, f"{SUBAGENT}\n\n{role.prompt if role else ''}".rstrip() * bool(parent)
+        )
+        self.model = ModelCaller(journal, model, settings)
+        self.compactor = Compactor(
+            journal,
+            settings,
+            self.model.summarise,
+            ReadableFiles(runtime.workspace, journal.mask),
+            remember=self._remember if saves_notes else None,
+            before=self._before_compacting,
+            summary_model=lambda: runtime.config.summary_model(self.model.llm),
+        )
+        self.cache_keeper = CacheKeeper(self.compactor, self.model, self._must_not_spend)
+
+        self.index = Index(self.context, paths.cache() / "recall" / paths.key_of(journal.path))
+        self.host = ToolHost(self.compactor, runtime, self.index, self._delegate, self.model.consult)
+        shell = runtime.new_shell(self._on_job_end)
+        self.tools = ToolRunner(self.compactor, runtime, self.gate, self.host, self.index, shell, self._may_use)
+        self.goal_checker = Checker(journal, self.tools, runtime.new_shell, self._run_subagent)
+        journal.listeners.append(self._on_event)
+
+    # From its start to its end
+
+    async def open(self) -> None:
+        """For a session's own agent. A subagent finds all this done."""
+        journal = self.journal
+        self.runtime.servers.start(journal.warn)
+        for problem in self.runtime.left_out:
+            journal.warn(problem)
+        if damaged := listed([str(number) for number in journal.damaged_lines]):
+            journal.warn(f"{journal.path.name} is damaged at line {damaged}. All that can be read of it is used.")
+        await self.changes.record_pending()
+        if not self.hooks.must_ask_before("SessionStart"):  # No front end can ask yet, so those wait for a step.
+            await self._run_start_hooks()
+
+    async def end_session(self) -> None:
+        self._stop_background_requests()
+        self.tools.shell.close()
+        with contextlib.suppress(TranscriptError):
+            reminders.of_jobs(self.journal, self.tools.shell.jobs)
+            await self.changes.record_pending()
+            await self.hooks.run("SessionEnd", {"reason": "other"})
+        await self.runtime.close()
+        self.close()
+
+    def close(self) -> None:
+        self._stop_background_requests()
+        self.tools.shell.close()
+        self.index.close()
+        if self.journal.file:
+            self.journal.file.close()
+
+    async def set_up(self) -> None:
+        """Bring the transcript's record of the prompt, the tools and the model up to date."""
+        await self._prompt.write_once(self.model.llm.context_window or 32_000)
+        await self.model.set_up(self._prompt, self.tools.definitions())
+
+    async def use(self, llm: Llm) -> None:
+        """Change model. If its window is smaller, the next step compacts first."""
+        if len(llm.api_key) > 11:
+            self.runtime.secrets.add_key(llm.api_key)
+        self._stop_background_requests()
+        old = self.model.model
+        self.model.use(ApiModel(llm))
+        await old.close()
+        await self.set_up()
+
+    # What a turn asks of it
+
+    @property
+    def is_planning(self) -> bool:
+        return self.runtime.permissions.mode == "plan" and not self.parent
+
+    @property
+    def over_budget(self) -> str:
+        """Why no more may be spent, or nothing."""
+        most, totals = self.runtime.settings.agent_loop.max_cost, (self.parent or self).journal.usage
+        if most and totals.cost is None and totals.steps:
+            return "Stopped: agent_loop.max_cost is set, but this model's price is unknown. Set llm.prices."
+        if most and (totals.cost or 0) >= most:
+            return f"Stopped: the session has cost ${totals.cost:.2f}, and agent_loop.max_cost is ${most:.2f}."
+        return ""
+
+    async def begin_turn(self, message: User) -> None:
+        self.compactor.requested = None
+        self.cache_keeper.stop()
+        self.model.doubt_guesses()
+        try:
+            if not self.parent:
+                self.hooks.stop_reason = ""
+                await self.changes.record_pending()
+            await self.set_up()
+        finally:  # An interrupt must not lose what was typed.
+            await self.add_prompt(message)
+        reminders.of_new_shell(self.journal, self.tools.shell)
+        await self.runtime.servers.meet_new_ones()
+        self.runtime.take_first_snapshot()
+
+    async def take_in_news(self) -> None:
+        """What the user has sent, and what has happened beside the conversation."""
+        runtime = self.runtime
+        folder_agents_md.pin_new(self.compactor, runtime.agents_md, runtime.workspace.root, self.tools.take_places())
+        await self.inbox.run_between_steps()
+        await self.set_up()
+        await self.hooks.ask_for_unattended()
+        await self._run_start_hooks()
+
+    def add_reminders(self) -> None:
+        reminders.of_restored_files(self.journal)
+        reminders.of_changed_files(self.journal, self.runtime.workspace.root)
+        reminders.of_jobs(self.journal, self.tools.shell.jobs)
+        reminders.of_mode(self.journal, self.runtime.permissions.mode)
+
+    async def after_compaction(self) -> None:
+        """A change of AGENTS.md costs the cache, so it waits for a rewrite, which has cost most of that already."""
+        root, last = self.runtime.workspace.root, self.context.last_reply
+        if last and self.context.rewritten > last.id:
+            self._prompt.read_again()
+            folder_agents_md.pin_again(self.compactor, self.runtime.agents_md, root)
+            await self.set_up()
+            await overflow.make_fit(self.compactor)
+        reminders.of_branch(self.journal, git.branch(root))
+
+    async def approve_plan(self, plan: str) -> bool:
+        """Let the user choose what becomes of a plan. Returns whether the turn goes on."""
+        decision = await plan_approval.decide(plan, self.runtime.permissions.ask_in_turn)
+        if decision.builds:
+            self.runtime.permissions.mode = "default"
+        if decision.message:
+            await self.add_message(User(text=decision.message))
+        if decision.compacts:
+            await manual.for_the_user(self.compactor, "what was found out that building the plan needs")
+        return bool(decision.message)
+
+    async def add_message(self, message: User) -> None:
+        journal = self.journal
+        if len(message.text) + len(message.attached) > PASTE_LIMIT:
+            raise UsageError(f"A message holds at most {PASTE_LIMIT:,} characters. Save it as a file, and name that.")
+        self.runtime.look_for_secrets(message.text, self.tools.shell.cwd)
+        journal.secrets.note_said(message.text)
+        message = journal.masked(message)
+        hints = ""
+        try:
+            hints = await self.index.hints(message.text)
+        finally:  # An interrupt must not lose what was typed.
+            saved = journal.record(truncate.user(journal.next_id, message, self.compactor.budget.message, hints))
+        if saved.cut:
+            journal.warn(
+                "That is too long for the window, so the model gets its start and its end. It can recall the rest."
+            )
+
+    async def add_prompt(self, message: User) -> None:
+        """Add a message that the UserPromptSubmit hooks have seen first."""
+        verdict = Verdict() if self.parent else await self.hooks.run("UserPromptSubmit", {"prompt": message.text})
+        if verdict.reasons:
+            raise PleatError(f"A hook stopped your message: {verdict.reason}")
+        await self.add_message(message)
+        if verdict.note:
+            reminders.add(self.journal, "hook", verdict.note)
+
+    async def _run_start_hooks(self) -> None:
+        """They are due as a session opens, and after each compaction."""
+        source, self._session_start = self._session_start, ""
+        if source and not self.parent:
+            verdict = await self.hooks.run("SessionStart", {"source": source}, source)
+            if verdict.note:
+                reminders.add(self.journal, "hook", verdict.note)
+
+    def _stop_background_requests(self) -> None:
+        self.cache_keeper.stop()
+        if self.compactor.preparing:
+            self.compactor.preparing.cancel()
+
+    def _must_not_spend(self) -> bool:
+        return self.runtime.permissions.is_asking or bool(self.over_budget)
+
+    def _on_event(self, event: Event | LiveEvent) -> None:
+        if isinstance(event, Compaction) and event.trigger != "edit":
+            self._session_start = "compact"
+        if isinstance(event, Rewind | Uncompact | Compaction) and self.compactor.preparing:
+            self.compactor.preparing.cancel()  # It was of a conversation that is no more.
+        if isinstance(event, Change):
+            self.runtime.hold_rules(event)
+
+    def _on_job_end(self, number: int, job: Job) -> None:
+        with contextlib.suppress(TranscriptError):
+            text = f"Job {number} has ended ({job.state}): {one_line(job.command, 80)}"
+            self.journal.record(Notice(text=text, level="info" if job.state in ("exit 0", "stopped") else "warning"))
+
+    async def _delegate(self, task: str, name: str, show: Callable[[str], None]) -> Output:
+        known = self.runtime.extensions.agents
+        if name and name not in known:
+            raise ToolError(f"There is no subagent {name}. There are: {', '.join(known)}.")
+        output, _ = await self._run_subagent(task, known.get(name), show)
+        return output
+
+    def _may_use(self, tool: str) -> bool:
+        if not self.parent:
+            return True
+        return tool not in (Task.tool_name, AskUser.tool_name) and (not self._role or self._role.may_use(tool))
+
+    async def _before_compacting(self, trigger: str, focus: str) -> str:
+        """Run the PreCompact hooks. What they print is added to the summary's focus."""
+        kind = "manual" if trigger == "user" else "auto"
+        verdict = await self.hooks.run("PreCompact", {"trigger": kind, "custom_instructions": focus}, kind)
+        if verdict.reasons and trigger == "user":
+            raise UsageError(f"A hook stopped the compaction: {verdict.reason}")
+        return " ".join([focus, *verdict.context]).strip()
+
+    async def _remember(self, name: str, text: str) -> None:
+        with contextlib.suppress(ToolError, OSError):  # A note that cannot be kept is no reason to lose the summary.
+            call = Call(id="", name="memory", arguments=json.dumps({"path": name, "file_text": text}))
+            await self.runtime.permissions.check(call, Access("use", call.name, call.arguments, harmless=True))
+            saved = self.runtime.notes.write(name, self.journal.mask(text))
+            self.journal.record(Notice(text=f"{saved} {one_line(text, 100)}"))
+
+
+# Given a parent, a task, a role and a way to show progress, this runs a subagent.
+# It returns the report, and the subagent's journal.
+RunSubagent = Callable[[Agent, str, NamedAgent | None, Callable[[str], None]], Awaitable[tuple[Output, Journal]]]

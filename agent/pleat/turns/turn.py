@@ -1,0 +1,176 @@
+"""One turn of an agent: what `loop.py` calls at each point, and what decides that the turn is over."""
+
+import asyncio
+import math
+import time
+
+from pleat import loop
+from pleat.context import tokens
+from pleat.errors import PleatError, TranscriptError, UsageError
+from pleat.goals import report
+from pleat.goals.progress import GoalProgress
+from pleat.loop import Outcome
+from pleat.models.errors import Overflow, Transient, Unfinished
+from pleat.steps import reminders
+from pleat.transcript.events import Notice, Reply, User
+from pleat.transcript.live import Retry, TurnEnded, TurnStarted
+from pleat.turns import unfinished
+from pleat.turns.agent import Agent
+from pleat.turns.loop_guard import LoopGuard
+from pleat_tools.support.text import one_line
+from pleat_tools.task import Task
+
+INDEX_EVERY = 50  # steps between updates of the search index, once something is folded
+LONGEST_PAUSE = 300  # seconds between tries of a server that is down, under a goal
+
+
+class Turn:
+    def __init__(self, agent: Agent) -> None:
+        self.compactor = agent.compactor
+        self._agent = agent
+        self._journal = agent.journal
+        self._context = agent.context
+        self._settings = agent.runtime.settings
+        self._limits = self._settings.agent_loop
+        self._began = time.monotonic()
+        self._steps = 0
+        self._non_answers = 0  # replies in a row
+        self._was_sent_back = False  # A Stop hook has kept the turn going.
+        self._loop_guard = LoopGuard(agent.journal, agent.changes)
+        self._goal = GoalProgress(agent.compactor, agent.changes, agent.goal_checker)
+
+    async def run(self, message: User) -> Outcome:
+        """Answer a message. However the turn ends, the transcript and the listeners are told."""
+        journal = self._journal
+        journal.emit(TurnStarted())
+        outcome = Outcome("interrupted", "Interrupted.")
+        try:
+            outcome = await self._run_in_time(message)
+        except asyncio.CancelledError:
+            journal.warn(outcome.text)
+            raise
+        except Exception as error:
+            outcome = Outcome("failed", journal.mask(str(error)))
+            if isinstance(error, TranscriptError | UsageError) or not isinstance(error, PleatError):
+                raise
+            journal.record(Notice(text=outcome.text, level="error"))
+        else:
+            if outcome.status != "done":
+                journal.record(Notice(text=outcome.text, level="error"))
+        finally:
+            self._agent.cache_keeper.while_idle()
+            journal.emit(TurnEnded(outcome.status, outcome.text))
+        if self._goal.was_worked_on:
+            await report.record(journal, self._agent.changes.snapshots)
+        return outcome
+
+    async def before_step(self) -> None:
+        await self._agent.take_in_news()
+        self._goal.before_step()
+        self._agent.add_reminders()
+
+    def reason_to_stop(self) -> str:
+        limits = self._limits
+        if self._steps >= limits.max_iterations:
+            return f"Stopped after {limits.max_iterations} steps (agent_loop.max_iterations)."
+        if limits.max_minutes and self._seconds_left <= 0:
+            return self._out_of_time
+        return self._agent.over_budget or self._agent.hooks.stop_reason or self._loop_guard.reason_to_stop
+
+    async def ask_model(self) -> Reply:
+        """Under a goal, a rate limit or an outage is waited out. A server that has never answered is not waited for."""
+        self._agent.cache_keeper.stop()
+        await self._agent.after_compaction()
+        subjects = {name: tool.about for name, tool in self._agent.tools.offered().items()}
+        pause = 15.0
+        while True:
+            try:
+                reply = await self._agent.model.step(subjects)
+            except Transient as outage:
+                has_goal = (self._agent.parent or self._agent).context.active_goal
+                wait = pause if outage.wait is None else max(outage.wait, pause / 15)
+                is_hopeless = isinstance(outage, Unfinished) or not (outage.status or self._context.last_reply)
+                if not has_goal or is_hopeless or wait > self._seconds_left:
+                    raise
+                self._journal.emit(Retry(f"Waiting for the server: {outage}", wait))
+                await asyncio.sleep(wait)
+                pause = min(pause * 2, LONGEST_PAUSE)
+            else:
+                self._steps += 1
+                self._agent.cache_keeper.while_working()
+                return reply
+
+    def learn_window(self, refusal: Overflow) -> None:
+        self._agent.model.learn_window(refusal)
+
+    async def run_tools(self, reply: Reply) -> None:
+        agent = self._agent
+        self._non_answers = 0
+        tokens.load_meanwhile()
+        if self._steps % INDEX_EVERY == 1 and self._context.was_rewritten:
+            agent.index.update_meanwhile()
+        began = time.monotonic()
+        try:
+            await agent.tools.run(reply)
+        finally:
+            while agent.host.answers:
+                await agent.add_message(agent.host.answers.pop(0))
+        self._loop_guard.note_step(reply, time.monotonic() - began)
+        reminders.of_stale_todo(self._journal, self._limits.max_iterations - self._steps)
+        if Task.tool_name in agent.tools.offered():
+            reminders.of_subagents(self._journal, self._settings.context_compact.thresholds)
+
+    async def finish(self, reply: Reply) -> Outcome | None:
+        """An answer ends the turn, unless it is no answer, a plan is approved, a hook objects or a goal is not met."""
+        if reply.ending == "length" and not self._context.active_goal:
+            return Outcome("limit", "The reply was cut off by the output limit (llm.max_completion_tokens).")
+        if fault := unfinished.fault_of(reply, self._agent.tools.offered()):
+            self._non_answers += 1
+            if self._non_answers > unfinished.MOST_TRIES:
+                return Outcome("failed", fault.for_user)
+            reminders.add(self._journal, "unfinished", fault.for_model)
+            return None
+        self._non_answers = 0
+        if self._agent.is_planning:
+            goes_on = not self._agent.inbox.waiting and await self._agent.approve_plan(reply.text)
+            return None if goes_on else Outcome("done", reply.text)
+        if await self._is_sent_back(reply):
+            return None
+        goal = self._context.active_goal
+        return await self._goal.after_answer(goal, reply) if goal else Outcome("done", reply.text)
+
+    @property
+    def _seconds_left(self) -> float:
+        return (self._limits.max_minutes or math.inf) * 60 - (time.monotonic() - self._began)
+
+    @property
+    def _out_of_time(self) -> str:
+        return f"Stopped after {self._limits.max_minutes:g} minutes (agent_loop.max_minutes)."
+
+    async def _run_in_time(self, message: User) -> Outcome:
+        """The limit also ends a step that is under way, such as a check that hangs."""
+        try:
+            async with asyncio.timeout(self._seconds_left if self._limits.max_minutes else None) as limit:
+                await self._agent.begin_turn(message)
+                return await loop.run_turn(self)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+        self._goal.was_worked_on |= bool(self._context.active_goal)
+        return Outcome("limit", self._out_of_time)
+
+    async def _is_sent_back(self, reply: Reply) -> bool:
+        """Run the Stop hooks. One that blocks keeps the turn going, and the model is told why."""
+        agent = self._agent
+        if agent.parent or not (commands := agent.hooks.commands("Stop")):
+            return False
+        async with agent.gate.recording(" ; ".join(commands)):
+            fields = {"stop_hook_active": self._was_sent_back, "last_assistant_message": reply.text}
+            verdict = await agent.hooks.run("Stop", fields)
+        if not verdict.reasons or agent.hooks.stop_reason:
+            return False
+        self._was_sent_back = True
+        self._journal.record(Notice(text=f"A Stop hook keeps the turn going: {one_line(verdict.reason, 200)}"))
+        reminders.add(self._journal, "hook", f"[The user's hook says that the work is not finished: {verdict.reason}]")
+        self._loop_guard.note_objection(verdict.reason)
+        return True

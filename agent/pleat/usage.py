@@ -1,0 +1,105 @@
+"""What a session has spent, and what it would have spent had it never compacted."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pleat.context import cache, tokens
+from pleat.context.context import Context
+from pleat.transcript.events import Event, Reply, Result, Spend, Summary, Usage
+
+Mark = Literal["", "fold", "compaction"]
+
+
+@dataclass(frozen=True, slots=True)
+class StepUsage:
+    """One request of the main loop. Costs are running totals, in dollars or else in input tokens."""
+
+    id: int
+    usage: Usage
+    mark: Mark
+    spent: float
+    uncompacted: float
+
+
+@dataclass
+class UsageTotals:
+    steps: list[StepUsage] = field(default_factory=list)
+    input: int = 0
+    cached: int = 0
+    output: int = 0
+    cost: float | None = None  # None until a price is known
+    spent: float = 0
+    saved: float = 0  # net of summaries, of the cache lost to rewrites, and of look-ups
+    on_summaries: float = 0
+    on_warming: float = 0
+    read: int = 0  # tokens that tools returned
+    read_again: int = 0  # of those, the ones that had been shown before and had left the context
+    priced: bool = False  # whether `spent` and `saved` are dollars
+    _mark: Mark = ""
+    _uncompacted_input: float = 0
+    _step_results: list[Result] = field(default_factory=list)
+    _step_would_cost: float = 0  # With no compaction, the latest step would have cost this beside its new input.
+
+    def apply(self, event: Event, context: Context) -> None:
+        """Takes the context as it stands just before the event."""
+        if event.type == "compaction" or (event.type == "fold" and not self._mark):
+            self._mark = "compaction" if event.type == "compaction" else "fold"
+        if event.type == "result" and isinstance(event, Result):
+            self.read += event.tokens
+            self.read_again += event.again
+            self._step_results.append(event)
+        if event.type not in ("reply", "summary", "spend"):
+            return
+        assert isinstance(event, Reply | Summary | Spend)
+        usage, prices = event.usage, context.setup.billing
+        if self.priced != (context.setup.prices is not None):  # The unit changes, so the comparison starts again.
+            self.priced = not self.priced
+            self.spent = self.saved = self.on_summaries = self.on_warming = self._step_would_cost = 0
+        bill = usage.cost if self.priced and usage.cost is not None else prices.of(usage)
+        self.spent += bill
+        if isinstance(event, Spend) and event.warms:
+            self.on_warming += bill
+        elif isinstance(event, Summary):
+            self.on_summaries += bill
+            self.saved -= bill
+        elif isinstance(event, Reply):
+            if self._step_results and all(result.is_look_up for result in self._step_results):
+                self.saved -= self._step_would_cost  # With no compaction, that step would never have been made.
+            uncompacted = self._without_compaction(event, context)
+            self.saved += prices.of(uncompacted) - prices.of(usage)
+            carried = uncompacted.cached or uncompacted.input
+            self._step_would_cost = prices.of(Usage(input=carried, cached=uncompacted.cached, output=usage.output))
+            self._step_results = []
+            self.steps.append(StepUsage(event.id, usage, self._mark, self.spent, self.spent + self.saved))
+            self._mark = ""
+        self.input += usage.input
+        self.cached += usage.cached
+        self.output += usage.output
+        if usage.cost is not None:
+            self.cost = (self.cost or 0) + usage.cost
+
+    def _without_compaction(self, reply: Reply, context: Context) -> Usage:
+        usage = reply.usage
+        removed = round((context.uncompacted_tokens - context.estimate) * context.scale)
+        earlier, self._uncompacted_input = self._uncompacted_input, usage.input + removed
+        if not removed:
+            return usage
+        # The long context would have been cached whenever the short one was, and across our own rewrites too.
+        alive = not cache.is_cold(context, context.branch[-1].time)
+        warm = usage.cached > 0 if not self._mark else self.cached > 0 and alive
+        cached = round(min(earlier, self._uncompacted_input)) if warm else 0
+        written = round(self._uncompacted_input) - cached if usage.written else 0
+        return Usage(input=round(self._uncompacted_input), cached=cached, written=written, output=usage.output)
+
+    def amount(self, value: float) -> str:
+        return f"{'-' if value < 0 else ''}${abs(value):,.2f}" if self.priced else f"{tokens.short(value)} tokens"
+
+    def line(self) -> str:
+        """The session's totals, in a few words."""
+        if not self.input:
+            return ""
+        parts = [f"{tokens.short(self.input)} in", f"{tokens.short(self.output)} out"]
+        parts += [f"${self.cost:,.2f}"] if self.cost is not None else []
+        if abs(self.saved) >= (0.005 if self.priced else 1):
+            parts.append(f"saved {self.amount(self.saved).removesuffix(' tokens')}")
+        return " · ".join(parts)

@@ -1,0 +1,1 @@
+"""A session as people see it, with no terminal in it."""

@@ -1,0 +1,47 @@
+"""What fills the context, by kind."""
+
+from dataclasses import dataclass
+
+from pleat.context.context import Context, Item
+from pleat.transcript.events import Reply
+
+KINDS = ("system", "brief", "chat", "reasoning", "tools", "files")
+_KIND_OF = {
+    "brief": "brief",
+    "pin": "brief",
+    "user": "chat",
+    "reply": "chat",
+    "reminder": "chat",
+    "result": "tools",
+    "working_set": "files",
+}
+
+
+@dataclass(frozen=True)
+class Meter:
+    kinds: dict[str, int]  # in the server's tokens
+    tokens: int
+    window: int
+
+    @classmethod
+    def of(cls, context: Context, streaming: dict[str, int] | None = None) -> "Meter":
+        sizes = dict.fromkeys(KINDS, 0) | {"system": context.fixed}
+        for item in context.items.values():
+            reasoning = _reasoning(item)
+            sizes["reasoning"] += reasoning
+            sizes["tools" if item.message.calls else _KIND_OF[item.kind]] += item.tokens - reasoning
+        scale = context.tokens / max(sum(sizes.values()), 1)
+        kinds = {kind: round(size * scale) + (streaming or {}).get(kind, 0) for kind, size in sizes.items()}
+        return cls(kinds, context.tokens + sum((streaming or {}).values()), context.setup.window)
+
+
+def _reasoning(item: Item) -> int:
+    return item.event.thought_tokens if item.message.reasoning and isinstance(item.event, Reply) else 0
+
+
+def sparkline(values: list[int], width: int, top: int = 0) -> str:
+    """The largest value of each stretch, so that no peak is lost."""
+    count = min(width, len(values))
+    peaks = [max(values[n * len(values) // count : (n + 1) * len(values) // count]) for n in range(count)]
+    top = top or max([*peaks, 1])
+    return "".join("▁▂▃▄▅▆▇█"[min(peak * 8 // top, 7)] for peak in peaks)

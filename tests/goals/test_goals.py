@@ -1,0 +1,180 @@
+import asyncio
+import json
+
+import pytest
+
+from helpers import git, of_type, running, slash
+from pleat.goals.report import belongs_to_check
+from pleat.transcript.answers import nobody_there
+from pleat.views.rows import Rows
+from server import Step, call
+
+
+def write(name, text="x"):
+    return call("write_file", path=name, content=text)
+
+
+def bash(command):
+    return call("bash", command=command)
+
+
+async def test_work_goes_on_until_the_check_passes_and_code_reports(project, server):
+    git(project.root, "init")
+    project.put("check.sh", 'echo got $(cat a); [ "$(cat a)" = 3 ]')
+    commit = bash("git add -A; git -c user.name=A -c user.email=a@example.com commit -qm Three")
+    server.steps = [
+        write("a", "1"),
+        Step("Done?"),
+        write("a", "2"),
+        call("compact"),
+        Step("Now?"),
+        write("a", "3"),
+        commit,
+        bash("rm a"),
+    ]
+    done = await project.invoke(
+        "--yes", "--deny", "bash(rm)", "--json", "--until", "sh check.sh", "-p", "Count to three."
+    )
+    goal = json.loads(done.stdout)["goal"]
+    assert (done.exit_code, goal["met"], goal["checks"], goal["files_changed"]) == (0, True, 3, ["a"])
+    assert (
+        goal["commits"][0].endswith(" Three") and goal["refused"] == ["bash rm a"] and not goal["check_files_changed"]
+    )
+    assert all("runs `sh check.sh`" in request.text for request in server.requests)
+    assert all("got 1" in request.text for request in server.requests[2:5]) and "Goal met: exit 0" in done.stderr
+
+
+async def test_a_change_of_the_checks_own_files_is_said_first(project, server):
+    project.put("check.sh", "false")
+    server.steps = [call("edit_file", path="check.sh", old_text="false", new_text="true")]
+    async with project.session() as session:
+        await slash(session, "/goal Pass --until 'sh check.sh'")
+    assert Rows(session.context).rows[-1].text.startswith("THE CHECK'S OWN FILES WERE CHANGED: check.sh\nGoal met")
+
+
+@pytest.mark.parametrize(
+    ("name", "is_new", "belongs"),
+    [
+        ("tests/test_a.py", False, True),
+        ("tests/test_b.py", True, False),
+        ("conftest.py", True, True),
+        ("pyproject.toml", False, True),
+        ("cart.py", False, False),
+    ],
+)
+def test_which_files_are_the_checks_own(name, is_new, belongs):
+    assert belongs_to_check(name, "python -m pytest -q", is_new) is belongs
+
+
+@pytest.mark.parametrize(
+    ("limits", "told"),
+    [
+        ({}, "3 rounds have changed nothing"),
+        ({"max_iterations": 2}, "max_iterations"),
+        ({"max_minutes": 1e-9}, "max_minutes"),
+    ],
+)
+async def test_a_goal_stops_at_a_budget_or_a_standstill_and_comes_back_on_resume(project, server, limits, told):
+    done = await project.set(agent_loop=limits).invoke("--until", "date +%N > log; test -e a", "-p")
+    assert done.exit_code == 1 and told in done.stderr and "Goal not met" in done.stderr
+    project.settings["agent_loop"] = {"cwd": "work"}
+    server.steps = [Step("Done?"), write("a")]
+    assert (await project.set().invoke("--continue", "-p", "Go on.")).exit_code == 0 and (project.root / "a").exists()
+
+
+async def test_the_models_shell_does_not_steer_the_check(project, server):
+    server.steps = [bash("mkdir other; cd other; touch a; export DONE=1")]
+    assert (await project.invoke("--yes", "--until", 'test -e a || test -n "$DONE"', "-p")).exit_code == 1
+
+
+async def test_a_judge_must_cite_what_its_tools_showed(project, server):
+    server.steps = [Step("Done?"), write("NOTES", "Tax is covered.")]
+    made_up, cited = Step("EVIDENCE: All fine.\nVERDICT: MET"), Step("EVIDENCE: Tax is covered.\nVERDICT: MET")
+    server.routes["The goal: Cover tax."] = [made_up, call("read_file", path="NOTES"), cited]
+    async with project.session(ask=nobody_there) as session:
+        assert (await slash(session, "/goal Cover tax.")).status == "done"
+    assert [(goal.state, "no evidence" in goal.outcome) for goal in of_type(session, "goal")[1:]] == [
+        ("active", True),
+        ("met", False),
+    ]
+
+
+async def test_an_outage_is_waited_out_and_an_unanswered_question_holds_nothing_up(project, server, monkeypatch):
+    async def nobody_comes(question):
+        await asyncio.Future()
+
+    waits, sleep = [], asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: sleep(min(seconds, 0.01)))
+    project.set(llm={"max_retries": 0}, agent_loop={"answer_seconds": 0.05})
+    server.steps = [
+        Step(calls=bash("touch b").calls, faults=[(429, "Slow down", {"Retry-After": 4000}), (503, "Down")]),
+        write("a"),
+    ]
+    async with project.session(ask=nobody_comes) as session:
+        session.subscribe(lambda event: event.type == "retry" and waits.append(event.wait))
+        session.set_goal("Make a.", "test -e a")
+        assert (await session.send("Go.")).status == "done"
+    assert waits == [4000, 30] and "did not answer" in server.last.results[0]
+
+
+@pytest.mark.parametrize(
+    "cycle",
+    [
+        [bash("false | tail")],
+        [bash("false"), bash("ls")],
+        [call("read_file", path="a")],
+        [bash("echo failed in 0.$RANDOM s")],
+        [write("a")],
+    ],
+)
+async def test_a_loop_is_warned_and_then_stopped(project, server, cycle):
+    project.put("a", "x")
+    server.steps = cycle * 50
+    async with project.session() as session:
+        outcome = await session.send("Go.")
+    assert outcome.status == "limit" and len(server.requests) < 20
+    assert "You are repeating" in server.requests[8].text and server.last.text.count("You are repeating") == 1
+
+
+@pytest.mark.parametrize(
+    "cycle",
+    [
+        [write("a", "one"), bash("false"), write("a", "two"), bash("false")],
+        [call("edit_file", path="a", old_text=old, new_text=new) for old, new in ("xy", "yx")],
+        [bash("date +%N >> test.log; echo 1 failed; false")],
+        [bash("echo Using --randomly-seed=$RANDOM; echo 1 failed | tail")],
+    ],
+)
+async def test_a_loop_that_changes_files_or_numbers_is_stopped_too(project, server, cycle):
+    project.put("a", "x")
+    server.steps = [call("read_file", path="a"), *cycle * 60]
+    async with project.session() as session:
+        outcome = await session.send("Go.")
+    assert outcome.status == "limit" and len(server.requests) < 50 and "You are repeating" in server.requests[16].text
+
+
+async def test_the_same_checks_after_each_new_edit_are_no_loop(project, server):
+    checks = [bash(f"echo {name} passed") for name in ("lint", "types", "unit", "system", "docs")]
+    await project.run(*(step for n in range(3) for step in (write("a", str(n)), *checks)))
+    assert "You are repeating" not in server.last.text
+
+
+async def test_the_time_limit_ends_a_check_that_hangs(project):
+    done = await project.set(agent_loop={"max_minutes": 0.02}).invoke("--until", "sleep 987", "-p")
+    assert done.exit_code == 1 and "max_minutes" in done.stderr and "Goal not met" in done.stderr
+    assert not running("sleep 987")
+
+
+async def test_changing_output_edits_and_a_subagents_work_are_progress(project, server):
+    server.routes["Add one"] = [step for n in range(6) for step in (bash(f"echo {n} > count"), Step("Added."))]
+    failing = [bash("echo x >> ../log; wc -l < ../log; false")] * 6
+    between_edits = [step for n in range(6) for step in (write("a", str(n)), bash("false"))]
+    await project.run(*failing, *between_edits, *[call("task", prompt="Add one"), bash("false")] * 6)
+    assert "You are repeating" not in server.last.text
+
+
+@pytest.mark.parametrize("arguments", [("-p", "/todo"), ("--mode", "plan", "-p", "Plan it.")])
+async def test_until_never_succeeds_without_its_check(project, server, arguments):
+    server.steps = [Step("A plan.")]
+    done = await project.invoke("--until", "false", *arguments)
+    assert done.exit_code == 1 and "has not run" in done.stderr

@@ -1,0 +1,1 @@
+"""What the tools that write need: the checks of a write, replacing text, and the files of notes."""

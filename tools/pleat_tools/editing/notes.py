@@ -1,0 +1,110 @@
+"""Notes that outlast a session."""
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pleat_tools.editing import writing
+from pleat_tools.support import files
+from pleat_tools.support.text import one_line
+from pleat_tools.support.values import ToolError
+
+KINDS = ("constants", "factual", "experiential", "working")
+NOTE_LIMIT, STORE_LIMIT = 16_000, 500  # bytes of a note; notes of a project
+WORKING_DAYS = 7
+
+
+class Notes:
+    """One project's Markdown notes, which the model knows as /memories/KIND/NAME.md."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+
+    def locate(self, name: str) -> Path:
+        inner = re.fullmatch(r"(?:/?memories(?:/|$)|(?!/))([^\0\\]*)", name)
+        path = Path(os.path.realpath(self.folder / inner[1])) if inner else None
+        if not path or not path.is_relative_to(self.folder):
+            raise ToolError(f"{name} is not under /memories.")
+        return path
+
+    def name(self, path: Path) -> str:
+        return f"/memories/{path.relative_to(self.folder)}"
+
+    def all(self) -> dict[str, str]:
+        """Every note's text by name, the newest first. Working notes past their age are removed on the way."""
+        if not self.folder.exists():
+            return {}
+        with self.locked():
+            paths = [path for path in self.folder.rglob("*") if path.is_file() and not path.is_symlink()]
+            for path in paths:
+                if (
+                    path.is_relative_to(self.folder / "working")
+                    and time.time() - path.stat().st_mtime > WORKING_DAYS * 86400
+                ):
+                    path.unlink()
+            kept = sorted((path for path in paths if path.exists()), key=lambda path: -path.stat().st_mtime)
+            return {self.name(path): files.load_text(path, "replace") for path in kept}
+
+    def index(self, under: str = "/memories") -> list[str]:
+        notes = self.all().items()
+        return [f"{name}: {one_line(text.lstrip('# '), 80)}" for name, text in notes if name.startswith(under)]
+
+    def write(self, name: str, text: str) -> str:
+        """Save a note. An older note on the same thing, by its file name or by its words, is replaced."""
+        path = self.locate(name)
+        if path == self.folder or path.is_dir():
+            raise ToolError(f"{name} is a folder. Name a note, such as /memories/factual/build.md.")
+        if len(text.encode()) > NOTE_LIMIT:
+            raise ToolError(f"A note holds at most {NOTE_LIMIT:,} bytes. Shorten or split it.")
+        writing.refuse_placeholders(text)
+        with self.locked():
+            notes = {} if path.exists() else self.all()
+            twins = [other for other, old in notes.items() if _same_thing(Path(other), old, path, text)]
+            if len(notes) - len(twins) >= STORE_LIMIT:
+                raise ToolError(f"Memory is full at {STORE_LIMIT} notes. Delete or merge some first.")
+            files.save(path, text.encode())
+            for twin in twins:
+                self.locate(twin).unlink()
+        return f"Saved {self.name(path)}." + "".join(f" It replaces {twin}." for twin in twins)
+
+    def delete(self, name: str) -> str:
+        path = self.locate(name)
+        with self.locked():
+            if path == self.folder or not path.exists():
+                raise ToolError(f"There is no note {name}.")
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        return f"Deleted {name}."
+
+    def take_over(self, other: Path) -> None:
+        """Move the notes of another folder here. Of two different notes with one name, both are kept."""
+        if other.resolve() == self.folder or not other.is_dir():
+            return
+        with self.locked():
+            for note in [path for path in other.rglob("*") if path.is_file()]:
+                place = self.folder / note.relative_to(other)
+                if place.exists() and place.read_bytes() != note.read_bytes():
+                    place = place.with_stem(f"{place.stem}-{files.digest(note.read_bytes())[:6]}")
+                place.parent.mkdir(parents=True, exist_ok=True)
+                note.replace(place)
+            shutil.rmtree(other, ignore_errors=True)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Sessions of one project share the store."""
+        from filelock import FileLock  # slow to import, and most starts find no notes
+
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(self.folder.with_suffix(".lock"), is_singleton=True):
+            yield
+
+
+def _same_thing(one: Path, one_text: str, other: Path, other_text: str) -> bool:
+    """Strict on purpose: notes that differ in a single number may both be true."""
+    if one_text.casefold().split() == other_text.casefold().split():
+        return True
+    same_kind = one.parent.name == other.parent.name
+    return same_kind and re.sub(r"[ _-]", "", one.stem.casefold()) == re.sub(r"[ _-]", "", other.stem.casefold())

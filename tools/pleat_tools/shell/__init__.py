@@ -1,0 +1,1 @@
+"""Running shell commands, and reading their syntax and their output."""

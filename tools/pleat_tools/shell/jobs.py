@@ -1,0 +1,286 @@
+"""Shell commands as jobs: each in a process group of its own, and none outliving Pleat."""
+
+import asyncio
+import contextlib
+import copy
+import fcntl
+import os
+import re
+import shlex
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from pleat_tools.support.text import Capture
+
+# Standard input is a lifeline: it closes when Pleat dies, even by `kill -9`, and the watcher then ends the
+# group. The report pipe carries the last directory, the variables and the exit status. Every descendant inherits
+# it, so its closing shows that nothing is left in the background. If something is, a second status follows at its end.
+_WRAPPER = r"""
+exec 8<&0 </dev/null
+{ exec REPORT>&- >/dev/null 2>&1; read -r _ <&8; kill -KILL 0; } &
+bash -c '
+  eval "$PLEAT_EXPORTS"; unset PLEAT_EXPORTS
+  pleat_report() {
+    local status=$? waited
+    { printf "%s\0" "$PWD"; /usr/bin/env -0; printf "\0"; } >&REPORT
+    [ -n "$(jobs -p)" ] || return
+    printf "\0exit %s\0" $status >&REPORT
+    status=0
+    for waited in $(jobs -p); do wait $waited || status=$?; done
+    exit $status
+  }
+  trap pleat_report EXIT
+  eval "set --; $1"' bash "$1" 8<&-
+printf '\0exit %s\0' $? >&REPORT
+exec REPORT>&-
+wait
+"""
+_UNATTENDED = {
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "cat"),
+    "GIT_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "TERM": "dumb",
+    "NO_COLOR": "1",
+    "PYTHONUNBUFFERED": "1",
+}
+_SHELLS_OWN = {"_", "PWD", "OLDPWD", "SHLVL", "PLEAT_EXPORTS"}
+MAX_SECONDS = 3600  # that one call waits
+EXPORTS_LIMIT = 100_000  # bytes; Linux takes no longer variable
+
+
+@dataclass(frozen=True)
+class Restrictions:
+    """What the sandbox is to keep one command from, beside what it keeps every command from."""
+
+    read_only: Sequence[Path] = ()
+    unreadable: Sequence[Path] = ()
+
+
+# Given a command and its directory, the sandbox returns the words to put before it, and its variables.
+Enclose = Callable[[str, Path, Restrictions], tuple[list[str], dict[str, str]]]
+Withhold = Callable[[str, str], str]  # Given a command and its output, it returns what may be shown of that.
+
+
+class CommandProxy(Protocol):
+    """A sandboxed command's way to the network."""
+
+    @property
+    def variables(self) -> dict[str, str]: ...
+
+    @property
+    def is_asking(self) -> bool: ...
+
+    def take_refusals(self) -> list[str]: ...
+
+
+class Job:
+    """One command, with whatever it leaves running."""
+
+    def __init__(
+        self, command: str, prefix: list[str], cwd: Path, environment: dict[str, str], withhold: Withhold
+    ) -> None:
+        self._withhold = withhold
+        self.command, self.output = command, Capture()
+        self.returned, self.ended = asyncio.Event(), asyncio.Event()  # its shell is done; all of it is done
+        self.environment = environment
+        self.started = time.time()
+        self._recent = Capture(16_000)  # Unlike `output`, this is never emptied.
+        self.on_end: list[Callable[[], None]] = []
+        self.proxy: CommandProxy | None = None
+        self.end_is_known = False  # The model has been told that it has ended.
+        self._was_stopped = False
+        self._report = b""
+        self._output_pipe, output_end = os.pipe()
+        self._report_pipe, report_end = os.pipe()
+        # Scripts redirect the low descriptors freely, so the report goes above them.
+        report = fcntl.fcntl(report_end, fcntl.F_DUPFD_CLOEXEC, 100)
+        try:
+            self._process = subprocess.Popen(
+                [*prefix, "bash", "-c", _WRAPPER.replace("REPORT", str(report)), "bash", command],
+                cwd=cwd,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=output_end,
+                stderr=output_end,
+                pass_fds=[report],
+                start_new_session=True,  # with no terminal, a password prompt fails at once
+            )
+        except BaseException:
+            os.close(self._output_pipe)
+            os.close(self._report_pipe)
+            raise
+        finally:
+            for descriptor in (output_end, report_end, report):
+                os.close(descriptor)
+        os.set_blocking(self._output_pipe, False)
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._output_pipe, self._read_output)
+        self._loop.add_reader(self._report_pipe, self._read_report)
+
+    @property
+    def process_group(self) -> int:
+        return self._process.pid
+
+    @property
+    def status(self) -> int | None:
+        """The exit status of the command itself. It is None while that runs, and if it was killed."""
+        return next(iter(self._statuses), None)
+
+    @property
+    def state(self) -> str:
+        """How all of it stands, with what it left in the background."""
+        if not self.ended.is_set():
+            return "running"
+        return "stopped" if self._was_stopped or not self._statuses else f"exit {self._statuses[-1]}"
+
+    @property
+    def _statuses(self) -> list[int]:
+        return [int(status) for status in re.findall(rb"\0exit (\d+)\0", self._report[-32:])]
+
+    @property
+    def last_directory(self) -> str:
+        return os.fsdecode(self._report.split(b"\0")[0])
+
+    @property
+    def last_variables(self) -> dict[str, str] | None:
+        """Those that were exported as its shell ended. None if it ended with no report, as after `exec`."""
+        report, complete, _ = self._report.rpartition(b"\0\0\0")
+        pairs = (os.fsdecode(field).partition("=") for field in report.split(b"\0")[1:])
+        return {name: value for name, _, value in pairs} if complete else None
+
+    def take_output(self) -> str:
+        """What it has printed since the last time."""
+        if not self.ended.is_set():
+            self._read_output()
+        taken, self.output = self.output, Capture()
+        return self._withhold(self.command, taken.text())
+
+    def recent_output(self) -> str:
+        return self._withhold(self.command, self._recent.text()).rstrip()
+
+    def stop(self) -> None:
+        if not self.ended.is_set():
+            self._was_stopped = True
+            self._finish()
+
+    def _finish(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.communicate()
+        self._read_output()
+        for pipe in (self._output_pipe, self._report_pipe):
+            self._loop.remove_reader(pipe)
+            os.close(pipe)
+        self.returned.set()
+        self.ended.set()
+        for callback in self.on_end:
+            callback()
+
+    def _read_output(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            for _ in range(32):  # empties any pipe, yet lets the screen run beside `yes`
+                if not (data := os.read(self._output_pipe, 1 << 16)):
+                    self._loop.remove_reader(self._output_pipe)
+                    return
+                self.output.add(data)
+                self._recent.add(data)
+
+    def _read_report(self) -> None:
+        data = os.read(self._report_pipe, 1 << 16)
+        self._report = (self._report + data)[-(4 << 20) :]
+        if not data:
+            self._finish()
+        elif self.status is not None:
+            self.returned.set()
+
+
+class Shell:
+    """One agent's working directory, exported variables and background jobs."""
+
+    def __init__(
+        self,
+        root: Path,
+        environment: dict[str, str],
+        enclose: Enclose,
+        withhold: Withhold = lambda command, output: output,
+        on_job_end: Callable[[int, Job], None] = lambda number, job: None,
+    ) -> None:
+        self._withhold = withhold
+        self._root = root
+        self._enclose = enclose
+        self.environment = environment
+        self.cwd = root
+        self.jobs: list[Job] = []
+        self._on_job_end = on_job_end
+        self.restrictions = Restrictions()  # for the next command in the sandbox
+        self.exported: dict[str, str | None] = {}  # A variable that was unset is None.
+
+    @property
+    def exports(self) -> str:
+        """A script that sets the variables as earlier commands left them.
+
+        It runs inside the sandbox. In the environment, a variable such as LD_PRELOAD would act on the sandbox itself.
+        """
+        return "\n".join(
+            f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
+            for name, value in self.exported.items()
+        )
+
+    @property
+    def state(self) -> tuple[str, ...]:
+        """The names of the variables that are not as in a new shell. PWD stands for the directory."""
+        return (*self.exported, *["PWD"] * (self.cwd != self._root))
+
+    def without_exports(self) -> "Shell":
+        """A shell in the same directory, which shares this one's jobs."""
+        other = copy.copy(self)
+        other.exported = {}
+        return other
+
+    def carry_over(self, job: Job) -> None:
+        """Keep the variables that a command has exported or unset."""
+        if not (after := job.last_variables):
+            return
+        names = (name for name in sorted({*job.environment, *after} - _SHELLS_OWN) if re.fullmatch(r"\w+", name))
+        earlier = self.exported
+        self.exported = {name: after.get(name) for name in names if after.get(name) != job.environment.get(name)}
+        if len(self.exports.encode(errors="replace")) > EXPORTS_LIMIT:
+            self.exported = earlier
+
+    def start(self, command: str, confined: bool, proxy: CommandProxy | None = None) -> Job:
+        if not self.cwd.is_dir():
+            self.cwd = self._root
+        prefix, variables = self._enclose(command, self.cwd, self.restrictions) if confined else ([], {})
+        own = {"PWD": str(self.cwd), "PLEAT_EXPORTS": self.exports}
+        variables |= proxy.variables if proxy else {}
+        job = Job(command, prefix, self.cwd, {**self.environment, **_UNATTENDED, **variables, **own}, self._withhold)
+        job.proxy = proxy
+        return job
+
+    def keep(self, job: Job) -> int:
+        """Let a job go on in the background, and return its number."""
+        self.jobs.append(job)
+        number = len(self.jobs)
+        job.on_end.append(lambda: self._on_job_end(number, job))
+        return number
+
+    @property
+    def running_jobs(self) -> list[Job]:
+        return [job for job in self.jobs if not job.ended.is_set()]
+
+    def close(self) -> None:
+        for job in self.jobs:
+            job.stop()
+
+
+async def happens(event: asyncio.Event, seconds: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
