@@ -36,6 +36,7 @@ async def test_a_failed_summary_costs_neither_task_nor_rules_and_is_told(project
 
 
 @pytest.mark.parametrize("window", [8000, 128_000])
+@pytest.mark.slow
 async def test_rules_are_in_every_request_through_ten_compactions(project, server, window):
     async with project.window(window).session() as session:
         for n in range(30):
@@ -110,6 +111,7 @@ async def test_summaries_build_on_the_last_and_do_not_grow(project, server):
     assert max(len(event.summary) for event in of_type(session, "compaction")) < 16_000 * 4 / 10
 
 
+@pytest.mark.slow
 async def test_500_steps_in_16k_with_a_useless_summariser(project, server):
     server.summary = lambda: Step("Things went on. " * 400)
     project.window(16_000).put("a.py", code("a", 1500))

@@ -54,6 +54,7 @@ def sent(server):
     return sorted(json.dumps(request.body, sort_keys=True) for request in server.served)
 
 
+@pytest.mark.slow
 async def test_what_one_fold_leaves_is_marked_and_the_next_reads_it_from_the_cache(claude, server):
     async with claude.session() as session:
         await claude.turn(session, *thinking(claude.reads(100, 6000)))
@@ -83,6 +84,7 @@ async def test_openai_gets_breakpoints_until_it_refuses_them(project, server):
     assert len(await project.run(*project.reads(2))) == 2
 
 
+@pytest.mark.slow
 async def test_steps_go_on_while_a_summary_is_written_and_a_later_rewrite_uses_it(project, server):
     may_answer, asked_at, events = threading.Event(), [], []
 
@@ -106,6 +108,7 @@ async def test_steps_go_on_while_a_summary_is_written_and_a_later_rewrite_uses_i
     assert sent_again(session) == sent(server)
 
 
+@pytest.mark.slow
 async def test_a_summary_that_an_undo_has_overtaken_is_not_used(project, server):
     may_answer = threading.Event()
     server.summary = lambda: Step(
@@ -123,6 +126,7 @@ async def test_a_summary_that_an_undo_has_overtaken_is_not_used(project, server)
     assert "OF-WHAT-WAS-UNDONE" not in server.last.text
 
 
+@pytest.mark.slow
 async def test_the_cache_is_kept_warm_through_a_long_command_while_that_pays(short_lived, server):
     long = call("bash", command="sleep 4.5")
     async with short_lived.session() as session:
@@ -134,6 +138,7 @@ async def test_the_cache_is_kept_warm_through_a_long_command_while_that_pays(sho
     assert "An answer to the warming" not in server.last.text and sent_again(session) == sent(server)
 
 
+@pytest.mark.slow
 async def test_the_cache_is_not_kept_warm_past_the_budget(short_lived, server):
     short_lived.set(llm={"prices": {"input": 1000, "cached_input": 100, "output": 1}}, agent_loop={"max_cost": 1.7})
     server.steps = [*short_lived.reads(1), call("bash", command="sleep 2.2")]
@@ -142,6 +147,7 @@ async def test_the_cache_is_not_kept_warm_past_the_budget(short_lived, server):
     assert len(server.served) == 2
 
 
+@pytest.mark.slow
 async def test_nothing_is_spent_while_a_question_waits_or_a_small_session_is_idle(short_lived, server):
     async def slow_user(question):
         await asyncio.sleep(2.2)
@@ -153,6 +159,7 @@ async def test_nothing_is_spent_while_a_question_waits_or_a_small_session_is_idl
     assert len(server.served) == 3
 
 
+@pytest.mark.slow
 async def test_an_idle_session_writes_one_summary_before_the_lapse_and_says_what_it_cost(short_lived, server):
     async with short_lived.session() as session:
         server.steps = [Step(f"Answer {n}. " + "It is a long one. " * 950) for n in range(7)]

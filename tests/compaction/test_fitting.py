@@ -27,6 +27,7 @@ async def test_small_windows_and_thresholds_get_work_done(project, server, windo
         assert request.results[-1].startswith(code(f"m{n}", 890))
 
 
+@pytest.mark.slow
 async def test_one_turn_of_300_steps(project, server):
     await project.window(16_000).run(*project.reads(300, 1200))
     assert server.summaries and not server.overflows

@@ -101,6 +101,7 @@ async def test_a_short_session_is_never_rewritten(project):
     assert session.usage.saved == 0
 
 
+@pytest.mark.slow
 async def test_auto_folds_in_batches_and_its_saving_is_the_real_one(project, server):
     async with project.session() as session:
         await project.turn(session, *project.reads(160, 3000))
@@ -114,6 +115,7 @@ async def test_auto_folds_in_batches_and_its_saving_is_the_real_one(project, ser
     assert totals.saved > totals.spent * 0.4
 
 
+@pytest.mark.slow
 async def test_the_thresholds_are_ceilings(project, server):
     free_cache = {"prices": {"input": 1, "cached_input": 0, "output": 1}}  # so that no fold ever pays by itself
     project.window(64_000).set(llm=free_cache, context_compact={"thresholds": {"tool_result_clear": 0.3}})
@@ -169,6 +171,7 @@ async def test_a_long_session_is_not_sent_again_what_is_in_view(project, server)
     assert len(late) == 7 and late[-1] == rows[-1]
 
 
+@pytest.mark.slow
 async def test_what_is_read_again_after_a_fold_is_whole(project, server):
     project.window(32_000).put("log", log := "".join(f"request {n} was served in good time\n" for n in range(140)))
     look = call("bash", command="sort -s -k9 log")
@@ -196,6 +199,7 @@ async def test_a_repeat_is_whole_again_once_its_source_may_have_gone(project, se
     assert text in server.last.results[-1] and "exactly as above" not in server.last.text
 
 
+@pytest.mark.slow
 async def test_a_digest_leaves_what_an_earlier_fold_left_and_outlasts_a_restore(project, server):
     steps = [call("bash", command="mkdir a"), *project.reads(30, 12_000), call("bash", command="seq 300")]
     async with project.session() as session:

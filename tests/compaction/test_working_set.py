@@ -70,6 +70,7 @@ async def test_a_job_of_23k_in_a_32k_window_is_never_rewritten_and_its_8k_file_i
 
 
 @pytest.mark.parametrize("window", [32_000, 128_000])
+@pytest.mark.slow
 async def test_a_file_that_is_needed_every_sixth_step_is_seldom_fetched_again(project, server, window):
     project.window(window).put("needed.py", code("needed", 6000))
     others, fetched = project.reads(120, 8000), []

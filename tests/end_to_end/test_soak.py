@@ -1,6 +1,9 @@
+import pytest
+
 from soak import soak
 
 
+@pytest.mark.slow
 def test_a_short_soak(project):
     counts = soak(project, 120, seed=3, stop_every=30)
     assert counts["SIGKILL"] and counts["SIGINT"] and counts["compactions"]

@@ -74,6 +74,7 @@ def test_an_untrusted_file_gets_no_key_until_pleat_trust(project, server, monkey
     assert invoke("trust").exit_code == invoke("-p", "Hello").exit_code == 0
 
 
+@pytest.mark.slow
 async def test_a_signal_ends_the_turn_with_everything_saved(project, server):
     server.steps = [call("bash", command="echo so far; touch started; sleep 30")]
     with subprocess.Popen(

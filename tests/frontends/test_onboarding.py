@@ -88,6 +88,7 @@ def engine(tmp_path, monkeypatch):
     return program
 
 
+@pytest.mark.slow
 def test_local_says_the_size_downloads_serves_and_stops(project, engine, monkeypatch):
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):

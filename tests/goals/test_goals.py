@@ -145,6 +145,7 @@ async def test_a_loop_is_warned_and_then_stopped(project, server, cycle):
         [bash("echo Using --randomly-seed=$RANDOM; echo 1 failed | tail")],
     ],
 )
+@pytest.mark.slow
 async def test_a_loop_that_changes_files_or_numbers_is_stopped_too(project, server, cycle):
     project.put("a", "x")
     server.steps = [call("read_file", path="a"), *cycle * 60]

@@ -27,6 +27,7 @@ def patient(monkeypatch):
     monkeypatch.setattr(servers, "FIRST_WAIT", 60)
 
 
+@pytest.mark.slow
 async def test_stdio_through_compactions_and_a_resume(project, server, monkeypatch):
     monkeypatch.setenv("MY_KEY", KEY)
     project.window(32_000).set(mcp_servers={"calc": stdio(env={"GIVEN": "1"})})
@@ -62,6 +63,7 @@ async def over_http(port):
             process.kill()
 
 
+@pytest.mark.slow
 async def test_http_permissions_and_a_restart_in_mid_session(project, server):
     port, add = browser.free_port(), call("mcp__web__add", a=1, b=1)
     project.set(
@@ -78,6 +80,7 @@ async def test_http_permissions_and_a_restart_in_mid_session(project, server):
     assert first == again == "2" and "Refused" in asked
 
 
+@pytest.mark.slow
 async def test_oauth_signs_in_once_and_its_tokens_are_kept_like_keys_and_refreshed(project, server, monkeypatch):
     port, add = browser.free_port(), call("mcp__web__add", a=1, b=1)
     monkeypatch.setenv("MCP_SIGN_IN", "1")
@@ -131,6 +134,7 @@ def test_any_schema_becomes_a_plain_object():
     assert schemas.portable(None) == {"type": "object", "properties": {}}
 
 
+@pytest.mark.slow
 async def test_200_tools_are_found_by_search(project, server):
     await project.run()
     alone = server.last.tokens
@@ -145,6 +149,7 @@ async def test_200_tools_are_found_by_search(project, server):
     assert '"name": "mcp__big__report_137"' in found and (called, direct) == ("3", "4") and "deny rule" in denied
 
 
+@pytest.mark.slow
 async def test_servers_that_are_slow_dead_or_lying_hold_nothing_up(project, monkeypatch):
     monkeypatch.setattr(servers, "FIRST_WAIT", 0.2)
     broken = {

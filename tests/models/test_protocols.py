@@ -27,6 +27,7 @@ def thinking(steps, tag):
 
 
 @pytest.mark.parametrize("name", SERVERS)
+@pytest.mark.slow
 async def test_a_long_session_keeps_every_rule(project, server, name):
     server.dialect, llm = SERVERS[name]
     project.window(16_000).set(llm=llm)

@@ -73,6 +73,7 @@ async def test_another_agents_session_is_shown_and_carried_on(project, server, t
     )
 
 
+@pytest.mark.slow
 async def test_simulate_runs_the_real_policies_with_no_model(project, server):
     project.set(context_compact={"keep_recent_tool_results": 999}).put("cart.py", code("cart", 900))
     edit = call("edit_file", path="cart.py", old_text="value_cart_3 = compute(3, scale)", new_text="pass")

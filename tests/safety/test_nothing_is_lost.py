@@ -15,6 +15,8 @@ from server import call
 
 GIT = "git -c user.name=A -c user.email=a@example.com"
 
+SEEDS = int(os.environ.get("PLEAT_SEEDS", 4))
+
 
 class Play:
     def __init__(self, project, seed):
@@ -157,7 +159,7 @@ class Play:
         return found
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PLEAT_SEEDS", 4))))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, SEEDS))])
 async def test_no_content_becomes_unreachable(project, seed):
     project.set(permissions={"allow": ["bash"]}).put(".gitignore", "*.db*\ndata/\n.env\n")
     project.put(".env", "COOKIE_DOMAIN=shop.example\nSTORAGE_KEY=ignored.db\nAPI_TOKEN=shop.example.conf\n")

@@ -434,6 +434,7 @@ async def test_an_interrupted_command_is_undone(project, server):
 
 
 @pytest.mark.parametrize("how", [signal.SIGHUP, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 async def test_a_chat_that_is_ended_in_mid_command_puts_the_terminal_back_and_can_be_undone(project, server, how):
     server.steps = [bash("echo x > a.txt; sleep 20")]
     ours, theirs = pty.openpty()

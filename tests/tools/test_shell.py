@@ -57,6 +57,7 @@ async def test_output_streams_and_an_interrupt_ends_the_group(project, server, n
         await until(lambda: not running(nap))
 
 
+@pytest.mark.slow
 async def test_a_flood_is_stopped_and_bounded(project, server):
     async with project.session() as session:
         await project.turn(session, call("bash", command="yes " + "y" * 200))

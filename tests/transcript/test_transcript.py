@@ -65,6 +65,7 @@ async def test_a_damaged_transcript_is_reported_and_goes_on_with_all_that_is_rea
     assert "Port the cart" in server.last.text and server.last.results == ["42"] and "older" not in server.last.text
 
 
+@pytest.mark.slow
 async def test_kill_9_keeps_finished_steps_and_leaves_no_process(project, server):
     server.steps = [call("bash", command="echo first"), call("bash", command="echo $$ > pid; sleep 60")]
     with subprocess.Popen(project.command("--yes", "-p", "Go."), stdin=subprocess.DEVNULL) as process:
@@ -106,6 +107,7 @@ async def test_a_second_process_is_refused(project):
     assert "Me too" not in session.path.read_text()
 
 
+@pytest.mark.slow
 async def test_the_file_grows_with_the_work_and_not_with_its_square(project):
     sizes = []
     async with project.window(16_000).session() as session:

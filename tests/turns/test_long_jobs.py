@@ -66,6 +66,7 @@ def note(path, text):
     return call("memory", command="create", path=f"/memories/{path}", file_text=text)
 
 
+@pytest.mark.slow
 async def test_memory_reaches_the_next_session_within_a_budget_and_as_notes(project, server):
     await through_compactions(
         project,

@@ -1,6 +1,7 @@
 """What a tool is: a typed set of arguments that knows how to run itself."""
 
 import contextlib
+import functools
 import inspect
 import json
 from collections.abc import Callable
@@ -79,6 +80,11 @@ class Tool(Value):
 
     @classmethod
     def definition(cls) -> dict[str, Any]:
+        return cls._definition()
+
+    @classmethod
+    @functools.cache
+    def _definition(cls) -> dict[str, Any]:
         schema = cls.model_json_schema()
         named = schema.pop("$defs", {})
         parameters = lean_schema(schema, named)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Weights:
     """Fitted by benchmarks/fit.py. In the working set, a line that the model has just read or written scores 1."""
 
-    rewrite_loss: float = 18_000  # input tokens that a rewrite at a seam is taken to cost, in look-ups and lost thought
+    rewrite_loss: float = 20_000  # input tokens that a rewrite at a seam is taken to cost, in look-ups and lost thought
     most_unfoldable: float = 9000  # tokens of placeholders and answers, past which a summary is written
     working_set: float = 6000  # its most tokens
     read_half_life: float = 8  # steps, for a line that was read

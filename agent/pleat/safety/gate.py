@@ -87,9 +87,8 @@ class Gate:
                 self._permissions.refuse_if_forbidden(call, access)
             coverages.append(await self._coverage_of(access))
             if not by_user and await self._permissions.check(call, access, coverages[-1].risk, hook_says):
-                coverages.append(
-                    await self._coverage_of(access)
-                )  # The user may have saved files while the question was open.
+                # The user may have saved files while the question was open.
+                coverages.append(await self._coverage_of(access))
             await self._restrict(shell, access, coverages[-1].read_only)
             command = {"run": access.subject, "use": call.arguments}.get(access.kind, "")
             checkpoints.append((self._open(coverages[-1], command), coverages[-1]))

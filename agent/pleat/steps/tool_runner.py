@@ -50,7 +50,6 @@ class ToolRunner:
         self._results = ResultRecorder(compactor)
         self._printed: dict[str, str] = {}
         self._places: list[Path] = []
-        self._definitions: dict[type[Tool], dict[str, Any]] = {}
         for event in compactor.context.branch:
             if event.type == "result" and isinstance(event, Result) and event.output.file:
                 self._saw(event.output.file)
@@ -62,8 +61,7 @@ class ToolRunner:
         return self._runtime.unlisted_tool(name) if self._may_use(name) else None
 
     def definitions(self) -> tuple[dict[str, Any], ...]:
-        self._definitions = {tool: self._definitions.get(tool) or tool.definition() for tool in self.offered().values()}
-        return tuple(self._definitions.values())
+        return tuple(tool.definition() for tool in self.offered().values())
 
     def take_places(self) -> list[Path]:
         """Where the calls have read, written or run since the last time."""

@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from textual import events
 
 from helpers import of_type, until
@@ -179,6 +180,7 @@ async def test_a_question_does_not_take_keys_from_someone_typing(project, server
         await until((project.root / "a").exists)
 
 
+@pytest.mark.slow
 async def test_the_view_stays_put_while_a_reply_streams_and_on_a_resize(project, server):
     server.steps = [Step("\n\n".join(f"Old line {n}." for n in range(60))), Step("New words. " * 60, pause=0.01)]
     async with chat(project) as (app, pilot):
@@ -194,6 +196,7 @@ async def test_the_view_stays_put_while_a_reply_streams_and_on_a_resize(project,
         assert re.search(r"Old line \d+", text(app))[0] == first and "New words" not in text(app)
 
 
+@pytest.mark.slow
 async def test_only_the_rows_in_view_are_laid_out(project, server):
     async with project.session() as session:
         for n in range(5000):
@@ -206,6 +209,7 @@ async def test_only_the_rows_in_view_are_laid_out(project, server):
         assert len(app.chat.view._layouts) < 60
 
 
+@pytest.mark.slow
 async def test_new_resume_rewind_fork_and_model(project, server):
     server.steps = [call("write_file", path="a", content="x")]
     async with chat(project) as (app, pilot):
