@@ -29,8 +29,8 @@ from pleat.safety.snapshots.layout import Layout
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.transcript.events import Call, Reply, Result, User
 from pleat.transcript.live import Delta
-from pleat_tools.sandbox.back_end import BackEnd
-from pleat_tools.sandbox.landlock import Landlock
+from pleat_tools.sandbox.back_ends.back_end import BackEnd
+from pleat_tools.sandbox.back_ends.landlock import Landlock
 from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
 from pleat_tools.shell.jobs import Shell
 from pleat_tools.support.workspace import Workspace
@@ -172,7 +172,10 @@ def screen(project: Any) -> None:
 
 def sandboxed(project: Any) -> None:
     async def command_time(kind: type[BackEnd]) -> float:
-        box, times = Sandbox(Workspace(project.root, Path.home() / "scratch"), kind), []
+        for number in range(30):  # A home that has been lived in: each of these needs a mount.
+            (Path.home() / f".config/tool{number}").mkdir(parents=True, exist_ok=True)
+            (Path.home() / f"{'.' * (number % 2)}file{number}").touch()
+        box, times = Sandbox(Workspace(project.root, Path.home() / ".cache/scratch"), kind), []
         for _ in range(40):
             began = time.perf_counter()
             await Shell(project.root, dict(os.environ), box.enclose).start("true", confined=True).ended.wait()

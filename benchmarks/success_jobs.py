@@ -80,15 +80,16 @@ class BenchmarkJob:
             shutil.copytree(self.folder / "hidden", folder / "hidden")
             (folder / "hidden/pytest.ini").touch()
             sandbox = Sandbox(Workspace(folder / "hidden", folder / "scratch"), best_back_end())
-            prefix, variables = sandbox.enclose("", folder / "hidden", Restrictions())
-            variables |= {
+            enclosure = sandbox.enclose("", folder / "hidden", Restrictions())
+            variables = {
+                **enclosure.variables,
                 "PATH": os.environ["PATH"],
                 "PYTHONPATH": f"{tree}/src:{tree}",
                 "PYTHONDONTWRITEBYTECODE": "1",
             }
 
             def passes(task: Path) -> bool:
-                command = [*prefix, str(python), "-m", "pytest", "-q", task.name]
+                command = [*enclosure.prefix, str(python), "-m", "pytest", "-q", task.name]
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     return not subprocess.run(
                         command, cwd=task.parent, env=variables, capture_output=True, timeout=120

@@ -4,7 +4,9 @@ import pytest
 
 from helpers import KEY, interrupt, until
 from pleat import ScriptedModel, Session, debug_log
+from pleat.config.schema import Llm
 from pleat.errors import PleatError
+from pleat.models.model import Model
 from pleat_tools.tool import Output, Tool
 from server import Step, call
 
@@ -109,6 +111,23 @@ async def test_a_session_goes_on_in_another_transcript_with_its_listeners_mode_a
         await project.turn(session, say="Third.")
     assert "First." in server.last.text and "Second." not in server.last.text
     assert heard.count("switched") == heard.count("reply") == 2
+
+
+async def test_a_message_does_not_overtake_a_switch_of_sessions_and_stopped_jobs_are_named(project, server):
+    server.steps = [call("bash", command="sleep 423 &"), call("bash", command="sleep 0.2")]
+    async with project.session() as session:
+        await asyncio.gather(*map(session.submit, ("Old.", "/new", "Meant for the new one.")))
+        assert [event.text for event in session.context.branch if event.type in ("notice", "user")] == [
+            "Stopped the last session's jobs: sleep 423 &.",
+            "Meant for the new one.",
+        ]
+
+
+async def test_a_model_of_ones_own_needs_no_provider(project):
+    model = ScriptedModel("Hello.")
+    Model.__init__(model, Llm(model="mine"))
+    async with project.session(model=model) as session:
+        assert (await session.send("Hi.")).text == "Hello."
 
 
 async def test_a_session_that_cannot_be_opened_leaves_the_present_one_as_it_was(project):

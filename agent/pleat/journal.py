@@ -44,8 +44,9 @@ class Journal:
 
     @classmethod
     def create(cls, folder: Path, workspace: Path, origin: str = "", secrets: Secrets | None = None) -> Self:
-        journal = cls(file=Transcript.create(folder), secrets=secrets)
+        journal = cls(file=Transcript.create(folder))
         journal.record(Header(format=FORMAT, workspace=str(workspace), version=VERSION, origin=origin))
+        journal.secrets = secrets or journal.secrets  # Their first use is slow, and the header needs none.
         return journal
 
     @classmethod

@@ -16,6 +16,7 @@ from pleat.extensions.hooks import Hooks
 from pleat.journal import Journal
 from pleat.masking.secrets import KEY_MASK, Secrets
 from pleat.mcp.servers import McpClients
+from pleat.safety import sandbox_trust
 from pleat.safety.git_trace import GitTrace
 from pleat.safety.hook_runner import HookRunner
 from pleat.safety.permissions import held_rules, in_force, rules
@@ -29,7 +30,7 @@ from pleat.transcript.events import Change
 from pleat_tools.built_in import BUILT_IN
 from pleat_tools.editing.notes import Notes
 from pleat_tools.load_skill import LoadSkill
-from pleat_tools.sandbox.back_end import BackEnd
+from pleat_tools.sandbox.back_ends.back_end import BackEnd
 from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
 from pleat_tools.shell.jobs import Job, Shell
 from pleat_tools.support import files
@@ -62,7 +63,13 @@ class Runtime:
             self.git_trace = GitTrace(space.scratch / f"git-trace-{uuid.uuid4().hex[:8]}")
             back_end = best_back_end() if permissions.sandbox == "auto" else BackEnd
             self.sandbox = Sandbox(
-                space, back_end, self._masked_copies(store), [self.git_trace.file], self._local_ports, on_port
+                space,
+                back_end,
+                self._masked_copies(store),
+                [self.git_trace.file],
+                self._local_ports,
+                on_port,
+                sandbox_trust.has_passed(back_end),
             )
         except OSError as error:
             raise UsageError(f"Cannot use {error.filename}: {error.strerror}.") from error
@@ -73,7 +80,8 @@ class Runtime:
         self.notes = Notes(paths.shared(root) / "memories")
         self.notes.take_over(store / "memories")  # Version 0.2 gave each worktree notes of its own.
 
-        readable = (settings.context_compact.transcript_dir, *(each.folder for each in self.extensions.skills.values()))
+        skill_folders = (skill.folder for skill in self.extensions.skills.values())
+        readable = (settings.context_compact.transcript_dir, space.home_layers, *skill_folders)
         self.permissions = PermissionChecker(permissions, self.sandbox, ask, readable)
         self.denied_files = DeniedFiles(space, permissions.deny)
         layout = Layout(root, self.sandbox.git_folders, self.sandbox.work_tree)
@@ -144,7 +152,7 @@ class Runtime:
         own = (paths.data(), paths.cache() / "models.json", paths.cache() / "mcp.json", transcripts)
         return Workspace(
             root=root,
-            scratch=paths.cache() / "scratch" / paths.key_of(root),
+            scratch=paths.scratch(root),
             hidden=(*((home / name).resolve() for name in CREDENTIALS), paths.config()),
             protected=(
                 *(file for file in self.config.files if file not in self.config.project_files),

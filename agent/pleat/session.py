@@ -28,8 +28,9 @@ from pleat.loop import Outcome
 from pleat.models.client import ApiModel
 from pleat.models.model import Model
 from pleat.runtime import Runtime
-from pleat.safety import git
+from pleat.safety import git, sandbox_trust
 from pleat.safety.diff import FileDiff
+from pleat.steps import reminders
 from pleat.transcript import sessions
 from pleat.transcript.answers import Answer, Asker, nobody_there
 from pleat.transcript.events import Event, Notice, User
@@ -39,12 +40,12 @@ from pleat.turns.agent import Agent
 from pleat.turns.inbox import Entry, Inbox
 from pleat.turns.turn import Turn
 from pleat.usage import UsageTotals
-from pleat_tools.sandbox.sandbox import Sandbox
-from pleat_tools.support.text import one_line
+from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
+from pleat_tools.support.text import listed, one_line
 from pleat_tools.support.values import Image
 from pleat_tools.tool import Tool
 
-__all__ = ["CommandResult", "ContextEdit", "FileDiff", "Menu", "Outcome", "Session", "describe_set_up"]
+__all__ = ["CommandResult", "ContextEdit", "FileDiff", "Menu", "Outcome", "Session", "describe_set_up", "probe_sandbox"]
 
 
 ContextEdit = Literal["pin", "unpin", "fold", "restore"]
@@ -114,7 +115,8 @@ class Session:
         if command and command.when == "at once":
             return asyncio.ensure_future(self._run_input(text, quoted, in_turn=False))
         between_steps = not command or command.when == "between steps"
-        return self._inbox.put(Entry(text, functools.partial(self._run_input, text, quoted), between_steps))
+        holds_back = command is not None and command.when == "between sessions"
+        return self._inbox.put(Entry(text, functools.partial(self._run_input, text, quoted), between_steps, holds_back))
 
     async def command(self, line: str) -> Outcome | CommandResult:
         """Run a /command, and wait for it."""
@@ -149,9 +151,13 @@ class Session:
         return self._agent.journal
 
     @property
+    def config(self) -> Configuration:
+        """What is in force, with the rules that were adopted from other agents."""
+        return self._runtime.config
+
+    @property
     def settings(self) -> Settings:
-        """Those in force, with the rules that were adopted from other agents."""
-        return self._runtime.settings
+        return self.config.settings
 
     @property
     def root(self) -> Path:
@@ -258,20 +264,24 @@ class Session:
         return Agent(journal, runtime, model, self._inbox, subagents.run)
 
     async def _end(self) -> None:
-        await asyncio.gather(*self._notifying, return_exceptions=True)
-        await self._agent.end_session()
+        await self._agent.end_session(self._notifying)
         if self._is_new and not self.is_used:
             self.path.unlink(missing_ok=True)
 
     async def _switch(self, resume: Path | None) -> None:
         """Go on in another transcript, with the same model, mode, listeners and queue."""
         following, mode = self._new_agent(resume, self._agent.model.model), self.mode
+        stopped = listed([one_line(command, 40) for command in self.running_jobs])
         try:
             await self._end()
         finally:  # After an interrupt too, the old agent is of no more use.
             self._agent, self._is_new, self.mode = following, resume is None, mode
-            self.journal.emit(Switched(self.id))
+            self._tell(Switched(self.id))
         await following.open()
+        if stopped:
+            self.journal.record(Notice(text=f"Stopped the last session's jobs: {stopped}."))
+        if stopped and resume:
+            reminders.add(self.journal, "job", "[No job is running any more.]")
 
     def _tell(self, event: Event | LiveEvent) -> None:
         tell(self._listeners, event)
@@ -338,6 +348,12 @@ class Session:
         outcome = await Turn(self._agent).run(message)
         self._notify("idle_prompt", "Pleat is waiting for your input")
         return outcome
+
+
+def probe_sandbox() -> tuple[str, dict[str, bool]]:
+    """The name of the best back end, and whether each of its probes holds now."""
+    back_end = best_back_end()
+    return back_end.name, sandbox_trust.probe(back_end) if back_end.name != "none" else {}
 
 
 def describe_set_up(config: Configuration) -> tuple[list[str], list[str]]:

@@ -195,8 +195,9 @@ async def test_a_repeat_is_whole_again_once_its_source_may_have_gone(project, se
             session.journal.clock = lambda now=session.journal.clock: now() + 7200
         else:
             await session.edit_context("fold", source.id)
+            assert session.context.items[repeat.id].message.text == text
         await project.turn(session)
-    assert text in server.last.results[-1] and "exactly as above" not in server.last.text
+    assert "exactly as above" not in server.last.text and (what != "pin" or text in server.last.results[-1])
 
 
 @pytest.mark.slow

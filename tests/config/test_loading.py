@@ -202,7 +202,7 @@ async def test_writing_out_every_default_changes_nothing(project, server):
         await project.run(*project.reads(24, 3000), call("compact"))
         return [re.sub(r"transcript_\w+-\w+", "", request.text) for request in server.served]
 
-    project.window(32_000)
+    project.window(32_000).reads(24, 3000)
     left_out, defaults = await requests(), Settings().model_dump(mode="json")
     project.set(**{name: defaults[name] | project.settings.get(name, {}) for name in defaults})
     assert await requests() == left_out

@@ -227,7 +227,9 @@ async def test_an_unexplained_refusal_of_the_largest_request_gets_one_smaller_tr
 
 def test_geminis_signatures_outlast_a_fold():
     setup = Setup(
-        model="google/gemini-3", provider="openrouter", profile=traits.traits_of("openrouter", "google/gemini-3")
+        model="google/gemini-3",
+        provider="openrouter",
+        recorded_traits=traits.traits_of("openrouter", "google/gemini-3"),
     )
     details = [{"type": "reasoning.text", "text": "Hm."}, {"type": "reasoning.encrypted", "data": "SIGNED"}]
     calls = (Call(id="1", name="glob", arguments="{}"),)

@@ -1,8 +1,6 @@
 """On the real sandbox, against folders and servers that the tests make."""
 
-import contextlib
 import socket
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -12,10 +10,10 @@ import pytest
 from helpers import KEY, git
 from pleat.config import loading
 from pleat.transcript.answers import Answer, nobody_there
-from pleat_tools.sandbox import landlock_launcher
-from pleat_tools.sandbox.landlock import Landlock
+from pleat_tools.sandbox.back_ends import landlock_launcher
+from pleat_tools.sandbox.back_ends.landlock import Landlock
 from pleat_tools.sandbox.sandbox import best_back_end
-from pleat_tools.sandbox.seatbelt import seatbelt_profile
+from pleat_tools.support.workspace import Workspace
 from server import call
 
 bubblewrap = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
@@ -45,7 +43,7 @@ async def test_ordinary_work_just_works(project):
         project,
         f"{sys.executable} -m pytest -q -p no:cacheprovider -p no:hypothesispytest --rootdir . -c /dev/null test_a.py",
         "git add -A && git -c user.name=A -c user.email=a@example.com commit -qm one && git status --short && git log --format=%s",
-        'echo a > "$(mktemp)" && echo b > /tmp/pleat-scratch && mkdir -p "$XDG_CACHE_HOME/x" && cat /tmp/pleat-scratch',
+        'echo a > "$(mktemp)" && echo b > /tmp/pleat-scratch && mkdir -p ~/.cache/x && cat /tmp/pleat-scratch',
     )
     assert "1 passed" in tested and (committed, scratch) == ("one", "b") and not Path("/tmp/pleat-scratch").exists()
 
@@ -144,14 +142,6 @@ async def test_landlock_guards_files_and_so_commands_are_still_asked_about(proje
     assert allowed == "mine" and all("Permission denied" in result for result in refused)
 
 
-@pytest.mark.skipif(best_back_end().name != "sandbox-exec", reason="needs macOS")
-def test_sandbox_exec_guards_files(project, home):
-    profile = seatbelt_profile([project.root], [], [home / ".ssh"])
-    with contextlib.chdir(project.root):
-        subprocess.run(["sandbox-exec", "-p", profile, "sh", "-c", "touch a ~/b; cat ~/.ssh/id > a"], check=False)
-    assert (project.root / "a").read_text() == "" and not (home / "b").exists()
-
-
 @bubblewrap
 async def test_a_subfolder_can_commit_and_no_repositorys_hooks_can_be_written(project):
     git(project.put("app/nested/a", "").parent, "init")
@@ -218,17 +208,43 @@ async def test_a_new_repository_cannot_be_given_a_program_either(project):
 
 
 @bubblewrap
-async def test_in_plan_mode_any_command_runs_and_none_can_write(project):
-    project.set(permissions={"mode": "plan"}).put("a.py", "one\ntwo\n")
-    counted, scratch, *refused = await unasked(
+async def test_in_plan_mode_a_test_run_writes_its_caches_and_nothing_lasts(project, home):
+    project.set(permissions={"mode": "plan"}).put("test_a.py", "def test_a():\n    pass\n")
+    project.put("pytest.ini", "[pytest]\nfilterwarnings = error\n")
+    tested, removed, cached, looked, staged = await unasked(
         project,
-        "find . -name '*.py' | xargs wc -l",
-        f"{sys.executable} -c 'print(1)' > /tmp/x; cat /tmp/x",
-        "rm a.py",
-        "git add a.py",
+        f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q",
+        "rm test_a.py",
+        "mkdir ~/.tool && echo x > ~/.tool/cache && cat ~/.tool/cache",
+        "ls -A . ~/.tool | cat",
+        "git add test_a.py",
     )
-    assert (counted, scratch) == ("2 ./a.py", "1") and all("Read-only" in told for told in refused)
+    assert "1 passed" in tested and "thrown away: .pytest_cache" in tested
+    assert removed == "[Plan mode: what this wrote is thrown away: test_a.py]" and cached == "x"
+    assert (
+        "No such file" in looked and "test_a.py" in looked and ".pytest_cache" not in looked and "Read-only" in staged
+    )
+    assert sorted(path.name for path in project.root.iterdir()) == [".git", "pytest.ini", "test_a.py"]
+    assert not list(home.rglob("plan-*"))
 
 
-def test_the_macos_profile_lets_apples_tools_write_their_temporary_files():
-    assert '(subpath "/private/var/folders")' in seatbelt_profile([], [], [])
+@bubblewrap
+async def test_a_failure_is_told_its_cause_and_the_rule_that_lifts_it(project, server, home):
+    port = server.url.split(":")[2][:-3]
+    closed, written, hidden, own_fault = await unasked(
+        project,
+        f"exec 2>/dev/null 3<>/dev/tcp/localhost/{port} # localhost:{port}",
+        "touch ~/notes",
+        "cat ~/.ssh/id",
+        "false",
+    )
+    assert f"net(localhost:{port})" in closed and f"hides {home}/.ssh/id" in hidden and own_fault == "[exit 1]"
+    assert f"{home}/notes is outside" in written and "permissions.writable" in written
+
+
+@pytest.mark.parametrize("name", [".ENV", "../home/.SSH/id"])
+async def test_where_the_file_system_ignores_case_so_do_the_rules(project, monkeypatch, name):
+    project.set(permissions={"deny": ["read(.env)"]}).put(name, "PRIVATE")
+    assert await project.run(call("read_file", path=name)) == ["PRIVATE"]
+    monkeypatch.setattr(Workspace, "ignores_case", True)
+    assert "Refused" in (await project.run(call("read_file", path=name)))[0]

@@ -12,8 +12,8 @@ from helpers import git, interrupt, of_type, slash, until
 from pleat.config import loading
 from pleat.context import tokens
 from pleat.transcript.answers import nobody_there
+from pleat_tools.editing import notes as notes_module
 from pleat_tools.editing.notes import Notes
-from pleat_tools.support import notes as notes_module
 from pleat_tools.tool import ToolError
 from server import Step, call
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import Field
 
 from pleat_tools.editing import writing
-from pleat_tools.sandbox import git_commands, git_folders, symptoms
+from pleat_tools.sandbox import causes, git_commands, git_folders
 from pleat_tools.shell import syntax
 from pleat_tools.shell.jobs import MAX_SECONDS, Job, happens
 from pleat_tools.shell.outcomes import outcome
@@ -66,7 +66,10 @@ class Bash(Tool):
             notes.append(f"These could start programs outside the sandbox, and were removed: {listed(planted)}")
         notes.append(_carry_over(job, env))
         refused_hosts = job.proxy.take_refusals() if job.proxy else []  # A pipe can hide such a failure.
-        notes += refused_hosts or (_on_the_sandbox(job, printed, env) if confined else [])
+        thrown_away = job.enclosure.thrown_away()
+        notes += [*refused_hosts, *thrown_away.notes]
+        if job.status and confined and env.sandbox.kind != "none" and not refused_hosts:
+            notes += causes.of_failure(self.command, printed, env.sandbox, shell.restrictions)
 
         seconds = time.monotonic() - started
         viewed = syntax.viewed_file(self.command) if job.status == 0 else None
@@ -74,7 +77,7 @@ class Bash(Tool):
         return Output(
             text="\n".join(filter(None, [printed, *(f"[{note}]" for note in notes if note)])) or "[no output]",
             summary=" · ".join(filter(None, summary)),
-            ok=job.status == 0,
+            ok=job.status == 0 and not thrown_away.is_failure,
             refused_hosts=tuple(refused_hosts),
             command=self.command,
             shell_state=shell.state,
@@ -101,28 +104,6 @@ def _carry_over(job: Job, env: Env) -> str:
     return f"now in {moved}" + (
         "" if moved == env.workspace.root else "; other tools' paths still start at the workspace"
     )
-
-
-def _on_the_sandbox(job: Job, printed: str, env: Env) -> list[str]:
-    """The likely cause of a failure, if the sandbox may be it."""
-    notes: list[str] = []
-    if not job.status or env.sandbox.kind == "none":
-        return notes
-    if symptoms.is_blocked(printed):
-        restrictions = env.shell.restrictions
-        is_read_only = env.workspace.root in restrictions.read_only
-        hidden = "credentials and what the user's rules deny" if restrictions.unreadable else "credentials"
-        notes.append(
-            f"The sandbox hides {hidden}, and only {'' if is_read_only else 'the workspace and '}$TMPDIR can be written"
-        )
-        if restrictions.read_only and not is_read_only:
-            names = [env.workspace.name(path) for path in restrictions.read_only]
-            notes.append(f"Read-only too, as no undo could bring them back: {listed(names, 5)}")
-    if env.sandbox.complete and symptoms.is_cut_off(printed):
-        notes.append(
-            "Only HTTP(S) by $https_proxy leaves the sandbox. A port of the user's needs their rule net(localhost:PORT)"
-        )
-    return [*notes, "If that is the cause, run it again with outside=true"] if notes else []
 
 
 def _scratch_files(command: str, env: Env, cwd: Path) -> dict[str, str]:

@@ -15,7 +15,8 @@ from pleat_tools.support.text import one_line
 from pleat_tools.support.values import Verbatim
 
 # While the agent works, a command runs at once, between two steps, or only after the turn.
-When = Literal["at once", "between steps", "between turns"]
+# One that runs "between sessions" also holds back what is typed after it, which is meant for the next session.
+When = Literal["at once", "between steps", "between turns", "between sessions"]
 
 # A front end with a screen does these. Any other prints the result's text, and that is all.
 # "shown" means that the conversation already shows that text.

@@ -49,7 +49,7 @@ def unpin(compactor: Compactor, name: str) -> None:
     number = int(name.lstrip("#")) if name.lstrip("#").isdecimal() else -1
     pins = compactor.context.pins.values()
     found = [pin for pin in pins if number in (pin.id, pin.target)]
-    found = found or [pin for pin in pins if number < 0 and not pin.rules and name in pin.text]
+    found = found or [pin for pin in pins if number < 0 and not pin.agents_md and name in pin.text]
     if not found:
         raise UsageError(f"No pin matches {name}." if name else "There are no pins.")
     for pin in found:

@@ -12,13 +12,13 @@ from pleat.views import rows
 from pleat_tools.support.text import one_line
 
 
-@command("/new", "between turns")
+@command("/new", "between sessions")
 async def new(agent: Agent, argument: str) -> CommandResult:
     """Start a new session."""
     return CommandResult("This is a new session.", switch="new")
 
 
-@command("/resume [ID]", "between turns")
+@command("/resume [ID]", "between sessions")
 async def resume(agent: Agent, argument: str) -> CommandResult:
     """Go on with another session."""
     settings = agent.runtime.settings
@@ -29,7 +29,7 @@ async def resume(agent: Agent, argument: str) -> CommandResult:
     return CommandResult(text, menu=Menu("Resume which session?", choices))
 
 
-@command("/fork [#ID]", "between turns")
+@command("/fork [#ID]", "between sessions")
 async def fork(agent: Agent, argument: str) -> CommandResult:
     """Go on in a copy, from here or before a message."""
     message = Undo(agent.journal, agent.changes, agent.runtime.ask).message(event_id(argument)) if argument else None

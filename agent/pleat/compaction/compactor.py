@@ -26,7 +26,7 @@ class Compactor:
     weights: Weights = FITTED
     remember: Remember | None = None
     before: Callable[[str, str], Awaitable[str]] | None = None  # Given the trigger and the focus, it returns a focus.
-    summary_model: Callable[[], str] = str  # With no name, the model in use writes summaries.
+    summary_model: Callable[[], str] = lambda: ""  # With no name, the model in use writes summaries.
     requested: tuple[str, str] | None = None  # The model has asked for a compaction, with a focus and code to keep.
     preparing: asyncio.Task[None] | None = None  # It writes a summary in the background.
     failed_after: int = -1  # the rewrite after which such a task last failed
@@ -48,7 +48,6 @@ class Compactor:
 
     @property
     def limit(self) -> int:
-        """No request may have more tokens than this."""
         return limits(self.context.setup, self.settings).request
 
     @property

@@ -19,8 +19,8 @@ from pleat.transcript.events import Reply, Summary
 
 Move = Literal["wait", "prepare", "fold", "summarise"]  # To prepare is to have a summary written in the background.
 
-MOST_LEFT_SHARE = 0.7  # An automatic compaction must leave no more than this share of what it replaces.
-CLEARLY = 2  # times that a rewrite must repay its loss in the middle of a train of thought
+MOST_LEFT_SHARE = 0.7  # of what an automatic compaction replaces
+CLEARLY = 2  # multiplier for the loss, in the middle of a train of thought
 NEARLY_FULL = 0.7  # of the size at which the window forces a fold
 # Estimates, in tokens.
 FOLDED_RESULT_TOKENS = 20

@@ -44,6 +44,11 @@ def shared(root: Path) -> Path:
     return project(git_folders.in_main_worktree(root))
 
 
+def scratch(root: Path) -> Path:
+    """What a workspace's commands keep for themselves, all of which can be made again."""
+    return cache() / "scratch" / key_of(root)
+
+
 def held_rules(root: Path) -> Path:
     return project(root) / "held-rules.json"
 

@@ -164,7 +164,7 @@ class Context:
                 self.last_restore, self.ready_summary = event.id, None
             case Pin():
                 self.pins[event.id] = event
-                self.pinned_agents_md.add(event.rules)
+                self.pinned_agents_md.add(event.agents_md)
                 if event.target not in self.items:
                     self.items[event.id] = self.original(event)
                     self.uncompacted_tokens += event.tokens
@@ -174,9 +174,9 @@ class Context:
             case Goal():
                 self.goal = event
             case Todo():
-                if event.plan.done_count > self.todo_list.done_count:
+                if event.todo_list.done_count > self.todo_list.done_count:
                     self.last_finished_todo = event.id
-                self.todo_list = event.plan
+                self.todo_list = event.todo_list
         if event.type in _REWRITES:
             self.rewritten = event.id
             # The lines that an abridged result points to may have gone.
@@ -266,7 +266,9 @@ class Context:
         if isinstance(event, Reminder):
             return Item(event, "reminder", Message("note", event.text, event.id), event.tokens)
         if isinstance(event, Pin):
-            return Item(event, "pin", Message("note" if event.rules else "user", event.text, event.id), event.tokens)
+            return Item(
+                event, "pin", Message("note" if event.agents_md else "user", event.text, event.id), event.tokens
+            )
         assert isinstance(event, Compaction)
         return Item(event, "brief", Message("user", event.brief, event.id), event.tokens)
 

@@ -13,6 +13,7 @@ COMMANDS = {
     "simulate": "Show what other compaction settings would have cost and kept.",
     "sessions": "List this folder's sessions.",
     "doctor": "Check the settings, the model and the tools.",
+    "clean": "Remove what this project's commands have cached in the sandbox.",
     "trust": "Let this project's settings, MCP servers and hooks count, as they are now.",
     "login": "Sign in with ChatGPT, to use your plan in place of a key.",
     "acp": "Serve an editor by the Agent Client Protocol, on stdin and stdout.",

@@ -115,6 +115,19 @@ def _doctor(given: Namespace) -> int:
     return 0 if is_well else 1
 
 
+def _clean(given: Namespace) -> None:
+    from pleat_tools.sandbox import home, overlays
+    from pleat_tools.support.workspace import Workspace
+
+    root = _stored_settings(given.file).agent_loop.cwd.resolve()
+    space = Workspace(root, paths.scratch(root))
+    before = overlays.size_of(space.scratch)
+    if not home.throw_away(space.home_layers):
+        raise UsageError("A session of this project is using its caches. End it, and try again.")
+    overlays.remove(space.cache)
+    print(f"Removed {(before - overlays.size_of(space.scratch)) >> 20:,} MB.")
+
+
 def _trust(given: Namespace) -> None:
     own = loading.project_file()
     if own:
@@ -163,6 +176,7 @@ _COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "simulate": _simulate,
     "sessions": _sessions,
     "doctor": _doctor,
+    "clean": _clean,
     "trust": _trust,
     "login": _login,
     "acp": _acp,

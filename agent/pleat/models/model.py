@@ -16,7 +16,8 @@ class Model:
     """A model of your own needs only `ask`."""
 
     def __init__(self, llm: Llm | None = None) -> None:
-        self.llm = llm or Llm(provider=GENERIC, model=type(self).__name__)
+        llm = llm or Llm(model=type(self).__name__)
+        self.llm = llm.model_copy(update={"provider": GENERIC}) if llm.provider == "auto" else llm
 
     async def ask(self, request: Request, emit: Emit, retries: int | None = None) -> Reply:
         """Return a whole reply, and pass its pieces to `emit` as they come."""

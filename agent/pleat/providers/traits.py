@@ -1,4 +1,4 @@
-"""How models differ, as data. A profile is recorded in the transcript, so an old request is rebuilt as it was sent."""
+"""How models differ, as data. The traits are in the transcript, so an old request is rebuilt as it was sent."""
 
 import functools
 import re
@@ -74,8 +74,8 @@ def traits_of(provider: str, model: str, address: str = "") -> Traits:
 
 @functools.lru_cache(16)
 def of_format_1(provider: str, model: str) -> Traits:
-    """Format 1 recorded no profile. Its requests were made without these, and took every Claude for bound."""
-    profile = traits_of(provider, model)
+    """Format 1 recorded no traits. Its requests were made without these, and took every Claude for bound."""
+    traits = traits_of(provider, model)
     later = ("choice_voids_cache", "hidden_reasoning", "signed_details", "keeps_prefix", "cache_breakpoints")
-    is_bound = profile.bound_reasoning or profile.cache_marks
-    return profile.model_copy(update=dict.fromkeys(later, False) | {"bound_reasoning": is_bound})
+    is_bound = traits.bound_reasoning or traits.cache_marks
+    return traits.model_copy(update=dict.fromkeys(later, False) | {"bound_reasoning": is_bound})

@@ -91,7 +91,7 @@ class Run:
         prompt = {} if recorded.system else {"system_tokens": PROMPT_TOKENS}
         known = traits.traits_of(recorded.provider, model or recorded.model)
         billing = {
-            "profile": known,
+            "recorded_traits": known,
             "cache_seconds": known.cache_seconds,
             "prices": None if model else recorded.prices,
         }

@@ -10,7 +10,7 @@ from pleat.safety.undo.files import histories
 from pleat.transcript.events import Change
 from pleat_tools.support import diffs
 
-LARGEST = 2 << 20  # The lines of a file of more bytes than this are not compared.
+LARGEST = 2 << 20  # bytes; a larger file's lines are not compared
 
 
 @dataclass(frozen=True)

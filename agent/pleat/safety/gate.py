@@ -5,6 +5,7 @@ import contextlib
 import json
 import shlex
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path
 
 from pleat.extensions.hooks import Hooks, Verdict
@@ -72,7 +73,12 @@ class Gate:
         coverages: list[Coverage] = []
         checkpoints: list[tuple[Checkpoint | None, Coverage]] = []
 
+        command_run, hosts = "", set[str]()
+
         async def allow(access: Access) -> None:
+            nonlocal command_run
+            command_run = access.subject if access.kind == "run" else command_run
+            access = replace(access, command=command_run) if access.kind == "net" else access
             if access.kind in ("read", "write"):
                 places.append(Path(access.subject))
             if by_user and access.reason:
@@ -80,7 +86,7 @@ class Gate:
             is_read_only = self._permissions.is_read_only_run(access)
             if is_read_only or self._permissions.changes_nothing(access):
                 if not by_user or access.kind == "net":  # The user's check runs code that the model wrote.
-                    await self._permissions.check(call, access, hook_says=hook_says)
+                    await self._permissions.check(call, access, hook_says=hook_says, hosts=hosts)
                 await self._restrict(shell, access, self._permissions.sandbox.writable if is_read_only else [])
                 return
             if not by_user:

@@ -9,6 +9,7 @@ import os
 import signal
 import tempfile
 from collections.abc import Iterable
+from dataclasses import replace
 
 from pleat.config import paths
 from pleat.config.schema import Hook
@@ -119,14 +120,19 @@ class HookRunner:
             if not may_ask and self._permissions.would_ask(call, access):
                 self._hindered.add(hook)
                 raise Refused("Refused: nobody can be asked about a new host now.")
-            await self._permissions.check(call, access)
+            await self._permissions.check(call, replace(access, command=hook.command))
 
         unreadable = await asyncio.to_thread(self._denied.to_hide_from, hook.command)
         proxy = self._sandbox.open_proxy(allow, self._environment)
+        enclosure = self._sandbox.enclose(hook.command, self._root, Restrictions(unreadable=unreadable))
         try:
-            prefix, variables = self._sandbox.enclose(hook.command, self._root, Restrictions(unreadable=unreadable))
-            return await self._execute(hook, given, prefix, variables | (proxy.variables if proxy else {}))
+            variables = {**enclosure.variables, **(proxy.variables if proxy else {})}
+            ending = await self._execute(hook, given, list(enclosure.prefix), variables)
+            if (thrown_away := enclosure.thrown_away()).notes:  # That is a hindrance, as a refused write would be.
+                ending = ending._replace(complaint=f"{ending.complaint}\n{' '.join(thrown_away.notes)}".strip())
+            return ending
         finally:
+            enclosure.close()
             if proxy:
                 self._sandbox.close_proxy(proxy)
 

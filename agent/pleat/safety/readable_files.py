@@ -9,7 +9,7 @@ from pleat_tools.support import files, ripgrep
 from pleat_tools.support.values import ToolError
 from pleat_tools.support.workspace import Workspace
 
-MOST_FILES = 200  # that a search for lines names
+MOST_FILES = 200
 SEARCH_SECONDS = 2
 
 

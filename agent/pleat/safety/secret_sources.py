@@ -15,14 +15,13 @@ from pleat.safety import git
 from pleat.safety.git import Git, GitError
 from pleat_tools.support import files, ripgrep
 from pleat_tools.support.values import ToolError
-from pleat_tools.support.workspace import Workspace, repository_root, within
+from pleat_tools.support.workspace import ENV_FILE, Workspace, repository_root, within
 
 LARGEST_FILE = 256 << 10
 LARGEST_SETTINGS = 32 << 10  # A larger ignored file is data or a log, and is read only if a call names it.
 MOST_FILES = 300  # of each search, and of each call
 SEARCH_SECONDS = 2
 
-_ENV_FILE = re.compile(r"(\.env(\..*)?|.*\.env|\.envrc)(?<!\.example)(?<!\.sample)(?<!\.template)(?<!\.dist)")
 _MENTIONS_ENV = re.compile(r"(?<!\w)\.env")
 _WORD = re.compile(r"""[^\s'"`;|&()<>=,:@\\]+""")
 
@@ -58,7 +57,7 @@ class SecretSources(Sources):
             places = dict.fromkeys((folder, self._workspace.root))
             paths = (place / os.path.expanduser(word) for word in words[:MOST_FILES] for place in places)  # noqa: PTH111
             named = {self._workspace.resolve(str(path)) for path in paths if os.path.isfile(path)}  # noqa: PTH113
-            self._watch(path for path in named if _ENV_FILE.fullmatch(path.name) and path not in self._watched)
+            self._watch(path for path in named if ENV_FILE.fullmatch(path.name) and path not in self._watched)
             self._read_changed(secrets, self._watched, private=True)
             self._named |= {path: self._named.get(path, 0) for path in named}
             self._read_changed(secrets, self._named, private=False, only=named - self._watched.keys())
@@ -86,7 +85,7 @@ class SecretSources(Sources):
         globs = [".env", ".env.*", "*.env", ".envrc", "!node_modules/", "!.git/", "!site-packages/"]
         found = ripgrep.files_named(root, globs, SEARCH_SECONDS, "--follow", "--max-depth=8")
         found += (file for folder in root.parents if within(folder, self._top) for file in folder.glob(".env*"))
-        self._watch(path for path in [*found[:MOST_FILES], root / ".env"] if _ENV_FILE.fullmatch(path.name))
+        self._watch(path for path in [*found[:MOST_FILES], root / ".env"] if ENV_FILE.fullmatch(path.name))
         ignored = [self._top / name for name in git.ignored_files(self._top)]
         nearest = sorted(ignored, key=lambda path: len(path.parts))[:MOST_FILES]
         self._watched |= {path: self._watched.get(path, 0) for path in nearest}
@@ -105,7 +104,7 @@ class SecretSources(Sources):
         for path in list(times if only is None else only):
             with contextlib.suppress(OSError, ToolError):
                 status = path.stat()
-                is_env_file = private and _ENV_FILE.fullmatch(path.name)
+                is_env_file = private and ENV_FILE.fullmatch(path.name)
                 largest = LARGEST_SETTINGS if private and not is_env_file else LARGEST_FILE
                 if status.st_ctime_ns == times[path] or not stat.S_ISREG(status.st_mode) or status.st_size > largest:
                     continue

@@ -26,12 +26,12 @@ def pin_new(compactor: Compactor, agents_md: AgentsMd, root: Path, places: Itera
 
 def pin_again(compactor: Compactor, agents_md: AgentsMd, root: Path) -> None:
     """Rules that have been edited replace their pin, and those that have been deleted lose it."""
-    for pin in [pin for pin in compactor.context.pins.values() if pin.rules]:
-        file = root / pin.rules
+    for pin in [pin for pin in compactor.context.pins.values() if pin.agents_md]:
+        file = root / pin.agents_md
         if files.changed_since(file, pin.time):
             compactor.journal.record(Unpin(pin=pin.id))
             if file in agents_md.below([file]):
-                _pin(compactor, agents_md, pin.rules, file)
+                _pin(compactor, agents_md, pin.agents_md, file)
 
 
 def _pin(compactor: Compactor, agents_md: AgentsMd, name: str, file: Path) -> None:
@@ -45,4 +45,4 @@ def _pin(compactor: Compactor, agents_md: AgentsMd, name: str, file: Path) -> No
     if not part or part != whole:
         part += f"\n[Read the rest in {name}.]"
     text = tagged("pinned", part, f'rules="{name}"')
-    compactor.journal.record(Pin(text=text, label=name, rules=name, tokens=truncate.size(text)))
+    compactor.journal.record(Pin(text=text, label=name, agents_md=name, tokens=truncate.size(text)))

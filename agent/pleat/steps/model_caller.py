@@ -55,7 +55,7 @@ class ModelCaller:
         self._window_before_trial: int | None = None  # A smaller request is being tried, for a refusal with no reason.
         self._has_warned_of_cache = False
 
-    def doubt_guesses(self) -> None:
+    def recheck_window(self) -> None:
         """At each turn, doubt what was only guessed: a refusal may have been a passing one, or the server down."""
         if self._guessed and self._window and self._info:
             self._window = min(self._window * 3 // 2, self._info.window)
@@ -80,7 +80,7 @@ class ModelCaller:
             effort=llm.reasoning_effort,
             quirks=last.quirks if same else provider.quirks,
             cache_key=self._cache_key,
-            profile=traits,
+            recorded_traits=traits,
             cache_seconds=traits.cache_seconds,
             window_is_guess=self._guessed or (info.source == "default" and not self._window),
             prices=info.prices,

@@ -37,7 +37,7 @@ class ToolHost:
         return self._context.todo_list
 
     def set_todo_list(self, todo_list: TodoList) -> None:
-        self._journal.record(Todo(plan=todo_list))
+        self._journal.record(Todo(todo_list=todo_list))
 
     def request_compaction(self, focus: str, keep: str) -> None:
         manual.request(self._compactor, focus, keep)

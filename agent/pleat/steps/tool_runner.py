@@ -17,7 +17,7 @@ from pleat.errors import TranscriptError
 from pleat.recall.index import Index
 from pleat.runtime import Runtime
 from pleat.safety.gate import Gate
-from pleat.steps import call_effects
+from pleat.steps import output_additions
 from pleat.steps.results import ResultRecorder
 from pleat.transcript.events import Call, Change, Reply, Result
 from pleat.transcript.live import ToolProgress, ToolStarted
@@ -77,6 +77,7 @@ class ToolRunner:
 
     def _env(self, shell: Shell, allow: Allow, show: Callable[[str], None]) -> Env:
         runtime = self._runtime
+        self._workspace.written_at_home = runtime.workspace.written_at_home
         return Env(self._workspace, runtime.sandbox, shell, runtime.notes, runtime.skills, self._host, allow, show)
 
     def _saw(self, file: FileView) -> None:
@@ -154,11 +155,11 @@ class ToolRunner:
                     await allow(replace(use, harmless=tool.harmless, needs_approval=tool.needs_approval))
                 output = await tool.run(self._env(self.shell, allow, show))
             if output.command:
-                output = await call_effects.with_effects(output, self._change_since(first_id), runtime)
+                output = await output_additions.with_effects(output, self._change_since(first_id), runtime)
             hooks_id = journal.next_id
             after = await self._gate.after(call, output)
-            output = await call_effects.with_hooks_edits(output, self._change_since(hooks_id), runtime)
-            return call_effects.with_notes(output, before, after)
+            output = await output_additions.with_hooks_edits(output, self._change_since(hooks_id), runtime)
+            return output_additions.with_notes(output, before, after)
         except ToolError as error:
             return Output(text=f"Error: {error}", ok=False, refused=isinstance(error, Refused))
         except OSError as error:

@@ -7,7 +7,7 @@ settings, no tokenizer and no model.
 import functools
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 from pydantic_core import from_json
 
 from pleat.providers import traits
@@ -79,7 +79,14 @@ def relative_prices(cached: float = 0.1, written: float = 1) -> Prices:
     return Prices(input=1e6, cached=cached * 1e6, written=written * 1e6, output=5e6)
 
 
+def _stored_as(key: str, **options: Any) -> Any:
+    """A field whose key in the file is older than its name."""
+    return Field(validation_alias=key, serialization_alias=key, **options)
+
+
 class Event(Value):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     type: str
     id: int = 0
     parent: int | None = None
@@ -118,11 +125,11 @@ class Setup(Event):
     window_is_guess: bool = False
     images_from: int = 0  # The server has refused the images of the events before this one.
     branch: str = ""  # the git branch that the opening names
-    profile: Verbatim[Traits | None] = None
+    recorded_traits: Verbatim[Traits | None] = _stored_as("profile", default=None)
 
     @property
     def traits(self) -> Traits:
-        return self.profile or traits.of_format_1(self.provider, self.model)
+        return self.recorded_traits or traits.of_format_1(self.provider, self.model)
 
     @property
     def billing(self) -> Prices:
@@ -289,7 +296,7 @@ class Pin(Event):
     text: str  # as the model gets it
     label: str
     target: int | None = None  # the pinned item; the text is sent only once that has left the context
-    rules: Verbatim[str] = ""  # the path of a subfolder's rules, when Pleat made the pin
+    agents_md: Verbatim[str] = _stored_as("rules", default="")  # a subfolder's file, when Pleat made the pin
     tokens: int = 0
 
 
@@ -300,7 +307,7 @@ class Unpin(Event):
 
 class Todo(Event):
     type: Literal["todo"] = "todo"
-    plan: TodoList
+    todo_list: TodoList = _stored_as("plan")
 
 
 class Goal(Event):

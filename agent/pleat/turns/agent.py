@@ -1,9 +1,10 @@
 """One agent: a journal, and the model, the tools and the compactor that write to it."""
 
+import asyncio
 import contextlib
 import functools
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 from pleat.compaction import truncate
 from pleat.compaction.compactor import Compactor
@@ -109,13 +110,13 @@ class Agent:
         if not self.hooks.must_ask_before("SessionStart"):  # No front end can ask yet, so those wait for a step.
             await self._run_start_hooks()
 
-    async def end_session(self) -> None:
+    async def end_session(self, running_hooks: Iterable[Awaitable[Verdict]]) -> None:
         self._stop_background_requests()
         self.tools.shell.close()
         with contextlib.suppress(TranscriptError):
             reminders.of_jobs(self.journal, self.tools.shell.jobs)
             await self.changes.record_pending()
-            await self.hooks.run("SessionEnd", {"reason": "other"})
+            await asyncio.gather(*running_hooks, self.hooks.run("SessionEnd", {"reason": "other"}))
         await self.runtime.close()
         self.close()
 
@@ -160,7 +161,7 @@ class Agent:
     async def begin_turn(self, message: User) -> None:
         self.compactor.requested = None
         self.cache_keeper.stop()
-        self.model.doubt_guesses()
+        self.model.recheck_window()
         try:
             if not self.parent:
                 self.hooks.stop_reason = ""
@@ -187,7 +188,7 @@ class Agent:
         reminders.of_jobs(self.journal, self.tools.shell.jobs)
         reminders.of_mode(self.journal, self.runtime.permissions.mode)
 
-    async def after_compaction(self) -> None:
+    async def before_request(self) -> None:
         """A change of AGENTS.md costs the cache, so it waits for a rewrite, which has cost most of that already."""
         root, last = self.runtime.workspace.root, self.context.last_reply
         if last and self.context.rewritten > last.id:

@@ -1,8 +1,9 @@
 """The queue of what the user has asked for. One entry runs at a time, and some may run between a turn's steps."""
 
 import asyncio
+import itertools
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,7 @@ class Entry:
     label: str
     run: Callable[[bool], Awaitable[Any]]  # It is told whether a turn is under way.
     between_steps: bool  # It need not wait for the end of a turn.
+    holds_back: bool = False  # Nothing that comes after it runs before it.
     typed: bool = True  # If it never runs, its label is handed back to the user.
     result: asyncio.Future[Any] = field(default_factory=asyncio.Future)
 
@@ -47,7 +49,7 @@ class Inbox:
             raise
 
     async def run_between_steps(self) -> None:
-        while entry := next((entry for entry in self.waiting if entry.between_steps), None):
+        while entry := next((entry for entry in self._not_held_back() if entry.between_steps), None):
             self.waiting.remove(entry)
             await _run(entry, in_turn=True)
 
@@ -65,6 +67,9 @@ class Inbox:
         self.cancel()
         if self._task:
             await asyncio.wait([self._task])
+
+    def _not_held_back(self) -> Iterator[Entry]:
+        return itertools.takewhile(lambda entry: not entry.holds_back, self.waiting)
 
     def _start_next(self, _: object = None) -> None:
         if self._running:

@@ -12,11 +12,11 @@ from pleat.goals.progress import GoalProgress
 from pleat.loop import Outcome
 from pleat.models.errors import Overflow, Transient, Unfinished
 from pleat.steps import reminders
+from pleat.steps.loop_guard import LoopGuard
 from pleat.transcript.events import Notice, Reply, User
 from pleat.transcript.live import Retry, TurnEnded, TurnStarted
 from pleat.turns import unfinished
 from pleat.turns.agent import Agent
-from pleat.turns.loop_guard import LoopGuard
 from pleat_tools.support.text import one_line
 from pleat_tools.task import Task
 
@@ -80,7 +80,7 @@ class Turn:
     async def ask_model(self) -> Reply:
         """Under a goal, a rate limit or an outage is waited out. A server that has never answered is not waited for."""
         self._agent.cache_keeper.stop()
-        await self._agent.after_compaction()
+        await self._agent.before_request()
         subjects = {name: tool.about for name, tool in self._agent.tools.offered().items()}
         pause = 15.0
         while True:

@@ -131,7 +131,7 @@ class Rows:
             case Notice():
                 return [Row(event.level, event.text, event)]
             case Pin():
-                return [Row("info", f"{'Rules from' if event.rules else f'Pin #{event.id}:'} {event.label}", event)]
+                return [Row("info", f"{'Rules from' if event.agents_md else f'Pin #{event.id}:'} {event.label}", event)]
             case Goal():
                 return [Row("info", goal_line(event), event)]
             case GoalReport():

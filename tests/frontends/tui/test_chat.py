@@ -1,3 +1,4 @@
+import asyncio
 import re
 
 import pytest
@@ -329,3 +330,13 @@ async def test_ctrl_d_with_an_unsent_message_says_how_to_leave(project):
         await until(lambda: any("clears the message" in note.message for note in app._notifications))
         await pilot.press("left", "ctrl+d")
         assert app.chat.composer.text == "draf" and app.is_running
+
+
+async def test_two_switches_in_a_row_keep_the_draft_and_show_the_last_session(project, server):
+    async with chat(project) as (app, _):
+        await app.session.send("First.")
+        app.chat.composer.put("half a thought")
+        await asyncio.gather(app.session.submit("/fork"), app.session.submit("/new"))
+        server.steps = [Step("In the new one.")]
+        await app.session.send("Second.")
+        await shows(app, "In the new one.", "half a thought")

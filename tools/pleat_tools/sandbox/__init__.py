@@ -1,1 +1,1 @@
-"""Confining commands, with one file for each way that a system offers."""
+"""Confining commands, so that ordinary tools still work."""

@@ -3,24 +3,26 @@
 import contextlib
 import functools
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from pleat_tools.sandbox import git_commands, git_folders
-from pleat_tools.sandbox.back_end import BackEnd, Limits
-from pleat_tools.sandbox.bubblewrap import Bubblewrap
-from pleat_tools.sandbox.landlock import Landlock
+from pleat_tools.sandbox import caches, git_commands, git_folders, overlays, symptoms
+from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits
+from pleat_tools.sandbox.back_ends.bubblewrap import Bubblewrap
+from pleat_tools.sandbox.back_ends.landlock import Landlock
+from pleat_tools.sandbox.back_ends.seatbelt import Seatbelt
+from pleat_tools.sandbox.home import HomeLayer
+from pleat_tools.sandbox.mounts import as_few_as_needed
+from pleat_tools.sandbox.namespace import listening_ports
 from pleat_tools.sandbox.network.ports import Ports
+from pleat_tools.sandbox.network.private_registries import PrivateRegistries
 from pleat_tools.sandbox.network.proxy import Proxy
-from pleat_tools.sandbox.seatbelt import Seatbelt
-from pleat_tools.shell.jobs import Restrictions
+from pleat_tools.sandbox.overlays import Overlay
+from pleat_tools.shell.jobs import Enclosure, Restrictions, ThrownAway
+from pleat_tools.support.text import listed
 from pleat_tools.support.values import Allow
-from pleat_tools.support.workspace import Workspace, repository_root
-
-_CACHES = (
-    "XDG_CACHE_HOME", "GOCACHE", "GOMODCACHE", "npm_config_cache", "YARN_CACHE_FOLDER", "CCACHE_DIR", "UV_CACHE_DIR",
-    "PIP_CACHE_DIR", "CARGO_HOME",
-)  # fmt: skip
+from pleat_tools.support.workspace import Workspace, repository_root, within
 
 
 @functools.cache
@@ -37,17 +39,25 @@ class Sandbox:
         scratch_files: Iterable[Path] = (),
         ports_to_lend: Callable[[], Iterable[int]] = tuple,
         on_port: Callable[[int, int], None] = lambda inside, outside: None,
+        has_passed_probes: bool = False,
+        bare: bool = False,
     ) -> None:
-        """Commands may write to `scratch_files` but not replace them, and may reach the machine's `ports_to_lend`."""
+        """Commands may write to `scratch_files` but not replace them, and may reach the machine's `ports_to_lend`.
+
+        A `bare` one has no layer over the home folder.
+        """
+        self._is_bare = bare
         self.workspace = workspace
         self.kind = back_end.name
-        self.complete = back_end.complete
-        self.guards_paths = back_end in (Bubblewrap, Seatbelt)  # A path in a writable folder can be made read-only.
+        self.guards_paths = back_end.guards_paths
+        self.guards_network = back_end.guards_network
+        self.complete = has_passed_probes  # Only then do commands run unasked.
         self._scratch_files = list(scratch_files)
         self.truth = back_end.truth
         self._on_port = on_port
         self._ports_to_lend = ports_to_lend
         self._ports: Ports | None = None
+        self._opened = contextlib.ExitStack()
         self._back_end = back_end(workspace)
         self._masked_copies = masked_copies or {}
         self.git_folders = git_folders.outside(workspace.root)  # Later, a command could point `.git` anywhere.
@@ -55,7 +65,6 @@ class Sandbox:
         self.work_tree = top if self.git_folders and top != workspace.root else None  # if the workspace is a subfolder
         for folder in (workspace.tmp, workspace.cache):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _link_cargo_settings(workspace.cache / "cargo_home")
 
     @property
     def writable(self) -> list[Path]:
@@ -67,13 +76,17 @@ class Sandbox:
         """The ports of the user's machine that lead to commands' servers."""
         return sorted(self._ports.published.values()) if self._ports else []
 
+    def closed_ports(self) -> set[int]:
+        """Those of the user's machine that something listens on, and that commands cannot reach."""
+        return listening_ports() - {*self._ports_to_lend(), *self.open_ports}
+
     def open_proxy(self, allow: Allow, environment: Mapping[str, str]) -> Proxy | None:
         """The way out for one command, if the back end needs one. Close it with `close_proxy`."""
         if not (server := self._back_end.proxy_socket()):
             return None
-        proxy = Proxy(server, allow, environment)
-        if network := self._back_end.network:
-            self._ports = self._ports or Ports(network, self._on_port)
+        proxy = Proxy(server, allow, environment, self._registries.signer)
+        if namespace := self._back_end.namespace:
+            self._ports = self._ports or Ports(namespace, self._on_port)
             self._ports.lend(self._ports_to_lend())
             self._ports.watch(proxy)
         return proxy
@@ -87,37 +100,116 @@ class Sandbox:
         """Whether a command gets the whole of the repository that the workspace is a subfolder of."""
         return bool(self.work_tree) and git_commands.may_check_out(command)
 
-    def enclose(self, command: str, cwd: Path, restrictions: Restrictions) -> tuple[list[str], dict[str, str]]:
-        """The words to put before a command, and the variables to set for it."""
-        space = self.workspace
+    def enclose(self, command: str, cwd: Path, restrictions: Restrictions) -> Enclosure:
+        space, home = self.workspace, self._home
         if self.kind == "none":
-            return [], {}
+            return Enclosure()
         # In a subfolder, git either gets all that it may write, or cannot start: half a checkout reverts others' work.
         withheld = [] if self.reaches_above(command) else [self.work_tree]
         withheld += self.git_folders if self.work_tree and not git_commands.verbs(command) else []
         writable = [path for path in self.writable if path not in (*withheld, *restrictions.read_only)]
         writable += (path for path in space.writable if path in withheld and path not in restrictions.read_only)
-        control_files = git_folders.control_files(self.work_tree or space.root, self._repositories)
+        read_only = [
+            *(path for path in space.protected if path.exists()),
+            *git_folders.control_files(self.work_tree or space.root, self._repositories),
+            *(path for path in restrictions.read_only if path not in self.writable),
+        ]
+
+        # In plan mode a test run must write its caches, and nothing may last.
+        is_planning = space.root in restrictions.read_only
+        home_view = home.view if home and not home.is_full else None
+        passing = self._passing_overlays([space.root, *filter(None, [home_view])]) if is_planning else {}
+        if space.root in passing:
+            writable.append(space.root)
+            read_only.append(space.root / ".git")
+        if is_planning:
+            home_view = passing[home_view].view if home_view in passing else None
+
         limits = Limits(
             cwd=cwd,
             writable=[space.tmp, space.cache, *self._scratch_files, *writable],
-            read_only=[
-                *(path for path in space.protected if path.exists()),
-                *control_files,
-                *(path for path in restrictions.read_only if path not in self.writable),
-            ],
+            read_only=read_only,
             hidden=list(space.hidden),
             unreadable=list(restrictions.unreadable),
-            masked_copies=self._masked_copies,
+            masked_copies=self._masked_copies | self._registries.copies,
+            views={space.root: passing[space.root].view} if space.root in passing else {},
+            home_view=home_view,
+            users_own=self._users_own(home) if home and home_view else [],
+            open_ports=() if self._back_end.namespace else set(self._ports_to_lend()),
         )
-        variables = {name: str(space.cache / name.lower()) for name in _CACHES}
+        variables = caches.variables(space.cache, os.environ, has_layer=bool(home))
+        variables |= {} if space.private_tmp else self._registries.variables
         variables["TMPDIR"] = "/tmp" if space.private_tmp else str(space.tmp)
-        return self._back_end.prefix(limits), variables
+        planned: list[str] = []
+
+        def thrown_away() -> ThrownAway:
+            if is_planning:
+                names = planned or _names_in(passing.get(space.root))
+                return ThrownAway([f"Plan mode: what this wrote is thrown away: {listed(names)}"] if names else [])
+            return self._strays_in(home) if home else ThrownAway()
+
+        def close() -> None:
+            planned.extend(_names_in(passing.get(space.root)))
+            for overlay in passing.values():
+                overlay.discard()
+            self._back_end.command_ended()
+
+        return Enclosure(self._back_end.prefix(limits), variables, thrown_away, close)
 
     def close(self) -> None:
         if self._ports:
             self._ports.close()
         self._back_end.close()
+        self._opened.close()
+
+    @functools.cached_property
+    def _home(self) -> HomeLayer | None:
+        space, home = self.workspace, Path.home().resolve()
+        if not self._is_bare and not within(home, *self.writable) and (namespace := self._back_end.namespace):
+            with contextlib.suppress(OSError):
+                layer = HomeLayer(namespace, home, space.home_layers)
+                self._opened.callback(layer.close)
+                space.written_at_home = layer.written
+                return layer
+        return None
+
+    def _users_own(self, layer: HomeLayer) -> list[Path]:
+        """The workspace and Pleat's own files may lie in a tool's folder, and must not be taken for a cache."""
+        space = self.workspace
+        ours = (path for path in (space.scratch.parent, *space.protected, *self.writable) if within(path, layer.home))
+        return as_few_as_needed([*layer.users_own(), *ours], layer.home)
+
+    def _strays_in(self, layer: HomeLayer) -> ThrownAway:
+        names = layer.after_a_command()
+        notes = []
+        if paths := listed([f"~/{name}" for name in names]):
+            notes.append(
+                f"{symptoms.READ_ONLY}: {paths} is outside the workspace, and was not kept. "
+                "The user's setting permissions.writable opens a folder; or run it again with outside=true"
+            )
+        if layer.is_full:
+            notes.append("The sandbox's caches are full, and read-only until the next session starts them afresh")
+        return ThrownAway(notes, is_failure=any(not name.startswith(".") for name in names))
+
+    def _passing_overlays(self, folders: list[Path]) -> dict[Path, Overlay]:
+        """They last for one command. A folder that can have none stays read-only."""
+        if not (namespace := self._back_end.namespace):
+            return {}
+        made = {}
+        for folder in folders:
+            place = Path(tempfile.mkdtemp(dir=self.workspace.scratch, prefix="plan-"))
+            try:
+                made[folder] = Overlay(namespace, folder, place)
+            except OSError:
+                overlays.remove(place)
+        return made
+
+    @functools.cached_property
+    def _registries(self) -> PrivateRegistries:
+        found = PrivateRegistries(self.workspace, os.environ)
+        if found.signer:
+            self._opened.callback(found.signer.close)
+        return found
 
     @functools.cached_property
     def _repositories(self) -> list[Path]:
@@ -129,10 +221,5 @@ class Sandbox:
         ]
 
 
-def _link_cargo_settings(cargo_home: Path) -> None:
-    """Cargo keeps its downloads beside its settings, so the sandbox's own home for it links to the user's settings."""
-    settings = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo") / "config.toml"
-    with contextlib.suppress(OSError):
-        if settings.exists():
-            cargo_home.mkdir(exist_ok=True)
-            (cargo_home / settings.name).symlink_to(settings)
+def _names_in(overlay: Overlay | None) -> list[str]:
+    return sorted(path.name for path in overlay.written.glob("*")) if overlay else []

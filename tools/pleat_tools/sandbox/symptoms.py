@@ -3,9 +3,10 @@
 import re
 
 READ_ONLY = "Read-only file system"
-_BLOCKED = re.compile(rf"{READ_ONLY}|Device or resource busy|Operation not permitted|Permission denied", re.I)
+_BLOCKED = re.compile(rf"{READ_ONLY}|Device or resource busy|Operation not permitted|Permission denied|\bEROFS\b", re.I)
 _NO_ROUTE = re.compile(
-    r"Network is unreachable|name resolution|resolve host|getaddrinfo|EAI_AGAIN|Connection refused|Failed to connect",
+    r"Network is unreachable|name resolution|resolve host|getaddrinfo|EAI_AGAIN|Connection refused|Failed to connect"
+    r"|ECONNREFUSED|ENOTFOUND|UnknownHostException",
     re.I,
 )
 

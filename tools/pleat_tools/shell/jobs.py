@@ -10,8 +10,8 @@ import shlex
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -50,7 +50,7 @@ _UNATTENDED = {
     "PYTHONUNBUFFERED": "1",
 }
 _SHELLS_OWN = {"_", "PWD", "OLDPWD", "SHLVL", "PLEAT_EXPORTS"}
-MAX_SECONDS = 3600  # that one call waits
+MAX_SECONDS = 3600
 EXPORTS_LIMIT = 100_000  # bytes; Linux takes no longer variable
 
 
@@ -62,8 +62,25 @@ class Restrictions:
     unreadable: Sequence[Path] = ()
 
 
-# Given a command and its directory, the sandbox returns the words to put before it, and its variables.
-Enclose = Callable[[str, Path, Restrictions], tuple[list[str], dict[str, str]]]
+@dataclass(frozen=True)
+class ThrownAway:
+    """Writes that seemed to succeed in the sandbox, and were not kept."""
+
+    notes: Sequence[str] = ()
+    is_failure: bool = False
+
+
+@dataclass(frozen=True)
+class Enclosure:
+    """What confines one command. The default confines nothing."""
+
+    prefix: Sequence[str] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    thrown_away: Callable[[], ThrownAway] = ThrownAway  # to ask once the command has returned
+    close: Callable[[], None] = lambda: None  # to call once all of it has ended
+
+
+Enclose = Callable[[str, Path, Restrictions], Enclosure]  # given a command and its directory
 Withhold = Callable[[str, str], str]  # Given a command and its output, it returns what may be shown of that.
 
 
@@ -83,15 +100,16 @@ class Job:
     """One command, with whatever it leaves running."""
 
     def __init__(
-        self, command: str, prefix: list[str], cwd: Path, environment: dict[str, str], withhold: Withhold
+        self, command: str, enclosure: Enclosure, cwd: Path, environment: dict[str, str], withhold: Withhold
     ) -> None:
         self._withhold = withhold
+        self.enclosure = enclosure
         self.command, self.output = command, Capture()
         self.returned, self.ended = asyncio.Event(), asyncio.Event()  # its shell is done; all of it is done
         self.environment = environment
         self.started = time.time()
         self._recent = Capture(16_000)  # Unlike `output`, this is never emptied.
-        self.on_end: list[Callable[[], None]] = []
+        self.on_end = [enclosure.close]
         self.proxy: CommandProxy | None = None
         self.end_is_known = False  # The model has been told that it has ended.
         self._was_stopped = False
@@ -102,7 +120,7 @@ class Job:
         report = fcntl.fcntl(report_end, fcntl.F_DUPFD_CLOEXEC, 100)
         try:
             self._process = subprocess.Popen(
-                [*prefix, "bash", "-c", _WRAPPER.replace("REPORT", str(report)), "bash", command],
+                [*enclosure.prefix, "bash", "-c", _WRAPPER.replace("REPORT", str(report)), "bash", command],
                 cwd=cwd,
                 env=environment,
                 stdin=subprocess.PIPE,
@@ -151,7 +169,7 @@ class Job:
     def last_variables(self) -> dict[str, str] | None:
         """Those that were exported as its shell ended. None if it ended with no report, as after `exec`."""
         report, complete, _ = self._report.rpartition(b"\0\0\0")
-        pairs = (os.fsdecode(field).partition("=") for field in report.split(b"\0")[1:])
+        pairs = (os.fsdecode(pair).partition("=") for pair in report.split(b"\0")[1:])
         return {name: value for name, _, value in pairs} if complete else None
 
     def take_output(self) -> str:
@@ -256,10 +274,10 @@ class Shell:
     def start(self, command: str, confined: bool, proxy: CommandProxy | None = None) -> Job:
         if not self.cwd.is_dir():
             self.cwd = self._root
-        prefix, variables = self._enclose(command, self.cwd, self.restrictions) if confined else ([], {})
+        enclosure = self._enclose(command, self.cwd, self.restrictions) if confined else Enclosure()
         own = {"PWD": str(self.cwd), "PLEAT_EXPORTS": self.exports}
-        variables |= proxy.variables if proxy else {}
-        job = Job(command, prefix, self.cwd, {**self.environment, **_UNATTENDED, **variables, **own}, self._withhold)
+        variables = {**enclosure.variables, **(proxy.variables if proxy else {})}
+        job = Job(command, enclosure, self.cwd, {**self.environment, **_UNATTENDED, **variables, **own}, self._withhold)
         job.proxy = proxy
         return job
 

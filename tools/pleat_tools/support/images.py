@@ -7,7 +7,7 @@ import warnings
 from pleat_tools.support import files
 from pleat_tools.support.values import Image, ToolError
 
-LONGEST_SIDE = 2000  # Anthropic takes no more pixels than this where a request has many images.
+LONGEST_SIDE = 2000  # pixels; Anthropic's limit where a request has many images
 LARGEST = 3_750_000  # bytes, which base64 makes the 5 MB that providers take
 
 

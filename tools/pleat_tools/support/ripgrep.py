@@ -16,7 +16,7 @@ from pleat_tools.support.values import Output, ToolError
 from pleat_tools.support.workspace import Workspace, within
 
 SECONDS = 60
-MOST_LINES = 20_000  # found, at which the search stops
+MOST_LINES = 20_000  # matching lines, at which the search stops
 
 
 @dataclass

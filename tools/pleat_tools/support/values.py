@@ -81,6 +81,7 @@ class Access:
     subject: str  # an absolute path, a command, HOST:PORT, or a tool's name
     detail: str = ""  # the diff, the arguments, the variables set earlier, or the name behind an address
     reason: str = ""  # why a command has to leave the sandbox
+    command: str = ""  # the one that wants a host
     unconfined: bool = False  # a command that wants to leave the sandbox
     cwd: Path = Path()  # where a command starts
     harmless: bool = False  # The tool changes nothing of the user's.

@@ -1,14 +1,18 @@
 """The folder that the agent works in, and the limits that the file tools share with the sandbox."""
 
+import functools
 import os
 import re
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from pleat_tools.support.globs import matches
 from pleat_tools.support.values import ToolError
 
-_SECRETS_NAME = re.compile(r"\.env|\.(pem|key|p12)$|^id_(rsa|ed25519|ecdsa)|^\.(npmrc|netrc|pypirc)$")
+_SECRETS_NAME = re.compile(r"\.(pem|key|p12)$|^id_(rsa|ed25519|ecdsa)|^\.(npmrc|netrc|pypirc)$", re.I)
+ENV_FILE = re.compile(r"(\.env(\..*)?|.*\.env|\.envrc)(?<!\.example)(?<!\.sample)(?<!\.template)(?<!\.dist)", re.I)
 TMP = Path("/tmp").resolve()
 CREDENTIALS = (
     ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".git-credentials", ".npmrc", ".pypirc",
@@ -25,7 +29,7 @@ def within(path: Path, *folders: Path) -> bool:
 
 
 def has_a_secrets_name(path: Path) -> bool:
-    return bool(_SECRETS_NAME.search(path.name)) or ".git" in path.parts
+    return bool(_SECRETS_NAME.search(path.name) or ENV_FILE.fullmatch(path.name)) or ".git" in path.parts
 
 
 def repository_root(folder: Path) -> Path | None:
@@ -41,6 +45,7 @@ class Workspace:
     writable: tuple[Path, ...] = ()  # more folders that the user has opened
     unsearched: tuple[str, ...] = ()  # patterns of files that a search must not quote
     private_tmp: bool = False  # commands see `tmp` as /tmp
+    written_at_home: Path | None = None  # the layer that has what commands wrote in the home folder
     seen: dict[str, str] = field(default_factory=dict)  # each file's digest as the model last knew it
 
     @property
@@ -51,6 +56,28 @@ class Workspace:
     def cache(self) -> Path:
         return self.scratch / "cache"
 
+    @property
+    def home_layers(self) -> Path:
+        return self.scratch / "home"
+
+    @functools.cached_property
+    def ignores_case(self) -> bool:
+        """Whether `.ENV` is `.env` here, as on most Macs."""
+        other = (
+            Path(str(self.root).swapcase())
+            if self.root.name.swapcase() == self.root.name
+            else self.root.with_name(self.root.name.swapcase())
+        )
+        return other != self.root and other.exists() and other.samefile(self.root)
+
+    def compared(self, name: str | PurePath) -> str:
+        """A path or a pattern in the form in which the file system compares names."""
+        return unicodedata.normalize("NFC", str(name)).casefold() if self.ignores_case else str(name)
+
+    def holds(self, folders: Iterable[Path], path: Path) -> bool:
+        """Whether a path is in any of some folders, however it is spelt."""
+        return within(Path(self.compared(path)), *(Path(self.compared(folder)) for folder in folders))
+
     def resolve(self, name: str) -> Path:
         """Where a name really leads, once `..` and symlinks are followed."""
         if "\0" in name:
@@ -58,26 +85,29 @@ class Workspace:
         path = Path(os.path.realpath(self.root / os.path.expanduser(name)))  # noqa: PTH111 (never raises)
         if self.private_tmp and TMP in path.parents and not (TMP / path.relative_to(TMP).parts[0]).exists():
             return Path(os.path.realpath(self.tmp / path.relative_to(TMP)))
+        if self.written_at_home and within(path, home := Path.home().resolve()) and not os.path.lexists(path):
+            written = self.written_at_home / path.relative_to(home)  # such as a package that a command has fetched
+            return Path(os.path.realpath(written)) if os.path.exists(written) else path  # noqa: PTH110 (never raises)
         return path
 
     def name(self, path: Path) -> str:
         return str(path.relative_to(self.root) if within(path, self.root) else path)
 
     def is_hidden(self, path: Path) -> bool:
-        return within(path, *self.hidden) or (path.name == "environ" and path.parts[1] == "proc")
+        return self.holds(self.hidden, path) or (path.name == "environ" and path.parts[1] == "proc")
 
     def is_unsearched(self, name: str) -> bool:
         """Whether a `read` rule covers a path, or a folder that it lies in."""
-        places = [str(place) for path in (Path(name), self.root / name) for place in (path, *path.parents)]
-        patterns = (os.path.expanduser(pattern).rstrip("/") for pattern in self.unsearched)  # noqa: PTH111
-        outer = set(map(str, (self.root, *self.root.parents)))  # A relative pattern does not name these.
+        places = [self.compared(place) for path in (Path(name), self.root / name) for place in (path, *path.parents)]
+        patterns = (self.compared(os.path.expanduser(each)).rstrip("/") for each in self.unsearched)  # noqa: PTH111
+        outer = set(map(self.compared, (self.root, *self.root.parents)))  # A relative pattern does not name these.
         return any(
             matches(place, each) for each in patterns for place in places if each.startswith("/") or place not in outer
         )
 
     def may_hold_secrets(self, path: Path) -> bool:
         """Pleat quotes such a file only if the user or the model has asked for it."""
-        is_guarded = self.is_hidden(path) or self.is_unsearched(self.name(path)) or path in self.protected
+        is_guarded = self.is_hidden(path) or self.is_unsearched(self.name(path)) or self.holds(self.protected, path)
         return is_guarded or has_a_secrets_name(path)
 
     def is_inside(self, path: Path) -> bool:

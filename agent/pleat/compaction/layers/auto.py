@@ -17,7 +17,7 @@ from pleat.transcript.live import CompactionStarted
 from pleat_tools.support.text import listed
 
 Trigger = Literal["auto", "overflow", "tool", "user"]
-MOST_NOTES = 3  # that one summary saves for later sessions
+MOST_NOTES = 3  # notes for later sessions, from one summary
 
 
 def prepare(compactor: Compactor) -> asyncio.Future[None]:
@@ -127,12 +127,8 @@ def draft(
 def _on_leaving(context: Context, brief: writer.Brief) -> str:
     gone_before = context.brief.left_out if context.brief else ()
     leaving = [f"#{id}" for id in brief.left_out if id not in gone_before]
-    if not leaving:
-        return ""
-    return (
-        f"Your messages no longer all fit. These are now left out, or only quoted: {listed(leaving)}. "
-        "The model can recall them, and /pin #ID keeps one in view."
-    )
+    told = f"Your messages no longer all fit. These are now left out, or only quoted: {listed(leaving)}."
+    return f"{told} The model can recall them, and /pin #ID keeps one in view." if leaving else ""
 
 
 def _user_messages(compactor: Compactor, kept: list[Item]) -> UserMessages:

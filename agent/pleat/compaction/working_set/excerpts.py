@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pleat.compaction.weights import Weights
 from pleat.compaction.working_set import passages
-from pleat.compaction.working_set.code_uses import WANTED, CodeUse
+from pleat.compaction.working_set.seen_lines import WANTED, SeenLines
 from pleat.compaction.working_set.sources import Source
 from pleat.context import lines
 
@@ -49,14 +49,13 @@ def _passages(source: Source, named: set[str]) -> Iterator[Excerpt]:
         filled = [n for n in (range(start, end) if is_whole else range(seen[0], seen[-1] + 1)) if source.bare[n]]
         worth = sum(source.seen[n].worth for n in seen) / len(filled)
         name = _DEFINED_NAME.search(source.bare[definition]) if is_whole and definition is not None else None
-        if name and name[1] in named:
-            worth = WANTED
+        worth = WANTED if name and name[1] in named else worth
         last = filled[-1] if filled[-1] + 3 < end else end - 1
         if worth:
             yield Excerpt(worth, source, range(filled[0], last + 1), definition)
 
 
-def best_lines(sources: list[Source], uses: list[CodeUse], weights: Weights) -> list[Excerpt]:
+def best_lines(sources: list[Source], uses: list[SeenLines], weights: Weights) -> list[Excerpt]:
     """For each name that is likely to be written, the line that defines it, or else the latest that uses it."""
     scores: dict[str, float] = defaultdict(float)
     for each in uses:
@@ -72,7 +71,7 @@ def best_lines(sources: list[Source], uses: list[CodeUse], weights: Weights) -> 
                 if name not in best or rank > best[name][0]:
                     best[name] = (rank, source, n)
     found = (Excerpt(scores[name], source, range(n, n + 1), name=name) for name, (_, source, n) in best.items())
-    return sorted(found, key=lambda each: -each.worth)
+    return sorted(found, key=lambda each: (-each.worth, each.name))
 
 
 _names = functools.lru_cache(30_000)(lines.names)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from pleat.compaction.working_set.code_uses import CodeUse
+from pleat.compaction.working_set.seen_lines import SeenLines
 from pleat.context import lines
 
 SAMPLES = 6  # lines of an output that are searched for, to find the files that it came from
@@ -28,7 +28,7 @@ class Source:
     title: str
     text: str
     is_file: bool
-    seen: dict[int, CodeUse] = field(default_factory=dict)  # each line that was seen, with its best use
+    seen: dict[int, SeenLines] = field(default_factory=dict)  # each line that was seen, with its best use
 
     @functools.cached_property
     def rows(self) -> list[str]:
@@ -38,16 +38,15 @@ class Source:
     def bare(self) -> tuple[str, ...]:
         return lines.bare(self.text) if len(self.text) <= lines.MOST_CHARACTERS else tuple(map(str.strip, self.rows))
 
-    def credit(self, n: int, use: CodeUse) -> None:
-        known = self.seen.get(n)
-        if not known or use.worth > known.worth:
+    def credit(self, n: int, use: SeenLines) -> None:
+        if n not in self.seen or use.worth > self.seen[n].worth:
             self.seen[n] = use
 
 
 Place = tuple[Source, int]
 
 
-def locate(uses: list[CodeUse], disk: Disk) -> list[Source]:
+def locate(uses: list[SeenLines], disk: Disk) -> list[Source]:
     """Credit each line where it stands now. Output that no file holds becomes a source of its own."""
     unnamed = (each for each in uses if each.start is None and each.worth)
     samples = [line for each in unnamed for line in _samples(each)]
@@ -77,12 +76,12 @@ def locate(uses: list[CodeUse], disk: Disk) -> list[Source]:
     return [source for source in (*outputs[::-1], *list(files.values())[::-1]) if source.seen]
 
 
-def _samples(use: CodeUse) -> list[str]:
+def _samples(use: SeenLines) -> list[str]:
     long_lines = [line for line in use.lines if 16 <= len(line) <= 200]
     return long_lines[:: max(len(long_lines) // SAMPLES, 1)]
 
 
-def _align(use: CodeUse, places: dict[str, list[Place]], home: Source | None) -> dict[int, Place]:
+def _align(use: SeenLines, places: dict[str, list[Place]], home: Source | None) -> dict[int, Place]:
     """Where each of a use's lines is. A line follows the one before it if it can, and is looked up if not."""
     found: dict[int, Place] = {}
     seen = use.lines

@@ -17,7 +17,7 @@ from pleat.frontends.acp import updates
 from pleat.session import Outcome, Session
 from pleat.transcript.answers import EDIT_PLAN, Answer
 from pleat.transcript.events import Event
-from pleat.transcript.live import LiveEvent, Question
+from pleat.transcript.live import LiveEvent, Question, Switched
 from pleat.views.rows import fenced
 from pleat_tools.support.values import Image
 
@@ -42,8 +42,7 @@ class Conversation:
 
     async def open(self) -> None:
         """Nothing is sent until `start_sending`, because the editor does not know a new session's id before that."""
-        for event in self.session.context.branch:
-            self._put(updates.updates_for(event, self.session, is_past=True))
+        self._put_the_past()
         self.session.subscribe(self._on_event)
         await self.session.__aenter__()
         self._models = await self.session.model_names()
@@ -102,6 +101,8 @@ class Conversation:
 
     def _on_event(self, event: Event | LiveEvent) -> None:
         self._put(updates.updates_for(event, self.session))
+        if isinstance(event, Switched):
+            self._put_the_past()
         if self.session.mode != self._told_mode:
             self._told_mode = self.session.mode
             self._put(
@@ -110,6 +111,10 @@ class Conversation:
                     schema.ConfigOptionUpdate(config_options=self.options),
                 ]
             )
+
+    def _put_the_past(self) -> None:
+        for event in self.session.context.branch:
+            self._put(updates.updates_for(event, self.session, is_past=True))
 
     def _offer_commands(self) -> None:
         commands = [

@@ -98,8 +98,10 @@ class Server:
         )
 
     async def close_session(self, session_id: str, **_: Any) -> None:
-        if conversation := self.conversations.pop(session_id, None):
-            await conversation.close()
+        """After /new, a conversation has two ids: the editor's own for it, and its present transcript's."""
+        for known_as, conversation in list(self.conversations.items()):
+            if session_id in (known_as, conversation.session.id):
+                await self.conversations.pop(known_as).close()
 
     @_reporting
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:

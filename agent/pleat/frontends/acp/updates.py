@@ -64,7 +64,7 @@ def updates_for(event: Event | LiveEvent, session: Session, is_past: bool = Fals
                 schema.PlanEntry(
                     content=item.text or item.id, priority="medium", status=_TODO_STATUS.get(item.status, "pending")
                 )
-                for item in event.plan.items
+                for item in event.todo_list.items
             ]
             yield schema.AgentPlanUpdate(entries=entries)
         case Notice() | Retry() | Rewind():

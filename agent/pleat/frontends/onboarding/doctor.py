@@ -3,12 +3,13 @@
 import re
 import shutil
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
 
 from pleat import debug_log
+from pleat.config import paths
 from pleat.config.loading import Configuration
 from pleat.config.schema import Llm, Settings
 from pleat.context.context import Context
@@ -18,10 +19,10 @@ from pleat.models.client import ApiModel
 from pleat.models.errors import Quirk
 from pleat.providers import traits
 from pleat.providers.known import PROVIDERS
-from pleat.session import describe_set_up
+from pleat.session import describe_set_up, probe_sandbox
 from pleat.transcript.events import Reply, Setup, User
 from pleat_tools.read_file import ReadFile
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox import home, overlays
 from pleat_tools.support import ripgrep
 
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -72,31 +73,34 @@ async def checks(settings: Settings) -> AsyncIterator[Check]:
             yield check
     else:
         yield Check("model", False, "None is set. Run `pleat` to choose one, or set llm.model and llm.base_url.")
-    yield _sandbox_check(settings)
+    for check in _sandbox_checks(settings):
+        yield check
     git, rg = shutil.which("git"), ripgrep.program()
     yield Check("git", bool(git), git or "Not found, so /undo is off. Install git.", needed=False)
     yield Check("ripgrep", bool(rg), rg or "Not found. Install ripgrep for the grep and glob tools.")
     yield Check("debug log", True, str(debug_log.path()))
 
 
-def _sandbox_check(settings: Settings) -> Check:
+def _sandbox_checks(settings: Settings) -> Iterator[Check]:
     if settings.permissions.sandbox == "off":
-        return Check("sandbox", False, "permissions.sandbox is off, so commands are asked about.", needed=False)
-    back_end = best_back_end()
-    if back_end.complete and shutil.which("nsenter"):
-        return Check("sandbox", True, "bubblewrap. Commands run unasked, and new hosts are asked about.")
-    if back_end.complete:
-        return Check(
-            "sandbox", False, "bubblewrap, with no network at all. Install nsenter (util-linux).", needed=False
-        )
-    holds = {
-        "landlock": "Landlock confines writes, but the network and git's hooks are open",
-        "sandbox-exec": "sandbox-exec confines writes and the network, but this machine's ports are open",
-        "none": "There is none",
-    }[back_end.name]
-    return Check(
-        "sandbox", False, f"{holds}, so commands are asked about. {_bubblewrap_advice()}".strip(), needed=False
+        yield Check("sandbox", False, "permissions.sandbox is off, so commands are asked about.", needed=False)
+        return
+    name, results = probe_sandbox()
+    if results and all(results.values()):
+        yield Check("sandbox", True, f"{name}. Commands run unasked, and new hosts are asked about.")
+    else:
+        state = f"Not every probe of {name} holds" if results else "There is none"
+        advice = "" if name == "bubblewrap" else _bubblewrap_advice()
+        yield Check("sandbox", False, f"{state}, so commands are asked about. {advice}".strip(), needed=False)
+    for sentence, holds in results.items():
+        yield Check("probe", holds, f"{sentence}." if holds else f"Not so: {sentence}.", needed=False)
+    if name == "bubblewrap" and not shutil.which("nsenter"):
+        yield Check("network", False, "Commands have none at all. Install nsenter (util-linux).", needed=False)
+    size = overlays.size_of(paths.scratch(settings.agent_loop.cwd.resolve()))
+    text = (
+        f"{size >> 20:,} MB in this project's sandbox; a layer holds {home.CAP >> 30} GB. `pleat clean` removes them."
     )
+    yield Check("caches", True, text)
 
 
 def _bubblewrap_advice() -> str:
@@ -129,7 +133,7 @@ async def _model_checks(settings: Settings) -> AsyncIterator[Check]:
         update={
             "effort": llm.reasoning_effort,
             "quirks": provider.quirks,
-            "profile": traits.traits_of(llm.provider, llm.model, llm.base_url),
+            "recorded_traits": traits.traits_of(llm.provider, llm.model, llm.base_url),
         }
     )
     context = Context.of([setup, User(id=1, parent=0, text="Call read_file on README.md.")])

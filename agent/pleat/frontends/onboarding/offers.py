@@ -45,12 +45,12 @@ async def fault_of(chosen: dict[str, str]) -> str:
     merged.add({"llm": chosen}, "your choice")
     try:
         llm = merged.finish(with_model=True).llm
-        profile = traits.traits_of(llm.provider, llm.model, llm.base_url)
+        known = traits.traits_of(llm.provider, llm.model, llm.base_url)
         setup = Setup(
             model=llm.model,
             provider=llm.provider,
             max_output=64,
-            profile=profile,
+            recorded_traits=known,
             quirks=PROVIDERS[llm.provider].quirks,
         )
         async with contextlib.AsyncExitStack() as stack:

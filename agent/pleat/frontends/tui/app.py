@@ -70,9 +70,17 @@ class ChatApp(PleatApp[None]):
     async def on_unmount(self) -> None:
         await self.session.__aexit__()
 
-    async def _show_chat(self, chat: Chat) -> None:
+    async def _replace_chat(self, chat: Chat, earlier_switch: asyncio.Task[None] | None) -> None:
+        if earlier_switch:
+            await earlier_switch
+        draft = self.chat.composer.text
         while len(self.screen_stack) > 1:
             await self.pop_screen()
+        await self._show_chat(chat)
+        if draft:
+            chat.composer.give_back(draft)
+
+    async def _show_chat(self, chat: Chat) -> None:
         self.chat = chat
         await self.push_screen(chat)
         chat.set_timer(0.15, self._start_warming_up)
@@ -169,7 +177,7 @@ class ChatApp(PleatApp[None]):
 
     def _on_event(self, event: Event | LiveEvent) -> None:
         if isinstance(event, Switched):
-            self._switching = asyncio.create_task(self._show_chat(Chat(self.session)))
+            self._switching = asyncio.create_task(self._replace_chat(Chat(self.session), self._switching))
         elif isinstance(event, Event):
             for screen in self.screen_stack:
                 if isinstance(screen, Inspector):

@@ -9,7 +9,7 @@ from pleat.safety.snapshots.store import ABSENT, Version
 from pleat.transcript.events import Change
 from pleat_tools.support import diffs
 
-MOST_FILES = 20  # A command that changes more files than this is a formatter, a checkout or a build, and no edit.
+MOST_FILES = 20  # A command that changes more is a formatter, a checkout or a build, and no edit.
 LARGEST_FILE = 1 << 20
 LARGEST_DIFF = 16_000
 

@@ -1,6 +1,7 @@
 """Whether a tool may do what it is about to: yes, no, or ask."""
 
 import asyncio
+import os
 import re
 import shlex
 from collections.abc import Iterable
@@ -15,8 +16,10 @@ from pleat.transcript.answers import Answer, Asker
 from pleat.transcript.events import Call
 from pleat.transcript.live import Question
 from pleat_tools.bash import Bash
+from pleat_tools.sandbox.network import registries
 from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.shell import syntax
+from pleat_tools.shell.jobs import Shell, happens
 from pleat_tools.shell.syntax import UNKNOWN, Words
 from pleat_tools.support.text import listed
 from pleat_tools.support.values import Access, Refused
@@ -44,6 +47,7 @@ class PermissionChecker:
         self._workspace = sandbox.workspace
         self._readable = readable
         self.remembered = RememberedRules(self._workspace.root)
+        self._host_groups: list[list[str]] | None = None
         self._asking = asyncio.Lock()  # Calls that run side by side ask in turn.
 
     @property
@@ -64,21 +68,35 @@ class PermissionChecker:
     def would_ask(self, call: Call, access: Access) -> bool:
         return bool(self._question(call.name, access, NO_RISK, ""))
 
-    async def check(self, call: Call, access: Access, risk: Risk = NO_RISK, hook_says: str = "") -> bool:
+    async def check(
+        self, call: Call, access: Access, risk: Risk = NO_RISK, hook_says: str = "", hosts: set[str] | None = None
+    ) -> bool:
         """Raises Refused unless the access may go ahead. Returns whether the user was asked.
 
+        `hosts` are those that the user has allowed for this call. A yes to a registry's hosts adds to them.
         A hook may say "ask", or "allow". That answers like an allow rule, so deny and ask rules still hold.
         """
         self.refuse_if_forbidden(call, access)
+        hosts = set() if hosts is None else hosts
         if not self._question(call.name, access, risk, hook_says):
             return False
         async with self._asking:
-            if not (question := self._question(call.name, access, risk, hook_says)):
+            if access.subject in hosts or not (question := self._question(call.name, access, risk, hook_says)):
                 return False
+            together = await self._asked_together(call, access) if access.kind == "net" and question.rules else []
+            if together:
+                names = listed([host.removesuffix(":443") for host in (access.subject, *together)])
+                more_rules = tuple(map(network_rules.rule_for, together))
+                question = replace(question, title=f"Connect to {names}?", rules=question.rules + more_rules)
             answer = await self.ask(replace(question, call_id=call.id))
+            hosts.update(together if answer.yes else ())
         if not answer.yes:
             why = f"{access.reason}, so it has to leave the sandbox. " if access.reason else ""
-            rule = f" The rule {question.rules[0]} would allow it." if access.kind == "net" and question.rules else ""
+            rule = (
+                f" The rule {' with '.join(question.rules)} would allow it."
+                if access.kind == "net" and question.rules
+                else ""
+            )
             raise Refused(f"Refused. {why}{_warning(risk)}{answer.note or 'The user said no.'}{rule}")
         if answer.always:
             self.remembered.add("everywhere" if answer.everywhere else "here", question.rules)
@@ -90,7 +108,7 @@ class PermissionChecker:
             raise Refused("Refused: a deny rule in the user's permissions forbids this, or cannot rule it out.")
         if access.kind in ("read", "write") and self._workspace.is_hidden(path):
             raise Refused(f"Refused: {path} may hold credentials.")
-        if access.kind == "write" and within(path, *self._workspace.protected):
+        if access.kind == "write" and self._workspace.holds(self._workspace.protected, path):
             raise Refused(f"Refused: {path} is one of Pleat's own files. Ask the user to change it.")
         if access.kind == "net" and access.detail and not network_rules.names_host(self._allowed, access.subject, True):
             raise Refused(
@@ -113,6 +131,28 @@ class PermissionChecker:
     @property
     def _allowed(self) -> Rules:
         return self._settings.allow + self.remembered.all()
+
+    async def _asked_together(self, call: Call, access: Access) -> list[str]:
+        """The other hosts of the same registry, but for those that a rule already speaks of."""
+        if not access.command:
+            return []
+        if self._host_groups is None:
+            self._host_groups = await self._find_host_groups()
+        group = next((hosts for hosts in self._host_groups if access.subject in hosts), [])
+        spoken_of = self._settings.deny + self._settings.ask
+        others = (host for host in group if host != access.subject and not network_rules.names_host(spoken_of, host))
+        return [host for host in others if not self._is_allowed(call.name, replace(access, subject=host))]
+
+    async def _find_host_groups(self) -> list[list[str]]:
+        """The programs on the PATH may be the agent's own, so they are asked in the sandbox."""
+        root = self._workspace.root
+        environment = {name: value for name, value in os.environ.items() if re.match(r"PATH$|HOME$|GO|PYENV", name)}
+        job = Shell(root, environment, self.sandbox.enclose).start(registries.ASK_THE_TOOLS, confined=True)
+        try:
+            await happens(job.returned, 5)
+        finally:
+            job.stop()
+        return await asyncio.to_thread(registries.host_groups, root, os.environ, job.take_output())
 
     def _question(self, tool: str, access: Access, risk: Risk, hook_says: str) -> Question | None:
         title, detail, language = self._wording(access)
@@ -220,7 +260,7 @@ class PermissionChecker:
             why = f"{access.reason}. " if access.reason else ""
             return f"{why}Run this {'in the' if confined else 'with no'} sandbox?", command, "bash"
         if access.kind == "net":
-            return f"Connect to {access.subject.removesuffix(':443')}?", "", "text"
+            return f"Connect to {access.subject.removesuffix(':443')}?", access.command, "bash"
         if access.kind == "use":
             return f"Call {access.subject}?", access.detail, "json"
         path = Path(access.subject)

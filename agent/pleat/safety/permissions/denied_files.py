@@ -132,5 +132,7 @@ class DeniedFiles:
             folders, glob = [self._top, *self._workspace.writable], f"**/{pattern.removeprefix('./').lstrip('/')}"
         found = [folder for folder in folders if folder.is_file()]
         for folder in (folder for folder in folders if folder.is_dir()):
-            found += ripgrep.files_named(folder, [glob, f"{glob}/**", "!.git/"], SEARCH_SECONDS)
+            found += ripgrep.files_named(
+                folder, [glob, f"{glob}/**", "!.git/"], SEARCH_SECONDS, "--glob-case-insensitive"
+            )
         return [path.resolve() for path in found]

@@ -4,8 +4,8 @@ from fnmatch import fnmatchcase
 
 from pleat.safety.permissions import rules
 from pleat.safety.permissions.rules import Rules
+from pleat_tools.sandbox.namespace import listening_ports
 from pleat_tools.sandbox.network import addresses
-from pleat_tools.sandbox.network.namespace import listening_ports
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 

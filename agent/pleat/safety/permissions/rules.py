@@ -37,7 +37,8 @@ def names_path(rules: Rules, kind: str, path: Path, workspace: Workspace, to_all
         if to_allow and not is_absolute and not workspace.is_inside(path):
             continue
         subject = PurePath(path if is_absolute else name)
-        if any(matches(str(place), pattern) for place in (subject, *(() if to_allow else subject.parents))):
+        places = (subject, *(() if to_allow else subject.parents))
+        if any(matches(workspace.compared(place), workspace.compared(pattern)) for place in places):
             return True
     return False
 

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import stat
+import subprocess
+import sys
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -17,7 +19,7 @@ from pleat.transcript.events import Change
 from pleat_tools.support.text import plural
 from pleat_tools.support.workspace import within
 
-MOST_LISTED = 6  # A folder that came or went with more files than this is one item.
+MOST_LISTED = 6  # files; a folder that came or went with more is one item
 
 
 @dataclass
@@ -148,6 +150,8 @@ def _new_files_if_one_is_lost(
 
 def _open_files(root: Path, ignored_groups: Collection[int]) -> set[str]:
     """The files that some process holds open for writing. A database would lose what it writes after an undo."""
+    if sys.platform != "linux":
+        return open_files_by_lsof(root, ignored_groups)
     names = set()
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
@@ -156,4 +160,16 @@ def _open_files(root: Path, ignored_groups: Collection[int]) -> set[str]:
                     target = descriptor.readlink()
                     if within(target, root) and descriptor.lstat().st_mode & stat.S_IWUSR:
                         names.add(str(target.relative_to(root)))
+    return names
+
+
+def open_files_by_lsof(root: Path, ignored_groups: Collection[int]) -> set[str]:
+    """Each line of its output is one field: a process's group, then each of its files' access and name."""
+    listing = subprocess.run(["lsof", "-nPw", "-u", str(os.getuid()), "-F", "gan"], capture_output=True).stdout
+    names, fields = set(), {}
+    for line in os.fsdecode(listing).splitlines():
+        fields[line[:1]] = line[1:]
+        is_written = line[:1] == "n" and fields.get("a") in ("w", "u") and int(fields["g"]) not in ignored_groups
+        if is_written and within(path := Path(line[1:]), root):
+            names.add(str(path.relative_to(root)))
     return names

@@ -6,7 +6,7 @@ import functools
 import socket
 from collections.abc import Callable, Iterable
 
-from pleat_tools.sandbox.network.namespace import Namespace, listening_ports
+from pleat_tools.sandbox.namespace import Namespace, listening_ports
 from pleat_tools.sandbox.network.proxy import Proxy
 from pleat_tools.sandbox.network.relay import Listener, connect, relay
 

@@ -6,15 +6,21 @@ Each command gets one of its own, so that a question and a refusal belong to tha
 import asyncio
 import base64
 import contextlib
+import os
+import pwd
 import re
+import shlex
 import socket
+import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from pleat_tools.sandbox.network import addresses
 from pleat_tools.sandbox.network.relay import Listener, connect, relay
+from pleat_tools.sandbox.network.signer import Signer, refusal
 from pleat_tools.support.values import Access, Allow, Refused
 
 LONGEST_HEAD = 64 << 10
@@ -22,9 +28,13 @@ _HOP_HEADERS = (b"proxy-authorization:", b"proxy-connection:", b"connection:")
 
 
 class Proxy:
-    def __init__(self, server: socket.socket, allow: Allow, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, server: socket.socket, allow: Allow, environment: Mapping[str, str], signer: Signer | None = None
+    ) -> None:
         """It listens on `server`, and goes on through the user's own proxy if `environment` names one."""
         self._allow = allow
+        self._signer = signer
+        self._java_options = environment.get("JAVA_TOOL_OPTIONS", "")
         self._own_proxies = {
             name.lower().removesuffix("_proxy"): value
             for name, value in sorted(environment.items())
@@ -44,14 +54,31 @@ class Proxy:
 
     @property
     def variables(self) -> dict[str, str]:
-        """These make pip, uv, npm, cargo, git and curl use it."""
+        """What makes programs use it. Most go by the first four. Node, Yarn and the JVM have ways of their own."""
         named = {
             "http_proxy": self.url,
             "https_proxy": self.url,
             "all_proxy": self.url,
             "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0",
         }
-        return {**named, **{name.upper(): value for name, value in named.items()}, "NODE_USE_ENV_PROXY": "1"}
+        java = [
+            *(
+                f"-D{scheme}.proxy{part}"
+                for scheme in ("http", "https")
+                for part in ("Host=127.0.0.1", f"Port={self.port}")
+            ),
+            "-Daether.connector.http.useSystemProperties=true",  # Maven 3.9 ignores the others without it.
+            *_java_fixes(),
+            *(self._signer.java_options if self._signer else ()),
+        ]
+        return {
+            **named,
+            **{name.upper(): value for name, value in named.items()},
+            **dict.fromkeys(("YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"), self.url),
+            "NODE_USE_ENV_PROXY": "1",
+            "JAVA_TOOL_OPTIONS": f"{self._java_options} {shlex.join(java)}".strip(),
+            **(self._signer.variables if self._signer else {}),
+        }
 
     @property
     def is_asking(self) -> bool:
@@ -73,13 +100,14 @@ class Proxy:
             server = await self._open(request)
         except (Refused, ValueError, OSError) as error:
             status = "403 Forbidden" if isinstance(error, Refused) else "502 Bad Gateway"
-            body = f"Pleat's proxy: {str(error) or 'timed out'}\n".encode()
-            head = f"HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n"
-            await loop.sock_sendall(client, head.encode() + body)
+            await loop.sock_sendall(client, refusal(status, str(error) or "timed out"))
             client.close()
             return
         if request.is_tunnel:
             await loop.sock_sendall(client, b"HTTP/1.1 200 Connection established\r\n\r\n")
+            if self._signer and self._signer.opens(host := addresses.join(request.host, request.port)):
+                await self._signer.relay(client, server, host)
+                return
         await loop.sock_sendall(server, request.rest)
         relay(client, server)
 
@@ -90,9 +118,13 @@ class Proxy:
         try:
             await self._decide(host, port)
             found = await self._resolve(host, port, may_fail=bool(own_proxy))
-        except Refused as refusal:
-            self.refusals[addresses.join(host, port)] = str(refusal)
+        except Refused as error:
+            self.refusals[addresses.join(host, port)] = str(error)
             raise
+        path = re.sub(r"^\w+://[^/?]*/?", "/", request.target)
+        if self._signer and not request.is_tunnel:
+            headers = self._signer.signed(False, addresses.join(host, port), request.method, path, request.headers)
+            request = replace(request, headers=headers)
         if own_proxy.startswith("http:") and not request.is_tunnel:
             parts = urlsplit(own_proxy)
             server = await _dial(await loop.getaddrinfo(parts.hostname, parts.port or 80, type=socket.SOCK_STREAM))
@@ -100,7 +132,7 @@ class Proxy:
             return server
         server = await (_tunnel(own_proxy, host, port) if own_proxy else _dial(found))
         if not request.is_tunnel:
-            await loop.sock_sendall(server, request.head(re.sub(r"^\w+://[^/?]*/?", "/", request.target)))
+            await loop.sock_sendall(server, request.head(path))
         return server
 
     async def _decide(self, host: str, port: int) -> None:
@@ -150,6 +182,14 @@ class _Request:
         """The connection closes after one request, because a second could be meant for another host."""
         kept = b"".join(header + b"\r\n" for header in self.headers if not header.lower().startswith(_HOP_HEADERS))
         return f"{self.method} {target} HTTP/1.1\r\n".encode("latin-1") + kept + more + b"Connection: close\r\n\r\n"
+
+
+def _java_fixes() -> list[str]:
+    options = ["-Djava.net.preferIPv4Stack=true"] * (sys.platform == "darwin")  # Its rule on ports misses dual stacks.
+    with contextlib.suppress(KeyError):
+        if pwd.getpwuid(os.getuid()).pw_dir != str(Path.home()):  # The JVM ignores $HOME, the only home with a layer.
+            options.append(f"-Duser.home={Path.home()}")
+    return options
 
 
 async def _read_request(client: socket.socket) -> _Request:

@@ -6,18 +6,23 @@ import socket
 import sys
 from pathlib import Path
 
-from pleat_tools.sandbox.back_end import BackEnd, Limits, succeeds
-from pleat_tools.sandbox.network.namespace import Namespace
+from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits, succeeds
+from pleat_tools.sandbox.namespace import Namespace
 from pleat_tools.support.workspace import TMP, Workspace, within
 
 _BWRAP = ["bwrap", "--die-with-parent", "--unshare-user", "--cap-drop", "ALL"]
-_FRESH = ["--unshare-pid", "--unshare-ipc", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+_FRESH = ["--unshare-pid", "--unshare-ipc", "--ro-bind", "/", "/", "--dev", "/dev"]
+_MAY_MOUNT = ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_DAC_OVERRIDE"]  # in its own namespace alone
 
 
 class Bubblewrap(BackEnd):
     name = "bubblewrap"
-    complete = True
-    truth = "They write only there and to $TMPDIR. HTTP(S) works; the user is asked about each new host."
+    program = "bwrap"
+    guards_paths = guards_network = True
+    truth = (
+        "They write only there, to $TMPDIR and to tools' caches, which the user does not see. "
+        "HTTP(S) works; the user is asked about each new host."
+    )
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -30,15 +35,18 @@ class Bubblewrap(BackEnd):
 
     def prefix(self, limits: Limits) -> list[str]:
         space = self._workspace
-        words = [*self._launcher, *_FRESH, "--bind", str(space.tmp), str(TMP)]
+        words = [*self._launcher, *_FRESH, *_fresh_proc(), "--bind", str(space.tmp), str(TMP)]
 
         # What the work needs may itself lie under /tmp, which has just been covered.
         needed = [space.root, *limits.writable, Path.home(), Path(sys.prefix), *map(Path, os.get_exec_path())]
         uncovered = {TMP / path.relative_to(TMP).parts[0] for path in needed if TMP in path.parents}
         for folder in sorted(uncovered):
             words += ["--ro-bind-try", str(folder), str(folder)]
+        if limits.home_view:
+            words += ["--bind", str(limits.home_view), str(Path.home().resolve())]
+            words += (word for path in limits.users_own for word in ("--ro-bind-try", str(path), str(path)))
         for folder in limits.writable:
-            words += ["--bind-try", str(folder), str(folder)]
+            words += ["--bind-try", str(limits.views.get(folder, folder)), str(folder)]
         dot_git = space.root / ".git"
         if space.root in limits.writable and dot_git.is_dir() and not dot_git.is_symlink():
             words += ["--bind", str(dot_git), str(dot_git)]  # A mount point cannot be renamed out of the way.
@@ -61,11 +69,11 @@ class Bubblewrap(BackEnd):
         return [*words, "--chdir", str(limits.cwd if is_visible(limits.cwd) else space.root), "--"]
 
     @property
-    def network(self) -> Namespace | None:
+    def namespace(self) -> Namespace | None:
         return self._namespace if self._launcher[0] == "nsenter" else None
 
     def proxy_socket(self) -> socket.socket | None:
-        return self.network.new_socket() if self.network else None
+        return self.namespace.new_socket() if self.namespace else None
 
     def close(self) -> None:
         if self._namespace:
@@ -80,10 +88,17 @@ class Bubblewrap(BackEnd):
 
     @functools.cached_property
     def _launcher(self) -> list[str]:
-        """Commands join the session's network. Where nsenter cannot do that, each gets an empty one."""
-        self._namespace = Namespace([*_BWRAP, "--unshare-net", "--dev-bind", "/", "/"])
-        enter = ["nsenter", "--preserve-credentials", "-U", "-n", "-t", self._namespace.pid]
+        """Commands join the session's network and mounts. Where nsenter cannot do that, each gets an empty one."""
+        self._namespace = Namespace([*_BWRAP, *_MAY_MOUNT, "--unshare-net", "--dev-bind", "/", "/"])
+        enter = ["nsenter", "--preserve-credentials", "-U", "-n", "-m", "-t", self._namespace.pid]
         return [*enter, *_BWRAP] if succeeds(*enter, *_BWRAP, *_FRESH, "true") else [*_BWRAP, "--unshare-net"]
+
+
+@functools.cache
+def _fresh_proc() -> list[str]:
+    """Many containers forbid a new /proc. Then commands see that other processes exist, and no more of them."""
+    words = ["--proc", "/proc"]
+    return words if succeeds(*_BWRAP, *_FRESH, *words, "true") else []
 
 
 def _empty_folder(path: Path) -> list[str]:

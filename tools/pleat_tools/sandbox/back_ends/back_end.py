@@ -3,11 +3,12 @@
 import shutil
 import socket
 import subprocess
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from pleat_tools.sandbox.network.namespace import Namespace
+from pleat_tools.sandbox.namespace import Namespace
 from pleat_tools.support.workspace import Workspace
 
 
@@ -21,11 +22,17 @@ class Limits:
     hidden: list[Path]  # They look empty.
     unreadable: list[Path]  # Reading them fails, so that no program takes them for empty.
     masked_copies: dict[Path, Path]  # The command sees each copy in place of a file that has a key in it.
+    views: dict[Path, Path] = field(default_factory=dict)  # overlays that stand in for writable folders
+    home_view: Path | None = None  # the overlay that stands in for the home folder
+    users_own: list[Path] = field(default_factory=list)  # what stays read-only in that
+    open_ports: Collection[int] = ()  # of the user's machine
 
 
 class BackEnd:
     name: ClassVar[str] = "none"
-    complete: ClassVar[bool] = False  # It guards the network as well as the files, so commands may run unasked.
+    program: ClassVar[str] = ""
+    guards_paths: ClassVar[bool] = False  # A path in a writable folder can be made read-only.
+    guards_network: ClassVar[bool] = False
     truth: ClassVar[str] = ""  # The model is told this of what holds.
 
     def __init__(self, workspace: Workspace) -> None:
@@ -40,13 +47,16 @@ class BackEnd:
         return []
 
     @property
-    def network(self) -> Namespace | None:
-        """The network of the commands' own, if they have one that Pleat can reach into."""
+    def namespace(self) -> Namespace | None:
+        """The network and the mounts of the commands' own, if they have such that Pleat can reach into."""
         return None
 
     def proxy_socket(self) -> socket.socket | None:
         """A socket on which commands could reach a proxy. There is none where they need no proxy."""
         return None
+
+    def command_ended(self) -> None:
+        """One of the commands that were given a prefix has ended, with all that it started."""
 
     def close(self) -> None:
         """End whatever the back end has kept running."""

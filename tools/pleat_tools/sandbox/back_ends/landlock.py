@@ -3,13 +3,13 @@
 import json
 import sys
 
-from pleat_tools.sandbox import landlock_launcher
-from pleat_tools.sandbox.back_end import BackEnd, Limits
+from pleat_tools.sandbox.back_ends import landlock_launcher
+from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits
 
 
 class Landlock(BackEnd):
     name = "landlock"
-    truth = "They write only there and to $TMPDIR. The network is open."
+    truth = "They write only there, to $TMPDIR and to tools' caches. The network is open."
 
     @classmethod
     def works(cls) -> bool:

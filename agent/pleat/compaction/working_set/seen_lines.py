@@ -24,7 +24,7 @@ Reason = Literal["read", "edited", "still run", "named"]
 
 
 @dataclass
-class CodeUse:
+class SeenLines:
     """Some lines that one call showed or wrote."""
 
     id: int  # of the result
@@ -41,34 +41,33 @@ class CodeUse:
         return lines.bare(self.text)
 
 
-def weighed(context: Context, weights: Weights) -> Iterator[CodeUse]:
+def weighed(context: Context, weights: Weights) -> Iterator[SeenLines]:
     """The newest come first."""
-    age = 0
+    age = requests = 0
     cooling = 1.0
     commands: set[str] = set()  # the words of the latest ones
     for event in reversed(context.branch):
         if event.type == "reply" and (age := age + 1) > HORIZON:
             return
         if event.type == "user" and isinstance(event, User) and not event.steers:
-            cooling = weights.earlier_work
+            cooling, requests = weights.earlier_work, requests + 1
         if event.type != "result" or not isinstance(event, Result):
             continue
         output = event.output
-        if output.commits:
-            cooling = weights.earlier_work
+        cooling = weights.earlier_work if output.commits else cooling
         worth = cooling * 0.5 ** (age / weights.lasting_half_life)
         for path, diff in output.diffs.items():
             for hunk in diffs.hunks(diff[: lines.MOST_CHARACTERS]):
                 replaced = frozenset(lines.keys(map(str.strip, hunk.old)) - lines.keys(map(str.strip, hunk.new)))
-                yield CodeUse(event.id, age, "edited", "\n".join(hunk.new), worth, path, hunk.start, replaced)
+                yield SeenLines(event.id, age, "edited", "\n".join(hunk.new), worth, path, hunk.start, replaced)
         yield from _helpers(event, age, commands)
         if not output.diff and not (output.images or output.refused or output.instructs or output.report):
             yield _shown(event, age, max(0.5 ** (age / weights.read_half_life), worth * event.is_look_up))
-        if age < HELPER_STEPS:
+        if age < HELPER_STEPS and requests < 2:
             commands.update(re.findall(r"[\w-]+(?:\.\w+)?", output.command[:2000]))
 
 
-def _helpers(result: Result, age: int, commands: set[str]) -> Iterator[CodeUse]:
+def _helpers(result: Result, age: int, commands: set[str]) -> Iterator[SeenLines]:
     """Short scripts that the model wrote outside the project, and that its latest commands name."""
     output = result.output
     new = {path: diff for path, diff in output.diffs.items() if diff.startswith("@@ -0,0") and path.startswith("/")}
@@ -77,12 +76,12 @@ def _helpers(result: Result, age: int, commands: set[str]) -> Iterator[CodeUse]:
     created |= {found[1]: found[0] for found in _SCRATCH_SCRIPT.finditer(output.command)}
     for path, text in created.items():
         if text.count("\n") < LONGEST_HELPER and commands & {PurePath(path).name, PurePath(path).stem}:
-            yield CodeUse(result.id, age, "still run", text, WANTED, path if path in output.diffs else "", 0)
+            yield SeenLines(result.id, age, "still run", text, WANTED, path if path in output.diffs else "", 0)
 
 
-def _shown(result: Result, age: int, worth: float) -> CodeUse:
+def _shown(result: Result, age: int, worth: float) -> SeenLines:
     """Code is code, whichever tool printed it. A log is worth nothing, but for the names in it."""
     file, text = result.output.file, result.output.text[: lines.MOST_CHARACTERS]
     start = file.line - 1 if file and file.line else None
     is_code = start is not None or lines.looks_like_code(text)
-    return CodeUse(result.id, age, "read", text, worth if is_code else 0, file.path if file else "", start)
+    return SeenLines(result.id, age, "read", text, worth if is_code else 0, file.path if file else "", start)

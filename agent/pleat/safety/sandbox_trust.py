@@ -1,0 +1,36 @@
+"""Commands run unasked only in a sandbox that has passed its probes on this machine."""
+
+import os
+import platform
+import shutil
+
+from pleat.config import paths
+from pleat.version import VERSION
+from pleat_tools.sandbox import probes
+from pleat_tools.sandbox.back_ends.back_end import BackEnd
+
+_FILE = "probes.json"
+_passed: dict[type[BackEnd], bool] = {}
+
+
+def has_passed(back_end: type[BackEnd]) -> bool:
+    """It is probed at its first use, and again after an upgrade of Pleat, the system or the back end."""
+    if not back_end.guards_network:
+        return False
+    if back_end not in _passed:
+        has_record = paths.read_store(paths.data() / _FILE).get(_key(back_end))
+        _passed[back_end] = bool(has_record) or all(probe(back_end).values())
+    return _passed[back_end]
+
+
+def probe(back_end: type[BackEnd]) -> dict[str, bool]:
+    results = probes.run(back_end, paths.cache())
+    paths.update_store(paths.data() / _FILE, _key(back_end), all(results.values()))
+    return results
+
+
+def _key(back_end: type[BackEnd]) -> str:
+    """Containers may share a home folder and a kernel, but not their names."""
+    program = shutil.which(back_end.program)
+    built = os.stat(program).st_mtime_ns if program else 0  # noqa: PTH116
+    return f"{back_end.__name__} {built}, Pleat {VERSION}, {' '.join(platform.uname()[:5])}"

@@ -1,0 +1,93 @@
+"""Tools find their home in the sandbox, and the real one never changes."""
+
+import pytest
+
+from pleat.transcript.answers import nobody_there
+from pleat_tools.sandbox import home as layers
+from pleat_tools.sandbox.namespace import Namespace
+from pleat_tools.sandbox.sandbox import best_back_end
+from server import call
+
+pytestmark = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+FILES = [
+    ".cache/tool/index", ".tool/versions/1", "go/pkg/mod/a", "go/src/mine/main.go", "Documents/letter", ".profile",
+    ".config/fish/config.fish", ".oh-my-zsh/custom/a.zsh", ".files/bashrc", "code/other/main.py",
+]  # fmt: skip
+
+
+@pytest.fixture(autouse=True)
+def lived_in(project, home):
+    project.set(permissions={"sandbox": "auto"})
+    for name in FILES:
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text("mine")
+    (home / ".bashrc").symlink_to(".files/bashrc")
+    yield
+    found = (path for path in home.rglob("*") if "pleat" not in path.parts and path.is_file())
+    assert {str(path.relative_to(home)): path.read_text() for path in found} == dict.fromkeys(
+        [*FILES, ".bashrc"], "mine"
+    )
+
+
+def bash(*commands):
+    return [call("bash", command=command) for command in commands]
+
+
+async def test_a_tool_that_nobody_has_heard_of_finds_its_files_and_keeps_more_for_this_project(project):
+    write = "cd; mkdir -p .new .config/new && for f in .cache/tool/index .tool/2 .new/a .config/new/a go/pkg/b; do echo +1 >> $f; done"
+    read = "cat ~/.cache/tool/index ~/.tool/versions/1 ~/.new/a 2>&1"
+    await project.run(*bash(write), ask=nobody_there)
+    again, by_tool = await project.run(*bash(read), call("read_file", path="~/.new/a"), ask=nobody_there)
+    assert again == "mine+1\nmine+1" and by_tool == "+1"
+    (elsewhere,) = await project.set(agent_loop={"cwd": "elsewhere"}).run(*bash(read), ask=nobody_there)
+    assert elsewhere.startswith("minemine") and "No such file" in elsewhere
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("Documents/letter", "Documents/new", "code/other/main.py", "go/src/mine/main.go", "report.txt"),
+        *(".profile", ".bashrc", ".zshrc", ".config/fish/config.fish", ".oh-my-zsh/custom/a.zsh"),
+    ],
+)
+async def test_a_write_to_the_users_own_files_fails_aloud(project, name):
+    told, after = await project.run(*bash(f"echo changed >> ~/{name}", f"cat ~/{name}"), ask=nobody_there)
+    assert "Read-only file system" in told and "permissions.writable" in told and "changed" not in after
+
+
+async def test_a_start_up_file_that_is_a_link_cannot_be_replaced_either(project):
+    told, after = await project.run(*bash("sed -i s/mine/changed/ ~/.bashrc", "cat ~/.bashrc"), ask=nobody_there)
+    assert "~/.bashrc is outside the workspace, and was not kept" in told and after == "mine"
+
+
+async def test_two_sessions_never_share_a_layer_and_clean_waits_for_both(project):
+    async with project.session() as first, project.session() as second:
+        for session, word in ((first, "one"), (second, "two")):
+            await project.turn(
+                session, *bash(f"echo {word} >> ~/.tool/a; head -c 3000000 /dev/zero > ~/.tool/b; cat ~/.tool/a")
+            )
+            assert project.server.last.results == [word]
+        assert "is using its caches" in (await project.invoke("clean")).stderr
+    assert " 5 MB in this project's sandbox" in (await project.invoke("doctor")).stdout
+    assert (await project.invoke("clean")).stdout == "Removed 5 MB.\n"
+    assert "No such file" in (await project.run(*bash("cat ~/.tool/a")))[0]
+
+
+async def test_a_layer_past_its_cap_is_read_only_and_then_starts_afresh(project, monkeypatch):
+    monkeypatch.setattr(layers, "CAP", 1 << 20)
+    filled, refused = await project.run(
+        *bash("head -c 40000000 /dev/zero > ~/.tool/big; sync ~/.tool/big", "touch ~/.tool/a")
+    )
+    assert "caches are full" in filled and "Read-only" in refused
+    assert await project.run(*bash("touch ~/.tool/a; ls ~/.tool")) == ["a\nversions"]
+
+
+async def test_with_no_overlay_variables_move_the_caches(project, monkeypatch):
+    def refuse(*_):
+        raise OSError("This kernel has none.")
+
+    monkeypatch.setattr(Namespace, "mount_overlay", refuse)
+    moved, real = await project.run(
+        *bash("mkdir -p $XDG_CACHE_HOME/a $GOPATH $GRADLE_USER_HOME && echo ok", "touch ~/.tool/a")
+    )
+    assert moved == "ok" and "Read-only" in real

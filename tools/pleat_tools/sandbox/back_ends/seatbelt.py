@@ -1,0 +1,109 @@
+"""The sandbox of macOS. It denies all that is not allowed here, and its probes judge it on the user's own machine."""
+
+import json
+import socket
+from collections.abc import Iterable
+from pathlib import Path
+
+from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits, succeeds
+from pleat_tools.sandbox.back_ends.bubblewrap import Bubblewrap
+from pleat_tools.sandbox.namespace import listening_ports
+from pleat_tools.support.workspace import Workspace
+
+# Apple's mktemp and git write to these, whatever $TMPDIR says.
+_APPLES_TEMPORARY = (Path("/private/tmp"), Path("/private/var/folders"))
+
+# Apple events, `open` and launchd would start a program outside, so no service of theirs is named.
+_BASE = """\
+(version 1)
+(deny default)
+(allow process-exec process-fork)
+(allow signal process-info* mach-priv-task-port (target same-sandbox))
+(allow file-read* file-map-executable)
+(allow user-preference-read)
+(allow ipc-posix-sem ipc-posix-shm)
+
+; Terminals, and the devices that every program opens
+(allow pseudo-tty)
+(allow file-write* file-ioctl
+  (literal "/dev/null") (literal "/dev/zero") (literal "/dev/tty") (literal "/dev/ptmx") (literal "/dev/dtracehelper")
+  (literal "/dev/stdout") (literal "/dev/stderr") (subpath "/dev/fd"))
+(allow file-write* file-ioctl (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
+
+; Facts about the machine, but not the arguments and variables of other processes
+(allow sysctl-read
+  (sysctl-name-prefix "hw.") (sysctl-name-prefix "machdep.cpu.") (sysctl-name-prefix "kern.os")
+  (sysctl-name-prefix "kern.max") (sysctl-name-prefix "kern.proc.") (sysctl-name-prefix "net.routetable.")
+  (sysctl-name "kern.argmax" "kern.bootargs" "kern.boottime" "kern.hostname" "kern.ngroups" "kern.secure_kernel")
+  (sysctl-name "kern.tcsm_available" "kern.tcsm_enable" "kern.usrstack64" "kern.version" "sysctl.proc_cputype")
+  (sysctl-name "sysctl.proc_translated" "vm.loadavg" "security.mac.lockdown_mode_state"))
+(allow sysctl-write (sysctl-name "kern.tcsm_enable" "kern.grade_cputype"))
+(allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))
+(allow iokit-get-properties)
+
+; Looking up users, the temporary folder, logging, and the check of certificates that Go leaves to the system
+(allow mach-lookup
+  (global-name "com.apple.system.opendirectoryd.libinfo" "com.apple.system.opendirectoryd.membership")
+  (global-name "com.apple.system.DirectoryService.libinfo_v1" "com.apple.bsd.dirhelper")
+  (global-name "com.apple.logd" "com.apple.system.logger" "com.apple.system.notification_center")
+  (global-name "com.apple.PowerManagement.control" "com.apple.trustd.agent"))
+
+(allow system-socket (socket-domain AF_UNIX))
+(allow system-socket (require-all (socket-domain AF_SYSTEM) (socket-protocol 2)))
+(allow network-bind network-inbound (local ip "localhost:*"))
+(allow network-outbound (remote ip "localhost:*"))"""
+
+
+class Seatbelt(BackEnd):
+    name = program = "sandbox-exec"
+    guards_paths = guards_network = True
+    truth = Bubblewrap.truth
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._running = 0
+        self._users_ports: set[int] = set()
+        self._proxies: list[socket.socket] = []
+
+    @classmethod
+    def works(cls) -> bool:
+        return succeeds("sandbox-exec", "-p", _BASE, "true")
+
+    def prefix(self, limits: Limits) -> list[str]:
+        """Commands share the machine's loopback. A port that is open while none of them runs is the user's."""
+        self._proxies = [proxy for proxy in self._proxies if proxy.fileno() >= 0]
+        if not self._running:
+            self._users_ports = listening_ports() - {proxy.getsockname()[1] for proxy in self._proxies}
+        self._running += 1
+        return ["sandbox-exec", "-p", profile(limits, self._users_ports - set(limits.open_ports), self._workspace.root)]
+
+    def proxy_socket(self) -> socket.socket | None:
+        self._proxies.append(made := socket.socket())
+        return made
+
+    def command_ended(self) -> None:
+        self._running -= 1
+
+
+def profile(limits: Limits, closed_ports: set[int], root: Path) -> str:
+    """Of two rules that match, the later wins."""
+    folders = _filters("subpath", limits.writable)
+    rules = {
+        "allow file-write*": _filters("subpath", [*limits.writable, *_APPLES_TEMPORARY]),
+        # dotnet and sbt talk to their own servers so. The user's sockets lie in Apple's temporary folders.
+        "allow network-bind network-inbound network-outbound": folders,
+        "deny file-write*": _filters("subpath", limits.read_only),
+        # What is guarded by its path could otherwise be moved, with the folder that holds it.
+        "deny file-write-unlink": _filters("literal", _folders_above([*limits.read_only, *limits.unreadable], root)),
+        "deny file-read* file-write*": _filters("subpath", [*limits.hidden, *limits.unreadable, *limits.masked_copies]),
+        "deny network-outbound": " ".join(f'(remote ip "localhost:{port}")' for port in sorted(closed_ports)),
+    }
+    return "\n".join([_BASE, *(f"({action} {filters})" for action, filters in rules.items() if filters)])
+
+
+def _filters(kind: str, paths: Iterable[Path]) -> str:
+    return " ".join(f"({kind} {json.dumps(str(path), ensure_ascii=False)})" for path in paths)
+
+
+def _folders_above(paths: list[Path], root: Path) -> list[Path]:
+    return sorted({folder for path in paths for folder in path.parents if folder == root or root in folder.parents})

@@ -1,0 +1,57 @@
+"""When the sandbox is the likely cause of a failure, the model is told which part of it, and what would lift that."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from pleat_tools.sandbox import symptoms
+from pleat_tools.sandbox.sandbox import Sandbox
+from pleat_tools.shell.jobs import Restrictions
+from pleat_tools.support.text import listed
+from pleat_tools.support.workspace import within
+
+_PATH = re.compile(r"""(?<![\w/:.])~?/[^\s'"`:;,()<>|‘’]+""")
+_PORT = re.compile(r"(?i)(?::|\bport[ =]|-p ?|localhost |127\.0\.0\.1\W{1,3})(\d{2,5})\b")
+
+
+def of_failure(command: str, printed: str, sandbox: Sandbox, restrictions: Restrictions) -> list[str]:
+    said = f"{command}\n{printed[-4000:]}"
+    notes = [*_of_files(said, printed, sandbox, restrictions), *_of_network(said, printed, sandbox)]
+    return [*notes, "If that is the cause, run it again with outside=true"] if notes else []
+
+
+def _of_files(said: str, printed: str, sandbox: Sandbox, restrictions: Restrictions) -> Iterator[str]:
+    space = sandbox.workspace
+    if hidden := [str(path) for path in _paths(said, sandbox) if space.is_hidden(path)]:
+        yield f"The sandbox hides {listed(hidden, 3)}, as it may hold credentials"
+    if not symptoms.is_blocked(printed):
+        return
+    if space.root in restrictions.read_only:
+        yield "In plan mode, only $TMPDIR can be written"
+        return
+    blocked = "\n".join(line for line in printed[-4000:].split("\n") if symptoms.is_blocked(line))
+    outside = [path for path in _paths(blocked, sandbox) if not within(path, space.root) and not space.is_hidden(path)]
+    where = f"{outside[-1]} is outside them" if outside else "git's hooks and config are read-only"
+    yield (
+        f"Commands write only to the workspace, $TMPDIR and tools' caches, and {where}. "
+        "The user's setting permissions.writable opens another folder"
+    )
+    if restrictions.unreadable:
+        yield "What the user's read rules deny is hidden"
+    if restrictions.read_only:
+        names = listed([space.name(path) for path in restrictions.read_only], 5)
+        yield f"Read-only too, as no undo could bring them back: {names}. The user's rule write(PATH) would lift that"
+
+
+def _of_network(said: str, printed: str, sandbox: Sandbox) -> Iterator[str]:
+    named = set(map(int, _PORT.findall(said)))
+    closed = sandbox.closed_ports() if sandbox.guards_network and (named or symptoms.is_cut_off(printed)) else set()
+    for port in sorted(named & closed):
+        yield f"Port {port} of the user's machine is closed to commands. Their rule net(localhost:{port}) opens it"
+    if sandbox.guards_network and not named & closed and symptoms.is_cut_off(printed):
+        yield "Only HTTP(S) by $https_proxy leaves the sandbox. A user's port needs the rule net(localhost:PORT)"
+
+
+def _paths(text: str, sandbox: Sandbox) -> list[Path]:
+    names = dict.fromkeys(name for name in _PATH.findall(text.replace("\0", " ")) if len(name) < 300)
+    return [sandbox.workspace.resolve(name) for name in list(names)[:50]]

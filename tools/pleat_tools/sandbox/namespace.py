@@ -1,0 +1,89 @@
+"""A network and some mounts of the session's own. All of its commands share them.
+
+A small program keeps them alive. A socket belongs to the network in which it was made, so that program makes sockets
+and hands them out, and Pleat uses them from outside. It also mounts overlays, which bubblewrap before 0.11 cannot.
+"""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+_KEEPER = """
+import ctypes, json, os, socket
+line, libc = socket.socket(fileno=0), ctypes.CDLL(None, use_errno=True)
+line.send(str(os.getpid()).encode())
+while message := line.recv(1 << 16):
+    verb, *given = json.loads(message)
+    try:
+        if verb == "socket":
+            with socket.socket(*given) as made:
+                socket.send_fds(line, [b"0"], [made.fileno()])
+            continue
+        place, *options = map(os.fsencode, given)
+        failed = libc.mount(b"overlay", place, b"overlay", 0, *options) if options else libc.umount2(place, 2)
+        line.send(b"%d" % (ctypes.get_errno() if failed else 0))
+    except OSError as error:
+        line.send(b"%d" % error.errno)
+"""
+_LISTENING = "0A"
+
+
+class Namespace:
+    def __init__(self, unshare: list[str]) -> None:
+        """`unshare` is a prefix that runs a program in a new network, and lets it mount."""
+        self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            self._keeper = subprocess.Popen(
+                [*unshare, sys.executable, "-IS", "-c", _KEEPER],
+                stdin=theirs.fileno(),
+                env={name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ},
+                start_new_session=True,
+            )
+        self.pid = self._line.recv(20).decode()
+
+    def new_socket(self, family: int = socket.AF_INET) -> socket.socket:
+        (descriptor,) = self._ask("socket", family)
+        os.set_inheritable(descriptor, False)
+        return socket.socket(fileno=descriptor)
+
+    def mount_overlay(self, place: Path, options: str) -> None:
+        self._ask("mount", str(place), options)
+
+    def unmount(self, place: Path) -> None:
+        self._ask("unmount", str(place))
+
+    def from_outside(self, path: Path) -> Path:
+        """The name by which Pleat reaches what the session's commands see at a path."""
+        return Path(f"/proc/{self.pid}/root{path}")
+
+    def close(self) -> None:
+        self._line.close()
+        self._keeper.wait()
+
+    def _ask(self, *message: str | int) -> list[int]:
+        self._line.send(json.dumps(message).encode())
+        answer, descriptors, _, _ = socket.recv_fds(self._line, 20, 1)
+        if answer != b"0":
+            raise OSError(f"The sandbox cannot {message[0]}: {os.strerror(int(answer)) if answer else 'it has ended'}")
+        return descriptors
+
+
+def listening_ports(pid: str = "self") -> set[int]:
+    """The TCP ports that are listened on in a process's network."""
+    if sys.platform != "linux":
+        return ports_in(subprocess.run(["netstat", "-an", "-p", "tcp"], capture_output=True, text=True).stdout)
+    ports = set()
+    for table in ("tcp", "tcp6"):
+        with contextlib.suppress(OSError):
+            rows = (row.split() for row in Path(f"/proc/{pid}/net/{table}").read_text().splitlines()[1:])
+            ports |= {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _LISTENING}
+    return ports
+
+
+def ports_in(netstat: str) -> set[int]:
+    """On macOS, a port follows its address after a dot."""
+    return {int(row[3].rpartition(".")[2]) for row in map(str.split, netstat.splitlines()) if row[-1:] == ["LISTEN"]}
