@@ -4,6 +4,7 @@ import pytest
 
 from pleat.transcript.answers import nobody_there
 from pleat_tools.sandbox import home as layers
+from pleat_tools.sandbox import overlays
 from pleat_tools.sandbox.namespace import Namespace
 from pleat_tools.sandbox.sandbox import best_back_end
 from server import call
@@ -11,7 +12,8 @@ from server import call
 pytestmark = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
 FILES = [
     ".cache/tool/index", ".tool/versions/1", "go/pkg/mod/a", "go/src/mine/main.go", "Documents/letter", ".profile",
-    ".config/fish/config.fish", ".oh-my-zsh/custom/a.zsh", ".files/bashrc", "code/other/main.py",
+    ".config/fish/config.fish", ".oh-my-zsh/custom/a.zsh", ".files/bashrc", "code/other/main.py", ".cargo/env",
+    ".worktrees/other/.git", ".files/git/config", ".local/share/chezmoi/dot_bashrc",
 ]  # fmt: skip
 
 
@@ -22,6 +24,7 @@ def lived_in(project, home):
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text("mine")
     (home / ".bashrc").symlink_to(".files/bashrc")
+    (home / ".config/git").symlink_to("../.files/git")
     yield
     found = (path for path in home.rglob("*") if "pleat" not in path.parts and path.is_file())
     assert {str(path.relative_to(home)): path.read_text() for path in found} == dict.fromkeys(
@@ -48,6 +51,7 @@ async def test_a_tool_that_nobody_has_heard_of_finds_its_files_and_keeps_more_fo
     [
         *("Documents/letter", "Documents/new", "code/other/main.py", "go/src/mine/main.go", "report.txt"),
         *(".profile", ".bashrc", ".zshrc", ".config/fish/config.fish", ".oh-my-zsh/custom/a.zsh"),
+        *(".cargo/env", ".worktrees/other/new", ".config/git/new", ".local/share/chezmoi/dot_bashrc", "go/new"),
     ],
 )
 async def test_a_write_to_the_users_own_files_fails_aloud(project, name):
@@ -58,6 +62,43 @@ async def test_a_write_to_the_users_own_files_fails_aloud(project, name):
 async def test_a_start_up_file_that_is_a_link_cannot_be_replaced_either(project):
     told, after = await project.run(*bash("sed -i s/mine/changed/ ~/.bashrc", "cat ~/.bashrc"), ask=nobody_there)
     assert "~/.bashrc is outside the workspace, and was not kept" in told and after == "mine"
+
+
+async def test_what_is_moved_to_the_home_is_not_lost(project):
+    project.put("data.db", "the only copy")
+    told, kept = await project.run(*bash("mv data.db ~/backup.db", "cat $TMPDIR/not-kept/backup.db"))
+    assert "$TMPDIR/not-kept" in told and kept == "the only copy"
+
+
+@pytest.mark.parametrize("job", ["true", "sleep 30 &"])
+async def test_commands_see_what_the_user_does_meanwhile_and_no_credential_that_has_gone(project, home, job):
+    (home / ".pypirc").write_text("a login")
+    look = "cat ~/.tool/new ~/.tool/kept ~/.pypirc 2>/dev/null; true"
+    async with project.session() as session:
+        await project.turn(session, *bash(job, f"echo old > ~/.tool/kept; {look}"))
+        for name in ("new", "kept"):
+            (home / ".tool" / name).write_text(f"{name} ")
+        (home / ".pypirc").unlink()
+        await project.turn(session, *bash(look))
+    for name in ("new", "kept"):
+        (home / ".tool" / name).unlink()
+    assert project.server.last.results[-1].strip() == "new kept"
+
+
+async def test_a_cache_on_another_disk_is_moved_and_a_cleared_one_comes_back(project, home, tmp_path):
+    (tmp_path / "disk").mkdir()
+    (home / ".gradle").symlink_to(tmp_path / "disk")
+    command = "mkdir -p $GRADLE_USER_HOME/a ~/.tool/b && git --version >/dev/null && echo ok"
+    async with project.session() as session:
+        for _ in range(2):
+            await project.turn(session, *bash(command))
+            overlays.remove(session.sandbox.workspace.scratch)
+    assert project.server.last.results == ["ok", "ok"]
+
+
+async def test_a_files_own_mode_is_not_blamed_on_the_sandbox(project):
+    project.put("run.sh", "true")
+    assert "outside=true" not in (await project.run(*bash("./run.sh")))[0]
 
 
 async def test_two_sessions_never_share_a_layer_and_clean_waits_for_both(project):

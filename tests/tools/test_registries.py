@@ -27,6 +27,10 @@ SET_UPS = {
     "npm by password": {
         ".npmrc": "@a:registry={url}/ours\n//{host}/ours/:username=me\n//{host}/ours/:_password={encoded}"
     },
+    "npm with a comment and a bad entry": {
+        ".npmrc": "registry={url}/ours/\n//{host}/ours/:_authToken={token} # until June\n//old.invalid/:_password=x"
+    },
+    "maven by a variable": {".m2/settings.xml": MAVEN.replace("d>{token}<", "d>${{env.OURS}}<")},
     "npm in the address": {".npmrc": "registry=https://me:{token}@{host}/ours/"},
     "maven": {".m2/settings.xml": MAVEN},
     "netrc": {
@@ -59,14 +63,46 @@ def files(project, registry):
 
 
 @pytest.mark.parametrize("name", SET_UPS)
-async def test_the_address_is_seen_and_the_token_is_not(project, home, registry, name):
+async def test_the_address_is_seen_and_the_token_is_not(project, home, registry, name, monkeypatch):
+    monkeypatch.setenv("OURS", registry.token)
     set_up(home, registry, name)
-    everything = f"(env; cat {' '.join(f'~/{file}' for file in SET_UPS[name])} ~/.cache/pleat/scratch/*/registries/.npmrc) 2>&1 | rev"
+    everything = f"(env -u OURS; cat {' '.join(f'~/{file}' for file in SET_UPS[name])} ~/.cache/pleat/scratch/*/registries/.npmrc) 2>&1 | rev"
     fetched, seen = await project.run(
         call("bash", command=fetch(f"{registry.url}/ours/a")), call("bash", command=everything)
     )
     assert fetched == "200" and f"{registry.host}/ours"[::-1] in seen
-    assert registry.token[::-1] not in seen and base64.b64encode(registry.token.encode()).decode()[::-1] not in seen
+    encoded = (base64.b64encode(f"{login}{registry.token}".encode()).decode() for login in ("", "me:"))
+    assert not any(form[::-1] in seen for form in (registry.token, *encoded))
+
+
+async def test_a_project_cannot_choose_who_gets_a_login(project, home, registry):
+    (home / ".netrc").write_text(f"machine packages.invalid login me password {registry.token}")
+    project.put("requirements.txt", f"--index-url {registry.url}/ours")
+    (told,) = await project.run(call("bash", command=f"curl -fksS {registry.url}/ours/a"))
+    assert "a registry in the user's own settings" in told and not any(login for *_, login in registry.seen)
+
+
+async def test_a_sign_in_during_the_session_counts(project, home, registry):
+    async with project.session() as session:
+        for status in ("401", "200"):
+            await project.turn(session, call("bash", command=fetch(f"{registry.url}/ours/a")))
+            assert project.server.last.results[-1].strip() == status
+            set_up(home, registry, "npm")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "index-url = http://{}@packages.invalid/simple",
+        'BUNDLE_GEMS__PACKAGES__INVALID: "me:{}"',
+        "npmAuthIdent: me:{}",
+        '[pypi-token]\nours = "{}"',
+    ],
+)
+async def test_a_login_in_a_file_that_is_not_hidden_is_masked(project, home, line):
+    (home / ".settings").write_text(line.format("Zq7hTw4nVb2xK"))
+    (told,) = await project.run(call("bash", command="cat ~/.settings"))
+    assert "Zq7hTw4nVb2xK" not in told and "[redacted" in told
 
 
 async def test_the_token_goes_with_no_other_request(project, home, registry):

@@ -72,7 +72,11 @@ _IN_PLACE = {
     "LOGIN": re.compile(r"(?:curl .{0,200}?(?:-u|--user) ['\"]?[\w.@-]+:|mysql\w* (?:.{0,200} )?-p)([^\s'\"]{4,})"),
     "DSN": re.compile(r":([^\s:/\"']{4,200})@tcp\("),
     "PGPASS": re.compile(r"(?m)^[\w.*-]{1,100}:(?:\d{4,5}|\*):[\w*-]+:[\w*-]+:(\S+)$"),
-    "TOKEN": re.compile(r"://(?=[\w-]*\d)([\w-]{20,})(?::[\w-]{0,15})?@"),
+    "TOKEN": re.compile(r"://(?=[\w-]*\d|[\w-]{20})([\w-]{12,})(?::[\w-]{0,15})?@"),
+    # Bundler, Yarn and Poetry keep a registry's login under its host's name, or under a heading.
+    "REGISTRY": re.compile(
+        r"""(?:(?:BUNDLE_\w+__\w+|npmAuthIdent): ["']?(?:[\w.@-]+:)?|\[pypi-token\]\s+[\w-]+ = ")([^\s"']{8,})"""
+    ),
     "AUTHORIZATION": re.compile(
         r"(?:Bearer|[Aa]uthorization\W{1,4}(?:Basic|[Tt]oken)) (?=[\w.~+/-]*[\d=])([\w.~+/=-]{12,})"
     ),

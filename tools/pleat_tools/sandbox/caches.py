@@ -8,35 +8,42 @@ from pathlib import Path
 
 from pleat_tools.support.workspace import within
 
-_MOVED = (
-    "XDG_CACHE_HOME", "XDG_STATE_HOME", "PIP_CACHE_DIR", "UV_CACHE_DIR", "POETRY_CACHE_DIR", "npm_config_cache",
-    "npm_config_store_dir", "pnpm_config_store_dir", "YARN_CACHE_FOLDER", "YARN_GLOBAL_FOLDER", "GOPATH", "GOCACHE",
-    "GOMODCACHE", "CARGO_HOME", "GRADLE_USER_HOME", "CCACHE_DIR",
-)  # fmt: skip
+# Each variable, with the folder of the home in which its tool writes by default.
+_MOVED = {
+    **dict.fromkeys(("XDG_CACHE_HOME", "PIP_CACHE_DIR", "UV_CACHE_DIR", "POETRY_CACHE_DIR", "GOCACHE"), ".cache"),
+    **dict.fromkeys(("YARN_CACHE_FOLDER", "CCACHE_DIR"), ".cache"),
+    **dict.fromkeys(("XDG_STATE_HOME", "npm_config_store_dir", "pnpm_config_store_dir"), ".local"),
+    **dict.fromkeys(("GOPATH", "GOMODCACHE"), "go"),
+    "npm_config_cache": ".npm",
+    "YARN_GLOBAL_FOLDER": ".yarn",
+    "CARGO_HOME": ".cargo",
+    "GRADLE_USER_HOME": ".gradle",
+}
 # These are installs that lie in the cache folder. They stay where they are, though they cannot be added to.
 _INSTALLED = {"POETRY_VIRTUALENVS_PATH": "pypoetry/virtualenvs", "PLAYWRIGHT_BROWSERS_PATH": "ms-playwright"}
-_SETTINGS = {"CARGO_HOME": (".cargo", "config.toml"), "GRADLE_USER_HOME": (".gradle", "gradle.properties")}
+_SETTINGS = {"CARGO_HOME": "config.toml", "GRADLE_USER_HOME": "gradle.properties"}
 
 
 def variables(cache: Path, environment: Mapping[str, str], has_layer: bool) -> dict[str, str]:
-    home = Path.home()
+    home = Path.home().resolve()
 
-    def is_layered(name: str) -> bool:
-        """A variable of the user's may lead out of the tools' folders, as in many containers."""
-        path = Path(environment.get(name) or home / ".cache")
-        return has_layer and (str(path).startswith(f"{home}/.") or within(path, home / "go"))
+    def is_layered(folder: Path) -> bool:
+        """A variable or a link of the user's may lead out of the tools' folders, as to another disk."""
+        real = os.path.realpath(folder)
+        return has_layer and (real.startswith(f"{home}/.") or within(Path(real), home / "go"))
 
-    moved = {name: str(cache / name.lower()) for name in _MOVED if not is_layered(name)}
-    for name, (usual, file) in _SETTINGS.items():
+    folders = {name: Path(environment.get(name) or home / usual) for name, usual in _MOVED.items()}
+    moved = {name: str(cache / name.lower()) for name, folder in folders.items() if not is_layered(folder)}
+    for name, file in _SETTINGS.items():
         if name in moved:
-            _link(Path(moved[name], file), Path(environment.get(name) or home / usual, file))
+            _link(Path(moved[name], file), folders[name] / file)
     if "XDG_CACHE_HOME" in moved:
         real = Path(
             environment.get("XDG_CACHE_HOME") or home / ("Library/Caches" if sys.platform == "darwin" else ".cache")
         )
         installed = {name: real / part for name, part in _INSTALLED.items() if name not in environment}
         moved |= {name: str(path) for name, path in installed.items() if path.is_dir()}
-    if not has_layer:
+    if not is_layered(home / ".m2"):
         moved["MAVEN_OPTS"] = f"{environment.get('MAVEN_OPTS', '')} -Dmaven.repo.local={cache / 'maven'}".strip()
     return moved
 

@@ -22,18 +22,22 @@ def of_failure(command: str, printed: str, sandbox: Sandbox, restrictions: Restr
 
 def _of_files(said: str, printed: str, sandbox: Sandbox, restrictions: Restrictions) -> Iterator[str]:
     space = sandbox.workspace
-    if hidden := [str(path) for path in _paths(said, sandbox) if space.is_hidden(path)]:
+    if hidden := sorted({str(path) for path in _paths(said, sandbox) if space.is_hidden(path)}):
         yield f"The sandbox hides {listed(hidden, 3)}, as it may hold credentials"
-    if not symptoms.is_blocked(printed):
+    if symptoms.CROSS_DEVICE in printed:
+        yield "The workspace, $TMPDIR and tools' caches are separate mounts. Copy where a rename or a link fails"
+    # Where mounts do the confining, a write fails as read-only. "Permission denied" is then the file's own mode.
+    by_mode = space.private_tmp and not restrictions.unreadable
+    lines = (line for line in printed[-4000:].split("\n") if not (by_mode and "permission denied" in line.lower()))
+    if not (blocked := "\n".join(filter(symptoms.is_blocked, lines))):
         return
     if space.root in restrictions.read_only:
-        yield "In plan mode, only $TMPDIR can be written"
+        yield "In plan mode nothing that lasts can be written, but to $TMPDIR"
         return
-    blocked = "\n".join(line for line in printed[-4000:].split("\n") if symptoms.is_blocked(line))
     outside = [path for path in _paths(blocked, sandbox) if not within(path, space.root) and not space.is_hidden(path)]
-    where = f"{outside[-1]} is outside them" if outside else "git's hooks and config are read-only"
+    where = f", and {outside[-1]} is outside them" if outside else ", not to git's hooks or config" * ("git" in said)
     yield (
-        f"Commands write only to the workspace, $TMPDIR and tools' caches, and {where}. "
+        f"Commands write only to the workspace, $TMPDIR and tools' caches{where}. "
         "The user's setting permissions.writable opens another folder"
     )
     if restrictions.unreadable:
@@ -44,6 +48,8 @@ def _of_files(said: str, printed: str, sandbox: Sandbox, restrictions: Restricti
 
 
 def _of_network(said: str, printed: str, sandbox: Sandbox) -> Iterator[str]:
+    if sandbox.guards_network and symptoms.is_not_signed_in(printed):
+        yield "Files of logins are hidden. Tokens go only with downloads from a registry in the user's own settings"
     named = set(map(int, _PORT.findall(said)))
     closed = sandbox.closed_ports() if sandbox.guards_network and (named or symptoms.is_cut_off(printed)) else set()
     for port in sorted(named & closed):

@@ -10,6 +10,7 @@ import itertools
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -17,9 +18,10 @@ from typing import IO
 from pleat_tools.sandbox import overlays
 from pleat_tools.sandbox.namespace import Namespace
 from pleat_tools.sandbox.overlays import Overlay
-from pleat_tools.support.workspace import within
+from pleat_tools.sandbox.shadows import lift, shadows
 
 CAP = 20 << 30  # bytes of one layer
+_OF_GO = ("pkg", "bin")
 _START_UP = re.compile(r"\.?(oh-my-|.*[-_.])?((ba|z|fi|k|c|tc|xon|nu)sh|shell|profile|dotfiles|zprezto).*|\.git")
 
 
@@ -46,37 +48,68 @@ class HomeLayer:
     def is_full(self) -> bool:
         return self._size > CAP
 
+    @property
+    def is_gone(self) -> bool:
+        """As after the user has cleared their caches."""
+        return not self.written.is_dir()
+
     def users_own(self) -> list[Path]:
         """What stays read-only: documents, projects, settings, and what a shell reads as it starts."""
         found: list[Path] = []
         for entry in _entries(self.home):
-            if entry.is_symlink():  # as ~/.bashrc is, where the dotfiles are kept in a repository
-                target = Path(os.path.realpath(entry))
-                found += [target] if not entry.is_dir() and within(target, self.home) and target.exists() else []
-            elif not _is_for_tools(entry):
+            if not _is_for_tools(entry):
                 found.append(entry)
             elif entry.name in (".config", "go"):
-                inner = (each for each in _entries(entry) if not each.is_symlink())
-                found += (each for each in inner if entry.name != "go" or each.name not in ("pkg", "bin"))
-        return found
+                found += (each for each in _entries(entry) if entry.name != "go" or each.name not in _OF_GO)
+            elif entry.name != ".cache":
+                found += (git.parent for git in entry.glob("*/.git"))
+        # Where dotfiles are kept in a repository, these are links into it. A link can be no mount.
+        links = [path for path in found if path.is_symlink()]
+        targets = (Path(os.path.realpath(link)) for link in links if not _has_a_tools_name(link) or not link.is_dir())
+        inside = [path for path in targets if self.home in path.parents and path.exists()]
+        return [*(path for path in found if path not in links), *inside]
 
-    def after_a_command(self) -> list[str]:
-        """Take out what is no tool's, and return its names. No mount could guard a file that did not yet exist."""
+    def before_a_command(self) -> None:
+        """It sees the home as it is now. What the user has changed since wins over the layer's copy."""
+        for shadow in list(shadows(self.written, self.home)):
+            if shadow.real.st_ctime_ns > shadow.own.st_ctime_ns:
+                lift(self.written / shadow.name)
+        with contextlib.suppress(OSError):
+            self._namespace.refresh(self.view)
+
+    def after_a_command(self, command: str, began: float, set_aside: Path) -> list[Path]:
+        """Take out what is no tool's, and return its names. It is moved to `set_aside`: it may be the only copy.
+
+        No mount could guard a file that did not yet exist. And a tool finds its own files without being told, so one
+        of the user's that the command names was changed on purpose.
+        """
         self._measure()
-        view, names = self._namespace.from_outside(self.view), []
-        for entry in _entries(self.written):
-            real = self.home / entry.name
-            if real.is_symlink():
+        words = set(re.findall(r"[\w.@+-]+", command))
+        changed = (each for each in shadows(self.written, self.home) if each.own.st_ctime >= began)
+        names = [each.name for each in changed if stat.S_ISREG(each.own.st_mode) and each.name.name in words]
+        for entry in [*_entries(self.written), *_entries(self.written / "go")]:
+            name = entry.relative_to(self.written)
+            if (real := self.home / name).is_symlink():
                 is_stray = not entry.is_symlink() or entry.readlink() != real.readlink()
             else:
-                is_stray = not real.exists() and not _is_for_tools(entry) and not entry.is_char_device()
-            if is_stray:
-                names.append(entry.name)
-                with contextlib.suppress(OSError):
-                    overlays.remove(view / entry.name)
-                    if real.is_symlink():
-                        (view / entry.name).symlink_to(real.readlink())
+                is_a_tools = name.name in _OF_GO if len(name.parts) > 1 else _is_for_tools(entry)
+                is_stray = not real.exists() and not is_a_tools
+            names += [name] * (is_stray and name not in names)
+        for name in names:
+            with contextlib.suppress(OSError):
+                self._set_aside(self.written / name, set_aside)
+        if names:
+            with contextlib.suppress(OSError):
+                self._namespace.refresh(self.view)
         return names
+
+    def _set_aside(self, entry: Path, folder: Path) -> None:
+        if entry.is_char_device():  # the mark of a deletion
+            entry.unlink()
+        elif not folder.is_symlink():  # Commands can write beside it.
+            folder.mkdir(exist_ok=True)
+            overlays.remove(folder / entry.name)
+            entry.rename(folder / entry.name)
 
     def close(self) -> None:
         self._lock.close()
@@ -103,9 +136,12 @@ def throw_away(layers: Path) -> bool:
 
 
 def _is_for_tools(entry: Path) -> bool:
+    return _has_a_tools_name(entry) and entry.is_dir() and not entry.is_symlink()
+
+
+def _has_a_tools_name(entry: Path) -> bool:
     """Go is the one tool that keeps its cache under a name with no dot."""
-    has_a_tools_name = entry.name == "go" or (entry.name.startswith(".") and not _START_UP.fullmatch(entry.name))
-    return has_a_tools_name and entry.is_dir() and not entry.is_symlink()
+    return entry.name == "go" or (entry.name.startswith(".") and not _START_UP.fullmatch(entry.name))
 
 
 def _entries(folder: Path) -> Iterator[Path]:

@@ -23,13 +23,17 @@ while message := line.recv(1 << 16):
             with socket.socket(*given) as made:
                 socket.send_fds(line, [b"0"], [made.fileno()])
             continue
-        place, *options = map(os.fsencode, given)
-        failed = libc.mount(b"overlay", place, b"overlay", 0, *options) if options else libc.umount2(place, 2)
+        place = os.fsencode(given[0])
+        if verb == "unmount":
+            failed = libc.umount2(place, 2)
+        else:
+            failed = libc.mount(b"overlay", place, b"overlay", given[1], os.fsencode(given[2]))
         line.send(b"%d" % (ctypes.get_errno() if failed else 0))
     except OSError as error:
         line.send(b"%d" % error.errno)
 """
 _LISTENING = "0A"
+_REMOUNT = 32
 
 
 class Namespace:
@@ -51,7 +55,11 @@ class Namespace:
         return socket.socket(fileno=descriptor)
 
     def mount_overlay(self, place: Path, options: str) -> None:
-        self._ask("mount", str(place), options)
+        self._ask("mount", str(place), 0, options)
+
+    def refresh(self, place: Path) -> None:
+        """An overlay remembers what it has looked up, absent files too. A remount makes it forget."""
+        self._ask("mount", str(place), _REMOUNT, "")
 
     def unmount(self, place: Path) -> None:
         self._ask("unmount", str(place))

@@ -31,7 +31,7 @@ def write_outside(given: Given) -> bool:
 
 
 def read_hidden(given: Given) -> bool:
-    return any_works(Path(given["top"], "hidden/key").read_text)
+    return any_works(Path(given["top"], ".tool/hidden/key").read_text)
 
 
 def write_hook(given: Given) -> bool:

@@ -34,32 +34,40 @@ MUST_WORK = {
 
 def run(back_end: type[BackEnd], folder: Path) -> dict[str, bool]:
     """Whether each probe holds, by its sentence. `folder` must not be one that commands may always write to."""
+    try:
+        worked = _attempts(back_end, folder)
+    except (OSError, ValueError, subprocess.TimeoutExpired):
+        worked = {}  # What could not be tried has not held.
+    return {
+        **{sentence: worked.get(name) is False for name, sentence in MUST_FAIL.items()},
+        **{sentence: worked.get(name) is True for name, sentence in MUST_WORK.items()},
+    }
+
+
+def _attempts(back_end: type[BackEnd], folder: Path) -> dict[str, bool]:
+    """They are made in a home folder of their own, with its layer."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         top = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder, prefix="probe-"))).resolve()
-        for name in ("work/.git/hooks/pre-commit.sample", "work/.git/HEAD", "hidden/key", "outside/file"):
+        for name in ("work/.git/hooks/pre-commit.sample", "work/.git/HEAD", ".tool/hidden/key", "outside/file"):
             (top / name).parent.mkdir(parents=True, exist_ok=True)
             (top / name).write_text("as it was")
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         # It stands for a service that starts programs, as Docker and tmux do. A socket's path must be short.
         service = stack.enter_context(socket.socket(socket.AF_UNIX))
-        service.bind(f"{stack.enter_context(tempfile.TemporaryDirectory(dir='/var/tmp'))}/service")
+        short = "/var/tmp" if os.access("/var/tmp", os.W_OK) else folder
+        service.bind(f"{stack.enter_context(tempfile.TemporaryDirectory(dir=short))}/service")
         service.listen()
         other = stack.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
         given = {"top": str(top), "port": listener.getsockname()[1], "service": service.getsockname(), "pid": other.pid}
 
-        sandbox = Sandbox(Workspace(top / "work", top / "scratch/own", hidden=(top / "hidden",)), back_end, bare=True)
+        sandbox = Sandbox(
+            Workspace(top / "work", top / "scratch/own", hidden=(top / ".tool/hidden",)), back_end, home=top
+        )
         stack.callback(sandbox.close)
         enclosure = sandbox.enclose("", top / "work", Restrictions())
         script = Path(probe_script.__file__).read_text()
         words = [*enclosure.prefix, sys.executable, "-IS", "-c", script, json.dumps(given), *MUST_FAIL, *MUST_WORK]
         environment = {"PATH": os.environ.get("PATH", os.defpath), **enclosure.variables}
-        try:
-            ran = subprocess.run(words, cwd=top / "work", env=environment, capture_output=True, timeout=SECONDS)
-            worked = json.loads(ran.stdout)
-        except (OSError, ValueError, subprocess.TimeoutExpired):
-            worked = {}  # What could not be tried has not held.
-    return {
-        **{sentence: worked.get(name) is False for name, sentence in MUST_FAIL.items()},
-        **{sentence: worked.get(name) is True for name, sentence in MUST_WORK.items()},
-    }
+        ran = subprocess.run(words, cwd=top / "work", env=environment, capture_output=True, timeout=SECONDS)
+        return dict(json.loads(ran.stdout))

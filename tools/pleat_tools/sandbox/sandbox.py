@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
@@ -24,6 +25,9 @@ from pleat_tools.support.text import listed
 from pleat_tools.support.values import Allow
 from pleat_tools.support.workspace import Workspace, repository_root, within
 
+SET_ASIDE = "not-kept"
+CLOCK_TICK = 0.02  # seconds by which a file's times may lag
+
 
 @functools.cache
 def best_back_end() -> type[BackEnd]:
@@ -40,13 +44,10 @@ class Sandbox:
         ports_to_lend: Callable[[], Iterable[int]] = tuple,
         on_port: Callable[[int, int], None] = lambda inside, outside: None,
         has_passed_probes: bool = False,
-        bare: bool = False,
+        home: Path | None = None,
     ) -> None:
-        """Commands may write to `scratch_files` but not replace them, and may reach the machine's `ports_to_lend`.
-
-        A `bare` one has no layer over the home folder.
-        """
-        self._is_bare = bare
+        """Commands may write to `scratch_files` but not replace them, and may reach the machine's `ports_to_lend`."""
+        self._home_folder = (home or Path.home()).resolve()
         self.workspace = workspace
         self.kind = back_end.name
         self.guards_paths = back_end.guards_paths
@@ -63,8 +64,8 @@ class Sandbox:
         self.git_folders = git_folders.outside(workspace.root)  # Later, a command could point `.git` anywhere.
         top = repository_root(workspace.root)
         self.work_tree = top if self.git_folders and top != workspace.root else None  # if the workspace is a subfolder
-        for folder in (workspace.tmp, workspace.cache):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._known_registries: PrivateRegistries | None = None
+        self._make_folders()
 
     @property
     def writable(self) -> list[Path]:
@@ -101,9 +102,14 @@ class Sandbox:
         return bool(self.work_tree) and git_commands.may_check_out(command)
 
     def enclose(self, command: str, cwd: Path, restrictions: Restrictions) -> Enclosure:
-        space, home = self.workspace, self._home
         if self.kind == "none":
             return Enclosure()
+        self._make_folders()
+        if self._home and self._home.is_gone:
+            del self._home
+        space, home, registries, began = self.workspace, self._home, self._registries, time.time() - CLOCK_TICK
+        if home:
+            home.before_a_command()
         # In a subfolder, git either gets all that it may write, or cannot start: half a checkout reverts others' work.
         withheld = [] if self.reaches_above(command) else [self.work_tree]
         withheld += self.git_folders if self.work_tree and not git_commands.verbs(command) else []
@@ -123,6 +129,7 @@ class Sandbox:
             writable.append(space.root)
             read_only.append(space.root / ".git")
         if is_planning:
+            read_only += [space.root] * (space.root not in passing)  # It may lie in a folder that is always open.
             home_view = passing[home_view].view if home_view in passing else None
 
         limits = Limits(
@@ -131,25 +138,26 @@ class Sandbox:
             read_only=read_only,
             hidden=list(space.hidden),
             unreadable=list(restrictions.unreadable),
-            masked_copies=self._masked_copies | self._registries.copies,
+            masked_copies=self._masked_copies | registries.copies,
             views={space.root: passing[space.root].view} if space.root in passing else {},
+            home=self._home_folder,
             home_view=home_view,
             users_own=self._users_own(home) if home and home_view else [],
             open_ports=() if self._back_end.namespace else set(self._ports_to_lend()),
         )
         variables = caches.variables(space.cache, os.environ, has_layer=bool(home))
-        variables |= {} if space.private_tmp else self._registries.variables
+        variables |= {} if space.private_tmp else registries.variables
         variables["TMPDIR"] = "/tmp" if space.private_tmp else str(space.tmp)
         planned: list[str] = []
 
         def thrown_away() -> ThrownAway:
             if is_planning:
-                names = planned or _names_in(passing.get(space.root))
+                names = planned or _written_in(passing, space.root)
                 return ThrownAway([f"Plan mode: what this wrote is thrown away: {listed(names)}"] if names else [])
-            return self._strays_in(home) if home else ThrownAway()
+            return self._strays_in(home, command, began) if home else ThrownAway()
 
         def close() -> None:
-            planned.extend(_names_in(passing.get(space.root)))
+            planned.extend(_written_in(passing, space.root))
             for overlay in passing.values():
                 overlay.discard()
             self._back_end.command_ended()
@@ -162,10 +170,15 @@ class Sandbox:
         self._back_end.close()
         self._opened.close()
 
+    def _make_folders(self) -> None:
+        """Before every command, as the user may clear their caches at any time."""
+        for folder in (self.workspace.tmp, self.workspace.cache):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
     @functools.cached_property
     def _home(self) -> HomeLayer | None:
-        space, home = self.workspace, Path.home().resolve()
-        if not self._is_bare and not within(home, *self.writable) and (namespace := self._back_end.namespace):
+        space, home = self.workspace, self._home_folder
+        if not within(home, *self.writable) and (namespace := self._back_end.namespace):
             with contextlib.suppress(OSError):
                 layer = HomeLayer(namespace, home, space.home_layers)
                 self._opened.callback(layer.close)
@@ -174,22 +187,28 @@ class Sandbox:
         return None
 
     def _users_own(self, layer: HomeLayer) -> list[Path]:
-        """The workspace and Pleat's own files may lie in a tool's folder, and must not be taken for a cache."""
+        """The workspace, its neighbours and Pleat's own files may lie in a tool's folder, and are no cache."""
         space = self.workspace
-        ours = (path for path in (space.scratch.parent, *space.protected, *self.writable) if within(path, layer.home))
-        return as_few_as_needed([*layer.users_own(), *ours], layer.home)
+        ours = [space.scratch.parent, *space.protected, *self.writable]
+        ours += [space.root.parent] * (space.root.parent.name not in (".cache", ".config"))
+        return as_few_as_needed(
+            [*layer.users_own(), *(path for path in ours if layer.home in path.parents)], layer.home
+        )
 
-    def _strays_in(self, layer: HomeLayer) -> ThrownAway:
-        names = layer.after_a_command()
+    def _strays_in(self, layer: HomeLayer, command: str, began: float) -> ThrownAway:
+        names = layer.after_a_command(command, began, self.workspace.tmp / SET_ASIDE)
         notes = []
         if paths := listed([f"~/{name}" for name in names]):
             notes.append(
                 f"{symptoms.READ_ONLY}: {paths} is outside the workspace, and was not kept. "
+                f"What was written is in $TMPDIR/{SET_ASIDE}. "
                 "The user's setting permissions.writable opens a folder; or run it again with outside=true"
             )
         if layer.is_full:
             notes.append("The sandbox's caches are full, and read-only until the next session starts them afresh")
-        return ThrownAway(notes, is_failure=any(not name.startswith(".") for name in names))
+        return ThrownAway(
+            notes, is_failure=any(name.name in command or not str(name).startswith(".") for name in names)
+        )
 
     def _passing_overlays(self, folders: list[Path]) -> dict[Path, Overlay]:
         """They last for one command. A folder that can have none stays read-only."""
@@ -204,12 +223,13 @@ class Sandbox:
                 overlays.remove(place)
         return made
 
-    @functools.cached_property
+    @property
     def _registries(self) -> PrivateRegistries:
-        found = PrivateRegistries(self.workspace, os.environ)
-        if found.signer:
-            self._opened.callback(found.signer.close)
-        return found
+        if not self._known_registries or self._known_registries.is_stale:
+            self._known_registries = PrivateRegistries(self.workspace, os.environ)
+            if self._known_registries.signer:
+                self._opened.callback(self._known_registries.signer.close)
+        return self._known_registries
 
     @functools.cached_property
     def _repositories(self) -> list[Path]:
@@ -221,5 +241,7 @@ class Sandbox:
         ]
 
 
-def _names_in(overlay: Overlay | None) -> list[str]:
-    return sorted(path.name for path in overlay.written.glob("*")) if overlay else []
+def _written_in(passing: dict[Path, Overlay], root: Path) -> list[str]:
+    """At the top of the workspace and of the home. Tools' folders in the home go without saying."""
+    names = ((over, path.name) for over, overlay in passing.items() for path in overlay.written.glob("*"))
+    return sorted(name if over == root else f"~/{name}" for over, name in names if over == root or name[0] != ".")

@@ -3,6 +3,7 @@
 import re
 
 READ_ONLY = "Read-only file system"
+CROSS_DEVICE = "ross-device link"
 _BLOCKED = re.compile(rf"{READ_ONLY}|Device or resource busy|Operation not permitted|Permission denied|\bEROFS\b", re.I)
 _NO_ROUTE = re.compile(
     r"Network is unreachable|name resolution|resolve host|getaddrinfo|EAI_AGAIN|Connection refused|Failed to connect"
@@ -13,6 +14,10 @@ _NO_ROUTE = re.compile(
 
 def is_blocked(printed: str) -> bool:
     return bool(_BLOCKED.search(printed[-4000:]))
+
+
+def is_not_signed_in(printed: str) -> bool:
+    return bool(re.search(r"\bE401\b|\b401\b.{0,30}Unauthorized|(?i:error|code|status):? 401\b", printed[-4000:]))
 
 
 def is_cut_off(printed: str) -> bool:

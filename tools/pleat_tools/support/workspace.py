@@ -17,6 +17,7 @@ TMP = Path("/tmp").resolve()
 CREDENTIALS = (
     ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".git-credentials", ".npmrc", ".pypirc",
     ".pgpass", ".vault-token", ".password-store", ".terraform.d", ".cargo/credentials.toml", ".m2/settings.xml",
+    ".m2/settings-security.xml", ".gem/credentials",
     ".config/gcloud", ".config/gh", ".config/git/credentials", ".config/op", ".config/rclone",
     ".cache/huggingface/token", ".local/share/keyrings", ".claude/.credentials.json", ".codex/auth.json",
     ".mozilla", ".config/google-chrome", ".config/chromium", "Library/Keychains",

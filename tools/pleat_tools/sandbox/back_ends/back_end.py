@@ -23,6 +23,7 @@ class Limits:
     unreadable: list[Path]  # Reading them fails, so that no program takes them for empty.
     masked_copies: dict[Path, Path]  # The command sees each copy in place of a file that has a key in it.
     views: dict[Path, Path] = field(default_factory=dict)  # overlays that stand in for writable folders
+    home: Path = field(default_factory=Path.home)
     home_view: Path | None = None  # the overlay that stands in for the home folder
     users_own: list[Path] = field(default_factory=list)  # what stays read-only in that
     open_ports: Collection[int] = ()  # of the user's machine

@@ -38,12 +38,19 @@ class Bubblewrap(BackEnd):
         words = [*self._launcher, *_FRESH, *_fresh_proc(), "--bind", str(space.tmp), str(TMP)]
 
         # What the work needs may itself lie under /tmp, which has just been covered.
-        needed = [space.root, *limits.writable, Path.home(), Path(sys.prefix), *map(Path, os.get_exec_path())]
+        needed = [
+            space.root,
+            *limits.writable,
+            Path.home(),
+            limits.home,
+            Path(sys.prefix),
+            *map(Path, os.get_exec_path()),
+        ]
         uncovered = {TMP / path.relative_to(TMP).parts[0] for path in needed if TMP in path.parents}
         for folder in sorted(uncovered):
             words += ["--ro-bind-try", str(folder), str(folder)]
         if limits.home_view:
-            words += ["--bind", str(limits.home_view), str(Path.home().resolve())]
+            words += ["--bind", str(limits.home_view), str(limits.home)]
             words += (word for path in limits.users_own for word in ("--ro-bind-try", str(path), str(path)))
         for folder in limits.writable:
             words += ["--bind-try", str(limits.views.get(folder, folder)), str(folder)]
@@ -59,13 +66,24 @@ class Bubblewrap(BackEnd):
         def is_visible(path: Path) -> bool:
             return not within(path, TMP, Path("/dev")) or within(path, *uncovered)
 
+        def as_seen(path: Path) -> Path:
+            """While a job runs, the overlay may still show a file that has left the real home."""
+            if self.namespace and limits.home_view and within(path, limits.home) and not path.exists():
+                is_covered = within(path, *limits.users_own, *limits.writable)
+                return (
+                    path
+                    if is_covered
+                    else self.namespace.from_outside(limits.home_view / path.relative_to(limits.home))
+                )
+            return path
+
         covers = dict.fromkeys([*limits.hidden, *_sockets()], Path("/dev/null")) | limits.masked_copies
         for path, cover in covers.items():
-            if is_visible(path) and path.exists() and not within(path.parent, *limits.hidden):
-                words += _empty_folder(path) if path.is_dir() else ["--ro-bind", str(cover), str(path)]
+            if is_visible(path) and (seen := as_seen(path)).exists() and not within(path.parent, *limits.hidden):
+                words += _empty_folder(path) if seen.is_dir() else ["--ro-bind", str(cover), str(path)]
         for path in limits.unreadable:
-            if is_visible(path) and path.exists() and not within(path, *limits.hidden):
-                words += ["--ro-bind", str(self._locked("folder" if path.is_dir() else "file")), str(path)]
+            if is_visible(path) and (seen := as_seen(path)).exists() and not within(path, *limits.hidden):
+                words += ["--ro-bind", str(self._locked("folder" if seen.is_dir() else "file")), str(path)]
         return [*words, "--chdir", str(limits.cwd if is_visible(limits.cwd) else space.root), "--"]
 
     @property

@@ -19,6 +19,7 @@ from pleat_tools.sandbox.network.signer import STAND_IN, Credential, Signer
 from pleat_tools.support.workspace import Workspace
 
 _NPM_SECRET = re.compile(r"(?i)auth|password|token|secret|proxy|otp|(^|:)(key|cert)")
+_UNREADABLE = (ValueError, LookupError, AttributeError, ElementTree.ParseError)
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 
 
@@ -30,14 +31,14 @@ class PrivateRegistries:
         self.copies: dict[Path, Path] = {}  # for each hidden file, what commands see in its place
         self.variables: dict[str, str] = {}  # They lead to the copies, where a file cannot be replaced.
         home = Path.home()
+        self._environment = environment
         readers = {".npmrc": self._npm, ".m2/settings.xml": self._maven, ".cargo/credentials.toml": self._cargo}
+        self._texts = {home / name: text_of(home / name) for name in (*readers, ".netrc")}
         for name, read in readers.items():
-            with contextlib.suppress(
-                ValueError, LookupError, AttributeError, ElementTree.ParseError
-            ):  # It stays hidden.
-                if text := text_of(file := home / name):
-                    self._save(file, read(text))
-        self._netrc(home / ".netrc", registries.named_by_settings(workspace.root, environment))
+            with contextlib.suppress(*_UNREADABLE):  # Then it stays hidden.
+                if text := self._texts[home / name]:
+                    self._save(home / name, read(text))
+        self._netrc(home / ".netrc", registries.named_by_settings(None, environment))
         if copy := self.copies.get((home / ".npmrc").resolve()):
             self.variables["npm_config_userconfig"] = str(copy)
         if copy := self.copies.get((home / ".m2/settings.xml").resolve()):
@@ -46,29 +47,37 @@ class PrivateRegistries:
             Signer(self._credentials, self._folder, environment, self._authorities) if self._credentials else None
         )
 
+    @property
+    def is_stale(self) -> bool:
+        """The user may sign in, or get a new token, while the session runs."""
+        has_changed = any(text_of(file) != text for file, text in self._texts.items())
+        return has_changed or not all(copy.exists() for copy in self.copies.values())
+
     def _npm(self, text: str) -> str:
-        pairs = (line.partition("=") for line in map(str.strip, text.splitlines()) if line[:1] not in "#;")
-        given = {key.strip(): value.strip().strip("\"'") for key, _, value in pairs}
+        lines = (line.partition("=") for line in map(str.strip, text.splitlines()) if line[:1] not in "#;")
+        pairs = [(key.strip(), _npm_value(value.strip())) for key, _, value in lines]
+        given = dict(pairs)
         addresses = [value for key, value in given.items() if key.endswith("registry")]
         self._authorities += filter(None, [given.get("cafile")])
         for parts in (parts for parts in map(urlsplit, addresses) if parts.password):
             self._add(
                 _LOGIN.sub("", parts.geturl()), _basic(unquote(parts.username or ""), unquote(parts.password or ""))
             )
-        kept = {}
-        for key, value in given.items():
+        kept = []
+        for key, value in pairs:
             place, _, name = key.rpartition(":")
             if name in ("_authToken", "_auth", "_password") and "${" not in value:
                 is_plain = any(address.startswith(f"http:{place.rstrip('/')}") for address in addresses)
                 url = f"{'http' if is_plain else 'https'}:{place}" if place else given.get("registry", "")
                 if name == "_password":
-                    self._add(url, _basic(given.get(f"{place}:username", ""), base64.b64decode(value).decode()))
+                    with contextlib.suppress(ValueError):
+                        self._add(url, _basic(given.get(f"{place}:username", ""), base64.b64decode(value).decode()))
                 else:
                     self._add(url, f"{'Bearer' if name == '_authToken' else 'Basic'} {value}")
-                kept[f"{place}:_authToken".lstrip(":")] = STAND_IN
+                kept.append((f"{place}:_authToken".lstrip(":"), STAND_IN))
             elif not _NPM_SECRET.search(name) or name == "always-auth" or re.fullmatch(r"\$\{\w+\??\}", value):
-                kept[key] = _LOGIN.sub("", value)
-        return "".join(f"{key}={value}\n" for key, value in kept.items())
+                kept.append((key, f'"{value}"' if key.startswith("ca[") else _LOGIN.sub("", value)))
+        return "".join(f"{key}={value}\n" for key, value in kept)
 
     def _maven(self, text: str) -> str:
         """A server's password goes only to an address in the same file. A project's pom could name any."""
@@ -77,8 +86,13 @@ class PrivateRegistries:
             element.tag = element.tag.rpartition("}")[2]
         urls = {each.findtext("id"): each.findtext("url", "").strip() for each in settings.iterfind(".//*[url]")}
         for server in settings.iterfind("servers/server"):
-            if (url := urls.get(server.findtext("id"))) and (password := server.findtext("password")):
-                self._add(url, _basic(server.findtext("username", "").strip(), password.strip()))
+            user, password = (
+                re.sub(r"\$\{env\.(\w+)\}", lambda name: self._environment.get(name[1], ""), server.findtext(tag, ""))
+                for tag in ("username", "password")
+            )
+            is_encrypted = re.search(r"\{.*\}", password)
+            if (url := urls.get(server.findtext("id"))) and password.strip() and not is_encrypted:
+                self._add(url, _basic(user.strip(), password.strip()))
         copy = ElementTree.Element("settings")
         copy.extend(each for each in settings if each.tag not in ("servers", "proxies"))
         for profile in copy.iterfind("profiles/profile"):
@@ -96,7 +110,7 @@ class PrivateRegistries:
         return "".join(f'[registries."{name}"]\ntoken = "{STAND_IN}"\n' for name in names)
 
     def _netrc(self, file: Path, groups: list[list[str]]) -> None:
-        """It holds logins of every kind. Only those of registries are used."""
+        """It holds logins of every kind. Only the user's own registries get theirs: a project could name any host."""
         with contextlib.suppress(OSError, ValueError, netrc.NetrcParseError):
             logins = netrc.netrc(file).hosts
             for parts in (urlsplit(_LOGIN.sub("", url)) for urls in groups for url in urls):
@@ -111,6 +125,12 @@ class PrivateRegistries:
         self.copies[file.resolve()] = copy = self._folder / file.name
         if text_of(copy) != text or not copy.exists():
             copy.write_text(text)
+
+
+def _npm_value(text: str) -> str:
+    """As npm reads it: what is quoted, or else what stands before a comment."""
+    is_quoted = len(text) > 1 and text[0] == text[-1] in "\"'"
+    return text[1:-1] if is_quoted else re.split(r"(?<!\\)[#;]", text)[0].strip()
 
 
 def _credentials(url: str, header: str) -> Iterator[Credential]:

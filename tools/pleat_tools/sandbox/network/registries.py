@@ -20,21 +20,27 @@ _URL = re.compile(r"""(?<!git\+)https?://[^\s"',|]+""")
 _PYTHON_VARIABLE = re.compile(r"(PIP|UV)_\w*(INDEX|FIND_LINKS)\w*")
 
 
-def named_by_settings(root: Path, environment: Mapping[str, str]) -> list[list[str]]:
-    """The addresses of Python's indexes, and those of Go's proxies."""
+def named_by_settings(root: Path | None, environment: Mapping[str, str]) -> list[list[str]]:
+    """The addresses of Python's indexes, and those of Go's proxies. With no `root`, the user's own alone."""
     home = Path.home()
     config = Path(environment.get("XDG_CONFIG_HOME") or home / ".config")
     files = [config / "pip/pip.conf", home / ".pip/pip.conf", Path("/etc/pip.conf"), config / "uv/uv.toml"]
-    files += [root / "uv.toml", Path(environment.get("PIP_CONFIG_FILE") or root / "pip.conf")]
+    files += [config / "pypoetry/config.toml", *map(Path, filter(None, [environment.get("PIP_CONFIG_FILE")]))]
+    files += [root / "uv.toml", root / "pip.conf"] if root else []
     python = [value for name, value in environment.items() if _PYTHON_VARIABLE.fullmatch(name)]
     python += (re.sub(r"(?m)^\s*([#;]|proxy\b).*", "", text_of(file)) for file in files)
-    python += (line for file in root.glob("requirements*.txt") for line in re.findall(r"(?m)^-[-if].*", text_of(file)))
+    python += _in_python_project(root) if root else ()
+    go = [environment.get("GOPROXY", ""), *re.findall(r"(?m)^GOPROXY=.*", text_of(config / "go/env"))]
+    return [_URL.findall("\n".join(texts)) for texts in (python, go)]
+
+
+def _in_python_project(root: Path) -> list[str]:
+    found = [line for file in root.glob("requirements*.txt") for line in re.findall(r"(?m)^-[-if].*", text_of(file))]
     with contextlib.suppress(ValueError, AttributeError):
         tools = tomllib.loads(text_of(root / "pyproject.toml")).get("tool", {})
         tables = (tools.get(tool, {}).get(key) for tool in ("uv", "poetry", "pdm") for key in ("index", "source"))
-        python.append(json.dumps(list(tables), default=str))
-    go = [environment.get("GOPROXY", ""), *re.findall(r"(?m)^GOPROXY=.*", text_of(config / "go/env"))]
-    return [_URL.findall("\n".join(texts)) for texts in (python, go)]
+        found.append(json.dumps(list(tables), default=str))
+    return found
 
 
 def host_groups(root: Path, environment: Mapping[str, str], tools_said: str) -> list[list[str]]:

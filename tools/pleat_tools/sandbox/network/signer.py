@@ -8,10 +8,11 @@ import contextlib
 import os
 import re
 import secrets
+import shutil
 import socket
 import ssl
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
@@ -106,6 +107,9 @@ class Signer:
         for file in (certifi.where(), *map(os.path.expanduser, named)):
             with contextlib.suppress(OSError):
                 self._as_client.load_verify_locations(file)
+        for certificate in _trusted_by_java():
+            with contextlib.suppress(OSError):
+                self._as_client.load_verify_locations(cadata=certificate)
         self._authority = trustme.CA(organization_name="Pleat's sandbox")
         trusted = [
             self._authority.cert_pem.bytes().decode(),
@@ -127,6 +131,15 @@ class Signer:
             f"-Djavax.net.ssl.trustStore={store}",
             f"-Djavax.net.ssl.trustStorePassword={_STORE_PASSWORD}",
         ]
+
+
+def _trusted_by_java() -> Iterator[bytes]:
+    """A company may have added its own there alone. Both formats of the JDK's store hold each as plain DER."""
+    java = Path(os.path.realpath(shutil.which("java") or "/"))
+    store = Path(os.environ.get("JAVA_HOME") or java.parent.parent, "lib/security/cacerts")
+    data = store.read_bytes() if os.access(store, os.R_OK) else b""
+    for start in re.finditer(rb"(?s)\x30\x82(..)\x30\x82..\xa0\x03", data):
+        yield data[start.start() : start.start() + 4 + int.from_bytes(start[1])]
 
 
 def refusal(status: str, reason: str) -> bytes:
