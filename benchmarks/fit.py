@@ -45,15 +45,7 @@ class Figures:
 
 def removals(weights: Weights) -> dict[str, Weights]:
     """For each weight, the rule that would be left without it."""
-    neutral = {
-        "rewrite_loss": 0,
-        "most_unfoldable": math.inf,
-        "working_set": math.inf,
-        "read_half_life": weights.lasting_half_life,
-        "lasting_half_life": weights.read_half_life,
-        "earlier_work": 1,
-        "single_lines": 0,
-    }
+    neutral = {"rewrite_loss": 0, "working_set": math.inf, "half_life": math.inf, "single_lines": 0}
     return {name: dataclasses.replace(weights, **{name: neutral[name]}) for name in dataclasses.asdict(weights)}
 
 

@@ -11,10 +11,11 @@ import pytest
 from pleat.safety import sandbox_trust
 from pleat.safety.undo.files import open_files_by_lsof
 from pleat.transcript.answers import nobody_there
-from pleat_tools.sandbox import namespace, probes
+from pleat_tools.sandbox import namespace
 from pleat_tools.sandbox.back_ends import bubblewrap, seatbelt
 from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits
 from pleat_tools.sandbox.back_ends.bubblewrap import Bubblewrap
+from pleat_tools.sandbox.probing import probes
 from pleat_tools.sandbox.sandbox import best_back_end
 from server import call
 

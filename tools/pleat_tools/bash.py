@@ -22,7 +22,7 @@ FLOOD = 256 << 20  # bytes of output at which a command is taken for a runaway
 
 
 class Bash(Tool):
-    """Run a command with no terminal or input. Directory and exports carry over. End with & to leave a job running."""
+    """Run a command with no terminal or input. Only cd and exports carry over. End with & to leave a job running."""
 
     tool_name = "bash"
     about = "command"

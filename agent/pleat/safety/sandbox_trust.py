@@ -6,8 +6,8 @@ import shutil
 
 from pleat.config import paths
 from pleat.version import VERSION
-from pleat_tools.sandbox import probes
 from pleat_tools.sandbox.back_ends.back_end import BackEnd
+from pleat_tools.sandbox.probing import probes
 
 _FILE = "probes.json"
 _passed: dict[type[BackEnd], bool] = {}

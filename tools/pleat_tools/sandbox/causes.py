@@ -35,7 +35,9 @@ def _of_files(said: str, printed: str, sandbox: Sandbox, restrictions: Restricti
         yield "In plan mode nothing that lasts can be written, but to $TMPDIR"
         return
     outside = [path for path in _paths(blocked, sandbox) if not within(path, space.root) and not space.is_hidden(path)]
-    where = f", and {outside[-1]} is outside them" if outside else ", not to git's hooks or config" * ("git" in said)
+    where = (
+        f", and {outside[-1]} is outside them" if outside else ", not to git's hooks or config" * (".git" in blocked)
+    )
     yield (
         f"Commands write only to the workspace, $TMPDIR and tools' caches{where}. "
         "The user's setting permissions.writable opens another folder"

@@ -61,7 +61,7 @@ def best_lines(sources: list[Source], uses: list[SeenLines], weights: Weights) -
     for each in uses:
         names = _names(each.text)
         for name in names:
-            scores[name] += 0.5 ** (each.age / weights.lasting_half_life) / len(names) ** 0.5
+            scores[name] += 0.5 ** (each.age / weights.half_life) / len(names) ** 0.5
     best: dict[str, tuple[tuple[bool, int], Source, int]] = {}
     for source in sources:
         for n, use in source.seen.items():

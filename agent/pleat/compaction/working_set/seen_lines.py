@@ -44,25 +44,26 @@ class SeenLines:
 def weighed(context: Context, weights: Weights) -> Iterator[SeenLines]:
     """The newest come first."""
     age = requests = 0
-    cooling = 1.0
+    is_finished = False  # A commit or a new request has followed the edits.
     commands: set[str] = set()  # the words of the latest ones
     for event in reversed(context.branch):
         if event.type == "reply" and (age := age + 1) > HORIZON:
             return
         if event.type == "user" and isinstance(event, User) and not event.steers:
-            cooling, requests = weights.earlier_work, requests + 1
+            is_finished, requests = True, requests + 1
         if event.type != "result" or not isinstance(event, Result):
             continue
         output = event.output
-        cooling = weights.earlier_work if output.commits else cooling
-        worth = cooling * 0.5 ** (age / weights.lasting_half_life)
+        is_finished |= bool(output.commits)
+        worth = 0.5 ** (age / weights.half_life)
         for path, diff in output.diffs.items():
             for hunk in diffs.hunks(diff[: lines.MOST_CHARACTERS]):
                 replaced = frozenset(lines.keys(map(str.strip, hunk.old)) - lines.keys(map(str.strip, hunk.new)))
-                yield SeenLines(event.id, age, "edited", "\n".join(hunk.new), worth, path, hunk.start, replaced)
+                text = "\n".join(hunk.new)
+                yield SeenLines(event.id, age, "edited", text, 0 if is_finished else worth, path, hunk.start, replaced)
         yield from _helpers(event, age, commands)
         if not output.diff and not (output.images or output.refused or output.instructs or output.report):
-            yield _shown(event, age, max(0.5 ** (age / weights.read_half_life), worth * event.is_look_up))
+            yield _shown(event, age, worth)
         if age < HELPER_STEPS and requests < 2:
             commands.update(re.findall(r"[\w-]+(?:\.\w+)?", output.command[:2000]))
 
@@ -81,7 +82,7 @@ def _helpers(result: Result, age: int, commands: set[str]) -> Iterator[SeenLines
 
 def _shown(result: Result, age: int, worth: float) -> SeenLines:
     """Code is code, whichever tool printed it. A log is worth nothing, but for the names in it."""
-    file, text = result.output.file, result.output.text[: lines.MOST_CHARACTERS]
+    file, text = result.output.file, ((result.cut and result.shown) or result.output.text)[: lines.MOST_CHARACTERS]
     start = file.line - 1 if file and file.line else None
     is_code = start is not None or lines.looks_like_code(text)
     return SeenLines(result.id, age, "read", text, worth if is_code else 0, file.path if file else "", start)

@@ -9,8 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pleat_tools.sandbox import probe_script
 from pleat_tools.sandbox.back_ends.back_end import BackEnd
+from pleat_tools.sandbox.probing import probe_script
 from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.shell.jobs import Restrictions
 from pleat_tools.support.workspace import Workspace

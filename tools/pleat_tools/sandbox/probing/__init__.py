@@ -1,0 +1,1 @@
+"""Trying a back end on this machine, before it is trusted."""
