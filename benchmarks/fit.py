@@ -45,8 +45,11 @@ class Figures:
 
 def removals(weights: Weights) -> dict[str, Weights]:
     """For each weight, the rule that would be left without it."""
-    neutral = {"rewrite_loss": 0, "working_set": math.inf, "half_life": math.inf, "single_lines": 0}
-    return {name: dataclasses.replace(weights, **{name: neutral[name]}) for name in dataclasses.asdict(weights)}
+    neutral = {"rewrite_loss": 0, "single_lines": 0}
+    return {
+        name: dataclasses.replace(weights, **{name: neutral.get(name, math.inf)})
+        for name in dataclasses.asdict(weights)
+    }
 
 
 @functools.cache

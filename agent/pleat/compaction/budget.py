@@ -88,7 +88,7 @@ class Budget:
             lists=min(int(brief * 0.08), max(wanted_size // 20, 150), 700),
             working_set=int(min(wanted_size * 0.3, weights.working_set)),
             after_fold=after_fold,
-            most_unfoldable=int(min(room * 0.2, 25_000)),
+            most_unfoldable=int(min(room * 0.2, weights.most_unfoldable)),
             least_gain=min(int(room * 0.2), 1000),
             least_to_compact=min(room, 36_000),
         )
