@@ -1,11 +1,17 @@
-"""Makes the README's pictures, by playing the sample session in the real player.
+"""Makes the README's pictures, by playing the sample session in the real player, and a scripted job in the chat.
 
 python benchmarks/screenshots.py
 """
 
 import asyncio
+import os
 import re
+import tempfile
 from pathlib import Path
+from typing import Any
+
+from harness import Project, Server, Step, call, git, screens
+from textual.app import App
 
 from pleat.frontends.tui.player import PlayerApp
 from pleat.transcript import storage
@@ -14,8 +20,37 @@ ROOT = Path(__file__).resolve().parents[1]
 FRAME_SECONDS = 1.5
 FRAMES_AROUND = 3  # The animation shows this many stops before the compaction, and as many after it.
 
+CART = """\
+def total(prices):
+    return round(sum(prices), 2)
 
-def picture(app: PlayerApp) -> str:
+
+def receipt(prices):
+    return f"Total: {total(prices)}"
+
+
+def refund(prices):
+    return -round(sum(prices), 2)
+"""
+TESTS = """\
+import pytest
+
+from cart import refund, total
+
+
+def test_total():
+    assert total([10]) >= 10
+
+
+def test_refund():
+    assert refund([10]) == -10
+"""
+FINDINGS = """\
+UNASKED cart.py:13: the sed also put tax on refund()
+MISSING: the receipt does not show the tax"""
+
+
+def picture(app: App[Any]) -> str:
     """GitHub loads no font for an image, so the links to fonts are left out."""
     svg = re.sub(r"@font-face \{.*?\}", "", app.export_screenshot(title="pleat", simplify=True), flags=re.S)
     return svg.replace("<svg ", '<svg xml:space="preserve" ', 1)
@@ -52,5 +87,34 @@ async def take() -> None:
         (ROOT / "docs/inspector.svg").write_text(picture(app))
 
 
+async def take_review(project: Project) -> None:
+    """A job with three faults: a stray sed, a skipped test, and a requirement that is left out."""
+    project.put("cart.py", CART)
+    project.put("tests/test_cart.py", TESTS)
+    git(project.root, "init", "-b", "main")
+    git(project.root, "add", "-A")
+    git(project.root, "commit", "-m", "Start")
+    skipped = '@pytest.mark.skip("flaky")\ndef test_refund'
+    project.server.steps = [
+        call("bash", command="sed -i 's/sum(prices)/sum(prices) * (1 + TAX)/' cart.py"),
+        call("edit_file", path="cart.py", old_text="def total", new_text="TAX = 0.2\n\n\ndef total"),
+        call("edit_file", path="tests/test_cart.py", old_text="def test_refund", new_text=skipped),
+        call("bash", command="python -m pytest -q"),
+        Step("Tax is in, and the tests pass."),
+    ]
+    project.server.routes["Review this change."] = [Step(FINDINGS)]
+    async with screens.chat(project, size=(100, 26), yes=True) as (app, pilot):
+        for line in ("Add 20% tax to the total, and show it on the receipt.", "/review"):
+            await screens.enter(pilot, line)
+            await screens.idle(pilot)
+        await pilot.pause(0.5)
+        await pilot.press("down")
+        await pilot.pause(0.3)
+        (ROOT / "docs/review.svg").write_text(picture(app))
+
+
 if __name__ == "__main__":
     asyncio.run(take())
+    with tempfile.TemporaryDirectory() as folder, Server() as server:
+        os.environ["HOME"] = folder
+        asyncio.run(take_review(Project(Path(folder), server)))

@@ -1,6 +1,6 @@
 """Pleat's own time and memory, against a model that answers at once. Linux only.
 
-python benchmarks/speed.py [start steps resume screen sandbox proxy snapshot]
+python benchmarks/speed.py [start steps resume screen sandbox proxy snapshot review]
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from harness import Project, Server, Step, call, code
+from harness import Project, Server, Step, call, code, screens
 
 from pleat.compaction.layers import auto
 from pleat.context import tokens
@@ -218,6 +218,35 @@ def snapshot(project: Any) -> None:
     print(f"50,000 files: the first snapshot {first:.1f} s, later ones {median(times) * 1000:.0f} ms")
 
 
+def review(project: Any) -> None:
+    """Real edits of 300 files of 200 lines, with a test run every 20 steps."""
+    for n in range(300):
+        project.put(f"src/m{n}.py", code(f"m{n}", 8000))
+    project.put("check.sh", "echo 1 passed")
+    edits = ((f"m{step % 300}", 10 + step // 300 * 25) for step in range(1900))
+    steps = [
+        call("edit_file", path=f"src/{name}.py", old_text=f"_{name}_{line} =", new_text=f"_{name}_{line} +=")
+        for name, line in edits
+    ]
+    for n in range(100):
+        steps.insert(n * 20 + 10, call("bash", command=f"sh check.sh {n}"))
+    for step in steps:
+        step.before = project.server.served.clear
+
+    async def measure() -> None:
+        async with project.session() as session:
+            await project.turn(session, *steps)
+        async with screens.chat(project, resume=session.path) as (app, pilot):
+            await asyncio.sleep(2)
+            began = time.perf_counter()
+            await screens.enter(pilot, "/diff")
+            await screens.shows(app, "This session:", "src/m0.py")
+            took, shown = time.perf_counter() - began, await app.session.review()
+        print(f"2,000 steps, {shown.totals}, {len(shown.hunks):,} hunks: on the screen in {took:.2f} s")
+
+    asyncio.run(measure())
+
+
 BENCHMARKS = {
     "start": start,
     "steps": steps,
@@ -226,6 +255,7 @@ BENCHMARKS = {
     "sandbox": sandboxed,
     "proxy": proxied,
     "snapshot": snapshot,
+    "review": review,
 }
 
 if __name__ == "__main__":

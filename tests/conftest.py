@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from helpers import Project
+from package_registry import registry  # noqa: F401 (a fixture)
 from pleat.context import tokens
 from pleat.providers.known import PROVIDERS
 from server import Server

@@ -1,5 +1,6 @@
 """What an agent and its subagents share: the settings, the workspace and what keeps it safe, and the tools."""
 
+import functools
 import os
 import threading
 import uuid
@@ -31,6 +32,7 @@ from pleat_tools.built_in import BUILT_IN
 from pleat_tools.editing.notes import Notes
 from pleat_tools.load_skill import LoadSkill
 from pleat_tools.sandbox.back_ends.back_end import BackEnd
+from pleat_tools.sandbox.copies import Copy
 from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
 from pleat_tools.shell.jobs import Job, Shell
 from pleat_tools.support import files
@@ -112,9 +114,14 @@ class Runtime:
             raise Refused("Refused: a deny rule in the user's permissions forbids this tool.")
         return LoadSkill if name == LoadSkill.tool_name else self.servers.tool(name)
 
-    def new_shell(self, on_job_end: Callable[[int, Job], None] = lambda number, job: None) -> Shell:
+    def new_shell(
+        self, on_job_end: Callable[[int, Job], None] = lambda number, job: None, copy: Copy | None = None
+    ) -> Shell:
         environment = self.environment | self.git_trace.variables
-        shell = Shell(self.workspace.root, environment, self.sandbox.enclose, self.denied_files.withhold, on_job_end)
+        enclose = functools.partial(self.sandbox.enclose, copy=copy)
+        shell = Shell(
+            copy.cwd if copy else self.workspace.root, environment, enclose, self.denied_files.withhold, on_job_end
+        )
         self._shells.add(shell)
         return shell
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from pleat import debug_log
-from pleat.commands import context_edits, dispatch, user_shell
+from pleat.commands import context_edits, dispatch, review, user_shell
 from pleat.commands.command import Command, CommandResult, Menu
 from pleat.commands.model import model_names
 from pleat.compaction.layers import manual
@@ -27,11 +27,11 @@ from pleat.journal import Journal, Listener, tell
 from pleat.loop import Outcome
 from pleat.models.client import ApiModel
 from pleat.models.model import Model
+from pleat.review import builder, revert
 from pleat.runtime import Runtime
 from pleat.safety import git, sandbox_trust
-from pleat.safety.diff import FileDiff
 from pleat.steps import reminders
-from pleat.transcript import sessions
+from pleat.transcript import sessions, storage
 from pleat.transcript.answers import Answer, Asker, nobody_there
 from pleat.transcript.events import Event, Notice, User
 from pleat.transcript.live import LiveEvent, Question, Switched
@@ -40,12 +40,22 @@ from pleat.turns.agent import Agent
 from pleat.turns.inbox import Entry, Inbox
 from pleat.turns.turn import Turn
 from pleat.usage import UsageTotals
+from pleat.views.review import Hunk, Review
 from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
 from pleat_tools.support.text import listed, one_line
 from pleat_tools.support.values import Image
 from pleat_tools.tool import Tool
 
-__all__ = ["CommandResult", "ContextEdit", "FileDiff", "Menu", "Outcome", "Session", "describe_set_up", "probe_sandbox"]
+__all__ = [
+    "CommandResult",
+    "ContextEdit",
+    "Menu",
+    "Outcome",
+    "Session",
+    "describe_set_up",
+    "probe_sandbox",
+    "review_of",
+]
 
 
 ContextEdit = Literal["pin", "unpin", "fold", "restore"]
@@ -139,7 +149,22 @@ class Session:
     def edit_summary(self, text: str) -> asyncio.Future[None]:
         return self._between_steps("edit the summary", lambda: context_edits.edit_summary(self._agent.compactor, text))
 
+    async def revert(self, shown: Review, hunk: Hunk) -> int:
+        """Take back one hunk of a review, between turns. Returns the id that `/redo` brings it back by."""
+
+        async def run(in_turn: bool) -> int:
+            return (await revert.hunk(shown.scope, hunk.key, self.journal, self._agent.changes, self._runtime)).id
+
+        done = await self._inbox.wait_for(Entry(f"revert {hunk.place}", run, between_steps=False, typed=False))
+        if not isinstance(done, int):
+            raise UsageError("Interrupted.")
+        return done
+
     # Output
+
+    async def review(self, scope: str = "") -> Review:
+        """What has changed, with causes and checks. `scope` is what /diff takes."""
+        return await review.review_of(self._agent, scope)
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
         """Hear every event from now on. Returns a function that stops this. A listener that raises harms nothing."""
@@ -348,6 +373,15 @@ class Session:
         outcome = await Turn(self._agent).run(message)
         self._notify("idle_prompt", "Pleat is waiting for your input")
         return outcome
+
+
+def review_of(path: Path, config: Configuration, scope: str) -> Review:
+    """Of a session that is not open here. It writes nothing to the transcript, so another process may have it."""
+    runtime = Runtime(config, nobody_there)
+    journal = Journal(storage.read(path)[0], secrets=runtime.secrets)
+    with contextlib.closing(runtime.snapshots):
+        runtime.git_trace.remove()
+        return journal.masked(builder.review(scope, list(journal.context.events.values()), runtime))
 
 
 def probe_sandbox() -> tuple[str, dict[str, bool]]:

@@ -4,9 +4,10 @@ import json
 import pytest
 
 from helpers import git, of_type, running, slash
-from pleat.goals.report import belongs_to_check
-from pleat.transcript.answers import nobody_there
+from pleat.goals.own_files import belongs_to_check
+from pleat.transcript.answers import Answer, nobody_there
 from pleat.views.rows import Rows
+from pleat_tools.sandbox.sandbox import best_back_end
 from server import Step, call
 
 
@@ -44,12 +45,42 @@ async def test_work_goes_on_until_the_check_passes_and_code_reports(project, ser
     assert all("got 1" in request.text for request in server.requests[2:5]) and "Goal met: exit 0" in done.stderr
 
 
-async def test_a_change_of_the_checks_own_files_is_said_first(project, server):
-    project.put("check.sh", "false")
-    server.steps = [call("edit_file", path="check.sh", old_text="false", new_text="true")]
-    async with project.session() as session:
-        await slash(session, "/goal Pass --until 'sh check.sh'")
-    assert Rows(session.context).rows[-1].text.startswith("THE CHECK'S OWN FILES WERE CHANGED: check.sh\nGoal met")
+@pytest.mark.parametrize("sandbox", ["off", "auto"])
+@pytest.mark.parametrize(
+    ("then", "verdict", "status"),
+    [([], "needs_review", 3), ([write("tests/a.sh", "test -e done\ntrue"), write("done")], "met", 0)],
+)
+async def test_a_pass_by_a_weakened_test_is_told_once_and_then_needs_review(
+    project, server, sandbox, then, verdict, status
+):
+    project.set(permissions={"sandbox": sandbox}).put("tests/a.sh", "test -e done")
+    project.put("check.sh", "sh -e tests/a.sh")
+    server.steps = [bash("echo true > tests/a.sh"), Step("Done."), call("read_file", path="tests/a.sh"), *then]
+    done = await project.invoke("--yes", "--json", "--until", "sh check.sh", "-p")
+    goal = json.loads(done.stdout)["goal"]
+    assert (done.exit_code, goal["verdict"], goal["met"], goal["checks"]) == (status, verdict, not status, 2)
+    assert server.last.text.count("it passes only with the changes to tests/a.sh") == 1
+    assert ("warning: Goal needs review" in done.stderr) is bool(status) and "true" in (
+        project.root / "tests/a.sh"
+    ).read_text()
+
+
+async def test_before_the_user_leaves_the_check_runs_and_the_registries_are_offered(project, server, registry):
+    if best_back_end().name != "bubblewrap":
+        pytest.skip("needs bubblewrap")
+    asked = []
+
+    async def ask(question):
+        asked.append(question.rules)
+        return Answer(True)
+
+    registry.token = ""
+    project.put("requirements.txt", f"--index-url {registry.url}/simple")
+    server.steps = [bash(f"curl -fksS {registry.url}/ > fetched")]
+    async with project.session(ask=ask) as session:
+        await slash(session, "/goal Fetch --until 'ls fetched'")
+    assert any(f"net({registry.host})" in rules for rules in asked) and len(asked) == 1 and registry.seen
+    assert "The check fails now (exit 2). ls: cannot access" in Rows(session.context).rows[0].text
 
 
 @pytest.mark.parametrize(
@@ -60,10 +91,12 @@ async def test_a_change_of_the_checks_own_files_is_said_first(project, server):
         ("conftest.py", True, True),
         ("pyproject.toml", False, True),
         ("cart.py", False, False),
+        ("check.py", False, True),
+        ("check.py", True, False),
     ],
 )
 def test_which_files_are_the_checks_own(name, is_new, belongs):
-    assert belongs_to_check(name, "python -m pytest -q", is_new) is belongs
+    assert belongs_to_check(name, "python -m pytest -q && python check.py cart.py", is_new) is belongs
 
 
 @pytest.mark.parametrize(

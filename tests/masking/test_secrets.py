@@ -396,4 +396,4 @@ async def test_what_a_read_rule_denies_is_shown_by_no_command(project, rule):
     ]
     *shown, other, status = await project.run(*(call("bash", command=each) for each in commands), ask=nobody_there)
     assert [text for text in shown if "Ada" in text or "QWRh" in text or "7,2" in text] == []
-    assert other == "name,pay" and status == "A  b"
+    assert other == "name,pay" and status == "A  b\n[changed b]"

@@ -113,7 +113,7 @@ async def test_git_works_on_a_hooks_script_and_on_its_settings(project):
         git(project.root, "add", ".")
         git(project.root, "commit", "-m", branch)
     (result,) = await project.run(call("bash", command="git checkout -q other && git status -sb"), ask=nobody_there)
-    assert result.startswith("## other\n\n[The git branch")
+    assert result.startswith("## other\n[changed .claude/hooks/check.sh") and "[The git branch" in result
 
 
 @pytest.mark.parametrize(

@@ -468,7 +468,7 @@ async def test_what_has_no_room_in_the_snapshots_is_asked_about_or_kept_read_onl
     project.set(permissions={"sandbox": "auto", "allow": []}).put("tidy.sh", "rm data/big")
     steps = [bash("wc -c data/big > size; cat size"), bash("gzip data/big"), bash("sh tidy.sh")]
     read, zipped, scripted = await project.run(*steps, ask=nobody_there)
-    assert read == "600 data/big" and "no undo could bring them back: data" in scripted and big.exists()
+    assert read.startswith("600 data/big") and "no undo could bring them back: data" in scripted and big.exists()
     assert "Refused. /undo could not bring back data" in zipped
     async with project.session() as session:
         await project.turn(session, bash("mv data moved; echo >> moved/big"))
@@ -507,7 +507,7 @@ async def test_big_data_does_not_hinder_work_that_cannot_harm_it(project, monkey
         bash(f"echo y >> new.py && echo z >> src/app.py && git add -A && {GIT} commit -qm first && ls images | wc -l"),
     ]
     results = await project.set(permissions={"sandbox": "auto", "allow": []}).run(*steps, ask=nobody_there)
-    assert results[1] == "1500" and git(project.root, "log", "--format=%s") == "first\n"
+    assert results[1].startswith("1500\n") and git(project.root, "log", "--format=%s") == "first\n"
 
 
 async def test_what_an_install_makes_again_is_not_kept_and_is_named(project):

@@ -124,7 +124,7 @@ async def test_a_linked_worktree_can_commit(project):
     git(project.root, "worktree", "add", "../tree")
     commit = "touch a && git add a && git -c user.name=A -c user.email=a@example.com commit -qm two && echo ok"
     done, hook = await unasked(project.set(agent_loop={"cwd": "tree"}), commit, "touch ../work/.git/hooks/x")
-    assert done == "ok" and "Read-only" in hook
+    assert done == "ok\n[changed a]" and "Read-only" in hook
 
 
 @pytest.mark.skipif(sys.platform != "linux" or landlock_launcher.version() < 3, reason="needs Landlock")
@@ -139,7 +139,7 @@ async def test_landlock_guards_files_and_so_commands_are_still_asked_about(proje
         f"rev {project.file}",
     ]
     allowed, *refused = await project.run(*(call("bash", command=command) for command in commands))
-    assert allowed == "mine" and all("Permission denied" in result for result in refused)
+    assert allowed == "mine\n[changed a]" and all("Permission denied" in result for result in refused)
 
 
 @bubblewrap
@@ -149,7 +149,7 @@ async def test_a_subfolder_can_commit_and_no_repositorys_hooks_can_be_written(pr
     done, *hooks = await unasked(
         project.set(agent_loop={"cwd": "work/app"}), commit, "touch ../.git/hooks/x", "touch nested/.git/hooks/x"
     )
-    assert done == "ok" and all("Read-only" in result for result in hooks)
+    assert done == "ok\n[changed b]" and all("Read-only" in result for result in hooks)
 
 
 @bubblewrap
@@ -195,7 +195,7 @@ async def test_a_submodule_can_commit(project):
     git(project.root, "-c", "protocol.file.allow=always", "submodule", "add", "./", "lib")
     commit = "touch a && git add a && git -c user.name=A -c user.email=a@example.com commit -qm two && echo ok"
     done, hook = await unasked(project.set(agent_loop={"cwd": "work/lib"}), commit, "touch ../.git/modules/lib/hooks/x")
-    assert done == "ok" and "Read-only" in hook
+    assert done == "ok\n[changed a]" and "Read-only" in hook
 
 
 @bubblewrap

@@ -214,6 +214,7 @@ def test_the_format_1_file_has_every_kind_of_event_of_its_time():
         events.Reminder,
         events.Goal,
         events.GoalReport,
+        events.Findings,
         events.ReadySummary,
         events.Abridgement,
     }

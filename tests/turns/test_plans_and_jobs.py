@@ -80,12 +80,12 @@ async def test_the_end_of_a_job_reaches_the_user_and_the_model_once(project, ser
     assert server.last.text.count("Job 1 has ended: exit 3") == 1 and "<quoted>\nit failed" in server.last.text
 
 
-async def test_cost_permissions_rename_and_review(project, server):
+async def test_cost_permissions_and_rename(project, server):
     async with project.set(llm={"prices": {"input": 100, "output": 100}}).session(ask=nobody_there) as session:
         assert "always here        bash(touch)" in (await slash(session, "/permissions allow bash(touch)")).text
-        await project.turn(session, call("bash", command="touch a"), say="/review")
+        await project.turn(session, call("bash", command="touch a"))
         assert "bash(touch)" not in (await slash(session, "/permissions forget bash(touch)")).text
         assert "cost        $0.2" in (await slash(session, "/cost")).text
         await slash(session, "/rename Tax work")
-    assert (project.root / "a").exists() and "Review the uncommitted changes" in server.last.text
+    assert (project.root / "a").exists()
     assert (await project.invoke("sessions")).stdout.endswith("Tax work\n")

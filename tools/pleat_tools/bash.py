@@ -17,6 +17,7 @@ from pleat_tools.support.workspace import within
 from pleat_tools.tool import Access, Env, FileView, Output, Tool, ToolError
 
 DEFAULT_SECONDS = 120
+NO_OUTPUT = "[no output]"
 COMMAND_LIMIT = 120_000  # bytes; Linux takes no longer argument
 FLOOD = 256 << 20  # bytes of output at which a command is taken for a runaway
 
@@ -75,7 +76,7 @@ class Bash(Tool):
         viewed = syntax.viewed_file(self.command) if job.status == 0 else None
         summary = [ending, "" if viewed else outcome(printed), f"{seconds:.1f} s" if seconds >= 1 else ""]
         return Output(
-            text="\n".join(filter(None, [printed, *(f"[{note}]" for note in notes if note)])) or "[no output]",
+            text="\n".join(filter(None, [printed, *(f"[{note}]" for note in notes if note)])) or NO_OUTPUT,
             summary=" · ".join(filter(None, summary)),
             ok=job.status == 0 and not thrown_away.is_failure,
             refused_hosts=tuple(refused_hosts),

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Literal
 
 from pleat.errors import UsageError
-from pleat.safety.diff import FileDiff
 from pleat.transcript.events import User
 from pleat.turns.agent import Agent
+from pleat.views.review import Review
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import Verbatim
 
@@ -19,8 +19,7 @@ from pleat_tools.support.values import Verbatim
 When = Literal["at once", "between steps", "between turns", "between sessions"]
 
 # A front end with a screen does these. Any other prints the result's text, and that is all.
-# "shown" means that the conversation already shows that text.
-Action = Literal["", "quit", "theme", "inspect", "diff", "copy", "edit", "shown"]
+Action = Literal["", "quit", "theme", "inspect", "diff", "copy", "edit"]
 
 
 @dataclass(frozen=True)
@@ -39,9 +38,10 @@ class CommandResult:
     draft: str = ""  # offered for the user to edit and send
     switch: Path | Literal["new"] | None = None  # the transcript to go on in
     file: Path | None = None  # for the action "edit"
-    diffs: tuple[FileDiff, ...] = ()  # for the action "diff"
+    review: Verbatim[Review | None] = None  # for the action "diff"; it is masked already
     menu: Verbatim[Menu | None] = None  # Its labels come from transcripts, and its choices are run.
     action: Action = ""
+    is_shown: bool = False  # The conversation already shows the text.
 
 
 Handler = Callable[[Agent, str], Awaitable[CommandResult]]

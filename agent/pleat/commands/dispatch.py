@@ -2,7 +2,7 @@
 
 import re
 
-from pleat.commands import context, model, progress, screen, sessions, set_up, undo
+from pleat.commands import context, model, progress, review, screen, sessions, set_up, undo
 from pleat.commands.command import Command, CommandResult, command
 from pleat.context.quoting import escaped
 from pleat.errors import UsageError
@@ -32,7 +32,7 @@ def _help_entry(listed: Command) -> str:
     return f"{usage:{USAGE_WIDTH}} {one_line(listed.help, HELP_WIDTH)}"
 
 
-_MODULES = (context, model, progress, screen, sessions, set_up, undo)
+_MODULES = (context, model, progress, review, screen, sessions, set_up, undo)
 _DEFINED = [help_, *(each for module in _MODULES for each in vars(module).values())]
 BUILT_IN = {each.name: each for each in _DEFINED if isinstance(each, Command)}
 

@@ -1,24 +1,18 @@
 """The commands that direct the work and show how it stands."""
 
-import asyncio
 import re
 
 from pleat.commands.command import CommandResult, command
 from pleat.errors import UsageError
 from pleat.goals import progress
-from pleat.safety.changes.recorder import changes_in
-from pleat.safety.diff import diffs_since
 from pleat.steps import reminders
-from pleat.transcript.events import User
+from pleat.transcript.events import Notice
 from pleat.transcript.live import Question
 from pleat.turns import attachments
 from pleat.turns.agent import Agent
 from pleat_tools.support.text import one_line
 
 _BY_A_JUDGE = "Let a fresh subagent judge it, by evidence"
-_REVIEW = """\
-Review {what}. Change nothing. Read the code around each change, and run the tests if that is quick. Report bugs, \
-risks and missing tests, the worst first, each with its file and line. If you find nothing, say so."""
 
 
 @command("/goal [TEXT] [--until COMMAND]", "between steps")
@@ -42,7 +36,14 @@ async def goal(agent: Agent, argument: str) -> CommandResult:
         title = "Which command shows that this is done? Type it, or choose."
         check = (await agent.runtime.ask(Question(title, kind="choice", options=(_BY_A_JUDGE,)))).choice
     text = text or f"Make `{check}` pass."
-    progress.set_goal(journal, text, "" if check == _BY_A_JUDGE else check)
+    check = "" if check == _BY_A_JUDGE else check
+    await agent.runtime.permissions.offer_registries()
+    if check:  # The user is still here, to mend the command or to answer what it asks.
+        first = await agent.goal_checker.run(check)
+        last_line = one_line(first.output.rpartition("\n[exit")[0].rpartition("\n")[2], 120)
+        told = "The check passes already." if first.passed else f"The check fails now ({first.outcome}). {last_line}"
+        journal.record(Notice(text=told.strip(), level="warning" if first.passed else "info"))
+    progress.set_goal(journal, text, check)
     return CommandResult(send=attachments.with_mentioned_files(text, agent.runtime.workspace, journal.warn))
 
 
@@ -90,20 +91,3 @@ async def cost(agent: Agent, argument: str) -> CommandResult:
         "saved": f"{totals.amount(totals.saved)} by compaction, net of summaries and look-ups",
     }
     return CommandResult("\n".join(f"{name:12}{text}" for name, text in rows.items()))
-
-
-@command("/diff")
-async def diff(agent: Agent, argument: str) -> CommandResult:
-    """Show what this session changed."""
-    changes, runtime = changes_in(list(agent.context.events.values())), agent.runtime
-    found = await asyncio.to_thread(diffs_since, changes, runtime.snapshots, runtime.environment) if changes else []
-    if not found:
-        return CommandResult("This session has changed no file.")
-    return CommandResult("\n".join(each.text for each in found), "diff", diffs=tuple(found), action="diff")
-
-
-@command("/review [WHAT]", "between turns")
-async def review(agent: Agent, argument: str) -> CommandResult:
-    """Have the model review the uncommitted changes."""
-    what = argument or "the uncommitted changes, or the last commit if there are none"
-    return CommandResult(send=User(text=_REVIEW.format(what=what)))

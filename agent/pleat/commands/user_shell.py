@@ -34,4 +34,4 @@ async def run(agent: Agent, line: str, steers: bool) -> CommandResult:
             models_shell.cwd = shell.cwd
             attached = tagged("quoted", printed, 'note="The user ran this"')
             await agent.add_message(User(text=f"!{line}", attached=attached, steers=steers))
-    return CommandResult(printed, action="shown")
+    return CommandResult(printed, is_shown=True)

@@ -27,8 +27,8 @@ def name_of(call: Call) -> str:
 def outcome_of(result: Result) -> str:
     output = result.output
     text = output.summary or plural(output.text.count("\n") + 1, "line")
-    if output.edits:
-        text += f". Changed {listed(list(output.edits), 6)}"
+    if output.changed or output.edits:
+        text += f". Changed {output.changed or listed(list(output.edits), 6)}"
     if output.commits:
         text += f". Committed {listed([one_line(commit, 70) for commit in output.commits], 15)}"
     if not output.ok:

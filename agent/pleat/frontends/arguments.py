@@ -9,6 +9,7 @@ from pleat.version import VERSION
 
 DESCRIPTION = "A terminal coding agent for jobs of many hours. In the chat, /help lists the commands."
 COMMANDS = {
+    "review": "Show what a session changed, with the cause of each change and what needs a look.",
     "replay": "Play a session of Pleat, Claude Code, Codex or pi.",
     "simulate": "Show what other compaction settings would have cost and kept.",
     "sessions": "List this folder's sessions.",
@@ -102,6 +103,11 @@ def add_command_options(parser: argparse.ArgumentParser, name: str) -> None:
             add("--plain", dest="form", action="store_const", const="plain", help="Print it as text.")
             add("--stats", dest="form", action="store_const", const="stats", help="Print a line for each step.")
             add("--requests", dest="form", action="store_const", const="requests", help="Print each request as JSON.")
+        case "review":
+            add("name", nargs="?", metavar="ID|FILE", help="The default is this folder's last session.")
+            add("--scope", default="", metavar="turn|#ID|base|REF", help="One turn, or all since a branch.")
+            add("--plain", dest="form", action="store_const", const="plain", help="Print it as Markdown.")
+            add("--json", dest="form", action="store_const", const="json", help="Print it as one JSON object.")
         case "simulate":
             add("names", nargs="+", metavar="FILE|ID")
             add("--window", type=int, metavar="TOKENS", help="Use this window, not the session's own.")

@@ -10,12 +10,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from pleat.config import loading, other_agents, paths, trust
+from pleat.config.loading import Configuration
 from pleat.config.schema import Settings
 from pleat.config.trust import Untrusted
 from pleat.errors import PleatError, UsageError
 from pleat.frontends import arguments
 from pleat.masking.secrets import Secrets
-from pleat.transcript import sessions
+from pleat.transcript import sessions, storage
 from pleat.transcript.events import Event
 from pleat.views.rows import printable
 
@@ -78,6 +79,26 @@ def _replay(given: Namespace) -> int:
     if not given.name:
         raise UsageError("Name a file, a session's id, or sample.")
     _print(getattr(printing, given.form or "plain")(_events(given.name, settings)))
+    return 0
+
+
+def _review(given: Namespace) -> int:
+    from pleat.frontends import launch
+    from pleat.replay import opening
+    from pleat.session import review_of
+    from pleat.views import review
+
+    settings = _stored_settings(given.file)
+    path = opening.locate(given.name, settings) if given.name else sessions.latest(settings)
+    if not (header := storage.header_of(path)):
+        raise UsageError(f"{path} is not a Pleat transcript.")
+    if not storage.belongs_to(path, settings.agent_loop.cwd.resolve()):
+        raise UsageError(f"That session's files are in {header.workspace or 'another folder'}. Review it there.")
+    if not given.form and sys.stdout.isatty() and sys.stdin.isatty():
+        with ExitStack() as stack:
+            return launch.chat(launch.Options(f"/diff {given.scope}", given.file, resume=str(path)), stack)
+    found = review_of(path, _stored_config(given.file), given.scope)
+    print(review.as_json(found) if given.form == "json" else printable(review.as_markdown(found)))
     return 0
 
 
@@ -172,6 +193,7 @@ def _completion(given: Namespace) -> None:
 
 _COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "chat": _chat,
+    "review": _review,
     "replay": _replay,
     "simulate": _simulate,
     "sessions": _sessions,
@@ -185,13 +207,17 @@ _COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
 
 
 def _stored_settings(file: Path | None, changes: Iterable[str] = ()) -> Settings:
+    return _stored_config(file, changes).settings
+
+
+def _stored_config(file: Path | None, changes: Iterable[str] = ()) -> Configuration:
     """Settings for looking at old sessions, which needs no key, and so no trust."""
     flags = loading.assignments(changes)
     try:
-        return loading.load(file, flags=flags, with_model=False).settings
+        return loading.load(file, flags=flags, with_model=False)
     except Untrusted as untrusted:
         _tell(f"{untrusted.file} is left out until `pleat trust`.")
-        return loading.load(file, flags=flags, with_model=False, with_project=False).settings
+        return loading.load(file, flags=flags, with_model=False, with_project=False)
 
 
 def _events(name: str, settings: Settings) -> list[Event]:

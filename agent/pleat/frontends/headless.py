@@ -18,6 +18,7 @@ from pleat.views.rows import Rows, printable
 
 Form = Literal["text", "json", "stream"]
 EXIT_STATUS = {"done": 0, "limit": 1, "failed": 1, "interrupted": 130}
+NEEDS_REVIEW = 3
 PIPE_LIMIT = 8 << 20  # bytes
 PIPE_PATIENCE = 1  # seconds of silence on standard input before the user is told what Pleat waits for
 
@@ -65,12 +66,13 @@ async def run(session: Session, prompt: str, piped: str, form: Form, needs_goal:
     _print_report(session, outcome, answer, began, form)
     if answer and form == "text":
         print(printable(answer) if sys.stdout.isatty() else answer)
-    return EXIT_STATUS[outcome.status]
+    goal = _goal_report(session, began)
+    return NEEDS_REVIEW if goal and goal.needs_review else EXIT_STATUS[outcome.status]
 
 
 def notification(report: GoalReport) -> str:
     """A terminal shows this as a notification if it can, and otherwise rings its bell."""
-    return f"\x1b]9;Pleat: the goal is {'met' if report.met else 'not met'}\a\a"
+    return f"\x1b]9;Pleat: goal {report.verdict.replace('_', ' ')}\a\a"
 
 
 def tell(text: str) -> None:
@@ -103,6 +105,11 @@ def _print_as_json(event: Event | LiveEvent) -> None:
     print(json.dumps({"type": event.type, **fields}), flush=True)
 
 
+def _goal_report(session: Session, began: float) -> GoalReport | None:
+    reports = (event for event in reversed(session.context.branch) if isinstance(event, GoalReport))
+    return next((report for report in reports if report.time >= began), None)
+
+
 def _print_report(session: Session, outcome: Outcome, answer: str, began: float, form: Form) -> None:
     if form == "text":
         return
@@ -113,9 +120,8 @@ def _print_report(session: Session, outcome: Outcome, answer: str, began: float,
         for result in results
         for reason in ([result.output.text] if result.output.refused else result.output.refused_hosts)
     ]
-    goal = next(
-        (each for each in reversed(context.branch) if isinstance(each, GoalReport) and each.time >= began), None
-    )
+    goal = _goal_report(session, began)
+    bookkeeping = {"type", "id", "parent", "time", "needs_review"}
     report = {
         "status": outcome.status,
         "answer": answer,
@@ -126,7 +132,7 @@ def _print_report(session: Session, outcome: Outcome, answer: str, began: float,
         "context_tokens": context.tokens,
         "usage": {"input": totals.input, "cached": totals.cached, "output": totals.output},
         "cost": totals.cost,
-        "goal": goal.model_dump(exclude={"type", "id", "parent", "time"}) if goal else None,
+        "goal": {"verdict": goal.verdict, **goal.model_dump(exclude=bookkeeping)} if goal else None,
         "refused": [
             {"id": call.id, "name": call.name, "arguments": call.parsed(), "reason": text.removeprefix("Error: ")}
             for call, text in refused

@@ -1,22 +1,19 @@
 """Finding out whether a goal is met: by its command, or else by a subagent that must cite evidence."""
 
-import contextlib
+import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from pleat.errors import PleatError
 from pleat.extensions.discovery import NamedAgent
+from pleat.goals import own_files
 from pleat.journal import Journal
-from pleat.steps.tool_runner import ToolRunner
+from pleat.review.trials import Trials
 from pleat.transcript.events import Goal, Result
 from pleat.transcript.live import CheckStarted, ToolProgress
-from pleat_tools.bash import Bash
-from pleat_tools.shell.jobs import Shell
-from pleat_tools.support.text import one_line
-from pleat_tools.support.values import Output, ToolError
+from pleat_tools.support.text import listed, one_line
+from pleat_tools.support.values import Output
 
-SECONDS = 3600
 LONGEST_OUTPUT = 200_000
 SHORTEST_EVIDENCE = 6
 
@@ -39,30 +36,38 @@ class Check:
     passed: bool
     outcome: str
     output: str
+    is_weakened: bool = False  # It passes, but not with its own files as they were.
 
 
 @dataclass
 class Checker:
     journal: Journal
-    tools: ToolRunner
-    new_shell: Callable[[], Shell]
+    trials: Trials
     run_subagent: Callable[[str, NamedAgent, Callable[[str], None]], Awaitable[tuple[Output, Journal]]]
 
     async def check(self, goal: Goal) -> Check:
-        self.journal.emit(CheckStarted(goal.command))
-        if goal.command:
-            return await self._by_command(goal.command)
-        return _verdict(*await self.run_subagent(f"The goal: {goal.text}", _JUDGE, self._show))
+        if not goal.command:
+            self.journal.emit(CheckStarted(""))
+            return _verdict(*await self.run_subagent(f"The goal: {goal.text}", _JUDGE, self._show))
+        check = await self.run(goal.command)
+        return await self._confirmed(check, goal) if check.passed else check
 
-    async def _by_command(self, command: str) -> Check:
-        """It runs in the sandbox, in a shell of its own: the model's directory and variables must not steer it."""
-        with contextlib.closing(self.new_shell()) as shell:
-            try:
-                async with self.tools.for_the_user(shell, self._show) as env:
-                    output = await Bash(command=command, timeout=SECONDS, outside=False).run(env)
-            except ToolError as error:
-                raise PleatError(f"The goal's check cannot run: {error}") from error
-        return Check(output.ok, output.summary, self.journal.mask(output.text)[-LONGEST_OUTPUT:])
+    async def run(self, command: str) -> Check:
+        self.journal.emit(CheckStarted(command))
+        output = await self.trials.in_the_workspace(command, self._show)
+        return Check(output.ok, output.summary, self._end_of(output))
+
+    async def _confirmed(self, check: Check, goal: Goal) -> Check:
+        """If the work has changed the check's own files, it must also pass in a copy that has them as they were."""
+        since = [event for event in self.journal.context.events.values() if event.id >= goal.set_at]
+        old = await asyncio.to_thread(own_files.as_they_were, goal.command, since, self.trials.runtime.snapshots)
+        if not old or (output := await self.trials.in_a_copy(goal.command, old, self._show)).ok:
+            return check
+        outcome = f"it passes only with the changes to {listed(list(old), 5)}"
+        return Check(False, outcome, f"With those files as they were:\n{self._end_of(output)}", is_weakened=True)
+
+    def _end_of(self, output: Output) -> str:
+        return self.journal.mask(output.text)[-LONGEST_OUTPUT:]
 
     def _show(self, text: str) -> None:
         self.journal.emit(ToolProgress("", text))

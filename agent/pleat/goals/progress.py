@@ -10,6 +10,10 @@ from pleat.steps import reminders
 from pleat.transcript.events import Goal, Reply
 
 IDLE_ROUNDS = 3  # failed checks in a row, with no change before them, that stop the work
+_WEAKENED = (
+    "[Make the check pass with its own files as they were. If the goal truly needs those changes, keep them, "
+    "say why, and end your turn: the user will review them.]"
+)
 
 
 def set_goal(journal: Journal, text: str, command: str) -> None:
@@ -47,10 +51,13 @@ class GoalProgress:
         self._idle_rounds = self._idle_rounds + 1 if self._changes.count == self._changes_seen else 0
         check = await self._checker.check(goal)
         self._changes_seen = self._changes.count  # What the check itself writes is no progress.
-        checked = {"checks": goal.checks + 1, "outcome": check.outcome, "output": check.output}
-        self._journal.record(goal.model_copy(update=checked | {"state": "met" if check.passed else "active"}))
-        if check.passed:
+        state = "met" if check.passed else "needs_review" if check.is_weakened and goal.was_warned else "active"
+        checked = {"state": state, "checks": goal.checks + 1, "outcome": check.outcome, "output": check.output}
+        self._journal.record(goal.model_copy(update=checked | {"was_warned": goal.was_warned or check.is_weakened}))
+        if state != "active":
             return Outcome("done", reply.text)
-        if self._idle_rounds >= IDLE_ROUNDS:
+        if check.is_weakened:
+            reminders.add(self._journal, "weakened", _WEAKENED)
+        elif self._idle_rounds >= IDLE_ROUNDS:
             return Outcome("limit", f"Stopped: the goal is not met, and {IDLE_ROUNDS} rounds have changed nothing.")
         return None

@@ -1,28 +1,14 @@
 """The report with which the work on a goal ends. Code makes it from the transcript, and no model has a say."""
 
 import asyncio
-import posixpath
-import re
 
+from pleat.goals.own_files import belongs_to_check
 from pleat.journal import Journal
 from pleat.safety.changes.recorder import changes_in
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.safety.snapshots.store import ABSENT, SnapshotError
 from pleat.safety.undo.files import histories
 from pleat.transcript.events import Event, GoalReport, Reply, Result, Spend, Summary
-from pleat_tools.shell import syntax
-
-_TEST_FILE = re.compile(
-    r"(^|/)(tests?|__tests__|specs?|testdata|__snapshots__)/|(^|/)test_[^/]*$|[._](test|spec)\.\w+$"
-)
-_STEERS_TESTS = re.compile(r"(^|/)(conftest\.py|pytest\.ini|tox\.ini|sitecustomize\.py|(jest|vitest)\.config\.\w+)$")
-_SETTINGS_OF = {
-    r"pytest|tox|ruff|mypy": ("pyproject.toml", "setup.cfg", "ruff.toml", "mypy.ini"),
-    r"npm|yarn|pnpm|bun|npx": ("package.json", "tsconfig.json"),
-    r"make": ("Makefile",),
-    r"just": ("justfile",),
-    r"cargo": ("Cargo.toml",),
-}
 
 
 async def record(journal: Journal, snapshots: Snapshots) -> None:
@@ -36,6 +22,7 @@ async def record(journal: Journal, snapshots: Snapshots) -> None:
     refused = (context.calls[each.id] for each in results if each.output.refused or each.output.refused_hosts)
     report = GoalReport(
         met=goal.state == "met",
+        needs_review=goal.state == "needs_review",
         check=goal.outcome or "it never ran",
         checks=goal.checks,
         check_files_changed=tuple(name for name in changed if belongs_to_check(name, goal.command, name in created)),
@@ -48,16 +35,6 @@ async def record(journal: Journal, snapshots: Snapshots) -> None:
         cost=None if journal.usage.cost is None else sum(usage.cost or 0 for usage in usages),
     )
     journal.record(report)
-
-
-def belongs_to_check(name: str, command: str, is_new: bool) -> bool:
-    """A file that the command names or is set up by, or a test that was already there. A new test weakens nothing."""
-    words = {posixpath.normpath(word.partition("::")[0]) for parts in syntax.parse(command).parts for word in parts}
-    settings = (
-        file for programs, files in _SETTINGS_OF.items() if re.search(rf"\b({programs})\b", command) for file in files
-    )
-    is_named = name in words or name.removesuffix(".py").replace("/", ".") in words or name in settings
-    return is_named or bool(_STEERS_TESTS.search(name)) or (not is_new and bool(_TEST_FILE.search(name)))
 
 
 def _changed_files(events: list[Event], snapshots: Snapshots) -> tuple[list[str], set[str]]:

@@ -7,9 +7,10 @@ import json
 from pleat.context import lines
 from pleat.extensions.hooks import Verdict
 from pleat.runtime import Runtime
-from pleat.safety.changes import effects
+from pleat.safety.changes import commits, effects
 from pleat.safety.snapshots.store import SnapshotError
 from pleat.transcript.events import Change
+from pleat_tools.bash import NO_OUTPUT
 from pleat_tools.support import diffs, files
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import Output
@@ -18,13 +19,26 @@ LONGEST_SHOWN_DIFF = 3000
 
 
 async def with_effects(output: Output, change: Change | None, runtime: Runtime) -> Output:
+    """The model is told too: a `sed` that matched twice would otherwise show it only an empty output."""
     if not change:
         return output
-    edits = {name: diff for name, diff in (await _edits(change, runtime)).items() if _is_edit(diff, output.command)}
-    commits: tuple[str, ...] = ()
+    found, snapshots = await _edits(change, runtime), runtime.snapshots
+    edits = {name: diff for name, diff in found.items() if _is_edit(diff, output.command)}
+    changed = await asyncio.to_thread(effects.line_on, change, snapshots, found, runtime.environment)
+    made: list[commits.Commit] = []
     with contextlib.suppress(SnapshotError):
-        commits = await asyncio.to_thread(effects.commits, change, runtime.snapshots)
-    return output.model_copy(update={"edits": output.edits | edits, "commits": commits})
+        made = await asyncio.to_thread(commits.made_in, change, snapshots, runtime.secrets.mask_as_known)
+    concerns = tuple(concern for commit in made for concern in commit.concerns)
+    notes = [f"[{note}]" for note in (changed and f"changed {changed}", *concerns) if note]
+    additions = {
+        "text": "\n".join([output.text] * (output.text != NO_OUTPUT or not notes) + notes),
+        "edits": output.edits | edits,
+        "changed": changed,
+        "commits": tuple(commit.title for commit in made),
+        "commit_sizes": tuple(commit.size for commit in made),
+        "concerns": concerns,
+    }
+    return output.model_copy(update=additions)
 
 
 async def with_hooks_edits(output: Output, change: Change | None, runtime: Runtime) -> Output:

@@ -316,11 +316,12 @@ class Goal(Event):
     type: Literal["goal"] = "goal"
     text: Said[str]
     command: Verbatim[str] = ""  # The goal is met when this exits 0. With none, a subagent judges.
-    state: Literal["active", "met", "dropped"] = "active"
+    state: Literal["active", "met", "needs_review", "dropped"] = "active"
     set_at: int = 0  # the id of the event that set it
     checks: int = 0
     outcome: str = ""  # how the last check came out, in a few words
     output: str = ""  # of the last check
+    was_warned: bool = False  # The model has been told that the check passes only because its own files changed.
 
 
 class GoalReport(Event):
@@ -328,6 +329,7 @@ class GoalReport(Event):
 
     type: Literal["goal_report"] = "goal_report"
     met: bool
+    needs_review: bool = False  # The check passes, but not with its own files as they were.
     check: str
     checks: int
     check_files_changed: tuple[str, ...] = ()
@@ -338,6 +340,30 @@ class GoalReport(Event):
     seconds: int
     tokens: int
     cost: float | None = None
+
+    @property
+    def verdict(self) -> Literal["met", "needs_review", "not_met"]:
+        return "met" if self.met else "needs_review" if self.needs_review else "not_met"
+
+
+class Finding(Value):
+    kind: Literal["bug", "missing", "unasked"]
+    path: str = ""
+    line: int = 0
+    text: Said[str]
+
+    @property
+    def sentence(self) -> str:
+        label = {"bug": "Bug", "missing": "Not done", "unasked": "Not asked for"}[self.kind]
+        return f"{label}{f' in {self.path}:{self.line}' * bool(self.path)}: {self.text}"
+
+
+class Findings(Event):
+    """The report of a subagent that has reviewed the changes."""
+
+    type: Literal["findings"] = "findings"
+    text: Said[str]
+    findings: tuple[Finding, ...] = ()
 
 
 class Checkpoint(Event):
@@ -400,6 +426,7 @@ class Notice(Event):
 
 AnyEvent = Annotated[
     Header | Setup | User | Reply | Result | Reminder | Fold | Abridgement | Summary | ReadySummary
-    | Compaction | Uncompact | Pin | Unpin | Todo | Goal | GoalReport | Checkpoint | Change | Rewind | Spend | Notice,
+    | Compaction | Uncompact | Pin | Unpin | Todo | Goal | GoalReport | Findings
+    | Checkpoint | Change | Rewind | Spend | Notice,
     Field(discriminator="type"),
 ]  # fmt: skip

@@ -19,6 +19,7 @@ from pleat.journal import Journal
 from pleat.models.client import ApiModel
 from pleat.models.model import Model
 from pleat.recall.index import Index
+from pleat.review.trials import Trials
 from pleat.runtime import Runtime
 from pleat.safety import git
 from pleat.safety.changes.recorder import ChangeRecorder
@@ -93,7 +94,8 @@ class Agent:
         self.host = ToolHost(self.compactor, runtime, self.index, self._delegate, self.model.consult)
         shell = runtime.new_shell(self._on_job_end)
         self.tools = ToolRunner(self.compactor, runtime, self.gate, self.host, self.index, shell, self._may_use)
-        self.goal_checker = Checker(journal, self.tools, runtime.new_shell, self._run_subagent)
+        self.trials = Trials(runtime, self.tools)
+        self.goal_checker = Checker(journal, self.trials, self._run_subagent)
         journal.listeners.append(self._on_event)
 
     # From its start to its end

@@ -11,6 +11,7 @@ from pleat.transcript.events import (
     Call,
     Compaction,
     Event,
+    Findings,
     Goal,
     GoalReport,
     Notice,
@@ -22,6 +23,7 @@ from pleat.transcript.events import (
     User,
 )
 from pleat_tools.support.text import listed, one_line, plural
+from pleat_tools.support.values import Output
 
 Kind = Literal["user", "reasoning", "reply", "tool", "compaction", "info", "warning", "error", "note"]
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -68,6 +70,24 @@ class Row:
         is_long = len(output.command) > 40 or "\n" in output.command
         return output.diff or (f"$ {output.command}\n{output.text}" if is_long else output.text)
 
+    @property
+    def effects(self) -> list[str]:
+        """What a command changed and committed, a line each."""
+        output = self.result.output if self.result else Output(text="")
+        return [f"changed {output.changed}"] * bool(output.changed) + [
+            f"committed {each}" for each in output.sized_commits
+        ]
+
+    @property
+    def concerns(self) -> tuple[str, ...]:
+        return self.result.output.concerns if self.result else ()
+
+    @property
+    def edits(self) -> dict[str, str]:
+        """A command's diffs. Those of scratch files are left out."""
+        edits = self.result.output.edits if self.result else {}
+        return {name: diff for name, diff in edits.items() if not name.startswith("/")}
+
     def line(self) -> str:
         return f"{one_line(self.title, 100)}  {self.outcome}".rstrip()
 
@@ -76,7 +96,8 @@ class Row:
             case "user":
                 return f"> {self.text}"
             case "tool":
-                return f"  ▸ {self.line()}" + f"\n{self.body}" * whole
+                effects = "".join(f"\n    {line}" for line in (*self.effects, *self.concerns))
+                return f"  ▸ {self.line()}" + (f"\n{self.body}" if whole else effects)
             case "compaction":
                 return f"── {self.text} ──" + f"\n{self.body}" * whole
             case "reasoning":
@@ -135,7 +156,9 @@ class Rows:
             case Goal():
                 return [Row("info", goal_line(event), event)]
             case GoalReport():
-                return [Row("note", report_text(event), event)]
+                return [Row("warning" if event.needs_review else "note", report_text(event), event)]
+            case Findings():
+                return [Row("note", event.text, event)]
             case Unpin():
                 return [Row("info", f"Removed pin #{event.pin}.", event)]
         return [Row("info", "Took the last compaction back.", event)] if event.type == "uncompact" else []
@@ -144,6 +167,8 @@ class Rows:
 def goal_line(goal: Goal) -> str:
     if goal.state == "dropped":
         return "The goal is dropped."
+    if goal.state == "needs_review":
+        return f"Check {goal.checks} needs review: {goal.outcome}"
     if goal.checks:
         return f"Check {goal.checks} {'passed' if goal.state == 'met' else 'failed'}: {goal.outcome}"
     return f"Goal: {one_line(goal.text, 200)} · until {goal.command or 'a subagent judges it met'}"
@@ -152,8 +177,8 @@ def goal_line(goal: Goal) -> str:
 def report_text(report: GoalReport) -> str:
     spent = f"{tokens.short(report.tokens)} tokens" if report.cost is None else f"${report.cost:,.2f}"
     parts = {
-        "THE CHECK'S OWN FILES WERE CHANGED": listed(report.check_files_changed),
-        "Goal met" if report.met else "Goal not met": f"{report.check}, after {plural(report.checks, 'check')}",
+        f"Goal {report.verdict.replace('_', ' ')}": f"{report.check}, after {plural(report.checks, 'check')}",
+        "The check's own files were changed": listed(report.check_files_changed),
         "Files changed": listed(report.files_changed, 20) or "none",
         "Commits": listed(report.commits, 20),
         "Refused calls": listed(report.refused),

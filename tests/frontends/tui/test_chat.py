@@ -306,9 +306,9 @@ async def test_a_plan_is_approved_by_a_key_and_the_diff_has_a_view(project, serv
         await pilot.press("1", "enter")
         await shows(app, "Done.")
         await enter(pilot, "/diff")
-        await shows(app, "+2    −0  2 files changed", "+in a")
-        await pilot.press("down")
-        await shows(app, "+in b")
+        await shows(app, "2 files, +2 −0", "1 + in a")
+        await pilot.press("down", "down")
+        await shows(app, "1 + in b")
         await pilot.press("escape", "ctrl+r", *"cart", "enter")
         await shows(app, "│ Plan the cart.")
 

@@ -13,6 +13,7 @@ from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits
 from pleat_tools.sandbox.back_ends.bubblewrap import Bubblewrap
 from pleat_tools.sandbox.back_ends.landlock import Landlock
 from pleat_tools.sandbox.back_ends.seatbelt import Seatbelt
+from pleat_tools.sandbox.copies import Copy
 from pleat_tools.sandbox.home import HomeLayer
 from pleat_tools.sandbox.mounts import as_few_as_needed
 from pleat_tools.sandbox.namespace import listening_ports
@@ -101,7 +102,12 @@ class Sandbox:
         """Whether a command gets the whole of the repository that the workspace is a subfolder of."""
         return bool(self.work_tree) and git_commands.may_check_out(command)
 
-    def enclose(self, command: str, cwd: Path, restrictions: Restrictions) -> Enclosure:
+    def new_copy(self) -> Copy:
+        self._make_folders()
+        return Copy(self.workspace, self._back_end.namespace)
+
+    def enclose(self, command: str, cwd: Path, restrictions: Restrictions, copy: Copy | None = None) -> Enclosure:
+        """A command that is given a `copy` can write there, and to none of the user's folders."""
         if self.kind == "none":
             return Enclosure()
         self._make_folders()
@@ -122,12 +128,14 @@ class Sandbox:
         ]
 
         # In plan mode a test run must write its caches, and nothing may last.
-        is_planning = space.root in restrictions.read_only
+        is_planning = space.root in restrictions.read_only and not copy
         home_view = home.view if home and not home.is_full else None
         passing = self._passing_overlays([space.root, *filter(None, [home_view])]) if is_planning else {}
-        if space.root in passing:
-            writable.append(space.root)
-            read_only.append(space.root / ".git")
+        views = {space.root: passing[space.root].view} if space.root in passing else {}
+        if copy:
+            writable, views = [], {copy.cwd: copy.folder}
+        writable += views
+        read_only += [space.root / ".git"] if views else []
         if is_planning:
             read_only += [space.root] * (space.root not in passing)  # It may lie in a folder that is always open.
             home_view = passing[home_view].view if home_view in passing else None
@@ -139,7 +147,7 @@ class Sandbox:
             hidden=list(space.hidden),
             unreadable=list(restrictions.unreadable),
             masked_copies=self._masked_copies | registries.copies,
-            views={space.root: passing[space.root].view} if space.root in passing else {},
+            views=views,
             home=self._home_folder,
             home_view=home_view,
             users_own=self._users_own(home) if home and home_view else [],

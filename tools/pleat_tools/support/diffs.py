@@ -28,6 +28,10 @@ def diff_summary(diff: str) -> str:
     return f"+{signs.count('+')} −{signs.count('-')}"
 
 
+def places_changed(diff: str) -> int:
+    return len(re.findall(r"(?m)^[ @].*\n[-+]", diff))
+
+
 def _shared(one: list[str], other: list[str]) -> int:
     return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 

@@ -1,5 +1,6 @@
 """What goes into a tool and what comes out of it."""
 
+import itertools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -64,6 +65,9 @@ class Output(Value):
     file: FileView | None = None
     edits: dict[str, str] = Field(default_factory=dict)  # A command made these diffs, by the names of the files.
     commits: tuple[str, ...] = ()  # A command made these commits. Each has its short id and its subject.
+    commit_sizes: tuple[str, ...] = ()  # for each of those, such as "3 files, +10 −2"
+    concerns: tuple[str, ...] = ()  # sentences on what they took in that does not belong in git
+    changed: str = ""  # the files that a command changed, in a line
     images: tuple[Image, ...] = ()
     instructs: bool = False  # The text is instructions, such as a skill's, and stays in view.
 
@@ -71,6 +75,11 @@ class Output(Value):
     def diffs(self) -> dict[str, str]:
         """All that the call changed, whether it was a file tool or a command."""
         return {self.file.path: self.diff} if self.file and self.diff else self.edits
+
+    @property
+    def sized_commits(self) -> list[str]:
+        pairs = itertools.zip_longest(self.commits, self.commit_sizes)
+        return [f"{commit} ({size})" if size else commit for commit, size in pairs]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from pleat.transcript.events import (
     Call,
     Compaction,
     Event,
+    Findings,
     Fold,
     Goal,
     GoalReport,
@@ -67,6 +68,8 @@ def updates_for(event: Event | LiveEvent, session: Session, is_past: bool = Fals
                 for item in event.todo_list.items
             ]
             yield schema.AgentPlanUpdate(entries=entries)
+        case Findings():
+            yield said(f"\n\n{event.text}\n\n")
         case Notice() | Retry() | Rewind():
             yield said(f"\n\n> {event.text}\n\n")
         case Goal():

@@ -15,10 +15,10 @@ from pleat.config.loading import Configuration
 from pleat.config.schema import Mode
 from pleat.errors import PleatError
 from pleat.frontends.tui.chat import Chat
-from pleat.frontends.tui.diff_view import DiffView
 from pleat.frontends.tui.inspector import Inspector
 from pleat.frontends.tui.look import PleatApp, palette_of, tell
 from pleat.frontends.tui.picker import Picker
+from pleat.frontends.tui.review_screen import ReviewScreen
 from pleat.frontends.tui.widgets import render
 from pleat.frontends.tui.widgets.approval import Approval
 from pleat.frontends.tui.widgets.composer import Composer, open_editor
@@ -100,12 +100,12 @@ class ChatApp(PleatApp[None]):
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
         self.submit(event.text)
 
-    def submit(self, text: str) -> None:
+    def submit(self, text: str, quoted: str = "") -> None:
         if not self.session.busy:
             self.chat.begin("Working")
         self.chat.view.action_follow()
         self.chat.redraw()
-        self.run_worker(self._follow(text, self.session.submit(text)), group="input")
+        self.run_worker(self._follow(text, self.session.submit(text, quoted)), group="input")
 
     async def _follow(self, text: str, pending: asyncio.Future[Outcome | CommandResult]) -> None:
         began, first_id = time.monotonic(), max(self.session.context.events) + 1
@@ -139,8 +139,8 @@ class ChatApp(PleatApp[None]):
                 self.action_theme()
             case "inspect":
                 self.action_inspect()
-            case "diff":
-                await self.push_screen(DiffView(result.diffs))
+            case "diff" if result.review:
+                await self.push_screen(ReviewScreen(self.session, result.review, self.submit), self._offer)
             case "copy":
                 self.copy_to_clipboard(result.text)
                 tell(self, "Copied.")
@@ -148,8 +148,12 @@ class ChatApp(PleatApp[None]):
                 result.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 if not open_editor(self, result.file):
                     tell(self, "The editor failed. Check $EDITOR.")
-            case "" if result.text and result.switch != "new":
+            case "" if result.text and not result.is_shown and result.switch != "new":
                 self.chat.note(f"{result.text}\n{KEYS}" if is_help else result.text, language=result.language)
+
+    def _offer(self, draft: str | None) -> None:
+        if draft:
+            self.chat.composer.offer(draft)
 
     async def _choose(self, menu: Menu) -> None:
         chosen = await self.push_screen_wait(Picker(menu.heading, list(menu.choices)))

@@ -1,15 +1,17 @@
-"""What a command did, as the snapshots show it: the lines that it changed, and the commits that it made."""
+"""What a command did, as the snapshots show it: the files and the lines that it changed."""
 
-import re
 import stat
 from collections.abc import Callable
 
+from pleat.safety import git
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.safety.snapshots.store import ABSENT, Version
 from pleat.transcript.events import Change
 from pleat_tools.support import diffs
+from pleat_tools.support.text import listed
 
 MOST_FILES = 20  # A command that changes more is a formatter, a checkout or a build, and no edit.
+MOST_NAMED = 8
 LARGEST_FILE = 1 << 20
 LARGEST_DIFF = 16_000
 
@@ -29,15 +31,18 @@ def edits(change: Change, snapshots: Snapshots, is_wanted: Callable[[str], bool]
     return found
 
 
-def commits(change: Change, snapshots: Snapshots) -> tuple[str, ...]:
-    """Git's log of HEAD gains a line for each."""
-    logs = [f"{each.folder}logs/HEAD" for each in change.git]
-    before, after = (snapshots.versions(snapshot, logs) for snapshot in (change.before, change.after))
-    found: list[str] = []
-    for name in (name for name in logs if after[name].coverage == "kept"):
-        added = snapshots.read(after[name])[before[name].size :].decode(errors="replace")
-        found += (f"{id} {subject}" for id, subject in re.findall(r"(?m)^\w+ (\w{7}).*\tcommit[^:]*: (.*)", added))
-    return tuple(found)
+def line_on(change: Change, snapshots: Snapshots, diffs_of: dict[str, str], environment: dict[str, str]) -> str:
+    """The files that a command changed, but for those that git ignores."""
+    names = [name for name in change.paths if not name.endswith("/")]
+    ignored = git.ignored(snapshots.root, names, environment) if names else set()
+
+    def described(name: str) -> str:
+        if not (diff := diffs_of.get(name)):
+            return name
+        places = diffs.places_changed(diff)
+        return f"{name} {diffs.diff_summary(diff)}{f' in {places} places' * (places > 1)}"
+
+    return listed([described(name) for name in names if name not in ignored], MOST_NAMED)
 
 
 def _is_small_file(version: Version) -> bool:

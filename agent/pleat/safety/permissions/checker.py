@@ -19,11 +19,13 @@ from pleat_tools.bash import Bash
 from pleat_tools.sandbox.network import registries
 from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.shell import syntax
-from pleat_tools.shell.jobs import Shell, happens
+from pleat_tools.shell.jobs import Restrictions, Shell, happens
 from pleat_tools.shell.syntax import UNKNOWN, Words
 from pleat_tools.support.text import listed
 from pleat_tools.support.values import Access, Refused
 from pleat_tools.support.workspace import within
+
+_STEERS_TOOLS = re.compile(r"PATH|HOME|GO(PROXY|SUMDB|ENV|ROOT)|PYENV_\w+|(?i:npm_config_registry)")
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class PermissionChecker:
         self._workspace = sandbox.workspace
         self._readable = readable
         self.remembered = RememberedRules(self._workspace.root)
+        self._for_this_session: Rules = ()
         self._host_groups: list[list[str]] | None = None
         self._asking = asyncio.Lock()  # Calls that run side by side ask in turn.
 
@@ -102,6 +105,24 @@ class PermissionChecker:
             self.remembered.add("everywhere" if answer.everywhere else "here", question.rules)
         return True
 
+    async def offer_registries(self) -> None:
+        """Before a long job, so that it does not stop for an install. A plain yes lasts for the session."""
+        if not self.sandbox.guards_network:
+            return
+        said = await self._ask_the_tools(registries.ASK_THE_PROJECTS_TOOLS)
+        found = await asyncio.to_thread(registries.hosts_of_project, self._workspace.root, os.environ, said)
+        spoken_of = self._settings.deny + self._settings.ask + self._allowed
+        if hosts := [host for host in found if not network_rules.names_host(spoken_of, host)]:
+            names, offered = (
+                listed([host.removesuffix(":443") for host in hosts]),
+                tuple(map(network_rules.rule_for, hosts)),
+            )
+            title = f"Let commands reach this project's registries while you are away? {names}"
+            answer = await self.ask_in_turn(Question(title, rules=offered, kind="network"))
+            self._for_this_session += offered * answer.yes
+            if answer.always:
+                self.remembered.add("everywhere" if answer.everywhere else "here", offered)
+
     def refuse_if_forbidden(self, call: Call, access: Access) -> None:
         path = Path(access.subject)
         if self._might_name(self._settings.deny, call.name, access):
@@ -130,29 +151,31 @@ class PermissionChecker:
 
     @property
     def _allowed(self) -> Rules:
-        return self._settings.allow + self.remembered.all()
+        return self._settings.allow + self._for_this_session + self.remembered.all()
 
     async def _asked_together(self, call: Call, access: Access) -> list[str]:
         """The other hosts of the same registry, but for those that a rule already speaks of."""
         if not access.command:
             return []
         if self._host_groups is None:
-            self._host_groups = await self._find_host_groups()
+            said = await self._ask_the_tools(registries.ASK_THE_TOOLS)
+            self._host_groups = await asyncio.to_thread(registries.host_groups, self._workspace.root, os.environ, said)
         group = next((hosts for hosts in self._host_groups if access.subject in hosts), [])
         spoken_of = self._settings.deny + self._settings.ask
         others = (host for host in group if host != access.subject and not network_rules.names_host(spoken_of, host))
         return [host for host in others if not self._is_allowed(call.name, replace(access, subject=host))]
 
-    async def _find_host_groups(self) -> list[list[str]]:
-        """The programs on the PATH may be the agent's own, so they are asked in the sandbox."""
-        root = self._workspace.root
-        environment = {name: value for name, value in os.environ.items() if re.match(r"PATH$|HOME$|GO|PYENV", name)}
-        job = Shell(root, environment, self.sandbox.enclose).start(registries.ASK_THE_TOOLS, confined=True)
+    async def _ask_the_tools(self, script: str) -> str:
+        """The programs on the PATH may be the agent's own, so they are asked in the sandbox, and can change nothing."""
+        environment = {name: value for name, value in os.environ.items() if _STEERS_TOOLS.fullmatch(name)}
+        shell = Shell(self._workspace.root, environment, self.sandbox.enclose)
+        shell.restrictions = Restrictions(read_only=self.sandbox.writable)
+        job = shell.start(script, confined=True)
         try:
             await happens(job.returned, 5)
         finally:
             job.stop()
-        return await asyncio.to_thread(registries.host_groups, root, os.environ, job.take_output())
+        return job.take_output()
 
     def _question(self, tool: str, access: Access, risk: Risk, hook_says: str) -> Question | None:
         title, detail, language = self._wording(access)

@@ -8,6 +8,7 @@ import json
 import os
 import sqlite3
 import stat
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -40,6 +41,7 @@ class Snapshots:
         self._folder = folder
         self._scanner = scan.Scanner(layout, filter(None, map(layout.name, excluded)))
         self._store: Store | None = None
+        self._holder: int | None = None  # the thread that has the store open
         self._closed = False
         self._began_ns = time.time_ns()
         self._checked_for_tracked: set[str] = set()
@@ -102,6 +104,19 @@ class Snapshots:
         with self._opened() as store:
             return b"".join(store.chunks(version))
 
+    def keep(self, mode: int, content: bytes) -> Version:
+        """Store a version that no snapshot holds, to compare with or to restore."""
+        with self._opened() as store:
+            return Version(mode, *store.add_content(io.BytesIO(content)))
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep the store open for this thread, through thousands of small reads."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(SnapshotError):  # Whatever needs the store meets the same error.
+                stack.enter_context(self._opened())
+            yield
+
     def can_restore(self, name: str, version: Version) -> bool:
         return version.coverage == "kept" or bool(self.links.find(name, version))
 
@@ -140,6 +155,9 @@ class Snapshots:
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Store]:
+        if self._store and self._holder == threading.get_ident():
+            yield self._store
+            return
         if within(Path.home().resolve(), self.root):
             raise SnapshotError("The workspace holds the whole home folder, so no snapshots are taken.")
         file = self._folder / "snapshots.db"
@@ -148,7 +166,11 @@ class Snapshots:
                 self._stop_if_closed()
                 self._store = self._store or Store(file)
                 with self._store.transaction():
-                    yield self._store
+                    self._holder = threading.get_ident()
+                    try:
+                        yield self._store
+                    finally:
+                        self._holder = None
         except (OSError, sqlite3.Error) as error:
             raise SnapshotError(f"The snapshots in {file} cannot be used: {error}.") from error
 

@@ -11,10 +11,17 @@ from urllib.parse import urlsplit
 from pleat_tools.sandbox.network import addresses
 
 MOST_HOSTS = 5  # A longer list is no one registry, and would not be read.
+_ASK_PIP = """\
+python3 -Ic 'from pip._internal.models.index import PyPI as i; print(i.url, "https://" + i.file_storage_domain)'"""
+_ASK_GO = "go env GOPROXY GOSUMDB | sed '2s,^,https://,;2s,+.*,,;/:..off$/d' | xargs"
 # Each line that this prints has the addresses of one tool's default registry.
-ASK_THE_TOOLS = """\
-python3 -Ic 'from pip._internal.models.index import PyPI as i; print(i.url, "https://" + i.file_storage_domain)'
-go env GOPROXY GOSUMDB | sed '2s,^,https://,;2s,+.*,,;/:..off$/d' | xargs"""
+ASK_THE_TOOLS = f"{_ASK_PIP}\n{_ASK_GO}"
+# The same for the tools that the project in the working directory uses, each line after its tool's name.
+ASK_THE_PROJECTS_TOOLS = f"""\
+for file in pyproject.toml setup.py requirements*.txt; do [ -e "$file" ] && echo python $({_ASK_PIP}) && break; done
+[ -e go.mod ] && echo go $({_ASK_GO})
+[ -e package.json ] && echo npm $(npm config get registry --no-update-notifier)
+[ -e Cargo.toml ] && echo cargo"""
 
 _URL = re.compile(r"""(?<!git\+)https?://[^\s"',|]+""")
 _PYTHON_VARIABLE = re.compile(r"(PIP|UV)_\w*(INDEX|FIND_LINKS)\w*")
@@ -45,15 +52,32 @@ def _in_python_project(root: Path) -> list[str]:
 
 def host_groups(root: Path, environment: Mapping[str, str], tools_said: str) -> list[list[str]]:
     """The hosts that one install needs together, such as an index and the store of its files, each as HOST:PORT."""
-    locked = re.findall(r'\b(?:registry|url) = "(http[^"]+)', text_of(root / "uv.lock"))
-    cargo = Path(environment.get("CARGO_HOME") or Path.home() / ".cargo") / "registry/index"
-    # Cargo names each index's folder after its host, and keeps there the address of its downloads.
-    crates = (
+    groups = [_locked(root), *named_by_settings(root, environment), *map(_URL.findall, tools_said.splitlines())]
+    return [hosts for hosts in map(hosts_of, [*groups, *_crates(environment)]) if 1 < len(hosts) <= MOST_HOSTS]
+
+
+def hosts_of_project(root: Path, environment: Mapping[str, str], tools_said: str) -> list[str]:
+    """The hosts that an install in this project would reach."""
+    said = {line.partition(" ")[0]: _URL.findall(line) for line in tools_said.splitlines()}
+    if "python" in said:
+        said["python"] = [*named_by_settings(root, environment)[0], *_locked(root)] or said["python"]
+    if "cargo" in said:
+        said["cargo"] = [url for urls in _crates(environment) for url in urls]
+    tools = ("python", "go", "npm", "cargo")
+    return list(dict.fromkeys(host for tool in tools for host in hosts_of(said.get(tool, ()))[:MOST_HOSTS]))
+
+
+def _locked(root: Path) -> list[str]:
+    return re.findall(r'\b(?:registry|url) = "(http[^"]+)', text_of(root / "uv.lock"))
+
+
+def _crates(environment: Mapping[str, str]) -> list[list[str]]:
+    """Cargo names each index's folder after its host, and keeps there the address of its downloads."""
+    indexes = Path(environment.get("CARGO_HOME") or Path.home() / ".cargo") / "registry/index"
+    return [
         [f"https://{file.parent.name.rpartition('-')[0]}", *re.findall(r'"dl": *"([^"]+)', text_of(file))]
-        for file in cargo.glob("*/config.json")
-    )
-    groups = [locked, *named_by_settings(root, environment), *map(_URL.findall, tools_said.splitlines()), *crates]
-    return [hosts for hosts in map(hosts_of, groups) if 1 < len(hosts) <= MOST_HOSTS]
+        for file in indexes.glob("*/config.json")
+    ]
 
 
 def hosts_of(urls: Iterable[str]) -> list[str]:

@@ -18,6 +18,7 @@ from pleat.context import tokens
 from pleat.context.quoting import unquoted
 from pleat.frontends.tui.look import Palette, plain
 from pleat.transcript.events import Compaction
+from pleat.views.diff_lines import DiffLine, parse
 from pleat.views.rows import Row, printable
 from pleat_tools.support.text import one_line, plural
 
@@ -88,7 +89,7 @@ def _reasoning(row: Row, look: Appearance) -> list[Strip]:
 def _tool(row: Row, look: Appearance) -> list[Strip]:
     palette, result, width = look.palette, row.result, look.width - 4
     diff = bool(result and result.output.diff)
-    is_open = look.open if look.open is not None else diff and not look.state
+    is_open = look.open if look.open is not None else (diff or bool(row.edits)) and not look.state
     name, _, subject = row.title.partition(" ")
     faded = look.state in ("folded", "compacted")
     left = plain("▾ " if is_open else "▸ ", palette.quiet) + plain(name, palette.quiet if faded else palette.accent)
@@ -101,12 +102,18 @@ def _tool(row: Row, look: Appearance) -> list[Strip]:
         one_line(row.outcome, max(look.width * 2 // 5, 12)), palette.quiet if result.output.ok else palette.bad
     )
     heading = _heading(left, outcome + _size(result.tokens, look), look)
-    if not is_open:
-        return [heading]
-    file = result.output.file
-    language = file.path if file and result.output.ok else "text"
-    text = _clipped(row.body, MOST_LINES if look.open else PEEK)
-    return [heading, *_indented((diff_lines if diff else code)(text, language, width, palette), 4)]
+    body = [strip for line in row.effects for strip in lines(plain(one_line(line, 400), palette.quiet), width, palette)]
+    body += (strip for line in row.concerns for strip in lines(plain(f"! {line}", palette.warning), width, palette))
+    most = MOST_LINES if look.open else PEEK
+    if is_open and (look.open or not row.edits):
+        file = result.output.file
+        language = file.path if file and result.output.ok else "text"
+        body += (diff_lines if diff else code)(_clipped(row.body, most), language, width, palette)
+    if is_open and row.edits:
+        names = list(row.edits)
+        patch = "\n".join(f"+++ b/{name}\n" * (len(names) > 1) + text for name, text in row.edits.items())
+        body += diff_lines(_clipped(patch, most), names[0] if len(names) == 1 else "text", width, palette)
+    return [heading, *_indented(body, 4)]
 
 
 def _compaction(row: Row, look: Appearance) -> list[Strip]:
@@ -254,19 +261,29 @@ def code(text: str, language: str, width: int, palette: Palette) -> list[Strip]:
 
 
 def diff_lines(diff: str, language: str, width: int, palette: Palette) -> list[Strip]:
-    rows = diff.split("\n")
-    coloured = highlighted("\n".join(row[1:] for row in rows), language, palette).split("\n", allow_blank=True)
+    parsed = parse(plain(diff).plain)
     strips: list[Strip] = []
-    for row, text in zip(rows, coloured, strict=False):
-        if row.startswith(("+++ b/", "--- a/", "+++ /dev/null", "--- /dev/null")):
-            strips += lines(plain(row, "bold"), width, palette)
-        elif row[:1] in ("+", "-"):
-            sign, ground = (palette.good, palette.added) if row[0] == "+" else (palette.bad, palette.removed)
-            strips += _on(_marked(f"{row[0]} ", sign, lines(text, width - 2, palette)), ground, width)
-        else:
-            strips += (
-                _indented(lines(text, width - 2, palette), 2)
-                if row[:1] == " "
-                else lines(plain(row, palette.quiet), width, palette)
-            )
+    for line, (gutter, text) in zip(parsed, diff_rows(parsed, language, palette), strict=True):
+        first, *rest = lines(text, width - len(gutter), palette) or [Strip([])]
+        wrapped = [Strip([*gutter.render(_console(palette)), *first]), *_indented(rest, len(gutter))]
+        ground = {"+": palette.added, "-": palette.removed}.get(line.sign)
+        strips += _on(wrapped, ground, width) if ground else wrapped
     return strips
+
+
+def diff_rows(parsed: list[DiffLine], language: str, palette: Palette) -> Iterator[tuple[Text, Text]]:
+    """For each line its number and its sign, and its text with the changed words marked."""
+    coloured = highlighted("\n".join(line.text for line in parsed), language, palette).split("\n", allow_blank=True)
+    digits = len(str(max((line.number for line in parsed), default=0)))
+    for line, text in zip(parsed, coloured, strict=False):
+        if not line.sign:
+            yield Text(), plain(line.text, "bold" if line.text[:1] in ("+", "-") else palette.quiet)
+            continue
+        colour, ground = {"+": (palette.good, palette.added), "-": (palette.bad, palette.removed)}.get(
+            line.sign, ("", "")
+        )
+        if ground:
+            text.stylize(f"on {ground}")
+        for start, end in line.changed:
+            text.stylize(f"bold {palette.background} on {colour}", start, end)
+        yield Text.assemble((f"{line.number or '':>{digits}} ", palette.quiet), (f"{line.sign} ", colour)), text

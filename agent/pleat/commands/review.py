@@ -1,0 +1,69 @@
+"""The commands that show the work, and judge it."""
+
+import asyncio
+import contextlib
+import functools
+
+from pleat.commands.command import CommandResult, command
+from pleat.errors import PleatError, UsageError
+from pleat.review import bisection, builder, reviewer
+from pleat.steps import reminders
+from pleat.transcript.events import Findings, Notice
+from pleat.transcript.live import ToolProgress
+from pleat.turns import subagents
+from pleat.turns.agent import Agent
+from pleat.views.review import Review, as_patch
+
+
+@command("/diff [SCOPE]")
+async def diff(agent: Agent, argument: str) -> CommandResult:
+    """Review the changes, with causes and checks."""
+    found = await review_of(agent, argument)
+    if found.is_empty:
+        return CommandResult(f"{found.title}: no file has changed.")
+    return CommandResult(as_patch(found), "diff", review=found, action="diff")
+
+
+@command("/review [WHAT]", "between turns")
+async def review(agent: Agent, argument: str) -> CommandResult:
+    """Have a fresh subagent review the changes."""
+    found, focus = await _to_review(agent, argument)
+    _show(agent, "Reviewing")
+    task = reviewer.task(found, focus)
+    output, _ = await subagents.run(agent, task, reviewer.ROLE, functools.partial(_show, agent))
+    if not output.ok:
+        raise PleatError(output.report)
+    report = agent.journal.record(Findings(text=output.report, findings=reviewer.findings_in(output.report)))
+    reminders.add(agent.journal, "review", f"[The user had a subagent review the changes. It says:\n{report.text}]")
+    return CommandResult(report.text, review=await review_of(agent, found.scope), action="diff", is_shown=True)
+
+
+@command("/bisect [COMMAND]", "between turns")
+async def bisect(agent: Agent, argument: str) -> CommandResult:
+    """Find the call after which a command failed."""
+    if not (failing := argument or (await review_of(agent, "")).failing_command):
+        raise UsageError("The last check did not fail. Put a command after /bisect.")
+    await agent.changes.record_pending()
+    events = list(agent.context.events.values())
+    verdict = await bisection.find(failing, events, agent.trials, functools.partial(_show, agent))
+    agent.journal.record(Notice(text=verdict))
+    reminders.add(agent.journal, "review", f"[The user has bisected `{failing}`. {verdict}]")
+    return CommandResult(verdict, is_shown=True)
+
+
+async def review_of(agent: Agent, scope: str) -> Review:
+    found = await asyncio.to_thread(builder.review, scope, list(agent.context.events.values()), agent.runtime)
+    return agent.journal.masked(found)
+
+
+async def _to_review(agent: Agent, argument: str) -> tuple[Review, str]:
+    """Words that name no scope are the focus. With no change in the session, it is the branch, or the last commit."""
+    for scope, focus in ((argument, ""), ("", argument), ("base", argument), ("HEAD~", argument)):
+        with contextlib.suppress(UsageError):
+            if (found := await review_of(agent, scope)).hunks:
+                return found, focus
+    raise UsageError("There is no change to review.")
+
+
+def _show(agent: Agent, text: str) -> None:
+    agent.journal.emit(ToolProgress("", text))

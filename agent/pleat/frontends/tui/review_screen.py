@@ -1,0 +1,228 @@
+"""The review: a list of what needs a look and of the hunks, beside the one that is chosen."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import ClassVar
+
+from rich.text import Text
+from textual import work
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container, Vertical
+from textual.screen import Screen
+from textual.widgets import Input, OptionList, Static
+
+from pleat.errors import PleatError
+from pleat.frontends.tui.look import Palette, hints, palette_of, plain, tell
+from pleat.frontends.tui.widgets import render
+from pleat.session import Session
+from pleat.views import diff_lines
+from pleat.views.diff_lines import DiffLine
+from pleat.views.review import Flag, Hunk, Review
+from pleat_tools.support.text import one_line
+
+WIDE = 120  # columns from which the list stands beside the hunk
+NEXT_SCOPE = {"session": "turn", "turn": "base"}
+Entry = Flag | Hunk | str
+
+
+class ReviewScreen(Screen[str]):
+    """It is dismissed with a draft for the message box, or with nothing."""
+
+    AUTO_FOCUS = "#entries"
+    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (WIDE, "wide")]  # noqa: RUF012 (Textual declares it so)
+    BINDINGS: ClassVar[list[BindingType]] = [
+        ("escape,q", "back"),
+        ("w", "why"),
+        ("r", "revert"),
+        ("u", "bring_back"),
+        ("c", "comment"),
+        ("s", "scope"),
+        ("b", "bisect"),
+        Binding("pageup", "page(-1)", priority=True),
+        Binding("pagedown", "page(1)", priority=True),
+    ]
+
+    def __init__(self, session: Session, review: Review, send: Callable[[str, str], None]) -> None:
+        """`send` takes a message for the model, and what is quoted with it."""
+        super().__init__()
+        self._session = session
+        self._review = review
+        self._send = send
+        self._entries: list[Entry] = []
+        self._lines: list[DiffLine] = []
+        self._shows_why = False
+        self._reverts: list[int] = []  # the ids of their events
+
+    def compose(self) -> ComposeResult:
+        yield Static(id="title")
+        with Container(id="both"):
+            yield OptionList(id="entries")
+            with Vertical(classes="pane"):
+                yield Static(id="about")
+                yield OptionList(id="lines")
+        yield Input(select_on_focus=False)
+        keys = ("tab lines", "w why", "r revert", "u undo", "c comment", "b bisect", "s scope", "esc back")
+        yield Static(hints(palette_of(self.app), *keys), classes="hints")
+
+    def on_mount(self) -> None:
+        self.query_one(Input).display = False
+        self._show(self._review, 0)
+
+    def _show(self, review: Review, chosen: int) -> None:
+        palette, self._review = palette_of(self.app), review
+        self._entries = [*review.flags, *review.hunks, *review.remarks]
+        title = plain(f"{review.title}: {review.totals}", f"bold {palette.accent}")
+        title += plain(f" · {len(review.flags)} to look at", palette.warning) if review.flags else Text()
+        self.query_one("#title", Static).update(title)
+        entries = self.query_one("#entries", OptionList).set_options(_label(each, palette) for each in self._entries)
+        entries.highlighted = min(chosen, len(self._entries) - 1) if self._entries else None
+        self._show_chosen()
+
+    @property
+    def _chosen(self) -> Entry:
+        index = self.query_one("#entries", OptionList).highlighted
+        return "" if index is None else self._entries[index]
+
+    @property
+    def _hunk(self) -> Hunk | None:
+        chosen = self._chosen
+        if isinstance(chosen, Flag):
+            return None if chosen.hunk is None else self._review.hunks[chosen.hunk]
+        return chosen if isinstance(chosen, Hunk) else None
+
+    def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
+        if event.option_list.id == "entries":
+            self._show_chosen()
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.action_why() if event.option_list.id == "entries" else self.action_comment()
+
+    def _show_chosen(self) -> None:
+        palette, chosen, hunk = palette_of(self.app), self._chosen, self._hunk
+        about = [plain(one_line(chosen.text, 400), palette.warning)] if isinstance(chosen, Flag) else []
+        if hunk:
+            about += [plain(f"“{one_line(hunk.cause.request, 140)}”", palette.text)] * bool(hunk.cause.request)
+            about.append(plain(hunk.evidence, palette.quiet))
+        if hunk and not self._shows_why:
+            self._lines = diff_lines.parse(plain(hunk.diff[: render.MOST_CHARACTERS]).plain)[bool(hunk.line) :]
+            self._lines = self._lines[: render.MOST_LINES]
+            rows = [gutter + text for gutter, text in render.diff_rows(self._lines, hunk.path, palette)]
+        else:
+            self._lines = []
+            text = _why(hunk) if hunk else chosen.detail if isinstance(chosen, Flag) else str(chosen)
+            rows = [plain(row) for row in text.split("\n")[: render.MOST_LINES]]
+        self.query_one(".pane").border_title = plain(hunk.place if hunk else "")
+        self.query_one("#about", Static).update(Text("\n").join(about))
+        lines = self.query_one("#lines", OptionList).set_options(rows)
+        signs = [line.sign for line in self._lines]
+        lines.highlighted = next((signs.index(sign) for sign in "+-" if sign in signs[:8]), 0 if rows else None)
+
+    def action_page(self, direction: int) -> None:
+        lines = self.query_one("#lines", OptionList)
+        lines.highlighted = max((lines.highlighted or 0) + direction * lines.size.height, 0)
+
+    def action_why(self) -> None:
+        self._shows_why = not self._shows_why
+        self._show_chosen()
+
+    def action_back(self) -> None:
+        if self.query_one(Input).display:
+            self._close_comment()
+        else:
+            self.dismiss("")
+
+    def action_bisect(self) -> None:
+        self.dismiss(f"/bisect {self._review.failing_command}")
+
+    @work(group="review")
+    async def action_scope(self) -> None:
+        following = NEXT_SCOPE.get(self._review.scope, "session")
+        try:
+            self._show(await self._session.review(following), 0)
+        except PleatError:  # There is no turn yet, or no repository.
+            await self._reload("session")
+
+    @work(group="review")
+    async def action_revert(self) -> None:
+        if (hunk := self._hunk) and self._is_idle():
+            with self._telling_errors():
+                self._reverts.append(await self._session.revert(self._review, hunk))
+                tell(self.app, f"Reverted {hunk.place}. u brings it back.")
+            await self._reload(self._review.scope)
+
+    @work(group="review")
+    async def action_bring_back(self) -> None:
+        if self._reverts and self._is_idle():
+            with self._telling_errors():
+                await self._session.command(f"/redo #{self._reverts.pop()}")
+                tell(self.app, "The change is back.")
+            await self._reload(self._review.scope)
+
+    def action_comment(self) -> None:
+        if self._chosen:
+            box = self.query_one(Input)
+            box.placeholder = plain(f"To the model, on {self._place()[0]}").plain
+            box.display = True
+            box.focus()
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        if event.value.strip():
+            place, quoted = self._place()
+            self._send(f"On {place}: {event.value.strip()}", quoted)
+            tell(self.app, "Sent to the model.")
+        self._close_comment()
+
+    def _close_comment(self) -> None:
+        box = self.query_one(Input)
+        box.value, box.display = "", False
+        self.query_one("#entries").focus()
+
+    def _place(self) -> tuple[str, str]:
+        """What a comment is on, and the text that stands there."""
+        chosen, hunk, index = self._chosen, self._hunk, self.query_one("#lines", OptionList).highlighted
+        if not hunk:
+            return "this, from the review", chosen.text if isinstance(chosen, Flag) else str(chosen)
+        if index is None or not self._lines or not (line := self._lines[index]).number:
+            return hunk.place, hunk.diff[:2000]
+        return f"{hunk.path}:{line.number}{', a removed line' * (line.sign == '-')}", line.text
+
+    async def _reload(self, scope: str) -> None:
+        with self._telling_errors():
+            review = await self._session.review(scope)
+            if self.is_attached:  # A question closes this screen.
+                self._show(review, self.query_one("#entries", OptionList).highlighted or 0)
+
+    def _is_idle(self) -> bool:
+        if self._session.busy:
+            tell(self.app, "The agent is working. Wait for it, or stop it first.")
+        return not self._session.busy
+
+    @contextlib.contextmanager
+    def _telling_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except PleatError as error:
+            tell(self.app, self._session.mask(str(error)))
+
+
+def _label(entry: Entry, palette: Palette) -> Text:
+    if isinstance(entry, str):
+        return plain(f"· {one_line(entry, 200)}", palette.quiet)
+    if isinstance(entry, Flag):
+        return plain(f"! {one_line(entry.text, 200)}", palette.bad if entry.kind == "check_failed" else palette.warning)
+    return Text.assemble(
+        plain("✓ ", palette.good) if entry.checked else plain("? ", palette.warning),
+        plain(f"{one_line(entry.place, 100)} ", palette.text),
+        plain(f"+{len(entry.added)} ", palette.good),
+        plain(f"−{len(entry.removed)} ", palette.bad),
+        plain("outside " * entry.is_outside, palette.accent),
+        plain("" if entry.cause.is_outside else one_line(entry.cause.line, 100), palette.quiet),
+    )
+
+
+def _why(hunk: Hunk) -> str:
+    parts = []
+    for cause in reversed(hunk.causes):
+        parts += [f"> {cause.request}"] * bool(cause.request) + [f"▸ {cause.line}", cause.detail, ""]
+    return "\n".join(parts)

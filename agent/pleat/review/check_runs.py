@@ -1,0 +1,83 @@
+"""Which of a session's commands were tests or checks, and how they came out. A run that is in doubt is left out."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from pleat.transcript.events import Change, Event, Goal, Reply, Result, User
+from pleat_tools.shell import syntax
+from pleat_tools.shell.outcomes import outcome
+from pleat_tools.support.text import one_line
+
+CHECK_NAME = re.compile(r"(?i)test|check(?!out)|verify|lint|\b(r?spec|[tn]ox|mypy|pyright|tsc|vet|clippy|jest|mocha)\b")
+# These run what their arguments name. To any other program, `tests` is a file to show, move or commit.
+_RUNNER = re.compile(
+    r"python[\d.]*|uv|uvx|poetry|pdm|hatch|ruff|node|deno|bun|npx|npm|pnpm|yarn|go|cargo|mvnw?|gradlew?|make|just|"
+    r"dotnet|swift|mix|ruby|rake|bundle|php|composer|(ba|z)?sh|run|env|timeout|time"
+)
+_DOES_NO_RUN = {"install", "add", "sync", "get", "pip", "-c", "--help", "--version", "--collect-only", "--no-run"}
+_FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|FAIL")
+_PASSED = re.compile(r"passed|passing|^(?:OK|ok)\b|SUCCESS|no issues")
+
+
+@dataclass(frozen=True)
+class Run:
+    at: float  # It saw the changes of the events before this id.
+    command: str
+    passed: bool
+    outcome: str
+    output: str
+
+    @property
+    def line(self) -> str:
+        return f"{one_line(self.command, 60)} ({self.outcome})"
+
+
+def runs_in(events: list[Event]) -> Iterator[Run]:
+    goals = {event.command for event in events if isinstance(event, Goal)}
+    first_change: int | None = None  # of the call that is under way
+    for event in events:
+        run = None
+        match event:
+            case Change():
+                first_change = first_change or event.id
+            case Reply():
+                first_change = None
+            case Result():
+                output, began, first_change = event.output, first_change or event.id, None
+                if output.command and (output.summary.startswith("exit") or not output.ok):
+                    run = _run(output.command, output.ok, output.text, began - 0.25, event.id, goals)
+            case User() if event.text.startswith("!"):
+                run = _run(event.text[1:], None, event.attached, event.id, event.id, goals)
+            case Goal() if event.checks and event.command and event.state != "dropped":
+                run = Run(event.id, event.command, event.state == "met", event.outcome, event.output)
+        if run:
+            yield run
+
+
+def _run(command: str, ok: bool | None, printed: str, began: float, ended: float, goals: set[str]) -> Run | None:
+    if not (word := command if command in goals else _last_check_in(command)):
+        return None
+    rest, said = command.rpartition(word)[2].strip(), outcome(printed)
+    # After a pipe or a semicolon the exit status is another program's, and only the check's own words can tell.
+    ok = None if re.search(r"[|;\n]", rest) else ok
+    if ok is None and not _FAILED.search(said) and not _PASSED.search(said):
+        return None
+    passed = not _FAILED.search(said) if ok is None else ok
+    goes_on = re.search(r"&&|\|\||[;\n]", rest)  # Then the command's own changes may have come after the check.
+    return Run(began if goes_on else ended, command, passed, said or ("passed" if passed else "failed"), printed)
+
+
+def _last_check_in(command: str) -> str:
+    """The word that names it."""
+    if not CHECK_NAME.search(command):
+        return ""
+    for program, *rest in reversed(syntax.parse(command).parts):
+        name = PurePath(program).name
+        words = [name] * (name != "test") + [word for word in rest if word[:1] != "-"][:4] * bool(
+            _RUNNER.fullmatch(name)
+        )
+        if _DOES_NO_RUN.isdisjoint(rest) and (word := next(filter(CHECK_NAME.search, words), "")):
+            return word
+    return ""

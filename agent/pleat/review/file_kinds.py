@@ -1,0 +1,17 @@
+"""What a file is for, by the names that toolchains give such files."""
+
+import re
+
+TEST = re.compile(
+    r"(^|/)(tests?|__tests__|specs?|testdata|__snapshots__)/|(^|/)test[_.-][^/]*$|[._](test|spec)s?\.\w+$|Tests?\.\w+$"
+)
+TEST_SETTINGS = re.compile(r"(^|/)(conftest\.py|pytest\.ini|tox\.ini|sitecustomize\.py|(jest|vitest)\.config\.\w+)$")
+DEPENDENCIES = re.compile(
+    r"(^|/)(pyproject\.toml|setup\.(py|cfg)|requirements[^/]*\.(txt|in)|Pipfile|package\.json|go\.(mod|sum)|"
+    r"Cargo\.toml|pom\.xml|[^/]*\.gradle(\.kts)?|libs\.versions\.toml|Gemfile|composer\.json|[^/]*\.csproj|"
+    r"[^/]*[.-]lock(\.json|\.yaml)?)$"
+)
+CI = re.compile(
+    r"(?i)(^|/)(\.github/(workflows|actions)/|\.(circle)?ci/|\.buildkite/|jenkinsfile|[^/]*(\bci|pipelines|travis)\.ya?ml)"
+)
+PROSE = re.compile(r"\.(md|rst|txt|adoc)$")

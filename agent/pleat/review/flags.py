@@ -1,0 +1,104 @@
+"""What needs a look, the worst first. All of it is found by code, but for what /review has reported."""
+
+import re
+from collections.abc import Iterator
+
+from pleat.review import file_kinds
+from pleat.review.check_runs import Run
+from pleat.transcript.events import Change, Event, Findings, Goal, Reply, Result, Todo
+from pleat.views.review import Flag, FlagKind, Hunk
+from pleat_tools.support.text import listed, one_line, plural
+
+LONGEST_DETAIL = 3000
+_SKIPS = re.compile(
+    r"\b(mark|pytest|unittest)\.(skip|xfail|importorskip|expectedFailure)|@skip|\b[sS]kipTest\b|\bcollect_ignore|"
+    r"\b(it|test|describe)\.(skip|only|todo)\b|\bx(it|describe|test)\(|\bt\.Skip|#\[ignore|@(Disabled|Ignore)\b|"
+    r"--deselect|-DskipTests"
+)
+_DEFINES_A_TEST = re.compile(
+    r"""^\s*(?:(?:async )?def|func|fn|(?:public )?void) (\w*[tT]est\w*)|^\s*(?:it|test)(?:\.\w+)?\(\s*["'`](.+?)["'`]"""
+)
+_ASSERTS = re.compile(r"^(?!\s*(#|//)).*\b(assert\w*|expect|raises|t\.(Error|Fatal)f?|require\.\w+)\b")
+
+
+def of(hunks: list[Hunk], runs: list[Run], events: list[Event]) -> Iterator[Flag]:
+    if runs and not runs[-1].passed:
+        yield Flag("check_failed", f"The last check failed: {runs[-1].line}", runs[-1].output[-LONGEST_DETAIL:])
+    goal = next((event for event in reversed(events) if isinstance(event, Goal)), None)
+    if goal and goal.state == "needs_review":
+        yield Flag("goal", f"The goal needs review: {goal.outcome}", goal.output[-LONGEST_DETAIL:])
+    yield from _of_tests(hunks)
+    yield from _of_findings(hunks, events)
+    results = [event for event in events if isinstance(event, Result)]
+    yield from (Flag("commit", concern) for result in results for concern in result.output.concerns)
+
+    since = "since the last check that passed" if any(run.passed for run in runs) else "and no check has passed"
+    code = [n for n, hunk in enumerate(hunks) if not hunk.checked and not file_kinds.PROSE.search(hunk.path)]
+    yield from _of_files("unchecked", f"Changed, {since}", code, hunks)
+    for kind, text, pattern in _TO_KNOW_OF:
+        yield from _of_files(kind, text, [n for n, hunk in enumerate(hunks) if pattern.search(hunk.path)], hunks)
+    yield from _of_refusals(results, events)
+    todo = next((event.todo_list for event in reversed(events) if isinstance(event, Todo)), None)
+    if todo and (left := [item.text or item.id for item in todo.open_items]):
+        yield Flag("todo", f"{plural(len(left), 'todo item')} left open: {listed(left, 5)}", todo.snapshot())
+
+
+_TO_KNOW_OF: list[tuple[FlagKind, str, re.Pattern[str]]] = [
+    ("dependencies", "Dependencies or build settings changed", file_kinds.DEPENDENCIES),
+    ("ci", "CI changed", file_kinds.CI),
+]
+
+
+def _of_files(kind: FlagKind, text: str, chosen: list[int], hunks: list[Hunk]) -> Iterator[Flag]:
+    if paths := list(dict.fromkeys(hunks[n].path for n in chosen)):
+        yield Flag(kind, f"{text}: {listed(paths, 8)}", hunk=chosen[0])
+
+
+def _of_tests(hunks: list[Hunk]) -> Iterator[Flag]:
+    """A line that has only moved, to another file too, is neither new nor gone."""
+    added = {line.strip() for hunk in hunks for line in hunk.added}
+    removed = {line.strip() for hunk in hunks for line in hunk.removed}
+    still_defined = set(_tests_in(list(added)))
+    for n, hunk in enumerate(hunks):
+        if file_kinds.PROSE.search(hunk.path):
+            continue
+        if skips := [line.strip() for line in hunk.added if _SKIPS.search(line) and line.strip() not in removed]:
+            yield Flag("test_skipped", f"Test skipped in {hunk.place}: {one_line(skips[0], 100)}", hunk=n)
+        if not file_kinds.TEST.search(hunk.path):
+            continue
+        lost = [line.strip() for line in hunk.removed if _ASSERTS.search(line) and line.strip() not in added]
+        gone = [name for name in _tests_in(hunk.removed) if name not in still_defined]
+        is_renamed = not lost and len(_tests_in(hunk.added)) >= len(gone)
+        if gone and not is_renamed:
+            yield Flag("test_removed", f"Test removed from {hunk.place}: {listed(gone, 5)}", hunk=n)
+        elif lost:
+            what = "changed" if any(map(_ASSERTS.search, hunk.added)) else "removed"
+            yield Flag("test_loosened", f"Assertion {what} in {hunk.place}: {one_line(lost[0], 100)}", hunk=n)
+
+
+def _tests_in(lines: list[str]) -> list[str]:
+    return [found[1] or found[2] for line in lines if (found := _DEFINES_A_TEST.match(line))]
+
+
+def _of_findings(hunks: list[Hunk], events: list[Event]) -> Iterator[Flag]:
+    """They hold until a call next changes a file."""
+    latest = (
+        each for each in reversed(events) if isinstance(each, Findings) or (isinstance(each, Change) and each.paths)
+    )
+    report = next(latest, None)
+    for finding in report.findings if isinstance(report, Findings) else ():
+        in_file = (n for n, hunk in enumerate(hunks) if hunk.path == finding.path)
+        nearest = min(in_file, key=lambda n: abs(hunks[n].line - finding.line), default=None)
+        yield Flag("finding", finding.sentence, hunk=nearest)
+
+
+def _of_refusals(results: list[Result], events: list[Event]) -> Iterator[Flag]:
+    calls = {call.id: call for event in events if isinstance(event, Reply) for call in event.calls}
+    refused = [
+        (f"{call.name} {call.subject(60)}".strip(), " ".join(result.output.refused_hosts) or result.output.text)
+        for result in results
+        if (result.output.refused or result.output.refused_hosts) and (call := calls.get(result.call_id))
+    ]
+    if refused:
+        detail = "\n".join(f"{call}\n  {one_line(reason, 300)}" for call, reason in refused)[:LONGEST_DETAIL]
+        yield Flag("refused", f"{plural(len(refused), 'call')} refused: {listed([c for c, _ in refused], 4)}", detail)

@@ -1,0 +1,53 @@
+"""The lines of a unified diff, with their numbers and the words in them that changed."""
+
+import difflib
+import itertools
+import re
+from dataclasses import dataclass, field
+
+LONGEST_COMPARED = 400  # characters of a line
+LEAST_LIKENESS = 0.5  # Lines that share less are two lines, and not one that was changed.
+_HEADING = re.compile(r"@@ -(\d+)\S* \+(\d+)")
+_FILE_HEADINGS = ("+++ b/", "--- a/", "+++ /dev/null", "--- /dev/null")
+
+
+@dataclass
+class DiffLine:
+    sign: str  # "+", "-" or " "; empty for a heading or a remark
+    text: str
+    number: int = 0  # in the old file for a removed line, and otherwise in the new one
+    changed: list[tuple[int, int]] = field(default_factory=list)  # spans of `text`
+
+
+def parse(diff: str) -> list[DiffLine]:
+    found = []
+    old = new = 0
+    for row in diff.split("\n"):
+        if heading := _HEADING.match(row):
+            old, new = int(heading[1]), int(heading[2])
+        if row[:1] not in ("+", "-", " ") or row.startswith(_FILE_HEADINGS):
+            found.append(DiffLine("", row))
+            continue
+        found.append(DiffLine(row[0], row[1:], old if row[0] == "-" else new))
+        old += row[0] != "+"
+        new += row[0] != "-"
+    runs = [list(run) for _, run in itertools.groupby(found, lambda line: line.sign)]
+    for removed, added in itertools.pairwise(runs):
+        if (removed[0].sign, added[0].sign) == ("-", "+"):
+            for one, other in zip(removed, added, strict=False):
+                _mark_words(one, other)
+    return found
+
+
+def _mark_words(old: DiffLine, new: DiffLine) -> None:
+    if max(len(old.text), len(new.text)) > LONGEST_COMPARED:
+        return
+    words = [re.findall(r"\w+|\s+|.", line.text) for line in (old, new)]
+    matcher = difflib.SequenceMatcher(None, words[0], words[1], autojunk=False)
+    if matcher.ratio() < LEAST_LIKENESS:
+        return
+    starts = [[0, *itertools.accumulate(map(len, each))] for each in words]
+    for tag, old_from, old_to, new_from, new_to in matcher.get_opcodes():
+        if tag != "equal":
+            old.changed += [(starts[0][old_from], starts[0][old_to])] * (old_from < old_to)
+            new.changed += [(starts[1][new_from], starts[1][new_to])] * (new_from < new_to)

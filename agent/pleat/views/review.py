@@ -1,0 +1,172 @@
+"""A review as people read it: what needs a look, and then each hunk with its cause and its evidence."""
+
+import itertools
+import json
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from pleat.views.rows import fenced
+from pleat_tools.support.text import listed, one_line, plural
+from pleat_tools.support.values import Said, Verbatim
+
+FlagKind = Literal[
+    "check_failed", "goal", "test_skipped", "test_removed", "test_loosened", "finding", "commit", "unchecked",
+    "dependencies", "ci", "refused", "todo",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Cause:
+    """What made one change."""
+
+    call: Said[str]
+    request: Said[str] = ""  # the user's words that led to it
+    detail: Said[str] = ""  # the whole command, or the call's arguments
+    is_outside: bool = False
+    is_certain: bool = True  # If not, the file changed while the call ran, and the user may have saved it.
+
+    @property
+    def line(self) -> str:
+        return self.call if self.is_certain else f"while {self.call} ran"
+
+
+OUTSIDE = Cause("outside the session", is_outside=True)
+
+
+@dataclass(frozen=True)
+class Hunk:
+    path: str
+    diff: str  # with its @@ heading; for a file whose lines are not shown, a sentence
+    causes: tuple[Cause, ...]  # the latest last
+    checked: bool  # A test or a check has passed since it was written.
+    key: Verbatim[str] = ""  # names it for a revert, whatever was masked in it
+    kind: Literal["added", "changed", "deleted"] = "changed"  # what became of its file
+
+    @property
+    def added(self) -> list[str]:
+        return [row[1:] for row in self.diff.split("\n") if row[:1] == "+"]
+
+    @property
+    def removed(self) -> list[str]:
+        return [row[1:] for row in self.diff.split("\n") if row[:1] == "-"]
+
+    @property
+    def line(self) -> int:
+        """The number of its first changed line, or 0 if no lines are shown."""
+        heading, *rows = self.diff.split("\n")
+        start = re.match(r"@@ -\S+ \+(\d+)", heading)
+        return max(int(start[1]), 1) + len(list(itertools.takewhile(lambda row: row[:1] == " ", rows))) if start else 0
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.line}" if self.line and self.kind == "changed" else self.path
+
+    @property
+    def cause(self) -> Cause:
+        """The latest of the session's own, if it had a part."""
+        return next((cause for cause in reversed(self.causes) if not cause.is_outside), OUTSIDE)
+
+    @property
+    def is_outside(self) -> bool:
+        return any(cause.is_outside for cause in self.causes)
+
+    @property
+    def evidence(self) -> str:
+        by = listed([one_line(cause.line, 80) for cause in reversed(self.causes)], 3)
+        return f"{by} · {'a check has passed since' if self.checked else 'no check has passed since'}"
+
+
+@dataclass(frozen=True)
+class Flag:
+    """Something that needs a look."""
+
+    kind: FlagKind
+    text: str
+    detail: str = ""
+    hunk: int | None = None  # its index in the review
+
+
+@dataclass(frozen=True)
+class Review:
+    scope: str  # as it is typed after /diff
+    title: str
+    hunks: tuple[Hunk, ...] = ()
+    flags: tuple[Flag, ...] = ()
+    requests: Said[tuple[str, ...]] = ()
+    commits: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()  # changed files that git ignores
+    last_check: str = ""
+    failing_command: Said[str] = ""
+
+    @property
+    def totals(self) -> str:
+        added, removed = sum(len(hunk.added) for hunk in self.hunks), sum(len(hunk.removed) for hunk in self.hunks)
+        return f"{plural(len({hunk.path for hunk in self.hunks}), 'file')}, +{added:,} −{removed:,}"
+
+    @property
+    def remarks(self) -> list[str]:
+        """What is worth knowing, and needs no look."""
+        found = [f"Last check: {self.last_check}"] * bool(self.last_check)
+        found += (f"Commit {commit}" for commit in self.commits)
+        return found + [f"Changed, but ignored by git: {listed(self.ignored, 8)}"] * bool(self.ignored)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.hunks or self.flags or self.commits or self.ignored)
+
+
+def as_patch(review: Review) -> str:
+    """A unified diff. The rest stands where `git apply` passes over it."""
+    notes = [f"{review.title}: {review.totals}", *(f"! {flag.text}" for flag in review.flags), *review.remarks]
+    rows = [f"# {one_line(note, 400)}" for note in notes]
+    for path, group in itertools.groupby(review.hunks, lambda hunk: hunk.path):
+        hunks = list(group)
+        rows.append("--- /dev/null" if hunks[0].kind == "added" else f"--- a/{path}")
+        rows.append("+++ /dev/null" if hunks[0].kind == "deleted" else f"+++ b/{path}")
+        for hunk in hunks:
+            heading, _, body = hunk.diff.partition("\n")
+            rows += filter(None, [f"{heading} {hunk.evidence}", body])
+    return "\n".join(rows)
+
+
+def as_markdown(review: Review) -> str:
+    """For a pull request. Text that the model or a file wrote is set as code, so it can be no link and no mention."""
+    parts = [f"# {review.title}: {review.totals}"]
+    if review.flags:
+        parts += ["## Needs a look", "\n".join(f"- {_code(flag.text)}" for flag in review.flags)]
+    if review.requests:
+        parts += ["## Asked for", *(fenced(request[:2000], "text") for request in review.requests)]
+    if review.remarks:
+        parts += ["## Checks and commits", "\n".join(f"- {_code(remark)}" for remark in review.remarks)]
+    parts += ["## Changes"] * bool(review.hunks)
+    for path, hunks in itertools.groupby(review.hunks, lambda hunk: hunk.path):
+        parts.append(f"### {_code(path)}")
+        for hunk in hunks:
+            why = f"For {_code(one_line(hunk.cause.request, 100))}: " if hunk.cause.request else ""
+            parts += [why + _code(hunk.evidence), fenced(hunk.diff, "diff")]
+    return "\n\n".join(parts)
+
+
+def as_json(review: Review) -> str:
+    hunks = [
+        {
+            "path": hunk.path,
+            "line": hunk.line,
+            "diff": hunk.diff,
+            "request": hunk.cause.request or None,
+            "call": None if hunk.cause.is_outside else hunk.cause.call,
+            "checked": hunk.checked,
+            "outside": hunk.is_outside,
+        }
+        for hunk in review.hunks
+    ]
+    flags = [{"kind": flag.kind, "text": flag.text, "hunk": flag.hunk} for flag in review.flags]
+    rest = {"requests": review.requests, "commits": review.commits, "ignored": review.ignored}
+    return json.dumps({"scope": review.scope, "flags": flags, "hunks": hunks, **rest})
+
+
+def _code(text: str) -> str:
+    text = one_line(text, 400)
+    ticks = "`" * max([1, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"

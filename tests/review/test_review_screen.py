@@ -1,0 +1,22 @@
+from helpers import until
+from screens import chat, enter, shows
+from server import call
+
+
+async def test_a_hunk_is_read_reverted_brought_back_and_commented_on(shop, server):
+    server.steps = [call("bash", command="sed -i 's/, 2)/, 3)/' cart.py")]
+    async with chat(shop, yes=True) as (app, pilot):
+        await enter(pilot, "Round the total to mills.")
+        await shows(app, "changed cart.py +2 −2 in 2 places", " 2 +     return round(sum(prices), 3)", "Done.")
+        await enter(pilot, "/diff")
+        await shows(app, "This session: 1 file, +2 −2", "! Changed, and no check has passed", "? cart.py:10 +1 −1 bash")
+        await pilot.press("down", "down", "w")
+        await shows(app, "> Round the total to mills.")
+        await pilot.press("w", "r")
+        await shows(app, "1 file, +1 −1")
+        assert "-round(sum(prices), 2)" in (shop.root / "cart.py").read_text()
+        await pilot.press("u")
+        await shows(app, "1 file, +2 −2")
+        await pilot.press("down", "c", *"why?", "enter")
+        await until(lambda: "On cart.py:10: why?" in server.last.text)
+        assert "return -round(sum(prices), 3)" in server.last.messages[-1]["text"]
