@@ -65,6 +65,14 @@ async def test_a_pass_by_a_weakened_test_is_told_once_and_then_needs_review(
     ).read_text()
 
 
+@pytest.mark.parametrize("had_tests", [False, True])
+async def test_new_tests_with_settings_of_their_own_weaken_nothing(project, server, had_tests):
+    if had_tests:
+        project.put("tests/old.sh", "true\n")
+    server.steps = [write("tests/conftest.py"), write("tests/new.sh", "test -e tests/conftest.py")]
+    assert (await project.invoke("--yes", "--until", "cat tests/*.sh | sh -e", "-p")).exit_code == 0
+
+
 async def test_before_the_user_leaves_the_check_runs_and_the_registries_are_offered(project, server, registry):
     if best_back_end().name != "bubblewrap":
         pytest.skip("needs bubblewrap")

@@ -125,6 +125,9 @@ async def test_the_other_things_that_need_a_look(shop):
         ("cd web && npm run test", False, "", [False]),
         ("pytest -q | tail -3", True, "1 failed, 2 passed in 1s", [False]),
         ("go test ./... 2>&1 | tail", True, "ok  shop/cart", [True]),
+        ("pytest -q 2>&1 | tee pytest.log", True, "1 failed in 1s", [False]),
+        ("pytest -q; ruff check .", True, "1 failed in 1s\nAll checks passed", [False]),
+        ("python fetch_latest.py", True, "", []),
         ("make check || true", True, "", []),
         ("cat tests/test_a.py", True, "3 passed", []),
         ("test -e a && git add tests", True, "", []),
@@ -141,6 +144,17 @@ async def test_a_change_after_the_check_in_the_same_command_is_not_checked(shop)
         for command, checked in ((f"{CHECK} && {SED}", False), (f"echo >> cart.py; {CHECK}", True)):
             await shop.turn(session, bash(command))
             assert {hunk.checked for hunk in (await session.review()).hunks} == {checked}
+
+
+async def test_a_removal_of_new_lines_is_not_checked_and_an_undone_request_is_gone(shop):
+    async with shop.session() as session:
+        await shop.turn(session, call("write_file", path="new.py", content="a = 1\nb = 2\n"), bash(CHECK), say="One.")
+        await shop.turn(session, say="Never mind.")
+        await slash(session, "/undo")
+        await shop.turn(session, edit("b = 2\n", "", "new.py"), say="Two.")
+        review = await session.review()
+    (hunk,) = review.hunks
+    assert not hunk.checked and [cause.request for cause in hunk.causes] == list(review.requests) == ["One.", "Two."]
 
 
 async def test_a_revert_takes_one_hunk_keeps_the_users_bytes_and_can_be_undone(shop, server):
@@ -169,7 +183,7 @@ async def test_a_bisection_names_the_call_and_leaves_the_workspace_alone(shop, s
     async with shop.set(permissions={"sandbox": sandbox}).session() as session:
         await shop.turn(session, *notes[:4], bash("sed -i 's/len(items)/len(items)+1/' cart.py"), *notes[4:])
         before = git(shop.root, "status", "--short"), (shop.root / "cart.py").stat().st_ctime_ns
-        verdict = (await slash(session, f"/bisect touch left; {CHECK}")).text
+        verdict = (await slash(session, f"/bisect cd {shop.root}; touch left; {CHECK}")).text
         assert "passes now" in (await slash(session, "/bisect true")).text
         assert "failed before" in (await slash(session, "/bisect false")).text
     assert verdict.startswith("It broke with change 5 of 7: bash sed -i") and "Files: cart.py" in verdict
@@ -180,7 +194,10 @@ async def test_the_reviewer_is_fresh_reads_only_and_its_findings_join_the_review
     report = "So:\n- **UNASKED** `cart.py:10`: refund rounds differently\n- MISSING: tax"
     server.routes["Review this change."] = [call("write_file", path="a", content="a"), Step(report)]
     async with shop.set(permissions={"deny": ["read(private.txt)"]}).session() as session:
-        steps = (bash(f"{SED} # my own reasoning"), bash("printf 'HID%s' DEN | tee priv''ate.tx$(echo t) >/dev/null"))
+        steps = (
+            bash(f"{SED}; echo $((111111 * 999)) > signing"),
+            bash("printf 'HID%s' DEN | tee priv''ate.tx$(echo t) >/dev/null"),
+        )
         await shop.turn(session, *steps, say="Round the total to mills, and add tax.")
         review = (await slash(session, "/review")).review
         asked = server.last
@@ -188,6 +205,7 @@ async def test_the_reviewer_is_fresh_reads_only_and_its_findings_join_the_review
     assert (
         "Round the total to mills" in asked.text and "+    return -round" in asked.text and "HIDDEN" not in asked.text
     )
+    assert "110999889" not in asked.text and "+++ b/signing" in asked.text
     assert "Done." not in asked.text and not (shop.root / "a").exists() and "MISSING: tax" in server.last.text
     assert [(flag.text, flag.hunk) for flag in review.flags if flag.kind == "finding"] == [
         ("Not asked for in cart.py:10: refund rounds differently", 1),

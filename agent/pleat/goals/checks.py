@@ -9,6 +9,7 @@ from pleat.extensions.discovery import NamedAgent
 from pleat.goals import own_files
 from pleat.journal import Journal
 from pleat.review.trials import Trials
+from pleat.safety.snapshots.store import ABSENT
 from pleat.transcript.events import Goal, Result
 from pleat.transcript.live import CheckStarted, ToolProgress
 from pleat_tools.support.text import listed, one_line
@@ -63,7 +64,8 @@ class Checker:
         old = await asyncio.to_thread(own_files.as_they_were, goal.command, since, self.trials.runtime.snapshots)
         if not old or (output := await self.trials.in_a_copy(goal.command, old, self._show)).ok:
             return check
-        outcome = f"it passes only with the changes to {listed(list(old), 5)}"
+        names = [name for name in old if own_files.belongs_to_check(name, goal.command, old[name] == ABSENT)]
+        outcome = f"it passes only with the changes to {listed(names, 5)}"
         return Check(False, outcome, f"With those files as they were:\n{self._end_of(output)}", is_weakened=True)
 
     def _end_of(self, output: Output) -> str:

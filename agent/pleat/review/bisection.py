@@ -1,6 +1,7 @@
 """Finding the change after which a command began to fail."""
 
 import asyncio
+import math
 from collections.abc import Callable
 
 from pleat.errors import UsageError
@@ -12,9 +13,9 @@ from pleat_tools.support.text import listed, one_line, plural
 
 
 async def find(command: str, events: list[Event], trials: Trials, show: Callable[[str], None]) -> str:
-    """Returns the verdict in words. Each trial is in a copy, so the workspace is never touched."""
+    """Returns the verdict in words. Each trial is in a copy."""
     files = await asyncio.to_thread(builder.histories, Scope("", events), trials.runtime)
-    moments = [-2, *sorted({step.at for file in files.values() for step in file.steps})]
+    moments = [-math.inf, *sorted({step.at for file in files.values() for step in file.steps})]
     if len(moments) < 2:
         raise UsageError("This session has changed no file.")
     runs = 0

@@ -14,6 +14,7 @@ MOST_COMPARED = 20_000  # lines between the first change and the last; more are 
 class Origin:
     at: float
     cause: Cause = field(compare=False)
+    written_by: "Origin | None" = None  # The step only removed the line's neighbours, and this one wrote it.
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,10 @@ class Blame:
         for block in reversed(blocks(self._now.lines, lines)):
             replaced = slice(block.old.start, block.old.stop)
             removals |= {each: origin for each in origins[replaced] if isinstance(each, int)}
+            took_back = not block.new and any(isinstance(each, Origin) for each in origins[replaced])
             origins[replaced] = [origin] * len(block.new)
+            if took_back:
+                self._mark_gap(block.old.start, origin, origins, removals)
         self._now = self._seen[hash(content)] = _State(lines, origins, removals)
 
     def hunks(self) -> Iterator[tuple[Block, str, list[Origin]]]:
@@ -75,8 +79,19 @@ class Blame:
             taken = whole.old.stop
             yield whole, _text(whole, group, old, new), origins
 
+    def _mark_gap(self, at: int, origin: Origin, origins: list[Origin | int], removals: dict[int, Origin]) -> None:
+        """Lines that an earlier step wrote have gone without a trace. What is left of that hunk bears the mark."""
+        before, after = origins[at - 1] if at else -1, origins[at] if at < len(origins) else len(self._first.lines)
+        if isinstance(before, Origin):
+            origins[at - 1] = replace(origin, written_by=before.written_by or before)
+        elif isinstance(after, Origin):
+            origins[at] = replace(origin, written_by=after.written_by or after)
+        else:
+            removals |= dict.fromkeys(range(before + 1, after), origin)
+
     def _origins_of(self, block: Block) -> list[Origin]:
         found = {self._now.origins[n] for n in block.new} | {self._now.removals.get(n, 0) for n in block.old}
+        found |= {each.written_by for each in found if isinstance(each, Origin) and each.written_by}
         return (
             sorted((each for each in found if isinstance(each, Origin)), key=lambda each: each.at) or self._steps[-1:]
         )

@@ -1,6 +1,7 @@
 """Putting a review together from the transcript and the snapshots. All of it blocks, so call it in a thread."""
 
 import hashlib
+import math
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -34,13 +35,15 @@ def review(words: str, events: list[Event], runtime: Runtime) -> Review:
     scope = scopes.named(words, events, runtime.workspace.root)
     located, ignored = locate(scope, events, runtime)
     hunks, runs = [each.hunk for each in located], list(check_runs.runs_in(scope.events))
+    standing = _not_undone(events)
+    said = [event for event in scope.events if event.id in standing]
     outputs = [event.output for event in scope.events if isinstance(event, Result)]
     return Review(
         scope=words or "session",
         title=scope.title,
         hunks=tuple(hunks),
-        flags=tuple(flags.of(hunks, runs, scope.events)),
-        requests=tuple(_request(event) for event in scope.events if isinstance(event, User) and event.text[:1] != "!"),
+        flags=tuple(flags.of(hunks, runs, said)),
+        requests=tuple(_request(event) for event in said if isinstance(event, User) and event.text[:1] != "!"),
         commits=tuple(commit for output in outputs for commit in output.sized_commits),
         ignored=tuple(map(entry_name, ignored)),
         last_check=runs[-1].line if runs else "",
@@ -54,7 +57,7 @@ def locate(scope: Scope, events: list[Event], runtime: Runtime) -> tuple[list[Lo
         files = histories(scope, runtime)
     changed = sorted(name for name, file in files.items() if file.first != file.last)
     ignored = git.ignored(runtime.workspace.root, changed, runtime.environment) if changed else set()
-    checked_at = max((run.at for run in check_runs.runs_in(events) if run.passed), default=-2)
+    checked_at = max((run.at for run in check_runs.runs_in(events) if run.passed), default=-math.inf)
     with runtime.snapshots.held():
         shown = (name for name in changed if name not in ignored)
         return [each for name in shown for each in _hunks(name, files[name], checked_at, runtime)], sorted(ignored)
@@ -72,7 +75,7 @@ def histories(scope: Scope, runtime: Runtime) -> dict[str, FileHistory]:
         known = files.get(name)
         if known and snapshots.layout.is_above(name):
             continue
-        before_the_session = [Step(known.steps[0].at - 0.5, known.first, OUTSIDE)] if known else []
+        before_the_session = [Step(known.steps[0].at - history.HALF_WAY, known.first, OUTSIDE)] if known else []
         files[name] = FileHistory(first, before_the_session + (known.steps if known else []))
     if files:
         history.bring_up_to_date(files, events, snapshots)
@@ -117,6 +120,16 @@ def _text_of(version: Version, runtime: Runtime) -> bytes | None:
         return None
     content = runtime.snapshots.read(version)
     return None if b"\0" in content else content
+
+
+def _not_undone(events: list[Event]) -> set[int]:
+    """Files do not follow the conversation. Requests, goals and todo items do."""
+    parents, found = {event.id: event.parent for event in events}, set()
+    id: int | None = events[-1].id
+    while id is not None and id not in found:
+        found.add(id)
+        id = parents.get(id)
+    return found
 
 
 def _request(message: User) -> str:

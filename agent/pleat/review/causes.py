@@ -7,7 +7,7 @@ from pleat.transcript.events import Call, Change, Checkpoint, Event, Reply, Resu
 from pleat.views.review import Cause
 from pleat_tools.support.text import one_line
 
-LONGEST_DETAIL = 4000
+LONGEST_DETAIL = 8000
 
 
 def changes_with_causes(events: Iterable[Event]) -> Iterator[tuple[int, Change, Cause]]:
@@ -42,6 +42,6 @@ def _cause(checkpoint: Checkpoint, call: Call | None, request: str) -> Cause:
         return Cause(one_line(command, 200) or "a call that was cut short", request, command[:LONGEST_DETAIL])
     title, given = f"{call.name} {call.subject(200)}".strip(), call.parsed() or {}
     if not command or command == call.arguments:
-        return Cause(title, request, json.dumps(given, indent=1, ensure_ascii=False)[:LONGEST_DETAIL])
+        return Cause(title, request, detail=json.dumps(given, indent=1, ensure_ascii=False)[:LONGEST_DETAIL])
     is_own = command in given.values()  # If not, it is a hook's or a subagent's.
     return Cause(title if is_own else f"{one_line(command, 200)}, in {title}", request, command[:LONGEST_DETAIL])

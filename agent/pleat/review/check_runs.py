@@ -1,5 +1,6 @@
 """Which of a session's commands were tests or checks, and how they came out. A run that is in doubt is left out."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,18 +8,22 @@ from pathlib import PurePath
 
 from pleat.transcript.events import Change, Event, Goal, Reply, Result, User
 from pleat_tools.shell import syntax
-from pleat_tools.shell.outcomes import outcome
+from pleat_tools.shell.outcomes import outcomes
 from pleat_tools.support.text import one_line
 
-CHECK_NAME = re.compile(r"(?i)test|check(?!out)|verify|lint|\b(r?spec|[tn]ox|mypy|pyright|tsc|vet|clippy|jest|mocha)\b")
+CHECK_NAME = re.compile(
+    r"(?i)(?<![a-z])(py|vi|unit|doc|c|next)?test|check(?!out)|verify|lint|\b(r?spec|[tn]ox|mypy|pyright|tsc|vet|clippy|jest|mocha)\b"
+)
 # These run what their arguments name. To any other program, `tests` is a file to show, move or commit.
 _RUNNER = re.compile(
     r"python[\d.]*|uv|uvx|poetry|pdm|hatch|ruff|node|deno|bun|npx|npm|pnpm|yarn|go|cargo|mvnw?|gradlew?|make|just|"
     r"dotnet|swift|mix|ruby|rake|bundle|php|composer|(ba|z)?sh|run|env|timeout|time"
 )
 _DOES_NO_RUN = {"install", "add", "sync", "get", "pip", "-c", "--help", "--version", "--collect-only", "--no-run"}
+_HIDES_A_STATUS = re.compile(r"[|;\n]")
 _FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|FAIL")
 _PASSED = re.compile(r"passed|passing|^(?:OK|ok)\b|SUCCESS|no issues")
+JUST_BEFORE = 0.25  # in ids: before a change, yet after what others did ahead of it
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ def runs_in(events: list[Event]) -> Iterator[Run]:
             case Result():
                 output, began, first_change = event.output, first_change or event.id, None
                 if output.command and (output.summary.startswith("exit") or not output.ok):
-                    run = _run(output.command, output.ok, output.text, began - 0.25, event.id, goals)
+                    run = _run(output.command, output.ok, output.text, began - JUST_BEFORE, event.id, goals)
             case User() if event.text.startswith("!"):
                 run = _run(event.text[1:], None, event.attached, event.id, event.id, goals)
             case Goal() if event.checks and event.command and event.state != "dropped":
@@ -57,27 +62,29 @@ def runs_in(events: list[Event]) -> Iterator[Run]:
 
 
 def _run(command: str, ok: bool | None, printed: str, began: float, ended: float, goals: set[str]) -> Run | None:
-    if not (word := command if command in goals else _last_check_in(command)):
+    if (rest := "" if command in goals else _after_last_check(command)) is None:
         return None
-    rest, said = command.rpartition(word)[2].strip(), outcome(printed)
+    said = outcomes(printed)
+    failure = next(filter(_FAILED.search, said), "")
     # After a pipe or a semicolon the exit status is another program's, and only the check's own words can tell.
-    ok = None if re.search(r"[|;\n]", rest) else ok
-    if ok is None and not _FAILED.search(said) and not _PASSED.search(said):
-        return None
-    passed = not _FAILED.search(said) if ok is None else ok
+    if ok is None or _HIDES_A_STATUS.search(rest):
+        if not failure and not any(map(_PASSED.search, said)):
+            return None
+        passed = not failure
+    else:
+        passed = ok and not (failure and _HIDES_A_STATUS.search(command))
+    words = (not passed and failure) or next(reversed(said), "passed" if passed else "failed")
     goes_on = re.search(r"&&|\|\||[;\n]", rest)  # Then the command's own changes may have come after the check.
-    return Run(began if goes_on else ended, command, passed, said or ("passed" if passed else "failed"), printed)
+    return Run(began if goes_on else ended, command, passed, words, printed)
 
 
-def _last_check_in(command: str) -> str:
-    """The word that names it."""
-    if not CHECK_NAME.search(command):
-        return ""
-    for program, *rest in reversed(syntax.parse(command).parts):
-        name = PurePath(program).name
-        words = [name] * (name != "test") + [word for word in rest if word[:1] != "-"][:4] * bool(
-            _RUNNER.fullmatch(name)
-        )
-        if _DOES_NO_RUN.isdisjoint(rest) and (word := next(filter(CHECK_NAME.search, words), "")):
-            return word
-    return ""
+def _after_last_check(command: str) -> str | None:
+    """The rest of the command line, or None if it holds no check."""
+    for words in reversed(syntax.parse(command).parts) if CHECK_NAME.search(command) else ():
+        name = PurePath(words[0]).name
+        arguments = [word for word in words[1:] if word[:1] != "-"][:4] if _RUNNER.fullmatch(name) else []
+        if name != "test" and _DOES_NO_RUN.isdisjoint(words[1:]) and any(map(CHECK_NAME.search, [name, *arguments])):
+            known = itertools.takewhile(lambda word: word != syntax.UNKNOWN, words)
+            as_typed = r"(?<![\w./-])" + r"""['"]?\s+['"]?""".join(map(re.escape, known)) + r"(?![\w./-])"
+            return re.split(as_typed, command)[-1].strip()
+    return None

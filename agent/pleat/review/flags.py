@@ -1,4 +1,7 @@
-"""What needs a look, the worst first. All of it is found by code, but for what /review has reported."""
+"""What needs a look, the worst first. All of it is found by code, but for what /review has reported.
+
+A file's lines are quoted whole: they are not yet masked, and half of a key would pass the mask.
+"""
 
 import re
 from collections.abc import Iterator
@@ -10,6 +13,7 @@ from pleat.views.review import Flag, FlagKind, Hunk
 from pleat_tools.support.text import listed, one_line, plural
 
 LONGEST_DETAIL = 3000
+LAST_LINES = 20
 _SKIPS = re.compile(
     r"\b(mark|pytest|unittest)\.(skip|xfail|importorskip|expectedFailure)|@skip|\b[sS]kipTest\b|\bcollect_ignore|"
     r"\b(it|test|describe)\.(skip|only|todo)\b|\bx(it|describe|test)\(|\bt\.Skip|#\[ignore|@(Disabled|Ignore)\b|"
@@ -22,11 +26,12 @@ _ASSERTS = re.compile(r"^(?!\s*(#|//)).*\b(assert\w*|expect|raises|t\.(Error|Fat
 
 
 def of(hunks: list[Hunk], runs: list[Run], events: list[Event]) -> Iterator[Flag]:
-    if runs and not runs[-1].passed:
-        yield Flag("check_failed", f"The last check failed: {runs[-1].line}", runs[-1].output[-LONGEST_DETAIL:])
     goal = next((event for event in reversed(events) if isinstance(event, Goal)), None)
-    if goal and goal.state == "needs_review":
-        yield Flag("goal", f"The goal needs review: {goal.outcome}", goal.output[-LONGEST_DETAIL:])
+    doubted = goal if goal and goal.state == "needs_review" else None
+    if runs and not runs[-1].passed and not (doubted and doubted.id == runs[-1].at):
+        yield Flag("check_failed", f"The last check failed: {runs[-1].line}", _end_of(runs[-1].output))
+    if doubted:
+        yield Flag("goal", f"The goal needs review: {doubted.outcome}", _end_of(doubted.output))
     yield from _of_tests(hunks)
     yield from _of_findings(hunks, events)
     results = [event for event in events if isinstance(event, Result)]
@@ -49,6 +54,10 @@ _TO_KNOW_OF: list[tuple[FlagKind, str, re.Pattern[str]]] = [
 ]
 
 
+def _end_of(output: str) -> str:
+    return "\n".join(output[-LONGEST_DETAIL:].split("\n")[-LAST_LINES:])
+
+
 def _of_files(kind: FlagKind, text: str, chosen: list[int], hunks: list[Hunk]) -> Iterator[Flag]:
     if paths := list(dict.fromkeys(hunks[n].path for n in chosen)):
         yield Flag(kind, f"{text}: {listed(paths, 8)}", hunk=chosen[0])
@@ -63,7 +72,7 @@ def _of_tests(hunks: list[Hunk]) -> Iterator[Flag]:
         if file_kinds.PROSE.search(hunk.path):
             continue
         if skips := [line.strip() for line in hunk.added if _SKIPS.search(line) and line.strip() not in removed]:
-            yield Flag("test_skipped", f"Test skipped in {hunk.place}: {one_line(skips[0], 100)}", hunk=n)
+            yield Flag("test_skipped", f"Test skipped in {hunk.place}: {skips[0]}", hunk=n)
         if not file_kinds.TEST.search(hunk.path):
             continue
         lost = [line.strip() for line in hunk.removed if _ASSERTS.search(line) and line.strip() not in added]
@@ -73,7 +82,7 @@ def _of_tests(hunks: list[Hunk]) -> Iterator[Flag]:
             yield Flag("test_removed", f"Test removed from {hunk.place}: {listed(gone, 5)}", hunk=n)
         elif lost:
             what = "changed" if any(map(_ASSERTS.search, hunk.added)) else "removed"
-            yield Flag("test_loosened", f"Assertion {what} in {hunk.place}: {one_line(lost[0], 100)}", hunk=n)
+            yield Flag("test_loosened", f"Assertion {what} in {hunk.place}: {lost[0]}", hunk=n)
 
 
 def _tests_in(lines: list[str]) -> list[str]:

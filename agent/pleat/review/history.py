@@ -11,10 +11,14 @@ from pleat.safety.snapshots.store import Version
 from pleat.transcript.events import Change, Checkpoint, Event
 from pleat.views.review import OUTSIDE, Cause
 
+# Moments are counted in events' ids. What others did has no event, and lies half way between two.
+HALF_WAY = 0.5
+BEFORE_THE_SESSION = -1
+
 
 @dataclass(frozen=True)
 class Step:
-    at: float  # the id of its event; between two ids if it came from outside
+    at: float
     version: Version  # what it left
     cause: Cause
 
@@ -42,7 +46,7 @@ def recorded(events: list[Event], snapshots: Snapshots) -> dict[str, FileHistory
                 continue
             history = found.setdefault(name, FileHistory(old))
             if history.last != old:
-                history.steps.append(Step(at - 0.5, old, OUTSIDE))
+                history.steps.append(Step(at - HALF_WAY, old, OUTSIDE))
             history.steps.append(Step(at, new, replace(cause, is_certain=False) if entry in doubtful else cause))
     return found
 
@@ -65,7 +69,7 @@ def bring_up_to_date(found: dict[str, FileHistory], events: list[Event], snapsho
     for name, now in snapshots.versions(snapshots.take(found), found).items():
         history = found[name]
         if now != history.last:
-            at = max([moment_of_change(name, events, snapshots), *(step.at + 0.5 for step in history.steps[-1:])])
+            at = max([moment_of_change(name, events, snapshots), *(step.at + HALF_WAY for step in history.steps[-1:])])
             history.steps.append(Step(at, now, OUTSIDE))
 
 
@@ -74,6 +78,6 @@ def moment_of_change(name: str, events: list[Event], snapshots: Snapshots) -> fl
     try:
         written = snapshots.layout.path(name).lstat().st_ctime
     except OSError:
-        return events[-1].id + 0.5
+        return events[-1].id + HALF_WAY
     following = bisect.bisect(events, written, key=lambda event: event.time)
-    return events[following - 1].id + 0.5 if following else -1
+    return events[following - 1].id + HALF_WAY if following else BEFORE_THE_SESSION

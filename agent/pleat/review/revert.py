@@ -20,11 +20,13 @@ _CHANGED_SINCE = "Those lines have changed since, so nothing was reverted."
 async def hunk(scope: str, key: str, journal: Journal, changes: ChangeRecorder, runtime: Runtime) -> Rewind:
     await changes.record_pending()
     events, snapshots = list(journal.context.events.values()), runtime.snapshots
-    located, _ = await asyncio.to_thread(builder.locate, scopes.named(scope, events, snapshots.root), events, runtime)
+    located, _ = await asyncio.to_thread(
+        lambda: builder.locate(scopes.named(scope, events, snapshots.root), events, runtime)
+    )
     if not (found := next((each for each in located if each.hunk.key == key), None)):
         raise UsageError(_CHANGED_SINCE)
     before = await asyncio.to_thread(snapshots.take, [found.name])
-    target = _without(found, snapshots.versions(before, [found.name])[found.name], snapshots)
+    target = await asyncio.to_thread(_without, found, before, snapshots)
     checkpoint = changes.open(Checkpoint(snapshot=before, paths=(found.name,)))
 
     def act() -> tuple[dict[str, str], Change]:
@@ -35,13 +37,15 @@ async def hunk(scope: str, key: str, journal: Journal, changes: ChangeRecorder, 
         journal.record(change)
         raise PleatError(f"Could not revert {found.hunk.path}: {failures[found.name]}.")
     place, lines = found.hunk.place, [*found.hunk.added, *found.hunk.removed]
-    note = f"[The user has reverted a change in {place}: {one_line(lines[0] if lines else found.hunk.diff, 120)}]"
+    first_line = journal.mask(lines[0] if lines else found.hunk.diff)
+    note = f"[The user has reverted a change in {place}: {one_line(first_line, 120)}]"
     text = f"Reverted a change in {place}. /redo #{journal.next_id} brings it back."
     return journal.record(Rewind(text=text, left=journal.context.branch[-1].id, change=change, note=note))
 
 
-def _without(found: Located, now: Version, snapshots: Snapshots) -> Version:
+def _without(found: Located, snapshot: str, snapshots: Snapshots) -> Version:
     """The file as it is now, less the hunk. Every other byte stays."""
+    now = snapshots.versions(snapshot, [found.name])[found.name]
     first, last, block = found.file.first, found.file.last, found.block
     if first.coverage != "kept" or now.coverage != "kept" or stat.S_ISDIR(now.mode):
         raise UsageError("No snapshot holds both versions of that file, so nothing was reverted.")

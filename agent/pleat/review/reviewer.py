@@ -5,7 +5,7 @@ import re
 from pleat.context.quoting import tagged
 from pleat.extensions.discovery import NamedAgent
 from pleat.transcript.events import Finding
-from pleat.views.review import Review, as_patch
+from pleat.views.review import Review, as_patch, fit_to_send
 
 LONGEST_PATCH = 1 << 20  # characters; what does not fit its window, the subagent can recall
 
@@ -30,7 +30,7 @@ _FINDING = re.compile(r"(?m)^[\W\d]*(BUG|MISSING|UNASKED)\b[*: ]*(?:`?([^\s:`]+)
 def task(review: Review, focus: str) -> str:
     said = "\n".join(tagged("user_message", request) for request in review.requests) or "Nothing, in this session."
     parts = [f"Review this change.{f' The user adds: {focus}' if focus else ''}", f"What the user has said:\n{said}"]
-    return "\n\n".join([*parts, f"The diff:\n{tagged('quoted', as_patch(review)[:LONGEST_PATCH])}"])
+    return "\n\n".join([*parts, f"The diff:\n{tagged('quoted', as_patch(fit_to_send(review))[:LONGEST_PATCH])}"])
 
 
 def findings_in(report: str) -> tuple[Finding, ...]:

@@ -33,14 +33,18 @@ class Trials:
         return await self._run(command, self.runtime.new_shell(), show)
 
     async def in_a_copy(self, command: str, versions: dict[str, Version], show: Callable[[str], None]) -> Output:
+        copy = self.runtime.sandbox.new_copy()
         try:
-            with contextlib.closing(self.runtime.sandbox.new_copy()) as copy:
-                await uninterrupted(copy.fill)
-                await uninterrupted(lambda: self._put(versions, copy.files))
-                await asyncio.sleep(0)  # An interrupt that was put off takes effect here.
-                return await self._run(command, self.runtime.new_shell(copy=copy), show)
+            await uninterrupted(copy.fill)
+            await uninterrupted(lambda: self._put(versions, copy.files))
+            await asyncio.sleep(0)  # An interrupt that was put off takes effect here.
+            in_the_copy = command.replace(str(self.runtime.workspace.root), str(copy.cwd))
+            return await self._run(in_the_copy, self.runtime.new_shell(copy=copy), show)
         except OSError as error:
             raise PleatError(f"The workspace could not be copied: {error}") from error
+        finally:
+            copy.unmount()
+            await uninterrupted(copy.remove)
 
     async def _run(self, command: str, shell: Shell, show: Callable[[str], None]) -> Output:
         with contextlib.closing(shell):
@@ -54,7 +58,12 @@ class Trials:
         for name, version in sorted(versions.items()):
             path = top / name
             leads_out = name.startswith("../") or any((top / each).is_symlink() for each in Path(name).parents[:-1])
-            if leads_out or version.coverage != "kept" or stat.S_ISDIR(version.mode):
+            if (
+                leads_out
+                or self.runtime.workspace.is_unsearched(name)
+                or version.coverage != "kept"
+                or stat.S_ISDIR(version.mode)
+            ):
                 continue
             # Caches of compiled files go by whole seconds, and must not take this for the file that it replaces.
             written = max(time.time(), path.lstat().st_mtime + 1) if os.path.lexists(path) else time.time()

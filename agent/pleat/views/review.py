@@ -3,13 +3,14 @@
 import itertools
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pleat.views.rows import fenced
 from pleat_tools.support.text import listed, one_line, plural
 from pleat_tools.support.values import Said, Verbatim
 
+LONGEST_KEY = 40  # lines
 FlagKind = Literal[
     "check_failed", "goal", "test_skipped", "test_removed", "test_loosened", "finding", "commit", "unchecked",
     "dependencies", "ci", "refused", "todo",
@@ -22,7 +23,8 @@ class Cause:
 
     call: Said[str]
     request: Said[str] = ""  # the user's words that led to it
-    detail: Said[str] = ""  # the whole command, or the call's arguments
+    command: Said[str] = ""  # whole
+    detail: Said[str] = ""  # of anything but a command, such as a call's arguments
     is_outside: bool = False
     is_certain: bool = True  # If not, the file changed while the call ran, and the user may have saved it.
 
@@ -116,8 +118,22 @@ class Review:
         return not (self.hunks or self.flags or self.commits or self.ignored)
 
 
+def fit_to_send(review: Review) -> Review:
+    """A short new file whose text is not in the command that made it may be a key, which no mask would know."""
+
+    def is_generated(hunk: Hunk) -> bool:
+        lines, command = [line.strip() for line in hunk.added if line.strip()], hunk.cause.command
+        is_short_and_new = hunk.kind == "added" and 0 < len(lines) <= LONGEST_KEY
+        return bool(command) and is_short_and_new and sum(line in command for line in lines) <= len(lines) / 2
+
+    remark = "A command generated it, so its lines are not shown."
+    return replace(
+        review, hunks=tuple(replace(each, diff=remark) if is_generated(each) else each for each in review.hunks)
+    )
+
+
 def as_patch(review: Review) -> str:
-    """A unified diff. The rest stands where `git apply` passes over it."""
+    """A unified diff, with the flags before it and the evidence in its headings."""
     notes = [f"{review.title}: {review.totals}", *(f"! {flag.text}" for flag in review.flags), *review.remarks]
     rows = [f"# {one_line(note, 400)}" for note in notes]
     for path, group in itertools.groupby(review.hunks, lambda hunk: hunk.path):
@@ -133,6 +149,7 @@ def as_patch(review: Review) -> str:
 def as_markdown(review: Review) -> str:
     """For a pull request. Text that the model or a file wrote is set as code, so it can be no link and no mention."""
     parts = [f"# {review.title}: {review.totals}"]
+    review = fit_to_send(review)
     if review.flags:
         parts += ["## Needs a look", "\n".join(f"- {_code(flag.text)}" for flag in review.flags)]
     if review.requests:

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import stat
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 from pleat_tools.sandbox import overlays
@@ -15,7 +16,9 @@ from pleat_tools.support.workspace import Workspace
 class Copy:
     """An overlay costs nothing, whatever the workspace holds. Where there can be none, every file is copied."""
 
-    def __init__(self, workspace: Workspace, namespace: Namespace | None) -> None:
+    def __init__(self, workspace: Workspace, namespace: Namespace | None, with_keys: Collection[Path]) -> None:
+        self._workspace = workspace
+        self._with_keys = with_keys
         self._root = workspace.root
         self._place = Path(tempfile.mkdtemp(dir=workspace.scratch, prefix="copy-"))
         self._overlay: Overlay | None = None
@@ -32,11 +35,20 @@ class Copy:
         if not self._overlay:
             shutil.copytree(self._root, self.folder, symlinks=True, ignore=self._left_out)
 
-    def close(self) -> None:
-        self._overlay.discard() if self._overlay else overlays.remove(self._place)
+    def unmount(self) -> None:
+        if self._overlay:
+            self._overlay.unmount()
+
+    def remove(self) -> None:
+        """It blocks."""
+        overlays.remove(self._place)
 
     def _left_out(self, folder: str, names: list[str]) -> list[str]:
-        """Sockets and pipes cannot be copied. The copy itself may lie in the workspace."""
-        kinds = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
-        paths = (Path(folder, name) for name in names)
-        return [path.name for path in paths if path == self._place or stat.S_IFMT(path.lstat().st_mode) not in kinds]
+        """The sandbox hides files by their real paths, so those are not copied. Nor can a socket or a pipe be."""
+        space, kinds = self._workspace, (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+
+        def is_wanted(path: Path) -> bool:
+            is_guarded = path in self._with_keys or space.is_hidden(path) or space.is_unsearched(space.name(path))
+            return path != self._place and not is_guarded and stat.S_IFMT(path.lstat().st_mode) in kinds
+
+        return [name for name in names if not is_wanted(Path(folder, name))]

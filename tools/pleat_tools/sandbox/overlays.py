@@ -22,9 +22,12 @@ class Overlay:
         options = [name + "=" + re.sub(r"[,:\\]", r"\\\g<0>", str(path)) for name, path in parts.items()]
         namespace.mount_overlay(self.view, ",".join([*options, "userxattr"]))
 
-    def discard(self) -> None:
+    def unmount(self) -> None:
         with contextlib.suppress(OSError):
             self._namespace.unmount(self.view)
+
+    def discard(self) -> None:
+        self.unmount()
         remove(self._folder)
 
 

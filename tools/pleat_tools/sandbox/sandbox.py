@@ -104,7 +104,7 @@ class Sandbox:
 
     def new_copy(self) -> Copy:
         self._make_folders()
-        return Copy(self.workspace, self._back_end.namespace)
+        return Copy(self.workspace, self._back_end.namespace, self._masked_copies)
 
     def enclose(self, command: str, cwd: Path, restrictions: Restrictions, copy: Copy | None = None) -> Enclosure:
         """A command that is given a `copy` can write there, and to none of the user's folders."""

@@ -17,5 +17,8 @@ _OUTCOME = re.compile(
 
 def outcome(printed: str) -> str:
     """The last such words near the end of an output, or nothing."""
-    found = _OUTCOME.findall(printed[-3000:])
-    return one_line(found[-1], 50) if found else ""
+    return next(reversed(outcomes(printed)), "")
+
+
+def outcomes(printed: str) -> list[str]:
+    return [one_line(found, 50) for found in _OUTCOME.findall(printed[-3000:])]

@@ -224,5 +224,5 @@ def _label(entry: Entry, palette: Palette) -> Text:
 def _why(hunk: Hunk) -> str:
     parts = []
     for cause in reversed(hunk.causes):
-        parts += [f"> {cause.request}"] * bool(cause.request) + [f"▸ {cause.line}", cause.detail, ""]
+        parts += [f"> {cause.request}"] * bool(cause.request) + [f"▸ {cause.line}", cause.command or cause.detail, ""]
     return "\n".join(parts)

@@ -90,6 +90,11 @@ class Snapshots:
     def time_of(self, snapshot: str) -> float:
         return 0 if format_1.is_snapshot(snapshot) else int(snapshot.partition(":")[2]) / 1e6
 
+    def names(self) -> list[str]:
+        """The paths of the newest snapshot."""
+        with self._opened() as store:
+            return list(store.versions)
+
     def git_folders(self) -> set[str]:
         """Those of the newest snapshot."""
         with self._opened() as store:

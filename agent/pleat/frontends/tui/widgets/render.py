@@ -137,6 +137,7 @@ def _heading(left: Text, right: Text, look: Appearance) -> Strip:
 
 
 def _clipped(text: str, most: int) -> str:
+    most += text.count("\n") == most  # To say that one more line follows would take that line's room.
     head = "\n".join(text[: min(most * 300, MOST_CHARACTERS)].split("\n")[:most])
     rest = text.count("\n", len(head)) or 1
     return text if len(head) >= len(text.rstrip("\n")) else f"{head}\n… {plural(rest, 'more line')}"
