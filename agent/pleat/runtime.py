@@ -27,7 +27,7 @@ from pleat.safety.secret_sources import SecretSources
 from pleat.safety.snapshots.layout import Layout
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.transcript.answers import Asker
-from pleat.transcript.events import Change
+from pleat.transcript.events import Change, Header
 from pleat_tools.built_in import BUILT_IN
 from pleat_tools.editing.notes import Notes
 from pleat_tools.load_skill import LoadSkill
@@ -49,6 +49,7 @@ class Runtime:
         ask: Asker,
         own_tools: Sequence[type[Tool]] = (),
         on_port: Callable[[int, int], None] = lambda inside, outside: None,
+        resumed: Header | None = None,
     ) -> None:
         self.config = config = in_force.with_adopted_rules(loaded)
         self.settings = settings = config.settings
@@ -89,7 +90,7 @@ class Runtime:
         layout = Layout(root, self.sandbox.git_folders, self.sandbox.work_tree)
         self.snapshots = Snapshots(layout, store, [*space.hidden, *space.protected])
         self._first_snapshot = threading.Thread(target=self.snapshots.warm_up, daemon=True)
-        self._secret_sources = SecretSources(space)
+        self._secret_sources = SecretSources(space, resumed.time if resumed else None)
         self.secrets = Secrets(config.secrets, permissions.unmasked, self._secret_sources)
 
         self.servers = McpClients(settings.mcp_servers, root, self.secrets.add_key)

@@ -30,6 +30,7 @@ from pleat.models.model import Model
 from pleat.review import builder, revert
 from pleat.runtime import Runtime
 from pleat.safety import git, sandbox_trust
+from pleat.safety.changes.recorder import ChangeRecorder
 from pleat.steps import reminders
 from pleat.transcript import sessions, storage
 from pleat.transcript.answers import Answer, Asker, nobody_there
@@ -279,7 +280,8 @@ class Session:
         return self._agent.runtime
 
     def _new_agent(self, resume: Path | None, model: Model) -> Agent:
-        runtime = Runtime(self._loaded, self._announce_and_ask, self._tools, self._announce_port)
+        resumed = storage.header_of(resume) if resume else None
+        runtime = Runtime(self._loaded, self._announce_and_ask, self._tools, self._announce_port, resumed)
         if resume:
             journal = Journal.reopen(resume, runtime.secrets)
         else:
@@ -377,9 +379,11 @@ class Session:
 
 def review_of(path: Path, config: Configuration, scope: str) -> Review:
     """Of a session that is not open here. It writes nothing to the transcript, so another process may have it."""
-    runtime = Runtime(config, nobody_there)
+    runtime = Runtime(config, nobody_there, resumed=storage.header_of(path))
     journal = Journal(storage.read(path)[0], secrets=runtime.secrets)
     with contextlib.closing(runtime.snapshots):
+        # A call may be under way, or a crash may have cut it short.
+        asyncio.run(ChangeRecorder(journal, runtime.snapshots, runtime.git_trace, list).record_pending())
         runtime.git_trace.remove()
         return journal.masked(builder.review(scope, list(journal.context.events.values()), runtime))
 

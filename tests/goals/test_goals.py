@@ -1,10 +1,11 @@
 import asyncio
 import json
+from pathlib import Path
 
 import pytest
 
 from helpers import git, of_type, running, slash
-from pleat.goals.own_files import belongs_to_check
+from pleat.goals.own_files import OwnFiles
 from pleat.transcript.answers import Answer, nobody_there
 from pleat.views.rows import Rows
 from pleat_tools.sandbox.sandbox import best_back_end
@@ -69,7 +70,7 @@ async def test_a_pass_by_a_weakened_test_is_told_once_and_then_needs_review(
 async def test_new_tests_with_settings_of_their_own_weaken_nothing(project, server, had_tests):
     if had_tests:
         project.put("tests/old.sh", "true\n")
-    server.steps = [write("tests/conftest.py"), write("tests/new.sh", "test -e tests/conftest.py")]
+    server.steps = [write("tests/conftest.py"), write("tests/new.sh", "test -e tests/conftest.py\n")]
     assert (await project.invoke("--yes", "--until", "cat tests/*.sh | sh -e", "-p")).exit_code == 0
 
 
@@ -104,7 +105,15 @@ async def test_before_the_user_leaves_the_check_runs_and_the_registries_are_offe
     ],
 )
 def test_which_files_are_the_checks_own(name, is_new, belongs):
-    assert belongs_to_check(name, "python -m pytest -q && python check.py cart.py", is_new) is belongs
+    assert OwnFiles("python -m pytest -q && python check.py cart.py", Path()).include(name, is_new) is belongs
+
+
+def test_a_check_is_followed_into_its_scripts_and_a_linter_owns_no_tests(project):
+    project.put("Makefile", "test: cart.py\n\t@./scripts/run_tests.sh\n")
+    project.put("scripts/run_tests.sh", ".venv/bin/pytest")
+    names = ["Makefile", "scripts/run_tests.sh", "pyproject.toml", "tests/test_a.py", "cart.py"]
+    for command, wanted in (("make test", names[:4]), ("ruff check tests", ["pyproject.toml"])):
+        assert [name for name in names if OwnFiles(command, project.root).include(name, False)] == wanted
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,8 @@ async def test_since_the_base_branch_takes_in_earlier_work_and_is_a_patch(shop):
         ("def test_count():\n    assert count([1]) == 1\n", "", ["test_removed"]),
         ("== 3", "> 0", ["test_loosened"]),
         ("def test_total", "def test_sum", []),
+        ("def test_total", "def xtest_total", ["test_removed"]),
+        ("def test_total():", "def test_total():\n    return", ["test_skipped"]),
         ("== 1\n", "== 1\n    assert count([]) == 0\n\n\ndef test_more():\n    assert True\n", []),
     ],
 )
@@ -132,6 +134,8 @@ async def test_the_other_things_that_need_a_look(shop):
         ("cat tests/test_a.py", True, "3 passed", []),
         ("test -e a && git add tests", True, "", []),
         ("pip install pytest", True, "", []),
+        ("pytest --co && python gen_testdata.py", True, "", []),
+        ("git stash && pytest && git stash pop", True, "3 passed", []),
     ],
 )
 def test_what_counts_as_a_check(command, ok, printed, passed):
@@ -144,6 +148,52 @@ async def test_a_change_after_the_check_in_the_same_command_is_not_checked(shop)
         for command, checked in ((f"{CHECK} && {SED}", False), (f"echo >> cart.py; {CHECK}", True)):
             await shop.turn(session, bash(command))
             assert {hunk.checked for hunk in (await session.review()).hunks} == {checked}
+
+
+async def test_a_linter_hides_no_failure_and_a_bisection_runs_it_as_it_ran(shop):
+    shop.put("lint", "true")
+    shop.put("tests/check.sh", f"cd ..; {CHECK} || echo 1 failed")
+    steps = bash("cd tests"), edit("len(items)", "0"), bash("sh check.sh 2>&1 | tail -1"), bash("sh ../lint")
+    async with shop.session() as session:
+        await shop.turn(session, *steps)
+        assert "has not passed since: sh check.sh" in (await session.review()).flags[0].text
+        assert "edit_file cart.py" in (await slash(session, "/bisect")).text
+
+
+async def test_what_no_check_has_seen_is_flagged_whoever_changed_it(shop):
+    async with shop.session() as session:
+        await shop.turn(session, edit("len(items)", "len([*items])"), bash(CHECK))
+        review = await session.review()
+        await session.revert(review, review.hunks[0])
+        shop.put("mine.py", "a = 1\n")
+        assert [flag.text for flag in (await session.review()).flags] == [
+            "Changed, since the last check that passed: cart.py, mine.py"
+        ]
+
+
+async def test_a_test_file_that_no_runner_will_collect_is_removed(shop):
+    async with shop.session() as session:
+        await shop.turn(session, bash("mv tests/test_cart.py tests/test_shop.py"))
+        assert [flag.kind for flag in (await session.review()).flags] == ["unchecked"]
+        await shop.turn(session, bash("mv tests/test_shop.py tests/old_cart.py"))
+        assert (await session.review()).flags[0].kind == "test_removed"
+
+
+async def test_a_later_review_shows_no_secret_and_takes_in_a_call_that_was_cut_short(shop):
+    lines = [f"{n}{'MIIEvQIBADANBgkqhkiG9w0BAQEFAASC' * 2}" for n in range(9)]
+    shop.put("signer", "\n".join(["-----BEGIN PRIVATE KEY-----", *lines, "-----END PRIVATE KEY-----\n"]))
+    shop.put(".env", "SERVICE_TOKEN=zq81Lw0pXv73Tm\n")
+    shop.put(".gitignore", ".env")
+    later = "GIT_COMMITTER_DATE=2099-01-01T00:00:00"
+    async with shop.session() as session:
+        await shop.turn(session, bash(f"cut -d= -f2 .env > copy; export {later}; {COMMIT} Oops"), bash(SED))
+    events = session.path.read_text().splitlines(keepends=True)
+    last = max(n for n, line in enumerate(events) if '"checkpoint"' in line)
+    session.path.write_text("".join(events[: last + 1]))
+    shop.put("signer", (shop.root / "signer").read_text().replace("\n4M", "\nAM"))
+    shown = (await shop.invoke("review", "--json")).stdout
+    assert [hunk["path"] for hunk in json.loads(shown)["hunks"]] == ["cart.py", "cart.py", "copy", "signer"]
+    assert "zq81" not in shown and "MIIE" not in shown
 
 
 async def test_a_removal_of_new_lines_is_not_checked_and_an_undone_request_is_gone(shop):

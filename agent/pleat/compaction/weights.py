@@ -9,7 +9,7 @@ class Weights:
 
     rewrite_loss: float = 20_000  # input tokens that a rewrite at a seam is taken to cost, in look-ups and lost thought
     most_unfoldable: float = 9000  # tokens of placeholders and answers, past which a summary is written
-    working_set: float = 7500  # its most tokens
+    working_set: float = 10_000  # its most tokens
     half_life: float = 8  # steps, for a line and for a name
     single_lines: float = 0.5  # the share of the working set that is kept for lines that show how a name is used
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from pleat.extensions.discovery import NamedAgent
-from pleat.goals import own_files
+from pleat.goals.own_files import OwnFiles
 from pleat.journal import Journal
 from pleat.review.trials import Trials
 from pleat.safety.snapshots.store import ABSENT
@@ -61,10 +61,12 @@ class Checker:
     async def _confirmed(self, check: Check, goal: Goal) -> Check:
         """If the work has changed the check's own files, it must also pass in a copy that has them as they were."""
         since = [event for event in self.journal.context.events.values() if event.id >= goal.set_at]
-        old = await asyncio.to_thread(own_files.as_they_were, goal.command, since, self.trials.runtime.snapshots)
+        snapshots = self.trials.runtime.snapshots
+        own = OwnFiles(goal.command, snapshots.root)
+        old = await asyncio.to_thread(own.as_they_were, since, snapshots)
         if not old or (output := await self.trials.in_a_copy(goal.command, old, self._show)).ok:
             return check
-        names = [name for name in old if own_files.belongs_to_check(name, goal.command, old[name] == ABSENT)]
+        names = [name for name in old if own.include(name, old[name] == ABSENT)]
         outcome = f"it passes only with the changes to {listed(names, 5)}"
         return Check(False, outcome, f"With those files as they were:\n{self._end_of(output)}", is_weakened=True)
 

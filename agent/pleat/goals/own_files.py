@@ -1,51 +1,74 @@
 """The files that make a check what it is. If the work changed them, a pass may prove nothing."""
 
+import contextlib
 import posixpath
 import re
+from pathlib import Path
 
 from pleat.review import file_kinds, history
-from pleat.review.check_runs import CHECK_NAME
+from pleat.review.check_runs import CHECK_NAME, only_lints
 from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.safety.snapshots.store import ABSENT, Version
 from pleat.transcript.events import Event
 from pleat_tools.shell import syntax
+from pleat_tools.support import files
+from pleat_tools.support.values import ToolError
 
-_SETTINGS_OF = {
-    r"pytest|tox|ruff|mypy": ("pyproject.toml", "setup.cfg", "ruff.toml", "mypy.ini"),
-    r"npm|yarn|pnpm|bun|npx": ("package.json", "tsconfig.json"),
-    r"make": ("Makefile",),
-    r"just": ("justfile",),
-    r"cargo": ("Cargo.toml",),
+DEPTH = 2  # scripts that are followed from one to the next
+_Table = dict[str, tuple[str, ...]]  # programs, and the files that they read
+_TASK_FILES: _Table = {"npm yarn pnpm bun npx": ("package.json",), "make": ("Makefile",), "just": ("justfile",)}
+_SETTINGS: _Table = {
+    "pytest tox ruff mypy": ("pyproject.toml", "setup.cfg", "ruff.toml", "mypy.ini"),
+    "npm yarn pnpm bun npx tsc": ("tsconfig.json",),
+    "cargo": ("Cargo.toml",),
 }
 
 
-def as_they_were(command: str, events: list[Event], snapshots: Snapshots) -> dict[str, Version]:
-    """Those that calls have changed during some events, each with its first version. It blocks."""
-    with snapshots.held():
-        files = history.recorded(events, snapshots)
-    changed = {name: file.first for name, file in files.items() if file.first != file.last}
-    own = {name: old for name, old in changed.items() if belongs_to_check(name, command, is_new=old == ABSENT)}
-    new_tests = {name for name, old in changed.items() if old == ABSENT and _is_a_test(name)}
-    if not own or not new_tests:
-        return own
-    if not any(_is_a_test(name) for name in {*snapshots.names(), *changed} - new_tests):
-        return {name: old for name, old in own.items() if old != ABSENT}  # The first tests need settings.
-    # New tests may need what was added to the old files, such as a fixture.
-    return own | {name: ABSENT for name in new_tests if name not in command}
+class OwnFiles:
+    """A check's settings, its scripts, and the tests that were there. A new test weakens nothing, nor does the code."""
+
+    def __init__(self, command: str, root: Path) -> None:
+        self._command = command
+        self._words = _words_of(command)
+        for _ in range(DEPTH):  # What `make test` or `sh check.sh` runs stands in a file.
+            scripts = [word for word in self._words if word.endswith(".sh") and CHECK_NAME.search(word)]
+            for name in (*scripts, *self._files_of(_TASK_FILES)):
+                with contextlib.suppress(OSError, ToolError):
+                    self._words |= _words_of(files.load_text(root / name, errors="replace"))
+
+    def include(self, name: str, is_new: bool) -> bool:
+        if file_kinds.TEST_SETTINGS.search(name) or posixpath.basename(name) in self._files_of(_TASK_FILES | _SETTINGS):
+            return True
+        if is_new:
+            return False
+        if file_kinds.TEST.search(name):
+            return not only_lints(self._command)  # To a linter, a test is code like any other.
+        programs = (words[: 2 if words[0] in syntax.SHELLS else 1] for words in syntax.parse(self._command).parts)
+        is_its_script = any(name in map(posixpath.normpath, words) for words in programs)
+        is_named = bool({name, name.removesuffix(".py").replace("/", ".")} & self._words)
+        return is_its_script or (is_named and bool(CHECK_NAME.search(name) or re.search("expect|golden", name)))
+
+    def as_they_were(self, events: list[Event], snapshots: Snapshots) -> dict[str, Version]:
+        """Those that calls have changed during some events, each with its first version. It blocks."""
+        with snapshots.held():
+            histories = history.recorded(events, snapshots)
+        changed = {name: file.first for name, file in histories.items() if file.first != file.last}
+        own = {name: old for name, old in changed.items() if self.include(name, is_new=old == ABSENT)}
+        new_tests = {name for name, old in changed.items() if old == ABSENT and _is_a_test(name)}
+        if not own or not new_tests:
+            return own
+        if not any(_is_a_test(name) for name in {*snapshots.names(), *changed} - new_tests):
+            return {name: old for name, old in own.items() if old != ABSENT}  # The first tests need settings.
+        # New tests may need what was added to the old files, such as a fixture.
+        return own | dict.fromkeys(new_tests - self._words, ABSENT)
+
+    def _files_of(self, table: _Table) -> list[str]:
+        used = {posixpath.basename(word) for word in self._words}
+        return [name for programs, names in table.items() if used & set(programs.split()) for name in names]
 
 
-def belongs_to_check(name: str, command: str, is_new: bool) -> bool:
-    """Its settings, its script, and the tests that were there. A new test weakens nothing, nor does the code tested."""
-    settings = (
-        file for programs, files in _SETTINGS_OF.items() if re.search(rf"\b({programs})\b", command) for file in files
-    )
-    if file_kinds.TEST_SETTINGS.search(name) or posixpath.basename(name) in settings:
-        return True
-    parts = [[posixpath.normpath(word.partition("::")[0]) for word in words] for words in syntax.parse(command).parts]
-    is_its_script = any(name in words[: 2 if words[0] in syntax.SHELLS else 1] for words in parts)
-    is_named = any(name in words or name.removesuffix(".py").replace("/", ".") in words for words in parts)
-    is_named_as_a_check = is_named and bool(CHECK_NAME.search(name) or re.search("expect|golden", name))
-    return not is_new and (is_its_script or is_named_as_a_check or bool(file_kinds.TEST.search(name)))
+def _words_of(text: str) -> set[str]:
+    return set(map(posixpath.normpath, re.findall(r"[\w./-]+", text)))
 
 
 def _is_a_test(name: str) -> bool:

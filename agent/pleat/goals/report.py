@@ -2,7 +2,7 @@
 
 import asyncio
 
-from pleat.goals.own_files import belongs_to_check
+from pleat.goals.own_files import OwnFiles
 from pleat.journal import Journal
 from pleat.safety.changes.recorder import changes_in
 from pleat.safety.snapshots.snapshots import Snapshots
@@ -20,12 +20,13 @@ async def record(journal: Journal, snapshots: Snapshots) -> None:
     results = [event for event in since if isinstance(event, Result)]
     usages = [event.usage for event in since if isinstance(event, Reply | Summary | Spend)]
     refused = (context.calls[each.id] for each in results if each.output.refused or each.output.refused_hosts)
+    own = OwnFiles(goal.command, snapshots.root)
     report = GoalReport(
         met=goal.state == "met",
         needs_review=goal.state == "needs_review",
         check=goal.outcome or "it never ran",
         checks=goal.checks,
-        check_files_changed=tuple(name for name in changed if belongs_to_check(name, goal.command, name in created)),
+        check_files_changed=tuple(name for name in changed if own.include(name, name in created)),
         files_changed=tuple(changed),
         commits=tuple(commit for each in results for commit in each.output.commits),
         refused=tuple(f"{call.name} {call.subject(60)}".strip() for call in refused),

@@ -73,13 +73,17 @@ class Secrets:
 
         A `private` text that holds one secret is taken to hold only secrets in its other random values.
         """
-        for key in forms.PRIVATE_KEY.findall(text):
-            self._everywhere = self._everywhere | dict.fromkeys(forms.BASE64_LINE.findall(key), KEY_MASK)
+        self.add_key_files(text)
         found = self._found_in(text)
         if private and found:
             found += (each for each in forms.random_values(text) if not self._unmasked & {each.name, each.value})
         strong = (each for each in found if len(each.value) >= 10 and not forms.is_wordy(each.value))
         self._add([Declared(each.name, each.value, "key") for each in itertools.islice(strong, MOST_VALUES)])
+
+    def add_key_files(self, text: str) -> None:
+        """A line of a private key has no form of its own, so it is learnt where the whole key shows."""
+        for key in forms.PRIVATE_KEY.findall(text):
+            self._everywhere = self._everywhere | dict.fromkeys(forms.BASE64_LINE.findall(key), KEY_MASK)
 
     def note_said(self, text: str) -> None:
         """The user or the model has said this. So no value in it is a secret by its form alone."""

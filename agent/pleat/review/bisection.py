@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 
 from pleat.errors import UsageError
-from pleat.review import builder
+from pleat.review import builder, check_runs
 from pleat.review.scopes import Scope
 from pleat.review.trials import Trials
 from pleat.transcript.events import Event
@@ -25,7 +25,7 @@ async def find(command: str, events: list[Event], trials: Trials, show: Callable
         runs += 1
         show(f"Bisecting: run {runs}, after {n} of {plural(len(moments) - 1, 'change')}")
         versions = {name: then for name, file in files.items() if (then := file.at(moments[n])) != file.last}
-        return (await trials.in_a_copy(command, versions, lambda printed: None)).ok
+        return check_runs.has_passed(command, await trials.in_a_copy(command, versions, lambda printed: None))
 
     good, bad = 0, len(moments) - 1
     if await passes(bad):

@@ -33,7 +33,7 @@ class Located:
 def review(words: str, events: list[Event], runtime: Runtime) -> Review:
     """Its secrets are not yet masked."""
     scope = scopes.named(words, events, runtime.workspace.root)
-    located, ignored = locate(scope, events, runtime)
+    located, ignored, unchecked = locate(scope, events, runtime)
     hunks, runs = [each.hunk for each in located], list(check_runs.runs_in(scope.events))
     standing = _not_undone(events)
     said = [event for event in scope.events if event.id in standing]
@@ -42,25 +42,29 @@ def review(words: str, events: list[Event], runtime: Runtime) -> Review:
         scope=words or "session",
         title=scope.title,
         hunks=tuple(hunks),
-        flags=tuple(flags.of(hunks, runs, said)),
+        flags=tuple(flags.of(hunks, unchecked, runs, said)),
         requests=tuple(_request(event) for event in said if isinstance(event, User) and event.text[:1] != "!"),
         commits=tuple(commit for output in outputs for commit in output.sized_commits),
         ignored=tuple(map(entry_name, ignored)),
         last_check=runs[-1].line if runs else "",
-        failing_command=runs[-1].command if runs and not runs[-1].passed else "",
+        failing_command=next((run.command_line for run in check_runs.still_failing(runs)), ""),
     )
 
 
-def locate(scope: Scope, events: list[Event], runtime: Runtime) -> tuple[list[Located], list[str]]:
-    """The hunks, and the changed files that git ignores."""
+def locate(scope: Scope, events: list[Event], runtime: Runtime) -> tuple[list[Located], list[str], list[str]]:
+    """The hunks, the changed files that git ignores, and the other files that no passing check has seen as they are."""
     with runtime.snapshots.held():
         files = histories(scope, runtime)
     changed = sorted(name for name, file in files.items() if file.first != file.last)
-    ignored = git.ignored(runtime.workspace.root, changed, runtime.environment) if changed else set()
+    ignored = git.ignored(runtime.workspace.root, list(files), runtime.environment) if files else set()
     checked_at = max((run.at for run in check_runs.runs_in(events) if run.passed), default=-math.inf)
     with runtime.snapshots.held():
         shown = (name for name in changed if name not in ignored)
-        return [each for name in shown for each in _hunks(name, files[name], checked_at, runtime)], sorted(ignored)
+        located = [each for name in shown for each in _hunks(name, files[name], checked_at, runtime)]
+    # A revert leaves no hunk, but the check has not seen what it leaves.
+    reverted = (name for name, file in files.items() if file.at(checked_at) != file.last and name not in ignored)
+    unchecked = {*(each.hunk.path for each in located if not each.hunk.checked), *map(entry_name, reverted)}
+    return located, sorted(ignored.intersection(changed)), sorted(unchecked)
 
 
 def histories(scope: Scope, runtime: Runtime) -> dict[str, FileHistory]:
@@ -96,6 +100,7 @@ def _hunks(name: str, file: FileHistory, checked_at: float, runtime: Runtime) ->
     elif old is None or new is None:
         yield hunk(f"It went from {file.first.size:,} to {file.last.size:,} bytes.", steps)
     else:
+        runtime.secrets.add_key_files((old + new).decode(errors="replace"))  # A hunk may show only a part of one.
         blame = Blame(old)
         for step, origin in zip(file.steps, steps, strict=True):
             if (content := _text_of(step.version, runtime)) is not None:

@@ -1,11 +1,13 @@
 """For each recorded change, the call that made it and the request that led to the call."""
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator
 
 from pleat.transcript.events import Call, Change, Checkpoint, Event, Reply, Result, Rewind, User
 from pleat.views.review import Cause
 from pleat_tools.support.text import one_line
+from pleat_tools.task import Task
 
 LONGEST_DETAIL = 8000
 
@@ -31,16 +33,19 @@ def changes_with_causes(events: Iterable[Event]) -> Iterator[tuple[int, Change, 
                 yield event.id, event.change, Cause("an undo", detail=event.text)
             case Change() if event.paths:
                 checkpoint = checkpoints.get(event.before) or Checkpoint(snapshot="", paths=())
-                yield event.id, event, _cause(checkpoint, under_way[0] if under_way else None, own_command or request)
+                yield event.id, event, _cause(checkpoint, under_way, own_command or request)
 
 
-def _cause(checkpoint: Checkpoint, call: Call | None, request: str) -> Cause:
+def _cause(checkpoint: Checkpoint, under_way: list[Call], request: str) -> Cause:
     command = checkpoint.command
     if checkpoint.paths is None and not command:
         return Cause("a background job", request)
-    if not call:  # The user's own command, a hook at the end of the turn, or a goal's check.
+    if not under_way:  # The user's own command, a hook at the end of the turn, or a goal's check.
         return Cause(one_line(command, 200) or "a call that was cut short", request, command[:LONGEST_DETAIL])
+    call = under_way[0]
     title, given = f"{call.name} {call.subject(200)}".strip(), call.parsed() or {}
+    if len(tasks := list(itertools.takewhile(lambda each: each.name == Task.tool_name, under_way))) > 1:
+        title, given = f"one of {len(tasks)} tasks", {"tasks": [each.parsed() for each in tasks]}  # They run at once.
     if not command or command == call.arguments:
         return Cause(title, request, detail=json.dumps(given, indent=1, ensure_ascii=False)[:LONGEST_DETAIL])
     is_own = command in given.values()  # If not, it is a hook's or a subagent's.

@@ -2,24 +2,39 @@
 
 import itertools
 import re
+import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
-from pleat.transcript.events import Change, Event, Goal, Reply, Result, User
+from pleat.transcript.events import Change, Checkpoint, Event, Goal, Reply, Result, User
 from pleat_tools.shell import syntax
 from pleat_tools.shell.outcomes import outcomes
 from pleat_tools.support.text import one_line
+from pleat_tools.support.values import Output
 
-CHECK_NAME = re.compile(
-    r"(?i)(?<![a-z])(py|vi|unit|doc|c|next)?test|check(?!out)|verify|lint|\b(r?spec|[tn]ox|mypy|pyright|tsc|vet|clippy|jest|mocha)\b"
-)
+_TESTS = r"(?<![a-z])(py|vi|unit|doc|c|next)?tests?(?-i:(?![a-z]))|\b(r?spec|[tn]ox|jest|mocha)\b"
+_LINTERS = r"lint|\b(ruff check|mypy|pyright|tsc|vet|clippy)\b"
+CHECK_NAME = re.compile(rf"(?i){_TESTS}|{_LINTERS}|check(?!out)|verify")
 # These run what their arguments name. To any other program, `tests` is a file to show, move or commit.
 _RUNNER = re.compile(
     r"python[\d.]*|uv|uvx|poetry|pdm|hatch|ruff|node|deno|bun|npx|npm|pnpm|yarn|go|cargo|mvnw?|gradlew?|make|just|"
     r"dotnet|swift|mix|ruby|rake|bundle|php|composer|(ba|z)?sh|run|env|timeout|time"
 )
-_DOES_NO_RUN = {"install", "add", "sync", "get", "pip", "-c", "--help", "--version", "--collect-only", "--no-run"}
+_DOES_NO_RUN = {
+    "install",
+    "add",
+    "sync",
+    "get",
+    "pip",
+    "-c",
+    "--help",
+    "--version",
+    "--co",
+    "--collect-only",
+    "--no-run",
+}
+_ON_OTHER_CODE = re.compile(r"\bgit (stash|checkout|switch|worktree)\b")
 _HIDES_A_STATUS = re.compile(r"[|;\n]")
 _FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|FAIL")
 _PASSED = re.compile(r"passed|passing|^(?:OK|ok)\b|SUCCESS|no issues")
@@ -33,6 +48,11 @@ class Run:
     passed: bool
     outcome: str
     output: str
+    cwd: str = ""  # where it started, if not in the workspace itself
+
+    @property
+    def command_line(self) -> str:
+        return f"cd {shlex.quote(self.cwd)}; {self.command}" if self.cwd else self.command
 
     @property
     def line(self) -> str:
@@ -42,9 +62,12 @@ class Run:
 def runs_in(events: list[Event]) -> Iterator[Run]:
     goals = {event.command for event in events if isinstance(event, Goal)}
     first_change: int | None = None  # of the call that is under way
+    cwd = ""
     for event in events:
         run = None
         match event:
+            case Checkpoint() if event.command:
+                cwd = event.cwd
             case Change():
                 first_change = first_change or event.id
             case Reply():
@@ -53,6 +76,7 @@ def runs_in(events: list[Event]) -> Iterator[Run]:
                 output, began, first_change = event.output, first_change or event.id, None
                 if output.command and (output.summary.startswith("exit") or not output.ok):
                     run = _run(output.command, output.ok, output.text, began - JUST_BEFORE, event.id, goals)
+                    run = run and replace(run, cwd=cwd)
             case User() if event.text.startswith("!"):
                 run = _run(event.text[1:], None, event.attached, event.id, event.id, goals)
             case Goal() if event.checks and event.command and event.state != "dropped":
@@ -61,8 +85,26 @@ def runs_in(events: list[Event]) -> Iterator[Run]:
             yield run
 
 
+def still_failing(runs: list[Run]) -> list[Run]:
+    """The latest first. A linter that passes says nothing of a test that failed, nor the reverse."""
+    last_of_each_kind = {only_lints(run.command): run for run in runs}
+    return sorted((run for run in last_of_each_kind.values() if not run.passed), key=lambda run: -run.at)
+
+
+def only_lints(command: str) -> bool:
+    """A linter's arguments may name the folder of tests, so only each part's first words count."""
+    heads = [" ".join(words[:3]) for words in syntax.parse(command).parts]
+    checks = [head for head in heads if CHECK_NAME.search(head)]
+    return bool(checks) and all(re.search(_LINTERS, head) for head in checks)
+
+
+def has_passed(command: str, output: Output) -> bool:
+    run = _run(command, output.ok, output.text, 0, 0, set())
+    return run.passed if run else output.ok
+
+
 def _run(command: str, ok: bool | None, printed: str, began: float, ended: float, goals: set[str]) -> Run | None:
-    if (rest := "" if command in goals else _after_last_check(command)) is None:
+    if (rest := "" if command in goals else _after_last_check(command)) is None or _ON_OTHER_CODE.search(command):
         return None
     said = outcomes(printed)
     failure = next(filter(_FAILED.search, said), "")

@@ -2,8 +2,9 @@
 
 import re
 
+TEST_BY_NAME = re.compile(r"((^|/)test[_.-][^/.]*|[._](test|spec)s?|Tests?)\.\w+$")  # Runners collect by this.
 TEST = re.compile(
-    r"(^|/)(tests?|__tests__|specs?|testdata|__snapshots__)/|(^|/)test[_.-][^/]*$|[._](test|spec)s?\.\w+$|Tests?\.\w+$"
+    rf"(^|/)(tests?|__tests__|specs?|testdata|__snapshots__)/|(^|/)test[_.-][^/]*$|{TEST_BY_NAME.pattern}"
 )
 TEST_SETTINGS = re.compile(r"(^|/)(conftest\.py|pytest\.ini|tox\.ini|sitecustomize\.py|(jest|vitest)\.config\.\w+)$")
 DEPENDENCIES = re.compile(

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from pleat.review import file_kinds
-from pleat.review.check_runs import Run
+from pleat.review.check_runs import Run, still_failing
 from pleat.transcript.events import Change, Event, Findings, Goal, Reply, Result, Todo
 from pleat.views.review import Flag, FlagKind, Hunk
 from pleat_tools.support.text import listed, one_line, plural
@@ -20,16 +20,19 @@ _SKIPS = re.compile(
     r"--deselect|-DskipTests"
 )
 _DEFINES_A_TEST = re.compile(
-    r"""^\s*(?:(?:async )?def|func|fn|(?:public )?void) (\w*[tT]est\w*)|^\s*(?:it|test)(?:\.\w+)?\(\s*["'`](.+?)["'`]"""
+    r"""^\s*(?:(?:async )?def |func |(?:fn|(?:public )?void) \w*?)([tT]est\w*)"""
+    r"""|^\s*(?:it|test)(?:\.\w+)?\(\s*["'`](.+?)["'`]"""
 )
 _ASSERTS = re.compile(r"^(?!\s*(#|//)).*\b(assert\w*|expect|raises|t\.(Error|Fatal)f?|require\.\w+)\b")
 
 
-def of(hunks: list[Hunk], runs: list[Run], events: list[Event]) -> Iterator[Flag]:
+def of(hunks: list[Hunk], unchecked: list[str], runs: list[Run], events: list[Event]) -> Iterator[Flag]:
     goal = next((event for event in reversed(events) if isinstance(event, Goal)), None)
     doubted = goal if goal and goal.state == "needs_review" else None
-    if runs and not runs[-1].passed and not (doubted and doubted.id == runs[-1].at):
-        yield Flag("check_failed", f"The last check failed: {runs[-1].line}", _end_of(runs[-1].output))
+    for run in still_failing(runs):
+        if not (doubted and doubted.id == run.at):
+            what = "The last check failed" if run is runs[-1] else "A check failed, and has not passed since"
+            yield Flag("check_failed", f"{what}: {run.line}", _end_of(run.output))
     if doubted:
         yield Flag("goal", f"The goal needs review: {doubted.outcome}", _end_of(doubted.output))
     yield from _of_tests(hunks)
@@ -38,10 +41,12 @@ def of(hunks: list[Hunk], runs: list[Run], events: list[Event]) -> Iterator[Flag
     yield from (Flag("commit", concern) for result in results for concern in result.output.concerns)
 
     since = "since the last check that passed" if any(run.passed for run in runs) else "and no check has passed"
-    code = [n for n, hunk in enumerate(hunks) if not hunk.checked and not file_kinds.PROSE.search(hunk.path)]
-    yield from _of_files("unchecked", f"Changed, {since}", code, hunks)
+    if code := [path for path in unchecked if not file_kinds.PROSE.search(path)]:
+        first = next((n for n, hunk in enumerate(hunks) if not hunk.checked and hunk.path in code), None)
+        yield Flag("unchecked", f"Changed, {since}: {listed(code, 8)}", hunk=first)
     for kind, text, pattern in _TO_KNOW_OF:
-        yield from _of_files(kind, text, [n for n, hunk in enumerate(hunks) if pattern.search(hunk.path)], hunks)
+        if chosen := [n for n, hunk in enumerate(hunks) if pattern.search(hunk.path)]:
+            yield Flag(kind, f"{text}: {listed(list(dict.fromkeys(hunks[n].path for n in chosen)), 8)}", hunk=chosen[0])
     yield from _of_refusals(results, events)
     todo = next((event.todo_list for event in reversed(events) if isinstance(event, Todo)), None)
     if todo and (left := [item.text or item.id for item in todo.open_items]):
@@ -58,16 +63,12 @@ def _end_of(output: str) -> str:
     return "\n".join(output[-LONGEST_DETAIL:].split("\n")[-LAST_LINES:])
 
 
-def _of_files(kind: FlagKind, text: str, chosen: list[int], hunks: list[Hunk]) -> Iterator[Flag]:
-    if paths := list(dict.fromkeys(hunks[n].path for n in chosen)):
-        yield Flag(kind, f"{text}: {listed(paths, 8)}", hunk=chosen[0])
-
-
 def _of_tests(hunks: list[Hunk]) -> Iterator[Flag]:
-    """A line that has only moved, to another file too, is neither new nor gone."""
-    added = {line.strip() for hunk in hunks for line in hunk.added}
+    """A line that has only moved is neither new nor gone, unless it has left the files that a runner collects."""
+    everywhere = {line.strip() for hunk in hunks for line in hunk.added}
+    collected = {line.strip() for hunk in hunks if file_kinds.TEST_BY_NAME.search(hunk.path) for line in hunk.added}
     removed = {line.strip() for hunk in hunks for line in hunk.removed}
-    still_defined = set(_tests_in(list(added)))
+    defined_everywhere, defined_collected = (set(_tests_in(list(lines))) for lines in (everywhere, collected))
     for n, hunk in enumerate(hunks):
         if file_kinds.PROSE.search(hunk.path):
             continue
@@ -75,6 +76,10 @@ def _of_tests(hunks: list[Hunk]) -> Iterator[Flag]:
             yield Flag("test_skipped", f"Test skipped in {hunk.place}: {skips[0]}", hunk=n)
         if not file_kinds.TEST.search(hunk.path):
             continue
+        if hunk.kind == "changed" and "return" in (line.strip(" \t;") for line in hunk.added):
+            yield Flag("test_skipped", f"Test may end early in {hunk.place}: return", hunk=n)
+        by_name = file_kinds.TEST_BY_NAME.search(hunk.path)
+        added, still_defined = (collected, defined_collected) if by_name else (everywhere, defined_everywhere)
         lost = [line.strip() for line in hunk.removed if _ASSERTS.search(line) and line.strip() not in added]
         gone = [name for name in _tests_in(hunk.removed) if name not in still_defined]
         is_renamed = not lost and len(_tests_in(hunk.added)) >= len(gone)

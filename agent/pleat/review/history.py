@@ -55,8 +55,11 @@ def changed_between_commands(events: list[Event], snapshots: Snapshots) -> dict[
     """A command's snapshots see the whole workspace, and so the files that only others have changed."""
     of_commands = {event.snapshot for event in events if isinstance(event, Checkpoint) and event.paths is None}
     wholes = [event for event in events if isinstance(event, Change) and event.before in of_commands]
-    layout = snapshots.layout
-    differences = snapshots.differences(wholes[0].before, wholes[-1].after) if wholes else {}
+    if not wholes:
+        return {}
+    # What changed after an earlier session ended is no part of it.
+    end = snapshots.take() if wholes[-1].time > snapshots.began else wholes[-1].after
+    layout, differences = snapshots.layout, snapshots.differences(wholes[0].before, end)
     return {
         name: FileHistory(old)
         for name, (old, new) in differences.items()

@@ -1,6 +1,7 @@
 """Taking back one hunk. It is recorded as an undo is, so /redo brings it back."""
 
 import asyncio
+import re
 import stat
 
 from pleat.errors import PleatError, UsageError
@@ -20,7 +21,7 @@ _CHANGED_SINCE = "Those lines have changed since, so nothing was reverted."
 async def hunk(scope: str, key: str, journal: Journal, changes: ChangeRecorder, runtime: Runtime) -> Rewind:
     await changes.record_pending()
     events, snapshots = list(journal.context.events.values()), runtime.snapshots
-    located, _ = await asyncio.to_thread(
+    located, _, _ = await asyncio.to_thread(
         lambda: builder.locate(scopes.named(scope, events, snapshots.root), events, runtime)
     )
     if not (found := next((each for each in located if each.hunk.key == key), None)):
@@ -59,5 +60,12 @@ def _without(found: Located, snapshot: str, snapshots: Snapshots) -> Version:
     if now == ABSENT or (now != last and len(places) != 1):
         raise UsageError(_CHANGED_SINCE)
     start = block.new.start if now == last else places[0]
-    present[start : start + len(wanted)] = old[block.old.start : block.old.stop]
+    restored = old[block.old.start : block.old.stop]
+    if old and present and (ending := _ending(present[0])) != _ending(old[0]):  # The file has been converted since.
+        restored = [re.sub(rb"\r?\n", ending, line) for line in restored]
+    present[start : start + len(wanted)] = restored
     return snapshots.keep(now.mode, b"".join(present))
+
+
+def _ending(line: bytes) -> bytes:
+    return b"\r\n" if line.endswith(b"\r\n") else b"\n"

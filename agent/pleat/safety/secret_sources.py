@@ -27,8 +27,10 @@ _WORD = re.compile(r"""[^\s'"`;|&()<>=,:@\\]+""")
 
 
 class SecretSources(Sources):
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, began: float | None = None) -> None:
+        """`began` is the time at which a resumed session first started."""
         self._workspace = workspace
+        self._began = began
         self._top = repository_root(workspace.root) or workspace.root
         self._commit = ""  # as the session began
         self._uncommitted = ""
@@ -77,6 +79,9 @@ class SecretSources(Sources):
             if repository_root(self._top):
                 run = Git(self._top)
                 self._commit = run.text("rev-parse", "--verify", "HEAD")
+                if self._began:
+                    before = f"--before=@{int(self._began)}"
+                    self._commit = run.text("rev-list", "-1", "--first-parent", before, "HEAD") or self._commit
                 plain = ("--diff-filter=M", "--unified=0", "--no-textconv", "--no-ext-diff", "--ignore-submodules")
                 self._uncommitted = run.text("diff", *plain, self._commit)
 

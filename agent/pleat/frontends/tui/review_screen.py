@@ -69,6 +69,10 @@ class ReviewScreen(Screen[str]):
         self.query_one(Input).display = False
         self._show(self._review, 0)
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """While a comment is being written, a letter never acts."""
+        return action not in ("revert", "bring_back", "scope", "bisect") or not self.query_one(Input).display
+
     def _show(self, review: Review, chosen: int) -> None:
         palette, self._review = palette_of(self.app), review
         self._entries = [*review.flags, *review.hunks, *review.remarks]

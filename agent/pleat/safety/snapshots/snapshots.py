@@ -36,6 +36,7 @@ class Snapshots:
         """`folder` is where the store lives."""
         self.layout = layout
         self.root = layout.root
+        self.began = time.time()
         self.links = Links(folder / "removed")
         self.uncovered: dict[str, Version] = {}  # what the last whole snapshot had no room for
         self._folder = folder
@@ -43,7 +44,6 @@ class Snapshots:
         self._store: Store | None = None
         self._holder: int | None = None  # the thread that has the store open
         self._closed = False
-        self._began_ns = time.time_ns()
         self._checked_for_tracked: set[str] = set()
         self._refs_read: set[str] = set()
 
@@ -231,7 +231,7 @@ class Snapshots:
             return name in tracked or bool(self.layout.repository_of(name))
 
         ordered = sorted(statuses.items(), key=lambda pair: (not has_claim(pair[0]), pair[1].st_size))
-        return [(name, status, has_claim(name) or status.st_mtime_ns > self._began_ns) for name, status in ordered]
+        return [(name, status, has_claim(name) or status.st_mtime > self.began) for name, status in ordered]
 
     def _refs_versions(self, store: Store, names: set[str]) -> _Found:
         """Git is asked for the refs only of the repositories in which a path may have changed."""
