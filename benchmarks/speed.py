@@ -1,6 +1,6 @@
 """Pleat's own time and memory, against a model that answers at once. Linux only.
 
-python benchmarks/speed.py [start steps resume screen sandbox proxy snapshot review]
+python benchmarks/speed.py [start keeper steps resume screen sandbox proxy snapshot review]
 """
 
 import asyncio
@@ -10,9 +10,11 @@ import os
 import pty
 import re
 import select
+import signal
 import subprocess
 import sys
 import tempfile
+import termios
 import threading
 import time
 from collections.abc import Callable
@@ -56,18 +58,60 @@ def until_shown(project: Any, text: bytes, *arguments: str) -> tuple[float, int]
     """Seconds and peak memory until the real program, in a terminal, has drawn some text."""
     ours, theirs = pty.openpty()
     began, seen = time.perf_counter(), b""
-    environment = {**os.environ, "TERM": "xterm-256color", "COLUMNS": "100", "LINES": "30"}
-    with subprocess.Popen(
-        project.command(*arguments), stdin=theirs, stdout=theirs, stderr=theirs, env=environment
-    ) as process:
+    with in_a_terminal(project.command(*arguments), theirs) as process:
         while text not in seen:
             if not select.select([ours], [], [], 20)[0]:
                 process.kill()
                 sys.exit(f"It never showed {text!r}: {seen[-1500:]!r}")
             seen += os.read(ours, 1 << 16)
-        result = time.perf_counter() - began, peak_megabytes(process.pid)
-        process.kill()
+        result = time.perf_counter() - began, peak_megabytes(last_descendant(process.pid))
+        os.kill(last_descendant(process.pid), signal.SIGKILL)
     return result
+
+
+def in_a_terminal(command: list[str], terminal: int) -> "subprocess.Popen[bytes]":
+    termios.tcsetwinsize(terminal, (30, 100))
+    environment = {**os.environ, "TERM": "xterm-256color"}
+    return subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal, env=environment)
+
+
+def last_descendant(pid: int, generations: int = 2) -> int:
+    """From the client, by way of the keeper, to the session."""
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return last_descendant(int(children[0]), generations - 1) if generations else pid
+
+
+_ECHO = """
+import os, sys, tty
+from pleat.frontends import cli
+if sys.argv[1] == "kept":
+    cli.starting.split(is_attached=True)
+tty.setraw(0)
+os.write(1, b"!")
+while (key := os.read(0, 1)) != b"q":
+    os.write(1, key)
+"""
+
+
+def keeper(project: Any) -> None:
+    """A program that loads what the command line does and then echoes keys, with the keeper and without."""
+
+    def press(terminal: int) -> None:
+        os.write(terminal, b"a")
+        os.read(terminal, 1)
+
+    starts: dict[str, list[float]] = {"alone": [], "kept": []}
+    keys: dict[str, list[float]] = {"alone": [], "kept": []}
+    for how in [*starts] * 15:
+        ours, theirs = pty.openpty()
+        began = time.perf_counter()
+        with in_a_terminal([sys.executable, "-c", _ECHO, how], theirs):
+            os.read(ours, 1)
+            starts[how].append(time.perf_counter() - began)
+            keys[how] += (timed(functools.partial(press, ours)) for _ in range(100))
+            os.write(ours, b"q")
+    start, key = ((median(each["kept"]) - median(each["alone"])) * 1000 for each in (starts, keys))
+    print(f"the keeper adds {start:.0f} ms to the start, and {key:.2f} ms to a key press")
 
 
 def start(project: Any) -> None:
@@ -249,6 +293,7 @@ def review(project: Any) -> None:
 
 BENCHMARKS = {
     "start": start,
+    "keeper": keeper,
     "steps": steps,
     "resume": resume,
     "screen": screen,

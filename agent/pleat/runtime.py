@@ -161,7 +161,7 @@ class Runtime:
         return Workspace(
             root=root,
             scratch=paths.scratch(root),
-            hidden=(*((home / name).resolve() for name in CREDENTIALS), paths.config()),
+            hidden=(*((home / name).resolve() for name in CREDENTIALS), paths.config(), paths.keepers()),
             protected=(
                 *(file for file in self.config.files if file not in self.config.project_files),
                 *(path for path in own if not within(root, path)),

@@ -32,16 +32,19 @@ from pleat.runtime import Runtime
 from pleat.safety import git, sandbox_trust
 from pleat.safety.changes.recorder import ChangeRecorder
 from pleat.steps import reminders
-from pleat.transcript import sessions, storage
+from pleat.transcript import sessions, status, storage
 from pleat.transcript.answers import Answer, Asker, nobody_there
-from pleat.transcript.events import Event, Notice, User
+from pleat.transcript.events import Change, Event, GoalReport, Notice, Reply, User
 from pleat.transcript.live import LiveEvent, Question, Switched
+from pleat.transcript.status import State, WayBack
 from pleat.turns import attachments, subagents
 from pleat.turns.agent import Agent
 from pleat.turns.inbox import Entry, Inbox
+from pleat.turns.status_publisher import StatusPublisher
 from pleat.turns.turn import Turn
 from pleat.usage import UsageTotals
 from pleat.views.review import Hunk, Review
+from pleat.worktrees import setting_up
 from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
 from pleat_tools.support.text import listed, one_line
 from pleat_tools.support.values import Image
@@ -83,7 +86,10 @@ class Session:
         self._loaded = config or loading.load()
         self._ask = ask
         self._tools = tuple(tools)
-        self._inbox = Inbox()
+        self.way_back: WayBack | None = None  # A chat that has a keeper sets this.
+        self._inbox = Inbox(self._publish_status)
+        self._open_questions = 0
+        self._publisher: StatusPublisher | None = None  # while it is open
         self._listeners: list[Listener] = []
         self._exit_stack = contextlib.ExitStack()
         self._notifying: set[asyncio.Task[Verdict]] = set()
@@ -92,13 +98,13 @@ class Session:
 
     async def __aenter__(self) -> Self:
         self._exit_stack.enter_context(debug_log.kept(self.mask))
-        await self._agent.open()
+        await self._open()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         with self._exit_stack:
             await self._inbox.close()
-            await self._end()
+            await self._end(self.way_back)
             await self._agent.model.model.close()
 
     # Input
@@ -222,13 +228,17 @@ class Session:
         return self._inbox.busy
 
     @property
+    def state(self) -> State:
+        return "waiting" if self._open_questions else "working" if self.busy else "idle"
+
+    @property
     def queued(self) -> list[str]:
         return [entry.label for entry in self._inbox.waiting]
 
     @property
     def is_used(self) -> bool:
-        """Whether the user has said or pinned anything. A session without that leaves no file."""
-        return any(event.type in ("user", "pin") for event in self.context.events.values())
+        """Whether the user has said, pinned or merged anything. A session without that leaves no file."""
+        return any(event.type in ("user", "pin", "merge") for event in self.context.events.values())
 
     @property
     def commands(self) -> dict[str, Command]:
@@ -290,10 +300,29 @@ class Session:
         journal.listeners.append(self._tell)
         return Agent(journal, runtime, model, self._inbox, subagents.run)
 
-    async def _end(self) -> None:
-        await self._agent.end_session(self._notifying)
+    async def _open(self) -> None:
+        if others := listed([id for id in sessions.open_in_workspace(self.settings) if id != self.id]):
+            self.journal.warn(f"Session {others} works in this folder too. `pleat --worktree` keeps work apart.")
+        self._publisher = StatusPublisher(self.journal, self.root)
+        self._publish_status()
+        await self._agent.open()
+        if setting_up.is_due(self._agent):
+            self._inbox.put(Entry("worktree.setup", lambda _: setting_up.run(self._agent), False, typed=False))
+
+    async def _end(self, way_back: WayBack | None = None) -> None:
+        publisher, self._publisher = self._publisher, None
+        try:
+            await self._agent.end_session(self._notifying)
+        finally:
+            if publisher:
+                publisher.publish("ended", way_back)
         if self._is_new and not self.is_used:
             self.path.unlink(missing_ok=True)
+            status.remove(self.path)
+
+    def _publish_status(self) -> None:
+        if self._publisher:
+            self._publisher.publish(self.state, self.way_back)
 
     async def _switch(self, resume: Path | None) -> None:
         """Go on in another transcript, with the same model, mode, listeners and queue."""
@@ -304,13 +333,15 @@ class Session:
         finally:  # After an interrupt too, the old agent is of no more use.
             self._agent, self._is_new, self.mode = following, resume is None, mode
             self._tell(Switched(self.id))
-        await following.open()
+        await self._open()
         if stopped:
             self.journal.record(Notice(text=f"Stopped the last session's jobs: {stopped}."))
         if stopped and resume:
             reminders.add(self.journal, "job", "[No job is running any more.]")
 
     def _tell(self, event: Event | LiveEvent) -> None:
+        if isinstance(event, Reply | Change):
+            self._publish_status()
         tell(self._listeners, event)
 
     async def _run_input(self, text: str, quoted: str, in_turn: bool) -> Outcome | CommandResult:
@@ -353,16 +384,21 @@ class Session:
     async def _announce_and_ask(self, question: Question) -> Answer:
         """Listeners hear of a question too, though only `ask` answers it."""
         self.journal.emit(question := self.journal.masked(question))
-        self._notify("permission_prompt", question.title)
         holds_up_a_goal = self.context.active_goal and self._inbox.busy and question.kind != "undo"
         patience = self.settings.agent_loop.answer_seconds if holds_up_a_goal else None
         if self.yes and (question.kind in ("permission", "network") or self._ask is nobody_there):
             return Answer(True)
+        self._notify("permission_prompt", question.title)
+        self._open_questions += 1
+        self._publish_status()
         try:
             return await asyncio.wait_for(self._ask(question), patience)
         except TimeoutError:
             self.journal.warn(f"Nobody answered “{one_line(question.title, 60)}”, so the work goes on without.")
             return Answer(False, note="The user did not answer. Go on with what can be done without this.")
+        finally:
+            self._open_questions -= 1
+            self._publish_status()
 
     def _notify(self, kind: str, message: str) -> None:
         """Run the Notification hooks. Nothing waits for them."""
@@ -373,7 +409,10 @@ class Session:
 
     async def _turn(self, message: User) -> Outcome:
         outcome = await Turn(self._agent).run(message)
-        self._notify("idle_prompt", "Pleat is waiting for your input")
+        if isinstance(report := self.context.branch[-1], GoalReport):
+            self._notify("idle_prompt", f"Goal {report.verdict.replace('_', ' ')}: {report.check}")
+        else:
+            self._notify("idle_prompt", "Pleat is waiting for your input")
         return outcome
 
 

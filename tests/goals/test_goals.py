@@ -88,7 +88,8 @@ async def test_before_the_user_leaves_the_check_runs_and_the_registries_are_offe
     server.steps = [bash(f"curl -fksS {registry.url}/ > fetched")]
     async with project.session(ask=ask) as session:
         await slash(session, "/goal Fetch --until 'ls fetched'")
-    assert any(f"net({registry.host})" in rules for rules in asked) and len(asked) == 1 and registry.seen
+    assert any(f"net({registry.host})" in rules for rules in asked) and len(asked) == 1
+    assert registry.seen, server.last.results
     assert "The check fails now (exit 2). ls: cannot access" in Rows(session.context).rows[0].text
 
 

@@ -215,6 +215,7 @@ def test_the_format_1_file_has_every_kind_of_event_of_its_time():
         events.Goal,
         events.GoalReport,
         events.Findings,
+        events.Merge,
         events.ReadySummary,
         events.Abridgement,
     }

@@ -19,7 +19,7 @@ from pleat_tools.support.values import Verbatim
 When = Literal["at once", "between steps", "between turns", "between sessions"]
 
 # A front end with a screen does these. Any other prints the result's text, and that is all.
-Action = Literal["", "quit", "theme", "inspect", "diff", "copy", "edit"]
+Action = Literal["", "quit", "theme", "inspect", "diff", "copy", "edit", "detach"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class CommandResult:
     review: Verbatim[Review | None] = None  # for the action "diff"; it is masked already
     menu: Verbatim[Menu | None] = None  # Its labels come from transcripts, and its choices are run.
     action: Action = ""
+    then: str = ""  # the command that goes ahead, once the user has seen the review
     is_shown: bool = False  # The conversation already shows the text.
 
 

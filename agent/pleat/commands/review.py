@@ -1,4 +1,4 @@
-"""The commands that show the work, and judge it."""
+"""The commands that show the work, judge it, and merge it."""
 
 import asyncio
 import contextlib
@@ -13,6 +13,7 @@ from pleat.transcript.live import ToolProgress
 from pleat.turns import subagents
 from pleat.turns.agent import Agent
 from pleat.views.review import Review, as_patch
+from pleat.worktrees import merging
 
 
 @command("/diff [SCOPE]")
@@ -49,6 +50,18 @@ async def bisect(agent: Agent, argument: str) -> CommandResult:
     agent.journal.record(Notice(text=verdict))
     reminders.add(agent.journal, "review", f"[The user has bisected `{failing}`. {verdict}]")
     return CommandResult(verdict, is_shown=True)
+
+
+@command("/merge [now]", "between turns")
+async def merge(agent: Agent, argument: str) -> CommandResult:
+    """Review this worktree's work, and merge it."""
+    base = merging.worktree_of(agent).base
+    if argument not in ("", "now"):
+        raise UsageError(f"/merge brings the work into {base}, after its review. `/merge now` skips the review.")
+    if argument and (merged := await merging.merge(agent)):
+        return CommandResult(merged.text, is_shown=True)
+    found = await review_of(agent, f"refs/heads/{base}")
+    return CommandResult(as_patch(found), "diff", review=found, action="diff", then="/merge now")
 
 
 async def review_of(agent: Agent, scope: str) -> Review:

@@ -26,6 +26,12 @@ async def copy(agent: Agent, argument: str) -> CommandResult:
     return CommandResult(found[-1], action="copy")
 
 
+@command("/detach")
+async def detach(agent: Agent, argument: str) -> CommandResult:
+    """Leave it working; `pleat attach` returns."""
+    return CommandResult("/detach is for the chat.", action="detach")
+
+
 @command("/quit")
 async def quit_(agent: Agent, argument: str) -> CommandResult:
     """Leave. The session can be resumed."""

@@ -5,6 +5,7 @@ from pleat.errors import UsageError
 from pleat.safety.undo.undo import Undo
 from pleat.transcript.events import User
 from pleat.turns.agent import Agent
+from pleat.worktrees import merging
 from pleat_tools.support.text import one_line
 
 _PARTS = {"both": "The files and the conversation", "conversation": "The conversation", "files": "The files"}
@@ -17,6 +18,9 @@ def _undo(agent: Agent) -> Undo:
 @command("/undo", "between turns")
 async def undo(agent: Agent, argument: str) -> CommandResult:
     """Take back the last turn, files and all."""
+    if made := merging.just_made(agent):
+        await merging.undo(agent, made)
+        return CommandResult()
     return CommandResult(draft=(await _undo(agent).undo()).text)
 
 

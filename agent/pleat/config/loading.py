@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,10 @@ class Configuration:
     project_files: tuple[Path, ...] = ()  # those of `files` that came with the project
     project_permissions: dict[str, Any] = field(default_factory=dict)  # the rules that came with the project
     project_hooks: frozenset[str] = frozenset()  # the commands of the hooks that only those set
+
+    def at(self, workspace: Path) -> "Configuration":
+        agent_loop = self.settings.agent_loop.model_copy(update={"cwd": workspace})
+        return replace(self, settings=self.settings.model_copy(update={"agent_loop": agent_loop}))
 
     def model(self, name: str, current: Llm) -> Llm:
         """The settings for a profile, or for another model at the server in use."""
@@ -119,7 +123,7 @@ def load(
 
     merged = merge({})
     settings = merged.finish(with_model)
-    adopted = other_agents.adopt(settings.agent_loop.cwd.resolve()) if with_model else Adopted()
+    adopted = other_agents.adopt(paths.in_checkout(settings.agent_loop.cwd.resolve())) if with_model else Adopted()
     if adopted.layers:
         merged = merge(adopted.layers)
         settings = merged.finish(with_model)

@@ -13,6 +13,9 @@ import platformdirs
 
 from pleat_tools.sandbox import git_folders
 from pleat_tools.support import files
+from pleat_tools.support.workspace import repository_root
+
+WORKTREE_RECORDS = "worktrees.json"
 
 
 def config() -> Path:
@@ -47,6 +50,35 @@ def shared(root: Path) -> Path:
 def scratch(root: Path) -> Path:
     """What a workspace's commands keep for themselves, all of which can be made again."""
     return cache() / "scratch" / key_of(root)
+
+
+def keepers() -> Path:
+    """The sockets by which sessions are attached."""
+    folder = data() / "keepers"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def worktrees(root: Path) -> Path:
+    """Those that Pleat has made of a workspace's repository. They lie beside the data folder, which is guarded."""
+    top = git_folders.in_main_worktree(repository_root(root) or root)
+    return _all_worktrees() / key_of(top)
+
+
+def worktree_record(folder: Path) -> tuple[Path, dict[str, Any]]:
+    """The top of the worktree of Pleat's that a folder lies in, and its record, even once it has been removed."""
+    top = next((place for place in (folder, *folder.parents) if place.parent.parent == _all_worktrees()), None)
+    return (top, read_store(top.with_name(WORKTREE_RECORDS)).get(top.name, {})) if top else (folder, {})
+
+
+def in_checkout(path: Path) -> Path:
+    """For a path in a worktree of Pleat's, the same one in the checkout that it came from. Any other is itself."""
+    top, record = worktree_record(path)
+    return Path(record["checkout"]) / path.relative_to(top) if record else path
+
+
+def _all_worktrees() -> Path:
+    return data().with_name("pleat-worktrees")
 
 
 def held_rules(root: Path) -> Path:

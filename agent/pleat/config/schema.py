@@ -120,6 +120,11 @@ class AgentLoop(Section):
     max_cost: PositiveFloat | None = None
     answer_seconds: PositiveFloat = 120
     max_minutes: PositiveFloat | None = None
+    idle_minutes: PositiveFloat = 30
+
+
+class WorktreeSettings(Section):
+    setup: str = ""
 
 
 class Permissions(Section):
@@ -192,6 +197,7 @@ class Settings(Section):
     context_compact: ContextCompact = Field(default_factory=ContextCompact)
     agent_loop: AgentLoop = Field(default_factory=AgentLoop)
     permissions: Permissions = Field(default_factory=Permissions)
+    worktree: WorktreeSettings = Field(default_factory=WorktreeSettings)
     profiles: dict[str, Llm] = Field(default_factory=dict)
     mcp_servers: dict[str, McpServer] = Field(default_factory=dict)
     hooks: dict[HookEvent, tuple[HookGroup, ...]] = Field(default_factory=dict)

@@ -18,4 +18,6 @@ def grant(file: Path) -> None:
 
 
 def is_trusted(file: Path) -> bool:
-    return paths.read_store(paths.data() / "trusted.json").get(str(file)) == files.digest(file.read_bytes())
+    """A worktree's copy of a trusted file is trusted too."""
+    known = paths.read_store(paths.data() / "trusted.json")
+    return files.digest(file.read_bytes()) in (known.get(str(file)), known.get(str(paths.in_checkout(file))))

@@ -9,10 +9,12 @@ from pleat.version import VERSION
 
 DESCRIPTION = "A terminal coding agent for jobs of many hours. In the chat, /help lists the commands."
 COMMANDS = {
+    "attach": "Return to a session that is detached.",
+    "stop": "End a session that is running.",
     "review": "Show what a session changed, with the cause of each change and what needs a look.",
     "replay": "Play a session of Pleat, Claude Code, Codex or pi.",
     "simulate": "Show what other compaction settings would have cost and kept.",
-    "sessions": "List this folder's sessions.",
+    "sessions": "List this project's sessions, and how each stands.",
     "doctor": "Check the settings, the model and the tools.",
     "clean": "Remove what this project's commands have cached in the sandbox.",
     "trust": "Let this project's settings, MCP servers and hooks count, as they are now.",
@@ -23,7 +25,7 @@ COMMANDS = {
 _EXAMPLES = """examples:
   pleat "make the cart total include tax"
   git diff | pleat -p "review this"
-  pleat --continue -p /compact
+  pleat --worktree tax --detach --until "pytest -q" "add tax"
   pleat replay sample"""
 
 
@@ -84,6 +86,8 @@ def _add_chat_options(parser: argparse.ArgumentParser, with_words: bool = True) 
     add("--json", dest="form", action="store_const", const="json", help="With -p, print one JSON object.")
     add("--stream-json", dest="form", action="store_const", const="stream", help="With -p, print each event as JSON.")
     add("--until", metavar="COMMAND", help="Work on until this command passes.")
+    add("--detach", action="store_true", help="Start working in the background. `pleat attach` shows it.")
+    add("--worktree", nargs="?", const="", metavar="NAME", help="Work on a new branch, outside this checkout.")
     add("-c", "--continue", dest="latest", action="store_true", help="Go on with this folder's last session.")
     add("-r", "--resume", nargs="?", const="", metavar="ID|FILE", help="Go on with another session.")
     _add_model_options(parser)
@@ -98,6 +102,10 @@ def _add_chat_options(parser: argparse.ArgumentParser, with_words: bool = True) 
 def add_command_options(parser: argparse.ArgumentParser, name: str) -> None:
     add = parser.add_argument
     match name:
+        case "attach":
+            add("name", nargs="?", metavar="ID", help="Or a worktree's name. With none, choose from a list.")
+        case "stop":
+            add("name", metavar="ID", help="Or a worktree's name.")
         case "replay":
             add("name", nargs="?", metavar="FILE|ID|sample")
             add("--plain", dest="form", action="store_const", const="plain", help="Print it as text.")
@@ -114,6 +122,7 @@ def add_command_options(parser: argparse.ArgumentParser, name: str) -> None:
             _add_set_option(parser, "Also try this context_compact setting.")
         case "sessions":
             add("--all", dest="everywhere", action="store_true", help="List those of every folder.")
+            add("--json", action="store_true", help="Print one JSON object a line.")
         case "login":
             add("--out", action="store_true", help="Forget the sign-in.")
         case "completion":

@@ -15,6 +15,7 @@ from pleat.config.schema import Settings
 from pleat.config.trust import Untrusted
 from pleat.errors import PleatError, UsageError
 from pleat.frontends import arguments
+from pleat.frontends.keeping import starting, terminal
 from pleat.masking.secrets import Secrets
 from pleat.transcript import sessions, storage
 from pleat.transcript.events import Event
@@ -53,29 +54,51 @@ def run(words: list[str]) -> int:
 
 
 def _chat(given: Namespace) -> int:
-    from pleat.frontends import launch
-
     if given.form and given.printed is None:
         raise UsageError(f"{'--json' if given.form == 'json' else '--stream-json'} goes with -p.")
     if given.until is not None and not given.until.strip():
         raise UsageError("--until needs a command.")
+    if given.worktree and len(given.worktree.split()) > 1:  # `--worktree "fix the cart"` names none.
+        given.words, given.worktree = [given.worktree, *given.words], ""
     prompt = " ".join(filter(None, [given.printed, *given.words]))
+    if given.detach and (given.printed is not None or given.resume == "" or not (prompt.strip() or given.until)):
+        raise UsageError("--detach needs a prompt or --until, and goes without -p and without a list to choose from.")
+    is_chat = given.printed is None and (given.detach or terminal.is_there())
+    tether = starting.split(is_attached=not given.detach) if is_chat else None
+
+    from pleat.frontends import launch
+
     shared = {name: value for name, value in vars(given).items() if name in launch.Options.__annotations__}
-    options = launch.Options(prompt, **shared)
+    options = launch.Options(prompt, **shared, tether=tether)
     with ExitStack() as stack:
         if given.printed is None:
             return launch.chat(options, stack)
         return launch.run_headless(options, stack, given.form or "text")
 
 
+def _attach(given: Namespace) -> int:
+    from pleat.frontends import attaching
+
+    options = ["--settings", str(given.file.absolute())] if given.file else []
+    return attaching.attach(given.name, _stored_settings(given.file), options)
+
+
+def _stop(given: Namespace) -> None:
+    from pleat.frontends import attaching
+
+    print(attaching.stop(given.name, _stored_settings(given.file)))
+
+
 def _replay(given: Namespace) -> int:
+    tether = starting.split(is_attached=True) if not given.form and terminal.is_there() else None
+
     from pleat.frontends import launch
     from pleat.replay import printing
 
     settings = _stored_settings(given.file)
-    if not given.form and sys.stdout.isatty() and sys.stdin.isatty():
+    if tether:
         with ExitStack() as stack:
-            return launch.play(given.name, settings, launch.Options(file=given.file), stack)
+            return launch.play(given.name, settings, launch.Options(file=given.file, tether=tether), stack)
     if not given.name:
         raise UsageError("Name a file, a session's id, or sample.")
     _print(getattr(printing, given.form or "plain")(_events(given.name, settings)))
@@ -83,21 +106,25 @@ def _replay(given: Namespace) -> int:
 
 
 def _review(given: Namespace) -> int:
+    tether = starting.split(is_attached=True) if not given.form and terminal.is_there() else None
+
     from pleat.frontends import launch
     from pleat.replay import opening
     from pleat.session import review_of
     from pleat.views import review
 
-    settings = _stored_settings(given.file)
-    path = opening.locate(given.name, settings) if given.name else sessions.latest(settings)
+    config = _stored_config(given.file)
+    path = opening.locate(given.name, config.settings) if given.name else sessions.latest(config.settings)
     if not (header := storage.header_of(path)):
         raise UsageError(f"{path} is not a Pleat transcript.")
-    if not storage.belongs_to(path, settings.agent_loop.cwd.resolve()):
-        raise UsageError(f"That session's files are in {header.workspace or 'another folder'}. Review it there.")
-    if not given.form and sys.stdout.isatty() and sys.stdin.isatty():
-        with ExitStack() as stack:
-            return launch.chat(launch.Options(f"/diff {given.scope}", given.file, resume=str(path)), stack)
-    found = review_of(path, _stored_config(given.file), given.scope)
+    if not sessions.is_of_project(path, config.settings):
+        folder = paths.in_checkout(Path(header.workspace)) if header.workspace else "another folder"
+        raise UsageError(f"That session's files are in {folder}. Review it there.")
+    options = launch.Options(f"/diff {given.scope}", given.file, resume=str(path), tether=tether)
+    with ExitStack() as stack:
+        if tether:
+            return launch.chat(options, stack)
+        found = review_of(path, launch.in_its_workspace(config, options, stack, tell=lambda text: None), given.scope)
     print(review.as_json(found) if given.form == "json" else printable(review.as_markdown(found)))
     return 0
 
@@ -121,8 +148,11 @@ def _simulate(given: Namespace) -> None:
 
 
 def _sessions(given: Namespace) -> None:
-    found = sessions.of_workspace(_stored_settings(given.file), given.everywhere)
-    _print([printable(each.line(given.everywhere)) for each in found] or ["No sessions yet."])
+    found = sessions.of_project(_stored_settings(given.file), given.everywhere)
+    if given.json:
+        _print(each.as_json() for each in found)
+    else:
+        _print([printable(each.line(given.everywhere)) for each in found] or ["No sessions yet."])
 
 
 def _doctor(given: Namespace) -> int:
@@ -193,6 +223,8 @@ def _completion(given: Namespace) -> None:
 
 _COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "chat": _chat,
+    "attach": _attach,
+    "stop": _stop,
     "review": _review,
     "replay": _replay,
     "simulate": _simulate,

@@ -11,7 +11,7 @@ from typing import Literal
 
 from pleat.context import tokens
 from pleat.errors import PleatError, UsageError
-from pleat.session import Outcome, Session
+from pleat.session import CommandResult, Outcome, Session
 from pleat.transcript.events import Event, GoalReport, Reply, Result
 from pleat.transcript.live import CompactionStarted, LiveEvent, Retry, Switched
 from pleat.views.rows import Rows, printable
@@ -49,6 +49,9 @@ async def run(session: Session, prompt: str, piped: str, form: Form, needs_goal:
                 for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                     asyncio.get_running_loop().add_signal_handler(stop, session.cancel)
             result = await session.submit(prompt, piped)
+            while isinstance(result, CommandResult) and result.then:
+                tell(result.text)
+                result = await session.submit(result.then)
     except PleatError as error:
         _print_report(session, Outcome("failed", str(error)), "", began, form)
         raise

@@ -3,25 +3,28 @@
 import asyncio
 import functools
 import json
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pleat.config import loading, trust
+from pleat.config import loading, paths, trust
 from pleat.config.loading import Configuration
 from pleat.config.schema import Settings
 from pleat.config.trust import Untrusted
 from pleat.errors import UsageError
 from pleat.frontends import headless
+from pleat.frontends.keeping.starting import Tether
 from pleat.frontends.onboarding import local, offers
 from pleat.models import chatgpt
 from pleat.replay import opening
 from pleat.replay.importers import recording
 from pleat.session import Session
-from pleat.transcript import sessions
+from pleat.transcript import sessions, storage
+from pleat.transcript.status import WayBack
+from pleat.worktrees import worktree
 from pleat_tools.support.text import one_line
+from pleat_tools.support.workspace import repository_root
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Options:
     allow: Sequence[str] = ()
     deny: Sequence[str] = ()
     changes: Sequence[str] = ()  # KEY=VALUE pairs of settings
+    worktree: str | None = None  # If it is empty, a name is made up.
+    tether: Tether | None = None  # A chat has one.
     with_project: bool = True
     declined: Sequence[Path] = ()  # files whose trust the user has already been asked about
 
@@ -52,6 +57,7 @@ def run_headless(options: Options, stack: ExitStack, form: headless.Form) -> int
     prompt = options.prompt or ("" if piped else _default_prompt(options))
     if not prompt.strip() and not piped:
         raise UsageError("-p needs a prompt, as an argument or on standard input.")
+    config = in_its_workspace(config, options, stack)
     session = Session(config, _resumed(options, config.settings), yes=options.yes)
     if options.until:
         session.set_goal(one_line(prompt or piped, 2000), options.until)
@@ -59,12 +65,15 @@ def run_headless(options: Options, stack: ExitStack, form: headless.Form) -> int
 
 
 def chat(options: Options, stack: ExitStack) -> int:
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+    if not (tether := options.tether):
         how = offers.HOW_TO.format(file=loading.user_file())
         ready = options.local or _has_model(_configure(options, stack))
         raise UsageError("The chat needs a terminal. For scripts and pipes, use -p." if ready else how)
-    from pleat.frontends.tui import terminal, welcome
-    from pleat.frontends.tui.app import ChatApp
+    if not tether.is_attached:  # Nobody can be asked, as under -p.
+        if not _has_model(config := _configure(options, stack)):
+            raise UsageError(offers.HOW_TO.format(file=loading.user_file()))
+        return _run_chat(config, options, tether, stack)
+    from pleat.frontends.tui import welcome
 
     try:
         config = _configure(options, stack)
@@ -94,16 +103,60 @@ def chat(options: Options, stack: ExitStack) -> int:
                 return chat(options, stack)
         headless.tell(offers.HOW_TO.format(file=loading.user_file()))
         return 0
-    prompt = options.prompt or _default_prompt(options)
-    screen = ChatApp(config, _resumed(options, config.settings), prompt, options.yes, options.resume == "")
+    if others := _to_keep_apart_from(options, config.settings):
+        if (is_wanted := welcome.offer_worktree(others)) is None:
+            return 0
+        options = replace(options, worktree="" if is_wanted else None)
+    return _run_chat(config, options, tether, stack)
+
+
+def _to_keep_apart_from(options: Options, settings: Settings) -> list[str]:
+    """The sessions that are running in the folder, if a new one could have a worktree instead."""
+    is_new_here = options.worktree is None and options.resume is None and not options.latest
+    can_have_one = is_new_here and repository_root(settings.agent_loop.cwd.resolve())
+    return sessions.open_in_workspace(settings) if can_have_one else []
+
+
+def _run_chat(config: Configuration, options: Options, tether: Tether, stack: ExitStack) -> int:
+    from pleat.frontends.tui.app import ChatApp
+
+    prompt, config = options.prompt or _default_prompt(options), in_its_workspace(config, options, stack)
+    screen = ChatApp(config, _resumed(options, config.settings), prompt, options.yes, options.resume == "", tether)
+    screen.session.way_back = WayBack(
+        keeper=tether.socket_name, folder=str(Path.cwd()), options=_again(options, config)
+    )
     if options.until:
         screen.session.set_goal(one_line(prompt, 2000), options.until)
-    with terminal.restored_after_a_kill():
-        screen.run()
+    tether.take_terminal()
+    screen.run()
     if screen.session.is_used:
         named = f" --settings {options.file}" if options.file else ""
         headless.tell(f"To go on: pleat{named}{' --local' * options.local} --resume {screen.session.id}")
     return screen.return_code or 0
+
+
+def _again(options: Options, config: Configuration) -> tuple[str, ...]:
+    """The options that a resume is to have too. A key is not kept, and `--yes` is not given a second time."""
+    single = {"settings": options.file, "profile": options.profile, "model": options.model, "mode": options.mode}
+    repeated = {"allow": options.allow, "deny": options.deny, "set": options.changes}
+    words = [f"--{name}={value}" for name, value in single.items() if value] + ["--local"] * options.local
+    words += (f"--{name}={value}" for name, values in repeated.items() for value in values)
+    return tuple(word for word in words if not any(secret in word for secret in config.secrets))
+
+
+def in_its_workspace(
+    config: Configuration, options: Options, stack: ExitStack, tell: Callable[[str], None] = headless.tell
+) -> Configuration:
+    """The worktree that the options name, or the one that a resumed session worked in. The stack's end tidies it."""
+    root, name = config.settings.agent_loop.cwd.resolve(), options.worktree
+    if name is None and options.resume:
+        path = opening.locate(options.resume, config.settings)
+        if (header := storage.header_of(path)) and sessions.is_of_project(path, config.settings):
+            top, record = paths.worktree_record(Path(header.workspace))
+            name = top.name if record else None
+    if name is None and (own := worktree.Worktree.holding(root)):
+        stack.enter_context(worktree.in_use(own.top))  # The user's shell is in it, so it stays.
+    return config if name is None else config.at(stack.enter_context(worktree.entered(root, name, tell)))
 
 
 def log_in() -> None:

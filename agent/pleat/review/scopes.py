@@ -32,7 +32,7 @@ def named(words: str, events: list[Event], root: Path) -> Scope:
     for name in _base_branches(root) if words == "base" else [words]:
         with contextlib.suppress(GitError):
             commit = Git(root).text("merge-base", "--end-of-options", name, "HEAD")
-            return Scope(f"Since {name.removeprefix('refs/remotes/')}", events, base=commit)
+            return Scope(f"Since {re.sub('^refs/(remotes|heads)/', '', name)}", events, base=commit)
     raise UsageError(f"{one_line(words, 40)} is not `turn`, the #ID of a message, or a branch or commit before HEAD.")
 
 

@@ -49,13 +49,26 @@ class Git:
         process = run(command, as_process=True, istream=subprocess.PIPE, env=self._environment)
         output, errors = process.proc.communicate(given)
         if process.proc.returncode:
-            raise GitError(
-                f"git {arguments[0]}: {one_line(errors.decode(errors='replace').partition(chr(10))[0], 400)}"
-            )
+            cause = errors.decode(errors="replace").partition("\n")[0]
+            raise GitError(f"git {arguments[0]}: {one_line(cause, 400)}")
         return bytes(output)
 
     def text(self, *arguments: str) -> str:
         return self(*arguments).decode(errors="replace").rstrip("\n")
+
+    def names(self, *arguments: str) -> list[str]:
+        """For a command that ends each with a NUL."""
+        return list(map(os.fsdecode, self(*arguments).split(b"\0")[:-1]))
+
+    def succeeds(self, *arguments: str) -> bool:
+        try:
+            self(*arguments)
+        except GitError:
+            return False
+        return True
+
+    def is_ancestor(self, commit: str, of: str) -> bool:
+        return self.succeeds("merge-base", "--is-ancestor", commit, of)
 
 
 def status(folder: Path, environment: dict[str, str]) -> str:
@@ -96,10 +109,9 @@ def tracked(folder: Path, names: list[str], commit: str = "") -> set[str]:
         return set()
     command = ("ls-tree", "-z", "--name-only", commit) if commit else ("ls-files", "-z")
     try:
-        found = Git(folder)("--literal-pathspecs", *command, "--", *names)
+        return set(Git(folder).names("--literal-pathspecs", *command, "--", *names))
     except GitError:
         return set()
-    return set(map(os.fsdecode, found.split(b"\0")[:-1]))
 
 
 def listing(folder: Path) -> list[str]:
@@ -114,10 +126,9 @@ def ignored_files(folder: Path) -> list[str]:
 
 def _listed(folder: Path, *options: str) -> list[str]:
     try:
-        found = Git(folder)("ls-files", "-z", "--exclude-standard", *options) if repository_root(folder) else b""
+        return Git(folder).names("ls-files", "-z", "--exclude-standard", *options) if repository_root(folder) else []
     except GitError:
         return []
-    return list(map(os.fsdecode, found.split(b"\0")[:-1]))
 
 
 def held_by(folder: Path, texts: set[str], where: Sequence[str]) -> set[str]:

@@ -409,6 +409,16 @@ class Rewind(Event):
     note: str = ""  # for the model, if the workspace is now not as the conversation would have it believe
 
 
+class Merge(Event):
+    """A worktree's work has moved the branch that it came from."""
+
+    type: Literal["merge"] = "merge"
+    text: str
+    old: Verbatim[str]  # that branch's commit before
+    new: Verbatim[str]
+    is_undo: bool = False
+
+
 class Spend(Event):
     """A model call beside the conversation, such as a subagent's."""
 
@@ -427,6 +437,6 @@ class Notice(Event):
 AnyEvent = Annotated[
     Header | Setup | User | Reply | Result | Reminder | Fold | Abridgement | Summary | ReadySummary
     | Compaction | Uncompact | Pin | Unpin | Todo | Goal | GoalReport | Findings
-    | Checkpoint | Change | Rewind | Spend | Notice,
+    | Checkpoint | Change | Rewind | Merge | Spend | Notice,
     Field(discriminator="type"),
 ]  # fmt: skip

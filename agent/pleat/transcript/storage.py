@@ -138,7 +138,8 @@ class Transcript:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self._file.close()
-            raise TranscriptError(f"{path.name} is open in another Pleat. Close that one, or /fork there.") from None
+            advice = "Close that one, or /fork there. `pleat attach` returns to it."
+            raise TranscriptError(f"{path.name} is open in another Pleat. {advice}") from None
 
     @classmethod
     def create(cls, folder: Path) -> "Transcript":

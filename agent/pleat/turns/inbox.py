@@ -21,7 +21,8 @@ class Entry:
 
 
 class Inbox:
-    def __init__(self) -> None:
+    def __init__(self, on_busy_or_idle: Callable[[], None] = lambda: None) -> None:
+        self._on_busy_or_idle = on_busy_or_idle
         self.waiting: deque[Entry] = deque()
         self._running: Entry | None = None
         self._task: asyncio.Task[None] | None = None
@@ -78,6 +79,7 @@ class Inbox:
         if self._running:
             self._task = asyncio.create_task(_run(self._running, in_turn=False), name="inbox")
             self._task.add_done_callback(self._start_next)
+        self._on_busy_or_idle()
 
 
 async def _run(entry: Entry, in_turn: bool) -> None:

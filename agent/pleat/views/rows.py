@@ -14,6 +14,7 @@ from pleat.transcript.events import (
     Findings,
     Goal,
     GoalReport,
+    Merge,
     Notice,
     Pin,
     Reply,
@@ -157,7 +158,7 @@ class Rows:
                 return [Row("info", goal_line(event), event)]
             case GoalReport():
                 return [Row("warning" if event.needs_review else "note", report_text(event), event)]
-            case Findings():
+            case Findings() | Merge():
                 return [Row("note", event.text, event)]
             case Unpin():
                 return [Row("info", f"Removed pin #{event.pin}.", event)]

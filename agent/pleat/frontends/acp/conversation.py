@@ -90,6 +90,7 @@ class Conversation:
             result = await pending
             if not isinstance(result, Outcome):
                 self._put([updates.said(fenced(result.text, result.language))] if result.text else [])
+                self._put([updates.said(f"\nTo go ahead, send `{result.then}`.")] if result.then else [])
                 return "end_turn"
         finally:
             self._offer_commands()

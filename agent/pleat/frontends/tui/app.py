@@ -14,14 +14,17 @@ from pleat import debug_log
 from pleat.config.loading import Configuration
 from pleat.config.schema import Mode
 from pleat.errors import PleatError
+from pleat.frontends.keeping.starting import Tether
 from pleat.frontends.tui.chat import Chat
+from pleat.frontends.tui.detaching import Detaching
+from pleat.frontends.tui.editor import open_editor
 from pleat.frontends.tui.inspector import Inspector
 from pleat.frontends.tui.look import PleatApp, palette_of, tell
 from pleat.frontends.tui.picker import Picker
 from pleat.frontends.tui.review_screen import ReviewScreen
 from pleat.frontends.tui.widgets import render
 from pleat.frontends.tui.widgets.approval import Approval
-from pleat.frontends.tui.widgets.composer import Composer, open_editor
+from pleat.frontends.tui.widgets.composer import Composer
 from pleat.frontends.tui.widgets.undo_list import UndoList
 from pleat.session import CommandResult, Menu, Outcome, Session
 from pleat.transcript.answers import Answer
@@ -36,7 +39,7 @@ BELL_AFTER = 10  # seconds of work after which the user may have looked away
 KEYS = """
 enter send · ctrl+j newline · esc stop · tab rows · pgup/pgdn scroll
 shift+tab mode · ctrl+t context · ctrl+g editor · ctrl+r history · ctrl+d leave
-@file attaches a file · !command runs it and shares the output"""
+@file attaches a file · !command runs it and shares the output · ctrl+z suspend"""
 
 
 class ChatApp(PleatApp[None]):
@@ -52,20 +55,31 @@ class ChatApp(PleatApp[None]):
     ]
 
     def __init__(
-        self, config: Configuration, resume: Path | None = None, prompt: str = "", yes: bool = False, pick: bool = False
+        self,
+        config: Configuration,
+        resume: Path | None = None,
+        prompt: str = "",
+        yes: bool = False,
+        pick: bool = False,
+        tether: Tether | None = None,
     ) -> None:
         super().__init__()
         self._first = "/resume" if pick else prompt
         self.session = Session(config, resume, self._ask, yes=yes)
         self.session.subscribe(self._on_event)
+        self._detaching = Detaching(self, self.session, tether) if tether else None
         self._quit_armed = 0.0
         self._switching: asyncio.Task[None] | None = None
 
     async def on_mount(self) -> None:
         await self._show_chat(Chat(self.session))
+        if self._detaching:
+            self._detaching.start()
         await self.session.__aenter__()
         if self._first:
             self.submit(self._first)
+        if self._detaching and self._detaching.starts_detached:
+            self._detaching.detach()
 
     async def on_unmount(self) -> None:
         await self.session.__aexit__()
@@ -140,13 +154,16 @@ class ChatApp(PleatApp[None]):
             case "inspect":
                 self.action_inspect()
             case "diff" if result.review:
-                await self.push_screen(ReviewScreen(self.session, result.review, self.submit), self._offer)
+                screen = ReviewScreen(self.session, result.review, self.submit, result.then)
+                await self.push_screen(screen, self._offer)
+            case "detach" if self._detaching:
+                self._detaching.detach()
             case "copy":
                 self.copy_to_clipboard(result.text)
                 tell(self, "Copied.")
             case "edit" if result.file:
                 result.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                if not open_editor(self, result.file):
+                if not await open_editor(self, result.file):
                     tell(self, "The editor failed. Check $EDITOR.")
             case "" if result.text and not result.is_shown and result.switch != "new":
                 self.chat.note(f"{result.text}\n{KEYS}" if is_help else result.text, language=result.language)
@@ -227,14 +244,18 @@ class ChatApp(PleatApp[None]):
         async def confirm(jobs: list[str]) -> None:
             title = f"Leaving stops {plural(len(jobs), 'job')}. Leave?"
             if (await self.chat.ask(Question(title, "\n".join(jobs), "bash"))).yes:
-                self.exit()
+                self._leave()
 
         if self.chat.composer.text:
             tell(self, "ctrl+c clears the message, and then ctrl+d leaves")
         elif jobs := self.session.running_jobs:
             self.run_worker(confirm(jobs), group="leave", exclusive=True)
         else:
-            self.exit()
+            self._leave()
+
+    def _leave(self) -> None:
+        self.session.way_back = None
+        self.exit()
 
     def action_search_history(self) -> None:
         def take(text: str | None) -> None:

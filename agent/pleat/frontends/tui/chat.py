@@ -14,7 +14,7 @@ from textual.widgets import Static
 from pleat.config import paths
 from pleat.context import tokens
 from pleat.frontends.headless import notification
-from pleat.frontends.tui.look import hints, palette_of, plain
+from pleat.frontends.tui.look import PleatApp, hints, palette_of, plain
 from pleat.frontends.tui.widgets.approval import Approval
 from pleat.frontends.tui.widgets.completion import Completer
 from pleat.frontends.tui.widgets.composer import Composer
@@ -137,8 +137,8 @@ class Chat(Screen[None]):
             case Event():
                 for finished in self.rows.apply(event):
                     view.started.pop(finished, None)
-        if isinstance(event, GoalReport) and (terminal := self.app._driver):  # noqa: SLF001 (it has no public way)
-            terminal.write(notification(event))
+        if isinstance(event, GoalReport) and isinstance(self.app, PleatApp):
+            self.app.write_to_terminal(notification(event))
         if isinstance(event, Rewind):
             view.action_follow()
         if isinstance(event, StepStarted | Retry | Reply | TurnEnded):

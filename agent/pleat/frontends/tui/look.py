@@ -1,15 +1,18 @@
 """Colours, and what every one of Pleat's screens has in common."""
 
 import asyncio
+import contextlib
 import shutil
 import signal
 import subprocess
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from rich.text import Text
 from textual.app import App
+from textual.binding import Binding, BindingType
 from textual.theme import Theme
 
 from pleat.config import paths
@@ -93,9 +96,11 @@ def tell(app: App[T], text: str) -> None:
 class PleatApp(App[T]):
     CSS_PATH = "look.tcss"
     ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+z", "suspend_process", priority=True)]
 
     def __init__(self) -> None:
         super().__init__()
+        self.has_lent_terminal = False
         for palette in PALETTES.values():
             self.register_theme(palette.theme())
         remembered = paths.read_store(paths.data() / "screen.json").get("theme")
@@ -106,6 +111,24 @@ class PleatApp(App[T]):
         if not self.is_headless:
             for stop in (signal.SIGHUP, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(stop, self.exit)
+
+    @contextlib.contextmanager
+    def terminal_lent(self) -> Iterator[None]:
+        """The app runs on, but draws nothing: what it wrote would fill a queue that nobody empties."""
+        self.has_lent_terminal = True
+        try:
+            with self.batch_update(), contextlib.nullcontext() if self.is_headless else self.suspend():
+                yield
+        finally:
+            self.has_lent_terminal = False
+
+    def write_to_terminal(self, sequence: str) -> None:
+        if self._driver and not self.has_lent_terminal:
+            self._driver.write(sequence)
+
+    def bell(self) -> None:
+        if not self.has_lent_terminal:
+            super().bell()
 
     def _fatal_error(self) -> None:
         """Textual's own report prints every local variable, and one of them may be a key."""

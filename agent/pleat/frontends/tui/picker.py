@@ -37,10 +37,21 @@ class Picker(Screen[T | None], Generic[T]):
         yield Static(hints(palette, "↑↓ move", "enter choose", "esc back"), classes="hints")
 
     def on_input_changed(self, event: Input.Changed) -> None:
-        words = event.value.casefold().split()
+        self._show_matching().action_first()
+
+    def _show_matching(self) -> OptionList:
+        words = [word for box in self.query(Input) for word in box.value.casefold().split()]
         self._matching = [each for each in self._choices if all(word in each[0].casefold() for word in words)]
-        options = self.query_one(OptionList).set_options(plain(label) for label, _ in self._matching)
-        options.action_first()
+        return self.query_one(OptionList).set_options(plain(label) for label, _ in self._matching)
+
+    def update(self, choices: list[tuple[str, T]]) -> None:
+        """The cursor stays on the same choice."""
+        index = self.query_one(OptionList).highlighted
+        chosen = None if index is None else self._matching[index][1]
+        if choices != self._choices:
+            self._choices = choices
+            options, values = self._show_matching(), [value for _, value in self._matching]
+            options.highlighted = values.index(chosen) if chosen in values else 0
 
     def action_move(self, by: int) -> None:
         options = self.query_one(OptionList)

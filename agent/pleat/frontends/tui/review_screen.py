@@ -39,16 +39,18 @@ class ReviewScreen(Screen[str]):
         ("c", "comment"),
         ("s", "scope"),
         ("b", "bisect"),
+        ("m", "merge"),
         Binding("pageup", "page(-1)", priority=True),
         Binding("pagedown", "page(1)", priority=True),
     ]
 
-    def __init__(self, session: Session, review: Review, send: Callable[[str, str], None]) -> None:
-        """`send` takes a message for the model, and what is quoted with it."""
+    def __init__(self, session: Session, review: Review, send: Callable[[str, str], None], merge: str = "") -> None:
+        """`send` takes a message or a command, and what is quoted with it. `merge` is the command that m sends."""
         super().__init__()
         self._session = session
         self._review = review
         self._send = send
+        self._merge = merge
         self._entries: list[Entry] = []
         self._lines: list[DiffLine] = []
         self._shows_why = False
@@ -62,7 +64,8 @@ class ReviewScreen(Screen[str]):
                 yield Static(id="about")
                 yield OptionList(id="lines")
         yield Input(select_on_focus=False)
-        keys = ("tab lines", "w why", "r revert", "u undo", "c comment", "b bisect", "s scope", "esc back")
+        keys = ["tab lines", "w why", "r revert", "u undo", "c comment", "b bisect"]
+        keys = ["m merge", *keys, "esc back"] if self._merge else [*keys, "s scope", "esc back"]
         yield Static(hints(palette_of(self.app), *keys), classes="hints")
 
     def on_mount(self) -> None:
@@ -71,7 +74,7 @@ class ReviewScreen(Screen[str]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """While a comment is being written, a letter never acts."""
-        return action not in ("revert", "bring_back", "scope", "bisect") or not self.query_one(Input).display
+        return action not in ("revert", "bring_back", "scope", "bisect", "merge") or not self.query_one(Input).display
 
     def _show(self, review: Review, chosen: int) -> None:
         palette, self._review = palette_of(self.app), review
@@ -136,11 +139,18 @@ class ReviewScreen(Screen[str]):
         else:
             self.dismiss("")
 
+    def action_merge(self) -> None:
+        if self._merge:
+            self.dismiss("")
+            self._send(self._merge, "")
+
     def action_bisect(self) -> None:
         self.dismiss(f"/bisect {self._review.failing_command}")
 
     @work(group="review")
     async def action_scope(self) -> None:
+        if self._merge:
+            return  # What is shown is what will be merged.
         following = NEXT_SCOPE.get(self._review.scope, "session")
         try:
             self._show(await self._session.review(following), 0)

@@ -1,4 +1,4 @@
-"""Small screens that come before a session: trust, the first run, and which recording to play."""
+"""Small screens that come before a session: trust, the first run, and which session to open."""
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -20,6 +20,7 @@ from pleat.providers.known import GENERIC, PROVIDERS
 from pleat.replay.importers import recording
 from pleat.transcript.sessions import Listing
 from pleat_tools.support import files
+from pleat_tools.support.text import listed
 
 T = TypeVar("T")
 
@@ -141,3 +142,26 @@ def recordings(listings: list[Listing]) -> Picker[Path]:
 
 def pick_session(listings: list[Listing]) -> Path | None:
     return Dialog(lambda app: app.push_screen_wait(recordings(listings))).run()
+
+
+def pick_live_session(listings: Callable[[], list[Listing]], with_workspace: bool) -> Path | None:
+    """The list follows the sessions. Its order is that of their starts, so that no row moves under the cursor."""
+
+    def choices() -> list[tuple[str, Path]]:
+        return [
+            (each.line(with_workspace), each.path) for each in sorted(listings(), key=lambda e: e.path, reverse=True)
+        ]
+
+    async def pick(app: PleatApp[Any]) -> Path | None:
+        picker = Picker("Attach to which session?", choices(), search=False)
+        app.set_interval(1, lambda: picker.update(choices()) if picker.is_current else None)
+        return await app.push_screen_wait(picker)
+
+    return Dialog(pick).run()
+
+
+def offer_worktree(others: list[str]) -> bool | None:
+    heading = f"Session {listed(others)} is working in this folder."
+    about = "Two sessions here would change the same files. A worktree has its own, and /merge brings the work back."
+    choices = [("Work here too", False), ("Work in a new worktree", True)]
+    return Dialog(lambda app: app.push_screen_wait(Picker(heading, choices, False, about))).run()

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from pleat.config import paths
 from pleat.safety import git
 from pleat.safety.git import Git, GitError
 from pleat.safety.permissions import rules
@@ -129,7 +130,8 @@ class DeniedFiles:
         if fixed and fixed[0]:
             folders, glob = [Path(fixed[0])], pattern[fixed.end() :] or "/**"
         else:
-            folders, glob = [self._top, *self._workspace.writable], f"**/{pattern.removeprefix('./').lstrip('/')}"
+            folders = list({self._top, paths.in_checkout(self._top), *self._workspace.writable})
+            glob = f"**/{pattern.removeprefix('./').lstrip('/')}"
         found = [folder for folder in folders if folder.is_file()]
         for folder in (folder for folder in folders if folder.is_dir()):
             found += ripgrep.files_named(

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from pleat.config import paths
 from pleat.config.loading import Configuration
 from pleat.safety.permissions import claude_rules, held_rules
 from pleat_tools.support.text import listed
@@ -12,14 +13,17 @@ from pleat_tools.support.workspace import repository_root
 def with_adopted_rules(loaded: Configuration) -> Configuration:
     settings, home, left_out = loaded.settings, Path.home(), list(loaded.left_out)
     root = settings.agent_loop.cwd.resolve()
-    folders = [folder for folder in (repository_root(root) or root, root) if folder != home]
+    workspaces = (root, paths.in_checkout(root))  # A new worktree lacks the settings that git ignores.
+    folders = [folder for each in workspaces for folder in (repository_root(each) or each, each) if folder != home]
     own, adopted = (claude_rules.adopted(each, root, left_out) for each in ([home], folders))
     of_project = {verdict: [*adopted[verdict], *loaded.project_permissions.get(verdict, ())] for verdict in adopted}
     held = held_rules.gone(root, of_project)
     if names := listed([rule for rules in held.values() for rule in rules]):
         left_out.append(f"The agent took these out of the settings. They hold until you run `pleat trust`: {names}.")
     joined = {
-        verdict: (*getattr(settings.permissions, verdict), *own[verdict], *adopted[verdict], *held[verdict])
+        verdict: tuple(
+            dict.fromkeys((*getattr(settings.permissions, verdict), *own[verdict], *adopted[verdict], *held[verdict]))
+        )
         for verdict in held
     }
     settings = settings.model_copy(update={"permissions": settings.permissions.model_copy(update=joined)})

@@ -9,9 +9,9 @@ from textual.binding import BindingType
 from textual.containers import Vertical, VerticalScroll
 from textual.widgets import Input, Static
 
+from pleat.frontends.tui.editor import edited
 from pleat.frontends.tui.look import hints, palette_of, plain
 from pleat.frontends.tui.widgets import render
-from pleat.frontends.tui.widgets.composer import edited
 from pleat.transcript.answers import EDIT_PLAN, Answer
 from pleat.transcript.live import Question
 
@@ -69,9 +69,12 @@ class Approval(Vertical):
             is_open = self.question.kind in ("choice", "plan")
             self.give(Answer(True, choice=said) if is_open else Answer(False, note=f"The user said: {said}"))
         elif self._keys[key][1].choice == EDIT_PLAN and self.question.kind == "plan":
-            self.give(Answer(True, edited=edited(self.app, self.question.detail) or ""))
+            self.app.run_worker(self._edit_plan())
         else:
             self.give(self._keys[key][1])
+
+    async def _edit_plan(self) -> None:
+        self.give(Answer(True, edited=await edited(self.app, self.question.detail) or ""))
 
 
 def _keys(question: Question) -> dict[str, tuple[str, Answer]]:

@@ -1,25 +1,21 @@
 """Where the user types: history, completion, pastes as chips, and $EDITOR."""
 
 import contextlib
-import os
 import re
-import subprocess
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from textual import events
-from textual.app import App, SuspendNotSupported
+from textual import events, work
 from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.widgets import TextArea
 
 from pleat.config import paths
+from pleat.frontends.tui.editor import edited
 from pleat.frontends.tui.look import tell
 from pleat.views.rows import printable
-from pleat_tools.support import files
 from pleat_tools.support.text import plural
 
 CHIP_LINES, CHIP_CHARACTERS = 8, 2000  # a paste past either shows as a chip
@@ -29,29 +25,11 @@ _CHIP = re.compile(r"\[paste \d+: [\d,]+ lines?\]")
 Completion = tuple[str, str]  # the word, and a note on it
 
 
-def open_editor(app: App[Any], file: Path) -> bool:
-    """Let the user edit a file in their own editor. Returns whether that went well."""
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
-    command = ["sh", "-c", f'{editor} "$1"', "sh", str(file)]
-    try:
-        with app.suspend():
-            return subprocess.call(command) == 0
-    except SuspendNotSupported:
-        return subprocess.call(command) == 0
-
-
-def edited(app: App[Any], text: str) -> str | None:
-    """The text after a visit to the user's editor, or None if that failed."""
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "message.md")
-        file.write_bytes(text.encode(errors="replace"))
-        return files.load_text(file, "replace").rstrip("\n") if open_editor(app, file) else None
-
-
 class Composer(TextArea):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+j,shift+enter,alt+enter", "newline"),
         Binding("ctrl+g", "editor"),
+        Binding("ctrl+underscore", "undo"),
     ]
 
     @dataclass
@@ -93,8 +71,9 @@ class Composer(TextArea):
     def action_newline(self) -> None:
         self.insert("\n")
 
-    def action_editor(self) -> None:
-        if (text := edited(self.app, self.message)) is None:
+    @work
+    async def action_editor(self) -> None:
+        if (text := await edited(self.app, self.message)) is None:
             tell(self.app, "The editor failed, so the text is as it was. Check $EDITOR.")
         else:
             self.put(text)

@@ -1,0 +1,101 @@
+"""`pleat attach` and `pleat stop`."""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+from pleat.config import paths
+from pleat.config.schema import Settings
+from pleat.errors import PleatError, UsageError
+from pleat.frontends.keeping import client, door, terminal
+from pleat.transcript import sessions, status
+from pleat.transcript.sessions import Listing
+
+STOP_SECONDS = 90  # A SessionEnd hook may take 60.
+SUSPENDED_AFTER = 2  # seconds without an end, after which a session may be one that ctrl+z has suspended
+
+
+def attach(name: str | None, settings: Settings, options: list[str]) -> int:
+    """`options` are for resuming a session that has kept none of its own."""
+    if not terminal.is_there():
+        raise UsageError("`pleat attach` needs a terminal. `pleat sessions` shows how each session stands.")
+    if not (name := name or getattr(_choose(settings), "name", "")):
+        return 0
+    chosen = sessions.named(name, settings)
+    now = chosen.status
+    if now.state != "ended":
+        if not now.way_back:
+            raise UsageError(f"Session {chosen.id} runs with no screen, as under -p. `pleat stop {chosen.id}` ends it.")
+        _refuse_another_host(now)
+        with contextlib.suppress(ConnectionError, FileNotFoundError), door.connect(now.way_back.keeper) as keeper:
+            return client.show(keeper, is_new=False)
+        _wait_for_end(chosen, STOP_SECONDS)  # Its keeper has just gone, and it follows.
+    return _resume(chosen, settings, options)
+
+
+def _resume(chosen: Listing, settings: Settings, options: list[str]) -> int:
+    """In a new process: this one may have run a screen, and so cannot fork."""
+    now = chosen.status
+    if now.way_back:
+        os.chdir(now.way_back.folder)
+        options = list(now.way_back.options)
+    elif not sessions.is_of_project(chosen.path, settings):
+        os.chdir(paths.in_checkout(Path(chosen.workspace)))
+    return os.execv(sys.executable, [sys.executable, "-P", "-m", "pleat", *options, "--resume", str(chosen.path)])
+
+
+def stop(name: str, settings: Settings) -> str:
+    chosen = sessions.named(name, settings)
+    if (now := status.read(chosen.path)).state != "ended":
+        _refuse_another_host(now)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(now.process, signal.SIGTERM)
+            if not _wait_for_end(chosen, SUSPENDED_AFTER):
+                os.kill(now.process, signal.SIGCONT)
+        if not _wait_for_end(chosen, STOP_SECONDS):
+            raise PleatError(f"Session {chosen.id} has not ended. Its process is {now.process}.")
+    status.write(chosen.path, status.read(chosen.path).model_copy(update={"way_back": None}))
+    return f"Session {chosen.id} {'had already' if now.state == 'ended' else 'has'} ended."
+
+
+def _choose(settings: Settings) -> Path | None:
+    """Among the chats that the user has not ended: this project's, or else those of any folder."""
+
+    def candidates(everywhere: bool) -> list[Listing]:
+        return [each for each in sessions.of_project(settings, everywhere) if each.status.way_back]
+
+    everywhere = not candidates(False)
+    if len(found := candidates(everywhere)) > 1:
+        from pleat.frontends.tui import welcome
+
+        return welcome.pick_live_session(lambda: candidates(everywhere), everywhere)
+    if not found:
+        raise UsageError("No session is detached. `pleat attach ID` resumes any that `pleat sessions` lists.")
+    return found[0].path
+
+
+def _refuse_another_host(now: status.Status) -> None:
+    if now.host != socket.gethostname() and not _has_its_keeper_here(now):
+        raise UsageError(f"That session runs on {now.host}.")
+
+
+def _has_its_keeper_here(now: status.Status) -> bool:
+    """A laptop's name may change with its network."""
+    with contextlib.suppress(OSError):
+        if now.way_back:
+            door.connect(now.way_back.keeper).close()
+            return True
+    return False
+
+
+def _wait_for_end(chosen: Listing, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while status.read(chosen.path).state != "ended":
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True

@@ -1,0 +1,64 @@
+"""A keeper's socket. Whoever gets through it types as the user.
+
+Its folder is the user's alone, and is hidden from the sandbox. But not every sandbox can stop a connection. So a
+caller must also prove that it can write in that folder, which no sandboxed command can.
+"""
+
+import contextlib
+import hashlib
+import os
+import socket
+import time
+from pathlib import Path
+
+from pleat.config import paths
+from pleat.frontends.keeping.frames import Kind, frame
+
+STALE_SECONDS = 60  # A younger socket may be about to listen.
+
+
+def listen(name: str) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    with contextlib.chdir(paths.keepers()):  # A socket's whole path may be at most about 100 bytes.
+        listener.bind(name)
+    listener.listen()
+    return listener
+
+
+def connect(name: str) -> socket.socket:
+    connection, secret = _connection(name), os.urandom(16)
+    _proof(secret).touch(0o600)
+    connection.sendall(frame(Kind.PROOF, secret))
+    return connection
+
+
+def is_proved(secret: bytes) -> bool:
+    try:
+        _proof(secret).unlink()
+    except OSError:
+        return False
+    return True
+
+
+def remove_stale() -> None:
+    """What was left by a `kill -9` or a reboot."""
+    for path in paths.keepers().iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - STALE_SECONDS:
+                try:
+                    _connection(path.name).close()
+                except OSError:
+                    path.unlink()
+
+
+def _connection(name: str) -> socket.socket:
+    with contextlib.ExitStack() as on_failure, contextlib.chdir(paths.keepers()):
+        connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+        connection.connect(name)
+        on_failure.pop_all()
+    return connection
+
+
+def _proof(secret: bytes) -> Path:
+    """Named by a hash, so that listing the folder gives nothing away."""
+    return paths.keepers() / hashlib.sha256(secret).hexdigest()

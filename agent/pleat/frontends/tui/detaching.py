@@ -1,0 +1,54 @@
+"""What the chat does as terminals come and go."""
+
+import asyncio
+import os
+import signal
+import time
+from typing import Any
+
+from pleat.frontends.keeping.starting import Tether
+from pleat.frontends.tui.look import PleatApp
+from pleat.session import Session
+
+LOOK_EVERY = 1  # seconds
+
+
+class Detaching:
+    def __init__(self, app: PleatApp[Any], session: Session, tether: Tether) -> None:
+        self._app = app
+        self._session = session
+        self._tether = tether
+        self._last_in_use = time.monotonic()
+        self.starts_detached = not tether.is_attached
+
+    def start(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, self._terminal_gone)
+        loop.add_signal_handler(signal.SIGUSR1, self._attached)
+        self._app.set_interval(LOOK_EVERY, self._end_if_idle)
+
+    def detach(self) -> None:
+        self._tether.detach(f"Session {self._session.id} goes on. To return: pleat attach {self._session.id}")
+
+    def _terminal_gone(self) -> None:
+        self._tether.is_attached = False
+        if self._tether.is_cut:
+            self._app.exit()
+        elif not self._session.context.active_goal:
+            self._session.way_back = None
+            self._app.exit()
+
+    def _attached(self) -> None:
+        self._tether.is_attached = True
+        if self._app.has_lent_terminal:
+            os.killpg(0, signal.SIGCONT)  # An editor draws itself again after this, as after `fg`.
+        else:
+            with self._app.terminal_lent():
+                pass  # Taking it back sets the terminal's modes, and draws everything.
+
+    def _end_if_idle(self) -> None:
+        session = self._session
+        if self._tether.is_attached or session.state != "idle" or session.running_jobs or self._app.has_lent_terminal:
+            self._last_in_use = time.monotonic()
+        elif time.monotonic() - self._last_in_use > session.settings.agent_loop.idle_minutes * 60:
+            self._app.exit()

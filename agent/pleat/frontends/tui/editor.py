@@ -1,0 +1,29 @@
+"""A visit to the user's own editor. The session works on meanwhile."""
+
+import asyncio
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from textual.app import App
+
+from pleat.frontends.tui.look import PleatApp
+from pleat_tools.support import files
+
+
+async def open_editor(app: App[Any], file: Path) -> bool:
+    """Returns whether that went well."""
+    assert isinstance(app, PleatApp)
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    with app.terminal_lent():
+        process = await asyncio.create_subprocess_exec("sh", "-c", f'{editor} "$1"', "sh", str(file))
+        return await process.wait() == 0
+
+
+async def edited(app: App[Any], text: str) -> str | None:
+    """The text as the editor has left it, or None if that failed."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "message.md")
+        file.write_bytes(text.encode(errors="replace"))
+        return files.load_text(file, "replace").rstrip("\n") if await open_editor(app, file) else None

@@ -1,0 +1,79 @@
+"""How each session stands, for other processes to see. It is a small file beside the transcript."""
+
+import contextlib
+import fcntl
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from pleat_tools.support.values import Value
+
+State = Literal["working", "waiting", "idle", "ended"]
+
+
+class WayBack(Value):
+    """How `pleat attach` returns to a chat."""
+
+    keeper: str  # the name of its socket
+    folder: str  # If it has ended, it is resumed here,
+    options: tuple[str, ...]  # with these.
+
+
+class Status(Value):
+    state: State = "ended"
+    verdict: str = ""  # of its last goal, if that has ended
+    branch: str = ""
+    cost: float | None = None
+    process: int = 0
+    host: str = ""
+    way_back: WayBack | None = None  # A chat has it until the user ends it.
+
+    @property
+    def words(self) -> str:
+        if self.state in ("idle", "ended") and self.verdict:
+            return {"met": "goal met"}.get(self.verdict, self.verdict.replace("_", " "))
+        return "waiting for you" if self.state == "waiting" else self.state
+
+
+def read(transcript: Path) -> Status:
+    """A process that was killed wrote no last word. But its lock on the transcript went with it."""
+    for is_open in (True, False):
+        with contextlib.suppress(OSError, ValidationError):
+            found = Status.model_validate_json(_file(transcript, is_open).read_bytes())
+            return found if is_open and _is_locked(transcript) else found.model_copy(update={"state": "ended"})
+    return Status()
+
+
+def write(transcript: Path, status: Status) -> None:
+    is_open = status.state != "ended"
+    file = _file(transcript, is_open)
+    with contextlib.suppress(OSError):  # The work matters more than the list.
+        file.parent.mkdir(mode=0o700, exist_ok=True)
+        (draft := file.with_suffix(".tmp")).write_text(status.model_dump_json(), "utf-8")
+        draft.replace(file)
+        if not is_open:
+            _file(transcript, is_open=True).unlink(missing_ok=True)
+
+
+def remove(transcript: Path) -> None:
+    _file(transcript, is_open=False).unlink(missing_ok=True)
+
+
+def open_in(folder: Path) -> list[Path]:
+    """The transcripts that a process has open now."""
+    named = (folder / f"{file.stem}.jsonl" for file in folder.glob("status/*.open"))
+    return [path for path in named if _is_locked(path)]
+
+
+def _file(transcript: Path, is_open: bool) -> Path:
+    return transcript.parent / "status" / f"{transcript.stem}.{'open' if is_open else 'ended'}"
+
+
+def _is_locked(transcript: Path) -> bool:
+    try:
+        with transcript.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

@@ -1,0 +1,41 @@
+"""Keeping a session's status file true while the session is open."""
+
+import os
+import socket
+from pathlib import Path
+
+from pleat.journal import Journal
+from pleat.safety import git
+from pleat.transcript import status
+from pleat.transcript.events import Goal, User
+from pleat.transcript.status import State, Status, WayBack
+
+
+class StatusPublisher:
+    def __init__(self, journal: Journal, root: Path) -> None:
+        self._journal = journal
+        self._root = root
+        self._published = Status()
+
+    def publish(self, state: State, way_back: WayBack | None) -> None:
+        usage = self._journal.usage
+        now = Status(
+            state=state,
+            verdict=self._verdict(),
+            branch=git.branch(self._root),
+            cost=usage.cost if usage.input else None,
+            process=os.getpid(),
+            host=socket.gethostname(),
+            way_back=way_back,
+        )
+        if now != self._published:
+            status.write(self._journal.path, now)
+            self._published = now
+
+    def _verdict(self) -> str:
+        """It holds until the user asks for more."""
+        context = self._journal.context
+        if not context.goal or context.goal.state not in ("met", "needs_review"):
+            return ""
+        last = next((event for event in reversed(context.branch) if isinstance(event, Goal | User)), None)
+        return last.state if isinstance(last, Goal) else ""

@@ -1,0 +1,101 @@
+"""The steps of /merge, and taking one back."""
+
+import asyncio
+
+from pleat.errors import PleatError, UsageError
+from pleat.safety.changes.recorder import uninterrupted
+from pleat.steps import reminders
+from pleat.transcript.events import Merge, User
+from pleat.transcript.live import Question
+from pleat.turns.agent import Agent
+from pleat.turns.turn import Turn
+from pleat.worktrees.branches import Branches
+from pleat.worktrees.worktree import Worktree
+from pleat_tools.support.text import listed, one_line
+
+LAST_LINES = 12
+_SETTLE = (
+    "A merge of {base} into this branch has conflicts in: {names}. Settle them so that the work of both sides is kept, "
+    "and `git add` or `git rm` each file. Do not commit, and do not abort the merge."
+)
+
+
+def worktree_of(agent: Agent) -> Worktree:
+    if not (worktree := Worktree.holding(agent.runtime.workspace.root)):
+        raise UsageError("This session is in no worktree of Pleat's. `pleat --worktree` starts one that is.")
+    return worktree
+
+
+async def merge(agent: Agent) -> Merge | None:
+    """Returns None if the model has settled conflicts. The user has not seen that work, so nothing is merged yet."""
+    branches = _branches(agent)
+    await agent.changes.record_pending()
+    if not await asyncio.to_thread(branches.conflicts):
+        await uninterrupted(lambda: branches.commit_all(_commit_message(agent)))
+        base = await uninterrupted(branches.take_in_base)
+        reminders.add(
+            agent.journal, "merge", f"[All is now committed, and {branches.worktree.base} is merged into this branch.]"
+        )
+    if conflicts := await asyncio.to_thread(branches.conflicts):
+        await _settle(agent, branches, conflicts)
+        return None
+    if not await asyncio.to_thread(branches.has_news_for, base):
+        raise UsageError(f"{branches.worktree.base} has all of this work already.")
+    await _check_goal(agent)
+
+    def land() -> Merge:
+        branches.move_base(base, result := branches.result_on(base))
+        return Merge(
+            text=f"Merged into {branches.worktree.base} as {result[:7]}. /undo takes it back.", old=base, new=result
+        )
+
+    return agent.journal.record(await uninterrupted(land))
+
+
+def just_made(agent: Agent) -> Merge | None:
+    """The merge that /undo would take back: one with no message of the user's after it."""
+    last = next((event for event in reversed(agent.context.branch) if isinstance(event, Merge | User)), None)
+    return last if isinstance(last, Merge) and not last.is_undo else None
+
+
+async def undo(agent: Agent, made: Merge) -> None:
+    branches = _branches(agent)
+    base = branches.worktree.base
+    if command := await asyncio.to_thread(branches.how_to_revert, made.old, made.new):
+        raise PleatError(f"{base} has moved on since the merge. `{command}` there takes it back, and keeps the rest.")
+    await uninterrupted(lambda: branches.move_base(made.new, made.old))
+    text = f"{base} is back at {made.old[:7]}. The work is still in this worktree, and /merge brings it in again."
+    agent.journal.record(Merge(text=text, old=made.new, new=made.old, is_undo=True))
+
+
+def _branches(agent: Agent) -> Branches:
+    return Branches(worktree_of(agent), agent.runtime.environment)
+
+
+def _commit_message(agent: Agent) -> str:
+    said = (event.text for event in agent.context.branch if isinstance(event, User) and event.text[:1] != "!")
+    return one_line(next(said, f"Work in {worktree_of(agent).branch}"), 72)
+
+
+async def _settle(agent: Agent, branches: Branches, conflicts: list[str]) -> None:
+    worktree = branches.worktree
+    title = f"The merge with {worktree.base} has conflicts. Let the model settle them?"
+    if (answer := await agent.runtime.ask(Question(title, "\n".join(conflicts)))).yes:
+        outcome = await Turn(agent).run(User(text=_SETTLE.format(base=worktree.base, names=listed(conflicts, 50))))
+        conflicts = await asyncio.to_thread(branches.conflicts)
+        if not conflicts and outcome.status == "done":
+            await uninterrupted(lambda: branches.commit_all(_commit_message(agent)))
+            return
+    left = f"Conflicts are left in {listed(conflicts)}. Settle them in {worktree.top}, and" if conflicts else "Then"
+    raise PleatError(f"Nothing was merged. {left} /merge again. {answer.note}".strip())
+
+
+async def _check_goal(agent: Agent) -> None:
+    goal, checker = agent.context.goal, agent.goal_checker
+    if not goal or goal.state == "dropped":
+        return
+    check = await (checker.run(goal.command) if goal.command else checker.check(goal))
+    if not check.passed:
+        printed = "\n".join(check.output.split("\n")[-LAST_LINES:])
+        reminders.add(agent.journal, "merge", f"[The goal's check fails on the result of the merge:\n{printed}]")
+        raise PleatError(f"Nothing was merged, as the goal's check fails on the result ({check.outcome}):\n{printed}")

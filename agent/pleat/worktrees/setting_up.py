@@ -1,0 +1,32 @@
+"""Running `worktree.setup` in a new worktree."""
+
+from pleat.errors import PleatError
+from pleat.steps import reminders
+from pleat.transcript.events import Notice
+from pleat.transcript.live import ToolProgress
+from pleat.turns.agent import Agent
+from pleat.worktrees.worktree import Worktree
+
+LAST_CHARACTERS = 1500
+
+
+def is_due(agent: Agent) -> bool:
+    worktree = agent.runtime.settings.worktree.setup and Worktree.holding(agent.runtime.workspace.root)
+    return isinstance(worktree, Worktree) and not worktree.is_set_up
+
+
+async def run(agent: Agent) -> None:
+    """One that fails is tried again by the next session there."""
+    journal, command = agent.journal, agent.runtime.settings.worktree.setup
+    journal.emit(ToolProgress("", "Setting up the worktree"))
+    try:
+        output = await agent.trials.in_the_workspace(command, lambda text: journal.emit(ToolProgress("", text)))
+        failure = "" if output.ok else journal.mask(output.text)[-LAST_CHARACTERS:]
+    except PleatError as error:
+        failure = str(error)
+    if failure:
+        journal.warn(f"worktree.setup has failed: {command}\n{failure}")
+        reminders.add(journal, "setup", f"[This is a new worktree. Setting it up by `{command}` has failed.]")
+    elif worktree := Worktree.holding(agent.runtime.workspace.root):
+        worktree.mark_as_set_up()
+        journal.record(Notice(text=f"The worktree is set up: {command}"))

@@ -1,0 +1,156 @@
+"""One worktree: making it, returning to it, and removing it once nothing would be lost."""
+
+import contextlib
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from pleat.config import paths
+from pleat.errors import UsageError
+from pleat.safety import git
+from pleat.safety.git import Git, GitError
+from pleat.safety.snapshots import scan
+from pleat_tools.sandbox import overlays
+from pleat_tools.support.text import one_line
+from pleat_tools.support.workspace import repository_root
+
+NAME = re.compile(r"[A-Za-z0-9][\w-]{0,59}")
+INCLUDE_FILE = ".worktreeinclude"
+
+
+@dataclass(frozen=True)
+class Worktree:
+    top: Path
+    checkout: Path  # the top of the user's own, from which it was made
+    base: str  # the branch that it came from
+
+    @classmethod
+    def holding(cls, folder: Path) -> "Worktree | None":
+        top, record = paths.worktree_record(folder)
+        return cls(top, Path(record["checkout"]), record["base"]) if record else None
+
+    @property
+    def branch(self) -> str:
+        return _branch_of(self.top.name)
+
+    @property
+    def git(self) -> Git:
+        return Git(self.top)
+
+    @property
+    def is_set_up(self) -> bool:
+        return bool(paths.worktree_record(self.top)[1].get("is_set_up"))
+
+    def mark_as_set_up(self) -> None:
+        with paths.editing_store(self.top.with_name(paths.WORKTREE_RECORDS)) as records:
+            records[self.top.name]["is_set_up"] = True
+
+    @property
+    def is_merging(self) -> bool:
+        return self.git.succeeds("rev-parse", "--verify", "--quiet", "MERGE_HEAD")
+
+    def new_files(self) -> list[str]:
+        """Those that git neither tracks nor ignores, other than an install's or a cache's."""
+        names = self.git.names("ls-files", "-z", "--others", "--exclude-standard")
+        folders = {folder for name in names for folder in Path(name).parents[:-1]}
+        made = {each for each in folders if scan.is_regenerable([path.name for path in (self.top / each).iterdir()])}
+        return [name for name in names if made.isdisjoint(Path(name).parents)]
+
+    def has_uncommitted_work(self) -> bool:
+        changed = self.git("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=none")
+        return bool(changed or self.new_files() or self.is_merging)
+
+    def is_merged(self) -> bool:
+        """A submodule's commits lie in the worktree's own git folder, and no merge brings them along."""
+        base = f"refs/heads/{self.base}"
+        has_submodules = (self.top / self.git.text("rev-parse", "--git-path", "modules")).exists()
+        tips_are_in = all(self.git.is_ancestor(tip, base) for tip in ("HEAD", f"refs/heads/{self.branch}"))
+        return tips_are_in and not has_submodules and not self.has_uncommitted_work()
+
+
+@contextlib.contextmanager
+def entered(root: Path, name: str, tell: Callable[[str], None]) -> Iterator[Path]:
+    """Yields the folder that corresponds to `root` in the worktree of that name, which is made if there is none."""
+    name, root = name or os.urandom(3).hex(), paths.in_checkout(root)
+    if not NAME.fullmatch(name):
+        raise UsageError(f"{one_line(name, 40)} cannot name a worktree. Use up to 60 letters, digits, - and _.")
+    if not (checkout := repository_root(root)):
+        raise UsageError(f"A worktree needs a git repository, and {root} is in none.")
+    top = paths.worktrees(root) / name
+    records = top.with_name(paths.WORKTREE_RECORDS)
+    with contextlib.ExitStack() as stack:
+        with paths.editing_store(records) as known:  # Its lock keeps other sessions from making or removing one.
+            lock = stack.enter_context(in_use(top))
+            if not (top / ".git").exists():
+                known[name] = {"checkout": str(checkout), "base": _make(checkout, top, known.get(name, {}).get("base"))}
+            elif name not in known:  # The record was lost.
+                known[name] = {"checkout": str(checkout), "base": _branch_at(checkout)}
+        worktree = Worktree.holding(top)
+        assert worktree
+        inner = top / root.relative_to(checkout)
+        try:
+            yield inner
+        finally:
+            # BlockingIOError: another session is still in it.
+            with contextlib.suppress(BlockingIOError), paths.editing_store(records):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if not _removed(worktree, inner):
+                    tell(f"Not yet merged: {top}\nTo go on there: pleat --worktree {name} --continue")
+
+
+@contextlib.contextmanager
+def in_use(top: Path) -> Iterator[IO[str]]:
+    """While this lock is held, no other session removes the worktree."""
+    with top.with_suffix(".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        yield lock
+
+
+def _branch_of(name: str) -> str:
+    return f"pleat-{name}"
+
+
+def _branch_at(checkout: Path) -> str:
+    try:
+        Git(checkout)("rev-parse", "--verify", "HEAD")
+        return Git(checkout).text("symbolic-ref", "HEAD").removeprefix("refs/heads/")
+    except GitError:
+        raise UsageError(f"A worktree starts from a branch that has a commit, and {checkout} is on none.") from None
+
+
+def _make(checkout: Path, top: Path, earlier_base: str | None) -> str:
+    """Returns the branch that it comes from. If its folder was deleted, its own branch may still hold work."""
+    run, branch = Git(checkout), _branch_of(top.name)
+    if run.succeeds("rev-parse", "--verify", "--quiet", f"refs/heads/{branch}"):
+        base = earlier_base or _branch_at(checkout)
+        run.succeeds("worktree", "remove", str(top))  # Git may still list it.
+        run("worktree", "add", "--quiet", str(top), branch)
+    else:
+        base = _branch_at(checkout)
+        run("worktree", "add", "--quiet", "--no-track", "-b", branch, str(top), "HEAD")
+    _copy_included(checkout, top)
+    return base
+
+
+def _copy_included(checkout: Path, top: Path) -> None:
+    if not (checkout / INCLUDE_FILE).is_file():
+        return
+    named = Git(checkout).names("ls-files", "-z", "--others", "--ignored", f"--exclude-from={INCLUDE_FILE}")
+    for name in sorted(git.ignored(checkout, named, {}) if named else ()):
+        if not name.endswith("/") and (top / name).parent.resolve().is_relative_to(top):
+            (top / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(checkout / name, top / name, follow_symlinks=False)
+
+
+def _removed(worktree: Worktree, workspace: Path) -> bool:
+    with contextlib.suppress(GitError, OSError):  # In any doubt, it stays.
+        if worktree.is_merged():
+            Git(worktree.checkout)("worktree", "remove", "--force", str(worktree.top))
+            Git(worktree.checkout)("branch", "--delete", "--force", worktree.branch)
+            overlays.remove(paths.scratch(workspace))
+    return not worktree.top.exists()

@@ -1,0 +1,145 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from helpers import git
+from pleat.config import paths, trust
+from server import call
+
+
+def write(path, content="a\n"):
+    return call("bash", command=f"printf %s '{content}' > {path}")
+
+
+async def work(project, name, *steps, options=()):
+    """One turn in a worktree. Returns its folder."""
+    project.server.steps += steps
+    done = await project.invoke("--worktree", name, "--yes", *options, "-p", f"Work on {name}.")
+    assert done.exit_code == 0, done.output
+    return paths.worktrees(project.root) / name
+
+
+async def then(project, name, line, *options):
+    return await project.invoke("--worktree", name, "--continue", *options, "-p", line)
+
+
+async def test_it_starts_from_the_local_head_with_included_files_and_is_set_up_once(repository, server):
+    repository.put(".worktreeinclude", ".env\nnotes.txt\n")
+    repository.put(".env", "A=1\n")
+    repository.put("notes.txt", "It is not ignored.\n")
+    repository.put("prices.txt", "uncommitted\n")
+    setup = f"echo ran >> log; touch {repository.root}/escaped || true"
+    repository.set(worktree={"setup": setup}, permissions={"sandbox": "auto"})
+    top = await work(repository, "tax")
+    await work(repository, "tax")
+    found = {path.name: path.read_text() for path in top.iterdir() if path.name[:4] != ".git"}
+    assert found == {".env": "A=1\n", "prices.txt": "tea 1\n", "log": "ran\n"}
+    assert not top.is_relative_to(repository.root) and not (repository.root / "escaped").exists()
+
+
+async def test_trust_rules_and_notes_are_the_repositorys(repository, server):
+    hooks = {"UserPromptSubmit": [{"hooks": [{"command": "echo from-the-hook"}]}]}
+    local = {"hooks": hooks, "permissions": {"deny": ["Read(.env)"]}}
+    trust.grant(repository.put(".claude/settings.local.json", json.dumps(local)))
+    repository.put(".env", "plain words\n")
+    repository.set(permissions={"sandbox": "auto"})
+    await repository.run(call("memory", command="create", path="/memories/constants/a.md", file_text="Tea is hot."))
+    await work(repository, "tax", call("bash", command=f"cd {repository.root}; cat .en*"))
+    assert "from-the-hook" in server.last.text and "Tea is hot." in server.last.text
+    assert "plain words" not in server.last.text and "Permission denied" in server.last.text
+
+
+@pytest.mark.parametrize(
+    ("command", "stays"),
+    [
+        ("true", False),
+        ("mkdir __pycache__; touch __pycache__/a.pyc", False),
+        ("touch new", True),
+        ("echo >> prices.txt", True),
+        ("git commit -q --allow-empty -m Mine", True),
+        ("git commit -q --allow-empty -m Mine; git checkout -q --detach main", True),
+    ],
+)
+async def test_only_one_with_nothing_unmerged_goes_when_its_session_ends(repository, command, stays):
+    top = await work(repository, "tax", call("bash", command=command))
+    assert top.exists() == ("pleat-tax" in git(repository.root, "branch")) == stays
+
+
+async def test_a_merge_keeps_the_users_work_in_hand_and_can_be_undone(repository):
+    root = repository.root
+    top = await work(repository, "tax", write("tax"))
+    repository.put("mine", "committed\n")
+    git(root, "add", "mine"), git(root, "commit", "-m", "Mine")
+    repository.put("mine", "staged\n")
+    git(root, "add", "mine")
+    repository.put("mine", "in hand\n")
+    before = git(root, "rev-parse", "HEAD"), git(root, "diff"), git(root, "diff", "--cached")
+
+    done = await then(repository, "tax", "/merge")
+    assert done.exit_code == 0 and "+++ b/tax" in done.stderr and "Merged into main" in done.stdout
+    assert (git(root, "rev-parse", "HEAD^1"), git(root, "diff"), git(root, "diff", "--cached")) == before
+    assert (root / "tax").exists() and not top.exists()
+    assert git(root, "log", "--format=%s", "-1", "HEAD^2") == "Work on tax.\n"
+    (listed,) = map(json.loads, (await repository.invoke("sessions", "--json")).stdout.splitlines())
+    assert "`tax`" in (await repository.invoke("review", listed["id"], "--plain")).stdout and not top.exists()
+
+    assert (await repository.invoke("--resume", listed["id"], "-p", "/undo")).exit_code == 0
+    assert (git(root, "rev-parse", "HEAD"), git(root, "diff"), git(root, "diff", "--cached")) == before
+    assert not (root / "tax").exists() and (top / "tax").exists()
+
+    await then(repository, "tax", "/merge")
+    git(root, "commit", "-am", "Later")
+    assert "git revert -m 1" in (await then(repository, "tax", "/undo")).stderr and (root / "tax").exists()
+
+
+@pytest.mark.parametrize("name", ["prices.txt", "new", ".env"])
+async def test_a_merge_never_overwrites_what_is_uncommitted(repository, name):
+    await work(repository, "tax", call("bash", command=f"echo theirs > {name}; git add -f {name}"))
+    repository.put(name, "mine\n")
+    done = await then(repository, "tax", "/merge")
+    assert done.exit_code == 1 and name in done.stderr.splitlines()[-1]
+    assert (repository.root / name).read_text() == "mine\n" and git(
+        repository.root, "rev-list", "--count", "main"
+    ) == "1\n"
+
+
+async def test_conflicts_are_settled_in_the_worktree_and_the_goal_is_checked_on_the_result(repository, server):
+    top = await work(repository, "tax", write("prices.txt", "tea 2\n"), options=["--until", "grep -q 2 prices.txt"])
+    repository.put("prices.txt", "tea 3\n")
+    git(repository.root, "commit", "-am", "Mine")
+    for _ in range(2):
+        assert "Conflicts are left in prices.txt" in (await then(repository, "tax", "/merge")).stderr
+    server.steps = [write("prices.txt", "tea 5\n")]
+    assert "check fails on the result" in (await then(repository, "tax", "/merge", "--yes")).stderr
+    assert (repository.root / "prices.txt").read_text() == "tea 3\n"
+    (top / "prices.txt").write_text("tea 2 or 3\n")
+    git(repository.root, "checkout", "-b", "other")
+    assert (await then(repository, "tax", "/merge")).exit_code == 0
+    assert git(repository.root, "show", "main:prices.txt") == "tea 2 or 3\n"
+    assert (repository.root / "prices.txt").read_text() == "tea 3\n"
+
+
+async def test_commits_come_back_after_the_folder_was_deleted_and_a_subfolder_stays_one(repository):
+    repository.put("web/a", "a\n")
+    git(repository.root, "add", "-A"), git(repository.root, "commit", "-m", "Web")
+    repository.set(agent_loop={"cwd": "work/web"})
+    shutil.rmtree(await work(repository, "tax", write("b"), call("bash", command="git add b; git commit -qm B")))
+    assert Path(await work(repository, "tax"), "web/b").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "told"),
+    [
+        (["--worktree", "a", "-p", "Hi"], "needs a git repository"),
+        (["--worktree", "../a", "-p", "Hi"], "cannot name a worktree"),
+        (["-p", "/merge"], "in no worktree"),
+        (["--detach"], "needs a prompt"),
+        (["stop", "nothing"], "No session matches"),
+        (["attach"], "needs a terminal"),
+    ],
+)
+async def test_a_wrong_use_is_named(project, arguments, told):
+    done = await project.invoke(*arguments)
+    assert done.exit_code == 2 and told in done.stderr
