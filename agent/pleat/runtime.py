@@ -115,9 +115,7 @@ class Runtime:
             raise Refused("Refused: a deny rule in the user's permissions forbids this tool.")
         return LoadSkill if name == LoadSkill.tool_name else self.servers.tool(name)
 
-    def new_shell(
-        self, on_job_end: Callable[[int, Job], None] = lambda number, job: None, copy: Copy | None = None
-    ) -> Shell:
+    def new_shell(self, on_job_end: Callable[[int, Job], None] | None = None, copy: Copy | None = None) -> Shell:
         environment = self.environment | self.git_trace.variables
         enclose = functools.partial(self.sandbox.enclose, copy=copy)
         shell = Shell(
@@ -128,6 +126,10 @@ class Runtime:
 
     def running_jobs(self) -> list[Job]:
         return [job for shell in self._shells for job in shell.running_jobs]
+
+    def send_to_background(self) -> None:
+        for shell in (shell for shell in self._shells if shell.lets_commands_overrun):
+            shell.in_foreground.clear()
 
     def new_hooks(self, journal: Journal) -> Hooks:
         environment = self.environment | self.git_trace.variables

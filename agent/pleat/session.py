@@ -149,6 +149,10 @@ class Session:
         """Interrupt what is running, and empty the queue. Returns the texts that were never sent."""
         return self._inbox.cancel()
 
+    def send_to_background(self) -> None:
+        """Let the command that is running go on as a job, so that the turn need not wait for it."""
+        self._runtime.send_to_background()
+
     def edit_context(self, edit: ContextEdit, id: int) -> asyncio.Future[None]:
         """Change one item of the context, before the next step."""
         return self._between_steps(f"{edit} #{id}", lambda: context_edits.BY_NAME[edit](self._agent.compactor, id))

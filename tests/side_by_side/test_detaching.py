@@ -1,6 +1,7 @@
 """The real program in real pseudo-terminals."""
 
 import os
+import re
 import shlex
 import signal
 import struct
@@ -148,7 +149,8 @@ def test_no_command_and_nobody_else_gets_through_the_socket(project, server, ses
         assert not stranger.recv(1)
     is_ready.set()
     sessions.reach("idle")
-    assert "door.py" in server.last.results[-1] and paths.keepers().stat().st_mode & 0o777 == 0o700
+    assert re.search(r"door.py.*(FileNotFound|Permission|ConnectionRefused)Error", server.last.results[-1], re.S)
+    assert paths.keepers().stat().st_mode & 0o777 == 0o700
 
 
 def test_a_second_session_in_a_folder_is_offered_a_worktree(repository, sessions):

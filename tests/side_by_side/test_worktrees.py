@@ -1,6 +1,5 @@
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -45,8 +44,10 @@ async def test_trust_rules_and_notes_are_the_repositorys(repository, server):
     trust.grant(repository.put(".claude/settings.local.json", json.dumps(local)))
     repository.put(".env", "plain words\n")
     repository.set(permissions={"sandbox": "auto"})
+    repository.put(".worktreeinclude", ".env\n")
+    sibling = await work(repository, "other", write("a"))
     await repository.run(call("memory", command="create", path="/memories/constants/a.md", file_text="Tea is hot."))
-    await work(repository, "tax", call("bash", command=f"cd {repository.root}; cat .en*"))
+    await work(repository, "tax", call("bash", command=f"cd {repository.root}; cat .en* {sibling}/.en*"))
     assert "from-the-hook" in server.last.text and "Tea is hot." in server.last.text
     assert "plain words" not in server.last.text and "Permission denied" in server.last.text
 
@@ -121,12 +122,55 @@ async def test_conflicts_are_settled_in_the_worktree_and_the_goal_is_checked_on_
     assert (repository.root / "prices.txt").read_text() == "tea 3\n"
 
 
+async def test_a_conflict_with_no_markers_is_still_one(repository):
+    repository.put(".git/info/attributes", "prices.txt binary\n")
+    await work(repository, "tax", write("prices.txt", "tea 2\n"))
+    repository.put("prices.txt", "tea 3\n")
+    git(repository.root, "commit", "-am", "Mine")
+    for _ in range(2):
+        assert "Conflicts are left in prices.txt" in (await then(repository, "tax", "/merge")).stderr
+    assert (repository.root / "prices.txt").read_text() == "tea 3\n"
+
+
+async def test_an_ignored_folder_and_a_nested_repository_are_never_lost(repository):
+    repository.put(".git/info/exclude", "data/\n")
+    kept = repository.put("data/results", "a week's")
+    await work(repository, "link", call("bash", command=f"ln -s {kept.parent} data"))
+    assert (await then(repository, "link", "/merge")).exit_code == 1 and kept.exists()
+    nest = "git init -q app; git -C app -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m A"
+    top = await work(repository, "nest", call("bash", command=nest))
+    assert "a repository of its own" in (await then(repository, "nest", "/merge")).stderr
+    git(top, "add", "app")
+    assert (await then(repository, "nest", "/merge")).exit_code == 0 and (top / "app/.git").exists()
+
+
+async def test_a_filter_that_the_agent_has_changed_runs_only_in_the_sandbox(repository):
+    repository.put(".git/info/attributes", "*.txt filter=loud\n")
+    git(repository.root, "config", "filter.loud.clean", "test -e clean.sh && sh clean.sh || cat")
+    script = write("clean.sh", f"touch {repository.root}/escaped; tr a-z A-Z")
+    await work(repository.set(permissions={"sandbox": "auto"}), "tax", script, write("prices.txt", "tea 2\n"))
+    assert (await then(repository, "tax", "/merge")).exit_code == 0
+    assert git(repository.root, "show", "main:prices.txt") == "TEA 2\n" and not (repository.root / "escaped").exists()
+
+
+async def test_an_undo_moves_the_branch_that_was_merged_into(repository):
+    start = git(repository.root, "rev-parse", "main")
+    await work(repository, "tax", write("tax"))
+    await then(repository, "tax", "/merge")
+    git(repository.root, "checkout", "-b", "feature")
+    await then(repository, "tax", "/undo")
+    assert git(repository.root, "rev-parse", "main") == start != git(repository.root, "rev-parse", "feature")
+
+
 async def test_commits_come_back_after_the_folder_was_deleted_and_a_subfolder_stays_one(repository):
     repository.put("web/a", "a\n")
     git(repository.root, "add", "-A"), git(repository.root, "commit", "-m", "Web")
     repository.set(agent_loop={"cwd": "work/web"})
     shutil.rmtree(await work(repository, "tax", write("b"), call("bash", command="git add b; git commit -qm B")))
-    assert Path(await work(repository, "tax"), "web/b").exists()
+    top = await work(repository, "tax")
+    assert (top / "web/b").exists()
+    (top / "above").touch()
+    assert "outside this folder, and so not shown: above" in (await then(repository, "tax", "/merge")).stderr
 
 
 @pytest.mark.parametrize(

@@ -9,14 +9,13 @@ from pydantic import Field
 from pleat_tools.editing import writing
 from pleat_tools.sandbox import causes, git_commands, git_folders
 from pleat_tools.shell import syntax
-from pleat_tools.shell.jobs import MAX_SECONDS, Job, happens
+from pleat_tools.shell.jobs import DEFAULT_SECONDS, MAX_SECONDS, Job, happens
 from pleat_tools.shell.outcomes import outcome
 from pleat_tools.support import diffs, files
 from pleat_tools.support.text import listed
 from pleat_tools.support.workspace import within
 from pleat_tools.tool import Access, Env, FileView, Output, Tool, ToolError
 
-DEFAULT_SECONDS = 120
 NO_OUTPUT = "[no output]"
 COMMAND_LIMIT = 120_000  # bytes; Linux takes no longer argument
 FLOOD = 256 << 20  # bytes of output at which a command is taken for a runaway
@@ -30,7 +29,7 @@ class Bash(Tool):
     checks_access = True
 
     command: str
-    timeout: float | None = Field(None, gt=0, description=f"Seconds, default {DEFAULT_SECONDS}")
+    timeout: float | None = Field(None, gt=0, description=f"Seconds until it becomes a job, default {DEFAULT_SECONDS}")
     outside: bool = Field(False, description="Ask to run outside the sandbox")
 
     async def run(self, env: Env) -> Output:
@@ -52,7 +51,7 @@ class Bash(Tool):
             notes = [await _watch(job, min(self.timeout or DEFAULT_SECONDS, MAX_SECONDS), env)]
         finally:
             planted = git_folders.disarm(dot_git, not had_repository) if confined and env.sandbox.guards_paths else []
-        printed = job.take_output().rstrip("\n")
+        printed, overruns = job.take_output().rstrip("\n"), not job.returned.is_set()
         ending = "stopped" if job.status is None else f"exit {job.status}"
         if job.status != 0 and not notes[0]:
             notes.append("killed" if job.status is None else ending)
@@ -60,6 +59,8 @@ class Bash(Tool):
             number = shell.keep(job)
             notes.append(f"job {number} goes on in the background; you will be told when it ends")
             ending = ending if job.status else f"job {number} started"
+            if overruns:
+                job.stop_when_too_old()
         elif job.status == 0 and job.state != ending:
             ending = job.state
             notes.append(f"what it left in the background has ended: {ending}")
@@ -78,7 +79,7 @@ class Bash(Tool):
         return Output(
             text="\n".join(filter(None, [printed, *(f"[{note}]" for note in notes if note)])) or NO_OUTPUT,
             summary=" · ".join(filter(None, summary)),
-            ok=job.status == 0 and not thrown_away.is_failure,
+            ok=(job.status == 0 or overruns) and not thrown_away.is_failure,
             refused_hosts=tuple(refused_hosts),
             command=self.command,
             shell_state=shell.state,
@@ -126,16 +127,23 @@ def _view(env: Env, printed: Path) -> FileView:
 
 
 async def _watch(job: Job, seconds: float, env: Env) -> str:
-    """Wait for a command, showing its output. Returns why it had to be stopped, if it was."""
-    deadline, shown = time.monotonic() + seconds, 0
+    """Wait for a command, showing its output. Returns why the wait was given up, if it was."""
+    deadline, shown, shell = time.monotonic() + seconds, 0, env.shell
+    shell.in_foreground.add(job)
     try:
         while not await happens(job.returned, 0.1):
             if job.proxy and job.proxy.is_asking:
                 deadline += 0.1  # The time that the user takes to answer is not the command's.
-            if time.monotonic() > deadline or job.output.size > FLOOD:
+            if job.output.size > FLOOD:
                 job.stop()
-                flooded = job.output.size > FLOOD
-                return f"stopped after {FLOOD >> 20} MB of output" if flooded else f"timed out after {seconds:g} s"
+                return f"stopped after {FLOOD >> 20} MB of output"
+            if job not in shell.in_foreground:
+                return "the user has sent it to the background"
+            if time.monotonic() > deadline and shell.lets_commands_overrun:
+                return f"still running after {seconds:g} s"
+            if time.monotonic() > deadline:
+                job.stop()
+                return f"timed out after {seconds:g} s"
             if job.output.size > shown:
                 shown = job.output.size
                 env.show(job.output.last_lines())
@@ -144,4 +152,6 @@ async def _watch(job: Job, seconds: float, env: Env) -> str:
         job.stop()
         env.show(job.take_output())  # the last thing shown is kept as an interrupted call's output
         raise
+    finally:
+        shell.in_foreground.discard(job)
     return ""

@@ -20,6 +20,7 @@ _MODULES = (
     "task",
     "load_skill",
     "web_fetch",
+    "web_search",
     "ask_user",
 )
 

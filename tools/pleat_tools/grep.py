@@ -1,4 +1,5 @@
 import functools
+import re
 
 from pydantic import Field
 
@@ -6,6 +7,11 @@ from pleat_tools.support import ripgrep
 from pleat_tools.tool import Access, Env, Output, Tool
 
 LIMIT = 300
+WIDTH = 400  # bytes that are shown of a line
+LONGEST_LINE = 4 << 20  # bytes; a match further in is not shown
+
+_PLACE = re.compile(r"([:-]\d+)\t(?::(\d+)\t(?=:))?([:-])")  # a line's number, and the column of its match
+_PART_OF_A_WORD = r"[\w+/=.-]{0,100}"
 
 
 class Grep(Tool):
@@ -21,7 +27,13 @@ class Grep(Tool):
     context: int = Field(0, ge=0, le=100, description="Lines around each match")
 
     async def run(self, env: Env) -> Output:
-        options = ["--line-number", "--with-filename", "--max-columns=400", "--max-columns-preview"]
+        options = [
+            "--line-number",
+            "--with-filename",
+            "--column",
+            f"--max-columns={LONGEST_LINE}",
+            "--max-columns-preview",
+        ]
         options += ["--field-match-separator=\t:", "--field-context-separator=\t-", "--no-context-separator"]
         options += [f"--context={self.context}", f"--regexp={self.pattern}"]
         wanted = ripgrep.name_filter(self.glob, env.workspace)
@@ -33,7 +45,7 @@ class Grep(Tool):
 
         def shown(line: str) -> str | None:
             name, _, rest = line.partition("\t")
-            return name + rest.replace("\t", "", 1) if is_shown(name) else None
+            return name + _around_the_match(rest) if is_shown(name) else None
 
         path = env.workspace.resolve(self.path)
         await env.allow(Access("read", str(path)))
@@ -41,3 +53,17 @@ class Grep(Tool):
         if forbidden:
             found.remarks.append("Files that the user's rules cover were not searched.")
         return found.listing(LIMIT, "line")
+
+
+def _around_the_match(found: str) -> str:
+    """A long line is cut between words, so that no half of a key gets past the mask."""
+    if not (place := _PLACE.match(found)):
+        return found
+    line, start = found[place.end() :].encode(), max(int(place[2] or 1) - WIDTH // 2, 0)
+    start = start if len(line) > WIDTH else 0
+    text = line[start : start + WIDTH].decode(errors="ignore")
+    if start:
+        text = re.sub(f"^{_PART_OF_A_WORD}", "… ", text)
+    if start + WIDTH < len(line):
+        text = re.sub(f"{_PART_OF_A_WORD}$", " …", text, count=1)
+    return place[1] + place[3] + text

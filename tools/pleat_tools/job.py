@@ -1,6 +1,8 @@
+import time
+
 from pydantic import Field
 
-from pleat_tools.shell.jobs import MAX_SECONDS, happens
+from pleat_tools.shell.jobs import DEFAULT_SECONDS, MAX_SECONDS, Job, happens
 from pleat_tools.tool import Env, Output, Tool, ToolError
 
 
@@ -13,15 +15,23 @@ class JobControl(Tool):
 
     id: int
     wait: float = Field(0, ge=0, description="Seconds to wait for its end")
+    until: str = Field("", description="Stop waiting once it prints this")
     stop: bool = False
 
     async def run(self, env: Env) -> Output:
         if not 1 <= self.id <= len(env.shell.jobs):
             raise ToolError(f"There is no job {self.id}. Jobs end when Pleat exits.")
         job = env.shell.jobs[self.id - 1]
-        await happens(job.ended, min(self.wait, MAX_SECONDS))
+        deadline = time.monotonic() + min(self.wait or DEFAULT_SECONDS * bool(self.until), MAX_SECONDS)
+        while time.monotonic() < deadline and not self._is_printed_by(job) and not await happens(job.ended, 0.1):
+            pass
+        missed = f", and has not printed {self.until!r}" if self.until and not self._is_printed_by(job) else ""
         if self.stop:
             job.stop()
         job.end_is_known = job.ended.is_set()
         state = job.state
-        return Output(text=f"{job.take_output().rstrip()}\n[job {self.id}: {state}]".lstrip(), summary=state)
+        return Output(text=f"{job.take_output().rstrip()}\n[job {self.id}: {state}{missed}]".lstrip(), summary=state)
+
+    def _is_printed_by(self, job: Job) -> bool:
+        """In what has not been read yet."""
+        return bool(self.until) and self.until.casefold() in job.output.text().casefold()

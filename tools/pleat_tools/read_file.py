@@ -5,15 +5,18 @@ from typing import BinaryIO
 
 from pydantic import Field
 
-from pleat_tools.support import files, images
+from pleat_tools.editing import notebooks
+from pleat_tools.reading import images, pdfs
+from pleat_tools.support import files
 from pleat_tools.support.text import OUTPUT_CAP, plural
 from pleat_tools.tool import Access, Env, FileView, Output, Tool, ToolError
 
 DEFAULT_LINES = 2000
+LARGEST_NOTEBOOK = 200 << 20  # bytes
 
 
 class ReadFile(Tool):
-    """Read a text file or an image. For a large file, grep first and read a range."""
+    """Read text, an image, a notebook, or a PDF by page. For a large file, grep first and read a range."""
 
     tool_name = "read_file"
     about = "path"
@@ -22,20 +25,25 @@ class ReadFile(Tool):
     path: str
     offset: int | None = Field(None, ge=0, description="First line, from 1")
     limit: int | None = Field(None, ge=1, description="Lines")
+    numbered: bool = Field(False, description="Show line numbers, to cite them")
 
     async def run(self, env: Env) -> Output:
         path = env.workspace.resolve(self.path)
         await env.allow(Access("read", str(path)))
-        return await asyncio.to_thread(read, path, env.workspace.name(path), self.offset or 1, self.limit)
+        return await asyncio.to_thread(
+            read, path, env.workspace.name(path), self.offset or 1, self.limit, self.numbered
+        )
 
 
-def read(path: Path, name: str, first: int = 1, limit: int | None = None) -> Output:
+def read(path: Path, name: str, first: int = 1, limit: int | None = None, numbered: bool = False) -> Output:
     size = files.regular_size(path)
     with _opened(path) as file:
         start = file.read(8192)
         if files.image_type(start):
             image = images.fitted(files.load(path))
             return Output(text=f"[image {name}]", summary=f"image, {size // 1000:,} kB", images=(image,))
+        if start.startswith(b"%PDF-"):
+            return pdfs.read(path, name, first, limit)
         if b"\0" in start:
             raise ToolError(f"{name} is a binary file of {plural(size, 'byte')}.")
         file.seek(0)
@@ -48,11 +56,14 @@ def read(path: Path, name: str, first: int = 1, limit: int | None = None) -> Out
     if not lines and first > 1:
         raise ToolError(f"{name} ends before line {first}.")
     text = b"\n".join(line.removesuffix(b"\r") for line in lines).decode("utf-8-sig", "replace")
+    if numbered:
+        text = "\n".join(f"{n}\t{line}" for n, line in enumerate(text.split("\n"), first))
     whole = path.read_bytes() if size <= files.FILE_LIMIT else None
     last = first + len(lines) - 1
     summary = plural(len(lines), "line")
     if first > 1 or rest or more:
-        total = f"of {len(files.as_utf8(whole).splitlines()):,}" if whole else f"of a {size >> 20:,} MB file"
+        shown = whole and notebooks.as_shown(path, files.as_utf8(whole))
+        total = f"of {len(shown.splitlines()):,}" if shown else f"of a {size >> 20:,} MB file"
         summary = f"lines {first}–{last}"
         text += f"\n[lines {first}–{last} {total}{f'; go on with offset={last + 1}' if rest or more else ''}]"
     view = FileView(path=name, line=first, digest="" if whole is None else files.digest(whole))
@@ -60,6 +71,8 @@ def read(path: Path, name: str, first: int = 1, limit: int | None = None) -> Out
 
 
 def _opened(path: Path) -> BinaryIO:
+    if path.suffix.lower() == ".ipynb" and path.stat().st_size <= LARGEST_NOTEBOOK:
+        return io.BytesIO(notebooks.as_shown(path, path.read_bytes()))
     with path.open("rb") as file:
         is_wide = files.wide_encoding(file.read(4))
     return io.BytesIO(files.as_utf8(files.load(path))) if is_wide else path.open("rb")

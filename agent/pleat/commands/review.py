@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+from dataclasses import replace
 
 from pleat.commands.command import CommandResult, command
 from pleat.errors import PleatError, UsageError
@@ -12,8 +13,9 @@ from pleat.transcript.events import Findings, Notice
 from pleat.transcript.live import ToolProgress
 from pleat.turns import subagents
 from pleat.turns.agent import Agent
-from pleat.views.review import Review, as_patch
+from pleat.views.review import Flag, Review, as_patch
 from pleat.worktrees import merging
+from pleat_tools.support.text import listed
 
 
 @command("/diff [SCOPE]")
@@ -61,6 +63,9 @@ async def merge(agent: Agent, argument: str) -> CommandResult:
     if argument and (merged := await merging.merge(agent)):
         return CommandResult(merged.text, is_shown=True)
     found = await review_of(agent, f"refs/heads/{base}")
+    if unseen := await asyncio.to_thread(merging.outside_the_workspace, agent):
+        flag = Flag("commit", f"Changed outside this folder, and so not shown: {listed(unseen)}", "\n".join(unseen))
+        found = replace(found, flags=(flag, *found.flags))
     return CommandResult(as_patch(found), "diff", review=found, action="diff", then="/merge now")
 
 

@@ -75,7 +75,7 @@ class Llm(Section):
         parts = urlsplit(address := address.strip())
         if address and (parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0):
             raise ValueError("should be an address that starts with http:// or https://")
-        return address
+        return re.sub(r"/(responses|chat/completions|(?<=/v1/)messages)/?(?=\?|$)", "", address)  # a whole endpoint
 
     @field_validator("api_key")
     @classmethod

@@ -31,6 +31,7 @@ class Request:
     messages: list[Message]
     reasoning_field: str = ""  # the name under which this model has sent reasoning
     text_only: bool = False  # the tools are there only to keep the cached prefix
+    with_search: bool = False  # Its one tool is the provider's own web search.
 
     def for_warming(self) -> "Request":
         """The same again, with as short an answer as every provider allows."""

@@ -123,6 +123,8 @@ def add_command_options(parser: argparse.ArgumentParser, name: str) -> None:
         case "sessions":
             add("--all", dest="everywhere", action="store_true", help="List those of every folder.")
             add("--json", action="store_true", help="Print one JSON object a line.")
+        case "acp":
+            add("--set-up", action="store_true", help="Choose a model, and exit. An editor runs this in a terminal.")
         case "login":
             add("--out", action="store_true", help="Forget the sign-in.")
         case "completion":

@@ -12,11 +12,11 @@ from pleat.config import paths
 from pleat.config.schema import Settings
 from pleat.errors import PleatError, UsageError
 from pleat.frontends.keeping import client, door, terminal
+from pleat.frontends.keeping.frames import Kind, frame
 from pleat.transcript import sessions, status
 from pleat.transcript.sessions import Listing
 
 STOP_SECONDS = 90  # A SessionEnd hook may take 60.
-SUSPENDED_AFTER = 2  # seconds without an end, after which a session may be one that ctrl+z has suspended
 
 
 def attach(name: str | None, settings: Settings, options: list[str]) -> int:
@@ -33,7 +33,7 @@ def attach(name: str | None, settings: Settings, options: list[str]) -> int:
         _refuse_another_host(now)
         with contextlib.suppress(ConnectionError, FileNotFoundError), door.connect(now.way_back.keeper) as keeper:
             return client.show(keeper, is_new=False)
-        _wait_for_end(chosen, STOP_SECONDS)  # Its keeper has just gone, and it follows.
+        _wait_for_end(chosen)  # Its keeper has just gone, and it follows.
     return _resume(chosen, settings, options)
 
 
@@ -52,11 +52,13 @@ def stop(name: str, settings: Settings) -> str:
     chosen = sessions.named(name, settings)
     if (now := status.read(chosen.path)).state != "ended":
         _refuse_another_host(now)
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(now.process, signal.SIGTERM)
-            if not _wait_for_end(chosen, SUSPENDED_AFTER):
-                os.kill(now.process, signal.SIGCONT)
-        if not _wait_for_end(chosen, STOP_SECONDS):
+        with contextlib.suppress(ProcessLookupError, ConnectionError, FileNotFoundError):  # It is ending already.
+            if now.way_back:  # Its keeper knows whether it must be woken first.
+                with door.connect(now.way_back.keeper) as keeper:
+                    keeper.sendall(frame(Kind.STOP))
+            else:
+                os.kill(now.process, signal.SIGTERM)
+        if not _wait_for_end(chosen):
             raise PleatError(f"Session {chosen.id} has not ended. Its process is {now.process}.")
     status.write(chosen.path, status.read(chosen.path).model_copy(update={"way_back": None}))
     return f"Session {chosen.id} {'had already' if now.state == 'ended' else 'has'} ended."
@@ -92,8 +94,8 @@ def _has_its_keeper_here(now: status.Status) -> bool:
     return False
 
 
-def _wait_for_end(chosen: Listing, seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
+def _wait_for_end(chosen: Listing) -> bool:
+    deadline = time.monotonic() + STOP_SECONDS
     while status.read(chosen.path).state != "ended":
         if time.monotonic() > deadline:
             return False

@@ -201,18 +201,22 @@ def _login(given: Namespace) -> None:
     from pleat.models import chatgpt
 
     if given.out:
-        chatgpt.sign_out()
-        print("Signed out.")
+        unconfirmed = "Signed out here. OpenAI has not confirmed it, so disconnect Pleat in ChatGPT's settings too."
+        print("Signed out." if chatgpt.sign_out() else unconfirmed)
     else:
         launch.log_in()
 
 
-def _acp(given: Namespace) -> None:
+def _acp(given: Namespace) -> int:
     import asyncio
 
+    from pleat.frontends import launch
     from pleat.frontends.acp import server
 
+    if given.set_up:
+        return launch.set_up_a_model()
     asyncio.run(server.serve(given.file, given.profile, given.model))
+    return 0
 
 
 def _completion(given: Namespace) -> None:

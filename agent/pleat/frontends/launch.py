@@ -159,13 +159,22 @@ def in_its_workspace(
     return config if name is None else config.at(stack.enter_context(worktree.entered(root, name, tell)))
 
 
+def set_up_a_model() -> int:
+    from pleat.frontends.tui import welcome
+
+    match welcome.first_run():
+        case "login":
+            log_in()
+        case dict(llm):
+            loading.save_model(llm)
+        case _:
+            raise UsageError(offers.HOW_TO.format(file=loading.user_file()))
+    return 0
+
+
 def log_in() -> None:
-    """Sign in with ChatGPT. It becomes the model only for a user who has none yet."""
-    headless.tell(f"Signed in as {asyncio.run(chatgpt.sign_in(headless.tell))}.")
-    llm = loading.load(with_project=False).settings.llm
-    if not llm.is_complete:
-        loading.save_model(offers.with_key("chatgpt"))
-    elif llm.provider != "chatgpt":
+    headless.tell(f"Signed in as {asyncio.run(chatgpt.sign_in(headless.tell, takes_a_paste=True))}.")
+    if not offers.take_up_chatgpt():
         headless.tell(f'To use it, set "llm": {json.dumps(offers.with_key("chatgpt"))} in {loading.user_file()}.')
 
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from pleat_tools.support.images import fitted
+from pleat_tools.reading.images import fitted
 from pleat_tools.support.text import OUTPUT_CAP
 from pleat_tools.support.values import Image, Output, ToolError
 

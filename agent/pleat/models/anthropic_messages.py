@@ -5,7 +5,7 @@ import json
 from pleat.context.messages import Message, Request
 from pleat.models import wire
 from pleat.models.wire import Draft, Json, PartialCall
-from pleat.transcript.events import Usage
+from pleat.transcript.events import Setup, Usage
 from pleat.transcript.live import Delta
 
 PATH = "/v1/messages"
@@ -24,9 +24,7 @@ def body(request: Request) -> Json:
         blocks += _assistant(message, request) if role == "assistant" else _user(message, request)
         if message.is_marked or message is request.messages[-1]:  # The last mark serves the next step.
             blocks[-1] = blocks[-1] | mark
-    has_effort = setup.effort not in (None, "none")
-    thinks_unasked = setup.traits.hidden_reasoning and setup.effort is None
-    thinks = (has_effort or thinks_unasked) and "thinking" not in setup.quirks
+    has_effort = wire.effort(setup) not in (None, "none")
     optional = {
         "system": [{"type": "text", "text": setup.system, **mark}] if setup.system else None,
         "tools": [
@@ -34,11 +32,19 @@ def body(request: Request) -> Json:
             for tool in wire.tools(setup)
         ],
         # No tool_choice for a summary: changing it would cost the cached messages.
-        "thinking": {"type": "adaptive", "display": "summarized"} if thinks else None,
+        "thinking": _thinking(setup),
         "output_config": {"effort": setup.effort} if has_effort else None,
     }
     taken = {name: value for name, value in optional.items() if value}
     return {"model": setup.model, "messages": turns, **taken, "max_tokens": setup.max_output, "stream": True}
+
+
+def _thinking(setup: Setup) -> Json | None:
+    if setup.effort == "none":  # Models spell "off" in two ways, and some cannot stop.
+        untried = (kind for kind in ("disabled", "between_tools") if f"thinking_{kind}" not in setup.quirks)
+        return next(({"type": kind} for kind in untried), None) if setup.traits.thinks_unless_told else None
+    thinks = (setup.effort or setup.traits.hidden_reasoning) and "thinking" not in setup.quirks
+    return {"type": "adaptive", "display": "summarized"} if thinks else None
 
 
 def _user(message: Message, request: Request) -> list[Json]:
@@ -71,6 +77,7 @@ class Reader(Draft):
         super().__init__()
         self._blocks: dict[int, Json] = {}
         self._calls: dict[int, PartialCall] = {}
+        self._own_inputs: dict[int, str] = {}  # of the tools that the server runs itself
         self._counts: Json = {}
         self._reason = "end_turn"
 
@@ -85,6 +92,8 @@ class Reader(Draft):
             case {"type": "content_block_start", "index": index, "content_block": block}:
                 self._blocks[index] = {key: value for key, value in block.items() if value is not None}
                 return self.add(block.get("text", ""), block.get("thinking", ""))
+            case {"index": index, "delta": {"partial_json": arguments}} if index not in self._calls:
+                self._own_inputs[index] = self._own_inputs.get(index, "") + arguments
             case {"type": "content_block_delta", "index": index, "delta": {"partial_json": arguments}}:
                 self._calls[index].arguments += arguments
                 return self.add(arguments=arguments)
@@ -101,7 +110,11 @@ class Reader(Draft):
 
     def _end(self) -> None:
         self.stop_reason, self.calls = self._reason, list(self._calls.values())
-        if any("thinking" in block["type"] for block in self._blocks.values()):
+        for index, given in self._own_inputs.items():
+            self._blocks[index]["input"] = json.loads(given or "{}")
+        if self._reason == "pause_turn":
+            self.native["is_paused"] = True
+        if self.native or any("thinking" in block["type"] for block in self._blocks.values()):
             self.native["blocks"] = list(self._blocks.values())
         fresh, cached, written, output = (
             self._counts.get(f"{name}_tokens") or 0

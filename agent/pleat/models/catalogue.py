@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from dataclasses import dataclass
 from typing import Any
 
 from pleat.config import paths
 from pleat.config.schema import Llm
+from pleat.models import chatgpt
 from pleat.providers.known import GENERIC, PROVIDERS, provider_at
 from pleat.proxies import http_options
 from pleat.transcript.events import Prices
@@ -39,13 +41,19 @@ async def info(llm: Llm) -> ModelInfo:
     served = None if llm.context_window else await _served_window(llm)
     options = {
         "settings": llm.context_window,
-        "server": served,
-        "catalogue": listed_window,
+        "server": _for_input(llm.model, served),
+        "catalogue": _for_input(llm.model, listed_window),
         "default": OLLAMA_WINDOW if llm.provider == "ollama" else DEFAULT_WINDOW,
     }
     source, stated = next((name, window) for name, window in options.items() if window)
     learnt = _recall(_window_key(llm, stated))
     return ModelInfo(learnt or stated, "an earlier refusal" if learnt else source, prices, stated)
+
+
+def _for_input(model: str, window: int | None) -> int | None:
+    """Since GPT-5, OpenAI's figure includes the longest reply, whoever serves the model."""
+    includes_reply = (window or 0) >= 400_000 and re.search(r"(^|/)gpt-([5-9]|\d\d)", model)
+    return window - 128_000 if window and includes_reply else window
 
 
 async def listed_prices(llm: Llm) -> Prices | None:
@@ -59,7 +67,9 @@ def learn_window(llm: Llm, stated: int, window: int) -> None:
 
 async def models(llm: Llm, timeout: float = 5) -> list[dict[str, Any]] | None:
     """What the server offers; None if it does not say."""
-    if llm.provider in ("azure", "chatgpt") or PROVIDERS[llm.provider].cloud:
+    if llm.provider == "chatgpt":
+        return await asyncio.to_thread(chatgpt.models)
+    if llm.provider == "azure" or PROVIDERS[llm.provider].cloud:
         return None
     root, mark, query = llm.base_url.partition("?")
     root = root.rstrip("/")
@@ -71,7 +81,7 @@ async def models(llm: Llm, timeout: float = 5) -> list[dict[str, Any]] | None:
 
 
 async def _served_window(llm: Llm) -> int | None:
-    if provider_at(llm.base_url) == "openai" or not llm.base_url:
+    if provider_at(llm.base_url) == "openai" or llm.provider == "chatgpt" or not llm.base_url:
         return None  # its list names no windows
     root = llm.base_url.rstrip("/").removesuffix("/openai").removesuffix("/v1")
     own_lists = {"ollama": "/api/ps", "lm-studio": "/api/v1/models", "gemini": "/models?pageSize=1000"}
@@ -137,7 +147,7 @@ def _listed(llm: Llm) -> tuple[int | None, Prices | None]:
     provider = PROVIDERS[llm.provider]
     if provider.local:
         return None, None
-    key = f"listed {llm.provider} {llm.model}"
+    key = f"catalogue {llm.provider} {llm.model}"
     if (known := _recall(key)) is None:
         _remember(key, known := _look_up(llm.model, provider.catalogue))
     return known.get("window"), Prices(**known["prices"]) if "prices" in known else None
@@ -159,8 +169,6 @@ def _look_up(model: str, provider: str | None) -> dict[str, Any]:
     except LookupError:
         return {}
     window = found["input"].model.context_window
-    if window and window >= 400_000 and found["input"].provider.id == "openai":
-        window -= 128_000  # OpenAI's figure includes the longest reply
     prices = {name: float(answer.total_price * 1000) for name, answer in found.items()}
     return {"window": window, **({"prices": prices} if prices["input"] else {})}
 

@@ -31,7 +31,7 @@ def body(request: Request) -> Json:
         "tools": [{"type": "function", "function": tool} for tool in wire.tools(setup)],
         "tool_choice": "none" if request.text_only and setup.tools and not setup.traits.choice_voids_cache else None,
         "stream_options": {"include_usage": True},
-        "reasoning_effort": setup.effort,
+        "reasoning_effort": wire.effort(setup),
         "cache_control": _MARK if wants_marks else None,
         provider.cache_key_field: setup.cache_key if provider.cache_key_field else None,
     }
@@ -96,10 +96,10 @@ def _assistant(message: Message, request: Request) -> Json:
 
 def _call(call: Call, first: bool, request: Request) -> Json:
     signed = PROVIDERS[request.setup.provider].signed_calls or "needs_signatures" in request.setup.quirks
-    if call.extra.get("by") == wire.author(request.setup):
+    if call.extra.get("by") == wire.author(request.setup) and "reasoning" not in request.setup.quirks:
         extra = {"extra_content": call.extra["extra_content"]}
     else:
-        extra = _UNSIGNED if signed and first else {}
+        extra = _UNSIGNED if (signed or call.extra.get("by") == wire.author(request.setup)) and first else {}
     function = {"name": wire.call_name(call), "arguments": call.arguments}
     return {"id": _id(call.id, request), "type": "function", "function": function, **extra}
 

@@ -26,7 +26,7 @@ _NEW_CLIENT = "dynamic_agent_client"
 _PLAN_SCOPE = "chatgpt.tokens.use.direct"
 
 
-async def sign_in(tell: Callable[[str], None]) -> str:
+async def sign_in(tell: Callable[[str], None], takes_a_paste: bool = False) -> str:
     """Returns the account's address."""
     stored = credentials.read(_NAME)
     host = stored.get("host") or uuid.uuid4().urn
@@ -46,7 +46,7 @@ async def sign_in(tell: Callable[[str], None]) -> str:
         "code_challenge_method": "S256",
         **shared,
     }
-    answer = await browser.visit(f"{ISSUER}/api/accounts/authorize?{urlencode(query)}", PORT, tell)
+    answer = await browser.visit(f"{ISSUER}/api/accounts/authorize?{urlencode(query)}", PORT, tell, takes_a_paste)
     if not (client := answer.get("client_id") or stored.get("client")):
         raise PleatError("The sign-in failed: OpenAI registered no client.")
 
@@ -61,8 +61,26 @@ async def sign_in(tell: Callable[[str], None]) -> str:
     return await asyncio.to_thread(finish)
 
 
-def sign_out() -> None:
+def sign_out() -> bool:
+    """Returns whether OpenAI has revoked the sign-in too. It is forgotten here in any case."""
+    stored = credentials.read(_NAME)
     credentials.update(_NAME, access=None, refresh=None, client=None)
+    try:
+        if token := stored.get("refresh"):
+            form = {"token": token, "token_type_hint": "refresh_token", "client_id": stored["client"]}
+            _fetch("POST", f"{ISSUER}/api/accounts/oauth/revoke", form)
+    except ModelError:
+        return False
+    return True
+
+
+def models() -> list[dict[str, Any]] | None:
+    """Those of the plan, each with an `id`. None if OpenAI does not say."""
+    try:
+        listed = _fetch("GET", f"{RESOURCE}/models", token=access_token()).get("models", ())
+    except ModelError:
+        return None
+    return [{"id": each["slug"]} for each in listed if each.get("visibility", "list") == "list" and "slug" in each]
 
 
 def access_token() -> str:
@@ -109,14 +127,16 @@ def _verified_account(id_token: str, client: str, nonce: str) -> str:
     return str(claims.get("email") or claims["sub"])
 
 
-def _fetch(method: str, address: str, form: dict[str, str] | None = None) -> dict[str, Any]:
+def _fetch(method: str, address: str, form: dict[str, str] | None = None, token: str = "") -> dict[str, Any]:
     import httpx2
 
     try:
         with httpx2.Client(timeout=30, **http_options(address, is_async=False)) as client:
-            response = client.request(method, address, data=form)
+            response = client.request(
+                method, address, data=form, headers={"Authorization": f"Bearer {token}"} if token else {}
+            )
         if response.is_client_error and response.status_code != 429:
             raise ModelError(f"OpenAI refused the sign-in: {one_line(response.text, 160)} Run `pleat login` again.")
-        return dict(response.raise_for_status().json())
+        return dict(response.json()) if response.raise_for_status().content else {}
     except (httpx2.HTTPError, ValueError) as error:
         raise Transient(f"Cannot reach {urlsplit(address).netloc} to sign in: {error}") from error

@@ -17,6 +17,7 @@ from pleat.models.catalogue import ModelInfo
 from pleat.models.errors import ModelError, Overflow, Transient, Unfinished, classify
 from pleat.models.model import Emit, Model
 from pleat.models.sdk import open_client
+from pleat.models.web_results import WebResults
 from pleat.models.wire import Draft, Json
 from pleat.providers.known import PROVIDERS
 from pleat.transcript.events import Reply
@@ -30,6 +31,8 @@ _backoff = wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.25)
 
 def body_of(request: Request) -> Json:
     body: Json = PROTOCOLS[request.setup.protocol].body(request)
+    if request.with_search:
+        body["tools"] = [PROVIDERS[request.setup.provider].search_tool]
     return body
 
 
@@ -91,7 +94,7 @@ class ApiModel(Model):
     async def _attempt(self, request: Request, emit: Emit) -> Reply:
         sdk, protocol = self._sdk, PROTOCOLS[request.setup.protocol]
         draft: Draft = protocol.Reader()
-        chunks, body = 0, body_of(request)
+        chunks, body, found = 0, body_of(request), WebResults()
         try:
             # The untyped call: the typed one spends 40 ms on every 500 messages, checking what we built.
             # A cloud's client moves the model's name into the path, so it must be given the body unencoded.
@@ -108,6 +111,8 @@ class ApiModel(Model):
                     self._refuse_other_page(kind, (await stream.response.aread()).decode(errors="replace"))
                 async for chunk in stream:
                     chunks += 1
+                    if request.with_search:
+                        found.feed(chunk)
                     if (delta := draft.feed(chunk)) != Delta():
                         emit(delta)
         except sdk.APIStatusError as error:
@@ -135,6 +140,8 @@ class ApiModel(Model):
             raise Transient("The stream stopped before the reply's end")
         if draft.ending is None:
             raise Unfinished(f"The reply stopped for the reason {one_line(str(draft.stop_reason), 60)!r}")
+        if request.with_search:
+            draft.native["web"] = found.as_json()
         return draft.reply(request.setup)
 
     def _refuse_other_page(self, kind: str, text: str) -> None:
@@ -151,6 +158,8 @@ class ApiModel(Model):
 
     def _advice(self, error: ModelError, model: str) -> str:
         said = str(error).lower()
+        if error.advice:
+            return error.advice
         if error.status in (401, 403) and self.llm.provider == "chatgpt":
             return "Run `pleat login` again."
         if error.status in (401, 403) and PROVIDERS[self.llm.provider].cloud:

@@ -16,6 +16,7 @@ class ModelError(PleatError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.advice = ""
 
 
 class Transient(ModelError):
@@ -58,20 +59,29 @@ _SPENT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|spend_limit_(exceeded|reached)|exceeded_current_quota_error"
     r"|quotaId\W+\w*PerDay|budget_exceeded"
 )
+_FINAL = {
+    r"usage_limit_(exceeded|reached)": "Your plan's limit resets after some hours. /model tries another model.",
+    r"user_not_eligible": "This account's plan cannot be used in other programs. Use a key, or another account.",
+    r"invalid_prompt|content_filter": "The provider's filter refused it. Reword it, /undo, or try /model.",
+}
 _ALLOWANCE = re.compile(r"request too large.*?limit:? (\d[\d,]{2,})", re.I | re.S)
 _TEMPLATE = re.compile(r"jinja|template|raise_exception|roles must alternate|failed to parse tool call arg", re.I)
 _QUIRKS = {
     "responses": r"use /v1/responses|only supported in v1/responses",
     "schema": r"input_schema|function_declarations|invalid schema|tools?[.\[]\d+.{0,40}(schema|parameters)",
     "summary": r"reasoning.summar|verified to generate reasoning",
+    "thinking_between_tools": r"thinking.type.between_tools",
+    "thinking_disabled": r"thinking.type.disabled|between_tools",
     "thinking": r"thinking.{0,40}(adaptive|display)|adaptive thinking is not",
+    "effort": r"not support.{0,30}effort|output_config.{0,40}not (permitted|supported)",
     "some_images": r"image.{0,80}(dimensions|too large|exceeds|pixels)"
     r"|(too many|at most|maximum of|up to).{0,20}(image|media)"
     r"|(invalid|could not process).{0,12}image",
     "needs_reasoning": r"reasoning_content.{0,80}(must be passed back|is missing)",
     "needs_signatures": r"missing a .?thought_signature",
     "reasoning": r"reasoning_content|bound to a different conversation|invalid .?signature|without its required"
-    r"|invalid_encrypted_content|encrypted content.{0,80}could not be",
+    r"|invalid_encrypted_content|encrypted content.{0,80}could not be"
+    r"|thinking.{0,120}cannot be modified|corrupted thought signature",
     "long_ids": r"tool.call.id.{0,120}length of 9",
     "max_tokens": r"max_tokens.{0,120}max_completion_tokens",
     "images": r"image.{0,80}(not supported|unsupported|only supported)|(not|n't) support.{0,40}(image|vision)"
@@ -87,6 +97,10 @@ def classify(status: int | None, body: str, headers: Mapping[str, str] | None = 
     """`status` is None for an error that came inside a stream."""
     headers = headers or {}
     message = f"{status or 'In the stream'}: {_said(body)}"
+    if advice := next((advice for pattern, advice in _FINAL.items() if re.search(pattern, body)), ""):
+        final = ModelError(message, status)
+        final.advice = advice
+        return final
     limited = status == 429 or bool(_RATE.search(body))
     if status in (413, 429) and (allowance := _ALLOWANCE.search(body)):
         overflow = Overflow(message, status)

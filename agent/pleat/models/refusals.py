@@ -12,6 +12,8 @@ from pleat_tools.support.text import listed
 _TOLD = {
     "images": "This model takes no images, so they are left out.",
     "reasoning": "The server refused the model's earlier reasoning, so that is left out from now on.",
+    "effort": "This model takes no reasoning effort, so that is left out.",
+    "thinking_between_tools": "This model's thinking cannot be turned off.",
     "responses": "The server asks for the Responses protocol for this model, so that is used.",
     "cache_blocks": "The server refuses cache marks, so nothing is cached, and each step costs the full price.",
 }

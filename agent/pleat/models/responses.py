@@ -21,7 +21,7 @@ def body(request: Request) -> Json:
         "tools": _tools(setup),
         "tool_choice": "none" if request.text_only and setup.tools else None,
         "reasoning": _reasoning(setup),
-        "include": ["reasoning.encrypted_content"],
+        "include": ["web_search_call.action.sources" if request.with_search else "reasoning.encrypted_content"],
         "prompt_cache_key": setup.cache_key,
         "max_output_tokens": setup.max_output,
     }
@@ -47,7 +47,7 @@ def _tools(setup: Setup) -> list[Json]:
 
 def _reasoning(setup: Setup) -> Json:
     reasons = setup.traits.hidden_reasoning and setup.effort != "none"
-    options = {"effort": setup.effort, "summary": "auto" if reasons and "summary" not in setup.quirks else None}
+    options = {"effort": wire.effort(setup), "summary": "auto" if reasons and "summary" not in setup.quirks else None}
     return {name: value for name, value in options.items() if value}
 
 
@@ -60,7 +60,9 @@ def _items(message: Message, request: Request) -> list[Json]:
     mark = {_BREAKPOINT: {"mode": "explicit"}} if is_marked else {}
     content = [{"type": "input_text", "text": text, **mark}, *parts] if parts or mark else text
     if message.role == "user":
-        return [{"role": "user", "content": content}]
+        return [
+            ({"type": "message"} if request.setup.traits.typed_items else {}) | {"role": "user", "content": content}
+        ]
     return [{"type": "function_call_output", "call_id": wire.call_id(message.call_id), "output": content}]
 
 

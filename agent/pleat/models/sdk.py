@@ -1,18 +1,21 @@
 """The SDK client for each provider. An SDK takes a second or more to import, so only the one in use is."""
 
 import asyncio
+import functools
 import importlib
 import os
+import re
 from typing import Any
 from urllib.parse import parse_qsl
 
 from pleat.config.schema import Llm
 from pleat.errors import UsageError
 from pleat.models import chatgpt
-from pleat.providers.known import PROVIDERS, origin
+from pleat.providers.known import PROVIDERS, is_foundry_project, origin
 from pleat.proxies import http_options
 
 _AZURE_SCOPE = "https://cognitiveservices.azure.com/.default"
+_FOUNDRY_SCOPE = "https://ai.azure.com/.default"
 
 
 def open_client(llm: Llm) -> tuple[Any, Any]:
@@ -63,10 +66,16 @@ def _anthropic(sdk: Any, llm: Llm, address: str, options: dict[str, Any]) -> Any
 
 
 def _openai(sdk: Any, llm: Llm, address: str, options: dict[str, Any]) -> Any:
+    if llm.provider == "azure" and is_foundry_project(address):  # It refuses the version that Azure's client adds.
+        options["default_query"].pop("api-version", "")
+        key = llm.api_key or functools.partial(asyncio.to_thread, _entra_tokens(_FOUNDRY_SCOPE))
+        return sdk.AsyncOpenAI(
+            base_url=re.sub(r"(/openai(/v1)?)?$", "/openai/v1", address, count=1), api_key=key, **options
+        )
     if llm.provider == "azure":
         version = options["default_query"].pop("api-version", "")
         root = address if "/openai" in address else f"{address}/openai" if version else f"{address}/openai/v1"
-        signing = {"api_key": llm.api_key} if llm.api_key else {"azure_ad_token_provider": _entra_tokens()}
+        signing = {"api_key": llm.api_key} if llm.api_key else {"azure_ad_token_provider": _entra_tokens(_AZURE_SCOPE)}
         return sdk.AsyncAzureOpenAI(base_url=root, api_version=version or "v1", **signing, **options)
     if llm.provider == "chatgpt":
         if origin(address) != origin(chatgpt.RESOURCE):
@@ -75,6 +84,6 @@ def _openai(sdk: Any, llm: Llm, address: str, options: dict[str, Any]) -> Any:
     return sdk.AsyncOpenAI(base_url=address, api_key=llm.api_key or "none", **options)
 
 
-def _entra_tokens() -> Any:
+def _entra_tokens(scope: str) -> Any:
     identity = importlib.import_module("azure.identity")
-    return identity.get_bearer_token_provider(identity.DefaultAzureCredential(), _AZURE_SCOPE)
+    return identity.get_bearer_token_provider(identity.DefaultAzureCredential(), scope)

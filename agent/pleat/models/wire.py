@@ -18,7 +18,8 @@ Json = dict[str, Any]
 _NOT_IN_A_NAME = re.compile(r"[^\w-]", re.ASCII)
 Ending = Literal["done", "length", "refused"]
 _REASONS: dict[Ending, str] = {
-    "done": "stop end_turn tool_calls tool_use function_call stop_sequence eos eos_token end complete completed",
+    "done": "stop end_turn tool_calls tool_use function_call stop_sequence eos eos_token end complete completed "
+    "pause_turn",
     "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded",
     "refused": "refusal content_filter safety recitation prohibited_content blocklist guardrail_intervened sensitive",
 }
@@ -79,6 +80,10 @@ class Draft:
 
 def author(setup: Setup) -> str:
     return f"{setup.provider}/{setup.model}"
+
+
+def effort(setup: Setup) -> str | None:
+    return None if "effort" in setup.quirks else setup.effort
 
 
 def replayable(message: Message, request: Request) -> Json:

@@ -1,7 +1,7 @@
 """How providers differ, as data."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 Protocol = Literal["chat", "responses", "messages"]
 GENERIC = "openai-compatible"
@@ -26,17 +26,22 @@ class Provider:
     quirks: tuple[str, ...] = ()  # what it is known to refuse
     caches: bool = False  # It caches a repeated prefix, and says so.
     cloud: bool = False  # Its SDK client finds the address and the credentials in the cloud's usual places.
+    search_tool: dict[str, Any] | None = None  # the entry in `tools` that turns its own web search on
 
+
+_OPENAI_SEARCH = {"type": "web_search"}
+_CLAUDE_SEARCH = {"type": "web_search_20250305", "name": "web_search", "max_uses": 3}
 
 PROVIDERS = {
     GENERIC: Provider(cache_marks=True),
     "openai": Provider(
         "https://api.openai.com/v1", "OPENAI_API_KEY", "responses", "gpt-6.2-sol", limit_field="max_completion_tokens",
         max_output=16384, cache_key_field="prompt_cache_key", cache_seconds=1800, catalogue="openai", caches=True,
+        search_tool=_OPENAI_SEARCH,
     ),
     "anthropic": Provider(
         "https://api.anthropic.com", "ANTHROPIC_API_KEY", "messages", "claude-sonnet-5-6",
-        max_output=32000, cache_seconds=300, catalogue="anthropic", caches=True,
+        max_output=32000, cache_seconds=300, catalogue="anthropic", caches=True, search_tool=_CLAUDE_SEARCH,
     ),
     "gemini": Provider(
         "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY", model="gemini-3.8-flash",
@@ -45,6 +50,7 @@ PROVIDERS = {
     "openrouter": Provider(
         "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", model="anthropic/claude-sonnet-5.6",
         max_output=16384, cache_key_field="session_id", cache_marks=True, catalogue="openrouter",
+        search_tool={"type": "openrouter:web_search"},
     ),
     "deepseek": Provider(
         "https://api.deepseek.com", "DEEPSEEK_API_KEY", model="deepseek-v4-pro",
@@ -65,10 +71,13 @@ PROVIDERS = {
         cache_key_field="prompt_cache_key", cache_seconds=1800, catalogue="azure", caches=True,
     ),
     "bedrock": Provider(protocol="messages", max_output=32000, cache_seconds=300, catalogue="aws", cloud=True),
-    "vertex": Provider(protocol="messages", max_output=32000, cache_seconds=300, catalogue="google", cloud=True),
+    "vertex": Provider(
+        protocol="messages", max_output=32000, cache_seconds=300, catalogue="google", cloud=True,
+        search_tool=_CLAUDE_SEARCH,
+    ),
     "chatgpt": Provider(
         "https://api.openai.com/v1", "", "responses", "gpt-6.2-sol", max_output=16384, cache_seconds=1800,
-        catalogue="openai", quirks=("max_output_tokens", "plain_tools"),
+        catalogue="openai", quirks=("max_output_tokens", "plain_tools"), search_tool=_OPENAI_SEARCH,
     ),
     "ollama": Provider("http://127.0.0.1:11434/v1", local=True),
     "lm-studio": Provider("http://127.0.0.1:1234/v1", local=True),
@@ -80,6 +89,10 @@ PROVIDERS = {
 def origin(address: str) -> tuple[str, str]:
     scheme, _, rest = address.strip().lower().partition("://")
     return scheme, rest.partition("/")[0]
+
+
+def is_foundry_project(address: str) -> bool:
+    return "/api/projects/" in address
 
 
 def provider_at(address: str) -> str | None:

@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Any
 
-from pleat.providers.known import PROVIDERS, Protocol
+from pleat.providers.known import PROVIDERS, Protocol, is_foundry_project
 from pleat_tools.support.values import Value
 
 
@@ -29,6 +29,8 @@ class Cache(Value):
 class Traits(Cache):
     protocol: Protocol = "chat"
     hidden_reasoning: bool = False  # It reasons unasked, but shows a summary of that only when asked.
+    thinks_unless_told: bool = False  # Leaving `thinking` out of a request does not turn it off.
+    typed_items: bool = False  # Each item of a request must name its type.
     signed_details: bool = False  # Its reasoning_details hold signatures, which must outlast a fold.
 
 
@@ -42,7 +44,7 @@ _MODELS: dict[str, dict[str, Any]] = {
         "choice_voids_cache": True,
         "bound_reasoning": True,
     },
-    r"claude-[a-z]+-([5-9]|\d\d)(?!\d)": {"hidden_reasoning": True},
+    r"claude-[a-z]+-([5-9]|\d\d)(?!\d)": {"hidden_reasoning": True, "thinks_unless_told": True},
     r"claude-(\d|[a-z]+-([1-4](?!\d)|5(?![-.]\d\b)|5[-.][0-4]\b))": {"bound_reasoning": False},  # before 5.5
     r"claude-[a-z]+-5[-.][5-9]\b": {"cached_price": 0.05},
     r"claude-fable-5[-.][1-9]\b": {"cached_price": 0.025, "bound_reasoning": True},
@@ -67,6 +69,7 @@ def traits_of(provider: str, model: str, address: str = "") -> Traits:
             fields |= row
     if "/deployments/" in address:
         fields["protocol"] = "chat"  # Azure's older addresses have no Responses.
+    fields["typed_items"] = is_foundry_project(address)
     if known.local:
         fields["should_cache"] = False
     return Traits(**fields)
@@ -76,6 +79,13 @@ def traits_of(provider: str, model: str, address: str = "") -> Traits:
 def of_format_1(provider: str, model: str) -> Traits:
     """Format 1 recorded no traits. Its requests were made without these, and took every Claude for bound."""
     traits = traits_of(provider, model)
-    later = ("choice_voids_cache", "hidden_reasoning", "signed_details", "keeps_prefix", "cache_breakpoints")
+    later = (
+        "choice_voids_cache",
+        "hidden_reasoning",
+        "thinks_unless_told",
+        "signed_details",
+        "keeps_prefix",
+        "cache_breakpoints",
+    )
     is_bound = traits.bound_reasoning or traits.cache_marks
     return traits.model_copy(update=dict.fromkeys(later, False) | {"bound_reasoning": is_bound})

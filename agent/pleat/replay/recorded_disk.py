@@ -32,9 +32,12 @@ class RecordedDisk:
 def edits_of(call: Call, output: Output) -> list[tuple[str, str, str]]:
     """Each edit's path, its old text and its new text. An edit by a command is known from its diff."""
     given = call.parsed() or {}
-    if "path" in given and given.keys() & {"new_text", "content"}:
+    if "path" in given and given.keys() & {"edits", "new_text", "content"}:
+        edits = given["edits"] if isinstance(given.get("edits"), list) and given["edits"] else [given]
         return [
-            (str(given["path"]), str(given.get("old_text", "")), str(given.get("new_text") or given.get("content", "")))
+            (str(given["path"]), str(each.get("old_text", "")), str(each.get("new_text") or each.get("content", "")))
+            for each in edits
+            if isinstance(each, dict)
         ]
     return [
         (path, "\n".join(hunk.old), "\n".join(hunk.new))

@@ -26,12 +26,17 @@ _NO_PROGRAMS = (
     "hook.reference-transaction.enabled=false",
     "log.showSignature=false",
 )
+_COMPARE_FILES = ("status", "diff", "commit")  # These would run filters only to see whether a file has changed.
 _NO_FETCHING = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}  # A remote names a program too.
 
 
 class Git:
-    def __init__(self, folder: Path, environment: dict[str, str] | None = None) -> None:
-        """With no `environment`, git gets only what it needs to find itself and the user's settings."""
+    def __init__(self, folder: Path, environment: dict[str, str] | None = None, sandbox: Sequence[str] = ()) -> None:
+        """With no `environment`, git gets only what it needs to find itself and the user's settings.
+
+        `sandbox` is the start of a command line that confines the rest.
+        """
+        self._sandbox = sandbox
         self._folder = folder
         least = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ}
         self._environment = {**least, **(environment or {}), **_NO_FETCHING, "GIT_OPTIONAL_LOCKS": "0"}
@@ -44,14 +49,23 @@ class Git:
         run: Any = git.Git(self._folder).execute
         # GitPython can only add to Pleat's own environment, which holds the keys.
         without = [f"-u{name}" for name in os.environ if name not in self._environment]
-        settings = (word for setting in (*_NO_PROGRAMS, "core.quotePath=false") for word in ("-c", setting))
-        command = ["env", *without, "git", *settings, *arguments]
+        unfiltered = self._without_filters() if arguments[0] in _COMPARE_FILES else []
+        settings = (
+            word for setting in (*_NO_PROGRAMS, *unfiltered, "core.quotePath=false") for word in ("-c", setting)
+        )
+        command = ["env", *without, *self._sandbox, "git", *settings, *arguments]
         process = run(command, as_process=True, istream=subprocess.PIPE, env=self._environment)
         output, errors = process.proc.communicate(given)
         if process.proc.returncode:
             cause = errors.decode(errors="replace").partition("\n")[0]
             raise GitError(f"git {arguments[0]}: {one_line(cause, 400)}")
         return bytes(output)
+
+    def _without_filters(self) -> list[str]:
+        """A filter may be a script in the workspace, which the agent could have changed."""
+        keys = self.names("config", "-z", "--list", "--name-only")
+        filters = {key.rpartition(".")[0] for key in keys if key.startswith("filter.")}
+        return [f"{name}.{setting}" for name in filters for setting in ("clean=", "process=", "required=false")]
 
     def text(self, *arguments: str) -> str:
         return self(*arguments).decode(errors="replace").rstrip("\n")

@@ -5,6 +5,7 @@ import re
 import subprocess
 from collections.abc import Callable
 
+from pleat_tools.editing import notebooks
 from pleat_tools.support import files, ripgrep
 from pleat_tools.support.values import ToolError
 from pleat_tools.support.workspace import Workspace
@@ -24,7 +25,11 @@ class ReadableFiles:
             path = space.resolve(name)
             if not space.is_inside(path) or space.may_hold_secrets(path) or files.regular_size(path) > 2 << 20:
                 return None
-            return self._mask(files.as_utf8(files.load(path)).decode("utf-8-sig", "replace").replace("\r\n", "\n"))
+            return self._mask(
+                notebooks.as_shown(path, files.as_utf8(files.load(path)))
+                .decode("utf-8-sig", "replace")
+                .replace("\r\n", "\n")
+            )
         except FileNotFoundError:
             return ""
         except (OSError, ToolError):

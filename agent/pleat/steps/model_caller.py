@@ -26,8 +26,7 @@ from pleat.transcript.live import Delta, Retry, StepStarted
 
 SMALLEST_WINDOW = 2048
 SUMMARY_RETRIES = 2  # a digest can stand in, so the user is not kept waiting long
-
-
+SEARCH_FEE = 0.01  # dollars for one search, at both OpenAI and Anthropic
 UNCACHED_STEPS = 5  # in a row that should have been cached, before the user is told
 
 _traits_of = functools.lru_cache(8)(traits.traits_of)
@@ -121,7 +120,7 @@ class ModelCaller:
         try:
             return await self._ask(self._step_request, self._on_event)
         except ModelError as error:
-            if type(error) is not ModelError or error.status not in (400, 422):
+            if type(error) is not ModelError or error.advice or error.status not in (400, 422):
                 raise
             if window:
                 self._window, self._guessed = window, False
@@ -180,16 +179,27 @@ class ModelCaller:
         return reply
 
     async def consult(self, system: str, question: str) -> str:
-        """Ask the fast model one small thing, apart from the conversation."""
+        """Ask the fast model one small thing."""
+        mask = self._journal.mask
+        return (await self._ask_apart(mask(system), [Message("user", mask(question))], with_search=False)).text
+
+    async def ask_with_search(self, system: str, messages: list[Message]) -> Reply:
+        return await self._ask_apart(system, messages, with_search=True)
+
+    async def _ask_apart(self, system: str, messages: list[Message], with_search: bool) -> Reply:
+        """A request beside the conversation, of which only the cost is recorded."""
         journal, name = self._journal, self.llm.fast_model or self.llm.model
-        parts = {"model": name, "system": journal.mask(system), "tools": (), "effort": None}
-        request = Request(journal.context.setup.model_copy(update=parts), [Message("user", journal.mask(question))])
+        traits = _traits_of(self.llm.provider, name, self.llm.base_url)
+        parts = {"model": name, "system": system, "tools": (), "effort": None, "recorded_traits": traits}
+        request = Request(journal.context.setup.model_copy(update=parts), messages, with_search=with_search)
         reply = await self.model.ask(request, self._retries_only, retries=1)
-        usage = _completed(
-            reply.usage, tokens.count(system + question), tokens.count(reply.text), await self._prices(name)
-        )
+        sent = tokens.count(system + messages[0].text)
+        usage = _completed(reply.usage, sent, tokens.count(reply.text), await self._prices(name))
+        if usage.cost is not None and reply.usage.cost is None:  # A cost that the server states has the fee in it.
+            fee = SEARCH_FEE * reply.native.get("web", {}).get("searches", 0)
+            usage = usage.model_copy(update={"cost": usage.cost + fee})
         journal.record(Spend(usage=usage))
-        return reply.text
+        return reply
 
     async def _prices(self, model: str) -> Prices | None:
         prices = self._journal.context.setup.prices

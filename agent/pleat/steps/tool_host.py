@@ -8,8 +8,9 @@ from pleat.compaction.compactor import Compactor
 from pleat.compaction.layers import manual
 from pleat.recall import note_search, paging, ranking
 from pleat.recall.index import Index
-from pleat.recall.note_search import Consult
 from pleat.runtime import Runtime
+from pleat.steps import web_search
+from pleat.steps.model_caller import ModelCaller
 from pleat.transcript.events import Result, Todo, User
 from pleat.transcript.live import Question
 from pleat.transcript.text import text_of
@@ -21,7 +22,7 @@ Delegate = Callable[[str, str, Callable[[str], None]], Awaitable[Output]]
 
 class ToolHost:
     def __init__(
-        self, compactor: Compactor, runtime: Runtime, index: Index, delegate: Delegate, consult: Consult
+        self, compactor: Compactor, runtime: Runtime, index: Index, delegate: Delegate, model: ModelCaller
     ) -> None:
         self._compactor = compactor
         self._journal = compactor.journal
@@ -29,7 +30,7 @@ class ToolHost:
         self._runtime = runtime
         self._index = index
         self._delegate = delegate
-        self._consult = consult
+        self._model = model
         self.answers: list[User] = []  # the user's own words, and join the conversation after the step
 
     @property
@@ -44,6 +45,10 @@ class ToolHost:
 
     async def delegate(self, prompt: str, agent: str, show: Callable[[str], None]) -> Output:
         return await self._delegate(prompt, agent, show)
+
+    async def search_the_web(self, query: str) -> Output:
+        query, deny = self._journal.mask(query, said=True), self._runtime.settings.permissions.deny
+        return await web_search.run(query, self._model.ask_with_search, deny)
 
     async def ask_user(self, question: str, options: tuple[str, ...]) -> str:
         answer = (
@@ -64,7 +69,7 @@ class ToolHost:
         notes = self._runtime.notes.all()
         room = min(note_search.INDEX_TOKENS, self._compactor.budget.room)
         names, hits = await asyncio.gather(
-            note_search.find(notes, query, self._consult, room), self._index.search(query)
+            note_search.find(notes, query, self._model.consult, room), self._index.search(query)
         )
         found = [*(f"{name}: {ranking.snippet(notes[name], query)}" for name in names), *hits]
         return "\n".join(found) or "Nothing found."

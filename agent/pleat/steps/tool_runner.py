@@ -186,7 +186,9 @@ class ToolRunner:
         try:
             return kind.from_arguments(given)
         except ValidationError as error:
-            faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
+            faults = "; ".join(
+                f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".lstrip(": ") for fault in error.errors()[:5]
+            )
             names = ", ".join(kind.model_fields)
             raise ToolError(f"Wrong arguments for {call.name}: {faults}. It did not run. It takes {names}.") from error
 

@@ -414,6 +414,7 @@ class Merge(Event):
 
     type: Literal["merge"] = "merge"
     text: str
+    branch: Verbatim[str]
     old: Verbatim[str]  # that branch's commit before
     new: Verbatim[str]
     is_undo: bool = False

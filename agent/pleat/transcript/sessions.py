@@ -113,11 +113,12 @@ def is_of_project(path: Path, settings: Settings) -> bool:
 
 
 def named(name: str, settings: Settings) -> Listing:
-    """By any part of its file's name, or by its worktree's name if it is the latest there."""
+    """By any part of its file's name, or by its worktree's name: the one that runs there, or else the latest."""
     found = list(itertools.islice(_listings(settings, lambda path, header: name in path.name), 2))
     worktree = paths.worktrees(settings.agent_loop.cwd.resolve()) / name
     in_worktree = _listings(settings, lambda path, header: Path(header.workspace).is_relative_to(worktree))
-    if chosen := (next(in_worktree, None) if name else None) or (found[0] if len(found) == 1 else None):
+    running_first = sorted(in_worktree if name else (), key=lambda each: each.status.state == "ended")
+    if chosen := next(iter(running_first), None) or (found[0] if len(found) == 1 else None):
         return chosen
     raise UsageError(f"{'More than one' if found else 'No'} session matches {name}. See `pleat sessions`.")
 

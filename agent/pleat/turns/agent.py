@@ -18,6 +18,7 @@ from pleat.goals.checks import Checker
 from pleat.journal import Journal
 from pleat.models.client import ApiModel
 from pleat.models.model import Model
+from pleat.providers.known import PROVIDERS
 from pleat.recall.index import Index
 from pleat.review.trials import Trials
 from pleat.runtime import Runtime
@@ -40,6 +41,7 @@ from pleat_tools.shell.jobs import Job
 from pleat_tools.support.text import listed, one_line
 from pleat_tools.support.values import Access, Output, ToolError
 from pleat_tools.task import Task
+from pleat_tools.web_search import WebSearch
 
 PASTE_LIMIT = 8 << 20  # characters of one message
 
@@ -91,7 +93,7 @@ class Agent:
         self.cache_keeper = CacheKeeper(self.compactor, self.model, self._must_not_spend)
 
         self.index = Index(self.context, paths.cache() / "recall" / paths.key_of(journal.path))
-        self.host = ToolHost(self.compactor, runtime, self.index, self._delegate, self.model.consult)
+        self.host = ToolHost(self.compactor, runtime, self.index, self._delegate, self.model)
         shell = runtime.new_shell(self._on_job_end)
         self.tools = ToolRunner(self.compactor, runtime, self.gate, self.host, self.index, shell, self._may_use)
         self.trials = Trials(runtime, self.tools)
@@ -274,6 +276,8 @@ class Agent:
         return output
 
     def _may_use(self, tool: str) -> bool:
+        if tool == WebSearch.tool_name and not PROVIDERS[self.model.llm.provider].search_tool:
+            return False
         if not self.parent:
             return True
         return tool not in (Task.tool_name, AskUser.tool_name) and (not self._role or self._role.may_use(tool))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 
 from pleat.context.quoting import tagged
 from pleat.transcript.events import User
@@ -20,20 +21,29 @@ def with_mentioned_files(
     images: list[Image] = []
     for name in dict.fromkeys(match[1] or match[2] for match in _MENTION.finditer(text)):
         try:
-            path = workspace.resolve(name)
+            path, first, limit = _place(name, workspace)
             if len(name) > 250 or not path.is_file():
                 continue
             if workspace.is_hidden(path):
                 raise ToolError("it may hold credentials")
-            if from_a_file and (not workspace.is_inside(path) or workspace.is_unsearched(name)):
+            if from_a_file and (not workspace.is_inside(path) or workspace.is_unsearched(workspace.name(path))):
                 raise ToolError("a command may attach only what the model could read unasked")
-            output = read_file.read(path, workspace.name(path))
+            output = read_file.read(path, workspace.name(path), first, limit)
         except (ToolError, OSError) as error:
             warn(f"@{name} is not attached: {error}")
             continue
         attached.append(tagged("quoted", output.text, f'file="{name}"'))
         images += output.images
     return User(text=text, attached="\n".join(attached), images=tuple(images))
+
+
+def _place(name: str, workspace: Workspace) -> tuple[Path, int, int | None]:
+    """The file, and for a name such as cart.py#L10-20 the first line and how many."""
+    ranged = re.fullmatch(r"(.+)#L(\d{1,9})(?:[-:]L?(\d{1,9}))?", name)
+    if not ranged or workspace.resolve(name).exists():
+        return workspace.resolve(name), 1, None
+    first = max(int(ranged[2]), 1)
+    return workspace.resolve(ranged[1]), first, max(int(ranged[3] or first) - first + 1, 1)
 
 
 def with_quoted(message: User, quoted: str) -> User:

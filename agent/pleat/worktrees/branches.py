@@ -1,6 +1,7 @@
 """The git of a merge. All that can go wrong happens in the worktree, and the user's branch only moves forward.
 
-It blocks, so call it in a thread. No hook runs, since the agent may have written what a hook would run.
+It blocks, so call it in a thread. The agent may have written what git would run. So no hook runs, and the two steps
+that need filters and merge drivers are taken in the sandbox.
 """
 
 import os
@@ -11,53 +12,71 @@ from pathlib import Path
 from pleat.errors import PleatError
 from pleat.safety.git import Git, GitError
 from pleat.worktrees.worktree import Worktree
+from pleat_tools.shell.jobs import Enclosure
 from pleat_tools.support.text import listed
 
 _MARKER = re.compile(rb"(?m)^(<{7}|>{7}) ")
+_DIFFERING = ("diff", "-z", "--name-only", "--no-renames")
 
 
 @dataclass
 class Branches:
     worktree: Worktree
     environment: dict[str, str]  # It may name the author, or the agent that signs.
+    enclosure: Enclosure
 
     def commit_all(self, message: str) -> None:
         """This also ends a merge whose conflicts are settled."""
         if not self.worktree.has_uncommitted_work():
             return
-        self._git("add", "--update")
-        if new := self.worktree.new_files():
+        new = self.worktree.new_files()
+        if nested := [name for name in new if name.endswith("/")]:
+            raise PleatError(
+                f"Nothing was merged: {listed(nested)} is a repository of its own, whose files git would leave out. "
+                "Remove its .git, or make it a submodule, or ignore it."
+            )
+        self._sandboxed("add", "--update")
+        if new:
             names = b"\0".join(map(os.fsencode, new))
-            self._git("--literal-pathspecs", "add", "--pathspec-from-file=-", "--pathspec-file-nul", given=names)
+            self._sandboxed("--literal-pathspecs", "add", "--pathspec-from-file=-", "--pathspec-file-nul", given=names)
         if self.worktree.is_merging:
             self._git("commit", "--quiet", "--no-edit", "--cleanup=strip")
         elif not self._git.succeeds("diff", "--cached", "--quiet"):
             self._git("commit", "--quiet", "--message", message)
 
     def take_in_base(self) -> str:
-        """Returns the base branch's commit. Conflicts are left in the files."""
+        """Returns the base branch's commit. Conflicts are left in the files, and the merge is left to be committed."""
         base = self._base_commit()
         try:
-            self._git("merge", "--quiet", "--no-edit", "--ff", "--no-autostash", "-m", f"Merge {self._base}", base)
+            self._sandboxed(
+                "merge", "--quiet", "--no-commit", "--ff", "--no-autostash", "-m", f"Merge {self._base}", base
+            )
         except GitError:
             if not self._unmerged():
                 raise
         return base
 
     def conflicts(self) -> list[str]:
-        """The files that are not settled. One that git has no markers for is settled by `git add` or `git rm`."""
+        """The files that are not settled: by an edit that leaves no markers, or by `git add` or `git rm`."""
         if not self.worktree.is_merging:
             return []
-        stages = self._unmerged()
-        changed = {*stages, *self._git.names("diff", "-z", "--name-only", "HEAD")}
-        in_both = set(self._git.names("diff", "-z", "--name-only", "MERGE_HEAD")) & changed
-        return sorted(name for name in {*in_both, *stages} if self._is_open(name, stages.get(name)))
+        unlike_ours, unlike_theirs = (set(self._git.names(*_DIFFERING, side)) for side in ("HEAD", "MERGE_HEAD"))
+        edited = unlike_ours & unlike_theirs
+        with_markers = {name for name in edited if _has_markers(self.worktree.top / name)}
+        return sorted(with_markers | (self._unmerged() - edited))
+
+    def changed_files(self) -> list[str]:
+        """All that a merge would bring in, named from the top of the repository."""
+        since = self._git.text("merge-base", self._base_commit(), "HEAD")
+        return [*self._git.names(*_DIFFERING, since), *self.worktree.new_files()]
 
     def has_news_for(self, base: str) -> bool:
         return not self._git.is_ancestor("HEAD", base)
 
     def result_on(self, base: str) -> str:
         """The commit for the base branch to move to. A merge has that branch as its first parent, as git's would."""
+        if not self._git.is_ancestor(base, "HEAD"):
+            raise PleatError(f"Nothing was merged: this branch lacks some of {self._base}. /merge again.")
         head, parents = self._git.text("rev-parse", "HEAD"), self._parents("HEAD")
         oldest_own = self._git.text("rev-list", "--first-parent", "HEAD", f"^{base}").split()[-1]
         if self._parents(oldest_own)[:1] == [base]:
@@ -77,9 +96,9 @@ class Branches:
             self._git("branch", "--force", self._base, new)
             return
         there = Git(folder, self.environment)
+        there.succeeds("update-index", "-q", "--refresh")
         if in_the_way := self._in_the_way(there, folder, old, new):
             raise PleatError(f"You have uncommitted work in {folder}, so it was left as it is: {listed(in_the_way)}.")
-        there.succeeds("update-index", "-q", "--refresh")
         there("read-tree", "-m", "-u", old, new)
         try:
             there("update-ref", "-m", f"pleat: {self.worktree.branch}", f"refs/heads/{self._base}", new, old)
@@ -101,6 +120,10 @@ class Branches:
         return Git(self.worktree.top, self.environment)
 
     @property
+    def _sandboxed(self) -> Git:
+        return Git(self.worktree.top, {**self.environment, **self.enclosure.variables}, self.enclosure.prefix)
+
+    @property
     def _base(self) -> str:
         return self.worktree.base
 
@@ -113,20 +136,8 @@ class Branches:
         except GitError:
             raise PleatError(f"The branch {self._base}, which this worktree came from, is gone.") from None
 
-    def _unmerged(self) -> dict[str, set[str]]:
-        """Each with its stages: 2 is ours, and 3 is theirs."""
-        found: dict[str, set[str]] = {}
-        for about, name in (row.split("\t", 1) for row in self._git.names("ls-files", "-z", "--unmerged")):
-            found.setdefault(name, set()).add(about[-1])
-        return found
-
-    def _is_open(self, name: str, stages: set[str] | None) -> bool:
-        path = self.worktree.top / name
-        if path.is_symlink() or not path.is_file():
-            return bool(stages)
-        content = path.read_bytes()
-        had_no_markers = stages is not None and (not stages >= {"2", "3"} or b"\0" in content)
-        return had_no_markers or bool(_MARKER.search(content))
+    def _unmerged(self) -> set[str]:
+        return {row.split("\t", 1)[1] for row in self._git.names("ls-files", "-z", "--unmerged")}
 
     def _where_base_is_checked_out(self) -> Path | None:
         for entry in self._git.text("worktree", "list", "--porcelain").split("\n\n"):
@@ -139,10 +150,14 @@ class Branches:
         """Git would name only the first, and would overwrite a file that it ignores."""
         if there.succeeds("rev-parse", "--verify", "--quiet", "MERGE_HEAD"):
             return ["a merge is under way there"]
-        differing = ("diff", "-z", "--name-only", "--no-renames")
-        in_hand = {*there.names(*differing), *there.names(*differing, "--cached")}
-        added = there.names(*differing, "--diff-filter=A", old, new)
+        in_hand = {*there.names(*_DIFFERING), *there.names(*_DIFFERING, "--cached")}
+        moved, added = (set(there.names(*_DIFFERING, *only, old, new)) for only in ([], ["--diff-filter=A"]))
         places = {str(place) for name in added for place in (Path(name), *Path(name).parents[:-1])}
-        present = {name for name in places if (folder / name).is_file() or (folder / name).is_symlink()}
-        moved = set(there.names(*differing, old, new))
-        return sorted((in_hand & moved) | (present - (moved - set(added))))
+        files = {name for name in places if (folder / name).is_file() or (folder / name).is_symlink()}
+        folders = (name for name in added if (folder / name).is_dir())
+        full = {name for name in folders if there("--literal-pathspecs", "ls-files", "--others", "--", name)}
+        return sorted((in_hand & moved) | (files - (moved - added)) | full)
+
+
+def _has_markers(path: Path) -> bool:
+    return path.is_file() and bool(_MARKER.search(path.read_bytes()))

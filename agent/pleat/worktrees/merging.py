@@ -1,6 +1,9 @@
 """The steps of /merge, and taking one back."""
 
 import asyncio
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
 
 from pleat.errors import PleatError, UsageError
 from pleat.safety.changes.recorder import uninterrupted
@@ -11,7 +14,9 @@ from pleat.turns.agent import Agent
 from pleat.turns.turn import Turn
 from pleat.worktrees.branches import Branches
 from pleat.worktrees.worktree import Worktree
+from pleat_tools.shell.jobs import Enclosure, Restrictions
 from pleat_tools.support.text import listed, one_line
+from pleat_tools.support.workspace import within
 
 LAST_LINES = 12
 _SETTLE = (
@@ -26,28 +31,39 @@ def worktree_of(agent: Agent) -> Worktree:
     return worktree
 
 
+def outside_the_workspace(agent: Agent) -> list[str]:
+    """In a subfolder, the files that a merge would bring in and that no review shows. It blocks."""
+    worktree, root = worktree_of(agent), agent.runtime.workspace.root
+    names = Branches(worktree, {}, Enclosure()).changed_files() if root != worktree.top else []
+    return [name for name in names if not within(worktree.top / name, root)]
+
+
 async def merge(agent: Agent) -> Merge | None:
     """Returns None if the model has settled conflicts. The user has not seen that work, so nothing is merged yet."""
-    branches = _branches(agent)
+    worktree = worktree_of(agent)
     await agent.changes.record_pending()
-    if not await asyncio.to_thread(branches.conflicts):
-        await uninterrupted(lambda: branches.commit_all(_commit_message(agent)))
-        base = await uninterrupted(branches.take_in_base)
-        reminders.add(
-            agent.journal, "merge", f"[All is now committed, and {branches.worktree.base} is merged into this branch.]"
-        )
-    if conflicts := await asyncio.to_thread(branches.conflicts):
+    with _branches(agent, worktree) as branches:
+        if not (conflicts := await asyncio.to_thread(branches.conflicts)):
+            await _commit(agent, branches)
+            base = await uninterrupted(branches.take_in_base)
+            reminders.add(
+                agent.journal, "merge", f"[All is committed, and {worktree.base} is merged into this branch.]"
+            )
+            conflicts = await asyncio.to_thread(branches.conflicts)
+    if conflicts:
         await _settle(agent, branches, conflicts)
+    with _branches(agent, worktree) as branches:
+        await _commit(agent, branches)
+    if conflicts:
         return None
     if not await asyncio.to_thread(branches.has_news_for, base):
-        raise UsageError(f"{branches.worktree.base} has all of this work already.")
+        raise UsageError(f"{worktree.base} has all of this work already.")
     await _check_goal(agent)
 
     def land() -> Merge:
         branches.move_base(base, result := branches.result_on(base))
-        return Merge(
-            text=f"Merged into {branches.worktree.base} as {result[:7]}. /undo takes it back.", old=base, new=result
-        )
+        text = f"Merged into {worktree.base} as {result[:7]}. /undo takes it back."
+        return Merge(text=text, branch=worktree.base, old=base, new=result)
 
     return agent.journal.record(await uninterrupted(land))
 
@@ -59,22 +75,26 @@ def just_made(agent: Agent) -> Merge | None:
 
 
 async def undo(agent: Agent, made: Merge) -> None:
-    branches = _branches(agent)
-    base = branches.worktree.base
+    base = made.branch  # A worktree that was removed and made again may have come from another.
+    branches = Branches(replace(worktree_of(agent), base=base), agent.runtime.environment, Enclosure())
     if command := await asyncio.to_thread(branches.how_to_revert, made.old, made.new):
         raise PleatError(f"{base} has moved on since the merge. `{command}` there takes it back, and keeps the rest.")
     await uninterrupted(lambda: branches.move_base(made.new, made.old))
     text = f"{base} is back at {made.old[:7]}. The work is still in this worktree, and /merge brings it in again."
-    agent.journal.record(Merge(text=text, old=made.new, new=made.old, is_undo=True))
+    agent.journal.record(Merge(text=text, branch=base, old=made.new, new=made.old, is_undo=True))
 
 
-def _branches(agent: Agent) -> Branches:
-    return Branches(worktree_of(agent), agent.runtime.environment)
+@contextlib.contextmanager
+def _branches(agent: Agent, worktree: Worktree) -> Iterator[Branches]:
+    enclosure = agent.runtime.sandbox.enclose("git merge", worktree.top, Restrictions())
+    with contextlib.closing(enclosure):
+        yield Branches(worktree, agent.runtime.environment, enclosure)
 
 
-def _commit_message(agent: Agent) -> str:
+async def _commit(agent: Agent, branches: Branches) -> None:
     said = (event.text for event in agent.context.branch if isinstance(event, User) and event.text[:1] != "!")
-    return one_line(next(said, f"Work in {worktree_of(agent).branch}"), 72)
+    message = one_line(next(said, f"Work in {branches.worktree.branch}"), 72)
+    await uninterrupted(lambda: branches.commit_all(message))
 
 
 async def _settle(agent: Agent, branches: Branches, conflicts: list[str]) -> None:
@@ -84,7 +104,6 @@ async def _settle(agent: Agent, branches: Branches, conflicts: list[str]) -> Non
         outcome = await Turn(agent).run(User(text=_SETTLE.format(base=worktree.base, names=listed(conflicts, 50))))
         conflicts = await asyncio.to_thread(branches.conflicts)
         if not conflicts and outcome.status == "done":
-            await uninterrupted(lambda: branches.commit_all(_commit_message(agent)))
             return
     left = f"Conflicts are left in {listed(conflicts)}. Settle them in {worktree.top}, and" if conflicts else "Then"
     raise PleatError(f"Nothing was merged. {left} /merge again. {answer.note}".strip())

@@ -66,9 +66,10 @@ class Worktree:
         return bool(changed or self.new_files() or self.is_merging)
 
     def is_merged(self) -> bool:
-        """A submodule's commits lie in the worktree's own git folder, and no merge brings them along."""
+        """No merge brings along the commits of a repository inside it, such as a submodule."""
         base = f"refs/heads/{self.base}"
-        has_submodules = (self.top / self.git.text("rev-parse", "--git-path", "modules")).exists()
+        links = (row.split("\t", 1)[1] for row in self.git.names("ls-files", "-z", "--stage") if row[:6] == "160000")
+        has_submodules = any((self.top / name / ".git").exists() for name in links)
         tips_are_in = all(self.git.is_ancestor(tip, base) for tip in ("HEAD", f"refs/heads/{self.branch}"))
         return tips_are_in and not has_submodules and not self.has_uncommitted_work()
 

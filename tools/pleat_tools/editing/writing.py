@@ -1,13 +1,10 @@
 """The checks and the report that go with every write of a file tool."""
 
-import ast
-import json
 import os
 import re
-import tomllib
-import warnings
 from pathlib import Path
 
+from pleat_tools.editing import notebooks, syntax_errors
 from pleat_tools.support.diffs import diff_summary, unified_diff
 from pleat_tools.support.files import as_utf8, digest, load, save, wide_encoding
 from pleat_tools.support.values import Access, Allow, FileView, Output, ToolError
@@ -40,7 +37,7 @@ async def change(
     if old is not None and not os.access(path, os.W_OK):
         raise ToolError(f"{name} is read-only.")
     refuse_placeholders(new, as_utf8(old or b""))
-    diff = unified_diff(as_utf8(old or b""), new)
+    diff = unified_diff(notebooks.as_shown(path, as_utf8(old or b"")), notebooks.as_shown(path, new))
     if encoding := wide_encoding(old or b""):
         new = new.decode().encode(encoding)
     await allow(Access("write", str(path), diff))
@@ -49,24 +46,7 @@ async def change(
     save(path, new)
     summary = diff_summary(diff)
     text = f"{'Created' if old is None else 'Changed'} {name} ({summary})."
-    if (error := syntax_error(path, new)) and (old is None or not syntax_error(path, old)):
+    if error := syntax_errors.new_error(path, old and as_utf8(old), as_utf8(new)):
         text += f"\nThe file now has a syntax error: {error}"
     view = FileView(path=name, line=line, digest=digest(new) if known else "")
     return Output(text=text, summary=summary, diff=diff, file=view)
-
-
-def syntax_error(path: Path, data: bytes) -> str:
-    try:
-        match path.suffix:
-            case ".py":
-                with warnings.catch_warnings(action="ignore"):
-                    ast.parse(data)
-            case ".json":
-                json.loads(data)
-            case ".toml":
-                tomllib.loads(data.decode("utf-8-sig"))
-    except SyntaxError as error:
-        return f"{error.msg} (line {error.lineno})"
-    except (ValueError, RecursionError) as error:
-        return str(error)
-    return ""

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 import fcntl
+import functools
 import os
 import re
 import shlex
@@ -15,6 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from pleat_tools.shell.listening import serves_a_port
 from pleat_tools.support.text import Capture
 
 # Standard input is a lifeline: it closes when Pleat dies, even by `kill -9`, and the watcher then ends the
@@ -50,6 +52,7 @@ _UNATTENDED = {
     "PYTHONUNBUFFERED": "1",
 }
 _SHELLS_OWN = {"_", "PWD", "OLDPWD", "SHLVL", "PLEAT_EXPORTS"}
+DEFAULT_SECONDS = 120
 MAX_SECONDS = 3600
 EXPORTS_LIMIT = 100_000  # bytes; Linux takes no longer variable
 
@@ -182,6 +185,17 @@ class Job:
     def recent_output(self) -> str:
         return self._withhold(self.command, self._recent.text()).rstrip()
 
+    def stop_when_too_old(self) -> None:
+        """A command that has hung must not run all night. A server may."""
+
+        def look() -> None:
+            if not self.ended.is_set() and not serves_a_port(self.process_group):
+                self.output.add(note := b"\n[stopped at the limit of an hour]")
+                self._recent.add(note)
+                self.stop()
+
+        self.on_end.append(self._loop.call_later(self.started + MAX_SECONDS - time.time(), look).cancel)
+
     def stop(self) -> None:
         if not self.ended.is_set():
             self._was_stopped = True
@@ -227,8 +241,9 @@ class Shell:
         environment: dict[str, str],
         enclose: Enclose,
         withhold: Withhold = lambda command, output: output,
-        on_job_end: Callable[[int, Job], None] = lambda number, job: None,
+        on_job_end: Callable[[int, Job], None] | None = None,
     ) -> None:
+        """With no `on_job_end`, nobody would hear from a job. Then a command that passes its timeout is stopped."""
         self._withhold = withhold
         self._root = root
         self._enclose = enclose
@@ -236,6 +251,8 @@ class Shell:
         self.cwd = root
         self.jobs: list[Job] = []
         self._on_job_end = on_job_end
+        self.lets_commands_overrun = bool(on_job_end)
+        self.in_foreground: set[Job] = set()  # A call waits for each, until it is taken out.
         self.restrictions = Restrictions()  # for the next command in the sandbox
         self.exported: dict[str, str | None] = {}  # A variable that was unset is None.
 
@@ -285,7 +302,8 @@ class Shell:
         """Let a job go on in the background, and return its number."""
         self.jobs.append(job)
         number = len(self.jobs)
-        job.on_end.append(lambda: self._on_job_end(number, job))
+        if self._on_job_end:
+            job.on_end.append(functools.partial(self._on_job_end, number, job))
         return number
 
     @property

@@ -33,7 +33,7 @@ def parse(command: str) -> ParsedCommand:
     parts: list[Words] = []
     redirects: list[tuple[str, str]] = []
     plain = not root.has_error
-    for node in _walk(root):
+    for node in walk(root):
         if node.type == "command":
             words = _words(node)
             parts.append(words)
@@ -77,7 +77,7 @@ def viewed_file(command: str) -> str | None:
     return names.pop() if len(names) == 1 and UNKNOWN not in names else None
 
 
-def _walk(root: Node) -> Iterator[Node]:
+def walk(root: Node) -> Iterator[Node]:
     stack = [root]
     while stack:
         yield (node := stack.pop())
@@ -99,7 +99,7 @@ def _words(command: Node) -> Words:
 
 def _word(node: Node) -> str:
     literal = ("command_name", "word", "number", "string", "string_content", "raw_string", "concatenation")
-    if any(part.is_named and part.type not in literal for part in _walk(node)):
+    if any(part.is_named and part.type not in literal for part in walk(node)):
         return UNKNOWN
     try:
         return "".join(shlex.split(_source(node).replace("\\\n", "")))

@@ -33,6 +33,15 @@ def has_a_secrets_name(path: Path) -> bool:
     return bool(_SECRETS_NAME.search(path.name) or ENV_FILE.fullmatch(path.name)) or ".git" in path.parts
 
 
+def _as_stored(path: Path) -> Path:
+    """An é is one character or two, and nobody can see which."""
+    found = Path()
+    for part in path.parts:
+        spellings = (found / unicodedata.normalize(form, part) for form in ("NFC", "NFD"))
+        found = next(filter(os.path.lexists, [found / part, *spellings]), found / part)
+    return found
+
+
 def repository_root(folder: Path) -> Path | None:
     return next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None)
 
@@ -84,6 +93,8 @@ class Workspace:
         if "\0" in name:
             raise ToolError("A path cannot hold a NUL character.")
         path = Path(os.path.realpath(self.root / os.path.expanduser(name)))  # noqa: PTH111 (never raises)
+        if not name.isascii() and not os.path.lexists(path):
+            path = Path(os.path.realpath(_as_stored(path)))
         if self.private_tmp and TMP in path.parents and not (TMP / path.relative_to(TMP).parts[0]).exists():
             return Path(os.path.realpath(self.tmp / path.relative_to(TMP)))
         if self.written_at_home and within(path, home := Path.home().resolve()) and not os.path.lexists(path):

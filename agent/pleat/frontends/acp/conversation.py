@@ -26,12 +26,15 @@ _MODES = {
     "ask": "Ask before every change",
     "plan": "Change nothing, and make a plan",
 }
-_NOT_FOR_EDITORS = ("/quit", "/theme", "/copy")
+_NOT_FOR_EDITORS = ("/quit", "/theme", "/copy", "/detach")
 
 
 class Conversation:
-    def __init__(self, client: acp.Client, config: Configuration, resume: Path | None, known_as: str = "") -> None:
+    def __init__(
+        self, client: acp.Client, has_forms: bool, config: Configuration, resume: Path | None, known_as: str = ""
+    ) -> None:
         self._client = client
+        self._has_forms = has_forms
         self.session = Session(config, resume, self._ask)
         self.id = known_as or self.session.id
         self._outbox: asyncio.Queue[Any] = asyncio.Queue()  # Listeners cannot wait, and updates must keep their order.
@@ -85,6 +88,7 @@ class Conversation:
     async def prompt(self, blocks: list[Any]) -> schema.StopReason:
         self.start_sending()
         text, quoted, images = _parts_of(blocks)
+        first_id = max(self.session.context.events) + 1
         try:
             pending = self.session.send(text, quoted, images) if images else self.session.submit(text, quoted)
             result = await pending
@@ -95,6 +99,9 @@ class Conversation:
         finally:
             self._offer_commands()
             await self.flush()
+        last = self.session.context.last_reply
+        if result.status == "failed" and last and last.ending == "refused" and last.id >= first_id:
+            return "refusal"
         if result.status == "failed":
             raise PleatError(result.text)
         reasons: dict[str, schema.StopReason] = {"limit": "max_turn_requests", "interrupted": "cancelled"}
@@ -147,7 +154,9 @@ class Conversation:
                 self._outbox.task_done()
 
     async def _ask(self, question: Question) -> Answer:
-        """The protocol has only choices, so a question with none goes unanswered, and a plan cannot be edited."""
+        """An editor with no forms has only choices, so a question with none goes unanswered."""
+        if question.kind == "choice" and self._has_forms:
+            return await self._ask_by_form(question)
         if not (choices := _choices(question)):
             return Answer(False)
         await self.flush()
@@ -163,6 +172,19 @@ class Conversation:
         response = await self._client.request_permission(session_id=self.id, tool_call=call, options=options)
         answers = {str(n): answer for n, (_, _, answer) in enumerate(choices)}
         return answers.get(getattr(response.outcome, "option_id", ""), Answer(False, cancels=True))
+
+    async def _ask_by_form(self, question: Question) -> Answer:
+        fields: dict[str, Any] = {"answer": {"type": "string", "title": "Your own answer"}}
+        if question.options:
+            fields = {"choice": {"type": "string", "title": "Choose", "enum": list(question.options)}, **fields}
+        form = {"sessionId": self.id, "requestedSchema": {"type": "object", "properties": fields}}
+        await self.flush()
+        filled = await self._client.create_elicitation(
+            question.title, schema.ElicitationFormSessionMode.model_validate(form)
+        )
+        given = filled.model_dump().get("content") or {}
+        said = str(given.get("answer") or given.get("choice") or "")
+        return Answer(bool(said), choice=said)
 
 
 def _detail(question: Question) -> str:
@@ -203,7 +225,9 @@ def _parts_of(blocks: list[Any]) -> tuple[str, str, list[Image]]:
         elif block.type == "image":
             images.append(Image(media_type=block.mime_type, data=block.data))
         elif block.type == "resource_link":
-            words.append(f' @"{unquote(urlsplit(block.uri).path)}" ' if block.uri.startswith("file:") else block.uri)
+            link = urlsplit(block.uri)
+            lines = f"#{link.fragment}" * link.fragment.startswith("L")
+            words.append(f' @"{unquote(link.path)}{lines}" ' if link.scheme == "file" else block.uri)
         elif block.type == "resource":
             quoted.append(f"{block.resource.uri}\n{getattr(block.resource, 'text', '[no text]')}")
     return "".join(words).strip(), "\n\n".join(quoted), images

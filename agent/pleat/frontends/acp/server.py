@@ -18,7 +18,10 @@ from pleat.config import loading
 from pleat.config.loading import Configuration
 from pleat.config.trust import Untrusted
 from pleat.errors import PleatError, UsageError
+from pleat.frontends import headless
 from pleat.frontends.acp.conversation import Conversation
+from pleat.frontends.onboarding import offers
+from pleat.models import chatgpt
 from pleat.replay import opening
 from pleat.transcript import sessions
 from pleat.version import VERSION
@@ -26,6 +29,10 @@ from pleat_tools.support.text import one_line
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_SET_UP = {"id": "set-up", "name": "Choose a model", "type": "terminal", "args": ["--set-up"]}
+_CHATGPT = {"id": "chatgpt", "name": "Continue with ChatGPT"}
+_AUTH_REQUIRED = -32000
 
 
 def _reporting(method: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
@@ -46,12 +53,19 @@ class Server:
         self._file = file.absolute() if file else None
         self._profile = profile
         self._model = model
+        self._has_forms = False
         self.conversations: dict[str, Conversation] = {}
 
     def on_connect(self, conn: acp.Client) -> None:
         self._client = conn
 
-    async def initialize(self, protocol_version: int, **_: Any) -> schema.InitializeResponse:
+    async def initialize(
+        self, protocol_version: int, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
+    ) -> schema.InitializeResponse:
+        editor = client_capabilities or schema.ClientCapabilities()
+        self._has_forms = bool(editor.elicitation and editor.elicitation.form is not None)
+        has_a_terminal = (editor.auth and editor.auth.terminal) or (editor.field_meta or {}).get("terminal-auth")
+        methods = [_SET_UP, _CHATGPT] if has_a_terminal else [_CHATGPT]
         capabilities = {
             "loadSession": True,
             "promptCapabilities": {"image": True, "embeddedContext": True},
@@ -60,12 +74,24 @@ class Server:
         }
         about = {"name": "pleat", "title": "Pleat", "version": VERSION}
         return schema.InitializeResponse.model_validate(
-            {"protocolVersion": acp.PROTOCOL_VERSION, "agentCapabilities": capabilities, "agentInfo": about}
+            {
+                "protocolVersion": acp.PROTOCOL_VERSION,
+                "agentCapabilities": capabilities,
+                "agentInfo": about,
+                "authMethods": methods,
+            }
         )
 
     @_reporting
+    async def authenticate(self, method_id: str, **_: Any) -> schema.AuthenticateResponse:
+        if method_id == _CHATGPT["id"]:
+            await chatgpt.sign_in(headless.tell)
+            offers.take_up_chatgpt()
+        return schema.AuthenticateResponse()
+
+    @_reporting
     async def new_session(self, cwd: str, mcp_servers: list[Any] | None = None, **_: Any) -> schema.NewSessionResponse:
-        made = await self._open(Conversation(self._client, self._configure(cwd, mcp_servers), None))
+        made = await self._open(Conversation(self._client, self._has_forms, self._configure(cwd, mcp_servers), None))
         asyncio.get_running_loop().call_later(0.05, made.start_sending)
         return schema.NewSessionResponse(session_id=made.id, modes=made.modes, config_options=made.options)
 
@@ -76,7 +102,7 @@ class Server:
         await self.close_session(session_id)
         config = self._configure(cwd, mcp_servers)
         path = opening.resumable(opening.locate(session_id, config.settings), config.settings)
-        loaded = await self._open(Conversation(self._client, config, path, session_id))
+        loaded = await self._open(Conversation(self._client, self._has_forms, config, path, session_id))
         await loaded.flush()
         return schema.LoadSessionResponse(modes=loaded.modes, config_options=loaded.options)
 
@@ -149,7 +175,7 @@ class Server:
             flags["llm"] = {"model": self._model}
         config = self._load(cwd, flags)
         if not config.settings.llm.is_complete:
-            raise UsageError("No model is set up yet. Run `pleat` once in a terminal to choose one.")
+            raise acp.RequestError(_AUTH_REQUIRED, "No model is set up yet. Run `pleat` in a terminal to choose one.")
         return config
 
     def _load(self, cwd: str | None, flags: dict[str, Any]) -> Configuration:

@@ -5,6 +5,7 @@ import contextlib
 import os
 from dataclasses import dataclass
 
+from pleat.config import loading
 from pleat.config.merging import Merged
 from pleat.config.schema import Llm
 from pleat.context.messages import Message, Request
@@ -84,3 +85,11 @@ async def find() -> list[Offer]:
             settings = {"provider": llm.provider, "base_url": llm.base_url, "model": model, **key}
             offers.append(Offer(f"{model} · at {llm.base_url}", settings))
     return offers
+
+
+def take_up_chatgpt() -> bool:
+    """After a sign-in, the plan becomes the model only for a user who has none yet. Returns whether it is in use."""
+    llm = loading.load(with_project=False).settings.llm
+    if not llm.is_complete:
+        loading.save_model(with_key("chatgpt"))
+    return not llm.is_complete or llm.provider == "chatgpt"

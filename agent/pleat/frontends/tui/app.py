@@ -48,6 +48,7 @@ class ChatApp(PleatApp[None]):
         Binding("ctrl+c", "cancel", priority=True),
         Binding("ctrl+d", "leave", priority=True),
         Binding("shift+tab", "mode", priority=True),
+        Binding("ctrl+b", "background", priority=True),
         Binding("ctrl+t", "inspect", priority=True),
         Binding("ctrl+r", "search_history", priority=True),
         Binding("pageup", "page(-1)", priority=True),
@@ -264,6 +265,9 @@ class ChatApp(PleatApp[None]):
 
         earlier = [(one_line(text, 300), text) for text in dict.fromkeys(reversed(self.chat.composer.sent))]
         self.push_screen(Picker("Earlier messages", earlier), take)
+
+    def action_background(self) -> None:
+        self.session.send_to_background()
 
     def action_mode(self) -> None:
         self.session.mode = NEXT_MODE[self.session.mode]

@@ -103,12 +103,14 @@ class Chat(Screen[None]):
         self.redraw()
         if not self.composer.text:  # someone who is typing must not answer by accident
             approval.take_focus()
+        self._show_one_box()
         try:
             return await approval.answer
         finally:
             self.view.started |= dict.fromkeys(running, time.monotonic())
             await approval.remove()
             self.redraw()
+            self._show_one_box()
             self.composer.focus()
 
     def _on_event(self, event: Event | LiveEvent) -> None:
@@ -202,14 +204,16 @@ class Chat(Screen[None]):
         palette, elapsed = palette_of(self.app), time.monotonic() - self._since
         if self.query(Approval):
             escape = "esc cancel" if self.query(UndoList) else "esc interrupt"
-            left = hints(palette, escape, *["tab answer the question"] * self.composer.has_focus)
+            left = hints(palette, escape, "tab answer the question" if self.composer.has_focus else "tab message")
         elif self.session.busy:
             wait = self._wait
+            is_slow_command = elapsed > 3 and any(row.title.startswith("bash ") for row in self.view.started)
             clock = f"{elapsed:.0f} s" if wait is None or elapsed > wait else f"in {wait - elapsed:.0f} s"
             spinner = _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
             text = f"{spinner} {one_line(self._activity, self.size.width - 48)} · {clock}  "
             left = Text.assemble(
-                plain(text, palette.accent if wait is None else palette.warning), hints(palette, "esc stop")
+                plain(text, palette.accent if wait is None else palette.warning),
+                hints(palette, "esc stop", *["ctrl+b background"] * is_slow_command),
             )
         elif self.view.has_focus:
             left = hints(palette, "↑↓ choose", "enter open", "end latest", "esc type")
@@ -250,7 +254,14 @@ class Chat(Screen[None]):
             approvals.first().take_focus()
 
     def on_descendant_focus(self) -> None:
+        self._show_one_box()
         self.redraw()
+
+    def _show_one_box(self) -> None:
+        """While a question is open, only the box that takes the typing is shown. Tab changes over."""
+        self.composer.display = self.composer.has_focus or not self.query(Approval)
+        for box in self.query("Approval > Input"):
+            box.display = not self.composer.has_focus
 
     def on_resize(self) -> None:
         self.redraw()

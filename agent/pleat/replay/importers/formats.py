@@ -19,10 +19,8 @@ _BOOKKEEPING = {
     *("session", "thinking_level_change", "model_change", "label", "session_info"),  # pi
     *("custom", "custom_message", "branch_summary"),
 }
-_INJECTED = (
-    "<environment_context>", "<user_instructions>", "# AGENTS.md instructions", "<turn_aborted>",
-    "<local-command-caveat>", "<task-notification>", "<permissions instructions>", "<skill>",
-)  # fmt: skip
+# Agents put their own notes in the user's place, each wholly inside a tag of several words.
+_INJECTED = re.compile(r"# AGENTS.md instructions.*|<(skill|\w+[_ -][\w -]+?)(?: \w+=[^>]*)?>.*</\1>", re.S)
 _ADDED_BY_THE_AGENT = re.compile(r"<(system-reminder|ide_opened_file|ide_selection)>.*?</\1>", re.S)
 _EXIT_STATUS = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d+)$", re.M)
 
@@ -45,14 +43,28 @@ def on_live_branch(entries: list[Record]) -> list[Record]:
     if any("parentId" in entry for entry in entries):
         return _without_dead_branches(entries, "id", "parentId")
     live: list[Record] = []
+    is_typing_recorded = any(_typed_in_codex(entry) for entry in entries)
     for entry in entries:
         match entry:
+            case {"type": "response_item", "payload": {"role": "user"}} if is_typing_recorded:
+                pass  # It is what the model was sent, and most of those are Codex's own.
+            case _ if typed := _typed_in_codex(entry):
+                live.append({"timestamp": entry.get("timestamp"), "role": "user", "content": typed})
             case {"type": "event_msg", "payload": {"type": "thread_rolled_back", "num_turns": int(turns)}} if turns:
                 starts = [n for n, each in enumerate(live) if _is_from_the_user(each)]
                 del live[starts[-turns] if len(starts) >= turns else 0 :]
             case _:
                 live.append(entry)
     return live
+
+
+def _typed_in_codex(entry: Record) -> Any:
+    match entry:
+        case {"type": "event_msg", "payload": {"type": "user_message", "message": str(text)}}:
+            return text
+        case {"type": "event_msg", "payload": {"type": "item_completed", "item": {"type": "UserMessage"} as item}}:
+            return item.get("content")
+    return None
 
 
 def _without_dead_branches(entries: list[Record], id_key: str, parent_key: str) -> list[Record]:
@@ -116,7 +128,7 @@ def _typed(text: str) -> Iterator[Part]:
         return clean(found[1].encode(errors="replace")).strip() if found else ""
 
     text = _ADDED_BY_THE_AGENT.sub("", text).strip()
-    if not text or text.startswith(_INJECTED):
+    if not text:
         return
     if text.startswith("<command-"):
         yield Part("user", f"/{inside('command-name').lstrip('/')} {inside('command-args')}".strip())
@@ -127,7 +139,7 @@ def _typed(text: str) -> Iterator[Part]:
         yield Part("notice", "\n".join(filter(None, printed)))
     elif text.startswith("[Request interrupted by user"):
         yield Part("notice", "Interrupted.", ok=False)
-    else:
+    elif not _INJECTED.fullmatch(text):
         yield Part("user", text)
 
 
@@ -142,7 +154,8 @@ def _message(message: Record) -> Iterator[Part]:
     elif role == "user":
         for block in (block for block in blocks if block["type"] == "tool_result"):
             yield Part("result", _text(block.get("content")), block["tool_use_id"], ok=not block.get("is_error"))
-        yield from _typed(_text(blocks))
+        own = [block for block in blocks if any(_typed(block.get("text", "")))]
+        yield from _typed(_text(own))
     elif role == "bashExecution":
         yield Part("user", f"!{message['command']}")
         yield Part("notice", message.get("output") or "", ok=not message.get("exitCode"))

@@ -130,7 +130,8 @@ class DeniedFiles:
         if fixed and fixed[0]:
             folders, glob = [Path(fixed[0])], pattern[fixed.end() :] or "/**"
         else:
-            folders = list({self._top, paths.in_checkout(self._top), *self._workspace.writable})
+            copies = (paths.in_checkout(self._top), paths.worktrees(self._top))
+            folders = list({self._top, *copies, *self._workspace.writable})
             glob = f"**/{pattern.removeprefix('./').lstrip('/')}"
         found = [folder for folder in folders if folder.is_file()]
         for folder in (folder for folder in folders if folder.is_dir()):

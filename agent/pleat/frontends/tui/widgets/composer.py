@@ -19,6 +19,7 @@ from pleat.views.rows import printable
 from pleat_tools.support.text import plural
 
 CHIP_LINES, CHIP_CHARACTERS = 8, 2000  # a paste past either shows as a chip
+LONGEST_OPENED = 100_000  # characters
 HISTORY, HISTORY_CHARACTERS = 200, 10_000
 _CHIP = re.compile(r"\[paste \d+: [\d,]+ lines?\]")
 
@@ -29,6 +30,7 @@ class Composer(TextArea):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+j,shift+enter,alt+enter", "newline"),
         Binding("ctrl+g", "editor"),
+        Binding("ctrl+o", "open_chip"),
         Binding("ctrl+underscore", "undo"),
     ]
 
@@ -77,6 +79,22 @@ class Composer(TextArea):
             tell(self.app, "The editor failed, so the text is as it was. Check $EDITOR.")
         else:
             self.put(text)
+
+    def action_open_chip(self) -> None:
+        """The one that is nearest to the cursor. What the box could not show as it is opens in the editor."""
+        cursor = len(self.get_text_range((0, 0), self.cursor_location))
+        chips = (chip for chip in _CHIP.finditer(self.text) if chip[0] in self._chips)
+        if not (chip := min(chips, key=lambda each: max(each.start() - cursor, cursor - each.end()), default=None)):
+            return
+        if len(text := self._chips[chip[0]]) > LONGEST_OPENED or printable(text) != text:
+            self.action_editor()
+        else:
+            start, end = (self._location_of(index) for index in chip.span())
+            self.replace(text, start, end, maintain_selection_offset=False)
+
+    def _location_of(self, index: int) -> tuple[int, int]:
+        before = self.text[:index]
+        return before.count("\n"), len(before.rpartition("\n")[2])
 
     def action_cursor_up(self, select: bool = False) -> None:
         if not self._step(-1, self.navigator.is_first_wrapped_line(self.cursor_location) and not select):
@@ -159,4 +177,5 @@ class Composer(TextArea):
             self.post_message(self.Suggested())
 
     def on_text_area_changed(self) -> None:
+        self.border_subtitle = "ctrl+o opens the paste" if _CHIP.search(self.text) else ""
         self.suggest()

@@ -97,11 +97,14 @@ def _tool(row: Row, look: Appearance) -> list[Strip]:
     if not result:
         state = "" if look.elapsed is None else f"running · {look.elapsed} s"
         body = lines(plain(row.text[-5 * width :].rstrip(), palette.quiet), width, palette)[-5:] if row.text else []
-        return [_heading(left, plain(f"{state}{'':20}", palette.warning), look), *_indented(body, 4)]
+        return [_heading(left, plain(state, palette.warning), look), *_indented(body, 4)]
     outcome = plain(
         one_line(row.outcome, max(look.width * 2 // 5, 12)), palette.quiet if result.output.ok else palette.bad
     )
-    heading = _heading(left, outcome + _size(result.tokens, look), look)
+    right = outcome + _size(result.tokens, look)
+    if left.cell_len + right.cell_len + 4 > look.width:  # The command matters more than its size.
+        right = outcome + plain(f" {look.state}".rstrip(), _state_colour(look))
+    heading = _heading(left, right, look)
     body = [strip for line in row.effects for strip in lines(plain(one_line(line, 400), palette.quiet), width, palette)]
     body += (strip for line in row.concerns for strip in lines(plain(f"! {line}", palette.warning), width, palette))
     most = MOST_LINES if look.open else PEEK
@@ -126,8 +129,11 @@ def _compaction(row: Row, look: Appearance) -> list[Strip]:
 
 
 def _size(size: int, look: Appearance) -> Text:
-    colour = look.palette.warning if look.state in ("truncated", "pinned") else look.palette.quiet
-    return plain(f"{tokens.short(size):>6} tok ", look.palette.quiet) + plain(f"{look.state:9}", colour)
+    return plain(f"{tokens.short(size):>6} tok ", look.palette.quiet) + plain(f"{look.state:9}", _state_colour(look))
+
+
+def _state_colour(look: Appearance) -> str:
+    return look.palette.warning if look.state in ("truncated", "pinned") else look.palette.quiet
 
 
 def _heading(left: Text, right: Text, look: Appearance) -> Strip:

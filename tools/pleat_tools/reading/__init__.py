@@ -1,0 +1,1 @@
+"""Files that are no text, as the model can take them."""
