@@ -142,7 +142,7 @@ class Responses:
         messages = [{"role": "system", "text": body["instructions"]}] if "instructions" in body else []
         items = body["input"]
         for before, item, after in zip([{}, *items], items, [*items[1:], {}], strict=False):
-            kind = item.get("type", "user")
+            kind = "user" if item.get("role") == "user" else item["type"]
             if kind == "reasoning":
                 assert server.issued[item["encrypted_content"]] == body["model"], "another model's reasoning"
                 assert server.issued.get(after.get("id")) == item["id"], "reasoning without the item after it"

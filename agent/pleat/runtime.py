@@ -34,7 +34,7 @@ from pleat_tools.load_skill import LoadSkill
 from pleat_tools.sandbox.back_ends.back_end import BackEnd
 from pleat_tools.sandbox.copies import Copy
 from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
-from pleat_tools.shell.jobs import Job, Shell
+from pleat_tools.shell.jobs import Job, Preamble, Shell
 from pleat_tools.support import files
 from pleat_tools.support.values import Refused
 from pleat_tools.support.workspace import CREDENTIALS, Workspace, within
@@ -54,7 +54,10 @@ class Runtime:
         self.config = config = in_force.with_adopted_rules(loaded)
         self.settings = settings = config.settings
         self.ask = ask
-        self.environment = {k: v for k, v in os.environ.items() if not any(key in v for key in config.secrets)}
+        adopted = config.adopted
+        variables = {**os.environ, **adopted.users_variables}
+        self.environment = {k: v for k, v in variables.items() if not any(key in v for key in config.secrets)}
+        self._preamble = Preamble(adopted.projects_variables)
         permissions, tool_names = settings.permissions, [tool.tool_name for tool in (*BUILT_IN, *own_tools)]
         rules.refuse_unmatchable(permissions.ask + permissions.deny, tool_names)
         rules.refuse_unmatchable(permissions.allow, tool_names, to_allow=True)
@@ -77,9 +80,9 @@ class Runtime:
         except OSError as error:
             raise UsageError(f"Cannot use {error.filename}: {error.strerror}.") from error
 
-        self.extensions = discover(root)
+        self.extensions = discover(root, adopted.plugins)
         self.skills = self.extensions.skills_for_model
-        self.agents_md = AgentsMd(space)
+        self.agents_md = AgentsMd(space, adopted.excluded_rules)
         self.notes = Notes(paths.shared(root) / "memories")
         self.notes.take_over(store / "memories")  # Version 0.2 gave each worktree notes of its own.
 
@@ -90,10 +93,13 @@ class Runtime:
         layout = Layout(root, self.sandbox.git_folders, self.sandbox.work_tree)
         self.snapshots = Snapshots(layout, store, [*space.hidden, *space.protected])
         self._first_snapshot = threading.Thread(target=self.snapshots.warm_up, daemon=True)
-        self._secret_sources = SecretSources(space, resumed.time if resumed else None)
+        self._secret_sources = SecretSources(
+            space, adopted.users_variables | adopted.projects_variables, resumed.time if resumed else None
+        )
         self.secrets = Secrets(config.secrets, permissions.unmasked, self._secret_sources)
 
-        self.servers = McpClients(settings.mcp_servers, root, self.secrets.add_key)
+        for_servers = {**self.environment, **adopted.projects_variables, "CLAUDE_PROJECT_DIR": str(root)}
+        self.servers = McpClients(settings.mcp_servers, root, for_servers, self.secrets.add_key)
         agents = {name: agent.description for name, agent in self.extensions.agents.items()}
         built_in = (with_named_agents(agents) if tool is Task and agents else tool for tool in BUILT_IN)
         self._tools = (*(tool for tool in built_in if tool is not LoadSkill or self.skills), *own_tools)
@@ -101,7 +107,7 @@ class Runtime:
 
     @property
     def left_out(self) -> list[str]:
-        """A sentence for each part of the user's set-up that is not used."""
+        """A sentence for each part of the user's set-up that they would miss."""
         return [*self.config.left_out, *self.extensions.left_out]
 
     def tools(self) -> dict[str, type[Tool]]:
@@ -119,7 +125,12 @@ class Runtime:
         environment = self.environment | self.git_trace.variables
         enclose = functools.partial(self.sandbox.enclose, copy=copy)
         shell = Shell(
-            copy.cwd if copy else self.workspace.root, environment, enclose, self.denied_files.withhold, on_job_end
+            copy.cwd if copy else self.workspace.root,
+            environment,
+            enclose,
+            self.denied_files.withhold,
+            on_job_end,
+            self._preamble,
         )
         self._shells.add(shell)
         return shell
@@ -133,7 +144,7 @@ class Runtime:
 
     def new_hooks(self, journal: Journal) -> Hooks:
         environment = self.environment | self.git_trace.variables
-        runner = HookRunner(self.permissions, self.denied_files, environment, self.config.project_hooks)
+        runner = HookRunner(self.permissions, self.denied_files, environment, self.config.project_hooks, self._preamble)
         return Hooks(self.settings, journal, runner, lambda: self.permissions.mode)
 
     def look_for_secrets(self, text: str, folder: Path, changed: Iterable[str] = (), output: str = "") -> None:

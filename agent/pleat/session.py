@@ -442,6 +442,9 @@ def describe_set_up(config: Configuration) -> tuple[list[str], list[str]]:
     runtime = Runtime(config, nobody_there)
     agents_md, settings = runtime.agents_md, runtime.settings
     found = [f"rules of {len(agents_md.read(file)):,} characters, from {file}" for file in agents_md.standing()]
+    found += (f"rules for some paths, from {file}" for file in agents_md.scoped)
+    found += (f"plugin {plugin.name}, from {plugin.folder}" for plugin in config.adopted.plugins)
+    found += (f"variable {name}" for name in config.adopted.users_variables | config.adopted.projects_variables)
     found += runtime.extensions.found
     found += (f"MCP server {name}, from {config.sources[f'mcp_servers.{name}']}" for name in settings.mcp_servers)
     found += (
@@ -450,4 +453,7 @@ def describe_set_up(config: Configuration) -> tuple[list[str], list[str]]:
         for group in groups
         for hook in group.hooks
     )
-    return found, [*runtime.left_out, *agents_md.left_out]
+    of_rules = [*agents_md.remarks.left_out, *agents_md.remarks.unused]
+    return found, list(
+        dict.fromkeys([*runtime.left_out, *of_rules, *config.adopted.unused, *runtime.extensions.unused])
+    )

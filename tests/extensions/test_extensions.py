@@ -113,16 +113,17 @@ async def test_claude_codes_deny_rules_hold_and_those_that_cannot_are_named(proj
     assert "web_fetch" not in json.dumps(server.last.body["tools"])
 
 
-async def test_an_apostrophe_is_no_quote_and_a_second_command_of_one_name_is_named(project, server):
+async def test_an_apostrophe_is_no_quote_and_a_subfolder_names_a_command(project, server):
     project.put(".claude/commands/a/greet.md", "First $1, then $2.")
     project.put(".claude/commands/b/greet.md", "Another.")
     async with project.session() as session:
         await project.turn(session, say='/greet "x y" it\'s')
-        assert "First x y, then it's." in server.last.text and "same name" in of_type(session, "notice")[0].text
+        await project.turn(session, say="/b:greet")
+        assert "First x y, then it's." in server.last.text and "Another." in server.last.text
 
 
 async def test_deny_rules_in_a_broken_file_of_the_home_folder_are_not_dropped_in_silence(project, home):
     (home / ".claude").mkdir()
     (home / ".claude/settings.json").write_text('{"permissions": {"deny": ["Read(a)"')
     async with project.session() as session:
-        assert "deny rules in this file do not hold" in of_type(session, "notice")[0].text
+        assert "deny rules and hooks in this file do not hold" in of_type(session, "notice")[0].text

@@ -114,3 +114,21 @@ def test_acpx_cancels_a_turn(project, server):
         assert any("Never" in line for line in turn.stdout)
         subprocess.run([*acpx, "cancel"], check=True, timeout=60)
         assert '"stopReason":"cancelled"' in turn.communicate(timeout=60)[0]
+
+
+async def test_sign_in_methods_a_form_a_range_of_lines_and_a_refusal(project, server):
+    class WithForms(Editor):
+        async def create_elicitation(self, message, mode, **_):
+            return schema.AcceptElicitationResponse(action="accept", content={"answer": f"{message} Blue."})
+
+    link = schema.ResourceContentBlock(name="a", uri=project.put("a.txt", "one\ntwo\nthree\nfour\n").as_uri() + "#L2:3")
+    server.steps = [call("ask_user", question="Colour?"), Step("No.", finish="content_filter")]
+    able = schema.ClientCapabilities.model_validate({"elicitation": {"form": {}}, "auth": {"terminal": True}})
+    async with acp.spawn_agent_process(
+        WithForms(), *project.command("acp"), env=dict(os.environ), use_unstable_protocol=True
+    ) as (agent, _):
+        methods = (await agent.initialize(protocol_version=acp.PROTOCOL_VERSION, client_capabilities=able)).auth_methods
+        made = await agent.new_session(cwd=str(project.root), mcp_servers=[])
+        assert (await agent.prompt(session_id=made.session_id, prompt=[link])).stop_reason == "refusal"
+    assert [method.id for method in methods] == ["set-up", "chatgpt"] and "Colour? Blue." in server.last.text
+    assert "two\nthree\n[lines 2–3" in server.last.text

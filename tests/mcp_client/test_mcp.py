@@ -130,7 +130,7 @@ def test_any_schema_becomes_a_plain_object():
     plain = schemas.portable({"$schema": "x", "$defs": {"node": node}, "oneOf": either, "additionalProperties": False})
     assert not re.search(r"\$|oneOf|const|additional|null", json.dumps(plain))
     assert (plain["required"], list(plain["properties"])) == (["id"], ["id", "tree", "tags"])
-    assert plain["properties"]["tags"] == {"type": "array", "items": {"type": "string"}}
+    assert plain["properties"]["tags"] == {"type": "array", "items": {}}
     assert schemas.portable(None) == {"type": "object", "properties": {}}
 
 

@@ -1,8 +1,11 @@
 """Azure, Bedrock, Vertex and the ChatGPT sign-in, through their real clients, on loopback mocks."""
 
+import asyncio
 import base64
 import hashlib
 import json
+import os
+import socket
 import struct
 import threading
 import urllib.request
@@ -14,8 +17,8 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from helpers import KEY
-from pleat.models import chatgpt
+from helpers import KEY, until
+from pleat.models import catalogue, chatgpt
 from pleat.sign_in import browser, credentials
 
 
@@ -38,6 +41,29 @@ async def test_azure(project, server, monkeypatch):
     project.settings["llm"] = {"provider": "azure", "model": "my-deployment"}
     await project.set().run(*project.reads(1))
     assert server.paths[0] == "/openai/v1/responses?api-version=v1" and server.last.headers["api-key"] == KEY
+
+
+@pytest.mark.parametrize(
+    ("pasted", "path"),
+    [
+        ("/openai/v1/responses", "/openai/v1/responses?api-version=v1"),
+        ("/api/projects/shop", "/api/projects/shop/openai/v1/responses"),
+        ("/api/projects/shop/openai/v1/responses?api-version=1", "/api/projects/shop/openai/v1/responses"),
+    ],
+)
+async def test_azures_whole_endpoint_and_a_foundry_project(project, server, pasted, path):
+    await project.set(llm={"provider": "azure", "base_url": root_of(server) + pasted}).run()
+    assert server.paths == [path] and ("type" in server.last.body["input"][0]) == ("projects" in path)
+
+
+@pytest.mark.parametrize(
+    ("provider", "model", "window"),
+    [("azure", "gpt-5", 272_000), ("openrouter", "openai/gpt-5", 272_000), ("openai", "gpt-4.1", 1_047_576)],
+)
+async def test_a_window_is_what_the_model_takes_as_input(project, server, provider, model, window):
+    server.pages["/v1/models"] = {"data": [{"id": "openai/gpt-5", "context_length": 400_000}, {"id": "other"}]}
+    llm = project.set(llm={"provider": provider, "model": model, "context_window": None}).config.settings.llm
+    assert abs((await catalogue.info(llm)).window - window) < 50_000
 
 
 async def test_vertex(project, server, monkeypatch):
@@ -138,5 +164,25 @@ async def test_chatgpt_sign_in_refresh_and_sign_out(project, server, issuer):
     await project.run()
     assert server.last.headers["authorization"] == "Bearer access-3" and issuer[-1]["refresh_token"] == "refresh-2"
 
-    await project.invoke("login", "--out")
+    server.pages["/v1/models"] = {"models": [{"slug": "a", "visibility": "list"}, {"slug": "b", "visibility": "hide"}]}
+    assert chatgpt.models() == [{"id": "a"}] and server.last.body["prompt_cache_key"]
+
+    assert (await project.invoke("login", "--out")).stdout == "Signed out.\n" and issuer[-1]["token"] == "refresh-3"
     assert "pleat login" in (await project.invoke("-p", "Go.")).stderr
+
+
+async def test_an_address_can_be_pasted_and_a_spare_connection_holds_nothing_up(monkeypatch):
+    told, port, (reading, writing) = [], browser.free_port(), os.pipe()
+    with open(reading) as stdin:  # noqa: PTH123
+        monkeypatch.setattr("sys.stdin", stdin)
+        monkeypatch.setattr("webbrowser.open", print)
+        visit = asyncio.ensure_future(
+            browser.visit("https://a.example/?state=s", port, told.append, takes_a_paste=True)
+        )
+        await until(lambda: told)
+        with socket.create_connection(("127.0.0.1", port)):
+            os.write(writing, b"http://127.0.0.1/callback?state=other&code=1\n")
+            await until(lambda: "not the address" in told[-1])
+            os.write(writing, b"http://127.0.0.1/callback?state=s&code=2\n")
+            assert (await asyncio.wait_for(visit, 10))["code"] == "2"
+    os.close(writing)

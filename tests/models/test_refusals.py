@@ -7,6 +7,7 @@ import json
 import PIL.Image
 import pytest
 
+import dialects
 from helpers import of_type
 from pleat.config.schema import Llm
 from pleat.journal import Journal
@@ -242,3 +243,56 @@ def test_geminis_signatures_outlast_a_fold():
         journal.record(event)
     journal.record(Fold(replacements=(Replacement(id=2, text="", calls=calls, tokens=1),)))
     assert body_of(journal.context.request())["messages"][1]["reasoning_details"] == details[1:]
+
+
+@pytest.mark.parametrize(
+    ("model", "effort", "refusals", "thinking"),
+    [
+        (
+            "claude-haiku-4-5",
+            "high",
+            {"output_config": "This model does not support the effort parameter."},
+            "adaptive",
+        ),
+        ("claude-opus-5", "none", {}, "disabled"),
+        ("claude-sonnet-5-5", "none", {"disabled": 'Send "between_tools" instead.'}, "between_tools"),
+        (
+            "claude-opus-5-5",
+            "none",
+            {kind: f"thinking.type.{kind} is not supported" for kind in ("disabled", "between_tools")},
+            None,
+        ),
+    ],
+)
+async def test_effort_is_sent_in_the_form_that_the_model_takes(project, server, model, effort, refusals, thinking):
+    server.refuse = lambda body: next(
+        ((400, said) for word, said in refusals.items() if f"'{word}'" in str(body)), None
+    )
+    await project.set(llm={"provider": "anthropic", "model": model, "reasoning_effort": effort}).run()
+    assert server.last.body.get("thinking", {}).get("type") == thinking and "output_config" not in server.last.body
+
+
+@pytest.mark.parametrize(
+    "said", ["`thinking` blocks in the latest assistant message cannot be modified", "Corrupted thought signature."]
+)
+async def test_reasoning_that_is_called_changed_is_left_out(project, server, said):
+    server.refuse = lambda body: (400, said) if "'signature'" in str(body) else None
+    step = Step(reasoning="Hm.", calls=[("glob", {"pattern": "*"})])
+    await project.set(llm={"provider": "anthropic"}).run(step)
+    assert len(server.requests) == 2 and "Hm." not in str(server.last.body)
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [
+        ("subscription_sharing_usage_limit_exceeded", "after some hours"),
+        ("subscription_sharing_user_not_eligible", "another account"),
+        ("invalid_prompt", "Reword it"),
+        ("content_filter", "Reword it"),
+    ],
+)
+async def test_a_final_error_in_a_stream_is_not_tried_again(project, server, code, advice):
+    failed = {"type": "response.failed", "response": {"error": {"code": code, "message": "No."}}}
+    server.posted["/v1/responses"] = lambda body, headers: (200, dialects.events(failed))
+    done = await project.set(llm={"provider": "openai"}).invoke("-p", "Go.")
+    assert advice in done.stderr and server.paths == ["/v1/responses"]

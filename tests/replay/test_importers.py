@@ -27,7 +27,7 @@ RECORDINGS = {
     "codex": [
         {"type": "session_meta", "payload": {}},
         *({"type": "response_item", "payload": item} for item in [
-            {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "<environment_context>"}]},
+            {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "<environment_context>a</environment_context>"}]},
             {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Fix it."}]},
             {"type": "reasoning", "summary": [{"text": "Hm."}]},
             {"type": "custom_tool_call", "call_id": "1", "name": "apply_patch", "input": PATCH},
@@ -145,3 +145,19 @@ def test_codex_failures_rollbacks_and_compressed_files(tmp_path, name, opener):
         opener,
     )
     assert [row.kind for row in rows] == ["user", "tool", "info"] and not rows[1].result.output.ok
+
+
+def test_a_recent_codex_recording_shows_its_commands_and_only_what_the_user_typed(tmp_path):
+    script = r"""const patch = "*** Begin Patch\n*** Add File: a.py\n+a\n*** End Patch"; await tools.apply_patch(patch);
+    const r = await tools.exec_command({"cmd": 'echo \'a\'\n', yield_time_ms: 1}); text(r.output)"""
+    items = [
+        *({"type": "message", "role": "user", "content": text} for text in ("Warning: a note of Codex's", "Go.")),
+        {"type": "custom_tool_call", "name": "exec", "call_id": "1", "input": script},
+        {"type": "custom_tool_call_output", "call_id": "1", "output": "Script completed\nWall time 1 s\nOutput:\n\na"},
+    ]
+    entries = [{"type": "response_item", "payload": item} for item in items]
+    entries.insert(2, {"type": "event_msg", "payload": {"type": "user_message", "message": "Go."}})
+    (file := tmp_path / "rollout.jsonl").write_text("\n".join(map(json.dumps, entries)))
+    user, reply, printed, _ = recording.load(file).events[3:]
+    assert (user.text, printed.output.text) == ("Go.", "a")
+    assert [call.parsed() for call in reply.calls] == [{"command": "echo 'a'\n"}, {"path": "a.py", "content": "a"}]

@@ -60,15 +60,15 @@ def test_with_no_goal_it_ends_with_its_terminal(project, sessions):
 
 
 def test_an_idle_one_ends_and_attach_resumes_it_with_its_rules(project, server, sessions):
-    project.set(agent_loop={"idle_minutes": 0.001}).cli("--detach", "--deny", "web_fetch", "Hello.")
+    project.set(agent_loop={"idle_minutes": 0.001}).cli("--detach", "--deny", "web_fetch", "Hello.", given="piped")
     sessions.none_is_left()
     with Terminal(project.command("attach")) as terminal:
-        terminal.shows("Hello.", "Done.")
+        terminal.shows("Hello.", "attached:", "Done.")
         terminal.type("More.\r")
         wait_until(lambda: terminal.text and "More." in server.last.text)
         sessions.reach("idle")
         terminal.type("\x04")
-        terminal.shows("To go on")
+        assert terminal.exit_status() == 0 and b"To go on" in terminal.received
     assert "web_fetch" not in str(server.last.body["tools"])
 
 

@@ -58,6 +58,7 @@ async def test_trust_rules_and_notes_are_the_repositorys(repository, server):
         ("true", False),
         ("mkdir __pycache__; touch __pycache__/a.pyc", False),
         ("touch new", True),
+        ("sleep 0.02; touch .env", True),
         ("echo >> prices.txt", True),
         ("git commit -q --allow-empty -m Mine", True),
         ("git commit -q --allow-empty -m Mine; git checkout -q --detach main", True),

@@ -1,9 +1,11 @@
 import os
+import sys
 
 import pytest
 
 from helpers import interrupt, running, until
 from pleat.transcript.live import ToolProgress
+from pleat_tools.shell import jobs
 from server import call
 
 
@@ -41,10 +43,19 @@ async def test_a_job_goes_on_can_be_read_and_stopped_and_ends_with_the_session(p
     await until(lambda: not running(nap))
 
 
-async def test_a_timeout_ends_the_group_and_keeps_the_output(project, nap):
-    (result,) = await project.run(call("bash", command=f"echo so far; trap '' TERM; {nap} & {nap}", timeout=0.4))
-    assert result == "so far\n[timed out after 0.4 s]"
-    await until(lambda: not running(nap))
+async def test_a_command_that_passes_its_timeout_goes_on_until_an_hour_is_over_unless_it_serves(
+    project, server, nap, monkeypatch
+):
+    monkeypatch.setattr(jobs, "MAX_SECONDS", 3)
+    serve = f"sleep .3; {sys.executable} -m http.server 0 --bind 127.0.0.1"
+    steps = [call("bash", command=serve, timeout=0.1), call("job", id=1, until="serving http")]
+    async with project.session() as session:
+        await project.turn(session, *steps, call("bash", command=f"echo so far; trap '' TERM; {nap}", timeout=0.3))
+        _, serving, slow = server.last.results
+        assert slow.startswith("so far\n[still running after 0.3 s]\n[job 2 goes on") and "Serving HTTP" in serving
+        await until(lambda: not running(nap))
+        await project.turn(session)
+        assert session.running_jobs == [serve] and "stopped at the limit of an hour" in server.last.text
 
 
 async def test_output_streams_and_an_interrupt_ends_the_group(project, server, nap):

@@ -6,7 +6,8 @@ from pleat.commands import context, model, progress, review, screen, sessions, s
 from pleat.commands.command import Command, CommandResult, command
 from pleat.context.quoting import escaped
 from pleat.errors import UsageError
-from pleat.extensions.discovery import PromptCommand, with_arguments
+from pleat.extensions import arguments
+from pleat.extensions.discovery import PromptCommand
 from pleat.mcp.servers import McpPrompt
 from pleat.runtime import Runtime
 from pleat.transcript.events import User
@@ -69,7 +70,7 @@ async def run(agent: Agent, name: str, argument: str) -> CommandResult:
 
 def _of_skill(skill: Skill) -> Command:
     async def use(agent: Agent, argument: str) -> CommandResult:
-        text = skill.text.replace("$ARGUMENTS", argument)
+        text = arguments.filled(skill.text, argument, skill.argument_names, is_skill=True)
         return CommandResult(send=User(text=f"/{skill.name} {argument}".strip(), attached=text, is_skill=True))
 
     return Command(f"/{skill.name} [TEXT]", skill.description, "between steps", use)
@@ -77,7 +78,7 @@ def _of_skill(skill: Skill) -> Command:
 
 def _of_prompt(prompt: PromptCommand) -> Command:
     async def send(agent: Agent, argument: str) -> CommandResult:
-        text = with_arguments(prompt.body, argument)
+        text = arguments.filled(prompt.body, argument, prompt.argument_names)
         return CommandResult(
             send=attachments.with_mentioned_files(text, agent.runtime.workspace, agent.journal.warn, from_a_file=True)
         )

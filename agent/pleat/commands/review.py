@@ -62,8 +62,9 @@ async def merge(agent: Agent, argument: str) -> CommandResult:
         raise UsageError(f"/merge brings the work into {base}, after its review. `/merge now` skips the review.")
     if argument and (merged := await merging.merge(agent)):
         return CommandResult(merged.text, is_shown=True)
+    unseen = await asyncio.to_thread(merging.outside_the_workspace, agent)
     found = await review_of(agent, f"refs/heads/{base}")
-    if unseen := await asyncio.to_thread(merging.outside_the_workspace, agent):
+    if unseen:
         flag = Flag("commit", f"Changed outside this folder, and so not shown: {listed(unseen)}", "\n".join(unseen))
         found = replace(found, flags=(flag, *found.flags))
     return CommandResult(as_patch(found), "diff", review=found, action="diff", then="/merge now")

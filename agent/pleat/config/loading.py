@@ -9,11 +9,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pleat.config import other_agents, paths
+from pleat.config import paths
+from pleat.config.claude_code import adoption, hooks
+from pleat.config.claude_code.adoption import Adopted
+from pleat.config.claude_code.sources import table
 from pleat.config.json_files import FILE_LIMIT, read_object
 from pleat.config.merging import Merged
-from pleat.config.other_agents import Adopted
-from pleat.config.schema import Llm, Settings
+from pleat.config.schema import Hook, Llm, Settings, fault_of
 from pleat.config.trust import Untrusted, is_trusted
 from pleat.errors import UsageError
 from pleat.providers.known import PROVIDERS
@@ -29,7 +31,7 @@ class Configuration:
     named_file: Path | None = None  # by --settings
     with_project: bool = True
     folder: Path | None = None  # Its ./settings.json was looked for here.
-    untrusted: tuple[Path, ...] = ()  # other agents' files, left out until they are trusted
+    adopted: Adopted = field(default_factory=Adopted)  # from Claude Code's set-up
     left_out: tuple[str, ...] = ()
     project_files: tuple[Path, ...] = ()  # those of `files` that came with the project
     project_permissions: dict[str, Any] = field(default_factory=dict)  # the rules that came with the project
@@ -123,31 +125,35 @@ def load(
 
     merged = merge({})
     settings = merged.finish(with_model)
-    adopted = other_agents.adopt(paths.in_checkout(settings.agent_loop.cwd.resolve())) if with_model else Adopted()
+    adopted = adoption.adopt(settings.agent_loop.cwd.resolve()) if with_model else Adopted()
     if adopted.layers:
         merged = merge(adopted.layers)
         settings = merged.finish(with_model)
-    own_layers = [layer for path, layer in layers.items() if path not in of_project]
+    for path, layer in layers.items():
+        hooks.name_unknown_keys(table(layer, "hooks"), path, adopted)
+    of_others = [*adopted.trusted, *of_project]
+    own_layers = [layer for path, layer in (adopted.layers | layers).items() if path not in of_others]
+    in_force = {hook.command for groups in settings.hooks.values() for group in groups for hook in group.hooks}
     return Configuration(
         settings,
         sources={".".join(key): merged.sources[key] for key in merged.values},
-        files=tuple(path.resolve() for path in (*adopted.layers, *found)),
+        files=tuple(path.resolve() for path in dict.fromkeys((*adopted.layers, *adopted.trusted, *found))),
         secrets=merged.real_secrets,
         named_file=file,
         with_project=with_project,
         folder=folder,
-        untrusted=tuple(adopted.untrusted),
+        adopted=adopted,
         left_out=tuple(adopted.left_out),
-        project_files=tuple(path.resolve() for path in (*adopted.layers, *of_project)),
+        project_files=tuple(path.resolve() for path in of_others),
         project_permissions=next((layers[path].get("permissions") or {} for path in of_project), {}),
-        project_hooks=frozenset(_commands_in(settings.model_dump()["hooks"]) - _commands_in([*own_layers, flags])),
+        project_hooks=frozenset(in_force - _commands_in([table(layer, "hooks") for layer in (*own_layers, flags)])),
     )
 
 
 def _commands_in(value: Any) -> set[str]:
     """The commands that some settings name, at any depth."""
     if isinstance(value, dict):
-        own = {value["command"]} if isinstance(value.get("command"), str) else set()
+        own = {Hook.model_validate(value).command} if "command" in value and not fault_of(Hook, value) else set()
         return own | _commands_in(list(value.values()))
     return set().union(*map(_commands_in, value)) if isinstance(value, list | tuple) else set()
 

@@ -120,7 +120,10 @@ class Merged:
         if isinstance(value, dict):
             if key[0] == "profiles":  # its variables matter only once it is chosen
                 return {name: inner for name, inner in value.items() if not _VARIABLE.search(str(inner))}
-            return {name: self._resolved(key, inner) for name, inner in value.items()}
+            commands = {name: inner for name, inner in value.items() if name == "headers_helper"}  # as for a hook
+            return {
+                name: self._resolved(key, inner) for name, inner in value.items() if name not in commands
+            } | commands
         if not isinstance(value, str):
             return value
         if unset := unset_variables(value):

@@ -1,8 +1,9 @@
 """Every setting and its default. `loading` finds and merges the files."""
 
 import re
+import shlex
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -12,6 +13,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -146,6 +148,12 @@ class Permissions(Section):
         return rules
 
 
+class OAuth(Section):
+    client_id: str = ""  # With none, Pleat registers itself with the server.
+    callback_port: Annotated[int, Field(ge=0, le=65535)] = 0
+    scopes: str = ""
+
+
 class McpServer(Section):
     type: Literal["", "stdio", "http", "streamable-http", "sse"] = ""  # Only "sse" cannot be told from the rest.
     command: str = ""
@@ -154,6 +162,8 @@ class McpServer(Section):
     cwd: str = ""
     url: str = ""
     headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    headers_helper: str = ""  # a command that prints more headers, as JSON
+    oauth: OAuth = Field(default_factory=OAuth)
     timeout_seconds: PositiveFloat = 120
     disabled: bool = False
 
@@ -165,8 +175,10 @@ class McpServer(Section):
 
 
 HookEvent = Literal[
-    "SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "Stop", "Notification", "SessionEnd"
-]
+    "SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "PreCompact", "Stop",
+    "Notification", "SessionEnd",
+]  # fmt: skip
+GUARD_EVENTS = ("PreToolUse", "UserPromptSubmit")  # A hook for one of these that could not answer has not said yes.
 
 
 class Hook(Section):
@@ -176,9 +188,31 @@ class Hook(Section):
     command: str = Field(min_length=1)
     timeout: PositiveFloat = 60
     outside: bool = False  # It needs more than the sandbox gives, so the user is asked before it first runs.
+    condition: str = Field("", alias="if")  # one of Claude Code's rules, such as Bash(git push *)
+    in_background: bool = Field(False, alias="async")
+    on_failure: Literal["", "continue", "block"] = Field("", alias="onFailure")
+    shell: Literal["bash"] = "bash"
+    variables: tuple[tuple[str, str], ...] = ()  # a plugin's
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_one_line(cls, given: object) -> object:
+        """With `args`, no shell reads the words. Only Claude Code's own placeholders are filled in."""
+        if not isinstance(given, dict) or (arguments := given.get("args")) is None:
+            return given
+        if not isinstance(arguments, list) or not isinstance(given.get("command"), str):
+            raise ValueError("needs a command, and a list as its args")
+        words = (re.split(r"(\$\{CLAUDE_\w+\})", str(word)) for word in (given["command"], *arguments))
+        quoted = (
+            "".join(f'"{part}"' if n % 2 else shlex.quote(part) for n, part in enumerate(parts) if part)
+            for parts in words
+        )
+        return given | {"command": " ".join(word or "''" for word in quoted), "args": None}
 
 
 class HookGroup(Section):
+    model_config = ConfigDict(extra="ignore")
+
     matcher: str = ""
     hooks: tuple[Hook, ...]
 
@@ -191,6 +225,12 @@ class HookGroup(Section):
             raise ValueError(f"is no regular expression: {error}") from error
         return matcher
 
+    def matches(self, name: str) -> bool:
+        """A matcher is a list of names if it could be one, and otherwise a regular expression for any part."""
+        if re.fullmatch(r"[\w ,|-]+", self.matcher):
+            return name in re.split(r"\s*[,|]\s*", self.matcher.strip())
+        return bool(re.search(self.matcher, name))
+
 
 class Settings(Section):
     llm: Llm = Field(default_factory=Llm)
@@ -201,3 +241,14 @@ class Settings(Section):
     profiles: dict[str, Llm] = Field(default_factory=dict)
     mcp_servers: dict[str, McpServer] = Field(default_factory=dict)
     hooks: dict[HookEvent, tuple[HookGroup, ...]] = Field(default_factory=dict)
+
+
+def fault_of(kind: type[Section], given: dict[str, Any]) -> str:
+    """Why some values are not such a section, or nothing."""
+    try:
+        kind.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = next((each for each in reversed(first["loc"]) if isinstance(each, str)), "it")
+        return f"{name} {re.sub('^(Value error, |Input )', '', first['msg'])}"
+    return ""

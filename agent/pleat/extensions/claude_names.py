@@ -1,5 +1,7 @@
 """Claude Code's names for tools and their arguments, which people's hooks and subagents use."""
 
+from typing import Any
+
 TOOLS = {
     "bash": ("Bash",),
     "read_file": ("Read",),
@@ -20,6 +22,17 @@ ARGUMENTS = {
     **dict.fromkeys(("read_file", "write_file", "edit_file"), _FILE_ARGUMENTS),
     "task": {"agent": "subagent_type"},
 }
+
+
+def with_their_names(given: dict[str, Any], renamed: dict[str, str]) -> dict[str, Any]:
+    """A guard that knows only one edit at a time sees the texts of a list of edits joined."""
+    found = given | {theirs: given[ours] for ours, theirs in renamed.items() if ours in given}
+    if renamed and isinstance(given.get("edits"), list) and given["edits"]:
+        found["edits"] = [with_their_names(each, renamed) for each in given["edits"] if isinstance(each, dict)]
+        found |= {
+            key: "\n".join(str(each.get(key, "")) for each in found["edits"]) for key in ("old_string", "new_string")
+        }
+    return found
 
 
 def spellings(tool: str) -> tuple[str, ...]:

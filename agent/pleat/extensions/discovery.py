@@ -2,20 +2,31 @@
 
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from pleat.config.claude_code import sources
+from pleat.config.claude_code.plugins import Plugin
+from pleat.config.claude_code.sources import Remarks
 from pleat.extensions import claude_names, front_matter
 from pleat_tools.support.skills import Skill
-from pleat_tools.support.text import one_line
+from pleat_tools.support.text import listed, one_line
 from pleat_tools.support.values import ToolError
 from pleat_tools.support.workspace import has_a_secrets_name, repository_root, within
 
 _HOMES = (".claude", ".agents")  # Where both have the same name, the later wins.
-_WORD = re.compile(r"""(["'])(.+?)\1(?!\S)|\S+""")  # Quotes join words, and an apostrophe is just a letter.
+_PATTERNS = {"skills": "*/SKILL.md", "commands": "**/*.md", "agents": "**/*.md"}
+_PROMPT_KEYS = {"name", "description", "argument-hint", "arguments", "disable-model-invocation", "user-invocable"}
+_HONOURED = {
+    "skills": {*_PROMPT_KEYS, "when_to_use", "license", "metadata", "compatibility"},
+    "commands": _PROMPT_KEYS,
+    "agents": {"name", "description", "tools", "disallowedTools", "model"},
+}
+_GUARDS = ("hooks", "disallowed-tools", "permissionMode: plan")
+_LEFT_AS_TEXT = re.compile(r"(?<!\S)!`|```!|\$\{CLAUDE_(?:SESSION_ID|EFFORT)\}")
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,7 @@ class PromptCommand:
     description: str
     hint: str
     body: str
+    argument_names: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -47,61 +59,81 @@ class NamedAgent:
 
 
 @dataclass
-class Extensions:
+class Extensions(Remarks):
     skills: dict[str, Skill] = field(default_factory=dict)
     commands: dict[str, PromptCommand] = field(default_factory=dict)
     agents: dict[str, NamedAgent] = field(default_factory=dict)
     found: list[str] = field(default_factory=list)  # a line for each, with its file
-    left_out: list[str] = field(default_factory=list)
 
     @property
     def skills_for_model(self) -> dict[str, Skill]:
         return {name: skill for name, skill in self.skills.items() if skill.for_model}
 
 
-def discover(root: Path) -> Extensions:
-    """The project's take the place of the user's that have the same name."""
-    extensions = Extensions()
-    kinds: list[tuple[str, str, Callable[[Path], Any], dict[str, Any]]] = [
-        ("skill", "skills/*/SKILL.md", _skill, extensions.skills),
-        ("command", "commands/**/*.md", _command, extensions.commands),
-        ("subagent", "agents/**/*.md", _agent, extensions.agents),
-    ]
-    project = repository_root(root) or root
-    for folder, home, (kind, pattern, read, known) in itertools.product(
-        dict.fromkeys((Path.home(), project, root)), _HOMES, kinds
-    ):
-        names_here: set[str] = set()
-        for file in sorted((folder / home).glob(pattern)):
-            try:
-                if folder != Path.home() and (
-                    not within(file.resolve(), project) or has_a_secrets_name(file.resolve())
-                ):
-                    raise ValueError("it is a link that leads out of the project, or to a secret")
-                each = read(file)
-                if each.name in names_here:
-                    raise ValueError("another one there has the same name")
-                names_here.add(each.name)
-            except (ValueError, OSError, ToolError) as error:
-                extensions.left_out.append(f"The {kind} {file} is left out: {str(error).rstrip('.')}.")
-                continue
-            known[each.name] = each
-            extensions.found.append(f"{kind} {each.name}, from {file}")
+def discover(root: Path, plugins: Sequence[Plugin] = ()) -> Extensions:
+    """The project's take the place of the user's that have the same name. A plugin's are named PLUGIN:NAME."""
+    extensions, project = Extensions(), repository_root(root) or root
+    variables = {"CLAUDE_PROJECT_DIR": str(root)}
+    for plugin, kind in itertools.product(plugins, _PATTERNS):
+        for place in plugin.places(kind):
+            _Folder(place, kind, variables | plugin.variables, plugin.folder.resolve(), f"{plugin.name}:").add_to(
+                extensions
+            )
+    homes: list[tuple[Path, Path | None]] = [(sources.home(), None), (Path.home() / ".agents", None)]
+    homes += ((folder / home, project) for folder in sources.project_folders(root) for home in _HOMES)
+    for (home, bounds), kind in itertools.product(homes, _PATTERNS):
+        _Folder(home / kind, kind, variables, bounds).add_to(extensions)
     return extensions
 
 
-def with_arguments(body: str, argument: str) -> str:
-    """Fill in $ARGUMENTS, and $1 to $9. A body that has none of these gets the argument after it."""
-    words = [found[2] or found[0] for found in _WORD.finditer(argument)]
+@dataclass(frozen=True)
+class _Folder:
+    place: Path  # A plugin may name one skill, or one file.
+    kind: str
+    variables: dict[str, str]
+    bounds: Path | None  # No link may lead out of here.
+    prefix: str = ""
 
-    def value(mark: re.Match[str]) -> str:
-        if not (mark[1] or mark[2]):
-            return argument
-        index = int(mark[1]) if mark[1] else int(mark[2]) - 1
-        return words[index] if index < len(words) else ""
+    def add_to(self, extensions: Extensions) -> None:
+        single = [file for file in (self.place, self.place / "SKILL.md") if self.prefix and file.is_file()]
+        noun, names_here = {"agents": "subagent"}.get(self.kind, self.kind[:-1]), set[str]()
+        for file in single or sorted(self.place.glob(_PATTERNS[self.kind])):
+            try:
+                if self.bounds and (not within(file.resolve(), self.bounds) or has_a_secrets_name(file.resolve())):
+                    raise ValueError("it is a link that leads out of the project, or to a secret")
+                fields, body = front_matter.read(file)
+                if not (made := [each for each in self._made_of(file, fields, body) if each.name not in names_here]):
+                    raise ValueError("another one there has the same name")
+            except (ValueError, OSError, ToolError) as error:
+                extensions.left_out.append(f"The {noun} {file} is left out: {str(error).rstrip('.')}.")
+                continue
+            names_here |= {each.name for each in made}
+            getattr(extensions, self.kind).update({each.name: each for each in made})
+            extensions.found.append(f"{noun} {made[0].name}, from {file}")
+            self._name_the_rest(f"The {noun} {file}", fields, body, extensions)
 
-    filled, marks = re.subn(r"\$ARGUMENTS(?:\[(\d+)\])?|\$([1-9])(?![\d.,]\d|\d)", value, body)
-    return filled if marks else f"{body}\n\n{argument}".strip()
+    def _made_of(self, file: Path, fields: dict[str, Any], body: str) -> Sequence[Skill | PromptCommand | NamedAgent]:
+        for name, value in (self.variables | {"CLAUDE_SKILL_DIR": str(file.parent.resolve())}).items():
+            body = body.replace(f"${{{name}}}", value)
+        if self.kind == "commands":  # One in a subfolder is /FOLDER:NAME, and /NAME too if that is free.
+            long_name = (
+                ":".join(file.relative_to(self.place).with_suffix("").parts) if file != self.place else file.stem
+            )
+            return [
+                _command(self.prefix + _name("", name), fields, body) for name in dict.fromkeys((long_name, file.stem))
+            ]
+        if self.kind == "skills":
+            return [_skill(self.prefix + _name(fields.get("name"), file.parent.name), file, fields, body)]
+        return [_agent(self.prefix + _name(fields.get("name"), file.stem), fields, body)]
+
+    def _name_the_rest(self, subject: str, fields: dict[str, Any], body: str, remarks: Remarks) -> None:
+        rest = [key for key in fields if key not in _HONOURED[self.kind]]
+        if guards := [key for key in rest if key in _GUARDS or f"{key}: {fields[key]}" in _GUARDS]:
+            remarks.left_out.append(f"{subject} runs without its {listed(guards)}.")
+        if others := [key for key in rest if key not in guards]:
+            remarks.unused.append(f"{subject} has keys that are not used: {listed(others, 50)}.")
+        if _LEFT_AS_TEXT.search(body):
+            remarks.unused.append(f"{subject} has a !`command` or a variable that the model gets as text.")
 
 
 def _name(given: Any, file_name: str) -> str:
@@ -114,34 +146,26 @@ def _description(fields: dict[str, Any]) -> str:
     return description
 
 
-def _skill(file: Path) -> Skill:
-    fields, body = front_matter.read(file)
+def _skill(name: str, file: Path, fields: dict[str, Any], body: str) -> Skill:
     return Skill(
-        _name(fields.get("name"), file.parent.name),
-        _description(fields),
+        name,
+        one_line(f"{_description(fields)} {front_matter.as_text(fields.get('when_to_use'))}", 1536),
         body,
         file.parent.resolve(),
         for_model=not front_matter.is_true(fields.get("disable-model-invocation")),
         for_user=front_matter.is_true(fields.get("user-invocable", True)),
+        argument_names=front_matter.as_names(fields.get("arguments")),
     )
 
 
-def _command(file: Path) -> PromptCommand:
-    fields, body = front_matter.read(file)
+def _command(name: str, fields: dict[str, Any], body: str) -> PromptCommand:
     if not body:
         raise ValueError("it is empty")
     description = one_line(front_matter.as_text(fields.get("description")) or body.lstrip("# "), 200)
-    return PromptCommand(_name("", file.stem), description, front_matter.as_text(fields.get("argument-hint")), body)
+    hint, names = front_matter.as_text(fields.get("argument-hint")), front_matter.as_names(fields.get("arguments"))
+    return PromptCommand(name, description, hint, body, names)
 
 
-def _agent(file: Path) -> NamedAgent:
-    fields, body = front_matter.read(file)
+def _agent(name: str, fields: dict[str, Any], body: str) -> NamedAgent:
     tools, barred = (front_matter.as_names(fields.get(key)) for key in ("tools", "disallowedTools"))
-    return NamedAgent(
-        _name(fields.get("name"), file.stem),
-        _description(fields),
-        body,
-        tools,
-        barred,
-        front_matter.as_text(fields.get("model")),
-    )
+    return NamedAgent(name, _description(fields), body, tools, barred, front_matter.as_text(fields.get("model")))

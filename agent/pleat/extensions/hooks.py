@@ -4,14 +4,14 @@ A hook gets one JSON object on stdin. It exits 0 to go on, perhaps with a JSON a
 the reason on stderr. Anything else is a failure.
 """
 
+import asyncio
 import json
 import os
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
-from pleat.config.schema import Hook, HookEvent, Mode, Settings
+from pleat.config.schema import GUARD_EVENTS, Hook, HookEvent, Mode, Settings
 from pleat.extensions import claude_names
 from pleat.journal import Journal
 from pleat.transcript import sessions
@@ -21,7 +21,6 @@ from pleat_tools.support.values import Output
 
 BLOCKS = 2
 LONGEST_ANSWER = 20_000  # characters of a hook's reason or context
-_GUARDS = ("PreToolUse", "UserPromptSubmit")  # One of these that could not answer has not said yes.
 _UNATTENDED: tuple[HookEvent, ...] = ("SessionStart", "Notification", "SessionEnd")  # No question can wait on these.
 _PRINTS_CONTEXT = ("SessionStart", "UserPromptSubmit", "PreCompact")
 
@@ -57,10 +56,11 @@ class Runner(Protocol):
     """Runs hooks, in the sandbox or outside. `safety/hook_runner.py` has the real one."""
 
     def register(self, hooks: Iterable[Hook]) -> None: ...
+    def meets(self, condition: str, call: Call) -> bool: ...
     def has_changed(self, hook: Hook) -> bool: ...
     def has_question(self, hook: Hook) -> bool: ...
     async def ask_if_needed(self, hook: Hook) -> None: ...
-    async def run(self, hook: Hook, given: bytes, may_ask: bool) -> Ending: ...
+    async def run(self, hook: Hook, given: bytes, may_ask: bool, may_export: bool) -> Ending: ...
 
 
 class Hooks:
@@ -71,6 +71,8 @@ class Hooks:
         self._runner = runner
         self._mode = mode
         self.stop_reason = ""  # A hook has answered `"continue": false`, so the turn must end.
+        self.late_notes: list[str] = []  # for the model, from hooks that ran in the background
+        self._in_background: set[asyncio.Task[None]] = set()
         runner.register(self._of(*self._groups))
 
     def must_ask_before(self, event: HookEvent) -> bool:
@@ -84,9 +86,16 @@ class Hooks:
     def _of(self, *events: HookEvent) -> list[Hook]:
         return [hook for event in events for group in self._groups.get(event, ()) for hook in group.hooks]
 
-    def commands(self, event: HookEvent, tool: str = "") -> list[str]:
-        """The commands that would run for an event, or for a tool at that event."""
-        return [hook.command for hook, _ in self._matching(event, claude_names.spellings(tool))]
+    def commands(self, event: HookEvent, call: Call | None = None) -> list[str]:
+        """The commands that would run for an event, or for a call at that event."""
+        return [
+            hook.command for hook, _ in self._matching(event, claude_names.spellings(call.name if call else ""), call)
+        ]
+
+    async def close(self) -> None:
+        for task in self._in_background:
+            task.cancel()
+        await asyncio.gather(*self._in_background, return_exceptions=True)
 
     async def run(self, event: HookEvent, fields: dict[str, Any], subject: str = "") -> Verdict:
         """`subject` is what matchers are held against, such as the source of a SessionStart."""
@@ -94,14 +103,16 @@ class Hooks:
 
     async def run_for_tool(self, event: HookEvent, call: Call, output: Output | None = None) -> Verdict:
         """A hook hears the tool's name as its own matcher spells it, and the arguments under both names."""
-        if not (matching := self._matching(event, claude_names.spellings(call.name))):
+        if not (matching := self._matching(event, claude_names.spellings(call.name), call)):
             return Verdict()
         given, renamed = call.parsed() or {}, claude_names.ARGUMENTS.get(call.name, {})
-        tool_input = given | {theirs: given[ours] for ours, theirs in renamed.items() if ours in given}
+        tool_input = claude_names.with_their_names(given, renamed)
         if "path" in renamed and isinstance(given.get("path"), str):
             tool_input["file_path"] = os.path.normpath(self._root / os.path.expanduser(given["path"]))  # noqa: PTH111
         fields: dict[str, Any] = {"tool_input": tool_input, "tool_use_id": call.id}
-        if output:
+        if output and event == "PostToolUseFailure":
+            fields |= {"error": output.text, "is_interrupt": False}
+        elif output:
             response = {"success": output.ok, "output": output.text, "stdout": output.text, "stderr": ""}
             fields["tool_response"] = response | {"filePath": tool_input.get("file_path")}
         verdict = await self._run_all(event, [(hook, fields | {"tool_name": name}) for hook, name in matching])
@@ -113,13 +124,14 @@ class Hooks:
             self._journal.record(Notice(text=f"A hook changed the call's arguments: {arguments}"))
         return verdict
 
-    def _matching(self, event: HookEvent, names: tuple[str, ...]) -> list[tuple[Hook, str]]:
+    def _matching(self, event: HookEvent, names: tuple[str, ...], call: Call | None = None) -> list[tuple[Hook, str]]:
         found: dict[Hook, str] = {}
         for group in self._groups.get(event, ()):
             has_subject = group.matcher and any(names)
-            matched = [name for name in names if not has_subject or re.fullmatch(group.matcher, name)]
+            matched = [name for name in names if not has_subject or group.matches(name)]
             for hook in group.hooks if matched else ():
-                found.setdefault(hook, matched[0])
+                if not hook.condition or (call and self._runner.meets(hook.condition, call)):
+                    found.setdefault(hook, matched[0])
         return list(found.items())
 
     async def _run_all(self, event: HookEvent, hooks: list[tuple[Hook, dict[str, Any]]]) -> Verdict:
@@ -133,17 +145,29 @@ class Hooks:
                 "permission_mode": "plan" if self._mode() == "plan" else "default",
                 "hook_event_name": event,
             }
-            if event in _GUARDS and self._runner.has_changed(hook):
+            if event in GUARD_EVENTS and self._runner.has_changed(hook):
                 self._journal.warn(f"What the {event} hook `{one_line(hook.command, 60)}` runs has changed.")
             given = json.dumps(common | fields).encode() + b"\n"
-            try:
-                self._take(event, verdict, await self._runner.run(hook, given, may_ask=event not in _UNATTENDED))
-            except (OSError, ValueError) as error:
-                failure = f"The {event} hook `{one_line(hook.command, 60)}` failed: {error}"
-                self._journal.warn(failure)
-                if event in _GUARDS:
-                    verdict.reasons.append(failure)
+            if hook.in_background:
+                self._in_background.add(task := asyncio.create_task(self._run_in_background(event, hook, given)))
+                task.add_done_callback(self._in_background.discard)
+            else:
+                await self._run_one(event, hook, given, verdict, may_ask=event not in _UNATTENDED)
         return verdict
+
+    async def _run_in_background(self, event: HookEvent, hook: Hook, given: bytes) -> None:
+        """It decides nothing, since what it might have stopped is over."""
+        await self._run_one(event, hook, given, verdict := Verdict(), may_ask=False)
+        self.late_notes += filter(None, [verdict.note])
+
+    async def _run_one(self, event: HookEvent, hook: Hook, given: bytes, verdict: Verdict, may_ask: bool) -> None:
+        try:
+            self._take(event, verdict, await self._runner.run(hook, given, may_ask, event == "SessionStart"))
+        except (OSError, ValueError) as error:
+            failure = f"The {event} hook `{one_line(hook.command, 60)}` failed: {error}"
+            self._journal.warn(failure)
+            if hook.on_failure != "continue" and (event in GUARD_EVENTS or (hook.on_failure and event != "Stop")):
+                verdict.reasons.append(failure)
 
     def _take(self, event: HookEvent, verdict: Verdict, ending: Ending) -> None:
         status, printed, complaint, was_confined, was_hindered = ending

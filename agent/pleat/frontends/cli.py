@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-from pleat.config import loading, other_agents, paths, trust
+from pleat.config import loading, paths, trust
+from pleat.config.claude_code import adoption
 from pleat.config.loading import Configuration
 from pleat.config.schema import Settings
 from pleat.config.trust import Untrusted
@@ -184,13 +185,13 @@ def _trust(given: Namespace) -> None:
     if own:
         trust.grant(own)
     root = _stored_settings(given.file).agent_loop.cwd.resolve()
-    others = other_agents.adopt(root)
+    others = adoption.adopt(root)
     if had_held_rules := paths.held_rules(root).exists():
         paths.held_rules(root).unlink()
         _print(["The project's rules are again those that its files have."])
     for file in others.untrusted:
         trust.grant(file)
-    if not (trusted := [*filter(None, [own]), *others.layers, *others.untrusted]) and not had_held_rules:
+    if not (trusted := [*filter(None, [own]), *others.trusted, *others.untrusted]) and not had_held_rules:
         nothing = "This folder has no settings.json for Pleat, no .mcp.json, and no hooks in .claude."
         raise UsageError(" ".join(others.left_out) or nothing)
     _print(printable(f"Trusted {file}, until it changes.") for file in trusted)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import select
 import signal
 import sys
 import threading
@@ -21,6 +22,14 @@ EXIT_STATUS = {"done": 0, "limit": 1, "failed": 1, "interrupted": 130}
 NEEDS_REVIEW = 3
 PIPE_LIMIT = 8 << 20  # bytes
 PIPE_PATIENCE = 1  # seconds of silence on standard input before the user is told what Pleat waits for
+
+
+def input_if_piped_now() -> str:
+    """`ssh HOST pleat --detach` leaves standard input open for ever, so only input that starts at once is read."""
+    if not sys.stdin or sys.stdin.isatty() or select.select([sys.stdin], [], [], PIPE_PATIENCE)[0]:
+        return piped_input()
+    tell("Nothing has come on standard input, so it is not read.")
+    return ""
 
 
 def piped_input() -> str:

@@ -83,7 +83,7 @@ def chat(options: Options, stack: ExitStack) -> int:
         if trusted:
             trust.grant(untrusted.file)
         return chat(replace(options, with_project=trusted), stack)
-    for file in (file for file in config.untrusted if file not in options.declined):
+    for file in (file for file in config.adopted.untrusted if file not in options.declined):
         if (trusted := welcome.ask_to_trust(file)) is None:
             return 0
         if trusted:
@@ -125,6 +125,7 @@ def _run_chat(config: Configuration, options: Options, tether: Tether, stack: Ex
     screen.session.way_back = WayBack(
         keeper=tether.socket_name, folder=str(Path.cwd()), options=_again(options, config)
     )
+    screen.quoted = "" if tether.is_attached else headless.input_if_piped_now()
     if options.until:
         screen.session.set_goal(one_line(prompt, 2000), options.until)
     tether.take_terminal()

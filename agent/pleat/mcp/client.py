@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import re
+import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -21,6 +23,8 @@ from pleat_tools.support.values import Output, ToolError
 
 MOST_TOOLS = 2000
 MOST_PAGES = 100
+HELPER_SECONDS = 10
+SHORTEST_TOKEN = 12  # characters
 T = TypeVar("T")
 Definition = dict[str, Any]
 
@@ -36,13 +40,16 @@ class Offers:
 
 
 class McpClient:
-    def __init__(self, name: str, settings: McpServer, root: Path, on_secret: Callable[[str], None]) -> None:
+    def __init__(
+        self, name: str, settings: McpServer, root: Path, environment: dict[str, str], on_secret: Callable[[str], None]
+    ) -> None:
         self.name = name
         self.state = "starting"
         self.settled = asyncio.Event()  # It is ready, or it has failed.
         self.report: Callable[[str], None] = lambda text: None
         self._settings = settings
         self._root = root
+        self._environment = environment
         self._on_secret = on_secret
         self._client: Any = None
         self._task: asyncio.Task[None] | None = None
@@ -82,23 +89,19 @@ class McpClient:
         return await self.request(ask)
 
     async def request(self, ask: Callable[[Any], Awaitable[T]]) -> T:
-        """A request that the server cannot have begun is sent again on a new connection. No other ever is."""
-        for may_retry in (True, False):
-            client = await self._live_client()
-            try:
-                async with asyncio.timeout(self._settings.timeout_seconds):
-                    return await ask(client)
-            except ToolError:
-                raise
-            except Exception as error:
-                failure = cause = _cause(error)
-                was_not_begun = bool(re.search(r"session (terminated|not found)|all connection attempts", cause, re.I))
-                if was_not_begun or "closed" in cause.lower():
-                    self._client, self.state = None, f"failed: {cause}"
-                    failure += ". It may or may not have run. The next call connects again"
-                if not (was_not_begun and may_retry):
-                    raise ToolError(f"The MCP server {self.name} failed: {failure}") from error
-        raise AssertionError("The second try returns or raises.")
+        """It is never sent twice. Only a ping tells a server's own error from a lost connection."""
+        client = await self._live_client()
+        try:
+            async with asyncio.timeout(self._settings.timeout_seconds):
+                return await ask(client)
+        except ToolError:
+            raise
+        except Exception as error:
+            failure = _cause(error)
+            if not self._client or await self._is_dead():
+                self._client, self.state = None, f"failed: {failure}"
+                failure += ". It may or may not have run. The next call connects again"
+            raise ToolError(f"The MCP server {self.name} failed: {failure}") from error
 
     async def _live_client(self) -> Any:
         """A ping shows a connection that has died in silence, before a call is lost on it."""
@@ -165,30 +168,52 @@ class McpClient:
         from pleat.mcp import sign_in
 
         settings = self._settings
-        has_own_key = any(name.lower() == "authorization" for name in settings.headers)
+        headers = settings.headers | await self._headers_from_helper()
+        has_own_key = any(name.lower() == "authorization" for name in headers)
         auth = (
-            sign_in.provider(self.name, settings.url, tell, self._on_secret)
-            if settings.url and not has_own_key
-            else None
+            sign_in.provider(self.name, settings, tell, self._on_secret) if settings.url and not has_own_key else None
         )
         async with contextlib.AsyncExitStack() as stack:
             transport: Any
             if settings.type == "sse":
-                transport = sse_client(settings.url, headers=settings.headers, auth=auth)
+                transport = sse_client(settings.url, headers=headers, auth=auth)
             elif settings.url:
                 timeout = httpx2.Timeout(settings.timeout_seconds, read=None)
-                http = httpx2.AsyncClient(
-                    headers=settings.headers, auth=auth, timeout=timeout, **http_options(settings.url)
-                )
+                http = httpx2.AsyncClient(headers=headers, auth=auth, timeout=timeout, **http_options(settings.url))
                 transport = streamable_http_client(settings.url, http_client=await stack.enter_async_context(http))
             else:
                 paths.cache().mkdir(mode=0o700, parents=True, exist_ok=True)
                 log = stack.enter_context((paths.cache() / f"mcp-{safe_name(self.name)}.log").open("w"))
                 how = StdioServerParameters(
-                    command=settings.command, args=list(settings.args), env=settings.env, cwd=self._root / settings.cwd
+                    command=settings.command,
+                    args=list(settings.args),
+                    env=self._environment | settings.env,
+                    cwd=self._root / settings.cwd,
                 )
                 transport = stdio_client(how, errlog=log)
             yield await stack.enter_async_context(Client(transport, message_handler=self._on_message, cache=None))
+
+    async def _headers_from_helper(self) -> dict[str, str]:
+        if not (command := self._settings.headers_helper):
+            return {}
+        told = {"CLAUDE_CODE_MCP_SERVER_NAME": self.name, "CLAUDE_CODE_MCP_SERVER_URL": self._settings.url}
+        try:
+            printed = await asyncio.to_thread(
+                subprocess.check_output,
+                ["sh", "-c", command],
+                cwd=self._root,
+                env=self._environment | self._settings.env | told,
+                stdin=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                timeout=HELPER_SECONDS,
+            )
+            headers = {str(name): str(value) for name, value in dict(json.loads(printed)).items()}
+        except (subprocess.SubprocessError, ValueError, TypeError) as error:
+            raise ToolError("its helper for headers did not print a JSON object") from error
+        for token in (value.rpartition(" ")[2] for value in headers.values()):
+            if len(token) >= SHORTEST_TOKEN:
+                self._on_secret(token)
+        return headers
 
     async def _list(self, client: Any) -> None:
         offers = client.server_capabilities
@@ -203,7 +228,10 @@ class McpClient:
                 "description": description,
                 "parameters": schemas.portable(tool.input_schema),
             }
-        for prompt in await all_pages(client.list_prompts, "prompts") if offers.prompts else []:
+        prompts = []
+        with contextlib.suppress(Exception):  # Its tools are of use without them.
+            prompts = await all_pages(client.list_prompts, "prompts") if offers.prompts else []
+        for prompt in prompts:
             arguments = {each.name: bool(each.required) for each in prompt.arguments or ()}
             listing.prompts.append(
                 {"remote": prompt.name, "description": prompt.description or "", "arguments": arguments}

@@ -56,9 +56,13 @@ class McpPrompt:
 
 
 class McpClients:
-    def __init__(self, settings: dict[str, McpServer], root: Path, on_secret: Callable[[str], None]) -> None:
+    def __init__(
+        self, settings: dict[str, McpServer], root: Path, environment: dict[str, str], on_secret: Callable[[str], None]
+    ) -> None:
         self.all = [
-            McpClient(name, each, root, on_secret) for name, each in sorted(settings.items()) if not each.disabled
+            McpClient(name, each, root, environment, on_secret)
+            for name, each in sorted(settings.items())
+            if not each.disabled
         ]
         self._starting: asyncio.Task[None] | None = None
         self._offered: tuple[list[Offers], list[type[Tool]]] = ([], [])

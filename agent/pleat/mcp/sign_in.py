@@ -2,16 +2,22 @@
 
 import time
 from collections.abc import Callable
+from urllib.parse import parse_qsl, urlencode
 
 from mcp.client.auth import OAuthClientProvider
 from mcp.shared.auth import AuthorizationCodeResult, OAuthClientInformationFull, OAuthClientMetadata, OAuthToken
 
+from pleat.config.schema import McpServer
 from pleat.errors import PleatError
 from pleat.sign_in import browser, credentials
 
 
 class _Store:
-    def __init__(self, name: str, port: int, on_secret: Callable[[str], None]) -> None:
+    def __init__(
+        self, name: str, port: int, client: OAuthClientInformationFull | None, on_secret: Callable[[str], None]
+    ) -> None:
+        """A `client` is one that the user has registered beforehand."""
+        self._client = client
         self._name = name
         self._port = port
         self._on_secret = on_secret
@@ -26,7 +32,7 @@ class _Store:
 
     async def get_client_info(self) -> OAuthClientInformationFull | None:
         stored = credentials.read(self._name).get("client")
-        return OAuthClientInformationFull.model_validate(stored) if stored else None
+        return self._client or (OAuthClientInformationFull.model_validate(stored) if stored else None)
 
     async def set_client_info(self, client_info: OAuthClientInformationFull) -> None:
         credentials.update(self._name, client=client_info.model_dump(mode="json"), port=self._port)
@@ -38,29 +44,41 @@ class _Store:
 
 
 def provider(
-    server: str, url: str, tell: Callable[[str], None] | None, on_secret: Callable[[str], None]
+    server: str, settings: McpServer, tell: Callable[[str], None] | None, on_secret: Callable[[str], None]
 ) -> OAuthClientProvider:
     """Stored tokens are used and refreshed. A browser opens only if there is a way to `tell` the user."""
-    name = f"mcp {url}"
-    stored = credentials.read(name)
-    port = stored.get("port") or browser.free_port()  # The server knows this client by the port it registered with.
+    url, oauth = settings.url, settings.oauth
+    stored = credentials.read(name := f"mcp {url}")
+    # The server knows this client by the port that it registered with.
+    port = oauth.callback_port or stored.get("port") or browser.free_port()
     query: dict[str, str] = {}
 
     async def redirect(address: str) -> None:
         if not tell:
             raise PleatError(f"it needs you to sign in: /mcp login {server}")
-        query.update(await browser.visit(address, port, tell))
+        query.update(await browser.visit(_with_scopes(address, oauth.scopes), port, tell))
 
     async def callback() -> AuthorizationCodeResult:
         return AuthorizationCodeResult(code=query["code"], state=query.get("state"), iss=query.get("iss"))
 
     metadata = {
         "client_name": "Pleat",
-        "redirect_uris": [f"http://127.0.0.1:{port}/callback"],
+        "redirect_uris": [f"http://{'localhost' if oauth.client_id else '127.0.0.1'}:{port}/callback"],
         "token_endpoint_auth_method": "none",
     }
+    client = (
+        OAuthClientInformationFull.model_validate(metadata | {"client_id": oauth.client_id})
+        if oauth.client_id
+        else None
+    )
     made = OAuthClientProvider(
-        url, OAuthClientMetadata.model_validate(metadata), _Store(name, port, on_secret), redirect, callback
+        url, OAuthClientMetadata.model_validate(metadata), _Store(name, port, client, on_secret), redirect, callback
     )
     made.context.token_expiry_time = stored.get("expires")  # The SDK would take a stored token for a fresh one.
     return made
+
+
+def _with_scopes(address: str, scopes: str) -> str:
+    """The SDK asks for all that the server offers."""
+    start, _, query = address.partition("?")
+    return f"{start}?{urlencode(dict(parse_qsl(query)) | {'scope': scopes})}" if scopes else address

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pleat.config import paths
 from pleat.config.schema import Settings
 from pleat.errors import UsageError
 from pleat.replay.importers import recording
@@ -24,4 +25,9 @@ def resumable(path: Path, settings: Settings) -> Path:
     """Another agent's session, or one from another workspace, is carried on in a copy."""
     if storage.belongs_to(path, settings.agent_loop.cwd.resolve()):
         return path
+    header = storage.header_of(path)
+    if header and paths.worktree_record(Path(header.workspace))[1] and sessions.is_of_project(path, settings):
+        raise UsageError(
+            f"That session's files are in a worktree. `pleat attach {sessions.session_id(path)}` goes there."
+        )
     return sessions.copy(recording.load(path).events, settings, path)

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 
+from pleat.config.schema import HookEvent
 from pleat.extensions.hooks import Hooks, Verdict
 from pleat.journal import Journal
 from pleat.safety.changes.recorder import ChangeRecorder
@@ -46,11 +47,12 @@ class Gate:
         return call, verdict
 
     async def after(self, call: Call, output: Output) -> Verdict:
-        """Run the PostToolUse hooks."""
-        if not (commands := self._hooks.commands("PostToolUse", call.name)):
+        """Run the hooks for a call that has succeeded, or those for one that has failed."""
+        event: HookEvent = "PostToolUse" if output.ok else "PostToolUseFailure"
+        if not (commands := self._hooks.commands(event, call)):
             return Verdict()
         async with self.recording(" ; ".join([*commands, shlex.join(["touch", *output.diffs])])):
-            return await self._hooks.run_for_tool("PostToolUse", call, output)
+            return await self._hooks.run_for_tool(event, call, output)
 
     @contextlib.asynccontextmanager
     async def recording(self, command: str) -> AsyncIterator[None]:

@@ -10,20 +10,26 @@ import signal
 import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
+from fnmatch import fnmatchcase
+from urllib.parse import urlsplit
 
 from pleat.config import paths
 from pleat.config.schema import Hook
 from pleat.extensions.hooks import BLOCKS, Ending
 from pleat.safety import hook_files
+from pleat.safety.permissions import claude_rules, rules
 from pleat.safety.permissions.checker import PermissionChecker
 from pleat.safety.permissions.denied_files import DeniedFiles
 from pleat.transcript.events import Call
 from pleat.transcript.live import Question
 from pleat_tools.bash import Bash
 from pleat_tools.sandbox import symptoms
-from pleat_tools.shell.jobs import Restrictions
+from pleat_tools.shell import syntax
+from pleat_tools.shell.jobs import Preamble, Restrictions, exporting
 from pleat_tools.support.text import OUTPUT_CAP, clean, listed, one_line
 from pleat_tools.support.values import Access, Refused
+
+LONGEST_EXPORTS = 20_000  # bytes
 
 
 class HookRunner:
@@ -33,6 +39,7 @@ class HookRunner:
         denied: DeniedFiles,
         environment: dict[str, str],
         of_project: frozenset[str],
+        preamble: Preamble,
     ) -> None:
         """`of_project` has the commands of the hooks that came with the project."""
         self._permissions = permissions
@@ -41,6 +48,7 @@ class HookRunner:
         self._denied = denied
         self._environment = environment | dict.fromkeys(("CLAUDE_PROJECT_DIR", "PLEAT_PROJECT_DIR"), str(self._root))
         self._of_project = of_project
+        self._preamble = preamble
         self._store = paths.project(self._root) / "hooks.json"
         self._hindered: set[Hook] = set()  # The sandbox has been in their way.
         self._last_seen: dict[Hook, str] = {}
@@ -52,6 +60,20 @@ class HookRunner:
         for hook in hooks:
             if hook.command not in known and (hook.command not in self._of_project or self._sandbox.kind == "none"):
                 paths.update_store(self._store, hook.command, self._fingerprint(hook))
+
+    def meets(self, condition: str, call: Call) -> bool:
+        """Whether a call might be what one of Claude Code's rules names."""
+        given, workspace = call.parsed() or {}, self._sandbox.workspace
+        named = tuple(claude_rules.translated(condition))
+        if rules.names_tool(named, call.name):
+            return True
+        if call.name == Bash.tool_name:
+            parts = syntax.parse(str(given.get("command", ""))).parts
+            return any(rules.might_be(words, prefix) for prefix in rules.arguments_of(named, "bash") for words in parts)
+        if isinstance(url := given.get("url"), str):
+            return any(fnmatchcase(urlsplit(url).hostname or "", host) for host in rules.arguments_of(named, "net"))
+        kind = {"read_file": "read", "grep": "read", "write_file": "write", "edit_file": "write"}.get(call.name)
+        return bool(kind and rules.names_path(named, kind, workspace.resolve(str(given.get("path", "."))), workspace))
 
     def has_changed(self, hook: Hook) -> bool:
         """Whether what it runs is not as it was the last time that this was asked."""
@@ -77,20 +99,30 @@ class HookRunner:
         else:
             self._declined.add(self._as_declined(hook))
 
-    async def run(self, hook: Hook, given: bytes, may_ask: bool) -> Ending:
+    async def run(self, hook: Hook, given: bytes, may_ask: bool, may_export: bool) -> Ending:
+        """One that `may_export` gets a file, and what it writes there runs before each later command."""
+        if not may_export:
+            return await self._run(hook, given, may_ask, {})
+        (folder := self._sandbox.workspace.cache).mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, prefix="exports-") as file:
+            ending = await self._run(hook, given, may_ask, {"CLAUDE_ENV_FILE": file.name})
+            self._preamble.scripts[hook.command] = os.fsdecode(file.read(LONGEST_EXPORTS)).replace("\0", "")
+        return ending
+
+    async def _run(self, hook: Hook, given: bytes, may_ask: bool, variables: dict[str, str]) -> Ending:
         if may_ask:
             await self.ask_if_needed(hook)
         if await asyncio.to_thread(self._is_approved, hook):
-            return await self._execute(hook, given, [], {})
+            return await self._execute(hook, given, [], variables)
         if self._sandbox.kind == "none":
             raise OSError("what it runs has changed, and it has not been approved again")
-        ending = await self._in_the_sandbox(hook, given, may_ask)
+        ending = await self._in_the_sandbox(hook, given, may_ask, variables)
         if was_hindered := self._was_hindered(hook, ending):
             self._hindered.add(hook)
             if may_ask and self.has_question(hook):
                 await self.ask_if_needed(hook)
                 if self._is_approved(hook):
-                    return await self._execute(hook, given, [], {})
+                    return await self._execute(hook, given, [], variables)
         return ending._replace(was_confined=True, was_hindered=was_hindered)
 
     def _was_hindered(self, hook: Hook, ending: Ending) -> bool:
@@ -114,7 +146,7 @@ class HookRunner:
     def _fingerprint(self, hook: Hook) -> str:
         return hook_files.fingerprint(hook_files.files_run_by(hook.command, self._root))
 
-    async def _in_the_sandbox(self, hook: Hook, given: bytes, may_ask: bool) -> Ending:
+    async def _in_the_sandbox(self, hook: Hook, given: bytes, may_ask: bool, variables: dict[str, str]) -> Ending:
         async def allow(access: Access) -> None:
             call = Call(id="", name=Bash.tool_name, arguments="")
             if not may_ask and self._permissions.would_ask(call, access):
@@ -126,7 +158,7 @@ class HookRunner:
         proxy = self._sandbox.open_proxy(allow, self._environment)
         enclosure = self._sandbox.enclose(hook.command, self._root, Restrictions(unreadable=unreadable))
         try:
-            variables = {**enclosure.variables, **(proxy.variables if proxy else {})}
+            variables = {**variables, **enclosure.variables, **(proxy.variables if proxy else {})}
             ending = await self._execute(hook, given, list(enclosure.prefix), variables)
             if (thrown_away := enclosure.thrown_away()).notes:  # That is a hindrance, as a refused write would be.
                 ending = ending._replace(complaint=f"{ending.complaint}\n{' '.join(thrown_away.notes)}".strip())
@@ -138,13 +170,14 @@ class HookRunner:
 
     async def _execute(self, hook: Hook, given: bytes, prefix: list[str], variables: dict[str, str]) -> Ending:
         """Its streams are files, so that a daemon which it starts holds nothing up."""
+        exports = exporting(self._preamble.variables) if hook.command in self._of_project else ""
         with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
             stdin.write(given)
             stdin.seek(0)
             process = await asyncio.create_subprocess_exec(
-                *(*prefix, "bash", "-c", hook.command),
+                *(*prefix, "bash", "-c", 'eval "$PLEAT_EXPORTS"; ' * bool(exports) + hook.command),
                 cwd=self._root,
-                env=self._environment | variables,
+                env={**self._environment, **dict(hook.variables), **variables, "PLEAT_EXPORTS": exports},
                 stdin=stdin,
                 stdout=out,
                 stderr=errors,

@@ -27,9 +27,10 @@ _WORD = re.compile(r"""[^\s'"`;|&()<>=,:@\\]+""")
 
 
 class SecretSources(Sources):
-    def __init__(self, workspace: Workspace, began: float | None = None) -> None:
-        """`began` is the time at which a resumed session first started."""
+    def __init__(self, workspace: Workspace, variables: dict[str, str], began: float | None = None) -> None:
+        """`variables` are what the settings add to the environment. `began` is when a resumed session first started."""
         self._workspace = workspace
+        self._variables = variables
         self._began = began
         self._top = repository_root(workspace.root) or workspace.root
         self._commit = ""  # as the session began
@@ -44,7 +45,7 @@ class SecretSources(Sources):
             if not self._has_searched:
                 self._has_searched = True
                 self._note_the_repository()
-                secrets.add_variables(os.environ.items())
+                secrets.add_variables([*os.environ.items(), *self._variables.items()])
                 self._search()
             self._read_changed(secrets, self._watched, private=True)
 

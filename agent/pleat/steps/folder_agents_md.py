@@ -1,4 +1,4 @@
-"""A subfolder's AGENTS.md is pinned once the agent first works in that folder."""
+"""A subfolder's AGENTS.md is pinned once the agent first works in that folder. So are rules for some paths."""
 
 import contextlib
 from collections.abc import Iterable
@@ -12,14 +12,15 @@ from pleat.errors import UsageError
 from pleat.extensions.agents_md import AgentsMd
 from pleat.transcript.events import Pin, Unpin
 from pleat_tools.support import files
+from pleat_tools.support.values import ToolError
 
 MOST_TOKENS = 8000
 
 
 def pin_new(compactor: Compactor, agents_md: AgentsMd, root: Path, places: Iterable[Path]) -> None:
-    with contextlib.suppress(OSError):  # A place may have a name that the file system does not take.
+    with contextlib.suppress(OSError, ToolError):  # A place's name or a rule's pattern may be unusable.
         for file in agents_md.below(places):
-            name = str(file.relative_to(root))
+            name = str(file.relative_to(root) if file.is_relative_to(root) else file)
             if name not in compactor.context.pinned_agents_md:
                 _pin(compactor, agents_md, name, file)
 
@@ -30,7 +31,7 @@ def pin_again(compactor: Compactor, agents_md: AgentsMd, root: Path) -> None:
         file = root / pin.agents_md
         if files.changed_since(file, pin.time):
             compactor.journal.record(Unpin(pin=pin.id))
-            if file in agents_md.below([file]):
+            if agents_md.counts(file):
                 _pin(compactor, agents_md, pin.agents_md, file)
 
 

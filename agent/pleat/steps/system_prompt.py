@@ -51,9 +51,8 @@ class SystemPrompt:
             self.opening = await asyncio.to_thread(_opening, root, runtime.notes, runtime.environment, window)
             self.branch = git.branch(root)
         self._standing = self._read_standing()
-        for problem in () if self._role else runtime.agents_md.left_out:
+        for problem in () if self._role else dict.fromkeys(runtime.agents_md.remarks.left_out):
             self._journal.warn(problem)
-        runtime.agents_md.left_out.clear()
 
     def read_again(self) -> None:
         try:

@@ -153,7 +153,7 @@ class ToolRunner:
                 if tool.needs_approval or not tool.checks_access:
                     use = Access("use", call.name, call.arguments)
                     await allow(replace(use, harmless=tool.harmless, needs_approval=tool.needs_approval))
-                output = await tool.run(self._env(self.shell, allow, show))
+                output = await _output_or_failure(tool, self._env(self.shell, allow, show))
             if output.command:
                 output = await output_additions.with_effects(output, self._change_since(first_id), runtime)
             hooks_id = journal.next_id
@@ -162,8 +162,6 @@ class ToolRunner:
             return output_additions.with_notes(output, before, after)
         except ToolError as error:
             return Output(text=f"Error: {error}", ok=False, refused=isinstance(error, Refused))
-        except OSError as error:
-            return Output(text=f"Error: {error.strerror or error}: {error.filename or ''}".rstrip(": "), ok=False)
         except TranscriptError:
             raise
         except Exception as error:  # A fault in one tool must not end a job of hours.
@@ -191,6 +189,18 @@ class ToolRunner:
             )
             names = ", ".join(kind.model_fields)
             raise ToolError(f"Wrong arguments for {call.name}: {faults}. It did not run. It takes {names}.") from error
+
+
+async def _output_or_failure(tool: Tool, env: Env) -> Output:
+    """A call that was refused has not failed, and no hook hears of it."""
+    try:
+        return await tool.run(env)
+    except Refused:
+        raise
+    except ToolError as error:
+        return Output(text=f"Error: {error}", ok=False)
+    except OSError as error:
+        return Output(text=f"Error: {error.strerror or error}: {error.filename or ''}".rstrip(": "), ok=False)
 
 
 def _output_of(task: "asyncio.Task[Output] | None") -> Output | None:

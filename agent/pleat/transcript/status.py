@@ -32,7 +32,7 @@ class Status(Value):
     @property
     def words(self) -> str:
         if self.state in ("idle", "ended") and self.verdict:
-            return {"met": "goal met"}.get(self.verdict, self.verdict.replace("_", " "))
+            return "goal " * self.verdict.endswith("met") + self.verdict.replace("_", " ")
         return "waiting for you" if self.state == "waiting" else self.state
 
 

@@ -121,6 +121,7 @@ class Agent:
             reminders.of_jobs(self.journal, self.tools.shell.jobs)
             await self.changes.record_pending()
             await asyncio.gather(*running_hooks, self.hooks.run("SessionEnd", {"reason": "other"}))
+        await self.hooks.close()
         await self.runtime.close()
         self.close()
 
@@ -190,6 +191,8 @@ class Agent:
         reminders.of_restored_files(self.journal)
         reminders.of_changed_files(self.journal, self.runtime.workspace.root)
         reminders.of_jobs(self.journal, self.tools.shell.jobs)
+        while self.hooks.late_notes and not self.parent:
+            reminders.add(self.journal, "hook", self.hooks.late_notes.pop(0))
         reminders.of_mode(self.journal, self.runtime.permissions.mode)
 
     async def before_request(self) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pleat.journal import Journal
 from pleat.safety import git
 from pleat.transcript import status
-from pleat.transcript.events import Goal, User
+from pleat.transcript.events import GoalReport, User
 from pleat.transcript.status import State, Status, WayBack
 
 
@@ -35,7 +35,6 @@ class StatusPublisher:
     def _verdict(self) -> str:
         """It holds until the user asks for more."""
         context = self._journal.context
-        if not context.goal or context.goal.state not in ("met", "needs_review"):
-            return ""
-        last = next((event for event in reversed(context.branch) if isinstance(event, Goal | User)), None)
-        return last.state if isinstance(last, Goal) else ""
+        news = (event for event in reversed(context.branch) if isinstance(event, GoalReport | User))
+        last = next(news, None) if context.goal else None
+        return last.verdict if isinstance(last, GoalReport) else ""

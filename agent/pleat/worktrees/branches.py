@@ -15,7 +15,6 @@ from pleat.worktrees.worktree import Worktree
 from pleat_tools.shell.jobs import Enclosure
 from pleat_tools.support.text import listed
 
-_MARKER = re.compile(rb"(?m)^(<{7}|>{7}) ")
 _DIFFERING = ("diff", "-z", "--name-only", "--no-renames")
 
 
@@ -62,8 +61,11 @@ class Branches:
             return []
         unlike_ours, unlike_theirs = (set(self._git.names(*_DIFFERING, side)) for side in ("HEAD", "MERGE_HEAD"))
         edited = unlike_ours & unlike_theirs
-        with_markers = {name for name in edited if _has_markers(self.worktree.top / name)}
-        return sorted(with_markers | (self._unmerged() - edited))
+        unmerged, theirs = self._unmerged(), self._git("rev-parse", "MERGE_HEAD").strip()
+        # Any file may show markers as an example. Those of this merge name its commit.
+        markers = {name: rb"(<{7}|>{7}) " if name in unmerged else b">>>>>>> " + theirs for name in edited}
+        with_markers = {name for name, marker in markers.items() if _has_line(self.worktree.top / name, marker)}
+        return sorted(with_markers | (unmerged - edited))
 
     def changed_files(self) -> list[str]:
         """All that a merge would bring in, named from the top of the repository."""
@@ -159,5 +161,5 @@ class Branches:
         return sorted((in_hand & moved) | (files - (moved - added)) | full)
 
 
-def _has_markers(path: Path) -> bool:
-    return path.is_file() and bool(_MARKER.search(path.read_bytes()))
+def _has_line(path: Path, start: bytes) -> bool:
+    return path.is_file() and bool(re.search(b"(?m)^" + start, path.read_bytes()))

@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from pleat.errors import PleatError, UsageError
 from pleat.safety.changes.recorder import uninterrupted
+from pleat.safety.git import GitError
 from pleat.steps import reminders
+from pleat.transcript import sessions
 from pleat.transcript.events import Merge, User
 from pleat.transcript.live import Question
 from pleat.turns.agent import Agent
@@ -34,13 +36,18 @@ def worktree_of(agent: Agent) -> Worktree:
 def outside_the_workspace(agent: Agent) -> list[str]:
     """In a subfolder, the files that a merge would bring in and that no review shows. It blocks."""
     worktree, root = worktree_of(agent), agent.runtime.workspace.root
-    names = Branches(worktree, {}, Enclosure()).changed_files() if root != worktree.top else []
+    names = Branches(worktree, {}, Enclosure()).changed_files()
     return [name for name in names if not within(worktree.top / name, root)]
 
 
 async def merge(agent: Agent) -> Merge | None:
     """Returns None if the model has settled conflicts. The user has not seen that work, so nothing is merged yet."""
-    worktree = worktree_of(agent)
+    worktree, own = worktree_of(agent), agent.journal.path
+    for other in sessions.of_workspace(agent.runtime.settings):
+        if other.path != own and other.status.state in ("working", "waiting"):
+            raise UsageError(
+                f"Session {other.id} is at work in this worktree. Wait for it, or `pleat stop {other.id}`."
+            )
     await agent.changes.record_pending()
     with _branches(agent, worktree) as branches:
         if not (conflicts := await asyncio.to_thread(branches.conflicts)):
@@ -61,7 +68,13 @@ async def merge(agent: Agent) -> Merge | None:
     await _check_goal(agent)
 
     def land() -> Merge:
-        branches.move_base(base, result := branches.result_on(base))
+        try:
+            branches.move_base(base, result := branches.result_on(base))
+        except GitError as error:
+            raise PleatError(
+                f"Nothing was merged. Is a rebase or the like under way on {worktree.base}? {error}"
+            ) from error
+        worktree.mark_as_merged()
         text = f"Merged into {worktree.base} as {result[:7]}. /undo takes it back."
         return Merge(text=text, branch=worktree.base, old=base, new=result)
 

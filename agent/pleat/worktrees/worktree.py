@@ -5,6 +5,7 @@ import fcntl
 import os
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,8 +48,14 @@ class Worktree:
         return bool(paths.worktree_record(self.top)[1].get("is_set_up"))
 
     def mark_as_set_up(self) -> None:
+        self._record(is_set_up=True, settled_at=time.time())
+
+    def mark_as_merged(self) -> None:
+        self._record(settled_at=time.time())
+
+    def _record(self, **facts: object) -> None:
         with paths.editing_store(self.top.with_name(paths.WORKTREE_RECORDS)) as records:
-            records[self.top.name]["is_set_up"] = True
+            records[self.top.name] |= facts
 
     @property
     def is_merging(self) -> bool:
@@ -56,7 +63,15 @@ class Worktree:
 
     def new_files(self) -> list[str]:
         """Those that git neither tracks nor ignores, other than an install's or a cache's."""
-        names = self.git.names("ls-files", "-z", "--others", "--exclude-standard")
+        return self._without_installs(self.git.names("ls-files", "-z", "--others", "--exclude-standard"))
+
+    def has_ignored_work(self) -> bool:
+        """A job's whole result may be a file that git ignores. It counts from the set-up, or from the last merge."""
+        since = paths.worktree_record(self.top)[1].get("settled_at", 0)
+        ignored = self.git.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
+        return bool(self._without_installs([name for name in ignored if (self.top / name).lstat().st_ctime > since]))
+
+    def _without_installs(self, names: list[str]) -> list[str]:
         folders = {folder for name in names for folder in Path(name).parents[:-1]}
         made = {each for each in folders if scan.is_regenerable([path.name for path in (self.top / each).iterdir()])}
         return [name for name in names if made.isdisjoint(Path(name).parents)]
@@ -71,7 +86,7 @@ class Worktree:
         links = (row.split("\t", 1)[1] for row in self.git.names("ls-files", "-z", "--stage") if row[:6] == "160000")
         has_submodules = any((self.top / name / ".git").exists() for name in links)
         tips_are_in = all(self.git.is_ancestor(tip, base) for tip in ("HEAD", f"refs/heads/{self.branch}"))
-        return tips_are_in and not has_submodules and not self.has_uncommitted_work()
+        return tips_are_in and not has_submodules and not self.has_uncommitted_work() and not self.has_ignored_work()
 
 
 @contextlib.contextmanager
@@ -88,7 +103,8 @@ def entered(root: Path, name: str, tell: Callable[[str], None]) -> Iterator[Path
         with paths.editing_store(records) as known:  # Its lock keeps other sessions from making or removing one.
             lock = stack.enter_context(in_use(top))
             if not (top / ".git").exists():
-                known[name] = {"checkout": str(checkout), "base": _make(checkout, top, known.get(name, {}).get("base"))}
+                base = _make(checkout, top, known.get(name, {}).get("base"))
+                known[name] = {"checkout": str(checkout), "base": base, "settled_at": time.time()}
             elif name not in known:  # The record was lost.
                 known[name] = {"checkout": str(checkout), "base": _branch_at(checkout)}
         worktree = Worktree.holding(top)
@@ -101,7 +117,7 @@ def entered(root: Path, name: str, tell: Callable[[str], None]) -> Iterator[Path
             with contextlib.suppress(BlockingIOError), paths.editing_store(records):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if not _removed(worktree, inner):
-                    tell(f"Not yet merged: {top}\nTo go on there: pleat --worktree {name} --continue")
+                    tell(f"Unmerged work stays in {top}\nTo go on there: pleat --worktree {name} --continue")
 
 
 @contextlib.contextmanager

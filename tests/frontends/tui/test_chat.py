@@ -222,7 +222,7 @@ async def test_new_resume_rewind_fork_and_model(project, server):
         await enter(pilot, "Other work.")
         await idle(pilot)
         await enter(pilot, "/resume")
-        await shows(app, "just now", "kB", "Cart work.")
+        await shows(app, "just now", "ended", "Cart work.")
         await pilot.press("down", "enter")
         await shows(app, "> Cart work.")
         assert app.session.path == first
@@ -340,3 +340,21 @@ async def test_two_switches_in_a_row_keep_the_draft_and_show_the_last_session(pr
         server.steps = [Step("In the new one.")]
         await app.session.send("Second.")
         await shows(app, "In the new one.", "half a thought")
+
+
+async def test_a_chip_opens_a_question_has_one_box_and_ctrl_b_frees_the_turn(project, server):
+    command = "sleep 20 && echo a command that is too long to leave room for its size"
+    server.steps = [call("bash", command=command)]
+    async with chat(project) as (app, pilot):
+        app.chat.composer.post_message(events.Paste("line\n" * 11 + "last"))
+        await shows(app, "[paste 1: 12 lines]", "ctrl+o opens the paste")
+        await pilot.press("ctrl+o", "backspace", "enter")
+        await shows(app, "A key and enter")
+        assert "Ask for anything" not in text(app) and server.last.messages[-1]["text"].endswith("line\nlas")
+        await pilot.press("tab")
+        await shows(app, "Ask for anything")
+        assert "A key and enter" not in text(app)
+        await pilot.press("tab", "y", "enter")
+        await until(lambda: app.session._agent.tools.shell.in_foreground)
+        await pilot.press("ctrl+b")
+        await shows(app, "Done.", "1 job", command[:48], "Ask for anything")

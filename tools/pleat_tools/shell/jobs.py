@@ -87,6 +87,24 @@ Enclose = Callable[[str, Path, Restrictions], Enclosure]  # given a command and 
 Withhold = Callable[[str, str], str]  # Given a command and its output, it returns what may be shown of that.
 
 
+@dataclass
+class Preamble:
+    """What a project sets for each command. It takes effect inside the sandbox, and for no command that leaves it."""
+
+    variables: dict[str, str] = field(default_factory=dict)
+    scripts: dict[str, str] = field(default_factory=dict)  # by the hook that wrote each
+
+    @property
+    def script(self) -> str:
+        return "\n".join([exporting(self.variables), *self.scripts.values()])
+
+
+def exporting(variables: Mapping[str, str | None]) -> str:
+    return "\n".join(
+        f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}" for name, value in variables.items()
+    )
+
+
 class CommandProxy(Protocol):
     """A sandboxed command's way to the network."""
 
@@ -114,6 +132,7 @@ class Job:
         self._recent = Capture(16_000)  # Unlike `output`, this is never emptied.
         self.on_end = [enclosure.close]
         self.proxy: CommandProxy | None = None
+        self.is_confined = False
         self.end_is_known = False  # The model has been told that it has ended.
         self._was_stopped = False
         self._report = b""
@@ -242,10 +261,12 @@ class Shell:
         enclose: Enclose,
         withhold: Withhold = lambda command, output: output,
         on_job_end: Callable[[int, Job], None] | None = None,
+        preamble: Preamble | None = None,
     ) -> None:
         """With no `on_job_end`, nobody would hear from a job. Then a command that passes its timeout is stopped."""
         self._withhold = withhold
         self._root = root
+        self._preamble = preamble or Preamble()
         self._enclose = enclose
         self.environment = environment
         self.cwd = root
@@ -262,10 +283,7 @@ class Shell:
 
         It runs inside the sandbox. In the environment, a variable such as LD_PRELOAD would act on the sandbox itself.
         """
-        return "\n".join(
-            f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
-            for name, value in self.exported.items()
-        )
+        return exporting(self.exported)
 
     @property
     def state(self) -> tuple[str, ...]:
@@ -283,8 +301,8 @@ class Shell:
         if not (after := job.last_variables):
             return
         names = (name for name in sorted({*job.environment, *after} - _SHELLS_OWN) if re.fullmatch(r"\w+", name))
-        earlier = self.exported
-        self.exported = {name: after.get(name) for name in names if after.get(name) != job.environment.get(name)}
+        earlier, before = self.exported, job.environment | (self._preamble.variables if job.is_confined else {})
+        self.exported = {name: after.get(name) for name in names if after.get(name) != before.get(name)}
         if len(self.exports.encode(errors="replace")) > EXPORTS_LIMIT:
             self.exported = earlier
 
@@ -292,10 +310,10 @@ class Shell:
         if not self.cwd.is_dir():
             self.cwd = self._root
         enclosure = self._enclose(command, self.cwd, self.restrictions) if confined else Enclosure()
-        own = {"PWD": str(self.cwd), "PLEAT_EXPORTS": self.exports}
+        own = {"PWD": str(self.cwd), "PLEAT_EXPORTS": f"{self._preamble.script * confined}\n{self.exports}"}
         variables = {**enclosure.variables, **(proxy.variables if proxy else {})}
         job = Job(command, enclosure, self.cwd, {**self.environment, **_UNATTENDED, **variables, **own}, self._withhold)
-        job.proxy = proxy
+        job.proxy, job.is_confined = proxy, confined
         return job
 
     def keep(self, job: Job) -> int:

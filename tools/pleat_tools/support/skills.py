@@ -12,6 +12,7 @@ class Skill:
     folder: Path
     for_model: bool = True  # Otherwise only the user can call it up.
     for_user: bool = True
+    argument_names: tuple[str, ...] = ()
 
     @property
     def text(self) -> str:

@@ -1,6 +1,7 @@
 """One session, as an editor sees it."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Iterable
 from pathlib import Path
@@ -156,7 +157,8 @@ class Conversation:
     async def _ask(self, question: Question) -> Answer:
         """An editor with no forms has only choices, so a question with none goes unanswered."""
         if question.kind == "choice" and self._has_forms:
-            return await self._ask_by_form(question)
+            with contextlib.suppress(acp.RequestError):  # Its choices can still be offered.
+                return await self._ask_by_form(question)
         if not (choices := _choices(question)):
             return Answer(False)
         await self.flush()

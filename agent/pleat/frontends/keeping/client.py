@@ -22,8 +22,7 @@ def show(keeper: socket.socket, is_new: bool) -> int:
                     terminal.write(terminal.ALTERNATE_SCREEN)
                     _send(keeper, Kind.ATTACH, terminal.size())
                 kind, payload = _relay(keeper)
-                if kind != Kind.EXIT or int(payload) < 0:
-                    terminal.write(terminal.RESET)
+                terminal.write(terminal.RESET)
             if kind != Kind.SUSPEND:
                 return _ending(kind, payload)
             os.killpg(0, signal.SIGTSTP)  # It returns after `fg`.

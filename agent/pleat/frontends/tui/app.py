@@ -65,6 +65,7 @@ class ChatApp(PleatApp[None]):
         tether: Tether | None = None,
     ) -> None:
         super().__init__()
+        self.quoted = ""  # what was piped in, to go with the first prompt
         self._first = "/resume" if pick else prompt
         self.session = Session(config, resume, self._ask, yes=yes)
         self.session.subscribe(self._on_event)
@@ -78,7 +79,7 @@ class ChatApp(PleatApp[None]):
             self._detaching.start()
         await self.session.__aenter__()
         if self._first:
-            self.submit(self._first)
+            self.submit(self._first, self.quoted)
         if self._detaching and self._detaching.starts_detached:
             self._detaching.detach()
 

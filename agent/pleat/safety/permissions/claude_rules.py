@@ -1,54 +1,71 @@
 """The deny and ask rules in Claude Code's settings. They can only hold the agent back, so they need no trust."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 
-from pleat.config.json_files import read_object
-from pleat.config.other_agents import CLAUDE_SETTINGS_FILES
-from pleat.errors import UsageError
+from pleat.config.claude_code.sources import Source, items
 from pleat.extensions import claude_names
 from pleat.safety.permissions import rules
+from pleat_tools.support.text import listed
 
-_KINDS = {"Bash": "bash", "Read": "read", "Edit": "write", "Write": "write", "WebFetch": "net"}
+_KINDS = {"Bash": "bash", "Read": "read", "Edit": "write", "Write": "write", "MultiEdit": "write", "WebFetch": "net"}
 _ALSO_NAMES = {"Edit": "write_file", "Read": "grep"}  # There, these stand for every tool that edits, or that reads.
 
 
-def adopted(folders: list[Path], root: Path, left_out: list[str]) -> dict[str, list[str]]:
-    """The rules under "deny" and "ask", in Pleat's form. A sentence is added to `left_out` for each that has none."""
+def adopted(files: list[Source], root: Path, left_out: list[str]) -> dict[str, list[str]]:
+    """The rules under "deny" and "ask", in Pleat's form. A sentence is added to `left_out` for those that have none."""
     found: dict[str, list[str]] = {"deny": [], "ask": []}
-    for folder in dict.fromkeys(folders):
-        for file in (folder / name for name in CLAUDE_SETTINGS_FILES):
-            for verdict, theirs in _listed_in(file, left_out):
-                ours = _translated(theirs, None if folder == root else folder)
-                if fault := rules.fault_of(ours[0], list(claude_names.TOOLS)):
-                    left_out.append(f"The {verdict} rule {theirs} of {file} is left out: {fault}.")
-                    continue
-                found[verdict] += ours
-                if verdict == "deny":  # There, a file that may not be read may not be edited either.
-                    found[verdict] += (f"write({path})" for path in rules.arguments_of(tuple(ours), "read"))
+    for source in files:
+        folder, faulty = source.file.parents[1], defaultdict[tuple[str, str], list[str]](list)
+        for verdict, theirs in _listed_in(source):
+            ours = translated(theirs, None if folder == root else folder)
+            if fault := _fault_of(ours[0]):
+                faulty[verdict, fault].append(theirs)
+                continue
+            found[verdict] += ours
+            if verdict == "deny":  # There, a file that may not be read may not be edited either.
+                found[verdict] += (f"write({path})" for path in rules.arguments_of(tuple(ours), "read"))
+        for rule in _of_its_sandbox(source):
+            (faulty["deny", fault] if (fault := rules.fault_of(rule, [])) else found["deny"]).append(rule)
+        for (verdict, fault), names in faulty.items():
+            left_out.append(f"The {verdict} rule {listed(names, 50)} of {source.file} is left out: {fault}.")
     return found
 
 
-def _listed_in(file: Path, left_out: list[str]) -> list[tuple[str, str]]:
-    try:
-        permissions = read_object(file).get("permissions") if file.is_file() else None
-    except UsageError as error:
-        left_out.append(f"Any deny rules in this file do not hold: {error}")
-        return []
-    if not isinstance(permissions, dict):
-        return []
-    lists = {verdict: permissions.get(verdict) for verdict in ("deny", "ask")}
-    return [(verdict, str(rule)) for verdict, listed in lists.items() if isinstance(listed, list) for rule in listed]
+def _fault_of(rule: str) -> str:
+    if re.match(r"[A-Z]\w*\(|mcp__.*\(|\w+\(!", rule):
+        return "Pleat has no rule of that kind"
+    return rules.fault_of(rule, list(claude_names.TOOLS))
 
 
-def _translated(rule: str, folder: Path | None) -> list[str]:
+def _listed_in(source: Source) -> list[tuple[str, str]]:
+    return [
+        (verdict, str(rule)) for verdict in ("deny", "ask") for rule in items(source.table("permissions").get(verdict))
+    ]
+
+
+def _of_its_sandbox(source: Source) -> list[str]:
+    """Its paths are ordinary ones: /x is at the root."""
+    sandbox, files = source.table("sandbox"), source.table("sandbox", "filesystem")
+    denied = {"read": files.get("denyRead"), "write": files.get("denyWrite")}
+    denied["net"] = source.table("sandbox", "network").get("deniedDomains")
+    found = [
+        f"{kind}({re.sub('^/(?=/)', '', str(each))})"
+        for kind, listed_ones in denied.items()
+        for each in items(listed_ones)
+    ]
+    return found + ["outside(*)"] * (sandbox.get("allowUnsandboxedCommands") is False)
+
+
+def translated(rule: str, folder: Path | None = None) -> list[str]:
     """`folder` is the one that holds the settings, if that is not the workspace."""
     name, _, argument = rule.strip().removesuffix(")").partition("(")
-    if not argument:
+    if argument in ("", "*"):
         tool = next((ours for ours, theirs in claude_names.TOOLS.items() if name in theirs), name)
         return [tool, _ALSO_NAMES[name]] if name in _ALSO_NAMES else [tool]
     if not (kind := _KINDS.get(name)):
-        return [f"{name}:{argument}"]  # No tool has this name, so it is reported.
+        return [rule]  # It has no form here, and is reported.
     if kind in ("bash", "net"):
         return [f"{kind}({argument.removeprefix('domain:')})"]
     path = re.sub(r"^\.?/", "", argument)  # There, /x is in the project and //x is at the root.

@@ -6,10 +6,10 @@ Those files are writable, so that git can work on them. Without this, the agent 
 from pathlib import Path
 
 from pleat.config import paths
-from pleat.config.other_agents import CLAUDE_SETTINGS_FILES
+from pleat.config.claude_code.sources import PROJECT_FILES
 
 ByVerdict = dict[str, list[str]]  # the rules under "deny", and those under "ask"
-_SETTINGS_FILES = (*CLAUDE_SETTINGS_FILES, "settings.json")
+_SETTINGS_FILES = (*PROJECT_FILES, "settings.json")
 
 
 def hold_if_changed(root: Path, changed: tuple[str, ...], of_project: ByVerdict) -> None:

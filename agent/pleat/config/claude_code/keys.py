@@ -1,0 +1,37 @@
+"""Naming each key of Claude Code's settings that Pleat does not act on."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pleat.config.claude_code.sources import Remarks, Source
+from pleat_tools.support.text import listed
+
+HONOURED = {
+    "hooks", "disableAllHooks", "env", "enabledPlugins", "claudeMdExcludes",
+    "disabledMcpjsonServers", "deniedMcpServers", "allowedMcpServers", "permissions.deny", "permissions.ask",
+    "sandbox.filesystem.denyRead", "sandbox.filesystem.denyWrite", "sandbox.network.deniedDomains",
+    "sandbox.allowUnsandboxedCommands",
+}  # fmt: skip
+_GROUPS = ("permissions", "sandbox", "sandbox.filesystem", "sandbox.network")
+# A key that is not known yet is taken for a guard by its name.
+_HOLDS_BACK = re.compile(r"(^|\.)(deny|denied|block|strict|allowManaged|availableModels|credentials)|^permissions\.dis")
+
+
+def name_the_rest(source: Source, remarks: Remarks) -> None:
+    rest = {key: value for key, value in _keys(source.given) if key not in HONOURED}
+    if rest.get("permissions.defaultMode") == "plan":
+        del rest["permissions.defaultMode"]
+    guards = [key for key, value in rest.items() if value and _HOLDS_BACK.search(key)]
+    if guards:
+        remarks.left_out.append(f"These limits of {source.file} do not hold in Pleat: {listed(guards, 50)}.")
+    if others := [key for key in rest if key not in guards]:
+        remarks.unused.append(f"These keys of {source.file} are not used: {listed(others, 200)}.")
+
+
+def _keys(given: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in given.items():
+        if prefix + name in _GROUPS and isinstance(value, dict):
+            yield from _keys(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value

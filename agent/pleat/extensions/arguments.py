@@ -1,0 +1,31 @@
+"""Filling what the user typed after a command or a skill into its text."""
+
+import re
+
+_WORD = re.compile(r"""(["'])(.+?)\1(?!\S)|\S+""")  # Quotes join words, and an apostrophe is just a letter.
+_NUMBER = r"\$(?P<number>\d)(?![\d.,]\d|\d)"  # $1.50 is a price.
+_MARK = re.compile(rf"(?P<escape>\\)?(?:\$ARGUMENTS(?:\[(?P<index>\d+)\])?|{_NUMBER}|\$(?P<name>[A-Za-z_]\w*))")
+
+
+def filled(body: str, typed: str, names: tuple[str, ...] = (), is_skill: bool = False) -> str:
+    """$1 is the first word, unless the body has a $0. In a skill, one with no word stays: it may be a script's."""
+    words = [found[2] or found[0] for found in _WORD.finditer(typed)]
+    first = 0 if any(mark["number"] == "0" and not mark["escape"] for mark in _MARK.finditer(body)) else 1
+    has_marks = False
+
+    def value(mark: re.Match[str]) -> str:
+        nonlocal has_marks
+        if mark["name"] and mark["name"] not in names:
+            return mark[0]
+        if mark["escape"]:
+            return mark[0][1:]
+        has_marks = True
+        if mark["name"]:
+            return "".join(words[names.index(mark["name"]) :][:1])
+        if not (mark["index"] or mark["number"]):
+            return typed
+        index = int(mark["index"]) if mark["index"] else int(mark["number"]) - first
+        return words[index] if index < len(words) else mark[0] * is_skill
+
+    text = _MARK.sub(value, body)
+    return text if has_marks or is_skill else f"{text}\n\n{typed}".strip()

@@ -1,0 +1,54 @@
+"""The files in which each agent keeps a folder's rules, and the paths that a rule is for."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pleat.extensions import front_matter
+from pleat_tools.support.globs import matches
+from pleat_tools.support.workspace import within
+
+MAIN_NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")  # The first that is there counts.
+BESIDE_THE_MAIN = (".claude/rules/**/*.md", "CLAUDE.local.md")
+# In a folder that has none of those, the first of these agents that has any counts.
+OF_OTHER_AGENTS = (
+    ("GEMINI.md",),
+    (".cursorrules", ".cursor/rules/**/*.mdc"),
+    (".github/copilot-instructions.md", ".github/instructions/**/*.instructions.md"),
+)
+_SCOPE_KEYS = ("paths", "globs", "applyTo")
+
+
+@dataclass(frozen=True)
+class RulesFile:
+    file: Path
+    folder: Path  # Its patterns start here.
+    patterns: tuple[str, ...] = ()  # With none, it is for the whole folder.
+
+    def is_for(self, place: Path) -> bool:
+        """Claude Code's patterns are anchored at the folder. Cursor's and Copilot's fit at any depth."""
+        if not within(place, self.folder):
+            return False
+        anchor = "/" * (".claude" in self.file.parts)
+        name = f"{anchor}{place.relative_to(self.folder)}"
+        return not self.patterns or any(
+            matches(name, anchor + each.removeprefix("./").lstrip("/")) for each in self.patterns
+        )
+
+
+def found_by(globs: tuple[str, ...], folder: Path) -> Iterator[Path]:
+    return (file for glob in globs for file in sorted(folder.glob(glob)) if file.is_file())
+
+
+def read(file: Path, folder: Path) -> RulesFile:
+    """Raises ValueError for one that applies only when somebody names it."""
+    fields, _ = front_matter.read(file)
+    given: object = next((fields[key] for key in _SCOPE_KEYS if fields.get(key)), [])
+    parts = given if isinstance(given, list) else re.findall(r"(?:\{[^}]*\}|[^,])+", str(given))
+    patterns = tuple(filter(None, (str(each).strip(" \"'") for each in parts)))
+    if front_matter.is_true(fields.get("alwaysApply")) or {"**", "**/*"} & set(patterns):
+        return RulesFile(file, folder)
+    if not patterns and file.name.endswith((".mdc", ".instructions.md")):
+        raise ValueError("it applies only when it is named")
+    return RulesFile(file, folder, patterns)

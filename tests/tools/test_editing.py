@@ -1,0 +1,111 @@
+"""Several edits at once, syntax errors, notebooks, PDFs and long lines."""
+
+import json
+import unicodedata
+
+import pytest
+
+from pleat_tools.editing.syntax_errors import new_error
+from server import call
+
+
+def edits(path, *pairs):
+    return call("edit_file", path=path, edits=[{"old_text": old, "new_text": new} for old, new in pairs])
+
+
+async def test_a_list_of_edits_is_applied_in_order_all_or_none(project):
+    file = project.put("a.txt", "one\r\ntwo\r\nthree\r\n")
+    failed, both, neither, done = await project.run(
+        edits("a.txt", ("one", "1"), ("four", "4"), ("e", "E"), ("five", "5")),
+        call("edit_file", path="a.txt", old_text="one", new_text="1", edits=[{"old_text": "two", "new_text": "2"}]),
+        call("edit_file", path="a.txt", old_text="one"),
+        edits("a.txt", ("one\ntwo", "1\n2"), ("2\nthree", "2\n3")),
+    )
+    assert "None of the 4 edits" in failed and [f"Edit {n}:" in failed for n in range(1, 5)] == [
+        False,
+        True,
+        True,
+        True,
+    ]
+    assert "either edits" in both and "either edits" in neither
+    assert done == "Changed a.txt (+3 −3)." and file.read_bytes() == b"1\r\n2\r\n3\r\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "sound"),
+    [
+        ("a.ts", "function f(a: number): void { g(<string>a); }"),
+        ("a.tsx", "const f = (a: number) => <b>{g(a)}</b>;"),
+        ("a.js", "const f = async () => { await g(a?.b); };"),
+        ("a.go", "package a\nfunc f[T any](a T) { g(a) }"),
+        ("a.rs", "fn f(a: &str) { let Some(b) = g(a) else { return }; }"),
+        ("A.java", "record A(int a) { void f() { g(a); } }"),
+        ("a.c", "#include <a.h>\nint f(int a) { return g(a); }"),
+        ("a.cpp", "template <class T> auto f(T a) { return g(a); }"),
+    ],
+)
+async def test_a_syntax_error_is_said_only_if_it_is_new(project, name, sound):
+    path, good, bad = project.root / name, f"{sound}\n".encode(), f"{sound}\n".replace("g(", "g((").encode()
+    assert not new_error(path, None, good) and not new_error(path, bad, b"// moved down\n" + bad)
+    assert new_error(path, good, bad).startswith("near line")
+    if name == "a.ts":
+        assert "syntax error" in (await project.run(call("write_file", path=name, content=bad.decode())))[0]
+
+
+async def test_a_notebook_is_read_and_edited_as_cells(project):
+    plot = {"output_type": "display_data", "data": {"image/png": "QUJD" * 50_000, "text/plain": ["<Figure>"]}}
+    printed = {"output_type": "stream", "name": "stdout", "text": ["42\n"]}
+    cells = [
+        {"cell_type": "code", "execution_count": n, "id": f"c{n}", "metadata": {"tags": ["é"]}, "outputs": [output]}
+        | {"source": source}
+        for n, (source, output) in enumerate([(["a = 1\n", 'plot("a")'], plot), ("print(a * 42)\n", printed)])
+    ]
+    file = project.put("a.ipynb", json.dumps({"cells": cells, "nbformat": 4, "nbformat_minor": 5}, indent=1) + "\n")
+    shown, refused, _ = await project.run(
+        call("read_file", path="a.ipynb"),
+        edits("a.ipynb", ("| 42", "| 43")),
+        edits("a.ipynb", ("a * 42", "a * 2"), ("[cell 2: code]", "[cell: markdown]\n# Twice\n[cell 2: code]")),
+    )
+    assert 'a = 1\nplot("a")\n[output]\n| <Figure>\n| [image/png]\n[cell 2: code]' in shown and len(shown) < 300
+    first, new, last = json.loads(file.read_text())["cells"]
+    assert "changes no cell" in refused and first == cells[0] and file.read_text().startswith('{\n "cells"')
+    assert (new["cell_type"], new["source"], len(new["id"])) == ("markdown", ["# Twice"], 8)
+    assert last == cells[1] | {"source": ["print(a * 2)\n"], "outputs": [], "execution_count": None}
+
+
+def pdf(*pages):
+    font = "<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
+    kids = " ".join(f"{3 + 2 * n} 0 R" for n in range(len(pages)))
+    objects = ["<</Type/Catalog/Pages 2 0 R>>", f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}>>"]
+    for drawn in (f"BT /F 12 Tf ({text}) Tj ET" for text in pages):
+        objects.append(f"<</Type/Page/Parent 2 0 R/Resources{font}/Contents {len(objects) + 2} 0 R>>")
+        objects.append(f"<</Length {len(drawn)}>>\nstream\n{drawn}\nendstream")
+    body, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
+    for n, each in enumerate(objects, 1):
+        table += f"{len(body):010} 00000 n \n"
+        body += f"{n} 0 obj\n{each}\nendobj\n"
+    return f"{body}{table}trailer\n<</Root 1 0 R/Size {len(objects) + 1}>>\nstartxref\n{len(body)}\n%%EOF\n"
+
+
+async def test_a_pdf_is_read_by_page(project, capfd):
+    project.put("a.pdf", pdf("First", "Second", "Third"))
+    project.put("cut.pdf", pdf("First")[:200])
+    second, past, cut = await project.run(
+        call("read_file", path="a.pdf", offset=2, limit=1),
+        call("read_file", path="a.pdf", offset=9),
+        call("read_file", path="cut.pdf"),
+    )
+    assert second == "[page 2]\nSecond\n[pages 2–2 of 3; go on with offset=3]" and "has 3 pages" in past
+    assert "cannot be read" in cut and not capfd.readouterr().err
+
+
+async def test_a_match_deep_in_a_line_a_decomposed_name_and_a_lines_number(project):
+    project.put("long.js", f"short needle\n{'é filler ' * 400}needle(1){' filler' * 400}\nafter\n")
+    project.put(unicodedata.normalize("NFD", "été/résumé.txt"), "a\nb\nc\n")
+    found, numbered = await project.run(
+        call("grep", pattern="needle", context=1), call("read_file", path="été/résumé.txt", offset=2, numbered=True)
+    )
+    first, second, third = found.split("\n")
+    assert (first, third) == ("long.js:1:short needle", "long.js-3-after")
+    assert second.startswith("long.js:2:… ") and "needle(1)" in second and len(second) < 450
+    assert numbered.startswith("2\tb\n3\tc")
