@@ -128,7 +128,9 @@ async def test_only_a_trusted_file_turns_the_users_own_hooks_off(project, put):
 async def test_a_hook_with_args_runs_with_no_shell_and_only_if_its_condition_is_met(project, put):
     put("my guard.py", "import sys; sys.stderr.write(sys.argv[1]); sys.exit(2)")
     words = ["${CLAUDE_PROJECT_DIR}/my guard.py", "$HOME; 'no'"]
-    put(".claude/settings.json", hooks("PreToolUse", sys.executable, "Bash", args=words, **{"if": "Bash(git push *)"}))
+    put(
+        ".claude/settings.json", hooks("PreToolUse", sys.executable, "Bash", args=words, **{"if": "Bash(* git push *)"})
+    )
     passed, refused = await project.run(bash("echo git"), bash("echo a && A=1 git push origin"))
     assert passed == "git" and refused.endswith("hook: $HOME; 'no'")
 

@@ -12,13 +12,14 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wai
 from pleat.config.schema import Llm
 from pleat.context.messages import Request
 from pleat.errors import PleatError, UsageError
-from pleat.models import anthropic_messages, catalogue, chat, responses
+from pleat.models import catalogue
 from pleat.models.catalogue import ModelInfo
 from pleat.models.errors import ModelError, Overflow, Transient, Unfinished, classify
 from pleat.models.model import Emit, Model
+from pleat.models.protocols import anthropic_messages, chat, responses
+from pleat.models.protocols.wire import Draft, Json
 from pleat.models.sdk import open_client
 from pleat.models.web_results import WebResults
-from pleat.models.wire import Draft, Json
 from pleat.providers.known import PROVIDERS
 from pleat.transcript.events import Reply
 from pleat.transcript.live import Delta, Retry

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pleat.models.wire import Json
+from pleat.models.protocols.wire import Json
 
 _EXCERPTS = ("cited_text", "content", "snippet")
 

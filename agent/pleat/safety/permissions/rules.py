@@ -69,7 +69,8 @@ def might_be(words: Words, prefix: str) -> bool:
 def fits_wildcards(command: str, pattern: str) -> bool:
     """In a deny or an ask rule, * stands for any text: `mkfs*` is also `mkfs.ext4`."""
     only_stars = re.sub(r"[\[?]", r"[\g<0>]", pattern)
-    return "*" in pattern and any(fnmatchcase(command, each) for each in (only_stars, f"{only_stars} *"))
+    forms = (only_stars, f"{only_stars} *")
+    return "*" in pattern and any(fnmatchcase(text, form) for form in forms for text in (command, f" {command} "))
 
 
 def refuse_unmatchable(rules: Rules, tools: Iterable[str], to_allow: bool = False) -> None:

@@ -3,9 +3,9 @@
 import json
 
 from pleat.context.messages import Message, Request
-from pleat.models import wire
 from pleat.models.errors import classify
-from pleat.models.wire import Draft, Json, PartialCall
+from pleat.models.protocols import wire
+from pleat.models.protocols.wire import Draft, Json, PartialCall
 from pleat.transcript.events import Setup, Usage
 from pleat.transcript.live import Delta
 

@@ -1,0 +1,1 @@
+"""One module for each wire protocol, and what they have in common."""
