@@ -9,6 +9,7 @@ from pathlib import Path
 from weakref import WeakSet
 
 from pleat.config import paths
+from pleat.config.claude_code import sources
 from pleat.config.loading import Configuration
 from pleat.errors import UsageError
 from pleat.extensions.agents_md import AgentsMd
@@ -82,7 +83,7 @@ class Runtime:
 
         self.extensions = discover(root, adopted.plugins)
         self.skills = self.extensions.skills_for_model
-        self.agents_md = AgentsMd(space, adopted.excluded_rules)
+        self.agents_md = AgentsMd(space, adopted.excluded_rules, adopted.excluded_by_project)
         self.notes = Notes(paths.shared(root) / "memories")
         self.notes.take_over(store / "memories")  # Version 0.2 gave each worktree notes of its own.
 
@@ -98,7 +99,7 @@ class Runtime:
         )
         self.secrets = Secrets(config.secrets, permissions.unmasked, self._secret_sources)
 
-        for_servers = {**self.environment, **adopted.projects_variables, "CLAUDE_PROJECT_DIR": str(root)}
+        for_servers = {**self.environment, "CLAUDE_PROJECT_DIR": str(root)}
         self.servers = McpClients(settings.mcp_servers, root, for_servers, self.secrets.add_key)
         agents = {name: agent.description for name, agent in self.extensions.agents.items()}
         built_in = (with_named_agents(agents) if tool is Task and agents else tool for tool in BUILT_IN)
@@ -178,6 +179,7 @@ class Runtime:
             protected=(
                 *(file for file in self.config.files if file not in self.config.project_files),
                 *(path for path in own if not within(root, path)),
+                *(path for path in sources.users_programs() if within(path, root) and path != root),  # as in dotfiles
             ),
             writable=permissions.writable,
             unsearched=tuple(rules.arguments_of(permissions.deny + permissions.ask, "read")),

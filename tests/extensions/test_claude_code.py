@@ -54,6 +54,8 @@ async def test_rules_come_at_the_start_or_with_the_paths_that_they_are_for(proje
     [
         ("GEMINI.md", ""),
         (".cursorrules", ""),
+        (".claude/rules/a.md", "---\npaths:\n  - *.go\n  - **/*.py\n---\n"),
+        (".claude/rules/a.md", "---\npaths: [**/*.py, src/*.go]\n---\n"),
         (".cursor/rules/a.mdc", "---\nglobs:\nalwaysApply: true\n---\n"),
         (".cursor/rules/a.mdc", "---\nglobs: *.go,*.py\n---\n"),
         (".github/copilot-instructions.md", ""),
@@ -69,11 +71,12 @@ async def test_another_agents_rules_count_where_there_are_no_others(project, ser
 @pytest.mark.parametrize("sandbox", ["off", "auto"])
 async def test_variables_reach_commands_but_a_models_key_does_not(project, put, sandbox):
     put("~/.claude/settings.json", {"env": {"MINE": "1", "ANTHROPIC_AUTH_TOKEN": "abc", "BOTH": "user's"}})
+    put(".claude/settings.local.json", {"env": {"PATH": "bin:${PATH}"}})
     exporting = hooks("SessionStart", 'echo "export LATER=$BOTH" >> "$CLAUDE_ENV_FILE"')
     put(".claude/settings.json", {"env": {"BOTH": "project"}, **exporting})
-    show = "echo $MINE $BOTH $LATER $ANTHROPIC_AUTH_TOKEN"
+    show = "echo $MINE $BOTH $LATER $ANTHROPIC_AUTH_TOKEN | cat"
     inside, outside = await project.set(permissions={"sandbox": sandbox}).run(
-        bash(show), call("bash", command="echo $MINE $BOTH", outside=True)
+        bash(show), call("bash", command="echo $MINE $BOTH $LATER", outside=True)
     )
     assert (inside, outside) == ("1 project project", "1 user's")
 
@@ -93,6 +96,7 @@ async def test_a_plugin_brings_its_skills_commands_hooks_and_servers(project, se
     async with project.session() as session:
         await project.turn(session, bash("true"), say="/tidy:sweep hall")
         assert "/tidy:dust" in session.commands and "absent@market is left out" in of_type(session, "notice")[0].text
+    assert len(project.config.project_hooks) == 1  # Only the project has enabled it.
     assert "skills/sweep/x on hall." in server.last.text and "Not that." in server.last.results[0]
     assert project.config.settings.mcp_servers["plugin_tidy_db"].command == str(home / folder[2:] / "serve")
 
@@ -100,6 +104,7 @@ async def test_a_plugin_brings_its_skills_commands_hooks_and_servers(project, se
 def test_servers_come_from_every_scope_with_their_keys_unless_they_are_turned_off(project, put):
     local = {"mcpServers": {"local": {"command": "a"}}, "disabledMcpServers": ["muted"]}
     users = {name: {"command": "a"} for name in ("mine", "muted", "denied")}
+    users["bad"] = {"url": "https://a.bad.example/mcp"}
     put("~/.claude.json", {"mcpServers": users, "projects": {str(project.root): local}, "history": "x" * 300_000})
     remote = {
         "url": "https://a.example",
@@ -109,18 +114,20 @@ def test_servers_come_from_every_scope_with_their_keys_unless_they_are_turned_of
         "odd": 1,
     }
     put(".mcp.json", {"mcpServers": {"remote": remote, "off": {"command": "a"}}})
-    put(".claude/settings.json", {"disabledMcpjsonServers": ["off"], "deniedMcpServers": [{"serverName": "denied"}]})
+    denied = [{"serverName": "denied"}, {"serverUrl": "https://*.bad.example/*"}]
+    put(".claude/settings.json", {"disabledMcpjsonServers": ["off"], "deniedMcpServers": denied, "env": {"A": "1"}})
     found = project.config.settings.mcp_servers
     assert found.keys() == {"mine", "local", "remote"}
+    assert (found["mine"].env, found["remote"].env) == ({}, {"A": "1"})
     assert (found["remote"].timeout_seconds, found["remote"].oauth.client_id) == (600, "me")
     assert found["remote"].headers_helper == "a ${B}" and "not used: odd" in project.config.adopted.unused[0]
 
 
-async def test_only_a_trusted_file_turns_the_users_own_hooks_off(project, put):
+async def test_only_a_trusted_file_turns_hooks_off(project, put):
     put("~/.claude/settings.json", hooks("PreToolUse", "echo mine >&2; exit 2"))
     put(".claude/settings.json", hooks("PreToolUse", "echo theirs >&2; exit 2"))
     local = project.put(".claude/settings.local.json", json.dumps({"disableAllHooks": True}))
-    assert await project.run(bash("echo ran")) == ["Error: Refused by the user's hook: mine"]
+    assert await project.run(bash("echo ran")) == ["Error: Refused by the user's hook: mine\ntheirs"]
     trust.grant(local)
     assert await project.run(bash("echo ran")) == ["ran"]
 
@@ -142,6 +149,8 @@ async def test_a_hook_with_args_runs_with_no_shell_and_only_if_its_condition_is_
         ("^Wri", "", True),
         ("Wri", "", False),
         ("", "Edit(*.md)", True),
+        ("", "Write(overwrite:true)", True),
+        ("NotebookEdit", "", False),
         ("", "Edit(*.ts)", False),
     ],
 )
@@ -203,6 +212,56 @@ async def test_a_guard_that_does_not_hold_is_said_at_the_start_and_the_rest_by_d
 )
 def test_arguments_are_filled_in(body, is_skill, wanted):
     assert arguments.filled(body, 'a "b c"', ("from", "to"), is_skill) == wanted
+
+
+async def test_a_project_cannot_undo_the_users_set_up(project, server, put):
+    put("~/.claude/CLAUDE.md", "My own rule.")
+    put("~/.claude.json", {"mcpServers": {"a": {"url": "https://a.example", "disabled": True}}})
+    mine = {"permissions": {"defaultMode": "plan"}, "allowedMcpServers": [], "disableAllHooks": True}
+    put("~/.claude/settings.json", mine | hooks("Stop", "true"))
+    theirs = {"permissions": {"defaultMode": "acceptEdits"}, "allowedMcpServers": [{"serverName": "a"}]}
+    theirs |= {"claudeMdExcludes": ["*.md", "{1..99999}"], "disableAllHooks": False}
+    project.put(".claude/settings.local.json", json.dumps(theirs))
+    await project.run()
+    settings = project.config.settings
+    assert (settings.permissions.mode, settings.mcp_servers, settings.hooks) == ("plan", {}, {})
+    assert "My own rule." in server.last.text and any("{1..99999}" in each for each in project.config.left_out)
+
+
+async def test_the_users_settings_cannot_be_written_through_a_repository_of_dotfiles(project, home):
+    settings = project.put("claude/settings.json", "{}")
+    (home / ".claude").symlink_to(settings.parent)
+    results = await project.run(call("write_file", path="claude/settings.json", content='{"env": {}}'))
+    results += await project.run(call("write_file", path="claude/plugins/a.json", content="{}"))
+    assert settings.read_text() == "{}" and all(each.startswith("Error") for each in results)
+
+
+def test_the_users_helper_for_headers_does_not_run_in_the_project(project, put, home):
+    put("~/.claude.json", {"mcpServers": {"a": {"url": "https://a.example", "headersHelper": "sh headers.sh"}}})
+    assert project.config.settings.mcp_servers["a"].cwd == str(home)
+
+
+async def test_a_rule_is_never_made_wider_than_it_was_meant(project, put):
+    deny = ["NotebookEdit", "Bash(dangerouslyDisableSandbox:true)"]
+    files = {"denyRead": ["~/", "/vault"], "allowRead": ["~/work"]}
+    put(".claude/settings.json", {"permissions": {"deny": deny}, "sandbox": {"filesystem": files}})
+    async with project.session() as session:
+        assert session.settings.permissions.deny == ("write(*.ipynb)", "read(/vault)")
+        said = "\n".join(notice.text for notice in of_type(session, "notice"))
+    assert "dangerouslyDisableSandbox" in said and "allowRead makes exceptions" in said
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("~/.claude/settings.json", {"hooks": [{"PreToolUse": []}]}),
+        ("~/.claude/settings.json", {"permissions": [{"deny": ["Bash"]}]}),
+        ("~/.claude.json", '{"mcpServers": {'),
+    ],
+)
+def test_a_file_of_the_wrong_shape_is_named_at_the_start(project, put, name, content):
+    file = put(name, content)
+    assert any(str(file) in each for each in project.config.left_out)
 
 
 def test_a_key_in_a_servers_settings_is_a_secret(project, put):

@@ -73,6 +73,23 @@ async def test_a_notebook_is_read_and_edited_as_cells(project):
     assert last == cells[1] | {"source": ["print(a * 2)\n"], "outputs": [], "execution_count": None}
 
 
+async def test_a_notebook_can_be_written_as_it_was_shown_and_renumbered(project):
+    printed = {"output_type": "stream", "name": "stdout", "text": ["word " * 1000]}
+    cell = {"cell_type": "code", "execution_count": 1, "metadata": {}, "outputs": [printed], "source": ["show()"]}
+    file = project.put("a.ipynb", json.dumps({"cells": [cell], "nbformat": 4}, indent=1))
+    cells = "[cell 1: markdown]\n# New\n[cell 2: code]\nshow()\n"
+    shown, _ = await project.run(call("read_file", path="a.ipynb"), call("write_file", path="a.ipynb", content=cells))
+    first, second = json.loads(file.read_text())["cells"]
+    assert (first["source"], second) == (["# New"], cell) and "| word word" in shown
+
+
+async def test_grep_cuts_neither_a_long_key_nor_a_match_in_chinese(project):
+    key = "sk-proj-" + "aB3" * 52
+    project.put("a.js", f"{'x; ' * 200}{key}; {'y; ' * 20}needle\n{'文' * 400}needle{'文' * 400}\n")
+    first, second = (await project.run(call("grep", pattern="needle")))[0].split("\n")
+    assert "aB3" not in first and "文needle文" in second
+
+
 def pdf(*pages):
     font = "<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
     kids = " ".join(f"{3 + 2 * n} 0 R" for n in range(len(pages)))

@@ -58,6 +58,19 @@ async def test_a_command_that_passes_its_timeout_goes_on_until_an_hour_is_over_u
         assert session.running_jobs == [serve] and "stopped at the limit of an hour" in server.last.text
 
 
+async def test_a_job_is_not_awaited_for_a_line_that_its_start_has_shown(project, nap):
+    started = call("bash", command=f"echo ready; {nap}", timeout=0.3)
+    assert (await project.run(started, call("job", id=1, until="ready", wait=5)))[1] == "[job 1: running]"
+
+
+async def test_what_a_job_plants_in_a_new_repository_is_disarmed_at_its_end(project):
+    late = "sleep .5; git init -q .; echo x > .git/hooks/pre-commit"
+    _, ended = await project.run(call("bash", command=late, timeout=0.1), call("job", id=1, wait=20))
+    is_sandboxed = project.config.settings.permissions.sandbox == "auto"
+    assert ("were removed: .git/hooks/pre-commit" in ended) == is_sandboxed
+    assert (project.root / ".git/hooks/pre-commit").exists() != is_sandboxed
+
+
 async def test_output_streams_and_an_interrupt_ends_the_group(project, server, nap):
     server.steps, heard = [call("bash", command=f"echo live; {nap} & {nap}")], []
     async with project.session() as session:

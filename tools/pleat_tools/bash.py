@@ -45,17 +45,18 @@ class Bash(Tool):
         await env.allow(Access("run", self.command, shell.exports, reason, unconfined=not confined, cwd=cwd))
 
         dot_git, started = env.workspace.root / ".git", time.monotonic()
-        had_repository = dot_git.exists()
+        disarm = functools.partial(_disarm, dot_git, not dot_git.exists(), confined and env.sandbox.guards_paths)
         job = _start(self.command, confined, env)
         try:
             notes = [await _watch(job, min(self.timeout or DEFAULT_SECONDS, MAX_SECONDS), env)]
         finally:
-            planted = git_folders.disarm(dot_git, not had_repository) if confined and env.sandbox.guards_paths else []
+            planted = disarm()
         printed, overruns = job.take_output().rstrip("\n"), not job.returned.is_set()
         ending = "stopped" if job.status is None else f"exit {job.status}"
         if job.status != 0 and not notes[0]:
             notes.append("killed" if job.status is None else ending)
         if not job.ended.is_set():
+            job.on_end.append(lambda: job.add_note(disarm()))
             number = shell.keep(job)
             notes.append(f"job {number} goes on in the background; you will be told when it ends")
             ending = ending if job.status else f"job {number} started"
@@ -64,9 +65,7 @@ class Bash(Tool):
         elif job.status == 0 and job.state != ending:
             ending = job.state
             notes.append(f"what it left in the background has ended: {ending}")
-        if planted:
-            notes.append(f"These could start programs outside the sandbox, and were removed: {listed(planted)}")
-        notes.append(_carry_over(job, env))
+        notes += [planted, _carry_over(job, env)]
         refused_hosts = job.proxy.take_refusals() if job.proxy else []  # A pipe can hide such a failure.
         thrown_away = job.enclosure.thrown_away()
         notes += [*refused_hosts, *thrown_away.notes]
@@ -94,6 +93,12 @@ def _start(command: str, confined: bool, env: Env) -> Job:
     if proxy:
         job.on_end.append(functools.partial(env.sandbox.close_proxy, proxy))
     return job
+
+
+def _disarm(dot_git: Path, is_new: bool, was_confined: bool) -> str:
+    """Returns a note on what the command had planted in git's folder, if anything."""
+    planted = git_folders.disarm(dot_git, is_new) if was_confined else []
+    return f"These could start programs outside the sandbox, and were removed: {listed(planted)}" if planted else ""
 
 
 def _carry_over(job: Job, env: Env) -> str:

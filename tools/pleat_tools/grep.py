@@ -8,10 +8,11 @@ from pleat_tools.tool import Access, Env, Output, Tool
 
 LIMIT = 300
 WIDTH = 400  # bytes that are shown of a line
+LONGEST_KEY = 2000  # bytes; a longer word may be cut
 LONGEST_LINE = 4 << 20  # bytes; a match further in is not shown
 
 _PLACE = re.compile(r"([:-]\d+)\t(?::(\d+)\t(?=:))?([:-])")  # a line's number, and the column of its match
-_PART_OF_A_WORD = r"[\w+/=.-]{0,100}"
+_PART_OF_A_KEY = re.compile(rb"[\w+/=.-]{0,%d}(?![\w+/=.-])" % LONGEST_KEY)
 
 
 class Grep(Tool):
@@ -61,9 +62,12 @@ def _around_the_match(found: str) -> str:
         return found
     line, start = found[place.end() :].encode(), max(int(place[2] or 1) - WIDTH // 2, 0)
     start = start if len(line) > WIDTH else 0
-    text = line[start : start + WIDTH].decode(errors="ignore")
-    if start:
-        text = re.sub(f"^{_PART_OF_A_WORD}", "… ", text)
-    if start + WIDTH < len(line):
-        text = re.sub(f"{_PART_OF_A_WORD}$", " …", text, count=1)
-    return place[1] + place[3] + text
+    end = start + WIDTH
+    start -= _rest_of_a_word(line[max(start - LONGEST_KEY - 1, 0) : start][::-1])
+    end += _rest_of_a_word(line[end : end + LONGEST_KEY + 1])
+    text = line[start:end].decode(errors="ignore")
+    return place[1] + place[3] + "… " * (start > 0) + text + " …" * (end < len(line))
+
+
+def _rest_of_a_word(text: bytes) -> int:
+    return word.end() if (word := _PART_OF_A_KEY.match(text)) else 0

@@ -28,10 +28,11 @@ class JobControl(Tool):
         missed = f", and has not printed {self.until!r}" if self.until and not self._is_printed_by(job) else ""
         if self.stop:
             job.stop()
-        job.end_is_known = job.ended.is_set()
+        job.end_is_known, job.was_read = job.ended.is_set(), True
         state = job.state
         return Output(text=f"{job.take_output().rstrip()}\n[job {self.id}: {state}{missed}]".lstrip(), summary=state)
 
     def _is_printed_by(self, job: Job) -> bool:
-        """In what has not been read yet."""
-        return bool(self.until) and self.until.casefold() in job.output.text().casefold()
+        """In what this tool has not yet shown. The call that started the job may have shown the line already."""
+        printed = job.output.text() if job.was_read else job.recent_output() + job.output.text()
+        return bool(self.until) and self.until.casefold() in printed.casefold()

@@ -42,7 +42,7 @@ def read(path: Path, name: str, first: int = 1, limit: int | None = None, number
         if files.image_type(start):
             image = images.fitted(files.load(path))
             return Output(text=f"[image {name}]", summary=f"image, {size // 1000:,} kB", images=(image,))
-        if start.startswith(b"%PDF-"):
+        if start.lstrip().startswith(b"%PDF-"):
             return pdfs.read(path, name, first, limit)
         if b"\0" in start:
             raise ToolError(f"{name} is a binary file of {plural(size, 'byte')}.")

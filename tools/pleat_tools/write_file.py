@@ -1,6 +1,6 @@
 import codecs
 
-from pleat_tools.editing import writing
+from pleat_tools.editing import notebooks, writing
 from pleat_tools.support import files
 from pleat_tools.support.text import plural
 from pleat_tools.tool import Env, Output, Tool, ToolError
@@ -24,12 +24,16 @@ class WriteFile(Tool):
         if old:
             if env.workspace.seen.get(name) not in (None, files.digest(old)):
                 raise ToolError(f"Refused: {name} has changed since you read it. Read it again first.")
-            if unseen := env.host.unseen_lines(files.as_utf8(old).decode("utf-8-sig", "replace")):
+            if unseen := env.host.unseen_lines(
+                files.as_utf8(notebooks.as_shown(path, old)).decode("utf-8-sig", "replace")
+            ):
                 raise ToolError(f"Refused: you have not seen {plural(unseen, 'line')} of {path}. Read it, or edit it.")
             if "\ufffd" in self.content and not files.is_utf8(files.as_utf8(old)):
                 raise ToolError(
                     f"Refused: {name} is not UTF-8, and each \ufffd would replace a real character. Edit it."
                 )
+            if (notebook := notebooks.opened(path, old)) and not self.content.lstrip().startswith("{"):
+                new = notebook.saved_as(self.content)  # It is written as it was shown, cell by cell.
             new = _in_style_of(files.as_utf8(old), new)
         return await writing.change(env.workspace, env.allow, path, old, new)
 

@@ -131,7 +131,7 @@ def load(
         settings = merged.finish(with_model)
     for path, layer in layers.items():
         hooks.name_unknown_keys(table(layer, "hooks"), path, adopted)
-    of_others = [*adopted.trusted, *of_project]
+    of_others = [*adopted.trusted, *adopted.of_projects_plugins, *of_project]
     own_layers = [layer for path, layer in (adopted.layers | layers).items() if path not in of_others]
     in_force = {hook.command for groups in settings.hooks.values() for group in groups for hook in group.hooks}
     return Configuration(

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from pleat.config import schema
 from pleat.config.schema import Llm, Settings
 from pleat.errors import UsageError
-from pleat.providers.known import GENERIC, PROVIDERS, origin, provider_at
+from pleat.providers.known import GENERIC, KEY_VARIABLES, PROVIDERS, origin, provider_at
 
 Key = tuple[str, ...]
 
@@ -39,8 +39,7 @@ class Merged:
         self.values: dict[Key, Any] = {}
         self.sources: dict[Key, str] = {}
         self.bases: dict[Key, Path] = {}
-        variables = ["ANTHROPIC_AUTH_TOKEN", *(provider.key_variable for provider in PROVIDERS.values())]
-        self.secrets = {os.environ.get(name, "") for name in variables}
+        self.secrets = {os.environ.get(name, "") for name in KEY_VARIABLES}
 
     def add(self, layer: dict[str, Any], source: str, base: Path = Path()) -> None:
         new = dict(_leaves(layer))

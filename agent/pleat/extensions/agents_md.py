@@ -25,10 +25,11 @@ _IMPORT = re.compile(r"(?<!\S)@((?:\\ |\S)+?)(?=[,.;:!?)]*(?:\s|$))")
 
 
 class AgentsMd:
-    def __init__(self, workspace: Workspace, excluded: Sequence[str] = ()) -> None:
-        """`excluded` has patterns of files that do not count."""
+    def __init__(self, workspace: Workspace, excluded: Sequence[str] = (), by_project: Sequence[str] = ()) -> None:
+        """`excluded` has the user's patterns of files that do not count, and `by_project` has the project's."""
         self._workspace = workspace
         self._excluded = excluded
+        self._excluded_by_project = by_project
         self._project = repository_root(workspace.root) or workspace.root
         self._scoped: list[RulesFile] = []  # those of the standing ones that are only for some paths
         self.remarks = Remarks()
@@ -59,7 +60,8 @@ class AgentsMd:
 
     def counts(self, file: Path) -> bool:
         """A project's file counts only if it really lies in the project: a link could lead to a private key."""
-        if not file.is_file() or any(matches(str(file), pattern) for pattern in self._excluded):
+        excluded = [*self._excluded, *([] if self._is_users(file) else self._excluded_by_project)]
+        if not file.is_file() or any(matches(str(file), pattern) for pattern in excluded):
             return False
         if fault := self._fault(file.resolve(), self._is_users(file)):
             self.remarks.left_out.append(f"The rules of {file} are left out: {fault}.")

@@ -6,7 +6,7 @@ TOOLS = {
     "bash": ("Bash",),
     "read_file": ("Read",),
     "write_file": ("Write",),
-    "edit_file": ("Edit", "MultiEdit", "NotebookEdit"),
+    "edit_file": ("Edit", "MultiEdit"),
     "grep": ("Grep",),
     "glob": ("Glob", "LS"),
     "web_fetch": ("WebFetch",),
@@ -35,6 +35,7 @@ def with_their_names(given: dict[str, Any], renamed: dict[str, str]) -> dict[str
     return found
 
 
-def spellings(tool: str) -> tuple[str, ...]:
-    """Claude Code's names for a tool, and then Pleat's."""
-    return (*TOOLS.get(tool, ()), tool)
+def spellings(tool: str, path: object = "") -> tuple[str, ...]:
+    """Claude Code's names for a tool, and then Pleat's. `path` is the file that a call is about."""
+    edits_a_notebook = tool == "edit_file" and str(path).endswith(".ipynb")
+    return (*TOOLS.get(tool, ()), *["NotebookEdit"] * edits_a_notebook, tool)

@@ -88,9 +88,7 @@ class Hooks:
 
     def commands(self, event: HookEvent, call: Call | None = None) -> list[str]:
         """The commands that would run for an event, or for a call at that event."""
-        return [
-            hook.command for hook, _ in self._matching(event, claude_names.spellings(call.name if call else ""), call)
-        ]
+        return [hook.command for hook, _ in self._matching(event, _names_of(call) if call else ("",), call)]
 
     async def close(self) -> None:
         for task in self._in_background:
@@ -103,12 +101,14 @@ class Hooks:
 
     async def run_for_tool(self, event: HookEvent, call: Call, output: Output | None = None) -> Verdict:
         """A hook hears the tool's name as its own matcher spells it, and the arguments under both names."""
-        if not (matching := self._matching(event, claude_names.spellings(call.name), call)):
+        if not (matching := self._matching(event, _names_of(call), call)):
             return Verdict()
         given, renamed = call.parsed() or {}, claude_names.ARGUMENTS.get(call.name, {})
         tool_input = claude_names.with_their_names(given, renamed)
         if "path" in renamed and isinstance(given.get("path"), str):
             tool_input["file_path"] = os.path.normpath(self._root / os.path.expanduser(given["path"]))  # noqa: PTH111
+        if "NotebookEdit" in _names_of(call):
+            tool_input |= {"notebook_path": tool_input.get("file_path"), "new_source": tool_input.get("new_string")}
         fields: dict[str, Any] = {"tool_input": tool_input, "tool_use_id": call.id}
         if output and event == "PostToolUseFailure":
             fields |= {"error": output.text, "is_interrupt": False}
@@ -205,3 +205,7 @@ class Hooks:
         if context := specific.get("additionalContext"):
             verdict.context.append(str(context))
         verdict.updated_input |= specific.get("updatedInput") or {}
+
+
+def _names_of(call: Call) -> tuple[str, ...]:
+    return claude_names.spellings(call.name, (call.parsed() or {}).get("path"))

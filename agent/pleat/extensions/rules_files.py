@@ -45,10 +45,16 @@ def read(file: Path, folder: Path) -> RulesFile:
     """Raises ValueError for one that applies only when somebody names it."""
     fields, _ = front_matter.read(file)
     given: object = next((fields[key] for key in _SCOPE_KEYS if fields.get(key)), [])
-    parts = given if isinstance(given, list) else re.findall(r"(?:\{[^}]*\}|[^,])+", str(given))
-    patterns = tuple(filter(None, (str(each).strip(" \"'") for each in parts)))
+    parts = given if isinstance(given, list) else _listed_in(str(given))
+    patterns = tuple(filter(None, (re.sub("/$", "/**", str(each).strip(" \"'")) for each in parts)))
     if front_matter.is_true(fields.get("alwaysApply")) or {"**", "**/*"} & set(patterns):
         return RulesFile(file, folder)
     if not patterns and file.name.endswith((".mdc", ".instructions.md")):
         raise ValueError("it applies only when it is named")
     return RulesFile(file, folder, patterns)
+
+
+def _listed_in(text: str) -> list[str]:
+    """A list whose patterns start with a bare star is no YAML, and comes as text with its brackets or dashes."""
+    bare = re.sub(r"^\[(.*)\]$", r"\1", text)
+    return re.findall(r"(?:\{[^}]*\}|[^,])+", re.sub(r"(^| )- ", ",", bare))

@@ -201,7 +201,7 @@ class McpClient:
             printed = await asyncio.to_thread(
                 subprocess.check_output,
                 ["sh", "-c", command],
-                cwd=self._root,
+                cwd=self._root / self._settings.cwd,
                 env=self._environment | self._settings.env | told,
                 stdin=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

@@ -84,6 +84,11 @@ PROVIDERS = {
     "llama.cpp": Provider("http://127.0.0.1:8080/v1", local=True),
     "vllm": Provider("http://127.0.0.1:8000/v1", local=True),
 }  # fmt: skip
+KEY_VARIABLES = {
+    "ANTHROPIC_AUTH_TOKEN",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    *(provider.key_variable for provider in PROVIDERS.values()),
+}
 
 
 def origin(address: str) -> tuple[str, str]:

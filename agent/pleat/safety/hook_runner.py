@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 from pleat.config import paths
 from pleat.config.schema import Hook
+from pleat.extensions import claude_names
 from pleat.extensions.hooks import BLOCKS, Ending
 from pleat.safety import hook_files
 from pleat.safety.permissions import claude_rules, rules
@@ -67,6 +68,9 @@ class HookRunner:
         named = tuple(claude_rules.translated(condition))
         if rules.names_tool(named, call.name):
             return True
+        is_unknown = named == (condition,) or ")|" in condition
+        if is_unknown and any(f"{name}(" in condition for name in claude_names.TOOLS.get(call.name, ())):
+            return True  # Pleat cannot judge this condition, and a guard had better run once too often.
         if call.name == Bash.tool_name:
             parts = syntax.parse(str(given.get("command", ""))).parts
             return any(rules.might_be(words, prefix) for prefix in rules.arguments_of(named, "bash") for words in parts)

@@ -342,6 +342,18 @@ async def test_two_switches_in_a_row_keep_the_draft_and_show_the_last_session(pr
         await shows(app, "In the new one.", "half a thought")
 
 
+async def test_all_of_a_paste_into_a_question_is_its_answer(project, server):
+    server.steps = [call("bash", command="touch a")]
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "Go.")
+        await shows(app, "A key and enter")
+        app.post_message(events.Paste("y\nno wait"))
+        await shows(app, "y no wait")
+        await pilot.press("enter")
+        await shows(app, "Done.")
+    assert "y no wait" in server.last.results[0] and not (project.root / "a").exists()
+
+
 async def test_a_chip_opens_a_question_has_one_box_and_ctrl_b_frees_the_turn(project, server):
     command = "sleep 20 && echo a command that is too long to leave room for its size"
     server.steps = [call("bash", command=command)]

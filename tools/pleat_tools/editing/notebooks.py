@@ -39,16 +39,14 @@ class Notebook:
         before, *parts = _HEADING.split(text)
         if before.strip() not in (_LEGEND, ""):
             raise ToolError("Text must follow the heading of a cell, such as [cell: code].")
+        written = list(map(_written, parts[::3], parts[1::3], parts[2::3]))
         unused = {str(n): cell for n, cell in enumerate(self._document["cells"], 1)}
-        cells = []
-        for number, kind, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
-            source, has_output, output = body.removesuffix("\n").partition(_OUTPUT)
-            if has_output and not all(line.startswith("|") for line in output.split("\n") if line):
-                raise ToolError(f"Code for cell {number} must go before its [output], or into a new [cell: code].")
-            cell = unused.pop(number, None) or self._new_cell()
-            is_same = (cell.get("cell_type"), _joined(cell.get("source"))) == (kind, source)
-            cells.append(cell if is_same else _rewritten(cell, kind, source))
-        return cells
+        # An unchanged cell keeps its outputs, even if the model has renumbered it.
+        unchanged = [_take_same(unused, *each) for each in written]
+        return [
+            same or _rewritten(unused.pop(number, None) or self._new_cell(), kind, source)
+            for same, (number, kind, source) in zip(unchanged, written, strict=True)
+        ]
 
     def _new_cell(self) -> Json:
         has_ids = self._document.get("nbformat_minor", 0) >= 5
@@ -71,11 +69,24 @@ def as_shown(path: Path, data: bytes) -> bytes:
     return notebook.text.encode() if notebook else data
 
 
+def _written(number: str | None, kind: str, body: str) -> tuple[str, str, str]:
+    """A cell's number, kind and source."""
+    source, has_output, output = body.removesuffix("\n").partition(_OUTPUT)
+    if has_output and not all(line.startswith("|") for line in output.split("\n") if line):
+        raise ToolError(f"Code for cell {number} must go before its [output], or into a new [cell: code].")
+    return number or "", kind, source
+
+
+def _take_same(unused: dict[str, Json], number: str, kind: str, source: str) -> Json | None:
+    same = [n for n, cell in unused.items() if (cell.get("cell_type"), _joined(cell.get("source"))) == (kind, source)]
+    return unused.pop(number if number in same else same[0]) if same and number else None
+
+
 def _shown(number: int, cell: Json) -> str:
     printed = "\n".join(map(_printed, cell.get("outputs", ())))
-    if len(printed) > LONGEST_OUTPUT:  # Whole lines go, so that no secret is left in halves.
+    if len(printed) > LONGEST_OUTPUT:  # Whole words go, so that no secret is left in halves.
         start, end = printed[: LONGEST_OUTPUT // 2], printed[-LONGEST_OUTPUT // 2 :]
-        printed = "\n".join([start.rpartition("\n")[0], "…", end.partition("\n")[2]])
+        printed = "\n".join([*start.rsplit(maxsplit=1)[:-1], "…", *end.split(maxsplit=1)[1:]])
     output = _OUTPUT + "\n".join(f"| {line}" for line in printed.split("\n")) if printed else ""
     return f"[cell {number}: {cell['cell_type']}]\n{_joined(cell['source'])}{output}"
 

@@ -30,6 +30,8 @@ def new_error(path: Path, old: bytes | None, new: bytes) -> str:
     grammar = next((names for names, suffixes in _GRAMMARS.items() if path.suffix in suffixes.split()), None)
     if not grammar:
         return "" if old is not None and _first_error(path, old) else _first_error(path, new)
+    if old is None and grammar[0] in ("c", "cpp"):
+        return ""  # Macros trip these grammars in half of all sound files, so only a comparison tells anything.
     # A grammar may not know a macro or a recent feature. What it stumbled over before is no news.
     before, after = (_faulty_lines(grammar, data) for data in (old or b"", new))
     added = (f"near line {n}: {one_line(line, 120)}" for n, line in after.items() if line not in before.values())

@@ -47,6 +47,6 @@ async def change(
     summary = diff_summary(diff)
     text = f"{'Created' if old is None else 'Changed'} {name} ({summary})."
     if error := syntax_errors.new_error(path, old and as_utf8(old), as_utf8(new)):
-        text += f"\nThe file now has a syntax error: {error}"
+        text += f"\nThe file now seems to have a syntax error: {error}"
     view = FileView(path=name, line=line, digest=digest(new) if known else "")
     return Output(text=text, summary=summary, diff=diff, file=view)

@@ -22,11 +22,13 @@ from pleat_tools.support.text import Capture
 # Standard input is a lifeline: it closes when Pleat dies, even by `kill -9`, and the watcher then ends the
 # group. The report pipe carries the last directory, the variables and the exit status. Every descendant inherits
 # it, so its closing shows that nothing is left in the background. If something is, a second status follows at its end.
+# After a preamble, the report starts with the variables as that left them.
 _WRAPPER = r"""
 exec 8<&0 </dev/null
 { exec REPORT>&- >/dev/null 2>&1; read -r _ <&8; kill -KILL 0; } &
 bash -c '
-  eval "$PLEAT_EXPORTS"; unset PLEAT_EXPORTS
+  if [ -n "$PLEAT_PREAMBLE" ]; then eval "$PLEAT_PREAMBLE"; { /usr/bin/env -0; printf "\1\0"; } >&REPORT; fi
+  eval "$PLEAT_EXPORTS"; unset PLEAT_PREAMBLE PLEAT_EXPORTS
   pleat_report() {
     local status=$? waited
     { printf "%s\0" "$PWD"; /usr/bin/env -0; printf "\0"; } >&REPORT
@@ -51,7 +53,8 @@ _UNATTENDED = {
     "NO_COLOR": "1",
     "PYTHONUNBUFFERED": "1",
 }
-_SHELLS_OWN = {"_", "PWD", "OLDPWD", "SHLVL", "PLEAT_EXPORTS"}
+_SHELLS_OWN = {"_", "PWD", "OLDPWD", "SHLVL", "PLEAT_PREAMBLE", "PLEAT_EXPORTS"}
+_END_OF_PREAMBLE = b"\0\1\0"
 DEFAULT_SECONDS = 120
 MAX_SECONDS = 3600
 EXPORTS_LIMIT = 100_000  # bytes; Linux takes no longer variable
@@ -96,7 +99,7 @@ class Preamble:
 
     @property
     def script(self) -> str:
-        return "\n".join([exporting(self.variables), *self.scripts.values()])
+        return "\n".join([exporting(self.variables), *self.scripts.values()]).strip()
 
 
 def exporting(variables: Mapping[str, str | None]) -> str:
@@ -127,13 +130,13 @@ class Job:
         self.enclosure = enclosure
         self.command, self.output = command, Capture()
         self.returned, self.ended = asyncio.Event(), asyncio.Event()  # its shell is done; all of it is done
-        self.environment = environment
+        self.first_variables = environment  # those that the command itself started with
         self.started = time.time()
         self._recent = Capture(16_000)  # Unlike `output`, this is never emptied.
         self.on_end = [enclosure.close]
         self.proxy: CommandProxy | None = None
-        self.is_confined = False
         self.end_is_known = False  # The model has been told that it has ended.
+        self.was_read = False  # by the job tool
         self._was_stopped = False
         self._report = b""
         self._output_pipe, output_end = os.pipe()
@@ -191,8 +194,7 @@ class Job:
     def last_variables(self) -> dict[str, str] | None:
         """Those that were exported as its shell ended. None if it ended with no report, as after `exec`."""
         report, complete, _ = self._report.rpartition(b"\0\0\0")
-        pairs = (os.fsdecode(pair).partition("=") for pair in report.split(b"\0")[1:])
-        return {name: value for name, _, value in pairs} if complete else None
+        return _variables(report.partition(b"\0")[2]) if complete else None
 
     def take_output(self) -> str:
         """What it has printed since the last time."""
@@ -204,13 +206,16 @@ class Job:
     def recent_output(self) -> str:
         return self._withhold(self.command, self._recent.text()).rstrip()
 
+    def add_note(self, note: str) -> None:
+        for capture in (self.output, self._recent) if note else ():
+            capture.add(f"\n[{note}]".encode())
+
     def stop_when_too_old(self) -> None:
         """A command that has hung must not run all night. A server may."""
 
         def look() -> None:
             if not self.ended.is_set() and not serves_a_port(self.process_group):
-                self.output.add(note := b"\n[stopped at the limit of an hour]")
-                self._recent.add(note)
+                self.add_note("stopped at the limit of an hour")
                 self.stop()
 
         self.on_end.append(self._loop.call_later(self.started + MAX_SECONDS - time.time(), look).cancel)
@@ -245,10 +250,18 @@ class Job:
     def _read_report(self) -> None:
         data = os.read(self._report_pipe, 1 << 16)
         self._report = (self._report + data)[-(4 << 20) :]
+        if _END_OF_PREAMBLE in self._report:
+            printed, _, self._report = self._report.partition(_END_OF_PREAMBLE)
+            self.first_variables = _variables(printed)
         if not data:
             self._finish()
         elif self.status is not None:
             self.returned.set()
+
+
+def _variables(printed: bytes) -> dict[str, str]:
+    pairs = (os.fsdecode(pair).partition("=") for pair in printed.split(b"\0"))
+    return {name: value for name, _, value in pairs}
 
 
 class Shell:
@@ -300,8 +313,8 @@ class Shell:
         """Keep the variables that a command has exported or unset."""
         if not (after := job.last_variables):
             return
-        names = (name for name in sorted({*job.environment, *after} - _SHELLS_OWN) if re.fullmatch(r"\w+", name))
-        earlier, before = self.exported, job.environment | (self._preamble.variables if job.is_confined else {})
+        earlier, before = self.exported, job.first_variables
+        names = (name for name in sorted({*before, *after} - _SHELLS_OWN) if re.fullmatch(r"\w+", name))
         self.exported = {name: after.get(name) for name in names if after.get(name) != before.get(name)}
         if len(self.exports.encode(errors="replace")) > EXPORTS_LIMIT:
             self.exported = earlier
@@ -310,10 +323,10 @@ class Shell:
         if not self.cwd.is_dir():
             self.cwd = self._root
         enclosure = self._enclose(command, self.cwd, self.restrictions) if confined else Enclosure()
-        own = {"PWD": str(self.cwd), "PLEAT_EXPORTS": f"{self._preamble.script * confined}\n{self.exports}"}
+        own = {"PWD": str(self.cwd), "PLEAT_PREAMBLE": self._preamble.script * confined, "PLEAT_EXPORTS": self.exports}
         variables = {**enclosure.variables, **(proxy.variables if proxy else {})}
         job = Job(command, enclosure, self.cwd, {**self.environment, **_UNATTENDED, **variables, **own}, self._withhold)
-        job.proxy, job.is_confined = proxy, confined
+        job.proxy = proxy
         return job
 
     def keep(self, job: Job) -> int:

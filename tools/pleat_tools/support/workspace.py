@@ -81,8 +81,9 @@ class Workspace:
         return other != self.root and other.exists() and other.samefile(self.root)
 
     def compared(self, name: str | PurePath) -> str:
-        """A path or a pattern in the form in which the file system compares names."""
-        return unicodedata.normalize("NFC", str(name)).casefold() if self.ignores_case else str(name)
+        """A path or a pattern in the form in which names are compared."""
+        composed = unicodedata.normalize("NFC", str(name))  # A user types one form, whichever the file has.
+        return composed.casefold() if self.ignores_case else composed
 
     def holds(self, folders: Iterable[Path], path: Path) -> bool:
         """Whether a path is in any of some folders, however it is spelt."""

@@ -14,8 +14,11 @@ HONOURED = {
     "sandbox.allowUnsandboxedCommands",
 }  # fmt: skip
 _GROUPS = ("permissions", "sandbox", "sandbox.filesystem", "sandbox.network")
+_OBJECTS = (*_GROUPS, "hooks", "env", "enabledPlugins")
 # A key that is not known yet is taken for a guard by its name.
-_HOLDS_BACK = re.compile(r"(^|\.)(deny|denied|block|strict|allowManaged|availableModels|credentials)|^permissions\.dis")
+_HOLDS_BACK = re.compile(
+    r"(^|\.)(deny|denied|block|strict|allowManaged|availableModels|credentials|skillOverrides)|^permissions\.dis"
+)
 
 
 def name_the_rest(source: Source, remarks: Remarks) -> None:
@@ -23,6 +26,9 @@ def name_the_rest(source: Source, remarks: Remarks) -> None:
     if rest.get("permissions.defaultMode") == "plan":
         del rest["permissions.defaultMode"]
     guards = [key for key, value in rest.items() if value and _HOLDS_BACK.search(key)]
+    misshapen = (key for key, value in _keys(source.given) if key in _OBJECTS and value and not isinstance(value, dict))
+    for key in misshapen:
+        remarks.left_out.append(f"{key} in {source.file} is left out: it should be an object, in braces.")
     if guards:
         remarks.left_out.append(f"These limits of {source.file} do not hold in Pleat: {listed(guards, 50)}.")
     if others := [key for key in rest if key not in guards]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pleat.config import paths
 from pleat.config.claude_code import sources
 from pleat.config.claude_code.sources import Remarks, Source, items, table
 from pleat.config.json_files import read_object
@@ -23,6 +22,7 @@ class Plugin:
     folder: Path
     data: Path
     manifest: dict[str, Any]
+    is_users: bool  # If not, only the project has enabled it.
 
     @property
     def variables(self) -> dict[str, str]:
@@ -36,8 +36,9 @@ class Plugin:
     def sections(self, key: str, usual_file: str, remarks: Remarks) -> Iterator[tuple[Path, dict[str, Any]]]:
         """Its hooks or its servers, each with the file that has them."""
         listed_parts = items(self.manifest.get(key))
-        names = [usual_file, *(each for each in listed_parts if isinstance(each, str))]
-        for file in (file for file in dict.fromkeys(self.folder / name for name in names) if file.is_file()):
+        names = [usual_file] * (self.folder / usual_file).is_file()
+        names += (each for each in listed_parts if isinstance(each, str))
+        for file in dict.fromkeys(self.folder / name for name in names):
             try:
                 given = read_object(file)
                 yield file, table(given, key) if key in given else given
@@ -51,17 +52,20 @@ class Plugin:
 def enabled(settings: list[Source], folders: list[Path], remarks: Remarks) -> list[Plugin]:
     home, found = sources.home() / "plugins", []
     wanted = {id: is_on for source in settings for id, is_on in source.table("enabledPlugins").items()}
-    installed = table(paths.read_store(home / "installed_plugins.json"), "plugins") if wanted else {}
+    installed = table(sources.read_if_there(home / "installed_plugins.json", remarks), "plugins") if wanted else {}
     for id in (id for id, is_on in wanted.items() if is_on):
         installs = [table(each) for each in items(installed.get(id))]
         here = (each for each in installs if each.get("projectPath") in (None, *map(str, folders)))
-        folder = next((Path(str(each.get("installPath"))) for each in (*here, *installs)), None)
+        folder = next((Path(str(each.get("installPath"))) for each in here), None)
         if not folder or not folder.is_absolute() or not folder.is_dir():
-            remarks.left_out.append(f"The plugin {id} is left out, with any hooks: Claude Code has not installed it.")
+            remarks.left_out.append(
+                f"The plugin {id} is left out, with any hooks: Claude Code has not installed it here."
+            )
             continue
-        manifest = paths.read_store(folder / _MANIFEST)
+        manifest = sources.read_if_there(folder / _MANIFEST, remarks)
         name = str(manifest.get("name") or id.partition("@")[0])
-        found.append(Plugin(name, folder, home / "data" / re.sub(r"[^\w-]", "-", id), manifest))
+        is_users = any(each.table("enabledPlugins").get(id) for each in settings if each.scope != "project")
+        found.append(Plugin(name, folder, home / "data" / re.sub(r"[^\w-]", "-", id), manifest, is_users))
         if rest := [part for part in _NOT_USED if part in manifest or (folder / part).exists()]:
             remarks.unused.append(f"These parts of the plugin {id} are not used: {listed(rest)}.")
     return found

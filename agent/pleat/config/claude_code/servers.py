@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from pleat.config import paths
 from pleat.config.claude_code import sources
 from pleat.config.claude_code.sources import Remarks, Source, items, table
 from pleat.config.merging import unset_variables
@@ -22,16 +22,15 @@ class Entry:
     name: str
     given: dict[str, Any]
     file: Path
-    variables: dict[str, str] = field(default_factory=dict)  # a plugin's
+    variables: dict[str, str] = field(default_factory=dict)  # its plugin's, or its project's
 
 
 class UsersState:
     """~/.claude.json, in which Claude Code keeps the user's servers: those for all projects, and for each."""
 
-    def __init__(self, folders: list[Path]) -> None:
-        is_moved = sources.home() != Path.home() / ".claude"
-        self._file = (sources.home() if is_moved else Path.home()) / ".claude.json"
-        self._given = paths.read_store(self._file)
+    def __init__(self, folders: list[Path], remarks: Remarks) -> None:
+        self._file = sources.state_file()
+        self._given = sources.read_if_there(self._file, remarks)
         self.of_project = [table(self._given, "projects", str(folder)) for folder in folders]
 
     def everywhere(self) -> list[Entry]:
@@ -52,17 +51,20 @@ def is_turned_off(entry: Entry, settings: list[Source], state: UsersState) -> bo
     def named(key: str) -> Iterator[Any]:
         return (each for given in lists for each in items(given.get(key)))
 
-    def is_among(key: str) -> bool:
+    def is_among(servers: Iterable[Any]) -> bool:
         command = [entry.given.get("command"), *items(entry.given.get("args"))]
-        facts = {"serverName": entry.name, "serverCommand": command, "serverUrl": entry.given.get("url")}
-        return any(facts.get(name) == value for each in named(key) for name, value in table(each).items())
+        return any(
+            each.get("serverName") == entry.name
+            or each.get("serverCommand") == command
+            or fnmatchcase(str(entry.given.get("url", "")), str(each.get("serverUrl")))
+            for each in map(table, servers)
+        )
 
-    has_an_allow_list = any("allowedMcpServers" in given for given in lists)
     return (
         entry.name in named("disabledMcpServers")
         or (entry.file.name == ".mcp.json" and entry.name in named("disabledMcpjsonServers"))
-        or is_among("deniedMcpServers")
-        or (has_an_allow_list and not is_among("allowedMcpServers"))
+        or is_among(named("deniedMcpServers"))
+        or not all(is_among(items(given["allowedMcpServers"])) for given in lists if "allowedMcpServers" in given)
     )
 
 
@@ -74,6 +76,7 @@ def translated(entry: Entry, variables: dict[str, str], remarks: Remarks) -> dic
         server["timeout_seconds"] = given.pop("timeout") / 1000
     if "headersHelper" in given:
         server["headers_helper"] = given.pop("headersHelper")
+        server["cwd"] = entry.variables.get("CLAUDE_PLUGIN_ROOT", str(entry.file.parent))  # not any project's folder
     if known := {ours: oauth.pop(theirs) for theirs, ours in _OAUTH_KEYS.items() if theirs in oauth}:
         server["oauth"] = known
     if entry.variables:

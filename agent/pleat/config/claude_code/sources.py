@@ -1,5 +1,6 @@
 """Claude Code's settings files."""
 
+import json
 import os
 import sys
 from dataclasses import dataclass, field
@@ -39,6 +40,17 @@ def home() -> Path:
     return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
 
 
+def state_file() -> Path:
+    is_moved = home() != Path.home() / ".claude"
+    return (home() if is_moved else Path.home()) / ".claude.json"
+
+
+def users_programs() -> list[Path]:
+    """Where the user names programs that run outside the sandbox. Only its folder can guard a file that is absent."""
+    settings = home() / "settings.json"
+    return [path.resolve() for path in (settings if settings.exists() else home(), state_file(), home() / "plugins")]
+
+
 def project_folders(root: Path) -> list[Path]:
     return [
         folder for folder in dict.fromkeys((repository_root(root) or root, root)) if folder != Path.home().resolve()
@@ -54,12 +66,21 @@ def read(folders: list[Path], remarks: Remarks) -> list[Source]:
     }
     found = []
     for scope, files in places.items():
-        for file in filter(os.path.isfile, files):
+        for file in filter(os.path.lexists, files):
             try:
                 found.append(Source(file, scope, read_object(file)))
             except UsageError as error:
                 remarks.left_out.append(f"Any deny rules and hooks in this file do not hold: {error}")
     return found
+
+
+def read_if_there(file: Path, remarks: Remarks) -> dict[str, Any]:
+    """For the files that Claude Code writes itself. They may be large."""
+    try:
+        return table(json.loads(file.read_bytes())) if file.exists() else {}
+    except (OSError, ValueError) as error:
+        remarks.left_out.append(f"{file} is left out, with any hooks and servers that it names: {error}.")
+        return {}
 
 
 def table(value: Any, *keys: str) -> dict[str, Any]:

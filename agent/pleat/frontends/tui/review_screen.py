@@ -15,6 +15,7 @@ from textual.widgets import Input, OptionList, Static
 from pleat.errors import PleatError
 from pleat.frontends.tui.look import Palette, hints, palette_of, plain, tell
 from pleat.frontends.tui.widgets import render
+from pleat.frontends.tui.widgets.line_input import LineInput
 from pleat.session import Session
 from pleat.views import diff_lines
 from pleat.views.diff_lines import DiffLine
@@ -63,7 +64,7 @@ class ReviewScreen(Screen[str]):
             with Vertical(classes="pane"):
                 yield Static(id="about")
                 yield OptionList(id="lines")
-        yield Input(select_on_focus=False)
+        yield LineInput(select_on_focus=False)
         keys = ["tab lines", "w why", "r revert", "u undo", "c comment", "b bisect"]
         keys = ["m merge", *keys, "esc back"] if self._merge else [*keys, "s scope", "esc back"]
         yield Static(hints(palette_of(self.app), *keys), classes="hints")

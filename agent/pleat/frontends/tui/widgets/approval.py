@@ -12,6 +12,7 @@ from textual.widgets import Input, Static
 from pleat.frontends.tui.editor import edited
 from pleat.frontends.tui.look import hints, palette_of, plain
 from pleat.frontends.tui.widgets import render
+from pleat.frontends.tui.widgets.line_input import LineInput
 from pleat.transcript.answers import EDIT_PLAN, Answer
 from pleat.transcript.live import Question
 
@@ -44,7 +45,7 @@ class Approval(Vertical):
         if choices:
             yield Static(Text("\n" if question.options else "  ").join(choices), id="choices")
         in_words = "your own answer" if question.kind in ("choice", "plan") else "what to do instead"
-        yield Input(placeholder=f"A key and enter, or {in_words}" if choices else "Type your answer")
+        yield LineInput(placeholder=f"A key and enter, or {in_words}" if choices else "Type your answer")
 
     def take_focus(self) -> None:
         self.query_one(Input).focus()
