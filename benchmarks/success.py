@@ -23,6 +23,7 @@ from typing import Any
 import success_jobs
 from success_jobs import BenchmarkJob
 
+from pleat.compaction.budget import ONLY_WHEN_FORCED
 from pleat.config import paths
 from pleat.journal import Journal
 from pleat.transcript import storage
@@ -30,7 +31,6 @@ from pleat.transcript.events import Reply, Spend, Summary, relative_prices
 
 BAR = 0.95  # Success with compaction should be at least this share of success without.
 ARMS = ("on", "off")
-NEVER = ["keep_recent_tool_results=1000000", "threshold_tokens=auto", "thresholds.semantic_compact=1"]
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Benchmark:
         """Returns why the turn must be made again, or nothing. A limit that the model ran into counts as its result."""
         given, folder = self._given, self._folder / run.name
         changes = [f"agent_loop.cwd={folder / 'work'}", f"transcript_dir={folder / 'transcripts'}"]
-        changes += [f"llm.context_window={given.window}"] if run.arm == "on" else NEVER
+        changes += [f"llm.context_window={given.window}"] if run.arm == "on" else ONLY_WHEN_FORCED
         if given.max_cost:
             left = given.max_cost - sum(self._traffic(each)["cost"] or 0 for each in self.runs)
             if left <= 0:

@@ -1,9 +1,12 @@
 """Estimating tokens with no network. The context corrects these counts by the server's own."""
 
 import base64
+import contextlib
 import gzip
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextvars import ContextVar
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
@@ -26,6 +29,7 @@ _PATTERN = (
 
 _encoding: "Future[Encoding]" = Future()
 _claimed = threading.Lock()
+_BY_BYTES = ContextVar("by_bytes", default=False)
 
 
 def load() -> "Encoding":
@@ -51,7 +55,17 @@ def rough(text: str) -> int:
 
 def count(text: str) -> int:
     """The same text always gets the same count, whether or not the vocabulary has been loaded yet."""
-    return rough(text) if _floor_is_enough(text) else max(rough(text), encoded(text))
+    return rough(text) if _BY_BYTES.get() or _floor_is_enough(text) else max(rough(text), encoded(text))
+
+
+@contextlib.contextmanager
+def by_bytes() -> Iterator[None]:
+    """Meanwhile, every count is the floor."""
+    before = _BY_BYTES.set(True)
+    try:
+        yield
+    finally:
+        _BY_BYTES.reset(before)
 
 
 def _floor_is_enough(text: str) -> bool:

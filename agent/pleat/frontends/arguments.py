@@ -13,7 +13,7 @@ COMMANDS = {
     "stop": "End a session that is running.",
     "review": "Show what a session changed, with the cause of each change and what needs a look.",
     "replay": "Play a session of Pleat, Claude Code, Codex or pi.",
-    "simulate": "Show what other compaction settings would have cost and kept.",
+    "simulate": "Show what your recorded sessions would have cost with Pleat.",
     "sessions": "List this project's sessions, and how each stands.",
     "doctor": "Check the settings, the model and the tools.",
     "clean": "Remove what this project's commands have cached in the sandbox.",
@@ -111,13 +111,17 @@ def add_command_options(parser: argparse.ArgumentParser, name: str) -> None:
             add("--plain", dest="form", action="store_const", const="plain", help="Print it as text.")
             add("--stats", dest="form", action="store_const", const="stats", help="Print a line for each step.")
             add("--requests", dest="form", action="store_const", const="requests", help="Print each request as JSON.")
+            add("--atif", dest="form", action="store_const", const="atif", help="Print it as Harbor's trajectory.")
         case "review":
             add("name", nargs="?", metavar="ID|FILE", help="The default is this folder's last session.")
             add("--scope", default="", metavar="turn|#ID|base|REF", help="One turn, or all since a branch.")
             add("--plain", dest="form", action="store_const", const="plain", help="Print it as Markdown.")
             add("--json", dest="form", action="store_const", const="json", help="Print it as one JSON object.")
         case "simulate":
-            add("names", nargs="+", metavar="FILE|ID")
+            add(
+                "names", nargs="*", metavar="FILE|ID", help="With none, all your sessions of Claude Code, Codex and pi."
+            )
+            add("--model", metavar="NAME", help="Go by this model's cache, not the recorded one's.")
             add("--window", type=int, metavar="TOKENS", help="Use this window, not the session's own.")
             _add_set_option(parser, "Also try this context_compact setting.")
         case "sessions":

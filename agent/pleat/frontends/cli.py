@@ -2,6 +2,7 @@
 
 import gc
 import io
+import json
 import os
 import sys
 from argparse import Namespace
@@ -19,7 +20,6 @@ from pleat.frontends import arguments
 from pleat.frontends.keeping import starting, terminal
 from pleat.masking.secrets import Secrets
 from pleat.transcript import sessions, storage
-from pleat.transcript.events import Event
 from pleat.views.rows import printable
 
 
@@ -94,7 +94,7 @@ def _replay(given: Namespace) -> int:
     tether = starting.split(is_attached=True) if not given.form and terminal.is_there() else None
 
     from pleat.frontends import launch
-    from pleat.replay import printing
+    from pleat.replay import atif, opening, printing
 
     settings = _stored_settings(given.file)
     if tether:
@@ -102,7 +102,12 @@ def _replay(given: Namespace) -> int:
             return launch.play(given.name, settings, launch.Options(file=given.file, tether=tether), stack)
     if not given.name:
         raise UsageError("Name a file, a session's id, or sample.")
-    _print(getattr(printing, given.form or "plain")(_events(given.name, settings)))
+    path = opening.locate(given.name, settings)
+    events = opening.events_of(path, _tell)
+    if given.form == "atif":
+        print(json.dumps(atif.trajectory(events, path), indent=1))
+    else:
+        _print(getattr(printing, given.form or "plain")(events))
     return 0
 
 
@@ -131,21 +136,19 @@ def _review(given: Namespace) -> int:
 
 
 def _simulate(given: Namespace) -> None:
-    import asyncio
-
-    from pleat.replay import simulate
+    from pleat.frontends import simulating
 
     if given.window is not None and given.window < 4000:
         raise UsageError("--window should be at least 4000.")
     settings = _stored_settings(given.file)
-    tried = simulate.presets(settings.context_compact)
-    if given.changes:
-        tried[" ".join(given.changes)] = _stored_settings(given.file, given.changes).context_compact
-    recordings = [_events(name, settings) for name in given.names]
-    windows = sorted({given.window or simulate.window_of(events) for events in recordings})
-    print(f"In a window of {' or '.join(f'{window:,}' for window in windows)} tokens. --window changes that.\n")
-    _print(simulate.table(asyncio.run(simulate.compare(recordings, tried, given.window))))
-    print(simulate.LEGEND)
+    changed = _stored_settings(given.file, given.changes).context_compact if given.changes else None
+    if given.names:
+        tried = {" ".join(given.changes): changed} if changed else {}
+        simulating.compare(given.names, settings, tried, given.window, given.model or "")
+    elif given.window or given.model:
+        raise UsageError("--window and --model go with files. Your own bill is at each recording's own.")
+    else:
+        simulating.own_bill(changed or settings.context_compact)
 
 
 def _sessions(given: Namespace) -> None:
@@ -255,16 +258,6 @@ def _stored_config(file: Path | None, changes: Iterable[str] = ()) -> Configurat
     except Untrusted as untrusted:
         _tell(f"{untrusted.file} is left out until `pleat trust`.")
         return loading.load(file, flags=flags, with_model=False, with_project=False)
-
-
-def _events(name: str, settings: Settings) -> list[Event]:
-    from pleat.replay import opening
-    from pleat.replay.importers import recording
-
-    loaded = recording.load(opening.locate(name, settings))
-    if loaded.skipped:
-        _tell(f"{name}: skipped {loaded.skipped} unknown or damaged entries.")
-    return loaded.events
 
 
 def _print(lines: Iterable[str]) -> None:

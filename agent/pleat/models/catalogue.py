@@ -32,7 +32,7 @@ class ModelInfo:
 
 
 async def info(llm: Llm) -> ModelInfo:
-    listed_window, prices = await asyncio.to_thread(_listed, llm)
+    listed_window, prices = await asyncio.to_thread(listed, llm)
     if llm.provider == "chatgpt":
         prices = None  # A plan is not paid by the token.
     if given := llm.prices:
@@ -57,7 +57,7 @@ def _for_input(model: str, window: int | None) -> int | None:
 
 
 async def listed_prices(llm: Llm) -> Prices | None:
-    return (await asyncio.to_thread(_listed, llm))[1]
+    return (await asyncio.to_thread(listed, llm))[1]
 
 
 def learn_window(llm: Llm, stated: int, window: int) -> None:
@@ -75,8 +75,8 @@ async def models(llm: Llm, timeout: float = 5) -> list[dict[str, Any]] | None:
     root = root.rstrip("/")
     if PROVIDERS[llm.provider].protocol == "messages":
         root = root.removesuffix("/v1") + "/v1"
-    listed = await _get(llm, f"{root}/models{mark}{query}", timeout)
-    entries = listed.get("data") if isinstance(listed, dict) else listed
+    served = await _get(llm, f"{root}/models{mark}{query}", timeout)
+    entries = served.get("data") if isinstance(served, dict) else served
     return [e for e in entries if isinstance(e, dict) and "id" in e] if isinstance(entries, list) else None
 
 
@@ -142,7 +142,7 @@ async def _get(llm: Llm, address: str, timeout: float, posted: dict[str, str] | 
     return None
 
 
-def _listed(llm: Llm) -> tuple[int | None, Prices | None]:
+def listed(llm: Llm) -> tuple[int | None, Prices | None]:
     """genai-prices takes half a second to import, so its answers are kept."""
     provider = PROVIDERS[llm.provider]
     if provider.local:

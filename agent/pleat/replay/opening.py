@@ -1,5 +1,6 @@
 """From what the user names to a file that can be played or resumed."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from pleat.config import paths
@@ -7,6 +8,7 @@ from pleat.config.schema import Settings
 from pleat.errors import UsageError
 from pleat.replay.importers import recording
 from pleat.transcript import sessions, storage
+from pleat.transcript.events import Event
 
 
 def locate(name: str, settings: Settings) -> Path:
@@ -31,3 +33,10 @@ def resumable(path: Path, settings: Settings) -> Path:
             f"That session's files are in a worktree. `pleat attach {sessions.session_id(path)}` goes there."
         )
     return sessions.copy(recording.load(path).events, settings, path)
+
+
+def events_of(path: Path, tell: Callable[[str], None]) -> list[Event]:
+    loaded = recording.load(path)
+    if loaded.skipped:
+        tell(f"{path}: skipped {loaded.skipped} unknown or damaged entries.")
+    return loaded.events

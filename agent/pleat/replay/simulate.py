@@ -1,7 +1,7 @@
 """What other compaction settings would have cost and kept. The real policies run; only the model is missing."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from pleat import loop
@@ -17,7 +17,7 @@ from pleat.providers import traits
 from pleat.replay.look_ups import Needs
 from pleat.replay.recorded_disk import RecordedDisk
 from pleat.steps.results import ResultRecorder
-from pleat.transcript.events import Call, Event, Reply, Result, Setup, Summary, Usage, User, relative_prices
+from pleat.transcript.events import Call, Event, Prices, Reply, Result, Setup, Summary, Usage, User, relative_prices
 from pleat.transcript.text import text_of
 from pleat.views.meter import sparkline
 from pleat_tools.support.values import Output
@@ -38,8 +38,17 @@ A recorded model cannot react to what is missing, so none of this measures task 
 
 
 @dataclass
+class Requests:
+    """Those that one recorded step has led to. Its own is the last, and has no output."""
+
+    usages: list[Usage] = field(default_factory=list)
+    has_look_up: bool = False
+
+
+@dataclass
 class Score:
     cost: float = 0  # in input tokens
+    requests: dict[int, Requests] = field(default_factory=dict)  # by the id of the recorded reply
     sizes: list[int] = field(default_factory=list)
     summaries: int = 0
     rewrites: int = 0
@@ -79,10 +88,11 @@ class Run:
         self.compactor = Compactor(self.journal, self._settings, self._summarise, self._disk, weights)
         self._results = ResultRecorder(self.compactor)
         self._cache = SimulatedCache()
+        self._requests = Requests()
         self._now = 0.0
         self.journal.clock = lambda: self._now
 
-    async def play(self, events: list[Event], model: str = "") -> None:
+    async def play(self, events: list[Event], model: str = "", prices: Prices | None = None) -> None:
         """It goes by the cache and the prices of the recorded model, unless another `model` is named."""
         recorded = next((event for event in reversed(events) if isinstance(event, Setup)), Setup(model="simulated"))
         sizes = budget.sizes(
@@ -93,7 +103,7 @@ class Run:
         billing = {
             "recorded_traits": known,
             "cache_seconds": known.cache_seconds,
-            "prices": None if model else recorded.prices,
+            "prices": prices if model else recorded.prices,
         }
         self.journal.record(recorded.model_copy(update={**sizes, **prompt, **billing}))
         branch = Context.of(events).branch
@@ -115,6 +125,7 @@ class Run:
     async def _step(self, reply: Reply, results: list[Result]) -> None:
         if results and all(result.is_look_up for result in results):
             return  # The recorded compaction caused this step. The simulated one causes its own.
+        self._requests = self.score.requests[reply.id] = Requests()
         outputs = {result.call_id: result.output for result in results}
         step = [(call, outputs[call.id]) for call in reply.calls if call.id in outputs]
         await self._request()
@@ -125,7 +136,8 @@ class Run:
             ]
             self._record(truncate.reply(Reply(calls=tuple(calls))), list(zip(calls, fetched, strict=True)))
             self.score.look_ups += 1
-            self.score.cost += self._weigh(Usage(output=LOOK_UP_TOKENS))
+            self._requests.has_look_up = True
+            self._pay(Usage(output=LOOK_UP_TOKENS))
             await self._request()
         self._record(reply, step)
         self._needs.note(reply.reasoning + reply.text)
@@ -159,7 +171,7 @@ class Run:
         if question.before is not None:
             self._bill(list(itertools.takewhile(lambda item: item.id != question.before, self.context.items.values())))
         asked = tokens.count(question.prompt)
-        self.score.cost += self._weigh(Usage(input=asked, written=asked, output=length))
+        self._pay(Usage(input=asked, written=asked, output=length))
         self.score.summaries += 1
         text = "done" + " and" * (length - 1)
         self.journal.record(question.model_copy(update={"text": text}))
@@ -167,21 +179,22 @@ class Run:
 
     def _bill(self, items: list[Item]) -> int:
         usage = self._cache.request(self.context, items, self._now)
-        self.score.cost += self._weigh(usage)
+        self._pay(usage)
         return usage.input
 
-    def _weigh(self, usage: Usage) -> float:
+    def _pay(self, usage: Usage) -> None:
+        self._requests.usages.append(usage)
         prices = self.context.setup.billing
-        return prices.of(usage) * 1e6 / prices.input if prices.input else relative_prices().of(usage)
+        self.score.cost += prices.of(usage) * 1e6 / prices.input if prices.input else relative_prices().of(usage)
 
 
 async def compare(
-    sessions: list[list[Event]], settings: dict[str, ContextCompact | None], window: int | None
+    sessions: Iterable[list[Event]], settings: dict[str, ContextCompact | None], window: int | None, model: str = ""
 ) -> dict[str, Score]:
     scores = {name: Score() for name in settings}
     for events in sessions:
         for name, setting in settings.items():
-            await Run(setting, window or window_of(events), scores[name]).play(events)
+            await Run(setting, window or window_of(events), scores[name]).play(events, model)
     return scores
 
 

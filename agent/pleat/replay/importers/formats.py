@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pleat_tools.support.text import clean
@@ -34,6 +34,7 @@ class Part:
     arguments: dict[str, Any] = field(default_factory=dict)
     ok: bool = True
     model: str = ""
+    reply: str = ""  # Claude Code writes one reply as several entries, all with this id.
 
 
 def on_live_branch(entries: list[Record]) -> list[Record]:
@@ -114,7 +115,7 @@ def parts_of(entry: Record) -> list[Part]:
         case {"type": "response_item", "payload": dict(item)}:
             return list(_codex(item))
         case {"type": "user" | "assistant" | "message", "message": dict(message)} | ({"role": _} as message):
-            return list(_message(message))
+            return [replace(part, reply=str(message.get("id") or "")) for part in _message(message)]
         case {"type": str(kind)} if kind in _BOOKKEEPING:
             return []
     raise LookupError

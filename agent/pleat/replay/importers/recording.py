@@ -4,19 +4,19 @@ import contextlib
 import importlib
 import json
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from pleat.compaction import budget, truncate
 from pleat.config.schema import ContextCompact
-from pleat.context import tokens
 from pleat.errors import UsageError
 from pleat.journal import Journal
 from pleat.masking.secrets import Secrets
-from pleat.replay.importers import calls, formats
+from pleat.replay.importers import calls, charges, formats
+from pleat.replay.importers.charges import Charge
 from pleat.replay.importers.formats import Part
 from pleat.transcript import storage
 from pleat.transcript.events import FORMAT, Event, Header, Notice, Reply, Setup, Usage, User
@@ -29,6 +29,11 @@ UNPACKED_LIMIT = 1 << 30
 class Recording:
     events: list[Event]
     skipped: int  # lines that were damaged or of an unknown kind
+    charges: dict[int, list[Charge]] = field(default_factory=dict)  # by the id of a reply; its own is the last
+
+
+class Empty(UsageError):
+    """The file has entries that are known, but no conversation."""
 
 
 def sample() -> Path:
@@ -41,9 +46,10 @@ def sample() -> Path:
     )
 
 
-def load(path: Path) -> Recording:
+def load(path: Path, masks: bool = True) -> Recording:
+    """Masking is slow, and is needless where no text is shown or sent."""
     with _unpacked(path) as plain:
-        return _load(plain, path)
+        return _load(plain, path, masks)
 
 
 @contextlib.contextmanager
@@ -66,30 +72,47 @@ def _unpacked(path: Path) -> Iterator[Path]:
         yield plain
 
 
-def _load(path: Path, origin: Path) -> Recording:
-    if storage.header_of(path):
+def _load(path: Path, origin: Path, masks: bool) -> Recording:
+    if not _is_an_array(path) and storage.header_of(path):
         events, damaged = storage.read(path)
         return Recording(events, len(damaged))
-    tokens.load()
-    parts: list[tuple[Part, float]] = []
-    entries, skipped = [], 0
-    for line in storage.lines(path):
+    entries, skipped = _entries(path, masks)
+    parts: list[tuple[Part | Charge, float]] = []
+    model = ""
+    for entry in formats.on_live_branch(entries):
         try:
+            model, charge = charges.model_named_in(entry) or model, charges.charge_of(entry)
+            parts += [(part, _time(entry)) for part in formats.parts_of(entry)]
+            parts += [(replace(charge, model=charge.model or model), _time(entry))] if charge else []
+        except (LookupError, TypeError, AttributeError, ValueError):
+            skipped += 1
+    if not any(isinstance(part, Part) and part.kind in ("user", "text") for part, _ in parts):
+        fault = UsageError if skipped else Empty
+        raise fault(f"{origin} is not a transcript of Pleat, Claude Code, Codex or pi, nor chat messages as JSON.")
+    return _Builder(origin, parts, skipped).build()
+
+
+def _is_an_array(path: Path) -> bool:
+    return next(storage.lines(path), b"").lstrip().startswith(b"[")
+
+
+def _entries(path: Path, masks: bool) -> tuple[list[dict[str, Any]], int]:
+    """With the number of those that are damaged."""
+    texts: Iterable[str | bytes] = storage.lines(path)
+    if _is_an_array(path):
+        with contextlib.suppress(ValueError, RecursionError):
+            texts = map(json.dumps, json.loads(b"".join(storage.lines(path))))
+    entries, skipped = [], 0
+    for text in texts:
+        try:
+            entry = dict(json.loads(text))
+            entry.pop("toolUseResult", None)  # Claude Code's second copy of a result
             entries.append(
-                dict(json.loads(Secrets().mask(json.dumps(json.loads(line), ensure_ascii=False), said=True)))
+                json.loads(Secrets().mask(json.dumps(entry, ensure_ascii=False), said=True)) if masks else entry
             )
         except (ValueError, TypeError, RecursionError):
             skipped += 1
-    for entry in formats.on_live_branch(entries):
-        try:
-            parts += [(part, _time(entry)) for part in formats.parts_of(entry)]
-        except (LookupError, TypeError, AttributeError, ValueError):
-            skipped += 1
-    if not any(part.kind == "user" or part.kind == "text" for part, _ in parts):
-        raise UsageError(
-            f"{origin} is not a transcript of Pleat, Claude Code, Codex or pi, nor chat messages as JSONL."
-        )
-    return Recording(_events(origin, parts, skipped), skipped)
+    return entries, skipped
 
 
 def _time(entry: dict[str, Any]) -> float:
@@ -97,47 +120,71 @@ def _time(entry: dict[str, Any]) -> float:
     return datetime.fromisoformat(stamp).timestamp() if isinstance(stamp, str) else 0
 
 
-def _events(path: Path, parts: list[tuple[Part, float]], skipped: int) -> list[Event]:
-    journal, now = Journal(), parts[0][1]
-    journal.clock = lambda: now
-    journal.record(Header(format=FORMAT, workspace="", origin=str(path)))
-    # The source's own summaries are left out, so the window is made to hold the whole of it.
-    window = max(200_000, round(sum(len(part.text) + len(str(part.arguments)) for part, _ in parts) * 0.36, -4))
-    model = next((part.model for part, _ in parts if part.model), "imported")
-    journal.record(Setup(model=model, **budget.sizes(int(window), 8192, ContextCompact())))
-    unknown = f" Entries that were unknown or damaged, and were skipped: {skipped}." if skipped else ""
-    journal.record(Notice(text=f"Imported from {path.name}.{unknown}"))
-    results = {part.id: part for part, _ in parts if part.kind == "result"}
-    step: list[Part] = []
+class _Builder:
+    """Parts become events. A step ends when the next one begins, since its results may come between its calls."""
 
-    def end_step() -> None:
+    def __init__(self, path: Path, parts: list[tuple[Part | Charge, float]], skipped: int) -> None:
+        self._parts = parts
+        self._journal = journal = Journal()
+        self._recording = Recording([], skipped)
+        said = [part for part, _ in parts if isinstance(part, Part)]
+        self._results = {part.id: part for part in said if part.kind == "result"}
+        self._step: list[Part] = []
+        self._charges: dict[str, Charge] = {}  # of the step, by key
+        self._charged: set[str] = set()
+        self._now = parts[0][1]
+
+        journal.clock = lambda: self._now
+        journal.record(Header(format=FORMAT, workspace="", origin=str(path)))
+        # The source's own summaries are left out, so the window is made to hold the whole of it.
+        window = max(200_000, round(sum(len(part.text) + len(str(part.arguments)) for part in said) * 0.36, -4))
+        model = next((part.model for part, _ in parts if part.model), "imported")
+        journal.record(Setup(model=model, **budget.sizes(int(window), 8192, ContextCompact())))
+        unknown = f" Entries that were unknown or damaged, and were skipped: {skipped}." if skipped else ""
+        journal.record(Notice(text=f"Imported from {path.name}.{unknown}"))
+
+    def build(self) -> Recording:
+        journal, has_results = self._journal, False
+        for part, time in self._parts:
+            if isinstance(part, Charge):
+                self._charges |= {} if part.key in self._charged else {part.key: part}
+            elif part.kind == "result":
+                has_results = True
+            elif part.kind in ("text", "reasoning", "call"):
+                if has_results and not (part.reply and self._step and part.reply == self._step[-1].reply):
+                    self._end_step()
+                has_results, self._now = False, time or self._now
+                self._step.append(part)
+            else:
+                self._end_step()
+                self._now = time or self._now
+                if part.kind == "user":
+                    journal.record(truncate.user(journal.next_id, User(text=part.text), _WHOLE))
+                elif part.text:
+                    journal.record(Notice(text=part.text, level="info" if part.ok else "warning"))
+        self._end_step()
+        return replace(self._recording, events=journal.context.branch)
+
+    def _end_step(self) -> None:
+        journal, step, self._step = self._journal, self._step, []
         made = [
             (call, output)
-            for part in step
+            for n, part in enumerate(step)
             if part.kind == "call"
-            for call, output in calls.translated(part, results.get(part.id), f"{journal.next_id}-{step.index(part)}")
+            for call, output in calls.translated(part, self._results.get(part.id), f"{journal.next_id}-{n}")
         ]
         text, reasoning = (
             "\n\n".join(p.text for p in step if p.kind == kind and p.text) for kind in ("text", "reasoning")
         )
-        if made or text or reasoning:
-            reply = truncate.reply(Reply(text=text, reasoning=reasoning, calls=tuple(call for call, _ in made)))
-            usage = Usage(input=journal.context.tokens, output=reply.tokens, estimated=True)
-            journal.record(reply.model_copy(update={"usage": usage}))
+        if not (made or text or reasoning):
+            return
+        if self._charges:
+            self._recording.charges[journal.next_id] = list(self._charges.values())
+            self._charged.update(self._charges)
+            self._charges = {}
+        reply = truncate.reply(Reply(text=text, reasoning=reasoning, calls=tuple(call for call, _ in made)))
+        usage = Usage(input=journal.context.tokens, output=reply.tokens, estimated=True)
+        journal.record(reply.model_copy(update={"usage": usage}))
         for call, output in made:
             if output:
                 journal.record(truncate.result(journal.next_id, call.id, output, _WHOLE))
-        step.clear()
-
-    for part, time in parts:
-        if part.kind in ("text", "reasoning", "call"):
-            step.append(part)
-        else:
-            end_step()
-        now = time or now
-        if part.kind == "user":
-            journal.record(truncate.user(journal.next_id, User(text=part.text), _WHOLE))
-        elif part.kind == "notice" and part.text:
-            journal.record(Notice(text=part.text, level="info" if part.ok else "warning"))
-    end_step()
-    return journal.context.branch

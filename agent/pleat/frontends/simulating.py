@@ -1,0 +1,78 @@
+"""`pleat simulate`."""
+
+import asyncio
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from pleat.config.schema import ContextCompact, Settings
+from pleat.errors import UsageError
+from pleat.frontends.headless import tell
+from pleat.replay import opening, simulate
+from pleat.replay.bill import gathering, report
+from pleat.replay.bill.pricing import SessionBill
+from pleat.transcript.events import Event
+from pleat.views.rows import printable
+from pleat_tools.support.text import listed, plural
+
+PROGRESS_LINES = 10  # where a line cannot be written over
+
+
+def own_bill(settings: ContextCompact) -> None:
+    if not (paths := gathering.find()):
+        places = listed([str(folder) for folder in gathering.places()])
+        raise UsageError(f"No sessions of Claude Code, Codex or pi are in {places}. Name a file, or try `sample`.")
+    if not _print_bill(_with_progress(paths, gathering.priced(paths, settings))):
+        raise UsageError(f"None of the {plural(len(paths), 'file')} found says what it was billed.")
+
+
+def compare(
+    names: list[str], settings: Settings, more: dict[str, ContextCompact], window: int | None, model: str
+) -> None:
+    """Each setting beside the others, and then the bill of the recordings that have one."""
+    paths, windows = [opening.locate(name, settings) for name in names], set[int]()
+
+    def recordings() -> Iterator[list[Event]]:
+        for path in list(paths):
+            try:
+                yield (events := opening.events_of(path, tell))
+                windows.add(window or simulate.window_of(events))
+            except UsageError as error:
+                paths.remove(path)
+                if not paths:
+                    raise
+                tell(f"Skipped: {error}")
+
+    tried = simulate.presets(settings.context_compact) | more
+    scores = asyncio.run(simulate.compare(recordings(), tried, window, model))
+    print(f"In a window of {' or '.join(f'{each:,}' for each in sorted(windows))} tokens. --window changes that.\n")
+    print(*simulate.table(scores), simulate.LEGEND, sep="\n")
+    if not window and not model:
+        _print_bill(gathering.priced(paths, next(iter(more.values()), settings.context_compact)), before="\n")
+
+
+def _print_bill(bills: Iterator[SessionBill], before: str = "") -> bool:
+    """Returns whether there is one."""
+    if counted := report.each_request_once(bills):
+        print(printable(before + "\n".join(report.lines(counted))))
+    return bool(counted)
+
+
+def _with_progress(paths: list[Path], bills: Iterator[SessionBill]) -> Iterator[SessionBill]:
+    is_a_screen, every = sys.stderr.isatty(), -(-len(paths) // PROGRESS_LINES)
+    wipe = "\r\033[K" * is_a_screen
+    for done, bill in enumerate(bills, 1):
+        print(wipe, end="", file=sys.stderr)
+        if bill.fault:
+            tell(f"Skipped: {bill.fault}")
+        elif bill.damaged_lines:
+            tell(f"{bill.path}: skipped {bill.damaged_lines} unknown or damaged entries.")
+        if is_a_screen or done % every == 0:
+            print(
+                f"Read {done} of {plural(len(paths), 'file')}",
+                end="" if is_a_screen else "\n",
+                file=sys.stderr,
+                flush=True,
+            )
+        yield bill
+    print(wipe, end="", file=sys.stderr)

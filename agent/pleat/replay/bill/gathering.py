@@ -1,0 +1,47 @@
+"""Finding the user's recordings, and pricing them side by side. A process holds one recording at a time."""
+
+import functools
+import gc
+import multiprocessing
+import os
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from pleat.config.claude_code import sources
+from pleat.config.schema import ContextCompact
+from pleat.replay.bill import pricing
+from pleat.replay.bill.pricing import SessionBill
+
+MOST_PROCESSES = 4
+
+
+def places() -> dict[Path, str]:
+    """Where Claude Code, Codex and pi keep their sessions, each with the pattern of its files."""
+    codex = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+    pi = Path(os.environ.get("PI_CODING_AGENT_DIR") or Path.home() / ".pi/agent")
+    return {
+        sources.home() / "projects": "*/*.jsonl*",
+        codex / "sessions": "**/*.jsonl*",
+        codex / "archived_sessions": "**/*.jsonl*",
+        pi / "sessions": "**/*.jsonl*",
+    }
+
+
+def find() -> list[Path]:
+    """The oldest first, so that a request which a later file repeats counts where it was made."""
+    found = (path for folder, pattern in places().items() for path in folder.glob(pattern) if path.is_file())
+    return sorted(found, key=lambda path: (path.stat().st_mtime, path))
+
+
+def priced(paths: list[Path], settings: ContextCompact) -> Iterator[SessionBill]:
+    price = functools.partial(pricing.of_file, settings=settings)
+    if len(paths) < MOST_PROCESSES:  # Starting more processes would take longer.
+        yield from map(price, paths)
+        return
+    count, fresh = min(os.cpu_count() or 1, MOST_PROCESSES), multiprocessing.get_context("spawn")
+    pool = ProcessPoolExecutor(count, fresh, functools.partial(gc.set_threshold, *gc.get_threshold()))
+    try:
+        yield from pool.map(price, paths)
+    finally:
+        pool.shutdown(cancel_futures=True)

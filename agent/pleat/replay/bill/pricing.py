@@ -1,0 +1,109 @@
+"""One recording's bill, and three steps from it to Pleat's. Each step changes one thing."""
+
+import asyncio
+import functools
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pleat.config.schema import ContextCompact, Llm
+from pleat.context import tokens
+from pleat.errors import UsageError
+from pleat.models import catalogue
+from pleat.providers import traits
+from pleat.providers.known import GENERIC
+from pleat.replay import simulate
+from pleat.replay.bill.calibration import Calibrated, calibrate
+from pleat.replay.importers import recording
+from pleat.replay.importers.charges import Charge
+from pleat.replay.importers.recording import Recording
+from pleat.transcript.events import Prices, Reply, Usage
+
+HOUR_PRICE = 2  # of a token that Claude caches for an hour, in input tokens
+SMALLEST_WINDOW = 200_000
+COMPACTED = 0.8  # A request that is under this share of the last one follows the other agent's own compaction.
+
+
+@dataclass(frozen=True)
+class Step:
+    """The four amounts are dollars."""
+
+    key: str
+    billed: float  # by the recording's own usage
+    by_the_rules: float  # the same contexts, under the cache rules that the simulation goes by
+    compacted: float  # and with Pleat's compaction, summaries and look-ups, in place of the other agent's
+    with_pleat: float  # and with Pleat's prompt
+    recorded_size: int
+    simulated_size: int
+    is_look_up: bool  # A look-up came before it.
+
+
+@dataclass(frozen=True)
+class SessionBill:
+    path: Path
+    steps: tuple[Step, ...] = ()
+    model: str = ""
+    damaged_lines: int = 0
+    fault: str = ""  # why it has no steps, if that is worth telling
+
+
+def of_file(path: Path, settings: ContextCompact) -> SessionBill:
+    try:
+        with tokens.by_bytes():  # The calibration corrects any estimate, so the quick one will do.
+            found = recording.load(path, masks=False)
+            return _of_recording(path, found, settings) if found.charges else SessionBill(path)
+    except recording.Empty:
+        return SessionBill(path)
+    except UsageError as error:
+        return SessionBill(path, fault=str(error))
+
+
+def _of_recording(path: Path, found: Recording, settings: ContextCompact) -> SessionBill:
+    charges = [charge for each in found.charges.values() for charge in each]
+    model = Counter(charge.model for charge in charges).most_common(1)[0][0]
+    if not (prices := _prices(model)):
+        return SessionBill(path, fault=f"{path} was made with {model or 'a model'}, whose price is not known.")
+    calibrated, score = calibrate(found), simulate.Score()
+    window = max(SMALLEST_WINDOW, *(charge.usage.input for charge in charges))
+    run = simulate.Run(settings, round(window / calibrated.scale), score)
+    asyncio.run(run.play(calibrated.events, model, prices))
+    return SessionBill(path, tuple(_steps(found, calibrated, score, model, prices)), model, found.skipped)
+
+
+def _steps(
+    found: Recording, calibrated: Calibrated, score: simulate.Score, model: str, usual: Prices
+) -> Iterator[Step]:
+    lifetime, scale = traits.traits_of(GENERIC, model).cache_seconds, calibrated.scale
+    last_size, last_time, prompt = 0, 0.0, calibrated.prompt
+    for reply in (event for event in found.events if isinstance(event, Reply) and event.id in found.charges):
+        charges, requests = found.charges[reply.id], score.requests[reply.id]
+        real, prices = charges[-1].usage, _prices(charges[-1].model) or usual
+        is_warm = bool(last_size) and reply.time - last_time <= lifetime
+        cached = min(last_size if real.input >= last_size * COMPACTED else prompt, real.input) * is_warm
+        last_size, last_time = real.input, reply.time
+
+        answer = prices.of(Usage(output=real.output))
+        with_pleat = answer + scale * sum(prices.of(usage) for usage in requests.usages)
+        extra_prompt = max(prompt - scale * simulate.PROMPT_TOKENS, 0)
+        with_prompt = (usage for usage in requests.usages if not usage.output)
+        carrying = sum(prices.cached if usage.cached else max(prices.written, prices.input) for usage in with_prompt)
+        yield Step(
+            key=charges[-1].key,
+            billed=sum(_billed(charge, _prices(charge.model) or usual) for charge in charges),
+            by_the_rules=answer + prices.of(Usage(input=real.input, cached=cached, written=real.input - cached)),
+            compacted=with_pleat + extra_prompt * carrying / 1e6,
+            with_pleat=with_pleat,
+            recorded_size=real.input,
+            simulated_size=round(requests.usages[-1].input * scale),
+            is_look_up=requests.has_look_up,
+        )
+
+
+def _billed(charge: Charge, prices: Prices) -> float:
+    return prices.of(charge.usage) + charge.written_for_an_hour * (HOUR_PRICE * prices.input - prices.written) / 1e6
+
+
+@functools.cache
+def _prices(model: str) -> Prices | None:
+    return catalogue.listed(Llm(provider=GENERIC, model=model))[1]

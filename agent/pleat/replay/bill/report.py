@@ -1,0 +1,82 @@
+"""The bill as people read it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from pleat.context import tokens
+from pleat.replay.bill.pricing import SessionBill, Step
+from pleat_tools.support.text import listed, one_line, plural
+
+WIDTH, HEIGHT = 66, 8  # of the picture
+MOST_NAMED = 3
+METHOD = """
+These are list prices, also for what a plan paid for. Subagents' threads and
+the other agent's own summaries are in neither bill. A recorded model cannot
+react to what is missing: look-ups are a lower bound, and success is unknown."""
+
+
+def each_request_once(bills: Iterable[SessionBill]) -> list[SessionBill]:
+    seen: set[str] = set()
+    found = []
+    for bill in bills:
+        if own := tuple(step for step in bill.steps if step.key not in seen):
+            found.append(replace(bill, steps=own))
+            seen.update(step.key for step in own)
+    return found
+
+
+def lines(bills: list[SessionBill]) -> Iterator[str]:
+    steps = [step for bill in bills for step in bill.steps]
+    billed, by_the_rules, compacted, with_pleat = (
+        sum(getattr(step, name) for step in steps) for name in ("billed", "by_the_rules", "compacted", "with_pleat")
+    )
+    look_ups = sum(step.is_look_up for step in steps) / len(steps)
+    models = listed(sorted({bill.model for bill in bills}), MOST_NAMED)
+    yield f"{plural(len(bills), 'session')}, {plural(len(steps), 'request')}, on {models}\n"
+    yield _row("Really billed", billed, "by the recordings' own usage")
+    yield _row(
+        "  compaction", compacted - by_the_rules, f"with summaries, and look-ups at {look_ups:.1%} of steps", "+"
+    )
+    yield _row("  a smaller prompt", with_pleat - compacted, "not compaction's", "+")
+    yield _row("  the cache", by_the_rules - billed, "not compaction's: its real hits, by its rules", "+")
+    yield _row("With Pleat", with_pleat, f"{with_pleat / billed:.2f} of the bill, for the same steps")
+
+    if losing := sorted((bill for bill in bills if _loss(bill) > 0), key=_loss, reverse=True):
+        where, total = plural(len(losing), "session"), sum(map(_loss, losing))
+        yield f"\nCompaction would not have saved in {where}. It would have added ${total:,.2f}:"
+        yield from (
+            f"  ${_loss(bill):,.2f}  {plural(len(bill.steps), 'request')}  {bill.path}" for bill in losing[:MOST_NAMED]
+        )
+    if dearer := sum(_total(bill, "with_pleat") > _total(bill, "billed") for bill in bills):
+        yield f"\nAll told, Pleat would have cost more than the bill in {plural(dearer, 'session')}."
+    dearest = max(bills, key=lambda bill: _total(bill, "billed"))
+    yield f"\nThe context of the dearest session, {one_line(dearest.path.name, 44)}"
+    yield from _picture(dearest.steps)
+    yield METHOD
+
+
+def _row(name: str, dollars: float, note: str, plus: str = "") -> str:
+    amount = f"{'-' if dollars < 0 else plus}${abs(dollars):,.2f}"
+    return f"{name:19}{amount:>10}  {note}"
+
+
+def _total(bill: SessionBill, name: str) -> float:
+    return float(sum(getattr(step, name) for step in bill.steps))
+
+
+def _loss(bill: SessionBill) -> float:
+    return round(_total(bill, "compacted") - _total(bill, "by_the_rules"), 2)
+
+
+def _picture(steps: tuple[Step, ...]) -> Iterator[str]:
+    columns = [steps[(2 * n + 1) * len(steps) // (2 * WIDTH)] for n in range(WIDTH)]
+    top = max(max(step.recorded_size, step.simulated_size) for step in columns)
+    for row in range(HEIGHT, 0, -1):
+        level = top * (row - 0.5) / HEIGHT
+        cells = (
+            "█" if step.simulated_size >= level else "░" if step.recorded_size >= level else " " for step in columns
+        )
+        label = tokens.short(top * row / HEIGHT) if row in (HEIGHT, HEIGHT // 2) else ""
+        yield f"{label:>6} │{''.join(cells)}".rstrip()
+    yield f"{'':6} └{'─' * WIDTH}"
+    yield f"{'':8}░ as recorded  █ with Pleat{f'step {len(steps):,}':>{WIDTH - 27}}"
