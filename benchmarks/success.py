@@ -23,8 +23,8 @@ from typing import Any
 import success_jobs
 from success_jobs import BenchmarkJob
 
-from pleat.compaction.budget import ONLY_WHEN_FORCED
 from pleat.config import paths
+from pleat.config.loading import ONLY_WHEN_FORCED
 from pleat.journal import Journal
 from pleat.transcript import storage
 from pleat.transcript.events import Reply, Spend, Summary, relative_prices

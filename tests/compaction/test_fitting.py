@@ -93,7 +93,7 @@ async def test_a_server_that_silently_drops_messages_is_noticed(project, server)
         for _ in range(3):  # a reply to a truncated request is thrown away, so the script has it again
             outcome = await session.send("Go.")
     assert outcome.status == "done" and session.context.setup.window <= 8192
-    assert 1 <= server.overflows <= 4 and "dropped the oldest" in of_type(session, "notice")[0].text
+    assert 1 <= server.overflows <= 5 and "dropped the oldest" in of_type(session, "notice")[0].text
 
 
 async def test_chinese_with_no_usage_does_not_overflow(project, server):

@@ -232,6 +232,8 @@ def test_diffs_of_long_files_count_and_number_their_lines():
     old = b"".join(b"%d\n" % n for n in range(1, 9001))
     assert diffs.unified_diff(old, old.replace(b"\n5000\n", b"\nx\n")).startswith("@@ -4998,5 +4998,5 @@\n 4998\n")
     assert diffs.diff_summary(diffs.unified_diff(old, old.replace(b"0\n", b"x\n"))) == "+900 −900"
+    far_apart = diffs.unified_diff(old, old.replace(b"\n10\n", b"\nx\ny\n").replace(b"\n8000\n", b"\n"))
+    assert diffs.diff_summary(far_apart) == "+2 −2" and "@@ -7998,5 +7999,4 @@" in far_apart
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,6 @@ from pleat.transcript.events import Setup
 
 SMALL_WINDOW = 56_000  # tokens that are used before a threshold of "auto" acts
 HEADROOM = 0.17  # A fold leaves this share of the room free, for the steps that follow.
-# The settings that stand for "compaction off" in a comparison.
-ONLY_WHEN_FORCED = ("keep_recent_tool_results=1000000", "threshold_tokens=auto", "thresholds.semantic_compact=1")
 
 
 @dataclass(frozen=True)

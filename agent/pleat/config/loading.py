@@ -21,6 +21,9 @@ from pleat.errors import UsageError
 from pleat.providers.known import PROVIDERS
 from pleat_tools.support import files
 
+# The settings that stand for "compaction off" in a comparison.
+ONLY_WHEN_FORCED = ("keep_recent_tool_results=1000000", "threshold_tokens=auto", "thresholds.semantic_compact=1")
+
 
 @dataclass(frozen=True)
 class Configuration:

@@ -15,7 +15,7 @@ _WORD = re.compile(r"[A-Za-z_]\w{5,}", re.ASCII)
 is_compound = re.compile(r"[a-z][A-Z]|[^_]_[A-Za-z]").search
 
 
-@functools.lru_cache(512)
+@functools.lru_cache(4096)
 def bare(text: str) -> tuple[str, ...]:
     """A text's lines, without their indentation or any line numbers."""
     return tuple(map(str.strip, _PLACE.sub("", text[:MOST_CHARACTERS]).split("\n")))

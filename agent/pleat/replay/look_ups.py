@@ -61,9 +61,15 @@ class Needs:
                 first, part = _around(text if old in text else text + old, old)
                 found.append(Output(text=part, file=FileView(path=path, line=first + 1)))
         for name in names:
-            if not any(use in request for use in self._uses[name]) and not any(name in each.text for each in found):
+            if not self._has_a_use(request, name) and not any(name in each.text for each in found):
                 found.append(Output(text=_around(self._sources[name], name)[1][:8000], command=f"grep {name}"))
         return found[:MOST_CALLS]
+
+    def _has_a_use(self, request: str, name: str) -> bool:
+        """One search finds the name. Its uses are then looked for only beside it, which is much quicker."""
+        places = (found.start() for found in re.finditer(name, request))
+        beside = (request[max(at - BESIDE, 0) : at + len(name) + BESIDE] for at in places)
+        return any(use in text for text in beside for use in self._uses[name])
 
     def _was_seen(self, old: str) -> bool:
         return _mostly(_evidence(old), self._seen)

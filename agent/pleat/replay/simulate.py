@@ -164,7 +164,9 @@ class Run:
             self._results.record(call.id, output, [later for _, later in step[n:]])
 
     def _in_view(self) -> str:
-        return "\n".join(item.message.reasoning + lines.shown_by(item.message) for item in self.context.items.values())
+        """The newest first, since that is where a search most often ends."""
+        items = reversed(self.context.items.values())
+        return "\n".join(item.message.reasoning + lines.shown_by(item.message) for item in items)
 
     async def _summarise(self, question: Summary) -> Reply:
         length = min(SUMMARY_TOKENS, question.max_output)

@@ -40,14 +40,23 @@ class Call(Value):
 
     def text(self) -> str:
         """The values of its arguments, each from a new line."""
-        return "\n".join(map(str, (self.parsed() or {}).values()))
+        return _values_of(self.arguments)
 
     def parsed(self) -> dict[str, Any] | None:
-        try:
-            value = from_json(self.arguments or "{}", allow_inf_nan=False)
-        except ValueError:
-            return None
-        return value if isinstance(value, dict) else None
+        return _parsed(self.arguments)
+
+
+def _parsed(arguments: str) -> dict[str, Any] | None:
+    try:
+        value = from_json(arguments or "{}", allow_inf_nan=False)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+@functools.lru_cache(1024)  # Compaction looks at every call in view before each request.
+def _values_of(arguments: str) -> str:
+    return "\n".join(map(str, (_parsed(arguments) or {}).values()))
 
 
 class Usage(Value):

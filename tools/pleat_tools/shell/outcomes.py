@@ -1,5 +1,6 @@
 """The few words of a command's output that say how it came out, such as "2438 passed"."""
 
+import functools
 import re
 
 from pleat_tools.support.text import one_line
@@ -15,6 +16,7 @@ _OUTCOME = re.compile(
 )
 
 
+@functools.lru_cache(1024)
 def outcome(printed: str) -> str:
     """The last such words near the end of an output, or nothing."""
     return next(reversed(outcomes(printed)), "")

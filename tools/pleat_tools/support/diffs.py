@@ -1,26 +1,53 @@
 """Line diffs of two versions of a file."""
 
 import difflib
+import functools
 import re
+from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
+CONTEXT = 2  # lines
 DIFF_LIMIT = 1500  # lines between the first change and the last, past which difflib is too slow
 
 
 def unified_diff(old: bytes, new: bytes) -> str:
     before, after = ([row.decode(errors="replace") for row in data.splitlines()] for data in (old, new))
-    start = max(_shared(before, after) - 2, 0)
-    end = max(_shared(before[start:][::-1], after[start:][::-1]) - 2, 0)
+    return "\n".join(_rows(before, after, 0, 0))
+
+
+def _rows(before: list[str], after: list[str], old_at: int, new_at: int) -> Iterator[str]:
+    """The two lists start at those indexes of their files."""
+    start = max(_shared(before, after) - CONTEXT, 0)
+    end = max(_shared(before[start:][::-1], after[start:][::-1]) - CONTEXT, 0)
     gone, come = before[start : len(before) - end], after[start : len(after) - end]
+    old_at, new_at = old_at + start, new_at + start
     if max(len(gone), len(come)) <= DIFF_LIMIT:
-        rows = list(difflib.unified_diff(gone, come, lineterm="", n=2))[2:]
-        return "\n".join(
-            re.sub(r"(?<=[-+])\d+", lambda n: str(int(n[0]) + start), r) if r[0] == "@" else r for r in rows
-        )
-    if len(gone) == len(come):
-        pairs = enumerate(zip(gone, come, strict=True), start + 1)
-        return "\n".join(f"@@ -{n} +{n} @@\n-{a}\n+{b}" for n, (a, b) in pairs if a != b)
-    return "\n".join([f"@@ -{start + 1} +{start + 1} @@", *(f"-{r}" for r in gone), *(f"+{r}" for r in come)])
+        offsets = {"-": old_at, "+": new_at}
+        for row in list(difflib.unified_diff(gone, come, lineterm="", n=CONTEXT))[2:]:
+            yield re.sub(r"([-+])(\d+)", lambda n: f"{n[1]}{int(n[2]) + offsets[n[1]]}", row) if row[0] == "@" else row
+    elif anchor := _anchor(gone, come):
+        in_gone, in_come = anchor
+        yield from _rows(gone[:in_gone], come[:in_come], old_at, new_at)
+        yield from _rows(gone[in_gone:], come[in_come:], old_at + in_gone, new_at + in_come)
+    elif len(gone) == len(come):
+        pairs = enumerate(zip(gone, come, strict=True), 1)
+        yield from (f"@@ -{old_at + n} +{new_at + n} @@\n-{a}\n+{b}" for n, (a, b) in pairs if a != b)
+    else:
+        yield from (f"@@ -{old_at + 1} +{new_at + 1} @@", *(f"-{row}" for row in gone), *(f"+{row}" for row in come))
+
+
+def _anchor(gone: list[str], come: list[str]) -> tuple[int, int] | None:
+    """Where to cut both in two: amid some lines that each has once, the middle ones of all such."""
+
+    def runs(rows: list[str]) -> dict[tuple[str, ...], int]:
+        found = [tuple(rows[n - CONTEXT : n + CONTEXT]) for n in range(CONTEXT, len(rows) - CONTEXT + 1)]
+        counts = Counter(found)
+        return {run: n for n, run in enumerate(found, CONTEXT) if counts[run] == 1}
+
+    in_come = runs(come)
+    shared = [(n, in_come[run]) for run, n in runs(gone).items() if run in in_come]
+    return shared[len(shared) // 2] if shared else None
 
 
 def diff_summary(diff: str) -> str:
@@ -44,6 +71,7 @@ class Hunk(NamedTuple):
     new: list[str]
 
 
+@functools.lru_cache(1024)  # Each fold goes through the session's recent edits.
 def hunks(diff: str) -> list[Hunk]:
     found: list[Hunk] = []
     for row in diff.split("\n"):

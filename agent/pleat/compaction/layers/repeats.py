@@ -1,5 +1,6 @@
 """A new result need not repeat what is in view. It has not been sent yet, so to shorten it costs no cache."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -10,6 +11,7 @@ from pleat.context.context import Item
 from pleat.transcript.events import Abridgement, Replacement
 
 RUN = 10  # lines in a row that make a repeat; the first and the last stay, to show where it lies
+_rows = functools.lru_cache(512)(lambda text: frozenset(text.split("\n")))
 
 
 def abridge(compactor: Compactor) -> None:
@@ -25,19 +27,19 @@ def abridge(compactor: Compactor) -> None:
 
 
 def _abridged(item: Item, earlier: list[Item]) -> Replacement | None:
-    rows = item.message.text.split("\n")
-    sources = [(other, f"\n{lines.shown_by(other.message)}\n") for other in reversed(earlier)]
-    text = "\n".join(_without_repeats(rows, sources))
+    rows, texts = item.message.text.split("\n"), [(other, lines.shown_by(other.message)) for other in earlier[::-1]]
+    shown = set[str]().union(*(_rows(text) & _rows(item.message.text) for _, text in texts))
+    text = "\n".join(_without_repeats(rows, shown, [(other, f"\n{text}\n") for other, text in texts]))
     size = truncate.size(text)
     return Replacement(id=item.id, text=text, tokens=size, state="abridged") if size < item.tokens * 0.8 else None
 
 
-def _without_repeats(rows: list[str], sources: list[tuple[Item, str]]) -> Iterator[str]:
+def _without_repeats(rows: list[str], shown: set[str], sources: list[tuple[Item, str]]) -> Iterator[str]:
     at = 0
     while at < len(rows):
-        start = "\n" + "\n".join(rows[at : at + RUN]) + "\n"
-        found = next(((item, text) for item, text in sources if start in text), None) if at + RUN <= len(rows) else None
-        if not found:
+        run = rows[at : at + RUN]
+        start = "\n".join(["", *run, ""]) if len(run) == RUN and shown.issuperset(run) else ""  # A search is slow.
+        if not (found := start and next(((item, text) for item, text in sources if start in text), None)):
             yield rows[at]
             at += 1
             continue

@@ -40,9 +40,9 @@ class Chooser:
         found = [*self._named_files(places), *seen_lines.weighed(self.context, self.weights)]
         located = sources.locate(found, self.disk)
         named = {name.rpartition(".")[2] for name, _, _ in places} | self._named_by_the_next_work()
-        passages, single = excerpts.best_passages(located, named), excerpts.best_lines(located, found, self.weights)
-        shown = "\n".join(lines.shown_by(item.message) for item in in_view)
-        continuity, allowed = seams.continuity(self.context), budget - 60
+        passages, continuity = excerpts.best_passages(located, named), seams.continuity(self.context)
+        single = excerpts.best_lines(located, found, self.weights) if continuity > SAME_WORK else []
+        shown, allowed = "\n".join(lines.shown_by(item.message) for item in in_view), budget - 60
         while allowed > 0:
             # Only what is named may fill the room that a request about other code leaves unused.
             for_lines = int(allowed * continuity * self.weights.single_lines) if continuity > SAME_WORK else 0

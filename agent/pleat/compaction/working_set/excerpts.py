@@ -66,12 +66,12 @@ def best_lines(sources: list[Source], uses: list[SeenLines], weights: Weights) -
     for source in sources:
         for n, use in source.seen.items():
             line = source.bare[n]
-            for name in scores.keys() & _names(line) if len(line) <= LONGEST_SINGLE_LINE else ():
+            for name in _names(line) if len(line) <= LONGEST_SINGLE_LINE else ():
                 rank = (passages.is_definition(line), -use.age)
-                if name not in best or rank > best[name][0]:
+                if rank > best[name][0] if name in best else name in scores:
                     best[name] = (rank, source, n)
     found = (Excerpt(scores[name], source, range(n, n + 1), name=name) for name, (_, source, n) in best.items())
     return sorted(found, key=lambda each: (-each.worth, each.name))
 
 
-_names = functools.lru_cache(30_000)(lines.names)
+_names = functools.lru_cache(1 << 16)(lines.names)

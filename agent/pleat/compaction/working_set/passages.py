@@ -28,6 +28,7 @@ class Passage(NamedTuple):
     definition: int | None  # the first line of the definition that it is, or is a part of
 
 
+@functools.lru_cache(1 << 16)
 def is_definition(line: str) -> bool:
     return len(line) < 300 and bool(_DEFINITION.match(line))
 

@@ -88,7 +88,7 @@ def _align(use: SeenLines, places: dict[str, list[Place]], home: Source | None) 
     source, at = (home, use.start) if home and use.start is not None else (None, 0)
     for n, line in enumerate(seen):
         follows = source is not None and at < len(source.bare) and source.bare[at] == line
-        if not follows and (options := [place for place in places.get(line, ())[:20] if home in (None, place[0])]):
+        if not follows and line in places and (options := [p for p in places[line][:20] if home in (None, p[0])]):
             following = seen[n + 1 : n + 2]
             options.sort(key=lambda place: (_next_line(place) != following, place[0] is not source, abs(place[1] - at)))
             if len(options) == 1 or _next_line(options[0]) == following or options[0][0] is source:
