@@ -1,6 +1,6 @@
 """Pleat's own time and memory, against a model that answers at once. Linux only.
 
-python benchmarks/speed.py [start keeper steps resume screen sandbox proxy snapshot review]
+python benchmarks/speed.py [start keeper steps resume screen sandbox proxy snapshot review bill]
 """
 
 import asyncio
@@ -9,6 +9,7 @@ import gc
 import os
 import pty
 import re
+import resource
 import select
 import signal
 import subprocess
@@ -23,7 +24,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from harness import Project, Server, Step, call, code, screens
+from harness import Project, Server, Step, call, code, made_up, screens
 
 from pleat.compaction.layers import auto
 from pleat.context import tokens
@@ -291,6 +292,15 @@ def review(project: Any) -> None:
     asyncio.run(measure())
 
 
+def bill(project: Any, count: int = 200) -> None:
+    (folder := Path.home() / ".claude/projects/month").mkdir(parents=True)
+    day = made_up.day(9)
+    size = sum((folder / f"{n}.jsonl").write_text(made_up.recorded(day, str(n))) for n in range(count))
+    took = timed(lambda: subprocess.run(project.command("simulate"), check=True, capture_output=True))
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024
+    print(f"{count} files, {size / 1e6:.0f} MB: {took:.0f} s, and {peak} MB in the largest process")
+
+
 BENCHMARKS = {
     "start": start,
     "keeper": keeper,
@@ -301,6 +311,7 @@ BENCHMARKS = {
     "proxy": proxied,
     "snapshot": snapshot,
     "review": review,
+    "bill": bill,
 }
 
 if __name__ == "__main__":

@@ -1,7 +1,13 @@
-"""A long run under random server faults, interrupts and `kill -9`: python tests/soak.py [STEPS] [SEED]"""
+"""A long run under server faults, interrupts, `kill -9` and lost terminals: python tests/soak.py [STEPS] [SEED]
+
+The session is stopped again and again. It goes on by turns with no screen, and in a chat that is detached and attached.
+"""
 
 import asyncio
+import contextlib
+import json
 import os
+import queue
 import random
 import signal
 import subprocess
@@ -14,7 +20,57 @@ from pathlib import Path
 from helpers import Project, running, until
 from pleat.context.context import Context
 from pleat.transcript import storage
+from screens import Terminal, wait_until
 from server import Server, Step
+
+DETACHINGS = ("/detach", "hang-up", "client killed")
+
+
+def without_a_screen(project, flags, stop_is_due):
+    """Returns whether it ran to its end."""
+    command = project.command("--yes", *flags, "-p", "Go on.")
+    with tempfile.TemporaryFile("w+") as errors:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors)
+        while process.poll() is None:
+            if how := stop_is_due(0.1):
+                process.send_signal(how)
+        errors.seek(0)
+        assert process.returncode in (0, 130, -signal.SIGKILL, -signal.SIGINT), errors.read()[-2000:]
+    return process.returncode == 0
+
+
+def in_a_chat(project, stop_is_due, chance, counts):
+    """Its terminal goes and another comes, until it is time to stop. The work must go on all the while."""
+    command, how = project.command("--yes", "--continue", "Go on."), None
+    while not how and not (project.root / "finished").exists():
+        with Terminal(command) as terminal:
+            requests = project.server.attempts
+            terminal.shows("goal:", "context")
+            wait_until(lambda requests=requests: terminal.text and is_ahead(project, requests), lambda: terminal.text)
+            way = DETACHINGS[sum(counts[each] for each in DETACHINGS) % len(DETACHINGS)]
+            if way == "/detach":
+                terminal.type("/detach\r")
+                assert terminal.exit_status() == 0
+            elif way == "client killed":
+                terminal.process.kill()
+        counts[way] += 1
+        command, how = project.command("attach"), stop_is_due(chance.random())
+    assert processes_of(project), "the session ended with its terminal"
+    if how == signal.SIGKILL:
+        os.kill(max(processes_of(project)), how)
+    else:
+        assert project.cli("stop", json.loads(project.cli("sessions", "--json").stdout)["id"]).returncode == 0
+    wait_until(lambda: not processes_of(project))
+
+
+def is_ahead(project, requests):
+    return project.server.attempts > requests or not project.server.steps
+
+
+def processes_of(project):
+    listed = subprocess.check_output(["ps", "-Aww", "-o", "pid=,stat=,command="], text=True).splitlines()
+    rows = (line.split() for line in listed if f"pleat --settings {project.file}" in line)
+    return [int(row[0]) for row in rows if row[1][0] != "Z"]
 
 
 def soak(project, count, seed, stop_every):
@@ -23,22 +79,21 @@ def soak(project, count, seed, stop_every):
     hooked = project.root.parent / "hooked"
     project.set(hooks={"PreToolUse": [{"matcher": "Bash", "hooks": [{"command": f"cat >> {hooked}"}]}]})
     fetch = f"import urllib.request as u; print('fetched', u.urlopen('{server.url}/models').status)"
-    reads, stops, process = project.reads(40), Counter(), None
+    reads, counts, stops = project.reads(40), Counter(), queue.Queue()
     answered = set()  # the commands whose result the server has been sent
 
-    def stop_soon(how, delay):
-        def stop(target=process):
-            stops[how.name] += 1
-            target.send_signal(how)
-
-        threading.Timer(delay, stop).start()
+    def stop_is_due(seconds):
+        with contextlib.suppress(queue.Empty):
+            counts[(how := stops.get(timeout=seconds)).name] += 1
+            return how
 
     def before(stop):
         request = server.served[-1]
         answered.update(line for result in request.results for line in result.split("\n") if line.startswith("ran-"))
         del server.served[:-1]
         if stop:
-            stop_soon(*stop)
+            how, delay = stop
+            threading.Timer(delay, stops.put, [how]).start()
 
     for n in range(count):
         command = f"echo ran-{n} | tee -a log" + f"; {marker} &" * (chance.random() < 0.03)
@@ -63,17 +118,12 @@ def soak(project, count, seed, stop_every):
     server.steps.append(Step(calls=[("write_file", {"path": "finished", "content": ""})]))
 
     flags = ["--until", "test -e finished"]
-    process = None
-    while not process or process.returncode:
-        if process and not server.steps and not (project.root / "finished").exists():
-            server.steps.append(Step(calls=[("write_file", {"path": "finished", "content": ""})]))
-        command = project.command("--yes", *flags, "-p", "Go on.")
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-        )
-        errors = process.communicate()[1]
-        assert process.returncode in (0, 130, -signal.SIGKILL, -signal.SIGINT), errors[-2000:]
+    while not without_a_screen(project, flags, stop_is_due):
         flags = ["--continue"]  # The goal comes back by itself.
+        if len(server.steps) > 20:
+            in_a_chat(project, stop_is_due, chance, counts)
+        if not server.steps and not (project.root / "finished").exists():
+            server.steps.append(Step(calls=[("write_file", {"path": "finished", "content": ""})]))
     (path,) = project.config.settings.context_compact.transcript_dir.glob("*.jsonl")
     branch = Context.of(storage.read(path)[0]).branch
     saved = {line for event in branch if event.type == "result" for line in event.output.text.split("\n")}
@@ -87,7 +137,7 @@ def soak(project, count, seed, stop_every):
     assert goal.state == "met" and goal.checks > 1, "the goal was lost"
     asyncio.run(until(lambda: not running(marker)))
     return {
-        **stops,
+        **counts,
         "checks": goal.checks,
         "commands": len(ran),
         "compactions": sum(event.type == "compaction" for event in branch),

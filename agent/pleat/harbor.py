@@ -106,8 +106,8 @@ printf %s {shlex.quote(instruction)} | {command} >{logs}/report.json 2>{logs}/pr
 
 def _own_wheel(folder: Path) -> Path:
     """No index has Pleat, so the container gets a wheel of the very code that is running here."""
-    installed, path = importlib.metadata.distribution("pleat"), folder / f"pleat-{VERSION}-py3-none-any.whl"
-    about = f"pleat-{VERSION}.dist-info"
+    installed, stem = importlib.metadata.distribution("pleat-agent"), f"pleat_agent-{VERSION}"
+    path, about = folder / f"{stem}-py3-none-any.whl", f"{stem}.dist-info"
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as wheel:
         for package in (Path(str(module.__file__)).parent for module in (pleat, pleat_tools)):
             for file in (file for file in package.rglob("*") if file.is_file() and file.suffix != ".pyc"):

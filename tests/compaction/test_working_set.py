@@ -164,7 +164,7 @@ async def test_an_earlier_turns_edits_give_way_to_what_the_new_request_has_read(
 async def test_the_brief_lists_edits_before_what_a_test_run_left_behind(project, server):
     litter = call("bash", command="mkdir .examples; cd .examples; touch $(seq 1000 1400)")
     await project.run(call("write_file", path="cart.py", content=CART), litter, *noise(project, 3), call("compact"))
-    assert "Files changed: cart.py, .examples/" in server.last.text
+    assert "Files changed: cart.py, .examples/*\n" in server.last.text
 
 
 async def test_a_helper_in_the_scratch_folder_stays_in_view_while_it_is_run(project, server, monkeypatch, tmp_path):

@@ -5,5 +5,5 @@ from soak import soak
 
 @pytest.mark.slow
 def test_a_short_soak(project):
-    counts = soak(project, 120, seed=3, stop_every=30)
-    assert counts["SIGKILL"] and counts["SIGINT"] and counts["compactions"]
+    counts = soak(project, 240, seed=3, stop_every=50)
+    assert counts["SIGKILL"] and counts["SIGINT"] and counts["compactions"] and counts["/detach"]

@@ -11,8 +11,9 @@ import dialects
 from helpers import of_type
 from pleat.config.schema import Llm
 from pleat.journal import Journal
-from pleat.models import catalogue, chat
+from pleat.models import catalogue
 from pleat.models.client import body_of
+from pleat.models.protocols import chat
 from pleat.providers import traits
 from pleat.proxies import http_options
 from pleat.sign_in import browser

@@ -161,3 +161,11 @@ def test_a_recent_codex_recording_shows_its_commands_and_only_what_the_user_type
     user, reply, printed, _ = recording.load(file).events[3:]
     assert (user.text, printed.output.text) == ("Go.", "a")
     assert [call.parsed() for call in reply.calls] == [{"command": "echo 'a'\n"}, {"path": "a.py", "content": "a"}]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_of_chat_messages_opens(tmp_path, indent):
+    messages = [{"role": "user", "content": "Fix it."}, {"role": "assistant", "content": "Fixed."}]
+    (file := tmp_path / "chat.json").write_text("\ufeff\n" + json.dumps(messages, indent=indent))
+    said = [event.text for event in recording.load(file).events if event.type in ("user", "reply")]
+    assert said == ["Fix it.", "Fixed."]

@@ -45,7 +45,8 @@ async def test_a_commit_shows_its_size_and_what_does_not_belong_in_git(shop, ser
     shop.put("data.bin", b"\0" * (6 << 20))
     shop.put("settings.py", f"KEY = 'ghp_{'a1B2' * 9}'\n")
     async with shop.session() as session:
-        await shop.turn(session, bash(f"{COMMIT} Everything"), bash(f"{SED}; {COMMIT} Rounding"))
+        await shop.turn(session, bash(f"{COMMIT} Everything"), bash(f"{SED}; {COMMIT} Typo"))
+        await shop.turn(session, bash(f"{COMMIT} Rounding --amend"))
         review = await session.review()
     assert [commit[8:] for commit in review.commits] == ["Everything (5 files, +4 −0)", "Rounding (1 file, +2 −2)"]
     concerns = [flag.text for flag in review.flags if flag.kind == "commit"]

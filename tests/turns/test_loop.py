@@ -3,7 +3,7 @@ import json
 import pytest
 
 from helpers import interrupt, of_type
-from pleat.models import chat
+from pleat.models.protocols import chat
 from pleat.replay import printing
 from pleat.transcript import storage
 from pleat.transcript.live import Retry

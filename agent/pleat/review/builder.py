@@ -44,11 +44,17 @@ def review(words: str, events: list[Event], runtime: Runtime) -> Review:
         hunks=tuple(hunks),
         flags=tuple(flags.of(hunks, unchecked, runs, said)),
         requests=tuple(_request(event) for event in said if isinstance(event, User) and event.text[:1] != "!"),
-        commits=tuple(commit for output in outputs for commit in output.sized_commits),
+        commits=_still_there([commit for output in outputs for commit in output.sized_commits], runtime),
         ignored=tuple(map(entry_name, ignored)),
         last_check=runs[-1].line if runs else "",
         failing_command=next((run.command_line for run in check_runs.still_failing(runs)), ""),
     )
+
+
+def _still_there(commits: list[str], runtime: Runtime) -> tuple[str, ...]:
+    by_id = {commit.partition(" ")[0]: commit for commit in commits}
+    gone = git.abandoned(runtime.workspace.root, list(filter(str.isalnum, by_id))) if commits else ()
+    return tuple(commit for id, commit in by_id.items() if not any(each.startswith(id) for each in gone))
 
 
 def locate(scope: Scope, events: list[Event], runtime: Runtime) -> tuple[list[Located], list[str], list[str]]:

@@ -117,6 +117,14 @@ def ignored(folder: Path, names: list[str], environment: dict[str, str]) -> set[
     return set(map(os.fsdecode, found.split(b"\0")[:-1]))
 
 
+def abandoned(folder: Path, commits: list[str]) -> tuple[str, ...]:
+    """The full ids of those that no branch leads to any more, as after an amend."""
+    try:
+        return tuple(Git(folder)("rev-list", "--ignore-missing", *commits, "--not", "--all").decode().split())
+    except GitError:
+        return ()
+
+
 def tracked(folder: Path, names: list[str], commit: str = "") -> set[str]:
     """Those of some paths that are in git's index, or else in a commit."""
     if not names or not repository_root(folder):

@@ -5,6 +5,7 @@ settings, no tokenizer and no model.
 """
 
 import functools
+from collections import Counter
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
@@ -405,6 +406,13 @@ class Change(Event):
     paths: Verbatim[tuple[str, ...]]
     doubtful: Verbatim[tuple[str, ...]] = ()  # paths that somebody else may have written
     git: Verbatim[tuple[GitChange, ...]] = ()
+
+    @property
+    def in_short(self) -> list[str]:
+        """A folder that came or went with many files, such as a cache, stands for them as FOLDER/*."""
+        tops = Counter(path.partition("/")[0] + "/" for path in self.paths)
+        crowded = tuple(top for top, count in tops.items() if count > 20 and top in self.paths)
+        return [*(path for path in self.paths if not path.startswith(crowded)), *(f"{top}*" for top in crowded)]
 
 
 class Rewind(Event):

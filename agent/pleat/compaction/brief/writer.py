@@ -103,9 +103,9 @@ def changed_files(context: Context) -> list[str]:
     paths: dict[str, None] = {}
     for event in reversed(context.branch):
         if isinstance(event, Change):
-            paths |= dict.fromkeys(event.paths)
+            paths |= dict.fromkeys(event.in_short)
         elif isinstance(event, Rewind) and event.change:
-            paths |= dict.fromkeys(event.change.paths)
+            paths |= dict.fromkeys(event.change.in_short)
         elif isinstance(event, Result) and event.output.file and event.output.diff:
             paths[event.output.file.path] = None
     return [path for path in paths if not path.endswith("/")]
