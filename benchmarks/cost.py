@@ -27,7 +27,6 @@ async def main() -> None:
         ("A made-up day of twelve requests", made_up.day(), LARGE),
         ("Its first three requests", made_up.day(3), LARGE),
         ("Its first request alone", made_up.day(1), LARGE),
-        ("The sample, a short job", sample, LARGE),
         ("The sample, forced to compact by a window of 32k", sample, SMALL),
     ]
     print("| session | steps | bill, where never compacting is 1 |\n|---|---|---|")

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import typing
@@ -111,6 +112,24 @@ def test_the_python_examples_print_what_they_say(project, server, example):
     printed = subprocess.check_output([sys.executable, "-c", example], cwd=project.root, text=True)
     assert printed == example.partition("# Prints: ")[2]
     assert not server.requests or server.last.results == ["Rain in Oslo."]
+
+
+SHELL_EXAMPLES = [
+    shlex.split(line, comments=True)
+    for file in PAGES
+    for block in re.findall(r"(?s)```sh\n(.*?)```", file.read_text())
+    for line in re.findall(r"(?m)\bpleat((?: [^<\n]*)?)(?:<.*)?$", block.replace("\\\n", ""))
+]
+
+
+def test_every_command_line_in_the_examples_is_understood():
+    assert len(SHELL_EXAMPLES) > 15 and all(map(arguments.parse, SHELL_EXAMPLES))
+
+
+@pytest.mark.slow
+def test_the_readmes_figures_are_those_of_the_benchmark():
+    printed = subprocess.check_output([sys.executable, ROOT / "benchmarks/cost.py"], text=True)
+    assert printed in (ROOT / "README.md").read_text().replace("**", "")
 
 
 async def test_the_hook_examples_format_a_file_and_report_its_types(project, server, monkeypatch):

@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from helpers import git, running
+from helpers import ROOT, git, running
 from pleat.config import paths
 from pleat.frontends.keeping import door
 from pleat.frontends.keeping.frames import Kind, frame
@@ -218,3 +218,19 @@ def test_three_goals_in_three_worktrees_outlive_their_terminals_and_are_merged(r
     assert git(project.root, "ls-files").split() == [".gitignore", "fee", "prices.txt", "tax", "tip"]
     assert (project.root / "prices.txt").read_text() == "tea 5\n" and not git(project.root, "status", "--short")
     assert git(project.root, "worktree", "list").count("\n") == git(project.root, "branch").count("\n") == 1
+
+
+@pytest.mark.slow
+def test_the_readmes_job_goes_from_its_start_to_its_merge(repository, server, sessions, monkeypatch):
+    example = re.search(r"(?s)## Leave it a job.*?```sh\n(.*?)```", (ROOT / "README.md").read_text())[1]
+    start, listing, review, attach = (shlex.split(line, comments=True)[1:] for line in example.splitlines())
+    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")  # noqa: PTH120
+    server.steps = [Step("Hm."), call("write_file", path="test_tax.py", content="def test_tax():\n    assert 1\n")]
+    assert repository.set(permissions={"sandbox": "auto"}).cli(*start).returncode == 0
+    sessions.reach("idle")
+    assert "goal met" in repository.cli(*listing).stdout and "test_tax.py" in repository.cli(*review).stdout
+    with Terminal(repository.command(*attach)) as terminal:
+        for shown, typed in [(PROMPT, "/merge\r"), ("m merge", "m"), ("Merged", "\x04")]:
+            terminal.shows(shown)
+            terminal.type(typed)
+        assert terminal.exit_status() == 0 and (repository.root / "test_tax.py").exists()

@@ -85,7 +85,8 @@ async def test_cost_permissions_and_rename(project, server):
         assert "always here        bash(touch)" in (await slash(session, "/permissions allow bash(touch)")).text
         await project.turn(session, call("bash", command="touch a"))
         assert "bash(touch)" not in (await slash(session, "/permissions forget bash(touch)")).text
-        assert "cost        $0.2" in (await slash(session, "/cost")).text
+        spent = session.journal.usage.input + session.journal.usage.output
+        assert f"cost        ${spent / 10_000:.2f}" in (await slash(session, "/cost")).text
         await slash(session, "/rename Tax work")
     assert (project.root / "a").exists()
     assert (await project.invoke("sessions")).stdout.endswith("Tax work\n")

@@ -12,9 +12,11 @@ from pleat.transcript.events import Event
 
 
 def locate(name: str, settings: Settings) -> Path:
-    """A session's file, from its path or any part of its name."""
+    """A session's file, from its path, any part of its name, or its worktree's name."""
     if name == "sample":
         return recording.sample()
+    if not Path(name).is_file() and (in_worktree := sessions.in_worktree(name, settings)):
+        return in_worktree.path
     if Path(name).exists():
         return Path(name).resolve()
     found = [path for path in settings.context_compact.transcript_dir.glob("transcript_*.jsonl") if name in path.name]

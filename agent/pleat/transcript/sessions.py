@@ -113,14 +113,20 @@ def is_of_project(path: Path, settings: Settings) -> bool:
 
 
 def named(name: str, settings: Settings) -> Listing:
-    """By any part of its file's name, or by its worktree's name: the one that runs there, or else the latest."""
+    """By any part of its file's name, or by its worktree's name."""
     found = list(itertools.islice(_listings(settings, lambda path, header: name in path.name), 2))
-    worktree = paths.worktrees(settings.agent_loop.cwd.resolve()) / name
-    in_worktree = _listings(settings, lambda path, header: Path(header.workspace).is_relative_to(worktree))
-    running_first = sorted(in_worktree if name else (), key=lambda each: each.status.state == "ended")
-    if chosen := next(iter(running_first), None) or (found[0] if len(found) == 1 else None):
+    if chosen := in_worktree(name, settings) or (found[0] if len(found) == 1 else None):
         return chosen
     raise UsageError(f"{'More than one' if found else 'No'} session matches {name}. See `pleat sessions`.")
+
+
+def in_worktree(name: str, settings: Settings) -> Listing | None:
+    """The session that runs there, or else the latest."""
+    worktrees = paths.worktrees(settings.agent_loop.cwd.resolve())
+    if name in ("", "..") or (worktree := worktrees / name).parent != worktrees:
+        return None
+    found = _listings(settings, lambda path, header: Path(header.workspace).is_relative_to(worktree))
+    return min(found, key=lambda each: each.status.state == "ended", default=None)
 
 
 def open_in_workspace(settings: Settings) -> list[str]:
