@@ -294,7 +294,7 @@ def review(project: Any) -> None:
 
 def bill(project: Any, count: int = 200) -> None:
     (folder := Path.home() / ".claude/projects/month").mkdir(parents=True)
-    day = made_up.day(9)
+    day = made_up.day(12)
     size = sum((folder / f"{n}.jsonl").write_text(made_up.recorded(day, str(n))) for n in range(count))
     took = timed(lambda: subprocess.run(project.command("simulate"), check=True, capture_output=True))
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024
