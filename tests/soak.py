@@ -45,7 +45,7 @@ def in_a_chat(project, stop_is_due, chance, counts):
     while not how and not (project.root / "finished").exists():
         with Terminal(command) as terminal:
             requests = project.server.attempts
-            terminal.shows("goal:", "context")
+            terminal.shows("goal:")
             wait_until(lambda requests=requests: terminal.text and is_ahead(project, requests), lambda: terminal.text)
             way = DETACHINGS[sum(counts[each] for each in DETACHINGS) % len(DETACHINGS)]
             if way == "/detach":

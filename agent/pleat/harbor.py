@@ -24,10 +24,13 @@ from pleat.transcript import storage
 from pleat.version import VERSION
 
 HOME = "/installed-agent"
+_THEIR_NAMES = {"google": "gemini", "openai-responses": "openai", "moonshot": "kimi", "dashscope": "qwen"}
 KEY_VARIABLE = "PLEAT_MODEL_KEY"
 _INSTALL = f"""\
 export UV_UNMANAGED_INSTALL={HOME}/uv UV_PYTHON_INSTALL_DIR={HOME}/python PATH=$PATH:{HOME}/uv
 command -v uv || curl -LsSf https://astral.sh/uv/install.sh | sh
+# The agent may run as another user, who cannot reach a Python in root's home.
+case $(uv python find --system '>=3.11') in ~/*) export UV_MANAGED_PYTHON=1; esac
 cd {HOME} && uv venv --quiet --python '>=3.11' venv &&
   uv pip install --quiet --compile-bytecode --python venv ./*.whl"""
 _RULES = "Your jobs end when you do. Start a server that must stay up with `setsid nohup COMMAND >LOG 2>&1 &`."
@@ -53,6 +56,7 @@ class Pleat(BaseInstalledAgent):
         return VERSION
 
     async def install(self, environment: BaseEnvironment) -> None:
+        self._settings()  # A model that cannot be used is refused before the install, not after it.
         await self.ensure_system_dependencies(environment, ("curl", "git"))
         with tempfile.TemporaryDirectory() as folder:
             wheel = _own_wheel(Path(folder))
@@ -66,6 +70,7 @@ class Pleat(BaseInstalledAgent):
         command = shlex.join([f"{HOME}/venv/bin/pleat", "--yes", "--json", *changes, "-p"])
         logs = self.environment_logs_dir
         script = f"""\
+[ -w ~ ] || export HOME=$(mktemp -d)
 mkdir -p ~/.config/pleat && echo {shlex.quote(_RULES)} >> ~/.config/pleat/AGENTS.md
 printf %s {shlex.quote(instruction)} | {command} >{logs}/report.json 2>{logs}/progress.txt ||
   grep -q '^{{"status": "limit"' {logs}/report.json || {{ tail {logs}/progress.txt; exit 1; }}"""
@@ -86,6 +91,8 @@ printf %s {shlex.quote(instruction)} | {command} >{logs}/report.json 2>{logs}/pr
     def _settings(self) -> list[str]:
         provider, _, model = (self.model_name or "").partition("/")
         address = self.model_connection.user_supplied_base_url
+        # To Harbor, "openai" at another address is any server of chat completions.
+        provider = GENERIC if provider == "openai" and address else _THEIR_NAMES.get(provider, provider)
         if not model or (provider not in PROVIDERS and not address):
             raise ValueError(
                 f"Name the model as PROVIDER/MODEL. With no address, PROVIDER is one of {', '.join(PROVIDERS)}."

@@ -104,6 +104,7 @@ async def test_a_plugin_brings_its_skills_commands_hooks_and_servers(project, se
 def test_servers_come_from_every_scope_with_their_keys_unless_they_are_turned_off(project, put):
     local = {"mcpServers": {"local": {"command": "a"}}, "disabledMcpServers": ["muted"]}
     users = {name: {"command": "a"} for name in ("mine", "muted", "denied")}
+    users["mine"]["args"] = ["${A:-none}"]
     users["bad"] = {"url": "https://a.bad.example/mcp"}
     put("~/.claude.json", {"mcpServers": users, "projects": {str(project.root): local}, "history": "x" * 300_000})
     remote = {
@@ -118,7 +119,7 @@ def test_servers_come_from_every_scope_with_their_keys_unless_they_are_turned_of
     put(".claude/settings.json", {"disabledMcpjsonServers": ["off"], "deniedMcpServers": denied, "env": {"A": "1"}})
     found = project.config.settings.mcp_servers
     assert found.keys() == {"mine", "local", "remote"}
-    assert (found["mine"].env, found["remote"].env) == ({}, {"A": "1"})
+    assert (found["mine"].env, found["remote"].env) == ({}, {"A": "1"}) and found["mine"].args == ("none",)
     assert (found["remote"].timeout_seconds, found["remote"].oauth.client_id) == (600, "me")
     assert found["remote"].headers_helper == "a ${B}" and "not used: odd" in project.config.adopted.unused[0]
 

@@ -101,6 +101,27 @@ def test_each_agents_usage_is_priced_at_its_models_prices(put, agent, model, mil
     assert "price is not known" in pricing.of_file(put("b.jsonl", agent("nameless")), ContextCompact()).fault
 
 
+def test_requests_that_a_rewind_left_behind_were_billed_too(put):
+    question, reply, _ = claude_code("claude-opus-4-5")
+    again = reply | {"message": reply["message"] | {"id": "b", "content": "Half an emoji: \ud83d"}}
+    left = reply | {"message": reply["message"] | {"id": "c"}}
+    entries = zip([question, reply, question, left, question, again], "123456", [None, *"12325"], strict=True)
+    file = put("a.jsonl", [entry | {"uuid": id, "parentUuid": parent} for entry, id, parent in entries])
+    steps = pricing.of_file(file, ContextCompact()).steps
+    assert [step.key for step in steps] == ["a", "b", "c"] and steps[2].with_pleat == steps[2].billed > 0
+
+
+def test_a_cache_of_an_hour_is_not_taken_for_compactions_saving(put):
+    entries = list(map(json.loads, made_up.recorded(made_up.day(1), "a").splitlines()))
+    for n, entry in enumerate(entries):
+        entry["timestamp"] = f"2026-01-01T{n // 12:02}:{n % 12 * 5:02}:00Z"
+        if usage := entry["message"].get("usage"):
+            usage["cache_creation"] = {"ephemeral_1h_input_tokens": usage["cache_creation_input_tokens"]}
+    put(".claude/projects/p/slow.jsonl", entries)
+    found = dollars(invoke("simulate").stdout)
+    assert found["the cache"] == 0 and found["compaction"] > 0
+
+
 def test_with_no_sessions_it_says_where_it_looked(home):
     result = invoke("simulate")
     assert result.exit_code == 2 and str(home / ".codex/sessions") in result.stderr

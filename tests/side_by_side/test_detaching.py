@@ -52,6 +52,14 @@ def test_a_detached_session_keeps_its_screen_its_jobs_and_its_question(project, 
     assert not running(job) and not list(paths.keepers().iterdir())
 
 
+@pytest.mark.slow
+def test_a_client_that_ignores_hang_ups_still_leaves_with_its_terminal(project, sessions):
+    project.cli("--detach", "--yes", "--until", "true", "Hello.")
+    with Terminal(["sh", "-c", 'trap "" HUP; exec "$@"', "sh", *project.command("attach")]) as terminal:
+        terminal.shows(PROMPT)
+    assert terminal.process.returncode == 1 and sessions.reach("idle")
+
+
 def test_with_no_goal_it_ends_with_its_terminal(project, sessions):
     with Terminal(project.command("Hello.")) as terminal:
         terminal.shows("Done.")

@@ -83,6 +83,15 @@ async def test_a_notebook_can_be_written_as_it_was_shown_and_renumbered(project)
     assert (first["source"], second) == (["# New"], cell) and "| word word" in shown
 
 
+async def test_a_cell_that_is_edited_to_match_another_leaves_that_one_alone(project):
+    cell = {"cell_type": "code", "execution_count": 1, "metadata": {}, "outputs": []}
+    cells = [cell | {"id": "a", "source": ["head(3)"]}, cell | {"id": "b", "source": ["head()"]}]
+    file = project.put("a.ipynb", json.dumps({"cells": cells, "nbformat": 4}, indent=1))
+    await project.run(edits("a.ipynb", ("head(3)", "head()")))
+    first, second = json.loads(file.read_text())["cells"]
+    assert (first["id"], first["execution_count"], second) == ("a", None, cells[1])
+
+
 async def test_grep_cuts_neither_a_long_key_nor_a_match_in_chinese(project):
     key = "sk-proj-" + "aB3" * 52
     project.put("a.js", f"{'x; ' * 200}{key}; {'y; ' * 20}needle\n{'文' * 400}needle{'文' * 400}\n")

@@ -56,7 +56,8 @@ class Bash(Tool):
         if job.status != 0 and not notes[0]:
             notes.append("killed" if job.status is None else ending)
         if not job.ended.is_set():
-            job.on_end.append(lambda: job.add_note(disarm()))
+            if overruns:  # Over the hours of a server that is then stopped, the repository may well be the user's.
+                job.on_end.append(lambda: job.add_note(disarm() if job.state != "stopped" else ""))
             number = shell.keep(job)
             notes.append(f"job {number} goes on in the background; you will be told when it ends")
             ending = ending if job.status else f"job {number} started"

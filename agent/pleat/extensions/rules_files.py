@@ -56,5 +56,5 @@ def read(file: Path, folder: Path) -> RulesFile:
 
 def _listed_in(text: str) -> list[str]:
     """A list whose patterns start with a bare star is no YAML, and comes as text with its brackets or dashes."""
-    bare = re.sub(r"^\[(.*)\]$", r"\1", text)
-    return re.findall(r"(?:\{[^}]*\}|[^,])+", re.sub(r"(^| )- ", ",", bare))
+    bare = text[1:-1] if re.fullmatch(r"\[[^\]]*\]", text) else text
+    return bare[2:].split(" - ") if bare.startswith("- ") else re.findall(r"(?:\{[^}]*\}|[^,])+", bare)

@@ -31,9 +31,13 @@ def attach(name: str | None, settings: Settings, options: list[str]) -> int:
         if not now.way_back:
             raise UsageError(f"Session {chosen.id} runs with no screen, as under -p. `pleat stop {chosen.id}` ends it.")
         _refuse_another_host(now)
-        with contextlib.suppress(ConnectionError, FileNotFoundError), door.connect(now.way_back.keeper) as keeper:
-            return client.show(keeper, is_new=False)
-        _wait_for_end(chosen)  # Its keeper has just gone, and it follows.
+        try:
+            keeper = door.connect(now.way_back.keeper)
+        except (ConnectionError, FileNotFoundError):
+            _wait_for_end(chosen)  # Its keeper has just gone, and it follows.
+        else:
+            with keeper:
+                return client.show(keeper, is_new=False)
     return _resume(chosen, settings, options)
 
 

@@ -41,8 +41,12 @@ class Notebook:
             raise ToolError("Text must follow the heading of a cell, such as [cell: code].")
         written = list(map(_written, parts[::3], parts[1::3], parts[2::3]))
         unused = {str(n): cell for n, cell in enumerate(self._document["cells"], 1)}
+        in_place = [_take_same(unused, [number], kind, source) for number, kind, source in written]
         # An unchanged cell keeps its outputs, even if the model has renumbered it.
-        unchanged = [_take_same(unused, *each) for each in written]
+        unchanged = [
+            same or _take_same(unused, list(unused) if number else [], kind, source)
+            for same, (number, kind, source) in zip(in_place, written, strict=True)
+        ]
         return [
             same or _rewritten(unused.pop(number, None) or self._new_cell(), kind, source)
             for same, (number, kind, source) in zip(unchanged, written, strict=True)
@@ -77,9 +81,11 @@ def _written(number: str | None, kind: str, body: str) -> tuple[str, str, str]:
     return number or "", kind, source
 
 
-def _take_same(unused: dict[str, Json], number: str, kind: str, source: str) -> Json | None:
-    same = [n for n, cell in unused.items() if (cell.get("cell_type"), _joined(cell.get("source"))) == (kind, source)]
-    return unused.pop(number if number in same else same[0]) if same and number else None
+def _take_same(unused: dict[str, Json], numbers: list[str], kind: str, source: str) -> Json | None:
+    for number in numbers:
+        if (cell := unused.get(number)) and (cell.get("cell_type"), _joined(cell.get("source"))) == (kind, source):
+            return unused.pop(number)
+    return None
 
 
 def _shown(number: int, cell: Json) -> str:

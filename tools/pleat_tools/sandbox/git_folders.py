@@ -1,5 +1,6 @@
 """Which of git's files a sandboxed command needs, and which it must not change."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -80,6 +81,8 @@ def disarm(dot_git: Path, is_new: bool) -> list[str]:
         config = ["git", "config", "--file", str(dot_git / "config")]
         names = subprocess.run([*config, "--list", "--name-only"], capture_output=True, text=True, cwd="/").stdout
         for name in dict.fromkeys(name for name in names.splitlines() if not _HARMLESS_SETTING.fullmatch(name)):
+            if not os.path.lexists(copy := dot_git / "config.disarmed.sample"):  # as with the hooks, nothing is lost
+                shutil.copy(dot_git / "config", copy)
             subprocess.run([*config, "--unset-all", name], capture_output=True, cwd="/")
             removed.append(name)
     return removed

@@ -136,7 +136,7 @@ def _take_servers(workspace: Path, folders: list[Path], settings: list[Source], 
         if any(not servers.is_turned_off(each, settings, state) for each in listed_here) and found.counts(file):
             of_project += (replace(each, variables=found.projects_variables) for each in listed_here)
 
-    variables = {**found.users_variables, **found.projects_variables, "CLAUDE_PROJECT_DIR": str(workspace)}
+    variables = {**found.users_variables, "CLAUDE_PROJECT_DIR": str(workspace)}
     by_name = {entry.name: entry for entry in (*of_plugins, *state.everywhere(), *of_project, *state.here())}
     for name, entry in by_name.items():
         if not servers.is_turned_off(entry, settings, state) and (

@@ -19,6 +19,7 @@ from pleat.replay.importers import recording
 from pleat.replay.importers.charges import Charge
 from pleat.replay.importers.recording import Recording
 from pleat.transcript.events import Prices, Reply, Usage
+from pleat_tools.support.text import one_line
 
 HOUR_PRICE = 2  # of a token that Claude caches for an hour, in input tokens
 SMALLEST_WINDOW = 200_000
@@ -34,9 +35,9 @@ class Step:
     by_the_rules: float  # the same contexts, under the cache rules that the simulation goes by
     compacted: float  # and with Pleat's compaction, summaries and look-ups, in place of the other agent's
     with_pleat: float  # and with Pleat's prompt
-    recorded_size: int
-    simulated_size: int
-    is_look_up: bool  # A look-up came before it.
+    recorded_size: int = 0  # It is 0 for a request that could not be simulated, and so counts as it was billed.
+    simulated_size: int = 0
+    is_look_up: bool = False  # A look-up came before it.
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ def of_file(path: Path, settings: ContextCompact) -> SessionBill:
         return SessionBill(path)
     except UsageError as error:
         return SessionBill(path, fault=str(error))
+    except Exception as error:  # These are other programs' files, and one of them must not end the count.
+        return SessionBill(path, fault=f"{path} could not be read: {one_line(repr(error), 100)}")
 
 
 def _of_recording(path: Path, found: Recording, settings: ContextCompact) -> SessionBill:
@@ -68,13 +71,16 @@ def _of_recording(path: Path, found: Recording, settings: ContextCompact) -> Ses
     window = max(SMALLEST_WINDOW, *(charge.usage.input for charge in charges))
     run = simulate.Run(settings, round(window / calibrated.scale), score)
     asyncio.run(run.play(calibrated.events, model, prices))
-    return SessionBill(path, tuple(_steps(found, calibrated, score, model, prices)), model, found.skipped)
+    amounts = {charge.key: _billed(charge, _prices(charge.model) or prices) for charge in found.other_charges}
+    others = (Step(key, amount, amount, amount, amount) for key, amount in amounts.items())
+    return SessionBill(path, (*_steps(found, calibrated, score, model, prices), *others), model, found.skipped)
 
 
 def _steps(
     found: Recording, calibrated: Calibrated, score: simulate.Score, model: str, usual: Prices
 ) -> Iterator[Step]:
-    lifetime, scale = traits.traits_of(GENERIC, model).cache_seconds, calibrated.scale
+    for_an_hour = any(charge.written_for_an_hour for each in found.charges.values() for charge in each)
+    lifetime, scale = 3600 if for_an_hour else traits.traits_of(GENERIC, model).cache_seconds, calibrated.scale
     last_size, last_time, prompt = 0, 0.0, calibrated.prompt
     for reply in (event for event in found.events if isinstance(event, Reply) and event.id in found.charges):
         charges, requests = found.charges[reply.id], score.requests[reply.id]
@@ -83,6 +89,7 @@ def _steps(
         cached = min(last_size if real.input >= last_size * COMPACTED else prompt, real.input) * is_warm
         last_size, last_time = real.input, reply.time
 
+        ruled = Usage(input=real.input, cached=cached, written=real.input - cached, output=real.output)
         answer = prices.of(Usage(output=real.output))
         with_pleat = answer + scale * sum(prices.of(usage) for usage in requests.usages)
         extra_prompt = max(prompt - scale * simulate.PROMPT_TOKENS, 0)
@@ -91,7 +98,7 @@ def _steps(
         yield Step(
             key=charges[-1].key,
             billed=sum(_billed(charge, _prices(charge.model) or usual) for charge in charges),
-            by_the_rules=answer + prices.of(Usage(input=real.input, cached=cached, written=real.input - cached)),
+            by_the_rules=_billed(Charge("", ruled, written_for_an_hour=ruled.written * for_an_hour), prices),
             compacted=with_pleat + extra_prompt * carrying / 1e6,
             with_pleat=with_pleat,
             recorded_size=real.input,

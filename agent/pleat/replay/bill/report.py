@@ -37,9 +37,10 @@ def lines(bills: list[SessionBill]) -> Iterator[str]:
     yield _row(
         "  compaction", compacted - by_the_rules, f"with summaries, and look-ups at {look_ups:.1%} of steps", "+"
     )
-    yield _row("  a smaller prompt", with_pleat - compacted, "not compaction's", "+")
-    yield _row("  the cache", by_the_rules - billed, "not compaction's: its real hits, by its rules", "+")
-    yield _row("With Pleat", with_pleat, f"{with_pleat / billed:.2f} of the bill, for the same steps")
+    yield _row("  a smaller prompt", with_pleat - compacted, "at best: your own rules and tools would stay", "+")
+    yield _row("  the cache", by_the_rules - billed, "at best: had it kept to its published rules", "+")
+    shares = f"{with_pleat / billed:.2f} of the bill; {compacted / by_the_rules:.2f} by compaction alone"
+    yield _row("With Pleat", with_pleat, shares)
 
     if losing := sorted((bill for bill in bills if _loss(bill) > 0), key=_loss, reverse=True):
         where, total = plural(len(losing), "session"), sum(map(_loss, losing))
@@ -51,7 +52,7 @@ def lines(bills: list[SessionBill]) -> Iterator[str]:
         yield f"\nAll told, Pleat would have cost more than the bill in {plural(dearer, 'session')}."
     dearest = max(bills, key=lambda bill: _total(bill, "billed"))
     yield f"\nThe context of the dearest session, {one_line(dearest.path.name, 44)}"
-    yield from _picture(dearest.steps)
+    yield from _picture([step for step in dearest.steps if step.recorded_size] or list(dearest.steps))
     yield METHOD
 
 
@@ -68,7 +69,7 @@ def _loss(bill: SessionBill) -> float:
     return round(_total(bill, "compacted") - _total(bill, "by_the_rules"), 2)
 
 
-def _picture(steps: tuple[Step, ...]) -> Iterator[str]:
+def _picture(steps: list[Step]) -> Iterator[str]:
     columns = [steps[(2 * n + 1) * len(steps) // (2 * WIDTH)] for n in range(WIDTH)]
     top = max(max(step.recorded_size, step.simulated_size) for step in columns)
     for row in range(HEIGHT, 0, -1):

@@ -1,6 +1,7 @@
 """What a recording says that each request was billed for."""
 
-from dataclasses import dataclass
+import contextlib
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pleat.transcript.events import Usage
@@ -12,6 +13,17 @@ class Charge:
     usage: Usage
     model: str = ""
     written_for_an_hour: int = 0  # of the written tokens; these cost more
+
+
+def all_in(entries: list[dict[str, Any]]) -> list[Charge]:
+    """One for each request."""
+    found, model = {}, ""
+    for entry in entries:
+        with contextlib.suppress(LookupError, TypeError, AttributeError, ValueError):
+            model = model_named_in(entry) or model
+            if charge := charge_of(entry):
+                found[charge.key] = replace(charge, model=charge.model or model)
+    return list(found.values())
 
 
 def charge_of(entry: dict[str, Any]) -> Charge | None:

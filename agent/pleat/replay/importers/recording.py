@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import json
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ from pleat.replay.importers.formats import Part
 from pleat.transcript import storage
 from pleat.transcript.events import FORMAT, Event, Header, Notice, Reply, Setup, Usage, User
 
+_SURROGATE = re.compile(rb"\\u[dD]")
 _WHOLE = 10**9
 UNPACKED_LIMIT = 1 << 30
 
@@ -30,6 +32,7 @@ class Recording:
     events: list[Event]
     skipped: int  # lines that were damaged or of an unknown kind
     charges: dict[int, list[Charge]] = field(default_factory=dict)  # by the id of a reply; its own is the last
+    other_charges: tuple[Charge, ...] = ()  # for requests that left no reply here, as when the user went back
 
 
 class Empty(UsageError):
@@ -89,7 +92,9 @@ def _load(path: Path, origin: Path, masks: bool) -> Recording:
     if not any(isinstance(part, Part) and part.kind in ("user", "text") for part, _ in parts):
         fault = UsageError if skipped else Empty
         raise fault(f"{origin} is not a transcript of Pleat, Claude Code, Codex or pi, nor chat messages as JSON.")
-    return _Builder(origin, parts, skipped).build()
+    built = _Builder(origin, parts, skipped).build()
+    placed = {charge.key for each in built.charges.values() for charge in each}
+    return replace(built, other_charges=tuple(each for each in charges.all_in(entries) if each.key not in placed))
 
 
 def _is_an_array(path: Path) -> bool:
@@ -98,18 +103,19 @@ def _is_an_array(path: Path) -> bool:
 
 def _entries(path: Path, masks: bool) -> tuple[list[dict[str, Any]], int]:
     """With the number of those that are damaged."""
-    texts: Iterable[str | bytes] = storage.lines(path)
+    texts: Iterable[bytes] = storage.lines(path)
     if _is_an_array(path):
         with contextlib.suppress(ValueError, RecursionError):
-            texts = map(json.dumps, json.loads(b"".join(storage.lines(path))))
+            texts = [json.dumps(each).encode() for each in json.loads(b"".join(storage.lines(path)))]
     entries, skipped = [], 0
     for text in texts:
         try:
             entry = dict(json.loads(text))
             entry.pop("toolUseResult", None)  # Claude Code's second copy of a result
-            entries.append(
-                json.loads(Secrets().mask(json.dumps(entry, ensure_ascii=False), said=True)) if masks else entry
-            )
+            if masks or _SURROGATE.search(text):  # Agents cut an emoji in half, which leaves text that is no Unicode.
+                whole = json.dumps(entry, ensure_ascii=False).encode(errors="replace").decode()
+                entry = json.loads(Secrets().mask(whole, said=True) if masks else whole)
+            entries.append(entry)
         except (ValueError, TypeError, RecursionError):
             skipped += 1
     return entries, skipped

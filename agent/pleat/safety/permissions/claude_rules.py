@@ -12,7 +12,7 @@ from pleat.safety.permissions import rules
 from pleat_tools.support.text import listed
 
 _KINDS = {"Bash": "bash", "Read": "read", "Edit": "write", "Write": "write", "MultiEdit": "write", "WebFetch": "net"}
-_ON_AN_ARGUMENT = re.compile(r"\w+:(true|false|\d+)")  # as in Bash(run_in_background:true)
+_ON_AN_ARGUMENT = re.compile(r"\w+:(true|false)|timeout:\d+")  # as in Bash(run_in_background:true)
 _ALSO_NAMES = {"Edit": "write_file", "Read": "grep"}  # There, these stand for every tool that edits, or that reads.
 
 
