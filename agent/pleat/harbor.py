@@ -82,7 +82,8 @@ printf %s {shlex.quote(instruction)} | {command} >{logs}/report.json 2>{logs}/pr
             return
         trajectory = atif.trajectory(storage.read(path)[0], path)
         (self.logs_dir / "trajectory.json").write_text(json.dumps(trajectory, indent=1), "utf-8")
-        totals = trajectory["final_metrics"]
+        if not (totals := trajectory.get("final_metrics")):  # It ended before its first request.
+            return
         context.n_input_tokens = totals["total_prompt_tokens"]
         context.n_cache_tokens = totals["total_cached_tokens"]
         context.n_output_tokens = totals["total_completion_tokens"]

@@ -122,6 +122,33 @@ def test_a_cache_of_an_hour_is_not_taken_for_compactions_saving(put):
     assert found["the cache"] == 0 and found["compaction"] > 0
 
 
+def test_history_that_a_file_lacks_is_not_taken_for_compactions_saving(put, monkeypatch):
+    monkeypatch.setattr(made_up, "PROMPT", 130_000)
+    put(".claude/projects/p/resumed.jsonl", made_up.recorded(made_up.day(1), "a"))
+    found = dollars(invoke("simulate").stdout)
+    assert abs(found["compaction"]) < found["Really billed"] * 0.03
+
+
+@pytest.mark.parametrize(
+    ("change", "told"),
+    [
+        ({"model": "nameless"}, "1 request in"),
+        ({"usage": {"input_tokens": 5, "output_tokens": -(10**6)}}, "skipped 1"),
+        (
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": [], "content": "a"}]},
+            "could not be read",
+        ),
+    ],
+)
+def test_an_odd_request_is_named_and_the_rest_is_counted(put, change, told):
+    question, reply, _ = claude_code("claude-opus-4-5")
+    first, odd = (reply | {"message": reply["message"] | each} for each in ({"id": "b"}, {"id": "c"} | change))
+    put(".claude/projects/p/good.jsonl", [question, first])
+    put(".claude/projects/p/odd.jsonl", [question, first, question, odd])
+    result = invoke("simulate")
+    assert told in result.stderr and result.stdout.startswith("1 session, 1 request,")
+
+
 def test_with_no_sessions_it_says_where_it_looked(home):
     result = invoke("simulate")
     assert result.exit_code == 2 and str(home / ".codex/sessions") in result.stderr

@@ -242,3 +242,4 @@ def test_the_readmes_job_goes_from_its_start_to_its_merge(repository, server, se
             terminal.shows(shown)
             terminal.type(typed)
         assert terminal.exit_status() == 0 and (repository.root / "test_tax.py").exists()
+    assert b"is removed" in terminal.received and "merged" in repository.cli(*listing).stdout

@@ -120,6 +120,7 @@ def _to_keep_apart_from(options: Options, settings: Settings) -> list[str]:
 def _run_chat(config: Configuration, options: Options, tether: Tether, stack: ExitStack) -> int:
     from pleat.frontends.tui.app import ChatApp
 
+    started_in = config.settings.agent_loop.cwd
     prompt, config = options.prompt or _default_prompt(options), in_its_workspace(config, options, stack)
     screen = ChatApp(config, _resumed(options, config.settings), prompt, options.yes, options.resume == "", tether)
     screen.session.way_back = WayBack(
@@ -130,7 +131,7 @@ def _run_chat(config: Configuration, options: Options, tether: Tether, stack: Ex
         screen.session.set_goal(one_line(prompt, 2000), options.until)
     tether.take_terminal()
     screen.run()
-    if screen.session.is_used:
+    if screen.session.is_used and config.settings.agent_loop.cwd == started_in:  # A worktree has its own last word.
         named = f" --settings {options.file}" if options.file else ""
         headless.tell(f"To go on: pleat{named}{' --local' * options.local} --resume {screen.session.id}")
     return screen.return_code or 0

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pleat.config.schema import ContextCompact, Settings
@@ -48,10 +48,13 @@ def compare(
     print(f"In a window of {' or '.join(f'{each:,}' for each in sorted(windows))} tokens. --window changes that.\n")
     print(*simulate.table(scores), simulate.LEGEND, sep="\n")
     if not window and not model:
-        _print_bill(gathering.priced(paths, next(iter(more.values()), settings.context_compact)), before="\n")
+        bills = list(gathering.priced(paths, next(iter(more.values()), settings.context_compact)))
+        for bill in (bill for bill in bills if bill.fault):
+            tell(f"Skipped in the bill: {bill.fault}")
+        _print_bill(bills, before="\n")
 
 
-def _print_bill(bills: Iterator[SessionBill], before: str = "") -> bool:
+def _print_bill(bills: Iterable[SessionBill], before: str = "") -> bool:
     """Returns whether there is one."""
     if counted := report.each_request_once(bills):
         print(printable(before + "\n".join(report.lines(counted))))

@@ -16,24 +16,25 @@ Json = dict[str, Any]
 
 
 def trajectory(events: list[Event], path: Path) -> Json:
-    """What an undo took back is left out of the steps, but not of the totals."""
+    """What an undo took back is left out of the steps, but not of the totals. An import has no usage of its own."""
     journal = Journal(events)
     context, totals, header = journal.context, journal.usage, events[0]
+    is_imported = not context.setup.system
     subagents = [trajectory(storage.read(file)[0], file) for file in _subagents_of(path)]
-    steps = _steps(context, list(subagents))
+    steps = _steps(context, [each["trajectory_id"] for each in subagents])
     return _without_blanks({
         "schema_version": "ATIF-v1.8",
         "session_id": sessions.session_id(path),
         "trajectory_id": sessions.session_id(path),
         "agent": {
-            "name": "pleat",
+            "name": "imported by pleat" if is_imported else "pleat",
             "version": (header.version if isinstance(header, Header) else "") or VERSION,
             "model_name": context.setup.model,
             "tool_definitions": [{"type": "function", "function": tool} for tool in context.setup.tools],
         },
         "steps": [{"step_id": n, **step} for n, step in enumerate(steps, 1)],
         "subagent_trajectories": subagents,
-        "final_metrics": {
+        "final_metrics": {} if is_imported else {
             "total_prompt_tokens": totals.input,
             "total_completion_tokens": totals.output,
             "total_cached_tokens": totals.cached,
@@ -53,7 +54,7 @@ def _subagents_of(path: Path) -> list[Path]:
     return found
 
 
-def _steps(context: Context, unclaimed: list[Json]) -> list[Json]:
+def _steps(context: Context, subagents: list[str]) -> list[Json]:
     steps: list[Json] = []
     by_call: dict[str, Json] = {}
     setup: Setup | None = None
@@ -64,10 +65,9 @@ def _steps(context: Context, unclaimed: list[Json]) -> list[Json]:
         if isinstance(event, Reply) and step:
             by_call = {call.id: step for call in event.calls}
         if isinstance(event, Result) and (caller := by_call.get(event.call_id)):
-            task = (context.calls[event.id].parsed() or {}).get("prompt")
-            caller.setdefault("observation", {"results": []})["results"].append(_result(event, task, unclaimed))
+            caller.setdefault("observation", {"results": []})["results"].append(_result(event, subagents))
         if step:
-            step["timestamp"] = datetime.fromtimestamp(event.time, UTC).isoformat()
+            step |= {"timestamp": datetime.fromtimestamp(event.time, UTC).isoformat()} if event.time else {}
             steps.append(step)
     return steps or [{"source": "system", "message": ""}]
 
@@ -97,12 +97,8 @@ def _reply(reply: Reply, setup: Setup | None) -> Json:
     ]
     counts = {"prompt_tokens": usage.input, "completion_tokens": usage.output, "cached_tokens": usage.cached}
     details = {"model_name": setup and setup.model, "reasoning_content": reply.reasoning, "tool_calls": calls}
-    return {
-        "source": "agent",
-        "message": reply.text,
-        **_without_blanks(details),
-        "metrics": counts | {"cost_usd": usage.cost},
-    }
+    metrics = counts | {"cost_usd": usage.cost} if setup and setup.system else {}
+    return {"source": "agent", "message": reply.text, **_without_blanks(details | {"metrics": metrics})}
 
 
 def _rewrite(message: str, management: Json, content: str) -> Json:
@@ -115,15 +111,13 @@ def _rewrite(message: str, management: Json, content: str) -> Json:
     }
 
 
-def _result(result: Result, task: object, unclaimed: list[Json]) -> Json:
-    """A subagent's first message is the task that it was given."""
-    found: Json = {"source_call_id": result.call_id, "content": result.shown or result.output.text}
-    for subagent in unclaimed if isinstance(task, str) and result.output.report else ():
-        first = next((step["message"] for step in subagent["steps"] if step["source"] == "user"), "")
-        if first[:200] == str(task)[:200]:
-            unclaimed.remove(subagent)
-            return found | {"subagent_trajectory_ref": [{"trajectory_id": subagent["trajectory_id"]}]}
-    return found
+def _result(result: Result, subagents: list[str]) -> Json:
+    """The whole output of a task names its subagent's transcript."""
+    own = [
+        {"trajectory_id": id} for id in subagents if result.output.report and f"_{id}.jsonl ---" in result.output.text
+    ]
+    found = {"source_call_id": result.call_id, "content": result.shown or result.output.text}
+    return found | _without_blanks({"subagent_trajectory_ref": own})
 
 
 def _without_blanks(fields: Json) -> Json:

@@ -23,6 +23,7 @@ class WayBack(Value):
 class Status(Value):
     state: State = "ended"
     verdict: str = ""  # of its last goal, if that has ended
+    is_merged: bool = False  # Its worktree's work is, and it has done no more since.
     branch: str = ""
     cost: float | None = None
     process: int = 0
@@ -31,6 +32,8 @@ class Status(Value):
 
     @property
     def words(self) -> str:
+        if self.state in ("idle", "ended") and self.is_merged:
+            return "merged"
         if self.state in ("idle", "ended") and self.verdict:
             return "goal " * self.verdict.endswith("met") + self.verdict.replace("_", " ")
         return "waiting for you" if self.state == "waiting" else self.state

@@ -7,7 +7,7 @@ from pathlib import Path
 from pleat.journal import Journal
 from pleat.safety import git
 from pleat.transcript import status
-from pleat.transcript.events import GoalReport, User
+from pleat.transcript.events import GoalReport, Merge, User
 from pleat.transcript.status import State, Status, WayBack
 
 
@@ -22,6 +22,7 @@ class StatusPublisher:
         now = Status(
             state=state,
             verdict=self._verdict(),
+            is_merged=self._is_merged(),
             branch=git.branch(self._root),
             cost=usage.cost if usage.input else None,
             process=os.getpid(),
@@ -31,6 +32,10 @@ class StatusPublisher:
         if now != self._published:
             status.write(self._journal.path, now)
             self._published = now
+
+    def _is_merged(self) -> bool:
+        moves = (event for event in reversed(self._journal.context.branch) if event.type in ("merge", "reply"))
+        return isinstance(last := next(moves, None), Merge) and not last.is_undo
 
     def _verdict(self) -> str:
         """It holds until the user asks for more."""

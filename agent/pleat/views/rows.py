@@ -158,7 +158,9 @@ class Rows:
                 return [Row("info", goal_line(event), event)]
             case GoalReport():
                 return [Row("warning" if event.needs_review else "note", report_text(event), event)]
-            case Findings() | Merge():
+            case Findings():
+                return [Row("note", f"The reviewer: {event.text}", event)]
+            case Merge():
                 return [Row("note", event.text, event)]
             case Unpin():
                 return [Row("info", f"Removed pin #{event.pin}.", event)]

@@ -116,8 +116,10 @@ def entered(root: Path, name: str, tell: Callable[[str], None]) -> Iterator[Path
             # BlockingIOError: another session is still in it.
             with contextlib.suppress(BlockingIOError), paths.editing_store(records):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if not _removed(worktree, inner):
-                    tell(f"Unmerged work stays in {top}\nTo go on there: pleat --worktree {name} --continue")
+                if _removed(worktree, inner):
+                    tell(f"The worktree {name} had no unmerged work, and is removed.")
+                else:
+                    tell(f"Unmerged work stays in {top}\nTo go on there: pleat attach {name}")
 
 
 @contextlib.contextmanager

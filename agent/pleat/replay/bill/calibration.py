@@ -19,6 +19,7 @@ class Calibrated:
     events: list[Event]  # Their replies carry the hidden reasoning. All sizes are in our own tokens.
     scale: float  # the provider's tokens for one of ours
     prompt: int  # the other agent's, in the provider's tokens
+    history: int  # what the first request held beyond that, and the file lacks
 
 
 def calibrate(recording: Recording) -> Calibrated:
@@ -46,4 +47,4 @@ def calibrate(recording: Recording) -> Calibrated:
     first = usages[replies[0].id].input - visible[replies[0].id] * scale
     prompt = min(max(first, 0), LARGEST_PROMPT, *(usage.input for usage in usages.values()))
     events = [with_reasoning(event) if isinstance(event, Reply) else event for event in recording.events]
-    return Calibrated(events, scale, round(prompt))
+    return Calibrated(events, scale, round(prompt), round(max(first - prompt, 0)))

@@ -4,8 +4,8 @@ import functools
 import gc
 import multiprocessing
 import os
+import signal
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from pleat.config.claude_code import sources
@@ -40,8 +40,10 @@ def priced(paths: list[Path], settings: ContextCompact) -> Iterator[SessionBill]
         yield from map(price, paths)
         return
     count, fresh = min(os.cpu_count() or 1, MOST_PROCESSES), multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(count, fresh, functools.partial(gc.set_threshold, *gc.get_threshold()))
-    try:
-        yield from pool.map(price, paths)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with fresh.Pool(count, _set_up_worker, gc.get_threshold()) as pool:
+        yield from pool.imap(price, paths)
+
+
+def _set_up_worker(*gc_thresholds: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On ctrl+c, its parent ends it.
+    gc.set_threshold(*gc_thresholds)

@@ -19,7 +19,7 @@ from pleat.replay.importers import recording
 from pleat.replay.importers.charges import Charge
 from pleat.replay.importers.recording import Recording
 from pleat.transcript.events import Prices, Reply, Usage
-from pleat_tools.support.text import one_line
+from pleat_tools.support.text import one_line, plural
 
 HOUR_PRICE = 2  # of a token that Claude caches for an hour, in input tokens
 SMALLEST_WINDOW = 200_000
@@ -44,9 +44,9 @@ class Step:
 class SessionBill:
     path: Path
     steps: tuple[Step, ...] = ()
-    model: str = ""
+    models: frozenset[str] = frozenset()
     damaged_lines: int = 0
-    fault: str = ""  # why it has no steps, if that is worth telling
+    fault: str = ""  # what was skipped and why, if that is worth telling
 
 
 def of_file(path: Path, settings: ContextCompact) -> SessionBill:
@@ -63,7 +63,7 @@ def of_file(path: Path, settings: ContextCompact) -> SessionBill:
 
 
 def _of_recording(path: Path, found: Recording, settings: ContextCompact) -> SessionBill:
-    charges = [charge for each in found.charges.values() for charge in each]
+    charges = [*(charge for each in found.charges.values() for charge in each), *found.other_charges]
     model = Counter(charge.model for charge in charges).most_common(1)[0][0]
     if not (prices := _prices(model)):
         return SessionBill(path, fault=f"{path} was made with {model or 'a model'}, whose price is not known.")
@@ -73,7 +73,13 @@ def _of_recording(path: Path, found: Recording, settings: ContextCompact) -> Ses
     asyncio.run(run.play(calibrated.events, model, prices))
     amounts = {charge.key: _billed(charge, _prices(charge.model) or prices) for charge in found.other_charges}
     others = (Step(key, amount, amount, amount, amount) for key, amount in amounts.items())
-    return SessionBill(path, (*_steps(found, calibrated, score, model, prices), *others), model, found.skipped)
+    unpriced = {charge.key: charge.model for charge in charges if not _prices(charge.model)}
+    steps = tuple(
+        step for step in (*_steps(found, calibrated, score, model, prices), *others) if step.key not in unpriced
+    )
+    fault = f"{plural(len(unpriced), 'request')} in {path}, to a model whose price is not known." if unpriced else ""
+    models = frozenset(charge.model for charge in charges if charge.key not in unpriced)
+    return SessionBill(path, steps, models, found.skipped, fault)
 
 
 def _steps(
@@ -81,20 +87,22 @@ def _steps(
 ) -> Iterator[Step]:
     for_an_hour = any(charge.written_for_an_hour for each in found.charges.values() for charge in each)
     lifetime, scale = 3600 if for_an_hour else traits.traits_of(GENERIC, model).cache_seconds, calibrated.scale
-    last_size, last_time, prompt = 0, 0.0, calibrated.prompt
+    last_size, last_time, prompt, history = 0, 0.0, calibrated.prompt, calibrated.history
     for reply in (event for event in found.events if isinstance(event, Reply) and event.id in found.charges):
         charges, requests = found.charges[reply.id], score.requests[reply.id]
         real, prices = charges[-1].usage, _prices(charges[-1].model) or usual
         is_warm = bool(last_size) and reply.time - last_time <= lifetime
-        cached = min(last_size if real.input >= last_size * COMPACTED else prompt, real.input) * is_warm
+        has_compacted = real.input < last_size * COMPACTED
+        cached = min(prompt if has_compacted else last_size, real.input) * is_warm
+        history = 0 if has_compacted else history  # Pleat cannot fold what it is not shown, so it carries that as long.
         last_size, last_time = real.input, reply.time
 
         ruled = Usage(input=real.input, cached=cached, written=real.input - cached, output=real.output)
         answer = prices.of(Usage(output=real.output))
-        with_pleat = answer + scale * sum(prices.of(usage) for usage in requests.usages)
         extra_prompt = max(prompt - scale * simulate.PROMPT_TOKENS, 0)
         with_prompt = (usage for usage in requests.usages if not usage.output)
         carrying = sum(prices.cached if usage.cached else max(prices.written, prices.input) for usage in with_prompt)
+        with_pleat = answer + scale * sum(prices.of(usage) for usage in requests.usages) + history * carrying / 1e6
         yield Step(
             key=charges[-1].key,
             billed=sum(_billed(charge, _prices(charge.model) or usual) for charge in charges),
@@ -102,7 +110,7 @@ def _steps(
             compacted=with_pleat + extra_prompt * carrying / 1e6,
             with_pleat=with_pleat,
             recorded_size=real.input,
-            simulated_size=round(requests.usages[-1].input * scale),
+            simulated_size=round(requests.usages[-1].input * scale) + history,
             is_look_up=requests.has_look_up,
         )
 

@@ -1,5 +1,6 @@
 """The bill as people read it."""
 
+import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -10,9 +11,10 @@ from pleat_tools.support.text import listed, one_line, plural
 WIDTH, HEIGHT = 66, 8  # of the picture
 MOST_NAMED = 3
 METHOD = """
-These are list prices, also for what a plan paid for. Subagents' threads and
-the other agent's own summaries are in neither bill. A recorded model cannot
-react to what is missing: look-ups are a lower bound, and success is unknown."""
+These are list prices, also for what a plan paid for, in a window of 200k or
+more. Subagents' threads and the other agent's own summaries are in neither
+bill. A look-up is an extra step to fetch what had left the context. A recorded
+model cannot react to what is missing, so it says nothing of success."""
 
 
 def each_request_once(bills: Iterable[SessionBill]) -> list[SessionBill]:
@@ -31,14 +33,14 @@ def lines(bills: list[SessionBill]) -> Iterator[str]:
         sum(getattr(step, name) for step in steps) for name in ("billed", "by_the_rules", "compacted", "with_pleat")
     )
     look_ups = sum(step.is_look_up for step in steps) / len(steps)
-    models = listed(sorted({bill.model for bill in bills}), MOST_NAMED)
-    yield f"{plural(len(bills), 'session')}, {plural(len(steps), 'request')}, on {models}\n"
+    models = listed(sorted({model for bill in bills for model in bill.models}), MOST_NAMED)
+    yield textwrap.fill(f"{plural(len(bills), 'session')}, {plural(len(steps), 'request')}, on {models}", 80) + "\n"
     yield _row("Really billed", billed, "by the recordings' own usage")
     yield _row(
         "  compaction", compacted - by_the_rules, f"with summaries, and look-ups at {look_ups:.1%} of steps", "+"
     )
     yield _row("  a smaller prompt", with_pleat - compacted, "at best: your own rules and tools would stay", "+")
-    yield _row("  the cache", by_the_rules - billed, "at best: had it kept to its published rules", "+")
+    yield _row("  the cache", by_the_rules - billed, "at best: misses that no provider's rule explains", "+")
     shares = f"{with_pleat / billed:.2f} of the bill; {compacted / by_the_rules:.2f} by compaction alone"
     yield _row("With Pleat", with_pleat, shares)
 

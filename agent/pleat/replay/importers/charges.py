@@ -19,7 +19,7 @@ def all_in(entries: list[dict[str, Any]]) -> list[Charge]:
     """One for each request."""
     found, model = {}, ""
     for entry in entries:
-        with contextlib.suppress(LookupError, TypeError, AttributeError, ValueError):
+        with contextlib.suppress(LookupError, TypeError, AttributeError, ValueError, OverflowError):
             model = model_named_in(entry) or model
             if charge := charge_of(entry):
                 found[charge.key] = replace(charge, model=charge.model or model)
@@ -48,6 +48,9 @@ def charge_of(entry: dict[str, Any]) -> Charge | None:
             found = Charge(" ".join(map(str, total.values())), usage)
         case _:
             return None
+    sizes = (found.usage.input, found.usage.cached, found.usage.written, found.usage.output, found.written_for_an_hour)
+    if not all(0 <= size < 10**8 for size in sizes):
+        raise ValueError("no request has such a usage")
     return found if found.usage.input else None
 
 

@@ -198,7 +198,7 @@ def _codex_result(text: str, id: str) -> Part:
     """Codex has no flag for a failure. It gives the exit status in a heading, or in JSON around the output."""
     with contextlib.suppress(ValueError, LookupError, TypeError):
         wrapped = json.loads(text)
-        return Part("result", wrapped["output"], id, ok=not wrapped["metadata"]["exit_code"])
+        return Part("result", wrapped["output"] or "", id, ok=not wrapped["metadata"]["exit_code"])
     status = _EXIT_STATUS.search(text.partition("\nOutput:")[0])
     has_failed = status[1] != "0" if status else text.startswith(("apply_patch verification failed", "aborted"))
     return Part("result", text, id, ok=not has_failed)

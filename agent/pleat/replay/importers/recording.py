@@ -23,6 +23,7 @@ from pleat.transcript import storage
 from pleat.transcript.events import FORMAT, Event, Header, Notice, Reply, Setup, Usage, User
 
 _SURROGATE = re.compile(rb"\\u[dD]")
+_ODD_ENTRY = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 _WHOLE = 10**9
 UNPACKED_LIMIT = 1 << 30
 
@@ -87,12 +88,15 @@ def _load(path: Path, origin: Path, masks: bool) -> Recording:
             model, charge = charges.model_named_in(entry) or model, charges.charge_of(entry)
             parts += [(part, _time(entry)) for part in formats.parts_of(entry)]
             parts += [(replace(charge, model=charge.model or model), _time(entry))] if charge else []
-        except (LookupError, TypeError, AttributeError, ValueError):
+        except _ODD_ENTRY:
             skipped += 1
     if not any(isinstance(part, Part) and part.kind in ("user", "text") for part, _ in parts):
         fault = UsageError if skipped else Empty
         raise fault(f"{origin} is not a transcript of Pleat, Claude Code, Codex or pi, nor chat messages as JSON.")
-    built = _Builder(origin, parts, skipped).build()
+    try:
+        built = _Builder(origin, parts, skipped).build()
+    except _ODD_ENTRY as error:
+        raise UsageError(f"{origin} could not be read: a call or a result has an unknown form.") from error
     placed = {charge.key for each in built.charges.values() for charge in each}
     return replace(built, other_charges=tuple(each for each in charges.all_in(entries) if each.key not in placed))
 

@@ -15,7 +15,8 @@ from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.shell.jobs import Restrictions
 from pleat_tools.support.workspace import Workspace
 
-SECONDS = 60
+SECONDS = 20
+TRIES = 3  # The sandbox fails to start if a socket that it was to hide has just gone, such as another session's probe.
 # Each is a function of the script, with what is so when the probe holds.
 MUST_FAIL = {
     "write_outside": "A write outside the workspace fails",
@@ -34,10 +35,10 @@ MUST_WORK = {
 
 def run(back_end: type[BackEnd], folder: Path) -> dict[str, bool]:
     """Whether each probe holds, by its sentence. `folder` must not be one that commands may always write to."""
-    try:
-        worked = _attempts(back_end, folder)
-    except (OSError, ValueError, subprocess.TimeoutExpired):
-        worked = {}  # What could not be tried has not held.
+    worked: dict[str, bool] = {}  # What could not be tried has not held.
+    for _ in range(TRIES):
+        with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
+            worked = worked or _attempts(back_end, folder)
     return {
         **{sentence: worked.get(name) is False for name, sentence in MUST_FAIL.items()},
         **{sentence: worked.get(name) is True for name, sentence in MUST_WORK.items()},
