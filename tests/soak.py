@@ -129,7 +129,7 @@ def soak(project, count, seed, stop_every):
     saved = {line for event in branch if event.type == "result" for line in event.output.text.split("\n")}
     ran = Counter((project.root / "log").read_text().split())
     assert not server.invalid and not server.overflows
-    assert answered and answered <= saved, "a finished step was lost"
+    assert answered and answered <= saved, f"finished steps were lost: {sorted(answered - saved)}"
     assert max(ran.values()) == 1, "a command ran twice"
     assert all(name in hooked.read_text() for name in ran), "a command ran without its hook"
     assert "fetched 200" in saved, "nothing came through the proxy"
