@@ -89,7 +89,8 @@ def soak(project, count, seed, stop_every):
 
     def before(stop):
         request = server.served[-1]
-        answered.update(line for result in request.results for line in result.split("\n") if line.startswith("ran-"))
+        results = (result.partition("<working_set")[0] for result in request.results)  # That may quote the log.
+        answered.update(line for result in results for line in result.split("\n") if line.startswith("ran-"))
         del server.served[:-1]
         if stop:
             how, delay = stop
