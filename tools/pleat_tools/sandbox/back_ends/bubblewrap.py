@@ -13,6 +13,7 @@ from pleat_tools.support.workspace import TMP, Workspace, within
 _BWRAP = ["bwrap", "--die-with-parent", "--unshare-user", "--cap-drop", "ALL"]
 _FRESH = ["--unshare-pid", "--unshare-ipc", "--ro-bind", "/", "/", "--dev", "/dev"]
 _MAY_MOUNT = ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_DAC_OVERRIDE"]  # in its own namespace alone
+PROBE_FOLDER = "pleat-probe-"  # The id of its process follows.
 
 
 class Bubblewrap(BackEnd):
@@ -127,4 +128,6 @@ def _sockets() -> set[Path]:
     """Where this machine's services listen. A read-only mount does not stop a connection to a socket."""
     rows = (row.split(maxsplit=7) for row in os.fsdecode(Path("/proc/net/unix").read_bytes()).split("\n"))
     names = {row[7] for row in rows if len(row) == 8 and row[7].startswith("/")}
+    # A socket that goes before it is covered stops the command. Another session's probe makes one for just a moment.
+    names = {name for name in names if PROBE_FOLDER not in name or f"{PROBE_FOLDER}{os.getpid()}-" in name}
     return {Path(name).resolve() for name in names if os.path.exists(name)}  # noqa: PTH110 (never raises)

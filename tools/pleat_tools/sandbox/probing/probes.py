@@ -10,13 +10,14 @@ import tempfile
 from pathlib import Path
 
 from pleat_tools.sandbox.back_ends.back_end import BackEnd
+from pleat_tools.sandbox.back_ends.bubblewrap import PROBE_FOLDER
 from pleat_tools.sandbox.probing import probe_script
 from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.shell.jobs import Restrictions
 from pleat_tools.support.workspace import Workspace
 
 SECONDS = 20
-TRIES = 3  # The sandbox fails to start if a socket that it was to hide has just gone, such as another session's probe.
+TRIES = 3  # The sandbox fails to start if a socket that it was to hide has just gone.
 # Each is a function of the script, with what is so when the probe holds.
 MUST_FAIL = {
     "write_outside": "A write outside the workspace fails",
@@ -57,7 +58,8 @@ def _attempts(back_end: type[BackEnd], folder: Path) -> dict[str, bool]:
         # It stands for a service that starts programs, as Docker and tmux do. A socket's path must be short.
         service = stack.enter_context(socket.socket(socket.AF_UNIX))
         short = "/var/tmp" if os.access("/var/tmp", os.W_OK) else folder
-        service.bind(f"{stack.enter_context(tempfile.TemporaryDirectory(dir=short))}/service")
+        own = stack.enter_context(tempfile.TemporaryDirectory(dir=short, prefix=f"{PROBE_FOLDER}{os.getpid()}-"))
+        service.bind(f"{own}/service")
         service.listen()
         other = stack.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
         given = {"top": str(top), "port": listener.getsockname()[1], "service": service.getsockname(), "pid": other.pid}
