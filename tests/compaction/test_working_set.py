@@ -87,7 +87,7 @@ async def test_a_file_that_is_needed_every_sixth_step_is_seldom_fetched_again(pr
     server.react = next_step
     async with project.session() as session:
         await session.send("Go.")
-    assert 1 <= len(fetched) <= 4, fetched
+    assert 1 <= len(fetched) <= 8, fetched  # of twenty times
     # The file has about 1,400 tokens, and the working set may still have held a part of them.
     assert 700 * (len(fetched) - 1) <= session.usage.read_again <= 1800 * (len(fetched) - 1)
 

@@ -14,7 +14,7 @@ import time
 
 import pytest
 
-from helpers import git, interrupt, of_type, slash, until
+from helpers import git, interrupt, of_type, running, slash, until
 from pleat.config import paths
 from pleat.errors import UsageError
 from pleat.safety.snapshots import scan, snapshots, store
@@ -451,6 +451,7 @@ async def test_a_chat_that_is_ended_in_mid_command_puts_the_terminal_back_and_ca
         await until(lambda: shown(lambda: process.poll() is not None))
     await until(lambda: shown(lambda: screen.rfind(b"[?1000l") > screen.rfind(b"[?1000h") > 0))
     assert termios.tcgetattr(theirs) == settings
+    await until(lambda: not running(str(project.file)))  # The session ends just after its client.
     async with project.session(next(paths.data().glob("transcripts/*.jsonl")), ask=nobody_there) as session:
         await slash(session, "/undo")
     assert not (project.root / "a.txt").exists()
