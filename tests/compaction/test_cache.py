@@ -105,6 +105,8 @@ async def test_steps_go_on_while_a_summary_is_written_and_a_later_rewrite_uses_i
     assert len(since) > 3 and set(since) <= set(compaction.kept)
     assert "SLOW-SUMMARY" in compaction.brief and "The task." in compaction.brief
     assert "compaction_start" not in events
+    for unanswered in server.summaries[len(of_type(session, "summary")) :]:  # The session may end while one is written.
+        server.served.remove(unanswered)
     assert sent_again(session) == sent(server)
 
 
