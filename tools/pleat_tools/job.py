@@ -34,5 +34,7 @@ class JobControl(Tool):
 
     def _is_printed_by(self, job: Job) -> bool:
         """In what this tool has not yet shown. The call that started the job may have shown the line already."""
+        if not self.until:
+            return False
         printed = job.output.text() if job.was_read else job.recent_output() + job.output.text()
-        return bool(self.until) and self.until.casefold() in printed.casefold()
+        return self.until.casefold() in printed.casefold()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from pleat.views.review import Cause
+from pleat_tools.support.diffs import shared_start
 
 CONTEXT = 2  # unchanged lines around a hunk
 MOST_COMPARED = 20_000  # lines between the first change and the last; more are one hunk
@@ -108,8 +109,8 @@ class Blame:
 
 def blocks(old: list[bytes], new: list[bytes]) -> list[Block]:
     """Most steps change one place, so the ends that are alike are left out before the slow comparison."""
-    start = _shared(old, new)
-    end = _shared(old[start:][::-1], new[start:][::-1])
+    start = shared_start(old, new)
+    end = shared_start(old[start:][::-1], new[start:][::-1])
     gone, come = old[start : len(old) - end], new[start : len(new) - end]
     if not gone or not come or len(gone) + len(come) > MOST_COMPARED:
         return [Block(range(start, start + len(gone)), range(start, start + len(come)))] if gone or come else []
@@ -118,10 +119,6 @@ def blocks(old: list[bytes], new: list[bytes]) -> list[Block]:
         for tag, old_from, old_to, new_from, new_to in difflib.SequenceMatcher(None, gone, come).get_opcodes()
         if tag != "equal"
     ]
-
-
-def _shared(one: list[bytes], other: list[bytes]) -> int:
-    return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
 def _text(whole: Block, group: list[Block], old: list[bytes], new: list[bytes]) -> str:

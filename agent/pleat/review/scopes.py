@@ -56,9 +56,11 @@ def _turn(words: str, events: list[Event]) -> Scope:
 def files_at(commit: str, root: Path, more: list[str]) -> dict[str, tuple[int, bytes]]:
     """The mode and the content in a commit of each file that may differ from it now. Both are empty for a new one."""
     git = Git(root)
-    differing = git("diff", "-z", "--name-only", "--relative", "--no-renames", "--ignore-submodules", commit, "--")
-    untracked = git("ls-files", "-z", "--others", "--exclude-standard")
-    names = {*map(os.fsdecode, (differing + untracked).split(b"\0")[:-1]), *more}
+    differing = git.names(
+        "diff", "-z", "--name-only", "--relative", "--no-renames", "--ignore-submodules", commit, "--"
+    )
+    untracked = git.names("ls-files", "-z", "--others", "--exclude-standard")
+    names = {*differing, *untracked, *more}
     entries = (row.split(b"\t", 1) for row in git("ls-tree", "-rz", commit).split(b"\0")[:-1])
     blobs = {name: about.split() for about, path in entries if (name := os.fsdecode(path)) in names}
     blobs = {name: about for name, about in blobs.items() if about[1] == b"blob"}

@@ -59,7 +59,7 @@ def _faulty_lines(grammar: tuple[str, str], data: bytes) -> dict[int, str]:
     """By their numbers. The innermost errors say best where the fault is."""
     if len(data) > LARGEST:
         return {}
-    lines, found, stack = data.split(b"\n"), {}, [_parser(*grammar).parse(data).root_node]
+    lines, found, stack = data.split(b"\n"), {}, [parser_for(*grammar).parse(data).root_node]
     while stack:
         node = stack.pop()
         if faulty := [child for child in node.children if child.has_error]:
@@ -71,5 +71,5 @@ def _faulty_lines(grammar: tuple[str, str], data: bytes) -> dict[int, str]:
 
 
 @functools.cache
-def _parser(package: str, function: str) -> Parser:
+def parser_for(package: str, function: str) -> Parser:
     return Parser(Language(getattr(importlib.import_module(f"tree_sitter_{package}"), function)()))

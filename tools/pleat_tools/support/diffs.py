@@ -4,7 +4,7 @@ import difflib
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 CONTEXT = 2  # lines
@@ -18,8 +18,8 @@ def unified_diff(old: bytes, new: bytes) -> str:
 
 def _rows(before: list[str], after: list[str], old_at: int, new_at: int) -> Iterator[str]:
     """The two lists start at those indexes of their files."""
-    start = max(_shared(before, after) - CONTEXT, 0)
-    end = max(_shared(before[start:][::-1], after[start:][::-1]) - CONTEXT, 0)
+    start = max(shared_start(before, after) - CONTEXT, 0)
+    end = max(shared_start(before[start:][::-1], after[start:][::-1]) - CONTEXT, 0)
     gone, come = before[start : len(before) - end], after[start : len(after) - end]
     old_at, new_at = old_at + start, new_at + start
     if max(len(gone), len(come)) <= DIFF_LIMIT:
@@ -59,7 +59,8 @@ def places_changed(diff: str) -> int:
     return len(re.findall(r"(?m)^[ @].*\n[-+]", diff))
 
 
-def _shared(one: list[str], other: list[str]) -> int:
+def shared_start(one: Sequence[object], other: Sequence[object]) -> int:
+    """The number of lines with which both begin."""
     return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 

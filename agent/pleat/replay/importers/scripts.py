@@ -5,8 +5,9 @@ import json
 import re
 from typing import Any
 
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
+from pleat_tools.editing.syntax_errors import parser_for
 from pleat_tools.shell.syntax import walk
 
 DEEPEST = 10  # values inside values, or names of names
@@ -14,7 +15,7 @@ DEEPEST = 10  # values inside values, or names of names
 
 def calls_in(script: str) -> list[tuple[str, Any]]:
     """Each tool's name and its argument. What only a run would tell stays as it is written."""
-    nodes = list(walk(_parser().parse(script.encode(errors="replace")).root_node))
+    nodes = list(walk(parser_for("javascript", "language").parse(script.encode(errors="replace")).root_node))
     constants = {
         _source(node.child_by_field_name("name")): node.child_by_field_name("value")
         for node in nodes
@@ -59,10 +60,3 @@ def _unescaped(piece: Node) -> str:
 
 def _source(node: Node | None) -> str:
     return (node.text or b"").decode(errors="replace") if node else ""
-
-
-@functools.cache
-def _parser() -> Parser:
-    import tree_sitter_javascript
-
-    return Parser(Language(tree_sitter_javascript.language()))
