@@ -133,6 +133,14 @@ async def test_a_conflict_with_no_markers_is_still_one(repository):
     assert (repository.root / "prices.txt").read_text() == "tea 3\n"
 
 
+async def test_a_result_that_git_ignores_outlasts_the_merge(repository):
+    repository.put(".git/info/exclude", "results.csv\n")
+    top = await work(repository, "tax", write("prices.txt", "tea 2\n"), write("results.csv", "hours of work"))
+    merged = await then(repository, "tax", "/merge")
+    assert merged.exit_code == 0 and "Unmerged work stays" in merged.stderr
+    assert (top / "results.csv").read_text() == "hours of work"
+
+
 async def test_an_ignored_folder_and_a_nested_repository_are_never_lost(repository):
     repository.put(".git/info/exclude", "data/\n")
     kept = repository.put("data/results", "a week's")

@@ -74,7 +74,6 @@ async def merge(agent: Agent) -> Merge | None:
             raise PleatError(
                 f"Nothing was merged. Is a rebase or the like under way on {worktree.base}? {error}"
             ) from error
-        worktree.mark_as_merged()
         text = f"Merged into {worktree.base} as {result[:7]}. /undo takes it back."
         return Merge(text=text, branch=worktree.base, old=base, new=result)
 

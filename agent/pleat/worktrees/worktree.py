@@ -50,9 +50,6 @@ class Worktree:
     def mark_as_set_up(self) -> None:
         self._record(is_set_up=True, settled_at=time.time())
 
-    def mark_as_merged(self) -> None:
-        self._record(settled_at=time.time())
-
     def _record(self, **facts: object) -> None:
         with paths.editing_store(self.top.with_name(paths.WORKTREE_RECORDS)) as records:
             records[self.top.name] |= facts
@@ -66,7 +63,7 @@ class Worktree:
         return self._without_installs(self.git.names("ls-files", "-z", "--others", "--exclude-standard"))
 
     def has_ignored_work(self) -> bool:
-        """A job's whole result may be a file that git ignores. It counts from the set-up, or from the last merge."""
+        """A job's whole result may be a file that git ignores, which no merge brings along. It counts from set-up."""
         since = paths.worktree_record(self.top)[1].get("settled_at", 0)
         ignored = self.git.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
         return bool(self._without_installs([name for name in ignored if (self.top / name).lstat().st_ctime > since]))
