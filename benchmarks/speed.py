@@ -1,16 +1,19 @@
 """Pleat's own time and memory, against a model that answers at once. Linux only.
 
-python benchmarks/speed.py [start keeper steps resume screen sandbox proxy snapshot review bill]
+python benchmarks/speed.py [start keeper steps resume screen sandbox proxy snapshot large install review bill]
 """
 
 import asyncio
 import functools
 import gc
+import itertools
+import json
 import os
 import pty
 import re
 import resource
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -24,12 +27,12 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from harness import Project, Server, Step, call, code, made_up, screens
+from harness import Project, Server, Step, call, code, git, made_up, screens
 
 from pleat.compaction.layers import auto
 from pleat.context import tokens
-from pleat.safety.snapshots.layout import Layout
-from pleat.safety.snapshots.snapshots import Snapshots
+from pleat.history.storage.layout import Layout
+from pleat.history.storage.snapshots import Snapshots
 from pleat.transcript.events import Call, Reply, Result, User
 from pleat.transcript.live import Delta
 from pleat_tools.sandbox.back_ends.back_end import BackEnd
@@ -38,6 +41,8 @@ from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
 from pleat_tools.shell.jobs import Shell
 from pleat_tools.support.workspace import Workspace
 from pleat_tools.tool import Output
+
+USERS_ENVIRONMENT = dict(os.environ)  # before each benchmark gets a home of its own
 
 
 class QuietFiles(SimpleHTTPRequestHandler):
@@ -256,11 +261,67 @@ def snapshot(project: Any) -> None:
         project.put(f"package{n // 500}/part{n // 25}/file{n}.py", code(f"f{n}", 2000))
     time.sleep(2)
     snapshots, times = Snapshots(Layout(project.root), Path.home()), []
-    first = timed(snapshots.take)
+    first = timed(snapshots.take_whole)
     for n in range(9):
         project.put("package1/part20/file500.py", str(n))
-        times.append(timed(snapshots.take))
+        times.append(timed(snapshots.take_whole))
     print(f"50,000 files: the first snapshot {first:.1f} s, later ones {median(times) * 1000:.0f} ms")
+
+
+def time_commands(project: Any, *commands: str) -> list[float]:
+    """Return the seconds from each reply to the next request, in a run of the real program."""
+    asked: list[float] = []
+    project.server.steps = [*(call("bash", command=command) for command in commands), Step("Done.")]
+    for step in project.server.steps:
+        step.before = lambda: asked.append(time.perf_counter())
+    subprocess.run(project.command("--yes", "-p", "Go."), input=b"", capture_output=True, check=True)
+    return [later - earlier for earlier, later in itertools.pairwise(asked)]
+
+
+def large(project: Any) -> None:
+    """The first snapshot of the repository is under way meanwhile."""
+    for n in range(100_000):
+        project.put(f"package{n // 500}/part{n // 25}/file{n}.py", code(f"f{n}", 500))
+    for arguments in (["init"], ["add", "-A"], ["commit", "-m", "Start"]):
+        git(project.root, "-c", "gc.auto=0", *arguments)
+    first, *later = time_commands(project, *(f"echo {n} >> package1/part20/file500.py" for n in range(12)))
+    print(f"100,000 files: the first command takes {first:.2f} s, later ones {median(later):.3f} s")
+
+
+def install(project: Any) -> None:
+    """It needs npm and a registry. Each install is from npm's cache, where observation weighs most."""
+    packages = {"typescript": "5", "eslint": "9", "jest": "29", "webpack": "5", "express": "4"}
+    project.put("package.json", json.dumps({"name": "shop", "version": "1.0.0", "devDependencies": packages}))
+    project.put(".gitignore", "node_modules/\n")
+    git(project.root, "init")
+    npm = f"npm install --no-audit --no-fund --cache {Path.home()}/.npm"
+    subprocess.run(npm.split(), cwd=project.root, env=USERS_ENVIRONMENT, check=True, capture_output=True)
+    count = sum(len(files) for _, _, files in os.walk(project.root / "node_modules"))
+    offline = f"{npm} --offline --registry {read_registry()}"
+    observed, plain = [], []
+    for _ in range(7):
+        shutil.rmtree(project.root / "node_modules")
+        observed.append(time_commands(project, "touch warm", offline)[1])
+        shutil.rmtree(project.root / "node_modules")
+        plain.append(asyncio.run(time_unobserved(project, offline)))
+    bare, recorded = median(plain), median(observed)
+    print(f"npm install of {count:,} files: {bare:.2f} s bare, {recorded:.2f} s recorded, {recorded / bare - 1:+.0%}")
+
+
+def read_registry() -> str:
+    return subprocess.check_output(["npm", "config", "get", "registry"], env=USERS_ENVIRONMENT, text=True).strip()
+
+
+async def time_unobserved(project: Any, command: str) -> float:
+    box = Sandbox(Workspace(project.root, Path.home() / ".cache/scratch"), best_back_end())
+    shell = Shell(project.root, dict(os.environ), box.enclose)
+    await shell.start("true", confined=True).ended.wait()
+    began = time.perf_counter()
+    await (job := shell.start(command, confined=True)).ended.wait()
+    took = time.perf_counter() - began
+    box.close()
+    assert job.status == 0, job.take_output()
+    return took
 
 
 def review(project: Any) -> None:
@@ -310,6 +371,8 @@ BENCHMARKS = {
     "sandbox": sandboxed,
     "proxy": proxied,
     "snapshot": snapshot,
+    "large": large,
+    "install": install,
     "review": review,
     "bill": bill,
 }

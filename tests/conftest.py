@@ -4,10 +4,11 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from helpers import Project
+from helpers import Project, can_observe, forbid_observing
 from package_registry import registry  # noqa: F401 (a fixture)
 from pleat.context import tokens
 from pleat.providers.known import PROVIDERS
+from pleat_tools.sandbox.sandbox import best_back_end
 from server import Server
 
 settings.register_profile(
@@ -47,3 +48,21 @@ def server():
 @pytest.fixture
 def project(tmp_path, server):
     return Project(tmp_path, server)
+
+
+@pytest.fixture(params=["observed", pytest.param("snapshots", marks=pytest.mark.slow)])
+def method(request, project, monkeypatch):
+    """Each way of recording changes. Commands can signal to the test through ../signals, which is not recorded."""
+    (signals := project.root.with_name("signals")).mkdir()
+    project.set(permissions={"writable": [str(signals)], "allow": ["bash"]})
+    if request.param == "snapshots":
+        forbid_observing(monkeypatch)
+    elif best_back_end().name != "bubblewrap" or not can_observe():
+        pytest.skip("writes cannot be observed here")
+    return request.param
+
+
+@pytest.fixture
+def no_sandbox(project):
+    """Then a command is asked about."""
+    project.set(permissions={"sandbox": "off"})

@@ -1,18 +1,23 @@
 import asyncio
 import contextlib
+import errno
 import io
 import json
+import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from pleat.commands import dispatch
 from pleat.config import loading
 from pleat.frontends import cli
+from pleat.history.observing import client
 from pleat.session import Session
 from pleat.transcript.answers import Answer
+from pleat_tools.sandbox.observing import seccomp
 from server import Step, call
 
 KEY = "sk-test-4f9a1c7e2b5d8a30"
@@ -32,7 +37,6 @@ class Project:
         self.settings = {
             "llm": {"base_url": server.url, "api_key": KEY, "model": "scripted", "context_window": 128_000},
             "agent_loop": {"cwd": "work", "max_iterations": 5000},
-            "permissions": {"sandbox": "off"},
         }
         self.set()
 
@@ -148,3 +152,32 @@ def running(marker):
 def git(folder, *arguments):
     who = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
     return subprocess.run(["git", *who, *arguments], cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def can_observe():
+    """Whether this process may have a seccomp listener. The filter stays with the thread that tries."""
+    with contextlib.suppress(OSError), ThreadPoolExecutor(1) as thread:
+        os.close(thread.submit(seccomp.install_filter).result())
+        return True
+    return False
+
+
+def forbid_observing(monkeypatch):
+    """As a container does."""
+
+    def refuse():
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(seccomp, "install_filter", refuse)
+    monkeypatch.setattr(client, "_works", {})
+
+
+def read_tree(root):
+    """Each path's mode and content, but for git's own files. It shares no code with Pleat."""
+    found = {}
+    for parent, folders, files in os.walk(root):
+        folders[:] = [name for name in folders if name != ".git"]
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            content = str(path.readlink()) if path.is_symlink() else path.is_dir() or path.read_bytes()
+            found[str(path.relative_to(root))] = (path.lstat().st_mode, content)
+    return found

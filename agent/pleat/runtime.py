@@ -2,7 +2,7 @@
 
 import functools
 import os
-import threading
+import sys
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -15,18 +15,21 @@ from pleat.errors import UsageError
 from pleat.extensions.agents_md import AgentsMd
 from pleat.extensions.discovery import discover
 from pleat.extensions.hooks import Hooks
+from pleat.history.observing.client import Observer
+from pleat.history.recorder import ChangeRecorder
+from pleat.history.repositories.trace import GitTrace
+from pleat.history.storage.layout import Layout
+from pleat.history.storage.snapshots import Snapshots
 from pleat.journal import Journal
 from pleat.masking.secrets import KEY_MASK, Secrets
 from pleat.mcp.servers import McpClients
 from pleat.safety import sandbox_trust
-from pleat.safety.git_trace import GitTrace
 from pleat.safety.hook_runner import HookRunner
 from pleat.safety.permissions import held_rules, in_force, rules
 from pleat.safety.permissions.checker import PermissionChecker
 from pleat.safety.permissions.denied_files import DeniedFiles
+from pleat.safety.recording import Recordings
 from pleat.safety.secret_sources import SecretSources
-from pleat.safety.snapshots.layout import Layout
-from pleat.safety.snapshots.snapshots import Snapshots
 from pleat.transcript.answers import Asker
 from pleat.transcript.events import Change, Header
 from pleat_tools.built_in import BUILT_IN
@@ -91,9 +94,10 @@ class Runtime:
         readable = (settings.context_compact.transcript_dir, space.home_layers, *skill_folders)
         self.permissions = PermissionChecker(permissions, self.sandbox, ask, readable)
         self.denied_files = DeniedFiles(space, permissions.deny)
-        layout = Layout(root, self.sandbox.git_folders, self.sandbox.work_tree)
-        self.snapshots = Snapshots(layout, store, [*space.hidden, *space.protected])
-        self._first_snapshot = threading.Thread(target=self.snapshots.warm_up, daemon=True)
+        unrecorded = [*space.hidden, *space.protected]
+        layout = Layout(root, self.sandbox.git_folders, self.sandbox.work_tree, unrecorded, self.notes.folder)
+        self.snapshots = Snapshots(layout, store)
+        self._observer = Observer(self.snapshots)
         self._secret_sources = SecretSources(
             space, adopted.users_variables | adopted.projects_variables, resumed.time if resumed else None
         )
@@ -143,9 +147,20 @@ class Runtime:
         for shell in (shell for shell in self._shells if shell.lets_commands_overrun):
             shell.in_foreground.clear()
 
-    def new_hooks(self, journal: Journal) -> Hooks:
+    def can_observe(self) -> bool:
+        """Return whether the writes of sandboxed commands are observed. It blocks the first time."""
+        return self._observer.works_with(self.sandbox.kind, self.sandbox.plain_prefix)
+
+    def new_recordings(self, journal: Journal) -> Recordings:
+        changes = ChangeRecorder(journal, self.snapshots, self._observer, self.git_trace, self.running_jobs)
+        changes.background.takes_generated = self.sandbox.kind == "none" or sys.platform != "linux"
+        return Recordings(changes, self.permissions, journal, self.can_observe)
+
+    def new_hooks(self, journal: Journal, recordings: Recordings) -> Hooks:
         environment = self.environment | self.git_trace.variables
-        runner = HookRunner(self.permissions, self.denied_files, environment, self.config.project_hooks, self._preamble)
+        runner = HookRunner(
+            self.permissions, recordings, self.denied_files, environment, self.config.project_hooks, self._preamble
+        )
         return Hooks(self.settings, journal, runner, lambda: self.permissions.mode)
 
     def look_for_secrets(self, text: str, folder: Path, changed: Iterable[str] = (), output: str = "") -> None:
@@ -154,12 +169,8 @@ class Runtime:
     def hold_rules(self, change: Change) -> None:
         held_rules.hold_if_changed(self.workspace.root, change.paths, self.config.project_permissions)
 
-    def take_first_snapshot(self) -> None:
-        """It is the slow one, so it is taken in a thread while the model thinks."""
-        if not self._first_snapshot.ident:
-            self._first_snapshot.start()
-
     async def close(self) -> None:
+        self._observer.close()
         self.snapshots.close()
         self.git_trace.remove()
         self.sandbox.close()

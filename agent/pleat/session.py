@@ -23,14 +23,15 @@ from pleat.context.context import Context
 from pleat.errors import TranscriptError, UsageError
 from pleat.extensions.hooks import Verdict
 from pleat.goals import progress
+from pleat.history import git
+from pleat.history.review.builder import ReviewBuilder
+from pleat.history.review.revert import revert_hunk
 from pleat.journal import Journal, Listener, tell
 from pleat.loop import Outcome
 from pleat.models.client import ApiModel
 from pleat.models.model import Model
-from pleat.review import builder, revert
 from pleat.runtime import Runtime
-from pleat.safety import git, sandbox_trust
-from pleat.safety.changes.recorder import ChangeRecorder
+from pleat.safety import sandbox_trust
 from pleat.steps import reminders
 from pleat.transcript import sessions, status, storage
 from pleat.transcript.answers import Answer, Asker, nobody_there
@@ -57,6 +58,7 @@ __all__ = [
     "Outcome",
     "Session",
     "describe_set_up",
+    "probe_observer",
     "probe_sandbox",
     "review_of",
 ]
@@ -164,7 +166,8 @@ class Session:
         """Take back one hunk of a review, between turns. Returns the id that `/redo` brings it back by."""
 
         async def run(in_turn: bool) -> int:
-            return (await revert.hunk(shown.scope, hunk.key, self.journal, self._agent.changes, self._runtime)).id
+            builder = await self._agent.new_review_builder()
+            return (await revert_hunk(shown.scope, hunk.key, builder, self.journal, self._agent.changes)).id
 
         done = await self._inbox.wait_for(Entry(f"revert {hunk.place}", run, between_steps=False, typed=False))
         if not isinstance(done, int):
@@ -426,15 +429,25 @@ def review_of(path: Path, config: Configuration, scope: str) -> Review:
     journal = Journal(storage.read(path)[0], secrets=runtime.secrets)
     with contextlib.closing(runtime.snapshots):
         # A call may be under way, or a crash may have cut it short.
-        asyncio.run(ChangeRecorder(journal, runtime.snapshots, runtime.git_trace, list).record_pending())
+        changes = runtime.new_recordings(journal).changes
+        asyncio.run(changes.record_pending())
         runtime.git_trace.remove()
-        return journal.masked(builder.review(scope, list(journal.context.events.values()), runtime))
+        return journal.masked(ReviewBuilder(changes.timeline, runtime.workspace, runtime.secrets).build(scope))
 
 
 def probe_sandbox() -> tuple[str, dict[str, bool]]:
     """The name of the best back end, and whether each of its probes holds now."""
     back_end = best_back_end()
     return back_end.name, sandbox_trust.probe(back_end) if back_end.name != "none" else {}
+
+
+async def probe_observer(config: Configuration) -> bool:
+    """Return whether the writes of this workspace's commands can be observed."""
+    runtime = Runtime(config, nobody_there)
+    try:
+        return await asyncio.to_thread(runtime.can_observe)
+    finally:
+        await runtime.close()
 
 
 def describe_set_up(config: Configuration) -> tuple[list[str], list[str]]:

@@ -44,7 +44,11 @@ async def test_compact_beside_another_tool_runs_once_after_both(project, server)
     both = Step(calls=[("compact", {"focus": "the cart"}), ("bash", {"command": "echo beside"}), ("compact", {})])
     async with project.session() as session:
         await project.turn(session, *project.reads(3), both)
-    assert [event.type for event in session.context.branch[-6:]] == ["result"] * 3 + ["summary", "compaction", "reply"]
+    assert [event.type for event in session.context.branch if event.type != "snapshot"][-6:] == ["result"] * 3 + [
+        "summary",
+        "compaction",
+        "reply",
+    ]
     assert len(server.summaries) == 1 and "Focus on: the cart" in server.summaries[0].text
     assert server.last.roles == ["user", "assistant", "tool", "tool", "tool"] and server.last.results[1] == "beside"
 

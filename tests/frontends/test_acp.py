@@ -29,6 +29,7 @@ class Editor:
         return [update for update in self.updates if update.session_update == kind]
 
 
+@pytest.mark.usefixtures("no_sandbox")
 async def test_an_editor_drives_a_session_and_loads_it_again(project, server, tmp_path):
     (folder := tmp_path / "elsewhere").mkdir()
     (folder / "cart.py").write_text("total = 1\n")

@@ -13,6 +13,7 @@ from pleat.frontends import arguments
 from server import Step, call
 
 
+@pytest.mark.usefixtures("no_sandbox")
 def test_the_answer_is_on_stdout_progress_on_stderr_and_piped_input_is_joined(project, server):
     project.put("private.txt", "PRIVATE")
     server.steps = [Step("Looking.", [("bash", {"command": "touch a"})], faults=[500]), Step("All good.")]
@@ -127,6 +128,7 @@ def test_a_commands_name_counts_only_as_the_first_word(words, command, prompt):
     assert (given.command, getattr(given, "words", None)) == (command, prompt)
 
 
+@pytest.mark.usefixtures("no_sandbox")
 async def test_stream_json_prints_typed_events_and_ends_with_the_report(project, server):
     server.steps = [
         Step("Looking.", [("bash", {"command": "echo hi"}), ("bash", {"command": "touch a"})], faults=[500])
@@ -134,7 +136,7 @@ async def test_stream_json_prints_typed_events_and_ends_with_the_report(project,
     done = await project.invoke("--stream-json", "-p", "Go.")
     events = [json.loads(line) for line in done.stdout.splitlines()]
     kinds = [kind for kind, _ in itertools.groupby(event["type"] for event in events)]
-    assert [kind for kind in kinds if kind not in ("setup", "tool_progress")] == [
+    assert [kind for kind in kinds if kind not in ("setup", "tool_progress", "snapshot")] == [
         *("turn_start", "user", "step_start", "retry", "delta", "reply"),
         *("tool_start", "result", "tool_start", "question", "result"),
         *("step_start", "delta", "reply", "turn_end", "report"),

@@ -150,6 +150,7 @@ async def test_a_judge_must_cite_what_its_tools_showed(project, server):
     ]
 
 
+@pytest.mark.usefixtures("no_sandbox")
 async def test_an_outage_is_waited_out_and_an_unanswered_question_holds_nothing_up(project, server, monkeypatch):
     async def nobody_comes(question):
         await asyncio.Future()
@@ -219,7 +220,7 @@ async def test_the_time_limit_ends_a_check_that_hangs(project):
 
 async def test_changing_output_edits_and_a_subagents_work_are_progress(project, server):
     server.routes["Add one"] = [step for n in range(6) for step in (bash(f"echo {n} > count"), Step("Added."))]
-    failing = [bash("echo x >> ../log; wc -l < ../log; false")] * 6
+    failing = [bash("echo x >> $TMPDIR/log; wc -l < $TMPDIR/log; false")] * 6
     between_edits = [step for n in range(6) for step in (write("a", str(n)), bash("false"))]
     await project.run(*failing, *between_edits, *[call("task", prompt="Add one"), bash("false")] * 6)
     assert "You are repeating" not in server.last.text

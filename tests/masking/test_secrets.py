@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from helpers import ROOT, git, slash
+from helpers import ROOT, git, of_type, slash
 from pleat.masking import records
 from pleat.masking.secrets import Secrets
 from pleat.transcript.answers import nobody_there
@@ -161,7 +161,7 @@ async def test_a_path_that_holds_a_value_of_the_env_file_is_undone(project):
         await project.turn(session, call("bash", command="rm nginx/shop.example.conf; . ./.env; touch $BACKUP_TOKEN"))
         await slash(session, "/undo")
     assert sorted(path.name for path in project.root.rglob("*")) == [".env", "nginx", "shop.example.conf"]
-    assert "Restored 1 file: nginx/shop.example.conf" in session.context.branch[-1].text
+    assert "Restored 1 file: nginx/shop.example.conf" in of_type(session, "rewind")[-1].text
 
 
 async def test_a_goals_command_is_run_as_it_was_given(project, server):

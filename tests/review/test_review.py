@@ -9,8 +9,8 @@ import pytest
 
 from helpers import git, slash
 from pleat.errors import UsageError
-from pleat.review.blame import Blame, Origin
-from pleat.review.check_runs import runs_in
+from pleat.history.review.blame import Blame, Origin
+from pleat.history.review.check_runs import runs_in
 from pleat.transcript.events import Result
 from pleat.views.review import Cause
 from pleat.views.rows import Rows
@@ -187,11 +187,14 @@ async def test_a_later_review_shows_no_secret_and_takes_in_a_call_that_was_cut_s
     shop.put(".gitignore", ".env")
     later = "GIT_COMMITTER_DATE=2099-01-01T00:00:00"
     async with shop.session() as session:
-        await shop.turn(session, bash(f"cut -d= -f2 .env > copy; export {later}; {COMMIT} Oops"), bash(SED))
+        await shop.turn(
+            session,
+            bash(f"cut -d= -f2 .env > copy; export {later}; {COMMIT} Oops"),
+            bash(f"{SED}; sed -i s/^4M/AM/ signer"),
+        )
     events = session.path.read_text().splitlines(keepends=True)
     last = max(n for n, line in enumerate(events) if '"checkpoint"' in line)
     session.path.write_text("".join(events[: last + 1]))
-    shop.put("signer", (shop.root / "signer").read_text().replace("\n4M", "\nAM"))
     shown = (await shop.invoke("review", "--json")).stdout
     assert [hunk["path"] for hunk in json.loads(shown)["hunks"]] == ["cart.py", "cart.py", "copy", "signer"]
     assert "zq81" not in shown and "MIIE" not in shown
@@ -273,7 +276,7 @@ def test_hunks_rebuild_the_file_and_name_the_step_that_wrote_each_line(seed):
         at = chance.randrange(len(lines))
         written = [b"%d wrote %d" % (step, n) for n in range(chance.randrange(3))]
         lines = [*lines[:at], *written, *lines[at + chance.randrange(3) :]]
-        blame.add(b"\n".join(lines), Origin(step, Cause(str(step))))
+        blame.add(b"\n".join(lines), Origin(step, step, Cause(str(step))))
     rebuilt = list(first)
     for block, text, origins in reversed(list(blame.hunks())):
         rows = text.split("\n")[1:]

@@ -15,6 +15,7 @@ async def refused(project, *commands, **options):
     return [command for command, result in zip(commands, results, strict=True) if "Refused" in result]
 
 
+@pytest.mark.usefixtures("no_sandbox")
 async def test_with_no_sandbox_only_plain_looking_goes_unasked(project):
     project.put("x", "text")
     project.put("sub/y", "text")
@@ -39,6 +40,7 @@ async def test_with_no_sandbox_only_plain_looking_goes_unasked(project):
     assert (project.root / "x").read_text() == "text"
 
 
+@pytest.mark.usefixtures("no_sandbox")
 async def test_an_allow_rule_must_cover_every_part(project):
     project.set(permissions={"allow": ["bash(touch)", "bash(find)"]})
     asked = ["touch a && rm a", "touch $(rm a)", "touch a > b", "find . -exec rm {} +", "find . -delete", "touchy a"]
@@ -64,6 +66,7 @@ async def test_deny_wins_also_under_yes(project):
     assert all("deny rule" in result for result in results) and "hush" not in searched
 
 
+@pytest.mark.usefixtures("no_sandbox")
 async def test_always_remembers_the_prefix_for_this_project(project):
     asked = []
 
@@ -186,6 +189,7 @@ async def test_claude_codes_rules_mean_what_they_mean_there(project, folder):
     assert all("deny rule" in result for result in denied) and "approval" in asked and "deny rule" not in other
 
 
+@pytest.mark.usefixtures("no_sandbox")
 async def test_a_rule_that_one_session_forgets_stays_forgotten(project):
     async def always(question):
         return Answer(True, always=True)

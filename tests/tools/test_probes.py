@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from pleat.history.undo.open_files import list_open_files_by_lsof
 from pleat.safety import sandbox_trust
-from pleat.safety.undo.files import open_files_by_lsof
 from pleat.transcript.answers import nobody_there
 from pleat_tools.sandbox import namespace
 from pleat_tools.sandbox.back_ends import bubblewrap, seatbelt
@@ -119,7 +119,7 @@ def test_ports_are_read_from_the_netstat_of_macos():
 @pytest.mark.skipif(not shutil.which("lsof"), reason="needs lsof")
 def test_without_proc_lsof_finds_what_is_open_for_writing(tmp_path):
     with (tmp_path / "shop.db").open("w"), Path(__file__).open():
-        assert open_files_by_lsof(tmp_path, ()) == {"shop.db"}
+        assert list_open_files_by_lsof(tmp_path, ()) == {"shop.db"}
 
 
 def test_windows_is_told_to_use_wsl():

@@ -19,7 +19,7 @@ async def test_the_file_is_private_versioned_and_ignored_by_git(project):
     async with project.set(context_compact={"transcript_dir": "work/logs"}).session() as session:
         await project.turn(session)
     lines = [json.loads(line) for line in session.path.read_text().splitlines()]
-    assert lines[0]["format"] == 3 and session.path.stat().st_mode & 0o777 == 0o600
+    assert lines[0]["format"] == 4 and session.path.stat().st_mode & 0o777 == 0o600
     assert [(line["id"], line["parent"]) for line in lines] == [(n, n - 1 if n else None) for n in range(len(lines))]
     assert (project.root / "logs/.gitignore").read_text() == "*\n"
 
@@ -165,7 +165,7 @@ async def test_the_key_reaches_neither_model_nor_transcript_nor_screen(project, 
 @pytest.mark.parametrize(
     ("content", "told"),
     [
-        (b'{"format": 4}\n', "newer format 4"),
+        (b'{"format": 5}\n', "newer format 5"),
         (b"hello\n", "not a Pleat transcript"),
         (b"", "not a Pleat"),
         (b"\xff\x00", "not a Pleat"),
@@ -211,6 +211,7 @@ def test_the_format_1_file_has_every_kind_of_event_of_its_time():
     kinds = set(typing.get_args(typing.get_args(events.AnyEvent)[0]))
     assert {type(event) for event in storage.read(FORMAT_1)[0]} == kinds - {
         events.Checkpoint,
+        events.Snapshot,
         events.Reminder,
         events.Goal,
         events.GoalReport,

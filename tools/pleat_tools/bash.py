@@ -69,8 +69,9 @@ class Bash(Tool):
         notes += [planted, _carry_over(job, env)]
         refused_hosts = job.proxy.take_refusals() if job.proxy else []  # A pipe can hide such a failure.
         thrown_away = job.enclosure.thrown_away()
-        notes += [*refused_hosts, *thrown_away.notes]
-        if job.status and confined and env.sandbox.kind != "none" and not refused_hosts:
+        failed_writes = job.watch.take_notes() if job.watch else []
+        notes += [*refused_hosts, *thrown_away.notes, *failed_writes]
+        if job.status and confined and env.sandbox.kind != "none" and not refused_hosts and not failed_writes:
             notes += causes.of_failure(self.command, printed, env.sandbox, shell.restrictions)
 
         seconds = time.monotonic() - started
@@ -138,7 +139,7 @@ async def _watch(job: Job, seconds: float, env: Env) -> str:
     shell.in_foreground.add(job)
     try:
         while not await happens(job.returned, 0.1):
-            if job.proxy and job.proxy.is_asking:
+            if job.is_asking:
                 deadline += 0.1  # The time that the user takes to answer is not the command's.
             if job.output.size > FLOOD:
                 job.stop()

@@ -3,7 +3,7 @@ from typing import Literal
 from pleat_tools.editing.notes import KINDS, Notes
 from pleat_tools.editing.replacing import edit
 from pleat_tools.support import files
-from pleat_tools.tool import Env, Output, Tool, ToolError
+from pleat_tools.tool import Access, Env, Output, Tool, ToolError
 
 _ARGUMENTS = {
     "create": ("file_text",),
@@ -20,6 +20,7 @@ class Memory(Tool):
     tool_name = "memory"
     about = "path"
     harmless = True
+    checks_access = True
 
     command: Literal["view", "create", "str_replace", "insert", "delete", "rename"]
     path: str = "/memories"
@@ -34,6 +35,9 @@ class Memory(Tool):
         taken = ("command", "path", *_ARGUMENTS.get(self.command, ()))
         if unused := [name for name, value in self if value and name not in taken]:
             raise ToolError(f"{self.command} does not take {', '.join(unused)}. It takes {', '.join(taken[1:])}.")
+        affected = () if self.command == "view" else env.notes.list_affected(self.path, self.new_path, self.file_text)
+        arguments = self.model_dump_json(exclude_defaults=True)
+        await env.allow(Access("use", self.tool_name, arguments, harmless=True, notes=affected))
         with env.notes.locked():
             return Output(text=self._apply(env.notes), summary=self.command)
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from pleat.commands.command import CommandResult, command
 from pleat.errors import PleatError, UsageError
-from pleat.review import bisection, builder, reviewer
+from pleat.goals import reviewer
+from pleat.history.review import bisection
 from pleat.steps import reminders
 from pleat.transcript.events import Findings, Notice
 from pleat.transcript.live import ToolProgress
@@ -46,9 +47,10 @@ async def bisect(agent: Agent, argument: str) -> CommandResult:
     """Find the call after which a command failed."""
     if not (failing := argument or (await review_of(agent, "")).failing_command):
         raise UsageError("The last check did not fail. Put a command after /bisect.")
-    await agent.changes.record_pending()
-    events = list(agent.context.events.values())
-    verdict = await bisection.find(failing, events, agent.trials, functools.partial(_show, agent))
+    run_in_copy = functools.partial(agent.trials.in_a_copy, show=lambda printed: None)
+    verdict = await bisection.bisect(
+        failing, await agent.new_review_builder(), run_in_copy, functools.partial(_show, agent)
+    )
     agent.journal.record(Notice(text=verdict))
     reminders.add(agent.journal, "review", f"[The user has bisected `{failing}`. {verdict}]")
     return CommandResult(verdict, is_shown=True)
@@ -71,8 +73,8 @@ async def merge(agent: Agent, argument: str) -> CommandResult:
 
 
 async def review_of(agent: Agent, scope: str) -> Review:
-    found = await asyncio.to_thread(builder.review, scope, list(agent.context.events.values()), agent.runtime)
-    return agent.journal.masked(found)
+    builder = await agent.new_review_builder()
+    return agent.journal.masked(await asyncio.to_thread(builder.build, scope))
 
 
 async def _to_review(agent: Agent, argument: str) -> tuple[Review, str]:

@@ -4,8 +4,8 @@ import os
 
 from pleat.commands.command import CommandResult, Menu, command, event_id
 from pleat.errors import UsageError
+from pleat.history.undo.undo import Undo
 from pleat.replay import opening
-from pleat.safety.undo.undo import Undo
 from pleat.transcript import sessions
 from pleat.turns.agent import Agent
 from pleat.views import rows

@@ -2,7 +2,7 @@
 
 from pleat.commands.command import CommandResult, Menu, command, event_id
 from pleat.errors import UsageError
-from pleat.safety.undo.undo import Undo
+from pleat.history.undo.undo import Undo
 from pleat.transcript.events import User
 from pleat.turns.agent import Agent
 from pleat.worktrees import merging

@@ -3,10 +3,11 @@
 from pleat.commands.command import CommandResult
 from pleat.context.quoting import tagged
 from pleat.errors import UsageError
-from pleat.transcript.events import User
+from pleat.transcript.events import Actor, User
 from pleat.transcript.live import ToolProgress
 from pleat.turns.agent import Agent
 from pleat_tools.bash import Bash
+from pleat_tools.support.text import one_line
 from pleat_tools.support.values import ToolError
 
 SECONDS = 600
@@ -25,7 +26,7 @@ async def run(agent: Agent, line: str, steers: bool) -> CommandResult:
     await agent.set_up()
     models_shell = agent.tools.shell
     shell = models_shell.without_exports()  # What the model has exported must not steer a command outside the sandbox.
-    async with agent.tools.for_the_user(shell, show) as env:
+    async with agent.tools.for_the_user(shell, show, Actor(kind="user", title=one_line(line, 200))) as env:
         try:
             printed = (await Bash(command=line, outside=True, timeout=SECONDS).run(env)).text
         except ToolError as error:

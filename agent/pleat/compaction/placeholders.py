@@ -29,6 +29,8 @@ def outcome_of(result: Result) -> str:
     text = output.summary or plural(output.text.count("\n") + 1, "line")
     if output.changed or output.edits:
         text += f". Changed {output.changed or listed(list(output.edits), 6)}"
+    if output.deleted:
+        text += f". Deleted {output.deleted}"
     if output.commits:
         text += f". Committed {listed([one_line(commit, 70) for commit in output.commits], 15)}"
     if not output.ok:

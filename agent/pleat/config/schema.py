@@ -120,6 +120,8 @@ class AgentLoop(Section):
     cwd: Path = Field(default_factory=Path.cwd)
     max_iterations: PositiveInt = 1000
     max_cost: PositiveFloat | None = None
+    critic: bool = True
+    verify_minutes: NonNegativeFloat = 10
     answer_seconds: PositiveFloat = 120
     max_minutes: PositiveFloat | None = None
     idle_minutes: PositiveFloat = 30

@@ -60,7 +60,7 @@ class Runner(Protocol):
     def has_changed(self, hook: Hook) -> bool: ...
     def has_question(self, hook: Hook) -> bool: ...
     async def ask_if_needed(self, hook: Hook) -> None: ...
-    async def run(self, hook: Hook, given: bytes, may_ask: bool, may_export: bool) -> Ending: ...
+    async def run(self, hook: Hook, event: HookEvent, given: bytes, may_ask: bool) -> Ending: ...
 
 
 class Hooks:
@@ -85,10 +85,6 @@ class Hooks:
 
     def _of(self, *events: HookEvent) -> list[Hook]:
         return [hook for event in events for group in self._groups.get(event, ()) for hook in group.hooks]
-
-    def commands(self, event: HookEvent, call: Call | None = None) -> list[str]:
-        """The commands that would run for an event, or for a call at that event."""
-        return [hook.command for hook, _ in self._matching(event, _names_of(call) if call else ("",), call)]
 
     async def close(self) -> None:
         for task in self._in_background:
@@ -162,7 +158,7 @@ class Hooks:
 
     async def _run_one(self, event: HookEvent, hook: Hook, given: bytes, verdict: Verdict, may_ask: bool) -> None:
         try:
-            self._take(event, verdict, await self._runner.run(hook, given, may_ask, event == "SessionStart"))
+            self._take(event, verdict, await self._runner.run(hook, event, given, may_ask))
         except (OSError, ValueError) as error:
             failure = f"The {event} hook `{one_line(hook.command, 60)}` failed: {error}"
             self._journal.warn(failure)

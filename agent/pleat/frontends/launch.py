@@ -158,7 +158,10 @@ def in_its_workspace(
             name = top.name if record else None
     if name is None and (own := worktree.Worktree.holding(root)):
         stack.enter_context(worktree.in_use(own.top))  # The user's shell is in it, so it stays.
-    return config if name is None else config.at(stack.enter_context(worktree.entered(root, name, tell)))
+    if name is None:
+        return config
+    transcripts = config.settings.context_compact.transcript_dir
+    return config.at(stack.enter_context(worktree.entered(root, name, transcripts, tell)))
 
 
 def set_up_a_model() -> int:

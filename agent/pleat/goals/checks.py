@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from pleat.extensions.discovery import NamedAgent
 from pleat.goals.own_files import OwnFiles
+from pleat.goals.trials import Trials
+from pleat.history.storage.versions import ABSENT
+from pleat.history.timeline import Timeline
 from pleat.journal import Journal
-from pleat.review.trials import Trials
-from pleat.safety.snapshots.store import ABSENT
 from pleat.transcript.events import Goal, Result
 from pleat.transcript.live import CheckStarted, ToolProgress
 from pleat_tools.support.text import listed, one_line
@@ -60,10 +61,10 @@ class Checker:
 
     async def _confirmed(self, check: Check, goal: Goal) -> Check:
         """If the work has changed the check's own files, it must also pass in a copy that has them as they were."""
-        since = [event for event in self.journal.context.events.values() if event.id >= goal.set_at]
         snapshots = self.trials.runtime.snapshots
+        timeline = Timeline(self.journal.context.events.values(), snapshots)
         own = OwnFiles(goal.command, snapshots.root)
-        old = await asyncio.to_thread(own.as_they_were, since, snapshots)
+        old = await asyncio.to_thread(own.as_they_were, timeline, goal.set_at)
         if not old or (output := await self.trials.in_a_copy(goal.command, old, self._show)).ok:
             return check
         names = [name for name in old if own.include(name, old[name] == ABSENT)]

@@ -5,15 +5,16 @@ import posixpath
 import re
 from pathlib import Path
 
-from pleat.review import file_kinds, history
-from pleat.review.check_runs import CHECK_NAME, only_lints
-from pleat.safety.snapshots.snapshots import Snapshots
-from pleat.safety.snapshots.store import ABSENT, Version
-from pleat.transcript.events import Event
+from pleat.history.review import file_kinds
+from pleat.history.review.check_runs import CHECK_NAME, only_lints
+from pleat.history.showing import sort_files
+from pleat.history.storage.versions import ABSENT, Version
+from pleat.history.timeline import Timeline
 from pleat_tools.shell import syntax
-from pleat_tools.support import files
+from pleat_tools.support import files, ripgrep
 from pleat_tools.support.values import ToolError
 
+SEARCH_SECONDS = 5
 DEPTH = 2  # scripts that are followed from one to the next
 _Table = dict[str, tuple[str, ...]]  # programs, and the files that they read
 _TASK_FILES: _Table = {"npm yarn pnpm bun npx": ("package.json",), "make": ("Makefile",), "just": ("justfile",)}
@@ -48,16 +49,20 @@ class OwnFiles:
         is_named = bool({name, name.removesuffix(".py").replace("/", ".")} & self._words)
         return is_its_script or (is_named and bool(CHECK_NAME.search(name) or re.search("expect|golden", name)))
 
-    def as_they_were(self, events: list[Event], snapshots: Snapshots) -> dict[str, Version]:
-        """Those that calls have changed during some events, each with its first version. It blocks."""
-        with snapshots.held():
-            histories = history.recorded(events, snapshots)
-        changed = {name: file.first for name, file in histories.items() if file.first != file.last}
+    def as_they_were(self, timeline: Timeline, since_id: int) -> dict[str, Version]:
+        """Return those that have been changed since an event, each with its first version. It blocks."""
+        snapshots = timeline.snapshots
+        histories = timeline.trace_files(timeline.list_entries(since_id))
+        changed = {
+            name: histories[name].first
+            for name in sort_files(histories, snapshots).sources
+            if histories[name].has_changed
+        }
         own = {name: old for name, old in changed.items() if self.include(name, is_new=old == ABSENT)}
         new_tests = {name for name, old in changed.items() if old == ABSENT and _is_a_test(name)}
         if not own or not new_tests:
             return own
-        if not any(_is_a_test(name) for name in {*snapshots.names(), *changed} - new_tests):
+        if not any(_is_a_test(name) for name in {*_list_files(snapshots.root), *changed} - new_tests):
             return {name: old for name, old in own.items() if old != ABSENT}  # The first tests need settings.
         # New tests may need what was added to the old files, such as a fixture.
         return own | dict.fromkeys(new_tests - self._words, ABSENT)
@@ -65,6 +70,10 @@ class OwnFiles:
     def _files_of(self, table: _Table) -> list[str]:
         used = {posixpath.basename(word) for word in self._words}
         return [name for programs, names in table.items() if used & set(programs.split()) for name in names]
+
+
+def _list_files(root: Path) -> list[str]:
+    return [str(path.relative_to(root)) for path in ripgrep.files_named(root, ["!.git/"], SEARCH_SECONDS)]
 
 
 def _words_of(text: str) -> set[str]:

@@ -3,9 +3,9 @@
 from pleat.compaction.brief import writer
 from pleat.compaction.compactor import Compactor
 from pleat.goals.checks import Checker
+from pleat.history.recorder import ChangeRecorder
 from pleat.journal import Journal
 from pleat.loop import Outcome
-from pleat.safety.changes.recorder import ChangeRecorder
 from pleat.steps import reminders
 from pleat.transcript.events import Goal, Reply
 

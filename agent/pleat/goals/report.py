@@ -3,24 +3,25 @@
 import asyncio
 
 from pleat.goals.own_files import OwnFiles
+from pleat.history.showing import sort_files
+from pleat.history.storage.layout import display_name
+from pleat.history.storage.store import SnapshotError
+from pleat.history.storage.versions import ABSENT
+from pleat.history.timeline import Timeline
 from pleat.journal import Journal
-from pleat.safety.changes.recorder import changes_in
-from pleat.safety.snapshots.snapshots import Snapshots
-from pleat.safety.snapshots.store import ABSENT, SnapshotError
-from pleat.safety.undo.files import histories
 from pleat.transcript.events import Event, GoalReport, Reply, Result, Spend, Summary
 
 
-async def record(journal: Journal, snapshots: Snapshots) -> None:
+async def record(journal: Journal, timeline: Timeline) -> None:
     context, goal = journal.context, journal.context.goal
     if not goal:
         return
     since = [event for event in context.branch if event.id >= goal.set_at]
-    changed, created = await asyncio.to_thread(_changed_files, since, snapshots)
+    changed, created = await asyncio.to_thread(_list_changed_files, timeline, since)
     results = [event for event in since if isinstance(event, Result)]
     usages = [event.usage for event in since if isinstance(event, Reply | Summary | Spend)]
     refused = (context.calls[each.id] for each in results if each.output.refused or each.output.refused_hosts)
-    own = OwnFiles(goal.command, snapshots.root)
+    own = OwnFiles(goal.command, timeline.snapshots.root)
     report = GoalReport(
         met=goal.state == "met",
         needs_review=goal.state == "needs_review",
@@ -38,17 +39,16 @@ async def record(journal: Journal, snapshots: Snapshots) -> None:
     journal.record(report)
 
 
-def _changed_files(events: list[Event], snapshots: Snapshots) -> tuple[list[str], set[str]]:
-    """The files that are not as they were, and those of them that are new."""
-    changes = changes_in(events)
+def _list_changed_files(timeline: Timeline, events: list[Event]) -> tuple[list[str], set[str]]:
+    """Return the files that are not as they were before some events, and those of them that are new."""
     try:
-        found = histories(changes, snapshots)
+        files = timeline.trace_files(timeline.list_entries(events[0].id))
+        changed = {name: history for name, history in files.items() if history.has_changed}
+        kinds = sort_files(changed, timeline.snapshots)
+        names = [*map(display_name, kinds.sources), *kinds.ignored_in_short]
     except SnapshotError:
-        found = {}
-    files = [each for each in found.values() if not each.entry.endswith("/")]
-    known = {each.entry for each in files}
-    written = {name for event in events if isinstance(event, Result) for name in event.output.diffs} - known
-    changed = {each.entry for each in files if each.first != each.last}
-    return sorted(changed | {name for name in written if not name.startswith("/tmp/")}), {
-        each.entry for each in files if each.first == ABSENT
-    }
+        files, names = {}, []
+    # A file tool may also write where nothing is recorded, as outside the workspace.
+    written = {name for event in events if isinstance(event, Result) for name in event.output.diffs} - files.keys()
+    names += sorted(name for name in written if not name.startswith("/tmp/"))
+    return names, {name for name, history in files.items() if history.first == ABSENT}

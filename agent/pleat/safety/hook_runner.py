@@ -5,38 +5,57 @@ are approved as they are first seen. Any other runs in the sandbox, and is asked
 """
 
 import asyncio
+import contextlib
+import functools
 import os
 import signal
+import subprocess
 import tempfile
-from collections.abc import Iterable
-from dataclasses import replace
+import threading
+from collections.abc import AsyncIterator, Callable, Iterable
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from typing import Any
 from urllib.parse import urlsplit
 
 from pleat.config import paths
-from pleat.config.schema import Hook
+from pleat.config.schema import Hook, HookEvent
 from pleat.extensions import claude_names
 from pleat.extensions.hooks import BLOCKS, Ending
 from pleat.safety import hook_files
 from pleat.safety.permissions import claude_rules, rules
 from pleat.safety.permissions.checker import PermissionChecker
 from pleat.safety.permissions.denied_files import DeniedFiles
-from pleat.transcript.events import Call
+from pleat.safety.recording import Recordings
+from pleat.transcript.events import Actor, Call
 from pleat.transcript.live import Question
 from pleat_tools.bash import Bash
 from pleat_tools.sandbox import symptoms
 from pleat_tools.shell import syntax
-from pleat_tools.shell.jobs import Preamble, Restrictions, exporting
+from pleat_tools.shell.jobs import Preamble, Process, Restrictions, WriteWatch, exporting
 from pleat_tools.support.text import OUTPUT_CAP, clean, listed, one_line
 from pleat_tools.support.values import Access, Refused
 
 LONGEST_EXPORTS = 20_000  # bytes
+# Hooks of these events are there to change files, as a formatter does, so they are worth two snapshots.
+_CHANGE_FILES = ("PostToolUse", "PostToolUseFailure", "Stop")
+_NO_CALL = Call(id="", name=Bash.tool_name, arguments="")
+
+
+@dataclass(frozen=True)
+class _Run:
+    hook: Hook
+    event: HookEvent
+    given: bytes  # its standard input
+    variables: dict[str, str]
 
 
 class HookRunner:
     def __init__(
         self,
         permissions: PermissionChecker,
+        recordings: Recordings,
         denied: DeniedFiles,
         environment: dict[str, str],
         of_project: frozenset[str],
@@ -46,6 +65,7 @@ class HookRunner:
         self._permissions = permissions
         self._sandbox = permissions.sandbox
         self._root = permissions.sandbox.workspace.root
+        self._recordings = recordings
         self._denied = denied
         self._environment = environment | dict.fromkeys(("CLAUDE_PROJECT_DIR", "PLEAT_PROJECT_DIR"), str(self._root))
         self._of_project = of_project
@@ -103,30 +123,31 @@ class HookRunner:
         else:
             self._declined.add(self._as_declined(hook))
 
-    async def run(self, hook: Hook, given: bytes, may_ask: bool, may_export: bool) -> Ending:
-        """One that `may_export` gets a file, and what it writes there runs before each later command."""
-        if not may_export:
-            return await self._run(hook, given, may_ask, {})
+    async def run(self, hook: Hook, event: HookEvent, given: bytes, may_ask: bool) -> Ending:
+        """A SessionStart hook gets a file, and what it writes there runs before each later command."""
+        if event != "SessionStart":
+            return await self._run(_Run(hook, event, given, {}), may_ask)
         (folder := self._sandbox.workspace.cache).mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder, prefix="exports-") as file:
-            ending = await self._run(hook, given, may_ask, {"CLAUDE_ENV_FILE": file.name})
+            ending = await self._run(_Run(hook, event, given, {"CLAUDE_ENV_FILE": file.name}), may_ask)
             self._preamble.scripts[hook.command] = os.fsdecode(file.read(LONGEST_EXPORTS)).replace("\0", "")
         return ending
 
-    async def _run(self, hook: Hook, given: bytes, may_ask: bool, variables: dict[str, str]) -> Ending:
+    async def _run(self, run: _Run, may_ask: bool) -> Ending:
+        hook = run.hook
         if may_ask:
             await self.ask_if_needed(hook)
         if await asyncio.to_thread(self._is_approved, hook):
-            return await self._execute(hook, given, [], variables)
+            return await self._execute(run, [])
         if self._sandbox.kind == "none":
             raise OSError("what it runs has changed, and it has not been approved again")
-        ending = await self._in_the_sandbox(hook, given, may_ask, variables)
+        ending = await self._in_the_sandbox(run, may_ask)
         if was_hindered := self._was_hindered(hook, ending):
             self._hindered.add(hook)
             if may_ask and self.has_question(hook):
                 await self.ask_if_needed(hook)
                 if self._is_approved(hook):
-                    return await self._execute(hook, given, [], variables)
+                    return await self._execute(run, [])
         return ending._replace(was_confined=True, was_hindered=was_hindered)
 
     def _was_hindered(self, hook: Hook, ending: Ending) -> bool:
@@ -150,9 +171,10 @@ class HookRunner:
     def _fingerprint(self, hook: Hook) -> str:
         return hook_files.fingerprint(hook_files.files_run_by(hook.command, self._root))
 
-    async def _in_the_sandbox(self, hook: Hook, given: bytes, may_ask: bool, variables: dict[str, str]) -> Ending:
+    async def _in_the_sandbox(self, run: _Run, may_ask: bool) -> Ending:
+        hook, call = run.hook, _NO_CALL
+
         async def allow(access: Access) -> None:
-            call = Call(id="", name=Bash.tool_name, arguments="")
             if not may_ask and self._permissions.would_ask(call, access):
                 self._hindered.add(hook)
                 raise Refused("Refused: nobody can be asked about a new host now.")
@@ -162,8 +184,8 @@ class HookRunner:
         proxy = self._sandbox.open_proxy(allow, self._environment)
         enclosure = self._sandbox.enclose(hook.command, self._root, Restrictions(unreadable=unreadable))
         try:
-            variables = {**variables, **enclosure.variables, **(proxy.variables if proxy else {})}
-            ending = await self._execute(hook, given, list(enclosure.prefix), variables)
+            variables = {**run.variables, **enclosure.variables, **(proxy.variables if proxy else {})}
+            ending = await self._execute(replace(run, variables=variables), list(enclosure.prefix))
             if (thrown_away := enclosure.thrown_away()).notes:  # That is a hindrance, as a refused write would be.
                 ending = ending._replace(complaint=f"{ending.complaint}\n{' '.join(thrown_away.notes)}".strip())
             return ending
@@ -172,28 +194,58 @@ class HookRunner:
             if proxy:
                 self._sandbox.close_proxy(proxy)
 
-    async def _execute(self, hook: Hook, given: bytes, prefix: list[str], variables: dict[str, str]) -> Ending:
+    async def _execute(self, run: _Run, prefix: list[str]) -> Ending:
         """Its streams are files, so that a daemon which it starts holds nothing up."""
+        hook = run.hook
         exports = exporting(self._preamble.variables) if hook.command in self._of_project else ""
+        script = f'eval "$PLEAT_EXPORTS"; {hook.command}' if exports else hook.command
         with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
-            stdin.write(given)
+            stdin.write(run.given)
             stdin.seek(0)
-            process = await asyncio.create_subprocess_exec(
-                *(*prefix, "bash", "-c", 'eval "$PLEAT_EXPORTS"; ' * bool(exports) + hook.command),
+            start: Callable[[], Any] = functools.partial(
+                subprocess.Popen,
+                [*prefix, "bash", "-c", script],
                 cwd=self._root,
-                env={**self._environment, **dict(hook.variables), **variables, "PLEAT_EXPORTS": exports},
+                env={**self._environment, **dict(hook.variables), **run.variables, "PLEAT_EXPORTS": exports},
                 stdin=stdin,
                 stdout=out,
                 stderr=errors,
                 start_new_session=True,
             )
-            try:
-                status = await asyncio.wait_for(process.wait(), hook.timeout)
-            except TimeoutError:
-                raise OSError(f"it did not end within {hook.timeout:g} s") from None
-            finally:
-                if process.returncode is None:
-                    os.killpg(process.pid, signal.SIGKILL)
-                    await process.wait()
+            async with self._recorded(run, is_confined=bool(prefix)) as watch:
+                status = await _wait_for(watch.spawn(start) if watch else start(), hook.timeout)
             printed, complaint = (clean(os.pread(file.fileno(), OUTPUT_CAP, 0)).strip() for file in (out, errors))
         return Ending(status, printed, complaint)
+
+    @contextlib.asynccontextmanager
+    async def _recorded(self, run: _Run, is_confined: bool) -> AsyncIterator[WriteWatch | None]:
+        """Record what a hook changes, so that it is undone with its turn."""
+        access = Access("run", run.hook.command, unconfined=not is_confined)
+        is_worth_snapshots = run.event in _CHANGE_FILES and not run.hook.in_background
+        if not is_worth_snapshots and not await self._recordings.is_observed(access):
+            yield None
+            return
+        actor = Actor(kind="hook", title=f"hook {one_line(run.hook.command, 200)}")
+        async with (
+            self._recordings.covering(access, generated=False) as coverage,
+            self._recordings.recording(coverage, access, actor, _NO_CALL) as recording,
+        ):
+            watch = recording.watch if recording else None
+            with contextlib.closing(watch) if watch else contextlib.nullcontext():
+                yield watch
+
+
+async def _wait_for(process: Process, seconds: float) -> int:
+    """Return a process's exit status. If it does not end in time, or the wait is cancelled, its group is killed."""
+    ended: asyncio.Future[int] = asyncio.wrap_future(waited := Future[int]())
+    waited.set_running_or_notify_cancel()
+    threading.Thread(target=lambda: waited.set_result(process.wait()), daemon=True).start()
+    try:
+        return await asyncio.wait_for(ended, seconds)
+    except TimeoutError:
+        raise OSError(f"it did not end within {seconds:g} s") from None
+    finally:
+        if not waited.done():
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            waited.result()

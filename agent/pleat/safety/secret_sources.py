@@ -10,9 +10,9 @@ import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from pleat.history import git
+from pleat.history.git import Git, GitError
 from pleat.masking.secrets import Secrets, Sources
-from pleat.safety import git
-from pleat.safety.git import Git, GitError
 from pleat_tools.support import files, ripgrep
 from pleat_tools.support.values import ToolError
 from pleat_tools.support.workspace import ENV_FILE, Workspace, repository_root, within

@@ -3,8 +3,8 @@
 import itertools
 import re
 
+from pleat.history.recorder import ChangeRecorder
 from pleat.journal import Journal
-from pleat.safety.changes.recorder import ChangeRecorder
 from pleat.steps import reminders
 from pleat.transcript.events import Reply, Result
 

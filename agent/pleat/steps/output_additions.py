@@ -6,10 +6,11 @@ import json
 
 from pleat.context import lines
 from pleat.extensions.hooks import Verdict
+from pleat.history.effects import Effects, find_effects
+from pleat.history.repositories import commits
+from pleat.history.storage.store import SnapshotError
+from pleat.history.timeline import Entry, Timeline
 from pleat.runtime import Runtime
-from pleat.safety.changes import commits, effects
-from pleat.safety.snapshots.store import SnapshotError
-from pleat.transcript.events import Change
 from pleat_tools.bash import NO_OUTPUT
 from pleat_tools.support import diffs, files
 from pleat_tools.support.text import one_line
@@ -18,22 +19,22 @@ from pleat_tools.support.values import Output
 LONGEST_SHOWN_DIFF = 3000
 
 
-async def with_effects(output: Output, change: Change | None, runtime: Runtime) -> Output:
+async def with_effects(output: Output, entries: list[Entry], timeline: Timeline, runtime: Runtime) -> Output:
     """The model is told too: a `sed` that matched twice would otherwise show it only an empty output."""
-    if not change:
+    if not entries:
         return output
-    found, snapshots = await _edits(change, runtime), runtime.snapshots
-    edits = {name: diff for name, diff in found.items() if _is_edit(diff, output.command)}
-    changed = await asyncio.to_thread(effects.line_on, change, snapshots, found, runtime.environment)
+    found = await _find_effects(entries, timeline, runtime)
+    edits = {name: diff for name, diff in found.diffs.items() if _is_edit(diff, output.command)}
     made: list[commits.Commit] = []
     with contextlib.suppress(SnapshotError):
-        made = await asyncio.to_thread(commits.made_in, change, snapshots, runtime.secrets.mask_as_known)
+        for entry in (entry for entry in entries if entry.change.git):
+            made += await asyncio.to_thread(commits.list_new_commits, entry, runtime.secrets.mask_as_known)
     concerns = tuple(concern for commit in made for concern in commit.concerns)
-    notes = [f"[{note}]" for note in (changed and f"changed {changed}", *concerns) if note]
+    output = output.model_copy(update={"changed": found.changed, "deleted": found.deleted})
+    notes = [f"[{note}]" for note in (output.file_effects, *concerns) if note]
     additions = {
         "text": "\n".join([output.text] * (output.text != NO_OUTPUT or not notes) + notes),
         "edits": output.edits | edits,
-        "changed": changed,
         "commits": tuple(commit.title for commit in made),
         "commit_sizes": tuple(commit.size for commit in made),
         "concerns": concerns,
@@ -41,10 +42,13 @@ async def with_effects(output: Output, change: Change | None, runtime: Runtime) 
     return output.model_copy(update=additions)
 
 
-async def with_hooks_edits(output: Output, change: Change | None, runtime: Runtime) -> Output:
+async def with_hooks_edits(output: Output, timeline: Timeline, runtime: Runtime) -> Output:
     """The model is shown what a formatter did to the file that it wrote, so its next write is not stale."""
     file = output.file
-    if not change or not file or not output.diff or not (diff := (await _edits(change, runtime)).get(file.path)):
+    by_hooks = [entry for entry in timeline.entries if entry.actor.kind == "hook"]
+    if not by_hooks or not file or not output.diff:
+        return output
+    if not (diff := (await _find_effects(by_hooks, timeline, runtime)).diffs.get(file.path)):
         return output
     shown = (
         f":\n{diff}" if len(diff) <= LONGEST_SHOWN_DIFF else f" ({diffs.diff_summary(diff)}). Read it before an edit."
@@ -71,16 +75,16 @@ def with_notes(output: Output, before: Verdict, after: Verdict) -> Output:
     )
 
 
-async def _edits(change: Change, runtime: Runtime) -> dict[str, str]:
+async def _find_effects(entries: list[Entry], timeline: Timeline, runtime: Runtime) -> Effects:
     space = runtime.workspace
 
     def is_wanted(name: str) -> bool:
         return space.is_inside(path := space.resolve(name)) and not space.may_hold_secrets(path)
 
     try:
-        return await asyncio.to_thread(effects.edits, change, runtime.snapshots, is_wanted)
+        return await asyncio.to_thread(find_effects, entries, timeline, is_wanted)
     except SnapshotError:
-        return {}
+        return Effects({})
 
 
 def _is_edit(diff: str, command: str) -> bool:

@@ -103,6 +103,8 @@ def of_jobs(journal: Journal, jobs: list[Job]) -> None:
     for number, job in enumerate(jobs, 1):
         if job.proxy and (refusals := job.proxy.take_refusals()):
             add(journal, "job", f"[Job {number}: {' '.join(refusals)}]")
+        if job.watch and (failed_writes := job.watch.take_notes()):
+            add(journal, "job", f"[Job {number}: {' '.join(failed_writes)}]")
         if job.ended.is_set() and not job.end_is_known:
             job.end_is_known = True
             last_lines = tokens.tail("\n".join(journal.mask(job.recent_output()).split("\n")[-20:]), 400)

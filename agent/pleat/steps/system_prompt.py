@@ -8,9 +8,9 @@ from pathlib import Path
 from pleat.context import tokens
 from pleat.context.quoting import escaped, tagged
 from pleat.errors import UsageError
+from pleat.history import git
 from pleat.journal import Journal
 from pleat.runtime import Runtime
-from pleat.safety import git
 from pleat_tools.editing.notes import Notes
 from pleat_tools.support.text import one_line
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -14,17 +15,18 @@ from pydantic import ValidationError
 from pleat.compaction import truncate
 from pleat.compaction.compactor import Compactor
 from pleat.errors import TranscriptError
+from pleat.history.recorder import ChangeRecorder
 from pleat.recall.index import Index
 from pleat.runtime import Runtime
-from pleat.safety.gate import Gate
+from pleat.safety.gate import Gate, Passage
 from pleat.steps import output_additions
 from pleat.steps.results import ResultRecorder
-from pleat.transcript.events import Call, Change, Reply, Result
+from pleat.transcript.events import Actor, Call, Change, Reply, Result
 from pleat.transcript.live import ToolProgress, ToolStarted
 from pleat_tools.bash import Bash
 from pleat_tools.shell.jobs import Shell
 from pleat_tools.support.text import one_line
-from pleat_tools.support.values import Access, Allow, FileView, Output, Refused, ToolError
+from pleat_tools.support.values import Access, FileView, Output, Refused, ToolError
 from pleat_tools.tool import Env, Host, Tool
 
 
@@ -34,6 +36,7 @@ class ToolRunner:
         compactor: Compactor,
         runtime: Runtime,
         gate: Gate,
+        changes: ChangeRecorder,
         host: Host,
         index: Index,
         shell: Shell,
@@ -42,6 +45,8 @@ class ToolRunner:
         self._journal = compactor.journal
         self._runtime = runtime
         self._gate = gate
+        self._changes = changes
+        self.task = ""  # what it was given to do, if it is a subagent's
         self._host = host
         self._index = index
         self._may_use = may_use
@@ -69,16 +74,24 @@ class ToolRunner:
         return [*places, self.shell.cwd]
 
     @contextlib.asynccontextmanager
-    async def for_the_user(self, shell: Shell, show: Callable[[str], None]) -> AsyncIterator[Env]:
+    async def for_the_user(self, shell: Shell, show: Callable[[str], None], actor: Actor | None) -> AsyncIterator[Env]:
         """Where a command that the user wrote runs. No rule holds it back, and its changes are recorded at the end."""
-        call = Call(id="", name=Bash.tool_name, arguments="")
-        async with self._gate.checking(call, shell, [], by_user=True) as allow:
-            yield self._env(shell, allow, show)
+        passage = Passage(Call(id="", name=Bash.tool_name, arguments=""), actor, shell, by_user=True)
+        async with passage.exit_stack:
+            yield self._env(passage, show)
 
-    def _env(self, shell: Shell, allow: Allow, show: Callable[[str], None]) -> Env:
-        runtime = self._runtime
+    def _env(self, passage: Passage, show: Callable[[str], None]) -> Env:
+        runtime, allow = self._runtime, functools.partial(self._gate.allow, passage)
         self._workspace.written_at_home = runtime.workspace.written_at_home
-        return Env(self._workspace, runtime.sandbox, shell, runtime.notes, runtime.skills, self._host, allow, show)
+        return Env(
+            self._workspace, runtime.sandbox, passage.shell, runtime.notes, runtime.skills, self._host, allow, show
+        )
+
+    def _actor_of(self, call: Call) -> Actor:
+        title = f"{call.name} {call.subject(200)}".strip()
+        if self.task:
+            return Actor(kind="subagent", title=f"{title}, in task {one_line(self.task, 80)}")
+        return Actor(kind="call", title=title, call_id=call.id)
 
     def _saw(self, file: FileView) -> None:
         if file.digest:
@@ -142,23 +155,27 @@ class ToolRunner:
             self._printed[call.id] = text
             journal.emit(ToolProgress(call.id, text[-8000:]))
 
-        first_id = journal.next_id
         is_cut_off = reply.ending == "length" and call is reply.calls[-1]
         try:
             call, before = await self._gate.before(runtime.servers.direct(call))
             tool = self._parse(call, is_cut_off)
             journal.emit(ToolStarted(call.id, call.name, call.subject(200)))
             runtime.look_for_secrets(call.text(), self.shell.cwd)
-            async with self._gate.checking(call, self.shell, self._places, hook_says=before.permission) as allow:
+            passage = Passage(call, self._actor_of(call), self.shell, hook_says=before.permission, places=self._places)
+            async with passage.exit_stack:
+                env = self._env(passage, show)
                 if tool.needs_approval or not tool.checks_access:
                     use = Access("use", call.name, call.arguments)
-                    await allow(replace(use, harmless=tool.harmless, needs_approval=tool.needs_approval))
-                output = await _output_or_failure(tool, self._env(self.shell, allow, show))
+                    await env.allow(replace(use, harmless=tool.harmless, needs_approval=tool.needs_approval))
+                output = await _output_or_failure(tool, env)
             if output.command:
-                output = await output_additions.with_effects(output, self._change_since(first_id), runtime)
-            hooks_id = journal.next_id
+                own = {recording.checkpoint.id for recording in passage.recordings}
+                timeline = self._changes.timeline_since(min(own, default=self._changes.next_id))
+                entries = [entry for entry in timeline.entries if entry.began_id in own]
+                output = await output_additions.with_effects(output, entries, timeline, runtime)
+            hooks_id = self._changes.next_id
             after = await self._gate.after(call, output)
-            output = await output_additions.with_hooks_edits(output, self._change_since(hooks_id), runtime)
+            output = await output_additions.with_hooks_edits(output, self._changes.timeline_since(hooks_id), runtime)
             return output_additions.with_notes(output, before, after)
         except ToolError as error:
             return Output(text=f"Error: {error}", ok=False, refused=isinstance(error, Refused))
@@ -167,10 +184,6 @@ class ToolRunner:
         except Exception as error:  # A fault in one tool must not end a job of hours.
             logging.getLogger(__name__).exception("The tool %s failed.", call.name)
             return Output(text=f"Error: {call.name} failed with {type(error).__name__}: {error}", ok=False)
-
-    def _change_since(self, first_id: int) -> Change | None:
-        since = itertools.takewhile(lambda event: event.id >= first_id, reversed(self._journal.context.branch))
-        return next((event for event in since if isinstance(event, Change) and event.paths), None)
 
     def _parse(self, call: Call, is_cut_off: bool) -> Tool:
         tools = self.offered()

@@ -5,6 +5,7 @@ settings, no tokenizer and no model.
 """
 
 import functools
+import re
 from collections import Counter
 from typing import Annotated, Any, Literal
 
@@ -18,7 +19,7 @@ from pleat_tools.support.text import one_line
 from pleat_tools.support.todo_list import TodoList
 from pleat_tools.support.values import Image, Masking, Output, Said, Value, Verbatim
 
-FORMAT = 3
+FORMAT = 4
 _LIKELY_SUBJECTS = ("pattern", "path", "command", "query", "name", "prompt", "id", "focus")
 
 
@@ -376,6 +377,22 @@ class Findings(Event):
     findings: tuple[Finding, ...] = ()
 
 
+class Actor(Value):
+    """Who made a change. What somebody outside the session changes has no event: it shows between the versions."""
+
+    kind: Literal["call", "job", "hook", "subagent", "user", "check", "setup", "undo"]
+    title: Said[str]  # such as "edit_file cart.py"
+    request: int | None = None  # the id of the user's message that led to it
+    call_id: Verbatim[str] = ""
+
+
+class Snapshot(Event):
+    """The workspace as it was at the start or the end of a turn."""
+
+    type: Literal["snapshot"] = "snapshot"
+    snapshot: Verbatim[str]
+
+
 class Checkpoint(Event):
     """Something is about to change files. A change with the same snapshot as its `before` closes this."""
 
@@ -386,6 +403,9 @@ class Checkpoint(Event):
     cwd: Verbatim[str] = ""  # where the command starts, if not in the workspace itself
     above: bool = False  # The snapshot takes in the rest of the repository that the workspace is a subfolder of.
     trace: Verbatim[str] = ""  # the file in which git reports what the command makes it do
+    generated: bool = False  # The snapshot takes in installs and caches.
+    observed: bool = False  # There is no snapshot. The store has the command's writes under that id.
+    actor: Actor | None = None  # None before format 4
 
 
 class GitChange(Value):
@@ -398,7 +418,7 @@ class GitChange(Value):
 
 
 class Change(Event):
-    """What changed between two snapshots. A folder ends with a slash, and all of a git folder is one path."""
+    """What one actor changed. A folder ends with a slash, and all of a git folder is one path."""
 
     type: Literal["change"] = "change"
     before: Verbatim[str]
@@ -406,13 +426,16 @@ class Change(Event):
     paths: Verbatim[tuple[str, ...]]
     doubtful: Verbatim[tuple[str, ...]] = ()  # paths that somebody else may have written
     git: Verbatim[tuple[GitChange, ...]] = ()
+    observed: bool = False  # The store has its writes under the id `before`. If not, the two ids are snapshots.
+    actor: Actor | None = None  # None if there are no paths, and before format 4
 
     @property
     def in_short(self) -> list[str]:
-        """A folder that came or went with many files, such as a cache, stands for them as FOLDER/*."""
-        tops = Counter(path.partition("/")[0] + "/" for path in self.paths)
-        crowded = tuple(top for top, count in tops.items() if count > 20 and top in self.paths)
-        return [*(path for path in self.paths if not path.startswith(crowded)), *(f"{top}*" for top in crowded)]
+        """A folder with many changed files, such as an install, stands for them as FOLDER/*. Caches are left out."""
+        paths = [path for path in self.paths if not re.search(r"(^|/)(__pycache__|\.\w+_cache)/", path)]
+        tops = Counter(path.partition("/")[0] + "/" for path in paths)
+        crowded = tuple(top for top, count in tops.items() if count > 100 or (count > 20 and top in paths))
+        return [*(path for path in paths if not path.startswith(crowded)), *(f"{top}*" for top in crowded)]
 
 
 class Rewind(Event):
@@ -455,6 +478,6 @@ class Notice(Event):
 AnyEvent = Annotated[
     Header | Setup | User | Reply | Result | Reminder | Fold | Abridgement | Summary | ReadySummary
     | Compaction | Uncompact | Pin | Unpin | Todo | Goal | GoalReport | Findings
-    | Checkpoint | Change | Rewind | Merge | Spend | Notice,
+    | Snapshot | Checkpoint | Change | Rewind | Merge | Spend | Notice,
     Field(discriminator="type"),
 ]  # fmt: skip

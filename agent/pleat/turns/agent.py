@@ -15,24 +15,25 @@ from pleat.errors import PleatError, TranscriptError, UsageError
 from pleat.extensions.discovery import NamedAgent
 from pleat.extensions.hooks import Hooks, Verdict
 from pleat.goals.checks import Checker
+from pleat.goals.trials import Trials
+from pleat.history import git
+from pleat.history.review.builder import ReviewBuilder
 from pleat.journal import Journal
 from pleat.models.client import ApiModel
 from pleat.models.model import Model
 from pleat.providers.known import PROVIDERS
 from pleat.recall.index import Index
-from pleat.review.trials import Trials
 from pleat.runtime import Runtime
-from pleat.safety import git
-from pleat.safety.changes.recorder import ChangeRecorder
-from pleat.safety.gate import Gate
+from pleat.safety.gate import Gate, Passage
 from pleat.safety.readable_files import ReadableFiles
+from pleat.safety.recording import Recordings
 from pleat.steps import folder_agents_md, reminders
 from pleat.steps.cache_keeper import CacheKeeper
 from pleat.steps.model_caller import ModelCaller
 from pleat.steps.system_prompt import SUBAGENT, SystemPrompt
 from pleat.steps.tool_host import ToolHost
 from pleat.steps.tool_runner import ToolRunner
-from pleat.transcript.events import Call, Change, Compaction, Event, Notice, Rewind, Uncompact, User
+from pleat.transcript.events import Actor, Call, Change, Compaction, Event, Notice, Rewind, Uncompact, User
 from pleat.transcript.live import LiveEvent
 from pleat.turns import plan_approval
 from pleat.turns.inbox import Inbox
@@ -67,13 +68,10 @@ class Agent:
         self._run_subagent = functools.partial(run_subagent, self)
         self._session_start = "resume" if self.context.last_reply else "startup"  # SessionStart hooks that are due
 
-        self.changes: ChangeRecorder = (
-            parent.changes
-            if parent
-            else ChangeRecorder(journal, runtime.snapshots, runtime.git_trace, runtime.running_jobs)
-        )
-        self.hooks: Hooks = parent.hooks if parent else runtime.new_hooks(journal)
-        self.gate = Gate(runtime.permissions, self.changes, self.hooks, runtime.denied_files, journal)
+        self.recordings: Recordings = parent.recordings if parent else runtime.new_recordings(journal)
+        self.changes = self.recordings.changes
+        self.hooks: Hooks = parent.hooks if parent else runtime.new_hooks(journal, self.recordings)
+        self.gate = Gate(runtime.permissions, self.recordings, self.hooks, runtime.denied_files)
 
         settings = runtime.settings.context_compact
         saves_notes = settings.flush_before_compact and not parent and "memory" in runtime.tools()
@@ -95,7 +93,9 @@ class Agent:
         self.index = Index(self.context, paths.cache() / "recall" / paths.key_of(journal.path))
         self.host = ToolHost(self.compactor, runtime, self.index, self._delegate, self.model)
         shell = runtime.new_shell(self._on_job_end)
-        self.tools = ToolRunner(self.compactor, runtime, self.gate, self.host, self.index, shell, self._may_use)
+        self.tools = ToolRunner(
+            self.compactor, runtime, self.gate, self.changes, self.host, self.index, shell, self._may_use
+        )
         self.trials = Trials(runtime, self.tools)
         self.goal_checker = Checker(journal, self.trials, self._run_subagent)
         journal.listeners.append(self._on_event)
@@ -120,6 +120,7 @@ class Agent:
         with contextlib.suppress(TranscriptError):
             reminders.of_jobs(self.journal, self.tools.shell.jobs)
             await self.changes.record_pending()
+            self.changes.background.record_finished()
             await asyncio.gather(*running_hooks, self.hooks.run("SessionEnd", {"reason": "other"}))
         await self.hooks.close()
         await self.runtime.close()
@@ -146,6 +147,12 @@ class Agent:
         self.model.use(ApiModel(llm))
         await old.close()
         await self.set_up()
+
+    async def new_review_builder(self) -> ReviewBuilder:
+        """Return one that knows all that has changed so far, by background jobs too."""
+        await self.changes.record_pending()
+        self.changes.background.record_finished()
+        return ReviewBuilder(self.changes.timeline, self.runtime.workspace, self.runtime.secrets)
 
     # What a turn asks of it
 
@@ -176,7 +183,8 @@ class Agent:
             await self.add_prompt(message)
         reminders.of_new_shell(self.journal, self.tools.shell)
         await self.runtime.servers.meet_new_ones()
-        self.runtime.take_first_snapshot()
+        if not self.parent:
+            self.changes.background.start()
 
     async def take_in_news(self) -> None:
         """What the user has sent, and what has happened beside the conversation."""
@@ -296,8 +304,11 @@ class Agent:
     async def _remember(self, name: str, text: str) -> None:
         with contextlib.suppress(ToolError, OSError):  # A note that cannot be kept is no reason to lose the summary.
             call = Call(id="", name="memory", arguments=json.dumps({"path": name, "file_text": text}))
-            await self.runtime.permissions.check(call, Access("use", call.name, call.arguments, harmless=True))
-            saved = self.runtime.notes.write(name, self.journal.mask(text))
+            notes, passage = self.runtime.notes, Passage(call, Actor(kind="call", title="a summary"), self.tools.shell)
+            access = Access("use", call.name, call.arguments, harmless=True, notes=notes.list_affected(name, text=text))
+            async with passage.exit_stack:
+                await self.gate.allow(passage, access)
+                saved = notes.write(name, self.journal.mask(text))
             self.journal.record(Notice(text=f"{saved} {one_line(text, 100)}"))
 
 

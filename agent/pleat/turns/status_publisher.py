@@ -4,8 +4,8 @@ import os
 import socket
 from pathlib import Path
 
+from pleat.history import git
 from pleat.journal import Journal
-from pleat.safety import git
 from pleat.transcript import status
 from pleat.transcript.events import GoalReport, Merge, User
 from pleat.transcript.status import State, Status, WayBack

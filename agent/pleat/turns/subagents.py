@@ -41,6 +41,7 @@ async def run(parent: Agent, task: str, role: NamedAgent | None, show: Callable[
             model = ApiModel(llm)
             stack.push_async_callback(model.close)
         child = stack.enter_context(contextlib.closing(Agent(journal, runtime, model, Inbox(), run, parent, role)))
+        child.tools.task = task
         await child.set_up()
         for pin in parent.context.pins.values():
             journal.record(pin.model_copy(update={"target": None}))

@@ -46,6 +46,8 @@ class Turn:
         outcome = Outcome("interrupted", "Interrupted.")
         try:
             outcome = await self._run_in_time(message)
+            if not self._agent.parent:
+                await self._agent.changes.background.end_turn()
         except asyncio.CancelledError:
             journal.warn(outcome.text)
             raise
@@ -61,7 +63,7 @@ class Turn:
             self._agent.cache_keeper.while_idle()
             journal.emit(TurnEnded(outcome.status, outcome.text))
         if self._goal.was_worked_on:
-            await report.record(journal, self._agent.changes.snapshots)
+            await report.record(journal, self._agent.changes.timeline)
         return outcome
 
     async def before_step(self) -> None:
@@ -162,11 +164,10 @@ class Turn:
     async def _is_sent_back(self, reply: Reply) -> bool:
         """Run the Stop hooks. One that blocks keeps the turn going, and the model is told why."""
         agent = self._agent
-        if agent.parent or not (commands := agent.hooks.commands("Stop")):
+        if agent.parent:
             return False
-        async with agent.gate.recording(" ; ".join(commands)):
-            fields = {"stop_hook_active": self._was_sent_back, "last_assistant_message": reply.text}
-            verdict = await agent.hooks.run("Stop", fields)
+        fields = {"stop_hook_active": self._was_sent_back, "last_assistant_message": reply.text}
+        verdict = await agent.hooks.run("Stop", fields)
         if not verdict.reasons or agent.hooks.stop_reason:
             return False
         self._was_sent_back = True

@@ -13,7 +13,7 @@ from pleat_tools.support.values import Said, Verbatim
 LONGEST_KEY = 40  # lines
 FlagKind = Literal[
     "check_failed", "goal", "test_skipped", "test_removed", "test_loosened", "finding", "commit", "unchecked",
-    "dependencies", "ci", "refused", "todo",
+    "dependencies", "ci", "refused", "todo", "ignored",
 ]  # fmt: skip
 
 
@@ -44,6 +44,7 @@ class Hunk:
     checked: bool  # A test or a check has passed since it was written.
     key: Verbatim[str] = ""  # names it for a revert, whatever was masked in it
     kind: Literal["added", "changed", "deleted"] = "changed"  # what became of its file
+    authors: tuple[int | None, ...] = ()  # for each of its lines in the new file, the index of its cause, if it is new
 
     @property
     def added(self) -> list[str]:
@@ -66,8 +67,20 @@ class Hunk:
 
     @property
     def cause(self) -> Cause:
-        """The latest of the session's own, if it had a part."""
-        return next((cause for cause in reversed(self.causes) if not cause.is_outside), OUTSIDE)
+        """The one of the session's own that wrote the most lines, or else the latest, if it had a part."""
+        own = [index for index, cause in enumerate(self.causes) if not cause.is_outside]
+        return self.causes[max(reversed(own), key=self.authors.count)] if own else OUTSIDE
+
+    def list_spans_of(self, cause: Cause) -> list[tuple[int, int]]:
+        """Return the first and the last number of each run of lines that a cause wrote."""
+        heading = re.match(r"@@ -\S+ \+(\d+)", self.diff)
+        spans, number = [], int(heading[1]) if heading else 1
+        for author, run in itertools.groupby(self.authors):
+            length = len(list(run))
+            if author is not None and self.causes[author] == cause:
+                spans.append((number, number + length - 1))
+            number += length
+        return spans
 
     @property
     def is_outside(self) -> bool:
@@ -98,6 +111,7 @@ class Review:
     requests: Said[tuple[str, ...]] = ()
     commits: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # changed files that git ignores
+    notes: tuple[str, ...] = ()  # changed memory notes
     last_check: str = ""
     failing_command: Said[str] = ""
 
@@ -111,11 +125,15 @@ class Review:
         """What is worth knowing, and needs no look."""
         found = [f"Last check: {self.last_check}"] * bool(self.last_check)
         found += (f"Commit {commit}" for commit in self.commits)
-        return found + [f"Changed, but ignored by git: {listed(self.ignored, 8)}"] * bool(self.ignored)
+        if self.ignored:
+            found.append(f"Changed, but ignored by git: {listed(self.ignored, 8)}")
+        if self.notes:
+            found.append(f"Memory notes changed: {listed(self.notes, 8)}")
+        return found
 
     @property
     def is_empty(self) -> bool:
-        return not (self.hunks or self.flags or self.commits or self.ignored)
+        return not (self.hunks or self.flags or self.commits or self.ignored or self.notes)
 
 
 def fit_to_send(review: Review) -> Review:
@@ -175,12 +193,28 @@ def as_json(review: Review) -> str:
             "call": None if hunk.cause.is_outside else hunk.cause.call,
             "checked": hunk.checked,
             "outside": hunk.is_outside,
+            "lines": _list_line_causes(hunk),
         }
         for hunk in review.hunks
     ]
     flags = [{"kind": flag.kind, "text": flag.text, "hunk": flag.hunk} for flag in review.flags]
     rest = {"requests": review.requests, "commits": review.commits, "ignored": review.ignored}
     return json.dumps({"scope": review.scope, "flags": flags, "hunks": hunks, **rest})
+
+
+def _list_line_causes(hunk: Hunk) -> list[dict[str, object]]:
+    spans = sorted(
+        ((span, cause) for cause in hunk.causes for span in hunk.list_spans_of(cause)), key=lambda each: each[0]
+    )
+    return [
+        {
+            "first": first,
+            "last": last,
+            "request": cause.request or None,
+            "call": None if cause.is_outside else cause.call,
+        }
+        for (first, last), cause in spans
+    ]
 
 
 def _code(text: str) -> str:

@@ -75,9 +75,7 @@ class Row:
     def effects(self) -> list[str]:
         """What a command changed and committed, a line each."""
         output = self.result.output if self.result else Output(text="")
-        return [f"changed {output.changed}"] * bool(output.changed) + [
-            f"committed {each}" for each in output.sized_commits
-        ]
+        return [*filter(None, [output.file_effects]), *(f"committed {each}" for each in output.sized_commits)]
 
     @property
     def concerns(self) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pleat.errors import PleatError
-from pleat.safety.git import Git, GitError
+from pleat.history.git import Git, GitError
 from pleat.worktrees.worktree import Worktree
 from pleat_tools.shell.jobs import Enclosure
 from pleat_tools.support.text import listed

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pleat.errors import PleatError, UsageError
-from pleat.safety.changes.recorder import uninterrupted
-from pleat.safety.git import GitError
+from pleat.history.git import GitError
+from pleat.history.recorder import uninterrupted
 from pleat.steps import reminders
 from pleat.transcript import sessions
 from pleat.transcript.events import Merge, User

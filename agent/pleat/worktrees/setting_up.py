@@ -20,7 +20,9 @@ async def run(agent: Agent) -> None:
     journal, command = agent.journal, agent.runtime.settings.worktree.setup
     journal.emit(ToolProgress("", "Setting up the worktree"))
     try:
-        output = await agent.trials.in_the_workspace(command, lambda text: journal.emit(ToolProgress("", text)))
+        output = await agent.trials.in_the_workspace(
+            command, lambda text: journal.emit(ToolProgress("", text)), "setup"
+        )
         failure = "" if output.ok else journal.mask(output.text)[-LAST_CHARACTERS:]
     except PleatError as error:
         failure = str(error)

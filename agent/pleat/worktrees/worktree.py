@@ -12,10 +12,16 @@ from pathlib import Path
 from typing import IO
 
 from pleat.config import paths
-from pleat.errors import UsageError
-from pleat.safety import git
-from pleat.safety.git import Git, GitError
-from pleat.safety.snapshots import scan
+from pleat.errors import PleatError, UsageError
+from pleat.history import git
+from pleat.history.git import Git, GitError
+from pleat.history.storage.generated import classify_folder
+from pleat.history.storage.layout import Layout
+from pleat.history.storage.snapshots import Snapshots
+from pleat.history.storage.store import SnapshotError
+from pleat.history.storage.versions import describe_without_content
+from pleat.history.timeline import FileHistory, Files, Timeline
+from pleat.transcript import storage
 from pleat_tools.sandbox import overlays
 from pleat_tools.support.text import one_line
 from pleat_tools.support.workspace import repository_root
@@ -48,7 +54,7 @@ class Worktree:
         return bool(paths.worktree_record(self.top)[1].get("is_set_up"))
 
     def mark_as_set_up(self) -> None:
-        self._record(is_set_up=True, settled_at=time.time())
+        self._record(is_set_up=True)
 
     def _record(self, **facts: object) -> None:
         with paths.editing_store(self.top.with_name(paths.WORKTREE_RECORDS)) as records:
@@ -62,32 +68,43 @@ class Worktree:
         """Those that git neither tracks nor ignores, other than an install's or a cache's."""
         return self._without_installs(self.git.names("ls-files", "-z", "--others", "--exclude-standard"))
 
-    def has_ignored_work(self) -> bool:
-        """A job's whole result may be a file that git ignores, which no merge brings along. It counts from set-up."""
-        since = paths.worktree_record(self.top)[1].get("settled_at", 0)
+    def list_ignored_work(self, record: Files) -> list[str]:
+        """Return the files that git ignores and so no merge brings along, though they may be a job's whole result.
+
+        Those do not count that came with the worktree, that the set-up wrote, or that are an install's or a cache's.
+        """
+        made_at = paths.worktree_record(self.top)[1].get("settled_at", 0)
         ignored = self.git.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
-        return bool(self._without_installs([name for name in ignored if (self.top / name).lstat().st_ctime > since]))
+        newer = [name for name in ignored if name in record or (self.top / name).lstat().st_ctime > made_at]
+        return self._without_installs(
+            [name for name in newer if not _is_from_set_up(self.top / name, record.get(name))]
+        )
 
     def _without_installs(self, names: list[str]) -> list[str]:
         folders = {folder for name in names for folder in Path(name).parents[:-1]}
-        made = {each for each in folders if scan.is_regenerable([path.name for path in (self.top / each).iterdir()])}
+        made = {each for each in folders if classify_folder([path.name for path in (self.top / each).iterdir()])}
         return [name for name in names if made.isdisjoint(Path(name).parents)]
 
     def has_uncommitted_work(self) -> bool:
         changed = self.git("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=none")
         return bool(changed or self.new_files() or self.is_merging)
 
-    def is_merged(self) -> bool:
+    def is_merged(self, record: Files) -> bool:
         """No merge brings along the commits of a repository inside it, such as a submodule."""
         base = f"refs/heads/{self.base}"
         links = (row.split("\t", 1)[1] for row in self.git.names("ls-files", "-z", "--stage") if row[:6] == "160000")
         has_submodules = any((self.top / name / ".git").exists() for name in links)
         tips_are_in = all(self.git.is_ancestor(tip, base) for tip in ("HEAD", f"refs/heads/{self.branch}"))
-        return tips_are_in and not has_submodules and not self.has_uncommitted_work() and not self.has_ignored_work()
+        return (
+            tips_are_in
+            and not has_submodules
+            and not self.has_uncommitted_work()
+            and not self.list_ignored_work(record)
+        )
 
 
 @contextlib.contextmanager
-def entered(root: Path, name: str, tell: Callable[[str], None]) -> Iterator[Path]:
+def entered(root: Path, name: str, transcripts: Path, tell: Callable[[str], None]) -> Iterator[Path]:
     """Yields the folder that corresponds to `root` in the worktree of that name, which is made if there is none."""
     name, root = name or os.urandom(3).hex(), paths.in_checkout(root)
     if not NAME.fullmatch(name):
@@ -113,7 +130,7 @@ def entered(root: Path, name: str, tell: Callable[[str], None]) -> Iterator[Path
             # BlockingIOError: another session is still in it.
             with contextlib.suppress(BlockingIOError), paths.editing_store(records):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if _removed(worktree, inner):
+                if _removed(worktree, inner, transcripts):
                     tell(f"The worktree {name} had no unmerged work, and is removed.")
                 else:
                     tell(f"Unmerged work stays in {top}\nTo go on there: pleat attach {name}")
@@ -157,16 +174,34 @@ def _copy_included(checkout: Path, top: Path) -> None:
     if not (checkout / INCLUDE_FILE).is_file():
         return
     named = Git(checkout).names("ls-files", "-z", "--others", "--ignored", f"--exclude-from={INCLUDE_FILE}")
-    for name in sorted(git.ignored(checkout, named, {}) if named else ()):
+    for name in sorted(git.ignored(checkout, named) if named else ()):
         if not name.endswith("/") and (top / name).parent.resolve().is_relative_to(top):
             (top / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(checkout / name, top / name, follow_symlinks=False)
 
 
-def _removed(worktree: Worktree, workspace: Path) -> bool:
-    with contextlib.suppress(GitError, OSError):  # In any doubt, it stays.
-        if worktree.is_merged():
+def _removed(worktree: Worktree, workspace: Path, transcripts: Path) -> bool:
+    with contextlib.suppress(PleatError, OSError):  # In any doubt, it stays.
+        if worktree.is_merged(_read_record(workspace, worktree.top, transcripts)):
             Git(worktree.checkout)("worktree", "remove", "--force", str(worktree.top))
             Git(worktree.checkout)("branch", "--delete", "--force", worktree.branch)
             overlays.remove(paths.scratch(workspace))
     return not worktree.top.exists()
+
+
+def _read_record(workspace: Path, top: Path, transcripts: Path) -> Files:
+    """Return what the sessions of a worktree have written there, named from its top."""
+    files: Files = {}
+    with contextlib.closing(Snapshots(Layout(workspace), paths.project(workspace))) as snapshots:
+        for path in sorted(transcripts.glob("transcript_*.jsonl")):
+            if (header := storage.header_of(path)) and header.workspace == str(workspace):
+                timeline = Timeline(storage.read(path)[0], snapshots)
+                with contextlib.suppress(SnapshotError):  # Past their age, the files count by their times alone.
+                    files |= timeline.trace_files(timeline.entries)
+    return {os.path.relpath(workspace / name, top): history for name, history in files.items()}
+
+
+def _is_from_set_up(path: Path, history: FileHistory | None) -> bool:
+    if not history or not all(step.entry and step.entry.actor.kind == "setup" for step in history.steps):
+        return False
+    return describe_without_content(path.lstat()).matches(history.last) or path.is_symlink()

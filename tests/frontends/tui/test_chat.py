@@ -88,6 +88,7 @@ async def test_folds_retries_and_the_todo_list_are_visible(project, server):
         await shows(app, "folded", "todo 1/2", "◐ Write", "Retry 1 of 8", "in 2")
 
 
+@pytest.mark.usefixtures("no_sandbox")
 async def test_outside_text_is_shown_as_text(project, server):
     odd = "[/tmp] list[int] Vec<T> <summary> \x1b[31mred [@click=app.quit]x[/]"
     server.steps = [
@@ -138,6 +139,7 @@ async def test_completion_history_shell_and_editor(project, server, monkeypatch)
         assert app.chat.composer.text == "new"
 
 
+@pytest.mark.usefixtures("no_sandbox")
 async def test_approval_in_place(project, server):
     server.steps = [call("bash", command=command) for command in ("touch a", "touch b", "rm a")]
     async with chat(project) as (app, pilot):
@@ -154,6 +156,7 @@ async def test_approval_in_place(project, server):
     assert "say no" in server.last.results[2] and (project.root / "a").exists() and len(rings) >= 3
 
 
+@pytest.mark.usefixtures("no_sandbox")
 async def test_the_start_of_a_sentence_answers_nothing(project, server):
     server.steps = [call("bash", command="touch a")]
     async with chat(project) as (app, pilot):
@@ -167,6 +170,7 @@ async def test_the_start_of_a_sentence_answers_nothing(project, server):
     assert "The user said: ask me later" in server.last.results[0] and not (project.root / "a").exists()
 
 
+@pytest.mark.usefixtures("no_sandbox")
 async def test_a_question_does_not_take_keys_from_someone_typing(project, server):
     server.steps = [Step("a b c d", [("bash", {"command": "touch a"})], pause=0.1)]
     async with chat(project) as (app, pilot):
@@ -286,8 +290,9 @@ async def test_the_list_of_an_undo_takes_ticks_and_no_sentence_answers_it(projec
     async with chat(project, yes=True) as (app, pilot):
         await enter(pilot, "Go.")
         await idle(pilot)
+        project.put("c", "mine")
         await enter(pilot, "/undo")
-        await shows(app, "[x] remove a", "[x] remove b", "[ ] remove c (may be yours)", "enter do 2 of 3")
+        await shows(app, "[x] remove a", "[x] remove b", "[ ] remove c (changed since)", "enter do 2 of 3")
         await pilot.press(*"a b")
         await shows(app, "│ a b", "[x] remove a")
         await pilot.press("escape")
@@ -342,6 +347,7 @@ async def test_two_switches_in_a_row_keep_the_draft_and_show_the_last_session(pr
         await shows(app, "In the new one.", "half a thought")
 
 
+@pytest.mark.usefixtures("no_sandbox")
 async def test_all_of_a_paste_into_a_question_is_its_answer(project, server):
     server.steps = [call("bash", command="touch a")]
     async with chat(project) as (app, pilot):
@@ -354,6 +360,7 @@ async def test_all_of_a_paste_into_a_question_is_its_answer(project, server):
     assert "y no wait" in server.last.results[0] and not (project.root / "a").exists()
 
 
+@pytest.mark.usefixtures("no_sandbox")
 async def test_a_chip_opens_a_question_has_one_box_and_ctrl_b_frees_the_turn(project, server):
     command = "sleep 20 && echo a command that is too long to leave room for its size"
     server.steps = [call("bash", command=command)]

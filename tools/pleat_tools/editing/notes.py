@@ -53,6 +53,18 @@ class Notes:
         notes = self.all().items()
         return [f"{name}: {one_line(text.lstrip('# '), 80)}" for name, text in notes if name.startswith(under)]
 
+    def list_affected(self, name: str, new_name: str | None = None, text: str | None = None) -> tuple[str, ...]:
+        """Return the notes that may change if one is written, renamed or deleted. A folder stands for its notes."""
+        paths = [self.locate(each) for each in (name, new_name) if each]
+        paths += [inner for path in paths for inner in path.rglob("*")]
+        twins = self._list_twins(paths[0], text) if text is not None else []
+        return (*(self.name(path) for path in paths if path != self.folder), *twins)
+
+    def _list_twins(self, path: Path, text: str) -> list[str]:
+        """Return the notes that a new one would replace."""
+        notes = {} if path.exists() else self.all()
+        return [other for other, old in notes.items() if _same_thing(Path(other), old, path, text)]
+
     def write(self, name: str, text: str) -> str:
         """Save a note. An older note on the same thing, by its file name or by its words, is replaced."""
         path = self.locate(name)
@@ -62,9 +74,8 @@ class Notes:
             raise ToolError(f"A note holds at most {NOTE_LIMIT:,} bytes. Shorten or split it.")
         writing.refuse_placeholders(text)
         with self.locked():
-            notes = {} if path.exists() else self.all()
-            twins = [other for other, old in notes.items() if _same_thing(Path(other), old, path, text)]
-            if len(notes) - len(twins) >= STORE_LIMIT:
+            twins = self._list_twins(path, text)
+            if not path.exists() and len(self.all()) - len(twins) >= STORE_LIMIT:
                 raise ToolError(f"Memory is full at {STORE_LIMIT} notes. Delete or merge some first.")
             files.save(path, text.encode())
             for twin in twins:

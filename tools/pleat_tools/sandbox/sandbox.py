@@ -5,7 +5,7 @@ import functools
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from pleat_tools.sandbox import caches, git_commands, git_folders, overlays, symptoms
@@ -171,6 +171,12 @@ class Sandbox:
             self._back_end.command_ended()
 
         return Enclosure(self._back_end.prefix(limits), variables, thrown_away, close)
+
+    @contextlib.contextmanager
+    def plain_prefix(self) -> Iterator[list[str]]:
+        """Yield the words that confine a command of Pleat's own, with no restrictions but the usual."""
+        with contextlib.closing(self.enclose("", self.workspace.root, Restrictions())) as enclosure:
+            yield list(enclosure.prefix)
 
     def close(self) -> None:
         if self._ports:

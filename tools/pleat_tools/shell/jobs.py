@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from pleat_tools.shell.listening import serves_a_port
 from pleat_tools.support.text import Capture
@@ -120,11 +120,33 @@ class CommandProxy(Protocol):
     def take_refusals(self) -> list[str]: ...
 
 
+Process = subprocess.Popen[bytes]
+
+
+class WriteWatch(Protocol):
+    """What observes the writes of a sandboxed command."""
+
+    def spawn(self, start: Callable[[], Process]) -> Process: ...
+
+    @property
+    def is_asking(self) -> bool: ...
+
+    def take_notes(self) -> list[str]: ...
+
+    def close(self) -> None: ...
+
+
 class Job:
     """One command, with whatever it leaves running."""
 
     def __init__(
-        self, command: str, enclosure: Enclosure, cwd: Path, environment: dict[str, str], withhold: Withhold
+        self,
+        command: str,
+        enclosure: Enclosure,
+        cwd: Path,
+        environment: dict[str, str],
+        withhold: Withhold,
+        watch: WriteWatch | None,
     ) -> None:
         self._withhold = withhold
         self.enclosure = enclosure
@@ -133,7 +155,8 @@ class Job:
         self.first_variables = environment  # those that the command itself started with
         self.started = time.time()
         self._recent = Capture(16_000)  # Unlike `output`, this is never emptied.
-        self.on_end = [enclosure.close]
+        self.watch = watch
+        self.on_end = [enclosure.close, watch.close] if watch else [enclosure.close]
         self.proxy: CommandProxy | None = None
         self.end_is_known = False  # The model has been told that it has ended.
         self.was_read = False  # by the job tool
@@ -144,7 +167,8 @@ class Job:
         # Scripts redirect the low descriptors freely, so the report goes above them.
         report = fcntl.fcntl(report_end, fcntl.F_DUPFD_CLOEXEC, 100)
         try:
-            self._process = subprocess.Popen(
+            start: Callable[[], Any] = functools.partial(
+                subprocess.Popen,
                 [*enclosure.prefix, "bash", "-c", _WRAPPER.replace("REPORT", str(report)), "bash", command],
                 cwd=cwd,
                 env=environment,
@@ -154,6 +178,7 @@ class Job:
                 pass_fds=[report],
                 start_new_session=True,  # with no terminal, a password prompt fails at once
             )
+            self._process = watch.spawn(start) if watch else start()
         except BaseException:
             os.close(self._output_pipe)
             os.close(self._report_pipe)
@@ -169,6 +194,11 @@ class Job:
     @property
     def process_group(self) -> int:
         return self._process.pid
+
+    @property
+    def is_asking(self) -> bool:
+        """Whether it waits for the user to allow a host, or the loss of a large file."""
+        return any(each.is_asking for each in (self.proxy, self.watch) if each)
 
     @property
     def status(self) -> int | None:
@@ -288,6 +318,7 @@ class Shell:
         self.lets_commands_overrun = bool(on_job_end)
         self.in_foreground: set[Job] = set()  # A call waits for each, until it is taken out.
         self.restrictions = Restrictions()  # for the next command in the sandbox
+        self.watch: WriteWatch | None = None  # for the next command alone
         self.exported: dict[str, str | None] = {}  # A variable that was unset is None.
 
     @property
@@ -325,7 +356,9 @@ class Shell:
         enclosure = self._enclose(command, self.cwd, self.restrictions) if confined else Enclosure()
         own = {"PWD": str(self.cwd), "PLEAT_PREAMBLE": self._preamble.script * confined, "PLEAT_EXPORTS": self.exports}
         variables = {**enclosure.variables, **(proxy.variables if proxy else {})}
-        job = Job(command, enclosure, self.cwd, {**self.environment, **_UNATTENDED, **variables, **own}, self._withhold)
+        watch, self.watch = self.watch, None
+        environment = {**self.environment, **_UNATTENDED, **variables, **own}
+        job = Job(command, enclosure, self.cwd, environment, self._withhold, watch if confined else None)
         job.proxy = proxy
         return job
 

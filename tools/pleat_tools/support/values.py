@@ -68,6 +68,7 @@ class Output(Value):
     commit_sizes: tuple[str, ...] = ()  # for each of those, such as "3 files, +10 −2"
     concerns: tuple[str, ...] = ()  # sentences on what they took in that does not belong in git
     changed: str = ""  # the files that a command changed, in a line
+    deleted: str = ""  # those that it deleted
     images: tuple[Image, ...] = ()
     instructs: bool = False  # The text is instructions, such as a skill's, and stays in view.
 
@@ -75,6 +76,12 @@ class Output(Value):
     def diffs(self) -> dict[str, str]:
         """All that the call changed, whether it was a file tool or a command."""
         return {self.file.path: self.diff} if self.file and self.diff else self.edits
+
+    @property
+    def file_effects(self) -> str:
+        """Such as "changed a.py +1 −1; deleted old.txt"."""
+        parts = {"changed": self.changed, "deleted": self.deleted}
+        return "; ".join(f"{verb} {names}" for verb, names in parts.items() if names)
 
     @property
     def sized_commits(self) -> list[str]:
@@ -95,6 +102,7 @@ class Access:
     cwd: Path = Path()  # where a command starts
     harmless: bool = False  # The tool changes nothing of the user's.
     needs_approval: bool = False  # The tool may do what no undo takes back.
+    notes: tuple[str, ...] = ()  # the memory notes that the tool may change
 
 
 Allow = Callable[[Access], Awaitable[None]]  # It raises Refused unless the access may go ahead.

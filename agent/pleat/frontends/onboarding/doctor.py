@@ -19,7 +19,7 @@ from pleat.models.client import ApiModel
 from pleat.models.errors import Quirk
 from pleat.providers import traits
 from pleat.providers.known import PROVIDERS
-from pleat.session import describe_set_up, probe_sandbox
+from pleat.session import describe_set_up, probe_observer, probe_sandbox
 from pleat.transcript.events import Reply, Setup, User
 from pleat_tools.read_file import ReadFile
 from pleat_tools.sandbox import home, overlays
@@ -50,7 +50,7 @@ async def examine(config: Configuration, show: Callable[[str], None]) -> bool:
         *(Check("left out", False, text, False) for text in left_out),
     ):
         show(str(check))
-    async for check in checks(config.settings):
+    async for check in checks(config):
         show(str(check))
         is_well = is_well and (check.ok or not check.needed)
     return is_well
@@ -67,7 +67,8 @@ def origins(config: Configuration) -> list[str]:
     return lines or ["Every setting has its default."]
 
 
-async def checks(settings: Settings) -> AsyncIterator[Check]:
+async def checks(config: Configuration) -> AsyncIterator[Check]:
+    settings = config.settings
     if settings.llm.is_complete:
         async for check in _model_checks(settings):
             yield check
@@ -75,10 +76,20 @@ async def checks(settings: Settings) -> AsyncIterator[Check]:
         yield Check("model", False, "None is set. Run `pleat` to choose one, or set llm.model and llm.base_url.")
     for check in _sandbox_checks(settings):
         yield check
+    yield await _record_check(config)
     git, rg = shutil.which("git"), ripgrep.program()
-    yield Check("git", bool(git), git or "Not found, so /undo is off. Install git.", needed=False)
+    yield Check(
+        "git", bool(git), git or "Not found, so worktrees and the undo of commits are off. Install git.", needed=False
+    )
     yield Check("ripgrep", bool(rg), rg or "Not found. Install ripgrep for the grep and glob tools.")
     yield Check("debug log", True, str(debug_log.path()))
+
+
+async def _record_check(config: Configuration) -> Check:
+    if await probe_observer(config):
+        return Check("changes", True, "Observed: the sandbox reports each file that a command writes.")
+    text = "By snapshots: writes cannot be observed here, so all that changes while a command runs counts as its work."
+    return Check("changes", False, text, needed=False)
 
 
 def _sandbox_checks(settings: Settings) -> Iterator[Check]:

@@ -20,7 +20,7 @@ from pleat.session import Session
 from pleat.views import diff_lines
 from pleat.views.diff_lines import DiffLine
 from pleat.views.review import Flag, Hunk, Review
-from pleat_tools.support.text import one_line
+from pleat_tools.support.text import listed, one_line
 
 WIDE = 120  # columns from which the list stands beside the hunk
 NEXT_SCOPE = {"session": "turn", "turn": "base"}
@@ -239,5 +239,10 @@ def _label(entry: Entry, palette: Palette) -> Text:
 def _why(hunk: Hunk) -> str:
     parts = []
     for cause in reversed(hunk.causes):
-        parts += [f"> {cause.request}"] * bool(cause.request) + [f"▸ {cause.line}", cause.command or cause.detail, ""]
+        if cause.request:
+            parts.append(f"> {cause.request}")
+        parts.append(f"▸ {cause.line}")
+        if len(hunk.causes) > 1 and (spans := hunk.list_spans_of(cause)):
+            parts.append(f"It wrote line {listed([f'{a}–{b}' if b > a else str(a) for a, b in spans])}.")
+        parts += [cause.command or cause.detail, ""]
     return "\n".join(parts)

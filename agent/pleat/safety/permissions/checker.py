@@ -33,7 +33,8 @@ class Risk:
     """Why an undo could not take a call back."""
 
     no_snapshots: str = ""  # the reason, if there are none at all
-    uncovered: tuple[str, ...] = ()  # The call seems to destroy these paths, and no snapshot holds them.
+    destroyed: tuple[str, ...] = ()  # The call is about to destroy these files, which are too large to save.
+    exposed: tuple[str, ...] = ()  # Nothing would keep it from overwriting these, which are too large to save.
 
 
 NO_RISK = Risk()
@@ -104,6 +105,19 @@ class PermissionChecker:
         if answer.always:
             self.remembered.add("everywhere" if answer.everywhere else "here", question.rules)
         return True
+
+    async def check_destruction(self, call: Call, command: str, name: str, and_later_files: bool) -> None:
+        """Raise Refused unless a running command may destroy a file that there is no room to save."""
+        if not self.not_allowed_to_write([name]):
+            return
+        what = f"{name}, or what the command overwrites after it" if and_later_files else name
+        warning, rule = _warning(Risk(destroyed=(what,))), f"write({name})"
+        question = Question(f"{warning}Let the command change it?", command, "bash", kind="permission", rules=(rule,))
+        answer = await self.ask_in_turn(replace(question, call_id=call.id))
+        if not answer.yes:
+            raise Refused(f"{warning}{answer.note or 'The user said no.'} The rule {rule} would allow it.")
+        if answer.always:
+            self.remembered.add("everywhere" if answer.everywhere else "here", (rule,))
 
     async def offer_registries(self) -> None:
         """Before a long job, so that it does not stop for an install. A plain yes lasts for the session."""
@@ -186,8 +200,8 @@ class PermissionChecker:
             hook_says = ""  # The hook spoke of the command, and not of the hosts that it goes on to name.
         if hook_says == "ask" or self._might_name(self._settings.ask, tool, access):
             return question
-        if risk.uncovered:
-            return replace(question, rules=tuple(f"write({name})" for name in risk.uncovered[:5]))
+        if risk.destroyed:
+            return replace(question, rules=tuple(f"write({name})" for name in risk.destroyed))
         if hook_says == "allow" and not access.unconfined:
             return None
         if (self._is_free(access) and not risk.no_snapshots) or self._is_allowed(tool, access):
@@ -311,8 +325,10 @@ class PermissionChecker:
 
 
 def _warning(risk: Risk) -> str:
-    if risk.uncovered:
-        return f"/undo could not bring back {listed(risk.uncovered)}: the snapshots have no room for that. "
+    if risk.destroyed:
+        return f"/undo could not bring back {listed(risk.destroyed)}: the snapshots have no room for that. "
+    if risk.exposed:
+        return f"If this overwrites {listed(risk.exposed, 3)}, /undo could not bring that back. "
     return f"{risk.no_snapshots} /undo could not take this back. " if risk.no_snapshots else ""
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pleat.config import paths
-from pleat.safety import git
-from pleat.safety.git import Git, GitError
+from pleat.history import git
+from pleat.history.git import Git, GitError
 from pleat.safety.permissions import rules
 from pleat.safety.permissions.rules import Rules
 from pleat_tools.sandbox import git_commands

@@ -1,0 +1,87 @@
+"""Making a change's event out of what the store holds for it. It blocks, so call it in a thread."""
+
+import re
+from collections.abc import Callable, Collection
+
+from pleat.history.edits import Edits
+from pleat.history.repositories.comparison import GitComparison
+from pleat.history.repositories.trace import GitActivity
+from pleat.history.storage.layout import Layout, display_name, git_folder_of_refs
+from pleat.history.storage.snapshots import Snapshots
+from pleat.history.storage.versions import ABSENT, Version
+from pleat.transcript.events import Change, Checkpoint, GitChange
+
+_GIT_SETTINGS = re.compile(r"config|(hooks|info)/(?!refs$).+")  # In a git folder, these are files like any other.
+
+
+def build_change(
+    checkpoint: Checkpoint,
+    snapshots: Snapshots,
+    read_trace: Callable[[], GitActivity] | None = None,
+    was_cut_short: bool = False,
+    explained: dict[str, Version] | None = None,
+    replaced: Collection[str] = (),
+) -> Change:
+    """Return what has changed since a checkpoint. With no `read_trace`, Pleat itself made the changes.
+
+    `explained` has what other changes have left meanwhile, which two snapshots would credit to this one too.
+    `replaced` names the git folders that an undo has put back as folders of files.
+    """
+    layout = snapshots.layout
+    unfinished: set[str] = set()
+    if checkpoint.observed:
+        unfinished = {write.name for write in snapshots.read_writes(checkpoint.snapshot) if write.new is None}
+        after = snapshots.take(unfinished)
+    elif checkpoint.paths is None:
+        after = snapshots.take_whole(checkpoint.above, checkpoint.generated)
+    else:
+        after = snapshots.take(checkpoint.paths)
+    edits = Edits(snapshots, checkpoint.snapshot, after, checkpoint.observed, checkpoint.paths)
+
+    names = set(edits.differences)
+    if checkpoint.paths is None and not checkpoint.observed:
+        names = {name for name in names if checkpoint.above or not layout.is_above(name)}
+        names -= {name for name, left in (explained or {}).items() if left.matches(edits.read_after(name) or ABSENT)}
+    if checkpoint.paths is None:
+        git_folders = {git_folder_of_refs(name) or layout.find_git_folder(name) for name in names}
+    else:
+        git_folders = set(map(git_folder_of_refs, checkpoint.paths))  # Only an undo names these.
+    folders = sorted(filter(None, git_folders))
+
+    comparison = GitComparison(edits, read_trace() if read_trace and folders else None)
+    found = (
+        GitChange(folder=each, whole=True) if each in replaced else comparison.find_change_in(each) for each in folders
+    )
+    git_changes = tuple(filter(None, found))
+    wholes = tuple(layout.whole_of(each.folder) for each in git_changes if each.whole)
+    files = {name for name in names if _is_listed(name, layout, wholes, by_a_file_tool=not folders)}
+
+    is_job = checkpoint.actor.kind == "job" if checkpoint.actor else not checkpoint.command
+    if checkpoint.observed:
+        doubtful = unfinished
+    elif was_cut_short or (is_job and checkpoint.paths is None):
+        doubtful = files
+    else:
+        doubtful = {name for folder in folders for name in comparison.list_checked_out_by_others(folder)}
+    if was_cut_short and not checkpoint.observed:
+        git_changes = tuple(each.model_copy(update={"doubtful": each.moved or ("HEAD",)}) for each in git_changes)
+
+    listed = {display_name(name, old, new or ABSENT): name for name, old, new, _ in edits.writes if name in files}
+    paths = (*sorted(listed), *(display_name(layout.whole_of(each.folder)) for each in git_changes))
+    return Change(
+        before=checkpoint.snapshot,
+        after=after,
+        paths=paths,
+        doubtful=tuple(sorted(shown for shown, name in listed.items() if name in doubtful)),
+        git=git_changes,
+        observed=checkpoint.observed,
+        actor=checkpoint.actor if paths else None,
+    )
+
+
+def _is_listed(name: str, layout: Layout, wholes: tuple[str, ...], by_a_file_tool: bool) -> bool:
+    """What git manages is not listed as files."""
+    if git_folder_of_refs(name) or f"{name}/".startswith(wholes):
+        return False
+    repository = layout.repository_of(name)
+    return not repository or by_a_file_tool or bool(_GIT_SETTINGS.fullmatch(name.removeprefix(repository)))

@@ -1,0 +1,58 @@
+"""What a call did, for its result: the files and the lines that it changed. It blocks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pleat.history.showing import MOST_EDITED, sort_files
+from pleat.history.storage.layout import display_name
+from pleat.history.storage.snapshots import Snapshots
+from pleat.history.storage.versions import ABSENT, Version
+from pleat.history.timeline import Entry, FileHistory, Timeline
+from pleat_tools.support import diffs
+from pleat_tools.support.text import listed
+
+MOST_NAMED = 8
+LARGEST_FILE = 1 << 20
+LARGEST_DIFF = 16_000
+
+
+@dataclass(frozen=True)
+class Effects:
+    diffs: dict[str, str]  # of a few small files, by name
+    changed: str = ""  # such as "a.py +1 −1, b.png"
+    deleted: str = ""
+
+
+def find_effects(entries: list[Entry], timeline: Timeline, may_show: Callable[[str], bool]) -> Effects:
+    """Of what git ignores, only edits are named. A file's lines are compared only if `may_show` says so."""
+    files = {name: each for name, each in timeline.trace_files(entries).items() if each.has_changed}
+    kinds = sort_files(files, timeline.snapshots)
+    names = [*kinds.sources, *kinds.edited]
+    found = {}
+    if len(names) <= MOST_EDITED:
+        wanted = {name: files[name] for name in names if may_show(name)}
+        timeline.read_results(wanted)
+        found = {name: diff for name, each in wanted.items() if (diff := _diff(each, timeline.snapshots))}
+    changed = [_describe(name, found.get(name, "")) for name in names if files[name].last != ABSENT]
+    deleted = [display_name(name) for name in names if files[name].last == ABSENT]
+    shown = {display_name(name): diff for name, diff in found.items()}
+    return Effects(shown, listed(changed, MOST_NAMED), listed(deleted, MOST_NAMED))
+
+
+def _diff(history: FileHistory, snapshots: Snapshots) -> str:
+    if history.last == ABSENT or not _is_small_file(history.first) or not _is_small_file(history.last):
+        return ""
+    old, new = snapshots.read(history.first), snapshots.read(history.last)
+    diff = "" if b"\0" in new else diffs.unified_diff(old, new)
+    return diff if len(diff) <= LARGEST_DIFF else ""
+
+
+def _describe(name: str, diff: str) -> str:
+    if not diff:
+        return display_name(name)
+    places = diffs.places_changed(diff)
+    return f"{display_name(name)} {diffs.diff_summary(diff)}" + (f" in {places} places" if places > 1 else "")
+
+
+def _is_small_file(version: Version) -> bool:
+    return version == ABSENT or (version.is_file and version.coverage == "kept" and version.size <= LARGEST_FILE)

@@ -1,0 +1,212 @@
+"""The one place that runs git, through GitPython."""
+
+import functools
+import io
+import os
+import re
+import shutil
+import struct
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pleat.errors import PleatError
+from pleat_tools.support.text import one_line
+from pleat_tools.support.workspace import repository_root, within
+
+MOST_PATHSPECS = 50  # Git holds each of them against each file of its index.
+
+
+class GitError(PleatError):
+    pass
+
+
+# A repository's settings may name programs, and a sandboxed command may have written them.
+_NO_PROGRAMS = (
+    "core.fsmonitor=false",
+    "core.hooksPath=/dev/null",
+    "hook.reference-transaction.enabled=false",
+    "log.showSignature=false",
+)
+_COMPARE_FILES = ("status", "diff", "commit")  # These would run filters only to see whether a file has changed.
+_NO_FETCHING = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}  # A remote names a program too.
+
+
+class Git:
+    def __init__(self, folder: Path, environment: dict[str, str] | None = None, sandbox: Sequence[str] = ()) -> None:
+        """With no `environment`, git gets only what it needs to find itself and the user's settings.
+
+        `sandbox` is the start of a command line that confines the rest.
+        """
+        self._sandbox = sandbox
+        self._folder = folder
+        least = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ}
+        self._environment = {**least, **(environment or {}), **_NO_FETCHING, "GIT_OPTIONAL_LOCKS": "0"}
+
+    def __call__(self, *arguments: str, given: bytes = b"") -> bytes:
+        if not shutil.which("git"):
+            raise GitError("git is not installed")
+        import git  # slow to import, and fails to when there is no git
+
+        run: Any = git.Git(self._folder).execute
+        # GitPython can only add to Pleat's own environment, which holds the keys.
+        without = [f"-u{name}" for name in os.environ if name not in self._environment]
+        unfiltered = self._without_filters() if arguments[0] in _COMPARE_FILES else []
+        settings = (
+            word for setting in (*_NO_PROGRAMS, *unfiltered, "core.quotePath=false") for word in ("-c", setting)
+        )
+        command = ["env", *without, *self._sandbox, "git", *settings, *arguments]
+        process = run(command, as_process=True, istream=subprocess.PIPE, env=self._environment)
+        output, errors = process.proc.communicate(given)
+        if process.proc.returncode:
+            cause = errors.decode(errors="replace").partition("\n")[0]
+            raise GitError(f"git {arguments[0]}: {one_line(cause, 400)}")
+        return bytes(output)
+
+    def _without_filters(self) -> list[str]:
+        """A filter may be a script in the workspace, which the agent could have changed."""
+        keys = self.names("config", "-z", "--list", "--name-only")
+        filters = {key.rpartition(".")[0] for key in keys if key.startswith("filter.")}
+        return [f"{name}.{setting}" for name in filters for setting in ("clean=", "process=", "required=false")]
+
+    def text(self, *arguments: str) -> str:
+        return self(*arguments).decode(errors="replace").rstrip("\n")
+
+    def names(self, *arguments: str) -> list[str]:
+        """For a command that ends each with a NUL."""
+        return list(map(os.fsdecode, self(*arguments).split(b"\0")[:-1]))
+
+    def succeeds(self, *arguments: str) -> bool:
+        try:
+            self(*arguments)
+        except GitError:
+            return False
+        return True
+
+    def is_ancestor(self, commit: str, of: str) -> bool:
+        return self.succeeds("merge-base", "--is-ancestor", commit, of)
+
+
+def status(folder: Path, environment: dict[str, str]) -> str:
+    """The branch and the first few changed files, or nothing where git cannot say."""
+    if not repository_root(folder):
+        return ""
+    try:
+        lines = Git(folder, environment).text("status", "--short", "--branch", "--ignore-submodules", ".").split("\n")
+    except GitError:
+        return ""
+    return "\n".join([line[:120] for line in lines[:9]] + [f"… and {len(lines) - 9} more"] * (len(lines) > 9))
+
+
+def branch(folder: Path) -> str:
+    """Return the branch, or the start of a detached HEAD's id. The screen asks often, so HEAD's file is read."""
+    dot_git = (repository_root(folder) or folder) / ".git"
+    try:
+        if dot_git.is_file():  # A linked worktree or a submodule keeps its HEAD elsewhere.
+            dot_git = dot_git.parent / dot_git.read_text().removeprefix("gitdir:").strip()
+        head = (dot_git / "HEAD").read_text(errors="replace").strip()
+        if head == "ref: refs/heads/.invalid":  # Reftable keeps the real one in its tables.
+            return _ask_for_branch(folder, (dot_git / "reftable/tables.list").read_bytes())
+    except (OSError, ValueError):
+        return ""
+    return head.removeprefix("ref: refs/heads/") if head.startswith("ref:") else head[:7]
+
+
+@functools.lru_cache(8)
+def _ask_for_branch(folder: Path, tables: bytes) -> str:
+    """`tables` changes with every ref, and so keeps the cache true."""
+    try:
+        return Git(folder).text("branch", "--show-current") or Git(folder).text("rev-parse", "HEAD")[:7]
+    except GitError:
+        return ""
+
+
+def ignored(folder: Path, names: list[str]) -> set[str]:
+    """Return those of some paths that git ignores and does not track."""
+    if not names or not (top := repository_root(folder)):
+        return set()
+    # One path that is outside the repository, or behind a link, would make git give up on all of them.
+    is_plain = functools.cache(
+        lambda parent: within(path := (folder / parent).resolve(), top) and _is_real(folder / parent, path)
+    )
+    given = b"\0".join(os.fsencode(f"./{name}") for name in names if is_plain(name.rstrip("/").rpartition("/")[0]))
+    try:
+        printed = Git(folder, {"GIT_FLUSH": "0"})("check-ignore", "--no-index", "-z", "--stdin", given=given)
+    except GitError:  # Git also fails when it ignores none of them.
+        return set()
+    found = {os.fsdecode(name).removeprefix("./") for name in printed.split(b"\0")[:-1]}
+    return found - tracked(folder, sorted(found))
+
+
+def _is_real(path: Path, resolved: Path) -> bool:
+    return os.path.normpath(path) == str(resolved)
+
+
+def abandoned(folder: Path, commits: list[str]) -> tuple[str, ...]:
+    """The full ids of those that no branch leads to any more, as after an amend."""
+    try:
+        return tuple(Git(folder)("rev-list", "--ignore-missing", *commits, "--not", "--all").decode().split())
+    except GitError:
+        return ()
+
+
+def tracked(folder: Path, names: list[str], commit: str = "") -> set[str]:
+    """Those of some paths that are in git's index, or else in a commit."""
+    if not names or not repository_root(folder):
+        return set()
+    if len(names) > MOST_PATHSPECS and not commit:
+        tops = sorted({name.partition("/")[0] for name in names})
+        return tracked(folder, tops if len(tops) <= MOST_PATHSPECS else ["."]) & set(names)
+    command = ("ls-tree", "-z", "--name-only", commit) if commit else ("ls-files", "-z")
+    try:
+        return set(Git(folder).names("--literal-pathspecs", *command, "--", *names))
+    except GitError:
+        return set()
+
+
+def listing(folder: Path) -> list[str]:
+    """Every file, tracked or not, other than those inside an ignored folder."""
+    return [*_listed(folder, "--cached", "--others"), *_listed(folder, "--others", "--ignored", "--directory")]
+
+
+def ignored_files(folder: Path) -> list[str]:
+    """Those that git ignores one by one. What lies in an ignored folder is an install's or a build's."""
+    return [name for name in _listed(folder, "--others", "--ignored", "--directory") if not name.endswith("/")]
+
+
+def _listed(folder: Path, *options: str) -> list[str]:
+    try:
+        return Git(folder).names("ls-files", "-z", "--exclude-standard", *options) if repository_root(folder) else []
+    except GitError:
+        return []
+
+
+def held_by(folder: Path, texts: set[str], where: Sequence[str]) -> set[str]:
+    """Those of some texts that tracked files hold, between the ends of words. `where` is the end of a `git grep`."""
+    texts = {text for text in texts if text.strip() and text.isprintable()}
+    if not texts or not repository_root(folder):
+        return set()
+    options = ["-I", "-F", "-w", "-h", "--no-color", "--no-line-number", "--no-column", "--no-recurse-submodules"]
+    try:
+        found = Git(folder)("grep", *options, "-f", "-", *where, given="\n".join(texts).encode())
+    except GitError:  # Git also fails when it finds none.
+        return set()
+    return within_words(texts, found.decode(errors="replace"))
+
+
+def within_words(texts: set[str], whole: str) -> set[str]:
+    return {text for text in texts if text in whole and re.search(rf"(?<!\w){re.escape(text)}(?!\w)", whole)}
+
+
+def staged(index: bytes) -> dict[tuple[str, int], bytes] | None:
+    """The blob for each path and mode of an index file. None for one that GitPython cannot read."""
+    if not index:
+        return {}
+    try:
+        from git.index.fun import read_cache
+
+        entries = read_cache(io.BytesIO(index))[1].values()
+    except (ImportError, AssertionError, ValueError, struct.error):
+        return None
+    return {(str(entry.path), entry.mode + entry.stage): entry.binsha for entry in entries}

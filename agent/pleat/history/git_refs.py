@@ -1,0 +1,119 @@
+"""Reading and moving the refs of one git folder, through git, so that every way of storing them works."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from pleat.history.git import Git, GitError
+
+HEAD = "HEAD"
+STASH = "refs/stash"
+# Each ref has its object's id. HEAD has the name of its branch, unless it is detached.
+# Each stash counts as a ref of its own, "refs/stash ID", and has its message.
+Refs = dict[str, str]
+
+_FORMAT = "--format=%(refname) %(objectname)"
+_UNDER_WAY = ("CHERRY_PICK_HEAD", "REVERT_HEAD")
+_REASON = ("-m", "pleat: undo")
+
+
+def stash_id(name: str) -> str:
+    """The object of a stash's name. It is empty for any other ref."""
+    return name.partition(" ")[2]
+
+
+def branch_of(refs: Refs) -> str:
+    """The ref that a commit would move."""
+    head = refs.get(HEAD, "")
+    return head if head.startswith("refs/") else HEAD
+
+
+class GitRefs:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._git = Git(Path("/"), {"GIT_DIR": str(folder)})
+
+    def read(self) -> Refs | None:
+        """None if this is no repository. Remote branches are left out: they say what is so at the server."""
+        try:
+            rows = [line.split(" ") for line in self._lines("for-each-ref", _FORMAT)]
+            refs = {name: id for name, id in rows if not name.startswith("refs/remotes/")}
+            if (self._folder / "reftable").is_dir():  # Elsewhere these are files, and go with the index.
+                rows = [
+                    line.split(" ") for line in self._lines("for-each-ref", "--include-root-refs", _FORMAT, *_UNDER_WAY)
+                ]
+                refs |= {row[0]: row[1] for row in rows}
+            if refs.pop(STASH, None):
+                refs |= {f"{STASH} {id}": message for id, message in reversed(self._stashes())}
+            try:
+                refs[HEAD] = self._lines("symbolic-ref", HEAD)[0]
+            except GitError:
+                refs[HEAD] = self._lines("rev-parse", HEAD)[0]
+        except GitError:
+            return None
+        return refs
+
+    def move(self, name: str, old: str, new: str) -> None:
+        """An empty value is no ref. It fails if a branch or a tag is no longer at `old`."""
+        if id := stash_id(name):
+            self._restore_stash(id, new) if new else self._drop_stash(id)
+        elif name == HEAD and new.startswith("refs/"):
+            self._git("symbolic-ref", *_REASON, HEAD, new)
+        elif name == HEAD:
+            self._git("update-ref", *_REASON, "--no-deref", HEAD, new)
+        else:
+            self._git("update-ref", *_REASON, *([name, new] if new else ["-d", name]), old)
+
+    def list_checked_out(self) -> dict[str, Path]:
+        """Return the branches that any worktree is on, each with that worktree's folder."""
+        with contextlib.suppress(GitError):
+            rows = (line.partition(" ") for line in self._lines("for-each-ref", "--format=%(refname) %(worktreepath)"))
+            return {name: Path(folder) for name, _, folder in rows if folder}
+        return {}
+
+    def has_any(self, ids: set[str]) -> bool:
+        with contextlib.suppress(GitError):
+            found = self._git("cat-file", "--batch-check", given="\n".join(ids).encode())
+            return any(not line.endswith(b" missing") for line in found.splitlines())
+        return False
+
+    def commits(self, reached_from: str, but_not: set[str], *options: str) -> list[str]:
+        """The short id and the subject of each, the newest first."""
+        return self._log(reached_from, but_not, "--format=%h %s", *options).splitlines()
+
+    def files_of(self, reached_from: str, but_not: set[str]) -> set[str]:
+        """The files that the same commits change, named from the top of the work tree."""
+        options = ("--format=", "--name-only", "-z", "-m", "--no-renames", "--root")
+        return set(self._log(reached_from, but_not, *options).split("\0")) - {""}
+
+    def _log(self, reached_from: str, but_not: set[str], *options: str) -> str:
+        with contextlib.suppress(GitError):
+            ends = "\n".join([reached_from, *(f"^{id}" for id in but_not)]).encode()
+            log = self._git("log", "--ignore-missing", "--max-count=1000", "--stdin", *options, given=ends)
+            return log.decode(errors="replace")
+        return ""
+
+    def _lines(self, *arguments: str) -> list[str]:
+        return os.fsdecode(self._git(*arguments)).split("\n")[:-1]
+
+    def _stashes(self) -> list[tuple[str, str]]:
+        """The id and the message of each, the newest first."""
+        rows = (line.partition(" ") for line in self._lines("log", "--walk-reflogs", "--format=%H %gs", STASH, "--"))
+        return [(id, message or "stash") for id, _, message in rows]
+
+    def _restore_stash(self, id: str, message: str) -> None:
+        """It takes its old place, under the stashes that were made after it."""
+        stashes = self._stashes() if STASH in self._lines("for-each-ref", "--format=%(refname)", STASH) else []
+        times = self._lines("log", "--no-walk=unsorted", "--format=%ct", id, *(each for each, _ in stashes), "--")
+        later = [stash for stash, time in zip(stashes, times[1:], strict=False) if int(time) > int(times[0])]
+        for each, _ in later:
+            self._drop_stash(each)
+        for each, words in [(id, message), *reversed(later)]:
+            self._git("update-ref", "--create-reflog", "-m", words, STASH, each)
+
+    def _drop_stash(self, id: str) -> None:
+        ids = [each for each, _ in self._stashes()]
+        if ids == [id]:
+            self._git("update-ref", "-d", STASH)
+        elif id in ids:
+            self._git("reflog", "delete", "--updateref", "--rewrite", f"{STASH}@{{{ids.index(id)}}}")

@@ -1,0 +1,175 @@
+"""The observer: a process of its own, so that no command ever waits for the screen.
+
+It takes orders from Pleat, and calls from the listener of each command. It imports little, so that it starts quickly.
+"""
+
+import contextlib
+import errno
+import json
+import os
+import select
+import signal
+import socket
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pleat.history.observing.ledger import QUIET_SECONDS, Ledger, NoRoom, Record
+from pleat.history.storage.layout import Layout
+from pleat.history.storage.store import SnapshotError, Store
+from pleat_tools.sandbox.observing import calls
+from pleat_tools.sandbox.observing.seccomp import Call, Listener
+
+LONGEST_MESSAGE = 1 << 16
+_MOST_NAMED = 10
+_IN_FLIGHT_SECONDS = 0.01  # A call that has just been let go may not have done its work yet.
+
+
+@dataclass(eq=False)
+class _Command:
+    id: int
+    listener: Listener
+    record: Record | None  # A probe has none. Its paths are reported instead.
+    waiting: dict[str, list[Call]] = field(default_factory=dict)  # for the user's answer, by its subject
+    last_answer: float = 0
+
+
+class _Server:
+    def __init__(self, line: socket.socket, layout: Layout, ledger: Ledger) -> None:
+        self._line = line
+        self._layout = layout
+        self._ledger = ledger
+        self._commands: dict[int, _Command] = {}
+        self._listening: dict[int, _Command] = {}  # by descriptor
+        self._poll = select.poll()
+        self._poll.register(line, select.POLLIN)
+
+    def serve(self) -> None:
+        """Return once Pleat has gone."""
+        next_look = 0.0
+        while True:
+            for descriptor, happened in self._poll.poll(QUIET_SECONDS * 1000 if self._ledger.has_work else None):
+                if descriptor == self._line.fileno():
+                    if not self._take_order():
+                        return
+                    break  # An order may have closed a listener that is still to come in this round.
+                if happened & select.POLLIN:
+                    command = self._listening[descriptor]
+                    if call := command.listener.receive():
+                        self._handle(command, call)
+                else:
+                    self._stop_listening(self._listening[descriptor])
+            if self._ledger.has_work and time.monotonic() > next_look:
+                with contextlib.suppress(SnapshotError):  # The end of the record meets the same error, and reports it.
+                    self._ledger.close_ended_writes()
+                next_look = time.monotonic() + QUIET_SECONDS
+
+    def finish_all(self) -> None:
+        """The commands end with Pleat. What they leave is noted now, so that no later edit is taken for theirs."""
+        for command in self._commands.values():
+            self._stop_listening(command)
+        time.sleep(QUIET_SECONDS if self._commands else 0)
+        for command in self._commands.values():
+            if command.record:
+                with contextlib.suppress(SnapshotError):
+                    self._ledger.finish(command.record)
+
+    def _take_order(self) -> bool:
+        try:
+            message, descriptors, _, _ = socket.recv_fds(self._line, LONGEST_MESSAGE, 1)
+        except ConnectionError:
+            return False
+        if not message:
+            return False
+        order = json.loads(message)
+        match order["do"]:
+            case "watch":
+                self._watch(order["command"], descriptors[0], order["record"])
+            case "finish":
+                self._finish(self._commands[order["command"]], order["following"])
+            case "answer" if command := self._commands.get(order["command"]):
+                self._answer(command, order["subject"], order["yes"])
+        return True
+
+    def _watch(self, id: int, descriptor: int, record: str) -> None:
+        command = _Command(id, Listener(descriptor), self._ledger.new_record(record) if record else None)
+        self._commands[id] = self._listening[descriptor] = command
+        self._poll.register(descriptor, select.POLLIN)
+
+    def _finish(self, command: _Command, following_id: str) -> None:
+        following = self._ledger.new_record(following_id) if following_id else None
+        if following:
+            time.sleep(max(command.last_answer + _IN_FLIGHT_SECONDS - time.monotonic(), 0))
+        else:
+            self._stop_listening(command)
+            del self._commands[command.id]
+        try:
+            has_changed = bool(command.record and self._ledger.finish(command.record, following))
+        except SnapshotError as error:
+            self._tell(command, "finished", error=str(error))
+            return
+        linked = self._ledger.list_only_linked(command.record) if command.record else []
+        if has_changed:
+            command.record = following
+        self._tell(command, "finished", has_changed=has_changed, linked=linked[:_MOST_NAMED])
+
+    def _answer(self, command: _Command, subject: str, yes: bool) -> None:
+        if command.record and command.listener.descriptor in self._listening:
+            command.record.answers[subject] = yes
+            for call in command.waiting.pop(subject, ()):
+                self._handle(command, call)
+
+    def _stop_listening(self, command: _Command) -> None:
+        descriptor = command.listener.descriptor
+        if self._listening.get(descriptor) is command:
+            del self._listening[descriptor]
+            self._poll.unregister(descriptor)
+            os.close(descriptor)
+
+    def _handle(self, command: _Command, call: Call) -> None:
+        """Answer a call. One whose files cannot be saved fails."""
+        error = 0
+        try:
+            self._save_for(command, call)
+        except NoRoom as question:
+            if question.subject not in command.waiting:
+                self._tell(command, "question", name=question.name, subject=question.subject)
+            command.waiting.setdefault(question.subject, []).append(call)
+            return
+        except SnapshotError as failure:
+            self._tell(command, "failure", text=str(failure))
+            error = errno.EIO
+        except OSError as failure:
+            error = failure.errno or errno.EIO
+        command.listener.answer(call, error)
+        command.last_answer = time.monotonic()
+
+    def _save_for(self, command: _Command, call: Call) -> None:
+        record = command.record
+        if not record:
+            for intent in calls.list_intents(call, self._layout.name):
+                self._tell(command, "seen", path=intent.path)
+        elif call.name != "pwrite64" or record.unsaved_databases:
+            for path, effect in calls.list_intents(call, self._layout.name):
+                self._ledger.before_write(record, self._layout.name(path) or "", effect)
+
+    def _tell(self, command: _Command, news: str, **details: Any) -> None:
+        with contextlib.suppress(ConnectionError):
+            self._line.send(json.dumps({"news": news, "command": command.id, **details}).encode())
+
+
+def main(settings: dict[str, Any]) -> None:
+    signal.signal(signal.SIGIO, signal.SIG_IGN)  # It comes if a file is opened while a lease on it is held.
+    layout = Layout(
+        Path(settings["root"]),
+        [Path(folder) for folder in settings["git_folders"]],
+        Path(settings["work_tree"]) if settings["work_tree"] else None,
+        [Path(path) for path in settings["excluded"]],
+    )
+    with contextlib.closing(Store(Path(settings["store"]))) as store:
+        server = _Server(socket.socket(fileno=0), layout, Ledger(layout, store, settings["room"]))
+        try:
+            server.serve()
+        finally:
+            server.finish_all()

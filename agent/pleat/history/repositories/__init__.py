@@ -1,0 +1,1 @@
+"""What happened in git: refs, the index and commits."""

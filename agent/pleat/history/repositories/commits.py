@@ -1,0 +1,104 @@
+"""The commits that a command made: how large each is, and whether it took in what does not belong in git."""
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from pleat.history.git import Git, GitError
+from pleat.history.storage.generated import classify_folder
+from pleat.history.storage.snapshots import read_time
+from pleat.history.timeline import Entry
+from pleat_tools.support.text import listed, plural
+from pleat_tools.support.workspace import ENV_FILE
+
+HUGE = 5 << 20  # bytes
+MOST_EXAMINED = 20  # commits of one command
+MOST_SEARCHED = 1 << 20  # bytes of a commit's new lines that are searched for secrets
+_DIFF = ("diff-tree", "-r", "--root", "--no-commit-id", "--no-ext-diff", "--no-textconv")
+
+
+@dataclass(frozen=True)
+class Commit:
+    title: str  # its short id and its subject
+    size: str = ""
+    concerns: tuple[str, ...] = ()
+
+
+def list_new_commits(entry: Entry, mask: Callable[[str], str]) -> list[Commit]:
+    """Return the commits that a change added to the reflog of HEAD."""
+    layout = entry.edits.snapshots.layout
+    found: list[Commit] = []
+    for folder in (each.folder for each in entry.change.git):
+        git = Git(Path("/"), {"GIT_DIR": str(layout.path(folder))})
+        top = layout.path(layout.top if folder.startswith("../") else folder.partition(".git/")[0])
+        for id, subject in _read_reflog(entry, folder, git):
+            commit = Commit(f"{id[:7]} {subject}")
+            with contextlib.suppress(GitError):
+                if len(found) < MOST_EXAMINED:
+                    commit = Commit(commit.title, *examine(id, git, top, mask))
+            found.append(commit)
+    return found
+
+
+def _read_reflog(entry: Entry, folder: str, git: Git) -> list[tuple[str, str]]:
+    """Return the id and the subject of each, the oldest first. Git is asked, because reftable keeps no such file."""
+    old, _ = entry.edits.read_refs(folder)
+    known = set((old or {}).values())
+    began = read_time(entry.change.before) // 1_000_000
+    try:
+        log = git.text("log", "--walk-reflogs", "--max-count=1000", "--date=unix", "--format=%H %gd %gs", "HEAD", "--")
+    except GitError:
+        return []
+    found = []
+    for id, time, subject in re.findall(r"(?m)^(\w+) HEAD@\{(\d+)\} commit[^:\n]*: (.*)", log):
+        if id in known or int(time) < began:
+            break
+        found.append((id, subject))
+    return found[::-1]
+
+
+def examine(id: str, git: Git, top: Path, mask: Callable[[str], str]) -> tuple[str, tuple[str, ...]]:
+    """Return a commit's size in words, and a sentence on each kind of thing in it that does not belong in git."""
+    fields = git(*_DIFF, "-z", "--raw", "--shortstat", id).split(b"\0")
+    entries = {os.fsdecode(path): about.split() for about, path in zip(fields[::2], fields[1::2], strict=False)}
+    lines = {sign: int(count) for count, sign in re.findall(r"(\d+) \w+\((.)\)", fields[-1].decode())}
+    size = f"{plural(len(entries), 'file')}, +{lines.get('+', 0):,} −{lines.get('-', 0):,}"
+
+    blobs = {name: about[3] for name, about in entries.items() if about[4] != b"D" and about[1] != b"160000"}
+    made_by_tools = _folders_of_tools([name for name in blobs if entries[name][4] == b"A"], top)
+    blobs = {name: blob for name, blob in blobs.items() if not name.startswith(tuple(made_by_tools))}
+    sizes = git("cat-file", "--batch-check=%(objectsize)", given=b"".join(blob + b"\n" for blob in blobs.values()))
+    size_of = dict(zip(blobs, map(int, sizes.split()), strict=True))
+    taken = {
+        "what an install or a build made": made_by_tools,
+        "a huge file": [f"{name} ({size >> 20:,} MB)" for name, size in size_of.items() if size > HUGE],
+        "a secret": list(_with_secrets(id, git, [name for name in blobs if size_of[name] <= MOST_SEARCHED], mask)),
+    }
+    return size, tuple(f"Commit {id[:7]} took in {what}: {listed(names, 5)}" for what, names in taken.items() if names)
+
+
+def _folders_of_tools(names: list[str], top: Path) -> list[str]:
+    @functools.cache
+    def is_regenerable(folder: PurePath) -> bool:
+        try:
+            return bool(classify_folder(os.listdir(top / folder)))  # noqa: PTH208 (it is quicker)
+        except OSError:
+            return False
+
+    outermost = (next(filter(is_regenerable, reversed(PurePath(name).parents[:-1])), None) for name in names)
+    return [f"{folder}/" for folder in dict.fromkeys(outermost) if folder]
+
+
+def _with_secrets(id: str, git: Git, names: list[str], mask: Callable[[str], str]) -> Iterator[str]:
+    yield from (name for name in names if ENV_FILE.fullmatch(PurePath(name).name))
+    others = [name for name in names[:500] if not ENV_FILE.fullmatch(PurePath(name).name)]
+    patch = git("--literal-pathspecs", *_DIFF, "-p", "-U0", id, "--", *others)[:MOST_SEARCHED] if others else b""
+    for part in patch.decode(errors="replace").split("\n+++ b/")[1:]:
+        name, *rows = part.split("\n")
+        added = "\n".join(row[1:] for row in rows if row[:1] == "+")
+        if mask(added) != added:
+            yield name.rstrip("\t")

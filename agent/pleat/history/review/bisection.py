@@ -1,0 +1,58 @@
+"""Finding the change after which a command began to fail."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from pleat.errors import UsageError
+from pleat.history.review import check_runs
+from pleat.history.review.builder import ReviewBuilder
+from pleat.history.storage.generated import GeneratedFolders
+from pleat.history.storage.versions import Version
+from pleat_tools.support.text import listed, one_line, plural
+from pleat_tools.support.values import Output
+
+RunInCopy = Callable[[str, dict[str, Version]], Awaitable[Output]]
+
+
+async def bisect(command: str, builder: ReviewBuilder, run_in_copy: RunInCopy, show: Callable[[str], None]) -> str:
+    """Return the verdict in words. A copy has a build's outputs as they then were too, but today's installs."""
+    changes = await asyncio.to_thread(builder.find_changes, builder.parse_scope(""))
+    folders, edited = GeneratedFolders(builder.timeline.snapshots.layout), set(changes.kinds.edited)
+    files = {name: file for name, file in changes.files.items() if name in edited or not folders.find(name)}
+    files = {name: file for name, file in files.items() if not name.startswith("/")}
+    moments = [-1, *sorted({step.event_id for file in files.values() for step in file.steps})]
+    if len(moments) < 2:
+        raise UsageError("This session has changed no file.")
+    runs = 0
+
+    async def passes(n: int) -> bool:
+        nonlocal runs
+        runs += 1
+        show(f"Bisecting: run {runs}, after {n} of {plural(len(moments) - 1, 'change')}")
+        then = {name: file.version_at(moments[n]) for name, file in files.items()}
+        versions = {name: version for name, version in then.items() if not version.matches(files[name].last)}
+        return check_runs.has_passed(command, await run_in_copy(command, versions))
+
+    good, bad = 0, len(moments) - 1
+    if await passes(bad):
+        return "That command passes now."
+    # A test that the session wrote fails at the start too. Then a moment at which it passed is looked for.
+    for good in _spread(bad):
+        if await passes(good):
+            break
+    else:
+        return f"That command failed before the session's first change, and at {plural(runs - 1, 'later moment')}."
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        good, bad = (middle, bad) if await passes(middle) else (good, middle)
+
+    steps = {name: step for name, file in files.items() for step in file.steps if step.event_id == moments[bad]}
+    cause = next(iter(steps.values())).cause
+    lines = [f"It broke with change {bad} of {len(moments) - 1}: {cause.line}", f"Files: {listed(list(steps))}"]
+    lines += [f"Request: {one_line(cause.request, 300)}"] * bool(cause.request)
+    return "\n".join([*lines, f"Found in {plural(runs, 'run')}, in a copy."])
+
+
+def _spread(end: int) -> list[int]:
+    """The start, and then ever longer strides back from the end."""
+    return [0, *(end - (1 << power) for power in range(end.bit_length()) if end > 1 << power)]

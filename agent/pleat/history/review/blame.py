@@ -1,0 +1,139 @@
+"""Following lines through a file's versions, so that each hunk of the whole diff knows the steps that made it."""
+
+import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from pleat.views.review import Cause
+from pleat_tools.support.diffs import shared_start
+
+CONTEXT = 2  # unchanged lines around a hunk
+MOST_COMPARED = 20_000  # lines between the first change and the last; more are one hunk
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The step that wrote a line."""
+
+    event_id: int  # The line has been there since this event.
+    number: int  # of the step among its file's
+    cause: Cause = field(compare=False)
+    written_by: "Origin | None" = None  # The step only removed the line's neighbours, and this one wrote it.
+
+
+@dataclass(frozen=True)
+class Block:
+    """Lines of the old file that gave way to lines of the new."""
+
+    old: range
+    new: range
+
+
+@dataclass(frozen=True)
+class _State:
+    lines: list[bytes]
+    origins: list[Origin | int]  # A line that is still the first version's has its index there.
+    removals: dict[int, Origin]  # by that index
+
+
+class Blame:
+    def __init__(self, first: bytes) -> None:
+        lines = first.splitlines()
+        self._first = self._now = _State(lines, list(range(len(lines))), {})
+        self._seen = {hash(first): self._first}
+        self._steps: list[Origin] = []
+
+    def add(self, content: bytes, origin: Origin) -> None:
+        self._steps.append(origin)
+        if known := self._seen.get(hash(content)):
+            self._now = self._returned_to(known, origin.event_id)
+            return
+        lines, origins, removals = content.splitlines(), list(self._now.origins), dict(self._now.removals)
+        for block in reversed(blocks(self._now.lines, lines)):
+            replaced = slice(block.old.start, block.old.stop)
+            removals |= {each: origin for each in origins[replaced] if isinstance(each, int)}
+            took_back = not block.new and any(isinstance(each, Origin) for each in origins[replaced])
+            origins[replaced] = [origin] * len(block.new)
+            if took_back:
+                self._mark_gap(block.old.start, origin, origins, removals)
+        self._now = self._seen[hash(content)] = _State(lines, origins, removals)
+
+    def hunks(self) -> Iterator[tuple[Block, str, list[Origin]]]:
+        """For each, its lines with their context, its text, and the steps that made it, the latest last.
+
+        Changes that lie close together are one hunk only if the same steps made them, so each can be reverted alone.
+        """
+        old, new = self._first.lines, self._now.lines
+        groups: list[tuple[list[Block], list[Origin]]] = []
+        for block in blocks(old, new):
+            origins = self._origins_of(block)
+            if groups and groups[-1][1] == origins and block.old.start - groups[-1][0][-1].old.stop < 2 * CONTEXT:
+                groups[-1][0].append(block)
+            else:
+                groups.append(([block], origins))
+        taken = 0  # No line is in two hunks.
+        for n, (group, origins) in enumerate(groups):
+            first, last = group[0], group[-1]
+            room = (groups[n + 1][0][0].old.start - last.old.stop + 1) // 2 if n + 1 < len(groups) else CONTEXT
+            before, after = min(first.old.start - taken, CONTEXT), min(len(old) - last.old.stop, room, CONTEXT)
+            whole = Block(
+                range(first.old.start - before, last.old.stop + after),
+                range(first.new.start - before, last.new.stop + after),
+            )
+            taken = whole.old.stop
+            yield whole, _text(whole, group, old, new), origins
+
+    def cause_of_line(self, index: int) -> Cause | None:
+        """Return what wrote a line of the last version, or None if the first version had it."""
+        origin = self._now.origins[index]
+        return (origin.written_by or origin).cause if isinstance(origin, Origin) else None
+
+    def _mark_gap(self, at: int, origin: Origin, origins: list[Origin | int], removals: dict[int, Origin]) -> None:
+        """Lines that an earlier step wrote have gone without a trace. What is left of that hunk bears the mark."""
+        before, after = origins[at - 1] if at else -1, origins[at] if at < len(origins) else len(self._first.lines)
+        if isinstance(before, Origin):
+            origins[at - 1] = replace(origin, written_by=before.written_by or before)
+        elif isinstance(after, Origin):
+            origins[at] = replace(origin, written_by=after.written_by or after)
+        else:
+            removals |= dict.fromkeys(range(before + 1, after), origin)
+
+    def _origins_of(self, block: Block) -> list[Origin]:
+        found = {self._now.origins[n] for n in block.new} | {self._now.removals.get(n, 0) for n in block.old}
+        found |= {each.written_by for each in found if isinstance(each, Origin) and each.written_by}
+        origins = (each for each in found if isinstance(each, Origin))
+        return sorted(origins, key=lambda each: (each.event_id, each.number)) or self._steps[-1:]
+
+    def _returned_to(self, known: _State, event_id: int) -> _State:
+        """After a redo or a `git stash pop`, lines keep their authors. But they are new to any check."""
+        present = {*self._now.origins, *self._now.removals.values()}
+        earlier = {*known.origins, *known.removals.values()} - present
+        renewed = {each: replace(each, event_id=event_id) for each in earlier if isinstance(each, Origin)}
+        origins = [renewed.get(each, each) if isinstance(each, Origin) else each for each in known.origins]
+        return _State(known.lines, origins, {n: renewed.get(each, each) for n, each in known.removals.items()})
+
+
+def blocks(old: list[bytes], new: list[bytes]) -> list[Block]:
+    """Most steps change one place, so the ends that are alike are left out before the slow comparison."""
+    start = shared_start(old, new)
+    end = shared_start(old[start:][::-1], new[start:][::-1])
+    gone, come = old[start : len(old) - end], new[start : len(new) - end]
+    if not gone or not come or len(gone) + len(come) > MOST_COMPARED:
+        return [Block(range(start, start + len(gone)), range(start, start + len(come)))] if gone or come else []
+    return [
+        Block(range(start + old_from, start + old_to), range(start + new_from, start + new_to))
+        for tag, old_from, old_to, new_from, new_to in difflib.SequenceMatcher(None, gone, come).get_opcodes()
+        if tag != "equal"
+    ]
+
+
+def _text(whole: Block, group: list[Block], old: list[bytes], new: list[bytes]) -> str:
+    rows, at = [], whole.old.start
+    for block in group:
+        rows += [b" " + line for line in old[at : block.old.start]]
+        rows += [b"-" + old[n] for n in block.old]
+        rows += [b"+" + new[n] for n in block.new]
+        at = block.old.stop
+    rows += [b" " + line for line in old[at : whole.old.stop]]
+    old_span, new_span = (f"{span.start + bool(span)},{len(span)}" for span in (whole.old, whole.new))
+    return f"@@ -{old_span} +{new_span} @@\n" + b"\n".join(rows).decode(errors="replace")

@@ -1,0 +1,1 @@
+"""Where the versions of files are kept, and how they are put back."""

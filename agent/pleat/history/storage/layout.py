@@ -1,0 +1,134 @@
+"""How the record names paths, and which of them are git's. A name is relative to the workspace."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from pleat.history.storage.versions import ABSENT, Version
+
+NOTES = "/memories/"  # Memory notes are named as the model knows them.
+JOURNAL_ENDINGS = ("-wal", "-shm", "-journal", ".wal")  # of SQLite and DuckDB
+_REFS = "HEAD/refs"  # HEAD is a file, so no real path has this name.
+_SUBMODULE = re.compile(r"(modules/(?:(?!logs/|refs/|worktrees/)[^/]+/)+)?")
+
+
+def display_name(name: str, *versions: Version) -> str:
+    """Return how a change lists a path: as valid text, and with a slash at the end of a folder."""
+    is_folder = versions and all(version == ABSENT or version.is_folder for version in versions)
+    return os.fsencode(f"{name}/" if is_folder else name).decode(errors="backslashreplace")
+
+
+def refs_name(git_folder: str) -> str:
+    """Return the name under which the refs of a git folder are kept, as if they were one file."""
+    return git_folder + _REFS
+
+
+def git_folder_of_refs(name: str) -> str | None:
+    return name.removesuffix(_REFS) if name.endswith(f"/{_REFS}") else None
+
+
+def database_of(name: str) -> str:
+    """Return the database that a journal belongs to. Any other path is returned as it is."""
+    for ending in JOURNAL_ENDINGS:
+        if name.endswith(ending) and not f"/{name}".endswith(f"/{ending}"):
+            return name.removesuffix(ending)
+    return name
+
+
+def with_journals(database: str) -> list[str]:
+    return [database + ending for ending in ("", *JOURNAL_ENDINGS)]
+
+
+class Layout:
+    def __init__(
+        self,
+        root: Path,
+        git_folders: Sequence[Path] = (),
+        work_tree: Path | None = None,
+        excluded: Sequence[Path] = (),
+        notes: Path | None = None,
+    ) -> None:
+        """`git_folders` lie outside the root: the repository, and then this worktree's own folder in it.
+
+        `work_tree` is the top of the repository, if the root is a subfolder. `excluded` paths are never recorded.
+        """
+        self.root = root
+        self.work_tree = work_tree
+        self.outer_git_folders = [path for path in git_folders if not path.is_relative_to(root)]
+        self.excluded = list(excluded)
+        self._notes = notes
+        outside = [f"{os.path.relpath(path, root)}/" for path in self.outer_git_folders]
+        self.outer_repository = outside[0] if outside else None
+        self._own_git_folder = outside[-1] if outside else None
+        self.top = f"{os.path.relpath(work_tree, root)}/" if work_tree else ""
+        self._prefixes = {f"{root}/": ""}  # the folders that are recorded, each with the start of its names
+        if self.outer_repository:
+            self._prefixes[f"{self.outer_git_folders[0]}/"] = self.outer_repository
+        if work_tree:
+            self._prefixes[f"{work_tree}/"] = self.top
+        self._excluded_prefixes = tuple(f"{path}/" for path in excluded if not root.is_relative_to(path))
+
+    def locate(self, name: str) -> str:
+        """Return the absolute path for a name."""
+        if self._notes and name.startswith(NOTES):
+            return f"{self._notes}/{name.removeprefix(NOTES)}"
+        return os.path.normpath(f"{self.root}/{name}")
+
+    def path(self, name: str) -> Path:
+        return Path(self.locate(name))
+
+    def name(self, path: Path | str) -> str | None:
+        """Return the name for an absolute path, or None if it is not recorded."""
+        text = str(path)
+        if f"{text}/".startswith(self._excluded_prefixes):
+            return None
+        for folder, start in self._prefixes.items():
+            if text.startswith(folder):
+                return start + text.removeprefix(folder)
+        return None
+
+    def is_above(self, name: str) -> bool:
+        """Return whether a path is in the repository's work tree, but outside the workspace."""
+        return name.startswith("../") and not f"{name}/".startswith(self.outer_repository or "/")
+
+    def repository_of(self, name: str) -> str | None:
+        """Return the repository that a path lies in, such as ".git/" or "vendor/lib/.git/"."""
+        if self.outer_repository and f"{name}/".startswith(self.outer_repository):
+            return self.outer_repository
+        above, found, _ = f"/{name}".partition("/.git/")
+        return f"{above}/.git/"[1:] if found else None
+
+    def git_folders(self, names: Iterable[str]) -> set[str]:
+        """Return the folders of those names that are a repository's or a submodule's HEAD, not another worktree's."""
+        found = set()
+        for folder in (name.removesuffix("HEAD") for name in names if name.endswith("/HEAD")):
+            own = self._own_folder_in(self.repository_of(folder))
+            if own and folder.startswith(own) and _SUBMODULE.fullmatch(folder.removeprefix(own)):
+                found.add(folder)
+        return found
+
+    def find_git_folder(self, name: str) -> str | None:
+        """Return the git folder whose refs may change by a write to a path, if the path is git's."""
+        if not (own := self._own_folder_in(self.repository_of(name))):
+            return None
+        folder = name
+        while folder.startswith(f"{own}modules/"):
+            folder = folder.rpartition("/")[0]
+            head = f"{folder}/HEAD"
+            if self.git_folders([head]) and (name == head or os.path.isfile(self.locate(head))):
+                return f"{folder}/"
+        return own
+
+    def whole_of(self, git_folder: str) -> str:
+        """Return all that a git folder cannot do without. For a linked worktree's, that is the repository."""
+        return (git_folder == self._own_git_folder and self.outer_repository) or git_folder
+
+    def work_tree_of(self, git_folder: str) -> str:
+        """Return the start of the names of a git folder's files."""
+        if self.repository_of(git_folder) == self.outer_repository:
+            return self.top + git_folder.partition("/modules/")[2]
+        return git_folder.replace(".git/modules/", "").removesuffix(".git/")
+
+    def _own_folder_in(self, repository: str | None) -> str | None:
+        return self._own_git_folder if repository == self.outer_repository else repository

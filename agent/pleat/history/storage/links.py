@@ -1,0 +1,60 @@
+"""Hard links that keep a file through its removal, where the store has no room for a copy."""
+
+import hashlib
+import os
+import time
+from pathlib import Path
+
+from pleat.history.storage.store import KEEP_DAYS
+from pleat.history.storage.versions import Version
+from pleat_tools.support.text import listed
+
+MOST_LINKS = 5000  # that are made before a command whose writes are not observed
+
+
+class Links:
+    """A link costs nothing while the file is in its place, but it does not keep a file that is overwritten."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def add(self, name: str, version: Version, path: Path) -> bool:
+        """False where no link can be made, as to a folder or across file systems."""
+        try:
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            if not self.find(name, version):
+                os.link(path, self._place(name, version))
+        except OSError:
+            return False
+        return True
+
+    def can_hold(self, path: Path) -> bool:
+        return path.is_file() and path.stat().st_dev == self.folder.parent.stat().st_dev
+
+    def find(self, name: str, version: Version) -> Path | None:
+        """The link to this version, unless it has been written to since."""
+        place = self._place(name, version)
+        status = place.stat() if place.exists() else None
+        is_unchanged = status and (status.st_size, b"%d" % status.st_mtime_ns) == (version.size, version.content)
+        return place if is_unchanged else None
+
+    def release(self, name: str, version: Version, path: Path) -> bool:
+        """Drop a link whose file is still in its place. Returns whether the link is now all that holds the file."""
+        place = self._place(name, version)
+        if place.exists() and path.exists() and path.samefile(place):
+            place.unlink()
+        return place.exists() and place.stat().st_nlink == 1
+
+    def describe_cost(self, names: list[str]) -> str:
+        """Return a sentence on some removed files that their links keep on the disk."""
+        return f"For /undo, {listed(names, 3)} will take up room in {self.folder} for {KEEP_DAYS} days."
+
+    def prune(self) -> None:
+        """A file's status last changed when its other name was removed."""
+        for link in self.folder.glob("*"):
+            if link.stat().st_ctime < time.time() - KEEP_DAYS * 86400:
+                link.unlink()
+
+    def _place(self, name: str, version: Version) -> Path:
+        key = hashlib.sha256(os.fsencode(name) + version.content).hexdigest()[:12]
+        return self.folder / f"{key}-{Path(name).name[-50:]}"

@@ -1,0 +1,213 @@
+"""Putting paths back so that a failure, such as a full disk, never leaves less than there was."""
+
+import contextlib
+import functools
+import os
+import secrets
+import shutil
+import stat
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from pleat.history import git
+from pleat.history.storage.snapshots import Snapshots
+from pleat.history.storage.versions import ABSENT, CLOCK_TICK, Version, read_status, unlocked
+from pleat_tools.support.workspace import within
+
+Group = dict[str, Version]  # what some paths are to become, all of them or none
+
+
+def restore(groups: list[Group], snapshots: Snapshots, began: float, copy: Path | None = None) -> dict[str, str]:
+    """Put paths back, in the workspace or in a `copy` of it. Returns those that failed, each with the reason.
+
+    Every file is first written under another name. Only then are the drafts swapped in. After a failure nothing else
+    is removed, because a new file, such as a.csv.gz, may be all that is left of an old one.
+    `began` is the time of the versions that are to return.
+    """
+    targets = {name: version for group in groups for name, version in group.items()}
+    ignored = git.ignored(snapshots.root, [name for name, version in targets.items() if version.is_file])
+    restorer = _Restorer(snapshots, copy, ignored, began)
+    with snapshots.opened():
+        if not copy and (name := _link_what_has_no_room(targets, snapshots)):
+            return {name: "there is no room to keep it for /redo"}
+        restorer.run(groups)
+    for name, version in targets.items():
+        if version.coverage == "uncovered":
+            snapshots.links.release(name, version, snapshots.layout.path(name))
+    return restorer.failures
+
+
+def _link_what_has_no_room(names: Iterable[str], snapshots: Snapshots) -> str | None:
+    """Keep the present files that the last snapshot had no room for. Returns one that cannot be kept, if any."""
+    with snapshots.opened() as store:
+        for name in names:
+            now, _ = store.read_latest(name)
+            if now.coverage == "uncovered" and not snapshots.links.add(name, now, snapshots.layout.path(name)):
+                return name
+    return None
+
+
+class _Restorer:
+    def __init__(self, snapshots: Snapshots, copy: Path | None, ignored: set[str], began: float) -> None:
+        self.failures: dict[str, str] = {}
+        self._snapshots = snapshots
+        self._copy = copy
+        self._ignored = ignored
+        self._began = began
+        self._drafts: dict[str, Path] = {}
+
+    def run(self, groups: list[Group]) -> None:
+        try:
+            ready = [group for group in groups if self._write_drafts(group)]
+            self._swap_in(ready)
+        finally:
+            for draft in self._drafts.values():
+                with contextlib.suppress(OSError), _writable(draft.parent):
+                    draft.unlink()
+
+    def _swap_in(self, groups: list[Group]) -> None:
+        targets = {name: version for group in groups for name, version in group.items()}
+        removals = sorted((name for name, version in targets.items() if version == ABSENT), reverse=True)
+        # A folder's content must go first, for a file to return in its place.
+        in_the_way = [path for path in map(self._locate, self._drafts) if _is_folder(path)]
+        first = [name for name in removals if within(self._locate(name), *in_the_way)] if in_the_way else []
+        restored = sorted(name for name, version in targets.items() if version != ABSENT)
+        in_place = self._find_linked_all_along({name: targets[name] for name in self._drafts})
+        for name in (*first, *restored):
+            self._attempt(name, functools.partial(self._put, name, targets[name], name in in_place))
+
+        # What goes with a restored file must go even after a failure, such as its journal.
+        with_files = {name for group in groups if not self._drafts.keys().isdisjoint(group) for name in group}
+        has_failed = bool(self.failures)
+        for name in removals:
+            if name in with_files or not has_failed:
+                self._attempt(name, functools.partial(self._put, name, ABSENT))
+
+    def _attempt(self, name: str, action: Callable[[], None]) -> bool:
+        try:
+            action()
+        except OSError as error:
+            self.failures[name] = error.strerror or str(error)
+        return name not in self.failures
+
+    def _write_drafts(self, group: Group) -> bool:
+        files = [name for name, version in group.items() if version != ABSENT and not version.is_folder]
+        if all(self._attempt(name, functools.partial(self._write_draft, name, group[name])) for name in files):
+            return True
+        for name in self._drafts.keys() & files:
+            with contextlib.suppress(OSError):
+                self._drafts.pop(name).unlink()  # The next group may need the room.
+        return False
+
+    def _write_draft(self, name: str, version: Version) -> None:
+        path = self._locate(name)
+        folder = next(each for each in path.parents if _is_folder(each) and not self._is_behind_link(each))
+        self._drafts[name] = draft = folder / f".pleat-{secrets.token_hex(4)}.tmp"
+        with _writable(folder):
+            if version.coverage == "uncovered":
+                draft.hardlink_to(self._snapshots.links.find(name, version) or "")
+            elif stat.S_ISLNK(version.mode):
+                draft.symlink_to(os.fsdecode(self._snapshots.read(version)))
+                return
+            else:
+                self._fill(draft, name, version)
+            draft.chmod(stat.S_IMODE(version.mode))
+
+    def _fill(self, draft: Path, name: str, version: Version) -> None:
+        """Write a version's content, and give it the time that makes build tools do the right thing.
+
+        A build's output gets its own old time, so that a stale one is stale again. A source gets a new time, so that
+        whatever was built from the version that it replaces is built again.
+        """
+        is_output = name in self._ignored
+        draft.touch(0o600)
+        with draft.open("wb") as file, self._snapshots.opened() as store:
+            for chunk in store.read_chunks(version):
+                file.write(chunk)
+                is_output = is_output or b"\0" in chunk
+        written, replaced = time.time_ns(), read_status(str(self._locate(name)))
+        if is_output and version.mtime is not None:
+            written = version.mtime
+        elif replaced and (replaced.st_size, replaced.st_mtime_ns // 10**9) == (version.size, written // 10**9):
+            written += 10**9 - written % 10**9  # Python's cache of compiled files goes by the size and whole seconds.
+        os.utime(draft, ns=(written, written))
+
+    def _put(self, name: str, version: Version, in_place: bool = False) -> None:
+        path = self._locate(name)
+        if self._is_behind_link(path.parent):
+            if version == ABSENT:
+                return  # What was here went with its folder.
+            raise OSError("its folder is now a link")
+        with _writable(next(filter(_is_folder, path.parents))):
+            if version == ABSENT:
+                _remove(path)
+            elif version.is_folder:
+                _put_folder(path, version)
+            else:
+                _put_file(path, self._drafts[name], in_place)
+
+    def _locate(self, name: str) -> Path:
+        return self._copy / name if self._copy else self._snapshots.layout.path(name)
+
+    def _is_behind_link(self, folder: Path) -> bool:
+        """A folder that has become a link may lead anywhere. A copy is itself reached by a link."""
+        if not self._copy:
+            return os.path.realpath(folder) != str(folder)
+        return any(each.is_symlink() for each in (folder, *folder.parents) if self._copy in each.parents)
+
+    def _find_linked_all_along(self, files: Group) -> set[str]:
+        """Return the files with other names that must go back with them, which a swap would part them from.
+
+        One that has not been written to got its content by being linked. Git's objects are linked into other clones.
+        """
+        by_inode: dict[int, list[str]] = defaultdict(list)
+        for name, version in files.items():
+            status = read_status(str(self._locate(name)))
+            if self._copy or not status or not version.is_file or version.coverage != "kept" or ".git/" in name:
+                continue
+            was_written = status.st_mtime > self._began - CLOCK_TICK
+            if stat.S_ISREG(status.st_mode) and status.st_nlink > 1 and was_written:
+                by_inode[status.st_ino].append(name)
+        return {name for names in by_inode.values() if len({files[name] for name in names}) == 1 for name in names}
+
+
+def _writable(folder: Path) -> contextlib.AbstractContextManager[None]:
+    access = os.R_OK | os.W_OK | os.X_OK
+    return contextlib.nullcontext() if os.access(folder, access) else unlocked(str(folder), access)
+
+
+def _is_folder(path: Path) -> bool:
+    status = read_status(str(path))
+    return status is not None and stat.S_ISDIR(status.st_mode)
+
+
+def _put_file(path: Path, draft: Path, in_place: bool) -> None:
+    if _is_folder(path):
+        path.rmdir()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _writable(draft.parent):
+        if in_place:
+            shutil.copy2(draft, path)
+        else:
+            draft.replace(path)
+
+
+def _put_folder(path: Path, version: Version) -> None:
+    if not _is_folder(path):
+        path.unlink(missing_ok=True)
+        path.mkdir(parents=True)
+    path.chmod(stat.S_IMODE(version.mode))
+
+
+def _remove(path: Path) -> None:
+    """A folder goes only if it is empty."""
+    if not _is_folder(path):
+        if os.path.lexists(path):
+            path.unlink()
+        return
+    with _writable(path):
+        is_empty = not any(path.iterdir())
+    if is_empty:
+        path.rmdir()

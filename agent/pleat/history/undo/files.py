@@ -1,0 +1,150 @@
+"""Working out how to take back changes to files."""
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import PurePath
+
+from pleat.history.storage.generated import GeneratedFolders
+from pleat.history.storage.layout import database_of, display_name, with_journals
+from pleat.history.storage.snapshots import Snapshots
+from pleat.history.storage.versions import ABSENT, Version
+from pleat.history.timeline import FileHistory, Files
+from pleat.history.undo.open_files import list_open_files
+from pleat.history.undo.preview import CHANGED_SINCE, MAYBE_YOURS, Item, Preview
+from pleat_tools.support.text import plural
+
+MOST_LISTED = 6  # files; a folder that came or went with more is one item
+
+
+def add_to(preview: Preview, files: Files, snapshots: Snapshots, own_jobs: Collection[int]) -> None:
+    """`own_jobs` are the process groups that the undo will stop. A file that only they hold open is not in use."""
+    found = {name: history for name, history in files.items() if history.has_changed}
+    families: dict[str, list[str]] = defaultdict(list)
+    for name in found:
+        families[database_of(name)].append(name)
+    wanted = {database: _find_targets(database, changed, found, snapshots) for database, changed in families.items()}
+    present = snapshots.read_present(name for targets in wanted.values() for name in targets)
+    in_use = list_open_files(snapshots.root, own_jobs)
+    worktrees = _new_worktrees(found, present, snapshots)
+    preview.in_other_worktrees |= set(worktrees)
+    must_stay = {name for name in found if f"{name}/".startswith(worktrees)}
+    must_stay |= _new_files_if_one_is_lost(found, present, snapshots)
+
+    items = []
+    for database, changed in families.items():
+        targets = {name: old for name, old in wanted[database].items() if not old.matches(present[name])}
+        targets = {name: old for name, old in targets.items() if name not in must_stay}
+        history = found[changed[0]]
+        entry = display_name(database) if len(targets) > 1 else display_name(changed[0], history.first, history.last)
+        versions = [version for name, old in targets.items() for version in (old, present[name])]
+        if any(version.coverage == "regenerable" for version in (history.first, history.last)):
+            preview.regenerable.add(entry)
+        elif not all(_can_swap(name, old, present[name], snapshots) for name, old in targets.items()):
+            preview.not_kept.add(entry)
+        elif all(version == ABSENT or version.is_folder for version in versions):
+            preview.folders |= targets
+        else:
+            doubts = ("in use" if name in in_use else _find_doubt(found.get(name), present[name]) for name in targets)
+            items.append(_item(entry, targets, present, next(filter(None, doubts), "")))
+    # Where a file of the user's now stands in a folder's place, that folder's files cannot return without it.
+    in_the_way = tuple(item.name for item in items if item.doubt and item.name.endswith("/"))
+    for item in (item for item in items if item.name.startswith(in_the_way)):
+        item.doubt = CHANGED_SINCE
+    items = _join_generated(items, preview, present, GeneratedFolders(snapshots.layout))
+    preview.items += sorted(_join_new_folders(items, preview.folders, present), key=lambda item: item.name)
+
+
+def _find_targets(database: str, changed: list[str], found: Files, snapshots: Snapshots) -> dict[str, Version]:
+    """Return what a file is to become. A database and its journals go back to one moment, whichever were changed."""
+    targets = {name: found[name].first for name in changed}
+    entries = [entry for name in changed if (entry := found[name].steps[0].entry)]
+    edits = min(entries, key=lambda entry: entry.id).edits
+    has_journal = any(os.path.lexists(snapshots.layout.locate(name)) for name in with_journals(database)[1:])
+    if changed == [database] and not has_journal and found[database].first == ABSENT:
+        return targets
+    for name in with_journals(database):
+        if (version := edits.read_before(name)) is not None:
+            targets[name] = version
+        elif edits.observed and name != database:
+            targets[name] = ABSENT  # The observer saves every journal that there is.
+    return targets
+
+
+def _can_swap(name: str, old: Version, now: Version, snapshots: Snapshots) -> bool:
+    """What is there now must be kept too, or the undo could not be undone."""
+    can_keep = now.coverage == "kept" or (old == ABSENT and snapshots.links.can_hold(snapshots.layout.path(name)))
+    return can_keep and snapshots.can_restore(name, old)
+
+
+def _item(entry: str, targets: dict[str, Version], present: dict[str, Version], doubt: str) -> Item:
+    removes = {name: present[name] for name, old in targets.items() if old == ABSENT}
+    verb = "remove" if len(removes) == len(targets) else "restore"
+    return Item(entry, [(verb, ", ".join(map(display_name, targets)))], doubt, targets, removes)
+
+
+def _find_doubt(history: FileHistory | None, now: Version) -> str:
+    """Return why a file may hold somebody else's work, or an empty text."""
+    if not history:
+        return CHANGED_SINCE  # The agent never changed this part of a database.
+    if now == ABSENT:  # Bringing it back overwrites nothing. But it may have gone with a commit of the user's.
+        return MAYBE_YOURS if history.last == ABSENT and not history.steps[-1].is_certain else ""
+    if not history.last.matches(now) or any(step.entry is None for step in history.steps):
+        return CHANGED_SINCE
+    return "" if all(step.is_certain for step in history.steps) else MAYBE_YOURS
+
+
+def _join_generated(
+    items: list[Item], preview: Preview, present: dict[str, Version], folders: GeneratedFolders
+) -> list[Item]:
+    """Make one item of each install, because half of one is of no use. Caches move out of the list, to the preview."""
+    groups: dict[str, list[Item]] = defaultdict(list)
+    for item in items:
+        groups[folders.find(next(iter(item.files)))].append(item)
+    joined = groups.pop("", [])
+    for folder, group in groups.items():
+        whole = _join(group, folder, present)
+        if not folders.is_in_cache(f"{folder}/any"):
+            joined += [whole] if len(group) > MOST_LISTED else group
+        elif not whole.doubt:
+            preview.caches.append(whole.files)
+    return joined
+
+
+def _join_new_folders(items: list[Item], folders: dict[str, Version], present: dict[str, Version]) -> list[Item]:
+    """Make one item of each folder that came or went with many files."""
+    came_or_went = {name for name, target in folders.items() if ABSENT in (target, present[name])}
+    groups: dict[tuple[str, str], list[Item]] = defaultdict(list)
+    for item in items:
+        parents = map(str, reversed(PurePath(next(iter(item.files))).parents))
+        groups[next((parent for parent in parents if parent in came_or_went), ""), item.doubt].append(item)
+    joined = []
+    for (folder, _), group in groups.items():
+        joined += [_join(group, folder, present)] if folder and len(group) > MOST_LISTED else group
+    return joined
+
+
+def _join(items: list[Item], folder: str, present: dict[str, Version]) -> Item:
+    doubt = next((item.doubt for item in items if item.doubt), "")
+    whole = _item("", {name: old for item in items for name, old in item.files.items()}, present, doubt)
+    whole.folder = f"{display_name(folder)}/"
+    whole.name = f"{plural(len(whole.files), 'file')} in {whole.folder}"
+    whole.actions = [(whole.actions[0][0], whole.name)]
+    return whole
+
+
+def _new_worktrees(found: Files, present: dict[str, Version], snapshots: Snapshots) -> tuple[str, ...]:
+    links = (
+        name
+        for name in found
+        if name.endswith("/.git") and found[name].first == ABSENT and stat.S_ISREG(present[name].mode)
+    )
+    return tuple(name.removesuffix(".git") for name in links if b"/worktrees/" in snapshots.read(present[name]))
+
+
+def _new_files_if_one_is_lost(found: Files, present: dict[str, Version], snapshots: Snapshots) -> set[str]:
+    """A file that cannot come back may live on in a new one, moved or compressed. Then no new file is removed."""
+    gone = ((name, history.first) for name, history in found.items() if present[name] == ABSENT)
+    is_one_lost = any(old.coverage == "uncovered" and not snapshots.can_restore(name, old) for name, old in gone)
+    return {name for name, history in found.items() if history.first == ABSENT and is_one_lost}

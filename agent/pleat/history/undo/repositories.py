@@ -1,0 +1,260 @@
+"""Working out how to take back changes to git, as git: by moving refs and putting the index back.
+
+Objects, reflogs and other worktrees are never rolled back. Only a repository that was made, deleted or replaced
+goes back as a folder of files.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+from pleat.history.git import Git
+from pleat.history.git_refs import HEAD, GitRefs, Refs, branch_of, stash_id
+from pleat.history.repositories.comparison import INDEX, is_object, is_under_way, stages_differ
+from pleat.history.storage.layout import git_folder_of_refs, refs_name
+from pleat.history.storage.snapshots import Snapshots
+from pleat.history.storage.versions import ABSENT, Differences, Version
+from pleat.history.timeline import Entry
+from pleat.history.undo.preview import CHANGED_SINCE, GitHistory, Item, Preview, RefMove
+from pleat.transcript.events import GitChange
+from pleat_tools.support.text import listed, one_line, plural
+
+_Step = tuple[Entry, GitChange]
+
+
+def add_to(preview: Preview, entries: list[Entry], snapshots: Snapshots) -> None:
+    layout = snapshots.layout
+    steps: dict[str, list[_Step]] = defaultdict(list)
+    for entry in entries:
+        change = entry.change
+        # Version 0.2 listed a repository, and did not record what had happened in it.
+        unrecorded = [] if change.git else [path for path in change.paths if layout.repository_of(path) == path]
+        for each in (*change.git, *(GitChange(folder=path, whole=True) for path in unrecorded)):
+            steps[each.folder].append((entry, each))
+    wholes: tuple[str, ...] = ()
+    for folder in sorted(steps):
+        repository = _Repository(folder, steps[folder], snapshots)
+        if folder.startswith(wholes):
+            continue
+        if any(each.whole for _, each in steps[folder]):
+            wholes += (layout.whole_of(folder),)
+            preview.items += repository.as_a_folder(entries)
+        else:
+            preview.items += repository.as_refs(entries, preview.in_other_worktrees)
+
+
+@dataclass
+class _Repository:
+    folder: str
+    steps: list[_Step]
+    snapshots: Snapshots
+
+    def as_a_folder(self, entries: list[Entry]) -> list[Item]:
+        """Return the item for a repository that was made, deleted or replaced."""
+        whole, refs = self.snapshots.layout.whole_of(self.folder), refs_name(self.folder)
+        history = self._file_history(refs, self.steps)
+        changed = _merge_differences(
+            entries, lambda name: f"{name}/".startswith(whole) and not git_folder_of_refs(name)
+        )
+        changed = {name: (old, new) for name, (old, new) in changed.items() if not old.matches(new)}
+        goes = changed.get(f"{whole}HEAD", (None,))[0] == ABSENT
+        targets = {}
+        for name, (old, _) in changed.items():
+            is_stale_lock = name.endswith(".lock") and old != ABSENT  # It would stop git.
+            is_new_object = old == ABSENT and "/objects/" in name and not goes  # A later commit may need it.
+            if not is_stale_lock and not is_new_object and self.snapshots.can_restore(name, old):
+                targets[name] = old
+        if goes:
+            targets |= dict.fromkeys(self._list_under(whole), ABSENT)  # The user's git may have added to it.
+        present = self.snapshots.read_present([refs, *targets])
+        targets = {name: old for name, old in targets.items() if not old.matches(present[name])}
+        if not targets:
+            return []
+        doubt = history.doubt(present[refs]) if present[refs] != ABSENT else ""
+        verb = "remove" if goes else "restore"
+        return [
+            Item(
+                whole,
+                [(verb, "the whole repository")],
+                doubt,
+                targets,
+                git_folder=self.folder,
+                is_whole_repository=True,
+            )
+        ]
+
+    def as_refs(self, entries: list[Entry], in_other_worktrees: set[str]) -> list[Item]:
+        """Return one item for what is checked out, and one for each other ref."""
+        if not self._present:
+            return []
+        histories = self._ref_histories()
+        elsewhere = self._git.list_checked_out()
+        elsewhere.pop(branch_of(self._present), None)
+        for name in elsewhere.keys() & histories.keys():
+            if _has_followed(elsewhere[name], histories[name].first):
+                in_other_worktrees.add(_short(name))
+                del histories[name]
+
+        items = []
+        start = next((entry for entry, each in self.steps if self._changes_checkout(entry, each)), None)
+        if start:
+            old = self._refs_before(start)
+            names = {HEAD, branch_of(old), *histories.keys() & {branch_of(self._present)}}
+            together = {name: histories.pop(name) for name in names & histories.keys()}
+            if branch_of(old) in elsewhere:
+                in_other_worktrees.add(_short(branch_of(old)))
+            else:
+                since = entries[entries.index(start) :]
+                items += self._checkout(since, {name: old.get(name, "") for name in names}, together)
+        for name, history in histories.items():
+            if (move := self._move(name, history.first)).old != move.new:
+                items.append(self._item(_short(name), [move], history.doubt(move.old), {}))
+        lost_objects = self._find_lost_objects(entries) if items else {}
+        for item in items:
+            item.files |= lost_objects
+        return items
+
+    def _checkout(self, since: list[Entry], targets: Refs, histories: dict[str, GitHistory[str]]) -> list[Item]:
+        """HEAD, its branch and the index go together. One without the others would show as changes to commit."""
+        targets |= {name: history.first for name, history in histories.items()}
+        index_steps = [step for step in self.steps if INDEX in step[1].moved]
+        files, doubt = {}, ""
+        if index_steps:
+            name = self.folder + INDEX
+            differ = partial(stages_differ, snapshots=self.snapshots)
+            index, present = self._file_history(name, index_steps), self.snapshots.read_present([name])[name]
+            files = self._find_under_way(since)
+            if differ(index.first, index.last) and differ(index.first, present) and index.first.coverage == "kept":
+                files[name] = index.first
+                doubt = index.doubt(present, differ)
+        moves = [move for name, target in targets.items() if (move := self._move(name, target)).old != move.new]
+        if not files and not any(move.name in histories for move in moves):
+            return []
+        doubts = (histories[move.name].doubt(move.old) if move.name in histories else CHANGED_SINCE for move in moves)
+        return [self._item(_short(branch_of(self._present)), moves, doubt or next(filter(None, doubts), ""), files)]
+
+    def _find_under_way(self, entries: list[Entry]) -> dict[str, Version]:
+        """Return what the files of a merge or a rebase that has stopped half way are to become."""
+        changed = _merge_differences(entries, lambda name: is_under_way(name, self.folder))
+        targets = {name: old for name, (old, _) in changed.items()}
+        for name in [name for name, old in targets.items() if old == ABSENT]:
+            targets |= dict.fromkeys(self._list_under(f"{name}/"), ABSENT)  # The user may have gone on with it.
+        present = self.snapshots.read_present(targets)
+        return {name: old for name, old in targets.items() if not old.matches(present[name])}
+
+    def _changes_checkout(self, entry: Entry, git_change: GitChange) -> bool:
+        checked_out = {HEAD, INDEX, branch_of(self._refs_before(entry)), branch_of(self._present)}
+        return not checked_out.isdisjoint(git_change.moved)
+
+    def _ref_histories(self) -> dict[str, GitHistory[str]]:
+        found: dict[str, GitHistory[str]] = defaultdict(GitHistory)
+        for entry, each in self.steps:
+            old, new = (refs or {} for refs in entry.edits.read_refs(self.folder))
+            for name in (name for name in each.moved if name != INDEX):
+                found[name].add(old.get(name, ""), new.get(name, ""), is_certain=name not in each.doubtful)
+        return {name: history for name, history in found.items() if history.first != history.last}
+
+    def _file_history(self, name: str, steps: list[_Step]) -> GitHistory[Version]:
+        history: GitHistory[Version] = GitHistory()
+        for entry, each in steps:
+            old, new = entry.edits.read_before(name), entry.edits.read_after(name)
+            if old and new:
+                history.add(old, new, not each.doubtful)
+        if not history.steps:
+            present = self.snapshots.read_present([name])[name]
+            history.add(present, present, True)
+        return history
+
+    def _item(self, name: str, moves: list[RefMove], doubt: str, files: dict[str, Version]) -> Item:
+        layout = self.snapshots.layout
+        # Deletions come first, as a branch `a` is in the way of `a/b`. HEAD comes last.
+        moves = sorted(moves, key=lambda move: (move.name == HEAD, bool(move.new)))
+        actions = [*map(self._described, reversed(moves))]
+        if any(is_under_way(path, self.folder) and old != ABSENT for path, old in files.items()):
+            actions.append(("restore", "the merge or the rebase that was under way"))
+        name = f"{name} in {layout.whole_of(self.folder)}"
+        item = Item(name, actions or [("restore", "what was staged")], doubt, files, refs=moves, git_folder=self.folder)
+        for move in (move for move in moves if move.old and not move.old.startswith("refs/")):
+            tip, ends = stash_id(move.name) or move.old, self._ends(move.name, move.new)
+            paths = (layout.path(layout.work_tree_of(self.folder) + path) for path in self._git.files_of(tip, ends))
+            item.committed |= set(filter(None, map(layout.name, paths)))
+            if self._git.commits(tip, ends) != self._git.commits(tip, ends, "--not", "--remotes"):
+                item.doubt = item.doubt or "already pushed"
+        return item
+
+    def _described(self, move: RefMove) -> tuple[str, str]:
+        name, target = _short(move.name), _short(move.new) if move.new.startswith("refs/") else move.new[:7]
+        if stash_id(move.name):
+            return "restore" if move.new else "remove", f"the stash “{one_line(move.new or move.old, 50)}”"
+        if "refs/" in move.old + move.new:
+            return "change", f"to {target}"
+        verb, words = (
+            ("move", f"{name} to {target}") if move.old and move.new else ("create" if move.new else "delete", name)
+        )
+        for how, one, other in (("without", move.old, move.new), ("with", move.new, move.old)):
+            if one and (commits := self._git.commits(one, self._ends(move.name, other))):
+                named = listed([f"“{one_line(each, 45)}”" for each in commits], 3)
+                words += f", {how} {plural(len(commits), 'commit')}: {named}"
+        return verb, words
+
+    def _ends(self, name: str, other_value: str) -> set[str]:
+        """Where the commits of a ref's move end: at its other value, or else at the refs that were there before."""
+        if other_value and not other_value.startswith("refs/"):
+            return {other_value}
+        before = self._refs_before(self.steps[0][0]).items()
+        return {value for ref, value in before if ref != name and not stash_id(ref) and not value.startswith("refs/")}
+
+    def _list_under(self, folder: str) -> list[str]:
+        top = self.snapshots.layout.locate(folder)
+        walk = os.walk(top)
+        paths = [f"{parent}/{name}" for parent, folders, files in walk for name in (*folders, *files)]
+        return [folder + path.removeprefix(f"{top}/") for path in paths]
+
+    def _move(self, name: str, target: str) -> RefMove:
+        return RefMove(self.folder, name, self._present.get(name, ""), target)
+
+    def _refs_before(self, entry: Entry) -> Refs:
+        return entry.edits.read_refs(self.folder)[0] or {}
+
+    @cached_property
+    def _present(self) -> Refs:
+        return self._git.read() or {}
+
+    @cached_property
+    def _git(self) -> GitRefs:
+        return GitRefs(self.snapshots.layout.path(self.folder))
+
+    def _find_lost_objects(self, entries: list[Entry]) -> dict[str, Version]:
+        """`git gc` may have dropped what a ref is to point at again."""
+        layout = self.snapshots.layout
+        whole = layout.whole_of(self.folder)
+        changed = _merge_differences(entries, lambda name: name.startswith(whole) and is_object(name))
+        gone = {name: old for name, (old, _) in changed.items() if old != ABSENT and not layout.path(name).exists()}
+        return {name: old for name, old in gone.items() if self.snapshots.can_restore(name, old)}
+
+
+def _merge_differences(entries: list[Entry], is_wanted: Callable[[str], bool]) -> Differences:
+    """Return the first version and the last of each wanted path that some entries have changed."""
+    found: Differences = {}
+    for entry in entries:
+        for name, (old, new) in entry.edits.differences.items():
+            if is_wanted(name):
+                found[name] = (found[name][0] if name in found else old, new)
+    return found
+
+
+def _has_followed(worktree: Path, old_commit: str) -> bool:
+    """Return whether another worktree's files have moved with its branch, as they do not after `git update-ref`."""
+    git = Git(worktree)
+    if not old_commit:
+        return True
+    return not git.succeeds("diff", "--cached", "--quiet", old_commit, "--")
+
+
+def _short(ref: str) -> str:
+    if id := stash_id(ref):
+        return f"stash {id[:7]}"
+    return ref.replace("refs/heads/", "branch ", 1).replace("refs/tags/", "tag ", 1)

@@ -1,0 +1,253 @@
+"""Undo, redo and rewind. Going back appends to the transcript and snapshots what it replaces, so nothing is lost."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+from pleat.errors import PleatError, UsageError
+from pleat.history.git import GitError
+from pleat.history.git_refs import GitRefs
+from pleat.history.recorder import ChangeRecorder
+from pleat.history.reverting import Failures, put_back
+from pleat.history.storage.layout import display_name
+from pleat.history.storage.snapshots import read_time
+from pleat.history.storage.store import SnapshotError
+from pleat.history.storage.versions import ABSENT
+from pleat.history.timeline import Entry
+from pleat.history.undo import files, repositories
+from pleat.history.undo.preview import Item, Preview
+from pleat.journal import Journal
+from pleat.transcript.answers import Asker
+from pleat.transcript.events import Change, Result, Rewind, User
+from pleat.transcript.live import Question
+from pleat_tools.shell.jobs import Job
+from pleat_tools.support.text import listed, one_line, plural
+
+
+@dataclass
+class Report:
+    change: Change | None = None
+    done: list[str] = field(default_factory=list)  # sentences on what went back
+    remarks: list[str] = field(default_factory=list)  # sentences on what did not
+    left: list[str] = field(default_factory=list)  # the names of what did not
+    failure: str = ""
+
+    @property
+    def text(self) -> str:
+        return " ".join(["", *self.done, *self.remarks])
+
+    def note(self, is_expected: bool) -> str:
+        """What the model is told. If the conversation goes back with the files, only what stays behind is news."""
+        if not is_expected and self.change and self.change.paths:
+            return f"[The user has taken changes back. {' '.join(self.done)}]"
+        if is_expected and self.left:
+            return f"[After an undo or a redo, these are not as this conversation left them: {listed(self.left, 20)}]"
+        return ""
+
+
+@dataclass
+class Undo:
+    journal: Journal
+    changes: ChangeRecorder
+    ask: Asker
+
+    def messages(self) -> list[User]:
+        return [event for event in self.journal.context.branch if isinstance(event, User)]
+
+    def message(self, id: int) -> User:
+        for message in self.messages():
+            if message.id == id:
+                return message
+        raise UsageError(f"#{id} is not one of your messages. /rewind lists them.")
+
+    async def undo(self) -> User:
+        """Take back the last turn, with the messages that steered it. Returns the message that began it."""
+        starts = [message for message in self.messages() if not message.steers]
+        if not starts:
+            raise UsageError("There is no turn to undo.")
+        return await self.rewind(starts[-1].id)
+
+    async def rewind(self, id: int, files: bool = True, conversation: bool = True) -> User:
+        """Go back to just before one of the user's messages, and return it."""
+        context = self.journal.context
+        # The files can also go back to before a message that has itself been undone.
+        undone = None if conversation else context.events.get(id)
+        message = undone if isinstance(undone, User) else self.message(id)
+        words = f"back to before “{one_line(message.text, 50)}”"
+        report = Report()
+        if files:
+            uncovered = await self._not_covered(id)
+            jobs = [job for job in self.changes.running_jobs() if job.started >= message.time]
+            report = await self._take_back(lambda entry: entry.id > id, f"Go {words}?", f"/rewind #{id} files", jobs)
+            report.remarks += uncovered
+        what = "Went" if files and conversation else "The files went" if files else "The conversation went"
+        text = f"{what} {words}.{report.text} /redo returns."
+        if report.change and report.change.paths:
+            text += f" After later messages, /redo #{self.journal.next_id} still brings these files back."
+        rewind = Rewind(text=text, left=context.branch[-1].id, change=report.change, note=report.note(conversation))
+        self.journal.record(rewind, message.parent if conversation else None)
+        return message
+
+    async def redo(self, id: int | None = None) -> None:
+        """Take back an undo. If the conversation has moved on since, only the files return."""
+        last = self._rewind_just_made()
+        undone = self._rewind_with_files(id) if id is not None or not last else last
+        report = await self._take_back(lambda entry: entry.id == undone.id, "Redo?", f"/redo #{undone.id}", [])
+        text = f"{'Redone' if undone is last else 'The files are back, and the conversation stays'}.{report.text}"
+        if report.change and report.change.paths:
+            text += f" /redo #{self.journal.next_id} reverses this."
+        rewind = Rewind(text=text, change=report.change, redoes=undone.id, note=report.note(undone is last))
+        self.journal.record(rewind, undone.left if undone is last else None)
+
+    async def _not_covered(self, since: int) -> list[str]:
+        """Sentences on the changes that the user allowed although no snapshot would hold them."""
+        try:
+            await asyncio.to_thread(self.changes.snapshots.new_moment)
+        except SnapshotError as error:
+            return [f"No file was restored. {error}"]
+        events = (event for event in self.journal.context.events.values() if event.id > since)
+        written = (event.output.file for event in events if isinstance(event, Result) and event.output.diff)
+        outside = sorted({file.path for file in written if file and file.path.startswith("/")})
+        return [f"Outside the workspace, and so not restored: {listed(outside)}."] if outside else []
+
+    def _rewind_just_made(self) -> Rewind | None:
+        context = self.journal.context
+        for event in reversed(context.branch):
+            if isinstance(event, Rewind) and event.left in context.events:
+                return event
+            if event.type in ("user", "reply"):
+                break
+        return None
+
+    def _rewind_with_files(self, id: int | None) -> Rewind:
+        """The one with this id, or else the latest undo that has not been redone."""
+        rewinds = [event for event in self.journal.context.events.values() if isinstance(event, Rewind)]
+        redone = {rewind.redoes for rewind in rewinds}
+        for rewind in reversed(rewinds):
+            is_wanted = rewind.left is not None and rewind.id not in redone if id is None else rewind.id == id
+            if is_wanted and rewind.change and rewind.change.paths:
+                return rewind
+        raise UsageError("There is nothing to redo." if id is None else f"#{id} is not an undo that changed files.")
+
+    async def _take_back(self, is_wanted: Callable[[Entry], bool], title: str, retry: str, jobs: list[Job]) -> Report:
+        """Plan, ask and act. `jobs` would go on changing files, and are stopped. The command `retry` asks again."""
+        preview = await self._preview(is_wanted, jobs)
+        by_a_command = any(is_wanted(entry) and not entry.is_foreseen for entry in self.changes.timeline.entries)
+        chosen = preview.items
+        if asks := bool(preview.items) and (by_a_command or any(item.doubt for item in preview.items)):
+            chosen = await self._choose(title, preview.items)
+        for job in jobs:
+            job.stop()
+        if asks or jobs:  # Files may have changed meanwhile. What the user has not seen or not chosen is left.
+            accepted = {item.name: item.doubt for item in chosen}
+            declined = {item.name for item in preview.items} - accepted.keys()
+            preview = await self._preview(is_wanted, [])
+            chosen = [
+                item
+                for item in preview.items
+                if item.name not in declined and (accepted.get(item.name) or not item.doubt)
+            ]
+
+        report = await self._apply(preview, chosen) if chosen or preview.folders or preview.caches else Report()
+        if preview.items and not report.done:
+            report.done = ["No file changed."]
+        left = [item for item in preview.items if item not in chosen]
+        _add_remarks(report, preview, left, retry)
+        if jobs:
+            report.remarks.append(f"Stopped {listed([one_line(job.command, 40) for job in jobs])}.")
+        if report.failure:
+            # The conversation stays where it is, so that the same command can be tried again.
+            text = (
+                f"Only a part went back.{report.text}"
+                if report.change and report.change.paths
+                else "Nothing went back."
+            )
+            self.journal.record(Rewind(text=text, change=report.change, note=report.note(is_expected=False)))
+            raise PleatError(f"{report.failure} Try again once that is mended.")
+        return report
+
+    async def _preview(self, is_wanted: Callable[[Entry], bool], jobs: list[Job]) -> Preview:
+        await self.changes.record_pending()
+        preview, timeline = Preview(), self.changes.timeline
+
+        def fill(entries: list[Entry]) -> None:
+            repositories.add_to(preview, entries, timeline.snapshots)
+            files.add_to(
+                preview, timeline.trace_files(entries), timeline.snapshots, {job.process_group for job in jobs}
+            )
+            preview.began = read_time(entries[0].change.before) / 1e6
+            preview.deselect_dependents()
+
+        if entries := list(filter(is_wanted, timeline.entries)):
+            await asyncio.to_thread(fill, entries)
+        return preview
+
+    async def _choose(self, title: str, items: list[Item]) -> list[Item]:
+        ticked = tuple(n for n, item in enumerate(items) if not item.doubt)
+        doubtful = "\n".join(item.name for item in items if item.doubt)
+        answer = await self.ask(
+            Question(title, doubtful, kind="undo", options=tuple(item.as_offered for item in items), ticked=ticked)
+        )
+        if answer.cancels:
+            raise UsageError("Cancelled. Nothing was taken back.")
+        if answer.ticked is not None:
+            return [items[n] for n in answer.ticked]
+        return items if answer.yes else [items[n] for n in ticked]
+
+    async def _apply(self, preview: Preview, items: list[Item]) -> Report:
+        layout = self.changes.snapshots.layout
+        left_in = _list_folders_of([item for item in preview.items if item not in items]) - _list_folders_of(items)
+        folders = ({name: version} for name, version in preview.folders.items() if name not in left_in)
+        groups = [*folders, *preview.caches, *(item.files for item in items)]
+
+        def move_refs(failures: Failures) -> None:
+            for item in (item for item in items if failures.keys().isdisjoint(item.files)):
+                try:
+                    for move in item.refs:
+                        GitRefs(layout.path(move.git_folder)).move(move.name, move.old, move.new)
+                except GitError as error:
+                    failures[item.name] = str(error)
+
+        git_folders = {item.git_folder for item in items if item.git_folder}
+        replaced = {item.git_folder for item in items if item.is_whole_repository}
+        failures, change = await put_back(self.changes, groups, preview.began, git_folders, replaced, move_refs)
+        succeeded = [item for item in items if failures.keys().isdisjoint({item.name, *item.files})]
+        reasons = listed([f"{name} ({why})" for name, why in failures.items()])
+        return Report(change, _sentences(succeeded, change), failure=reasons and f"Could not restore {reasons}.")
+
+
+def _list_folders_of(items: list[Item]) -> set[str]:
+    parents = {name.rpartition("/")[0] for item in items for name in item.files}
+    return {str(folder) for parent in parents for folder in (PurePath(parent), *PurePath(parent).parents)}
+
+
+def _sentences(items: list[Item], change: Change) -> list[str]:
+    """Say what went back. An item that stands for many files is counted whole, and named by its folder."""
+    changed = set(change.paths)
+    removed: list[str] = []
+    restored: list[str] = []
+    for item in (item for item in items if not item.git_folder):
+        for name, version in item.files.items():
+            if display_name(name) in changed:
+                names = removed if version == ABSENT else restored
+                names.append(item.folder or display_name(name))
+    sentences = [
+        f"{verb} {plural(len(names), 'file')}: {listed(list(dict.fromkeys(names)))}."
+        for verb, names in (("Restored", restored), ("Removed", removed))
+        if names
+    ]
+    return [*sentences, *(item.as_done for item in items if item.git_folder)]
+
+
+def _add_remarks(report: Report, preview: Preview, left: list[Item], retry: str) -> None:
+    reasons = {
+        "Left alone, as someone else may have changed or be using them": [item.name for item in left if item.doubt],
+        "Left out": [item.name for item in left if not item.doubt],
+        "Could not restore, for want of room in the snapshots": sorted(preview.not_kept),
+        "Not covered, as an install or a build makes them again": sorted(preview.regenerable),
+        "Left, as they belong to another worktree": sorted(preview.in_other_worktrees),
+    }
+    report.remarks += [f"{reason}: {listed(names)}." for reason, names in reasons.items() if names]
+    report.remarks += [f"{retry} offers what was left again."] * bool(left)
+    report.left = [name for names in reasons.values() for name in names]

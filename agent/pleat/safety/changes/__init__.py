@@ -1,1 +1,0 @@
-"""What each call changed, and who changed it."""

@@ -1,0 +1,329 @@
+import asyncio
+import os
+
+import pytest
+
+from helpers import always_yes, git, of_type, slash, until
+from pleat.transcript.answers import Answer, nobody_there
+from pleat.transcript.events import Change
+from pleat_tools.sandbox.sandbox import best_back_end
+from server import call
+
+bubblewrap = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+GIT = "git -c user.name=A -c user.email=a@example.com"
+
+
+pytestmark = pytest.mark.usefixtures("method")
+
+
+@pytest.fixture
+def repository(project):
+    git(project.root, "init", "-b", "main")
+    commit(project.root, "first", "a.txt", "old.txt")
+    return project.root
+
+
+def bash(command):
+    return call("bash", command=command)
+
+
+async def only_permits(question):
+    return Answer(question.kind != "undo")
+
+
+def report(session):
+    return of_type(session, "rewind")[-1].text
+
+
+def commit(folder, message, *names):
+    for name in names:
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(message)
+    git(folder, "add", *names or ["."])
+    git(folder, "commit", "--allow-empty", "-m", message)
+
+
+def log(folder, *arguments):
+    return git(folder, "log", "--format=%s", *arguments).split()
+
+
+async def while_it_runs(project, session, command, user_does, then="true"):
+    started, go = project.root / "../signals/started", project.root / "../signals/go"
+    project.server.steps = [bash(f"{command}; touch {started}; until [ -e {go} ]; do sleep .02; done; {then}")]
+    turn = asyncio.create_task(session.send("Go."))
+    await until(started.exists)
+    user_does()
+    await asyncio.sleep(0.05)
+    go.touch()
+    await turn
+
+
+def git_state(folder):
+    return [
+        git(folder, *command.split())
+        for command in ("log --all --format=%H%d", "status", "stash list", "diff --cached")
+    ]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"echo more >> a.txt && {GIT} commit -qam two",
+        f"{GIT} stash -q && git switch -q other",
+        f"git switch -qc feature && {GIT} commit -qm two && git branch -m other feature-2 && git tag v1",
+        f"{GIT} commit -q --amend -m again && git checkout -q --detach",
+        f"{GIT} commit -qm two && git switch -q other && echo clash > a.txt && git add . && {GIT} commit -qm clash && ! {GIT} merge -q -",
+        f"{GIT} commit -qm two && git switch -q other && echo clash > a.txt && git add . && {GIT} commit -qm clash && ! {GIT} rebase -q -",
+        "rm -rf .git && git init -q && git add .",
+        "git diff --cached -R | git apply --index",
+        "git reset -q --hard && git stash drop -q && git branch -qD other && git reflog expire --expire=now --all && git gc -q --prune=now",
+    ],
+)
+async def test_gits_own_state_goes_back_even_after_a_git_status_of_the_users(project, command):
+    project.put("a.txt", "first")
+    git(project.root, "init")
+    git(project.root, "commit", "--allow-empty", "-m", "root")
+    git(project.root, "branch", "other")
+    project.put(".gitattributes", "* text=auto eol=lf\n")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "first")
+    project.put("a.txt", "stashed")
+    git(project.root, "stash")
+    project.put("a.txt", "staged\r\n")
+    git(project.root, "add", "a.txt")
+    before = git_state(project.root), (project.root / "a.txt").read_bytes()
+    writes_config = "branch -m" in command or "rm -rf" in command
+    async with project.session(ask=only_permits) as session:
+        await project.turn(session, call("bash", command=command, outside=writes_config))
+        assert of_type(session, "result")[0].output.ok and git_state(project.root) != before[0]
+        for file in project.root.glob(".gitattributes"):
+            os.utime(file, (1, 1))
+        git(project.root, "status")
+        after = git_state(project.root)
+        await slash(session, "/undo")
+        await slash(session, "/redo")
+        assert git_state(project.root) == after
+        await slash(session, "/undo")
+    assert (git_state(project.root), (project.root / "a.txt").read_bytes()) == before
+    assert "Git: " in report(session) and "error" not in git(project.root, "fsck")
+
+
+async def test_commits_and_branches_are_named_and_the_model_is_told_what_is_so_now(project, server, repository):
+    asked = []
+
+    async def ask(question):
+        asked.extend(question.options)
+        return Answer(True)
+
+    async with project.session(ask=ask) as session:
+        await project.turn(session, bash(f"git switch -qc tax && {GIT} commit --allow-empty -qm 'Add tax'"))
+        named = git(repository, "log", "-1", "--format=%h %s").strip()
+        await slash(session, "/undo")
+        assert asked == [f"git: change to branch main; delete branch tax, without 1 commit: “{named}”"]
+        assert "Git: changed to branch main; deleted branch tax" in report(session)
+        await slash(session, "/redo")
+        assert f"created branch tax, with 1 commit: “{named}”" in report(session)
+        await project.turn(session, say="Next.")
+        assert server.last.messages[-1]["text"] == "Next."
+        await slash(session, f"/rewind {of_type(session, 'user')[0].id} files")
+        await project.turn(session)
+    assert "deleted branch tax" in server.last.messages[-1]["text"]
+
+
+async def test_what_the_user_commits_while_a_command_runs_is_not_undone(project, repository):
+    def user_commits():
+        git(repository, "rm", "old.txt")
+        commit(repository, "mine", "a.txt", "new.txt")
+
+    # A test suite may make repositories of its own, with the same names of branches.
+    suite = f"git init -qb main ../signals/scratch; {GIT} -C ../signals/scratch commit --allow-empty -qm test"
+    async with project.session(ask=nobody_there) as session:
+        await while_it_runs(project, session, f"git status; {suite}; touch made", user_commits)
+        await slash(session, "/undo")
+    assert log(repository) == ["mine", "first"]
+    assert not git(repository, "status", "-s")
+    assert not of_type(session, "rewind")[-1].change.git
+
+
+@pytest.mark.parametrize("agent_first", [True, False])
+async def test_a_branch_that_both_have_moved_is_left(project, repository, agent_first, method):
+    theirs = f"{GIT} commit --allow-empty -qm theirs"
+    async with project.session(ask=nobody_there) as session:
+        one, other = (theirs, "true") if agent_first else ("true", theirs)
+        await while_it_runs(project, session, one, lambda: commit(repository, "mine"), then=other)
+        await slash(session, "/undo")
+    if method == "observed" and not agent_first:  # The agent's move was seen to start from the user's commit.
+        assert log(repository) == ["mine", "first"]
+    else:
+        assert sorted(log(repository)) == ["first", "mine", "theirs"]
+        assert "using them: branch main" in report(session)
+
+
+@pytest.mark.parametrize("command", [f"{GIT} commit --allow-empty -qm theirs", "touch b; git add b"])
+async def test_a_commit_of_the_users_since_is_left_whole_and_named(project, repository, command):
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash(command))
+        commit(repository, "mine")
+        await slash(session, "/undo")
+    assert log(repository)[0] == "mine" and not git(repository, "diff", "--cached")
+    assert "using them: branch main" in report(session)
+
+
+async def test_the_users_tags_stashes_and_reflogs_stay(project, repository):
+    async with project.session() as session:
+        await project.turn(session, bash(f"echo x > a.txt; {GIT} stash -q; {GIT} commit --allow-empty -qm second"))
+        project.put("old.txt", "mine")
+        git(repository, "stash", "-m", "mine")
+        git(repository, "tag", "v1")
+        git(repository, "gc")
+        await slash(session, "/undo")
+    assert log(repository) == ["first"] and log(repository, "v1") == ["second", "first"]
+    assert git(repository, "stash", "list") == "stash@{0}: On main: mine\n"
+    assert "commit: second" in git(repository, "reflog")
+
+
+@pytest.mark.parametrize("agent_is_in", ["work", "side"])
+async def test_another_worktree_is_never_touched(project, repository, agent_is_in):
+    git(repository, "worktree", "add", repository.with_name("side"))
+    own, other = (repository.with_name(name) for name in sorted(("work", "side"), key=lambda name: name != agent_is_in))
+    command = f"{GIT} commit --allow-empty -qm theirs"
+    async with project.set(agent_loop={"cwd": agent_is_in}).session(ask=always_yes) as session:
+        await while_it_runs(project, session, command, lambda: commit(other, "mine", "b"))
+        await slash(session, "/undo")
+        stray = f"cd {other} && touch c && git add c && {GIT} commit -qm stray"
+        await project.turn(session, call("bash", command=stray, outside=True))
+        await slash(session, "/undo")
+    assert log(own) == ["first"] and log(other) == ["stray", "mine", "first"] and not git(other, "status", "-s")
+    assert "commit: mine" in git(other, "reflog") and "another worktree" in report(session)
+
+
+@pytest.mark.parametrize("sandbox", ["off", pytest.param("auto", marks=bubblewrap)])
+async def test_in_a_subfolder_a_checkout_happens_whole_and_is_undone_whole(project, repository, sandbox):
+    commit(repository, "both", "web/page", "api/server")
+    git(repository, "switch", "-c", "feature")
+    commit(repository, "colleague", "web/page", "api/server")
+    git(repository, "switch", "main")
+    project.set(agent_loop={"cwd": "work/web"}, permissions={"sandbox": sandbox})
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash("git checkout -q feature"), bash(f"echo x >> page; {GIT} commit -qam mine"))
+        assert git(repository, "show", "--name-only", "--format=") == "web/page\n"
+        await slash(session, "/undo")
+    assert git(repository, "status", "-sb") == "## main\n" and log(repository, "feature")[0] == "colleague"
+
+
+@bubblewrap
+async def test_in_a_subfolder_no_other_command_writes_above_or_starts_a_checkout(project, repository):
+    git(repository, "branch", "feature")
+    project.put("web/switch.sh", "git checkout feature")
+    project.set(agent_loop={"cwd": "work/web"}, permissions={"sandbox": "auto"})
+    results = await project.run(bash("git status; echo x > ../a.txt"), bash("sh switch.sh"), ask=nobody_there)
+    assert all("Read-only file system" in result for result in results)
+    assert git(repository, "status", "-sb", "-uno") == "## main\n"
+
+
+@pytest.mark.parametrize(
+    "saving", [f"{GIT} stash -q", f"git switch -qc wip; {GIT} commit -qam wip; git switch -q main"]
+)
+async def test_a_stash_or_a_branch_stays_while_its_files_do_not_go_back(project, repository, saving):
+    project.put("a.txt", "hours of work")
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash(saving))
+        project.put("a.txt", "one more line")
+        await slash(session, "/undo")
+    assert "hours of work" in git(repository, "log", "--all", "-p", "-m")
+
+
+async def test_the_files_of_a_commit_that_stays_stay_too(project, repository):
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash(f"echo x >> a.txt; {GIT} commit -qam theirs; touch loose"))
+        commit(repository, "mine", "b.txt")
+        await slash(session, "/undo")
+    assert not git(repository, "status", "-s")
+
+
+async def test_a_commit_that_is_pushed_starts_unticked(project, repository):
+    git(repository, "clone", "--bare", ".", "../signals/server")
+    git(repository, "remote", "add", "origin", "../signals/server")
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash(f"{GIT} commit --allow-empty -qm theirs; git push -q origin main"))
+        await slash(session, "/undo")
+    assert log(repository) == ["theirs", "first"]
+
+
+async def test_what_the_user_saves_while_a_rebase_runs_a_script_is_left(project, server, repository, method):
+    commit(repository, "second", "b.txt")
+    waiting = "touch ../signals/started; until [ -e ../signals/go ]; do sleep .02; done"
+    server.steps = [bash(f"{GIT} rebase -f --exec '{waiting}' HEAD~")]
+    async with project.session(ask=nobody_there) as session:
+        turn = asyncio.create_task(session.send("Go."))
+        await until((repository / "../signals/started").exists)
+        await asyncio.sleep(0.05)
+        project.put("notes.md", "mine")
+        await asyncio.sleep(0.05)
+        project.put("../signals/go", "")
+        await turn
+        await slash(session, "/undo")
+    assert (repository / "notes.md").exists() == (method == "observed")
+
+
+async def test_a_dropped_stash_returns_to_its_place_and_a_new_worktree_stays_whole(project, repository, monkeypatch):
+    for n in (1, 2, 3):
+        monkeypatch.setenv("GIT_COMMITTER_DATE", f"2026-01-0{n}T00:00:00Z")
+        project.put("a.txt", str(n))
+        git(repository, "stash", "-m", str(n))
+    before = git(repository, "stash", "list")
+    async with project.session() as session:
+        await project.turn(session, bash("git stash drop -q stash@{1}; git worktree add -q -b side wt"))
+        await slash(session, "/undo")
+    assert git(repository, "stash", "list") == before and git(repository / "wt", "status", "-sb") == "## side\n"
+
+
+@bubblewrap
+async def test_pleats_own_git_runs_no_program_that_a_nested_repository_names(project, home):
+    settings = {
+        "remote.origin.url": ".",
+        "remote.origin.promisor": "true",
+        "remote.origin.uploadpack": f"'touch {home}/escaped; false'",
+        "extensions.partialClone": "origin",
+        "core.repositoryformatversion": "1",
+        "protocol.file.allow": "always",
+    }
+    configure = "; ".join(f"git config {name} {value}" for name, value in settings.items())
+    project.put("make.sh", f"git init -q inner; cd inner; {configure}; echo {'1' * 40} > .git/refs/heads/lost")
+    await project.set(permissions={"sandbox": "auto"}).run(bash("sh make.sh"), bash("touch a"), ask=nobody_there)
+    assert (project.root / "inner/.git/refs/heads/lost").exists() and not (home / "escaped").exists()
+
+
+async def test_a_submodules_commit_goes_back(project, repository):
+    git(repository, "clone", ".", "../library")
+    git(repository, "-c", "protocol.file.allow=always", "submodule", "add", repository.with_name("library"), "lib")
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash(f"cd lib; echo x > a.txt; {GIT} commit -qam inner"))
+        await slash(session, "/undo")
+    assert log(repository / "lib") == ["first"] and not git(repository / "lib", "status", "-s")
+
+
+async def test_a_repository_that_the_agent_made_goes_and_comes_back(project):
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash("git init -q; touch a; git add a"), bash(f"{GIT} commit -qm first"))
+        await slash(session, "/undo")
+        assert not list(project.root.iterdir())
+        await slash(session, "/redo")
+    assert log(project.root) == ["first"] and not git(project.root, "status", "-s")
+
+
+@pytest.mark.parametrize("ask", [always_yes, nobody_there])
+async def test_a_commit_that_format_2_recorded_is_offered_unticked(project, repository, ask):
+    async with project.session(ask=ask) as session:
+        await project.turn(session)
+        snapshots = session._runtime.snapshots
+
+        def take():  # That format kept no refs.
+            return snapshots.take(str(path.relative_to(repository)) for path in repository.rglob("*"))
+
+        await until(lambda: not session._agent.changes.background._thread.is_alive())
+        before = take()
+        commit(repository, "second")
+        session.journal.record(Change(before=before, after=take(), paths=(".git/",)))
+        await slash(session, "/undo")
+    assert log(repository) == (["first"] if ask is always_yes else ["second", "first"])
