@@ -275,6 +275,7 @@ def time_commands(project: Any, *commands: str) -> list[float]:
     for step in project.server.steps:
         step.before = lambda: asked.append(time.perf_counter())
     subprocess.run(project.command("--yes", "-p", "Go."), input=b"", capture_output=True, check=True)
+    assert not any("[exit" in result for result in project.server.last.results), project.server.last.results
     return [later - earlier for earlier, later in itertools.pairwise(asked)]
 
 
@@ -294,12 +295,14 @@ def install(project: Any) -> None:
     project.put("package.json", json.dumps({"name": "shop", "version": "1.0.0", "devDependencies": packages}))
     project.put(".gitignore", "node_modules/\n")
     git(project.root, "init")
-    npm = f"npm install --no-audit --no-fund --cache {Path.home()}/.npm"
-    subprocess.run(npm.split(), cwd=project.root, env=USERS_ENVIRONMENT, check=True, capture_output=True)
+    npm = f"npm install --no-audit --no-fund --no-update-notifier --cache {Path.home()}/.npm"
+    for _ in range(2):  # An install from the lock file fetches other things than the one that wrote it.
+        shutil.rmtree(project.root / "node_modules", ignore_errors=True)
+        subprocess.run(npm.split(), cwd=project.root, env=USERS_ENVIRONMENT, check=True, capture_output=True)
     count = sum(len(files) for _, _, files in os.walk(project.root / "node_modules"))
     offline = f"{npm} --offline --registry {read_registry()}"
     observed, plain = [], []
-    for _ in range(7):
+    for _ in range(3):
         shutil.rmtree(project.root / "node_modules")
         observed.append(time_commands(project, "touch warm", offline)[1])
         shutil.rmtree(project.root / "node_modules")

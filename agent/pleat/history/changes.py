@@ -30,7 +30,8 @@ def build_change(
     layout = snapshots.layout
     unfinished: set[str] = set()
     if checkpoint.observed:
-        unfinished = {write.name for write in snapshots.read_writes(checkpoint.snapshot) if write.new is None}
+        with snapshots.opened() as store:
+            unfinished = set(store.list_unfinished(checkpoint.snapshot))
         after = snapshots.take(unfinished)
     elif checkpoint.paths is None:
         after = snapshots.take_whole(checkpoint.above, checkpoint.generated)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pleat.history.showing import MOST_EDITED, sort_files
+from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.layout import display_name
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import ABSENT, Version
@@ -25,7 +26,10 @@ class Effects:
 
 def find_effects(entries: list[Entry], timeline: Timeline, may_show: Callable[[str], bool]) -> Effects:
     """Of what git ignores, only edits are named. A file's lines are compared only if `may_show` says so."""
-    files = {name: each for name, each in timeline.trace_files(entries).items() if each.has_changed}
+    is_large = sum(len(entry.change.paths) for entry in entries) > MOST_EDITED
+    folders = GeneratedFolders(timeline.snapshots.layout)
+    traced = timeline.trace_files(entries, lambda name: not (is_large and folders.find(name)))
+    files = {name: history for name, history in traced.items() if history.has_changed}
     kinds = sort_files(files, timeline.snapshots)
     names = [*kinds.sources, *kinds.edited]
     found = {}

@@ -176,7 +176,7 @@ class ChangeRecorder:
     def _read_results_since(self, checkpoint: Checkpoint) -> dict[str, Version]:
         """Return what the changes that were recorded since a checkpoint have left at their paths."""
         entries = self.timeline_since(checkpoint.id).entries
-        return {write.name: write.new or ABSENT for entry in entries for write in entry.file_writes}
+        return {write.name: write.new or ABSENT for entry in entries for write in entry.list_file_writes()}
 
     def _follow_unobserved_jobs(self, last: Checkpoint, snapshot: str) -> None:
         """Nobody sees what such a job writes, so all that changes between calls may be its work."""

@@ -8,7 +8,7 @@ import bisect
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -37,11 +37,11 @@ class Entry:
     edits: Edits
     is_foreseen: bool  # Its paths were named beforehand, as a file tool's are and a command's are not.
 
-    @cached_property
-    def file_writes(self) -> list[Write]:
-        """The writes of ordinary files and folders, without those that git manages."""
+    def list_file_writes(self, is_wanted: Callable[[str], bool] = lambda name: True) -> list[Write]:
+        """Return the writes of ordinary files and folders, without those that git manages."""
         listed, layout = set(self.change.paths), self.edits.snapshots.layout
-        named = ((display_name(each.name, each.old, each.new or ABSENT), each) for each in self.edits.writes)
+        wanted = (write for write in self.edits.writes if is_wanted(write.name))
+        named = ((display_name(each.name, each.old, each.new or ABSENT), each) for each in wanted)
         return [write for name, write in named if name in listed and layout.repository_of(name) != name]
 
 
@@ -126,12 +126,12 @@ class Timeline:
     def list_entries(self, after_id: int, through_id: int | None = None) -> list[Entry]:
         return [each for each in self.entries if each.id > after_id and (through_id is None or each.id <= through_id)]
 
-    def trace_files(self, entries: list[Entry]) -> Files:
+    def trace_files(self, entries: list[Entry], is_wanted: Callable[[str], bool] = lambda name: True) -> Files:
         """Return the history of each path that some entries have changed, folders too."""
         by_name: dict[str, list[tuple[Write, Entry]]] = defaultdict(list)
         with self.snapshots.opened():
             for entry in entries:
-                for write in entry.file_writes:
+                for write in entry.list_file_writes(is_wanted):
                     by_name[write.name].append((write, entry))
         doubtful = {entry: set(entry.change.doubtful) for entry in entries}
         files = {}

@@ -131,7 +131,7 @@ class ToolRunner:
     def _record(self, call: Call, output: Output, later: Sequence[Output | None], note: str = "") -> None:
         journal = self._journal
         latest = journal.context.branch[-2:]
-        changed = [path for event in latest if isinstance(event, Change) for path in event.paths]
+        changed = [path for event in latest if isinstance(event, Change) for path in event.in_short]
         self._runtime.look_for_secrets(call.text(), self.shell.cwd, changed, output.text)
         journal.secrets.add_variables(self.shell.exported.items())
         journal.secrets.add_text(output.text)

@@ -19,7 +19,7 @@ from pleat.history.storage.store import Store, Write
 from pleat.history.storage.versions import ABSENT, Version, compute_signature, describe_without_content, read_status
 from pleat_tools.sandbox.observing.calls import Effect
 
-QUIET_SECONDS = 0.05  # after its last call, a write is looked at to see whether it has ended
+QUIET_SECONDS = 0.02  # after its last call, a write is looked at to see whether it has ended
 LARGEST_RESULT = 2 << 20  # bytes. Of a larger file that a command leaves, only the size and the time are noted.
 MOST_NEW_FILES = 200  # The same goes for new files past these, as in an install. An undo saves what it removes.
 SMALL_DATABASE = 4 << 20  # bytes. A larger one is saved only once a page of it is written.
@@ -207,9 +207,10 @@ class Ledger:
 
     def _protect(self, write: _Write, effect: Effect) -> None:
         """Keep a file of which there is no copy by a hard link. Where that cannot help, the user must have agreed."""
-        record, path = write.record, self._layout.path(write.name)
+        record = write.record
         if effect == "create" or (write.old.coverage == "kept" and not record.linked):
             return
+        path = self._layout.path(write.name)
         if not (status := read_status(str(path))):
             return
         is_intact = write.old.coverage != "kept" and (status.st_size, status.st_mtime_ns) == (

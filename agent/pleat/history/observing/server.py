@@ -15,13 +15,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pleat.history.observing.ledger import QUIET_SECONDS, Ledger, NoRoom, Record
+from pleat.history.observing.ledger import Ledger, NoRoom, Record
 from pleat.history.storage.layout import Layout
 from pleat.history.storage.store import SnapshotError, Store
 from pleat_tools.sandbox.observing import calls
 from pleat_tools.sandbox.observing.seccomp import Call, Listener
 
 LONGEST_MESSAGE = 1 << 16
+_LOOK_EVERY = 0.08  # seconds between looks for writes that have ended
 _MOST_NAMED = 10
 _IN_FLIGHT_SECONDS = 0.01  # A call that has just been let go may not have done its work yet.
 
@@ -33,6 +34,8 @@ class _Command:
     record: Record | None  # A probe has none. Its paths are reported instead.
     waiting: dict[str, list[Call]] = field(default_factory=dict)  # for the user's answer, by its subject
     last_answer: float = 0
+    real_folders: set[str] = field(default_factory=set)  # known to lie behind no link
+    real_until: float = 0
 
 
 class _Server:
@@ -49,7 +52,7 @@ class _Server:
         """Return once Pleat has gone."""
         next_look = 0.0
         while True:
-            for descriptor, happened in self._poll.poll(QUIET_SECONDS * 1000 if self._ledger.has_work else None):
+            for descriptor, happened in self._poll.poll(_LOOK_EVERY * 1000 if self._ledger.has_work else None):
                 if descriptor == self._line.fileno():
                     if not self._take_order():
                         return
@@ -63,13 +66,13 @@ class _Server:
             if self._ledger.has_work and time.monotonic() > next_look:
                 with contextlib.suppress(SnapshotError):  # The end of the record meets the same error, and reports it.
                     self._ledger.close_ended_writes()
-                next_look = time.monotonic() + QUIET_SECONDS
+                next_look = time.monotonic() + _LOOK_EVERY
 
     def finish_all(self) -> None:
         """The commands end with Pleat. What they leave is noted now, so that no later edit is taken for theirs."""
         for command in self._commands.values():
             self._stop_listening(command)
-        time.sleep(QUIET_SECONDS if self._commands else 0)
+        time.sleep(_LOOK_EVERY if self._commands else 0)
         for command in self._commands.values():
             if command.record:
                 with contextlib.suppress(SnapshotError):
@@ -148,11 +151,15 @@ class _Server:
     def _save_for(self, command: _Command, call: Call) -> None:
         record = command.record
         if not record:
-            for intent in calls.list_intents(call, self._layout.name):
-                self._tell(command, "seen", path=intent.path)
+            for intent in calls.list_intents(call, self._layout.name, set()):
+                if self._layout.name(intent.path):
+                    self._tell(command, "seen", path=intent.path)
         elif call.name != "pwrite64" or record.unsaved_databases:
-            for path, effect in calls.list_intents(call, self._layout.name):
-                self._ledger.before_write(record, self._layout.name(path) or "", effect)
+            if time.monotonic() > command.real_until:
+                command.real_folders, command.real_until = set(), time.monotonic() + _LOOK_EVERY
+            for path, effect in calls.list_intents(call, self._layout.name, command.real_folders):
+                if name := self._layout.name(path):
+                    self._ledger.before_write(record, name, effect)
 
     def _tell(self, command: _Command, news: str, **details: Any) -> None:
         with contextlib.suppress(ConnectionError):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from pleat.history.storage.versions import ABSENT, Version
+from pleat.history.storage.versions import Version
 
 NOTES = "/memories/"  # Memory notes are named as the model knows them.
 JOURNAL_ENDINGS = ("-wal", "-shm", "-journal", ".wal")  # of SQLite and DuckDB
@@ -15,8 +15,9 @@ _SUBMODULE = re.compile(r"(modules/(?:(?!logs/|refs/|worktrees/)[^/]+/)+)?")
 
 def display_name(name: str, *versions: Version) -> str:
     """Return how a change lists a path: as valid text, and with a slash at the end of a folder."""
-    is_folder = versions and all(version == ABSENT or version.is_folder for version in versions)
-    return os.fsencode(f"{name}/" if is_folder else name).decode(errors="backslashreplace")
+    if versions and all(version.is_folder or not version.mode for version in versions):
+        name += "/"
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
 
 
 def refs_name(git_folder: str) -> str:
@@ -30,7 +31,7 @@ def git_folder_of_refs(name: str) -> str | None:
 
 def database_of(name: str) -> str:
     """Return the database that a journal belongs to. Any other path is returned as it is."""
-    for ending in JOURNAL_ENDINGS:
+    for ending in JOURNAL_ENDINGS if name.endswith(JOURNAL_ENDINGS) else ():
         if name.endswith(ending) and not f"/{name}".endswith(f"/{ending}"):
             return name.removesuffix(ending)
     return name
@@ -58,6 +59,7 @@ class Layout:
         self.outer_git_folders = [path for path in git_folders if not path.is_relative_to(root)]
         self.excluded = list(excluded)
         self._notes = notes
+        self._root_prefix = f"{root}/"
         outside = [f"{os.path.relpath(path, root)}/" for path in self.outer_git_folders]
         self.outer_repository = outside[0] if outside else None
         self._own_git_folder = outside[-1] if outside else None
@@ -73,7 +75,8 @@ class Layout:
         """Return the absolute path for a name."""
         if self._notes and name.startswith(NOTES):
             return f"{self._notes}/{name.removeprefix(NOTES)}"
-        return os.path.normpath(f"{self.root}/{name}")
+        path = self._root_prefix + name
+        return os.path.normpath(path) if name[:1] in "./" or name.endswith("/") else path
 
     def path(self, name: str) -> Path:
         return Path(self.locate(name))

@@ -180,13 +180,14 @@ class Store:
     def put_writes(self, record: str, writes: dict[int, Write | None]) -> None:
         """Add, replace or (for None) remove writes, by their numbers within a record."""
         moment = self._parse(record)
-        for number, write in writes.items():
-            if write is None:
-                self._execute("DELETE FROM writes WHERE record = ? AND number = ?", moment, number)
-                continue
-            new = _to_columns(write.new) if write.new else (None,) * 5
-            row = (moment, number, os.fsencode(write.name), write.time, *_to_columns(write.old), *new)
-            self._execute("INSERT OR REPLACE INTO writes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
+        rows = [
+            (moment, number, os.fsencode(write.name), write.time, *_to_columns(write.old), *_to_columns(write.new))
+            for number, write in writes.items()
+            if write
+        ]
+        removed = [(moment, number) for number, write in writes.items() if not write]
+        self._database.executemany(f"INSERT OR REPLACE INTO writes VALUES ({', '.join('?' * 14)})", rows)
+        self._database.executemany("DELETE FROM writes WHERE record = ? AND number = ?", removed)
 
     def read_writes(self, record: str) -> list[Write]:
         found = []
@@ -194,6 +195,11 @@ class Store:
             new = None if row[9] is None else _to_version(*row[9:])
             found.append(Write(os.fsdecode(row[2]), _to_version(*row[4:9]), new, row[3]))
         return found
+
+    def list_unfinished(self, record: str) -> list[str]:
+        """Return the paths of a record whose writes were never seen to end."""
+        rows = self._execute("SELECT path FROM writes WHERE record = ? AND new_mode IS NULL", self._parse(record))
+        return [os.fsdecode(path) for (path,) in rows]
 
     # Keeping to the limits
 
@@ -307,11 +313,15 @@ class Store:
         return int(number)
 
 
-def _to_columns(version: Version) -> tuple[object, ...]:
+def _to_columns(version: Version | None) -> tuple[object, ...]:
+    if not version:
+        return (None,) * 5
     return version.mode, version.size, version.content, version.coverage, version.mtime
 
 
 def _to_version(mode: int, size: int, content: bytes, coverage: Any, mtime: int | None) -> Version:
+    if not mode:
+        return ABSENT
     if mtime is None and coverage == "uncovered" and content:
         mtime = int(content)
     return Version(mode, size, content, coverage, mtime)

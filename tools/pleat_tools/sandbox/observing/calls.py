@@ -29,7 +29,7 @@ class Intent(NamedTuple):
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW = -100, 0x100, 0x400
 _O_TMPFILE = 0o20000000
-_PATH_MAX, _MOST_LINKS = 4096, 40
+_USUAL_PATH, _PATH_MAX, _MOST_LINKS = 256, 4096, 40
 # These calls name one path: the effect, and whether a last link is followed.
 _SIMPLE: dict[str, tuple[Effect, bool]] = {
     "creat": ("overwrite", True),
@@ -44,23 +44,27 @@ _SIMPLE: dict[str, tuple[Effect, bool]] = {
     "unlinkat": ("remove", False),
 }
 _buffer = ctypes.create_string_buffer(_PATH_MAX)
+_view = memoryview(_buffer)
 _LOCAL_VECTOR = struct.pack("PN", ctypes.addressof(_buffer), _PATH_MAX)
 
 
-def list_intents(call: Call, is_wanted: Callable[[str], object]) -> list[Intent]:
-    """Return what a call is about to do to the wanted paths. Raises OSError if its process cannot be looked into."""
-    return [intent for intent in _decode(call, is_wanted) if is_wanted(intent.path)]
+def list_intents(call: Call, is_wanted: Callable[[str], object], real_folders: set[str]) -> list[Intent]:
+    """Return what a call is about to do. Raises OSError if its process cannot be looked into.
 
-
-def _decode(call: Call, is_wanted: Callable[[str], object]) -> list[Intent]:
-    process, name, given = _Process(call.pid), call.name, call.arguments
+    A renamed folder is listed only if one of its two paths `is_wanted`. `real_folders` remembers those that lie
+    behind no link. It is emptied here when a call may change that, and the caller should empty it often too.
+    """
+    process, name, given = _Process(call.pid, real_folders), call.name, call.arguments
+    if name.startswith(("symlink", "rename", "link")):
+        real_folders.clear()
+        process = _Process(call.pid, set())
     match name:
         case "open":
             return _decode_open(process, _AT_FDCWD, given[0], given[1])
         case "openat":
             return _decode_open(process, given[0], given[1], given[2])
         case "openat2":
-            flags = int.from_bytes(process.read_memory(given[2])[:8], "little")
+            flags = int.from_bytes(process.read_memory(given[2], 8), "little")
             return _decode_open(process, given[0], given[1], flags)
         case "pwrite64":
             return [Intent(process.locate_descriptor(given[0]), "write_page")]
@@ -112,16 +116,21 @@ def _decode_rename(process: "_Process", ends: tuple[str, str]) -> list[Intent]:
 class _Process:
     """A process has mounts of its own, so its paths are resolved through /proc."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, real_folders: set[str]) -> None:
         self._pid = pid
+        self._real_folders = real_folders
         self.root = f"/proc/{pid}/root"
 
-    def read_memory(self, address: int) -> bytes:
-        """Return up to a path's length of memory. The kernel stops at the first page that is not mapped."""
-        size = libc.process_vm_readv(self._pid, _LOCAL_VECTOR, 1, struct.pack("PN", address, _PATH_MAX), 1, 0)
+    def read_memory(self, address: int, size: int) -> bytes:
+        """Return up to `size` bytes. The kernel stops at the first page that is not mapped."""
+        size = libc.process_vm_readv(self._pid, _LOCAL_VECTOR, 1, struct.pack("PN", address, size), 1, 0)
         if size < 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        return ctypes.string_at(_buffer, size)
+        return _view[:size].tobytes()
+
+    def read_text(self, address: int) -> str:
+        text, end, _ = self.read_memory(address, _USUAL_PATH).partition(b"\0")
+        return os.fsdecode(text if end else self.read_memory(address, _PATH_MAX).partition(b"\0")[0])
 
     def locate_descriptor(self, argument: int) -> str:
         descriptor = ctypes.c_int(argument).value
@@ -132,7 +141,7 @@ class _Process:
 
     def locate(self, folder: int, address: int, follows: bool = False) -> str:
         """Return the real path for one at an address, which may be relative to a folder's descriptor."""
-        path = os.fsdecode(self.read_memory(address).partition(b"\0")[0])
+        path = self.read_text(address)
         if not path.startswith("/"):
             path = f"{self.locate_descriptor(folder)}/{path}"
         path = path.rstrip("/")
@@ -143,14 +152,18 @@ class _Process:
 
     def _is_real(self, folder: str) -> bool:
         """Most paths go through no link, and the kernel can tell that at once."""
+        if folder in self._real_folders:
+            return True
         try:
             descriptor = os.open(self.root + folder, getattr(os, "O_PATH"))  # noqa: B009 (absent on macOS)
         except OSError:
             return False
         try:
-            return os.readlink(f"/proc/self/fd/{descriptor}") == folder
+            if os.readlink(f"/proc/self/fd/{descriptor}") == folder:
+                self._real_folders.add(folder)
         finally:
             os.close(descriptor)
+        return folder in self._real_folders
 
     def _resolve(self, path: str, follows: bool) -> str:
         resolved, waiting, links = "", path.split("/")[::-1], 0
