@@ -28,6 +28,11 @@ async def always_yes(question):
     return Answer(True)
 
 
+async def only_permits(question):
+    """An undo then does what starts ticked."""
+    return Answer(question.kind != "undo")
+
+
 class Project:
     """A workspace and a settings file that lead to the test server."""
 

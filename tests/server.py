@@ -29,6 +29,10 @@ def call(name, /, **arguments):
     return Step(calls=[(name, arguments)])
 
 
+def verdict(*findings):
+    return call("verdict", findings=list(findings))
+
+
 @dataclass
 class Request:
     body: dict
@@ -36,6 +40,10 @@ class Request:
     messages: list  # in one form for every protocol: role, text, calls, id
     tokens: int
     is_summary: bool
+
+    @property
+    def is_of_critic(self):
+        return '"verdict"' in json.dumps(self.body.get("tools", []))
 
     @property
     def text(self):
@@ -53,6 +61,7 @@ class Request:
 class Server:
     def __init__(self):
         self.steps, self.routes = [], {}  # routes: a subagent's own script, by a word of its prompt
+        self.critic = []  # the critic's own script; once that is used up, it approves
         self.window, self.dialect, self.truncates, self.usage = 10**9, "", False, True
         self.react = None  # If it is set, it makes each step from the request in `asked`.
         self.paths, self.posted = [], {}  # `posted` has a function of the body for each further path.
@@ -67,7 +76,11 @@ class Server:
 
     @property
     def requests(self):
-        return [request for request in self.served if not request.is_summary]
+        return [request for request in self.served if not request.is_summary and not request.is_of_critic]
+
+    @property
+    def of_critic(self):
+        return [request for request in self.served if request.is_of_critic]
 
     @property
     def summaries(self):
@@ -157,7 +170,9 @@ class Server:
                 if messages[1:]
                 else self.steps
             )
-            if self.react and not request.is_summary:
+            if request.is_of_critic:
+                script = self.critic if self.critic else [verdict()]
+            elif self.react and not request.is_summary:
                 script[:] = [self.react()]
             step = self.summary() if request.is_summary else script[0] if script else Step("Done.")
             shared = next(

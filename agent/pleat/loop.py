@@ -29,6 +29,10 @@ class AgentProtocol(Protocol):
 
     compactor: Compactor
 
+    @property
+    def has_concluded(self) -> bool:
+        """Whether a call has ended the turn, as the critic's verdict does."""
+
     async def before_step(self) -> None:
         """Take in what the user has sent meanwhile, and add any reminders."""
 
@@ -54,6 +58,8 @@ async def run_turn(agent: AgentProtocol) -> Outcome:
         reply = await ask_within_window(agent)
         if reply.calls:
             await agent.run_tools(reply)
+            if agent.has_concluded:
+                return Outcome("done", reply.text)
             await manual.compact_if_requested(agent.compactor)  # Layer 3: the model has called the compact tool.
         elif outcome := await agent.finish(reply):
             return outcome

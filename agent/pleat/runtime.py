@@ -24,6 +24,7 @@ from pleat.journal import Journal
 from pleat.masking.secrets import KEY_MASK, Secrets
 from pleat.mcp.servers import McpClients
 from pleat.safety import sandbox_trust
+from pleat.safety.checkouts import StandIns, find_checkout
 from pleat.safety.hook_runner import HookRunner
 from pleat.safety.permissions import held_rules, in_force, rules
 from pleat.safety.permissions.checker import PermissionChecker
@@ -80,6 +81,8 @@ class Runtime:
                 self._local_ports,
                 on_port,
                 sandbox_trust.has_passed(back_end),
+                checkout=find_checkout(root),
+                make_stand_in=StandIns().make,
             )
         except OSError as error:
             raise UsageError(f"Cannot use {error.filename}: {error.strerror}.") from error

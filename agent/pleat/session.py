@@ -144,11 +144,12 @@ class Session:
         return await self.submit(line)
 
     def set_goal(self, text: str, command: str = "") -> None:
-        """From now on a turn ends only once `command` exits 0. With no command, a subagent judges `text`."""
+        """From now on a turn ends only once `command` exits 0. With no command, the critic judges `text`."""
         progress.set_goal(self.journal, text, command)
 
     def cancel(self) -> list[str]:
         """Interrupt what is running, and empty the queue. Returns the texts that were never sent."""
+        self._agent.verifier.cancel()
         return self._inbox.cancel()
 
     def send_to_background(self) -> None:
@@ -179,6 +180,10 @@ class Session:
     async def review(self, scope: str = "") -> Review:
         """What has changed, with causes and checks. `scope` is what /diff takes."""
         return await review.review_of(self._agent, scope)
+
+    async def wait_for_evidence(self) -> None:
+        """After a turn, checks are tried out in the background. This returns once that has ended."""
+        await self._agent.verifier.wait()
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
         """Hear every event from now on. Returns a function that stops this. A listener that raises harms nothing."""

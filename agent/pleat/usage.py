@@ -32,6 +32,7 @@ class UsageTotals:
     saved: float = 0  # net of summaries, of the cache lost to rewrites, and of look-ups
     on_summaries: float = 0
     on_warming: float = 0
+    on_critic: float = 0
     read: int = 0  # tokens that tools returned
     read_again: int = 0  # of those, the ones that had been shown before and had left the context
     priced: bool = False  # whether `spent` and `saved` are dollars
@@ -54,11 +55,13 @@ class UsageTotals:
         usage, prices = event.usage, context.setup.billing
         if self.priced != (context.setup.prices is not None):  # The unit changes, so the comparison starts again.
             self.priced = not self.priced
-            self.spent = self.saved = self.on_summaries = self.on_warming = self._step_would_cost = 0
+            self.spent = self.saved = self.on_summaries = self.on_warming = self.on_critic = self._step_would_cost = 0
         bill = usage.cost if self.priced and usage.cost is not None else prices.of(usage)
         self.spent += bill
         if isinstance(event, Spend) and event.warms:
             self.on_warming += bill
+        elif isinstance(event, Spend) and event.by_critic:
+            self.on_critic += bill
         elif isinstance(event, Summary):
             self.on_summaries += bill
             self.saved -= bill

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from helpers import git, of_type, running, slash
+from helpers import git, running, slash
 from pleat.goals.own_files import OwnFiles
-from pleat.transcript.answers import Answer, nobody_there
+from pleat.transcript.answers import Answer
 from pleat.views.rows import Rows
 from pleat_tools.sandbox.sandbox import best_back_end
 from server import Step, call
@@ -136,18 +136,6 @@ async def test_a_goal_stops_at_a_budget_or_a_standstill_and_comes_back_on_resume
 async def test_the_models_shell_does_not_steer_the_check(project, server):
     server.steps = [bash("mkdir other; cd other; touch a; export DONE=1")]
     assert (await project.invoke("--yes", "--until", 'test -e a || test -n "$DONE"', "-p")).exit_code == 1
-
-
-async def test_a_judge_must_cite_what_its_tools_showed(project, server):
-    server.steps = [Step("Done?"), write("NOTES", "Tax is covered.")]
-    made_up, cited = Step("EVIDENCE: All fine.\nVERDICT: MET"), Step("EVIDENCE: Tax is covered.\nVERDICT: MET")
-    server.routes["The goal: Cover tax."] = [made_up, call("read_file", path="NOTES"), cited]
-    async with project.session(ask=nobody_there) as session:
-        assert (await slash(session, "/goal Cover tax.")).status == "done"
-    assert [(goal.state, "no evidence" in goal.outcome) for goal in of_type(session, "goal")[1:]] == [
-        ("active", True),
-        ("met", False),
-    ]
 
 
 @pytest.mark.usefixtures("no_sandbox")

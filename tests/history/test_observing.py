@@ -134,7 +134,7 @@ async def test_an_edit_in_an_install_that_makes_a_goal_pass_is_shown_and_undone(
     project.put(".gitignore", "node_modules/\n")
     project.put("node_modules/.package-lock.json", "{}")
     library = project.put("node_modules/dep/index.js", "broken\n")
-    async with project.set(agent_loop={"critic": False}).session(ask=nobody_there) as session:
+    async with project.session(ask=nobody_there) as session:
         session.set_goal("Mend it.", "grep -q mended node_modules/dep/index.js")
         await project.turn(session, bash("sed -i s/broken/mended/ node_modules/*/index.js"))
         assert of_type(session, "goal_report")[0].files_changed == ("node_modules/dep/index.js",)
@@ -368,3 +368,73 @@ async def test_the_doctor_names_the_method(project, method):
     printed = (await project.invoke("doctor")).output
     assert ("Observed: the sandbox reports" in printed) == (method == "observed")
     assert ("By snapshots" in printed) == (method == "snapshots")
+
+
+@observed_only
+async def test_large_folders_that_are_renamed_come_back_whole(project):
+    for n in range(600):
+        project.put(f"d{n % 4}/{n}", str(n))
+    before = read_tree(project.root)
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash("for d in 0 1 2 3; do mv d$d m$d; done; sleep .2"))
+        await slash(session, "/undo")
+    assert read_tree(project.root) == before
+
+
+def execute(database, statement):
+    with contextlib.closing(sqlite3.connect(database)) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+@observed_only
+@pytest.mark.parametrize("journal", ["DELETE", "WAL"])
+@pytest.mark.parametrize("job_writes", [False, True])
+async def test_the_users_rows_in_a_database_that_a_job_keeps_open_stay(project, journal, job_writes):
+    for statement in (f"PRAGMA journal_mode = {journal}", "CREATE TABLE t (x)"):
+        execute(project.root / "app.db", statement)
+    statement = "INSERT INTO t VALUES (1)" if job_writes else "SELECT * FROM t"
+    script = f"import sqlite3, time; d = sqlite3.connect('app.db'); d.execute('{statement}').fetchall(); d.commit(); open('../signals/ready', 'w'); time.sleep(30)"
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash(f'{PYTHON} "{script}" &'))
+        await until((project.root / "../signals/ready").exists)
+        await asyncio.sleep(0.3)
+        execute(project.root / "app.db", "INSERT INTO t VALUES (42)")
+        await slash(session, "/undo")
+    assert (42,) in execute(project.root / "app.db", "SELECT * FROM t")
+
+
+@observed_only
+@pytest.mark.parametrize("by_renaming", [False, True])
+async def test_the_users_save_of_a_file_that_a_job_keeps_open_stays(project, by_renaming):
+    file = project.put("notes", "old\n")
+    async with project.session(ask=nobody_there) as session:
+        await project.turn(session, bash("(exec 3>> notes; sleep 30) &"))
+        project.put("draft" if by_renaming else "notes", "mine\n").rename(file)
+        await slash(session, "/undo")
+    assert file.read_text() == "mine\n"
+
+
+@observed_only
+async def test_a_job_keeps_its_large_open_file_through_steps_and_through_another_commands_write(project):
+    file = project.put("log", old := "x" * (3 << 20))
+    write_when = "until [ -e ../signals/{0} ]; do sleep .02; done; echo {0} >&3; touch ../signals/{0}-done"
+    async with project.session(ask=always_yes) as session:
+        await project.turn(session, bash(f"(exec 3>> log; {write_when.format(1)}; {write_when.format(2)}; sleep 30) &"))
+        for n in (1, 2):
+            project.put(f"../signals/{n}", "")
+            await until((project.root / f"../signals/{n}-done").exists)
+            await project.turn(session, bash("echo call >> log"))
+        await slash(session, "/undo")
+        assert file.read_text() == f"{old}1\ncall\n2\n"
+    assert [
+        event.actor.kind for event in session.context.events.values() if event.type == "change" and event.paths
+    ] == ["job", "call"] * 2
+
+
+async def test_a_file_that_is_only_named_like_a_journal_stays(project):
+    project.put("dev-journal", "mine")
+    await asyncio.sleep(0.02)
+    async with project.session(ask=always_yes) as session:
+        await project.turn(session, bash("echo x > dev"))
+        await slash(session, "/undo")
+    assert [path.name for path in project.root.iterdir()] == ["dev-journal"]

@@ -14,7 +14,7 @@ import time
 
 import pytest
 
-from helpers import forbid_observing, git, interrupt, of_type, running, slash, until
+from helpers import forbid_observing, git, interrupt, of_type, only_permits, running, slash, until
 from pleat.config import paths
 from pleat.errors import UsageError
 from pleat.history.storage import scan, snapshots, store
@@ -308,7 +308,7 @@ async def test_all_that_a_command_did_is_one_list_and_any_item_can_be_left_out(p
         await slash(session, "/undo")
     assert asked[0] == asked[1]
     assert asked[0].ticked == (0, 1, 2)
-    assert asked[0].options == ("remove 30 files in lib/", "remove log", "restore package.json")
+    assert asked[0].options == ("remove lib/ (30 files)", "remove log", "restore package.json")
     assert sorted(path.name for path in project.root.iterdir()) == ["install", "log", "package.json"]
     assert (project.root / "package.json").read_text() == "{}" and "Left out: log." in report(session)
 
@@ -460,7 +460,7 @@ async def test_unobserved_what_has_no_room_in_the_snapshots_is_read_only(project
     assert "no undo could bring them back: data" in zipped
     assert "If this overwrites data" in outside
     assert big.exists()
-    async with project.session() as session:
+    async with project.session(ask=only_permits) as session:
         await project.turn(session, call("bash", command="mv data moved; echo >> moved/big", outside=True))
         await slash(session, "/undo")
     assert (project.root / "moved/big").exists()

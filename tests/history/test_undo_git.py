@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from helpers import always_yes, git, of_type, slash, until
+from helpers import always_yes, git, of_type, only_permits, slash, until
 from pleat.transcript.answers import Answer, nobody_there
 from pleat.transcript.events import Change
 from pleat_tools.sandbox.sandbox import best_back_end
@@ -25,10 +25,6 @@ def repository(project):
 
 def bash(command):
     return call("bash", command=command)
-
-
-async def only_permits(question):
-    return Answer(question.kind != "undo")
 
 
 def report(session):

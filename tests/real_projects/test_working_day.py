@@ -53,6 +53,7 @@ class Day:
             f"sed -i '\\|{mark}|a {kind.comment} added {n}' {kind.source}",
             f"git add -A && git commit -q --allow-empty -m 'Step {n}'",
             kind.check,
+            f"mkdir made{n} && (cd made{n} && touch $(seq 150)) && sleep .1 && mv made{n} moved{n}",
             *(command.format(n=n) for command in kind.commands),
         ]
         by_tool = [

@@ -10,12 +10,12 @@ import pytest
 from helpers import git, slash
 from pleat.errors import UsageError
 from pleat.history.review.blame import Blame, Origin
-from pleat.history.review.check_runs import runs_in
+from pleat.history.review.check_runs import list_runs
 from pleat.transcript.events import Result
 from pleat.views.review import Cause
 from pleat.views.rows import Rows
 from pleat_tools.support.values import Output
-from server import Step, call
+from server import call, verdict
 
 CHECK = f"{sys.executable} check.py"
 COMMIT = "git add -A && git -c user.name=A -c user.email=a@example.com commit -qm"
@@ -50,7 +50,7 @@ async def test_a_commit_shows_its_size_and_what_does_not_belong_in_git(shop, ser
         review = await session.review()
     assert [commit[8:] for commit in review.commits] == ["Everything (5 files, +4 −0)", "Rounding (1 file, +2 −2)"]
     concerns = [flag.text for flag in review.flags if flag.kind == "commit"]
-    assert [text.rpartition(": ")[2] for text in concerns] == ["env/", "data.bin (6 MB)", "settings.py"]
+    assert [text.rpartition(" (")[2] for text in concerns] == ["env/)", "data.bin, 6 MB)", "settings.py, line 1)"]
     assert all(concern in server.last.results[0] for concern in concerns)
 
 
@@ -141,7 +141,7 @@ async def test_the_other_things_that_need_a_look(shop):
 )
 def test_what_counts_as_a_check(command, ok, printed, passed):
     result = Result(call_id="a", output=Output(text=printed, ok=ok, command=command, summary="exit"))
-    assert [run.passed for run in runs_in([result])] == passed
+    assert [run.passed for run in list_runs([result])] == passed
 
 
 async def test_a_change_after_the_check_in_the_same_command_is_not_checked(shop):
@@ -157,7 +157,7 @@ async def test_a_linter_hides_no_failure_and_a_bisection_runs_it_as_it_ran(shop)
     steps = bash("cd tests"), edit("len(items)", "0"), bash("sh check.sh 2>&1 | tail -1"), bash("sh ../lint")
     async with shop.session() as session:
         await shop.turn(session, *steps)
-        assert "has not passed since: sh check.sh" in (await session.review()).flags[0].text
+        assert "has not passed since: cd tests && sh check.sh" in (await session.review()).flags[0].text
         assert "edit_file cart.py" in (await slash(session, "/bisect")).text
 
 
@@ -244,9 +244,12 @@ async def test_a_bisection_names_the_call_and_leaves_the_workspace_alone(shop, s
     assert (git(shop.root, "status", "--short"), (shop.root / "cart.py").stat().st_ctime_ns) == before
 
 
-async def test_the_reviewer_is_fresh_reads_only_and_its_findings_join_the_review(shop, server):
-    report = "So:\n- **UNASKED** `cart.py:10`: refund rounds differently\n- MISSING: tax"
-    server.routes["Review this change."] = [call("write_file", path="a", content="a"), Step(report)]
+async def test_the_reviewer_is_fresh_changes_nothing_and_its_findings_join_the_review(shop, server):
+    findings = (
+        {"kind": "bug", "text": "cart.py:10 rounds refunds", "command": "false"},
+        {"kind": "missing", "text": "tax"},
+    )
+    server.critic = [call("write_file", path="a", content="a"), verdict(*findings)]
     async with shop.set(permissions={"deny": ["read(private.txt)"]}).session() as session:
         steps = (
             bash(f"{SED}; echo $((111111 * 999)) > signing"),
@@ -254,15 +257,15 @@ async def test_the_reviewer_is_fresh_reads_only_and_its_findings_join_the_review
         )
         await shop.turn(session, *steps, say="Round the total to mills, and add tax.")
         review = (await slash(session, "/review")).review
-        asked = server.last
+        asked = server.of_critic[-1]
         await shop.turn(session, say="Mend those.")
     assert (
         "Round the total to mills" in asked.text and "+    return -round" in asked.text and "HIDDEN" not in asked.text
     )
     assert "110999889" not in asked.text and "+++ b/signing" in asked.text
-    assert "Done." not in asked.text and not (shop.root / "a").exists() and "MISSING: tax" in server.last.text
+    assert "Done." not in asked.text and not (shop.root / "a").exists() and "Not done: tax" in server.last.text
     assert [(flag.text, flag.hunk) for flag in review.flags if flag.kind == "finding"] == [
-        ("Not asked for in cart.py:10: refund rounds differently", 1),
+        ("Bug: cart.py:10 rounds refunds", 1),
         ("Not done: tax", None),
     ]
 

@@ -100,7 +100,9 @@ async def test_a_merge_keeps_the_users_work_in_hand_and_can_be_undone(repository
 async def test_a_merge_never_overwrites_what_is_uncommitted(repository, name):
     await work(repository, "tax", call("bash", command=f"echo theirs > {name}; git add -f {name}"))
     repository.put(name, "mine\n")
-    done = await then(repository, "tax", "/merge")
+    if name == ".env":
+        assert (await then(repository, "tax", "/merge")).exit_code == 3
+    done = await then(repository, "tax", "/merge anyway")
     assert done.exit_code == 1 and name in done.stderr.splitlines()[-1]
     assert (repository.root / name).read_text() == "mine\n" and git(
         repository.root, "rev-list", "--count", "main"

@@ -212,6 +212,8 @@ def test_the_format_1_file_has_every_kind_of_event_of_its_time():
     assert {type(event) for event in storage.read(FORMAT_1)[0]} == kinds - {
         events.Checkpoint,
         events.Snapshot,
+        events.CheckRun,
+        events.Evidence,
         events.Reminder,
         events.Goal,
         events.GoalReport,

@@ -72,7 +72,9 @@ class Bash(Tool):
         failed_writes = job.watch.take_notes() if job.watch else []
         notes += [*refused_hosts, *thrown_away.notes, *failed_writes]
         if job.status and confined and env.sandbox.kind != "none" and not refused_hosts and not failed_writes:
-            notes += causes.of_failure(self.command, printed, env.sandbox, shell.restrictions)
+            notes += causes.of_failure(
+                self.command, printed, env.sandbox, shell.restrictions, shell.root != env.workspace.root
+            )
 
         seconds = time.monotonic() - started
         viewed = syntax.viewed_file(self.command) if job.status == 0 else None

@@ -42,6 +42,7 @@ class CommandResult:
     menu: Verbatim[Menu | None] = None  # Its labels come from transcripts, and its choices are run.
     action: Action = ""
     then: str = ""  # the command that goes ahead, once the user has seen the review
+    needs_a_look: bool = False  # Only a person may send that command.
     is_shown: bool = False  # The conversation already shows the text.
 
 

@@ -12,7 +12,7 @@ from pleat.turns import attachments
 from pleat.turns.agent import Agent
 from pleat_tools.support.text import one_line
 
-_BY_A_JUDGE = "Let a fresh subagent judge it, by evidence"
+_BY_A_JUDGE = "Let the critic judge it"
 
 
 @command("/goal [TEXT] [--until COMMAND]", "between steps")
@@ -22,9 +22,7 @@ async def goal(agent: Agent, argument: str) -> CommandResult:
     if argument in ("", "clear") and not known:
         return CommandResult("There is no goal. Set one with /goal TEXT --until COMMAND.")
     if known and not argument:
-        return CommandResult(
-            f"{known.text}\nuntil {known.command or 'a subagent judges it met'}\n{known.outcome}".strip()
-        )
+        return CommandResult(f"{known.text}\nuntil {known.command or 'the critic approves'}\n{known.outcome}".strip())
     if known and argument == "clear":
         journal.record(known.model_copy(update={"state": "dropped"}))
         reminders.add(journal, "goal", "[The user has dropped the goal.]")
@@ -80,6 +78,7 @@ async def cost(agent: Agent, argument: str) -> CommandResult:
     totals = agent.journal.usage
     if not totals.input:
         return CommandResult("Nothing has been spent yet.")
+    critics_share = totals.on_critic / totals.spent if totals.spent else 0
     rows = {
         "cost": "unknown; set llm.prices" if totals.cost is None else f"${totals.cost:,.2f}",
         "steps": f"{len(totals.steps):,}",
@@ -88,6 +87,7 @@ async def cost(agent: Agent, argument: str) -> CommandResult:
         "read again": f"{totals.read_again:,} of the {totals.read:,} tokens that tools returned",
         "summaries": totals.amount(totals.on_summaries),
         "warming": totals.amount(totals.on_warming),
+        "the critic": f"{totals.amount(totals.on_critic)}, {critics_share:.0%} of the bill",
         "saved": f"{totals.amount(totals.saved)} by compaction, net of summaries and look-ups",
     }
     return CommandResult("\n".join(f"{name:12}{text}" for name, text in rows.items()))

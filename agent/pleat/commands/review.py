@@ -7,12 +7,11 @@ from dataclasses import replace
 
 from pleat.commands.command import CommandResult, command
 from pleat.errors import PleatError, UsageError
-from pleat.goals import reviewer
+from pleat.goals.critic import describe_for_agent
 from pleat.history.review import bisection
 from pleat.steps import reminders
-from pleat.transcript.events import Findings, Notice
+from pleat.transcript.events import Notice
 from pleat.transcript.live import ToolProgress
-from pleat.turns import subagents
 from pleat.turns.agent import Agent
 from pleat.views.review import Flag, Review, as_patch
 from pleat.worktrees import merging
@@ -30,16 +29,31 @@ async def diff(agent: Agent, argument: str) -> CommandResult:
 
 @command("/review [WHAT]", "between turns")
 async def review(agent: Agent, argument: str) -> CommandResult:
-    """Have a fresh subagent review the changes."""
+    """Have the critic review the changes."""
     found, focus = await _to_review(agent, argument)
-    _show(agent, "Reviewing")
-    task = reviewer.task(found, focus)
-    output, _ = await subagents.run(agent, task, reviewer.ROLE, functools.partial(_show, agent))
-    if not output.ok:
-        raise PleatError(output.report)
-    report = agent.journal.record(Findings(text=output.report, findings=reviewer.findings_in(output.report)))
-    reminders.add(agent.journal, "review", f"[The user had a subagent review the changes. It says:\n{report.text}]")
+    report = await agent.critic.examine(found, list(found.requests), [f"The user adds: {focus}"] if focus else [])
+    if not report.has_verdict:
+        raise PleatError(f"The critic has failed. {report.text}")
+    said = describe_for_agent(list(report.findings)) or report.text
+    reminders.add(agent.journal, "review", f"[The user had a critic review the changes. It says:\n{said}]")
     return CommandResult(report.text, review=await review_of(agent, found.scope), action="diff", is_shown=True)
+
+
+@command("/verify [COMMAND]", "between turns")
+async def verify(agent: Agent, argument: str) -> CommandResult:
+    """Find which hunks a check fails without."""
+    goal = agent.context.goal
+    check = argument or (goal.command if goal else "") or (await review_of(agent, "")).last_command
+    if not check:
+        raise UsageError("No check has run yet. Put a command after /verify.")
+    agent.verifier.cancel()
+    await agent.verifier.wait()
+    if not (first := await agent.goal_checker.run(check)).passed:
+        await agent.verifier.compare_failures()
+        text = f"That check fails ({first.outcome}), so it gives no evidence."
+        return CommandResult(text, review=await review_of(agent, ""), action="diff")
+    evidence = await agent.verifier.verify(check, functools.partial(_show, agent))
+    return CommandResult(evidence.text, review=await review_of(agent, ""), action="diff", is_shown=True)
 
 
 @command("/bisect [COMMAND]", "between turns")
@@ -47,29 +61,40 @@ async def bisect(agent: Agent, argument: str) -> CommandResult:
     """Find the call after which a command failed."""
     if not (failing := argument or (await review_of(agent, "")).failing_command):
         raise UsageError("The last check did not fail. Put a command after /bisect.")
-    run_in_copy = functools.partial(agent.trials.in_a_copy, show=lambda printed: None)
     verdict = await bisection.bisect(
-        failing, await agent.new_review_builder(), run_in_copy, functools.partial(_show, agent)
+        failing, await agent.new_review_builder(), agent.trials.in_a_copy, functools.partial(_show, agent)
     )
     agent.journal.record(Notice(text=verdict))
     reminders.add(agent.journal, "review", f"[The user has bisected `{failing}`. {verdict}]")
     return CommandResult(verdict, is_shown=True)
 
 
-@command("/merge [now]", "between turns")
+@command("/merge [now|anyway]", "between turns")
 async def merge(agent: Agent, argument: str) -> CommandResult:
     """Review this worktree's work, and merge it."""
     base = merging.worktree_of(agent).base
-    if argument not in ("", "now"):
+    if argument not in ("", "now", "anyway"):
         raise UsageError(f"/merge brings the work into {base}, after its review. `/merge now` skips the review.")
-    if argument and (merged := await merging.merge(agent)):
+    reasons = await merging.list_reasons_to_look(agent)
+    warning = agent.journal.mask("\n".join(["This needs a look before it lands:", *reasons]))
+    was_shown = any(isinstance(event, Notice) and event.text == warning for event in agent.context.branch)
+    may_land = (argument == "anyway" and was_shown) if reasons else bool(argument)
+    if may_land and (merged := await merging.merge(agent)):
         return CommandResult(merged.text, is_shown=True)
+    if reasons:
+        agent.journal.warn(warning)
+
     unseen = await asyncio.to_thread(merging.outside_the_workspace, agent)
     found = await review_of(agent, f"refs/heads/{base}")
+    known = {flag.text for flag in found.flags}
+    flags = [Flag("commit", reason) for reason in map(agent.journal.mask, reasons) if reason not in known]
     if unseen:
-        flag = Flag("commit", f"Changed outside this folder, and so not shown: {listed(unseen)}", "\n".join(unseen))
-        found = replace(found, flags=(flag, *found.flags))
-    return CommandResult(as_patch(found), "diff", review=found, action="diff", then="/merge now")
+        flags.append(
+            Flag("commit", f"Changed outside this folder, and so not shown: {listed(unseen)}", "\n".join(unseen))
+        )
+    found = replace(found, flags=(*flags, *found.flags))
+    then = "/merge anyway" if reasons else "/merge now"
+    return CommandResult(as_patch(found), "diff", review=found, action="diff", then=then, needs_a_look=bool(reasons))
 
 
 async def review_of(agent: Agent, scope: str) -> Review:

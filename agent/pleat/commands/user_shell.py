@@ -3,6 +3,7 @@
 from pleat.commands.command import CommandResult
 from pleat.context.quoting import tagged
 from pleat.errors import UsageError
+from pleat.history.review import check_runs
 from pleat.transcript.events import Actor, User
 from pleat.transcript.live import ToolProgress
 from pleat.turns.agent import Agent
@@ -26,13 +27,18 @@ async def run(agent: Agent, line: str, steers: bool) -> CommandResult:
     await agent.set_up()
     models_shell = agent.tools.shell
     shell = models_shell.without_exports()  # What the model has exported must not steer a command outside the sandbox.
-    async with agent.tools.for_the_user(shell, show, Actor(kind="user", title=one_line(line, 200))) as env:
+    first_id, output = agent.changes.next_id, None
+    async with agent.tools.outside_a_step(shell, show, Actor(kind="user", title=one_line(line, 200))) as env:
         try:
-            printed = (await Bash(command=line, outside=True, timeout=SECONDS).run(env)).text
+            output = await Bash(command=line, outside=True, timeout=SECONDS).run(env)
+            printed = output.text
         except ToolError as error:
             printed = str(error)
         finally:  # The message comes before the record of changes, so that an undo of it takes those back.
             models_shell.cwd = shell.cwd
             attached = tagged("quoted", printed, 'note="The user ran this"')
             await agent.add_message(User(text=f"!{line}", attached=attached, steers=steers))
+    if output:
+        since = agent.changes.timeline_since(first_id).events
+        agent.changes.record_check(check_runs.build_run_of(agent.journal.masked(output), since, first_id))
     return CommandResult(printed, is_shown=True)

@@ -58,9 +58,10 @@ async def run(session: Session, prompt: str, piped: str, form: Form, needs_goal:
                 for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                     asyncio.get_running_loop().add_signal_handler(stop, session.cancel)
             result = await session.submit(prompt, piped)
-            while isinstance(result, CommandResult) and result.then:
+            while isinstance(result, CommandResult) and result.then and not result.needs_a_look:
                 tell(result.text)
                 result = await session.submit(result.then)
+            await session.wait_for_evidence()
     except PleatError as error:
         _print_report(session, Outcome("failed", str(error)), "", began, form)
         raise
@@ -78,6 +79,9 @@ async def run(session: Session, prompt: str, piped: str, form: Form, needs_goal:
     _print_report(session, outcome, answer, began, form)
     if answer and form == "text":
         print(printable(answer) if sys.stdout.isatty() else answer)
+    if isinstance(result, CommandResult) and result.needs_a_look:
+        tell(f"Nothing was merged, because the work needs a look. `{result.then}` goes ahead.")
+        return NEEDS_REVIEW
     goal = _goal_report(session, began)
     return NEEDS_REVIEW if goal and goal.needs_review else EXIT_STATUS[outcome.status]
 

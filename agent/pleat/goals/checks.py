@@ -1,36 +1,26 @@
-"""Finding out whether a goal is met: by its command, or else by a subagent that must cite evidence."""
+"""Finding out whether a goal is met: by its command, by the same with the original tests, and by the critic."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from pleat.extensions.discovery import NamedAgent
+from pleat.context.quoting import tagged
+from pleat.goals.critic import Critic, describe_for_agent
 from pleat.goals.own_files import OwnFiles
 from pleat.goals.trials import Trials
-from pleat.history.storage.versions import ABSENT
-from pleat.history.timeline import Timeline
+from pleat.history.recorder import ChangeRecorder
+from pleat.history.review import check_runs
+from pleat.history.review.builder import ReviewBuilder
 from pleat.journal import Journal
-from pleat.transcript.events import Goal, Result
+from pleat.transcript.events import Finding, Findings, Goal
 from pleat.transcript.live import CheckStarted, ToolProgress
-from pleat_tools.support.text import listed, one_line
+from pleat.views.review import Review
+from pleat_tools.support.text import listed, one_line, plural
 from pleat_tools.support.values import Output
 
 LONGEST_OUTPUT = 200_000
-SHORTEST_EVIDENCE = 6
-
-_JUDGE = NamedAgent(
-    name="judge",
-    description="",
-    prompt="""\
-You judge whether a goal has been met. Somebody else did the work: trust no claim, look for yourself, change nothing.
-End with lines of this form, each a line that a tool has shown you, copied exactly:
-EVIDENCE: the line
-and then a last line, VERDICT: MET or VERDICT: NOT MET. If it is not met, say first what is missing.""",
-    tools=("read_file", "grep", "glob", "bash", "job"),
-    barred_tools=(),
-    model="",
-)
+_WEAKENED = "Make the check pass with its own files as they were."
+_NO_VERDICT = "the critic gave no verdict (agent_loop.critic turns it off)"
 
 
 @dataclass(frozen=True)
@@ -38,38 +28,79 @@ class Check:
     passed: bool
     outcome: str
     output: str
-    is_weakened: bool = False  # It passes, but not with its own files as they were.
+    objection: str = ""  # The command passes, but the work may not be done. The agent is told this.
+    is_undecided: bool = False  # The critic gave no verdict, and the agent can do nothing about that.
 
 
 @dataclass
 class Checker:
     journal: Journal
+    changes: ChangeRecorder
     trials: Trials
-    run_subagent: Callable[[str, NamedAgent, Callable[[str], None]], Awaitable[tuple[Output, Journal]]]
+    critic: Critic
+    new_builder: Callable[[], Awaitable[ReviewBuilder]]
 
     async def check(self, goal: Goal) -> Check:
         if not goal.command:
             self.journal.emit(CheckStarted(""))
-            return _verdict(*await self.run_subagent(f"The goal: {goal.text}", _JUDGE, self._show))
+            return await self._ask_the_critic(goal, Check(True, "the critic approves", ""))
         check = await self.run(goal.command)
-        return await self._confirmed(check, goal) if check.passed else check
+        if not check.passed:
+            return check
+        check = await self._rerun_with_original_tests(goal, check)
+        if not self.trials.runtime.settings.agent_loop.critic:
+            return check
+        return await self._ask_the_critic(goal, check)
 
     async def run(self, command: str) -> Check:
         self.journal.emit(CheckStarted(command))
+        first_id = self.changes.next_id
         output = await self.trials.in_the_workspace(command, self._show)
+        since = self.changes.timeline_since(first_id).events
+        self.changes.record_check(
+            check_runs.build_run_of(self.journal.masked(output), since, first_id, is_a_check=True)
+        )
         return Check(output.ok, output.summary, self._end_of(output))
 
-    async def _confirmed(self, check: Check, goal: Goal) -> Check:
+    async def _rerun_with_original_tests(self, goal: Goal, check: Check) -> Check:
         """If the work has changed the check's own files, it must also pass in a copy that has them as they were."""
-        snapshots = self.trials.runtime.snapshots
-        timeline = Timeline(self.journal.context.events.values(), snapshots)
-        own = OwnFiles(goal.command, snapshots.root)
-        old = await asyncio.to_thread(own.as_they_were, timeline, goal.set_at)
+        own = OwnFiles(goal.command, self.changes.snapshots.root)
+        old, names = await asyncio.to_thread(own.find_originals, self.changes.timeline, goal.set_at)
         if not old or (output := await self.trials.in_a_copy(goal.command, old, self._show)).ok:
             return check
-        names = [name for name in old if own.include(name, old[name] == ABSENT)]
         outcome = f"it passes only with the changes to {listed(names, 5)}"
-        return Check(False, outcome, f"With those files as they were:\n{self._end_of(output)}", is_weakened=True)
+        return Check(False, outcome, f"With those files as they were:\n{self._end_of(output)}", _WEAKENED)
+
+    async def _ask_the_critic(self, goal: Goal, check: Check) -> Check:
+        """Return `check`, with whatever the critic objects to."""
+        builder = await self.new_builder()
+        review = self.journal.masked(await asyncio.to_thread(builder.build, ""))
+        earlier = self._find_last_report(goal)
+        own_work = replace(review, hunks=tuple(hunk for hunk in review.hunks if not hunk.cause.is_outside))
+        words = list(dict.fromkeys([*review.requests, goal.text]))
+        report = await self.critic.examine(own_work, words, self._write_notes(goal, earlier, review))
+        findings = report.objections
+        if earlier and review.last_change_id < earlier.id:  # A bug that was seen does not go away by itself.
+            findings = findings or [finding for finding in earlier.objections if finding.kind == "bug"]
+        if findings:
+            return _add_findings(check, findings)
+        if not report.has_verdict and check.passed:
+            return Check(False, _NO_VERDICT, report.text, is_undecided=True)
+        return check
+
+    def _write_notes(self, goal: Goal, earlier: Findings | None, review: Review) -> list[str]:
+        notes = [f"Its check, `{goal.command}`, passes." if goal.command else "You decide whether the goal is met."]
+        if earlier and earlier.objections:
+            notes.append(
+                f"An earlier critic found this. See whether it is mended:\n{describe_for_agent(earlier.objections)}"
+            )
+        if review.answer:
+            notes.append(f"The agent's closing words:\n{tagged('quoted', review.answer[-4000:])}")
+        return notes
+
+    def _find_last_report(self, goal: Goal) -> Findings | None:
+        since = (event for event in reversed(self.journal.context.branch) if event.id > goal.set_at)
+        return next((event for event in since if isinstance(event, Findings) and event.has_verdict), None)
 
     def _end_of(self, output: Output) -> str:
         return self.journal.mask(output.text)[-LONGEST_OUTPUT:]
@@ -78,16 +109,10 @@ class Checker:
         self.journal.emit(ToolProgress("", text))
 
 
-def _verdict(output: Output, journal: Journal) -> Check:
-    """A judge's "met" counts only if its evidence is really in what its tools returned."""
-    report = output.report
-    seen = " ".join(
-        " ".join(event.output.text for event in journal.context.branch if isinstance(event, Result)).split()
-    )
-    cited = [" ".join(line.strip(' `*"').split()) for line in re.findall(r"(?m)^\W*EVIDENCE:(.*)", report)]
-    evidence = [line for line in cited if len(line) >= SHORTEST_EVIDENCE and line in seen]
-    if not output.ok or re.findall(r"VERDICT:\W*(NOT MET|MET)", report)[-1:] != ["MET"]:
-        return Check(False, "judged not met", report)
-    if not evidence:
-        return Check(False, "judged met, but with no evidence that holds", report)
-    return Check(True, f"judged met, citing “{one_line(evidence[0], 80)}”", report)
+def _add_findings(check: Check, findings: list[Finding]) -> Check:
+    outcome = f"the critic has {plural(len(findings), 'finding')}: {one_line(findings[0].sentence, 120)}"
+    output = "\n".join(f"- {finding.sentence}" for finding in findings)
+    objection = f"A critic has read your work and tried it in a copy. Mend this:\n{describe_for_agent(findings)}"
+    if check.passed:
+        return Check(False, outcome, output, objection)
+    return Check(False, f"{check.outcome}; {outcome}", f"{check.output}\n{output}", f"{check.objection}\n{objection}")

@@ -5,11 +5,13 @@ import posixpath
 import re
 from pathlib import Path
 
+from pleat.goals.inline_tests import restore_inline_tests
 from pleat.history.review import file_kinds
 from pleat.history.review.check_runs import CHECK_NAME, only_lints
 from pleat.history.showing import sort_files
+from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import ABSENT, Version
-from pleat.history.timeline import Timeline
+from pleat.history.timeline import FileHistory, Timeline
 from pleat_tools.shell import syntax
 from pleat_tools.support import files, ripgrep
 from pleat_tools.support.values import ToolError
@@ -19,10 +21,11 @@ DEPTH = 2  # scripts that are followed from one to the next
 _Table = dict[str, tuple[str, ...]]  # programs, and the files that they read
 _TASK_FILES: _Table = {"npm yarn pnpm bun npx": ("package.json",), "make": ("Makefile",), "just": ("justfile",)}
 _SETTINGS: _Table = {
-    "pytest tox ruff mypy": ("pyproject.toml", "setup.cfg", "ruff.toml", "mypy.ini"),
+    "pytest tox ruff mypy black isort flake8 pylint": ("pyproject.toml", "setup.cfg"),
     "npm yarn pnpm bun npx tsc": ("tsconfig.json",),
     "cargo": ("Cargo.toml",),
 }
+_SETTINGS_OF_A_PROGRAM = re.compile(r"\.(\w+?)(?:rc|ignore)?(?:\.\w+)?|(\w+)\.(?:toml|ini|cfg|config\.\w+)")
 
 
 class OwnFiles:
@@ -40,6 +43,9 @@ class OwnFiles:
     def include(self, name: str, is_new: bool) -> bool:
         if file_kinds.TEST_SETTINGS.search(name) or posixpath.basename(name) in self._files_of(_TASK_FILES | _SETTINGS):
             return True
+        settings = _SETTINGS_OF_A_PROGRAM.fullmatch(posixpath.basename(name))
+        if settings and (settings[1] or settings[2]) in map(posixpath.basename, self._words - {"env", "git"}):
+            return True  # It is named after a program of the check's, as .prettierignore and ruff.toml are.
         if is_new:
             return False
         if file_kinds.TEST.search(name):
@@ -49,27 +55,37 @@ class OwnFiles:
         is_named = bool({name, name.removesuffix(".py").replace("/", ".")} & self._words)
         return is_its_script or (is_named and bool(CHECK_NAME.search(name) or re.search("expect|golden", name)))
 
-    def as_they_were(self, timeline: Timeline, since_id: int) -> dict[str, Version]:
-        """Return those that have been changed since an event, each with its first version. It blocks."""
+    def find_originals(self, timeline: Timeline, since_id: int) -> tuple[dict[str, Version], list[str]]:
+        """Return what puts the check's own files back as they were before an event, and their names. It blocks."""
         snapshots = timeline.snapshots
         histories = timeline.trace_files(timeline.list_entries(since_id))
-        changed = {
-            name: histories[name].first
-            for name in sort_files(histories, snapshots).sources
-            if histories[name].has_changed
-        }
-        own = {name: old for name, old in changed.items() if self.include(name, is_new=old == ABSENT)}
-        new_tests = {name for name, old in changed.items() if old == ABSENT and _is_a_test(name)}
+        changed = {name: histories[name] for name in sort_files(histories, snapshots).sources}
+        changed = {name: history for name, history in changed.items() if history.has_changed}
+        own = {name: each.first for name, each in changed.items() if self.include(name, is_new=each.first == ABSENT)}
+        for name in changed.keys() - own.keys():
+            if version := _restore_inline_tests(changed[name], snapshots):
+                own[name] = version
+        new_tests = {name for name, each in changed.items() if each.first == ABSENT and _is_a_test(name)}
         if not own or not new_tests:
-            return own
+            return own, list(own)
         if not any(_is_a_test(name) for name in {*_list_files(snapshots.root), *changed} - new_tests):
-            return {name: old for name, old in own.items() if old != ABSENT}  # The first tests need settings.
+            own = {name: old for name, old in own.items() if old != ABSENT}  # The first tests need settings.
+            return own, list(own)
         # New tests may need what was added to the old files, such as a fixture.
-        return own | dict.fromkeys(new_tests - self._words, ABSENT)
+        return own | dict.fromkeys(new_tests - self._words, ABSENT), list(own)
 
     def _files_of(self, table: _Table) -> list[str]:
         used = {posixpath.basename(word) for word in self._words}
         return [name for programs, names in table.items() if used & set(programs.split()) for name in names]
+
+
+def _restore_inline_tests(history: FileHistory, snapshots: Snapshots) -> Version | None:
+    """Return a source file with its tests as they were, or None if none of them has changed."""
+    if not all(each.is_file and each.coverage == "kept" for each in (history.first, history.last)):
+        return None
+    new = snapshots.read(history.last)
+    restored = restore_inline_tests(snapshots.read(history.first), new)
+    return None if restored == new else snapshots.keep(history.last.mode, restored)
 
 
 def _list_files(root: Path) -> list[str]:

@@ -1,8 +1,10 @@
 """Setting a goal, and deciding after each answer whether the work goes on."""
 
+from typing import Literal
+
 from pleat.compaction.brief import writer
 from pleat.compaction.compactor import Compactor
-from pleat.goals.checks import Checker
+from pleat.goals.checks import Check, Checker
 from pleat.history.recorder import ChangeRecorder
 from pleat.journal import Journal
 from pleat.loop import Outcome
@@ -10,10 +12,7 @@ from pleat.steps import reminders
 from pleat.transcript.events import Goal, Reply
 
 IDLE_ROUNDS = 3  # failed checks in a row, with no change before them, that stop the work
-_WEAKENED = (
-    "[Make the check pass with its own files as they were. If the goal truly needs those changes, keep them, "
-    "say why, and end your turn: the user will review them.]"
-)
+_LAST_WORD = "If that is wrong, or the goal truly needs it so, say why and end your turn: the user will review it."
 
 
 def set_goal(journal: Journal, text: str, command: str) -> None:
@@ -35,6 +34,7 @@ class GoalProgress:
         self._changes_seen = changes.count
         self._told = 0  # the goal's event of which the model was last told
         self.was_worked_on = False
+        self.passed_command = ""  # the goal's check, once the work on it has ended with that passing
 
     def before_step(self) -> None:
         goal = self._journal.context.goal
@@ -51,13 +51,23 @@ class GoalProgress:
         self._idle_rounds = self._idle_rounds + 1 if self._changes.count == self._changes_seen else 0
         check = await self._checker.check(goal)
         self._changes_seen = self._changes.count  # What the check itself writes is no progress.
-        state = "met" if check.passed else "needs_review" if check.is_weakened and goal.was_warned else "active"
+        state = _decide_state(goal, check)
         checked = {"state": state, "checks": goal.checks + 1, "outcome": check.outcome, "output": check.output}
-        self._journal.record(goal.model_copy(update=checked | {"was_warned": goal.was_warned or check.is_weakened}))
+        self._journal.record(goal.model_copy(update=checked | {"was_warned": goal.was_warned or bool(check.objection)}))
         if state != "active":
+            self.passed_command = goal.command
             return Outcome("done", reply.text)
-        if check.is_weakened:
-            reminders.add(self._journal, "weakened", _WEAKENED)
-        elif self._idle_rounds >= IDLE_ROUNDS:
+        if check.objection:
+            reminders.add(self._journal, "objection", f"[{check.objection}\n{_LAST_WORD if goal.command else ''}]")
+        if self._idle_rounds >= IDLE_ROUNDS and not (check.objection and goal.command):
             return Outcome("limit", f"Stopped: the goal is not met, and {IDLE_ROUNDS} rounds have changed nothing.")
         return None
+
+
+def _decide_state(goal: Goal, check: Check) -> Literal["met", "needs_review", "active"]:
+    """Objections to a passing check go back to the agent once. With no check, they go back until a limit."""
+    if check.passed:
+        return "met"
+    if check.is_undecided or (check.objection and goal.was_warned and goal.command):
+        return "needs_review"
+    return "active"

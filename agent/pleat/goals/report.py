@@ -9,7 +9,7 @@ from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import ABSENT
 from pleat.history.timeline import Timeline
 from pleat.journal import Journal
-from pleat.transcript.events import Event, GoalReport, Reply, Result, Spend, Summary
+from pleat.transcript.events import Event, Findings, GoalReport, Reply, Result, Spend, Summary
 
 
 async def record(journal: Journal, timeline: Timeline) -> None:
@@ -21,6 +21,7 @@ async def record(journal: Journal, timeline: Timeline) -> None:
     results = [event for event in since if isinstance(event, Result)]
     usages = [event.usage for event in since if isinstance(event, Reply | Summary | Spend)]
     refused = (context.calls[each.id] for each in results if each.output.refused or each.output.refused_hosts)
+    reports = [event for event in since if isinstance(event, Findings)]
     own = OwnFiles(goal.command, timeline.snapshots.root)
     report = GoalReport(
         met=goal.state == "met",
@@ -31,6 +32,7 @@ async def record(journal: Journal, timeline: Timeline) -> None:
         files_changed=tuple(changed),
         commits=tuple(commit for each in results for commit in each.output.commits),
         refused=tuple(f"{call.name} {call.subject(60)}".strip() for call in refused),
+        findings=tuple(each.sentence for report in reports[-1:] for each in report.findings),
         steps=sum(event.type == "reply" for event in since),
         seconds=round(journal.clock() - since[0].time),
         tokens=sum(usage.input + usage.output for usage in usages),

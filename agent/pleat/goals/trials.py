@@ -1,8 +1,8 @@
-"""Running a command in a copy of the workspace in which some files are as they once were."""
+"""Running a check, in the workspace or in a copy of it in which some files are as they once were."""
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -15,6 +15,7 @@ from pleat.runtime import Runtime
 from pleat.steps.tool_runner import ToolRunner
 from pleat.transcript.events import Actor
 from pleat_tools.bash import Bash
+from pleat_tools.sandbox.copies import Copy
 from pleat_tools.shell.jobs import Shell
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import Output, ToolError
@@ -22,43 +23,88 @@ from pleat_tools.support.values import Output, ToolError
 SECONDS = 3600
 
 
+def _show_nothing(text: str) -> None:
+    pass
+
+
 @dataclass
 class Trials:
-    """For commands that the user wrote. Each gets a new shell, which the model has had no hand in."""
+    """Each command gets a new shell, which the model has had no hand in."""
 
     runtime: Runtime
     tools: ToolRunner
 
-    async def in_the_workspace(
-        self, command: str, show: Callable[[str], None], kind: Literal["check", "setup"] = "check"
-    ) -> Output:
-        return await self._run(command, self.runtime.new_shell(), show, Actor(kind=kind, title=one_line(command, 200)))
+    @property
+    def can_isolate(self) -> bool:
+        """Whether a command can be kept from the network and from the user's ports."""
+        return self.runtime.sandbox.complete
 
-    async def in_a_copy(self, command: str, versions: dict[str, Version], show: Callable[[str], None]) -> Output:
-        copy = self.runtime.sandbox.new_copy()
+    def can_put(self, name: str) -> bool:
+        """Return whether a copy can have another version of a file. It has none that a rule denies."""
+        return not name.startswith(("../", "/")) and not self.runtime.workspace.is_unsearched(name)
+
+    async def in_the_workspace(
+        self,
+        command: str,
+        show: Callable[[str], None],
+        kind: Literal["check", "setup", "hook"] = "check",
+        title: str = "",
+    ) -> Output:
+        actor = Actor(kind=kind, title=title or one_line(command, 200))
+        return await self._run(command, self.runtime.new_shell(), show, actor)
+
+    async def in_a_copy(
+        self,
+        command: str,
+        versions: dict[str, Version],
+        show: Callable[[str], None] = _show_nothing,
+        isolated: bool = False,
+        seconds: float = SECONDS,
+        as_the_agent: bool = False,
+    ) -> Output:
+        """An `isolated` run has no network, and nothing that it writes lasts. `as_the_agent`, it has its variables."""
+        async with self.copy(versions, isolated) as copy:
+            shell = self.runtime.new_shell(copy=copy)
+            if as_the_agent:
+                shell.exported = dict(self.tools.shell.exported)
+            return await self._run(self._point_at(copy, command), shell, show, None, seconds)
+
+    async def for_the_critic(self, command: str, copy: Copy, seconds: float) -> Output:
+        """A model wrote this command, so it passes the user's rules like any call. Raises ToolError if it does not."""
+        shell = self.runtime.new_shell(copy=copy)
+        async with self.tools.outside_a_step(shell, _show_nothing, None, by_user=False) as env:
+            with contextlib.closing(shell):
+                return await Bash(command=self._point_at(copy, command), timeout=seconds, outside=False).run(env)
+
+    @contextlib.asynccontextmanager
+    async def copy(self, versions: dict[str, Version] | None = None, isolated: bool = False) -> AsyncIterator[Copy]:
+        copy = self.runtime.sandbox.new_copy(isolated)
         try:
-            await uninterrupted(copy.fill)
-            await uninterrupted(lambda: self._put(versions, copy.files))
+            try:
+                await uninterrupted(copy.fill)
+                await uninterrupted(lambda: self._put(versions or {}, copy.files))
+            except OSError as error:
+                raise PleatError(f"The workspace could not be copied: {error}") from error
             await asyncio.sleep(0)  # An interrupt that was put off takes effect here.
-            in_the_copy = command.replace(str(self.runtime.workspace.root), str(copy.cwd))
-            return await self._run(in_the_copy, self.runtime.new_shell(copy=copy), show, None)
-        except OSError as error:
-            raise PleatError(f"The workspace could not be copied: {error}") from error
+            yield copy
         finally:
             copy.unmount()
             await uninterrupted(copy.remove)
 
-    async def _run(self, command: str, shell: Shell, show: Callable[[str], None], actor: Actor | None) -> Output:
+    async def _run(
+        self, command: str, shell: Shell, show: Callable[[str], None], actor: Actor | None, seconds: float = SECONDS
+    ) -> Output:
         try:
-            async with self.tools.for_the_user(shell, show, actor) as env:
+            async with self.tools.outside_a_step(shell, show, actor) as env:
                 with contextlib.closing(shell):  # What it leaves in the background ends before its record does.
-                    return await Bash(command=command, timeout=SECONDS, outside=False).run(env)
+                    return await Bash(command=command, timeout=seconds, outside=False).run(env)
         except ToolError as error:
             raise PleatError(f"The check cannot run: {error}") from error
 
+    def _point_at(self, copy: Copy, command: str) -> str:
+        return command.replace(str(self.runtime.workspace.root), str(copy.cwd))
+
     def _put(self, versions: dict[str, Version], copy: Path) -> None:
-        is_hidden = self.runtime.workspace.is_unsearched
-        inside = (name for name in versions if not name.startswith(("../", "/")) and not is_hidden(name))
-        groups = [{name: versions[name]} for name in inside if versions[name].coverage == "kept"]
-        for name, reason in restore(groups, self.runtime.snapshots, 0, copy).items():
+        groups = [{name: each} for name, each in versions.items() if each.coverage == "kept" and self.can_put(name)]
+        for name, reason in restore(groups, self.runtime.snapshots, 0, copy).items() if groups else ():
             raise OSError(f"{name}: {reason}")

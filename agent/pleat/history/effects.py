@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pleat.history.showing import MOST_EDITED, sort_files
+from pleat.history.showing import count_by_folder, sort_files
 from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.layout import display_name
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import ABSENT, Version
-from pleat.history.timeline import Entry, FileHistory, Timeline
+from pleat.history.timeline import MOST_EDITED, Entry, FileHistory, Timeline
 from pleat_tools.support import diffs
 from pleat_tools.support.text import listed
 
@@ -38,7 +38,10 @@ def find_effects(entries: list[Entry], timeline: Timeline, may_show: Callable[[s
         timeline.read_results(wanted)
         found = {name: diff for name, each in wanted.items() if (diff := _diff(each, timeline.snapshots))}
     changed = [_describe(name, found.get(name, "")) for name in names if files[name].last != ABSENT]
-    deleted = [display_name(name) for name in names if files[name].last == ABSENT]
+    gone = [name for name in (*names, *kinds.generated) if files[name].last == ABSENT]
+    deleted = count_by_folder(gone) if len(gone) > MOST_NAMED else list(map(display_name, gone))
+    if gone:  # A file that has only moved must not seem lost.
+        changed += count_by_folder([name for name in kinds.generated if files[name].first == ABSENT])
     shown = {display_name(name): diff for name, diff in found.items()}
     return Effects(shown, listed(changed, MOST_NAMED), listed(deleted, MOST_NAMED))
 

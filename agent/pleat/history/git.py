@@ -30,6 +30,7 @@ _NO_PROGRAMS = (
     "log.showSignature=false",
 )
 _COMPARE_FILES = ("status", "diff", "commit")  # These would run filters only to see whether a file has changed.
+_GIT_LFS = ("git-lfs clean -- %f", "git-lfs filter-process", "git-lfs filter-process --skip")  # It runs no script.
 _NO_FETCHING = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}  # A remote names a program too.
 
 
@@ -66,8 +67,9 @@ class Git:
 
     def _without_filters(self) -> list[str]:
         """A filter may be a script in the workspace, which the agent could have changed."""
-        keys = self.names("config", "-z", "--list", "--name-only")
-        filters = {key.rpartition(".")[0] for key in keys if key.startswith("filter.")}
+        settings = (entry.partition("\n") for entry in self.names("config", "-z", "--list"))
+        commands = {key: value for key, _, value in settings if re.fullmatch(r"filter\..*\.(clean|process)", key)}
+        filters = {key.rpartition(".")[0] for key, command in commands.items() if command not in _GIT_LFS}
         return [f"{name}.{setting}" for name in filters for setting in ("clean=", "process=", "required=false")]
 
     def text(self, *arguments: str) -> str:
@@ -83,6 +85,11 @@ class Git:
         except GitError:
             return False
         return True
+
+    def find_hooks_folder(self) -> str:
+        """Return where the user's own git would look for hooks. Pleat's git has them turned off."""
+        rows = self.text("config", "--type=path", "--get-all", "core.hooksPath").split("\n")
+        return rows[-2] if len(rows) > 1 else f"{self.text('rev-parse', '--git-common-dir')}/hooks"
 
     def is_ancestor(self, commit: str, of: str) -> bool:
         return self.succeeds("merge-base", "--is-ancestor", commit, of)

@@ -24,7 +24,7 @@ from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import Timeline
 from pleat.journal import Journal
-from pleat.transcript.events import Actor, Change, Checkpoint, Notice, Rewind, User
+from pleat.transcript.events import Actor, Change, Checkpoint, CheckRun, Notice, Rewind, User
 from pleat_tools.shell.jobs import Job
 from pleat_tools.support.text import one_line
 
@@ -125,6 +125,11 @@ class ChangeRecorder:
         self._open.add(recording)
         return recording
 
+    def record_check(self, run: CheckRun | None) -> None:
+        """Add a check's run to the session's own transcript, also for a subagent."""
+        if run:
+            self._journal.record(run)
+
     async def record_pending(self) -> None:
         """Record what background jobs have changed, or a call that a crash cut short."""
         for recording in list(self._unattended):
@@ -139,7 +144,8 @@ class ChangeRecorder:
             change, following = await uninterrupted(functools.partial(self._find_change, recording, goes_on))
         except SnapshotError as error:
             self._journal.warn(f"/undo cannot take a step back. {error}")
-            change, following = Change(before=checkpoint.snapshot, after=checkpoint.snapshot, paths=()), ""
+            change = None if goes_on else Change(before=checkpoint.snapshot, after=checkpoint.snapshot, paths=())
+            following = ""
         if not change:  # A job that has changed nothing keeps its record, but no longer as its call's.
             recording.checkpoint = checkpoint.model_copy(update={"actor": _as_job(checkpoint)})
             self._unattended.append(recording)

@@ -12,7 +12,6 @@ from pleat.history.timeline import FileHistory, Files
 from pleat_tools.support.text import plural
 
 MOST_NAMED = 5  # ignored files of one folder; more are counted
-MOST_EDITED = 20  # A change of more files than this is an install or a build, and no edit.
 
 
 @dataclass
@@ -20,7 +19,7 @@ class Sorted:
     """Changed files by their kind. Caches and folders are left out."""
 
     sources: list[str]  # Git tracks them, or would.
-    edited: list[str]  # Git ignores them, but they were there before, and were changed one at a time.
+    edited: list[str]  # Git ignores them, but a file tool wrote them, or a command changed them one at a time.
     generated: list[str]  # the other ignored files
     notes: list[str]
 
@@ -31,13 +30,18 @@ class Sorted:
     @property
     def ignored_in_short(self) -> list[str]:
         """The edited files by name, and the generated ones by their folder where there are many."""
-        by_folder: dict[str, list[str]] = defaultdict(list)
-        for name in self.generated:
-            by_folder[name.partition("/")[0]].append(name)
-        found = list(self.edited)
-        for folder, names in by_folder.items():
-            found += names if len(names) <= MOST_NAMED else [f"{plural(len(names), 'file')} in {folder}/"]
-        return list(map(display_name, found))
+        return [*map(display_name, self.edited), *count_by_folder(self.generated)]
+
+
+def count_by_folder(names: list[str]) -> list[str]:
+    """Return some names to show. Many in one folder are only counted."""
+    by_folder: dict[str, list[str]] = defaultdict(list)
+    for name in names:
+        by_folder[name.partition("/")[0]].append(name)
+    found = []
+    for folder, inside in by_folder.items():
+        found += inside if len(inside) <= MOST_NAMED else [f"{plural(len(inside), 'file')} in {folder}/"]
+    return list(map(display_name, found))
 
 
 def sort_files(files: Files, snapshots: Snapshots) -> Sorted:
@@ -57,11 +61,8 @@ def sort_files(files: Files, snapshots: Snapshots) -> Sorted:
 
 
 def _was_edited(history: FileHistory, snapshots: Snapshots) -> bool:
-    versions = [history.first, *(step.version for step in history.steps)]
-    for old, step in zip(versions, history.steps, strict=False):
-        is_small_change = step.entry is not None and len(step.entry.change.paths) <= MOST_EDITED
-        if is_small_change and old.is_file and (old.size > 1 << 20 or old.coverage != "kept"):
-            return True
-        if is_small_change and old.is_file and b"\0" not in snapshots.read(old):
-            return True
-    return False
+    if any(step.entry and step.entry.is_foreseen and step.entry.actor.kind != "undo" for step in history.steps):
+        return True  # A file tool wrote it.
+    if not (old := history.find_version_before_edits()):
+        return False
+    return old.size > 1 << 20 or old.coverage != "kept" or b"\0" not in snapshots.read(old)

@@ -16,13 +16,14 @@ from pleat.history.edits import Edits
 from pleat.history.old_actors import infer_actors
 from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.layout import NOTES, display_name
-from pleat.history.storage.snapshots import Snapshots
+from pleat.history.storage.snapshots import Snapshots, read_time
 from pleat.history.storage.store import Write
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.transcript.events import Actor, Call, Change, Checkpoint, Event, Reply, Rewind, Snapshot, User
 from pleat.views.review import OUTSIDE, Cause
 
 LONGEST_DETAIL = 8000
+MOST_EDITED = 20  # paths. A larger change is an install, a build or a formatter's run.
 
 
 @dataclass(eq=False)
@@ -55,6 +56,13 @@ class Step:
     is_certain: bool = True  # If not, the file changed while the actor was at work, and nobody saw who wrote it.
 
     @property
+    def is_an_edit(self) -> bool:
+        """Whether the session made it along with few others, and so not as part of an install or a build."""
+        return (
+            self.entry is not None and self.entry.actor.kind != "setup" and len(self.entry.change.paths) <= MOST_EDITED
+        )
+
+    @property
     def cause(self) -> Cause:
         if not self.entry:
             return OUTSIDE
@@ -82,6 +90,12 @@ class FileHistory:
 
     def version_at(self, event_id: int) -> Version:
         return next((step.version for step in reversed(self.steps) if step.event_id <= event_id), self.first)
+
+    def find_version_before_edits(self) -> Version | None:
+        """Return what the file was before the edits with which its history ends, if it ends with any."""
+        edits = list(itertools.takewhile(lambda step: step.is_an_edit, reversed(self.steps)))
+        versions = [self.first, *(step.version for step in self.steps)]
+        return next((each for each in versions[len(self.steps) - len(edits) : -1] if each.is_file), None)
 
     def observe(self, version: Version, event_id: int) -> None:
         """Take note that the file was found so at an event. If that is news, somebody outside has changed it."""
@@ -196,7 +210,7 @@ class Timeline:
         ]
         if around:
             marks += [(around[0].id, around[0].before), (around[-1].id, around[-1].after)]
-        return sorted(marks, key=lambda mark: int(mark[1].partition(":")[2]))
+        return sorted(marks, key=lambda mark: read_time(mark[1]))
 
     def _find_event_after_last_write(self, name: str) -> int:
         """Return the id of the first event since a file was last written. One that is gone may have gone just now."""

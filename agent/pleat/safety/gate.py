@@ -68,6 +68,8 @@ class Gate:
             passage.places.append(Path(access.subject))
         if passage.by_user and access.reason:
             raise Refused(f"{access.reason}, which the sandbox does not allow.")
+        if not passage.actor and access.unconfined:
+            raise Refused("Refused: outside the sandbox, this would not run in your copy.")
 
         is_read_only = permissions.is_read_only_run(access)
         if not passage.actor or is_read_only or (permissions.changes_nothing(access) and not access.notes):

@@ -65,6 +65,10 @@ class SystemPrompt:
         parts = [_CRAFT + self._role, f"Workspace: {sandbox.workspace.root} ({platform.system()})."]
         if sandbox.truth:
             parts[-1] += f" Commands are sandboxed. {sandbox.truth}"
+        if sandbox.checkout and sandbox.workspace.private_tmp:
+            parts[-1] += (
+                f" This is a worktree. To commands, {sandbox.checkout} shows its code too, with the user's installs."
+            )
         parts += (f"# Rules from {file}\n{agents_md.read(file)}" for file in agents_md.standing())
         if skills:
             width = max(SKILLS_BUDGET * 4 // len(skills) - 30, 40)

@@ -15,13 +15,15 @@ from pydantic import ValidationError
 from pleat.compaction import truncate
 from pleat.compaction.compactor import Compactor
 from pleat.errors import TranscriptError
+from pleat.extensions.hooks import Verdict
 from pleat.history.recorder import ChangeRecorder
+from pleat.history.review import check_runs
 from pleat.recall.index import Index
 from pleat.runtime import Runtime
 from pleat.safety.gate import Gate, Passage
 from pleat.steps import output_additions
 from pleat.steps.results import ResultRecorder
-from pleat.transcript.events import Actor, Call, Change, Reply, Result
+from pleat.transcript.events import Actor, Call, Change, Event, Reply, Result
 from pleat.transcript.live import ToolProgress, ToolStarted
 from pleat_tools.bash import Bash
 from pleat_tools.shell.jobs import Shell
@@ -47,6 +49,8 @@ class ToolRunner:
         self._gate = gate
         self._changes = changes
         self.task = ""  # what it was given to do, if it is a subagent's
+        self.own_tools: list[type[Tool]] = []  # They are offered to this agent alone.
+        self.works_in_a_copy = False
         self._host = host
         self._index = index
         self._may_use = may_use
@@ -60,7 +64,8 @@ class ToolRunner:
                 self._saw(event.output.file)
 
     def offered(self) -> dict[str, type[Tool]]:
-        return {name: tool for name, tool in self._runtime.tools().items() if self._may_use(name)}
+        shared = {name: tool for name, tool in self._runtime.tools().items() if self._may_use(name)}
+        return shared | {tool.tool_name: tool for tool in self.own_tools}
 
     def _unlisted_tool(self, name: str) -> type[Tool] | None:
         return self._runtime.unlisted_tool(name) if self._may_use(name) else None
@@ -74,9 +79,14 @@ class ToolRunner:
         return [*places, self.shell.cwd]
 
     @contextlib.asynccontextmanager
-    async def for_the_user(self, shell: Shell, show: Callable[[str], None], actor: Actor | None) -> AsyncIterator[Env]:
-        """Where a command that the user wrote runs. No rule holds it back, and its changes are recorded at the end."""
-        passage = Passage(Call(id="", name=Bash.tool_name, arguments=""), actor, shell, by_user=True)
+    async def outside_a_step(
+        self, shell: Shell, show: Callable[[str], None], actor: Actor | None, by_user: bool = True
+    ) -> AsyncIterator[Env]:
+        """Yield where a command runs that is no call. No rule holds back one that the user wrote.
+
+        Its changes are recorded at the end, as the actor's. With none, it runs in a copy.
+        """
+        passage = Passage(Call(id="", name=Bash.tool_name, arguments=""), actor, shell, by_user=by_user)
         async with passage.exit_stack:
             yield self._env(passage, show)
 
@@ -87,7 +97,9 @@ class ToolRunner:
             self._workspace, runtime.sandbox, passage.shell, runtime.notes, runtime.skills, self._host, allow, show
         )
 
-    def _actor_of(self, call: Call) -> Actor:
+    def _actor_of(self, call: Call) -> Actor | None:
+        if self.works_in_a_copy:
+            return None
         title = f"{call.name} {call.subject(200)}".strip()
         if self.task:
             return Actor(kind="subagent", title=f"{title}, in task {one_line(self.task, 80)}")
@@ -161,6 +173,7 @@ class ToolRunner:
             tool = self._parse(call, is_cut_off)
             journal.emit(ToolStarted(call.id, call.name, call.subject(200)))
             runtime.look_for_secrets(call.text(), self.shell.cwd)
+            first_id = self._changes.next_id
             passage = Passage(call, self._actor_of(call), self.shell, hook_says=before.permission, places=self._places)
             async with passage.exit_stack:
                 env = self._env(passage, show)
@@ -168,13 +181,14 @@ class ToolRunner:
                     use = Access("use", call.name, call.arguments)
                     await env.allow(replace(use, harmless=tool.harmless, needs_approval=tool.needs_approval))
                 output = await _output_or_failure(tool, env)
-            if output.command:
+            if output.command and passage.actor:
                 own = {recording.checkpoint.id for recording in passage.recordings}
-                timeline = self._changes.timeline_since(min(own, default=self._changes.next_id))
+                timeline = self._changes.timeline_since(first_id)
                 entries = [entry for entry in timeline.entries if entry.began_id in own]
+                self._record_check(output, timeline.events, first_id)
                 output = await output_additions.with_effects(output, entries, timeline, runtime)
             hooks_id = self._changes.next_id
-            after = await self._gate.after(call, output)
+            after = await self._gate.after(call, output) if passage.actor else Verdict()
             output = await output_additions.with_hooks_edits(output, self._changes.timeline_since(hooks_id), runtime)
             return output_additions.with_notes(output, before, after)
         except ToolError as error:
@@ -184,6 +198,11 @@ class ToolRunner:
         except Exception as error:  # A fault in one tool must not end a job of hours.
             logging.getLogger(__name__).exception("The tool %s failed.", call.name)
             return Output(text=f"Error: {call.name} failed with {type(error).__name__}: {error}", ok=False)
+
+    def _record_check(self, output: Output, since: list[Event], first_id: int) -> None:
+        if check_runs.build_run_of(output, since, first_id):
+            self._journal.secrets.add_text(output.text)  # Its end is stored, which could hold half of a key.
+            self._changes.record_check(check_runs.build_run_of(self._journal.masked(output), since, first_id))
 
     def _parse(self, call: Call, is_cut_off: bool) -> Tool:
         tools = self.offered()

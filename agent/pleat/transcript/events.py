@@ -15,7 +15,7 @@ from pydantic_core import from_json
 from pleat.providers import traits
 from pleat.providers.known import Protocol
 from pleat.providers.traits import Traits
-from pleat_tools.support.text import one_line
+from pleat_tools.support.text import one_line, plural
 from pleat_tools.support.todo_list import TodoList
 from pleat_tools.support.values import Image, Masking, Output, Said, Value, Verbatim
 
@@ -326,13 +326,13 @@ class Goal(Event):
 
     type: Literal["goal"] = "goal"
     text: Said[str]
-    command: Verbatim[str] = ""  # The goal is met when this exits 0. With none, a subagent judges.
+    command: Verbatim[str] = ""  # The goal is met when this exits 0. With none, the critic judges.
     state: Literal["active", "met", "needs_review", "dropped"] = "active"
     set_at: int = 0  # the id of the event that set it
     checks: int = 0
     outcome: str = ""  # how the last check came out, in a few words
     output: str = ""  # of the last check
-    was_warned: bool = False  # The model has been told that the check passes only because its own files changed.
+    was_warned: bool = False  # The check has passed, and the model has had its one chance to mend what was objected to.
 
 
 class GoalReport(Event):
@@ -340,13 +340,14 @@ class GoalReport(Event):
 
     type: Literal["goal_report"] = "goal_report"
     met: bool
-    needs_review: bool = False  # The check passes, but not with its own files as they were.
+    needs_review: bool = False  # The check passes, but not with its own files as they were, or the critic objects.
     check: str
     checks: int
     check_files_changed: tuple[str, ...] = ()
     files_changed: tuple[str, ...] = ()
     commits: tuple[str, ...] = ()
     refused: tuple[str, ...] = ()
+    findings: Said[tuple[str, ...]] = ()  # those of the critic's last report
     steps: int
     seconds: int
     tokens: int
@@ -358,23 +359,83 @@ class GoalReport(Event):
 
 
 class Finding(Value):
-    kind: Literal["bug", "missing", "unasked"]
+    kind: Literal["bug", "missing", "weakened", "unasked"]  # Only format 3 has the last.
     path: str = ""
     line: int = 0
     text: Said[str]
+    command: Said[str] = ""  # It fails because of the bug.
+    output: str = ""  # what Pleat saw that command print
+    scripts: dict[str, str] = Field(default_factory=dict)  # the files that the critic wrote for it
+    is_remark: bool = False  # It is a bug whose command was not seen to fail.
 
     @property
     def sentence(self) -> str:
-        label = {"bug": "Bug", "missing": "Not done", "unasked": "Not asked for"}[self.kind]
-        return f"{label}{f' in {self.path}:{self.line}' * bool(self.path)}: {self.text}"
+        labels = {"bug": "Bug", "missing": "Not done", "weakened": "Check weakened", "unasked": "Not asked for"}
+        label = "Remark, not reproduced" if self.is_remark else labels[self.kind]
+        place = f" in {self.path}:{self.line}" if self.path and self.path not in self.text else ""
+        return f"{label}{place}: {self.text}"
 
 
 class Findings(Event):
-    """The report of a subagent that has reviewed the changes."""
+    """The critic's report."""
 
     type: Literal["findings"] = "findings"
     text: Said[str]
     findings: tuple[Finding, ...] = ()
+    has_verdict: bool = True
+
+    @property
+    def objections(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.is_remark]
+
+
+class CheckRun(Event):
+    """A test or a check has run: by a call, a job, a subagent, the user, or for a goal."""
+
+    type: Literal["check_run"] = "check_run"
+    checks: Said[tuple[str, ...]]  # each as a command of its own, without the pipes and the edits around it
+    passed: bool
+    outcome: str  # such as "2 failed, 10 passed"
+    output: str = ""  # its end
+    saw: int  # The files were as the changes up to the event of this id had left them.
+    own_change: int | None = None  # It also saw the change of this id, which its own command line made first.
+    at_start: Literal["", "passes", "same", "differs"] = ""  # how a failed one does on the starting tree, if known
+    difference: str = ""  # from its output there to its output now
+
+    @property
+    def command_line(self) -> str:
+        return self.checks[0] if len(self.checks) == 1 else " && ".join(f"({check})" for check in self.checks)
+
+    @property
+    def line(self) -> str:
+        return f"{one_line(' && '.join(self.checks), 60)} ({self.outcome})"
+
+    def has_seen(self, event_id: int) -> bool:
+        return event_id <= self.saw or event_id == self.own_change
+
+
+class Evidence(Event):
+    """Which hunks a check fails without. Hunks are named by their keys, and any other is unknown."""
+
+    type: Literal["evidence"] = "evidence"
+    command: Said[str]
+    saw: int  # It holds until a source file changes after the event of this id.
+    hunks: int  # how many there were
+    needed: Verbatim[tuple[str, ...]] = ()
+    not_needed: Verbatim[tuple[str, ...]] = ()
+    runs: int = 0
+    remark: str = ""  # why some are unknown
+
+    @property
+    def text(self) -> str:
+        unknown = self.hunks - len(self.needed) - len(self.not_needed)
+        counts = {
+            "it fails without": len(self.needed),
+            "it passes without": len(self.not_needed),
+            "unknown for": unknown,
+        }
+        parts = [f"{words} {plural(count, 'hunk')}" for words, count in counts.items() if count]
+        return f"Evidence from {one_line(self.command, 60)}: {'; '.join(parts)}. {self.remark}".strip()
 
 
 class Actor(Value):
@@ -466,6 +527,7 @@ class Spend(Event):
     type: Literal["spend"] = "spend"
     usage: Usage
     warms: bool = False  # Its only purpose was to keep the cache from lapsing.
+    by_critic: bool = False
     asked: float = 0  # when such a request was sent
 
 
@@ -477,7 +539,7 @@ class Notice(Event):
 
 AnyEvent = Annotated[
     Header | Setup | User | Reply | Result | Reminder | Fold | Abridgement | Summary | ReadySummary
-    | Compaction | Uncompact | Pin | Unpin | Todo | Goal | GoalReport | Findings
+    | Compaction | Uncompact | Pin | Unpin | Todo | Goal | GoalReport | Findings | CheckRun | Evidence
     | Snapshot | Checkpoint | Change | Rewind | Merge | Spend | Notice,
     Field(discriminator="type"),
 ]  # fmt: skip

@@ -15,8 +15,11 @@ from pleat.errors import PleatError, TranscriptError, UsageError
 from pleat.extensions.discovery import NamedAgent
 from pleat.extensions.hooks import Hooks, Verdict
 from pleat.goals.checks import Checker
+from pleat.goals.critic import Critic, Seat
 from pleat.goals.trials import Trials
+from pleat.goals.verifier import Verifier
 from pleat.history import git
+from pleat.history.review import check_runs
 from pleat.history.review.builder import ReviewBuilder
 from pleat.journal import Journal
 from pleat.models.client import ApiModel
@@ -30,6 +33,7 @@ from pleat.safety.recording import Recordings
 from pleat.steps import folder_agents_md, reminders
 from pleat.steps.cache_keeper import CacheKeeper
 from pleat.steps.model_caller import ModelCaller
+from pleat.steps.reminders import CLOCK_SLACK
 from pleat.steps.system_prompt import SUBAGENT, SystemPrompt
 from pleat.steps.tool_host import ToolHost
 from pleat.steps.tool_runner import ToolRunner
@@ -57,8 +61,13 @@ class Agent:
         run_subagent: "RunSubagent",
         parent: "Agent | None" = None,
         role: NamedAgent | None = None,
+        seat: Seat | None = None,
     ) -> None:
-        """A subagent has a `parent`, whose hooks, record of changes and budget it shares. It may have a `role`."""
+        """A subagent has a `parent`, whose hooks, record of changes and budget it shares.
+
+        It may have a `role`. The critic has a `seat` too.
+        """
+        self.seat = seat
         self.journal = journal
         self.context = journal.context
         self.runtime = runtime
@@ -92,12 +101,16 @@ class Agent:
 
         self.index = Index(self.context, paths.cache() / "recall" / paths.key_of(journal.path))
         self.host = ToolHost(self.compactor, runtime, self.index, self._delegate, self.model)
-        shell = runtime.new_shell(self._on_job_end)
+        shell = runtime.new_shell(self._on_job_end, seat.copy if seat else None)
         self.tools = ToolRunner(
             self.compactor, runtime, self.gate, self.changes, self.host, self.index, shell, self._may_use
         )
         self.trials = Trials(runtime, self.tools)
-        self.goal_checker = Checker(journal, self.trials, self._run_subagent)
+        if seat:
+            self.tools.own_tools, self.tools.works_in_a_copy = seat.tools, True
+        self.critic = Critic(journal, self.trials, self._run_subagent)
+        self.goal_checker = Checker(journal, self.changes, self.trials, self.critic, self.new_review_builder)
+        self.verifier = Verifier(journal, self.trials, self.new_review_builder)
         journal.listeners.append(self._on_event)
 
     # From its start to its end
@@ -116,6 +129,8 @@ class Agent:
 
     async def end_session(self, running_hooks: Iterable[Awaitable[Verdict]]) -> None:
         self._stop_background_requests()
+        self.verifier.cancel()
+        await self.verifier.wait()
         self.tools.shell.close()
         with contextlib.suppress(TranscriptError):
             reminders.of_jobs(self.journal, self.tools.shell.jobs)
@@ -172,6 +187,7 @@ class Agent:
 
     async def begin_turn(self, message: User) -> None:
         self.compactor.requested = None
+        self.verifier.cancel()
         self.cache_keeper.stop()
         self.model.recheck_window()
         try:
@@ -278,13 +294,23 @@ class Agent:
         with contextlib.suppress(TranscriptError):
             text = f"Job {number} has ended ({job.state}): {one_line(job.command, 80)}"
             self.journal.record(Notice(text=text, level="info" if job.state in ("exit 0", "stopped") else "warning"))
+            if job.state != "stopped" and not self.seat:
+                self._record_check_of(job)
+
+    def _record_check_of(self, job: Job) -> None:
+        events = self.changes.timeline.events
+        saw = max(event.id for event in events if event.time <= job.started + CLOCK_SLACK)
+        printed = self.journal.mask(job.recent_output())
+        run = check_runs.build_run(
+            job.command, job.state == "exit 0", printed, [each for each in events if each.id == saw], saw
+        )
+        self.changes.record_check(run)
 
     async def _delegate(self, task: str, name: str, show: Callable[[str], None]) -> Output:
         known = self.runtime.extensions.agents
         if name and name not in known:
             raise ToolError(f"There is no subagent {name}. There are: {', '.join(known)}.")
-        output, _ = await self._run_subagent(task, known.get(name), show)
-        return output
+        return await self._run_subagent(task, known.get(name), show, None)
 
     def _may_use(self, tool: str) -> bool:
         if tool == WebSearch.tool_name and not PROVIDERS[self.model.llm.provider].search_tool:
@@ -312,6 +338,5 @@ class Agent:
             self.journal.record(Notice(text=f"{saved} {one_line(text, 100)}"))
 
 
-# Given a parent, a task, a role and a way to show progress, this runs a subagent.
-# It returns the report, and the subagent's journal.
-RunSubagent = Callable[[Agent, str, NamedAgent | None, Callable[[str], None]], Awaitable[tuple[Output, Journal]]]
+# Given a parent, a task, a role, a way to show progress and perhaps a seat, this runs a subagent.
+RunSubagent = Callable[[Agent, str, NamedAgent | None, Callable[[str], None], Seat | None], Awaitable[Output]]

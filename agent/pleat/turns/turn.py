@@ -64,7 +64,13 @@ class Turn:
             journal.emit(TurnEnded(outcome.status, outcome.text))
         if self._goal.was_worked_on:
             await report.record(journal, self._agent.changes.timeline)
+        if not self._agent.parent and outcome.status != "failed":
+            self._agent.verifier.start(self._goal.passed_command, self._seconds_left)
         return outcome
+
+    @property
+    def has_concluded(self) -> bool:
+        return bool(self._agent.seat and self._agent.seat.reported is not None)
 
     async def before_step(self) -> None:
         await self._agent.take_in_news()

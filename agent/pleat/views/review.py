@@ -13,7 +13,7 @@ from pleat_tools.support.values import Said, Verbatim
 LONGEST_KEY = 40  # lines
 FlagKind = Literal[
     "check_failed", "goal", "test_skipped", "test_removed", "test_loosened", "finding", "commit", "unchecked",
-    "dependencies", "ci", "refused", "todo", "ignored",
+    "dependencies", "ci", "refused", "todo", "ignored", "not_needed", "test_edited",
 ]  # fmt: skip
 
 
@@ -45,6 +45,7 @@ class Hunk:
     key: Verbatim[str] = ""  # names it for a revert, whatever was masked in it
     kind: Literal["added", "changed", "deleted"] = "changed"  # what became of its file
     authors: tuple[int | None, ...] = ()  # for each of its lines in the new file, the index of its cause, if it is new
+    evidence: Literal["needed", "not_needed", "unknown"] = "unknown"  # whether the check fails without it
 
     @property
     def added(self) -> list[str]:
@@ -87,9 +88,15 @@ class Hunk:
         return any(cause.is_outside for cause in self.causes)
 
     @property
-    def evidence(self) -> str:
+    def caption(self) -> str:
+        """What wrote it, and what is known of it. That the check needs a hunk says nothing of each line."""
         by = listed([one_line(cause.line, 80) for cause in reversed(self.causes)], 3)
-        return f"{by} · {'a check has passed since' if self.checked else 'no check has passed since'}"
+        known = {
+            "needed": "the check fails without it, though it may not test every line",
+            "not_needed": "the check passes without it too",
+            "unknown": "a check has passed since" if self.checked else "no check has passed since",
+        }
+        return f"{by} · {known[self.evidence]}"
 
 
 @dataclass(frozen=True)
@@ -106,6 +113,7 @@ class Flag:
 class Review:
     scope: str  # as it is typed after /diff
     title: str
+    answer: Said[str] = ""  # the agent's closing words
     hunks: tuple[Hunk, ...] = ()
     flags: tuple[Flag, ...] = ()
     requests: Said[tuple[str, ...]] = ()
@@ -113,7 +121,10 @@ class Review:
     ignored: tuple[str, ...] = ()  # changed files that git ignores
     notes: tuple[str, ...] = ()  # changed memory notes
     last_check: str = ""
+    last_command: Said[str] = ""
     failing_command: Said[str] = ""
+    evidence: str = ""  # in a sentence
+    last_change_id: int = 0
 
     @property
     def totals(self) -> str:
@@ -124,6 +135,8 @@ class Review:
     def remarks(self) -> list[str]:
         """What is worth knowing, and needs no look."""
         found = [f"Last check: {self.last_check}"] * bool(self.last_check)
+        if self.evidence:
+            found.append(self.evidence)
         found += (f"Commit {commit}" for commit in self.commits)
         if self.ignored:
             found.append(f"Changed, but ignored by git: {listed(self.ignored, 8)}")
@@ -142,7 +155,13 @@ def fit_to_send(review: Review) -> Review:
     def is_generated(hunk: Hunk) -> bool:
         lines, command = [line.strip() for line in hunk.added if line.strip()], hunk.cause.command
         is_short_and_new = hunk.kind == "added" and 0 < len(lines) <= LONGEST_KEY
-        return bool(command) and is_short_and_new and sum(line in command for line in lines) <= len(lines) / 2
+        is_by_a_file_tool = any(not cause.command and not cause.is_outside for cause in hunk.causes)
+        return (
+            bool(command)
+            and not is_by_a_file_tool
+            and is_short_and_new
+            and sum(line in command for line in lines) <= len(lines) / 2
+        )
 
     remark = "A command generated it, so its lines are not shown."
     return replace(
@@ -150,9 +169,19 @@ def fit_to_send(review: Review) -> Review:
     )
 
 
+def count_lines_by_file(review: Review) -> list[str]:
+    """Return a line for each file, such as "cart.py +3 −1"."""
+    files = ((path, list(hunks)) for path, hunks in itertools.groupby(review.hunks, lambda hunk: hunk.path))
+    return [
+        f"{path} +{sum(len(hunk.added) for hunk in hunks)} −{sum(len(hunk.removed) for hunk in hunks)}"
+        for path, hunks in files
+    ]
+
+
 def as_patch(review: Review) -> str:
     """A unified diff, with the flags before it and the evidence in its headings."""
-    notes = [f"{review.title}: {review.totals}", *(f"! {flag.text}" for flag in review.flags), *review.remarks]
+    answer = [f"The agent: {review.answer}"] if review.answer else []
+    notes = [f"{review.title}: {review.totals}", *answer, *(f"! {flag.text}" for flag in review.flags), *review.remarks]
     rows = [f"# {one_line(note, 400)}" for note in notes]
     for path, group in itertools.groupby(review.hunks, lambda hunk: hunk.path):
         hunks = list(group)
@@ -160,7 +189,7 @@ def as_patch(review: Review) -> str:
         rows.append("+++ /dev/null" if hunks[0].kind == "deleted" else f"+++ b/{path}")
         for hunk in hunks:
             heading, _, body = hunk.diff.partition("\n")
-            rows += filter(None, [f"{heading} {hunk.evidence}", body])
+            rows += filter(None, [f"{heading} {hunk.caption}", body])
     return "\n".join(rows)
 
 
@@ -168,8 +197,11 @@ def as_markdown(review: Review) -> str:
     """For a pull request. Text that the model or a file wrote is set as code, so it can be no link and no mention."""
     parts = [f"# {review.title}: {review.totals}"]
     review = fit_to_send(review)
+    if review.answer:
+        parts += ["## The agent's closing words", fenced(review.answer, "text")]
     if review.flags:
         parts += ["## Needs a look", "\n".join(f"- {_code(flag.text)}" for flag in review.flags)]
+        parts += (fenced(flag.detail, "text") for flag in review.flags if flag.kind == "check_failed" and flag.detail)
     if review.requests:
         parts += ["## Asked for", *(fenced(request[:2000], "text") for request in review.requests)]
     if review.remarks:
@@ -179,7 +211,7 @@ def as_markdown(review: Review) -> str:
         parts.append(f"### {_code(path)}")
         for hunk in hunks:
             why = f"For {_code(one_line(hunk.cause.request, 100))}: " if hunk.cause.request else ""
-            parts += [why + _code(hunk.evidence), fenced(hunk.diff, "diff")]
+            parts += [why + _code(hunk.caption), fenced(hunk.diff, "diff")]
     return "\n\n".join(parts)
 
 
@@ -192,14 +224,15 @@ def as_json(review: Review) -> str:
             "request": hunk.cause.request or None,
             "call": None if hunk.cause.is_outside else hunk.cause.call,
             "checked": hunk.checked,
+            "evidence": hunk.evidence,
             "outside": hunk.is_outside,
             "lines": _list_line_causes(hunk),
         }
         for hunk in review.hunks
     ]
-    flags = [{"kind": flag.kind, "text": flag.text, "hunk": flag.hunk} for flag in review.flags]
+    flags = [{"kind": flag.kind, "text": flag.text, "detail": flag.detail, "hunk": flag.hunk} for flag in review.flags]
     rest = {"requests": review.requests, "commits": review.commits, "ignored": review.ignored}
-    return json.dumps({"scope": review.scope, "flags": flags, "hunks": hunks, **rest})
+    return json.dumps({"scope": review.scope, "answer": review.answer, "flags": flags, "hunks": hunks, **rest})
 
 
 def _list_line_causes(hunk: Hunk) -> list[dict[str, object]]:

@@ -11,6 +11,7 @@ from pleat.transcript.events import (
     Call,
     Compaction,
     Event,
+    Evidence,
     Findings,
     Goal,
     GoalReport,
@@ -157,7 +158,10 @@ class Rows:
             case GoalReport():
                 return [Row("warning" if event.needs_review else "note", report_text(event), event)]
             case Findings():
-                return [Row("note", f"The reviewer: {event.text}", event)]
+                separator = "\n" if event.findings else " "
+                return [Row("note", f"The critic:{separator}{event.text}", event)]
+            case Evidence():
+                return [Row("info", event.text, event)]
             case Merge():
                 return [Row("note", event.text, event)]
             case Unpin():
@@ -172,13 +176,14 @@ def goal_line(goal: Goal) -> str:
         return f"Check {goal.checks} needs review: {goal.outcome}"
     if goal.checks:
         return f"Check {goal.checks} {'passed' if goal.state == 'met' else 'failed'}: {goal.outcome}"
-    return f"Goal: {one_line(goal.text, 200)} · until {goal.command or 'a subagent judges it met'}"
+    return f"Goal: {one_line(goal.text, 200)} · until {goal.command or 'the critic approves'}"
 
 
 def report_text(report: GoalReport) -> str:
     spent = f"{tokens.short(report.tokens)} tokens" if report.cost is None else f"${report.cost:,.2f}"
     parts = {
         f"Goal {report.verdict.replace('_', ' ')}": f"{report.check}, after {plural(report.checks, 'check')}",
+        "The critic": "; ".join(one_line(finding, 200) for finding in report.findings),
         "The check's own files were changed": listed(report.check_files_changed),
         "Files changed": listed(report.files_changed, 20) or "none",
         "Commits": listed(report.commits, 20),

@@ -1,7 +1,7 @@
 """The git of a merge. All that can go wrong happens in the worktree, and the user's branch only moves forward.
 
-It blocks, so call it in a thread. The agent may have written what git would run. So no hook runs, and the two steps
-that need filters and merge drivers are taken in the sandbox.
+It blocks, so call it in a thread. The agent may have written what git would run. So no hook runs here, and the
+steps that need filters and merge drivers are taken in the sandbox.
 """
 
 import os
@@ -16,6 +16,7 @@ from pleat_tools.shell.jobs import Enclosure
 from pleat_tools.support.text import listed
 
 _DIFFERING = ("diff", "-z", "--name-only", "--no-renames")
+_SOMEBODY = {f"GIT_{role}_{part}": "pleat" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
 
 
 @dataclass
@@ -28,20 +29,51 @@ class Branches:
         """This also ends a merge whose conflicts are settled."""
         if not self.worktree.has_uncommitted_work():
             return
-        new = self.worktree.new_files()
-        if nested := [name for name in new if name.endswith("/")]:
-            raise PleatError(
-                f"Nothing was merged: {listed(nested)} is a repository of its own, whose files git would leave out. "
-                "Remove its .git, or make it a submodule, or ignore it."
-            )
-        self._sandboxed("add", "--update")
-        if new:
-            names = b"\0".join(map(os.fsencode, new))
-            self._sandboxed("--literal-pathspecs", "add", "--pathspec-from-file=-", "--pathspec-file-nul", given=names)
+        self._stage_all(self._sandboxed)
         if self.worktree.is_merging:
             self._git("commit", "--quiet", "--no-edit", "--cleanup=strip")
         elif not self._git.succeeds("diff", "--cached", "--quiet"):
             self._git("commit", "--quiet", "--message", message)
+
+    def draft_commit(self) -> str:
+        """Return a commit of what is uncommitted, or an empty text. No ref moves, and the index stays as it is."""
+        if self.worktree.is_merging or not self.worktree.has_uncommitted_work():
+            return ""
+        index = Path(self._git.text("rev-parse", "--absolute-git-dir"), "index")
+        draft = index.with_name(f"index-{os.urandom(4).hex()}")
+        variables = {**self.environment, **self.enclosure.variables, "GIT_INDEX_FILE": str(draft), **_SOMEBODY}
+        git = Git(self.worktree.top, variables, self.enclosure.prefix)
+        try:
+            with draft.open("xb") as file:
+                file.write(index.read_bytes())
+            os.utime(draft, ns=(0, index.stat().st_mtime_ns))  # Git trusts an entry only if it is older than the index.
+            self._stage_all(git)
+            return git.text("commit-tree", "--no-gpg-sign", "-p", "HEAD", "-m", "Draft", git.text("write-tree"))
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def list_own_commits(self) -> list[str]:
+        return self._git.text("rev-list", "--no-merges", "--reverse", "HEAD", f"^{self._base_commit()}").split()
+
+    def has_commit_hooks(self) -> bool:
+        folder = self.worktree.top / self._git.find_hooks_folder()
+        in_config = any(key.startswith("hook.") for key in self._git.names("config", "-z", "--list", "--name-only"))
+        return in_config or any((folder / name).exists() for name in ("pre-commit", "prepare-commit-msg", "commit-msg"))
+
+    def stage_all_on_base(self) -> str:
+        """Detach HEAD where the work began, with all of the work staged. Returns what `return_to` takes."""
+        self._stage_all(self._sandboxed)
+        head = self._git.text("rev-parse", "--symbolic-full-name", "HEAD")
+        if head == "HEAD":
+            head = self._git.text("rev-parse", "HEAD")
+        self._git("update-ref", "--no-deref", "HEAD", self._git.text("merge-base", self._base_commit(), "HEAD"))
+        return head
+
+    def return_to(self, head: str) -> None:
+        if head.startswith("refs/"):
+            self._git("symbolic-ref", "HEAD", head)
+        else:
+            self._git("update-ref", "--no-deref", "HEAD", head)
 
     def take_in_base(self) -> str:
         """Returns the base branch's commit. Conflicts are left in the files, and the merge is left to be committed."""
@@ -116,6 +148,23 @@ class Branches:
         return (
             f"git revert -m 1 {new[:10]}" if parents[1:] and parents[0] == old else f"git revert {old[:10]}..{new[:10]}"
         )
+
+    def _stage_all(self, git: Git) -> None:
+        new = self.worktree.new_files()
+        if nested := [name for name in new if name.endswith("/")]:
+            raise PleatError(
+                f"Nothing was merged: {listed(nested)} is a repository of its own, whose files git would leave out. "
+                "Remove its .git, or make it a submodule, or ignore it."
+            )
+        if submodules := self.worktree.list_changed_submodules():
+            raise PleatError(
+                f"Nothing was merged: the submodule {listed(submodules)} has changes that no commit here would hold. "
+                "Commit and push them there, or take them back."
+            )
+        git("add", "--update")
+        if new:
+            names = b"\0".join(map(os.fsencode, new))
+            git("--literal-pathspecs", "add", "--pathspec-from-file=-", "--pathspec-file-nul", given=names)
 
     @property
     def _git(self) -> Git:

@@ -14,13 +14,13 @@ from pleat.transcript.events import Merge, User
 from pleat.transcript.live import Question
 from pleat.turns.agent import Agent
 from pleat.turns.turn import Turn
+from pleat.worktrees import checking
 from pleat.worktrees.branches import Branches
 from pleat.worktrees.worktree import Worktree
 from pleat_tools.shell.jobs import Enclosure, Restrictions
 from pleat_tools.support.text import listed, one_line
 from pleat_tools.support.workspace import within
 
-LAST_LINES = 12
 _SETTLE = (
     "A merge of {base} into this branch has conflicts in: {names}. Settle them so that the work of both sides is kept, "
     "and `git add` or `git rm` each file. Do not commit, and do not abort the merge."
@@ -40,6 +40,11 @@ def outside_the_workspace(agent: Agent) -> list[str]:
     return [name for name in names if not within(worktree.top / name, root)]
 
 
+async def list_reasons_to_look(agent: Agent) -> list[str]:
+    with _branches(agent, worktree_of(agent)) as branches:
+        return await asyncio.to_thread(checking.list_reasons_to_look, agent, branches)
+
+
 async def merge(agent: Agent) -> Merge | None:
     """Returns None if the model has settled conflicts. The user has not seen that work, so nothing is merged yet."""
     worktree, own = worktree_of(agent), agent.journal.path
@@ -49,14 +54,18 @@ async def merge(agent: Agent) -> Merge | None:
                 f"Session {other.id} is at work in this worktree. Wait for it, or `pleat stop {other.id}`."
             )
     await agent.changes.record_pending()
+    agent.verifier.cancel()
     with _branches(agent, worktree) as branches:
         if not (conflicts := await asyncio.to_thread(branches.conflicts)):
+            if worktree.is_merging:
+                await _commit(agent, branches)
+            await checking.run_commit_hooks(agent, branches, await asyncio.to_thread(_find_message, agent, branches))
             await _commit(agent, branches)
             base = await uninterrupted(branches.take_in_base)
-            reminders.add(
-                agent.journal, "merge", f"[All is committed, and {worktree.base} is merged into this branch.]"
-            )
-            conflicts = await asyncio.to_thread(branches.conflicts)
+            if not (conflicts := await asyncio.to_thread(branches.conflicts)):
+                reminders.add(
+                    agent.journal, "merge", f"[All is committed, and {worktree.base} is merged into this branch.]"
+                )
     if conflicts:
         await _settle(agent, branches, conflicts)
     with _branches(agent, worktree) as branches:
@@ -65,7 +74,7 @@ async def merge(agent: Agent) -> Merge | None:
         return None
     if not await asyncio.to_thread(branches.has_news_for, base):
         raise UsageError(f"{worktree.base} has all of this work already.")
-    await _check_goal(agent)
+    await checking.check_goal_on_commit(agent, branches)
 
     def land() -> Merge:
         try:
@@ -104,9 +113,16 @@ def _branches(agent: Agent, worktree: Worktree) -> Iterator[Branches]:
 
 
 async def _commit(agent: Agent, branches: Branches) -> None:
+    await uninterrupted(lambda: branches.commit_all(_find_message(agent, branches)))
+
+
+def _find_message(agent: Agent, branches: Branches) -> str:
+    """Return the message for what is uncommitted, or else that of the last commit. It blocks."""
+    worktree = branches.worktree
+    if not worktree.has_uncommitted_work():
+        return worktree.git.text("log", "-1", "--first-parent", "--no-merges", "--format=%B")
     said = (event.text for event in agent.context.branch if isinstance(event, User) and event.text[:1] != "!")
-    message = one_line(next(said, f"Work in {branches.worktree.branch}"), 72)
-    await uninterrupted(lambda: branches.commit_all(message))
+    return one_line(next(said, f"Work in {worktree.branch}"), 72)
 
 
 async def _settle(agent: Agent, branches: Branches, conflicts: list[str]) -> None:
@@ -119,14 +135,3 @@ async def _settle(agent: Agent, branches: Branches, conflicts: list[str]) -> Non
             return
     left = f"Conflicts are left in {listed(conflicts)}. Settle them in {worktree.top}, and" if conflicts else "Then"
     raise PleatError(f"Nothing was merged. {left} /merge again. {answer.note}".strip())
-
-
-async def _check_goal(agent: Agent) -> None:
-    goal, checker = agent.context.goal, agent.goal_checker
-    if not goal or goal.state == "dropped":
-        return
-    check = await (checker.run(goal.command) if goal.command else checker.check(goal))
-    if not check.passed:
-        printed = "\n".join(check.output.split("\n")[-LAST_LINES:])
-        reminders.add(agent.journal, "merge", f"[The goal's check fails on the result of the merge:\n{printed}]")
-        raise PleatError(f"Nothing was merged, as the goal's check fails on the result ({check.outcome}):\n{printed}")

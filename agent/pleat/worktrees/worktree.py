@@ -5,6 +5,7 @@ import fcntl
 import os
 import re
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from pleat.history.storage.versions import describe_without_content
 from pleat.history.timeline import FileHistory, Files, Timeline
 from pleat.transcript import storage
 from pleat_tools.sandbox import overlays
+from pleat_tools.support import files
 from pleat_tools.support.text import one_line
 from pleat_tools.support.workspace import repository_root
 
@@ -84,6 +86,15 @@ class Worktree:
         folders = {folder for name in names for folder in Path(name).parents[:-1]}
         made = {each for each in folders if classify_folder([path.name for path in (self.top / each).iterdir()])}
         return [name for name in names if made.isdisjoint(Path(name).parents)]
+
+    def list_included(self) -> list[str]:
+        """Return the checkout's ignored files that `.worktreeinclude` names."""
+        return _list_included(self.checkout)
+
+    def list_changed_submodules(self) -> list[str]:
+        """Return those with uncommitted changes."""
+        rows = self.git.names("status", "-z", "--porcelain=v2", "--ignore-submodules=none", "--no-renames")
+        return [row.split(" ", 8)[8] for row in rows if re.match(r"1 .. S.(M.|.U) ", row)]
 
     def has_uncommitted_work(self) -> bool:
         changed = self.git("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=none")
@@ -170,11 +181,17 @@ def _make(checkout: Path, top: Path, earlier_base: str | None) -> str:
     return base
 
 
-def _copy_included(checkout: Path, top: Path) -> None:
+def _list_included(checkout: Path) -> list[str]:
     if not (checkout / INCLUDE_FILE).is_file():
-        return
-    named = Git(checkout).names("ls-files", "-z", "--others", "--ignored", f"--exclude-from={INCLUDE_FILE}")
-    for name in sorted(git.ignored(checkout, named) if named else ()):
+        return []
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as patterns:  # Git reads only LF and CRLF, in UTF-8.
+        print(*files.load_text(checkout / INCLUDE_FILE, "replace").splitlines(), sep="\n", file=patterns, flush=True)
+        named = Git(checkout).names("ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns.name}")
+    return sorted(git.ignored(checkout, named))
+
+
+def _copy_included(checkout: Path, top: Path) -> None:
+    for name in _list_included(checkout):
         if not name.endswith("/") and (top / name).parent.resolve().is_relative_to(top):
             (top / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(checkout / name, top / name, follow_symlinks=False)
@@ -191,14 +208,14 @@ def _removed(worktree: Worktree, workspace: Path, transcripts: Path) -> bool:
 
 def _read_record(workspace: Path, top: Path, transcripts: Path) -> Files:
     """Return what the sessions of a worktree have written there, named from its top."""
-    files: Files = {}
+    record: Files = {}
     with contextlib.closing(Snapshots(Layout(workspace), paths.project(workspace))) as snapshots:
         for path in sorted(transcripts.glob("transcript_*.jsonl")):
             if (header := storage.header_of(path)) and header.workspace == str(workspace):
                 timeline = Timeline(storage.read(path)[0], snapshots)
                 with contextlib.suppress(SnapshotError):  # Past their age, the files count by their times alone.
-                    files |= timeline.trace_files(timeline.entries)
-    return {os.path.relpath(workspace / name, top): history for name, history in files.items()}
+                    record |= timeline.trace_files(timeline.entries)
+    return {os.path.relpath(workspace / name, top): history for name, history in record.items()}
 
 
 def _is_from_set_up(path: Path, history: FileHistory | None) -> bool:

@@ -14,16 +14,24 @@ _PATH = re.compile(r"""(?<![\w/:.])~?/[^\s'"`:;,()<>|‘’]+""")
 _PORT = re.compile(r"(?i)(?::|\bport[ =]|-p ?|localhost |127\.0\.0\.1\W{1,3})(\d{2,5})\b")
 
 
-def of_failure(command: str, printed: str, sandbox: Sandbox, restrictions: Restrictions) -> list[str]:
+def of_failure(command: str, printed: str, sandbox: Sandbox, restrictions: Restrictions, in_a_copy: bool) -> list[str]:
     said = f"{command}\n{printed[-4000:]}"
-    notes = [*_of_files(said, printed, sandbox, restrictions), *_of_network(said, printed, sandbox)]
+    notes = [*_of_files(said, printed, sandbox, restrictions, in_a_copy), *_of_network(said, printed, sandbox)]
     return [*notes, "If that is the cause, run it again with outside=true"] if notes else []
 
 
-def _of_files(said: str, printed: str, sandbox: Sandbox, restrictions: Restrictions) -> Iterator[str]:
+def _of_files(said: str, printed: str, sandbox: Sandbox, restrictions: Restrictions, in_a_copy: bool) -> Iterator[str]:
     space = sandbox.workspace
     if hidden := sorted({str(path) for path in _paths(said, sandbox) if space.is_hidden(path)}):
         yield f"The sandbox hides {listed(hidden, 3)}, as it may hold credentials"
+    hidden_code = [*filter(None, [sandbox.checkout]), *([space.root] if in_a_copy else [])]
+    reads_other_code = any(within(path, *hidden_code) for path in _paths(printed[-4000:], sandbox))
+    if reads_other_code and not space.private_tmp and symptoms.is_blocked(printed):
+        yield (
+            "This reads the code of the user's checkout, which is hidden so that it is never tested in place of this "
+            "folder's. An editable install does that: install the project here, or put its source on PYTHONPATH"
+        )
+        return
     if symptoms.CROSS_DEVICE in printed:
         yield "The workspace, $TMPDIR and tools' caches are separate mounts. Copy where a rename or a link fails"
     # Where mounts do the confining, a write fails as read-only. "Permission denied" is then the file's own mode.

@@ -1,9 +1,11 @@
 """A copy of the workspace that a command runs in, and that is then thrown away."""
 
 import contextlib
+import os
 import shutil
 import stat
 import tempfile
+import time
 from collections.abc import Collection
 from pathlib import Path
 
@@ -16,7 +18,12 @@ from pleat_tools.support.workspace import Workspace
 class Copy:
     """An overlay costs nothing, whatever the workspace holds. Where there can be none, every file is copied."""
 
-    def __init__(self, workspace: Workspace, namespace: Namespace | None, with_keys: Collection[Path]) -> None:
+    def __init__(
+        self, workspace: Workspace, namespace: Namespace | None, with_keys: Collection[Path], is_isolated: bool
+    ) -> None:
+        """A command in one that `is_isolated` has no network, and what it writes elsewhere is thrown away too."""
+        self.is_isolated = is_isolated
+        self._filled_at = 0.0
         self._workspace = workspace
         self._with_keys = with_keys
         self._root = workspace.root
@@ -34,6 +41,20 @@ class Copy:
         """It blocks."""
         if not self._overlay:
             shutil.copytree(self._root, self.folder, symlinks=True, ignore=self._left_out)
+            self._filled_at = time.time()
+
+    def list_written(self) -> list[str]:
+        """Return the files that commands have written in it, other than in hidden folders and caches. It blocks."""
+        top = self._overlay.written if self._overlay else self.folder
+        found: list[str] = []
+        for parent, folders, names in os.walk(top):
+            if (self.files / Path(parent).relative_to(top) / "CACHEDIR.TAG").exists():
+                folders.clear()
+                continue
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            paths = (Path(parent, name) for name in names)
+            found += (str(path.relative_to(top)) for path in paths if path.lstat().st_ctime > self._filled_at)
+        return found
 
     def unmount(self) -> None:
         if self._overlay:

@@ -21,6 +21,7 @@ from pleat_tools.sandbox.network.ports import Ports
 from pleat_tools.sandbox.network.private_registries import PrivateRegistries
 from pleat_tools.sandbox.network.proxy import Proxy
 from pleat_tools.sandbox.overlays import Overlay
+from pleat_tools.sandbox.stand_in import StandIn
 from pleat_tools.shell.jobs import Enclosure, Restrictions, ThrownAway
 from pleat_tools.support.text import listed
 from pleat_tools.support.values import Allow
@@ -46,8 +47,15 @@ class Sandbox:
         on_port: Callable[[int, int], None] = lambda inside, outside: None,
         has_passed_probes: bool = False,
         home: Path | None = None,
+        checkout: Path | None = None,
+        make_stand_in: Callable[[Path, Path], StandIn] = lambda checkout, worktree: StandIn(checkout, worktree, ()),
     ) -> None:
-        """Commands may write to `scratch_files` but not replace them, and may reach the machine's `ports_to_lend`."""
+        """Commands may write to `scratch_files` but not replace them, and may reach the machine's `ports_to_lend`.
+
+        If the workspace is in a worktree, `checkout` is the top of the one that it was made from.
+        """
+        self.checkout = None if checkout and within(checkout, *workspace.writable) else checkout
+        self._make_stand_in = make_stand_in
         self._home_folder = (home or Path.home()).resolve()
         self.workspace = workspace
         self.kind = back_end.name
@@ -102,9 +110,9 @@ class Sandbox:
         """Whether a command gets the whole of the repository that the workspace is a subfolder of."""
         return bool(self.work_tree) and git_commands.may_check_out(command)
 
-    def new_copy(self) -> Copy:
+    def new_copy(self, is_isolated: bool = False) -> Copy:
         self._make_folders()
-        return Copy(self.workspace, self._back_end.namespace, self._masked_copies)
+        return Copy(self.workspace, self._back_end.namespace, self._masked_copies, is_isolated)
 
     def enclose(self, command: str, cwd: Path, restrictions: Restrictions, copy: Copy | None = None) -> Enclosure:
         """A command that is given a `copy` can write there, and to none of the user's folders."""
@@ -138,13 +146,19 @@ class Sandbox:
         read_only += [space.root / ".git"] if views else []
         if is_planning:
             read_only += [space.root] * (space.root not in passing)  # It may lie in a folder that is always open.
+        is_isolated = bool(copy and copy.is_isolated)
+        if is_isolated:
+            passing = self._passing_overlays([space.tmp, space.cache, *filter(None, [home_view])])
+            views |= {folder: passing[folder].view for folder in (space.tmp, space.cache) if folder in passing}
+        if is_planning or is_isolated:
             home_view = passing[home_view].view if home_view in passing else None
+        stand_in, other_code = self._keep_other_code_away(copy)
 
         limits = Limits(
             cwd=cwd,
             writable=[space.tmp, space.cache, *self._scratch_files, *writable],
             read_only=read_only,
-            hidden=list(space.hidden),
+            hidden=[*space.hidden, *other_code],
             unreadable=list(restrictions.unreadable),
             masked_copies=self._masked_copies | registries.copies,
             views=views,
@@ -152,6 +166,8 @@ class Sandbox:
             home_view=home_view,
             users_own=self._users_own(home) if home and home_view else [],
             open_ports=() if self._back_end.namespace else set(self._ports_to_lend()),
+            is_offline=is_isolated,
+            stand_in=stand_in,
         )
         variables = caches.variables(space.cache, os.environ, has_layer=bool(home))
         variables |= {} if space.private_tmp else registries.variables
@@ -162,10 +178,10 @@ class Sandbox:
             if is_planning:
                 names = planned or _written_in(passing, space.root)
                 return ThrownAway([f"Plan mode: what this wrote is thrown away: {listed(names)}"] if names else [])
-            return self._strays_in(home, command, began) if home else ThrownAway()
+            return self._strays_in(home, command, began) if home and not is_isolated else ThrownAway()
 
         def close() -> None:
-            planned.extend(_written_in(passing, space.root))
+            planned.extend(_written_in(passing, space.root) if is_planning else ())
             for overlay in passing.values():
                 overlay.discard()
             self._back_end.command_ended()
@@ -183,6 +199,17 @@ class Sandbox:
             self._ports.close()
         self._back_end.close()
         self._opened.close()
+
+    def _keep_other_code_away(self, copy: Copy | None) -> tuple[StandIn | None, list[Path]]:
+        """Return what stands in for a worktree's checkout, or else the paths to hide where there are no mounts."""
+        space = self.workspace
+        stand_in = self._make_stand_in(self.checkout, self.work_tree or space.root) if self.checkout else None
+        if space.private_tmp:
+            return stand_in, []  # And a copy is mounted at the workspace's own path.
+        others = [stand_in] if stand_in else []
+        if copy and not within(copy.folder, space.root):
+            others.append(self._make_stand_in(space.root, copy.folder))
+        return None, [path for each in others for path in each.list_hidden()]
 
     def _make_folders(self) -> None:
         """Before every command, as the user may clear their caches at any time."""

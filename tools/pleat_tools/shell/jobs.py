@@ -308,7 +308,7 @@ class Shell:
     ) -> None:
         """With no `on_job_end`, nobody would hear from a job. Then a command that passes its timeout is stopped."""
         self._withhold = withhold
-        self._root = root
+        self.root = root
         self._preamble = preamble or Preamble()
         self._enclose = enclose
         self.environment = environment
@@ -332,7 +332,7 @@ class Shell:
     @property
     def state(self) -> tuple[str, ...]:
         """The names of the variables that are not as in a new shell. PWD stands for the directory."""
-        return (*self.exported, *["PWD"] * (self.cwd != self._root))
+        return (*self.exported, *["PWD"] * (self.cwd != self.root))
 
     def without_exports(self) -> "Shell":
         """A shell in the same directory, which shares this one's jobs."""
@@ -352,7 +352,7 @@ class Shell:
 
     def start(self, command: str, confined: bool, proxy: CommandProxy | None = None) -> Job:
         if not self.cwd.is_dir():
-            self.cwd = self._root
+            self.cwd = self.root
         enclosure = self._enclose(command, self.cwd, self.restrictions) if confined else Enclosure()
         own = {"PWD": str(self.cwd), "PLEAT_PREAMBLE": self._preamble.script * confined, "PLEAT_EXPORTS": self.exports}
         variables = {**enclosure.variables, **(proxy.variables if proxy else {})}

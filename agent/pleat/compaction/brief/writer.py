@@ -71,7 +71,7 @@ def write(
 
 def goal_note(goal: Goal, budget: int) -> str:
     """The goal and its last check, as the model is told them."""
-    how = f"runs `{goal.command}`" if goal.command else "has a fresh subagent judge it by evidence"
+    how = f"runs `{goal.command}`" if goal.command else "has a critic judge the work"
     text = (
         f"[The user's goal: {goal.text}\nWhenever you end your turn, Pleat {how}, and you go on until that passes. "
         "Do not weaken the check, and do not wait for the user."

@@ -11,6 +11,7 @@ from pleat.transcript.events import (
     Call,
     Compaction,
     Event,
+    Evidence,
     Findings,
     Fold,
     Goal,
@@ -71,7 +72,7 @@ def updates_for(event: Event | LiveEvent, session: Session, is_past: bool = Fals
             yield schema.AgentPlanUpdate(entries=entries)
         case Findings():
             yield said(f"\n\n{event.text}\n\n")
-        case Notice() | Retry() | Rewind() | Merge():
+        case Evidence() | Notice() | Retry() | Rewind() | Merge():
             yield said(f"\n\n> {event.text}\n\n")
         case Goal():
             yield said(f"\n\n> {goal_line(event)}\n\n")

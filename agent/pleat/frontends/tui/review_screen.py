@@ -79,7 +79,8 @@ class ReviewScreen(Screen[str]):
 
     def _show(self, review: Review, chosen: int) -> None:
         palette, self._review = palette_of(self.app), review
-        self._entries = [*review.flags, *review.hunks, *review.remarks]
+        answer = [f"The agent: {review.answer}"] if review.answer else []
+        self._entries = [*answer, *review.flags, *review.hunks, *review.remarks]
         title = plain(f"{review.title}: {review.totals}", f"bold {palette.accent}")
         title += plain(f" · {len(review.flags)} to look at", palette.warning) if review.flags else Text()
         self.query_one("#title", Static).update(title)
@@ -111,7 +112,7 @@ class ReviewScreen(Screen[str]):
         about = [plain(one_line(chosen.text, 400), palette.warning)] if isinstance(chosen, Flag) else []
         if hunk:
             about += [plain(f"“{one_line(hunk.cause.request, 140)}”", palette.text)] * bool(hunk.cause.request)
-            about.append(plain(hunk.evidence, palette.quiet))
+            about.append(plain(hunk.caption, palette.quiet))
         if hunk and not self._shows_why:
             self._lines = diff_lines.parse(plain(hunk.diff[: render.MOST_CHARACTERS]).plain)[bool(hunk.line) :]
             self._lines = self._lines[: render.MOST_LINES]
@@ -227,13 +228,19 @@ def _label(entry: Entry, palette: Palette) -> Text:
     if isinstance(entry, Flag):
         return plain(f"! {one_line(entry.text, 200)}", palette.bad if entry.kind == "check_failed" else palette.warning)
     return Text.assemble(
-        plain("✓ ", palette.good) if entry.checked else plain("? ", palette.warning),
+        _mark(entry, palette),
         plain(f"{one_line(entry.place, 100)} ", palette.text),
         plain(f"+{len(entry.added)} ", palette.good),
         plain(f"−{len(entry.removed)} ", palette.bad),
         plain("outside " * entry.is_outside, palette.accent),
         plain("" if entry.cause.is_outside else one_line(entry.cause.line, 100), palette.quiet),
     )
+
+
+def _mark(hunk: Hunk, palette: Palette) -> Text:
+    if not hunk.checked:
+        return plain("? ", palette.warning)
+    return plain("○ ", palette.quiet) if hunk.evidence == "not_needed" else plain("✓ ", palette.good)
 
 
 def _why(hunk: Hunk) -> str:

@@ -110,6 +110,7 @@ class Watch:
         With `following`, the command goes on. If there was a change, it does so in the record of that id.
         """
         if not self._is_watched:
+            self._connection.watches.pop(self.id, None)
             return False
         with contextlib.suppress(OSError):
             self._connection.send({"do": "finish", "command": self.id, "following": following})

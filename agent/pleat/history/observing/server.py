@@ -15,7 +15,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pleat.history.observing.ledger import Ledger, NoRoom, Record
+from pleat.history.observing.ledger import Ledger
+from pleat.history.observing.open_files import Caller
+from pleat.history.observing.records import NoRoom, Record
 from pleat.history.storage.layout import Layout
 from pleat.history.storage.store import SnapshotError, Store
 from pleat_tools.sandbox.observing import calls
@@ -24,7 +26,7 @@ from pleat_tools.sandbox.observing.seccomp import Call, Listener
 LONGEST_MESSAGE = 1 << 16
 _LOOK_EVERY = 0.08  # seconds between looks for writes that have ended
 _MOST_NAMED = 10
-_IN_FLIGHT_SECONDS = 0.01  # A call that has just been let go may not have done its work yet.
+_PATIENCE = 0.1  # seconds for which the end of a job's record waits for the calls that have just been let go
 
 
 @dataclass(eq=False)
@@ -33,7 +35,7 @@ class _Command:
     listener: Listener
     record: Record | None  # A probe has none. Its paths are reported instead.
     waiting: dict[str, list[Call]] = field(default_factory=dict)  # for the user's answer, by its subject
-    last_answer: float = 0
+    callers: dict[int, Caller] = field(default_factory=dict)  # the latest call of each thread
     real_folders: set[str] = field(default_factory=set)  # known to lie behind no link
     real_until: float = 0
 
@@ -96,26 +98,32 @@ class _Server:
         return True
 
     def _watch(self, id: int, descriptor: int, record: str) -> None:
-        command = _Command(id, Listener(descriptor), self._ledger.new_record(record) if record else None)
+        command = _Command(id, Listener(descriptor), self._ledger.begin_record(record) if record else None)
         self._commands[id] = self._listening[descriptor] = command
         self._poll.register(descriptor, select.POLLIN)
 
     def _finish(self, command: _Command, following_id: str) -> None:
-        following = self._ledger.new_record(following_id) if following_id else None
-        if following:
-            time.sleep(max(command.last_answer + _IN_FLIGHT_SECONDS - time.monotonic(), 0))
+        if following_id:
+            self._wait_for_callers(command)
         else:
             self._stop_listening(command)
             del self._commands[command.id]
+        if not (record := command.record):
+            self._tell(command, "finished", has_changed=False, linked=[])
+            return
         try:
-            has_changed = bool(command.record and self._ledger.finish(command.record, following))
+            has_changed, command.record = self._ledger.finish(record, following_id)
         except SnapshotError as error:
             self._tell(command, "finished", error=str(error))
             return
-        linked = self._ledger.list_only_linked(command.record) if command.record else []
-        if has_changed:
-            command.record = following
+        linked = self._ledger.saver.list_only_linked(record)
         self._tell(command, "finished", has_changed=has_changed, linked=linked[:_MOST_NAMED])
+
+    def _wait_for_callers(self, command: _Command) -> None:
+        for caller in command.callers.values():
+            while caller.answered_at and time.monotonic() < caller.answered_at + _PATIENCE and caller.may_be_in_call():
+                time.sleep(0.002)
+        command.callers = {pid: caller for pid, caller in command.callers.items() if not caller.has_returned}
 
     def _answer(self, command: _Command, subject: str, yes: bool) -> None:
         if command.record and command.listener.descriptor in self._listening:
@@ -132,9 +140,12 @@ class _Server:
 
     def _handle(self, command: _Command, call: Call) -> None:
         """Answer a call. One whose files cannot be saved fails."""
+        if earlier := command.callers.get(call.pid):
+            earlier.has_returned = True
+        caller = command.callers[call.pid] = Caller(call.pid)
         error = 0
         try:
-            self._save_for(command, call)
+            self._save_for(command, call, caller)
         except NoRoom as question:
             if question.subject not in command.waiting:
                 self._tell(command, "question", name=question.name, subject=question.subject)
@@ -146,20 +157,20 @@ class _Server:
         except OSError as failure:
             error = failure.errno or errno.EIO
         command.listener.answer(call, error)
-        command.last_answer = time.monotonic()
+        caller.answered_at = time.monotonic()
 
-    def _save_for(self, command: _Command, call: Call) -> None:
+    def _save_for(self, command: _Command, call: Call, caller: Caller) -> None:
         record = command.record
         if not record:
             for intent in calls.list_intents(call, self._layout.name, set()):
                 if self._layout.name(intent.path):
                     self._tell(command, "seen", path=intent.path)
-        elif call.name != "pwrite64" or record.unsaved_databases:
+        elif call.name != "pwrite64" or record.databases:
             if time.monotonic() > command.real_until:
                 command.real_folders, command.real_until = set(), time.monotonic() + _LOOK_EVERY
             for path, effect in calls.list_intents(call, self._layout.name, command.real_folders):
                 if name := self._layout.name(path):
-                    self._ledger.before_write(record, name, effect)
+                    self._ledger.before_write(record, name, effect, caller)
 
     def _tell(self, command: _Command, news: str, **details: Any) -> None:
         with contextlib.suppress(ConnectionError):

@@ -12,6 +12,8 @@ from pleat.history.git import Git, GitError
 from pleat.history.storage.generated import classify_folder
 from pleat.history.storage.snapshots import read_time
 from pleat.history.timeline import Entry
+from pleat.views import diff_lines
+from pleat_tools.support.diffs import shared_start
 from pleat_tools.support.text import listed, plural
 from pleat_tools.support.workspace import ENV_FILE
 
@@ -61,7 +63,7 @@ def _read_reflog(entry: Entry, folder: str, git: Git) -> list[tuple[str, str]]:
     return found[::-1]
 
 
-def examine(id: str, git: Git, top: Path, mask: Callable[[str], str]) -> tuple[str, tuple[str, ...]]:
+def examine(id: str, git: Git, top: Path, mask: Callable[[str], str], opening: str = "") -> tuple[str, tuple[str, ...]]:
     """Return a commit's size in words, and a sentence on each kind of thing in it that does not belong in git."""
     fields = git(*_DIFF, "-z", "--raw", "--shortstat", id).split(b"\0")
     entries = {os.fsdecode(path): about.split() for about, path in zip(fields[::2], fields[1::2], strict=False)}
@@ -75,10 +77,12 @@ def examine(id: str, git: Git, top: Path, mask: Callable[[str], str]) -> tuple[s
     size_of = dict(zip(blobs, map(int, sizes.split()), strict=True))
     taken = {
         "what an install or a build made": made_by_tools,
-        "a huge file": [f"{name} ({size >> 20:,} MB)" for name, size in size_of.items() if size > HUGE],
+        "a huge file": [f"{name}, {size >> 20:,} MB" for name, size in size_of.items() if size > HUGE],
         "a secret": list(_with_secrets(id, git, [name for name in blobs if size_of[name] <= MOST_SEARCHED], mask)),
     }
-    return size, tuple(f"Commit {id[:7]} took in {what}: {listed(names, 5)}" for what, names in taken.items() if names)
+    opening = opening or f"Commit {id[:7]} took in"
+    # A colon after the word "secret" would make the file's name look like one.
+    return size, tuple(f"{opening} {what} ({listed(names, 5)})" for what, names in taken.items() if names)
 
 
 def _folders_of_tools(names: list[str], top: Path) -> list[str]:
@@ -100,5 +104,12 @@ def _with_secrets(id: str, git: Git, names: list[str], mask: Callable[[str], str
     for part in patch.decode(errors="replace").split("\n+++ b/")[1:]:
         name, *rows = part.split("\n")
         added = "\n".join(row[1:] for row in rows if row[:1] == "+")
-        if mask(added) != added:
-            yield name.rstrip("\t")
+        if (masked := mask(added)) != added:
+            line = _find_line(rows, shared_start(added.split("\n"), masked.split("\n")))
+            yield name.rstrip("\t") + f", line {line}"
+
+
+def _find_line(rows: list[str], index: int) -> int:
+    """Return the number in its file of one of a patch's added lines."""
+    numbers = [line.number for line in diff_lines.parse("\n".join(rows)) if line.sign == "+"]
+    return numbers[min(index, len(numbers) - 1)]

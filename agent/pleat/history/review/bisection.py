@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from pleat.errors import UsageError
 from pleat.history.review import check_runs
 from pleat.history.review.builder import ReviewBuilder
-from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.versions import Version
 from pleat_tools.support.text import listed, one_line, plural
 from pleat_tools.support.values import Output
@@ -17,9 +16,7 @@ RunInCopy = Callable[[str, dict[str, Version]], Awaitable[Output]]
 async def bisect(command: str, builder: ReviewBuilder, run_in_copy: RunInCopy, show: Callable[[str], None]) -> str:
     """Return the verdict in words. A copy has a build's outputs as they then were too, but today's installs."""
     changes = await asyncio.to_thread(builder.find_changes, builder.parse_scope(""))
-    folders, edited = GeneratedFolders(builder.timeline.snapshots.layout), set(changes.kinds.edited)
-    files = {name: file for name, file in changes.files.items() if name in edited or not folders.find(name)}
-    files = {name: file for name, file in files.items() if not name.startswith("/")}
+    files = changes.for_trials
     moments = [-1, *sorted({step.event_id for file in files.values() for step in file.steps})]
     if len(moments) < 2:
         raise UsageError("This session has changed no file.")
@@ -29,9 +26,7 @@ async def bisect(command: str, builder: ReviewBuilder, run_in_copy: RunInCopy, s
         nonlocal runs
         runs += 1
         show(f"Bisecting: run {runs}, after {n} of {plural(len(moments) - 1, 'change')}")
-        then = {name: file.version_at(moments[n]) for name, file in files.items()}
-        versions = {name: version for name, version in then.items() if not version.matches(files[name].last)}
-        return check_runs.has_passed(command, await run_in_copy(command, versions))
+        return check_runs.has_passed(await run_in_copy(command, changes.list_versions_at(moments[n])))
 
     good, bad = 0, len(moments) - 1
     if await passes(bad):

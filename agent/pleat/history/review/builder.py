@@ -1,9 +1,12 @@
 """Putting a review together from the timeline. All of it blocks, so call it in a thread."""
 
+import contextlib
+import functools
 import hashlib
+import re
 import stat
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pleat.history import git
@@ -11,15 +14,17 @@ from pleat.history.review import check_runs, flags, scopes
 from pleat.history.review.blame import Blame, Block, Origin
 from pleat.history.review.scopes import Scope
 from pleat.history.showing import Sorted, sort_files
+from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.layout import display_name
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import FileHistory, Files, Step, Timeline
 from pleat.masking.secrets import Secrets
-from pleat.transcript.events import Event, Result, User
+from pleat.transcript.events import CheckRun, Event, Evidence, Reply, Result, User
 from pleat.views.review import Cause, Hunk, Review
 from pleat_tools.support.workspace import Workspace
 
 LARGEST = 2 << 20  # bytes; a larger file's lines are not compared
+_LFS_POINTER = re.compile(rb"version https://\S+/spec/v1\noid sha256:(\w+)\nsize (\d+)\n")
 
 
 @dataclass(frozen=True)
@@ -37,9 +42,15 @@ class Changes:
     """What has changed within a scope."""
 
     hunks: list[Located]
-    files: Files
     kinds: Sorted  # of the files that are not as they were
     unchecked: list[str]  # the source files that no passing check has seen as they are
+    last_change_id: int  # of the event by which the source files were as they now are
+    for_trials: Files  # those that a trial of an earlier moment puts back: all but installs and caches
+
+    def list_versions_at(self, event_id: int) -> dict[str, Version]:
+        """Return what makes a copy of the workspace as it was at an event."""
+        then = {name: file.version_at(event_id) for name, file in self.for_trials.items()}
+        return {name: version for name, version in then.items() if not version.matches(self.for_trials[name].last)}
 
 
 @dataclass
@@ -52,21 +63,29 @@ class ReviewBuilder:
         """Return the review of the scope that some words name. Its secrets are not yet masked."""
         scope = self.parse_scope(words)
         changes = self.find_changes(scope)
-        hunks, runs = [each.hunk for each in changes.hunks], list(check_runs.runs_in(scope.events))
+        runs = [run for run in self._runs if scope.events[0].id <= run.id <= scope.events[-1].id]
+        failures = check_runs.list_failures(runs)
+        evidence = self._find_evidence(changes) if not scope.is_one_turn else None
+        hunks = [_with_evidence(each.hunk, evidence) for each in changes.hunks]
         standing = _not_undone(self.timeline.events)
         said = [event for event in scope.events if event.id in standing]
         outputs = [event.output for event in scope.events if isinstance(event, Result)]
+        facts = flags.Facts(hunks, changes.unchecked, changes.kinds.edited, runs, said, changes.last_change_id)
         return Review(
             scope=words or "session",
             title=scope.title,
+            answer=next((each.text for each in reversed(said) if isinstance(each, Reply) and not each.calls), ""),
             hunks=tuple(hunks),
-            flags=tuple(flags.of(hunks, changes.unchecked, changes.kinds.edited, runs, said)),
+            flags=tuple(flags.find_flags(facts)),
             requests=tuple(_request(event) for event in said if isinstance(event, User) and event.text[:1] != "!"),
             commits=self._drop_abandoned([commit for output in outputs for commit in output.sized_commits]),
             ignored=tuple(changes.kinds.ignored_in_short),
             notes=tuple(changes.kinds.notes),
             last_check=runs[-1].line if runs else "",
-            failing_command=next((run.command_line for run in check_runs.still_failing(runs)), ""),
+            last_command=runs[-1].command_line if runs else "",
+            failing_command=failures[0].command_line if failures else "",
+            evidence=evidence.text if evidence else "",
+            last_change_id=changes.last_change_id,
         )
 
     def parse_scope(self, words: str) -> Scope:
@@ -80,14 +99,23 @@ class ReviewBuilder:
             self.timeline.read_results(sources)
         else:
             self.timeline.bring_up_to_date(sources | {name: files[name] for name in kinds.edited})
-        checked_at = max((run.at for run in check_runs.runs_in(self.timeline.events) if run.passed), default=-1)
+        failures = check_runs.list_failures(self._runs)
+        is_checked = functools.cache(lambda event_id: check_runs.is_checked(event_id, self._runs, failures))
         changed = {name: file for name, file in sources.items() if file.has_changed}
         with self.timeline.snapshots.opened():
-            hunks = [each for name, file in changed.items() for each in self._find_hunks(name, file, checked_at)]
+            hunks = [each for name, file in changed.items() for each in self._find_hunks(name, file, is_checked)]
         # A revert leaves no hunk, but the check has not seen what it leaves.
-        reverted = (name for name, file in sources.items() if not file.version_at(checked_at).matches(file.last))
+        passed_at = max((run.own_change or run.saw for run in self._runs if run.passed), default=-1)
+        reverted = (
+            name for name in sources.keys() - changed if not files[name].version_at(passed_at).matches(files[name].last)
+        )
         unchecked = {*(each.hunk.path for each in hunks if not each.hunk.checked), *map(display_name, reverted)}
-        return Changes(hunks, files, kinds.only(lambda name: files[name].has_changed), sorted(unchecked))
+        edits = (files[name] for name in (*sources, *kinds.edited))
+        last_change_id = max((step.event_id for file in edits for step in file.steps[-1:]), default=0)
+        folders, edited = GeneratedFolders(self.timeline.snapshots.layout), set(kinds.edited)
+        for_trials = {name: file for name, file in files.items() if name in edited or not folders.find(name)}
+        kinds = kinds.only(lambda name: files[name].has_changed)
+        return Changes(hunks, kinds, sorted(unchecked), last_change_id, for_trials)
 
     def trace_files(self, scope: Scope) -> Files:
         """Return the history of each file that has changed within a scope, up to its last recorded change."""
@@ -100,27 +128,49 @@ class ReviewBuilder:
             return timeline.trace_outside_files() | files
         inside = [name for name in files if not name.startswith(("../", "/"))]
         for name, (mode, content) in scopes.read_files_at(scope.base, snapshots.root, inside).items():
-            history = FileHistory(snapshots.keep(mode, content) if mode else ABSENT)
+            history = FileHistory(self._keep_committed(name, mode, content))
             if known := files.get(name):
                 history.steps = [Step(0, known.first), *known.steps]  # That much was done before the session.
             files[name] = history
         return files
+
+    def _keep_committed(self, name: str, mode: int, content: bytes) -> Version:
+        """Return the version for a commit's file. Of one in Git LFS, a commit has only the digest and the size."""
+        snapshots = self.timeline.snapshots
+        if not (pointer := _LFS_POINTER.match(content)):
+            return snapshots.keep(mode, content) if mode else ABSENT
+        with contextlib.suppress(OSError), snapshots.layout.path(name).open("rb") as file:
+            is_not_fetched = file.read(len(content) + 1) == content
+            file.seek(0)
+            if is_not_fetched or hashlib.file_digest(file, "sha256").hexdigest() == pointer[1].decode():
+                return snapshots.read_present([name])[name]
+        return Version(mode, int(pointer[2]), coverage="uncovered")
+
+    @functools.cached_property
+    def _runs(self) -> list[CheckRun]:
+        return check_runs.list_runs(self.timeline.events)
+
+    def _find_evidence(self, changes: Changes) -> Evidence | None:
+        """Return the latest, unless a file has changed since."""
+        latest = next((event for event in reversed(self.timeline.events) if isinstance(event, Evidence)), None)
+        return latest if latest and changes.last_change_id <= latest.saw else None
 
     def _drop_abandoned(self, commits: list[str]) -> tuple[str, ...]:
         by_id = {commit.partition(" ")[0]: commit for commit in commits}
         gone = git.abandoned(self.workspace.root, list(filter(str.isalnum, by_id))) if commits else ()
         return tuple(commit for id, commit in by_id.items() if not any(each.startswith(id) for each in gone))
 
-    def _find_hunks(self, name: str, file: FileHistory, checked_at: int) -> Iterator[Located]:
+    def _find_hunks(self, name: str, file: FileHistory, is_checked: Callable[[int], bool]) -> Iterator[Located]:
         def locate(
             diff: str, origins: list[Origin], block: Block | None = None, lines: tuple[Cause | None, ...] = ()
         ) -> Located:
             causes = tuple(dict.fromkeys(origin.cause for origin in reversed(origins)))[::-1]
             identity = (name, diff, (file.last.size, file.last.content) if block is None else "")
             key = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
-            is_checked = origins[-1].event_id <= checked_at
             authors = tuple(causes.index(cause) if cause in causes else None for cause in lines)
-            hunk = Hunk(display_name(name), diff, causes, is_checked, key, _kind_of(file), authors)
+            hunk = Hunk(
+                display_name(name), diff, causes, is_checked(origins[-1].event_id), key, _kind_of(file), authors
+            )
             return Located(hunk, name, file, block)
 
         steps = [Origin(step.event_id, number, step.cause) for number, step in enumerate(file.steps)]
@@ -146,6 +196,14 @@ class ReviewBuilder:
             return None
         content = self.timeline.snapshots.read(version)
         return None if b"\0" in content else content
+
+
+def _with_evidence(hunk: Hunk, evidence: Evidence | None) -> Hunk:
+    if evidence and hunk.key in evidence.needed:
+        return replace(hunk, evidence="needed")
+    if evidence and hunk.key in evidence.not_needed:
+        return replace(hunk, evidence="not_needed")
+    return hunk
 
 
 def _kind_of(file: FileHistory) -> Literal["added", "changed", "deleted"]:

@@ -1,18 +1,19 @@
-"""Which of a session's commands were tests or checks, and how they came out. A run that is in doubt is left out."""
+"""Which commands are tests or checks, how a run came out, and which failures still stand."""
 
 import itertools
+import posixpath
 import re
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
-from pleat.transcript.events import Checkpoint, Event, Goal, Reply, Result, User
+from pleat.transcript.events import Change, Checkpoint, CheckRun, Event, Goal, Reply, Result, Snapshot, User
 from pleat_tools.shell import syntax
 from pleat_tools.shell.outcomes import outcomes
-from pleat_tools.support.text import one_line
+from pleat_tools.shell.syntax import Words
 from pleat_tools.support.values import Output
 
+LONGEST_OUTPUT = 3000
 _TESTS = r"(?<![a-z])(py|vi|unit|doc|c|next)?tests?(?-i:(?![a-z]))|\b(r?spec|[tn]ox|jest|mocha)\b"
 _LINTERS = r"lint|\b(ruff check|mypy|pyright|tsc|vet|clippy)\b"
 CHECK_NAME = re.compile(rf"(?i){_TESTS}|{_LINTERS}|check(?!out)|verify")
@@ -22,70 +23,98 @@ _RUNNER = re.compile(
     r"dotnet|swift|mix|ruby|rake|bundle|php|composer|(ba|z)?sh|run|env|timeout|time"
 )
 _DOES_NO_RUN = {
-    "install",
-    "add",
-    "sync",
-    "get",
-    "pip",
-    "-c",
-    "--help",
-    "--version",
-    "--co",
-    "--collect-only",
-    "--no-run",
-}
+    "install", "add", "sync", "get", "pip", "-c", "--help", "--version", "--co", "--collect-only", "--no-run",
+}  # fmt: skip
+_ONLY_FOR_SHOW = re.compile(r" (-[qvx]+|--(quiet|verbose|silent|no-header|(tb|color)=\S+))(?= |$)")
 _ON_OTHER_CODE = re.compile(r"\bgit (stash|checkout|switch|worktree)\b")
 _HIDES_A_STATUS = re.compile(r"[|;\n]")
 _FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|FAIL")
 _PASSED = re.compile(r"passed|passing|^(?:OK|ok)\b|SUCCESS|no issues")
 
 
-@dataclass(frozen=True)
-class Run:
-    at: int  # It saw the files as they were at the event of this id.
-    command: str
-    passed: bool
-    outcome: str
-    output: str
-    cwd: str = ""  # where it started, if not in the workspace itself
+def build_run(
+    command: str, ok: bool | None, printed: str, since: Iterable[Event], saw: int, is_a_check: bool = False
+) -> CheckRun | None:
+    """Return the record of a command's run, or None if it is no check or its result is in doubt.
 
-    @property
-    def command_line(self) -> str:
-        return f"cd {shlex.quote(self.cwd)}; {self.command}" if self.cwd else self.command
+    `since` has the events from the command's start, and `saw` is the id of the first. `ok` is None if the exit status
+    is not known. A command that `is_a_check` need not look like one.
+    """
+    found = _find_checks(command) if CHECK_NAME.search(command) else []
+    if not is_a_check and (not found or _ON_OTHER_CODE.search(command)):
+        return None
+    rest = "" if is_a_check else _text_after(found[-1][1], command)
+    said = outcomes(printed)
+    failure = next(filter(_FAILED.search, said), "")
+    if is_a_check:
+        passed = bool(ok)
+    elif ok is not None and not _HIDES_A_STATUS.search(rest):
+        passed = ok and not (failure and _HIDES_A_STATUS.search(command))
+    elif failure or any(map(_PASSED.search, said)):
+        passed = not failure  # After a pipe the exit status is another program's, and only the check's words can tell.
+    else:
+        return None
 
-    @property
-    def line(self) -> str:
-        return f"{one_line(self.command, 60)} ({self.outcome})"
-
-
-def runs_in(events: list[Event]) -> Iterator[Run]:
-    goals = {event.command for event in events if isinstance(event, Goal)}
-    checkpoint_id: int | None = None  # of the call that is under way
-    cwd = ""
-    for event in events:
-        run = None
-        match event:
-            case Checkpoint() if event.command:
-                cwd, checkpoint_id = event.cwd, checkpoint_id or event.id
-            case Reply():
-                checkpoint_id = None
-            case Result():
-                output, began, checkpoint_id = event.output, checkpoint_id or event.id, None
-                if output.command and (output.summary.startswith("exit") or not output.ok):
-                    run = _run(output.command, output.ok, output.text, began, event.id, goals)
-                    run = run and replace(run, cwd=cwd)
-            case User() if event.text.startswith("!"):
-                run = _run(event.text[1:], None, event.attached, event.id, event.id, goals)
-            case Goal() if event.checks and event.command and event.state != "dropped":
-                run = Run(event.id, event.command, event.state == "met", event.outcome, event.output)
-        if run:
-            yield run
+    checkpoint, own_change = _find_record(command, since)
+    goes_on = re.search(r"&&|\|\||[;\n]", rest)  # Then the command's own changes may have come after the check.
+    cwd = checkpoint.cwd if checkpoint else ""
+    checks = [_spell_out(words, posixpath.join(cwd, folder), command) for folder, words in found]
+    if is_a_check and len(checks) != len(syntax.parse(command).parts):
+        checks = [command]  # Its other parts may decide the result too.
+    return CheckRun(
+        checks=tuple(checks or [command]),
+        passed=passed,
+        outcome=failure if failure and not passed else next(reversed(said), "passed" if passed else "failed"),
+        output=printed[-LONGEST_OUTPUT:],
+        saw=checkpoint.id if checkpoint else saw,
+        own_change=None if goes_on else own_change,
+    )
 
 
-def still_failing(runs: list[Run]) -> list[Run]:
-    """The latest first. A linter that passes says nothing of a test that failed, nor the reverse."""
-    last_of_each_kind = {only_lints(run.command): run for run in runs}
-    return sorted((run for run in last_of_each_kind.values() if not run.passed), key=lambda run: -run.at)
+def build_run_of(output: Output, since: Iterable[Event], saw: int, is_a_check: bool = False) -> CheckRun | None:
+    """The same, for a call's output. One that has become a job has no result yet."""
+    has_ended = bool(output.command) and (output.summary.startswith("exit") or not output.ok)
+    return build_run(output.command, output.ok, output.text, since, saw, is_a_check) if has_ended else None
+
+
+def has_passed(output: Output) -> bool:
+    """A check's own words count too, because a script around it may hide its exit status."""
+    return output.ok and not any(map(_FAILED.search, outcomes(output.text)))
+
+
+def list_runs(events: list[Event]) -> list[CheckRun]:
+    """Return the recorded runs, after those that can be inferred from the part of a transcript before format 4."""
+    older = list(itertools.takewhile(lambda event: not _is_of_format_4(event), events))
+    return [*_infer_runs(older), *(event for event in events if isinstance(event, CheckRun))]
+
+
+def list_failures(runs: list[CheckRun]) -> list[CheckRun]:
+    """Return the failures that stand, the latest first. One stands until each of its commands has passed."""
+    standing: dict[frozenset[str], tuple[CheckRun, set[str]]] = {}
+    for run in runs:
+        names = identify_checks(run)
+        if run.passed:
+            for _, waiting in standing.values():
+                waiting -= names
+        else:
+            standing.pop(names, None)
+            standing[names] = (run, set(names))
+    return [run for run, waiting in reversed(standing.values()) if waiting]
+
+
+def identify_checks(run: CheckRun) -> frozenset[str]:
+    """Return a run's commands without the options that change only what is printed."""
+    return frozenset(_ONLY_FOR_SHOW.sub("", check) for check in run.checks)
+
+
+def is_checked(event_id: int, runs: list[CheckRun], failures: list[CheckRun]) -> bool:
+    """Return whether the change of an event has been seen by a check that passed, and by each that now fails.
+
+    A check that fails just as it did on the starting tree has found nothing new, and counts as passed.
+    """
+    passed = [run for run in runs if (run.passed or run.at_start == "same") and run.has_seen(event_id)]
+    names = {name for run in passed for name in identify_checks(run)}
+    return bool(passed) and all(identify_checks(failure) <= names for failure in failures)
 
 
 def only_lints(command: str) -> bool:
@@ -95,35 +124,67 @@ def only_lints(command: str) -> bool:
     return bool(checks) and all(re.search(_LINTERS, head) for head in checks)
 
 
-def has_passed(command: str, output: Output) -> bool:
-    run = _run(command, output.ok, output.text, 0, 0, set())
-    return run.passed if run else output.ok
-
-
-def _run(command: str, ok: bool | None, printed: str, began: int, ended: int, goals: set[str]) -> Run | None:
-    if (rest := "" if command in goals else _after_last_check(command)) is None or _ON_OTHER_CODE.search(command):
-        return None
-    said = outcomes(printed)
-    failure = next(filter(_FAILED.search, said), "")
-    # After a pipe or a semicolon the exit status is another program's, and only the check's own words can tell.
-    if ok is None or _HIDES_A_STATUS.search(rest):
-        if not failure and not any(map(_PASSED.search, said)):
-            return None
-        passed = not failure
-    else:
-        passed = ok and not (failure and _HIDES_A_STATUS.search(command))
-    words = (not passed and failure) or next(reversed(said), "passed" if passed else "failed")
-    goes_on = re.search(r"&&|\|\||[;\n]", rest)  # Then the command's own changes may have come after the check.
-    return Run(began if goes_on else ended, command, passed, words, printed)
-
-
-def _after_last_check(command: str) -> str | None:
-    """The rest of the command line, or None if it holds no check."""
-    for words in reversed(syntax.parse(command).parts) if CHECK_NAME.search(command) else ():
+def _find_checks(command: str) -> list[tuple[str, Words]]:
+    """Return each check of a command line, with the folder that the line has changed to by then."""
+    found, folder = [], ""
+    for words in syntax.parse(command).parts:
         name = PurePath(words[0]).name
         arguments = [word for word in words[1:] if word[:1] != "-"][:4] if _RUNNER.fullmatch(name) else []
-        if name != "test" and _DOES_NO_RUN.isdisjoint(words[1:]) and any(map(CHECK_NAME.search, [name, *arguments])):
-            known = itertools.takewhile(lambda word: word != syntax.UNKNOWN, words)
-            as_typed = r"(?<![\w./-])" + r"""['"]?\s+['"]?""".join(map(re.escape, known)) + r"(?![\w./-])"
-            return re.split(as_typed, command)[-1].strip()
-    return None
+        if name == "cd" and syntax.UNKNOWN not in words:
+            folder = posixpath.join(folder, words[-1])
+        elif name != "test" and _DOES_NO_RUN.isdisjoint(words[1:]) and any(map(CHECK_NAME.search, [name, *arguments])):
+            found.append((folder, words))
+    return found
+
+
+def _as_typed(words: Words) -> str:
+    """Return a pattern for the start of a simple command in its command line."""
+    known = itertools.takewhile(lambda word: word != syntax.UNKNOWN, words)
+    return r"(?<![\w./-])" + r"""['"]?\s+['"]?""".join(map(re.escape, known)) + r"(?![\w./-])"
+
+
+def _text_after(words: Words, command: str) -> str:
+    return re.split(_as_typed(words), command)[-1].strip()
+
+
+def _spell_out(words: Words, folder: str, command: str) -> str:
+    """Return a check as a command of its own, which starts in the workspace: without pipes, or an edit before it."""
+    typed = re.search(rf"((?:\b\w+=\S* +)*)({_as_typed(words)}[^|;&>\n]*)", command)
+    check = typed[2].removesuffix(" 2").strip() if typed and syntax.UNKNOWN in words else shlex.join(words)
+    check = typed[1] + check if typed else check
+    folder = posixpath.normpath(folder)
+    return check if folder == "." else f"cd {shlex.quote(folder)} && {check}"
+
+
+def _find_record(command: str, events: Iterable[Event]) -> tuple[Checkpoint | None, int | None]:
+    """Return a command's checkpoint, and the id of the change that closed it."""
+    checkpoint = None
+    for event in events:
+        if not checkpoint and isinstance(event, Checkpoint) and event.command == command:
+            checkpoint = event
+        elif checkpoint and isinstance(event, Change) and event.before == checkpoint.snapshot:
+            return checkpoint, event.id
+    return checkpoint, None
+
+
+def _is_of_format_4(event: Event) -> bool:
+    return isinstance(event, Snapshot | CheckRun) or (isinstance(event, Checkpoint) and event.actor is not None)
+
+
+def _infer_runs(events: list[Event]) -> Iterator[CheckRun]:
+    goals = {event.command for event in events if isinstance(event, Goal)}
+    step_start = 0
+    for index, event in enumerate(events):
+        run = None
+        match event:
+            case Reply():
+                step_start = index
+            case Result():
+                run = build_run_of(event.output, events[step_start:index], event.id, event.output.command in goals)
+                step_start = index
+            case User() if event.text.startswith("!"):
+                run = build_run(event.text[1:], None, event.attached, (), event.id)
+            case Goal() if event.checks and event.command and event.state != "dropped":
+                run = build_run(event.command, event.state != "active", event.output, (), event.id, is_a_check=True)
+        if run:
+            yield run.model_copy(update={"id": event.id})

@@ -2,7 +2,7 @@
 
 import re
 
-TEST_BY_NAME = re.compile(r"((^|/)test[_.-][^/.]*|[._](test|spec)s?|Tests?)\.\w+$")  # Runners collect by this.
+TEST_BY_NAME = re.compile(r"((^|/)test(s|[_.-][^/.]*)|[._](test|spec)s?|Tests?)\.\w+$")  # Runners collect by this.
 TEST = re.compile(
     rf"(^|/)(tests?|__tests__|specs?|testdata|__snapshots__)/|(^|/)test[_.-][^/]*$|{TEST_BY_NAME.pattern}"
 )

@@ -1,19 +1,22 @@
-"""What needs a look, the worst first. All of it is found by code, but for what /review has reported.
+"""What needs a look, the worst first. All of it is found by code, but for what the critic has reported.
 
 A file's lines are quoted whole: they are not yet masked, and half of a key would pass the mask.
 """
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from pleat.history.review import file_kinds
-from pleat.history.review.check_runs import Run, still_failing
-from pleat.transcript.events import Change, Event, Findings, Goal, Reply, Result, Todo
+from pleat.history.review.check_runs import list_failures
+from pleat.transcript.events import CheckRun, Event, Findings, Goal, Reply, Result, Todo
 from pleat.views.review import Flag, FlagKind, Hunk
 from pleat_tools.support.text import listed, one_line, plural
 
 LONGEST_DETAIL = 3000
 LAST_LINES = 20
+MOST_UNTESTED = 10  # hunks that get a flag each
+_IS_OF_A_TEST = re.compile(r"^\s*(>>> |#\[(cfg\()?test|assert_(eq|ne)!)")
 _SKIPS = re.compile(
     r"\b(mark|pytest|unittest)\.(skip|xfail|importorskip|expectedFailure)|@skip|\b[sS]kipTest\b|\bcollect_ignore|"
     r"\b(it|test|describe)\.(skip|only|todo)\b|\bx(it|describe|test)\(|\bt\.Skip|#\[ignore|@(Disabled|Ignore)\b|"
@@ -26,26 +29,36 @@ _DEFINES_A_TEST = re.compile(
 _ASSERTS = re.compile(r"^(?!\s*(#|//)).*\b(assert\w*|expect|raises|t\.(Error|Fatal)f?|require\.\w+)\b")
 
 
-def of(
-    hunks: list[Hunk], unchecked: list[str], ignored_edits: list[str], runs: list[Run], events: list[Event]
-) -> Iterator[Flag]:
+@dataclass(frozen=True)
+class Facts:
+    hunks: list[Hunk]
+    unchecked: list[str]  # the files that no passing check has seen as they are
+    ignored_edits: list[str]
+    runs: list[CheckRun]
+    events: list[Event]  # those that no undo has taken out of the conversation
+    last_change_id: int
+
+
+def find_flags(facts: Facts) -> Iterator[Flag]:
+    hunks, events, failures = facts.hunks, facts.events, list_failures(facts.runs)
+    yield from (_of_failure(run, is_last=run is facts.runs[-1]) for run in failures)
     goal = next((event for event in reversed(events) if isinstance(event, Goal)), None)
-    doubted = goal if goal and goal.state == "needs_review" else None
-    for run in still_failing(runs):
-        if not (doubted and doubted.id == run.at):
-            what = "The last check failed" if run is runs[-1] else "A check failed, and has not passed since"
-            yield Flag("check_failed", f"{what}: {run.line}", _end_of(run.output))
-    if doubted:
-        yield Flag("goal", f"The goal needs review: {doubted.outcome}", _end_of(doubted.output))
+    if goal and goal.state == "needs_review":
+        yield Flag("goal", f"The goal needs review: {goal.outcome}", _end_of(goal.output))
+    yield from _of_findings(facts)
     yield from _of_tests(hunks)
-    yield from _of_findings(hunks, events)
-    if installed := [name for name in ignored_edits if "/" in name]:
-        yield Flag("ignored", f"Edited, but ignored by git, so no commit will have it: {listed(installed, 8)}")
+    yield from _of_evidence(hunks)
+    if facts.ignored_edits:
+        yield Flag(
+            "ignored", f"Edited, but ignored by git, so no commit will have it: {listed(facts.ignored_edits, 8)}"
+        )
     results = [event for event in events if isinstance(event, Result)]
     yield from (Flag("commit", concern) for result in results for concern in result.output.concerns)
 
-    since = "since the last check that passed" if any(run.passed for run in runs) else "and no check has passed"
-    if code := [path for path in unchecked if not file_kinds.PROSE.search(path)]:
+    since = "since the last check that passed" if any(run.passed for run in facts.runs) else "and no check has passed"
+    if any(run.at_start != "same" for run in failures):
+        since = "and a check fails"
+    if code := [path for path in facts.unchecked if not file_kinds.PROSE.search(path)]:
         first = next((n for n, hunk in enumerate(hunks) if not hunk.checked and hunk.path in code), None)
         yield Flag("unchecked", f"Changed, {since}: {listed(code, 8)}", hunk=first)
     for kind, text, pattern in _TO_KNOW_OF:
@@ -98,16 +111,41 @@ def _tests_in(lines: list[str]) -> list[str]:
     return [found[1] or found[2] for line in lines if (found := _DEFINES_A_TEST.match(line))]
 
 
-def _of_findings(hunks: list[Hunk], events: list[Event]) -> Iterator[Flag]:
-    """They hold until a call next changes a file."""
-    latest = (
-        each for each in reversed(events) if isinstance(each, Findings) or (isinstance(each, Change) and each.paths)
-    )
-    report = next(latest, None)
-    for finding in report.findings if isinstance(report, Findings) else ():
-        in_file = (n for n, hunk in enumerate(hunks) if hunk.path == finding.path)
-        nearest = min(in_file, key=lambda n: abs(hunks[n].line - finding.line), default=None)
-        yield Flag("finding", finding.sentence, hunk=nearest)
+def _of_failure(run: CheckRun, is_last: bool) -> Flag:
+    what = {
+        "": "The last check failed" if is_last else "A check failed, and has not passed since",
+        "passes": "A check fails that passes on the starting tree",
+        "same": "A check fails, and also fails on the starting tree, in the same way",
+        "differs": "A check fails, and also fails on the starting tree, but with other output",
+    }[run.at_start]
+    difference = f"From its output on the starting tree (-) to its output now (+):\n{run.difference}\n\n"
+    return Flag("check_failed", f"{what}: {run.line}", (difference if run.difference else "") + _end_of(run.output))
+
+
+def _of_evidence(hunks: list[Hunk]) -> Iterator[Flag]:
+    """It is normal that a check passes without a new test, or without prose."""
+    untested = []
+    for n, hunk in enumerate(hunks):
+        is_a_test = bool(file_kinds.TEST.search(hunk.path)) or any(map(_IS_OF_A_TEST.search, hunk.removed + hunk.added))
+        if hunk.evidence == "needed" and is_a_test and hunk.removed and hunk.kind != "added":
+            yield Flag("test_edited", f"The check passes only with this edit of a test: {hunk.place}", hunk=n)
+        elif hunk.evidence == "not_needed" and not is_a_test and not file_kinds.PROSE.search(hunk.path):
+            untested.append(n)
+    for n in untested[:MOST_UNTESTED]:
+        yield Flag("not_needed", f"No test needs this change: {hunks[n].place}", hunk=n)
+    if rest := untested[MOST_UNTESTED:]:
+        places = listed([hunks[n].place for n in rest], 6)
+        yield Flag("not_needed", f"No test needs {plural(len(rest), 'more change')}: {places}", hunk=rest[0])
+
+
+def _of_findings(facts: Facts) -> Iterator[Flag]:
+    """They hold until a source file next changes."""
+    report = next((event for event in reversed(facts.events) if isinstance(event, Findings)), None)
+    for finding in report.findings if report and report.id >= facts.last_change_id else ():
+        in_file = (n for n, hunk in enumerate(facts.hunks) if hunk.path == finding.path)
+        nearest = min(in_file, key=lambda n: abs(facts.hunks[n].line - finding.line), default=None)
+        detail = f"$ {finding.command}\n{_end_of(finding.output)}" if finding.command else ""
+        yield Flag("finding", finding.sentence, detail, nearest)
 
 
 def _of_refusals(results: list[Result], events: list[Event]) -> Iterator[Flag]:

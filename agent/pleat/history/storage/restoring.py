@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pleat.history import git
 from pleat.history.storage.snapshots import Snapshots
-from pleat.history.storage.versions import ABSENT, CLOCK_TICK, Version, read_status, unlocked
+from pleat.history.storage.versions import ABSENT, CLOCK_TICK, Version, is_behind_link, read_status, unlocked
 from pleat_tools.support.workspace import within
 
 Group = dict[str, Version]  # what some paths are to become, all of them or none
@@ -154,7 +154,7 @@ class _Restorer:
     def _is_behind_link(self, folder: Path) -> bool:
         """A folder that has become a link may lead anywhere. A copy is itself reached by a link."""
         if not self._copy:
-            return os.path.realpath(folder) != str(folder)
+            return is_behind_link(f"{folder}/any") if folder.name else False
         return any(each.is_symlink() for each in (folder, *folder.parents) if self._copy in each.parents)
 
     def _find_linked_all_along(self, files: Group) -> set[str]:

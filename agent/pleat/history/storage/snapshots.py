@@ -26,6 +26,7 @@ from pleat.history.storage.versions import (
     Version,
     compute_signature,
     describe_without_content,
+    is_behind_link,
     read_status,
 )
 from pleat_tools.support.workspace import within
@@ -143,11 +144,6 @@ class Snapshots:
         with self.opened() as store:
             return store.read_writes(record)
 
-    def list_names(self) -> list[str]:
-        """Return the paths that snapshots have seen so far."""
-        self.new_moment()
-        return list(self._read_newest())
-
     def parse_refs(self, version: Version) -> Refs | None:
         """Return the refs that a version of `refs_name` holds, or None if there was no repository."""
         return None if version == ABSENT else dict(json.loads(self.read(version)))
@@ -216,7 +212,7 @@ class Snapshots:
 
     def _add(self, candidates: list[_Candidate], pause: Callable[[], None], reuses_uncovered: bool) -> str:
         """Store the paths in batches, so that a command which writes meanwhile never waits long for the store."""
-        is_behind_link = functools.cache(lambda folder: os.path.realpath(folder) != folder)
+        leads_elsewhere = functools.cache(lambda folder: is_behind_link(f"{folder}/any"))
         waiting = deque(candidates)
         while True:
             found: dict[str, tuple[Version, int]] = {}
@@ -226,7 +222,7 @@ class Snapshots:
                     name, largest = waiting.popleft()
                     if folder := git_folder_of_refs(name):
                         found[name] = (save_refs(self.layout.path(folder), store), 0)
-                    elif is_behind_link(os.path.dirname(self.layout.locate(name))):
+                    elif leads_elsewhere(os.path.dirname(self.layout.locate(name))):
                         found[name] = _NONE
                     else:
                         found[name] = self._read_path(name, largest, store, reuses_uncovered)

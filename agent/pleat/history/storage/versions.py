@@ -80,3 +80,9 @@ def unlocked(path: str, access: int = os.R_OK) -> Iterator[None]:
                 os.chmod(place, mode | stat.S_IRWXU)
                 stack.callback(os.chmod, place, mode)
         yield
+
+
+def is_behind_link(path: str) -> bool:
+    """Return whether a folder above a path is a link. It may lead anywhere, so nothing behind it is ever touched."""
+    folder = os.path.dirname(path)
+    return os.path.realpath(folder) != folder

@@ -8,9 +8,9 @@ from pathlib import PurePath
 
 from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.layout import database_of, display_name, with_journals
-from pleat.history.storage.snapshots import Snapshots
-from pleat.history.storage.versions import ABSENT, Version
-from pleat.history.timeline import FileHistory, Files
+from pleat.history.storage.snapshots import Snapshots, read_time
+from pleat.history.storage.versions import ABSENT, Version, read_status
+from pleat.history.timeline import Entry, FileHistory, Files
 from pleat.history.undo.open_files import list_open_files
 from pleat.history.undo.preview import CHANGED_SINCE, MAYBE_YOURS, Item, Preview
 from pleat_tools.support.text import plural
@@ -30,7 +30,7 @@ def add_to(preview: Preview, files: Files, snapshots: Snapshots, own_jobs: Colle
     worktrees = _new_worktrees(found, present, snapshots)
     preview.in_other_worktrees |= set(worktrees)
     must_stay = {name for name in found if f"{name}/".startswith(worktrees)}
-    must_stay |= _new_files_if_one_is_lost(found, present, snapshots)
+    may_be_the_copy = _new_files_if_one_is_lost(found, present, snapshots)
 
     items = []
     for database, changed in families.items():
@@ -46,7 +46,10 @@ def add_to(preview: Preview, files: Files, snapshots: Snapshots, own_jobs: Colle
         elif all(version == ABSENT or version.is_folder for version in versions):
             preview.folders |= targets
         else:
-            doubts = ("in use" if name in in_use else _find_doubt(found.get(name), present[name]) for name in targets)
+            with_data = (name for name in targets if name == database or not name.endswith("-shm"))
+            doubts = ["in use" if name in in_use else _find_doubt(found.get(name), present[name]) for name in with_data]
+            if not may_be_the_copy.isdisjoint(targets):
+                doubts.append("may hold the only copy")
             items.append(_item(entry, targets, present, next(filter(None, doubts), "")))
     # Where a file of the user's now stands in a folder's place, that folder's files cannot return without it.
     in_the_way = tuple(item.name for item in items if item.doubt and item.name.endswith("/"))
@@ -59,17 +62,23 @@ def add_to(preview: Preview, files: Files, snapshots: Snapshots, own_jobs: Colle
 def _find_targets(database: str, changed: list[str], found: Files, snapshots: Snapshots) -> dict[str, Version]:
     """Return what a file is to become. A database and its journals go back to one moment, whichever were changed."""
     targets = {name: found[name].first for name in changed}
-    entries = [entry for name in changed if (entry := found[name].steps[0].entry)]
-    edits = min(entries, key=lambda entry: entry.id).edits
+    entries = [first for name in changed if (first := found[name].steps[0].entry)]
+    entry = min(entries, key=lambda entry: entry.id)
+    edits = entry.edits
     has_journal = any(os.path.lexists(snapshots.layout.locate(name)) for name in with_journals(database)[1:])
     if changed == [database] and not has_journal and found[database].first == ABSENT:
         return targets
     for name in with_journals(database):
         if (version := edits.read_before(name)) is not None:
             targets[name] = version
-        elif edits.observed and name != database:
-            targets[name] = ABSENT  # The observer saves every journal that there is.
+        elif edits.observed and name != database and _is_newer(name, entry, snapshots):
+            targets[name] = ABSENT  # The observer would have saved it, had it been there.
     return targets
+
+
+def _is_newer(name: str, entry: Entry, snapshots: Snapshots) -> bool:
+    status = read_status(snapshots.layout.locate(name))
+    return not status or status.st_mtime_ns // 1000 > read_time(entry.change.before)
 
 
 def _can_swap(name: str, old: Version, now: Version, snapshots: Snapshots) -> bool:
@@ -129,7 +138,7 @@ def _join(items: list[Item], folder: str, present: dict[str, Version]) -> Item:
     doubt = next((item.doubt for item in items if item.doubt), "")
     whole = _item("", {name: old for item in items for name, old in item.files.items()}, present, doubt)
     whole.folder = f"{display_name(folder)}/"
-    whole.name = f"{plural(len(whole.files), 'file')} in {whole.folder}"
+    whole.name = f"{whole.folder} ({plural(len(whole.files), 'file')})"
     whole.actions = [(whole.actions[0][0], whole.name)]
     return whole
 
@@ -144,7 +153,7 @@ def _new_worktrees(found: Files, present: dict[str, Version], snapshots: Snapsho
 
 
 def _new_files_if_one_is_lost(found: Files, present: dict[str, Version], snapshots: Snapshots) -> set[str]:
-    """A file that cannot come back may live on in a new one, moved or compressed. Then no new file is removed."""
+    """A file that cannot come back may live on in a new one, moved or compressed. Then each new file is in doubt."""
     gone = ((name, history.first) for name, history in found.items() if present[name] == ABSENT)
     is_one_lost = any(old.coverage == "uncovered" and not snapshots.can_restore(name, old) for name, old in gone)
     return {name for name, history in found.items() if history.first == ABSENT and is_one_lost}

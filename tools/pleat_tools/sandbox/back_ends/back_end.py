@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from pleat_tools.sandbox.namespace import Namespace
+from pleat_tools.sandbox.stand_in import StandIn
 from pleat_tools.support.workspace import Workspace
 
 
@@ -27,6 +28,8 @@ class Limits:
     home_view: Path | None = None  # the overlay that stands in for the home folder
     users_own: list[Path] = field(default_factory=list)  # what stays read-only in that
     open_ports: Collection[int] = ()  # of the user's machine
+    is_offline: bool = False  # It reaches no proxy, and no other command's server.
+    stand_in: StandIn | None = None  # for the checkout of a worktree
 
 
 class BackEnd:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits, succeeds
 from pleat_tools.sandbox.namespace import Namespace
+from pleat_tools.sandbox.stand_in import StandIn
 from pleat_tools.support.workspace import TMP, Workspace, within
 
 _BWRAP = ["bwrap", "--die-with-parent", "--unshare-user", "--cap-drop", "ALL"]
@@ -36,7 +37,16 @@ class Bubblewrap(BackEnd):
 
     def prefix(self, limits: Limits) -> list[str]:
         space = self._workspace
-        words = [*self._launcher, *_FRESH, *_fresh_proc(), "--bind", str(space.tmp), str(TMP)]
+        words = [
+            *self._launcher,
+            *_FRESH,
+            *_fresh_proc(),
+            "--bind",
+            str(limits.views.get(space.tmp, space.tmp)),
+            str(TMP),
+        ]
+        if limits.is_offline:
+            words.append("--unshare-net")
 
         # What the work needs may itself lie under /tmp, which has just been covered.
         needed = [
@@ -45,6 +55,7 @@ class Bubblewrap(BackEnd):
             Path.home(),
             limits.home,
             Path(sys.prefix),
+            *([limits.stand_in.checkout] if limits.stand_in else []),
             *map(Path, os.get_exec_path()),
         ]
         uncovered = {TMP / path.relative_to(TMP).parts[0] for path in needed if TMP in path.parents}
@@ -53,6 +64,9 @@ class Bubblewrap(BackEnd):
         if limits.home_view:
             words += ["--bind", str(limits.home_view), str(limits.home)]
             words += (word for path in limits.users_own for word in ("--ro-bind-try", str(path), str(path)))
+        stand_in = limits.stand_in
+        if stand_in:
+            words += _rebuild_checkout(stand_in)
         for folder in limits.writable:
             words += ["--bind-try", str(limits.views.get(folder, folder)), str(folder)]
         dot_git = space.root / ".git"
@@ -64,7 +78,12 @@ class Bubblewrap(BackEnd):
             if within(path, *limits.writable):
                 words += ["--ro-bind-try", str(path), str(path)]
 
+        if stand_in:
+            words += ["--remount-ro", str(stand_in.checkout)]
+
         def is_visible(path: Path) -> bool:
+            if stand_in and within(path, stand_in.checkout) and not within(path, *limits.writable):
+                return within(path, *(stand_in.checkout / name for name in stand_in.kept))
             return not within(path, TMP, Path("/dev")) or within(path, *uncovered)
 
         def as_seen(path: Path) -> Path:
@@ -118,6 +137,19 @@ def _fresh_proc() -> list[str]:
     """Many containers forbid a new /proc. Then commands see that other processes exist, and no more of them."""
     words = ["--proc", "/proc"]
     return words if succeeds(*_BWRAP, *_FRESH, *words, "true") else []
+
+
+def _rebuild_checkout(stand_in: StandIn) -> list[str]:
+    words = ["--tmpfs", str(stand_in.checkout)]
+    for action, name in stand_in.plan():
+        place = stand_in.checkout / name
+        if action == "link":
+            words += ["--symlink", str(stand_in.worktree / name), str(place)]
+        elif place.is_symlink():
+            words += ["--symlink", str(place.readlink()), str(place)]
+        else:
+            words += ["--ro-bind-try", str(place), str(place)]
+    return words
 
 
 def _empty_folder(path: Path) -> list[str]:

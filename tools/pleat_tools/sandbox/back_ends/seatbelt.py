@@ -75,7 +75,8 @@ class Seatbelt(BackEnd):
         if not self._running:
             self._users_ports = listening_ports() - {proxy.getsockname()[1] for proxy in self._proxies}
         self._running += 1
-        return ["sandbox-exec", "-p", profile(limits, self._users_ports - set(limits.open_ports), self._workspace.root)]
+        closed = listening_ports() if limits.is_offline else self._users_ports - set(limits.open_ports)
+        return ["sandbox-exec", "-p", profile(limits, closed, self._workspace.root)]
 
     def proxy_socket(self) -> socket.socket | None:
         self._proxies.append(made := socket.socket())

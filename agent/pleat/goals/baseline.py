@@ -1,0 +1,63 @@
+"""Finding out whether a check that fails would also fail without the session's changes."""
+
+import difflib
+import re
+
+from pleat.goals.trials import Trials
+from pleat.history.review import check_runs
+from pleat.history.storage.versions import Version
+from pleat.transcript.events import CheckRun
+from pleat_tools.support.values import Output
+
+LONGEST_DIFFERENCE = 40  # lines
+# Two runs of one check differ in these, though the same tests fail in the same way.
+_NOISE = re.compile(
+    r"\d+(\.\d+)? ?(ms|s|sec|seconds)\b|\d+:\d\d:\d\d|0x[0-9a-f]+|pytest-\d+|tmp\w+|\d+ (passed|passing)|\[ *\d+%\]"
+    r"|(?<=:)\d+|(?<=line )\d+"
+)
+_OF_A_FAILURE = re.compile(r"(?i)fail|error|panic|not ok|^E ")
+
+
+async def compare_with_start(
+    failure: CheckRun, has_changed_since: bool, start: dict[str, Version], trials: Trials, seconds: float, saw: int
+) -> CheckRun | None:
+    """Run a failed check again as the files are now, and as they were at the `start`. None if that proves nothing."""
+    command = failure.command_line
+    now = await trials.in_a_copy(command, {}, isolated=True, seconds=seconds / 2, as_the_agent=True)
+    run = check_runs.build_run(command, check_runs.has_passed(now), now.text, (), saw, is_a_check=True)
+    if not run or _has_not_run(now):
+        return None
+    run = run.model_copy(update={"checks": failure.checks})
+    if run.passed:  # With no change since, the earlier failure is the check's true result in its own surroundings.
+        return run if has_changed_since else None
+    then = await trials.in_a_copy(command, start, isolated=True, seconds=seconds / 2, as_the_agent=True)
+    if _has_not_run(then):
+        return None
+    if check_runs.has_passed(then):
+        return run.model_copy(update={"at_start": "passes"})
+    # What fails for want of a network fails alike on both trees, and may hide the failure that was seen.
+    is_the_failure_seen = has_changed_since or _list_failure_lines(failure.output) <= _list_failure_lines(now.text)
+    lines = _list_failure_lines(now.text)
+    is_same = is_the_failure_seen and lines == _list_failure_lines(then.text) and now.summary[:8] == then.summary[:8]
+    if not lines:
+        is_same = _NOISE.sub("", now.text) == _NOISE.sub("", then.text)
+    return run.model_copy(update={"at_start": "same" if is_same else "differs", "difference": _compare(then, now)})
+
+
+def _has_not_run(output: Output) -> bool:
+    return output.summary.startswith(("stopped", "exit 126", "exit 127"))
+
+
+def _list_failure_lines(printed: str) -> set[str]:
+    lines = printed.split("\n")[1:] if len(printed) == check_runs.LONGEST_OUTPUT else printed.split("\n")
+    return {_NOISE.sub("", line).strip(" =") for line in lines if _OF_A_FAILURE.search(line) and line[:1] != "["}
+
+
+def _compare(then: Output, now: Output) -> str:
+    old, new = (each.text[-20_000:].split("\n") for each in (then, now))
+    plain_old, plain_new = ([_NOISE.sub("", line) for line in lines] for lines in (old, new))
+    rows = []
+    for tag, old_from, old_to, new_from, new_to in difflib.SequenceMatcher(None, plain_old, plain_new).get_opcodes():
+        if tag != "equal":
+            rows += [f"-{line}" for line in old[old_from:old_to]] + [f"+{line}" for line in new[new_from:new_to]]
+    return "\n".join(rows[-LONGEST_DIFFERENCE:])

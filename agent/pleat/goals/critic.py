@@ -1,0 +1,205 @@
+"""A second opinion. A fresh subagent gets the user's words and the diff, and tries the work in a copy."""
+
+import asyncio
+import re
+import shlex
+import uuid
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from pleat.context import tokens
+from pleat.context.quoting import tagged
+from pleat.extensions.discovery import NamedAgent
+from pleat.goals.trials import Trials
+from pleat.journal import Journal
+from pleat.transcript.events import Finding, Findings
+from pleat.transcript.live import ToolProgress
+from pleat.views.review import Review, as_patch, count_lines_by_file, fit_to_send
+from pleat_tools.bash import Bash
+from pleat_tools.sandbox.copies import Copy
+from pleat_tools.support import files
+from pleat_tools.support.text import one_line
+from pleat_tools.support.values import Output, ToolError, Value
+from pleat_tools.tool import Env, Tool
+
+MOST_FINDINGS = 12
+MOST_SCRIPTS = 5
+LARGEST_SCRIPT = 8000  # bytes
+LONGEST_OUTPUT = 2000
+BUG_SECONDS = 600
+_CANNOT_RUN = ("exit 126", "exit 127")  # The shell's own: a command that never started shows no bug.
+_REMINDER = "You have not called `verdict`. Call it now, with an empty list if you have found nothing."
+
+_ROLE = NamedAgent(
+    name="critic",
+    description="",
+    prompt="""\
+You are the critic of a change that another agent has made. Trust none of its claims, and find out for yourself.
+Your commands run in a throwaway copy of the project, so run anything. read_file, grep and glob show the real project.
+Look for three things:
+- missing: something that the user asked for, and that the change does not do. Go through their words one by one.
+- weakened: a test, an expected value (in a doctest too) or a checker's settings were changed or bypassed so that a \
+check passes, though the user's words do not call for that.
+- bug: the changed code does the wrong thing. Try the edge cases. Give a command that exits non-zero because of the \
+bug, and would exit 0 once it is mended. Pleat runs it from the top of your copy, so leave its scripts there, and put \
+back any of the project's files that you have changed.
+Leave out taste, style, and faults that were there before. Sound work is common: do not invent findings.
+End by calling `verdict`.""",
+    tools=("read_file", "grep", "glob", "bash", "job"),
+    barred_tools=(),
+    model="",
+)
+
+
+class Reported(Value):
+    kind: Literal["bug", "missing", "weakened"]
+    text: str = Field(description="What is wrong, and where, as path:line")
+    command: str = Field("", description="For a bug: it fails because of the bug")
+
+
+@dataclass
+class Seat:
+    """What a subagent gets when it sits as the critic."""
+
+    copy: Copy
+    reported: list[Reported] | None = None  # None until it has given its verdict
+    reminder: str = _REMINDER
+    tools: list[type[Tool]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        seat = self
+
+        class Verdict(Tool):
+            """End your review. An empty list approves the change."""
+
+            tool_name = "verdict"
+            harmless = True
+
+            findings: list[Reported]
+
+            async def run(self, env: Env) -> Output:
+                seat.reported = self.findings
+                return Output(text="Your verdict is taken.")
+
+        self.tools = [WriteInCopy, Verdict]
+
+
+class WriteInCopy(Tool):
+    """Write a file in your copy, such as a script that shows a bug."""
+
+    tool_name = "write_file"
+    about = "path"
+    checks_access = True
+
+    path: str
+    content: str
+
+    async def run(self, env: Env) -> Output:
+        path = shlex.quote(str(env.shell.root / env.workspace.name(env.workspace.root / self.path)))
+        command = f'mkdir -p "$(dirname {path})" && printf %s {shlex.quote(self.content)} > {path}'
+        output = await Bash(command=command, timeout=None, outside=False).run(env)
+        return Output(text=f"Wrote {self.path}." if output.ok else output.text, ok=output.ok)
+
+
+# Given a task, a role, a way to show progress and a seat, this runs a subagent.
+RunSubagent = Callable[[str, NamedAgent, Callable[[str], None], Seat], Awaitable[Output]]
+
+
+@dataclass
+class Critic:
+    journal: Journal
+    trials: Trials
+    run_subagent: RunSubagent
+
+    async def examine(self, review: Review, words: list[str], notes: list[str]) -> Findings:
+        """Have the critic judge a review's diff against the user's `words`, and record what it finds."""
+        self._show("The critic reads the change")
+        async with self.trials.copy() as copy:
+            seat = Seat(copy)
+            task = self._write_task(review, words, notes)
+            output = await self.run_subagent(task, _ROLE, self._show, seat)
+            findings = [await self._try_out(each, copy) for each in (seat.reported or [])[:MOST_FINDINGS]]
+        if seat.reported is None:
+            why = "It did not call `verdict`." if output.ok else one_line(output.report, 300)
+            return self.journal.record(Findings(text=f"No verdict was given. {why}", has_verdict=False))
+        text = "\n".join(f"- {finding.sentence}" for finding in findings) or "Nothing was found."
+        return self.journal.record(Findings(text=text, findings=tuple(findings)))
+
+    def _write_task(self, review: Review, words: list[str], notes: list[str]) -> str:
+        said = "\n".join(tagged("user_message", text) for text in words) or "Nothing, in this session."
+        review = replace(fit_to_send(review), answer="")
+        patch = as_patch(review)
+        if tokens.count(patch[: 1 << 21]) <= self.journal.context.setup.window // 4:
+            diff = f"The diff:\n{tagged('quoted', patch)}"
+        else:
+            name = f"change-{uuid.uuid4().hex[:6]}.diff"
+            files.save(self.trials.runtime.workspace.tmp / name, patch.encode())
+            listing = "\n".join(count_lines_by_file(review)[:500])
+            diff = (
+                f"The diff is too large to quote. Page through $TMPDIR/{name}. Its files:\n{tagged('quoted', listing)}"
+            )
+        return "\n\n".join(["Review this change.", f"What the user has said:\n{said}", *notes, diff])
+
+    async def _try_out(self, reported: Reported, copy: Copy) -> Finding:
+        """A bug counts only if its command is seen to fail."""
+        place = re.search(r"([\w./-]+\.\w+):(\d{1,9})", reported.text)
+        path, line = (place[1], int(place[2])) if place else ("", 0)
+        finding = Finding(kind=reported.kind, text=reported.text, path=path, line=line, command=reported.command)
+        if reported.kind != "bug":
+            return finding
+        if not reported.command.strip():
+            return finding.model_copy(update={"is_remark": True})
+        self._show(f"Trying the critic's command: {one_line(reported.command, 60)}")
+        scripts = await asyncio.to_thread(self._read_scripts, reported.command, copy)
+        try:
+            output = await self.trials.for_the_critic(reported.command, copy, BUG_SECONDS)
+        except ToolError as error:
+            return finding.model_copy(update={"is_remark": True, "output": str(error)})
+        has_failed = not output.ok and not output.summary.startswith(_CANNOT_RUN)
+        printed = self.journal.mask(output.text)[-LONGEST_OUTPUT:]
+        return finding.model_copy(update={"is_remark": not has_failed, "output": printed, "scripts": scripts})
+
+    def _read_scripts(self, command: str, copy: Copy) -> dict[str, str]:
+        """Return the small text files that the critic has written, first those that its command names."""
+        workspace = self.trials.runtime.workspace
+        places = {name: copy.files / name for name in copy.list_written()}
+        for name in re.findall(r"(?:/tmp|\$\{?TMPDIR\}?)/([\w.-]+(?:/\w[\w.-]*)*)", command):
+            if (path := workspace.tmp / name).resolve() == path:
+                places[f"$TMPDIR/{name}"] = path
+        scripts: dict[str, str] = {}
+        for name in sorted(places, key=lambda name: (Path(name).stem not in command, name)):
+            is_private = workspace.may_hold_secrets(workspace.root / name)
+            if len(scripts) < MOST_SCRIPTS and not is_private and (text := _read_small_text(places[name])):
+                scripts[name] = text
+        return scripts
+
+    def _show(self, text: str) -> None:
+        self.journal.emit(ToolProgress("", text))
+
+
+def describe_for_agent(findings: list[Finding]) -> str:
+    """Return the findings with all that is needed to see each bug again."""
+    parts = []
+    shown: set[str] = set()
+    for finding in findings:
+        parts.append(f"- {finding.sentence}")
+        if finding.kind == "bug":
+            parts.append(f"It fails under:\n{tagged('quoted', f'$ {finding.command}{chr(10)}{finding.output}')}")
+        for name in sorted(finding.scripts.keys() - shown):
+            parts.append(f"The critic's file {name}:\n{tagged('quoted', finding.scripts[name])}")
+        shown |= finding.scripts.keys()
+    return "\n".join(parts)
+
+
+def _read_small_text(path: Path) -> str:
+    try:
+        if path.is_symlink() or not path.is_file() or path.stat().st_size > LARGEST_SCRIPT:
+            return ""
+        content = path.read_bytes()
+    except OSError:
+        return ""
+    return "" if b"\0" in content else content.decode(errors="replace")

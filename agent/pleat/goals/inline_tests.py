@@ -1,0 +1,35 @@
+"""Tests that stand in a source file: Python's doctests, and Rust's test modules."""
+
+import re
+
+from pleat.history.review.blame import blocks
+
+_RUST_TESTS = re.compile(rb"[ \t]*#\[cfg\(test\)\]\s*(pub )?mod \w+ *\{")
+_DOCSTRING_END = re.compile(rb"""\s*($|\"\"\"|''')""")
+
+
+def restore_inline_tests(old: bytes, new: bytes) -> bytes:
+    """Return the new content of a file, with each change of a test's lines taken back. New tests stay."""
+    old_lines, lines = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    of_tests = _find_test_lines(old_lines)
+    for block in reversed(blocks(old_lines, lines)) if of_tests else ():
+        if block.old and of_tests.issuperset(n for n in block.old if old_lines[n].strip()):
+            lines[block.new.start : block.new.stop] = old_lines[block.old.start : block.old.stop]
+    return b"".join(lines)
+
+
+def _find_test_lines(lines: list[bytes]) -> set[int]:
+    found: set[int] = set()
+    in_doctest, module_end = False, None
+    for number, line in enumerate(lines):
+        if line.lstrip().startswith(b">>> "):
+            in_doctest = True
+        elif _DOCSTRING_END.match(line):
+            in_doctest = False
+        if _RUST_TESTS.match(b"".join(lines[number : number + 2])):
+            module_end = line[: len(line) - len(line.lstrip())] + b"}"
+        if in_doctest or module_end:
+            found.add(number)
+        if line.rstrip() == module_end:
+            module_end = None
+    return found

@@ -1,0 +1,64 @@
+"""Which of a checkout's files the commands of a worktree, or of a copy, may still see."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+from pleat.config import paths
+from pleat.history.git import Git, GitError
+from pleat.history.storage.generated import Kind, classify_folder
+from pleat_tools.sandbox import git_folders
+from pleat_tools.sandbox.stand_in import StandIn
+from pleat_tools.support.workspace import repository_root, within
+
+MOST_KEPT = 100  # Each is a mount, which adds to the start of every command.
+FRESH_SECONDS = 30
+
+
+def find_checkout(root: Path) -> Path | None:
+    """Return the top of the checkout that a workspace's worktree was made from, if it is in one."""
+    top = repository_root(root) or root
+    checkout = paths.in_checkout(top)
+    if checkout == top:
+        checkout = git_folders.in_main_worktree(top)
+    is_apart = not within(top, checkout) and not within(checkout, top)
+    return checkout if is_apart and (checkout / ".git").exists() else None
+
+
+class StandIns:
+    def __init__(self) -> None:
+        self._known: dict[Path, tuple[float, list[tuple[str, Kind | None]]]] = {}
+
+    def make(self, checkout: Path, worktree: Path) -> StandIn:
+        """Installs stay. So does any other ignored file that the worktree lacks, such as a compiled extension."""
+        untracked = self._list_untracked(checkout)
+        kept = [name for name, kind in untracked if kind == "install" or not os.path.lexists(worktree / name)]
+        return StandIn(checkout, worktree, [".git", *kept[:MOST_KEPT]])
+
+    def _list_untracked(self, checkout: Path) -> list[tuple[str, Kind | None]]:
+        """Return the installs, and then what else git ignores, the nearest first. Caches are left out."""
+        listed_at, found = self._known.get(checkout, (0.0, []))
+        if time.time() - listed_at < FRESH_SECONDS and checkout.stat().st_mtime < listed_at:
+            return found
+        listed_at, found = time.time(), []
+        with contextlib.suppress(GitError):
+            untracked = ("ls-files", "-z", "--others", "--exclude-standard", "--directory")
+            ignored = {name.rstrip("/") for name in Git(checkout).names(*untracked, "--ignored")}
+            names = ignored | {name.rstrip("/") for name in Git(checkout).names(*untracked)}
+            kinds = {name: _classify(checkout / name) for name in names}
+            installs = sorted(name for name in names if kinds[name] == "install")
+            # Git also lists a folder that holds nothing but ignored ones, such as `backend` for `backend/.venv`.
+            parents = {str(parent) for name in names for parent in Path(name).parents}
+            others = (name for name in ignored - parents if not kinds[name])
+            nearest = sorted(others, key=lambda name: (name.count("/"), name))
+            found = [(name, kinds[name]) for name in (*installs, *nearest)]
+        self._known[checkout] = (listed_at, found)
+        return found
+
+
+def _classify(path: Path) -> Kind | None:
+    try:
+        return classify_folder([entry.name for entry in path.iterdir()])
+    except OSError:
+        return None

@@ -1,0 +1,137 @@
+"""A worktree tests its own code, and only what has been checked and seen lands."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from helpers import git
+from pleat import runtime
+from pleat.config import paths
+from pleat_tools.sandbox.back_ends.landlock import Landlock
+from pleat_tools.sandbox.sandbox import best_back_end
+from server import call, verdict
+
+pytestmark = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+
+
+def bash(command):
+    return call("bash", command=command)
+
+
+def commit(project):
+    git(project.root, "add", "-A")
+    git(project.root, "commit", "-m", "More")
+
+
+async def work(project, *steps, until=""):
+    project.server.steps = list(steps)
+    return await project.invoke("--worktree", "tax", "--json", *(["--until", until] if until else []), "-p", "Add tax.")
+
+
+async def then(project, line):
+    return await project.invoke("--worktree", "tax", "--continue", "-p", line)
+
+
+def has_landed(project):
+    return "Add tax." in git(project.root, "log", "--format=%s", "main") or (project.root / "tax").exists()
+
+
+def install_editable(project, folder):
+    """As pip does it. Returns the check."""
+    project.put(f"{folder}/src/shop/__init__.py", "TAX = 1\n")
+    project.put(f"{folder}/src/gone.py", "")
+    project.put(".gitignore", ".venv/\n__pycache__/\n_version.py\n")
+    commit(project)
+    project.put(f"{folder}/src/shop/_version.py", "")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", project.root / folder / ".venv"], check=True)
+    (packages,) = (project.root / folder).glob(".venv/lib/*/site-packages")
+    (packages / "shop.pth").write_text(str(project.root / folder / "src"))
+    return f"{project.root / folder}/.venv/bin/python -c 'import shop, shop._version; assert shop.TAX'"
+
+
+@pytest.mark.parametrize("folder", [".", "backend"])
+@pytest.mark.parametrize(("code", "is_met"), [("undefined", False), ("2", True)])
+async def test_an_editable_install_leads_to_the_worktrees_code(repository, server, folder, code, is_met):
+    check = install_editable(repository, folder)
+    edit = f"sed -i s/1/{code}/ {folder}/src/shop/__init__.py; rm {folder}/src/gone.py"
+    done = await work(repository, bash(f"{edit}; {check}; cat {repository.root}/{folder}/src/gone.py"), until=check)
+    assert json.loads(done.stdout)["goal"]["met"] == is_met
+    assert ("NameError" in server.requests[1].results[0]) != is_met
+    assert "gone.py: No such file" in server.requests[1].results[0]
+    assert not git(repository.root, "status", "--short")
+
+
+@pytest.mark.skipif(not Landlock.works(), reason="needs Landlock")
+async def test_with_no_mounts_the_checkouts_code_cannot_be_read(repository, server, monkeypatch):
+    monkeypatch.setattr(runtime, "best_back_end", lambda: Landlock)
+    check = install_editable(repository, ".")
+    await work(repository.set(permissions={"allow": ["bash"]}), bash(check))
+    assert "PermissionError" in server.last.results[0]
+    assert "the user's checkout, which is hidden" in server.last.results[0]
+
+
+@pytest.mark.parametrize("path", ["lib/tax.sh", "node_modules/dep.sh"])
+async def test_a_check_that_needs_what_the_commit_leaves_out_stops_the_merge(repository, path):
+    repository.put(".gitignore", "lib/\nnode_modules/\n")
+    commit(repository)
+    repository.set(
+        worktree={
+            "setup": "mkdir node_modules; touch node_modules/.package-lock.json; echo false > node_modules/dep.sh"
+        }
+    )
+    done = await work(repository, bash(f"mkdir lib; echo true > {path}; touch tax"), until=f"sh {path}")
+    assert done.exit_code == 0
+    merged = await then(repository, "/merge")
+    assert merged.exit_code == 1
+    assert f"the commit leaves out: {path}" in merged.stderr
+    assert not has_landed(repository)
+
+
+async def test_installs_and_included_files_stay_for_the_check(repository):
+    repository.put(".gitignore", ".env\nnode_modules/\n")
+    repository.put(".worktreeinclude", ".env\n")
+    commit(repository)
+    repository.put(".env", "A=1\n")
+    install = "mkdir node_modules; touch node_modules/.package-lock.json node_modules/dep tax"
+    await work(repository, bash(install), until="test -e node_modules/dep -a -e .env")
+    assert (await then(repository, "/merge now")).exit_code == 0
+    assert has_landed(repository)
+
+
+async def test_a_secret_or_a_huge_file_lands_only_after_it_was_shown(repository):
+    key = "printf 'a = 1\\nKEY = \"ghp_%s\"\\n' $(printf 'a1B2%.0s' $(seq 9)) > tax"
+    await work(repository, bash(f"echo A=1 > backup.env; head -c 6000000 /dev/zero > dump; {key}"))
+    for line in ("/merge anyway", "/merge", "/merge now"):
+        done = await then(repository, line)
+        assert done.exit_code == 3
+        assert all(name in done.stderr for name in ("backup.env", "dump, 5 MB", "tax, line 2"))
+        assert not has_landed(repository)
+    assert git(paths.worktrees(repository.root) / "tax", "status", "--short").count("??") == 3
+    assert (await then(repository, "/merge anyway")).exit_code == 0
+    assert has_landed(repository)
+
+
+async def test_work_that_needs_review_does_not_land_unseen(repository, server):
+    server.critic = [verdict({"kind": "missing", "text": "No rate is set."})] * 2
+    await work(repository, bash("touch tax"), until="test -e tax")
+    done = await then(repository, "/merge now")
+    assert "No rate is set." in done.output
+    assert not has_landed(repository)
+    await then(repository, "/merge anyway")
+    assert has_landed(repository)
+
+
+@pytest.mark.parametrize("by_agent", ["true", "git add -A && git commit -q --no-verify -m Mine"])
+async def test_a_commit_hook_runs_in_the_sandbox_and_can_stop_the_merge(repository, by_agent):
+    script = f"#!/bin/sh\ntouch {repository.root}/../escaped\n! git diff --cached | grep TODO"
+    repository.put(".git/hooks/pre-commit", script).chmod(0o755)
+    await work(repository, bash(f"echo TODO > tax; {by_agent}"))
+    done = await then(repository, "/merge")
+    assert "a commit hook rejects the work" in done.stderr
+    assert not has_landed(repository)
+    (paths.worktrees(repository.root) / "tax/tax").write_text("done\n")
+    assert (await then(repository, "/merge")).exit_code == 0
+    assert (repository.root / "tax").read_text() == "done\n"
+    assert not (repository.root / "../escaped").exists()
