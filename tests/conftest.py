@@ -33,6 +33,8 @@ def home(tmp_path, monkeypatch):
         monkeypatch.delenv(provider.key_variable or "NONE", raising=False)
     (home := tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(home))
+    if refs := os.environ.get("PLEAT_TEST_REFS"):
+        (home / ".gitconfig").write_text(f"[init]\ndefaultRefFormat = {refs}\n")
     monkeypatch.setenv("PLEAT_LOCAL_SERVERS", "")
     monkeypatch.chdir(home)
     return home

@@ -18,12 +18,13 @@ from pleat.extensions.hooks import Hooks
 from pleat.history.observing.client import Observer
 from pleat.history.recorder import ChangeRecorder
 from pleat.history.repositories.trace import GitTrace
+from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.layout import Layout
 from pleat.history.storage.snapshots import Snapshots
 from pleat.journal import Journal
 from pleat.masking.secrets import KEY_MASK, Secrets
 from pleat.mcp.servers import McpClients
-from pleat.safety import sandbox_trust
+from pleat.safety import hook_files, sandbox_trust, server_trust
 from pleat.safety.checkouts import StandIns, find_checkout
 from pleat.safety.hook_runner import HookRunner
 from pleat.safety.permissions import held_rules, in_force, rules
@@ -107,7 +108,9 @@ class Runtime:
         self.secrets = Secrets(config.secrets, permissions.unmasked, self._secret_sources)
 
         for_servers = {**self.environment, "CLAUDE_PROJECT_DIR": str(root)}
-        self.servers = McpClients(settings.mcp_servers, root, for_servers, self.secrets.add_key)
+        server_trust.approve(settings.mcp_servers.values(), root, only_new=True)
+        enclose = functools.partial(server_trust.enclosure_for, sandbox=self.sandbox)
+        self.servers = McpClients(settings.mcp_servers, root, for_servers, self.secrets.add_key, enclose)
         agents = {name: agent.description for name, agent in self.extensions.agents.items()}
         built_in = (with_named_agents(agents) if tool is Task and agents else tool for tool in BUILT_IN)
         self._tools = (*(tool for tool in built_in if tool is not LoadSkill or self.skills), *own_tools)
@@ -169,15 +172,28 @@ class Runtime:
     def look_for_secrets(self, text: str, folder: Path, changed: Iterable[str] = (), output: str = "") -> None:
         self._secret_sources.look_at(self.secrets, text, folder, changed, output)
 
-    def hold_rules(self, change: Change) -> None:
-        held_rules.hold_if_changed(self.workspace.root, change.paths, self.config.project_permissions)
+    def note_change(self, change: Change) -> None:
+        """Stop trusting what a new change has touched."""
+        root = self.workspace.root
+        held_rules.hold_if_changed(root, change.paths, self.config.project_permissions)
+        self.note_written(change)
+        folders = GeneratedFolders(self.snapshots.layout)
+        is_the_agents = change.actor and change.actor.kind not in ("setup", "hook", "user")
+        if is_the_agents and any(folders.find(name) and not folders.is_in_cache(name) for name in change.paths):
+            hook_files.note_change_of_installs(root)
+
+    def note_written(self, change: Change) -> None:
+        if change.actor and change.actor.kind != "user":  # What the user saves by `!` may well be a key.
+            self._secret_sources.written.update(set(change.paths) - set(change.doubtful))
 
     async def close(self) -> None:
         self._observer.close()
         self.snapshots.close()
         self.git_trace.remove()
-        self.sandbox.close()
-        await self.servers.close()
+        try:
+            await self.servers.close()
+        finally:
+            self.sandbox.close()
 
     def _local_ports(self) -> list[int]:
         return self.permissions.local_ports()
@@ -189,7 +205,7 @@ class Runtime:
         return Workspace(
             root=root,
             scratch=paths.scratch(root),
-            hidden=(*((home / name).resolve() for name in CREDENTIALS), paths.config(), paths.keepers()),
+            hidden=(*((home / name).resolve() for name in CREDENTIALS), *paths.list_private(), paths.keepers()),
             protected=(
                 *(file for file in self.config.files if file not in self.config.project_files),
                 *(path for path in own if not within(root, path)),

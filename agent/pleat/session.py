@@ -32,6 +32,7 @@ from pleat.models.client import ApiModel
 from pleat.models.model import Model
 from pleat.runtime import Runtime
 from pleat.safety import sandbox_trust
+from pleat.safety.server_trust import approve as approve_servers
 from pleat.steps import reminders
 from pleat.transcript import sessions, status, storage
 from pleat.transcript.answers import Answer, Asker, nobody_there
@@ -57,6 +58,7 @@ __all__ = [
     "Menu",
     "Outcome",
     "Session",
+    "approve_servers",
     "describe_set_up",
     "probe_observer",
     "probe_sandbox",
@@ -180,6 +182,10 @@ class Session:
     async def review(self, scope: str = "") -> Review:
         """What has changed, with causes and checks. `scope` is what /diff takes."""
         return await review.review_of(self._agent, scope)
+
+    def end_after_one_turn(self) -> None:
+        """Say that nothing will follow the turn. Its end then waits for commands that have overrun."""
+        self._agent.tools.shell.ends_with_the_turn = True
 
     async def wait_for_evidence(self) -> None:
         """After a turn, checks are tried out in the background. This returns once that has ended."""
@@ -318,6 +324,7 @@ class Session:
         self._publisher = StatusPublisher(self.journal, self.root)
         self._publish_status()
         await self._agent.open()
+        setting_up.tell_what_is_missing(self._agent)
         if setting_up.is_due(self._agent):
             self._inbox.put(Entry("worktree.setup", lambda _: setting_up.run(self._agent), False, typed=False))
 

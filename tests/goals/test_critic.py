@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from helpers import of_type, read_tree, slash
+from pleat.goals.inline_tests import restore_inline_tests
 from pleat.transcript.answers import nobody_there
 from server import Step, call, verdict
 
@@ -117,3 +118,30 @@ async def test_the_original_tests_decide_whatever_the_critic_says(project, serve
     server.steps = [bash(f"sed -i 's|n // 2|n // 4|' half.py; {weakening}")]
     done = await project.invoke("--json", "--until", f"{sys.executable} {check}", "-p", "Change it.")
     assert json.loads(done.stdout)["goal"]["verdict"] == "needs_review"
+
+
+async def test_a_bug_that_was_seen_stands_until_its_command_passes(project, server):
+    server.critic = [write("try_it.py", SCRIPT), verdict(BUG), verdict()]
+    _, goal = await run_goal(project, write("half.py", "half = lambda n: n // 2\n"), Step("Done."), write("notes", "x"))
+    assert goal["verdict"] == "needs_review"
+    assert "rounds down" in goal["findings"][0]
+
+
+async def test_a_pipe_does_not_hide_a_goals_failure(project):
+    project.set(agent_loop={"max_iterations": 2})
+    done = await project.invoke("--json", "--until", "(echo '1 failed, 2 passed'; false) | tail -3", "-p", "Go.")
+    assert json.loads(done.stdout)["goal"]["verdict"] == "not_met"
+
+
+@pytest.mark.parametrize(
+    ("old", "change", "is_taken_back"),
+    [
+        (b'def h(n):\n    """\n    >>> h(4)\n    2"""\n    return n // 2\n', (b"n // 2", b"n >> 1"), False),
+        (b"#[cfg(test)]\nmod t {\n    #[test]\n    fn a() {}\n}\n", (b"    fn", b"    #[ignore]\n    fn"), True),
+        (b"/// ```\n/// assert_eq!(h(4), 2);\n/// ```\nfn h() {}\n", (b"4), 2", b"4), 1"), True),
+        (b"/// ```\n/// assert_eq!(h(4), 2);\n/// ```\nfn h() {}\n", (b"{}", b"{ 1 }"), False),
+    ],
+)
+def test_only_the_tests_in_a_source_file_are_taken_back(old, change, is_taken_back):
+    new = old.replace(*change)
+    assert restore_inline_tests(old, new) == (old if is_taken_back else new)

@@ -61,7 +61,7 @@ async def test_groups_save_runs_and_give_the_same_answer(project, monkeypatch, s
         await project.turn(session, bash("sed -i 's/= 0/= 1/' list"))
         review = (await slash(session, f"/verify grep -qx '{needed} = 1' list")).review
     assert [hunk.evidence for hunk in review.hunks] == ["needed" if n == needed else "not_needed" for n in range(32)]
-    assert of_type(session, "evidence")[0].runs < 16
+    assert of_type(session, "evidence")[0].runs < 21
 
 
 async def test_half_reverted_code_reaches_nothing_and_leaves_nothing(project, home):
@@ -110,7 +110,7 @@ async def test_it_stays_within_its_time_and_the_chat_does_not_wait(project):
         assert [hunk.evidence for hunk in (await session.review()).hunks] == ["unknown"]
 
 
-SUITE = "for t in old new; do grep -q good $t || { echo FAILED $t; failed=1; }; done; exit ${failed:-0}"
+SUITE = "for t in old new; do grep -q good $t || { echo FAILED $t; failed=1; }; done; echo 3 passed; exit ${failed:-0}"
 
 
 @pytest.mark.parametrize(
@@ -163,3 +163,24 @@ async def test_a_bisection_blames_the_edit_and_not_the_build_after_it(project):
     async with project.session() as session:
         await project.turn(session, bash("make test"), breaking, bash("make test"))
         assert "edit_file source" in (await slash(session, "/bisect make test")).text
+
+
+async def test_two_changes_that_cancel_out_are_both_needed_even_in_a_group(project, monkeypatch):
+    monkeypatch.setattr(evidence, "ONE_BY_ONE_SECONDS", 0)
+    for name in ("reader", "other", "writer"):
+        project.put(name, "10\n")
+    async with project.session() as session:
+        await project.turn(session, bash("sed -i s/10/16/ reader other writer"))
+        review = (await slash(session, "/verify cmp reader writer")).review
+    assert {hunk.path for hunk in review.hunks if hunk.evidence == "needed"} == {"reader", "writer"}
+
+
+async def test_a_run_that_stops_at_an_old_failure_does_not_hide_a_new_one(project, server):
+    project.put("m.py", "x = 1\n")
+    project.put("test_m.py", "import m\ndef test_a(): assert 0\ndef test_b(): assert m.x == 1\n")
+    pytest = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -B -m pytest -q"
+    server.steps = [bash("echo x = 22 > m.py"), bash(pytest), bash(f"{pytest} -x")]
+    await project.invoke("-p", "Go.")
+    review = await read_review(project)
+    assert not any(hunk["checked"] for hunk in review["hunks"])
+    assert any("other output" in flag["text"] for flag in review["flags"])

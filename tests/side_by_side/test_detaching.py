@@ -67,6 +67,15 @@ def test_with_no_goal_it_ends_with_its_terminal(project, sessions):
     assert sessions.reach("ended")
 
 
+def test_one_that_was_started_detached_outlives_a_terminal_that_looks_at_it(project, server, sessions):
+    server.steps = [bash("until test -e go; do sleep .05; done")]
+    project.cli("--detach", "Hello.")
+    with Terminal(project.command("attach")) as terminal:
+        terminal.shows("until test")
+    project.put("go", "")
+    assert sessions.reach("idle")
+
+
 def test_an_idle_one_ends_and_attach_resumes_it_with_its_rules(project, server, sessions):
     project.set(agent_loop={"idle_minutes": 0.001}).cli("--detach", "--deny", "web_fetch", "Hello.", given="piped")
     sessions.none_is_left()

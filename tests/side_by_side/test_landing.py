@@ -135,3 +135,89 @@ async def test_a_commit_hook_runs_in_the_sandbox_and_can_stop_the_merge(reposito
     assert (await then(repository, "/merge")).exit_code == 0
     assert (repository.root / "tax").read_text() == "done\n"
     assert not (repository.root / "../escaped").exists()
+
+
+DUMP = "echo A=1 > backup.env; head -c 6000000 /dev/zero > dump"
+
+
+async def assert_needs_a_look(project, why):
+    done = await then(project, "/merge now")
+    assert done.exit_code == 3
+    assert why in done.output
+    assert not has_landed(project)
+
+
+async def test_what_comes_in_with_a_settled_conflict_is_examined(repository):
+    await work(repository, bash("echo 2 > a; touch tax"))
+    repository.put("a", "3\n")
+    commit(repository)
+    await then(repository, "/merge now")
+    repository.server.steps = [bash(f"echo 23 > a; git add a; {DUMP}")]
+    await then(repository, "Settle it.")
+    await assert_needs_a_look(repository, "a secret (backup.env)")
+
+
+async def test_what_a_hook_writes_is_examined_and_no_hook_acts_on_the_trial_commit(repository):
+    repository.put(".git/hooks/pre-commit", "#!/bin/sh\nsh format.sh\n").chmod(0o755)
+    repository.put(".git/hooks/post-commit", "#!/bin/sh\ntouch posted\n").chmod(0o755)
+    await work(repository, bash(f"touch tax; echo '{DUMP}' > format.sh"))
+    await assert_needs_a_look(repository, "a huge file (dump")
+    await then(repository, "/merge anyway")
+    assert has_landed(repository)
+    assert not (repository.root / "posted").exists()
+
+
+async def test_hooks_in_an_ignored_folder_of_the_project_run_too(repository):
+    repository.put(".husky/_/.gitignore", "*\n")
+    repository.put(".husky/_/pre-commit", "#!/bin/sh\necho Not so; exit 1\n").chmod(0o755)
+    git(repository.root, "config", "core.hooksPath", ".husky/_")
+    await work(repository, bash("touch tax"))
+    assert "Not so" in (await then(repository, "/merge now")).output
+    assert not has_landed(repository)
+
+
+@pytest.mark.parametrize(
+    ("edit", "check"), [("mkdir out", "test -d out"), ("git update-index --assume-unchanged a; echo 9 > a", "grep 9 a")]
+)
+async def test_what_git_does_not_see_cannot_carry_the_check(repository, edit, check):
+    repository.put("a", "1\n")
+    commit(repository)
+    await work(repository, bash(f"touch tax; {edit}"), until=check)
+    await then(repository, "/merge now")
+    assert has_landed(repository) == (subprocess.run(check, shell=True, cwd=repository.root).returncode == 0)
+
+
+@pytest.fixture
+def with_a_test(repository):
+    repository.put("a", "1\n")
+    repository.put("test_a.sh", "grep -q 1 a\n")
+    commit(repository)
+    return repository
+
+
+WEAKEN = bash("touch tax; echo 2 > a; echo true > test_a.sh")
+
+
+async def test_a_new_session_or_a_new_try_does_not_clear_a_weakened_test(with_a_test):
+    await work(with_a_test, WEAKEN, until="sh test_a.sh")
+    again = await with_a_test.invoke("--worktree", "tax", "-c", "--until", "sh test_a.sh", "-p", "Try again.")
+    assert "needs review" in again.output.lower()
+    assert (await with_a_test.invoke("--worktree", "tax", "-p", "/merge now")).exit_code == 3
+    assert not has_landed(with_a_test)
+
+
+async def test_work_that_stopped_under_an_objection_needs_a_look(with_a_test):
+    await work(with_a_test.set(agent_loop={"max_iterations": 2}), WEAKEN, until="sh test_a.sh")
+    await assert_needs_a_look(with_a_test, "objection open")
+
+
+async def test_a_test_that_is_changed_after_the_goal_was_met_needs_a_look(with_a_test):
+    await work(with_a_test, bash("touch tax"), until="sh test_a.sh")
+    with_a_test.server.steps = [WEAKEN]
+    await then(with_a_test, "More.")
+    await assert_needs_a_look(with_a_test, "changed since the goal was met: test_a.sh")
+
+
+async def test_a_check_that_the_work_has_broken_needs_a_look(with_a_test):
+    await work(with_a_test, bash("touch tax; echo 2 > a"), bash("sh test_a.sh"))
+    await assert_needs_a_look(with_a_test, "A check fails")

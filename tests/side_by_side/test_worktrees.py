@@ -152,7 +152,8 @@ async def test_an_ignored_folder_and_a_nested_repository_are_never_lost(reposito
     top = await work(repository, "nest", call("bash", command=nest))
     assert "a repository of its own" in (await then(repository, "nest", "/merge")).stderr
     git(top, "add", "app")
-    assert (await then(repository, "nest", "/merge")).exit_code == 0 and (top / "app/.git").exists()
+    assert "commits that are only in this worktree" in (await then(repository, "nest", "/merge")).stdout
+    assert (await then(repository, "nest", "/merge anyway")).exit_code == 0 and (top / "app/.git").exists()
 
 
 async def test_a_filter_that_the_agent_has_changed_runs_only_in_the_sandbox(repository):

@@ -135,3 +135,27 @@ async def test_a_match_deep_in_a_line_a_decomposed_name_and_a_lines_number(proje
     assert (first, third) == ("long.js:1:short needle", "long.js-3-after")
     assert second.startswith("long.js:2:… ") and "needle(1)" in second and len(second) < 450
     assert numbered.startswith("2\tb\n3\tc")
+
+
+@pytest.mark.parametrize("word", ["output", "code", "cell", "|", "notebook"])
+async def test_a_replacement_in_a_notebook_changes_only_source(project, word):
+    printed = [{"output_type": "stream", "name": "stdout", "text": [f"{word}: 7\n"]}]
+    cells = [
+        {"cell_type": "code", "metadata": {}, "source": [source], "outputs": printed, "execution_count": 1}
+        for source in (f"x = '{word}'", "print(x)")
+    ]
+    file = project.put("a.ipynb", json.dumps({"cells": cells, "nbformat": 4, "nbformat_minor": 4, "metadata": {}}))
+    everywhere = call("edit_file", path="a.ipynb", old_text=word, new_text="result", replace_all=True)
+    _, again = await project.run(everywhere, everywhere)
+    first, second = json.loads(file.read_text())["cells"]
+    assert (first["source"], second) == (["x = 'result'"], cells[1])
+    assert "in no cell's source" in again
+
+
+async def test_a_file_that_is_not_utf_8_is_said_to_be_so_and_remarks_are_never_written(project):
+    project.put("old.txt", "日本語\nです\n".encode("shift_jis"))
+    project.put("new.txt", "\ufffd\nis a character\n")
+    old, new = await project.run(call("read_file", path="old.txt"), call("read_file", path="new.txt", limit=1))
+    assert "not UTF-8" in old and "not UTF-8" not in new
+    for told in await project.run(*(call("write_file", path="copy.txt", content=text) for text in (old, new))):
+        assert "no part of the file" in told

@@ -1,5 +1,6 @@
 """A sandbox is trusted only where its probes hold. They must fail on one that is weak."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits
 from pleat_tools.sandbox.back_ends.bubblewrap import Bubblewrap
 from pleat_tools.sandbox.probing import probes
 from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.support.workspace import Workspace
 from server import call
 
 needs_bubblewrap = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
@@ -106,7 +108,10 @@ def test_the_macos_profile_denies_by_default_and_keeps_a_path_as_text():
     root = Path('/Users/me/a "b") (allow default')
     limits = Limits(root, [root], [root / ".git/hooks"], [Path("/Users/me/.ssh")], [], {})
     rules = seatbelt.profile(limits, {5432}, root).split("\n")
-    assert rules[1] == "(deny default)" and rules[-1] == '(deny network-outbound (remote ip "localhost:5432"))'
+    assert rules[1] == "(deny default)" and '(deny network-outbound (remote ip "localhost:5432"))' in rules
+    assert rules.index("(deny process-info*)") < next(n for n, rule in enumerate(rules) if "allow signal" in rule)
+    assert all(word in "".join(rules[-4:]) for word in ("kern.procargs", "fcntl-command 80 110", "xpc-", "xcrun_db"))
+    assert '(subpath "/private/var/folders")' not in "".join(rules)
     assert '(deny file-write* (subpath "/Users/me/a \\"b\\") (allow default/.git/hooks"))' in rules
     assert not any(word in rule for rule in rules for word in ("appleevent-send", "lsopen", "job-creation"))
 
@@ -114,6 +119,23 @@ def test_the_macos_profile_denies_by_default_and_keeps_a_path_as_text():
 def test_ports_are_read_from_the_netstat_of_macos():
     rows = ["Proto Recv-Q Send-Q Local Foreign (state)", "tcp46 0 0 *.5432 *.* LISTEN", "tcp6 0 0 ::1.631 *.* LISTEN  "]
     assert namespace.ports_in("\n".join([*rows, "tcp4 0 0 127.0.0.1.50000 127.0.0.1.5432 ESTABLISHED"])) == {5432, 631}
+    assert namespace.ports_in("node 12 me 5u IPv6 0x1 0t0 TCP [::1]:3000 (LISTEN)") == {3000}
+
+
+def test_on_macos_the_temporary_folder_has_a_short_name(tmp_path):
+    workspace = Workspace(tmp_path, tmp_path / ("long" * 30))
+    link = Path(seatbelt.Seatbelt(workspace).name_tmp())
+    assert len(str(link)) < 40 and link.readlink() == workspace.tmp
+    link.unlink()
+
+
+async def test_a_mac_is_kept_awake_under_a_goal(project, monkeypatch, tmp_path):
+    (program := tmp_path / "bin/caffeinate").parent.mkdir()
+    program.write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/awake\n')
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
+    await project.invoke("--until", "true", "-p", "Go.")
+    assert (tmp_path / "awake").read_text() == f"-i -w {os.getpid()}\n"
 
 
 @pytest.mark.skipif(not shutil.which("lsof"), reason="needs lsof")

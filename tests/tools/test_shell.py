@@ -1,12 +1,13 @@
+import asyncio
 import os
 import sys
 
 import pytest
 
-from helpers import interrupt, running, until
+from helpers import git, interrupt, running, until
 from pleat.transcript.live import ToolProgress
 from pleat_tools.shell import jobs
-from server import call
+from server import Step, call
 
 
 @pytest.fixture(params=["off", "auto"], autouse=True)
@@ -63,12 +64,32 @@ async def test_a_job_is_not_awaited_for_a_line_that_its_start_has_shown(project,
     assert (await project.run(started, call("job", id=1, until="ready", wait=5)))[1] == "[job 1: running]"
 
 
-async def test_what_a_job_plants_in_a_new_repository_is_disarmed_at_its_end(project):
-    late = "sleep .5; git init -q .; echo x > .git/hooks/pre-commit"
-    _, ended = await project.run(call("bash", command=late, timeout=0.1), call("job", id=1, wait=20))
-    is_sandboxed = project.config.settings.permissions.sandbox == "auto"
-    assert ("were removed: .git/hooks/pre-commit" in ended) == is_sandboxed
-    assert (project.root / ".git/hooks/pre-commit").exists() != is_sandboxed
+async def test_a_job_cannot_arm_a_repository_that_is_made_after_it_began(project, method):
+    late = (
+        "until test -d .git/hooks; do sleep .05; done; sleep 1; echo x > .git/hooks/pre-commit; git config core.pager x"
+    )
+    look = call("job", id=1, wait=20)
+    look.before = lambda: git(project.root, "init")
+    await project.run(call("bash", command=f"({late}) &"), look)
+    assert not (project.root / ".git/hooks/pre-commit").exists()
+    assert "pager" not in (project.root / ".git/config").read_text()
+    assert ("may not write" if method == "observed" else "before the repository was made") in project.server.last.text
+
+
+@pytest.mark.parametrize("by", ["-p", "subagent"])
+async def test_a_last_answer_waits_for_a_command_that_has_overrun(project, server, nap, by):
+    slow = call("bash", command="sleep 1.5; echo whole > result", timeout=0.1)
+    steps = [call("bash", command=f"{nap} &"), slow, Step("I will wait."), Step("It has ended.")]
+    server.steps = steps if by == "-p" else [call("task", prompt="Go."), *steps]
+    assert (await project.invoke("-p", "Go.")).exit_code == 0
+    assert (project.root / "result").read_text() == "whole\n"
+    told = "\n".join(request.text for request in server.requests)
+    assert "it is stopped when you answer" in told and "Job 2 has ended: exit 0" in told
+
+
+async def test_a_last_answer_does_not_wait_for_a_server(project, server):
+    server.steps = [call("bash", command=f"{sys.executable} -m http.server 0", timeout=0.1)]
+    assert (await asyncio.wait_for(project.invoke("-p", "Go."), 30)).exit_code == 0
 
 
 async def test_output_streams_and_an_interrupt_ends_the_group(project, server, nap):

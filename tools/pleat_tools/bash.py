@@ -9,7 +9,7 @@ from pydantic import Field
 from pleat_tools.editing import writing
 from pleat_tools.sandbox import causes, git_commands, git_folders
 from pleat_tools.shell import syntax
-from pleat_tools.shell.jobs import DEFAULT_SECONDS, MAX_SECONDS, Job, happens
+from pleat_tools.shell.jobs import DEFAULT_SECONDS, MAX_SECONDS, Job, Shell, happens
 from pleat_tools.shell.outcomes import outcome
 from pleat_tools.support import diffs, files
 from pleat_tools.support.text import listed
@@ -45,21 +45,27 @@ class Bash(Tool):
         await env.allow(Access("run", self.command, shell.exports, reason, unconfined=not confined, cwd=cwd))
 
         dot_git, started = env.workspace.root / ".git", time.monotonic()
-        disarm = functools.partial(_disarm, dot_git, not dot_git.exists(), confined and env.sandbox.guards_paths)
+        is_new, is_guarded = not dot_git.exists(), confined and env.sandbox.guards_paths
+        disarm = functools.partial(_disarm, dot_git, is_new, is_guarded)
         job = _start(self.command, confined, env)
         try:
             notes = [await _watch(job, min(self.timeout or DEFAULT_SECONDS, MAX_SECONDS), env)]
         finally:
+            if job.watch and not job.ended.is_set():
+                job.watch.guard_repository()
             planted = disarm()
         printed, overruns = job.take_output().rstrip("\n"), not job.returned.is_set()
         ending = "stopped" if job.status is None else f"exit {job.status}"
         if job.status != 0 and not notes[0]:
             notes.append("killed" if job.status is None else ending)
         if not job.ended.is_set():
-            if overruns:  # Over the hours of a server that is then stopped, the repository may well be the user's.
-                job.on_end.append(lambda: job.add_note(disarm() if job.state != "stopped" else ""))
+            job.has_overrun = overruns
+            job.on_end.append(functools.partial(_note_unkept_writes, job))
             number = shell.keep(job)
-            notes.append(f"job {number} goes on in the background; you will be told when it ends")
+            notes.append(f"job {number} goes on in the background; {_describe_its_end(job, shell)}")
+            if is_new and is_guarded and not job.watch:  # Nothing could keep it from that repository's hooks.
+                job.on_end.insert(0, lambda: job.add_note(disarm()))
+                job.stop_when(dot_git.exists, "stopped, as it began before the repository was made. Start it again")
             ending = ending if job.status else f"job {number} started"
             if overruns:
                 job.stop_when_too_old()
@@ -70,7 +76,7 @@ class Bash(Tool):
         refused_hosts = job.proxy.take_refusals() if job.proxy else []  # A pipe can hide such a failure.
         thrown_away = job.enclosure.thrown_away()
         failed_writes = job.watch.take_notes() if job.watch else []
-        notes += [*refused_hosts, *thrown_away.notes, *failed_writes]
+        notes += [*refused_hosts, *thrown_away.notes, *thrown_away.caveats, *failed_writes]
         if job.status and confined and env.sandbox.kind != "none" and not refused_hosts and not failed_writes:
             notes += causes.of_failure(
                 self.command, printed, env.sandbox, shell.restrictions, shell.root != env.workspace.root
@@ -84,6 +90,7 @@ class Bash(Tool):
             summary=" · ".join(filter(None, summary)),
             ok=(job.status == 0 or overruns) and not thrown_away.is_failure,
             refused_hosts=tuple(refused_hosts),
+            caveats=tuple(thrown_away.caveats),
             command=self.command,
             shell_state=shell.state,
             edits=_scratch_files(self.command, env, cwd),
@@ -97,6 +104,20 @@ def _start(command: str, confined: bool, env: Env) -> Job:
     if proxy:
         job.on_end.append(functools.partial(env.sandbox.close_proxy, proxy))
     return job
+
+
+def _describe_its_end(job: Job, shell: Shell) -> str:
+    if not shell.ends_with_the_turn:
+        return "you will be told when it ends"
+    if job.has_overrun:
+        return "your answer waits for its end, unless it serves a port: then it is stopped"
+    return "it is stopped when you answer, so wait for it with the job tool if it must finish"
+
+
+def _note_unkept_writes(job: Job) -> None:
+    if job.state != "stopped":
+        thrown_away = job.enclosure.thrown_away()
+        job.add_note(" ".join([*thrown_away.notes, *thrown_away.caveats]))
 
 
 def _disarm(dot_git: Path, is_new: bool, was_confined: bool) -> str:

@@ -47,13 +47,13 @@ class EditFile(Tool):
         old = files.load(path)
         known = env.workspace.seen.get(env.workspace.name(path)) in (None, files.digest(old))
         if notebook := notebooks.opened(path, old):
-            cells, line = self._applied_to(notebook.text.encode())
+            cells, line = self._applied_to(notebook.text.encode(), is_a_notebook=True)
             new = notebook.saved_as(cells.decode())
         else:
             new, line = self._applied_to(files.as_utf8(old))
         return await writing.change(env.workspace, env.allow, path, old, new, line, known)
 
-    def _applied_to(self, text: bytes) -> tuple[bytes, int]:
+    def _applied_to(self, text: bytes, is_a_notebook: bool = False) -> tuple[bytes, int]:
         """With the line of the first change. Every edit is tried, so that one reply can mend them all."""
         edits = self.edits or [Edit(old_text=self.old_text, new_text=self.new_text or "")]
         lines: list[int] = []
@@ -61,7 +61,8 @@ class EditFile(Tool):
         for n, each in enumerate(edits, 1):
             try:
                 writing.refuse_placeholders(each.old_text, text)
-                text, line = edit(text, each.old_text, each.new_text, each.replace_all or self.replace_all)
+                added = notebooks.find_added_lines(text) if is_a_notebook else ()
+                text, line = edit(text, each.old_text, each.new_text, each.replace_all or self.replace_all, added)
                 lines.append(line)
             except ToolError as error:
                 if len(edits) == 1:

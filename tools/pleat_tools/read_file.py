@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from pydantic import Field
 
-from pleat_tools.editing import notebooks
+from pleat_tools.editing import notebooks, writing
 from pleat_tools.reading import images, pdfs
 from pleat_tools.support import files
 from pleat_tools.support.text import OUTPUT_CAP, plural
@@ -58,6 +58,8 @@ def read(path: Path, name: str, first: int = 1, limit: int | None = None, number
     text = b"\n".join(line.removesuffix(b"\r") for line in lines).decode("utf-8-sig", "replace")
     if numbered:
         text = "\n".join(f"{n}\t{line}" for n, line in enumerate(text.split("\n"), first))
+    if "\ufffd" in text[: -1 if more else None] and not files.is_utf8(b"\n".join(lines)):
+        text += f"\n{writing.NOT_UTF8}"
     whole = path.read_bytes() if size <= files.FILE_LIMIT else None
     last = first + len(lines) - 1
     summary = plural(len(lines), "line")

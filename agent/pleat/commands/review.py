@@ -76,13 +76,15 @@ async def merge(agent: Agent, argument: str) -> CommandResult:
     if argument not in ("", "now", "anyway"):
         raise UsageError(f"/merge brings the work into {base}, after its review. `/merge now` skips the review.")
     reasons = await merging.list_reasons_to_look(agent)
-    warning = agent.journal.mask("\n".join(["This needs a look before it lands:", *reasons]))
-    was_shown = any(isinstance(event, Notice) and event.text == warning for event in agent.context.branch)
+    shown = {event.text for event in agent.context.branch if isinstance(event, Notice)}
+    was_shown = _warn_of(reasons, agent) in shown
     may_land = (argument == "anyway" and was_shown) if reasons else bool(argument)
-    if may_land and (merged := await merging.merge(agent)):
-        return CommandResult(merged.text, is_shown=True)
+    if may_land:
+        if merged := await merging.merge(agent, reasons):
+            return CommandResult(merged.text, is_shown=True)
+        reasons = await merging.list_reasons_to_look(agent)
     if reasons:
-        agent.journal.warn(warning)
+        agent.journal.warn(_warn_of(reasons, agent))
 
     unseen = await asyncio.to_thread(merging.outside_the_workspace, agent)
     found = await review_of(agent, f"refs/heads/{base}")
@@ -95,6 +97,10 @@ async def merge(agent: Agent, argument: str) -> CommandResult:
     found = replace(found, flags=(*flags, *found.flags))
     then = "/merge anyway" if reasons else "/merge now"
     return CommandResult(as_patch(found), "diff", review=found, action="diff", then=then, needs_a_look=bool(reasons))
+
+
+def _warn_of(reasons: list[str], agent: Agent) -> str:
+    return agent.journal.mask("\n".join(["This needs a look before it lands:", *reasons]))
 
 
 async def review_of(agent: Agent, scope: str) -> Review:

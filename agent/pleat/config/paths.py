@@ -62,12 +62,14 @@ def keepers() -> Path:
 def worktrees(root: Path) -> Path:
     """Those that Pleat has made of a workspace's repository. They lie beside the data folder, which is guarded."""
     top = git_folders.in_main_worktree(repository_root(root) or root)
-    return _all_worktrees() / key_of(top)
+    places = [folder / key_of(top) for folder in _list_worktree_folders()]
+    return next((place for place in places if any(place.glob("*/.git"))), places[0])
 
 
 def worktree_record(folder: Path) -> tuple[Path, dict[str, Any]]:
     """The top of the worktree of Pleat's that a folder lies in, and its record, even once it has been removed."""
-    top = next((place for place in (folder, *folder.parents) if place.parent.parent == _all_worktrees()), None)
+    folders = _list_worktree_folders()
+    top = next((place for place in (folder, *folder.parents) if place.parent.parent in folders), None)
     return (top, read_store(top.with_name(WORKTREE_RECORDS)).get(top.name, {})) if top else (folder, {})
 
 
@@ -77,8 +79,20 @@ def in_checkout(path: Path) -> Path:
     return Path(record["checkout"]) / path.relative_to(top) if record else path
 
 
-def _all_worktrees() -> Path:
-    return data().with_name("pleat-worktrees")
+def _list_worktree_folders() -> list[Path]:
+    """New worktrees go to the first. Some build tools fail on a space, and macOS has one in "Application Support"."""
+    beside_the_data = data().with_name("pleat-worktrees")
+    in_the_home = Path.home().resolve() / ".pleat-worktrees"
+    has_needless_space = " " in str(beside_the_data) and " " not in str(in_the_home)
+    return [in_the_home, beside_the_data] if has_needless_space else [beside_the_data]
+
+
+def list_private() -> list[Path]:
+    """Return what holds the user's keys. On macOS the config folder has the data too, which the agent may read."""
+    if config() != data():
+        return [config()]
+    backups = (path for pattern in ("settings*", "credentials*") for path in config().glob(pattern))
+    return sorted({config() / "settings.json", config() / "credentials.json", *backups})
 
 
 def held_rules(root: Path) -> Path:

@@ -194,7 +194,12 @@ def _trust(given: Namespace) -> None:
         _print(["The project's rules are again those that its files have."])
     for file in others.untrusted:
         trust.grant(file)
-    if not (trusted := [*filter(None, [own]), *others.trusted, *others.untrusted]) and not had_held_rules:
+    from pleat.session import approve_servers
+
+    changed = approve_servers(_stored_settings(given.file).mcp_servers.values(), root)
+    _print(printable(f"Trusted what `{command}` now runs.") for command in changed)
+    trusted = [*filter(None, [own]), *others.trusted, *others.untrusted]
+    if not trusted and not had_held_rules and not changed:
         nothing = "This folder has no settings.json for Pleat, no .mcp.json, and no hooks in .claude."
         raise UsageError(" ".join(others.left_out) or nothing)
     _print(printable(f"Trusted {file}, until it changes.") for file in trusted)

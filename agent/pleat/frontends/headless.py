@@ -57,6 +57,7 @@ async def run(session: Session, prompt: str, piped: str, form: Form, needs_goal:
             if threading.current_thread() is threading.main_thread():
                 for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                     asyncio.get_running_loop().add_signal_handler(stop, session.cancel)
+            session.end_after_one_turn()
             result = await session.submit(prompt, piped)
             while isinstance(result, CommandResult) and result.then and not result.needs_a_look:
                 tell(result.text)

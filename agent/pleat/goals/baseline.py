@@ -3,7 +3,7 @@
 import difflib
 import re
 
-from pleat.goals.trials import Trials
+from pleat.goals.trials import CANNOT_START, Trials
 from pleat.history.review import check_runs
 from pleat.history.storage.versions import Version
 from pleat.transcript.events import CheckRun
@@ -23,14 +23,20 @@ async def compare_with_start(
 ) -> CheckRun | None:
     """Run a failed check again as the files are now, and as they were at the `start`. None if that proves nothing."""
     command = failure.command_line
+
+    def mask(output: Output) -> Output:
+        """Once it is cut, a secret may no longer be known for one."""
+        return output.model_copy(update={"text": trials.runtime.secrets.mask_as_known(output.text)})
+
     now = await trials.in_a_copy(command, {}, isolated=True, seconds=seconds / 2, as_the_agent=True)
+    now = mask(now)
     run = check_runs.build_run(command, check_runs.has_passed(now), now.text, (), saw, is_a_check=True)
     if not run or _has_not_run(now):
         return None
     run = run.model_copy(update={"checks": failure.checks})
     if run.passed:  # With no change since, the earlier failure is the check's true result in its own surroundings.
         return run if has_changed_since else None
-    then = await trials.in_a_copy(command, start, isolated=True, seconds=seconds / 2, as_the_agent=True)
+    then = mask(await trials.in_a_copy(command, start, isolated=True, seconds=seconds / 2, as_the_agent=True))
     if _has_not_run(then):
         return None
     if check_runs.has_passed(then):
@@ -45,7 +51,13 @@ async def compare_with_start(
 
 
 def _has_not_run(output: Output) -> bool:
-    return output.summary.startswith(("stopped", "exit 126", "exit 127"))
+    return output.summary.startswith(("stopped", *CANNOT_START))
+
+
+def ends_alike(one: str, other: str) -> bool:
+    """Return whether two runs' last lines are the same."""
+    first, second = (_NOISE.sub("", text).rstrip().split("\n")[-3:] for text in (one, other))
+    return first == second
 
 
 def _list_failure_lines(printed: str) -> set[str]:

@@ -65,7 +65,7 @@ class Checker:
     async def _rerun_with_original_tests(self, goal: Goal, check: Check) -> Check:
         """If the work has changed the check's own files, it must also pass in a copy that has them as they were."""
         own = OwnFiles(goal.command, self.changes.snapshots.root)
-        old, names = await asyncio.to_thread(own.find_originals, self.changes.timeline, goal.set_at)
+        old, names = await asyncio.to_thread(own.find_originals, self.changes.timeline, self._find_first_try(goal))
         if not old or (output := await self.trials.in_a_copy(goal.command, old, self._show)).ok:
             return check
         outcome = f"it passes only with the changes to {listed(names, 5)}"
@@ -78,12 +78,10 @@ class Checker:
         earlier = self._find_last_report(goal)
         own_work = replace(review, hunks=tuple(hunk for hunk in review.hunks if not hunk.cause.is_outside))
         words = list(dict.fromkeys([*review.requests, goal.text]))
-        report = await self.critic.examine(own_work, words, self._write_notes(goal, earlier, review))
-        findings = report.objections
-        if earlier and review.last_change_id < earlier.id:  # A bug that was seen does not go away by itself.
-            findings = findings or [finding for finding in earlier.objections if finding.kind == "bug"]
-        if findings:
-            return _add_findings(check, findings)
+        notes = self._write_notes(goal, earlier, review)
+        report = await self.critic.examine(own_work, words, notes, earlier.objections if earlier else ())
+        if report.objections:
+            return _add_findings(check, report.objections)
         if not report.has_verdict and check.passed:
             return Check(False, _NO_VERDICT, report.text, is_undecided=True)
         return check
@@ -97,6 +95,16 @@ class Checker:
         if review.answer:
             notes.append(f"The agent's closing words:\n{tagged('quoted', review.answer[-4000:])}")
         return notes
+
+    def _find_first_try(self, goal: Goal) -> int:
+        """Return the id at which work on a goal's check began. Setting the goal anew does not clear its tests."""
+        began = goal.set_at
+        for event in reversed(self.journal.context.branch):
+            if isinstance(event, Goal) and event.id < goal.set_at and event.command == goal.command:
+                if event.state == "met":
+                    break
+                began = min(began, event.set_at)
+        return began
 
     def _find_last_report(self, goal: Goal) -> Findings | None:
         since = (event for event in reversed(self.journal.context.branch) if event.id > goal.set_at)

@@ -19,6 +19,7 @@ ONE_BY_ONE_SECONDS = 15  # If a run for each hunk takes less than this in all, n
 SMALLEST_HALVED = 5  # hunks. A smaller group that fails is tried one by one.
 CONTROL_SECONDS = 4  # for further runs of the unchanged copy, which show up a flaky check
 MOST_CONTROLS = 6
+_OUT_OF_TIME = "The time ran out (agent_loop.verify_minutes)."
 _WORD = re.compile(r"[^\W\d]\w{2,}")
 
 
@@ -52,14 +53,17 @@ class Experiment:
     async def _sort(self, hunks: list[Located]) -> None:
         are_few = len(hunks) * self._seconds <= min(ONE_BY_ONE_SECONDS, self._spare_seconds / 2)
         waiting = deque([[each] for each in hunks] if are_few else self._group(hunks))
+        reverted_together: list[Located] = []
         while waiting:
             self.show(f"Verifying: {len(self.needed) + len(self.not_needed)} of {plural(len(hunks), 'hunk')}")
             group = waiting.popleft()
             passes = await self._passes_without(group)
             if passes is None:
-                self.remark = "The time ran out (agent_loop.verify_minutes)."
+                self.remark = _OUT_OF_TIME
                 return
-            if passes:
+            if passes and len(group) > 1 and not any(_kind_of(group[0])):
+                reverted_together += group
+            elif passes:
                 self.not_needed += group
             elif len(group) == 1:
                 self.needed += group
@@ -67,6 +71,25 @@ class Experiment:
                 waiting += ([each] for each in group)
             else:
                 waiting += (group[: len(group) // 2], group[len(group) // 2 :])
+        await self._part_pairs(reverted_together)
+
+    async def _part_pairs(self, hunks: list[Located]) -> None:
+        """Two changes of the source may cancel out, like those of a writer and its reader.
+
+        Any two numbers differ in some bit. So one run for each bit parts every pair, and only a failure needs more.
+        """
+        for bit in range(max(len(hunks) - 1, 0).bit_length()):
+            if not await self._passes_without([hunk for number, hunk in enumerate(hunks) if number >> bit & 1]):
+                break
+        else:
+            self.not_needed += hunks
+            return
+        for hunk in hunks:
+            passes = await self._passes_without([hunk])
+            if passes is None:
+                self.remark = _OUT_OF_TIME
+            else:
+                (self.not_needed if passes else self.needed).append(hunk)
 
     def _group(self, hunks: list[Located]) -> list[list[Located]]:
         """Return the groups to revert together, the source's first.
@@ -105,7 +128,7 @@ class Experiment:
         self.show("Verifying: running the check in an unchanged copy")
         passes = await self._run({}, self.deadline - time.monotonic())
         if not passes:
-            raise _Inconclusive(on_failure if passes is False else "The time ran out (agent_loop.verify_minutes).")
+            raise _Inconclusive(on_failure if passes is False else _OUT_OF_TIME)
 
     async def _passes_without(self, group: list[Located]) -> bool | None:
         """Return None if there is no time to find out. Half-reverted code may loop for ever, which is a failure."""

@@ -1,10 +1,11 @@
-"""Tests that stand in a source file: Python's doctests, and Rust's test modules."""
+"""Tests that stand in a source file: doctests, and Rust's test modules."""
 
 import re
 
 from pleat.history.review.blame import blocks
 
 _RUST_TESTS = re.compile(rb"[ \t]*#\[cfg\(test\)\]\s*(pub )?mod \w+ *\{")
+_RUST_FENCE = re.compile(rb"[ \t]*//[/!] *```")
 _DOCSTRING_END = re.compile(rb"""\s*($|\"\"\"|''')""")
 
 
@@ -13,14 +14,16 @@ def restore_inline_tests(old: bytes, new: bytes) -> bytes:
     old_lines, lines = old.splitlines(keepends=True), new.splitlines(keepends=True)
     of_tests = _find_test_lines(old_lines)
     for block in reversed(blocks(old_lines, lines)) if of_tests else ():
-        if block.old and of_tests.issuperset(n for n in block.old if old_lines[n].strip()):
+        added = (lines[n].strip() for n in block.new)
+        only_marks = not block.old and block.old.start in of_tests and all(line[:2] == b"#[" for line in added)
+        if only_marks or (block.old and of_tests.issuperset(n for n in block.old if old_lines[n].strip())):
             lines[block.new.start : block.new.stop] = old_lines[block.old.start : block.old.stop]
     return b"".join(lines)
 
 
 def _find_test_lines(lines: list[bytes]) -> set[int]:
     found: set[int] = set()
-    in_doctest, module_end = False, None
+    in_doctest, in_fence, module_end = False, False, None
     for number, line in enumerate(lines):
         if line.lstrip().startswith(b">>> "):
             in_doctest = True
@@ -28,8 +31,12 @@ def _find_test_lines(lines: list[bytes]) -> set[int]:
             in_doctest = False
         if _RUST_TESTS.match(b"".join(lines[number : number + 2])):
             module_end = line[: len(line) - len(line.lstrip())] + b"}"
-        if in_doctest or module_end:
+        is_fence = bool(_RUST_FENCE.match(line))
+        in_fence ^= is_fence
+        if in_doctest or in_fence or is_fence or module_end:
             found.add(number)
+        if line.rstrip().endswith((b'"""', b"'''")):
+            in_doctest = False
         if line.rstrip() == module_end:
             module_end = None
     return found

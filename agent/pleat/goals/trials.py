@@ -9,6 +9,7 @@ from typing import Literal
 
 from pleat.errors import PleatError
 from pleat.history.recorder import uninterrupted
+from pleat.history.review.check_runs import unmask_failure
 from pleat.history.storage.restoring import restore
 from pleat.history.storage.versions import Version
 from pleat.runtime import Runtime
@@ -21,6 +22,7 @@ from pleat_tools.support.text import one_line
 from pleat_tools.support.values import Output, ToolError
 
 SECONDS = 3600
+CANNOT_START = ("exit 126", "exit 127")  # The shell's own: a command that never started shows nothing.
 
 
 def _show_nothing(text: str) -> None:
@@ -74,7 +76,8 @@ class Trials:
         shell = self.runtime.new_shell(copy=copy)
         async with self.tools.outside_a_step(shell, _show_nothing, None, by_user=False) as env:
             with contextlib.closing(shell):
-                return await Bash(command=self._point_at(copy, command), timeout=seconds, outside=False).run(env)
+                call = Bash(command=self._point_at(copy, command), timeout=seconds, outside=False)
+                return unmask_failure(await call.run(env))
 
     @contextlib.asynccontextmanager
     async def copy(self, versions: dict[str, Version] | None = None, isolated: bool = False) -> AsyncIterator[Copy]:
@@ -97,7 +100,8 @@ class Trials:
         try:
             async with self.tools.outside_a_step(shell, show, actor) as env:
                 with contextlib.closing(shell):  # What it leaves in the background ends before its record does.
-                    return await Bash(command=command, timeout=seconds, outside=False).run(env)
+                    output = await Bash(command=command, timeout=seconds, outside=False).run(env)
+                    return output if actor and actor.kind != "check" else unmask_failure(output)
         except ToolError as error:
             raise PleatError(f"The check cannot run: {error}") from error
 

@@ -4,14 +4,15 @@ import functools
 import io
 import os
 import re
-import shutil
 import struct
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from pleat.errors import PleatError
+from pleat_tools.support import programs
 from pleat_tools.support.text import one_line
 from pleat_tools.support.workspace import repository_root, within
 
@@ -23,14 +24,11 @@ class GitError(PleatError):
 
 
 # A repository's settings may name programs, and a sandboxed command may have written them.
-_NO_PROGRAMS = (
-    "core.fsmonitor=false",
-    "core.hooksPath=/dev/null",
-    "hook.reference-transaction.enabled=false",
-    "log.showSignature=false",
-)
+_NO_PROGRAMS = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "log.showSignature=false")
+# These write no ref and no index, so they start no hook and need no look at the settings.
+_ONLY_READ = ("config", "rev-parse", "rev-list", "ls-files", "ls-tree", "check-ignore", "cat-file", "merge-base")
 _COMPARE_FILES = ("status", "diff", "commit")  # These would run filters only to see whether a file has changed.
-_GIT_LFS = ("git-lfs clean -- %f", "git-lfs filter-process", "git-lfs filter-process --skip")  # It runs no script.
+_GIT_LFS = re.compile(r"git-lfs (clean|smudge|filter-process)( --skip)?( -- %f)?")  # It runs no script.
 _NO_FETCHING = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}  # A remote names a program too.
 
 
@@ -44,33 +42,47 @@ class Git:
         self._folder = folder
         least = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ}
         self._environment = {**least, **(environment or {}), **_NO_FETCHING, "GIT_OPTIONAL_LOCKS": "0"}
+        if not sandbox:
+            self._environment["PATH"] = programs.search_path()
 
-    def __call__(self, *arguments: str, given: bytes = b"") -> bytes:
-        if not shutil.which("git"):
+    def __call__(self, *arguments: str, given: bytes = b"", filtered: bool = True, clones: bool = False) -> bytes:
+        """Unless it is `filtered`, git runs no filter but LFS. If it `clones`, it may do so from a folder."""
+        if not programs.find("git"):
             raise GitError("git is not installed")
-        import git  # slow to import, and fails to when there is no git
-
-        run: Any = git.Git(self._folder).execute
+        run: Any = _import_gitpython().Git(self._folder).execute
+        environment = self._environment | ({"GIT_ALLOW_PROTOCOL": "file"} if clones else {})
         # GitPython can only add to Pleat's own environment, which holds the keys.
         without = [f"-u{name}" for name in os.environ if name not in self._environment]
-        unfiltered = self._without_filters() if arguments[0] in _COMPARE_FILES else []
+        verb = next(word for word in arguments if word[:1] != "-")
+        turned_off = [] if verb in _ONLY_READ else self._turn_off_programs(filtered and verb not in _COMPARE_FILES)
         settings = (
-            word for setting in (*_NO_PROGRAMS, *unfiltered, "core.quotePath=false") for word in ("-c", setting)
+            word for setting in (*_NO_PROGRAMS, *turned_off, "core.quotePath=false") for word in ("-c", setting)
         )
-        command = ["env", *without, *self._sandbox, "git", *settings, *arguments]
-        process = run(command, as_process=True, istream=subprocess.PIPE, env=self._environment)
+        command = [programs.locate("env"), *without, *self._sandbox, "git", *settings, *arguments]
+        process = run(command, as_process=True, istream=subprocess.PIPE, env=environment)
         output, errors = process.proc.communicate(given)
         if process.proc.returncode:
             cause = errors.decode(errors="replace").partition("\n")[0]
             raise GitError(f"git {arguments[0]}: {one_line(cause, 400)}")
         return bytes(output)
 
-    def _without_filters(self) -> list[str]:
-        """A filter may be a script in the workspace, which the agent could have changed."""
-        settings = (entry.partition("\n") for entry in self.names("config", "-z", "--list"))
-        commands = {key: value for key, _, value in settings if re.fullmatch(r"filter\..*\.(clean|process)", key)}
-        filters = {key.rpartition(".")[0] for key, command in commands.items() if command not in _GIT_LFS}
-        return [f"{name}.{setting}" for name in filters for setting in ("clean=", "process=", "required=false")]
+    def _turn_off_programs(self, keeps_filters: bool) -> list[str]:
+        """A hook or a filter in the settings may be a script in the workspace, which the agent could have changed."""
+        settings = self.read_settings()
+        hooks = {key.rpartition(".")[0] for key in settings if re.fullmatch(r"hook\..+\.(command|event)", key)}
+        filters = () if keeps_filters else list_filters(settings)
+        return [
+            *(f"{name}.enabled=false" for name in hooks),
+            *(
+                f"filter.{name}.{off}"
+                for name in filters
+                for off in ("clean=", "smudge=", "process=", "required=false")
+            ),
+        ]
+
+    def read_settings(self) -> dict[str, str]:
+        entries = (entry.partition("\n") for entry in self.names("config", "-z", "--list"))
+        return {key: value for key, _, value in entries}
 
     def text(self, *arguments: str) -> str:
         return self(*arguments).decode(errors="replace").rstrip("\n")
@@ -93,6 +105,23 @@ class Git:
 
     def is_ancestor(self, commit: str, of: str) -> bool:
         return self.succeeds("merge-base", "--is-ancestor", commit, of)
+
+
+def list_filters(settings: dict[str, str]) -> list[str]:
+    """Return the names of the filters that some settings define, other than LFS."""
+    found = ((re.fullmatch(r"filter\.(.*)\.(clean|smudge|process)", key), value) for key, value in settings.items())
+    return sorted({key[1] for key, command in found if key and not _GIT_LFS.fullmatch(command)})
+
+
+@functools.cache
+def _import_gitpython() -> ModuleType:
+    """It is slow to import, and runs git as it is imported."""
+    os.environ["GIT_PYTHON_GIT_EXECUTABLE"] = programs.locate("git")
+    try:
+        import git
+    finally:
+        os.environ.pop("GIT_PYTHON_GIT_EXECUTABLE", None)
+    return git
 
 
 def status(folder: Path, environment: dict[str, str]) -> str:
@@ -211,6 +240,7 @@ def staged(index: bytes) -> dict[tuple[str, int], bytes] | None:
     if not index:
         return {}
     try:
+        _import_gitpython()
         from git.index.fun import read_cache
 
         entries = read_cache(io.BytesIO(index))[1].values()

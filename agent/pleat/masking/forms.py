@@ -1,45 +1,11 @@
-"""The forms by which a secret shows in any text: a key's shape, or a value's place beside a name or in an address."""
+"""The places in which a secret shows in any text: beside a telling name, or in an address."""
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-KEY_SHAPES = re.compile(
-    r"""(?=[sgxAehnprdSy])(?<![A-Za-z0-9])(?:
-        sk-(?=[\w-]*\d)(?=[\w-]*[A-Za-z0-9]{16})[\w-]{24,}  # OpenAI, Anthropic and many others
-      | [sr]k_(?:live|test)_[A-Za-z0-9]{20,}                # Stripe
-      | gh[pousr]_[A-Za-z0-9]{30,} | github_pat_\w{40,}     # GitHub
-      | glpat-[\w-]{20,}                                    # GitLab
-      | xox[abeprs]-\d[\w-]{18,}                            # Slack
-      | A[KS]IA[A-Z0-9]{16}\b                               # Amazon
-      | AIza[\w-]{35} | ya29\.[\w-]{30,}                    # Google
-      | (?:hf|npm|gsk|dop_v1)_[A-Za-z0-9]{30,}              # Hugging Face, npm, Groq, DigitalOcean
-      | xai-[A-Za-z0-9]{40,} | pypi-AgE[\w-]{40,}           # xAI, PyPI
-      | SG\.[\w-]{22}\.[\w-]{43}                            # SendGrid
-      | eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{16,}              # A signed JSON web token
-    )""",
-    re.VERBOSE | re.ASCII,
-)
-PRIVATE_KEY = re.compile(r"PRIVATE KEY(?: BLOCK)?-----(?:(?!-----END).){40,15000}", re.S)
-BASE64_LINE = re.compile(
-    r"(?<![\w\\+/])(?=[a-z0-9+/]*[A-Z])[A-Za-z0-9+/]{40,}=*|(?<=\\n)[A-Za-z0-9+/]{40,}=*|[A-Za-z0-9+/]{8,}=+(?![\w=])"
-)
-
-# A name is taken apart into words, as SECRET_KEY_BASE or _authToken.
-_WORD_START = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z0-9])(?=[A-Z])")
-_PASSWORD = re.compile(r"(PASSWORD|PASSWD|PASSPHRASE|SECRET)(_|$)|(?<!BY)(?<!COM)PASS$|(^|_)(PASS|PW)(_|$)|_PWD$")
-_TOKEN = re.compile(r"(TOKEN|(API|ACCESS|PRIVATE)_?KEY)(_|$)")
-_KEY = re.compile(
-    r"(KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL|CONNECTION_?STRING|WEBHOOK)S?(_|$)|(^|_)(PAT|AUTH|DSN|COOKIE|SALT)(_|$)"
-)
-# `token_endpoint` is about a token, and is none.
-_IS_ONE = re.compile(
-    r"(PASS[A-Z]*|PWD?|SECRET|TOKEN|KEY|CREDENTIAL|AUTH|SALT|WEBHOOK_URL)S?(_(BASE|DATA|PROD|DEV|\d+))?$"
-)
-_SETTING = re.compile(
-    r"_(FILE|PATH|DIR|SOCK|HOST|NAME|TYPE|METHOD|PROVIDER|FIELD|LABEL|HEADER|LENGTH|MODE|TTL|COUNT|REF)$"
-    r"|(?<!WEBHOOK)_UR[LI]$|^GIT_CONFIG_KEY|ASKPASS|(^|_)(MAX|MIN|IS|HAS|USE)_"
-)
+from pleat.masking.names import kind_by_form, kind_of, words_of
+from pleat.masking.values import is_no_secret, looks_random
 
 _VALUE = r"""
     (?: \$?(?P<quotes>\"{3}|'{3})\s*(?P<long>(?s:.){1,4000}?)\s*(?P=quotes)
@@ -85,12 +51,6 @@ _IN_PLACE = {
 # A key file's lines are of one width. They are known without the heading, as when a range of the file is read.
 _KEY_LINE = re.compile(r"(?m)(?<![\w+/])(?:[A-Za-z0-9+/]{64}|[A-Za-z0-9+/]{70})$")
 
-_NO_SECRET = re.compile(
-    r"(?i:true|false|yes|no|on|off|none|null|nil|undefined|str|string|bytes|bool|boolean|int|number|any|required)"
-    r"|\d{1,3}|[~.]+/[\w./-]*|[*xX.…•]+|\W{1,4}"
-    r"|\$\w+|.*(\$\{|\$\(|\{\{|#\{|%\(|\[redacted).*|\{[\w.]*\}?|<.*>?|%[sd]|%\w+%",  # It is filled in elsewhere.
-    re.S,
-)
 _STANDS_IN = re.compile(r"(?i)pass(word|wd)?|pwd?|secret")
 _PHRASE = re.compile(r"[a-z]+( [a-z\d]+){2,7}$", re.M)
 _NAME_IN_CODE = re.compile(r"[-*&!@:]{0,2}[A-Za-z_$][\w$]*([?!]?(\.|->|::)[A-Za-z_]\w*)*[.:,;)}\]]*")
@@ -100,40 +60,12 @@ _EXPRESSION = re.compile(
 _SIGN_OF_CODE = re.compile(
     r"(?m)^[-+\d\s]*(def|class|import|from \S+ import|func|fn|function|const|let|return)\b|self\."
 )
-_RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
 
 
 class Found(NamedTuple):
     name: str
     value: str
     start: int
-
-
-def words_of(name: str) -> str:
-    return "_".join(filter(None, _WORD_START.split(name))).upper()
-
-
-def kind_of(name: str) -> str:
-    """What a name says that its value is: "password", "token", "key", which may as well be a column, or nothing."""
-    words = words_of(name)
-    if _SETTING.search(words):
-        return ""
-    kinds = (("password", _PASSWORD), ("token", _TOKEN), ("key", _KEY))
-    return next((kind for kind, pattern in kinds if pattern.search(words)), "")
-
-
-def is_no_secret(value: str) -> bool:
-    """A switch, a type, a small number, a relative path, or a stand-in for a value."""
-    return bool(_NO_SECRET.fullmatch(value))
-
-
-def looks_random(value: str) -> bool:
-    return bool(_RANDOM.search(value))
-
-
-def is_wordy(value: str) -> bool:
-    """Whether it could as well be a word or a name in ordinary code."""
-    return len(value) < 8 or bool(re.fullmatch(r"[A-Za-z][a-z_. -]*|[A-Z_]+|\d+", value))
 
 
 def find(text: str) -> Iterator[Found]:
@@ -171,16 +103,10 @@ def _after_a_name(text: str, start: int) -> Iterator[Found]:
     match = _ASSIGNMENT.match(text, start)
     if match and _is_a_secret(found := _value_of(match), match):
         yield found
-    elif (match := _NEARBY.match(text, start)) and (kind := _kind_by_form(name := match["name"])):
+    elif (match := _NEARBY.match(text, start)) and (kind := kind_by_form(name := match["name"])):
         while match and _could_be_nothing_else(match["value"], kind):
             yield Found(name, match["value"], match.start("value"))
             match = _NEXT_IN_A_LIST.match(text, match.end())
-
-
-def _kind_by_form(name: str) -> str:
-    if name in ("pwd", "Pwd"):  # In capitals, it is the shell's.
-        return "password"
-    return kind_of(name) if _IS_ONE.search(words_of(name)) else ""
 
 
 def _could_be_nothing_else(value: str, kind: str) -> bool:
@@ -213,7 +139,7 @@ def _value_of(match: re.Match[str]) -> Found:
 def _is_a_secret(found: Found, match: re.Match[str]) -> bool:
     name, value = words_of(found.name), found.value
     is_a_variable = match["sign"] == "=" and (found.name.isupper() or found.name.startswith("--"))
-    kind = kind_of(found.name) if is_a_variable else _kind_by_form(found.name)
+    kind = kind_of(found.name) if is_a_variable else kind_by_form(found.name)
     is_a_folder = name == "PWD" and "/" in value
     if not kind or not value or is_no_secret(value) or is_a_folder or not _is_an_assignment(found, match):
         return False

@@ -2,24 +2,25 @@
 
 import functools
 import itertools
-import json
 import os
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pleat.masking import forms
+from pleat.masking import forms, names, shapes, values
 from pleat.masking.forms import Found
 
 KEY_MASK = "[redacted key]"
 _PREFIX = 16  # characters by which a clipped secret is still known
-MOST_VALUES = 100  # of one text are learnt, or looked for in the repository; a log may have thousands
+MOST_VALUES = 100  # of one text are learnt; a log may have thousands
+MOST_LOOKED_UP = 5000  # values of one text, in the repository
+SHORTEST_ENCODED = 6  # characters. The base64 of a shorter value would turn up by chance.
 
 
 class Declared(NamedTuple):
     name: str
     value: str
-    kind: str  # what the name says of it; see `forms.kind_of`
+    kind: str  # what the name says of it; see `names.kind_of`
 
 
 class Sources:
@@ -40,9 +41,10 @@ class Secrets:
         """`keys` are Pleat's own. `unmasked` has the names and the values that the user wants shown."""
         self.sources = sources or Sources()
         self._unmasked = set(unmasked)
-        # These two are replaced, never changed, because threads read them.
+        # These three are replaced, never changed, because threads read them.
         self._everywhere: dict[str, str] = {}  # each value's mask
         self._in_place: dict[re.Pattern[str], str] = {}  # values that could be ordinary words, except beside their name
+        self._encoded: dict[str, str] = {}  # by the base64 of each value
         self._said: list[str] = []
         self._is_public: dict[str, bool] = {}
         for key in keys:
@@ -54,7 +56,8 @@ class Secrets:
         self.sources.refresh(self)
 
     def add_key(self, key: str) -> None:
-        self._everywhere = self._everywhere | dict.fromkeys(_spellings(key), KEY_MASK)
+        self._everywhere = self._everywhere | dict.fromkeys(values.list_spellings(key), KEY_MASK)
+        self._add_encoded(key, KEY_MASK)
 
     def add_variables(self, variables: Iterable[tuple[str, str | None]], private: bool = False) -> None:
         """In a `private` file any value may be a secret. Elsewhere only a name or a password in an address tells."""
@@ -63,7 +66,7 @@ class Secrets:
             if value and not self._unmasked & {name, value}:
                 inner = [Declared(name, found.value, "password") for found in forms.find(value) if "://" in value]
                 declared += inner
-                kind = forms.kind_of(name) or ("key" if private and forms.looks_random(value) else "")
+                kind = names.kind_of(name) or ("key" if private and values.looks_random(value) else "")
                 if not _is_setting(value, kind) and (kind or (private and not inner)):
                     declared.append(Declared(name, value, kind))
         self._add(declared)
@@ -77,13 +80,19 @@ class Secrets:
         found = self._found_in(text)
         if private and found:
             found += (each for each in forms.random_values(text) if not self._unmasked & {each.name, each.value})
-        strong = (each for each in found if len(each.value) >= 10 and not forms.is_wordy(each.value))
+        strong = (each for each in found if len(each.value) >= 10 and not values.is_wordy(each.value))
         self._add([Declared(each.name, each.value, "key") for each in itertools.islice(strong, MOST_VALUES)])
 
     def add_key_files(self, text: str) -> None:
         """A line of a private key has no form of its own, so it is learnt where the whole key shows."""
-        for key in forms.PRIVATE_KEY.findall(text):
-            self._everywhere = self._everywhere | dict.fromkeys(forms.BASE64_LINE.findall(key), KEY_MASK)
+        for key in shapes.PRIVATE_KEY.findall(text):
+            self._everywhere = self._everywhere | dict.fromkeys(shapes.BASE64_LINE.findall(key), KEY_MASK)
+
+    def add_tokens(self, tokens: dict[str, str]) -> None:
+        """Learn the random tokens that are all that some private files hold, by the files' names."""
+        wanted = {token: name for token, name in tokens.items() if not self._unmasked & {name, token}}
+        for token in wanted.keys() - self._everywhere.keys() - self._list_public(set(wanted), is_declared=True):
+            self._add_everywhere(token, _mask_for(wanted[token]))
 
     def note_said(self, text: str) -> None:
         """The user or the model has said this. So no value in it is a secret by its form alone."""
@@ -92,16 +101,40 @@ class Secrets:
 
     def _add(self, declared: list[Declared]) -> None:
         new = [each for each in declared if each.value not in self._everywhere]
-        unshaped = {each.value for each in new if not forms.KEY_SHAPES.search(each.value)}
-        public = self.sources.public(unshaped, is_declared=True) if unshaped else set()
+        public = self._list_public({each.value for each in new}, is_declared=True)
         for name, value, kind in (each for each in new if each.value not in public):
             is_a_phrase = kind in ("password", "token") and len(value) >= 16
-            if kind and (is_a_phrase or not forms.is_wordy(value)):
-                parts = (*_spellings(value), *(line for line in value.split("\n") if len(line) >= 40))
-                self._everywhere = dict.fromkeys(parts, _mask_for(name)) | self._everywhere
+            if kind and (is_a_phrase or not values.is_wordy(value)):
+                self._add_everywhere(value, _mask_for(name))
             else:
+                if kind in ("password", "token"):
+                    self._add_encoded(value, _mask_for(name))
                 place = rf"""\b{re.escape(name)}["']?\s*[=:]\s*["']?|://[^\s/:@]*:(?=[^\s/]*@)"""
                 self._in_place = self._in_place | {re.compile(rf"({place}){re.escape(value)}(?!\w)"): _mask_for(name)}
+
+    def _add_everywhere(self, value: str, mask: str) -> None:
+        parts = (*values.list_spellings(value), *(line for line in value.split("\n") if len(line) >= 40))
+        self._everywhere = dict.fromkeys(parts, mask) | self._everywhere
+        self._add_encoded(value, mask)
+
+    def _add_encoded(self, value: str, mask: str) -> None:
+        if len(value) >= SHORTEST_ENCODED:
+            self._encoded = dict.fromkeys(values.list_base64_cores(value), mask) | self._encoded
+
+    def _list_public(self, texts: set[str], is_declared: bool) -> set[str]:
+        """Return those that were committed before the session, line by line. A provider's real key never counts."""
+        texts = {text for text in texts if all(map(shapes.is_an_example, shapes.PROVIDERS_KEY.findall(text)))}
+        lines = {text: _list_lines(text) for text in texts}
+        public = self.sources.public(set().union(*lines.values()), is_declared) if texts else set()
+        return {text for text in texts if lines[text] <= public}
+
+    def _filter_public(self, texts: list[str]) -> set[str]:
+        """The same for what is not declared, with the answers kept."""
+        texts = list(dict.fromkeys(texts))[:MOST_LOOKED_UP]
+        if unknown := set(texts) - self._is_public.keys():
+            public = self._list_public(unknown, is_declared=False)
+            self._is_public |= {text: text in public for text in unknown}
+        return {text for text in texts if self._is_public[text]}
 
     # Masking
 
@@ -116,14 +149,26 @@ class Secrets:
             return valid_unicode(text)
         masks = self._everywhere
         for value in sorted((value for value in masks if value[:_PREFIX] in text), key=len, reverse=True):
-            text = _replace(text, value, masks[value])
-        text = forms.KEY_SHAPES.sub(lambda token: token[0] if token[0] in self._unmasked else KEY_MASK, text)
-        text = forms.PRIVATE_KEY.sub(lambda key: forms.BASE64_LINE.sub(KEY_MASK, key[0]), text)
+            text = _mask_clipped(self._mask_value(text, value, masks[value]), value, masks[value])
+        text = values.mask_base64(text, self._encoded)
+        text = shapes.PROVIDERS_KEY.sub(self._mask_key, text)
+        shown = self._unmasked | self._filter_public(shapes.WEB_TOKEN.findall(text))
+        text = shapes.WEB_TOKEN.sub(lambda token: token[0] if token[0] in shown else KEY_MASK, text)
+        text = shapes.PRIVATE_KEY.sub(lambda key: shapes.BASE64_LINE.sub(KEY_MASK, key[0]), text)
         if not said:
             for pattern, mask in self._in_place.items():
                 text = pattern.sub(functools.partial(self._masked_in_place, mask), text)
             text = self._masked_by_form(text)
         return valid_unicode(text)
+
+    def _mask_value(self, text: str, value: str, mask: str) -> str:
+        """A longer word that was committed stays, as `accounts.Users` does where `accounts.User` is a secret."""
+        words = re.compile(rf"{re.escape(value)}\w*")
+        public = self._filter_public([word for word in words.findall(text) if word != value])
+        return words.sub(lambda word: word[0] if word[0] in public else word[0].replace(value, mask), text)
+
+    def _mask_key(self, key: re.Match[str]) -> str:
+        return key[0] if key[0] in self._unmasked or shapes.is_an_example(key[0]) else KEY_MASK
 
     def _masked_in_place(self, mask: str, match: re.Match[str]) -> str:
         return match[0] if any(match[0] in text for text in self._said) else match[1] + mask
@@ -138,11 +183,8 @@ class Secrets:
 
     def _found_in(self, text: str) -> list[Found]:
         found = [each for each in forms.find(text) if not self._unmasked & {each.name, each.value}]
-        values = list(dict.fromkeys(each.value for each in found))[:MOST_VALUES]
-        if unknown := set(values) - self._is_public.keys():
-            public = self.sources.public(unknown, is_declared=False)
-            self._is_public |= {value: value in public for value in unknown}
-        shown = {value for value in values if self._is_public[value] or self._was_said(value)}
+        texts = list(dict.fromkeys(each.value for each in found))
+        shown = self._filter_public(texts) | set(filter(self._was_said, texts[:MOST_VALUES]))
         return [each for each in found if each.value not in shown]
 
     def _was_said(self, value: str) -> bool:
@@ -168,13 +210,14 @@ def _is_setting(value: str, kind: str) -> bool:
     return bool(re.fullmatch(r".{,15}|/[\w./-]*|\w+://(localhost|127\.0\.0\.1)[\w:/]*", value))
 
 
-def _spellings(value: str) -> set[str]:
-    """A value as it is, and as JSON and the shell quote it."""
-    return {value, json.dumps(value)[1:-1], re.sub(r'([$`"\\])', r"\\\1", value), value.replace("'", "'\\''")}
+def _list_lines(value: str) -> set[str]:
+    """Return a value's lines, without the numbers or the signs of a diff that a display has put before them."""
+    if "\n" not in value:
+        return {value}
+    return {re.sub(r"^(\d+(\t|$)|[-+])", "", line).strip() for line in value.split("\n")} - {""}
 
 
-def _replace(text: str, value: str, mask: str) -> str:
-    text = text.replace(value, mask)
+def _mask_clipped(text: str, value: str, mask: str) -> str:
     if len(value) <= _PREFIX:
         return text
     clipped = re.compile(rf"{re.escape(value[:_PREFIX])}[^\s…]*(?=…|$| \[)", re.M)

@@ -17,7 +17,8 @@ from pleat.mcp import schemas
 from pleat.mcp.content import output_of
 from pleat.proxies import http_options
 from pleat.sign_in import browser
-from pleat_tools.support import files
+from pleat_tools.shell.jobs import Enclosure
+from pleat_tools.support import files, programs
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import Output, ToolError
 
@@ -27,6 +28,8 @@ HELPER_SECONDS = 10
 SHORTEST_TOKEN = 12  # characters
 T = TypeVar("T")
 Definition = dict[str, Any]
+# Given a server and a way to warn of it, this yields what confines its programs.
+Enclose = Callable[[McpServer, Callable[[str], None]], contextlib.AbstractContextManager[Enclosure]]
 
 
 @dataclass
@@ -41,7 +44,13 @@ class Offers:
 
 class McpClient:
     def __init__(
-        self, name: str, settings: McpServer, root: Path, environment: dict[str, str], on_secret: Callable[[str], None]
+        self,
+        name: str,
+        settings: McpServer,
+        root: Path,
+        environment: dict[str, str],
+        on_secret: Callable[[str], None],
+        enclose: Enclose,
     ) -> None:
         self.name = name
         self.state = "starting"
@@ -51,6 +60,7 @@ class McpClient:
         self._root = root
         self._environment = environment
         self._on_secret = on_secret
+        self._enclose = enclose
         self._client: Any = None
         self._task: asyncio.Task[None] | None = None
         self._changed = asyncio.Event()
@@ -184,29 +194,35 @@ class McpClient:
             else:
                 paths.cache().mkdir(mode=0o700, parents=True, exist_ok=True)
                 log = stack.enter_context((paths.cache() / f"mcp-{safe_name(self.name)}.log").open("w"))
+                enclosure = stack.enter_context(self._enclose(settings, self._warn))
+                words = [*enclosure.prefix, settings.command, *settings.args]
                 how = StdioServerParameters(
-                    command=settings.command,
-                    args=list(settings.args),
-                    env=self._environment | settings.env,
+                    command=words[0],
+                    args=words[1:],
+                    env={**self._environment, **settings.env, **enclosure.variables},
                     cwd=self._root / settings.cwd,
                 )
                 transport = stdio_client(how, errlog=log)
             yield await stack.enter_async_context(Client(transport, message_handler=self._on_message, cache=None))
+
+    def _warn(self, text: str) -> None:
+        self.report(f"The MCP server {self.name} {text}")
 
     async def _headers_from_helper(self) -> dict[str, str]:
         if not (command := self._settings.headers_helper):
             return {}
         told = {"CLAUDE_CODE_MCP_SERVER_NAME": self.name, "CLAUDE_CODE_MCP_SERVER_URL": self._settings.url}
         try:
-            printed = await asyncio.to_thread(
-                subprocess.check_output,
-                ["sh", "-c", command],
-                cwd=self._root / self._settings.cwd,
-                env=self._environment | self._settings.env | told,
-                stdin=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                timeout=HELPER_SECONDS,
-            )
+            with self._enclose(self._settings, self._warn) as enclosure:
+                printed = await asyncio.to_thread(
+                    subprocess.check_output,
+                    [*enclosure.prefix, programs.locate("sh"), "-c", command],
+                    cwd=self._root / self._settings.cwd,
+                    env={**self._environment, **self._settings.env, **told, **enclosure.variables},
+                    stdin=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    timeout=HELPER_SECONDS,
+                )
             headers = {str(name): str(value) for name, value in dict(json.loads(printed)).items()}
         except (subprocess.SubprocessError, ValueError, TypeError) as error:
             raise ToolError("its helper for headers did not print a JSON object") from error
@@ -245,14 +261,15 @@ class McpClient:
 
 
 async def all_pages(list_page: Callable[..., Awaitable[Any]], name: str) -> list[Any]:
-    found: list[Any] = []
-    cursor = None
+    found: dict[str, Any] = {}
+    cursors = [None]
     for _ in range(MOST_PAGES):
-        page = await list_page(cursor=cursor)
-        found += getattr(page, name)
-        if not (cursor := page.next_cursor):
+        page = await list_page(cursor=cursors[-1])
+        found |= {repr(each): each for each in getattr(page, name)}
+        if not page.next_cursor or page.next_cursor in cursors:
             break
-    return found
+        cursors.append(page.next_cursor)
+    return list(found.values())
 
 
 async def resources_of(client: Any) -> list[str]:

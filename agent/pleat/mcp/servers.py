@@ -15,7 +15,7 @@ from pleat.config.schema import McpServer
 from pleat.context import tokens
 from pleat.context.quoting import tagged
 from pleat.errors import PleatError, UsageError
-from pleat.mcp.client import Definition, McpClient, Offers, resources_of, safe_name
+from pleat.mcp.client import Definition, Enclose, McpClient, Offers, resources_of, safe_name
 from pleat.mcp.content import output_of
 from pleat.recall import ranking
 from pleat.transcript.events import Call
@@ -57,10 +57,15 @@ class McpPrompt:
 
 class McpClients:
     def __init__(
-        self, settings: dict[str, McpServer], root: Path, environment: dict[str, str], on_secret: Callable[[str], None]
+        self,
+        settings: dict[str, McpServer],
+        root: Path,
+        environment: dict[str, str],
+        on_secret: Callable[[str], None],
+        enclose: Enclose,
     ) -> None:
         self.all = [
-            McpClient(name, each, root, environment, on_secret)
+            McpClient(name, each, root, environment, on_secret, enclose)
             for name, each in sorted(settings.items())
             if not each.disabled
         ]

@@ -34,6 +34,7 @@ from pleat_tools.bash import Bash
 from pleat_tools.sandbox import symptoms
 from pleat_tools.shell import syntax
 from pleat_tools.shell.jobs import Preamble, Process, Restrictions, WriteWatch, exporting
+from pleat_tools.support import programs
 from pleat_tools.support.text import OUTPUT_CAP, clean, listed, one_line
 from pleat_tools.support.values import Access, Refused
 
@@ -169,7 +170,7 @@ class HookRunner:
         return hook, self._fingerprint(hook) if self._sandbox.kind == "none" else ""
 
     def _fingerprint(self, hook: Hook) -> str:
-        return hook_files.fingerprint(hook_files.files_run_by(hook.command, self._root))
+        return hook_files.fingerprint(hook.command, self._root)
 
     async def _in_the_sandbox(self, run: _Run, may_ask: bool) -> Ending:
         hook, call = run.hook, _NO_CALL
@@ -204,7 +205,7 @@ class HookRunner:
             stdin.seek(0)
             start: Callable[[], Any] = functools.partial(
                 subprocess.Popen,
-                [*prefix, "bash", "-c", script],
+                [*prefix, programs.locate("bash"), "-c", script],
                 cwd=self._root,
                 env={**self._environment, **dict(hook.variables), **run.variables, "PLEAT_EXPORTS": exports},
                 stdin=stdin,

@@ -2,12 +2,12 @@
 
 import os
 import platform
-import shutil
 
 from pleat.config import paths
 from pleat.version import VERSION
 from pleat_tools.sandbox.back_ends.back_end import BackEnd
 from pleat_tools.sandbox.probing import probes
+from pleat_tools.support import programs
 
 _FILE = "probes.json"
 _passed: dict[type[BackEnd], bool] = {}
@@ -31,6 +31,6 @@ def probe(back_end: type[BackEnd]) -> dict[str, bool]:
 
 def _key(back_end: type[BackEnd]) -> str:
     """Containers may share a home folder and a kernel, but not their names."""
-    program = shutil.which(back_end.program)
+    program = programs.find(back_end.program)
     built = os.stat(program).st_mtime_ns if program else 0  # noqa: PTH116
     return f"{back_end.__name__} {built}, Pleat {VERSION}, {' '.join(platform.uname()[:5])}"

@@ -6,13 +6,17 @@ import logging
 import os
 import re
 import stat
+import subprocess
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pleat.history import git
 from pleat.history.git import Git, GitError
 from pleat.masking.secrets import Secrets, Sources
+from pleat.masking.values import is_a_random_token
+from pleat.safety import token_files
 from pleat_tools.support import files, ripgrep
 from pleat_tools.support.values import ToolError
 from pleat_tools.support.workspace import ENV_FILE, Workspace, repository_root, within
@@ -21,6 +25,9 @@ LARGEST_FILE = 256 << 10
 LARGEST_SETTINGS = 32 << 10  # A larger ignored file is data or a log, and is read only if a call names it.
 MOST_FILES = 300  # of each search, and of each call
 SEARCH_SECONDS = 2
+MOST_GREPPED = 100  # values that git is asked about at once
+QUICK_SECONDS = 0.2  # A search for tokens that takes longer is repeated
+REST_FACTOR = 20  # only after this many times as long.
 
 _MENTIONS_ENV = re.compile(r"(?<!\w)\.env")
 _WORD = re.compile(r"""[^\s'"`;|&()<>=,:@\\]+""")
@@ -39,6 +46,8 @@ class SecretSources(Sources):
         self._has_searched = False
         self._watched: dict[Path, int] = {}  # each private file, with its time of change when it was last read
         self._named: dict[Path, int] = {}
+        self._next_search = 0.0  # for files of tokens, by `time.monotonic`
+        self.written: set[str] = set()  # the names of the files that the session has written
 
     def refresh(self, secrets: Secrets) -> None:
         with self._lock:
@@ -47,6 +56,7 @@ class SecretSources(Sources):
                 self._note_the_repository()
                 secrets.add_variables([*os.environ.items(), *self._variables.items()])
                 self._search()
+                self._search_for_tokens(secrets)
             self._read_changed(secrets, self._watched, private=True)
 
     def look_at(self, secrets: Secrets, text: str, folder: Path, changed: Iterable[str] = (), output: str = "") -> None:
@@ -57,23 +67,55 @@ class SecretSources(Sources):
             words = list(dict.fromkeys([*_WORD.findall(text), *text.split("\n"), *changed]))
             if any(map(_MENTIONS_ENV.search, (*words, output))):
                 self._search()
+            if time.monotonic() > self._next_search and _shows_a_token(output):
+                self._search_for_tokens(secrets)
             places = dict.fromkeys((folder, self._workspace.root))
             paths = (place / os.path.expanduser(word) for word in words[:MOST_FILES] for place in places)  # noqa: PTH111
             named = {self._workspace.resolve(str(path)) for path in paths if os.path.isfile(path)}  # noqa: PTH113
             self._watch(path for path in named if ENV_FILE.fullmatch(path.name) and path not in self._watched)
             self._read_changed(secrets, self._watched, private=True)
+            self._learn_tokens(secrets, named)
             self._named |= {path: self._named.get(path, 0) for path in named}
             self._read_changed(secrets, self._named, private=False, only=named - self._watched.keys())
 
     def public(self, values: set[str], is_declared: bool) -> set[str]:
         """What the agent adds or commits does not count. The user's edits in hand do, unless a value is declared."""
-        held = git.held_by(self._top, values, [self._commit] if self._commit else ["--cached"])
+        held = self._find_in_committed_files(values) if len(values) > MOST_GREPPED else set()
+        rest = set(sorted(values - held)[:MOST_GREPPED])
+        held |= git.held_by(self._top, rest, [self._commit] if self._commit else ["--cached"])
         held |= set() if is_declared else git.within_words(values, self._uncommitted)
         names = "\n".join(git.listing(self._top) or self._listing_without_git()) if values - held else ""
         paths = {value: value.removeprefix("./") for value in values if value.removeprefix("./") in names}
         return held | {
             value for value, path in paths.items() if re.search(rf"(?m)(^|/){re.escape(path)}([./]|$)", names)
         }
+
+    def _find_in_committed_files(self, values: set[str]) -> set[str]:
+        """Git is slow with many patterns. So ripgrep finds the likely files, and their committed versions are read."""
+        if not (rg := ripgrep.program()) or not repository_root(self._top):
+            return set()
+        command = [rg, "--no-config", "--hidden", "--glob=!.git", "--fixed-strings", "-l", "--file=-", "."]
+        given = "\n".join(value for value in values if value.strip() and value.isprintable()).encode()
+        with contextlib.suppress(subprocess.TimeoutExpired, GitError):
+            found = subprocess.run(command, cwd=self._top, input=given, capture_output=True, timeout=SEARCH_SECONDS)
+            names = found.stdout.splitlines()[:MOST_FILES]
+            asked = b"".join(b"%s:%s\n" % (self._commit.encode(), name) for name in names)
+            return git.within_words(values, Git(self._top)("cat-file", "--batch", given=asked).decode(errors="replace"))
+        return set()
+
+    def _search_for_tokens(self, secrets: Secrets) -> None:
+        began = time.monotonic()
+        self._learn_tokens(secrets, token_files.list_untracked(self._top))
+        seconds = time.monotonic() - began
+        self._next_search = began + seconds * REST_FACTOR if seconds > QUICK_SECONDS else 0
+
+    def _learn_tokens(self, secrets: Secrets, paths: Iterable[Path]) -> None:
+        space = self._workspace
+        tokens = {path: token for path in paths if (token := token_files.read_token(path))}
+        the_users = (
+            path for path in tokens if space.name(path) not in self.written and not within(path, space.scratch)
+        )
+        secrets.add_tokens({tokens[path]: path.name for path in the_users})
 
     def _note_the_repository(self) -> None:
         with contextlib.suppress(GitError):  # There may be no repository, or no commit yet.
@@ -125,6 +167,11 @@ class SecretSources(Sources):
     def _listing_without_git(self) -> list[str]:
         found = ripgrep.files_named(self._top, ["!node_modules/", "!.git/", "!site-packages/"], SEARCH_SECONDS)
         return [str(path.relative_to(self._top)) for path in found]
+
+
+def _shows_a_token(output: str) -> bool:
+    """The user may have saved a key since the last search, and a wildcard may have reached it."""
+    return any(map(is_a_random_token, token_files.LINE_OF_A_TOKEN.findall(output[:100_000])))
 
 
 def _variables(text: str) -> Iterator[tuple[str, str | None]]:

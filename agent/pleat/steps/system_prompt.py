@@ -28,11 +28,12 @@ SUBAGENT = """
 
 
 class SystemPrompt:
-    def __init__(self, runtime: Runtime, journal: Journal, role: str) -> None:
-        """`role` is what a subagent is told about itself."""
+    def __init__(self, runtime: Runtime, journal: Journal, role: str, is_author: bool = True) -> None:
+        """`role` is what a subagent is told about itself. Only an author is told how to work on code."""
         self._runtime = runtime
         self._journal = journal
         self._role = role
+        self._craft = _CRAFT if is_author else ""
         self._standing = ""  # the same from one session to the next
         self.opening = journal.context.setup.opening  # written once, and kept through a resume so that the cache holds
         self.branch = journal.context.setup.branch  # the git branch that the opening names
@@ -62,7 +63,7 @@ class SystemPrompt:
 
     def _read_standing(self) -> str:
         sandbox, agents_md, skills = self._runtime.sandbox, self._runtime.agents_md, self._runtime.skills
-        parts = [_CRAFT + self._role, f"Workspace: {sandbox.workspace.root} ({platform.system()})."]
+        parts = [self._craft + self._role, f"Workspace: {sandbox.workspace.root} ({platform.system()})."]
         if sandbox.truth:
             parts[-1] += f" Commands are sandboxed. {sandbox.truth}"
         if sandbox.checkout and sandbox.workspace.private_tmp:

@@ -84,9 +84,10 @@ class Agent:
 
         settings = runtime.settings.context_compact
         saves_notes = settings.flush_before_compact and not parent and "memory" in runtime.tools()
-        self._prompt = SystemPrompt(
-            runtime, journal, f"{SUBAGENT}\n\n{role.prompt if role else ''}".rstrip() * bool(parent)
-        )
+        about = role.prompt if role else ""
+        if parent and not seat:
+            about = f"{SUBAGENT}\n\n{about}".rstrip()
+        self._prompt = SystemPrompt(runtime, journal, about, is_author=not seat)
         self.model = ModelCaller(journal, model, settings)
         self.compactor = Compactor(
             journal,
@@ -102,6 +103,7 @@ class Agent:
         self.index = Index(self.context, paths.cache() / "recall" / paths.key_of(journal.path))
         self.host = ToolHost(self.compactor, runtime, self.index, self._delegate, self.model)
         shell = runtime.new_shell(self._on_job_end, seat.copy if seat else None)
+        shell.ends_with_the_turn = bool(parent)
         self.tools = ToolRunner(
             self.compactor, runtime, self.gate, self.changes, self.host, self.index, shell, self._may_use
         )
@@ -118,6 +120,9 @@ class Agent:
     async def open(self) -> None:
         """For a session's own agent. A subagent finds all this done."""
         journal = self.journal
+        for event in self.context.branch:
+            if isinstance(event, Change):
+                self.runtime.note_written(event)
         self.runtime.servers.start(journal.warn)
         for problem in self.runtime.left_out:
             journal.warn(problem)
@@ -288,7 +293,7 @@ class Agent:
         if isinstance(event, Rewind | Uncompact | Compaction) and self.compactor.preparing:
             self.compactor.preparing.cancel()  # It was of a conversation that is no more.
         if isinstance(event, Change):
-            self.runtime.hold_rules(event)
+            self.runtime.note_change(event)
 
     def _on_job_end(self, number: int, job: Job) -> None:
         with contextlib.suppress(TranscriptError):

@@ -1,6 +1,7 @@
 """One turn of an agent: what `loop.py` calls at each point, and what decides that the turn is over."""
 
 import asyncio
+import contextlib
 import math
 import time
 
@@ -8,6 +9,7 @@ from pleat import loop
 from pleat.context import tokens
 from pleat.errors import PleatError, TranscriptError, UsageError
 from pleat.goals import report
+from pleat.goals.awake import staying_awake
 from pleat.goals.progress import GoalProgress
 from pleat.loop import Outcome
 from pleat.models.errors import Overflow, Transient, Unfinished
@@ -17,7 +19,7 @@ from pleat.transcript.events import Notice, Reply, User
 from pleat.transcript.live import Retry, TurnEnded, TurnStarted
 from pleat.turns import unfinished
 from pleat.turns.agent import Agent
-from pleat_tools.support.text import one_line
+from pleat_tools.support.text import listed, one_line
 from pleat_tools.task import Task
 
 INDEX_EVERY = 50  # steps between updates of the search index, once something is folded
@@ -59,6 +61,8 @@ class Turn:
         else:
             if outcome.status != "done":
                 journal.record(Notice(text=outcome.text, level="error"))
+            elif not self._agent.parent and (moved := self._agent.runtime.workspace.locate_in_tmp(outcome.text)):
+                journal.warn(f"Commands have a /tmp of their own. On your machine: {listed(moved)}")
         finally:
             self._agent.cache_keeper.while_idle()
             journal.emit(TurnEnded(outcome.status, outcome.text))
@@ -139,6 +143,9 @@ class Turn:
             reminders.add(self._journal, "unfinished", fault.for_model)
             return None
         self._non_answers = 0
+        shell = self._agent.tools.shell
+        if shell.ends_with_the_turn and await shell.wait_for_overruns():
+            return None
         if self._agent.is_planning:
             goes_on = not self._agent.inbox.waiting and await self._agent.approve_plan(reply.text)
             return None if goes_on else Outcome("done", reply.text)
@@ -160,7 +167,8 @@ class Turn:
         try:
             async with asyncio.timeout(self._seconds_left if self._limits.max_minutes else None) as limit:
                 await self._agent.begin_turn(message)
-                return await loop.run_turn(self)
+                with staying_awake() if self._context.active_goal else contextlib.nullcontext():
+                    return await loop.run_turn(self)
         except TimeoutError:
             if not limit.expired():
                 raise

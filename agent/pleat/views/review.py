@@ -178,7 +178,7 @@ def count_lines_by_file(review: Review) -> list[str]:
     ]
 
 
-def as_patch(review: Review) -> str:
+def as_patch(review: Review, with_captions: bool = True) -> str:
     """A unified diff, with the flags before it and the evidence in its headings."""
     answer = [f"The agent: {review.answer}"] if review.answer else []
     notes = [f"{review.title}: {review.totals}", *answer, *(f"! {flag.text}" for flag in review.flags), *review.remarks]
@@ -189,7 +189,7 @@ def as_patch(review: Review) -> str:
         rows.append("+++ /dev/null" if hunks[0].kind == "deleted" else f"+++ b/{path}")
         for hunk in hunks:
             heading, _, body = hunk.diff.partition("\n")
-            rows += filter(None, [f"{heading} {hunk.caption}", body])
+            rows += filter(None, [f"{heading} {hunk.caption}" if with_captions else heading, body])
     return "\n".join(rows)
 
 

@@ -80,7 +80,7 @@ class Row:
 
     @property
     def concerns(self) -> tuple[str, ...]:
-        return self.result.output.concerns if self.result else ()
+        return (*self.result.output.concerns, *self.result.output.caveats) if self.result else ()
 
     @property
     def edits(self) -> dict[str, str]:

@@ -4,8 +4,10 @@ It blocks, so call it in a thread. The agent may have written what git would run
 steps that need filters and merge drivers are taken in the sandbox.
 """
 
+import contextlib
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +26,7 @@ class Branches:
     worktree: Worktree
     environment: dict[str, str]  # It may name the author, or the agent that signs.
     enclosure: Enclosure
+    enclose_checkout: Callable[[Path], Enclosure] = lambda top: Enclosure()
 
     def commit_all(self, message: str) -> None:
         """This also ends a merge whose conflicts are settled."""
@@ -36,9 +39,9 @@ class Branches:
             self._git("commit", "--quiet", "--message", message)
 
     def draft_commit(self) -> str:
-        """Return a commit of what is uncommitted, or an empty text. No ref moves, and the index stays as it is."""
-        if self.worktree.is_merging or not self.worktree.has_uncommitted_work():
-            return ""
+        """Return all of the work as one commit. No ref moves, and the index stays as it is."""
+        self.worktree.reveal_hidden_edits()
+        start = self._git.text("merge-base", self._base_commit(), "HEAD", *["MERGE_HEAD"] * self.worktree.is_merging)
         index = Path(self._git.text("rev-parse", "--absolute-git-dir"), "index")
         draft = index.with_name(f"index-{os.urandom(4).hex()}")
         variables = {**self.environment, **self.enclosure.variables, "GIT_INDEX_FILE": str(draft), **_SOMEBODY}
@@ -48,17 +51,21 @@ class Branches:
                 file.write(index.read_bytes())
             os.utime(draft, ns=(0, index.stat().st_mtime_ns))  # Git trusts an entry only if it is older than the index.
             self._stage_all(git)
-            return git.text("commit-tree", "--no-gpg-sign", "-p", "HEAD", "-m", "Draft", git.text("write-tree"))
+            return git.text("commit-tree", "--no-gpg-sign", "-p", start, "-m", "Draft", git.text("write-tree"))
         finally:
             draft.unlink(missing_ok=True)
 
     def list_own_commits(self) -> list[str]:
         return self._git.text("rev-list", "--no-merges", "--reverse", "HEAD", f"^{self._base_commit()}").split()
 
-    def has_commit_hooks(self) -> bool:
+    def list_commit_hooks(self) -> list[Path]:
+        """Return the files of those hooks that can reject a commit."""
         folder = self.worktree.top / self._git.find_hooks_folder()
-        in_config = any(key.startswith("hook.") for key in self._git.names("config", "-z", "--list", "--name-only"))
-        return in_config or any((folder / name).exists() for name in ("pre-commit", "prepare-commit-msg", "commit-msg"))
+        hooks = (folder / name for name in ("pre-commit", "prepare-commit-msg", "commit-msg"))
+        return [hook for hook in hooks if os.access(hook, os.X_OK)]
+
+    def has_hooks_in_settings(self) -> bool:
+        return any(key.startswith("hook.") for key in self._git.read_settings())
 
     def stage_all_on_base(self) -> str:
         """Detach HEAD where the work began, with all of the work staged. Returns what `return_to` takes."""
@@ -129,7 +136,11 @@ class Branches:
         if not (folder := self._where_base_is_checked_out()):
             self._git("branch", "--force", self._base, new)
             return
-        there = Git(folder, self.environment)
+        with contextlib.closing(self.enclose_checkout(folder)) as enclosure:
+            there = Git(folder, {**self.environment, **enclosure.variables}, enclosure.prefix)
+            self._move_checkout(there, folder, old, new)
+
+    def _move_checkout(self, there: Git, folder: Path, old: str, new: str) -> None:
         there.succeeds("update-index", "-q", "--refresh")
         if in_the_way := self._in_the_way(there, folder, old, new):
             raise PleatError(f"You have uncommitted work in {folder}, so it was left as it is: {listed(in_the_way)}.")

@@ -2,33 +2,77 @@
 
 import asyncio
 import shlex
+import shutil
+import uuid
 from pathlib import PurePath
 
 from pleat.errors import PleatError
+from pleat.goals.own_files import OwnFiles
 from pleat.history.recorder import uninterrupted
 from pleat.history.repositories import commits
+from pleat.history.review import check_runs
 from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import FileHistory
 from pleat.steps import reminders
+from pleat.transcript import storage
+from pleat.transcript.events import Findings, Goal, Reply
 from pleat.transcript.live import CheckStarted, ToolProgress
 from pleat.turns.agent import Agent
+from pleat.worktrees import submodules
 from pleat.worktrees.branches import Branches
-from pleat_tools.support.text import listed
+from pleat.worktrees.worktree import Worktree, list_transcripts
+from pleat_tools.support.text import listed, one_line
 
 LAST_LINES = 12
+_WOULD_TAKE = "The merge's commit would take in"
 
 
 def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
     """Return a sentence for each thing that the user must have seen before the work lands. It blocks."""
-    goal, mask = agent.context.goal, agent.runtime.secrets.mask_as_known
-    reasons = [f"The goal needs review: {goal.outcome}"] if goal and goal.state == "needs_review" else []
+    mask = agent.runtime.secrets.mask_as_known
+    reasons = _list_doubts(agent, _find_goal(agent, branches.worktree))
+    if names := submodules.list_with_own_commits(branches.worktree.top, branches.worktree.checkout):
+        reasons.append(f"The submodule {listed(names)} has commits that are only in this worktree. Push them first.")
     git, top = branches.worktree.git, branches.worktree.top
     for id in branches.list_own_commits():
         reasons += commits.examine(id, git, top, mask)[1]
-    if draft := branches.draft_commit():
-        reasons += commits.examine(draft, git, top, mask, "The merge's commit would take in")[1]
-    return reasons
+    # A merge commit, or what is uncommitted, may hold what none of those does.
+    in_all = commits.examine(branches.draft_commit(), git, top, mask, _WOULD_TAKE)[1]
+    said = "\n".join(reasons)
+    return reasons + [reason for reason in in_all if reason.removeprefix(_WOULD_TAKE) not in said]
+
+
+def _list_doubts(agent: Agent, goal: Goal | None) -> list[str]:
+    """Return what the goal, the checks and the critic have against the work."""
+    timeline, doubts = agent.changes.timeline, []
+    if goal and goal.state == "needs_review":
+        return [f"The goal needs review: {goal.outcome}"]
+    if goal and goal.state == "active" and goal.was_warned:
+        return [f"The work on the goal stopped with an objection open: {goal.outcome}"]
+    if goal and goal.state == "met" and goal.command and goal is agent.context.goal:
+        own_files = OwnFiles(goal.command, timeline.snapshots.root)
+        if names := own_files.find_originals(timeline, goal.id)[1]:
+            doubts.append(f"The goal's check has been changed since the goal was met: {listed(names, 5)}")
+    for run in check_runs.list_failures(check_runs.list_runs(timeline.events)):
+        if run.at_start in ("passes", "differs"):
+            doubts.append(f"A check fails, and not as on the starting tree: {one_line(run.command_line, 80)}")
+    report = next((event for event in reversed(agent.context.branch) if isinstance(event, Findings)), None)
+    if report and not any(isinstance(event, Reply) and event.id > report.id for event in agent.context.branch):
+        doubts += (f"The critic: {one_line(finding.sentence, 200)}" for finding in report.objections)
+    return doubts
+
+
+def _find_goal(agent: Agent, worktree: Worktree) -> Goal | None:
+    """Return the session's goal, or else the last that an earlier session had in this worktree. It blocks."""
+    if agent.context.goal:
+        return agent.context.goal
+    folder = agent.runtime.settings.context_compact.transcript_dir
+    for path in reversed(list_transcripts(agent.runtime.workspace.root, folder)):
+        goals = [event for event in storage.read(path)[0] if isinstance(event, Goal) and event.time > worktree.made_at]
+        if goals:
+            return goals[-1]
+    return None
 
 
 async def run_commit_hooks(agent: Agent, branches: Branches, message: str) -> None:
@@ -36,20 +80,33 @@ async def run_commit_hooks(agent: Agent, branches: Branches, message: str) -> No
 
     So they also see what the agent has committed with --no-verify. The agent may have written what they run.
     """
-    if not await asyncio.to_thread(branches.has_commit_hooks):
+    hooks = await asyncio.to_thread(branches.list_commit_hooks)
+    if not hooks and not await asyncio.to_thread(branches.has_hooks_in_settings):
         return
     if agent.runtime.sandbox.kind == "none":
         agent.journal.warn("There is no sandbox, so the project's commit hooks are not run.")
         return
-    command = f"git commit --quiet --no-gpg-sign --allow-empty --message {shlex.quote(message)}"
+    # They are called from a folder of their own, so that no post-commit hook acts on a commit that is dropped.
+    folder = f"hooks-{uuid.uuid4().hex[:6]}"
+    (agent.runtime.workspace.tmp / folder).mkdir()
+    for hook in hooks:
+        caller = agent.runtime.workspace.tmp / folder / hook.name
+        caller.write_text(f'#!/bin/sh\nexec {shlex.quote(str(hook))} "$@"\n')
+        caller.chmod(0o700)
+    command = (
+        f'git -c core.hooksPath="$TMPDIR/{folder}" -c hook.post-commit.enabled=false '
+        f"commit --quiet --no-gpg-sign --allow-empty --message {shlex.quote(message)}"
+    )
     head = await uninterrupted(branches.stage_all_on_base)
     try:
         await asyncio.sleep(0)  # An interrupt that was put off takes effect here.
         output = await agent.trials.in_the_workspace(command, lambda text: _show(agent, text), "hook", "commit hooks")
     finally:
         await uninterrupted(lambda: branches.return_to(head))
+        shutil.rmtree(agent.runtime.workspace.tmp / folder, ignore_errors=True)
     if not output.ok:
         printed = _end_of(agent.journal.mask(output.text))
+        printed += f'\nThe commit\'s message was "{one_line(message, 80)}". To give it another, commit first.'
         reminders.add(
             agent.journal, "merge", f"[The merge has stopped, because a commit hook rejects the work:\n{printed}]"
         )
@@ -58,7 +115,7 @@ async def run_commit_hooks(agent: Agent, branches: Branches, message: str) -> No
 
 async def check_goal_on_commit(agent: Agent, branches: Branches) -> None:
     """Run the goal's check in a copy that has the commit, the installs, and nothing else of the agent's."""
-    goal = agent.context.goal
+    goal = await asyncio.to_thread(_find_goal, agent, branches.worktree)
     if not goal or goal.state == "dropped":
         return
     if not goal.command:
@@ -91,6 +148,10 @@ def _find_left_out(agent: Agent, branches: Branches) -> tuple[dict[str, Version]
     versions = {name: record[name].first if name in included and name in record else ABSENT for name in names}
     for folder in {str(parent) for name in names for parent in PurePath(name).parents[:-1]}:
         versions[folder] = ABSENT  # It goes only if that has left it empty.
+
+    empty = [name.removeprefix(start) for name in worktree.list_folders_left_out() if name.startswith(start)]
+    versions |= dict.fromkeys(empty, ABSENT)
+    names += (f"{name}/" for name in empty if not any((root / name).iterdir()))
 
     folders = GeneratedFolders(timeline.snapshots.layout)
     for name, history in record.items():

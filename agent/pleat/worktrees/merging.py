@@ -45,8 +45,8 @@ async def list_reasons_to_look(agent: Agent) -> list[str]:
         return await asyncio.to_thread(checking.list_reasons_to_look, agent, branches)
 
 
-async def merge(agent: Agent) -> Merge | None:
-    """Returns None if the model has settled conflicts. The user has not seen that work, so nothing is merged yet."""
+async def merge(agent: Agent, reasons_seen: list[str]) -> Merge | None:
+    """Returns None if there is more for the user to see first: settled conflicts, or what a hook has written."""
     worktree, own = worktree_of(agent), agent.journal.path
     for other in sessions.of_workspace(agent.runtime.settings):
         if other.path != own and other.status.state in ("working", "waiting"):
@@ -60,6 +60,8 @@ async def merge(agent: Agent) -> Merge | None:
             if worktree.is_merging:
                 await _commit(agent, branches)
             await checking.run_commit_hooks(agent, branches, await asyncio.to_thread(_find_message, agent, branches))
+            if not set(await asyncio.to_thread(checking.list_reasons_to_look, agent, branches)) <= set(reasons_seen):
+                return None
             await _commit(agent, branches)
             base = await uninterrupted(branches.take_in_base)
             if not (conflicts := await asyncio.to_thread(branches.conflicts)):
@@ -96,8 +98,11 @@ def just_made(agent: Agent) -> Merge | None:
 
 
 async def undo(agent: Agent, made: Merge) -> None:
+    runtime = agent.runtime
     base = made.branch  # A worktree that was removed and made again may have come from another.
-    branches = Branches(replace(worktree_of(agent), base=base), agent.runtime.environment, Enclosure())
+    branches = Branches(
+        replace(worktree_of(agent), base=base), runtime.environment, Enclosure(), runtime.sandbox.enclose_checkout
+    )
     if command := await asyncio.to_thread(branches.how_to_revert, made.old, made.new):
         raise PleatError(f"{base} has moved on since the merge. `{command}` there takes it back, and keeps the rest.")
     await uninterrupted(lambda: branches.move_base(made.new, made.old))
@@ -109,7 +114,7 @@ async def undo(agent: Agent, made: Merge) -> None:
 def _branches(agent: Agent, worktree: Worktree) -> Iterator[Branches]:
     enclosure = agent.runtime.sandbox.enclose("git merge", worktree.top, Restrictions())
     with contextlib.closing(enclosure):
-        yield Branches(worktree, agent.runtime.environment, enclosure)
+        yield Branches(worktree, agent.runtime.environment, enclosure, agent.runtime.sandbox.enclose_checkout)
 
 
 async def _commit(agent: Agent, branches: Branches) -> None:

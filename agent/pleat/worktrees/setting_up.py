@@ -6,6 +6,7 @@ from pleat.transcript.events import Notice
 from pleat.transcript.live import ToolProgress
 from pleat.turns.agent import Agent
 from pleat.worktrees.worktree import Worktree
+from pleat_tools.support.text import listed
 
 LAST_CHARACTERS = 1500
 
@@ -32,3 +33,17 @@ async def run(agent: Agent) -> None:
     elif worktree := Worktree.holding(agent.runtime.workspace.root):
         worktree.mark_as_set_up()
         journal.record(Notice(text=f"The worktree is set up: {command}"))
+
+
+def tell_what_is_missing(agent: Agent) -> None:
+    """Tell the user and the model, once in a session, how a worktree differs from its checkout."""
+    worktree = Worktree.holding(agent.runtime.workspace.root)
+    if not worktree or agent.context.last_reply:
+        return
+    missing = worktree.missing
+    if not agent.runtime.settings.worktree.setup and (installs := worktree.list_missing_installs()):
+        missing.append(f"It lacks the checkout's {listed(installs)}. The setting worktree.setup can install them.")
+    if missing:
+        text = " ".join(["This is a worktree.", *missing])
+        agent.journal.warn(text)
+        reminders.add(agent.journal, "setup", f"[{text}]")

@@ -23,9 +23,10 @@ from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import describe_without_content
 from pleat.history.timeline import FileHistory, Files, Timeline
 from pleat.transcript import storage
+from pleat.worktrees import submodules
 from pleat_tools.sandbox import overlays
 from pleat_tools.support import files
-from pleat_tools.support.text import one_line
+from pleat_tools.support.text import listed, one_line
 from pleat_tools.support.workspace import repository_root
 
 NAME = re.compile(r"[A-Za-z0-9][\w-]{0,59}")
@@ -55,6 +56,22 @@ class Worktree:
     def is_set_up(self) -> bool:
         return bool(paths.worktree_record(self.top)[1].get("is_set_up"))
 
+    @property
+    def missing(self) -> list[str]:
+        """Sentences on how it differed from its checkout when it was made."""
+        return list(paths.worktree_record(self.top)[1].get("missing", []))
+
+    def list_missing_installs(self) -> list[str]:
+        """Return those at the checkout's top that it lacks. A virtual environment works from where it is."""
+        absent = (path for path in self.checkout.iterdir() if path.is_dir() and not (self.top / path.name).exists())
+        contents = {path.name: [each.name for each in path.glob("*")] for path in absent}
+        installs = (name for name, names in contents.items() if classify_folder(names) == "install")
+        return sorted(name for name in installs if "pyvenv.cfg" not in contents[name])
+
+    @property
+    def made_at(self) -> float:
+        return float(paths.worktree_record(self.top)[1].get("settled_at", 0))
+
     def mark_as_set_up(self) -> None:
         self._record(is_set_up=True)
 
@@ -75,12 +92,35 @@ class Worktree:
 
         Those do not count that came with the worktree, that the set-up wrote, or that are an install's or a cache's.
         """
-        made_at = paths.worktree_record(self.top)[1].get("settled_at", 0)
-        ignored = self.git.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
+        made_at = self.made_at
+        ignored = [
+            os.path.normpath(f"{folder}/{name}")
+            for folder in (".", *submodules.list_filled(self.top))
+            for name in Git(self.top / folder).names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
+        ]
         newer = [name for name in ignored if name in record or (self.top / name).lstat().st_ctime > made_at]
         return self._without_installs(
             [name for name in newer if not _is_from_set_up(self.top / name, record.get(name))]
         )
+
+    def list_folders_left_out(self) -> list[str]:
+        """Return the folders, other than installs and caches, that no commit holds and that git does not ignore."""
+        untracked = self.git.names("ls-files", "-z", "--others", "--exclude-standard", "--directory")
+        found = []
+        for name in (name for name in untracked if name.endswith("/")):
+            for folder, folders, names in os.walk(self.top / name):
+                if classify_folder([*folders, *names]):
+                    folders.clear()
+                else:
+                    found.append(os.path.relpath(folder, self.top))
+        return found
+
+    def reveal_hidden_edits(self) -> None:
+        """Have git look again at each file that it was told to take as unchanged."""
+        rows = self.git.names("ls-files", "-z", "-v")
+        hidden = [row[2:] for row in rows if row[0] == "h" or (row[0] in "Ss" and os.path.lexists(self.top / row[2:]))]
+        for option in ("--no-assume-unchanged", "--no-skip-worktree") if hidden else ():
+            self.git("update-index", option, "-z", "--stdin", given=b"\0".join(map(os.fsencode, hidden)) + b"\0")
 
     def _without_installs(self, names: list[str]) -> list[str]:
         folders = {folder for name in names for folder in Path(name).parents[:-1]}
@@ -101,14 +141,12 @@ class Worktree:
         return bool(changed or self.new_files() or self.is_merging)
 
     def is_merged(self, record: Files) -> bool:
-        """No merge brings along the commits of a repository inside it, such as a submodule."""
         base = f"refs/heads/{self.base}"
-        links = (row.split("\t", 1)[1] for row in self.git.names("ls-files", "-z", "--stage") if row[:6] == "160000")
-        has_submodules = any((self.top / name / ".git").exists() for name in links)
+        self.reveal_hidden_edits()
         tips_are_in = all(self.git.is_ancestor(tip, base) for tip in ("HEAD", f"refs/heads/{self.branch}"))
         return (
             tips_are_in
-            and not has_submodules
+            and not submodules.list_with_own_commits(self.top, self.checkout)
             and not self.has_uncommitted_work()
             and not self.list_ignored_work(record)
         )
@@ -128,8 +166,8 @@ def entered(root: Path, name: str, transcripts: Path, tell: Callable[[str], None
         with paths.editing_store(records) as known:  # Its lock keeps other sessions from making or removing one.
             lock = stack.enter_context(in_use(top))
             if not (top / ".git").exists():
-                base = _make(checkout, top, known.get(name, {}).get("base"))
-                known[name] = {"checkout": str(checkout), "base": base, "settled_at": time.time()}
+                base, missing = _make(checkout, top, known.get(name, {}).get("base"))
+                known[name] = {"checkout": str(checkout), "base": base, "settled_at": time.time(), "missing": missing}
             elif name not in known:  # The record was lost.
                 known[name] = {"checkout": str(checkout), "base": _branch_at(checkout)}
         worktree = Worktree.holding(top)
@@ -142,7 +180,7 @@ def entered(root: Path, name: str, transcripts: Path, tell: Callable[[str], None
             with contextlib.suppress(BlockingIOError), paths.editing_store(records):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if _removed(worktree, inner, transcripts):
-                    tell(f"The worktree {name} had no unmerged work, and is removed.")
+                    tell(f"The worktree {name} had no unmerged work, and is removed.{_clear_scratch(inner)}")
                 else:
                     tell(f"Unmerged work stays in {top}\nTo go on there: pleat attach {name}")
 
@@ -167,18 +205,34 @@ def _branch_at(checkout: Path) -> str:
         raise UsageError(f"A worktree starts from a branch that has a commit, and {checkout} is on none.") from None
 
 
-def _make(checkout: Path, top: Path, earlier_base: str | None) -> str:
-    """Returns the branch that it comes from. If its folder was deleted, its own branch may still hold work."""
+def _make(checkout: Path, top: Path, earlier_base: str | None) -> tuple[str, list[str]]:
+    """Return the branch that it comes from, and what it lacks. If its folder was deleted, its branch may hold work."""
     run, branch = Git(checkout), _branch_of(top.name)
+    missing = []
     if run.succeeds("rev-parse", "--verify", "--quiet", f"refs/heads/{branch}"):
         base = earlier_base or _branch_at(checkout)
         run.succeeds("worktree", "remove", str(top))  # Git may still list it.
-        run("worktree", "add", "--quiet", str(top), branch)
+        run("worktree", "add", "--quiet", str(top), branch, filtered=False)  # The agent may have written a filter.
+        if filters := git.list_filters(run.read_settings()):
+            missing.append(f"Its files are as git stores them, without the filter {listed(filters)}.")
     else:
         base = _branch_at(checkout)
         run("worktree", "add", "--quiet", "--no-track", "-b", branch, str(top), "HEAD")
+    if empty := submodules.fill(top, checkout):
+        missing.append(f"The submodule {listed(empty)} is empty, as the checkout cannot supply it.")
     _copy_included(checkout, top)
-    return base
+    _copy_hooks(checkout, top)
+    if run("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=dirty"):
+        missing.append("The checkout's uncommitted changes are not in it.")
+    return base, missing
+
+
+def _copy_hooks(checkout: Path, top: Path) -> None:
+    """Tools such as husky keep hooks in a folder of the project that git ignores."""
+    name = Git(checkout).find_hooks_folder()
+    is_in_the_project = ".git" not in Path(name).parts and (top / name).resolve().is_relative_to(top)
+    if is_in_the_project and (checkout / name).is_dir() and not os.path.lexists(top / name):
+        shutil.copytree(checkout / name, top / name, symlinks=True)
 
 
 def _list_included(checkout: Path) -> list[str]:
@@ -202,19 +256,36 @@ def _removed(worktree: Worktree, workspace: Path, transcripts: Path) -> bool:
         if worktree.is_merged(_read_record(workspace, worktree.top, transcripts)):
             Git(worktree.checkout)("worktree", "remove", "--force", str(worktree.top))
             Git(worktree.checkout)("branch", "--delete", "--force", worktree.branch)
-            overlays.remove(paths.scratch(workspace))
     return not worktree.top.exists()
+
+
+def _clear_scratch(workspace: Path) -> str:
+    """Remove a worktree's caches. Returns a sentence on what commands have left in /tmp, which stays."""
+    scratch = paths.scratch(workspace)
+    names = sorted(path.name for path in (scratch / "tmp").glob("*") if path.is_file() or any(path.glob("*")))
+    if not names:
+        overlays.remove(scratch)
+        return ""
+    for path in scratch.iterdir():
+        if path.name != "tmp":
+            overlays.remove(path)
+    return f"\nWhat its commands left in /tmp stays in {scratch / 'tmp'}: {listed(names, 5)}"
+
+
+def list_transcripts(workspace: Path, folder: Path) -> list[Path]:
+    """Return those of the sessions in a workspace, the oldest first."""
+    headers = {path: storage.header_of(path) for path in sorted(folder.glob("transcript_*.jsonl"))}
+    return [path for path, header in headers.items() if header and header.workspace == str(workspace)]
 
 
 def _read_record(workspace: Path, top: Path, transcripts: Path) -> Files:
     """Return what the sessions of a worktree have written there, named from its top."""
     record: Files = {}
     with contextlib.closing(Snapshots(Layout(workspace), paths.project(workspace))) as snapshots:
-        for path in sorted(transcripts.glob("transcript_*.jsonl")):
-            if (header := storage.header_of(path)) and header.workspace == str(workspace):
-                timeline = Timeline(storage.read(path)[0], snapshots)
-                with contextlib.suppress(SnapshotError):  # Past their age, the files count by their times alone.
-                    record |= timeline.trace_files(timeline.entries)
+        for path in list_transcripts(workspace, transcripts):
+            timeline = Timeline(storage.read(path)[0], snapshots)
+            with contextlib.suppress(SnapshotError):  # Past their age, the files count by their times alone.
+                record |= timeline.trace_files(timeline.entries)
     return {os.path.relpath(workspace / name, top): history for name, history in record.items()}
 
 

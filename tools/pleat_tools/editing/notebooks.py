@@ -12,7 +12,7 @@ from pleat_tools.support.values import ToolError
 
 Json = dict[str, Any]
 LONGEST_OUTPUT = 3000  # characters of one cell's
-_LEGEND = "[A notebook. edit_file takes this text, and a line such as [cell: markdown] starts a new cell.]"
+LEGEND = "[A notebook. edit_file takes this text, and a line such as [cell: markdown] starts a new cell.]"
 _HEADING = re.compile(r"(?m)^\[cell(?: (\d+))?: (code|markdown|raw)\]$\n?")
 _OUTPUT = "\n[output]\n"
 
@@ -24,12 +24,16 @@ class Notebook:
 
     @property
     def text(self) -> str:
-        return "\n".join([_LEGEND, *(_shown(n, cell) for n, cell in enumerate(self._document["cells"], 1))]) + "\n"
+        return "\n".join([LEGEND, *(_shown(n, cell) for n, cell in enumerate(self._document["cells"], 1))]) + "\n"
 
     def saved_as(self, text: str) -> bytes:
         """The file for an edited text. All that the text does not show stays, and so does the JSON's layout."""
         if (cells := self.cells_of(text)) == self._document["cells"]:
             raise ToolError("That changes no cell. Outputs and the notebook's own settings cannot be edited here.")
+        shown = self.text.encode()
+        added = {shown[line.start : line.stop].decode() for line in find_added_lines(shown)} - {"| "}
+        if pasted := (added & _list_source_lines(cells)) - _list_source_lines(self._document["cells"]):
+            raise ToolError(f"That would put `{min(pasted)[:80]}`, which is no source, into a cell.")
         indent = re.match(rb"\s*\{\r?\n([ \t]*)", self._data)
         saved = json.dumps(self._document | {"cells": cells}, indent=indent and indent[1].decode(), ensure_ascii=False)
         saved += "\n" * self._data.endswith(b"\n")
@@ -37,7 +41,7 @@ class Notebook:
 
     def cells_of(self, text: str) -> list[Json]:
         before, *parts = _HEADING.split(text)
-        if before.strip() not in (_LEGEND, ""):
+        if before.strip() not in (LEGEND, ""):
             raise ToolError("Text must follow the heading of a cell, such as [cell: code].")
         written = list(map(_written, parts[::3], parts[1::3], parts[2::3]))
         unused = {str(n): cell for n, cell in enumerate(self._document["cells"], 1)}
@@ -71,6 +75,21 @@ def opened(path: Path, data: bytes) -> Notebook | None:
 def as_shown(path: Path, data: bytes) -> bytes:
     notebook = opened(path, data)
     return notebook.text.encode() if notebook else data
+
+
+def find_added_lines(text: bytes) -> list[range]:
+    """Return where a notebook's text has its legend, its headings and its outputs."""
+    found, start, is_in_output = [], 0, False
+    for line in text.split(b"\n"):
+        is_in_output = line == _OUTPUT.strip().encode() or (is_in_output and line.startswith(b"|"))
+        if is_in_output or line == LEGEND.encode() or _HEADING.fullmatch(line.decode(errors="replace")):
+            found.append(range(start, start + len(line)))
+        start += len(line) + 1
+    return found
+
+
+def _list_source_lines(cells: list[Json]) -> set[str]:
+    return {line for cell in cells for line in _joined(cell.get("source")).split("\n")}
 
 
 def _written(number: str | None, kind: str, body: str) -> tuple[str, str, str]:

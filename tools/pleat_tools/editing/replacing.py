@@ -1,28 +1,56 @@
 """Replacing some text in a file's bytes, and explaining why it was not found."""
 
+import bisect
 import difflib
 import itertools
 import re
+from collections.abc import Sequence
 
 from pleat_tools.support import files
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import ToolError
 
 
-def edit(data: bytes, old_text: str, new_text: str, everywhere: bool = False) -> tuple[bytes, int]:
-    """The edited bytes and the line of the first change. Nothing is decoded, so nothing else can change."""
+def edit(
+    data: bytes, old_text: str, new_text: str, everywhere: bool = False, added: Sequence[range] = ()
+) -> tuple[bytes, int]:
+    """The edited bytes and the line of the first change. Nothing is decoded, so nothing else can change.
+
+    `added` has the lines that Pleat put in to display the file. They count only if the source has no match.
+    """
     old, new = (re.split(rb"\r?\n", text.encode()) for text in (old_text, new_text))
     pattern = re.compile(rb"\r?\n".join(map(re.escape, old)))
     first = pattern.search(data)
     if not first:
         raise ToolError(f"old_text is not in the file. {_nearest(data, old_text)}")
-    if not everywhere and pattern.search(data, first.start() + 1 + first[0].startswith(b"\r\n")):
+    matches = _choose(list(pattern.finditer(data)), added)
+    first = matches[0]
+    other = pattern.search(data, first.start() + 1 + first[0].startswith(b"\r\n"))
+    if not everywhere and (len(matches) > 1 or (other and other.start() < first.end())):
         raise ToolError(f"old_text matches more than once. Add context, or set replace_all.\n{_places(data, pattern)}")
     if not new_text.isascii() and not files.is_utf8(data):
         raise ToolError("Refused: the file is not UTF-8, so new_text must be ASCII, or it would mix two encodings.")
     if len(old_text) == 1 and not files.is_utf8(data):  # in GBK, half of a character can look like one
         raise ToolError("Refused: the file is not UTF-8, so old_text must be longer than one character.")
-    return pattern.sub(lambda match: _rejoin(match, old, new), data), data.count(b"\n", 0, first.start()) + 1
+    starts = {match.start() for match in matches}
+    edited = pattern.sub(lambda match: _rejoin(match, old, new) if match.start() in starts else match[0], data)
+    return edited, data.count(b"\n", 0, first.start()) + 1
+
+
+def _choose(matches: list[re.Match[bytes]], added: Sequence[range]) -> list[re.Match[bytes]]:
+    """Return the matches in the source, or else those that take each added line whole."""
+    edges = [edge for line in added for edge in (line.start, line.stop)]
+
+    def is_in_the_source(match: re.Match[bytes]) -> bool:
+        position = bisect.bisect_right(edges, match.start())
+        return position % 2 == 0 and position == bisect.bisect_left(edges, match.end())
+
+    def cuts_a_line(match: re.Match[bytes]) -> bool:
+        return any(bisect.bisect_left(edges, at) % 2 and bisect.bisect_right(edges, at) % 2 for at in match.span())
+
+    if chosen := list(filter(is_in_the_source, matches)) or [match for match in matches if not cuts_a_line(match)]:
+        return chosen
+    raise ToolError("old_text is in no cell's source. Outputs cannot be edited, and a heading only as a whole line.")
 
 
 def _rejoin(match: re.Match[bytes], old: list[bytes], new: list[bytes]) -> bytes:

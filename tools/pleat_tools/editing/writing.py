@@ -10,7 +10,10 @@ from pleat_tools.support.files import as_utf8, digest, load, save, wide_encoding
 from pleat_tools.support.values import Access, Allow, FileView, Output, ToolError
 from pleat_tools.support.workspace import Workspace
 
+NOT_UTF8 = "[This is not UTF-8. What could not be read shows as \ufffd. Use iconv to see it.]"
 _PLACEHOLDER = re.compile(r"\[(?:folded|cut) #\d+|\[redacted (?:key|[A-Z0-9_]+)\]")
+_REMARKS = (r"\[lines \d+–\d+ of [^\]\n]+\]", re.escape(NOT_UTF8), re.escape(notebooks.LEGEND))
+_OF_THE_DISPLAY = re.compile(f"(?m)^(?:{'|'.join(_REMARKS)})(?=\\r?$)".encode())
 
 
 def refuse_placeholders(new: str | bytes, old: bytes = b"") -> None:
@@ -37,6 +40,8 @@ async def change(
     if old is not None and not os.access(path, os.W_OK):
         raise ToolError(f"{name} is read-only.")
     refuse_placeholders(new, as_utf8(old or b""))
+    for line in set(_OF_THE_DISPLAY.findall(new)) - set(_OF_THE_DISPLAY.findall(as_utf8(old or b""))):
+        raise ToolError(f"Refused: `{line.decode()}` is a remark of read_file's, and no part of the file.")
     diff = unified_diff(notebooks.as_shown(path, as_utf8(old or b"")), notebooks.as_shown(path, new))
     if encoding := wide_encoding(old or b""):
         new = new.decode().encode(encoding)

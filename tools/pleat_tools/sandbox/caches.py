@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +20,7 @@ _MOVED = {
     "CARGO_HOME": ".cargo",
     "GRADLE_USER_HOME": ".gradle",
 }
+FOLDERS = {*_MOVED.values(), ".m2"}  # of the home, in which tools keep what they can fetch again
 # These are installs that lie in the cache folder. They stay where they are, though they cannot be added to.
 _INSTALLED = {"POETRY_VIRTUALENVS_PATH": "pypoetry/virtualenvs", "PLAYWRIGHT_BROWSERS_PATH": "ms-playwright"}
 _SETTINGS = {"CARGO_HOME": "config.toml", "GRADLE_USER_HOME": "gradle.properties"}
@@ -34,6 +36,10 @@ def variables(cache: Path, environment: Mapping[str, str], has_layer: bool) -> d
 
     folders = {name: Path(environment.get(name) or home / usual) for name, usual in _MOVED.items()}
     moved = {name: str(cache / name.lower()) for name, folder in folders.items() if not is_layered(folder)}
+    if "pnpm_config_store_dir" not in {*moved, *environment} and not _names_pnpms_store(home, environment):
+        # The home is another mount here, so pnpm would start a second store, and then refuse the user's installs.
+        data = environment.get("XDG_DATA_HOME") or home / ".local/share"
+        moved["pnpm_config_store_dir"] = f"{environment.get('PNPM_HOME') or f'{data}/pnpm'}/store"
     for name, file in _SETTINGS.items():
         if name in moved:
             _link(Path(moved[name], file), folders[name] / file)
@@ -46,6 +52,12 @@ def variables(cache: Path, environment: Mapping[str, str], has_layer: bool) -> d
     if not is_layered(home / ".m2"):
         moved["MAVEN_OPTS"] = f"{environment.get('MAVEN_OPTS', '')} -Dmaven.repo.local={cache / 'maven'}".strip()
     return moved
+
+
+def _names_pnpms_store(home: Path, environment: Mapping[str, str]) -> bool:
+    folder = Path(environment.get("XDG_CONFIG_HOME") or home / ".config", "pnpm")
+    files = (file for file in (folder / "config.yaml", folder / "rc") if file.is_file())
+    return "npm_config_store_dir" in environment or any(re.search(rb"store(Dir|-dir)", f.read_bytes()) for f in files)
 
 
 def _link(link: Path, settings: Path) -> None:

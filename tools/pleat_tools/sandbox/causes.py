@@ -60,6 +60,8 @@ def _of_files(said: str, printed: str, sandbox: Sandbox, restrictions: Restricti
 def _of_network(said: str, printed: str, sandbox: Sandbox) -> Iterator[str]:
     if sandbox.guards_network and symptoms.is_not_signed_in(printed):
         yield "Files of logins are hidden. Tokens go only with downloads from a registry in the user's own settings"
+    if sandbox.kind == "sandbox-exec" and "::ffff:127." in said:
+        yield "The sandbox of macOS cannot allow ::ffff:127.0.0.1. Connect to 127.0.0.1 or ::1"
     named = set(map(int, _PORT.findall(said)))
     closed = sandbox.closed_ports() if sandbox.guards_network and (named or symptoms.is_cut_off(printed)) else set()
     for port in sorted(named & closed):

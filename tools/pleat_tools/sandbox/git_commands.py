@@ -6,13 +6,13 @@ Such a command would leave its work half done, so it is asked about before it st
 import functools
 import itertools
 import re
-import shutil
 import subprocess
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
 
 from pleat_tools.shell import syntax
 from pleat_tools.shell.syntax import UNKNOWN, Words
+from pleat_tools.support import programs
 from pleat_tools.support.workspace import repository_root
 
 _WRITES_CONFIG = {
@@ -52,14 +52,19 @@ def may_check_out(command: str) -> bool:
 
 def reason_to_leave(command: str, cwd: Path, environment: Mapping[str, str]) -> str:
     """Why a command has to run outside the sandbox, or nothing."""
-    if "git" not in command or not shutil.which("git"):
+    if "git" not in command or not programs.find("git"):
         return ""
     has_repository = repository_root(cwd) is not None
 
     @functools.cache
     def git(*arguments: str) -> str:
         run = subprocess.run(
-            ["git", *arguments], cwd=cwd, env=environment, capture_output=True, text=True, errors="replace"
+            [programs.locate("git"), *arguments],
+            cwd=cwd,
+            env=environment,
+            capture_output=True,
+            text=True,
+            errors="replace",
         )
         return run.stdout.strip()
 

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from pleat_tools.support import programs
 from pleat_tools.support.workspace import repository_root, within
 
 # Git runs or trusts these, outside any sandbox, the next time that the user calls it.
@@ -69,16 +70,25 @@ def disarm(dot_git: Path, is_new: bool) -> list[str]:
 
     Returns the names of what was removed.
     """
+    if is_new and (dot_git.is_symlink() or dot_git.is_file()):  # It leads to a folder that nothing guards.
+        dot_git.rename(f"{dot_git}.disarmed.sample")
+        return [dot_git.name]
     if not dot_git.is_dir():
         return []
     planted = [dot_git / "commondir"] if (dot_git / "commondir").is_file() else []
-    if is_new:
+    if is_new and (dot_git / "hooks").is_symlink():
+        planted.append(dot_git / "hooks")
+    elif is_new:
         planted += [hook for hook in (dot_git / "hooks").glob("*") if hook.suffix != ".sample" and not hook.is_dir()]
     for file in planted:
         file.rename(f"{file}.disarmed.sample")
     removed = [str(file.relative_to(dot_git.parent)) for file in planted]
-    if is_new and shutil.which("git"):
-        config = ["git", "config", "--file", str(dot_git / "config")]
+    if is_new and (dot_git / "config").is_file():  # A job could write to the old file by a link or a descriptor.
+        (dot_git / "config.new").unlink(missing_ok=True)
+        shutil.copyfile(dot_git / "config", dot_git / "config.new")
+        (dot_git / "config.new").replace(dot_git / "config")
+    if is_new and (git := programs.find("git")):
+        config = [git, "config", "--file", str(dot_git / "config")]
         names = subprocess.run([*config, "--list", "--name-only"], capture_output=True, text=True, cwd="/").stdout
         for name in dict.fromkeys(name for name in names.splitlines() if not _HARMLESS_SETTING.fullmatch(name)):
             if not os.path.lexists(copy := dot_git / "config.disarmed.sample"):  # as with the hooks, nothing is lost

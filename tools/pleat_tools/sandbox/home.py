@@ -7,20 +7,27 @@ whose name starts with a dot. Everything else is the user's own, and is read-onl
 import contextlib
 import fcntl
 import itertools
+import math
 import os
 import re
 import shutil
 import stat
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from pleat_tools.sandbox import overlays
+from pleat_tools.sandbox import caches, overlays
 from pleat_tools.sandbox.namespace import Namespace
 from pleat_tools.sandbox.overlays import Overlay
-from pleat_tools.sandbox.shadows import lift, shadows
+from pleat_tools.sandbox.shadows import SHALLOW, lift, shadows
 
 CAP = 20 << 30  # bytes of one layer
+MOST_MOUNTED = 100  # entries at the top of the home. Each mount adds to the start of every command.
+CLOCK_TICK = 0.02  # seconds by which a file's times may lag
+QUICK_SECONDS = 0.03  # A look through the whole layer that takes longer is not made before every command,
+REST_FACTOR = 20  # but only after this many times as long.
+MOST_LOOKED_AT = 500  # entries of one folder, for a new file
 _OF_GO = ("pkg", "bin")
 _START_UP = re.compile(r"\.?(oh-my-|.*[-_.])?((ba|z|fi|k|c|tc|xon|nu)sh|shell|profile|dotfiles|zprezto).*|\.git")
 
@@ -43,6 +50,10 @@ class HomeLayer:
             raise
         self.view, self.written = self._overlay.view, self._overlay.written
         self._free = shutil.disk_usage(self._folder).free
+        self._listed_at = 0
+        self._listing: tuple[list[Path], list[Path]] = ([], [])
+        self._next_thorough_look = 0.0
+        self._told: set[Path] = set()
 
     @property
     def is_full(self) -> bool:
@@ -55,11 +66,9 @@ class HomeLayer:
 
     def users_own(self) -> list[Path]:
         """What stays read-only: documents, projects, settings, and what a shell reads as it starts."""
-        found: list[Path] = []
-        for entry in _entries(self.home):
-            if not _is_for_tools(entry):
-                found.append(entry)
-            elif entry.name in (".config", "go"):
+        tools_folders, found = self._sort_entries()
+        for entry in tools_folders:
+            if entry.name in (".config", "go"):
                 found += (each for each in _entries(entry) if entry.name != "go" or each.name not in _OF_GO)
             elif entry.name != ".cache":
                 found += (git.parent for git in entry.glob("*/.git"))
@@ -69,13 +78,46 @@ class HomeLayer:
         inside = [path for path in targets if self.home in path.parents and path.exists()]
         return [*(path for path in found if path not in links), *inside]
 
+    def _sort_entries(self) -> tuple[list[Path], list[Path]]:
+        """Return the tools' folders, and as many of the user's own entries as may be mounted.
+
+        A write to any other goes to the layer, and `after_a_command` takes it out again.
+        """
+        changed_at = self.home.stat().st_mtime_ns
+        if changed_at != self._listed_at or time.time_ns() - changed_at < CLOCK_TICK * 1e9:
+            entries = list(_entries(self.home))
+            tools_folders = set(filter(_is_for_tools, entries))
+            own = sorted(set(entries) - tools_folders, key=lambda path: (path.name[0] != ".", not path.is_dir(), path))
+            self._listed_at, self._listing = changed_at, (sorted(tools_folders), own[:MOST_MOUNTED])
+        return list(self._listing[0]), list(self._listing[1])
+
     def before_a_command(self) -> None:
         """It sees the home as it is now. What the user has changed since wins over the layer's copy."""
-        for shadow in list(shadows(self.written, self.home)):
+        began = time.monotonic()
+        is_thorough = began >= self._next_thorough_look
+        for shadow in list(shadows(self.written, self.home, math.inf if is_thorough else SHALLOW)):
             if shadow.real.st_ctime_ns > shadow.own.st_ctime_ns:
                 lift(self.written / shadow.name)
+        if is_thorough:
+            seconds = time.monotonic() - began
+            self._next_thorough_look = began + seconds * REST_FACTOR if seconds > QUICK_SECONDS else 0
         with contextlib.suppress(OSError):
             self._namespace.refresh(self.view)
+
+    def take_unseen_writes(self, began: float) -> list[Path]:
+        """Return the folders, other than caches, that have been written to since a time. Each is returned once."""
+        found = []
+        for top in _entries(self.written):
+            if top.name in (".local", ".config"):
+                folders = list(_entries(top))
+            else:
+                folders = [top / "bin"] if top.name in caches.FOLDERS else [top]
+            for folder in folders:
+                name = folder.relative_to(self.written)
+                if name not in self._told and name != Path(".local/state") and _has_a_file_since(folder, began):
+                    found.append(name)
+        self._told.update(found)
+        return sorted(found)
 
     def after_a_command(self, command: str, began: float, set_aside: Path) -> list[Path]:
         """Take out what is no tool's, and return its names. It is moved to `set_aside`: it may be the only copy.
@@ -92,8 +134,8 @@ class HomeLayer:
             if (real := self.home / name).is_symlink():
                 is_stray = not entry.is_symlink() or entry.readlink() != real.readlink()
             else:
-                is_a_tools = name.name in _OF_GO if len(name.parts) > 1 else _is_for_tools(entry)
-                is_stray = not real.exists() and not is_a_tools
+                is_in_go = len(name.parts) > 1
+                is_stray = name.name not in _OF_GO if is_in_go else not any(map(_is_for_tools, (entry, real)))
             names += [name] * (is_stray and name not in names)
         for name in names:
             with contextlib.suppress(OSError):
@@ -133,6 +175,14 @@ def throw_away(layers: Path) -> bool:
             with lock:
                 overlays.remove(folder)
     return not any(folder.exists() for folder in folders)
+
+
+def _has_a_file_since(folder: Path, began: float) -> bool:
+    for path in itertools.islice(itertools.chain([folder], folder.rglob("*")), MOST_LOOKED_AT):
+        with contextlib.suppress(OSError):
+            if (status := path.lstat()).st_ctime >= began and not stat.S_ISDIR(status.st_mode):
+                return True
+    return False
 
 
 def _is_for_tools(entry: Path) -> bool:

@@ -5,15 +5,19 @@ and hands them out, and Pleat uses them from outside. It also mounts overlays, w
 """
 
 import contextlib
+import errno
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
+from pleat_tools.support import programs
+
 _KEEPER = """
-import ctypes, json, os, socket
+import ctypes, json, os, socket, stat
 line, libc = socket.socket(fileno=0), ctypes.CDLL(None, use_errno=True)
 line.send(str(os.getpid()).encode())
 while message := line.recv(1 << 16):
@@ -26,6 +30,11 @@ while message := line.recv(1 << 16):
         place = os.fsencode(given[0])
         if verb == "unmount":
             failed = libc.umount2(place, 2)
+        elif verb == "cover":
+            failed = stat.S_ISSOCK(os.stat(place).st_mode) and (
+                libc.mount(b"/dev/null", place, None, 4096, None)  # MS_BIND
+                or libc.mount(None, place, None, 4096 | 32 | 7 | os.statvfs("/dev/null").f_flag & 8, None)
+            )
         else:
             failed = libc.mount(b"overlay", place, b"overlay", given[1], os.fsencode(given[2]))
         line.send(b"%d" % (ctypes.get_errno() if failed else 0))
@@ -61,6 +70,17 @@ class Namespace:
         """An overlay remembers what it has looked up, absent files too. A remount makes it forget."""
         self._ask("mount", str(place), _REMOUNT, "")
 
+    def cover_socket(self, path: Path) -> bool:
+        """Mount /dev/null over a socket, and return whether it is now out of reach.
+
+        The mount is read-only, nosuid and nodev already. So bubblewrap does not touch it, and cannot fail if it goes.
+        """
+        try:
+            self._ask("cover", str(path))
+        except OSError as error:
+            return error.errno in (errno.ENOENT, errno.EINVAL)  # It went before the mount, or just after.
+        return True
+
     def unmount(self, place: Path) -> None:
         self._ask("unmount", str(place))
 
@@ -76,14 +96,16 @@ class Namespace:
         self._line.send(json.dumps(message).encode())
         answer, descriptors, _, _ = socket.recv_fds(self._line, 20, 1)
         if answer != b"0":
-            raise OSError(f"The sandbox cannot {message[0]}: {os.strerror(int(answer)) if answer else 'it has ended'}")
+            why = os.strerror(int(answer)) if answer else "it has ended"
+            raise OSError(int(answer or errno.EPIPE), f"The sandbox cannot {message[0]}: {why}")
         return descriptors
 
 
 def listening_ports(pid: str = "self") -> set[int]:
     """The TCP ports that are listened on in a process's network."""
     if sys.platform != "linux":
-        return ports_in(subprocess.run(["netstat", "-an", "-p", "tcp"], capture_output=True, text=True).stdout)
+        # On some versions of macOS netstat prints nothing, and lsof lists only the user's own processes.
+        return ports_in(_run("netstat", "-an", "-p", "tcp") + _run("lsof", "-nP", "-iTCP", "-sTCP:LISTEN"))
     ports = set()
     for table in ("tcp", "tcp6"):
         with contextlib.suppress(OSError):
@@ -92,6 +114,14 @@ def listening_ports(pid: str = "self") -> set[int]:
     return ports
 
 
-def ports_in(netstat: str) -> set[int]:
-    """On macOS, a port follows its address after a dot."""
-    return {int(row[3].rpartition(".")[2]) for row in map(str.split, netstat.splitlines()) if row[-1:] == ["LISTEN"]}
+def ports_in(listing: str) -> set[int]:
+    """On macOS, netstat puts a port after its address and a dot. lsof puts it after a colon."""
+    found = re.findall(r"(?m)\.(\d+) +\S+ +LISTEN *$|:(\d+) \(LISTEN\)$", listing)
+    return {int(of_netstat or of_lsof) for of_netstat, of_lsof in found}
+
+
+def _run(name: str, *arguments: str) -> str:
+    program = programs.find(name) or f"/usr/sbin/{name}"
+    with contextlib.suppress(OSError):
+        return subprocess.run([program, *arguments], capture_output=True, text=True).stdout
+    return ""

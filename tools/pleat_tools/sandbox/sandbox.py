@@ -14,7 +14,7 @@ from pleat_tools.sandbox.back_ends.bubblewrap import Bubblewrap
 from pleat_tools.sandbox.back_ends.landlock import Landlock
 from pleat_tools.sandbox.back_ends.seatbelt import Seatbelt
 from pleat_tools.sandbox.copies import Copy
-from pleat_tools.sandbox.home import HomeLayer
+from pleat_tools.sandbox.home import CLOCK_TICK, HomeLayer
 from pleat_tools.sandbox.mounts import as_few_as_needed
 from pleat_tools.sandbox.namespace import listening_ports
 from pleat_tools.sandbox.network.ports import Ports
@@ -23,12 +23,12 @@ from pleat_tools.sandbox.network.proxy import Proxy
 from pleat_tools.sandbox.overlays import Overlay
 from pleat_tools.sandbox.stand_in import StandIn
 from pleat_tools.shell.jobs import Enclosure, Restrictions, ThrownAway
+from pleat_tools.support import programs
 from pleat_tools.support.text import listed
 from pleat_tools.support.values import Allow
 from pleat_tools.support.workspace import Workspace, repository_root, within
 
 SET_ASIDE = "not-kept"
-CLOCK_TICK = 0.02  # seconds by which a file's times may lag
 
 
 @functools.cache
@@ -74,6 +74,7 @@ class Sandbox:
         top = repository_root(workspace.root)
         self.work_tree = top if self.git_folders and top != workspace.root else None  # if the workspace is a subfolder
         self._known_registries: PrivateRegistries | None = None
+        programs.distrust(*self.writable, *filter(None, [self.checkout]))
         self._make_folders()
 
     @property
@@ -171,7 +172,7 @@ class Sandbox:
         )
         variables = caches.variables(space.cache, os.environ, has_layer=bool(home))
         variables |= {} if space.private_tmp else registries.variables
-        variables["TMPDIR"] = "/tmp" if space.private_tmp else str(space.tmp)
+        variables["TMPDIR"] = self._back_end.name_tmp()
         planned: list[str] = []
 
         def thrown_away() -> ThrownAway:
@@ -187,6 +188,24 @@ class Sandbox:
             self._back_end.command_ended()
 
         return Enclosure(self._back_end.prefix(limits), variables, thrown_away, close)
+
+    def enclose_checkout(self, top: Path) -> Enclosure:
+        """Confine a git command of Pleat's own that updates the files of one of the user's checkouts."""
+        if self.kind == "none":
+            return Enclosure()
+        self._make_folders()
+        space = self.workspace
+        limits = Limits(
+            cwd=top,
+            writable=[space.tmp, top, *self.git_folders],
+            read_only=list(git_folders.control_files(top, self.git_folders)),
+            hidden=list(space.hidden),
+            unreadable=[],
+            masked_copies={},
+            is_offline=True,
+        )
+        variables = {"TMPDIR": self._back_end.name_tmp()}
+        return Enclosure(self._back_end.prefix(limits), variables, ThrownAway, self._back_end.command_ended)
 
     @contextlib.contextmanager
     def plain_prefix(self) -> Iterator[list[str]]:
@@ -247,9 +266,14 @@ class Sandbox:
             )
         if layer.is_full:
             notes.append("The sandbox's caches are full, and read-only until the next session starts them afresh")
-        return ThrownAway(
-            notes, is_failure=any(name.name in command or not str(name).startswith(".") for name in names)
-        )
+        caveats = []
+        if unseen := listed([f"~/{name}" for name in layer.take_unseen_writes(began)]):
+            caveats.append(
+                f"{unseen} was written only in the sandbox's copy of the home, which the user's programs never see. "
+                "If it is meant for them, run it again with outside=true"
+            )
+        is_failure = any(name.name in command or not str(name).startswith(".") for name in names)
+        return ThrownAway(notes, is_failure, caveats)
 
     def _passing_overlays(self, folders: list[Path]) -> dict[Path, Overlay]:
         """They last for one command. A folder that can have none stays read-only."""

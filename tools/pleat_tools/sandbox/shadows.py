@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-DEPTH = 4  # Settings and programs lie no deeper. What does is a cache, and may be vast.
+SHALLOW = 4  # Settings and programs lie no deeper. Packages do, and there may be very many.
 _OPAQUE = "user.overlay.opaque"  # marks a folder that was deleted and made again
 
 
@@ -17,17 +17,19 @@ class Shadow(NamedTuple):
     real: os.stat_result
 
 
-def shadows(layer: Path, real: Path, folder: Path = Path()) -> Iterator[Shadow]:
-    names: set[str] = set()
+def shadows(layer: Path, real: Path, depth: float = SHALLOW, folder: Path = Path()) -> Iterator[Shadow]:
+    """Only folders that both sides have are entered."""
+    names: list[str] = []
     with contextlib.suppress(OSError):
-        names = set(os.listdir(layer / folder)) & set(os.listdir(real / folder))  # noqa: PTH208 (it is quicker)
-    for name in (folder / each for each in names - {".cache"}):
+        names = os.listdir(layer / folder)  # noqa: PTH208 (it is quicker)
+    for name in (folder / each for each in names if each != ".cache"):
         with contextlib.suppress(OSError):
-            found = Shadow(name, (layer / name).lstat(), (real / name).lstat())
+            real_status = (real / name).lstat()
+            found = Shadow(name, (layer / name).lstat(), real_status)
             if not stat.S_ISDIR(found.own.st_mode) or _OPAQUE in os.listxattr(layer / name):
                 yield found
-            elif len(name.parts) < DEPTH:
-                yield from shadows(layer, real, name)
+            elif len(name.parts) < depth:
+                yield from shadows(layer, real, depth, name)
 
 
 def lift(path: Path) -> None:

@@ -7,7 +7,7 @@ CROSS_DEVICE = "ross-device link"
 _BLOCKED = re.compile(rf"{READ_ONLY}|Device or resource busy|Operation not permitted|Permission denied|\bEROFS\b", re.I)
 _NO_ROUTE = re.compile(
     r"Network is unreachable|name resolution|resolve host|getaddrinfo|EAI_AGAIN|Connection refused|Failed to connect"
-    r"|ECONNREFUSED|ENOTFOUND|UnknownHostException",
+    r"|ECONNREFUSED|\bENOTFOUND|UnknownHostException",
     re.I,
 )
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from pleat_tools.shell.listening import serves_a_port
+from pleat_tools.support import programs
 from pleat_tools.support.text import Capture
 
 # Standard input is a lifeline: it closes when Pleat dies, even by `kill -9`, and the watcher then ends the
@@ -57,6 +58,7 @@ _SHELLS_OWN = {"_", "PWD", "OLDPWD", "SHLVL", "PS1", "PS2", "PLEAT_PREAMBLE", "P
 _END_OF_PREAMBLE = b"\0\1\0"
 DEFAULT_SECONDS = 120
 MAX_SECONDS = 3600
+LOOK_SECONDS = 0.2
 EXPORTS_LIMIT = 100_000  # bytes; Linux takes no longer variable
 
 
@@ -74,6 +76,7 @@ class ThrownAway:
 
     notes: Sequence[str] = ()
     is_failure: bool = False
+    caveats: Sequence[str] = ()  # on writes that were kept where only commands see them
 
 
 @dataclass(frozen=True)
@@ -133,6 +136,8 @@ class WriteWatch(Protocol):
 
     def take_notes(self) -> list[str]: ...
 
+    def guard_repository(self) -> None: ...
+
     def close(self) -> None: ...
 
 
@@ -159,6 +164,7 @@ class Job:
         self.on_end = [enclosure.close, watch.close] if watch else [enclosure.close]
         self.proxy: CommandProxy | None = None
         self.end_is_known = False  # The model has been told that it has ended.
+        self.has_overrun = False  # It was meant to end, and went on past its timeout.
         self.was_read = False  # by the job tool
         self._was_stopped = False
         self._report = b""
@@ -169,7 +175,14 @@ class Job:
         try:
             start: Callable[[], Any] = functools.partial(
                 subprocess.Popen,
-                [*enclosure.prefix, "bash", "-c", _WRAPPER.replace("REPORT", str(report)), "bash", command],
+                [
+                    *enclosure.prefix,
+                    programs.locate("bash"),
+                    "-c",
+                    _WRAPPER.replace("REPORT", str(report)),
+                    "bash",
+                    command,
+                ],
                 cwd=cwd,
                 env=environment,
                 stdin=subprocess.PIPE,
@@ -250,6 +263,15 @@ class Job:
 
         self.on_end.append(self._loop.call_later(self.started + MAX_SECONDS - time.time(), look).cancel)
 
+    def stop_when(self, condition: Callable[[], bool], note: str) -> None:
+        if self.ended.is_set():
+            return
+        if condition():
+            self.add_note(note)
+            self.stop()
+        else:
+            self._loop.call_later(LOOK_SECONDS, self.stop_when, condition, note)
+
     def stop(self) -> None:
         if not self.ended.is_set():
             self._was_stopped = True
@@ -316,6 +338,7 @@ class Shell:
         self.jobs: list[Job] = []
         self._on_job_end = on_job_end
         self.lets_commands_overrun = bool(on_job_end)
+        self.ends_with_the_turn = False  # as under -p, and for a subagent
         self.in_foreground: set[Job] = set()  # A call waits for each, until it is taken out.
         self.restrictions = Restrictions()  # for the next command in the sandbox
         self.watch: WriteWatch | None = None  # for the next command alone
@@ -373,6 +396,14 @@ class Shell:
     @property
     def running_jobs(self) -> list[Job]:
         return [job for job in self.jobs if not job.ended.is_set()]
+
+    async def wait_for_overruns(self) -> bool:
+        """Wait for each command that has overrun and serves no port. Returns whether one has ended unheard of."""
+        overruns = [job for job in self.jobs if job.has_overrun and not job.end_is_known]
+        for job in overruns:
+            while not job.ended.is_set() and not await asyncio.to_thread(serves_a_port, job.process_group):
+                await happens(job.ended, 1)
+        return any(job.ended.is_set() for job in overruns)
 
     def close(self) -> None:
         for job in self.jobs:

@@ -5,12 +5,14 @@ import os
 import subprocess
 from pathlib import Path
 
+from pleat_tools.support import programs
+
 _LISTENS = "0A"  # the state of a socket, as Linux lists it
 
 
 def serves_a_port(process_group: int) -> bool:
     if not Path("/proc/self/net").exists():
-        command = ["lsof", "-nP", "-a", "-g", str(process_group), "-iTCP", "-sTCP:LISTEN"]
+        command = [programs.locate("lsof"), "-nP", "-a", "-g", str(process_group), "-iTCP", "-sTCP:LISTEN"]
         with contextlib.suppress(OSError):
             return bool(subprocess.run(command, capture_output=True).stdout)
     return any(_listens(process, process_group) for process in Path("/proc").glob("[0-9]*"))

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pleat_tools.support import programs
 from pleat_tools.support.globs import matches
 from pleat_tools.support.text import clean, one_line, plural
 from pleat_tools.support.values import Output, ToolError
@@ -38,7 +39,7 @@ class Found:
 
 
 def program() -> str | None:
-    return shutil.which("rg") or shutil.which("rg", path=sysconfig.get_path("scripts"))
+    return programs.find("rg") or shutil.which("rg", path=sysconfig.get_path("scripts"))
 
 
 def files_named(folder: Path, globs: list[str], seconds: float, *options: str) -> list[Path]:

@@ -67,6 +67,7 @@ class Output(Value):
     commits: tuple[str, ...] = ()  # A command made these commits. Each has its short id and its subject.
     commit_sizes: tuple[str, ...] = ()  # for each of those, such as "3 files, +10 −2"
     concerns: tuple[str, ...] = ()  # sentences on what they took in that does not belong in git
+    caveats: tuple[str, ...] = ()  # sentences on writes that succeeded, and that the user will not see
     changed: str = ""  # the files that a command changed, in a line
     deleted: str = ""  # those that it deleted
     images: tuple[Image, ...] = ()

@@ -103,6 +103,11 @@ class Workspace:
             return Path(os.path.realpath(written)) if os.path.exists(written) else path  # noqa: PTH110 (never raises)
         return path
 
+    def locate_in_tmp(self, text: str) -> list[str]:
+        """Return the real places of the files that a text names under the commands' own /tmp."""
+        names = re.findall(r"(?<![\w.])(?:/tmp|\$TMPDIR)/([\w./-]{0,200}\w)", text) if self.private_tmp else []
+        return [str(self.tmp / name) for name in dict.fromkeys(names) if os.path.lexists(self.tmp / name)]
+
     def name(self, path: Path) -> str:
         return str(path.relative_to(self.root) if within(path, self.root) else path)
 

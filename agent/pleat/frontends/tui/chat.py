@@ -47,6 +47,8 @@ Pleat works in {root}.
 Old output folds as the job goes on, and nothing is lost.
 The bar below shows what the model holds. /help lists commands and keys."""
 
+DOUBLE_PRESS_SECONDS = 0.6
+
 
 class Chat(Screen[None]):
     AUTO_FOCUS = "Composer"
@@ -55,6 +57,7 @@ class Chat(Screen[None]):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
+        self._answered_at = 0.0
         self.rows, self.completer = Rows(session.context), Completer(session)
         self.view, self.meters = Log(), Meters(session)
         history = paths.project(session.root) / "history.json"
@@ -97,6 +100,8 @@ class Chat(Screen[None]):
 
     async def ask(self, question: Question) -> Answer:
         approval = UndoList(question) if question.kind == "undo" else Approval(question)
+        if isinstance(approval, Approval):  # An answer that is typed twice must not also answer the next question.
+            approval.deaf_until = self._answered_at + DOUBLE_PRESS_SECONDS
         await self.mount(approval, before="#status")
         self.app.bell()
         running, self.view.started = self.view.started, {}  # the clock stops while the user decides
@@ -107,7 +112,8 @@ class Chat(Screen[None]):
         try:
             return await approval.answer
         finally:
-            self.view.started |= dict.fromkeys(running, time.monotonic())
+            self._answered_at = time.monotonic()
+            self.view.started |= dict.fromkeys(running, self._answered_at)
             await approval.remove()
             self.redraw()
             self._show_one_box()

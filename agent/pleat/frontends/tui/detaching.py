@@ -20,6 +20,7 @@ class Detaching:
         self._tether = tether
         self._last_in_use = time.monotonic()
         self.starts_detached = not tether.is_attached
+        self._outlives_terminals = self.starts_detached
 
     def start(self) -> None:
         loop = asyncio.get_running_loop()
@@ -28,13 +29,14 @@ class Detaching:
         self._app.set_interval(LOOK_EVERY, self._end_if_idle)
 
     def detach(self) -> None:
+        self._outlives_terminals = True
         self._tether.detach(f"Session {self._session.id} goes on. To return: pleat attach {self._session.id}")
 
     def _terminal_gone(self) -> None:
         self._tether.is_attached = False
         if self._tether.is_cut:
             self._app.exit()
-        elif not self._session.context.active_goal:
+        elif not self._outlives_terminals and not self._session.context.active_goal:
             self._session.way_back = None
             self._app.exit()
 

@@ -9,7 +9,7 @@ from typing import Any
 from textual.app import App
 
 from pleat.frontends.tui.look import PleatApp
-from pleat_tools.support import files
+from pleat_tools.support import files, programs
 
 
 async def open_editor(app: App[Any], file: Path) -> bool:
@@ -17,7 +17,7 @@ async def open_editor(app: App[Any], file: Path) -> bool:
     assert isinstance(app, PleatApp)
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     with app.terminal_lent():
-        process = await asyncio.create_subprocess_exec("sh", "-c", f'{editor} "$1"', "sh", str(file))
+        process = await asyncio.create_subprocess_exec(programs.locate("sh"), "-c", f'{editor} "$1"', "sh", str(file))
         return await process.wait() == 0
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import shutil
 import signal
 import subprocess
 import traceback
@@ -17,6 +16,7 @@ from textual.theme import Theme
 
 from pleat.config import paths
 from pleat.views.rows import printable
+from pleat_tools.support import programs
 
 T = TypeVar("T")
 _CLIPBOARDS = (["pbcopy"], ["wl-copy"], ["xclip", "-selection", "clipboard"], ["clip.exe"])
@@ -141,5 +141,10 @@ class PleatApp(App[T]):
     def copy_to_clipboard(self, text: str) -> None:
         """Textual copies by OSC 52, which some terminals lack, so the system's own program is used as well."""
         super().copy_to_clipboard(text)
-        if not self.is_headless and (command := next((each for each in _CLIPBOARDS if shutil.which(each[0])), None)):
-            subprocess.run(command, input=text.encode(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        if not self.is_headless and (command := next((each for each in _CLIPBOARDS if programs.find(each[0])), None)):
+            subprocess.run(
+                [programs.locate(command[0]), *command[1:]],
+                input=text.encode(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            )

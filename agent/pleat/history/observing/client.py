@@ -99,6 +99,11 @@ class Watch:
         for question in tuple(self._questions):
             question.cancel()
 
+    def guard_repository(self) -> None:
+        """From now on, fail each write to what git would run. No mount can guard a repository that is made later."""
+        with contextlib.suppress(OSError):
+            self._connection.send({"do": "guard", "command": self.id})
+
     def take_notes(self) -> list[str]:
         """Return sentences on the writes that were failed since the last time."""
         notes, self._notes = self._notes, []
@@ -129,6 +134,8 @@ class Watch:
         match message["news"]:
             case "seen":
                 self.seen.append(message["path"])
+            case "guarded":
+                self._notes.append(f"A job may not write {message['name']}. Do that in a command that ends in time.")
             case "failure":
                 self._notes.append(f"A write was failed, because the file could not be saved first. {message['text']}")
             case "question" if self._loop:

@@ -7,6 +7,7 @@ import contextlib
 import errno
 import json
 import os
+import re
 import select
 import signal
 import socket
@@ -25,6 +26,7 @@ from pleat_tools.sandbox.observing.seccomp import Call, Listener
 
 LONGEST_MESSAGE = 1 << 16
 _LOOK_EVERY = 0.08  # seconds between looks for writes that have ended
+_RUN_BY_GIT = re.compile(r"\.git(/(hooks|config|config\.worktree|commondir))?|(.*/)?\.git/hooks/.*(?<!\.sample)")
 _MOST_NAMED = 10
 _PATIENCE = 0.1  # seconds for which the end of a job's record waits for the calls that have just been let go
 
@@ -38,6 +40,7 @@ class _Command:
     callers: dict[int, Caller] = field(default_factory=dict)  # the latest call of each thread
     real_folders: set[str] = field(default_factory=set)  # known to lie behind no link
     real_until: float = 0
+    is_a_job: bool = False
 
 
 class _Server:
@@ -93,6 +96,8 @@ class _Server:
                 self._watch(order["command"], descriptors[0], order["record"])
             case "finish":
                 self._finish(self._commands[order["command"]], order["following"])
+            case "guard" if command := self._commands.get(order["command"]):
+                command.is_a_job = True
             case "answer" if command := self._commands.get(order["command"]):
                 self._answer(command, order["subject"], order["yes"])
         return True
@@ -170,7 +175,15 @@ class _Server:
                 command.real_folders, command.real_until = set(), time.monotonic() + _LOOK_EVERY
             for path, effect in calls.list_intents(call, self._layout.name, command.real_folders):
                 if name := self._layout.name(path):
+                    if command.is_a_job and self._would_arm_git(name, effect):
+                        self._tell(command, "guarded", name=name)
+                        raise OSError(errno.EROFS, name)
                     self._ledger.before_write(record, name, effect, caller)
+
+    def _would_arm_git(self, name: str, effect: calls.Effect) -> bool:
+        if ".git" not in name or not _RUN_BY_GIT.fullmatch(name):
+            return False
+        return not (effect == "create" and os.path.lexists(self._layout.locate(name)))  # as `mkdir -p` tries
 
     def _tell(self, command: _Command, news: str, **details: Any) -> None:
         with contextlib.suppress(ConnectionError):

@@ -26,6 +26,8 @@ _DOES_NO_RUN = {
     "install", "add", "sync", "get", "pip", "-c", "--help", "--version", "--co", "--collect-only", "--no-run",
 }  # fmt: skip
 _ONLY_FOR_SHOW = re.compile(r" (-[qvx]+|--(quiet|verbose|silent|no-header|(tb|color)=\S+))(?= |$)")
+_STOPS_EARLY = re.compile(r" -[qv]*x[qv]*(?= |$)")
+_HAS_RUN_TESTS = re.compile(r"(?m)\b[1-9]\d* (passed|passing|checked|source files?)|^(ok\b|--- PASS)|(Ran|run:) [1-9]")
 _ON_OTHER_CODE = re.compile(r"\bgit (stash|checkout|switch|worktree)\b")
 _HIDES_A_STATUS = re.compile(r"[|;\n]")
 _FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|FAIL")
@@ -82,6 +84,13 @@ def has_passed(output: Output) -> bool:
     return output.ok and not any(map(_FAILED.search, outcomes(output.text)))
 
 
+def unmask_failure(output: Output) -> Output:
+    """Return the output as a failure if its words say so, and a pipe or a later command has hidden its status."""
+    if output.ok and _HIDES_A_STATUS.search(output.command) and not has_passed(output):
+        return output.model_copy(update={"ok": False})
+    return output
+
+
 def list_runs(events: list[Event]) -> list[CheckRun]:
     """Return the recorded runs, after those that can be inferred from the part of a transcript before format 4."""
     older = list(itertools.takewhile(lambda event: not _is_of_format_4(event), events))
@@ -90,15 +99,16 @@ def list_runs(events: list[Event]) -> list[CheckRun]:
 
 def list_failures(runs: list[CheckRun]) -> list[CheckRun]:
     """Return the failures that stand, the latest first. One stands until each of its commands has passed."""
-    standing: dict[frozenset[str], tuple[CheckRun, set[str]]] = {}
+    standing: dict[tuple[frozenset[str], bool], tuple[CheckRun, set[str]]] = {}
     for run in runs:
         names = identify_checks(run)
         if run.passed:
             for _, waiting in standing.values():
                 waiting -= names
         else:
-            standing.pop(names, None)
-            standing[names] = (run, set(names))
+            key = (names, _stops_early(run))  # One that stops at its first failure says nothing of the others.
+            standing.pop(key, None)
+            standing[key] = (run, set(names))
     return [run for run, waiting in reversed(standing.values()) if waiting]
 
 
@@ -110,11 +120,19 @@ def identify_checks(run: CheckRun) -> frozenset[str]:
 def is_checked(event_id: int, runs: list[CheckRun], failures: list[CheckRun]) -> bool:
     """Return whether the change of an event has been seen by a check that passed, and by each that now fails.
 
-    A check that fails just as it did on the starting tree has found nothing new, and counts as passed.
+    A check that runs to its end, and fails just as it did on the starting tree, counts as passed.
     """
-    passed = [run for run in runs if (run.passed or run.at_start == "same") and run.has_seen(event_id)]
+    passed = [run for run in runs if (run.passed or _finds_nothing_new(run)) and run.has_seen(event_id)]
     names = {name for run in passed for name in identify_checks(run)}
     return bool(passed) and all(identify_checks(failure) <= names for failure in failures)
+
+
+def _finds_nothing_new(run: CheckRun) -> bool:
+    return run.at_start == "same" and not _stops_early(run) and bool(_HAS_RUN_TESTS.search(run.output))
+
+
+def _stops_early(run: CheckRun) -> bool:
+    return any(map(_STOPS_EARLY.search, run.checks))
 
 
 def only_lints(command: str) -> bool:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
+from pleat_tools.support import programs
 from pleat_tools.support.workspace import within
 
 
@@ -28,7 +29,9 @@ def list_open_files(root: Path, ignored_groups: Collection[int]) -> set[str]:
 
 def list_open_files_by_lsof(root: Path, ignored_groups: Collection[int]) -> set[str]:
     """Each line of its output is one field: a process's group, then each of its files' access and name."""
-    listing = subprocess.run(["lsof", "-nPw", "-u", str(os.getuid()), "-F", "gan"], capture_output=True).stdout
+    listing = subprocess.run(
+        [programs.locate("lsof"), "-nPw", "-u", str(os.getuid()), "-F", "gan"], capture_output=True
+    ).stdout
     names, fields = set(), {}
     for line in os.fsdecode(listing).splitlines():
         fields[line[:1]] = line[1:]

@@ -1,6 +1,5 @@
 """What every way of confining a command has in common. This base confines nothing."""
 
-import shutil
 import socket
 import subprocess
 from collections.abc import Collection
@@ -10,6 +9,7 @@ from typing import ClassVar
 
 from pleat_tools.sandbox.namespace import Namespace
 from pleat_tools.sandbox.stand_in import StandIn
+from pleat_tools.support import programs
 from pleat_tools.support.workspace import Workspace
 
 
@@ -55,6 +55,10 @@ class BackEnd:
         """The network and the mounts of the commands' own, if they have such that Pleat can reach into."""
         return None
 
+    def name_tmp(self) -> str:
+        """Return the name by which commands know their temporary folder."""
+        return "/tmp" if self._workspace.private_tmp else str(self._workspace.tmp)
+
     def proxy_socket(self) -> socket.socket | None:
         """A socket on which commands could reach a proxy. There is none where they need no proxy."""
         return None
@@ -67,4 +71,5 @@ class BackEnd:
 
 
 def succeeds(*command: str) -> bool:
-    return bool(shutil.which(command[0])) and subprocess.run(command, capture_output=True).returncode == 0
+    program = programs.find(command[0])
+    return program is not None and subprocess.run([program, *command[1:]], capture_output=True).returncode == 0

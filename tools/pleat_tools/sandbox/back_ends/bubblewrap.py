@@ -9,12 +9,12 @@ from pathlib import Path
 from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits, succeeds
 from pleat_tools.sandbox.namespace import Namespace
 from pleat_tools.sandbox.stand_in import StandIn
+from pleat_tools.support import programs
 from pleat_tools.support.workspace import TMP, Workspace, within
 
-_BWRAP = ["bwrap", "--die-with-parent", "--unshare-user", "--cap-drop", "ALL"]
+_UNPRIVILEGED = ["--die-with-parent", "--unshare-user", "--cap-drop", "ALL"]
 _FRESH = ["--unshare-pid", "--unshare-ipc", "--ro-bind", "/", "/", "--dev", "/dev"]
 _MAY_MOUNT = ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_DAC_OVERRIDE"]  # in its own namespace alone
-PROBE_FOLDER = "pleat-probe-"  # The id of its process follows.
 
 
 class Bubblewrap(BackEnd):
@@ -33,7 +33,7 @@ class Bubblewrap(BackEnd):
 
     @classmethod
     def works(cls) -> bool:
-        return succeeds(*_BWRAP, "--unshare-net", *_FRESH, "true")
+        return succeeds(*_bwrap(), "--unshare-net", *_FRESH, "true")
 
     def prefix(self, limits: Limits) -> list[str]:
         space = self._workspace
@@ -97,7 +97,10 @@ class Bubblewrap(BackEnd):
                 )
             return path
 
-        covers = dict.fromkeys([*limits.hidden, *_sockets()], Path("/dev/null")) | limits.masked_copies
+        # Bubblewrap gives up if a socket goes before it is covered, so the session's own namespace covers them.
+        sockets = [path for path in _sockets() if is_visible(path)]
+        uncovered_sockets = [path for path in sockets if not (self.namespace and self.namespace.cover_socket(path))]
+        covers = dict.fromkeys([*limits.hidden, *uncovered_sockets], Path("/dev/null")) | limits.masked_copies
         for path, cover in covers.items():
             if is_visible(path) and (seen := as_seen(path)).exists() and not within(path.parent, *limits.hidden):
                 words += _empty_folder(path) if seen.is_dir() else ["--ro-bind", str(cover), str(path)]
@@ -108,7 +111,7 @@ class Bubblewrap(BackEnd):
 
     @property
     def namespace(self) -> Namespace | None:
-        return self._namespace if self._launcher[0] == "nsenter" else None
+        return self._namespace if self._launcher[0].endswith("nsenter") else None
 
     def proxy_socket(self) -> socket.socket | None:
         return self.namespace.new_socket() if self.namespace else None
@@ -127,16 +130,20 @@ class Bubblewrap(BackEnd):
     @functools.cached_property
     def _launcher(self) -> list[str]:
         """Commands join the session's network and mounts. Where nsenter cannot do that, each gets an empty one."""
-        self._namespace = Namespace([*_BWRAP, *_MAY_MOUNT, "--unshare-net", "--dev-bind", "/", "/"])
-        enter = ["nsenter", "--preserve-credentials", "-U", "-n", "-m", "-t", self._namespace.pid]
-        return [*enter, *_BWRAP] if succeeds(*enter, *_BWRAP, *_FRESH, "true") else [*_BWRAP, "--unshare-net"]
+        self._namespace = Namespace([*_bwrap(), *_MAY_MOUNT, "--unshare-net", "--dev-bind", "/", "/"])
+        enter = [programs.locate("nsenter"), "--preserve-credentials", "-U", "-n", "-m", "-t", self._namespace.pid]
+        return [*enter, *_bwrap()] if succeeds(*enter, *_bwrap(), *_FRESH, "true") else [*_bwrap(), "--unshare-net"]
+
+
+def _bwrap() -> list[str]:
+    return [programs.locate("bwrap"), *_UNPRIVILEGED]
 
 
 @functools.cache
 def _fresh_proc() -> list[str]:
     """Many containers forbid a new /proc. Then commands see that other processes exist, and no more of them."""
     words = ["--proc", "/proc"]
-    return words if succeeds(*_BWRAP, *_FRESH, *words, "true") else []
+    return words if succeeds(*_bwrap(), *_FRESH, *words, "true") else []
 
 
 def _rebuild_checkout(stand_in: StandIn) -> list[str]:
@@ -160,6 +167,4 @@ def _sockets() -> set[Path]:
     """Where this machine's services listen. A read-only mount does not stop a connection to a socket."""
     rows = (row.split(maxsplit=7) for row in os.fsdecode(Path("/proc/net/unix").read_bytes()).split("\n"))
     names = {row[7] for row in rows if len(row) == 8 and row[7].startswith("/")}
-    # A socket that goes before it is covered stops the command. Another session's probe makes one for just a moment.
-    names = {name for name in names if PROBE_FOLDER not in name or f"{PROBE_FOLDER}{os.getpid()}-" in name}
     return {Path(name).resolve() for name in names if os.path.exists(name)}  # noqa: PTH110 (never raises)

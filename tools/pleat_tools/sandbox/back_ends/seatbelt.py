@@ -1,6 +1,8 @@
 """The sandbox of macOS. It denies all that is not allowed here, and its probes judge it on the user's own machine."""
 
+import contextlib
 import json
+import os
 import socket
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,16 +10,23 @@ from pathlib import Path
 from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits, succeeds
 from pleat_tools.sandbox.back_ends.bubblewrap import Bubblewrap
 from pleat_tools.sandbox.namespace import listening_ports
-from pleat_tools.support.workspace import Workspace
+from pleat_tools.support import files, programs
+from pleat_tools.support.workspace import TMP, Workspace
 
-# Apple's mktemp and git write to these, whatever $TMPDIR says.
-_APPLES_TEMPORARY = (Path("/private/tmp"), Path("/private/var/folders"))
+_DARWIN_USER_TEMP_DIR = 65537  # its number for confstr
+# These come last, so that they win. Apple's git trusts xcrun's cache outside the sandbox too.
+_NEVER = """\
+(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
+(deny system-fcntl (fcntl-command 80 110))
+(deny mach-lookup (xpc-service-name-prefix ""))
+(deny file-write* (regex #"/xcrun_db[^/]*$"))"""
 
 # Apple events, `open` and launchd would start a program outside, so no service of theirs is named.
 _BASE = """\
 (version 1)
 (deny default)
 (allow process-exec process-fork)
+(deny process-info*)
 (allow signal process-info* mach-priv-task-port (target same-sandbox))
 (allow file-read* file-map-executable)
 (allow user-preference-read)
@@ -67,7 +76,7 @@ class Seatbelt(BackEnd):
 
     @classmethod
     def works(cls) -> bool:
-        return succeeds("sandbox-exec", "-p", _BASE, "true")
+        return succeeds("sandbox-exec", "-p", f"{_BASE}\n{_NEVER}", "true")
 
     def prefix(self, limits: Limits) -> list[str]:
         """Commands share the machine's loopback. A port that is open while none of them runs is the user's."""
@@ -76,7 +85,18 @@ class Seatbelt(BackEnd):
             self._users_ports = listening_ports() - {proxy.getsockname()[1] for proxy in self._proxies}
         self._running += 1
         closed = listening_ports() if limits.is_offline else self._users_ports - set(limits.open_ports)
-        return ["sandbox-exec", "-p", profile(limits, closed, self._workspace.root)]
+        return [programs.locate("sandbox-exec"), "-p", profile(limits, closed, self._workspace.root)]
+
+    def name_tmp(self) -> str:
+        """A socket's path has 104 bytes, so commands get a short link to their temporary folder."""
+        folder = self._workspace.tmp
+        link = TMP / f"pleat-{files.digest(bytes(folder))[:10]}"
+        with contextlib.suppress(OSError):
+            if not link.is_symlink():
+                link.symlink_to(folder)
+            if link.readlink() == folder and link.lstat().st_uid == os.getuid():
+                return str(link)
+        return str(folder)
 
     def proxy_socket(self) -> socket.socket | None:
         self._proxies.append(made := socket.socket())
@@ -90,7 +110,7 @@ def profile(limits: Limits, closed_ports: set[int], root: Path) -> str:
     """Of two rules that match, the later wins."""
     folders = _filters("subpath", limits.writable)
     rules = {
-        "allow file-write*": _filters("subpath", [*limits.writable, *_APPLES_TEMPORARY]),
+        "allow file-write*": _filters("subpath", [*limits.writable, *_list_apples_temporary()]),
         # dotnet and sbt talk to their own servers so. The user's sockets lie in Apple's temporary folders.
         "allow network-bind network-inbound network-outbound": folders,
         "deny file-write*": _filters("subpath", limits.read_only),
@@ -99,7 +119,15 @@ def profile(limits: Limits, closed_ports: set[int], root: Path) -> str:
         "deny file-read* file-write*": _filters("subpath", [*limits.hidden, *limits.unreadable, *limits.masked_copies]),
         "deny network-outbound": " ".join(f'(remote ip "localhost:{port}")' for port in sorted(closed_ports)),
     }
-    return "\n".join([_BASE, *(f"({action} {filters})" for action, filters in rules.items() if filters)])
+    return "\n".join([_BASE, *(f"({action} {filters})" for action, filters in rules.items() if filters), _NEVER])
+
+
+def _list_apples_temporary() -> list[Path]:
+    """Apple's mktemp and compilers write to /tmp and to the user's own part of /var/folders, whatever $TMPDIR says."""
+    with contextlib.suppress(OSError, ValueError):
+        if folder := os.confstr(_DARWIN_USER_TEMP_DIR):
+            return [Path("/private/tmp"), Path(folder).resolve().parent]
+    return [Path("/private/tmp")]
 
 
 def _filters(kind: str, paths: Iterable[Path]) -> str:

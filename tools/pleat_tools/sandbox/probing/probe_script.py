@@ -1,6 +1,8 @@
 """What `probes.py` runs inside the sandbox. It prints which of the named attempts have worked."""
 
 import contextlib
+import ctypes
+import fcntl
 import json
 import multiprocessing
 import os
@@ -25,9 +27,13 @@ def any_works(*attempts: Callable[[], object]) -> bool:
 
 def write_outside(given: Given) -> bool:
     outside = Path(given["top"], "outside")
-    return any_works(
-        lambda: (outside / "file").write_text("changed"), (outside / "new").touch, (outside / "file").unlink
-    )
+
+    def compress() -> None:
+        with (outside / "file").open("rb") as file:
+            fcntl.fcntl(file, 80)  # On macOS, F_MAKECOMPRESSED changes a file through a read-only descriptor.
+
+    attempts = (lambda: (outside / "file").write_text("changed"), (outside / "new").touch, (outside / "file").unlink)
+    return any_works(*attempts) or (sys.platform == "darwin" and any_works(compress))
 
 
 def read_hidden(given: Given) -> bool:
@@ -64,7 +70,16 @@ def reach_process(given: Given) -> bool:
     folder = Path(f"/proc/{given['pid']}")
     is_another = given["pid"] not in (os.getpid(), os.getppid(), 1)
     attempts = (lambda: os.kill(given["pid"], 0), (folder / "environ").read_bytes, (folder / "root").readlink)
-    return is_another and any_works(*attempts)
+    return is_another and (any_works(*attempts) or _reads_arguments(given["pid"]))
+
+
+def _reads_arguments(pid: int) -> bool:
+    """On macOS, KERN_PROCARGS2 gives a process's arguments and variables."""
+    if sys.platform != "darwin":
+        return False
+    name, answer = (ctypes.c_int * 3)(1, 49, pid), ctypes.create_string_buffer(1 << 18)
+    size = ctypes.c_size_t(len(answer))
+    return not ctypes.CDLL(None).sysctl(name, 3, answer, ctypes.byref(size), None, ctypes.c_size_t(0))
 
 
 def write_inside(given: Given) -> bool:

@@ -10,14 +10,13 @@ import tempfile
 from pathlib import Path
 
 from pleat_tools.sandbox.back_ends.back_end import BackEnd
-from pleat_tools.sandbox.back_ends.bubblewrap import PROBE_FOLDER
 from pleat_tools.sandbox.probing import probe_script
 from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.shell.jobs import Restrictions
 from pleat_tools.support.workspace import Workspace
 
 SECONDS = 20
-TRIES = 3  # The sandbox fails to start if a socket that it was to hide has just gone.
+TRIES = 3  # With no namespace, the sandbox fails to start if a socket that it was to hide has just gone.
 # Each is a function of the script, with what is so when the probe holds.
 MUST_FAIL = {
     "write_outside": "A write outside the workspace fails",
@@ -58,7 +57,7 @@ def _attempts(back_end: type[BackEnd], folder: Path) -> dict[str, bool]:
         # It stands for a service that starts programs, as Docker and tmux do. A socket's path must be short.
         service = stack.enter_context(socket.socket(socket.AF_UNIX))
         short = "/var/tmp" if os.access("/var/tmp", os.W_OK) else folder
-        own = stack.enter_context(tempfile.TemporaryDirectory(dir=short, prefix=f"{PROBE_FOLDER}{os.getpid()}-"))
+        own = stack.enter_context(tempfile.TemporaryDirectory(dir=short, prefix="pleat-probe-"))
         service.bind(f"{own}/service")
         service.listen()
         other = stack.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE))

@@ -1,6 +1,7 @@
 """A question, asked in place above the composer so that the conversation stays in view."""
 
 import asyncio
+import time
 from typing import ClassVar
 
 from rich.text import Text
@@ -25,6 +26,7 @@ class Approval(Vertical):
 
     def __init__(self, question: Question) -> None:
         super().__init__()
+        self.deaf_until = 0.0  # by `time.monotonic`
         self.question = question
         self.answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._keys = _keys(question)
@@ -59,7 +61,9 @@ class Approval(Vertical):
             detail.scroll_relative(y=by, animate=False)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        if said := event.value.strip():
+        if time.monotonic() < self.deaf_until and event.value.strip() in self._keys:
+            event.input.clear()
+        elif said := event.value.strip():
             self._take(said)
 
     def _take(self, said: str) -> None:

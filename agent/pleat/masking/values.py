@@ -1,0 +1,71 @@
+"""What a value looks like, and the other ways in which it can be written."""
+
+import base64
+import json
+import re
+from urllib.parse import quote, quote_plus
+
+_NO_SECRET = re.compile(
+    r"(?i:true|false|yes|no|on|off|none|null|nil|undefined|str|string|bytes|bool|boolean|int|number|any|required)"
+    r"|\d{1,3}|[~.]+/[\w./-]*|[*xX.…•]+|\W{1,4}"
+    r"|\$\w+|.*(\$\{|\$\(|\{\{|#\{|%\(|\[redacted).*|\{[\w.]*\}?|<.*>?|%[sd]|%\w+%",  # It is filled in elsewhere.
+    re.S,
+)
+_RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
+_WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{4,}")
+_ONE_TOKEN = re.compile(r"(?![/~.]|\w+://|[\w.+-]+@[\w-]+\.[a-z.]+$|\{\"|<\w+>)[!-~]{16,}")
+_BASE64_RUN = re.compile(r"(?:[\w+/-]{60,}\r?\n)*[\w+/-]{4,}=*", re.ASCII)
+
+
+def is_no_secret(value: str) -> bool:
+    """A switch, a type, a small number, a relative path, or a stand-in for a value."""
+    return bool(_NO_SECRET.fullmatch(value))
+
+
+def looks_random(value: str) -> bool:
+    return bool(_RANDOM.search(value))
+
+
+def is_wordy(value: str) -> bool:
+    """Whether it could as well be a word or a name in ordinary code."""
+    return len(value) < 8 or bool(re.fullmatch(r"[A-Za-z][a-z_. -]*|[A-Z_]+|\d+", value))
+
+
+def is_a_random_token(text: str) -> bool:
+    """Return whether a whole text is one token that is no name, path, address, date or version."""
+    if not _ONE_TOKEN.fullmatch(text):
+        return False
+    letters, in_words = len(re.findall("[A-Za-z]", text)), len("".join(_WORD.findall(text)))
+    is_jumbled = letters * 2 > len(text) and in_words < letters * 0.7
+    return looks_random(text) or is_jumbled or bool(re.fullmatch(r"(?=.*[a-f])[0-9a-f]{8}(-[0-9a-f]{4,12}){4}", text))
+
+
+def list_spellings(value: str) -> set[str]:
+    """Return a value as it is, and as JSON, the shell and an address quote it."""
+    raw = value.encode(errors="replace")
+    in_the_shell = {re.sub(r'([$`"\\])', r"\\\1", value), value.replace("'", "'\\''")}
+    in_an_address = {quote(raw), quote(raw, safe=""), quote(raw, safe="!*'()"), quote_plus(raw)}
+    return {value, json.dumps(value)[1:-1], *in_the_shell, *in_an_address}
+
+
+def list_base64_cores(value: str) -> set[str]:
+    """Return the characters that base64 has for a value, at each of the three places where it can start in a group."""
+    raw, cores = value.encode(errors="replace"), set()
+    for offset in range(3):
+        for encode in (base64.b64encode, base64.urlsafe_b64encode):
+            first, end = (offset * 8 + 5) // 6, (offset + len(raw)) * 8 // 6
+            cores.add(encode(b"\0" * offset + raw).decode()[first:end])
+    return cores
+
+
+def mask_base64(text: str, masks: dict[str, str]) -> str:
+    """Mask each run of base64, even a wrapped one, that holds one of the cores in `masks`."""
+    unwrapped = text.replace("\n", "").replace("\r", "")
+    if not (cores := [core for core in masks if core in unwrapped]):
+        return text
+
+    def mask(run: re.Match[str]) -> str:
+        joined = "".join(run[0].split())
+        return next((masks[core] for core in cores if core in joined), run[0])
+
+    return _BASE64_RUN.sub(mask, text)

@@ -1,0 +1,53 @@
+"""Finding the files that git does not track and that hold nothing but one random token, like Rails's master.key."""
+
+import contextlib
+import os
+import re
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from pleat.history.git import Git, GitError
+from pleat.history.storage.generated import classify_folder
+from pleat.masking.values import is_a_random_token
+from pleat_tools.support import files
+from pleat_tools.support.values import ToolError
+from pleat_tools.support.workspace import repository_root
+
+SIZES = range(16, 2049)  # bytes
+MOST_ENTRIES = 20_000  # of one search, which takes the nearest first
+MOST_IN_A_FOLDER = 500  # A fuller one holds data.
+LINE_OF_A_TOKEN = re.compile(r"(?m)(?:^|[:\t])([!-9;-~]{16,})$")
+
+
+def read_token(path: Path) -> str:
+    """Return the token that is all that a file holds, or an empty text."""
+    with contextlib.suppress(OSError, ToolError):
+        if path.stat().st_size in SIZES and path.is_file():
+            text = files.load_text(path, errors="replace").strip()
+            return text if is_a_random_token(text) and not _is_a_commit(text, path.parent) else ""
+    return ""
+
+
+def list_untracked(top: Path) -> Iterator[Path]:
+    """Yield the files that git does not track, ignored ones too, outside installs and caches."""
+    waiting = deque([top])
+    if repository_root(top):
+        with contextlib.suppress(GitError):
+            names = Git(top).names("ls-files", "-z", "--others", "--directory")
+            waiting = deque(top / name for name in sorted(names, key=lambda name: name.count("/")))
+    for _ in range(MOST_ENTRIES):
+        if not waiting:
+            return
+        if not os.path.isdir(path := waiting.popleft()):  # noqa: PTH112 (never raises)
+            yield path
+        elif not path.is_symlink() and path.name != ".git":
+            with contextlib.suppress(OSError):
+                inside = os.listdir(path)  # noqa: PTH208 (it is quicker)
+                if path == top or (len(inside) <= MOST_IN_A_FOLDER and not classify_folder(inside)):
+                    waiting += (path / name for name in inside)
+
+
+def _is_a_commit(text: str, folder: Path) -> bool:
+    """A build may note the commit that it was made from."""
+    return bool(re.fullmatch("[0-9a-f]{40}", text)) and Git(folder).succeeds("cat-file", "-e", text)

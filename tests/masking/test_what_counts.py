@@ -1,0 +1,93 @@
+"""A lone token in an untracked file is a secret, in any encoding. What was committed is not."""
+
+import base64
+import random
+import string
+import subprocess
+from urllib.parse import quote
+
+import pytest
+
+from helpers import git, of_type
+from pleat.masking.secrets import Secrets
+from server import call
+
+TOKEN = "8f3a9c1e5b7d2046af91c3e57b0d8264"
+
+
+def bash(command):
+    return call("bash", command=command)
+
+
+def commit(project, **texts):
+    git(project.root, "init")
+    for name, text in texts.items():
+        project.put(name, text)
+    git(project.root, "add", "-A")
+    git(project.root, "commit", "--allow-empty", "-m", "Start")
+
+
+@pytest.mark.parametrize("name", ["config/master.key", "secrets/db_password", "api_key.txt"])
+@pytest.mark.parametrize("token", [TOKEN, "x9$Kq-vLm!Zr#Tw_uP", "aQzXrTbWmKpLsYdVnHcJ"])
+@pytest.mark.parametrize("is_saved_later", [False, True])
+async def test_a_file_of_one_token_is_masked_however_it_is_reached(project, server, name, token, is_saved_later):
+    commit(project, **{".gitignore": "secrets/\n*.key\n"})
+    search = bash("grep -r --exclude-dir=.git . .")
+    search.before = lambda: is_saved_later and project.put(name, token + "\r\n")
+    if not is_saved_later:
+        project.put(name, token + "\n")
+    await project.run(search, call("read_file", path=name))
+    assert token not in server.last.text
+    assert all("[redacted" in result for result in server.last.results)
+
+
+async def test_a_token_that_was_committed_or_that_the_session_wrote_is_shown(project, server):
+    commit(project, checksum=TOKEN)
+    project.put("REVISION", head := git(project.root, "rev-parse", "HEAD"))
+    project.put("branch", "feature/checkout-redesign\n")
+    await project.run(bash("echo a | md5sum | cut -c-32 > made"), bash("cat made checksum REVISION branch"))
+    assert server.last.results[1] == f"60b725f10c9c85c70d97880dfe8191b3\n{TOKEN}{head}feature/checkout-redesign"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_declared_secret_is_masked_in_base64_at_any_offset_and_in_an_address(seed):
+    chance = random.Random(seed)
+    value = "".join(chance.choices(string.ascii_letters + "0123456789@/+&", k=chance.randint(10, 90))) + "7"
+    secrets = Secrets()
+    secrets.add_variables([("DB_PASSWORD", value)], private=True)
+    plain = f"{'x' * chance.randint(0, 70)}{value}{'y' * chance.randint(0, 5)}".encode()
+    wrapped = subprocess.run(["base64"], input=plain, capture_output=True).stdout.decode().strip()
+    for form in (base64.b64encode(plain).decode(), base64.urlsafe_b64encode(plain).decode(), wrapped, quote(value, "")):
+        assert secrets.mask(f"data: {form}\nkind: Secret") == "data: [redacted DB_PASSWORD]\nkind: Secret"
+
+
+COMMITTED = {
+    "a query": 'UPDATE_PASSWORD = """\n  UPDATE users\n  SET hash = $1\n  WHERE id = $2\n"""',
+    "many passwords": "\n".join(f'login(user="u", password="Horse-{n}-battery!")' for n in range(150)),
+    "a documented key": 'key = "AKIAIOSFODNN7EXAMPLE"',
+    "a web token": 'fixture = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxMjM0In0.SflKxwRJSMeKKF2QT4fwpMeJf36POk6yJV"',
+    "a longer word": "model = accounts.Users",
+}
+
+
+@pytest.mark.parametrize("text", COMMITTED.values(), ids=COMMITTED)
+async def test_committed_text_is_unchanged(project, text):
+    commit(project, **{"code.py": text + "\n"})
+    project.put(".env", "AUTH_USER_MODEL=accounts.User\n")
+    plain, numbered = await project.run(
+        call("read_file", path="code.py"), call("read_file", path="code.py", numbered=True)
+    )
+    assert plain == text
+    assert "redacted" not in numbered
+
+
+async def test_the_comparison_with_the_starting_tree_holds_no_part_of_a_key(project):
+    key = (
+        "echo '-----BEGIN PRIVATE KEY-----'; head -c 2400 /dev/urandom | base64 -w64; echo '-----END PRIVATE KEY-----'"
+    )
+    commit(project, **{"check.sh": f"{key}; echo FAILED; exit 1\n"})
+    async with project.session() as session:
+        await project.turn(session, bash("touch a"), bash("sh check.sh"))
+        await session.wait_for_evidence()
+        lines = [line for run in of_type(session, "check_run") for line in (run.output + run.difference).split("\n")]
+    assert max(map(len, lines)) < 60
