@@ -122,9 +122,12 @@ async def test_the_original_tests_decide_whatever_the_critic_says(project, serve
 
 async def test_a_bug_that_was_seen_stands_until_its_command_passes(project, server):
     server.critic = [write("try_it.py", SCRIPT), verdict(BUG), verdict()]
-    _, goal = await run_goal(project, write("half.py", "half = lambda n: n // 2\n"), Step("Done."), write("notes", "x"))
+    _, goal = await run_goal(
+        project, write("half.py", "half = lambda n: n // 2\n"), Step("I left out tuples."), write("notes", "x")
+    )
     assert goal["verdict"] == "needs_review"
     assert "rounds down" in goal["findings"][0]
+    assert json.loads((await project.invoke("review", "--json")).stdout)["answer"] == "I left out tuples.\n\nDone."
 
 
 async def test_a_pipe_does_not_hide_a_goals_failure(project):

@@ -3,8 +3,8 @@
 import pytest
 
 from pleat.transcript.answers import nobody_there
-from pleat_tools.sandbox import home as layers
 from pleat_tools.sandbox import overlays
+from pleat_tools.sandbox.home import layer as layers
 from pleat_tools.sandbox.namespace import Namespace
 from pleat_tools.sandbox.sandbox import best_back_end
 from server import call
@@ -107,7 +107,7 @@ async def test_two_sessions_never_share_a_layer_and_clean_waits_for_both(project
             await project.turn(
                 session, *bash(f"echo {word} >> ~/.tool/a; head -c 3000000 /dev/zero > ~/.tool/b; cat ~/.tool/a")
             )
-            assert project.server.last.results == [word]
+            assert project.server.last.results[0].startswith(f"{word}\n[")
         assert "is using its caches" in (await project.invoke("clean")).stderr
     assert " 5 MB in this project's sandbox" in (await project.invoke("doctor")).stdout
     assert (await project.invoke("clean")).stdout == "Removed 5 MB.\n"
@@ -120,7 +120,7 @@ async def test_a_layer_past_its_cap_is_read_only_and_then_starts_afresh(project,
         *bash("head -c 40000000 /dev/zero > ~/.tool/big; sync ~/.tool/big", "touch ~/.tool/a")
     )
     assert "caches are full" in filled and "Read-only" in refused
-    assert await project.run(*bash("touch ~/.tool/a; ls ~/.tool")) == ["a\nversions"]
+    assert (await project.run(*bash("touch ~/.tool/a; ls ~/.tool")))[0].startswith("a\nversions\n[")
 
 
 async def test_with_no_overlay_variables_move_the_caches(project, monkeypatch):

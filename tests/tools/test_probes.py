@@ -55,7 +55,6 @@ def test_this_machines_back_end_passes(home):
         (weakened(lambda each: replace(each, hidden=[])), "read_hidden"),
         (weakened(lambda each: replace(each, read_only=[])), "write_hook"),
         (weakened(without=["-n"]), "connect"),
-        (weakened(adding=["--ro-bind", "/var/tmp", "/var/tmp"]), "start_outside"),
         (weakened(without=["--unshare-pid"]), "reach_process"),
         (weakened(lambda each: replace(each, writable=[])), "write_inside"),
         (weakened(adding=["--tmpfs", "/dev/pts"]), "run_programs"),
@@ -63,6 +62,12 @@ def test_this_machines_back_end_passes(home):
 )
 def test_each_weakness_fails_its_probe(home, back_end, fails):
     assert failing(back_end, home) == {fails}
+
+
+@needs_bubblewrap
+def test_a_socket_that_is_not_covered_fails_its_probe(home, monkeypatch):
+    monkeypatch.setattr(namespace.Namespace, "cover_socket", lambda self, path: True)
+    assert failing(Bubblewrap, home) == {"start_outside"}
 
 
 def test_no_sandbox_fails_every_guard_and_a_broken_one_every_probe(home):

@@ -65,6 +65,8 @@ async def test_a_job_is_not_awaited_for_a_line_that_its_start_has_shown(project,
 
 
 async def test_a_job_cannot_arm_a_repository_that_is_made_after_it_began(project, method):
+    if project.config.settings.permissions.sandbox == "off":
+        pytest.skip("only the sandbox guards a repository")
     late = (
         "until test -d .git/hooks; do sleep .05; done; sleep 1; echo x > .git/hooks/pre-commit; git config core.pager x"
     )
@@ -81,7 +83,7 @@ async def test_a_last_answer_waits_for_a_command_that_has_overrun(project, serve
     slow = call("bash", command="sleep 1.5; echo whole > result", timeout=0.1)
     steps = [call("bash", command=f"{nap} &"), slow, Step("I will wait."), Step("It has ended.")]
     server.steps = steps if by == "-p" else [call("task", prompt="Go."), *steps]
-    assert (await project.invoke("-p", "Go.")).exit_code == 0
+    assert (await project.invoke("--yes", "-p", "Go.")).exit_code == 0
     assert (project.root / "result").read_text() == "whole\n"
     told = "\n".join(request.text for request in server.requests)
     assert "it is stopped when you answer" in told and "Job 2 has ended: exit 0" in told
@@ -89,7 +91,7 @@ async def test_a_last_answer_waits_for_a_command_that_has_overrun(project, serve
 
 async def test_a_last_answer_does_not_wait_for_a_server(project, server):
     server.steps = [call("bash", command=f"{sys.executable} -m http.server 0", timeout=0.1)]
-    assert (await asyncio.wait_for(project.invoke("-p", "Go."), 30)).exit_code == 0
+    assert (await asyncio.wait_for(project.invoke("--yes", "-p", "Go."), 30)).exit_code == 0
 
 
 async def test_output_streams_and_an_interrupt_ends_the_group(project, server, nap):

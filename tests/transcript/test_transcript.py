@@ -196,7 +196,7 @@ FORMAT_1 = ROOT / "tests/data/format-1.jsonl"
 
 
 @pytest.mark.parametrize("saved", [lambda data: data, lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n")])
-@pytest.mark.parametrize("released", [FORMAT_1, ROOT / "tests/data/format-2.jsonl"])
+@pytest.mark.parametrize("released", sorted(FORMAT_1.parent.glob("format-*.jsonl")))
 def test_a_released_format_opens_whole(tmp_path, saved, released):
     """Every later release must keep this test, and its data files unchanged."""
     (file := tmp_path / "旧 session.jsonl").write_bytes(saved(released.read_bytes()))

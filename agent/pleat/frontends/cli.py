@@ -171,13 +171,14 @@ def _doctor(given: Namespace) -> int:
 
 
 def _clean(given: Namespace) -> None:
-    from pleat_tools.sandbox import home, overlays
+    from pleat_tools.sandbox import overlays
+    from pleat_tools.sandbox.home import layer
     from pleat_tools.support.workspace import Workspace
 
     root = _stored_settings(given.file).agent_loop.cwd.resolve()
     space = Workspace(root, paths.scratch(root))
     before = overlays.size_of(space.scratch)
-    if not home.throw_away(space.home_layers):
+    if not layer.throw_away(space.home_layers):
         raise UsageError("A session of this project is using its caches. End it, and try again.")
     overlays.remove(space.cache)
     print(f"Removed {(before - overlays.size_of(space.scratch)) >> 20:,} MB.")

@@ -13,8 +13,8 @@ _NO_SECRET = re.compile(
 )
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{4,}")
-_ONE_TOKEN = re.compile(r"(?![/~.]|\w+://|[\w.+-]+@[\w-]+\.[a-z.]+$|\{\"|<\w+>)[!-~]{16,}")
-_BASE64_RUN = re.compile(r"(?:[\w+/-]{60,}\r?\n)*[\w+/-]{4,}=*", re.ASCII)
+_ONE_TOKEN = re.compile(r"(?![/~.]|\w+://|[A-Z_]+=[^=]|[\w.+-]+@[\w-]+\.[a-z.]+$|\{\"|<\w+>)[!-~]{16,}")
+_BASE64_RUN = re.compile(r"(?:[\w+/-]{60,}\r?\n(?=[\w+/-]+=*\r?$))*[\w+/-]+=*", re.ASCII | re.M)
 
 
 def is_no_secret(value: str) -> bool:

@@ -140,20 +140,22 @@ async def test_completion_history_shell_and_editor(project, server, monkeypatch)
 
 
 @pytest.mark.usefixtures("no_sandbox")
-async def test_approval_in_place(project, server):
+async def test_approval_in_place(project, server, monkeypatch):
     server.steps = [call("bash", command=command) for command in ("touch a", "touch b", "rm a")]
     async with chat(project) as (app, pilot):
         rings = []
         app.bell = lambda: rings.append(1)
         await enter(pilot, "Go.")
         await shows(app, "> Go.", "Run this with no sandbox?", "always here: bash(touch a)")
+        monkeypatch.setattr("pleat.frontends.tui.chat.DOUBLE_PRESS_SECONDS", 60)
         await pilot.press("a", "enter")
         await shows(app, "bash(touch b)")
-        await pilot.press("y", "enter")
+        await pilot.press("n", "enter")  # It comes too soon after the last answer to be meant for this question.
+        await pilot.press(*"yes", "enter")
         await shows(app, "bash(rm a)")
         await pilot.press(*"say no", "enter")
         await shows(app, "Done.")
-    assert "say no" in server.last.results[2] and (project.root / "a").exists() and len(rings) >= 3
+    assert "say no" in server.last.results[2] and (project.root / "b").exists() and len(rings) >= 3
 
 
 @pytest.mark.usefixtures("no_sandbox")
@@ -311,8 +313,8 @@ async def test_a_plan_is_approved_by_a_key_and_the_diff_has_a_view(project, serv
         await pilot.press("1", "enter")
         await shows(app, "Done.")
         await enter(pilot, "/diff")
-        await shows(app, "2 files, +2 −0", "1 + in a")
-        await pilot.press("down", "down")
+        await shows(app, "2 files, +2 −0", "The agent: Done.")
+        await pilot.press("down", "down", "down")
         await shows(app, "1 + in b")
         await pilot.press("escape", "ctrl+r", *"cart", "enter")
         await shows(app, "│ Plan the cart.")

@@ -8,13 +8,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from pleat_tools.sandbox import caches, git_commands, git_folders, overlays, symptoms
+from pleat_tools.sandbox import git_commands, git_folders, overlays, symptoms
 from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits
 from pleat_tools.sandbox.back_ends.bubblewrap import Bubblewrap
 from pleat_tools.sandbox.back_ends.landlock import Landlock
 from pleat_tools.sandbox.back_ends.seatbelt import Seatbelt
 from pleat_tools.sandbox.copies import Copy
-from pleat_tools.sandbox.home import CLOCK_TICK, HomeLayer
+from pleat_tools.sandbox.home import caches
+from pleat_tools.sandbox.home.layer import CLOCK_TICK, HomeLayer
 from pleat_tools.sandbox.mounts import as_few_as_needed
 from pleat_tools.sandbox.namespace import listening_ports
 from pleat_tools.sandbox.network.ports import Ports

@@ -22,7 +22,8 @@ from pleat.providers.known import PROVIDERS
 from pleat.session import describe_set_up, probe_observer, probe_sandbox
 from pleat.transcript.events import Reply, Setup, User
 from pleat_tools.read_file import ReadFile
-from pleat_tools.sandbox import home, overlays
+from pleat_tools.sandbox import overlays
+from pleat_tools.sandbox.home import layer
 from pleat_tools.support import ripgrep
 
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -109,7 +110,7 @@ def _sandbox_checks(settings: Settings) -> Iterator[Check]:
         yield Check("network", False, "Commands have none at all. Install nsenter (util-linux).", needed=False)
     size = overlays.size_of(paths.scratch(settings.agent_loop.cwd.resolve()))
     text = (
-        f"{size >> 20:,} MB in this project's sandbox; a layer holds {home.CAP >> 30} GB. `pleat clean` removes them."
+        f"{size >> 20:,} MB in this project's sandbox; a layer holds {layer.CAP >> 30} GB. `pleat clean` removes them."
     )
     yield Check("caches", True, text)
 

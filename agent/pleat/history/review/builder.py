@@ -19,7 +19,7 @@ from pleat.history.storage.layout import display_name
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import FileHistory, Files, Step, Timeline
 from pleat.masking.secrets import Secrets
-from pleat.transcript.events import CheckRun, Event, Evidence, Reply, Result, User
+from pleat.transcript.events import CheckRun, Event, Evidence, Findings, Reply, Result, User
 from pleat.views.review import Cause, Hunk, Review
 from pleat_tools.support.workspace import Workspace
 
@@ -74,7 +74,7 @@ class ReviewBuilder:
         return Review(
             scope=words or "session",
             title=scope.title,
-            answer=next((each.text for each in reversed(said) if isinstance(each, Reply) and not each.calls), ""),
+            answer=_find_closing_words(said),
             hunks=tuple(hunks),
             flags=tuple(flags.find_flags(facts)),
             requests=tuple(_request(event) for event in said if isinstance(event, User) and event.text[:1] != "!"),
@@ -235,3 +235,17 @@ def _not_undone(events: list[Event]) -> set[int]:
 
 def _request(message: User) -> str:
     return f"{message.text} (in answer to: {message.question})" if message.question else message.text
+
+
+def _find_closing_words(events: list[Event]) -> str:
+    """Return the last answer. If it only replies to the critic, the answer that the critic read comes first."""
+    answers: list[str] = []
+    is_wanted = True
+    for event in reversed(events):
+        if isinstance(event, User) and answers:
+            break
+        if isinstance(event, Findings) and event.objections:
+            is_wanted = True
+        elif isinstance(event, Reply) and not event.calls and is_wanted:
+            answers, is_wanted = [event.text, *answers[-1:]], False
+    return "\n\n".join(dict.fromkeys(answers))

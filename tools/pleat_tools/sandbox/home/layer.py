@@ -17,10 +17,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from pleat_tools.sandbox import caches, overlays
+from pleat_tools.sandbox import overlays
+from pleat_tools.sandbox.home import caches
+from pleat_tools.sandbox.home.shadows import SHALLOW, lift, shadows
 from pleat_tools.sandbox.namespace import Namespace
 from pleat_tools.sandbox.overlays import Overlay
-from pleat_tools.sandbox.shadows import SHALLOW, lift, shadows
 
 CAP = 20 << 30  # bytes of one layer
 MOST_MOUNTED = 100  # entries at the top of the home. Each mount adds to the start of every command.
