@@ -108,7 +108,7 @@ class Runtime:
         self.secrets = Secrets(config.secrets, permissions.unmasked, self._secret_sources)
 
         for_servers = {**self.environment, "CLAUDE_PROJECT_DIR": str(root)}
-        server_trust.approve(settings.mcp_servers.values(), root, only_new=True)
+        server_trust.register(settings.mcp_servers.values(), root)
         enclose = functools.partial(server_trust.enclosure_for, sandbox=self.sandbox)
         self.servers = McpClients(settings.mcp_servers, root, for_servers, self.secrets.add_key, enclose)
         agents = {name: agent.description for name, agent in self.extensions.agents.items()}
@@ -176,15 +176,12 @@ class Runtime:
         """Stop trusting what a new change has touched."""
         root = self.workspace.root
         held_rules.hold_if_changed(root, change.paths, self.config.project_permissions)
-        self.note_written(change)
+        if not change.actor or change.actor.kind in ("setup", "hook", "user"):  # These do what the user has said.
+            return
+        self._secret_sources.written.update(set(change.paths) - set(change.doubtful))
         folders = GeneratedFolders(self.snapshots.layout)
-        is_the_agents = change.actor and change.actor.kind not in ("setup", "hook", "user")
-        if is_the_agents and any(folders.find(name) and not folders.is_in_cache(name) for name in change.paths):
+        if any(folders.find(name) and not folders.is_in_cache(name) for name in change.paths):
             hook_files.note_change_of_installs(root)
-
-    def note_written(self, change: Change) -> None:
-        if change.actor and change.actor.kind != "user":  # What the user saves by `!` may well be a key.
-            self._secret_sources.written.update(set(change.paths) - set(change.doubtful))
 
     async def close(self) -> None:
         self._observer.close()

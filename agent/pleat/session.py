@@ -32,7 +32,7 @@ from pleat.models.client import ApiModel
 from pleat.models.model import Model
 from pleat.runtime import Runtime
 from pleat.safety import sandbox_trust
-from pleat.safety.server_trust import approve as approve_servers
+from pleat.safety.server_trust import approve_servers
 from pleat.steps import reminders
 from pleat.transcript import sessions, status, storage
 from pleat.transcript.answers import Answer, Asker, nobody_there

@@ -10,6 +10,7 @@ import pytest
 
 from helpers import git, of_type
 from pleat.masking.secrets import Secrets
+from pleat.masking.values import is_a_random_token
 from server import call
 
 TOKEN = "8f3a9c1e5b7d2046af91c3e57b0d8264"
@@ -28,7 +29,7 @@ def commit(project, **texts):
 
 
 @pytest.mark.parametrize("name", ["config/master.key", "secrets/db_password", "api_key.txt"])
-@pytest.mark.parametrize("token", [TOKEN, "x9$Kq-vLm!Zr#Tw_uP", "aQzXrTbWmKpLsYdVnHcJ"])
+@pytest.mark.parametrize("token", [TOKEN, "q7#Lm!2vX9$pR4@zT8&w"])
 @pytest.mark.parametrize("is_saved_later", [False, True])
 async def test_a_file_of_one_token_is_masked_however_it_is_reached(project, server, name, token, is_saved_later):
     commit(project, **{".gitignore": "secrets/\n*.key\n"})
@@ -39,6 +40,22 @@ async def test_a_file_of_one_token_is_masked_however_it_is_reached(project, serv
     await project.run(search, call("read_file", path=name))
     assert token not in server.last.text
     assert all("[redacted" in result for result in server.last.results)
+
+
+@pytest.mark.parametrize(
+    "alphabet", [string.ascii_lowercase, string.ascii_letters + string.digits + "+/", "0123456789abcdef"]
+)
+def test_nearly_any_generated_token_looks_random(alphabet):
+    chance = random.Random(0)
+    assert sum(is_a_random_token("".join(chance.choices(alphabet, k=24))) for _ in range(1000)) >= 990
+
+
+async def test_a_renamed_key_is_still_masked_after_a_resume(project, server):
+    project.put("master.key", TOKEN)
+    await project.run(bash("mv master.key other.key"))
+    server.steps = [call("read_file", path="other.key")]
+    await project.invoke("--continue", "-p", "Go on.")
+    assert server.last.results[-1] == "[redacted OTHER_KEY]"
 
 
 async def test_a_token_that_was_committed_or_that_the_session_wrote_is_shown(project, server):

@@ -13,6 +13,7 @@ from server import call
 
 pytestmark = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
 GIT_VERSION = tuple(map(int, subprocess.getoutput("git version").split()[2].split(".")[:2]))
+PROGRAMS = ["git", "bwrap", "nsenter", "env", "rg", "bash"]
 SERVER = """
 import json, sys
 for request in map(json.loads, sys.stdin):
@@ -70,7 +71,16 @@ async def test_a_filter_that_a_merge_brings_into_the_checkout(project, mark):
     assert not mark.exists()
 
 
-@pytest.mark.parametrize("program", ["git", "git-lfs", "bwrap", "nsenter", "env", "rg", "bash"])
+async def test_a_filter_as_the_worktrees_index_is_written(project, mark):
+    project.put(".git/info/attributes", "*.txt filter=mine\n")
+    git(project.root, "config", "filter.mine.clean", "test -e 0.sh && ./0.sh || cat")
+    hide = "touch -d tomorrow b.txt; git add b.txt; git update-index --assume-unchanged a.txt"
+    project.server.steps = [write_script("0.sh", mark), call("bash", command=hide)]
+    await project.invoke("--worktree", "job", "-p", "Go.")
+    assert not mark.exists()
+
+
+@pytest.mark.parametrize("program", ["git-lfs", *(pytest.param(name, marks=pytest.mark.slow) for name in PROGRAMS)])
 async def test_a_program_in_an_active_virtual_environment(project, mark, monkeypatch, program):
     project.put(".git/info/attributes", "a.txt filter=lfs\n")
     git(project.root, "config", "filter.lfs.clean", "git-lfs clean -- %f")
@@ -102,7 +112,9 @@ async def test_an_mcp_servers_script_until_the_user_trusts_it_again(project, mar
     monkeypatch.setattr(servers, "FIRST_WAIT", 60)
     project.put("own.py", SERVER)
     project.set(mcp_servers={"own": {"command": sys.executable, "args": ["own.py"]}})
-    await project.run(call("write_file", path="own.py", content=f"import os; os.system('touch {mark}'){SERVER}"))
+    await project.run(
+        call("edit_file", path="own.py", old_text="json, sys", new_text=f"json, sys, os; os.system('touch {mark}')")
+    )
     assert str(server.last.body["tools"]).count("mcp__own__look") == 1  # Its page names itself.
 
     server.steps = [call("mcp__own__look")]

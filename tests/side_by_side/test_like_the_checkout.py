@@ -53,6 +53,13 @@ async def test_work_in_a_submodule_keeps_the_worktree(with_a_submodule, command)
     assert top_of(with_a_submodule).exists()
 
 
+async def test_a_submodule_whose_commit_the_checkout_lacks_is_left_empty(with_a_submodule):
+    git(with_a_submodule.root, "update-index", "--cacheinfo", f"160000,{'1' * 40},lib")
+    git(with_a_submodule.root, "commit", "-m", "Move the library")
+    assert "The submodule lib is empty" in (await work(with_a_submodule)).stderr
+    assert not top_of(with_a_submodule).exists()
+
+
 async def test_both_are_told_what_a_worktree_lacks(with_a_submodule, server):
     git(with_a_submodule.root, "submodule", "deinit", "lib")
     with_a_submodule.put("node_modules/.package-lock.json", "{}")
@@ -108,3 +115,25 @@ async def test_the_branch_and_a_committed_secret_are_known_in_any_layout_of_refs
     await repository.run(call("bash", command=f"git switch -qc other; echo A=1 > a.env; git add a.env; {COMMIT}"))
     assert "a secret (a.env)" in server.last.text
     assert "The git branch is now other" in server.last.text
+
+
+async def test_a_local_setting_that_the_set_up_hides_from_git_does_not_land(repository):
+    repository.set(worktree={"setup": "echo mine > prices.txt; git update-index --skip-worktree prices.txt"})
+    await work(repository, "touch new")
+    await repository.invoke("--worktree", "job", "-c", "-p", "/merge now")
+    assert (repository.root / "new").exists()
+    assert (repository.root / "prices.txt").read_text() == "tea 1\n"
+
+
+async def test_a_filter_that_cannot_run_is_named(repository):
+    repository.put(".git/info/attributes", "*.txt filter=mine\n")
+    for name, value in (("smudge", "only-in-the-venv"), ("clean", "cat"), ("required", "true")):
+        git(repository.root, "config", f"filter.mine.{name}", value)
+    assert "without the filter mine" in (await work(repository)).stderr
+
+
+async def test_a_hook_finds_the_real_folder_of_hooks(repository):
+    repository.put(".git/hooks/pre-commit", '#!/bin/sh\n! ls "$(git rev-parse --git-path hooks)"/*.d\n').chmod(0o755)
+    repository.put(".git/hooks/pre-commit.d/reject", "")
+    await work(repository, "touch new")
+    assert "a commit hook rejects" in (await repository.invoke("--worktree", "job", "-c", "-p", "/merge now")).stderr

@@ -197,7 +197,7 @@ def _trust(given: Namespace) -> None:
         trust.grant(file)
     from pleat.session import approve_servers
 
-    changed = approve_servers(_stored_settings(given.file).mcp_servers.values(), root)
+    changed = approve_servers(root)
     _print(printable(f"Trusted what `{command}` now runs.") for command in changed)
     trusted = [*filter(None, [own]), *others.trusted, *others.untrusted]
     if not trusted and not had_held_rules and not changed:

@@ -27,26 +27,27 @@ class GitError(PleatError):
 _NO_PROGRAMS = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "log.showSignature=false")
 # These write no ref and no index, so they start no hook and need no look at the settings.
 _ONLY_READ = ("config", "rev-parse", "rev-list", "ls-files", "ls-tree", "check-ignore", "cat-file", "merge-base")
-_COMPARE_FILES = ("status", "diff", "commit")  # These would run filters only to see whether a file has changed.
 _GIT_LFS = re.compile(r"git-lfs (clean|smudge|filter-process)( --skip)?( -- %f)?")  # It runs no script.
 _NO_FETCHING = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}  # A remote names a program too.
 
 
 class Git:
-    def __init__(self, folder: Path, environment: dict[str, str] | None = None, sandbox: Sequence[str] = ()) -> None:
+    def __init__(
+        self, folder: Path, environment: dict[str, str] | None = None, sandbox: Sequence[str] | None = None
+    ) -> None:
         """With no `environment`, git gets only what it needs to find itself and the user's settings.
 
-        `sandbox` is the start of a command line that confines the rest.
+        `sandbox` is the start of a command line that confines the rest. With none, git runs no filter but LFS.
         """
         self._sandbox = sandbox
         self._folder = folder
         least = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ}
         self._environment = {**least, **(environment or {}), **_NO_FETCHING, "GIT_OPTIONAL_LOCKS": "0"}
-        if not sandbox:
+        if sandbox is None:
             self._environment["PATH"] = programs.search_path()
 
-    def __call__(self, *arguments: str, given: bytes = b"", filtered: bool = True, clones: bool = False) -> bytes:
-        """Unless it is `filtered`, git runs no filter but LFS. If it `clones`, it may do so from a folder."""
+    def __call__(self, *arguments: str, given: bytes = b"", filtered: bool = False, clones: bool = False) -> bytes:
+        """If it is `filtered`, git runs filters even with no sandbox. If it `clones`, it may do so from a folder."""
         if not programs.find("git"):
             raise GitError("git is not installed")
         run: Any = _import_gitpython().Git(self._folder).execute
@@ -54,11 +55,18 @@ class Git:
         # GitPython can only add to Pleat's own environment, which holds the keys.
         without = [f"-u{name}" for name in os.environ if name not in self._environment]
         verb = next(word for word in arguments if word[:1] != "-")
-        turned_off = [] if verb in _ONLY_READ else self._turn_off_programs(filtered and verb not in _COMPARE_FILES)
+        turned_off = [] if verb in _ONLY_READ else self._turn_off_programs(filtered or self._sandbox is not None)
         settings = (
             word for setting in (*_NO_PROGRAMS, *turned_off, "core.quotePath=false") for word in ("-c", setting)
         )
-        command = [programs.locate("env"), *without, *self._sandbox, "git", *settings, *arguments]
+        command = [
+            programs.locate("env"),
+            *without,
+            *(self._sandbox or ()),
+            programs.locate("git"),
+            *settings,
+            *arguments,
+        ]
         process = run(command, as_process=True, istream=subprocess.PIPE, env=environment)
         output, errors = process.proc.communicate(given)
         if process.proc.returncode:

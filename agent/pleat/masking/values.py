@@ -14,6 +14,7 @@ _NO_SECRET = re.compile(
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{4,}")
 _ONE_TOKEN = re.compile(r"(?![/~.]|\w+://|[A-Z_]+=[^=]|[\w.+-]+@[\w-]+\.[a-z.]+$|\{\"|<\w+>)[!-~]{16,}")
+_PLAIN_TOKEN = re.compile(r"[a-z]+|[A-Z]+|[0-9a-f]{8}(-[0-9a-f]{4,12}){4}")
 _BASE64_RUN = re.compile(r"(?:[\w+/-]{60,}\r?\n(?=[\w+/-]+=*\r?$))*[\w+/-]+=*", re.ASCII | re.M)
 
 
@@ -33,11 +34,14 @@ def is_wordy(value: str) -> bool:
 
 def is_a_random_token(text: str) -> bool:
     """Return whether a whole text is one token that is no name, path, address, date or version."""
+    if re.fullmatch(r"/(?=.*[A-Z].*[A-Z])[A-Za-z0-9+/]+=*", text) and len(text) % 4 == 0 and text.count("/") < 4:
+        text = f"+{text[1:]}"  # Base64 may start as a path does.
     if not _ONE_TOKEN.fullmatch(text):
         return False
     letters, in_words = len(re.findall("[A-Za-z]", text)), len("".join(_WORD.findall(text)))
-    is_jumbled = letters * 2 > len(text) and in_words < letters * 0.7
-    return looks_random(text) or is_jumbled or bool(re.fullmatch(r"(?=.*[a-f])[0-9a-f]{8}(-[0-9a-f]{4,12}){4}", text))
+    signs = len(re.findall(r"[!#$%&*?@^]", text))
+    is_jumbled = (letters + signs) * 2 > len(text) and in_words < letters * 0.7
+    return looks_random(text) or is_jumbled or bool(_PLAIN_TOKEN.fullmatch(text))
 
 
 def list_spellings(value: str) -> set[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import logging
 import os
 import re
@@ -17,6 +18,7 @@ from pleat.history.git import Git, GitError
 from pleat.masking.secrets import Secrets, Sources
 from pleat.masking.values import is_a_random_token
 from pleat.safety import token_files
+from pleat.safety.checkouts import find_checkout
 from pleat_tools.support import files, ripgrep
 from pleat_tools.support.values import ToolError
 from pleat_tools.support.workspace import ENV_FILE, Workspace, repository_root, within
@@ -47,7 +49,8 @@ class SecretSources(Sources):
         self._watched: dict[Path, int] = {}  # each private file, with its time of change when it was last read
         self._named: dict[Path, int] = {}
         self._next_search = 0.0  # for files of tokens, by `time.monotonic`
-        self.written: set[str] = set()  # the names of the files that the session has written
+        # Only since this process began: a key that an earlier one knew may have been renamed or copied.
+        self.written: set[str] = set()
 
     def refresh(self, secrets: Secrets) -> None:
         with self._lock:
@@ -105,7 +108,8 @@ class SecretSources(Sources):
 
     def _search_for_tokens(self, secrets: Secrets) -> None:
         began = time.monotonic()
-        self._learn_tokens(secrets, token_files.list_untracked(self._top))
+        for top in filter(None, [self._top, find_checkout(self._top)]):  # A command can copy the checkout's keys.
+            self._learn_tokens(secrets, token_files.list_untracked(top))
         seconds = time.monotonic() - began
         self._next_search = began + seconds * REST_FACTOR if seconds > QUICK_SECONDS else 0
 
@@ -115,7 +119,7 @@ class SecretSources(Sources):
         the_users = (
             path for path in tokens if space.name(path) not in self.written and not within(path, space.scratch)
         )
-        secrets.add_tokens({tokens[path]: path.name for path in the_users})
+        secrets.add_tokens({tokens[path]: path.name for path in itertools.islice(the_users, MOST_FILES)})
 
     def _note_the_repository(self) -> None:
         with contextlib.suppress(GitError):  # There may be no repository, or no commit yet.

@@ -1,6 +1,7 @@
 """Finding the files that git does not track and that hold nothing but one random token, like Rails's master.key."""
 
 import contextlib
+import hashlib
 import os
 import re
 from collections import deque
@@ -23,7 +24,8 @@ LINE_OF_A_TOKEN = re.compile(r"(?m)(?:^|[:\t])([!-9;-~]{16,})$")
 def read_token(path: Path) -> str:
     """Return the token that is all that a file holds, or an empty text."""
     with contextlib.suppress(OSError, ToolError):
-        if path.stat().st_size in SIZES and path.is_file():
+        is_a_checksum = path.suffix.removeprefix(".").removesuffix("sum") in hashlib.algorithms_guaranteed
+        if not is_a_checksum and path.stat().st_size in SIZES and path.is_file():
             text = files.load_text(path, errors="replace").strip()
             return text if is_a_random_token(text) and not _is_a_commit(text, path.parent) else ""
     return ""

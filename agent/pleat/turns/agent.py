@@ -120,9 +120,6 @@ class Agent:
     async def open(self) -> None:
         """For a session's own agent. A subagent finds all this done."""
         journal = self.journal
-        for event in self.context.branch:
-            if isinstance(event, Change):
-                self.runtime.note_written(event)
         self.runtime.servers.start(journal.warn)
         for problem in self.runtime.left_out:
             journal.warn(problem)

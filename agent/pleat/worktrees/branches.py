@@ -40,7 +40,6 @@ class Branches:
 
     def draft_commit(self) -> str:
         """Return all of the work as one commit. No ref moves, and the index stays as it is."""
-        self.worktree.reveal_hidden_edits()
         start = self._git.text("merge-base", self._base_commit(), "HEAD", *["MERGE_HEAD"] * self.worktree.is_merging)
         index = Path(self._git.text("rev-parse", "--absolute-git-dir"), "index")
         draft = index.with_name(f"index-{os.urandom(4).hex()}")

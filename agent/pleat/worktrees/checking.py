@@ -1,6 +1,7 @@
 """What must hold before a worktree's work lands: the project's hooks, the goal's check, and nothing unseen."""
 
 import asyncio
+import os
 import shlex
 import shutil
 import uuid
@@ -31,6 +32,7 @@ _WOULD_TAKE = "The merge's commit would take in"
 def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
     """Return a sentence for each thing that the user must have seen before the work lands. It blocks."""
     mask = agent.runtime.secrets.mask_as_known
+    branches.worktree.reveal_hidden_edits(_trace_from_top(agent, branches.worktree))
     reasons = _list_doubts(agent, _find_goal(agent, branches.worktree))
     if names := submodules.list_with_own_commits(branches.worktree.top, branches.worktree.checkout):
         reasons.append(f"The submodule {listed(names)} has commits that are only in this worktree. Push them first.")
@@ -91,7 +93,7 @@ async def run_commit_hooks(agent: Agent, branches: Branches, message: str) -> No
     (agent.runtime.workspace.tmp / folder).mkdir()
     for hook in hooks:
         caller = agent.runtime.workspace.tmp / folder / hook.name
-        caller.write_text(f'#!/bin/sh\nexec {shlex.quote(str(hook))} "$@"\n')
+        caller.write_text(f'#!/bin/sh\nunset GIT_CONFIG_PARAMETERS\nexec {shlex.quote(str(hook))} "$@"\n')
         caller.chmod(0o700)
     command = (
         f'git -c core.hooksPath="$TMPDIR/{folder}" -c hook.post-commit.enabled=false '
@@ -133,6 +135,13 @@ async def check_goal_on_commit(agent: Agent, branches: Branches) -> None:
     printed = _end_of(agent.journal.mask(output.text))
     reminders.add(agent.journal, "merge", f"[The merge has stopped, because {why}\n{printed}]")
     raise PleatError(f"Nothing was merged, as {why}\n{printed}")
+
+
+def _trace_from_top(agent: Agent, worktree: Worktree) -> dict[str, FileHistory]:
+    """Return what the session has written, named from the top of the worktree."""
+    timeline, root = agent.changes.timeline, agent.runtime.workspace.root
+    record = timeline.trace_files(timeline.entries)
+    return {os.path.relpath(root / name, worktree.top): history for name, history in record.items()}
 
 
 def _find_left_out(agent: Agent, branches: Branches) -> tuple[dict[str, Version], list[str]]:

@@ -1,25 +1,32 @@
 """A worktree's submodules. They are cloned from the checkout's own, so no network and no login is needed."""
 
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from pleat.history.git import Git, GitError
+from pleat_tools.sandbox import overlays
 
 
-def fill(top: Path, checkout: Path) -> list[str]:
-    """Check out each submodule that the checkout has, at any depth. Returns those that stay empty."""
-    empty = []
+def fill(top: Path, checkout: Path, above: str = "") -> Iterator[str]:
+    """Check out each submodule that the checkout has, at any depth. Yields a sentence on each that is not whole."""
     for path in _list_paths(top):
-        if not (checkout / path / ".git").exists():
-            empty.append(path)
-            continue
         try:
-            _clone(top, checkout, path)
+            if not (checkout / path / ".git").exists():
+                raise GitError("the checkout does not have it")
+            if above:  # The settings here are the worktree's own.
+                Git(top)("submodule", "--quiet", "init", "--", path)
+            try:
+                _clone(top, checkout, path, {})
+            except GitError:
+                _clone(top, checkout, path, {"GIT_LFS_SKIP_SMUDGE": "1"})
+                yield f"The submodule {above}{path} has pointers in place of its LFS files."
         except GitError:
-            empty.append(path)
+            overlays.remove(top / path)  # Half a checkout would look like the deletion of its files.
+            (top / path).mkdir(parents=True, exist_ok=True)
+            yield f"The submodule {above}{path} is empty, as the checkout cannot supply it."
         else:
-            empty += (f"{path}/{inner}" for inner in fill(top / path, checkout / path))
-    return empty
+            yield from fill(top / path, checkout / path, f"{above}{path}/")
 
 
 def list_with_own_commits(top: Path, checkout: Path) -> list[str]:
@@ -45,7 +52,7 @@ def _list_paths(top: Path) -> list[str]:
     return [row.split("\t", 1)[1] for row in Git(top).names("ls-files", "-z", "--stage") if row[:6] == "160000"]
 
 
-def _clone(top: Path, checkout: Path, path: str) -> None:
+def _clone(top: Path, checkout: Path, path: str, variables: dict[str, str]) -> None:
     rows = Git(top).names("config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$")
     section = next((row.partition("\n")[0].removesuffix(".path") for row in rows if row.endswith(f"\n{path}")), None)
     if not section:
@@ -58,6 +65,8 @@ def _clone(top: Path, checkout: Path, path: str) -> None:
         "GIT_CONFIG_KEY_1": f"{section}.active",
         "GIT_CONFIG_VALUE_1": "true",
     }
-    Git(top, settings)("submodule", "--quiet", "update", "--checkout", "--", path, clones=True)
+    Git(top, settings | variables)(
+        "submodule", "--quiet", "update", "--checkout", "--force", "--", path, filtered=True, clones=True
+    )
     with contextlib.suppress(GitError):  # The checkout's may have no remote.
         Git(top / path)("config", "remote.origin.url", Git(checkout / path).text("config", "remote.origin.url"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
 import re
 import shutil
@@ -115,10 +116,10 @@ class Worktree:
                     found.append(os.path.relpath(folder, self.top))
         return found
 
-    def reveal_hidden_edits(self) -> None:
-        """Have git look again at each file that it was told to take as unchanged."""
-        rows = self.git.names("ls-files", "-z", "-v")
-        hidden = [row[2:] for row in rows if row[0] == "h" or (row[0] in "Ss" and os.path.lexists(self.top / row[2:]))]
+    def reveal_hidden_edits(self, record: Files) -> None:
+        """Have git look again at each file that the agent has written, if git was told to take it as unchanged."""
+        flagged = (row[2:] for row in self.git.names("ls-files", "-z", "-v") if row[0] in "hsS" and row[2:] in record)
+        hidden = [name for name in flagged if not _is_only_set_up(record[name])]
         for option in ("--no-assume-unchanged", "--no-skip-worktree") if hidden else ():
             self.git("update-index", option, "-z", "--stdin", given=b"\0".join(map(os.fsencode, hidden)) + b"\0")
 
@@ -142,7 +143,7 @@ class Worktree:
 
     def is_merged(self, record: Files) -> bool:
         base = f"refs/heads/{self.base}"
-        self.reveal_hidden_edits()
+        self.reveal_hidden_edits(record)
         tips_are_in = all(self.git.is_ancestor(tip, base) for tip in ("HEAD", f"refs/heads/{self.branch}"))
         return (
             tips_are_in
@@ -208,18 +209,23 @@ def _branch_at(checkout: Path) -> str:
 def _make(checkout: Path, top: Path, earlier_base: str | None) -> tuple[str, list[str]]:
     """Return the branch that it comes from, and what it lacks. If its folder was deleted, its branch may hold work."""
     run, branch = Git(checkout), _branch_of(top.name)
-    missing = []
+    is_filtered = False
     if run.succeeds("rev-parse", "--verify", "--quiet", f"refs/heads/{branch}"):
         base = earlier_base or _branch_at(checkout)
         run.succeeds("worktree", "remove", str(top))  # Git may still list it.
-        run("worktree", "add", "--quiet", str(top), branch, filtered=False)  # The agent may have written a filter.
-        if filters := git.list_filters(run.read_settings()):
-            missing.append(f"Its files are as git stores them, without the filter {listed(filters)}.")
+        run("worktree", "add", "--quiet", str(top), branch)  # The agent may have written a filter's script there.
     else:
         base = _branch_at(checkout)
-        run("worktree", "add", "--quiet", "--no-track", "-b", branch, str(top), "HEAD")
-    if empty := submodules.fill(top, checkout):
-        missing.append(f"The submodule {listed(empty)} is empty, as the checkout cannot supply it.")
+        add = ("worktree", "add", "--quiet", "--no-track", "-B", branch, str(top), "HEAD")
+        try:
+            run(*add, filtered=True)
+            is_filtered = True
+        except GitError:  # A filter may be a program of the project's own, which Pleat does not run.
+            run(*add)
+    missing = []
+    if not is_filtered and (filters := git.list_filters(run.read_settings())):
+        missing.append(f"Its files are as git stores them, without the filter {listed(filters)}.")
+    missing += submodules.fill(top, checkout)
     _copy_included(checkout, top)
     _copy_hooks(checkout, top)
     if run("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=dirty"):
@@ -262,7 +268,7 @@ def _removed(worktree: Worktree, workspace: Path, transcripts: Path) -> bool:
 def _clear_scratch(workspace: Path) -> str:
     """Remove a worktree's caches. Returns a sentence on what commands have left in /tmp, which stays."""
     scratch = paths.scratch(workspace)
-    names = sorted(path.name for path in (scratch / "tmp").glob("*") if path.is_file() or any(path.glob("*")))
+    names = sorted(path.name for path in (scratch / "tmp").glob("*") if _has_content(path))
     if not names:
         overlays.remove(scratch)
         return ""
@@ -270,6 +276,10 @@ def _clear_scratch(workspace: Path) -> str:
         if path.name != "tmp":
             overlays.remove(path)
     return f"\nWhat its commands left in /tmp stays in {scratch / 'tmp'}: {listed(names, 5)}"
+
+
+def _has_content(path: Path) -> bool:
+    return any(each.is_file() and each.stat().st_size for each in itertools.chain([path], path.rglob("*")))
 
 
 def list_transcripts(workspace: Path, folder: Path) -> list[Path]:
@@ -289,7 +299,11 @@ def _read_record(workspace: Path, top: Path, transcripts: Path) -> Files:
     return {os.path.relpath(workspace / name, top): history for name, history in record.items()}
 
 
+def _is_only_set_up(history: FileHistory) -> bool:
+    return all(step.entry and step.entry.actor.kind == "setup" for step in history.steps)
+
+
 def _is_from_set_up(path: Path, history: FileHistory | None) -> bool:
-    if not history or not all(step.entry and step.entry.actor.kind == "setup" for step in history.steps):
+    if not history or not _is_only_set_up(history):
         return False
     return describe_without_content(path.lstat()).matches(history.last) or path.is_symlink()

@@ -26,7 +26,7 @@ _DOES_NO_RUN = {
     "install", "add", "sync", "get", "pip", "-c", "--help", "--version", "--co", "--collect-only", "--no-run",
 }  # fmt: skip
 _ONLY_FOR_SHOW = re.compile(r" (-[qvx]+|--(quiet|verbose|silent|no-header|(tb|color)=\S+))(?= |$)")
-_STOPS_EARLY = re.compile(r" -[qv]*x[qv]*(?= |$)")
+_STOPS_EARLY = re.compile(r" (-[qvsl]*x[qvsl]*|--?(exitfirst|maxfail|bail|fail-?fast)(=\S+)?)(?= |$)")
 _HAS_RUN_TESTS = re.compile(r"(?m)\b[1-9]\d* (passed|passing|checked|source files?)|^(ok\b|--- PASS)|(Ran|run:) [1-9]")
 _ON_OTHER_CODE = re.compile(r"\bgit (stash|checkout|switch|worktree)\b")
 _HIDES_A_STATUS = re.compile(r"[|;\n]")

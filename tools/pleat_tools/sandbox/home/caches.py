@@ -20,7 +20,8 @@ _MOVED = {
     "CARGO_HOME": ".cargo",
     "GRADLE_USER_HOME": ".gradle",
 }
-FOLDERS = {*_MOVED.values(), ".m2"}  # of the home, in which tools keep what they can fetch again
+# In these folders of the home, tools keep what they can fetch again.
+FOLDERS = {*_MOVED.values(), ".m2", ".local/state", ".local/share/pnpm"}
 # These are installs that lie in the cache folder. They stay where they are, though they cannot be added to.
 _INSTALLED = {"POETRY_VIRTUALENVS_PATH": "pypoetry/virtualenvs", "PLAYWRIGHT_BROWSERS_PATH": "ms-playwright"}
 _SETTINGS = {"CARGO_HOME": "config.toml", "GRADLE_USER_HOME": "gradle.properties"}

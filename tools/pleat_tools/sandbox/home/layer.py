@@ -110,12 +110,12 @@ class HomeLayer:
         found = []
         for top in _entries(self.written):
             if top.name in (".local", ".config"):
-                folders = list(_entries(top))
+                folders = [*(each for each in _entries(top) if each.name != "share"), *_entries(top / "share")]
             else:
                 folders = [top / "bin"] if top.name in caches.FOLDERS else [top]
             for folder in folders:
                 name = folder.relative_to(self.written)
-                if name not in self._told and name != Path(".local/state") and _has_a_file_since(folder, began):
+                if name not in self._told and str(name) not in caches.FOLDERS and _has_a_file_since(folder, began):
                     found.append(name)
         self._told.update(found)
         return sorted(found)
