@@ -285,7 +285,10 @@ async def test_pleats_own_git_runs_no_program_that_a_nested_repository_names(pro
         "protocol.file.allow": "always",
     }
     configure = "; ".join(f"git config {name} {value}" for name, value in settings.items())
-    project.put("make.sh", f"git init -q inner; cd inner; {configure}; echo {'1' * 40} > .git/refs/heads/lost")
+    project.put(
+        "make.sh",
+        f"git -c init.defaultRefFormat=files init -q inner; cd inner; {configure}; echo {'1' * 40} > .git/refs/heads/lost",
+    )
     await project.set(permissions={"sandbox": "auto"}).run(bash("sh make.sh"), bash("touch a"), ask=nobody_there)
     assert (project.root / "inner/.git/refs/heads/lost").exists() and not (home / "escaped").exists()
 
@@ -314,8 +317,11 @@ async def test_a_commit_that_format_2_recorded_is_offered_unticked(project, repo
         await project.turn(session)
         snapshots = session._runtime.snapshots
 
+        names = set()
+
         def take():  # That format kept no refs.
-            return snapshots.take(str(path.relative_to(repository)) for path in repository.rglob("*"))
+            names.update(str(path.relative_to(repository)) for path in repository.rglob("*"))
+            return snapshots.take(names)
 
         await until(lambda: not session._agent.changes.background._thread.is_alive())
         before = take()

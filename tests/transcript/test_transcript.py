@@ -7,7 +7,7 @@ import typing
 
 import pytest
 
-from helpers import KEY, ROOT, of_type, slash, until
+from helpers import KEY, ROOT, of_type, running, slash, until
 from pleat.errors import TranscriptError, UsageError
 from pleat.journal import Journal
 from pleat.replay import printing
@@ -67,12 +67,12 @@ async def test_a_damaged_transcript_is_reported_and_goes_on_with_all_that_is_rea
 
 @pytest.mark.slow
 async def test_kill_9_keeps_finished_steps_and_leaves_no_process(project, server):
-    server.steps = [call("bash", command="echo first"), call("bash", command="echo $$ > pid; sleep 60")]
+    nap = f"sleep 60.{os.getpid()}"
+    server.steps = [call("bash", command="echo first"), call("bash", command=f"touch began; {nap}")]
     with subprocess.Popen(project.command("--yes", "-p", "Go."), stdin=subprocess.DEVNULL) as process:
-        await until(lambda: (project.root / "pid").exists() and (project.root / "pid").read_text())
+        await until((project.root / "began").exists)
         process.kill()
-    state = ["ps", "-o", "stat=", "-p", (project.root / "pid").read_text().strip()]
-    await until(lambda: subprocess.run(state, capture_output=True).stdout[:1] in (b"", b"Z"))
+    await until(lambda: not running(nap))
     assert project.cli("--continue", "-p", "Go on.").returncode == 0
     assert server.last.results[0] == "first" and "interrupted" in server.last.results[1]
 
