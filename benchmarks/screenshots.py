@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from harness import Project, Server, Step, call, git, screens
+from harness import Project, Server, Step, call, git, screens, verdict
 from textual.app import App
 
 from pleat.frontends.tui.player import PlayerApp
@@ -45,9 +45,14 @@ def test_total():
 def test_refund():
     assert refund([10]) == -10
 """
-FINDINGS = """\
-UNASKED cart.py:13: the sed also put tax on refund()
-MISSING: the receipt does not show the tax"""
+FINDINGS = (
+    {
+        "kind": "bug",
+        "text": "cart.py:13 also puts tax on refund()",
+        "command": "! grep -A2 'def refund' cart.py | grep TAX",
+    },
+    {"kind": "missing", "text": "The receipt does not show the tax"},
+)
 
 
 def picture(app: App[Any]) -> str:
@@ -102,7 +107,7 @@ async def take_review(project: Project) -> None:
         call("bash", command="python -m pytest -q"),
         Step("Tax is in, and the tests pass."),
     ]
-    project.server.routes["Review this change."] = [Step(FINDINGS)]
+    project.server.critic = [verdict(*FINDINGS)]
     async with screens.chat(project, size=(100, 26), yes=True) as (app, pilot):
         for line in ("Add 20% tax to the total, and show it on the receipt.", "/review"):
             await screens.enter(pilot, line)

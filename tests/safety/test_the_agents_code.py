@@ -11,9 +11,8 @@ from pleat.mcp import servers
 from pleat_tools.sandbox.sandbox import best_back_end
 from server import call
 
-pytestmark = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")]
 GIT_VERSION = tuple(map(int, subprocess.getoutput("git version").split()[2].split(".")[:2]))
-PROGRAMS = ["git", "bwrap", "nsenter", "env", "rg", "bash"]
 SERVER = """
 import json, sys
 for request in map(json.loads, sys.stdin):
@@ -80,7 +79,7 @@ async def test_a_filter_as_the_worktrees_index_is_written(project, mark):
     assert not mark.exists()
 
 
-@pytest.mark.parametrize("program", ["git-lfs", *(pytest.param(name, marks=pytest.mark.slow) for name in PROGRAMS)])
+@pytest.mark.parametrize("program", ["git", "git-lfs", "bwrap", "nsenter", "env", "rg", "bash"])
 async def test_a_program_in_an_active_virtual_environment(project, mark, monkeypatch, program):
     project.put(".git/info/attributes", "a.txt filter=lfs\n")
     git(project.root, "config", "filter.lfs.clean", "git-lfs clean -- %f")

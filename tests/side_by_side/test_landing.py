@@ -13,7 +13,7 @@ from pleat_tools.sandbox.back_ends.landlock import Landlock
 from pleat_tools.sandbox.sandbox import best_back_end
 from server import call, verdict
 
-pytestmark = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")]
 
 
 def bash(command):

@@ -10,7 +10,7 @@ from pleat.config import paths
 from pleat_tools.sandbox.sandbox import best_back_end
 from server import call
 
-pytestmark = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")]
 COMMIT = "git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m More"
 
 

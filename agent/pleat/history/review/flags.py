@@ -118,7 +118,9 @@ def _of_failure(run: CheckRun, is_last: bool) -> Flag:
         "same": "A check fails, and also fails on the starting tree, in the same way",
         "differs": "A check fails, and also fails on the starting tree, but with other output",
     }[run.at_start]
-    difference = f"From its output on the starting tree (-) to its output now (+):\n{run.difference}\n\n"
+    difference = (
+        f"From its output on the starting tree (-) to its output now (+):\n{run.difference}\n\nIts output now:\n"
+    )
     return Flag("check_failed", f"{what}: {run.line}", (difference if run.difference else "") + _end_of(run.output))
 
 
