@@ -55,11 +55,14 @@ def install_editable(project, folder):
 @pytest.mark.parametrize(("code", "is_met"), [("undefined", False), ("2", True)])
 async def test_an_editable_install_leads_to_the_worktrees_code(repository, server, folder, code, is_met):
     check = install_editable(repository, folder)
-    edit = f"sed -i s/1/{code}/ {folder}/src/shop/__init__.py; rm {folder}/src/gone.py"
+    repository.put(".git/info/exclude", "private.py\n")
+    private = repository.put(f"{folder}/src/shop/private.py", "")
+    edit = f"sed -i s/1/{code}/ {folder}/src/shop/__init__.py; rm {folder}/src/gone.py; cat {private}"
     done = await work(repository, bash(f"{edit}; {check}; cat {repository.root}/{folder}/src/gone.py"), until=check)
     assert json.loads(done.stdout)["goal"]["met"] == is_met
     assert ("NameError" in server.requests[1].results[0]) != is_met
     assert "gone.py: No such file" in server.requests[1].results[0]
+    assert "private.py: No such file" in server.requests[1].results[0]
     assert not git(repository.root, "status", "--short")
 
 

@@ -1,5 +1,6 @@
 """A worktree works like its checkout, and goes only when nothing in it would be lost."""
 
+import json
 import re
 from pathlib import Path
 
@@ -137,3 +138,10 @@ async def test_a_hook_finds_the_real_folder_of_hooks(repository):
     repository.put(".git/hooks/pre-commit.d/reject", "")
     await work(repository, "touch new")
     assert "a commit hook rejects" in (await repository.invoke("--worktree", "job", "-c", "-p", "/merge now")).stderr
+
+
+async def test_an_edit_in_a_submodule_is_reviewed_as_the_agents(with_a_submodule):
+    await with_a_submodule.run(call("edit_file", path="lib/lib.txt", old_text="shared", new_text="changed"))
+    (hunk,) = json.loads((await with_a_submodule.invoke("review", "--json", "--scope", "HEAD")).stdout)["hunks"]
+    assert "-shared" in hunk["diff"]
+    assert not hunk["outside"]

@@ -37,7 +37,7 @@ class StandIns:
         return StandIn(checkout, worktree, [".git", *kept[:MOST_KEPT]])
 
     def _list_untracked(self, checkout: Path) -> list[tuple[str, Kind | None]]:
-        """Return the installs, and then what else git ignores, the nearest first. Caches are left out."""
+        """Return the installs, and then what else the project ignores, the nearest first. Caches are left out."""
         listed_at, found = self._known.get(checkout, (0.0, []))
         if time.time() - listed_at < FRESH_SECONDS and checkout.stat().st_mtime < listed_at:
             return found
@@ -50,7 +50,17 @@ class StandIns:
             installs = sorted(name for name in names if kinds[name] == "install")
             # Git also lists a folder that holds nothing but ignored ones, such as `backend` for `backend/.venv`.
             parents = {str(parent) for name in names for parent in Path(name).parents}
-            others = (name for name in ignored - parents if not kinds[name])
+            # What only the user's own rules ignore is their private code, which no build of a fresh clone would make.
+            by_project = (
+                "ls-files",
+                "-z",
+                "--others",
+                "--ignored",
+                "--exclude-per-directory=.gitignore",
+                "--directory",
+            )
+            built = ignored & {name.rstrip("/") for name in Git(checkout).names(*by_project)}
+            others = (name for name in built - parents if not kinds[name])
             nearest = sorted(others, key=lambda name: (name.count("/"), name))
             found = [(name, kinds[name]) for name in (*installs, *nearest)]
         self._known[checkout] = (listed_at, found)

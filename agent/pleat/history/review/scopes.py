@@ -61,7 +61,7 @@ def read_files_at(commit: str, root: Path, more: list[str]) -> dict[str, tuple[i
     )
     untracked = git.names("ls-files", "-z", "--others", "--exclude-standard")
     names = {*differing, *untracked, *more}
-    entries = (row.split(b"\t", 1) for row in git("ls-tree", "-rz", commit).split(b"\0")[:-1])
+    entries = [row.split(b"\t", 1) for row in git("ls-tree", "-rz", commit).split(b"\0")[:-1]]
     blobs = {name: about.split() for about, path in entries if (name := os.fsdecode(path)) in names}
     blobs = {name: about for name, about in blobs.items() if about[1] == b"blob"}
     output, at = git("cat-file", "--batch", given=b"".join(about[2] + b"\n" for about in blobs.values())), 0
@@ -71,4 +71,10 @@ def read_files_at(commit: str, root: Path, more: list[str]) -> dict[str, tuple[i
         at = start + int(output[at:start].split()[-1]) + 1
         mode = int(about[0], 8)
         found[name] = (mode | 0o777 if stat.S_ISLNK(mode) else mode, output[start : at - 1])
+    submodules = {f"{os.fsdecode(path)}/": about.split()[2] for about, path in entries if about.startswith(b"160000")}
+    for folder, its_commit in submodules.items():
+        if inside := [name.removeprefix(folder) for name in more if name.startswith(folder)]:
+            with contextlib.suppress(GitError, OSError):  # It may be gone, or lack that commit.
+                old = read_files_at(its_commit.decode(), root / folder, inside)
+                found |= {folder + name: old[name] for name in inside}
     return found
