@@ -83,6 +83,7 @@ async def test_an_editor_drives_a_session_and_loads_it_again(project, server, tm
 
 @pytest.mark.live
 @pytest.mark.skipif(not shutil.which("acpx"), reason="needs acpx")
+@pytest.mark.usefixtures("no_sandbox")
 def test_acpx_drives_a_turn_with_an_edit_and_a_question(project, server):
     server.steps = [
         call("write_file", path="a.py", content="x = 1\n"),
