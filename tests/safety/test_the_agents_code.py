@@ -70,6 +70,14 @@ async def test_a_filter_that_a_merge_brings_into_the_checkout(project, mark):
     assert not mark.exists()
 
 
+async def test_a_filter_that_was_committed_before_a_worktree_is_made(project, mark):
+    project.put(".git/info/attributes", "a.txt filter=mine\n")
+    git(project.root, "config", "filter.mine.smudge", "sh 0.sh")
+    await project.run(write_script("0.sh", mark), call("bash", command="git add -A; git commit -qm More"))
+    assert "without the filter mine" in (await project.invoke("--worktree", "job", "-p", "Go.")).stderr
+    assert not mark.exists()
+
+
 async def test_a_filter_as_the_worktrees_index_is_written(project, mark):
     project.put(".git/info/attributes", "*.txt filter=mine\n")
     git(project.root, "config", "filter.mine.clean", "test -e 0.sh && ./0.sh || cat")

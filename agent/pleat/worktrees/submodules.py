@@ -65,8 +65,6 @@ def _clone(top: Path, checkout: Path, path: str, variables: dict[str, str]) -> N
         "GIT_CONFIG_KEY_1": f"{section}.active",
         "GIT_CONFIG_VALUE_1": "true",
     }
-    Git(top, settings | variables)(
-        "submodule", "--quiet", "update", "--checkout", "--force", "--", path, filtered=True, clones=True
-    )
+    Git(top, settings | variables)("submodule", "--quiet", "update", "--checkout", "--force", "--", path, clones=True)
     with contextlib.suppress(GitError):  # The checkout's may have no remote.
         Git(top / path)("config", "remote.origin.url", Git(checkout / path).text("config", "remote.origin.url"))

@@ -23,6 +23,7 @@ from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import describe_without_content
 from pleat.history.timeline import FileHistory, Files, Timeline
+from pleat.safety import hook_files
 from pleat.transcript import storage
 from pleat.worktrees import submodules
 from pleat_tools.sandbox import overlays
@@ -217,10 +218,11 @@ def _make(checkout: Path, top: Path, earlier_base: str | None) -> tuple[str, lis
     else:
         base = _branch_at(checkout)
         add = ("worktree", "add", "--quiet", "--no-track", "-B", branch, str(top), "HEAD")
-        try:
-            run(*add, filtered=True)
-            is_filtered = True
-        except GitError:  # A filter may be a program of the project's own, which Pleat does not run.
+        if not _has_a_filter_of_its_own(checkout):
+            with contextlib.suppress(GitError):  # A filter may be in a virtual environment, where Pleat does not look.
+                run(*add, filtered=True)
+                is_filtered = True
+        if not is_filtered:
             run(*add)
     missing = []
     if not is_filtered and (filters := git.list_filters(run.read_settings())):
@@ -231,6 +233,13 @@ def _make(checkout: Path, top: Path, earlier_base: str | None) -> tuple[str, lis
     if run("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=dirty"):
         missing.append("The checkout's uncommitted changes are not in it.")
     return base, missing
+
+
+def _has_a_filter_of_its_own(checkout: Path) -> bool:
+    """Return whether git would run one of the project's files, which the agent may have written, to check it out."""
+    settings = Git(checkout).read_settings()
+    commands = (value for key, value in settings.items() if re.fullmatch(r"filter\..*\.(smudge|process)", key))
+    return any(hook_files.files_run_by(command, checkout) for command in commands)
 
 
 def _copy_hooks(checkout: Path, top: Path) -> None:
