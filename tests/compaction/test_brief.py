@@ -112,10 +112,10 @@ async def test_summaries_build_on_the_last_and_do_not_grow(project, server):
 
 
 @pytest.mark.slow
-async def test_500_steps_in_16k_with_a_useless_summariser(project, server):
+async def test_700_steps_in_16k_with_a_useless_summariser(project, server):
     server.summary = lambda: Step("Things went on. " * 400)
     project.window(16_000).put("a.py", code("a", 1500))
-    reading = [call("read_file", path="a.py", offset=n % 20 + 1, limit=100 + n) for n in range(250)]
+    reading = [call("read_file", path="a.py", offset=n % 20 + 1, limit=100 + n) for n in range(350)]
     async with project.session() as session:
         await project.turn(session, call("write_file", path="early.py", content="x"), *reading, say=TASK)
         await project.turn(session, call("write_file", path="late.py", content="x"), *reading, say=RULE)
