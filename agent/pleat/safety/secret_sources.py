@@ -9,7 +9,6 @@ import re
 import stat
 import subprocess
 import threading
-import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -28,8 +27,6 @@ LARGEST_SETTINGS = 32 << 10  # A larger ignored file is data or a log, and is re
 MOST_FILES = 300  # of each search, and of each call
 SEARCH_SECONDS = 2
 MOST_GREPPED = 100  # values that git is asked about at once
-QUICK_SECONDS = 0.2  # A search for tokens that takes longer is repeated
-REST_FACTOR = 20  # only after this many times as long.
 
 _MENTIONS_ENV = re.compile(r"(?<!\w)\.env")
 _WORD = re.compile(r"""[^\s'"`;|&()<>=,:@\\]+""")
@@ -48,7 +45,6 @@ class SecretSources(Sources):
         self._has_searched = False
         self._watched: dict[Path, int] = {}  # each private file, with its time of change when it was last read
         self._named: dict[Path, int] = {}
-        self._next_search = 0.0  # for files of tokens, by `time.monotonic`
         # Only since this process began: a key that an earlier one knew may have been renamed or copied.
         self.written: set[str] = set()
 
@@ -70,7 +66,7 @@ class SecretSources(Sources):
             words = list(dict.fromkeys([*_WORD.findall(text), *text.split("\n"), *changed]))
             if any(map(_MENTIONS_ENV.search, (*words, output))):
                 self._search()
-            if time.monotonic() > self._next_search and _shows_a_token(output):
+            if _shows_a_token(output):
                 self._search_for_tokens(secrets)
             places = dict.fromkeys((folder, self._workspace.root))
             paths = (place / os.path.expanduser(word) for word in words[:MOST_FILES] for place in places)  # noqa: PTH111
@@ -107,11 +103,8 @@ class SecretSources(Sources):
         return set()
 
     def _search_for_tokens(self, secrets: Secrets) -> None:
-        began = time.monotonic()
         for top in filter(None, [self._top, find_checkout(self._top)]):  # A command can copy the checkout's keys.
             self._learn_tokens(secrets, token_files.list_untracked(top))
-        seconds = time.monotonic() - began
-        self._next_search = began + seconds * REST_FACTOR if seconds > QUICK_SECONDS else 0
 
     def _learn_tokens(self, secrets: Secrets, paths: Iterable[Path]) -> None:
         space = self._workspace
