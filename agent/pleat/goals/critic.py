@@ -26,6 +26,7 @@ from pleat_tools.support import files
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import Output, ToolError, Value
 from pleat_tools.tool import Env, Tool
+from pleat_tools.write_file import WriteFile
 
 MOST_FINDINGS = 12
 MOST_SCRIPTS = 5
@@ -90,15 +91,8 @@ class Seat:
         self.tools = [WriteInCopy, Verdict]
 
 
-class WriteInCopy(Tool):
+class WriteInCopy(WriteFile):
     """Write a file in your copy, such as a script that shows a bug."""
-
-    tool_name = "write_file"
-    about = "path"
-    checks_access = True
-
-    path: str
-    content: str
 
     async def run(self, env: Env) -> Output:
         command = _write_command(str(env.shell.root / env.workspace.name(env.workspace.root / self.path)), self.content)
