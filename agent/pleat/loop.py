@@ -75,7 +75,7 @@ async def compact_if_due(compactor: Compactor) -> None:
     if move == "summarise":
         await auto.compact(compactor)  # Layer 2: a summary replaces the conversation.
     elif move == "prepare":
-        auto.prepare(compactor)  # Its summary is written in the background, so that no step waits for it.
+        auto.prepare_summary(compactor)  # Its summary is written in the background, so that no step waits for it.
     await overflow.make_fit(compactor)
     repeats.abridge(compactor)
 

@@ -91,6 +91,7 @@ class Session:
         self._ask = ask
         self._tools = tuple(tools)
         self.way_back: WayBack | None = None  # A chat that has a keeper sets this.
+        self.is_attached: Callable[[], bool] = lambda: False  # A chat says by this whether a terminal shows it.
         self._inbox = Inbox(self._publish_status)
         self._open_questions = 0
         self._publisher: StatusPublisher | None = None  # while it is open
@@ -223,11 +224,6 @@ class Session:
         return self.journal.usage
 
     @property
-    def acts_at(self) -> int:
-        """About the size at which the context will next be compacted."""
-        return self._agent.compactor.policy.acts_at()
-
-    @property
     def path(self) -> Path:
         """The transcript's file."""
         return self.journal.path
@@ -316,7 +312,9 @@ class Session:
             folder = runtime.settings.context_compact.transcript_dir
             journal = Journal.create(folder, runtime.workspace.root, secrets=runtime.secrets)
         journal.listeners.append(self._tell)
-        return Agent(journal, runtime, model, self._inbox, subagents.run)
+        agent = Agent(journal, runtime, model, self._inbox, subagents.run)
+        agent.cache_keeper.is_attached = lambda: self.is_attached()
+        return agent
 
     async def _open(self) -> None:
         if others := listed([id for id in sessions.open_in_workspace(self.settings) if id != self.id]):

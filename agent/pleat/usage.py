@@ -97,12 +97,18 @@ class UsageTotals:
     def amount(self, value: float) -> str:
         return f"{'-' if value < 0 else ''}${abs(value):,.2f}" if self.priced else f"{tokens.short(value)} tokens"
 
-    def line(self) -> str:
-        """The session's totals, in a few words."""
-        if not self.input:
-            return ""
-        parts = [f"{tokens.short(self.input)} in", f"{tokens.short(self.output)} out"]
-        parts += [f"${self.cost:,.2f}"] if self.cost is not None else []
+    def describe_cost(self) -> str:
+        """Return the cost and the saving, such as "$1.20 · saved $0.45". A part that is not known is left out."""
+        parts = [] if self.cost is None else [f"${self.cost:,.2f}"]
         if abs(self.saved) >= (0.005 if self.priced else 1):
             parts.append(f"saved {self.amount(self.saved).removesuffix(' tokens')}")
+        return " · ".join(parts)
+
+    def describe(self) -> str:
+        """Return the session's tokens, cost and saving in a line."""
+        if not self.input:
+            return ""
+        parts = filter(
+            None, [f"{tokens.short(self.input)} in", f"{tokens.short(self.output)} out", self.describe_cost()]
+        )
         return " · ".join(parts)

@@ -99,7 +99,7 @@ async def test_the_loss_check_adds_what_the_summary_missed_and_counts_truly(proj
 
 
 def test_a_fact_is_not_kept_by_a_longer_one_that_holds_it():
-    assert identifiers.missing(["v1.2.3", "a.py", "b.py"], "v1.2.30, data.py and 改b.py了") == ["v1.2.3", "a.py"]
+    assert identifiers.find_missing(["v1.2.3", "a.py", "b.py"], "v1.2.30, data.py and 改b.py了") == ["v1.2.3", "a.py"]
 
 
 async def test_summaries_build_on_the_last_and_do_not_grow(project, server):

@@ -10,8 +10,9 @@ import pytest
 
 from helpers import of_type, slash, until
 from pleat.providers import traits
+from pleat.providers.known import PROVIDERS
 from pleat.replay import printing
-from pleat.steps import model_caller
+from pleat.steps import cache_keeper, model_caller
 from pleat.transcript.answers import Answer
 from server import Step, call
 
@@ -175,3 +176,31 @@ async def test_an_idle_session_writes_one_summary_before_the_lapse_and_says_what
         await short_lived.turn(session, say="I am back.")
     assert len(server.summaries) == 1 and server.last.roles == ["user", "assistant", "user"]
     assert "SUMMARY-0" in server.last.text and "Question 0?" in server.last.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("attached", "minutes", "cached_price", "provider", "warmings"),
+    [
+        (True, 2.2 / 60, 0.05, "openai-compatible", 2),
+        (False, 10, 0.05, "openai-compatible", 0),
+        (True, 0, 0.05, "openai-compatible", 0),
+        (True, 10, 0.25, "openai-compatible", 0),
+        (True, 10, 0.05, "a plan", 0),
+    ],
+)
+async def test_the_cache_is_kept_warm_while_the_user_reads(
+    project, server, monkeypatch, attached, minutes, cached_price, provider, warmings
+):
+    profile = traits.traits_of("openai-compatible", "scripted")
+    changed = profile.model_copy(update={"cache_seconds": 1, "cached_price": cached_price})
+    monkeypatch.setattr(model_caller, "_traits_of", lambda *_: changed)
+    monkeypatch.setattr(cache_keeper, "LAST_MOMENT", 0.8)
+    generic = PROVIDERS["openai-compatible"]
+    monkeypatch.setitem(PROVIDERS, "openai-compatible", replace(generic, is_subscription=provider == "a plan"))
+    async with project.set(context_compact={"keep_warm_minutes": minutes}).session() as session:
+        session.is_attached = lambda: attached
+        await project.turn(session, *project.reads(1))
+        await asyncio.sleep(3.5 if warmings else 1.5)
+        assert len(server.served) == 2 + warmings
+        assert bool(re.search(r"warming +[1-9]", (await slash(session, "/cost")).text)) == bool(warmings)

@@ -27,7 +27,9 @@ def context_of(
 ):
     settings, journal = ContextCompact(**options), Journal()
     journal.clock = lambda: 0
-    journal.record(Setup(model="m", system_tokens=1000, prices=prices, **budget.sizes(window, 4096, settings, free)))
+    journal.record(
+        Setup(model="m", system_tokens=1000, prices=prices, **budget.derive_sizes(window, 4096, settings, free))
+    )
     journal.record(User(text="Go.", tokens=5))
     for _ in range(answers):
         journal.record(Reply(text="An answer.", tokens=1000))
@@ -83,7 +85,7 @@ def test_the_policy(situation, now, move):
 )
 def test_thresholds_follow_the_window_unless_they_are_set(window, free, thresholds, expected):
     context, settings = context_of(0, 0, window, free, thresholds=thresholds)
-    assert budget.limits(context.setup, settings) == budget.Limits(*expected)
+    assert budget.find_limits(context.setup, settings) == budget.Limits(*expected)
 
 
 @pytest.mark.parametrize("window", [4096, 8000, 32_000, 128_000, 1_000_000])
@@ -113,14 +115,14 @@ def test_what_a_definition_looks_like(line, expected):
 
 def test_a_passage_is_a_whole_definition_with_its_decorators():
     text = "import os\n\n@cached\ndef one():\n    pass\n\ndef two():\n    pass"
-    assert passages.of(text) == ((0, 2, None), (2, 6, 3), (6, 8, 6))
+    assert passages.split(text) == ((0, 2, None), (2, 6, 3), (6, 8, 6))
 
 
 @pytest.mark.parametrize(
     "printed", ["    total = a + b", "12:    total = a + b", "src/a.py-12-  total = a + b", "   12\ttotal = a + b"]
 )
 def test_a_line_is_known_whichever_tool_printed_it(printed):
-    assert lines.bare(printed) == ("total = a + b",)
+    assert lines.strip_lines(printed) == ("total = a + b",)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
 """The model is told the truth, after a compaction and after a resume."""
 
 import asyncio
+import base64
+import re
 import time
 
 import pytest
 
-from helpers import git, slash
+from helpers import code, git, of_type, slash, until
 from pleat.transcript.answers import Answer
 from server import Step, call
 
@@ -117,3 +119,68 @@ async def test_a_review_is_not_called_a_proposal(project, server):
 async def test_the_summariser_is_told_of_the_compact_call_by_name(project, server):
     await project.run(*project.reads(3), call("compact"))
     assert "\ncompact → requested" in server.summaries[0].text
+
+
+@pytest.mark.parametrize("rewrite", [[call("compact")], []], ids=["summary", "fold"])
+async def test_a_failure_that_has_been_fixed_is_not_quoted_as_current(project, server, rewrite):
+    failure = "".join(f"    checked_value_{n} = compare(expected, got)\n" for n in range(30))
+    project.window(32_000).put("check.sh", f"printf %s {base64.b64encode(failure.encode()).decode()} | base64 -d")
+    failing = call("bash", command="sh check.sh; echo 1 failed")
+    mending = call("write_file", path="cart.py", content="TAX = 2\n")
+    await project.run(failing, mending, *project.reads(4 if rewrite else 13, 9000), *rewrite)
+    assert "<working_set" in server.last.text
+    assert "checked_value_3" not in server.last.text
+    assert "→ exit 0 · 1 failed" not in server.last.text
+
+
+async def test_the_brief_lists_a_job_for_as_long_as_it_runs(project, server):
+    async with project.session() as session:
+        await project.turn(session, call("bash", command="sleep 61 &"), *project.reads(2), call("compact"))
+        await project.turn(session, *project.reads(2), call("compact"))
+        assert "Jobs running in the background:\njob 1: sleep 61 &" in server.last.text
+        await slash(session, "/jobs stop 1")
+        await until(lambda: not session.running_jobs)
+        await project.turn(session, *project.reads(2), call("compact"))
+    assert "Jobs running" not in server.last.text
+
+
+async def test_the_briefs_opening_speaks_only_of_sections_that_it_has(project, server):
+    await project.run(*project.reads(2), call("compact"))
+    assert "<skill>" not in server.last.text
+    assert "<earlier_answer>" not in server.last.text
+
+
+async def test_every_call_in_a_request_is_one_that_the_model_really_made(project, server):
+    script = call("bash", command="python3 - <<'E'\n" + "print('a long script')\n" * 30 + "raise SystemExit(3)\nE")
+    steps = [call("write_file", path="a.py", content=code("a", 3000)), script, *project.reads(3)]
+    project.set(context_compact={"keep_recent_tool_results": 1})
+    async with project.session() as session:
+        await project.turn(session, *steps)
+        made = {each.arguments for reply in of_type(session, "reply") for each in reply.calls}
+        calls = [each for message in server.last.body["messages"] for each in message.get("tool_calls", ())]
+        assert len(calls) == 3
+        assert {each["function"]["arguments"] for each in calls} <= made
+        assert re.search(r"\[folded #\d+: you called write_file a.py\]", server.last.text)
+        assert re.search(r"<quoted>\n\[folded #\d+: bash, exit 3", server.last.text)
+
+        await session.edit_context("restore", of_type(session, "result")[1].id)
+        await project.turn(session)
+    assert "<quoted>\na long script\n" in server.last.text
+
+
+async def test_a_placeholder_has_whole_facts(project):
+    path = f"src/{'very_long_folder/' * 6}cart.py"
+    project.set(context_compact={"keep_recent_tool_results": 0}).put(path, code("cart", 2000))
+    outcome = "2 failed, 2438 passed, 14 skipped, 1 deselected, 1 xfailed, 3 warnings"
+    tests = call("bash", command=f"seq 99; echo '{outcome} in 8.1s'")
+    results = await project.run(call("read_file", path=path), tests, *project.reads(1))
+    assert path in results[0]
+    assert outcome in results[1]
+
+
+async def test_the_model_and_the_user_are_told_the_same_budget(project, server):
+    async with project.session() as session:
+        todo = call("todo", items=[{"id": 1, "text": "Read it all"}])
+        await project.turn(session, todo, *project.reads(16, 50))
+        shown = (await slash(session, "/context")).text
+    assert re.search(r"holds \S+ of (\S+) tokens", server.last.text)[1] == re.match(r"\S+ of (\S+) tokens", shown)[1]

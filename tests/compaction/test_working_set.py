@@ -87,7 +87,7 @@ async def test_a_file_that_is_needed_every_sixth_step_is_seldom_fetched_again(pr
     server.react = next_step
     async with project.session() as session:
         await session.send("Go.")
-    assert 1 <= len(fetched) <= 8, fetched  # of twenty times
+    assert 1 <= len(fetched) <= 4, fetched  # of twenty times
     # The file has about 1,400 tokens, and the working set may still have held a part of them.
     assert 700 * (len(fetched) - 1) <= session.usage.read_again <= 1800 * (len(fetched) - 1)
 
@@ -174,3 +174,23 @@ async def test_a_helper_in_the_scratch_folder_stays_in_view_while_it_is_run(proj
     use = call("bash", command="PYTHONPATH=$TMPDIR python3 -c 'from h import *'")
     await project.run(write, use, *project.reads(9), call("compact"))
     assert body in server.last.text.partition("<working_set")[2]
+
+
+async def test_a_later_fold_does_not_bring_back_the_code_of_other_work(project, server):
+    async with project.window(32_000).session() as session:
+        await project.turn(session, *project.reads(4, 4000, "old"))
+        await project.turn(session, *project.reads(1), *noise(project, 24), say="Now document billing/invoice.py.")
+    assert "value_m0_3 = " in server.last.text.partition("<working_set")[2]
+    assert "value_old" not in server.last.text
+
+
+async def test_a_request_about_other_code_keeps_what_it_names(project, server):
+    project.put("cart.py", CART)
+    async with project.session() as session:
+        await project.turn(session, call("read_file", path="cart.py"), *project.reads(12, 12_000))
+        await project.turn(session, say="Copy `price_7` to billing/invoice.py, docs/tax.md and web/total.js.")
+    assert of_type(session, "fold")[0].working_set.text.split("\n")[1:-1] == [
+        "=== cart.py:15-16",
+        "def price_7(item):",
+        "    return item.cost * 7",
+    ]

@@ -57,10 +57,10 @@ def step(journal, number, finished):
         Call(id=f"c{journal.next_id}-{n}", name="tool", arguments=arguments[(number + n) % 4])
         for n in range(number % 3 + 1)
     )
-    journal.record(truncate.reply(Reply(text="Next." * (number % 2), reasoning="Hm. " * number, calls=calls)))
+    journal.record(truncate.measure_reply(Reply(text="Next." * (number % 2), reasoning="Hm. " * number, calls=calls)))
     for call in calls if finished else calls[1:]:
         journal.record(
-            truncate.result(journal.next_id, call.id, Output(text=f"line {number} of output\n" * number * 9), 600)
+            truncate.fit_result(journal.next_id, call.id, Output(text=f"line {number} of output\n" * number * 9), 600)
         )
 
 
@@ -68,17 +68,19 @@ async def act(action, number, compactor):
     journal, context = compactor.journal, compactor.context
     some = list(context.items)[number % len(context.items)] if context.items else 0
     if action == "say":
-        journal.record(truncate.user(journal.next_id, User(text=f"Request {number}."), 500))
+        journal.record(truncate.fit_message(journal.next_id, User(text=f"Request {number}."), 500))
     elif action in ("step", "crash"):
         step(journal, number, action == "step")
     elif action in ("answer", "interrupt"):
         journal.record(
-            truncate.reply(Reply(text="So." * (number % 2), ending="done" if action == "answer" else "interrupted"))
+            truncate.measure_reply(
+                Reply(text="So." * (number % 2), ending="done" if action == "answer" else "interrupted")
+            )
         )
     elif action == "fold":
         await micro.fold(compactor)
     elif action == "compact":
-        await manual.for_the_user(compactor, "")
+        await manual.compact_now(compactor, "")
     elif action == "rewind":
         journal.record(Rewind(text="Back."), context.branch[1:][number % (len(context.branch) - 1)].id)
     with contextlib.suppress(UsageError):
@@ -97,7 +99,7 @@ async def act(action, number, compactor):
 async def play(actions, keep, folder):
     options = ContextCompact(keep_recent_tool_results=keep)
     journal = Journal.create(folder, folder)
-    journal.record(Setup(model="m", system="Be good.", **budget.sizes(6000, 500, options)))
+    journal.record(Setup(model="m", system="Be good.", **budget.derive_sizes(6000, 500, options)))
     for action, number in actions:
         if action == "resume":
             before = journal.context.request()

@@ -29,13 +29,13 @@ def day(requests=12):
 
     def step(tool, output, **arguments):
         call = Call(id=str(journal.next_id), name=tool, arguments=json.dumps(arguments))
-        journal.record(truncate.reply(Reply(text="Next I will look at this. " * 4, calls=(call,))))
-        journal.record(truncate.result(journal.next_id, call.id, output, 30_000))
+        journal.record(truncate.measure_reply(Reply(text="Next I will look at this. " * 4, calls=(call,))))
+        journal.record(truncate.fit_result(journal.next_id, call.id, output, 30_000))
 
     for request in range(requests):
         package = f"package{request // 2}"
         files = {f"{package}/m{m}.py": [f"{package}_rule_{m}_{n}" for n in range(10)] for m in range(12)}
-        journal.record(truncate.user(journal.next_id, User(text=f"Mend the rules in {package}/m0.py."), 1000))
+        journal.record(truncate.fit_message(journal.next_id, User(text=f"Mend the rules in {package}/m0.py."), 1000))
         read = chance.sample(sorted(files), 8)
         for path in read:
             text = "".join(map(function, files[path]))
@@ -52,7 +52,7 @@ def day(requests=12):
             step("edit_file", output, path=path, old_text=old, new_text=new)
             log = "".join(f"case {chance.randrange(10**6)} passed in good time\n" for _ in range(120))
             step("bash", Output(text=log, command="make test"), command="make test")
-        journal.record(truncate.reply(Reply(text="The rules are mended. " * 40)))
+        journal.record(truncate.measure_reply(Reply(text="The rules are mended. " * 40)))
     return journal.context.branch
 
 

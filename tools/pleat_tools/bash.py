@@ -58,6 +58,7 @@ class Bash(Tool):
         ending = "stopped" if job.status is None else f"exit {job.status}"
         if job.status != 0 and not notes[0]:
             notes.append("killed" if job.status is None else ending)
+        number = 0
         if not job.ended.is_set():
             job.has_overrun = overruns
             job.on_end.append(functools.partial(_note_unkept_writes, job))
@@ -92,6 +93,7 @@ class Bash(Tool):
             refused_hosts=tuple(refused_hosts),
             caveats=tuple(thrown_away.caveats),
             command=self.command,
+            job=number,
             shell_state=shell.state,
             edits=_scratch_files(self.command, env, cwd),
             file=_view(env, cwd / viewed) if viewed else None,

@@ -13,7 +13,7 @@ from pleat.views.meter import Meter
 @command("/compact [FOCUS]", "between steps")
 async def compact(agent: Agent, argument: str) -> CommandResult:
     """Summarise the context now."""
-    done = await manual.for_the_user(agent.compactor, argument)
+    done = await manual.compact_now(agent.compactor, argument)
     return CommandResult("" if done else "There is nothing new to compact.")
 
 
@@ -30,7 +30,7 @@ async def context(agent: Agent, argument: str) -> CommandResult:
     if not agent.context.setup.model:
         await agent.set_up()
     meter = Meter.of(agent.context)
-    heading = f"{tokens.short(meter.tokens)} of {tokens.short(meter.window)} tokens  {agent.journal.usage.line()}"
+    heading = f"{meter.describe()} tokens, in a window of {tokens.short(agent.context.setup.window)}"
     kinds = (f"{kind:10}{size:>8,}" for kind, size in meter.kinds.items())
     return CommandResult("\n".join([heading.strip(), *kinds]), action="inspect")
 

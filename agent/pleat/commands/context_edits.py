@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pleat.compaction import placeholders, truncate
 from pleat.compaction.brief import writer
 from pleat.compaction.compactor import Compactor
-from pleat.compaction.working_set.chooser import NOTHING
+from pleat.compaction.working_set.chooser import NO_WORKING_SET
 from pleat.context.quoting import tagged
 from pleat.errors import UsageError
 from pleat.recall import paging
@@ -61,8 +61,8 @@ def fold(compactor: Compactor, id: int) -> None:
     if id in context.pinned:
         raise UsageError(f"#{id} is pinned. Unpin it first.")
     if (item := context.items.get(id)) and item.kind == "working_set":
-        compactor.journal.record(Fold(working_set=NOTHING))
-    elif item and (replacement := placeholders.folded(item, context)):
+        compactor.journal.record(Fold(working_set=NO_WORKING_SET))
+    elif item and (replacement := placeholders.fold_item(item, context)):
         compactor.journal.record(Fold(replacements=(replacement,)))
     else:
         raise UsageError("That has no shorter form.")
@@ -89,7 +89,7 @@ def edit_summary(compactor: Compactor, text: str) -> None:
     context = compactor.context
     if not (old := context.brief):
         raise UsageError("There is no summary yet.")
-    new = writer.with_summary(old.brief, old.summary, text)
+    new = writer.replace_summary(old.brief, old.summary, text)
     size = truncate.size(new) + truncate.size(old.acknowledgement)
     _must_fit(compactor, context.estimate - old.tokens + size)
     kept = tuple(id for id in context.items if id != old.id)

@@ -86,7 +86,7 @@ async def cost(agent: Agent, argument: str) -> CommandResult:
         "output": f"{totals.output:,} tokens",
         "read again": f"{totals.read_again:,} of the {totals.read:,} tokens that tools returned",
         "summaries": totals.amount(totals.on_summaries),
-        "warming": totals.amount(totals.on_warming),
+        "warming": f"{totals.amount(totals.on_warming)} on keep-alive requests for the cache",
         "the critic": f"{totals.amount(totals.on_critic)}, {critics_share:.0%} of the bill",
         "saved": f"{totals.amount(totals.saved)} by compaction, net of summaries and look-ups",
     }

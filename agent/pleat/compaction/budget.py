@@ -21,7 +21,8 @@ class Limits:
     request: int  # the largest that is sent
 
 
-def limits(setup: Setup, settings: ContextCompact) -> Limits:
+def find_limits(setup: Setup, settings: ContextCompact) -> Limits:
+    """Return the sizes at which the layers act, from the window and the thresholds."""
     shares = settings.thresholds
     request = int(min(setup.window * shares.hard_stop, setup.window - setup.max_output))
 
@@ -34,14 +35,14 @@ def limits(setup: Setup, settings: ContextCompact) -> Limits:
     return Limits(min(size(shares.tool_result_clear, auto=0.55), summary), summary, request)
 
 
-def sizes(window: int, max_output: int, settings: ContextCompact, free: bool = False) -> dict[str, Any]:
-    """The parts of a setup that follow from the window."""
+def derive_sizes(window: int, max_output: int, settings: ContextCompact, free: bool = False) -> dict[str, Any]:
+    """Return the parts of a setup that follow from the window."""
     setup = Setup(model="", window=window, max_output=min(max_output, window // 4), free=free)
     return {
         "window": window,
         "max_output": setup.max_output,
         "free": free,
-        "ceiling": limits(setup, settings).summary,
+        "ceiling": find_limits(setup, settings).summary,
         "threshold": 0 if settings.threshold_tokens == "auto" else settings.threshold_tokens,
     }
 
@@ -67,7 +68,8 @@ class Budget:
 
     @classmethod
     def of(cls, context: Context, settings: ContextCompact, weights: Weights = FITTED) -> "Budget":
-        setup, sized = context.setup, limits(context.setup, settings)
+        """Return the allowances for a context's next request."""
+        setup, sized = context.setup, find_limits(context.setup, settings)
         room = max(int(sized.request / context.scale) - context.fixed, 200)
         brief = int(max(setup.window * 0.3 / context.scale - context.fixed, room * 0.3))
         after_fold = int((sized.fold / context.scale - context.fixed) * (1 - HEADROOM))

@@ -5,14 +5,15 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from pleat.compaction import summary
-from pleat.compaction.budget import Budget, limits
+from pleat.compaction.budget import Budget, find_limits
 from pleat.compaction.policy import Policy
 from pleat.compaction.weights import FITTED, Weights
-from pleat.compaction.working_set.chooser import Chooser
+from pleat.compaction.working_set import chooser
 from pleat.compaction.working_set.sources import Disk
 from pleat.config.schema import ContextCompact
-from pleat.context.context import Context
+from pleat.context.context import Context, Item
 from pleat.journal import Journal
+from pleat.transcript.events import WorkingSet
 
 Remember = Callable[[str, str], Awaitable[None]]  # It saves a note for later sessions, by its name and its text.
 
@@ -27,6 +28,7 @@ class Compactor:
     remember: Remember | None = None
     before: Callable[[str, str], Awaitable[str]] | None = None  # Given the trigger and the focus, it returns a focus.
     summary_model: Callable[[], str] = lambda: ""  # With no name, the model in use writes summaries.
+    list_jobs: Callable[[], list[str]] = list  # a line for each job that is running
     requested: tuple[str, str] | None = None  # The model has asked for a compaction, with a focus and code to keep.
     preparing: asyncio.Task[None] | None = None  # It writes a summary in the background.
     failed_after: int = -1  # the rewrite after which such a task last failed
@@ -43,12 +45,13 @@ class Compactor:
     def policy(self) -> Policy:
         return Policy(self.context, self.settings, self.weights)
 
-    def chooser(self, summary: str = "") -> Chooser:
-        return Chooser(self.context, self.disk, self.weights, summary)
+    def choose_working_set(self, budget: int, in_view: list[Item], summary: str = "") -> WorkingSet:
+        return chooser.choose(self.context, self.disk, self.weights, budget, in_view, summary)
 
     @property
     def limit(self) -> int:
-        return limits(self.context.setup, self.settings).request
+        """The tokens of the largest request that may be sent."""
+        return find_limits(self.context.setup, self.settings).request
 
     @property
     def room_for_pins(self) -> int:

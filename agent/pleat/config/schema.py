@@ -103,6 +103,7 @@ class ContextCompact(Section):
     summary_max_tokens: PositiveInt = 4000
     protected_patterns: tuple[str, ...] = BUILT_IN_PATTERNS
     flush_before_compact: bool = True
+    keep_warm_minutes: NonNegativeFloat = 10
     thresholds: Thresholds = Field(default_factory=Thresholds)
 
     @field_validator("protected_patterns")

@@ -4,10 +4,12 @@ Resume, replay, rewind and simulation all build it this way. It decides nothing:
 """
 
 import itertools
-from dataclasses import dataclass, replace
+import operator
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pleat.context.messages import Message, Request, well_formed
+from pleat.context.quoting import tagged
 from pleat.transcript.events import (
     Abridgement,
     Call,
@@ -23,6 +25,7 @@ from pleat.transcript.events import (
     Result,
     Setup,
     Spend,
+    Summary,
     Todo,
     Uncompact,
     Unpin,
@@ -47,11 +50,16 @@ class Item:
     tokens: int
     state: State = "whole"
     digest: str = ""  # of the dropped steps before it; its message begins with this, however it is folded or restored
+    id: int = field(init=False)  # its event's; negated for a working set, which may share its event with a brief
 
-    @property
-    def id(self) -> int:
-        """Its event's id. A brief and its working set share one event, so a working set's is negated to stay unique."""
-        return -self.event.id if self.kind == "working_set" else self.event.id
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "id", -self.event.id if self.kind == "working_set" else self.event.id)
+
+
+def count_unchanged(earlier: list[Item], later: list[Item]) -> int:
+    """Return how many items the two lists have in common at their start."""
+    differences = itertools.compress(itertools.count(), map(operator.is_not, earlier, later))
+    return next(differences, min(len(earlier), len(later)))
 
 
 class Context:
@@ -70,15 +78,18 @@ class Context:
         self.todo_list = TodoList()
         self.goal: Goal | None = None
         self.last_reply: Reply | None = None
-        self.last_restore = 0  # the last event by which the user brought something back
-        self.rewritten = 0  # the last event that changed what had already been sent
-        self.last_fold = 0  # The working set was last chosen at this event.
-        self.folded_through = 0  # the last item that a rewrite has folded
+        self.last_summary: Summary | None = None
+        # Each of these ids is 0 until there is such an event or item.
+        self.last_restore_event_id = 0  # The user brought something back.
+        self.last_rewrite_event_id = 0  # Something changed that had already been sent.
+        self.last_fold_event_id = 0  # A working set was chosen. It is never past the last rewrite.
+        self.last_todo_done_event_id = 0
+        self.last_folded_item_id = 0  # What a rewrite left up to this item stays as it is, and so stays cached.
+        self.last_checked_item_id = 0  # No item up to this one is left to fold.
         self.marks: tuple[int, ...] = ()  # the ends of what the last rewrite kept, and of what the next one will
         self.void_reasoning: set[int] = set()  # Something before these replies has changed since they were made.
         self.cache_used = 0.0  # when the last request with this context began
         self.ready_summary: ReadySummary | None = None
-        self.last_finished_todo = 0  # the last event that ticked an item off
         self.estimate = 0  # the conversation's size by our own count
         self.uncompacted_tokens = 0  # its size had nothing ever been folded
         self.scale = 1.0  # the server's tokens for one of ours
@@ -139,7 +150,7 @@ class Context:
                 if (event.provider, event.model) != (self.setup.provider, self.setup.model):
                     self.scale, self._anchor, self._reasoning_field = 1.0, (0, 0), ""
                 if any(getattr(event, part) != getattr(self.setup, part) for part in _SHAPES_THE_PROMPT):
-                    self.rewritten = event.id
+                    self.last_rewrite_event_id = event.id
                 self.setup = event
             case Fold():
                 self._fold(event)
@@ -148,12 +159,14 @@ class Context:
                 kept = {id: self.items[id] for id in event.kept if id in self.items}
                 pins = {id: self.original(pin) for id, pin in self.pins.items() if pin.target not in kept}
                 self.items = {event.id: self.original(event), **pins, **kept}
-                self.last_fold, self.ready_summary = event.id, None
+                self.last_fold_event_id, self.ready_summary = event.id, None
                 self._replace(event.replacements)
                 if event.working_set:
                     self._place(event, event.working_set)
             case Abridgement():
                 self._replace(event.replacements)
+            case Summary():
+                self.last_summary = event
             case ReadySummary():
                 self.ready_summary = event
             case Spend(warms=True):
@@ -161,7 +174,7 @@ class Context:
             case Uncompact() if self._before_compactions:
                 self.items = self.uncompacted()
                 self._before_compactions.pop()
-                self.last_restore, self.ready_summary = event.id, None
+                self.last_restore_event_id, self.ready_summary = event.id, None
             case Pin():
                 self.pins[event.id] = event
                 self.pinned_agents_md.add(event.agents_md)
@@ -175,41 +188,49 @@ class Context:
                 self.goal = event
             case Todo():
                 if event.todo_list.done_count > self.todo_list.done_count:
-                    self.last_finished_todo = event.id
+                    self.last_todo_done_event_id = event.id
                 self.todo_list = event.todo_list
+        if event.type in ("uncompact", "unpin") or self.last_restore_event_id == event.id:
+            self.last_checked_item_id = 0
         if event.type in _REWRITES:
-            self.rewritten = event.id
+            self.last_rewrite_event_id = event.id
             # The lines that an abridged result points to may have gone.
             self.items |= {id: self._restored(item) for id, item in self.items.items() if item.state == "abridged"}
-        if self.rewritten == event.id:
+        if self.last_rewrite_event_id == event.id:
             self._note_rewrite(earlier)
-        if self.rewritten == event.id or event.type in ("pin", "abridgement"):
-            self.estimate = sum(item.tokens for item in self.items.values())
+        if self.last_rewrite_event_id == event.id or event.type in ("pin", "abridgement"):
+            self.estimate = sum(map(operator.attrgetter("tokens"), self.items.values()))
 
     def _note_rewrite(self, earlier: list[Item]) -> None:
-        """Find how much of the start is as it was, and how much of it the next rewrite will leave."""
+        """Void the reasoning after the first change, and mark for the cache what the next rewrite will leave."""
         items = list(self.items.values())
-        pairs = zip(earlier if self.setup.traits.keeps_prefix else (), items, strict=False)
-        unchanged = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] is pair[1], pairs))
+        unchanged = count_unchanged(earlier, items) if self.setup.traits.keeps_prefix else 0
         self.void_reasoning |= {item.id for item in (*earlier[unchanged:], *items[unchanged:]) if item.kind == "reply"}
 
-        # A mark needs a message that ends there: anything but a reply would be joined to the one before it.
-        settled = itertools.takewhile(lambda pair: pair[0].kind != "working_set", itertools.pairwise(items))
-        ends = [
-            item.id
-            for item, following in settled
-            if (item.kind == "brief" and following.kind not in ("working_set", "pin"))
-            or (item.kind != "reply" and following.kind == "reply" and item.id <= self.folded_through)
-        ]
-        if ends and ends[-1] not in self.marks:
-            self.marks = (*self.marks[-1:], ends[-1])
+        working_sets = [n for n, item in enumerate(items) if item.kind == "working_set"]
+        for n in reversed(range(min([*working_sets, len(items) - 1]))):
+            if self._is_lasting_end(items[n], items[n + 1]):
+                if items[n].id not in self.marks:
+                    self.marks = (*self.marks[-1:], items[n].id)
+                return
+
+    def _is_lasting_end(self, item: Item, following: Item) -> bool:
+        """Return whether a message ends with `item`, and will be the same after the next rewrite."""
+        if item.kind == "brief":
+            return following.kind not in ("working_set", "pin")
+        # Anything but the assistant's message is joined to the one before it.
+        if item.kind == "reply" or following.message.role != "assistant":
+            return False
+        last_settled = following if self.setup.traits.folds_to_notes else item
+        return last_settled.id <= self.last_folded_item_id
 
     def _fold(self, event: Fold) -> None:
         self._replace(event.replacements)
+        self.last_checked_item_id = max(self.last_checked_item_id, event.checked_through)
         for id in event.dropped:
             self.items.pop(id, None)
         for id in event.restored:
-            self.last_restore = event.id
+            self.last_restore_event_id = event.id
             if id in self.items:
                 self.items[id] = self._restored(self.items[id])
         if event.working_set:
@@ -218,17 +239,18 @@ class Context:
     def _replace(self, replacements: tuple[Replacement, ...]) -> None:
         folded = [new.id for new in replacements if new.state == "folded"]
         if len(folded) > 1:  # One alone was folded by hand, and says nothing of those before it.
-            self.folded_through = max(self.folded_through, *folded)
+            self.last_folded_item_id = max(self.last_folded_item_id, *folded)
         for new in replacements:
             if old := self.items.get(new.id):
                 digest = new.digest or old.digest
                 message = replace(
                     old.message,
+                    role="note" if new.is_note else old.message.role,
                     text=digest + new.text,
                     calls=new.calls,
                     reasoning="",
-                    native=self._signatures(old.message),
-                    images=(),
+                    native={} if new.is_note else self._signatures(old.message),
+                    images=old.message.images if old.kind == "user" and new.state == "folded" else (),
                 )
                 self.items[new.id] = Item(old.event, old.kind, message, new.tokens, new.state, digest)
 
@@ -245,7 +267,7 @@ class Context:
     def _place(self, event: Event, working_set: WorkingSet) -> None:
         items = [(id, item) for id, item in self.items.items() if item.kind != "working_set" or id in working_set.keeps]
         at = next((n for n, (id, _) in enumerate(items) if id == working_set.after), 0)
-        self.last_fold = event.id
+        self.last_fold_event_id = event.id
         if working_set.text:
             new = Item(event, "working_set", Message("note", working_set.text), working_set.tokens)
             items.insert(at + 1, (new.id, new))
@@ -278,6 +300,7 @@ class Context:
         """The next request; or, for a summary, the part before one item with a question added."""
         messages: list[Message] = []
         acknowledgement = ""
+        step_is_a_note = False
         marks = self.marks if self.setup.traits.keeps_prefix else ()
         for id, item in self.items.items():
             if id == before:
@@ -286,7 +309,10 @@ class Context:
             if acknowledgement and item.kind not in ("working_set", "pin"):
                 messages.append(Message("assistant", acknowledgement))
                 acknowledgement = ""
-            messages.append(self._as_sent(item, marks))
+            if item.kind == "reply":
+                step_is_a_note = item.message.role == "note"
+            message = self._as_sent(item, marks)
+            messages.append(_as_note(message, item) if item.kind == "result" and step_is_a_note else message)
             if item.kind == "brief" and isinstance(item.event, Compaction):
                 acknowledgement = item.event.acknowledgement
         if then:
@@ -314,7 +340,7 @@ class Context:
     @property
     def was_rewritten(self) -> bool:
         """Whether anything that the model was shown is out of view."""
-        return self.last_fold > 0 or self.uncompacted_tokens != self.estimate
+        return self.last_fold_event_id > 0 or self.uncompacted_tokens != self.estimate
 
     @property
     def pinned(self) -> set[int]:
@@ -323,9 +349,9 @@ class Context:
     @property
     def just_restored(self) -> bool:
         """Whether the user has brought something back that the model has not finished a turn with."""
-        for event in reversed(self.branch if self.last_restore else ()):
-            if event.id <= self.last_restore or (isinstance(event, Reply) and not event.calls):
-                return event.id <= self.last_restore
+        for event in reversed(self.branch if self.last_restore_event_id else ()):
+            if event.id <= self.last_restore_event_id or (isinstance(event, Reply) and not event.calls):
+                return event.id <= self.last_restore_event_id
         return False
 
     def uncompacted(self) -> dict[int, Item]:
@@ -368,3 +394,9 @@ class Context:
         if not reply.usage.estimated and ours / 4 < theirs < ours * 4:  # past that, it counts something else
             self.scale = theirs / ours if self._anchor == (0, 0) else (self.scale + theirs / ours) / 2
             self._anchor = (ours, theirs)
+
+
+def _as_note(result: Message, item: Item) -> Message:
+    """Return a result whose call has become a note. It may join a message of the user's, so output is quoted."""
+    is_placeholder = item.state == "folded" and result.ok and not item.digest
+    return replace(result, role="note", text=result.text if is_placeholder else tagged("quoted", result.text))

@@ -2,37 +2,41 @@
 
 from pleat.context import lines, tokens
 from pleat.context.context import Context
-from pleat.transcript.events import Result
+from pleat.transcript.events import Event, Result
 
-HORIZON = 1500  # events that are looked back over
+HORIZON = 1500  # events that are looked back over, at the least
 SHORTEST_LINE = 20  # characters; a shorter line may be the same by chance
 
 
-class LinesOutOfView:
+class RereadCounter:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._lines: set[str] = set()
-        self._as_of = 0
+        self._shown: set[str] = set()  # the lines of recent results
+        self._noted: list[Event] = []  # the events that those came from, which end the branch
+        self._noted_through = 0  # the length of the branch when they were last brought up to date
 
-    def read_again(self, text: str) -> int:
-        """The tokens of a new result's lines that had left the context. From now on they count as in view."""
+    def count_tokens(self, text: str) -> int:
+        """Return the tokens of those lines of a new result that were shown before and have left the context."""
         context = self._context
         if not context.was_rewritten:
             return 0
-        if self._as_of != context.rewritten:
-            self._as_of = context.rewritten
-            self._lines = self._out_of_view()
-        again = [line for line in lines.bare(text) if len(line) >= SHORTEST_LINE and line in self._lines]
-        self._lines.difference_update(again)
-        return tokens.rough("\n".join(again))
+        self._note_new_results()
+        known = [line for line in lines.strip_lines(text) if len(line) >= SHORTEST_LINE and line in self._shown]
+        out_of_view = set(known)
+        for item in reversed(context.items.values()):
+            if not out_of_view:
+                break
+            if item.state != "folded" and (item.kind != "reply" or item.id > context.last_checked_item_id):
+                out_of_view.difference_update(lines.strip_lines(lines.extract_text(item.message)))
+        return tokens.rough("\n".join(line for line in known if line in out_of_view))
 
-    def _out_of_view(self) -> set[str]:
-        context = self._context
-        found: set[str] = set()
-        for event in context.branch[-HORIZON:]:
-            if event.type == "result" and isinstance(event, Result):
-                found.update(lines.bare(event.output.text if event.shown is None else event.shown))
-        for item in context.items.values():
-            if item.state != "folded":
-                found.difference_update(lines.bare(lines.shown_by(item.message)))
-        return found
+    def _note_new_results(self) -> None:
+        branch, through = self._context.branch, self._noted_through
+        was_rewound = branch[through - 1 : through] != self._noted[-1:]
+        if was_rewound or not self._noted or len(self._noted) > HORIZON * 2:
+            self._shown, self._noted, through = set(), [], max(len(branch) - HORIZON, 0)
+        for event in branch[through:]:
+            self._noted.append(event)
+            if isinstance(event, Result):
+                self._shown.update(lines.strip_lines(event.output.text if event.shown is None else event.shown))
+        self._noted_through = len(branch)

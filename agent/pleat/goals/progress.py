@@ -42,7 +42,9 @@ class GoalProgress:
             return
         if goal.state == "active":
             self.was_worked_on = True
-            reminders.add(self._journal, "goal", writer.goal_note(goal, min(self._compactor.budget.step // 4, 2500)))
+            reminders.add(
+                self._journal, "goal", writer.describe_goal(goal, min(self._compactor.budget.step // 4, 2500))
+            )
         self._told = goal.id
 
     async def after_answer(self, goal: Goal, reply: Reply) -> Outcome | None:

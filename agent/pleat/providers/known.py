@@ -21,6 +21,7 @@ class Provider:
     cache_seconds: int = 3600
     catalogue: str | None = None  # its name in genai-prices
     local: bool = False  # runs on the user's machine, for nothing
+    is_subscription: bool = False  # A plan pays for it, and limits how much it is used.
     short_ids: bool = False  # call ids are nine letters and digits
     signed_calls: bool = False  # a step's first call must carry a thought signature
     quirks: tuple[str, ...] = ()  # what it is known to refuse
@@ -78,6 +79,7 @@ PROVIDERS = {
     "chatgpt": Provider(
         "https://api.openai.com/v1", "", "responses", "gpt-6.2-sol", max_output=16384, cache_seconds=1800,
         catalogue="openai", quirks=("max_output_tokens", "plain_tools"), search_tool=_OPENAI_SEARCH,
+        is_subscription=True,
     ),
     "ollama": Provider("http://127.0.0.1:11434/v1", local=True),
     "lm-studio": Provider("http://127.0.0.1:1234/v1", local=True),

@@ -20,6 +20,7 @@ class Cache(Value):
     choice_voids_cache: bool = False  # A change of tool_choice loses its cached messages.
     bound_reasoning: bool = False  # Its reasoning is void once anything before it has changed.
     keeps_prefix: bool = False  # Up to format 2, no request marked what a rewrite kept, and all reasoning went.
+    folds_to_notes: bool = False  # A step may fold to a note, which changes the message before it. Not up to format 3.
 
     @property
     def caches_at_marks(self) -> bool:
@@ -63,6 +64,7 @@ def traits_of(provider: str, model: str, address: str = "") -> Traits:
         "cache_seconds": known.cache_seconds,
         "bound_reasoning": known.protocol == "messages" and not known.local,
         "keeps_prefix": True,
+        "folds_to_notes": True,
     }
     for pattern, row in _MODELS.items():
         if re.search(pattern, model, re.I):
@@ -85,6 +87,7 @@ def of_format_1(provider: str, model: str) -> Traits:
         "thinks_unless_told",
         "signed_details",
         "keeps_prefix",
+        "folds_to_notes",
         "cache_breakpoints",
     )
     is_bound = traits.bound_reasoning or traits.cache_marks

@@ -2,8 +2,6 @@
 
 import bisect
 
-from pleat.compaction.policy import Policy
-from pleat.config.schema import ContextCompact
 from pleat.context.context import Context
 from pleat.journal import Journal
 from pleat.transcript.events import Event
@@ -31,10 +29,6 @@ class Playback:
     @property
     def usage(self) -> UsageTotals:
         return self._journal.usage
-
-    @property
-    def acts_at(self) -> int:
-        return Policy(self.context, ContextCompact()).acts_at()
 
     @property
     def at_end(self) -> bool:

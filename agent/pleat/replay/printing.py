@@ -15,7 +15,7 @@ def plain(events: list[Event]) -> Iterator[str]:
     journal = Journal(events)
     for row in Rows(journal.context).rows:
         yield "\n" * (row.kind == "user") + printable(row.plain(whole=row.kind == "compaction"))
-    yield f"\n{journal.usage.line()}"
+    yield f"\n{journal.usage.describe()}"
 
 
 def stats(events: list[Event]) -> Iterator[str]:
@@ -36,7 +36,7 @@ def requests(events: list[Event]) -> Iterator[str]:
         elif isinstance(event, Summary):
             is_late = event.asked_at in context.events and event.asked_at != context.branch[-1].id
             then = Context.of(context.lineage(event.asked_at)) if is_late and event.asked_at else context
-            yield json.dumps(body_of(summary.request_for(event, then)))
+            yield json.dumps(body_of(summary.build_request(event, then)))
         elif isinstance(event, Spend) and event.warms and last_step:
             yield json.dumps(body_of(last_step.for_warming()))
         context.apply(event)

@@ -1,9 +1,13 @@
 """A recording's files, as far as its reads and its edits show them."""
 
+import itertools
+
 from pleat.context import lines
 from pleat.transcript.events import Call
 from pleat_tools.support import diffs
 from pleat_tools.support.values import Output
+
+MOST_SEARCHED = 300  # files, the newest first
 
 
 class RecordedDisk:
@@ -13,14 +17,17 @@ class RecordedDisk:
     def read(self, name: str) -> str | None:
         return self._texts.get(name)
 
-    def holding(self, wanted: list[str]) -> list[str]:
+    def find_files_with(self, wanted: list[str]) -> list[str]:
         sought = set(wanted)
-        return [name for name, text in self._texts.items() if not sought.isdisjoint(lines.bare(text))]
+        latest = itertools.islice(reversed(self._texts.items()), MOST_SEARCHED)
+        return [name for name, text in latest if not sought.isdisjoint(lines.strip_lines(text))]
 
     def apply(self, call: Call, output: Output) -> None:
         for path, old, new in edits_of(call, output):
             text = self._texts.get(path, "")
             self._texts[path] = text.replace(old, new, 1) if old and old in text else f"{text}{new}\n" if old else new
+        if output.command and lines.is_source_code(output.text):  # It came from a file whose name is not known.
+            self._texts[f"printed/{len(self._texts)}"] = output.text
         if output.file and output.file.line and not output.diff:
             rows, shown = self._texts.get(output.file.path, "").split("\n"), output.text.split("\n")
             start = output.file.line - 1

@@ -11,7 +11,7 @@ from pleat.compaction.weights import FITTED, Weights
 from pleat.config.schema import ContextCompact
 from pleat.context import lines, tokens
 from pleat.context.cache import SimulatedCache
-from pleat.context.context import Context, Item
+from pleat.context.context import Context, Item, count_unchanged
 from pleat.journal import Journal
 from pleat.providers import traits
 from pleat.replay.look_ups import Needs
@@ -89,13 +89,15 @@ class Run:
         self._results = ResultRecorder(self.compactor)
         self._cache = SimulatedCache()
         self._requests = Requests()
+        self._items_in_view: list[Item] = []
+        self._texts_in_view: list[str] = []  # one for each of those
         self._now = 0.0
         self.journal.clock = lambda: self._now
 
     async def play(self, events: list[Event], model: str = "", prices: Prices | None = None) -> None:
         """It goes by the cache and the prices of the recorded model, unless another `model` is named."""
         recorded = next((event for event in reversed(events) if isinstance(event, Setup)), Setup(model="simulated"))
-        sizes = budget.sizes(
+        sizes = budget.derive_sizes(
             self._window, recorded.max_output if recorded.system else 4096, self._settings, recorded.free
         )
         prompt = {} if recorded.system else {"system_tokens": PROMPT_TOKENS}
@@ -107,15 +109,13 @@ class Run:
         }
         self.journal.record(recorded.model_copy(update={**sizes, **prompt, **billing}))
         branch = Context.of(events).branch
-        for n, event in enumerate(branch):
+        results = _group_results(branch)
+        for event in branch:
             self._now = event.time
             if isinstance(event, Reply):
-                following = itertools.takewhile(
-                    lambda later: later.type != "reply", itertools.islice(branch, n + 1, None)
-                )
-                await self._step(event, [later for later in following if isinstance(later, Result)])
+                await self._step(event, results[event.id])
             elif isinstance(event, User):
-                self.journal.record(truncate.user(self.journal.next_id, event, self.compactor.budget.message))
+                self.journal.record(truncate.fit_message(self.journal.next_id, event, self.compactor.budget.message))
                 self._needs.note(text_of(event))
             elif event.type in ("todo", "change"):
                 self.journal.record(event)
@@ -134,7 +134,7 @@ class Run:
                 Call(id=f"look-up-{self.journal.next_id}-{n}", name="look_up", arguments="{}")
                 for n in range(len(fetched))
             ]
-            self._record(truncate.reply(Reply(calls=tuple(calls))), list(zip(calls, fetched, strict=True)))
+            self._record(truncate.measure_reply(Reply(calls=tuple(calls))), list(zip(calls, fetched, strict=True)))
             self.score.look_ups += 1
             self._requests.has_look_up = True
             self._pay(Usage(output=LOOK_UP_TOKENS))
@@ -147,12 +147,12 @@ class Run:
             self._needs.note(output.text, is_source=True)
 
     async def _request(self) -> None:
-        rewritten = self.context.rewritten
+        rewritten = self.context.last_rewrite_event_id
         if self._compacts:
             await loop.compact_if_due(self.compactor)
         if self.compactor.preparing:
             await self.compactor.preparing
-        self.score.rewrites += rewritten != self.context.rewritten
+        self.score.rewrites += rewritten != self.context.last_rewrite_event_id
         self.score.sizes.append(self._bill(list(self.context.items.values())))
 
     def _record(self, reply: Reply, step: list[tuple[Call, Output]]) -> None:
@@ -164,9 +164,14 @@ class Run:
             self._results.record(call.id, output, [later for _, later in step[n:]])
 
     def _in_view(self) -> str:
-        """The newest first, since that is where a search most often ends."""
-        items = reversed(self.context.items.values())
-        return "\n".join(item.message.reasoning + lines.shown_by(item.message) for item in items)
+        """Return the text of the next request, the newest first, since that is where a search most often ends."""
+        items = list(self.context.items.values())
+        unchanged = count_unchanged(self._items_in_view, items)
+        self._texts_in_view[unchanged:] = (
+            item.message.reasoning + lines.extract_text(item.message) for item in items[unchanged:]
+        )
+        self._items_in_view = items
+        return "\n".join(reversed(self._texts_in_view))
 
     async def _summarise(self, question: Summary) -> Reply:
         length = min(SUMMARY_TOKENS, question.max_output)
@@ -188,6 +193,18 @@ class Run:
         self._requests.usages.append(usage)
         prices = self.context.setup.billing
         self.score.cost += prices.of(usage) * 1e6 / prices.input if prices.input else relative_prices().of(usage)
+
+
+def _group_results(branch: list[Event]) -> dict[int, list[Result]]:
+    """Return the results of each reply, by the reply's id."""
+    grouped: dict[int, list[Result]] = {}
+    latest: list[Result] = []
+    for event in branch:
+        if isinstance(event, Reply):
+            latest = grouped[event.id] = []
+        elif isinstance(event, Result):
+            latest.append(event)
+    return grouped
 
 
 async def compare(

@@ -35,7 +35,7 @@ class ReadableFiles:
         except (OSError, ToolError):
             return None
 
-    def holding(self, wanted: list[str]) -> list[str]:
+    def find_files_with(self, wanted: list[str]) -> list[str]:
         """The files with the most of the lines come first."""
         if not (program := ripgrep.program()):
             return []

@@ -4,62 +4,81 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from pleat.compaction.compactor import Compactor
 from pleat.compaction.layers import auto
 from pleat.context import cache
 from pleat.errors import PleatError
+from pleat.providers.known import PROVIDERS
 from pleat.steps.model_caller import ModelCaller
 from pleat.transcript.events import Notice
 
 LAST_MOMENT = 0.9  # of an entry's life
+RETURN_CHANCE = 1 / 8  # that a user who has not answered within one life of the cache does so within the next
 
 
+@dataclass
 class CacheKeeper:
-    def __init__(self, compactor: Compactor, model: ModelCaller, must_hold_off: Callable[[], bool]) -> None:
-        """Nothing is spent while `must_hold_off`."""
-        self._compactor = compactor
-        self._journal = compactor.journal
-        self._model = model
-        self._must_hold_off = must_hold_off
-        self._task: asyncio.Task[None] | None = None
+    compactor: Compactor
+    model: ModelCaller
+    is_over_budget: Callable[[], bool]
+    is_asking: Callable[[], bool]  # A question waits for the user.
+    is_attached: Callable[[], bool] = lambda: False  # The user has a chat in front of them.
+    _task: asyncio.Task[None] | None = None
 
-    def while_working(self) -> None:
-        """A command or a subagent will end, and a step will follow. So the cache is kept warm for it."""
+    def watch_step(self) -> None:
+        """Keep the cache warm while a step's calls run, since another step will follow."""
         self.stop()
-        self._task = asyncio.create_task(self._keep_warm())
+        self._task = asyncio.create_task(self._watch(is_idle=False))
 
-    def while_idle(self) -> None:
-        """The user may never return. All that is spent is a summary which was due anyway, while that is cheap."""
+    def watch_idle_time(self) -> None:
+        """Keep the cache warm while the user may be reading. Then write a summary that is due, while that is cheap."""
         self.stop()
-        self._task = asyncio.create_task(self._summarise())
+        self._task = asyncio.create_task(self._watch(is_idle=True))
 
     def stop(self) -> None:
         if self._task:
             self._task.cancel()
 
-    async def _keep_warm(self) -> None:
+    async def _watch(self, is_idle: bool) -> None:
+        began, warmings = self.compactor.journal.clock(), 0
         with contextlib.suppress(PleatError):  # The next step will meet the same trouble, and report it.
-            for _ in range(cache.warmings_that_pay(self._journal.context.setup)):
-                if not await self._last_moment():
+            while await self._wait_for_last_moment():
+                if not self._warming_pays(warmings, began, waits_for_user=is_idle or self.is_asking()):
+                    if is_idle:
+                        await self._summarise_if_due()
                     return
-                await self._model.warm()
+                await self.model.warm()
+                warmings += 1
 
-    async def _summarise(self) -> None:
-        journal = self._journal
-        if not await self._last_moment() or not self._compactor.policy.summary_is_coming(now=math.inf):
+    def _warming_pays(self, warmings: int, began: float, waits_for_user: bool) -> bool:
+        """Return whether to send one more keep-alive request, after `warmings` of them since the time `began`."""
+        journal = self.compactor.journal
+        setup = journal.context.setup
+        per_lapse = cache.count_warmings_per_lapse(setup)
+        # A subscription counts each request against its limit, and does not let the answer be kept short.
+        if PROVIDERS[setup.provider].is_subscription or warmings >= per_lapse:
+            return False
+        if not waits_for_user:
+            return True
+        is_reading = self.is_attached() and journal.clock() - began < self.compactor.settings.keep_warm_minutes * 60
+        return is_reading and per_lapse * RETURN_CHANCE >= 1
+
+    async def _summarise_if_due(self) -> None:
+        if not self.compactor.policy.summary_is_coming(now=math.inf):
             return
+        journal = self.compactor.journal
         before = journal.usage.on_summaries
-        await auto.prepare(self._compactor)
+        await auto.prepare_summary(self.compactor)
         if spent := journal.usage.on_summaries - before:
-            text = f"Wrote a summary before the cache lapsed, for {journal.usage.amount(spent)}."
-            with contextlib.suppress(PleatError):
-                journal.record(Notice(text=text))
+            journal.record(Notice(text=f"Wrote a summary before the cache lapsed, for {journal.usage.amount(spent)}."))
 
-    async def _last_moment(self) -> bool:
-        """Wait for it. Returns whether there is still an entry to use: the machine may have slept meanwhile."""
-        journal, context = self._journal, self._journal.context
+    async def _wait_for_last_moment(self) -> bool:
+        """Sleep until the entry is about to lapse. Return whether it can still be used: the machine may have slept."""
+        journal, context = self.compactor.journal, self.compactor.context
         await asyncio.sleep(context.cache_used + context.setup.cache_seconds * LAST_MOMENT - journal.clock())
         reply = context.last_reply
-        is_cached = reply is not None and reply.usage.cached + reply.usage.written > 0 and context.rewritten < reply.id
-        return is_cached and not cache.is_cold(context, journal.clock()) and not self._must_hold_off()
+        if not reply or not reply.usage.cached + reply.usage.written or context.last_rewrite_event_id > reply.id:
+            return False
+        return not cache.is_cold(context, journal.clock()) and not self.is_over_budget()

@@ -158,7 +158,7 @@ class ModelCaller:
         def request() -> Request:
             nonlocal question
             question = question.model_copy(update={"asked_at": context.branch[-1].id})
-            return summary.request_for(question, context)
+            return summary.build_request(question, context)
 
         emit = _ignore if summary.IN_BACKGROUND.get() else self._retries_only
         sent = tokens.count(question.prompt) + (0 if question.before is None else context.tokens)
@@ -269,7 +269,7 @@ class ModelCaller:
             taken.add(id)
             calls.append(call.model_copy(update={"id": id, "arguments": valid_unicode(call.arguments)}))
         masked = {"text": journal.mask(reply.text, said=True), "reasoning": journal.mask(reply.reasoning, said=True)}
-        reply = truncate.reply(reply.model_copy(update={"calls": tuple(calls), **masked}))
+        reply = truncate.measure_reply(reply.model_copy(update={"calls": tuple(calls), **masked}))
         usage = _completed(reply.usage, context.tokens, reply.tokens, context.setup.prices)
         saved = journal.record(reply.model_copy(update={"usage": usage, "asked": self._asked}))
         return saved.model_copy(update={"calls": reply.calls})
@@ -291,7 +291,7 @@ class ModelCaller:
         llm = self.llm
         provider, prices = PROVIDERS[llm.provider], llm.prices
         is_free = prices.input == 0 if prices else provider.local
-        return budget.sizes(window, llm.max_completion_tokens or provider.max_output, self._settings, is_free)
+        return budget.derive_sizes(window, llm.max_completion_tokens or provider.max_output, self._settings, is_free)
 
     def _revise(self, **parts: Any) -> None:
         last: Setup = self._journal.context.setup

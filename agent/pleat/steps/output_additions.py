@@ -91,5 +91,5 @@ def _is_edit(diff: str, command: str) -> bool:
     """A new file counts only if the command holds its text. Otherwise it is output, and may be a secret."""
     if not diff.startswith("@@ -0,0"):
         return True
-    added = lines.keys(row[1:].strip() for row in diff.split("\n")[1:])
+    added = lines.select_keys(row[1:].strip() for row in diff.split("\n")[1:])
     return sum(line in command for line in added) > len(added) / 2

@@ -26,7 +26,7 @@ _MODE_NOTES = {
 
 
 def add(journal: Journal, kind: str, text: str) -> None:
-    text = truncate.middle(journal.mask(text), max(journal.context.setup.window // 16, 500), journal.next_id) or text
+    text = truncate.cut_middle(journal.mask(text), max(journal.context.setup.window // 16, 500), journal.next_id)
     journal.record(Reminder(kind=kind, text=text, tokens=tokens.count(text)))
 
 
@@ -126,10 +126,10 @@ def of_stale_todo(journal: Journal, steps_left: int) -> None:
             break
         steps += isinstance(event, Reply)
     if steps >= STALE_STEPS:
-        room = tokens.short(max(context.setup.ceiling - context.tokens, 0))
+        used = f"{tokens.short(context.tokens)} of {tokens.short(context.setup.capacity)}"
         text = (
             f"[The todo list has {len(waiting)} open items and no update for {steps} steps. "
-            f"Budget left: {steps_left} steps, and {room} tokens before the context must be compacted.]"
+            f"{steps_left} steps are left. The context holds {used} tokens, and is compacted before it is full.]"
         )
         add(journal, "todo", text)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pleat.compaction import truncate
 from pleat.compaction.compactor import Compactor
-from pleat.context.rereading import LinesOutOfView
+from pleat.context.rereading import RereadCounter
 from pleat.transcript.events import Result
 from pleat_tools.support.values import Output
 
@@ -13,7 +13,7 @@ class ResultRecorder:
     def __init__(self, compactor: Compactor) -> None:
         self._compactor = compactor
         self._journal = compactor.journal
-        self._out_of_view = LinesOutOfView(compactor.context)
+        self._rereads = RereadCounter(compactor.context)
         self._left = 0  # tokens of the step's budget
 
     def begin_step(self) -> None:
@@ -23,7 +23,7 @@ class ResultRecorder:
         """`later` has the outputs of the step's later calls, and None for each that has not ended."""
         even = self._left // (len(later) + 1)
         reserved = sum(min(len(each.text) // 3 + 20, even) if each else even // 2 for each in later)
-        result = truncate.result(self._journal.next_id, call_id, output, self._left - reserved, note)
-        again = 0 if output.diffs else self._out_of_view.read_again(result.shown or output.text)
+        result = truncate.fit_result(self._journal.next_id, call_id, output, self._left - reserved, note)
+        again = 0 if output.diffs else self._rereads.count_tokens(result.shown or output.text)
         self._left -= result.tokens
         return self._journal.record(result.model_copy(update={"again": again}))

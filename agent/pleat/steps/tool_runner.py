@@ -138,7 +138,7 @@ class ToolRunner:
             self._printed.clear()
 
     async def _hints(self, output: Output) -> str:
-        return "" if output.ok else await self._index.hints("\n".join(truncate.error_lines(output.text, 5)))
+        return "" if output.ok else await self._index.hints("\n".join(truncate.find_error_lines(output.text, 5)))
 
     def _record(self, call: Call, output: Output, later: Sequence[Output | None], note: str = "") -> None:
         journal = self._journal

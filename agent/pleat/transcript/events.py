@@ -147,6 +147,14 @@ class Setup(Event):
         return self.prices or relative_prices(self.traits.cached_price, self.traits.written_price)
 
     @property
+    def capacity(self) -> int:
+        """The size of request at which the context is summarised at the latest. Meters and reminders go by this."""
+        ceiling = self.ceiling or self.window
+        if self.threshold:
+            return min(ceiling, self.system_tokens + self.tool_tokens + self.threshold)
+        return ceiling
+
+    @property
     def protocol(self) -> Protocol:
         return "responses" if "responses" in self.quirks else self.traits.protocol
 
@@ -210,6 +218,7 @@ class Replacement(Value):
     tokens: int
     state: Literal["folded", "cut", "abridged"] = "folded"
     digest: str = ""  # of the dropped steps before it; it goes before the text
+    is_note: bool = False  # It stands for a reply, and is sent as a note. So are that reply's results.
 
 
 class WorkingSet(Value):
@@ -230,6 +239,7 @@ class Fold(Event):
     replacements: tuple[Replacement, ...] = ()
     dropped: tuple[int, ...] = ()  # steps of finished requests; a replacement has their digest
     restored: tuple[int, ...] = ()
+    checked_through: int = 0  # Every item up to this id is folded, is held, or has no shorter form.
     working_set: WorkingSet | None = None
 
 

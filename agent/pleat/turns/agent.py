@@ -96,9 +96,12 @@ class Agent:
             ReadableFiles(runtime.workspace, journal.mask),
             remember=self._remember if saves_notes else None,
             before=self._before_compacting,
+            list_jobs=self._list_running_jobs,
             summary_model=lambda: runtime.config.summary_model(self.model.llm),
         )
-        self.cache_keeper = CacheKeeper(self.compactor, self.model, self._must_not_spend)
+        self.cache_keeper = CacheKeeper(
+            self.compactor, self.model, lambda: bool(self.over_budget), lambda: runtime.permissions.is_asking
+        )
 
         self.index = Index(self.context, paths.cache() / "recall" / paths.key_of(journal.path))
         self.host = ToolHost(self.compactor, runtime, self.index, self._delegate, self.model)
@@ -224,7 +227,7 @@ class Agent:
     async def before_request(self) -> None:
         """A change of AGENTS.md costs the cache, so it waits for a rewrite, which has cost most of that already."""
         root, last = self.runtime.workspace.root, self.context.last_reply
-        if last and self.context.rewritten > last.id:
+        if last and self.context.last_rewrite_event_id > last.id:
             self._prompt.read_again()
             folder_agents_md.pin_again(self.compactor, self.runtime.agents_md, root)
             await self.set_up()
@@ -239,7 +242,7 @@ class Agent:
         if decision.message:
             await self.add_message(User(text=decision.message))
         if decision.compacts:
-            await manual.for_the_user(self.compactor, "what was found out that building the plan needs")
+            await manual.compact_now(self.compactor, "what was found out that building the plan needs")
         return bool(decision.message)
 
     async def add_message(self, message: User) -> None:
@@ -253,7 +256,7 @@ class Agent:
         try:
             hints = await self.index.hints(message.text)
         finally:  # An interrupt must not lose what was typed.
-            saved = journal.record(truncate.user(journal.next_id, message, self.compactor.budget.message, hints))
+            saved = journal.record(truncate.fit_message(journal.next_id, message, self.compactor.budget.message, hints))
         if saved.cut:
             journal.warn(
                 "That is too long for the window, so the model gets its start and its end. It can recall the rest."
@@ -281,14 +284,17 @@ class Agent:
         if self.compactor.preparing:
             self.compactor.preparing.cancel()
 
-    def _must_not_spend(self) -> bool:
-        return self.runtime.permissions.is_asking or bool(self.over_budget)
+    def _list_running_jobs(self) -> list[str]:
+        jobs = enumerate(self.tools.shell.jobs, 1)
+        return [f"job {n}: {one_line(job.command, 200)}" for n, job in jobs if not job.ended.is_set()]
 
     def _on_event(self, event: Event | LiveEvent) -> None:
         if isinstance(event, Compaction) and event.trigger != "edit":
             self._session_start = "compact"
         if isinstance(event, Rewind | Uncompact | Compaction) and self.compactor.preparing:
             self.compactor.preparing.cancel()  # It was of a conversation that is no more.
+        if isinstance(event, Rewind):
+            self.cache_keeper.stop()
         if isinstance(event, Change):
             self.runtime.note_change(event)
 

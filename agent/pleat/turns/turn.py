@@ -64,7 +64,7 @@ class Turn:
             elif not self._agent.parent and (moved := self._agent.runtime.workspace.locate_in_tmp(outcome.text)):
                 journal.warn(f"Commands have a /tmp of their own. On your machine: {listed(moved)}")
         finally:
-            self._agent.cache_keeper.while_idle()
+            self._agent.cache_keeper.watch_idle_time()
             journal.emit(TurnEnded(outcome.status, outcome.text))
         if self._goal.was_worked_on:
             await report.record(journal, self._agent.changes.timeline)
@@ -109,7 +109,7 @@ class Turn:
                 pause = min(pause * 2, LONGEST_PAUSE)
             else:
                 self._steps += 1
-                self._agent.cache_keeper.while_working()
+                self._agent.cache_keeper.watch_step()
                 return reply
 
     def learn_window(self, refusal: Overflow) -> None:

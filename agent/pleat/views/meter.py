@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pleat.context.context import Context, Item
+from pleat.context.tokens import short
 from pleat.transcript.events import Reply
 
 KINDS = ("system", "brief", "chat", "reasoning", "tools", "files")
@@ -21,7 +22,7 @@ _KIND_OF = {
 class Meter:
     kinds: dict[str, int]  # in the server's tokens
     tokens: int
-    window: int
+    capacity: int
 
     @classmethod
     def of(cls, context: Context, streaming: dict[str, int] | None = None) -> "Meter":
@@ -32,7 +33,11 @@ class Meter:
             sizes["tools" if item.message.calls else _KIND_OF[item.kind]] += item.tokens - reasoning
         scale = context.tokens / max(sum(sizes.values()), 1)
         kinds = {kind: round(size * scale) + (streaming or {}).get(kind, 0) for kind, size in sizes.items()}
-        return cls(kinds, context.tokens + sum((streaming or {}).values()), context.setup.window)
+        return cls(kinds, context.tokens + sum((streaming or {}).values()), context.setup.capacity)
+
+    def describe(self) -> str:
+        """Return how full the context is, such as "31k of 109k"."""
+        return f"{short(self.tokens)} of {short(self.capacity)}"
 
 
 def _reasoning(item: Item) -> int:

@@ -27,7 +27,7 @@ async def test_a_turn_shows_its_reasoning_rows_diff_answer_and_meters(project, s
             "- total = subtotal",
             "+ total = taxed",
             "Tax is in.",
-            "window 128k",
+            " of 109k",
             "cache ",
         )
         await pilot.press("tab", "up", "up", "up", "enter")

@@ -23,4 +23,4 @@ def outcome(printed: str) -> str:
 
 
 def outcomes(printed: str) -> list[str]:
-    return [one_line(found, 50) for found in _OUTCOME.findall(printed[-3000:])]
+    return [one_line(found, 200) for found in _OUTCOME.findall(printed[-3000:])]

@@ -59,6 +59,7 @@ class Output(Value):
     refused: bool = False  # A rule, the mode or the user did not let the call run.
     refused_hosts: tuple[str, ...] = ()  # sentences on where a command that ran could not connect
     command: Said[str] = ""  # The call ran this in a shell.
+    job: int = 0  # The command goes on in the background, as the job of this number.
     shell_state: tuple[str, ...] = ()  # After the command, these variables were not as in a new shell.
     report: str = ""  # shown to the model in place of `text`, which stays within reach of recall
     diff: str = ""

@@ -23,8 +23,8 @@ PATTERNS = {
 }
 
 
-def find(texts: Iterable[tuple[str, int]], patterns: Iterable[str]) -> list[str]:
-    """The identifiers in some texts, the most used and the most recent first.
+def rank(texts: Iterable[tuple[str, int]], patterns: Iterable[str]) -> list[str]:
+    """Return the identifiers in some texts, the most used and the most recent first.
 
     Texts come oldest first, each with a weight. The user's own expressions rank above the built-in ones, and
     are in addition to them unless `patterns` names some of those.
@@ -43,12 +43,12 @@ def find(texts: Iterable[tuple[str, int]], patterns: Iterable[str]) -> list[str]
     return [identifier for identifier, _ in score.most_common()]
 
 
-def missing(identifiers: list[str], text: str) -> list[str]:
-    """Those not in a text. `v1.2.3` is not in `v1.2.30`, nor `a.py` in `data.py`."""
+def find_missing(identifiers: list[str], text: str) -> list[str]:
+    """Return those that a text lacks. `v1.2.3` is not in `v1.2.30`, nor `a.py` in `data.py`."""
 
     def holds(identifier: str) -> bool:
-        before, after = (bool(re.match(r"\w", edge, re.ASCII)) for edge in (identifier[0], identifier[-1]))
-        pattern = r"\b" * before + re.escape(identifier) + r"\b" * after
+        splits_no_word = r"(?:(?<!\w)|(?!\w))"
+        pattern = splits_no_word + re.escape(identifier) + splits_no_word
         return identifier in text and bool(re.search(pattern, text, re.ASCII))
 
     return [identifier for identifier in identifiers if not holds(identifier)]

@@ -3,8 +3,8 @@
 import itertools
 from dataclasses import dataclass
 
-from pleat.compaction import truncate
-from pleat.compaction.brief.user_messages import statuses
+from pleat.compaction import pasted, truncate
+from pleat.compaction.brief.user_messages import find_statuses
 from pleat.compaction.budget import Budget
 from pleat.context import tokens
 from pleat.context.context import Context
@@ -13,6 +13,7 @@ from pleat.transcript.events import Change, Event, Reply, Result, User
 
 LONGEST_TALK = 4  # turns of questions between a plan and the start of the work
 SHORTEST_PLAN = 60  # characters
+MOST_PLANS = 3
 
 
 @dataclass
@@ -22,8 +23,8 @@ class _Turn:
     changed_files: bool = False
 
 
-def skills_in_use(context: Context, budget: int) -> list[tuple[Event, str]]:
-    """The events that brought skills, each with its text. The newest are taken first, and each skill once."""
+def list_skills_in_use(context: Context, budget: int) -> list[tuple[Event, str]]:
+    """Return the events that brought the newest skills, as many as fit in `budget` tokens, each with its text."""
     found: dict[str, Event] = {}
     for event in reversed(context.instructing):
         text = event.attached if isinstance(event, User) else context.original(event).message.text
@@ -33,45 +34,61 @@ def skills_in_use(context: Context, budget: int) -> list[tuple[Event, str]]:
     return [(event, text) for text, event in reversed(found.items())]
 
 
-def sections(context: Context, kept: set[int], budget: Budget) -> list[str]:
-    """The brief's sections for all three kinds, but for what stays in the context itself."""
-    skills = [
-        tagged("skill", text, f'id="#{event.id}"')
-        for event, text in skills_in_use(context, budget.skills)
-        if event.id not in kept
-    ]
-    turns = _turns(context)
-    return [*skills, *_plans(turns, budget.plan), *_attachments(context, _lead_up(turns), kept, budget)]
+def quote_skills(context: Context, kept_ids: set[int], budget: Budget) -> list[str]:
+    """Return the brief's section for each skill in use that does not stay in the context itself."""
+    skills = list_skills_in_use(context, budget.skills)
+    return [tagged("skill", text, f'id="#{event.id}"') for event, text in skills if event.id not in kept_ids]
 
 
-def _lead_up(turns: list[_Turn]) -> list[_Turn]:
-    """The talk that led to the present work: the latest turns, and the last talk that was followed by changes."""
-    chosen = set(range(len(turns))[-2:])
-    starts_of_work = [n for n in range(1, len(turns)) if turns[n].changed_files and not turns[n - 1].changed_files]
-    for end in (*starts_of_work[-1:], len(turns) - 1):
-        talk = itertools.takewhile(lambda n: not turns[n].changed_files, range(end - 1, -1, -1))
-        chosen |= {end, *itertools.islice(talk, LONGEST_TALK)}
-    return [turn for n, turn in enumerate(turns) if n in chosen]
+def quote_plans(context: Context, budget: Budget) -> list[str]:
+    """Return the brief's sections for the longest answers that led to the present work.
+
+    A short message such as "yes, go ahead" means nothing without the plan before it.
+    """
+    turns = _list_turns(context)
+    lead_up = _find_lead_up(turns)
+    plans: list[tuple[Reply, User]] = []
+    for turn, following in itertools.pairwise(turns):
+        was_talk_or_latest = not turn.changed_files or following is turns[-1]
+        if turn.answer and turn.message.id in lead_up and was_talk_or_latest:
+            plans.append((turn.answer, following.message))
+    plans.sort(key=lambda pair: -len(pair[0].text))
+
+    room = budget.plan
+    sections: dict[int, str] = {}
+    for plan, response in plans[:MOST_PLANS]:
+        if room > 100 and len(plan.text) > max(len(response.text), SHORTEST_PLAN):
+            text = truncate.cut_middle(plan.text, room, plan.id)
+            room -= tokens.count(text)
+            sections[plan.id] = tagged("earlier_answer", text, f'id="#{plan.id}" followed_by="#{response.id}"')
+    return [sections[id] for id in sorted(sections)]
 
 
-def _plans(turns: list[_Turn], budget: int) -> list[str]:
-    """A short message such as "yes, go ahead" means nothing without the plan. That is the longest answer before it."""
-    lead_up = {turn.message.id for turn in _lead_up(turns)}
-    answered = [
-        (turn.answer, following.message)
-        for turn, following in itertools.pairwise(turns)
-        if turn.answer and turn.message.id in lead_up and (not turn.changed_files or following is turns[-1])
-    ]
-    parts: dict[int, str] = {}
-    for answer, reply in sorted(answered, key=lambda pair: -len(pair[0].text))[:3]:
-        if budget > 100 and len(answer.text) > max(len(reply.text), SHORTEST_PLAN):
-            text = truncate.middle(answer.text, budget, answer.id) or answer.text
-            budget -= tokens.count(text)
-            parts[answer.id] = tagged("earlier_answer", text, f'id="#{answer.id}" followed_by="#{reply.id}"')
-    return [parts[id] for id in sorted(parts)]
+def quote_attachments(context: Context, kept_ids: set[int], budget: Budget) -> list[str]:
+    """Return the brief's sections for what came with the messages that led to the present work. Logs and code fold.
+
+    What came with the request in progress may be the task itself, so it keeps the room that it had on arrival.
+    """
+    statuses = find_statuses(context)
+    messages = [event for event in context.branch if isinstance(event, User)]
+    in_progress = [message for message in messages if statuses[message.id] == "in progress"]
+    room = budget.plan
+    if in_progress:
+        room = max(room, budget.message - sum(tokens.count(pasted.fold(each).text) for each in in_progress))
+    wanted = _find_lead_up(_list_turns(context)) | {message.id for message in in_progress}
+    sections: list[str] = []
+    for message in reversed(messages):
+        if room <= 0:
+            break
+        if message.id in wanted - kept_ids and message.attached and not message.is_skill:
+            attached, offset = pasted.fold(message).attached, len(message.text) + 2
+            text = truncate.cut_middle(attached, max(room, budget.lists * 2), message.id, start=offset)
+            room -= tokens.count(text)
+            sections.insert(0, tagged("quoted", unquoted(text), f'with="#{message.id}"'))
+    return sections
 
 
-def _turns(context: Context) -> list[_Turn]:
+def _list_turns(context: Context) -> list[_Turn]:
     turns: list[_Turn] = []
     for event in context.branch:
         if isinstance(event, User) and not (event.steers and turns):
@@ -83,21 +100,16 @@ def _turns(context: Context) -> list[_Turn]:
     return turns
 
 
-def _attachments(context: Context, lead_up: list[_Turn], kept: set[int], budget: Budget) -> list[str]:
-    """What came with the request in progress may be the task itself, so it keeps the room that it had on arrival."""
-    status = statuses(context)
-    messages = [event for event in context.branch if isinstance(event, User)]
-    in_progress = [message for message in messages if status[message.id] == "in progress"]
-    room = budget.message - sum(tokens.count(message.text) for message in in_progress) if in_progress else 0
-    room = max(room, budget.plan)
-    wanted = {turn.message.id for turn in lead_up} | {message.id for message in in_progress}
-    parts = []
-    for message in reversed([message for message in messages if message.id in wanted]):
-        if message.attached and not message.is_skill and message.id not in kept:
-            offset, allowed = len(message.text) + 2, max(room, budget.lists * 2)
-            text = truncate.middle(message.attached, allowed, message.id, start=offset) or message.attached
-            room -= tokens.count(text)
-            parts.append(tagged("quoted", unquoted(text), f'with="#{message.id}"'))
-            if room <= 0:
-                break
-    return parts[::-1]
+def _find_lead_up(turns: list[_Turn]) -> set[int]:
+    """Return the ids of the messages that led to the present work.
+
+    These began the last two turns, the turn in which files last began to change, and the talk just before either.
+    """
+    if not turns:
+        return set()
+    chosen = turns[-2:]
+    starts_of_work = [n for n in range(1, len(turns)) if turns[n].changed_files and not turns[n - 1].changed_files]
+    for end in (*starts_of_work[-1:], len(turns) - 1):
+        before = reversed(turns[max(end - LONGEST_TALK, 0) : end])
+        chosen += [turns[end], *itertools.takewhile(lambda turn: not turn.changed_files, before)]
+    return {turn.message.id for turn in chosen}

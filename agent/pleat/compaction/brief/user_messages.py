@@ -6,9 +6,10 @@ first, so a rule never stays while the message that withdrew it goes.
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pleat.compaction import truncate
+from pleat.compaction import pasted, truncate
 from pleat.compaction.budget import Budget
 from pleat.context import tokens
 from pleat.context.context import Context
@@ -45,15 +46,15 @@ class UserMessages:
     def __init__(self, context: Context, kept: set[int], budget: Budget) -> None:
         self._context = context
         self._budget = budget
-        self._statuses = statuses(context)
+        self._statuses = find_statuses(context)
         self._all = {event.id: event for event in context.branch if isinstance(event, User)}
         self._said = [message for message in self._all.values() if message.id not in kept]
         self.carried = context.brief.instructions if context.brief else Instructions()
 
-    def question(self) -> str:
-        """What to ask the summariser, which is nothing while every message still fits."""
+    def write_question(self) -> str:
+        """Return what to ask the summariser about standing instructions: nothing, while every message still fits."""
         unreviewed = [message for message in self._said if message.id >= self.carried.since]
-        fitting = {message.id for message in self._newest(unreviewed, self._room(self.carried.quotes))}
+        fitting = {message.id for message in self._take_newest(unreviewed, self._count_room(self.carried.quotes))}
         if len(fitting) == len(unreviewed):
             return ""
         # Messages have no #id in the conversation, and those that an earlier brief dropped are not there at all.
@@ -62,7 +63,7 @@ class UserMessages:
         room = self._budget.user_messages // 3
         for message in sorted(unreviewed, key=lambda message: (message.id in fitting, -message.id)):
             if message.id in dropped:
-                line = tagged("user_message", _text(message), f'id="#{message.id}"', verbatim=True)
+                line = tagged("user_message", self._fit_text(message), f'id="#{message.id}"', verbatim=True)
             elif message.id in self._context.items:
                 line = f"#{message.id} starts: {one_line(message.text, 40)}"
             else:
@@ -72,88 +73,99 @@ class UserMessages:
                 lines.append(line)
         return "\n".join([_QUESTION, *lines])
 
-    def review(self, answer: str) -> Instructions:
-        """The standing instructions after a summariser's answer. What cannot be found in the transcript is ignored."""
-        named = [quote for id, words in _INSTRUCTION.findall(answer) if (quote := self._verified(int(id), words))]
+    def update_instructions(self, answer: str) -> Instructions:
+        """Return the standing instructions after a summariser's answer. Words that the user never said are ignored."""
+        named = [quote for id, words in _INSTRUCTION.findall(answer) if (quote := self._find_quote(int(id), words))]
         quotes = list(dict.fromkeys([*self.carried.quotes, *named]))
-        withdrawals = 0
+        has_withdrawals = False
         for id, by, saying, words in _WITHDRAWAL.findall(answer):
-            rule, withdrawal = self._verified(int(id), words), self._verified(int(by), saying)
+            rule, withdrawal = self._find_quote(int(id), words), self._find_quote(int(by), saying)
             if rule and withdrawal and withdrawal.id > rule.id:
-                withdrawals += 1
-                quotes = _without(quotes, rule.id, words, withdrawal)
-        if not (named or withdrawals or _NOTHING_TO_ADD.search(answer)):
+                has_withdrawals = True
+                quotes = _withdraw(quotes, rule.id, words, withdrawal)
+        if not (named or has_withdrawals or _NOTHING_TO_ADD.search(answer)):
             return self.carried
         # Half of the room stays free, so that the next compactions need not ask again.
-        whole = self._newest(self._said, self._room(tuple(quotes)) // 2)
+        whole = self._take_newest(self._said, self._count_room(quotes) // 2)
         since = whole[0].id if whole else self._said[-1].id + 1
         ordered = sorted(quotes, key=lambda quote: (quote.id, self._all[quote.id].text.find(quote.text)))
         return Instructions(quotes=tuple(ordered), since=max(since, self.carried.since))
 
-    def section(self, instructions: Instructions) -> UserSection:
+    def write_section(self, instructions: Instructions) -> UserSection:
+        """Return the brief's <user_words>: the newest messages whole, and the standing instructions of the rest."""
         if not self._said:
             return UserSection("", ())
         quotes = list(instructions.quotes)
-        while quotes and self._room(tuple(quotes)) < self._budget.user_messages // 4:
+        while quotes and self._count_room(quotes) < self._budget.user_messages // 4:
             quotes.pop(0)
         unreviewed = [message for message in self._said if message.id >= instructions.since]
-        newest = {message.id for message in self._newest(unreviewed, self._room(tuple(quotes)))}
+        newest = {message.id for message in self._take_newest(unreviewed, self._count_room(quotes))}
         parts, left_out, absent = [], [], []
         for message in self._said:
-            quoted = [quote.text for quote in quotes if quote.id == message.id]
-            text = self._shown(message) if message.id in newest else "\n[…]\n".join(quoted)
-            status = self._statuses[message.id] if message.id in newest else "standing instruction"
+            if message.id in newest:
+                text, status = self._fit_text(message), self._statuses[message.id]
+            else:
+                text = "\n[…]\n".join(quote.text for quote in quotes if quote.id == message.id)
+                status = "standing instruction"
             if text:
-                attributes = f'id="#{message.id}" status="{status}"{_asked(message)}'
+                attributes = f'id="#{message.id}" status="{status}"{_format_question(message)}'
                 parts.append(tagged("user_message", text, attributes, verbatim=True))
             else:
                 absent.append(f"#{message.id}")
-            if text.strip() != message.text.strip():
+            if text.strip() != pasted.fold(message).text.strip():
                 left_out.append(message.id)
         if absent:
             earlier = f" and {len(absent) - 30} before them" if len(absent) > 30 else ""
             parts.append(f"Other messages, to recall by id: {' '.join(absent[-30:])}{earlier}.")
         return UserSection(tagged("user_words", "\n".join(parts), verbatim=True), tuple(left_out))
 
-    def _room(self, quotes: tuple[Quote, ...]) -> int:
+    def _count_room(self, quotes: Iterable[Quote]) -> int:
+        """Return the tokens that some quotations leave for whole messages."""
         return self._budget.user_messages - sum(tokens.count(quote.text) + TAG_TOKENS for quote in quotes)
 
-    def _newest(self, messages: list[User], room: int) -> list[User]:
-        """The last of some messages, as many as fit. The request in progress may take what it took on arrival."""
+    def _take_newest(self, messages: list[User], room: int) -> list[User]:
+        """Return the last messages, as many as fit. The request in progress may take what it took on arrival."""
         used = 0
         for count, message in enumerate(reversed(messages)):
-            used += tokens.count(self._shown(message) + _asked(message)) + TAG_TOKENS
+            used += tokens.count(self._fit_text(message) + _format_question(message)) + TAG_TOKENS
             in_progress = self._statuses[message.id] == "in progress"
-            if used > (max(room, int(self._budget.message * 1.1)) if in_progress else room):
+            allowed = max(room, int(self._budget.message * 1.1)) if in_progress else room
+            if used > allowed:
                 return messages[len(messages) - count :]
         return messages
 
-    def _shown(self, message: User) -> str:
+    def _fit_text(self, message: User) -> str:
+        """Return a message's text for the brief: logs and code folded, and cut if it was too long on arrival."""
+        text = pasted.fold(message).text
         if self._statuses[message.id] == "in progress":
-            return truncate.middle(message.text, self._budget.message, message.id) or message.text
-        return _text(message)
+            return truncate.cut_middle(text, self._budget.message, message.id)
+        # The model never saw all of such a message, and it must not crowd out all before it.
+        was_too_long = message.cut and message.text not in (message.shown or "")
+        if was_too_long and (text == message.text or tokens.count(text) > self._budget.message):
+            return truncate.cut_middle(text, ENDS_TOKENS, message.id)
+        return text
 
-    def _verified(self, id: int, words: str) -> Quote | None:
-        """The paragraph that holds some words. If the id is wrong, the words may still tell which message it is."""
+    def _find_quote(self, id: int, words: str) -> Quote | None:
+        """Return the paragraph of message `id` that holds some words. Enough words find it under a wrong id too."""
         if not words.split():
             return None
         pattern = re.compile(r"\s+".join(map(re.escape, words.split())))
         others = list(self._all.values())[::-1] if len(words) >= 20 else []
         for message in filter(None, [self._all.get(id), *others]):
             if found := pattern.search(message.text):
-                return Quote(id=message.id, text=_with_surroundings(message.text, found.start(), found.end()))
+                return Quote(id=message.id, text=_widen_quote(message.text, found.start(), found.end()))
         return None
 
 
-def without_choices(answer: str) -> str:
-    """A summariser's answer without its quotations of the user."""
+def remove_quotations(answer: str) -> str:
+    """Return a summariser's answer without its quotations of the user."""
     for pattern in (_INSTRUCTION, _WITHDRAWAL, _NOTHING_TO_ADD):
         answer = pattern.sub("", answer)
     return answer.strip()
 
 
-def statuses(context: Context) -> dict[int, str]:
-    """A request is finished once the model has ended a turn after it."""
+def find_statuses(context: Context) -> dict[int, str]:
+    """Return the status of each message of the user's, by id. It is finished once the model has ended a turn."""
     found: dict[int, str] = {}
     pending: list[int] = []
     for event in context.branch:
@@ -167,31 +179,28 @@ def statuses(context: Context) -> dict[int, str]:
     return found
 
 
-def _asked(message: User) -> str:
-    """An answer such as "the second" means nothing without its question."""
+def _format_question(message: User) -> str:
+    """Return the attribute that names the question which a message answers: "the second" means nothing alone."""
     return f" your_question={one_line(message.question, SHORT)!r}" if message.question else ""
 
 
-def _text(message: User) -> str:
-    """The model never saw all of a paste that was too long on arrival, and it must not crowd out all before it."""
-    was_truncated = message.cut and message.text not in (message.shown or "")
-    return (was_truncated and truncate.middle(message.text, ENDS_TOKENS, message.id)) or message.text
-
-
-def _with_surroundings(text: str, start: int, end: int) -> str:
-    """The whole message, paragraph or line around a quotation, so that the sentences that limit it come along."""
+def _widen_quote(text: str, start: int, end: int) -> str:
+    """Return the message, paragraph or line around a quotation, so that the sentences that limit it come along."""
     if len(text) <= SHORT:
         return text.strip()
     for separator in ("\n\n", "\n"):
         first = text.rfind(separator, 0, start) + 1
-        last = after if (after := text.find(separator, end)) >= 0 else len(text)
+        last = (text + separator).find(separator, end)
         if (last - first) - (end - start) <= SHORT:
             return text[first:last].strip()
     return text[max(start - SHORT // 2, 0) : end + SHORT // 2].strip()
 
 
-def _without(quotes: list[Quote], id: int, words: str, withdrawal: Quote) -> list[Quote]:
-    """A quotation goes if all of it was withdrawn. If only a part was, the withdrawal is kept beside it."""
+def _withdraw(quotes: list[Quote], id: int, words: str, withdrawal: Quote) -> list[Quote]:
+    """Return the quotations without the withdrawn `words` of message `id`.
+
+    A quotation goes if all of it was withdrawn. If only a part was, it stays, and the withdrawal is added beside it.
+    """
     gone = "".join(words.split())
     left = [quote for quote in quotes if quote.id != id or "".join(quote.text.split()) not in gone]
     partly = any(quote.id == id and gone in "".join(quote.text.split()) for quote in left)

@@ -6,12 +6,13 @@ from pleat.context.context import Context
 from pleat.transcript.events import Compaction
 
 
-async def for_the_user(compactor: Compactor, focus: str) -> Compaction | None:
+async def compact_now(compactor: Compactor, focus: str) -> Compaction | None:
+    """Compact at the user's wish. Return None if there is nothing new to compact."""
     return await auto.compact(compactor, "user", focus)
 
 
 def request(compactor: Compactor, focus: str, keep: str) -> None:
-    """The `compact` tool only leaves a request, because the other calls of its step may still be running."""
+    """Note that the model has asked for a compaction. It waits, as other calls of the step may still be running."""
     earlier_focus, earlier_keep = compactor.requested or ("", "")
     compactor.requested = (f"{earlier_focus} {focus}".strip(), f"{earlier_keep} {keep}".strip())
 
@@ -23,7 +24,7 @@ async def compact_if_requested(compactor: Compactor) -> None:
 
 
 def preview(compactor: Compactor) -> Context:
-    """The context as a compaction would leave it, but for the summary."""
+    """Return the context as a compaction would leave it, but for the summary."""
     branch = compactor.context.branch
     draft = auto.draft(compactor, "(The model will write the summary.)", "user")
     return Context.of([*branch, draft.model_copy(update={"id": compactor.journal.next_id, "parent": branch[-1].id})])

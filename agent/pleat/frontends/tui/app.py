@@ -68,6 +68,7 @@ class ChatApp(PleatApp[None]):
         self.quoted = ""  # what was piped in, to go with the first prompt
         self._first = "/resume" if pick else prompt
         self.session = Session(config, resume, self._ask, yes=yes)
+        self.session.is_attached = lambda: not tether or tether.is_attached
         self.session.subscribe(self._on_event)
         self._detaching = Detaching(self, self.session, tether) if tether else None
         self._quit_armed = 0.0

@@ -19,7 +19,7 @@ from pleat.frontends.tui.widgets.approval import Approval
 from pleat.frontends.tui.widgets.completion import Completer
 from pleat.frontends.tui.widgets.composer import Composer
 from pleat.frontends.tui.widgets.log import Log
-from pleat.frontends.tui.widgets.meters import Meters, TopBar, spread, todo_lines
+from pleat.frontends.tui.widgets.meters import MeterLine, TopBar, spread, todo_lines
 from pleat.frontends.tui.widgets.undo_list import UndoList
 from pleat.session import Session
 from pleat.transcript.answers import Answer
@@ -59,7 +59,7 @@ class Chat(Screen[None]):
         self.session = session
         self._answered_at = 0.0
         self.rows, self.completer = Rows(session.context), Completer(session)
-        self.view, self.meters = Log(), Meters(session)
+        self.view, self.meters = Log(), MeterLine(session)
         history = paths.project(session.root) / "history.json"
         self.composer = Composer(self.completer.complete, history, functools.partial(session.mask, said=True))
         self.begin("Working")
@@ -70,7 +70,7 @@ class Chat(Screen[None]):
         self._unsubscribe = session.subscribe(self._on_event)
 
     def compose(self) -> ComposeResult:
-        yield TopBar(self.session, self._place)
+        yield TopBar(self._place)
         yield self.view
         for id in ("todo", "queued", "completions", "goal", "status"):
             yield Static(id=id)

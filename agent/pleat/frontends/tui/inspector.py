@@ -17,7 +17,7 @@ from pleat.context import tokens
 from pleat.context.context import Context, Item
 from pleat.context.messages import Message
 from pleat.frontends.tui.look import hints, palette_of, plain, tell
-from pleat.frontends.tui.widgets.meters import Measured, Meters, Plots, TopBar
+from pleat.frontends.tui.widgets.meters import Measured, MeterDetails, MeterLine, Plots, TopBar
 from pleat.session import ContextEdit, Session
 from pleat.transcript.events import Compaction, Fold, Pin, Result
 from pleat.transcript.text import text_of
@@ -134,17 +134,14 @@ class Inspector(Screen[None]):
         self.entries: list[ListedItem] = []
 
     def compose(self) -> ComposeResult:
-        yield TopBar(self._measured, self._heading)
-        yield Meters(self._measured)
+        yield TopBar(lambda: ["context"])
+        yield MeterLine(self._measured)
+        yield MeterDetails(self._measured)
         yield DataTable(cursor_type="row", cursor_foreground_priority="renderable")
         yield Horizontal(pane("what the model sees", id="sent"), pane("the original", id="original"), classes="panes")
         yield Plots(self._measured)
         editing_keys = ["p pin", "f fold", "r restore", "e summary", "c compact"] if self._session else []
         yield Static(hints(palette_of(self.app), *editing_keys, "s sort", "g plot", "esc back"), classes="hints")
-
-    def _heading(self) -> list[str]:
-        totals = self._measured.usage
-        return ["context", f"read again {totals.read_again / totals.read:.0%}" if totals.read_again else ""]
 
     def on_resize(self) -> None:
         self.query_one(DataTable).display = self.query_one(".panes").display = not self._plots_alone
@@ -177,7 +174,7 @@ class Inspector(Screen[None]):
         table.scroll_y = scrolled
         table.move_cursor(row=next(same, 0))
         self.on_data_table_row_highlighted()
-        for widget in self.query("Meters, Plots, TopBar"):
+        for widget in self.query("MeterLine, MeterDetails, Plots"):
             widget.refresh()
 
     @property

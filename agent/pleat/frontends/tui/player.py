@@ -12,7 +12,7 @@ from textual.widgets import Input, Static
 from pleat.frontends.tui.inspector import Comparison, Inspector
 from pleat.frontends.tui.look import PleatApp, hints, palette_of, plain, tell
 from pleat.frontends.tui.widgets.log import Log
-from pleat.frontends.tui.widgets.meters import Meters, TopBar
+from pleat.frontends.tui.widgets.meters import MeterLine, TopBar
 from pleat.replay.playback import Playback
 from pleat.transcript.events import Event
 
@@ -80,11 +80,11 @@ class PlayerApp(PleatApp[list[Event]]):
         self._wanted = ""
 
     def compose(self) -> ComposeResult:
-        yield TopBar(self.playback, lambda: [self._title, self.playback.context.setup.model])
+        yield TopBar(lambda: [self._title, self.playback.context.setup.model])
         yield self.view
         yield Input(placeholder="Search, then n for the next")
         yield Timeline(self)
-        yield Meters(self.playback)
+        yield MeterLine(self.playback)
         yield Static(classes="hints")
 
     def on_mount(self) -> None:
@@ -103,7 +103,7 @@ class PlayerApp(PleatApp[list[Event]]):
         keys = ("space play", "←→ step", "c compaction", "/ search", "i inspect", "f fork", "q quit")
         more = ("+- speed", "0-9 seek", "↑↓ rows", "t theme") if self.size.width > 120 else ()
         self.screen_stack[0].query_one(".hints", Static).update(hints(palette_of(self), *keys, *more))
-        for widget in self.screen_stack[0].query("TopBar, Meters, Timeline"):
+        for widget in self.screen_stack[0].query("TopBar, MeterLine, Timeline"):
             widget.refresh()
 
     def _tick(self) -> None:

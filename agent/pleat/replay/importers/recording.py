@@ -149,7 +149,7 @@ class _Builder:
         # The source's own summaries are left out, so the window is made to hold the whole of it.
         window = max(200_000, round(sum(len(part.text) + len(str(part.arguments)) for part in said) * 0.36, -4))
         model = next((part.model for part, _ in parts if part.model), "imported")
-        journal.record(Setup(model=model, **budget.sizes(int(window), 8192, ContextCompact())))
+        journal.record(Setup(model=model, **budget.derive_sizes(int(window), 8192, ContextCompact())))
         unknown = f" Entries that were unknown or damaged, and were skipped: {skipped}." if skipped else ""
         journal.record(Notice(text=f"Imported from {path.name}.{unknown}"))
 
@@ -169,7 +169,7 @@ class _Builder:
                 self._end_step()
                 self._now = time or self._now
                 if part.kind == "user":
-                    journal.record(truncate.user(journal.next_id, User(text=part.text), _WHOLE))
+                    journal.record(truncate.fit_message(journal.next_id, User(text=part.text), _WHOLE))
                 elif part.text:
                     journal.record(Notice(text=part.text, level="info" if part.ok else "warning"))
         self._end_step()
@@ -192,9 +192,9 @@ class _Builder:
             self._recording.charges[journal.next_id] = list(self._charges.values())
             self._charged.update(self._charges)
             self._charges = {}
-        reply = truncate.reply(Reply(text=text, reasoning=reasoning, calls=tuple(call for call, _ in made)))
+        reply = truncate.measure_reply(Reply(text=text, reasoning=reasoning, calls=tuple(call for call, _ in made)))
         usage = Usage(input=journal.context.tokens, output=reply.tokens, estimated=True)
         journal.record(reply.model_copy(update={"usage": usage}))
         for call, output in made:
             if output:
-                journal.record(truncate.result(journal.next_id, call.id, output, _WHOLE))
+                journal.record(truncate.fit_result(journal.next_id, call.id, output, _WHOLE))

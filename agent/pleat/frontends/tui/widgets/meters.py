@@ -1,5 +1,6 @@
 """The lines above and below the conversation, and the inspector's plots."""
 
+import math
 from collections.abc import Callable
 from typing import Protocol
 
@@ -10,12 +11,12 @@ from pleat.context import tokens
 from pleat.context.context import Context
 from pleat.frontends.tui.look import Palette, palette_of, plain
 from pleat.usage import StepUsage, UsageTotals
-from pleat.views.meter import KINDS, Meter, sparkline
+from pleat.views.meter import KINDS, Meter
 from pleat_tools.support.todo_list import TodoList
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _SHADES = "█▓▒▓▒▓"  # tell the kinds apart where there is no colour
-FIGURES_WIDTH = 42
+FIGURES_WIDTH = 40  # columns beside the bar, whatever the figures need, so that the bar never moves
 
 
 class Measured(Protocol):
@@ -27,9 +28,6 @@ class Measured(Protocol):
     @property
     def usage(self) -> UsageTotals: ...
 
-    @property
-    def acts_at(self) -> int: ...
-
 
 def spread(left: Text, right: Text, width: int) -> Text:
     left.truncate(max(width - right.cell_len - 2, 1), overflow="ellipsis", pad=True)
@@ -37,60 +35,73 @@ def spread(left: Text, right: Text, width: int) -> Text:
 
 
 class TopBar(Widget):
-    """Where we are on the left, and what it has cost on the right."""
+    """One line that says where we are."""
 
-    def __init__(self, measured: Measured, place: Callable[[], list[str]]) -> None:
+    def __init__(self, place: Callable[[], list[str]]) -> None:
         super().__init__()
-        self._measured, self._place = measured, place
+        self._place = place
 
     def render(self) -> Text:
-        palette, right = palette_of(self.app), self._measured.usage.line()
+        palette = palette_of(self.app)
         parts = [part for part in self._place() if part]
-        while len(parts) > 1 and len("  ".join(parts)) + len(right) + 9 > self.size.width:
+        while len(parts) > 1 and len("  ".join(["pleat", *parts])) > self.size.width:
             parts.pop(0)  # the model, which comes last, matters most
-        left = plain("pleat  ", f"bold {palette.accent}") + plain("  ".join(parts), f"not bold {palette.quiet}")
-        return spread(left, plain(right, palette.quiet), self.size.width)
+        line = plain("pleat  ", f"bold {palette.accent}") + plain("  ".join(parts), f"not bold {palette.quiet}")
+        line.truncate(self.size.width, overflow="ellipsis")
+        return line
 
 
-class Meters(Widget):
+class MeterLine(Widget):
+    """The context as a stacked bar, the cost, and the saving."""
+
     def __init__(self, measured: Measured) -> None:
         super().__init__()
         self._measured = measured
         self.streaming: dict[str, int] = {}  # tokens of the reply so far, by kind
 
     def render(self) -> Text:
-        measured, palette, width = self._measured, palette_of(self.app), self.size.width
-        meter, totals = Meter.of(measured.context, self.streaming), measured.usage
-        full = max(measured.acts_at, meter.tokens, 1)
-        figures = plain(f"  {tokens.short(meter.tokens)} / {tokens.short(full)}", palette.text)
-        figures += plain(f"  window {tokens.short(meter.window)}", palette.quiet)
-        if measured.context.setup.window_is_guess:
-            figures += plain(" (a guess)", palette.warning)
-        if totals.input and totals.steps and not totals.steps[-1].usage.estimated:
-            figures += plain(f"  cache {totals.cached / totals.input:.0%}", palette.quiet)
-        spark = width // 8
-        sizes = [step.usage.input for step in totals.steps[-spark * 4 :]]
-        figures += plain(f"  {sparkline(sizes, spark)}" if sizes else "", palette.accent)
+        palette, meter = palette_of(self.app), Meter.of(self._measured.context, self.streaming)
+        bar = draw_bar(meter, max(self.size.width - FIGURES_WIDTH, 8), palette, self.app.no_color)
+        bar += plain(f"  {meter.describe()}", palette.text)
+        return spread(bar, plain(self._measured.usage.describe_cost(), palette.quiet), self.size.width)
+
+
+class MeterDetails(Widget):
+    """The inspector's key to the bar, and the figures that the chat leaves out."""
+
+    def __init__(self, measured: Measured) -> None:
+        super().__init__()
+        self._measured = measured
+
+    def render(self) -> Text:
+        context, totals, palette = self._measured.context, self._measured.usage, palette_of(self.app)
         legend = Text()
-        for n, kind in enumerate(KINDS):
-            if meter.kinds[kind]:
-                legend.append(f"{_SHADES[n] * self.app.no_color}{kind} ", palette.kinds[n])
-                legend.append(f"{tokens.short(meter.kinds[kind])}  ", palette.quiet)
-        room = width - spark - FIGURES_WIDTH - 10 * measured.context.setup.window_is_guess
-        bar = stacked(meter, full, max(room, 8), palette, self.app.no_color)
-        return Text.assemble(bar, figures, "\n", legend, no_wrap=True, overflow="crop")
+        for n, (kind, size) in enumerate(Meter.of(context).kinds.items()):
+            if size:
+                legend.append(f"{_SHADES[n] if self.app.no_color else ''}{kind} ", palette.kinds[n])
+                legend.append(f"{tokens.short(size)}  ", palette.quiet)
+        figures = [f"window {tokens.short(context.setup.window)}"]
+        if context.setup.window_is_guess:
+            figures[0] += " (a guess)"
+        if totals.input:
+            figures += [f"{tokens.short(totals.input)} in", f"{tokens.short(totals.output)} out"]
+        if totals.input and totals.steps and not totals.steps[-1].usage.estimated:
+            figures.append(f"{totals.cached / totals.input:.0%} cached")
+        if totals.read_again:
+            figures.append(f"{totals.read_again / totals.read:.0%} read again")
+        return Text.assemble(legend, "\n", plain(" · ".join(figures), palette.quiet), no_wrap=True, overflow="crop")
 
 
-def stacked(meter: Meter, full: int, width: int, palette: Palette, shaded: bool) -> Text:
-    """The bar is full at the size where Pleat will act. Scaled to a large window, it would be one cell long."""
+def draw_bar(meter: Meter, width: int, palette: Palette, shaded: bool) -> Text:
+    """Return a bar of `width` cells with a stretch for each kind. It is full at the context's capacity."""
     cells: list[tuple[str, str]] = []
     total = 0
     for n, kind in enumerate(KINDS):
         total += meter.kinds[kind]
-        count = round(total * width / full) - len(cells)
-        cells += [(_SHADES[n] if shaded else "▇", palette.kinds[n])] * max(count, int(total > 0 and not cells))
-    cells = (cells + [("░", palette.rule)] * width)[:width]
-    return Text.assemble(*cells)
+        end = math.ceil(total * width / max(meter.capacity, meter.tokens))
+        cells += [(_SHADES[n] if shaded else "▇", palette.kinds[n])] * (end - len(cells))
+    cells += [("░", palette.rule)] * width
+    return Text.assemble(*cells[:width])
 
 
 def todo_lines(todo_list: TodoList, palette: Palette, most: int) -> Text:
