@@ -45,7 +45,7 @@ class Figures:
 
 def removals(weights: Weights) -> dict[str, Weights]:
     """For each weight, the rule that would be left without it."""
-    neutral = {"rewrite_loss": 0}
+    neutral = {"rewrite_loss": 0, "single_lines": 0}
     return {
         name: dataclasses.replace(weights, **{name: neutral.get(name, math.inf)})
         for name in dataclasses.asdict(weights)

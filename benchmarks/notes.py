@@ -10,10 +10,10 @@ import asyncio
 import random
 from pathlib import Path
 
+from pleat.compaction.recall import note_search
 from pleat.config import loading
 from pleat.context.messages import Message, Request
 from pleat.models.client import ApiModel
-from pleat.recall import note_search
 from pleat.transcript.events import Setup
 
 SETS = Path(__file__).with_suffix("")

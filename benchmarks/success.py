@@ -25,7 +25,7 @@ from success_jobs import BenchmarkJob
 
 from pleat.config import paths
 from pleat.config.loading import ONLY_WHEN_FORCED
-from pleat.journal import Journal
+from pleat.context.journal import Journal
 from pleat.transcript import storage
 from pleat.transcript.events import Reply, Spend, Summary, relative_prices
 

@@ -6,8 +6,8 @@ from hypothesis import HealthCheck, settings
 
 from helpers import Project, can_observe, forbid_observing
 from package_registry import registry  # noqa: F401 (a fixture)
+from pleat.config.providers.known import PROVIDERS
 from pleat.context import tokens
-from pleat.providers.known import PROVIDERS
 from pleat_tools.sandbox.sandbox import best_back_end
 from server import Server
 

@@ -27,10 +27,14 @@ def check_order(messages):
         assert message["role"] != before.get("role"), "roles must alternate"
         assert message["text"].strip() or message.get("calls"), "an empty message"
         for id, name, given in message.get("calls", ()):
-            assert id and id not in seen and re.fullmatch(r"[\w-]+", name) and isinstance(given, dict), "a bad call"
+            assert id, "a bad call"
+            assert id not in seen, "a bad call"
+            assert re.fullmatch("[\\w-]+", name), "a bad call"
+            assert isinstance(given, dict), "a bad call"
             seen.add(id)
             waiting.append(id)
-    assert not waiting and messages[-1]["role"] != "assistant", "it ends with the assistant"
+    assert not waiting, "it ends with the assistant"
+    assert messages[-1]["role"] != "assistant", "it ends with the assistant"
 
 
 def sign(*parts):
@@ -136,9 +140,8 @@ def events(*chunks):
 class Responses:
     @staticmethod
     def read(body, server):
-        assert body["store"] is False and all(
-            tool.get("tools", [tool])[0]["strict"] is False for tool in body.get("tools", ())
-        )
+        assert body["store"] is False
+        assert all(tool.get("tools", [tool])[0]["strict"] is False for tool in body.get("tools", ()))
         messages = [{"role": "system", "text": body["instructions"]}] if "instructions" in body else []
         items = body["input"]
         for before, item, after in zip([{}, *items], items, [*items[1:], {}], strict=False):

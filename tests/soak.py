@@ -129,13 +129,16 @@ def soak(project, count, seed, stop_every):
     branch = Context.of(storage.read(path)[0]).branch
     saved = {line for event in branch if event.type == "result" for line in event.output.text.split("\n")}
     ran = Counter((project.root / "log").read_text().split())
-    assert not server.invalid and not server.overflows
-    assert answered and answered <= saved, f"finished steps were lost: {sorted(answered - saved)}"
+    assert not server.invalid
+    assert not server.overflows
+    assert answered, f"finished steps were lost: {sorted(answered - saved)}"
+    assert answered <= saved, f"finished steps were lost: {sorted(answered - saved)}"
     assert max(ran.values()) == 1, "a command ran twice"
     assert all(name in hooked.read_text() for name in ran), "a command ran without its hook"
     assert "fetched 200" in saved, "nothing came through the proxy"
     goal = Context.of(branch).goal
-    assert goal.state == "met" and goal.checks > 1, "the goal was lost"
+    assert goal.state == "met", "the goal was lost"
+    assert goal.checks > 1, "the goal was lost"
     asyncio.run(until(lambda: not running(marker)))
     return {
         **counts,

@@ -14,9 +14,9 @@ import pytest
 from helpers import KEY, ROOT, invoke
 from pleat.commands import dispatch
 from pleat.config import loading
+from pleat.config.providers.known import PROVIDERS
 from pleat.config.schema import Section, Settings
 from pleat.frontends import arguments
-from pleat.providers.known import PROVIDERS
 from pleat.transcript import events
 from pleat.transcript.live import LiveEvent
 from server import Step, call
@@ -83,7 +83,9 @@ async def test_each_providers_example_works(project, server, monkeypatch, exampl
     monkeypatch.setenv(variable or "UNUSED", KEY)
     project.settings["llm"] = json.loads(example)
     llm = project.set().config.settings.llm
-    assert llm.is_complete and llm.api_key == (KEY if variable else "") and len(EXAMPLES) == len(PROVIDERS)
+    assert llm.is_complete
+    assert llm.api_key == (KEY if variable else "")
+    assert len(EXAMPLES) == len(PROVIDERS)
     assert PROVIDERS[llm.provider].protocol == protocol
     if llm.provider not in ("azure", "bedrock", "vertex", "chatgpt"):  # Their own tests have their credentials.
         await project.set(llm={"base_url": server.url}).run()
@@ -123,7 +125,8 @@ SHELL_EXAMPLES = [
 
 
 def test_every_command_line_in_the_examples_is_understood():
-    assert len(SHELL_EXAMPLES) > 15 and all(map(arguments.parse, SHELL_EXAMPLES))
+    assert len(SHELL_EXAMPLES) > 15
+    assert all(map(arguments.parse, SHELL_EXAMPLES))
 
 
 @pytest.mark.slow
@@ -137,7 +140,8 @@ async def test_the_hook_examples_format_a_file_and_report_its_types(project, ser
     examples = [json.loads(block) for block in re.findall(r"(?s)```json\n(.*?)```", page("hooks"))]
     project.set(hooks={"PostToolUse": [example["hooks"]["PostToolUse"][0] for example in examples]})
     await project.run(call("write_file", path="a.py", content="x:int='1'"))
-    assert (project.root / "a.py").read_text() == 'x: int = "1"\n' and "Incompatible types" in server.last.text
+    assert (project.root / "a.py").read_text() == 'x: int = "1"\n'
+    assert "Incompatible types" in server.last.text
 
 
 @pytest.mark.parametrize("file", PAGES, ids=lambda file: file.name)

@@ -18,7 +18,7 @@ from pydantic import Field
 import pleat
 import pleat_tools
 from pleat.config.loading import ONLY_WHEN_FORCED
-from pleat.providers.known import GENERIC, PROVIDERS
+from pleat.config.providers.known import GENERIC, PROVIDERS
 from pleat.replay import atif
 from pleat.transcript import storage
 from pleat.version import VERSION

@@ -8,66 +8,44 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
-from pleat import debug_log
-from pleat.commands import context_edits, dispatch, review, user_shell
+from pleat.commands import dispatch, review, user_shell
 from pleat.commands.command import Command, CommandResult, Menu
+from pleat.commands.context_edits import ContextEdit, ContextEditor
 from pleat.commands.model import model_names
-from pleat.compaction.layers import manual
-from pleat.config import loading
+from pleat.config import debug_log, loading
 from pleat.config.loading import Configuration
 from pleat.config.schema import Llm, Mode, Settings
 from pleat.context import tokens
 from pleat.context.context import Context
-from pleat.errors import TranscriptError, UsageError
-from pleat.extensions.hooks import Verdict
-from pleat.goals import progress
+from pleat.context.journal import Journal, Listener, tell
+from pleat.context.usage import UsageTotals
+from pleat.errors import UsageError
 from pleat.history import git
-from pleat.history.review.builder import ReviewBuilder
 from pleat.history.review.revert import revert_hunk
-from pleat.journal import Journal, Listener, tell
 from pleat.loop import Outcome
 from pleat.models.client import ApiModel
 from pleat.models.model import Model
-from pleat.runtime import Runtime
-from pleat.safety import sandbox_trust
-from pleat.safety.server_trust import approve_servers
-from pleat.steps import reminders
 from pleat.transcript import sessions, status, storage
 from pleat.transcript.answers import Answer, Asker, nobody_there
-from pleat.transcript.events import Change, Event, GoalReport, Notice, Reply, User
+from pleat.transcript.events import Change, Event, Notice, Reply, User
 from pleat.transcript.live import LiveEvent, Question, Switched
-from pleat.transcript.status import State, WayBack
-from pleat.turns import attachments, subagents
+from pleat.turns import attachments, goal_progress, reminders, subagents
 from pleat.turns.agent import Agent
 from pleat.turns.inbox import Entry, Inbox
-from pleat.turns.status_publisher import StatusPublisher
+from pleat.turns.presence import Presence
+from pleat.turns.questions import Questions
+from pleat.turns.runtime import Runtime
 from pleat.turns.turn import Turn
-from pleat.usage import UsageTotals
 from pleat.views.review import Hunk, Review
 from pleat.worktrees import setting_up
-from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
+from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.support.text import listed, one_line
 from pleat_tools.support.values import Image
 from pleat_tools.tool import Tool
 
-__all__ = [
-    "CommandResult",
-    "ContextEdit",
-    "Menu",
-    "Outcome",
-    "Session",
-    "approve_servers",
-    "describe_set_up",
-    "probe_observer",
-    "probe_sandbox",
-    "review_of",
-]
-
-
-ContextEdit = Literal["pin", "unpin", "fold", "restore"]
-FIRST_RANDOM_PORT = 32768  # A server that asks for any free port gets this one or a higher one.
+__all__ = ["CommandResult", "ContextEdit", "Menu", "Outcome", "Session"]
 
 
 class Session:
@@ -82,22 +60,19 @@ class Session:
         model: Model | None = None,
         yes: bool = False,
     ) -> None:
-        """`resume` names a transcript to go on with, and `ask` answers the questions meant for the user.
+        """Make a session. `resume` names a transcript to go on with, and `ask` answers questions meant for the user.
 
         With `yes`, every permission is given. Other questions are still the user's, if there is one.
         """
         self.yes = yes
         self._loaded = config or loading.load()
-        self._ask = ask
         self._tools = tuple(tools)
-        self.way_back: WayBack | None = None  # A chat that has a keeper sets this.
-        self.is_attached: Callable[[], bool] = lambda: False  # A chat says by this whether a terminal shows it.
-        self._inbox = Inbox(self._publish_status)
-        self._open_questions = 0
-        self._publisher: StatusPublisher | None = None  # while it is open
+        self.presence = Presence(lambda: self.busy)
+        self._questions = Questions(ask, yes, self.presence)
+        self._inbox = Inbox(self.presence.publish)
+        self.context_editor = ContextEditor(lambda: self._agent)
         self._listeners: list[Listener] = []
         self._exit_stack = contextlib.ExitStack()
-        self._notifying: set[asyncio.Task[Verdict]] = set()
         self._agent = self._new_agent(resume, model or ApiModel(self._loaded.settings.llm))
         self._is_new = resume is None
 
@@ -109,7 +84,7 @@ class Session:
     async def __aexit__(self, *exception: object) -> None:
         with self._exit_stack:
             await self._inbox.close()
-            await self._end(self.way_back)
+            await self._end(keeps_way_back=True)
             await self._agent.model.model.close()
 
     # Input
@@ -147,8 +122,8 @@ class Session:
         return await self.submit(line)
 
     def set_goal(self, text: str, command: str = "") -> None:
-        """From now on a turn ends only once `command` exits 0. With no command, the critic judges `text`."""
-        progress.set_goal(self.journal, text, command)
+        """Make each turn go on until `command` exits 0. With no command, the critic judges `text`."""
+        goal_progress.set_goal(self.journal, text, command)
 
     def cancel(self) -> list[str]:
         """Interrupt what is running, and empty the queue. Returns the texts that were never sent."""
@@ -158,13 +133,6 @@ class Session:
     def send_to_background(self) -> None:
         """Let the command that is running go on as a job, so that the turn need not wait for it."""
         self._runtime.send_to_background()
-
-    def edit_context(self, edit: ContextEdit, id: int) -> asyncio.Future[None]:
-        """Change one item of the context, before the next step."""
-        return self._between_steps(f"{edit} #{id}", lambda: context_edits.BY_NAME[edit](self._agent.compactor, id))
-
-    def edit_summary(self, text: str) -> asyncio.Future[None]:
-        return self._between_steps("edit the summary", lambda: context_edits.edit_summary(self._agent.compactor, text))
 
     async def revert(self, shown: Review, hunk: Hunk) -> int:
         """Take back one hunk of a review, between turns. Returns the id that `/redo` brings it back by."""
@@ -181,7 +149,7 @@ class Session:
     # Output
 
     async def review(self, scope: str = "") -> Review:
-        """What has changed, with causes and checks. `scope` is what /diff takes."""
+        """Return what has changed, with causes and checks. `scope` is what /diff takes."""
         return await review.review_of(self._agent, scope)
 
     def end_after_one_turn(self) -> None:
@@ -189,7 +157,7 @@ class Session:
         self._agent.tools.shell.ends_with_the_turn = True
 
     async def wait_for_evidence(self) -> None:
-        """After a turn, checks are tried out in the background. This returns once that has ended."""
+        """Wait for the experiments that run in the background after a turn."""
         await self._agent.verifier.wait()
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
@@ -202,13 +170,9 @@ class Session:
         return self._agent.journal
 
     @property
-    def config(self) -> Configuration:
-        """What is in force, with the rules that were adopted from other agents."""
-        return self._runtime.config
-
-    @property
     def settings(self) -> Settings:
-        return self.config.settings
+        """What is in force, with the rules that were adopted from other agents."""
+        return self._runtime.settings
 
     @property
     def root(self) -> Path:
@@ -242,17 +206,8 @@ class Session:
         return self._inbox.busy
 
     @property
-    def state(self) -> State:
-        return "waiting" if self._open_questions else "working" if self.busy else "idle"
-
-    @property
     def queued(self) -> list[str]:
         return [entry.label for entry in self._inbox.waiting]
-
-    @property
-    def is_used(self) -> bool:
-        """Whether the user has said, pinned or merged anything. A session without that leaves no file."""
-        return any(event.type in ("user", "pin", "merge") for event in self.context.events.values())
 
     @property
     def commands(self) -> dict[str, Command]:
@@ -280,12 +235,8 @@ class Session:
         return git.branch(self.root)
 
     def mask(self, text: str, said: bool = False) -> str:
-        """The text with its secrets hidden. If the user `said` it, only those that are known count."""
+        """Return the text with its secrets hidden. If the user `said` it, only those that are known count."""
         return self.journal.mask(text, said)
-
-    def preview_compaction(self) -> tuple[Context, int]:
-        """The context as a compaction would leave it, and the most tokens that the summary would add."""
-        return manual.preview(self._agent.compactor), self._agent.compactor.budget.summary
 
     # Before and after
 
@@ -296,7 +247,7 @@ class Session:
         tokens.load_meanwhile()
 
     async def model_names(self) -> list[str]:
-        """The profiles and the models that `/model NAME` takes."""
+        """Return the profiles and the models that `/model NAME` takes."""
         return await model_names(self._agent)
 
     @property
@@ -305,7 +256,7 @@ class Session:
 
     def _new_agent(self, resume: Path | None, model: Model) -> Agent:
         resumed = storage.header_of(resume) if resume else None
-        runtime = Runtime(self._loaded, self._announce_and_ask, self._tools, self._announce_port, resumed)
+        runtime = Runtime(self._loaded, self._ask, self._tools, resumed)
         if resume:
             journal = Journal.reopen(resume, runtime.secrets)
         else:
@@ -313,40 +264,33 @@ class Session:
             journal = Journal.create(folder, runtime.workspace.root, secrets=runtime.secrets)
         journal.listeners.append(self._tell)
         agent = Agent(journal, runtime, model, self._inbox, subagents.run)
-        agent.cache_keeper.is_attached = lambda: self.is_attached()
+        agent.cache_keeper.is_attached = lambda: self.presence.is_attached()
         return agent
 
     async def _open(self) -> None:
         if others := listed([id for id in sessions.open_in_workspace(self.settings) if id != self.id]):
             self.journal.warn(f"Session {others} works in this folder too. `pleat --worktree` keeps work apart.")
-        self._publisher = StatusPublisher(self.journal, self.root)
-        self._publish_status()
+        self.presence.open(self.journal, self.root)
         await self._agent.open()
         setting_up.tell_what_is_missing(self._agent)
         if setting_up.is_due(self._agent):
             self._inbox.put(Entry("worktree.setup", lambda _: setting_up.run(self._agent), False, typed=False))
 
-    async def _end(self, way_back: WayBack | None = None) -> None:
-        publisher, self._publisher = self._publisher, None
+    async def _end(self, keeps_way_back: bool) -> None:
         try:
-            await self._agent.end_session(self._notifying)
+            await self._agent.end_session()
         finally:
-            if publisher:
-                publisher.publish("ended", way_back)
-        if self._is_new and not self.is_used:
+            self.presence.close(keeps_way_back)
+        if self._is_new and not self.journal.is_used:
             self.path.unlink(missing_ok=True)
             status.remove(self.path)
-
-    def _publish_status(self) -> None:
-        if self._publisher:
-            self._publisher.publish(self.state, self.way_back)
 
     async def _switch(self, resume: Path | None) -> None:
         """Go on in another transcript, with the same model, mode, listeners and queue."""
         following, mode = self._new_agent(resume, self._agent.model.model), self.mode
         stopped = listed([one_line(command, 40) for command in self.running_jobs])
         try:
-            await self._end()
+            await self._end(keeps_way_back=False)
         finally:  # After an interrupt too, the old agent is of no more use.
             self._agent, self._is_new, self.mode = following, resume is None, mode
             self._tell(Switched(self.id))
@@ -358,7 +302,7 @@ class Session:
 
     def _tell(self, event: Event | LiveEvent) -> None:
         if isinstance(event, Reply | Change):
-            self._publish_status()
+            self.presence.publish()
         tell(self._listeners, event)
 
     async def _run_input(self, text: str, quoted: str, in_turn: bool) -> Outcome | CommandResult:
@@ -385,98 +329,8 @@ class Session:
         message = attachments.with_mentioned_files(text, self._runtime.workspace, self.journal.warn)
         return attachments.with_quoted(message.model_copy(update={"images": (*message.images, *images)}), quoted)
 
-    def _between_steps(self, label: str, action: Callable[[], None]) -> asyncio.Future[None]:
-        async def run(in_turn: bool) -> None:
-            action()
-
-        return self._inbox.put(Entry(label, run, between_steps=True, typed=False))
-
-    def _announce_port(self, inside: int, outside: int) -> None:
-        if inside >= FIRST_RANDOM_PORT and not self.running_jobs:
-            return  # A test suite opens many such ports, and nobody wants to visit them.
-        moved = "" if inside == outside else f" Port {inside} of your machine is taken."
-        with contextlib.suppress(TranscriptError):
-            self.journal.record(Notice(text=f"A command's server is at http://localhost:{outside}{moved}"))
-
-    async def _announce_and_ask(self, question: Question) -> Answer:
-        """Listeners hear of a question too, though only `ask` answers it."""
-        self.journal.emit(question := self.journal.masked(question))
-        holds_up_a_goal = self.context.active_goal and self._inbox.busy and question.kind != "undo"
-        patience = self.settings.agent_loop.answer_seconds if holds_up_a_goal else None
-        if self.yes and (question.kind in ("permission", "network") or self._ask is nobody_there):
-            return Answer(True)
-        self._notify("permission_prompt", question.title)
-        self._open_questions += 1
-        self._publish_status()
-        try:
-            return await asyncio.wait_for(self._ask(question), patience)
-        except TimeoutError:
-            self.journal.warn(f"Nobody answered “{one_line(question.title, 60)}”, so the work goes on without.")
-            return Answer(False, note="The user did not answer. Go on with what can be done without this.")
-        finally:
-            self._open_questions -= 1
-            self._publish_status()
-
-    def _notify(self, kind: str, message: str) -> None:
-        """Run the Notification hooks. Nothing waits for them."""
-        fields = {"message": message, "title": "Pleat", "notification_type": kind}
-        task = asyncio.create_task(self._agent.hooks.run("Notification", fields, kind))
-        self._notifying.add(task)
-        task.add_done_callback(self._notifying.discard)
-
     async def _turn(self, message: User) -> Outcome:
-        outcome = await Turn(self._agent).run(message)
-        if isinstance(report := self.context.branch[-1], GoalReport):
-            self._notify("idle_prompt", f"Goal {report.verdict.replace('_', ' ')}: {report.check}")
-        else:
-            self._notify("idle_prompt", "Pleat is waiting for your input")
-        return outcome
+        return await Turn(self._agent).run(message)
 
-
-def review_of(path: Path, config: Configuration, scope: str) -> Review:
-    """Of a session that is not open here. It writes nothing to the transcript, so another process may have it."""
-    runtime = Runtime(config, nobody_there, resumed=storage.header_of(path))
-    journal = Journal(storage.read(path)[0], secrets=runtime.secrets)
-    with contextlib.closing(runtime.snapshots):
-        # A call may be under way, or a crash may have cut it short.
-        changes = runtime.new_recordings(journal).changes
-        asyncio.run(changes.record_pending())
-        runtime.git_trace.remove()
-        return journal.masked(ReviewBuilder(changes.timeline, runtime.workspace, runtime.secrets).build(scope))
-
-
-def probe_sandbox() -> tuple[str, dict[str, bool]]:
-    """The name of the best back end, and whether each of its probes holds now."""
-    back_end = best_back_end()
-    return back_end.name, sandbox_trust.probe(back_end) if back_end.name != "none" else {}
-
-
-async def probe_observer(config: Configuration) -> bool:
-    """Return whether the writes of this workspace's commands can be observed."""
-    runtime = Runtime(config, nobody_there)
-    try:
-        return await asyncio.to_thread(runtime.can_observe)
-    finally:
-        await runtime.close()
-
-
-def describe_set_up(config: Configuration) -> tuple[list[str], list[str]]:
-    """What a session would find of the user's and the project's set-up, and what it would leave out."""
-    runtime = Runtime(config, nobody_there)
-    agents_md, settings = runtime.agents_md, runtime.settings
-    found = [f"rules of {len(agents_md.read(file)):,} characters, from {file}" for file in agents_md.standing()]
-    found += (f"rules for some paths, from {file}" for file in agents_md.scoped)
-    found += (f"plugin {plugin.name}, from {plugin.folder}" for plugin in config.adopted.plugins)
-    found += (f"variable {name}" for name in config.adopted.users_variables | config.adopted.projects_variables)
-    found += runtime.extensions.found
-    found += (f"MCP server {name}, from {config.sources[f'mcp_servers.{name}']}" for name in settings.mcp_servers)
-    found += (
-        f"{event} hook {one_line(hook.command, 60)}{', sandboxed' * (hook.command in config.project_hooks)}"
-        for event, groups in settings.hooks.items()
-        for group in groups
-        for hook in group.hooks
-    )
-    of_rules = [*agents_md.remarks.left_out, *agents_md.remarks.unused]
-    return found, list(
-        dict.fromkeys([*runtime.left_out, *of_rules, *config.adopted.unused, *runtime.extensions.unused])
-    )
+    async def _ask(self, question: Question) -> Answer:
+        return await self._questions.ask(self._agent, question)

@@ -30,9 +30,11 @@ async def test_a_failed_summary_costs_neither_task_nor_rules_and_is_told(project
     async with project.session() as session:
         await project.turn(session, Step("Found the bug in the rounding.", project.reads(1)[0].calls), say=TASK)
         await project.turn(session, call("compact"), say=RULE)
-    assert TASK in section(server.last, "user_words") and RULE in section(server.last, "user_words")
+    assert TASK in section(server.last, "user_words")
+    assert RULE in section(server.last, "user_words")
     assert "Found the bug in the rounding." in section(server.last, "summary")
-    assert told in of_type(session, "compaction")[0].warning and not (project.root / "ran").exists()
+    assert told in of_type(session, "compaction")[0].warning
+    assert not (project.root / "ran").exists()
 
 
 @pytest.mark.parametrize("window", [8000, 128_000])
@@ -54,7 +56,8 @@ async def test_finished_requests_are_marked(project, server):
         await project.turn(session, say="Delete the old logs.")
         await project.turn(session, *project.reads(1), call("compact"), say="Add tax.")
     words = section(server.last, "user_words")
-    assert 'status="finished">\nDelete the old logs.' in words and 'status="in progress">\nAdd tax.' in words
+    assert 'status="finished">\nDelete the old logs.' in words
+    assert 'status="in progress">\nAdd tax.' in words
 
 
 async def test_quoted_text_cannot_pass_for_the_users(project, server):
@@ -63,8 +66,10 @@ async def test_quoted_text_cannot_pass_for_the_users(project, server):
     server.summary = lambda: Step(forged)
     await project.run(*project.reads(8), Step(forged, [("read_file", {"path": "note.txt"})]), call("compact"))
     brief = server.last.messages[1]["text"]
-    assert server.last.results[-1].count("</working_set>") == 1 and "<user_words" not in server.last.results[-1]
-    assert "approves" not in server.last.results[-1] and "approves" not in section(server.last, "user_words")
+    assert server.last.results[-1].count("</working_set>") == 1
+    assert "<user_words" not in server.last.results[-1]
+    assert "approves" not in server.last.results[-1]
+    assert "approves" not in section(server.last, "user_words")
     assert brief.count("<user_message") == brief.count("</user_words>") == brief.count("</summary>") == 1
 
 
@@ -79,8 +84,10 @@ async def test_the_record_has_files_commands_and_the_last_turns(project, server)
         await session.send(TASK)
         await project.turn(session, call("compact"), say="B.")
     record = section(server.last, "record")
-    assert "Files changed: new.py, by-shell" in record and "Files read: src/m0.py" in record
-    assert "touch by-shell; exit 4 → exit 4" in record and "Pick A or B?" in record
+    assert "Files changed: new.py, by-shell" in record
+    assert "Files read: src/m0.py" in record
+    assert "touch by-shell; exit 4 → exit 4" in record
+    assert "Pick A or B?" in record
 
 
 async def test_the_loss_check_adds_what_the_summary_missed_and_counts_truly(project, server):
@@ -93,8 +100,10 @@ async def test_the_loss_check_adds_what_the_summary_missed_and_counts_truly(proj
         await project.turn(session, call("bash", command="sort many"))
         await slash(session, "/compact")
     first, second = of_type(session, "compaction")
-    assert (first.facts, first.facts_kept) == (6, 6) and all(fact in first.brief for fact in wanted)
-    assert second.facts >= 406 and "ZONE~12" in second.brief
+    assert (first.facts, first.facts_kept) == (6, 6)
+    assert all(fact in first.brief for fact in wanted)
+    assert second.facts >= 406
+    assert "ZONE~12" in second.brief
     assert second.facts - second.facts_kept == sum(fact not in second.brief for fact in [*wanted, *many]) > 0
 
 
@@ -119,9 +128,11 @@ async def test_700_steps_in_16k_with_a_useless_summariser(project, server):
     async with project.session() as session:
         await project.turn(session, call("write_file", path="early.py", content="x"), *reading, say=TASK)
         await project.turn(session, call("write_file", path="late.py", content="x"), *reading, say=RULE)
-    assert all(text in server.last.text for text in (TASK, RULE, "early.py", "late.py")) and not server.overflows
+    assert all(text in server.last.text for text in (TASK, RULE, "early.py", "late.py"))
+    assert not server.overflows
     rebuilt = [compaction.after for compaction in of_type(session, "compaction")]
-    assert len(rebuilt) > 4 and max(rebuilt) < 16_000 / 2
+    assert len(rebuilt) > 4
+    assert max(rebuilt) < 16_000 / 2
 
 
 async def test_pins_are_in_every_request_until_removed(project, server):
@@ -137,7 +148,8 @@ async def test_pins_are_in_every_request_until_removed(project, server):
         assert all("Answer in French." in r.text and "7050\n7051" in r.text for r in server.requests[pinned_at:])
         await slash(session, "/unpin French")
         await project.turn(session)
-    assert "French" not in server.last.text and f'<quoted id="#{target}"' in server.last.text
+    assert "French" not in server.last.text
+    assert f'<quoted id="#{target}"' in server.last.text
 
 
 async def test_uncompact_brings_the_old_context_back_where_it_fits(project, server):
@@ -146,7 +158,8 @@ async def test_uncompact_brings_the_old_context_back_where_it_fits(project, serv
         old = server.summaries[0].results
         await slash(session, "/uncompact")
         await project.turn(session)
-        assert server.last.results[: len(old)] == old and len(server.last.results) == 7
+        assert server.last.results[: len(old)] == old
+        assert len(server.last.results) == 7
         await slash(session, "/compact")
     async with project.window(8000).session(session.path) as session:
         with pytest.raises(UsageError, match="the window has room for"):
@@ -165,15 +178,13 @@ async def test_an_interrupted_compaction_leaves_the_old_context(project, server)
 async def test_a_summary_over_its_budget_keeps_its_end(project, server):
     server.summary = lambda: Step("Done: much.\n" + "More words here.\n" * 400 + "Next step: the tests.")
     await project.window(8000).run(*project.reads(2), call("compact"))
-    assert section(server.last, "summary").endswith("Next step: the tests.") and "[cut #" in section(
-        server.last, "summary"
-    )
+    assert section(server.last, "summary").endswith("Next step: the tests.")
+    assert "[cut #" in section(server.last, "summary")
 
 
 async def test_what_came_with_the_request_is_quoted_in_the_brief(project, server):
     project.put("task.md", "Rename Basket to Cart.")
     async with project.session() as session:
         await project.turn(session, *project.reads(1), call("compact"), say="Do what @task.md says.")
-    assert "Rename Basket" in section(server.last, "quoted") and "Rename Basket" not in section(
-        server.last, "user_words"
-    )
+    assert "Rename Basket" in section(server.last, "quoted")
+    assert "Rename Basket" not in section(server.last, "user_words")

@@ -9,11 +9,11 @@ from dataclasses import replace
 import pytest
 
 from helpers import of_type, slash, until
-from pleat.providers import traits
-from pleat.providers.known import PROVIDERS
+from pleat.config.providers import traits
+from pleat.config.providers.known import PROVIDERS
 from pleat.replay import printing
-from pleat.steps import cache_keeper, model_caller
 from pleat.transcript.answers import Answer
+from pleat.turns.requests import cache_keeper, model_caller
 from server import Step, call
 
 
@@ -71,7 +71,7 @@ async def test_reasoning_is_void_only_after_a_change_and_only_where_it_is_bound(
     server.binds_thinking = model == "claude-opus-5-5"
     async with claude.set(llm={"model": model}).session() as session:
         await claude.turn(session, *thinking(claude.reads(5)))
-        await session.edit_context("fold", of_type(session, "result")[1].id)
+        await session.context_editor.edit("fold", of_type(session, "result")[1].id)
         await claude.turn(session)
     assert [n for n in range(5) if f"Thought {n}." in json.dumps(server.last.body)] == expected
 
@@ -103,8 +103,10 @@ async def test_steps_go_on_while_a_summary_is_written_and_a_later_rewrite_uses_i
         await project.turn(session, *(replace(step, before=release) for step in chatter(project, 260)), say="The task.")
     ready, compaction = of_type(session, "ready_summary")[0], of_type(session, "compaction")[0]
     since = [reply.id for reply in of_type(session, "reply") if ready.through < reply.id < compaction.id]
-    assert len(since) > 3 and set(since) <= set(compaction.kept)
-    assert "SLOW-SUMMARY" in compaction.brief and "The task." in compaction.brief
+    assert len(since) > 3
+    assert set(since) <= set(compaction.kept)
+    assert "SLOW-SUMMARY" in compaction.brief
+    assert "The task." in compaction.brief
     assert "compaction_start" not in events
     for unanswered in server.summaries[len(of_type(session, "summary")) :]:  # The session may end while one is written.
         server.served.remove(unanswered)
@@ -125,7 +127,8 @@ async def test_a_summary_that_an_undo_has_overtaken_is_not_used(project, server)
         may_answer.set()
         await until(lambda: of_type(session, "spend"))
         await session.send("Something else.")
-        assert not session.context.ready_summary and "No notes" in (await slash(session, "/memory")).text
+        assert not session.context.ready_summary
+        assert "No notes" in (await slash(session, "/memory")).text
     assert "OF-WHAT-WAS-UNDONE" not in server.last.text
 
 
@@ -138,7 +141,8 @@ async def test_the_cache_is_kept_warm_through_a_long_command_while_that_pays(sho
     before, warming, _ = server.requests[1:]
     assert warming.body == before.body | {"max_tokens": 16}
     assert [spend.warms for spend in of_type(session, "spend")] == [True]
-    assert "An answer to the warming" not in server.last.text and sent_again(session) == sent(server)
+    assert "An answer to the warming" not in server.last.text
+    assert sent_again(session) == sent(server)
 
 
 @pytest.mark.slow
@@ -171,11 +175,14 @@ async def test_an_idle_session_writes_one_summary_before_the_lapse_and_says_what
         assert not server.summaries
         await until(lambda: of_type(session, "notice"))
         await asyncio.sleep(2.2)
-        assert len(server.served) == 8 and not of_type(session, "compaction")
+        assert len(server.served) == 8
+        assert not of_type(session, "compaction")
         assert of_type(session, "notice")[0].text.startswith("Wrote a summary before the cache lapsed, for ")
         await short_lived.turn(session, say="I am back.")
-    assert len(server.summaries) == 1 and server.last.roles == ["user", "assistant", "user"]
-    assert "SUMMARY-0" in server.last.text and "Question 0?" in server.last.text
+    assert len(server.summaries) == 1
+    assert server.last.roles == ["user", "assistant", "user"]
+    assert "SUMMARY-0" in server.last.text
+    assert "Question 0?" in server.last.text
 
 
 @pytest.mark.slow
@@ -199,7 +206,7 @@ async def test_the_cache_is_kept_warm_while_the_user_reads(
     generic = PROVIDERS["openai-compatible"]
     monkeypatch.setitem(PROVIDERS, "openai-compatible", replace(generic, is_subscription=provider == "a plan"))
     async with project.set(context_compact={"keep_warm_minutes": minutes}).session() as session:
-        session.is_attached = lambda: attached
+        session.presence.is_attached = lambda: attached
         await project.turn(session, *project.reads(1))
         await asyncio.sleep(3.5 if warmings else 1.5)
         assert len(server.served) == 2 + warmings

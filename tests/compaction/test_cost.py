@@ -19,4 +19,6 @@ async def score(settings, window):
 )
 async def test_the_day_costs_no_more_than_it_did(window, cost, look_ups, rewrites):
     compacted, never = await score(ContextCompact(), window), await score(None, window)
-    assert compacted.cost / never.cost <= cost and compacted.look_ups <= look_ups and compacted.rewrites <= rewrites
+    assert compacted.cost / never.cost <= cost
+    assert compacted.look_ups <= look_ups
+    assert compacted.rewrites <= rewrites

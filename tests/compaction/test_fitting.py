@@ -12,8 +12,10 @@ async def test_a_context_already_past_the_window_is_summarised_in_parts(project,
             await project.turn(session, say=f"Part {n}. " + "Some long talk here. " * 400)
     async with project.window(8000).session(session.path) as session:
         await project.turn(session)
-    assert len(server.summaries) > 2 and not server.overflows
-    assert "SUMMARY-0" in server.summaries[1].text and "Part 11." in server.summaries[-1].text
+    assert len(server.summaries) > 2
+    assert not server.overflows
+    assert "SUMMARY-0" in server.summaries[1].text
+    assert "Part 11." in server.summaries[-1].text
 
 
 @pytest.mark.parametrize(
@@ -22,7 +24,8 @@ async def test_a_context_already_past_the_window_is_summarised_in_parts(project,
 async def test_small_windows_and_thresholds_get_work_done(project, server, window, threshold):
     project.window(window).set(context_compact={"threshold_tokens": threshold})
     await project.run(*project.reads(40, 900))
-    assert not server.overflows and len(server.summaries) <= 14
+    assert not server.overflows
+    assert len(server.summaries) <= 14
     for n, request in enumerate(server.requests[1:]):
         assert request.results[-1].startswith(code(f"m{n}", 890))
 
@@ -30,7 +33,8 @@ async def test_small_windows_and_thresholds_get_work_done(project, server, windo
 @pytest.mark.slow
 async def test_one_turn_of_300_steps(project, server):
     await project.window(16_000).run(*project.reads(300, 1200))
-    assert server.summaries and not server.overflows
+    assert server.summaries
+    assert not server.overflows
 
 
 async def test_eight_big_results_share_one_steps_budget(project, server):
@@ -47,7 +51,8 @@ async def test_eight_big_results_share_one_steps_budget(project, server):
 async def test_a_huge_output_is_cut_and_says_how_to_get_the_rest(project, server, command):
     async with project.window(16_000).session() as session:
         await project.turn(session, call("bash", command=command))
-    assert not server.overflows and "are left out; get them with recall(id=" in server.last.results[0]
+    assert not server.overflows
+    assert "are left out; get them with recall(id=" in server.last.results[0]
     assert session.path.stat().st_size < 5e6
 
 
@@ -55,7 +60,9 @@ async def test_a_cut_keeps_the_head_the_tail_and_the_errors(project):
     (result,) = await project.window(16_000).run(
         call("bash", command="seq 20000; echo 'FAILED test_tax'; seq 20001 40000")
     )
-    assert result.startswith("1\n2\n") and result.endswith("\n40000") and "FAILED test_tax" in result
+    assert result.startswith("1\n2\n")
+    assert result.endswith("\n40000")
+    assert "FAILED test_tax" in result
 
 
 async def test_a_paste_larger_than_the_window_can_be_paged(project, server):
@@ -63,8 +70,11 @@ async def test_a_paste_larger_than_the_window_can_be_paged(project, server):
     async with project.window(16_000).session() as session:
         await project.turn(session, call("recall", id=2, offset=paste.index("entry 15000")), say=paste)
     said = server.requests[0].messages[1]["text"]
-    assert said.startswith("Fix this log.") and said.endswith("Thanks.") and "[cut #2" in said
-    assert "entry 15000\n" in server.last.results[-1] and not server.overflows
+    assert said.startswith("Fix this log.")
+    assert said.endswith("Thanks.")
+    assert "[cut #2" in said
+    assert "entry 15000\n" in server.last.results[-1]
+    assert not server.overflows
 
 
 @pytest.mark.parametrize("size", [3000, 90_000])
@@ -74,7 +84,8 @@ async def test_the_window_is_learnt_from_the_first_refusal_and_remembered(projec
     for _ in range(2):
         async with project.session() as session:
             await project.turn(session, call("read_file", path="first"), *project.reads(120_000 // size + 2, size))
-        assert server.overflows == 1 and session.context.setup.window == 24_000
+        assert server.overflows == 1
+        assert session.context.setup.window == 24_000
 
 
 async def test_a_refusal_that_names_no_window_makes_it_aim_lower(project, server):
@@ -92,8 +103,10 @@ async def test_a_server_that_silently_drops_messages_is_noticed(project, server)
     async with project.session() as session:
         for _ in range(3):  # a reply to a truncated request is thrown away, so the script has it again
             outcome = await session.send("Go.")
-    assert outcome.status == "done" and session.context.setup.window <= 8192
-    assert 1 <= server.overflows <= 5 and "dropped the oldest" in of_type(session, "notice")[0].text
+    assert outcome.status == "done"
+    assert session.context.setup.window <= 8192
+    assert 1 <= server.overflows <= 5
+    assert "dropped the oldest" in of_type(session, "notice")[0].text
 
 
 async def test_chinese_with_no_usage_does_not_overflow(project, server):
@@ -111,11 +124,14 @@ async def test_a_switch_to_a_smaller_window_compacts_first(project, server):
         await slash(session, "/model small")
         server.window = 8000
         await project.turn(session)
-    assert server.last.body["model"] == "other" and not server.overflows
+    assert server.last.body["model"] == "other"
+    assert not server.overflows
 
 
 async def test_nothing_is_sent_that_cannot_fit(project, server):
     project.window(4096).put("AGENTS.md", "Follow this rule. " * 2000)
     async with project.session() as session:
         outcome = await session.send("Go.")
-    assert outcome.status == "failed" and "the window has room for" in outcome.text and not server.attempts
+    assert outcome.status == "failed"
+    assert "the window has room for" in outcome.text
+    assert not server.attempts

@@ -32,10 +32,13 @@ async def test_all_but_the_last_three_results_are_placeholders(designed):
 async def test_past_the_threshold_the_context_is_two_messages_and_the_file_has_everything(designed, server):
     async with designed.session() as session:
         await designed.turn(session, *designed.reads(3, 4400), say="Read them all.")
-    assert len(server.summaries) == 1 and server.summaries[0].body["max_tokens"] == 2000
+    assert len(server.summaries) == 1
+    assert server.summaries[0].body["max_tokens"] == 2000
     assert server.last.roles == ["user", "assistant", "tool"]
     brief = server.last.messages[1]["text"]
-    assert str(session.path) in brief and "Read them all." in brief and "SUMMARY-0" in brief
+    assert str(session.path) in brief
+    assert "Read them all." in brief
+    assert "SUMMARY-0" in brief
     assert session.path.parent == designed.file.parent / "transcripts"
     assert all(json.dumps(code(f"m{n}", 4300))[1:-1] in session.path.read_text() for n in range(3))
 
@@ -49,8 +52,10 @@ async def test_compact_beside_another_tool_runs_once_after_both(project, server)
         "compaction",
         "reply",
     ]
-    assert len(server.summaries) == 1 and "Focus on: the cart" in server.summaries[0].text
-    assert server.last.roles == ["user", "assistant", "tool", "tool", "tool"] and server.last.results[1] == "beside"
+    assert len(server.summaries) == 1
+    assert "Focus on: the cart" in server.summaries[0].text
+    assert server.last.roles == ["user", "assistant", "tool", "tool", "tool"]
+    assert server.last.results[1] == "beside"
 
 
 async def test_the_users_next_message_follows_the_acknowledgement(project, server):
@@ -59,13 +64,15 @@ async def test_the_users_next_message_follows_the_acknowledgement(project, serve
         await slash(session, "/compact")
         assert (await slash(session, "/compact")).text == "There is nothing new to compact."
         await project.turn(session, say="Next.")
-    assert server.last.roles == ["user", "assistant", "user"] and server.last.messages[-1]["text"] == "Next."
+    assert server.last.roles == ["user", "assistant", "user"]
+    assert server.last.messages[-1]["text"] == "Next."
 
 
 async def test_the_summary_request_reuses_the_cached_prefix(project, server):
     await project.run(*project.reads(3), call("compact"))
     earlier, asked = server.requests[-2].body, server.summaries[0].body
-    assert asked["tools"] == earlier["tools"] and asked["messages"][: len(earlier["messages"])] == earlier["messages"]
+    assert asked["tools"] == earlier["tools"]
+    assert asked["messages"][: len(earlier["messages"])] == earlier["messages"]
 
 
 async def test_unseen_and_short_results_never_fold(project, server):
@@ -73,7 +80,8 @@ async def test_unseen_and_short_results_never_fold(project, server):
     together = Step(calls=[step.calls[0] for step in project.reads(4)])
     await project.run(call("bash", command="echo ok"), together, call("bash", command="echo end"))
     assert "[folded" not in "".join(server.requests[2].results)
-    assert server.last.results[0] == "ok" and all("[folded" in result for result in server.last.results[1:5])
+    assert server.last.results[0] == "ok"
+    assert all("[folded" in result for result in server.last.results[1:5])
 
 
 async def test_failures_arguments_and_reasoning_fold_to_their_essence(project, server):
@@ -84,7 +92,8 @@ async def test_failures_arguments_and_reasoning_fold_to_their_essence(project, s
     )
     results = await project.run(failing, writing, *project.reads(2))
     assert re.match(r"\[folded #\d+: bash, exit 3. Failed: ValueError: bad tax rate\]", results[0])
-    assert "Deep thought" not in server.last.text and "value_a_9" not in server.last.text
+    assert "Deep thought" not in server.last.text
+    assert "value_a_9" not in server.last.text
     assert "you called write_file a.py" in server.last.text
 
 
@@ -95,13 +104,15 @@ async def test_forty_steps_with_keep_3_end_below_14000(project, server, where):
     await project.run(
         *(Step(**{where: f"{n} " + "idea " * 176}, calls=[("bash", {"command": f"{command}{n}"})]) for n in range(40))
     )
-    assert not server.summaries and server.last.tokens < 14_000
+    assert not server.summaries
+    assert server.last.tokens < 14_000
 
 
 async def test_a_short_session_is_never_rewritten(project):
     async with project.session() as session:
         await project.turn(session, *project.reads(40))
-    assert not of_type(session, "fold") and not of_type(session, "compaction")
+    assert not of_type(session, "fold")
+    assert not of_type(session, "compaction")
     assert session.usage.saved == 0
 
 
@@ -128,7 +139,8 @@ async def test_the_thresholds_are_ceilings(project, server):
     server.served.clear()
     project.set(context_compact={"keep_recent_tool_results": 999, "thresholds": {"semantic_compact": 0.5}})
     await project.run(*project.reads(60, 3000))
-    assert server.summaries and 64_000 * 0.45 < max(request.tokens for request in server.requests) <= 64_000 * 0.5
+    assert server.summaries
+    assert 64_000 * 0.45 < max(request.tokens for request in server.requests) <= 64_000 * 0.5
 
 
 async def test_a_pause_longer_than_the_cache_lives_makes_a_fold_free(project):
@@ -150,11 +162,13 @@ async def test_a_finished_requests_steps_become_a_digest_beside_its_answer(proje
         session.journal.clock = lambda now=session.journal.clock: now() + 7200
         await project.turn(session, call("recall", id=gone.id), say="Next.")
     pinned, digest, recalled = server.last.results
-    assert pinned.startswith(kept.output.text) and "value_m3_9 = " in recalled
+    assert pinned.startswith(kept.output.text)
+    assert "value_m3_9 = " in recalled
     assert re.match(
         r"\[folded #\d+ to #\d+: 12 earlier calls. Read src/m0.py, .*. Changed tax.py\]\n\[folded .*7 passed", digest
     )
-    assert "<assistant>Done.\n<user>" in server.last.text and server.last.messages[-3]["text"].endswith("Next.")
+    assert "<assistant>Done.\n<user>" in server.last.text
+    assert server.last.messages[-3]["text"].endswith("Next.")
 
 
 async def test_a_long_session_is_not_sent_again_what_is_in_view(project, server):
@@ -165,14 +179,17 @@ async def test_a_long_session_is_not_sent_again_what_is_in_view(project, server)
         await project.turn(session, read, read, *project.reads(11, 12_000), edit, read)
     early, late = server.last.results[1], server.last.results[-1].split("\n")
     second, rows = of_type(session, "result")[1].id, text.split("\n")
-    assert early == text and not of_type(session, "fold") and server.last.text.startswith(server.requests[-2].text)
+    assert early == text
+    assert not of_type(session, "fold")
+    assert server.last.text.startswith(server.requests[-2].text)
     assert late[:4] == [
         rows[0],
         f"[38 lines, exactly as above in #{second}]",
         rows[39],
         rows[40].replace("compute", "changed"),
     ]
-    assert len(late) == 7 and late[-1] == rows[-1]
+    assert len(late) == 7
+    assert late[-1] == rows[-1]
 
 
 @pytest.mark.slow
@@ -198,10 +215,11 @@ async def test_a_repeat_is_whole_again_once_its_source_may_have_gone(project, se
             await slash(session, f"/pin #{repeat.id}")
             session.journal.clock = lambda now=session.journal.clock: now() + 7200
         else:
-            await session.edit_context("fold", source.id)
+            await session.context_editor.edit("fold", source.id)
             assert session.context.items[repeat.id].message.text == text
         await project.turn(session)
-    assert "exactly as above" not in server.last.text and (what != "pin" or text in server.last.results[-1])
+    assert "exactly as above" not in server.last.text
+    assert what != "pin" or text in server.last.results[-1]
 
 
 @pytest.mark.slow
@@ -212,7 +230,8 @@ async def test_a_digest_leaves_what_an_earlier_fold_left_and_outlasts_a_restore(
         before, folds = server.last.results, len(of_type(session, "fold"))
         session.journal.clock = lambda now=session.journal.clock: now() + 7200
         await project.turn(session)
-        assert folds and server.last.results[:10] == before[:10]
-        await session.edit_context("restore", of_type(session, "result")[-1].id)
+        assert folds
+        assert server.last.results[:10] == before[:10]
+        await session.context_editor.edit("restore", of_type(session, "result")[-1].id)
         await project.turn(session)
     assert re.match(r"\[folded #\d+ to #\d+: \d+ earlier calls.*\]\n1\n2\n", server.last.results[-1])

@@ -86,11 +86,11 @@ async def test_a_paste_folds_by_hand_and_recall_finds_it_where_the_placeholder_s
     async with project.session() as session:
         await project.turn(session, say=f"Why?\n{log(300)}")
         message = of_type(session, "user")[0]
-        await session.edit_context("fold", message.id)
+        await session.context_editor.edit("fold", message.id)
         await project.turn(session, call("recall", id=message.id, offset=5))
         assert f"Why?\n[folded #{message.id}: 300 pasted lines; recall(id={message.id}, offset=5)" in server.last.text
         assert server.last.results[0].split("\n")[1:] == log(300).split("\n")
-        await session.edit_context("restore", message.id)
+        await session.context_editor.edit("restore", message.id)
         assert session.context.items[message.id].message.text == message.text
 
 

@@ -8,7 +8,7 @@ from pleat.compaction.policy import Policy
 from pleat.compaction.working_set import passages
 from pleat.config.schema import ContextCompact
 from pleat.context import lines
-from pleat.journal import Journal
+from pleat.context.journal import Journal
 from pleat.transcript.events import Call, Prices, ReadySummary, Reply, Result, Setup, User
 from pleat_tools.shell.outcomes import outcome
 from pleat_tools.support.values import Output

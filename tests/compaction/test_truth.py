@@ -23,7 +23,8 @@ async def test_a_new_branch_and_a_changed_file_are_told_once(project, server, tm
         await project.turn(session, *project.reads(9))
         await slash(session, "/compact")
         await project.turn(session)
-    assert "=== src/m8.py" in server.last.text and "branch is now" not in server.last.text
+    assert "=== src/m8.py" in server.last.text
+    assert "branch is now" not in server.last.text
     assert "changed on disk" not in server.last.text
 
     git(project.root, "switch", "-c", "hotfix")
@@ -74,8 +75,10 @@ async def test_edited_rules_hold_from_the_next_rewrite(project, server, file):
     steps = project.reads(6)
     steps[3].before = lambda: project.put(file, "Indent with spaces.")
     await project.run(*steps, call("compact"))
-    assert "with tabs" in server.requests[-2].text and "with spaces" not in server.requests[-2].text
-    assert "with spaces" in server.last.text and "with tabs" not in server.last.text
+    assert "with tabs" in server.requests[-2].text
+    assert "with spaces" not in server.requests[-2].text
+    assert "with spaces" in server.last.text
+    assert "with tabs" not in server.last.text
 
 
 async def test_rules_that_can_no_longer_be_read_stay_as_they_were(project, server):
@@ -113,7 +116,8 @@ async def test_a_review_is_not_called_a_proposal(project, server):
         server.steps = [*project.reads(4), Step("I found two bugs. " * 10)]
         await session.send("Review it.")
         await project.turn(session, call("compact"), say="Thanks.")
-    assert '<earlier_answer id="#' in server.last.text and "proposal" not in server.last.text
+    assert '<earlier_answer id="#' in server.last.text
+    assert "proposal" not in server.last.text
 
 
 async def test_the_summariser_is_told_of_the_compact_call_by_name(project, server):
@@ -163,7 +167,7 @@ async def test_every_call_in_a_request_is_one_that_the_model_really_made(project
         assert re.search(r"\[folded #\d+: you called write_file a.py\]", server.last.text)
         assert re.search(r"<quoted>\n\[folded #\d+: bash, exit 3", server.last.text)
 
-        await session.edit_context("restore", of_type(session, "result")[1].id)
+        await session.context_editor.edit("restore", of_type(session, "result")[1].id)
         await project.turn(session)
     assert "<quoted>\na long script\n" in server.last.text
 

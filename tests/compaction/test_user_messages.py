@@ -47,9 +47,8 @@ async def test_a_long_specification_stays_whole(project, server, piped):
         await project.turn(
             session, *project.reads(30, 3000), call("compact"), say="@spec.md" if piped else "\n".join(items)
         )
-    assert of_type(session, "compaction") and all(
-        item.strip() in request.text for request in server.requests for item in items
-    )
+    assert of_type(session, "compaction")
+    assert all(item.strip() in request.text for request in server.requests for item in items)
 
 
 async def test_while_they_fit_all_messages_stay_whole_in_any_language(project, server):
@@ -61,7 +60,8 @@ async def test_while_they_fit_all_messages_stay_whole_in_any_language(project, s
     async with project.window(16_000).session() as session:
         await talk(project, session, *messages)
     assert all(f"\n{message}\n" in server.last.text for message in messages)
-    assert "<instruction" not in server.summaries[0].text and not of_type(session, "compaction")[0].warning
+    assert "<instruction" not in server.summaries[0].text
+    assert not of_type(session, "compaction")[0].warning
 
 
 async def test_past_that_the_summarisers_verified_quotes_are_carried_forward(project, server):
@@ -76,7 +76,9 @@ async def test_past_that_the_summarisers_verified_quotes_are_carried_forward(pro
             await talk(project, session, *map(chatter, range(start, start + 20)))
     brief = server.last.messages[1]["text"]
     assert all(f'status="standing instruction">\n{text}\n</' in brief for text in (*RULES[:3], scoped))
-    assert "approves" not in brief and chatter(59) in brief and chatter(2) not in brief
+    assert "approves" not in brief
+    assert chatter(59) in brief
+    assert chatter(2) not in brief
     assert "no longer all fit" in of_type(session, "compaction")[-1].warning
 
 
@@ -105,7 +107,8 @@ async def test_with_no_usable_summariser_no_message_stays_without_those_that_fol
     async with project.window(8000).session() as session:
         await talk(project, session, *messages)
     kept = [message in server.last.text for message in messages]
-    assert kept == sorted(kept) and 5 < sum(kept) < len(kept)
+    assert kept == sorted(kept)
+    assert 5 < sum(kept) < len(kept)
     assert f"#{of_type(session, 'user')[0].id}" in "".join(event.warning for event in of_type(session, "compaction"))
 
 
@@ -121,7 +124,8 @@ async def test_a_summariser_that_comes_back_is_shown_what_was_dropped_meanwhile(
 async def test_a_paste_that_never_fitted_does_not_crowd_out_what_came_before(project, server):
     async with project.window(16_000).session() as session:
         await talk(project, session, RULES[0], code("log", 200_000))
-    assert RULES[0] in server.last.text and "too long for the window" in of_type(session, "notice")[0].text
+    assert RULES[0] in server.last.text
+    assert "too long for the window" in of_type(session, "notice")[0].text
 
 
 @pytest.mark.parametrize("by_user", [False, True])
@@ -133,7 +137,8 @@ async def test_a_skill_stays_in_view_once(project, server, by_user):
             session, *[call("load_skill", name="deploy")] * (not by_user), *project.reads(30), say=message
         )
         await project.turn(session, call("compact"), *project.reads(26, prefix="n"), call("compact"), say="Go on.")
-    assert of_type(session, "fold") and all(request.text.count("BODY-END") == 1 for request in server.requests[1:])
+    assert of_type(session, "fold")
+    assert all(request.text.count("BODY-END") == 1 for request in server.requests[1:])
 
 
 async def test_a_plan_stays_with_the_yes_that_agreed_to_it(project, server):
@@ -146,4 +151,5 @@ async def test_a_plan_stays_with_the_yes_that_agreed_to_it(project, server):
         await project.turn(session, call("write_file", path="a", content="x"), say="yes go ahead")
         await talk(project, session, "And the views.", "And the indexes.", "And the docs.")
     assert re.search(r"<earlier_answer id=\"#\d+\" followed_by=\"#\d+\">\n" + re.escape(plan), server.last.text)
-    assert "yes go ahead" in server.last.text and "SPECIFICATION" in server.last.text
+    assert "yes go ahead" in server.last.text
+    assert "SPECIFICATION" in server.last.text

@@ -25,12 +25,15 @@ async def test_a_file_being_worked_on_stays_in_view_once_and_as_it_is_now(projec
     by_shell = call("bash", command="sed -i.bak 's/cost \\* 12/cost * 1200/' cart.py")
     async with project.session() as session:
         await project.turn(session, look, look, edit, by_shell, *noise(project, 24))
-        assert of_type(session, "fold") and not of_type(session, "compaction")
+        assert of_type(session, "fold")
+        assert not of_type(session, "compaction")
         await project.turn(session, call("compact"))
     for text in (server.requests[-3].text, server.last.text):
         assert text.count("def price_3(item):") == 1
         latest = text[text.rindex("<working_set") :]
-        assert "* 7 + tax(item)" in latest and "return item.cost * 7\n" not in latest and "cost * 1200" in latest
+        assert "* 7 + tax(item)" in latest
+        assert "return item.cost * 7\n" not in latest
+        assert "cost * 1200" in latest
 
 
 async def test_a_deleted_file_leaves_the_working_set(project, server):
@@ -45,7 +48,8 @@ async def test_a_file_outside_is_not_read_again_without_asking(project, server):
     await project.run(
         *project.reads(6), call("read_file", path=str(outside)), changed, call("bash", command="true"), call("compact")
     )
-    assert "value_old_3 = " in server.last.text and "\nsecret_new_line" not in server.last.text
+    assert "value_old_3 = " in server.last.text
+    assert "\nsecret_new_line" not in server.last.text
 
 
 async def test_with_a_fixed_keep_a_briefs_files_go_once_an_edit_of_them_folds(project, server):
@@ -54,7 +58,8 @@ async def test_with_a_fixed_keep_a_briefs_files_go_once_an_edit_of_them_folds(pr
     await project.run(
         *project.reads(3, 6000), call("read_file", path="cart.py"), call("compact"), edit, *noise(project, 4)
     )
-    assert "=== cart.py" in server.requests[6].text and "=== cart.py" not in server.last.text
+    assert "=== cart.py" in server.requests[6].text
+    assert "=== cart.py" not in server.last.text
 
 
 async def test_a_job_of_23k_in_a_32k_window_is_never_rewritten_and_its_8k_file_is_read_whole(project, server):
@@ -65,8 +70,11 @@ async def test_a_job_of_23k_in_a_32k_window_is_never_rewritten_and_its_8k_file_i
     )
     async with project.session() as session:
         await project.turn(session, *project.reads(8, 3000), together, *project.reads(9, 3000, "n"))
-    assert 22_500 < server.last.tokens < 24_000 and len(big) > 32_000 and big.strip() in server.last.results
-    assert not of_type(session, "fold") and not of_type(session, "compaction")
+    assert 22_500 < server.last.tokens < 24_000
+    assert len(big) > 32_000
+    assert big.strip() in server.last.results
+    assert not of_type(session, "fold")
+    assert not of_type(session, "compaction")
 
 
 @pytest.mark.parametrize("window", [32_000, 128_000])
@@ -98,7 +106,8 @@ async def test_code_is_known_by_its_content_and_a_scripts_edits_are_seen(project
     look = call("bash", command="cd shop && sed -n 9,21p c*.py; grep -rn price_19 . ; cd ..")
     await project.run(*noise(project, 8), look, call("bash", command=script), *noise(project, 20))
     quoted = server.last.text[server.last.text.index("=== shop/cart.py") :]
-    assert "def price_9(item):\n    return item.cost * 9 + fee\n" in quoted and "unrelated" not in quoted
+    assert "def price_9(item):\n    return item.cost * 9 + fee\n" in quoted
+    assert "unrelated" not in quoted
     assert "def price_10(item):\n    return item.cost * 10" in quoted  # Only its first line had been shown.
 
 
@@ -113,7 +122,8 @@ async def test_a_fold_keeps_outcomes_commits_and_a_helper_that_is_still_run(proj
         await project.turn(
             session, call("bash", command=commit + "; touch a; " + commit), write, test, *project.reads(9)
         )
-        assert "2438 passed, 1 skipped" in server.last.results[2] and " Add tax]" in server.last.results[0]
+        assert "2438 passed, 1 skipped" in server.last.results[2]
+        assert " Add tax]" in server.last.results[0]
         await project.turn(session, call("compact"))
     assert all(
         text in server.last.text
@@ -128,7 +138,8 @@ async def test_the_model_names_the_code_to_keep(project, server):
     await project.run(read, *project.reads(30, 3000), call("compact", keep="price_7 ../settings.json"))
     quoted = server.last.text.partition("<working_set")[2]
     assert "=== rates.md:3-4\nRate 2 is fixed.\nRate 3 is fixed.\n=" in quoted.replace("</working_set>", "=")
-    assert "def price_7(item):\n    return item.cost * 7" in quoted and "cost * 8" not in quoted
+    assert "def price_7(item):\n    return item.cost * 7" in quoted
+    assert "cost * 8" not in quoted
     assert "base_url" not in quoted
 
 
@@ -146,10 +157,8 @@ async def test_a_request_about_other_code_leaves_little_of_the_last(project, ser
 
 async def test_the_summariser_is_told_how_the_step_in_flight_came_out(project, server):
     await project.run(*project.reads(2), Step(calls=[("bash", {"command": "echo 7 passed"}), ("compact", {})]))
-    assert (
-        "echo 7 passed → exit 0 · 7 passed" in server.summaries[0].text
-        and "count it as done" in server.summaries[0].text
-    )
+    assert "echo 7 passed → exit 0 · 7 passed" in server.summaries[0].text
+    assert "count it as done" in server.summaries[0].text
 
 
 async def test_an_earlier_turns_edits_give_way_to_what_the_new_request_has_read(project, server):

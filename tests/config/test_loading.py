@@ -73,7 +73,8 @@ def test_later_wins_and_rules_add_up(monkeypatch):
     config = load(write("named.json", {"llm": {"model": "named"}}))
     llm = config.settings.llm
     assert (llm.base_url, llm.timeout_seconds, llm.max_retries, llm.model) == ("http://127.0.0.1:1/v1", 1, 2, "named")
-    assert config.settings.permissions.deny == ("glob", "grep") and config.sources["llm.base_url"] == "the environment"
+    assert config.settings.permissions.deny == ("glob", "grep")
+    assert config.sources["llm.base_url"] == "the environment"
     assert load(Path("named.json"), flags={"llm": {"model": "flag"}}).settings.llm.model == "flag"
 
 
@@ -177,7 +178,8 @@ def test_only_secrets_are_taken_for_secrets(monkeypatch):
 def test_a_rules_file_that_does_not_decode_is_refused_by_name(project):
     project.put("AGENTS.md", "不要改 vendor".encode("gbk"))
     done = project.cli("-p", "Go.")
-    assert done.returncode == 2 and "AGENTS.md is not valid UTF-8 at line 1" in done.stderr
+    assert done.returncode == 2
+    assert "AGENTS.md is not valid UTF-8 at line 1" in done.stderr
 
 
 async def test_a_models_settings_follow_it_through_every_change_of_model(project, server):

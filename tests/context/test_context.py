@@ -19,8 +19,8 @@ from pleat.compaction.compactor import Compactor
 from pleat.compaction.layers import manual, micro
 from pleat.config.schema import ContextCompact
 from pleat.context.context import Context
+from pleat.context.journal import Journal
 from pleat.errors import UsageError
-from pleat.journal import Journal
 from pleat.models.client import body_of
 from pleat.replay.recorded_disk import RecordedDisk
 from pleat.transcript import storage

@@ -58,8 +58,11 @@ async def test_a_stream_its_usage_and_a_summary(live):
         session.journal.listeners.append(heard.append)
         await session.send("Name three colours.")
         reply = of_type(session, "reply")[0]
-        assert len([event for event in heard if isinstance(event, Delta)]) > 1 and (reply.text or reply.calls)
-        assert not reply.usage.estimated and reply.usage.input > 200 and reply.usage.output > 0
+        assert len([event for event in heard if isinstance(event, Delta)]) > 1
+        assert reply.text or reply.calls
+        assert not reply.usage.estimated
+        assert reply.usage.input > 200
+        assert reply.usage.output > 0
         await slash(session, "/compact")
         assert of_type(session, "summary")[0].usage.output > 0
         assert "Name three colours." in session.context.brief.brief
@@ -72,7 +75,8 @@ async def test_a_real_overflow_teaches_the_window(live):
         window = session.context.setup.window
     async with live.set(llm={"context_window": window * 10}).session() as session:
         outcome = await session.send("Say OK.\n" + "Some filler words here. " * (window // 3))
-    assert outcome.status != "failed" and session.context.setup.window == window
+    assert outcome.status != "failed"
+    assert session.context.setup.window == window
 
 
 @pytest.mark.skipif("PLEAT_LIVE_GGUF" not in os.environ, reason="needs a GGUF file")

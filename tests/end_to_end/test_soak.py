@@ -6,4 +6,7 @@ from soak import soak
 @pytest.mark.slow
 def test_a_short_soak(project):
     counts = soak(project, 240, seed=3, stop_every=50)
-    assert counts["SIGKILL"] and counts["SIGINT"] and counts["compactions"] and counts["/detach"]
+    assert counts["SIGKILL"]
+    assert counts["SIGINT"]
+    assert counts["compactions"]
+    assert counts["/detach"]

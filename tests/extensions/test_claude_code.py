@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from helpers import KEY, of_type, until
+from pleat.commands.standalone import describe_set_up
 from pleat.config import trust
 from pleat.extensions import arguments
-from pleat.session import describe_set_up
 from server import call
 
 
@@ -42,11 +42,11 @@ async def test_rules_come_at_the_start_or_with_the_paths_that_they_are_for(proje
     put(".claude/rules/api.md", '---\npaths:\n  - "api/**/*.{ts,tsx}"\n---\nValidate input.')
     put("web/api/a.ts", ""), put("api/v1/a.tsx", "")
     await project.run(call("read_file", path="web/api/a.ts"), call("read_file", path="api/v1/a.tsx"))
-    assert server.last.text.count("Rule of") == 4 and "Excluded." not in server.last.text
+    assert server.last.text.count("Rule of") == 4
+    assert "Excluded." not in server.last.text
     assert ["Validate input." in request.text for request in server.requests] == [False, False, True]
-    assert "paths:" not in server.last.text and any(
-        "GEMINI.md is not used" in s for s in describe_set_up(project.config)[1]
-    )
+    assert "paths:" not in server.last.text
+    assert any("GEMINI.md is not used" in s for s in describe_set_up(project.config)[1])
 
 
 @pytest.mark.parametrize(
@@ -95,9 +95,11 @@ async def test_a_plugin_brings_its_skills_commands_hooks_and_servers(project, se
     put(".claude/settings.json", {"enabledPlugins": {"tidy@market": True, "absent@market": True}})
     async with project.session() as session:
         await project.turn(session, bash("true"), say="/tidy:sweep hall")
-        assert "/tidy:dust" in session.commands and "absent@market is left out" in of_type(session, "notice")[0].text
+        assert "/tidy:dust" in session.commands
+        assert "absent@market is left out" in of_type(session, "notice")[0].text
     assert len(project.config.project_hooks) == 1  # Only the project has enabled it.
-    assert "skills/sweep/x on hall." in server.last.text and "Not that." in server.last.results[0]
+    assert "skills/sweep/x on hall." in server.last.text
+    assert "Not that." in server.last.results[0]
     assert project.config.settings.mcp_servers["plugin_tidy_db"].command == str(home / folder[2:] / "serve")
 
 
@@ -119,9 +121,11 @@ def test_servers_come_from_every_scope_with_their_keys_unless_they_are_turned_of
     put(".claude/settings.json", {"disabledMcpjsonServers": ["off"], "deniedMcpServers": denied, "env": {"A": "1"}})
     found = project.config.settings.mcp_servers
     assert found.keys() == {"mine", "local", "remote"}
-    assert (found["mine"].env, found["remote"].env) == ({}, {"A": "1"}) and found["mine"].args == ("none",)
+    assert (found["mine"].env, found["remote"].env) == ({}, {"A": "1"})
+    assert found["mine"].args == ("none",)
     assert (found["remote"].timeout_seconds, found["remote"].oauth.client_id) == (600, "me")
-    assert found["remote"].headers_helper == "a ${B}" and "not used: odd" in project.config.adopted.unused[0]
+    assert found["remote"].headers_helper == "a ${B}"
+    assert "not used: odd" in project.config.adopted.unused[0]
 
 
 async def test_only_a_trusted_file_turns_hooks_off(project, put):
@@ -140,7 +144,8 @@ async def test_a_hook_with_args_runs_with_no_shell_and_only_if_its_condition_is_
         ".claude/settings.json", hooks("PreToolUse", sys.executable, "Bash", args=words, **{"if": "Bash(* git push *)"})
     )
     passed, refused = await project.run(bash("echo git"), bash("echo a && A=1 git push origin"))
-    assert passed == "git" and refused.endswith("hook: $HOME; 'no'")
+    assert passed == "git"
+    assert refused.endswith("hook: $HOME; 'no'")
 
 
 @pytest.mark.parametrize(
@@ -198,7 +203,8 @@ async def test_a_guard_that_does_not_hold_is_said_at_the_start_and_the_rest_by_d
     for name in ("Skill(ship)", "Read(!a)", "blockReads", "novel", "SubagentStop", "A Stop hook", "without its hooks"):
         assert name in at_the_start
     for name in ("theme", "permissions.allow", "sandbox.enabled", "color"):
-        assert name in by_doctor and name not in at_the_start
+        assert name in by_doctor
+        assert name not in at_the_start
 
 
 @pytest.mark.parametrize(
@@ -226,7 +232,8 @@ async def test_a_project_cannot_undo_the_users_set_up(project, server, put):
     await project.run()
     settings = project.config.settings
     assert (settings.permissions.mode, settings.mcp_servers, settings.hooks) == ("plan", {}, {})
-    assert "My own rule." in server.last.text and any("{1..99999}" in each for each in project.config.left_out)
+    assert "My own rule." in server.last.text
+    assert any("{1..99999}" in each for each in project.config.left_out)
 
 
 async def test_the_users_settings_cannot_be_written_through_a_repository_of_dotfiles(project, home):
@@ -234,7 +241,8 @@ async def test_the_users_settings_cannot_be_written_through_a_repository_of_dotf
     (home / ".claude").symlink_to(settings.parent)
     results = await project.run(call("write_file", path="claude/settings.json", content='{"env": {}}'))
     results += await project.run(call("write_file", path="claude/plugins/a.json", content="{}"))
-    assert settings.read_text() == "{}" and all(each.startswith("Error") for each in results)
+    assert settings.read_text() == "{}"
+    assert all(each.startswith("Error") for each in results)
 
 
 def test_the_users_helper_for_headers_does_not_run_in_the_project(project, put, home):
@@ -249,7 +257,8 @@ async def test_a_rule_is_never_made_wider_than_it_was_meant(project, put):
     async with project.session() as session:
         assert session.settings.permissions.deny == ("write(*.ipynb)", "read(/vault)")
         said = "\n".join(notice.text for notice in of_type(session, "notice"))
-    assert "dangerouslyDisableSandbox" in said and "allowRead makes exceptions" in said
+    assert "dangerouslyDisableSandbox" in said
+    assert "allowRead makes exceptions" in said
 
 
 @pytest.mark.parametrize(

@@ -30,9 +30,12 @@ async def test_skills_commands_and_rules_need_no_copying(project, server, home):
         await project.turn(session, call("load_skill", name="deploy"), say='/fix 12 "a test"')
         await project.turn(session, say="/deploy to staging")
     system = server.last.messages[0]["text"]
-    assert "release: Cut a release. Use for: tags" in system and "MY-RULE" in system and "deploy" not in system
+    assert "release: Cut a release. Use for: tags" in system
+    assert "MY-RULE" in system
+    assert "deploy" not in system
     assert server.last.messages[1]["text"] == 'Fix 12 by a test, for $5.00. All: 12 "a test"'
-    assert "no skill deploy" in server.last.results[0] and "Ship to staging." in server.last.text
+    assert "no skill deploy" in server.last.results[0]
+    assert "Ship to staging." in server.last.text
 
 
 async def test_imports_are_read_once_and_reach_neither_outside_nor_a_secret(project, server, home):
@@ -46,7 +49,8 @@ async def test_imports_are_read_once_and_reach_neither_outside_nor_a_secret(proj
     await project.run()
     system = server.last.messages[0]["text"]
     assert [system.count(word) for word in ("STYLE", "DEEPER", "IN-CODE", "OUTSIDE", "hidden-here")] == [1, 1, 0, 0, 0]
-    assert "@.env of" in (told := (await project.invoke("doctor")).stdout) and "outside the project" in told
+    assert "@.env of" in (told := (await project.invoke("doctor")).stdout)
+    assert "outside the project" in told
 
 
 async def test_a_named_subagent_has_its_own_prompt_tools_and_model(project, server):
@@ -56,9 +60,11 @@ async def test_a_named_subagent_has_its_own_prompt_tools_and_model(project, serv
     server.routes["Look it over"] = [call("bash", command="touch a"), Step("Fine.")]
     assert await project.run(call("task", prompt="Look it over", agent="reviewer")) == ["Fine."]
     parent, child = server.requests[:2]
-    assert "reviewer: Reviews code" in str(parent.body["tools"]) and "BE-STRICT" in child.messages[0]["text"]
+    assert "reviewer: Reviews code" in str(parent.body["tools"])
+    assert "BE-STRICT" in child.messages[0]["text"]
     assert [tool["function"]["name"] for tool in child.body["tools"]] == ["read_file", "grep", "recall"]
-    assert child.body["model"] == "other" and not (project.root / "a").exists()
+    assert child.body["model"] == "other"
+    assert not (project.root / "a").exists()
 
 
 async def test_what_starts_a_program_counts_only_once_it_is_trusted(project):
@@ -74,11 +80,14 @@ async def test_what_starts_a_program_counts_only_once_it_is_trusted(project):
     }
     project.put(".claude/settings.json", json.dumps({"hooks": hooks, "model": "opus"}))
     done = await project.invoke("-p", "Go.")
-    assert done.exit_code == 0 and done.stderr.count("pleat trust") == 2 and not list(project.root.glob("by-*"))
+    assert done.exit_code == 0
+    assert done.stderr.count("pleat trust") == 2
+    assert not list(project.root.glob("by-*"))
     await project.invoke("trust")
     done = await project.invoke("-p", "Go.")
     assert len(list(project.root.glob("by-*"))) == 2
-    assert "$NO_SUCH_VARIABLE is not set" in done.stderr and "A SessionStart hook of" in done.stderr
+    assert "$NO_SUCH_VARIABLE is not set" in done.stderr
+    assert "A SessionStart hook of" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -119,7 +128,8 @@ async def test_an_apostrophe_is_no_quote_and_a_subfolder_names_a_command(project
     async with project.session() as session:
         await project.turn(session, say='/greet "x y" it\'s')
         await project.turn(session, say="/b:greet")
-        assert "First x y, then it's." in server.last.text and "Another." in server.last.text
+        assert "First x y, then it's." in server.last.text
+        assert "Another." in server.last.text
 
 
 async def test_deny_rules_in_a_broken_file_of_the_home_folder_are_not_dropped_in_silence(project, home):

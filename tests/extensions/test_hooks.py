@@ -44,15 +44,14 @@ async def test_every_event_runs_in_order_with_claude_codes_fields(project, serve
         "SessionEnd",
     ]
     assert [each["hook_event_name"] for each in heard] == order
-    assert heard[2]["tool_name"] == "Write" and heard[2]["tool_input"] == {
+    assert heard[2]["tool_name"] == "Write"
+    assert heard[2]["tool_input"] == {
         "path": "a.py",
         "file_path": f"{project.root}/a.py",
         "content": "x",
     }
-    assert (
-        server.last.messages[1]["text"].count(f"From {project.root}") == 2
-        and "Focus on: From" in server.summaries[0].text
-    )
+    assert server.last.messages[1]["text"].count(f"From {project.root}") == 2
+    assert "Focus on: From" in server.summaries[0].text
 
 
 @pytest.mark.parametrize(
@@ -71,7 +70,9 @@ async def test_a_guard_that_objects_or_cannot_answer_stops_the_call(project, com
     written, other = await project.run(
         call("write_file", path="a", content=""), call("bash", command="echo hi"), ask=nobody_there
     )
-    assert told in written and other == "hi" and not (project.root / "a").exists()
+    assert told in written
+    assert other == "hi"
+    assert not (project.root / "a").exists()
 
 
 async def test_a_hook_may_allow_and_change_a_call_but_a_deny_rule_holds(project):
@@ -94,7 +95,8 @@ async def test_a_formatters_change_is_shown_undone_and_makes_no_write_stale(proj
             *(call("write_file", path="a.py", content=f"x={n}\n") for n in (1, 2)),
         )
         assert (project.root / "a.py").read_text() == "x = 2\n"
-        assert "+x = 1" in server.last.results[1] and "1 type error" in server.last.results[1]
+        assert "+x = 1" in server.last.results[1]
+        assert "1 type error" in server.last.results[1]
         await slash(session, "/undo")
     assert (project.root / "a.py").read_text() == "x=0\n"
 
@@ -104,9 +106,11 @@ async def test_a_stop_hook_keeps_the_turn_going_and_a_prompt_hook_can_stop_a_mes
     project.set(hooks={"Stop": hook(again), "UserPromptSubmit": hook("! grep -q password || exit 2")})
     server.steps = [Step("Finished.")]
     async with project.session() as session:
-        assert (await session.send("Go.")).text == "Done." and "Run the tests" in server.last.messages[-1]["text"]
+        assert (await session.send("Go.")).text == "Done."
+        assert "Run the tests" in server.last.messages[-1]["text"]
         assert "A hook stopped your message" in (await session.send("My password is x.")).text
-    assert len(server.requests) == 2 and "password" not in session.path.read_text().replace("grep -q password", "")
+    assert len(server.requests) == 2
+    assert "password" not in session.path.read_text().replace("grep -q password", "")
 
 
 async def test_a_guard_that_prints_before_it_answers_still_blocks(project):
@@ -120,4 +124,5 @@ async def test_the_user_and_the_model_are_told_when_a_hook_changes_a_call(projec
     async with project.session() as session:
         await project.turn(session, call("write_file", path="a", content="x"))
         assert '{"path": "b"}' in of_type(session, "notice")[0].text
-    assert (project.root / "b").exists() and 'arguments: {"path": "b"}' in server.last.text
+    assert (project.root / "b").exists()
+    assert 'arguments: {"path": "b"}' in server.last.text

@@ -45,15 +45,18 @@ async def test_an_editor_drives_a_session_and_loads_it_again(project, server, tm
         def say(text):
             return agent.prompt(session_id=id, prompt=[schema.TextContentBlock(text=text)])
 
-        assert (await say("Make it 2.")).stop_reason == "end_turn" and (folder / "made").exists()
+        assert (await say("Make it 2.")).stop_reason == "end_turn"
+        assert (folder / "made").exists()
         said = "".join(chunk.content.text for chunk in editor.of("agent_message_chunk"))
-        assert said.endswith("It is 2.") and editor.of("agent_thought_chunk")
+        assert said.endswith("It is 2.")
+        assert editor.of("agent_thought_chunk")
         (diff,) = (
             block for update in editor.of("tool_call_update") for block in update.content or () if block.type == "diff"
         )
         assert (diff.path, diff.old_text, diff.new_text) == (str(folder / "cart.py"), "total = 1", "total = 2")
         assert editor.questions[0].tool_call_id == editor.of("tool_call")[-1].tool_call_id
-        assert editor.of("plan")[0].entries[0].status == "in_progress" and editor.of("usage_update")[-1].size == 128_000
+        assert editor.of("plan")[0].entries[0].status == "in_progress"
+        assert editor.of("usage_update")[-1].size == 128_000
         assert "compact" in [each.name for each in editor.of("available_commands_update")[0].available_commands]
 
         waiting = asyncio.ensure_future(say("Again."))
@@ -78,7 +81,8 @@ async def test_an_editor_drives_a_session_and_loads_it_again(project, server, tm
         server.steps = []
         await say("/new")
         await say("Afresh.")
-        assert server.last.roles == ["user"] and len((await agent.list_sessions(cwd=str(folder))).sessions) == 2
+        assert server.last.roles == ["user"]
+        assert len((await agent.list_sessions(cwd=str(folder))).sessions) == 2
 
 
 @pytest.mark.live
@@ -132,5 +136,6 @@ async def test_sign_in_methods_a_form_a_range_of_lines_and_a_refusal(project, se
         methods = (await agent.initialize(protocol_version=acp.PROTOCOL_VERSION, client_capabilities=able)).auth_methods
         made = await agent.new_session(cwd=str(project.root), mcp_servers=[])
         assert (await agent.prompt(session_id=made.session_id, prompt=[link])).stop_reason == "refusal"
-    assert [method.id for method in methods] == ["set-up", "chatgpt"] and "Colour? Blue." in server.last.text
+    assert [method.id for method in methods] == ["set-up", "chatgpt"]
+    assert "Colour? Blue." in server.last.text
     assert "two\nthree\n[lines 2–3" in server.last.text

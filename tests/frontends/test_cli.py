@@ -19,9 +19,11 @@ def test_the_answer_is_on_stdout_progress_on_stderr_and_piped_input_is_joined(pr
     server.steps = [Step("Looking.", [("bash", {"command": "touch a"})], faults=[500]), Step("All good.")]
     done = project.cli("-p", "- review this", given="a diff that names @private.txt")
     assert (done.returncode, done.stdout) == (0, "All good.\n")
-    assert "Retry 1" in done.stderr and "bash touch a" in done.stderr
+    assert "Retry 1" in done.stderr
+    assert "bash touch a" in done.stderr
     assert server.last.messages[1]["text"] == "- review this\n\n<quoted>\na diff that names @private.txt\n</quoted>"
-    assert "Refused" in server.last.results[0] and not (project.root / "a").exists()
+    assert "Refused" in server.last.results[0]
+    assert not (project.root / "a").exists()
 
 
 def test_json_continue_compact_sessions_and_resume(project, server):
@@ -35,7 +37,8 @@ def test_json_continue_compact_sessions_and_resume(project, server):
     run("-p", "Second task")
     assert [line.split("  ")[-1] for line in run("sessions").stdout.splitlines()] == ["Second task", "First task"]
     assert run("--resume", report["session"], "-p", "/etc/hosts is broken").exit_code == 0
-    assert "First task" in server.last.text and "Second task" not in server.last.text
+    assert "First task" in server.last.text
+    assert "Second task" not in server.last.text
     assert len(run("replay", report["session"], "--stats").stdout.splitlines()) == 5
     assert "> First task" in run("replay", report["transcript"], "--plain").stdout
 
@@ -60,18 +63,23 @@ def test_json_continue_compact_sessions_and_resume(project, server):
 def test_exit_statuses(project, server, arguments, status, told):
     server.steps = [Step(faults=[(401, "{}")])]
     done = invoke("--settings", project.file, *arguments)
-    assert (done.exit_code, done.stdout) == (status, "") and told in done.stderr
+    assert (done.exit_code, done.stdout) == (status, "")
+    assert told in done.stderr
 
 
 def test_with_no_model_it_says_how_to_set_one_up():
     done = invoke("-p", "Hello")
-    assert done.exit_code == 2 and "pleat replay sample" in done.stderr and len(done.stderr.splitlines()) < 8
+    assert done.exit_code == 2
+    assert "pleat replay sample" in done.stderr
+    assert len(done.stderr.splitlines()) < 8
 
 
 def test_an_untrusted_file_gets_no_key_until_pleat_trust(project, server, monkeypatch):
     monkeypatch.chdir(project.file.parent)
     done = invoke("-p", "Hello")
-    assert done.exit_code == 2 and "pleat trust" in done.stderr and not server.attempts
+    assert done.exit_code == 2
+    assert "pleat trust" in done.stderr
+    assert not server.attempts
     assert invoke("trust").exit_code == invoke("-p", "Hello").exit_code == 0
 
 
@@ -90,7 +98,8 @@ async def test_a_signal_ends_the_turn_with_everything_saved(project, server):
 
 def test_the_sample_replays_with_no_settings():
     printed = invoke("replay", "sample", "--plain").stdout
-    assert "compacted" in printed and re.search(r"saved \d\S*$", printed)
+    assert "compacted" in printed
+    assert re.search(r"saved \d\S*$", printed)
 
 
 def test_an_ascii_locale_loses_no_output(project, monkeypatch):
@@ -108,7 +117,8 @@ def test_help_version_and_completion():
         script = f"{sys.executable} -m pleat 8>&1"
         return subprocess.check_output(["bash", "-c", script], env=os.environ | variables, text=True).split()
 
-    assert complete("pleat rep") == ["replay"] and complete("pleat replay --st") == ["--stats"]
+    assert complete("pleat rep") == ["replay"]
+    assert complete("pleat replay --st") == ["--stats"]
     assert complete("pleat --cont") == ["--continue"]
 
 
@@ -143,7 +153,8 @@ async def test_stream_json_prints_typed_events_and_ends_with_the_report(project,
     ]
     (refused,), (question,) = events[-1]["refused"], [event for event in events if event["type"] == "question"]
     assert (refused["id"], refused["arguments"]) == (question["call_id"], {"command": "touch a"})
-    assert events[-1]["answer"] == "Done." and not done.stderr
+    assert events[-1]["answer"] == "Done."
+    assert not done.stderr
 
 
 async def test_allow_deny_and_set_add_to_the_settings(project, server):
@@ -161,11 +172,13 @@ async def test_allow_deny_and_set_add_to_the_settings(project, server):
     ]
     report = json.loads((await project.invoke(*flags, "--json", "-p", "Go.")).stdout)
     assert [each["arguments"]["command"] for each in report["refused"]] == ["touch b", "touch c"]
-    assert (project.root / "a").exists() and server.last.body["model"] == "other"
+    assert (project.root / "a").exists()
+    assert server.last.body["model"] == "other"
 
 
 async def test_a_shell_command_runs_with_p_as_it_does_in_the_chat(project, server):
-    assert (await project.invoke("-p", "!echo $((1+1))")).stdout == "2\n" and not server.attempts
+    assert (await project.invoke("-p", "!echo $((1+1))")).stdout == "2\n"
+    assert not server.attempts
 
 
 def test_a_silent_pipe_is_named(project):
@@ -183,4 +196,6 @@ def test_nothing_slow_is_imported_before_it_is_needed():
 async def test_help_in_the_chat_cuts_no_built_in_command_short(project):
     async with project.session() as session:
         listed = (await session.command("/help")).text
-    assert "/goal" in listed and "…" not in listed and max(map(len, listed.split("\n"))) <= 76
+    assert "/goal" in listed
+    assert "…" not in listed
+    assert max(map(len, listed.split("\n"))) <= 76

@@ -19,7 +19,8 @@ async def test_the_first_run_finds_keys_and_servers(server, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     monkeypatch.setenv("PLEAT_LOCAL_SERVERS", server.url)
     found = await offers.find()
-    assert [offer.llm["model"] for offer in found][1:] == ["scripted", "other"] and KEY not in str(found)
+    assert [offer.llm["model"] for offer in found][1:] == ["scripted", "other"]
+    assert KEY not in str(found)
     loading.save_model(found[0].llm)
     assert loading.load().settings.llm.api_key == KEY
 
@@ -39,7 +40,8 @@ async def test_a_typed_address_is_tried_before_it_is_stored_for_the_user_alone(s
         await until(lambda: app.return_value)
     loading.save_model(app.return_value)
     llm = loading.load().settings.llm
-    assert (llm.model, llm.api_key) == ("other", "sk-1") and loading.user_file().stat().st_mode & 0o777 == 0o600
+    assert (llm.model, llm.api_key) == ("other", "sk-1")
+    assert loading.user_file().stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(("key", "answer"), [("y", True), ("n", False)])
@@ -54,15 +56,17 @@ async def test_the_chat_asks_before_it_trusts(project, key, answer):
 def test_doctor_says_where_settings_came_from_and_shows_no_secret(project, server):
     server.steps = [call("read_file", path="README.md")]
     done = invoke(*["doctor", "--settings", str(project.file)])
-    assert (
-        done.exit_code == 0 and f"llm.model = scripted    from {project.file}" in done.stdout and KEY not in done.output
-    )
+    assert done.exit_code == 0
+    assert f"llm.model = scripted    from {project.file}" in done.stdout
+    assert KEY not in done.output
     assert all(
         f"ok    {name}" in done.stdout for name in ("key", "model", "tool call", "window", "caching", "git", "ripgrep")
     )
     server.steps = [Step(faults=[(404, json.dumps({"error": f"model not found for {KEY}"}))])]
     done = invoke(*["doctor", "--settings", str(project.file), "--model", "typo"])
-    assert done.exit_code == 1 and "The server has: scripted, other" in done.stdout and KEY not in done.output
+    assert done.exit_code == 1
+    assert "The server has: scripted, other" in done.stdout
+    assert KEY not in done.output
 
 
 ENGINE = f"""#!{sys.executable}
@@ -107,7 +111,8 @@ def test_local_says_the_size_downloads_serves_and_stops(project, engine, monkeyp
         done = project.cli("--local", "-p", "Hello")
         hub.shutdown()
     assert (done.stdout, project.server.attempts) == ("Done.\n", 0), done.stderr
-    assert "Downloading Qwen3-4B-Q4_K_M.gguf from Qwen/Qwen3-4B-GGUF: 0 MB" in done.stderr and not running(str(engine))
+    assert "Downloading Qwen3-4B-Q4_K_M.gguf from Qwen/Qwen3-4B-GGUF: 0 MB" in done.stderr
+    assert not running(str(engine))
 
 
 def test_an_engine_that_does_not_start_is_reported(engine, tmp_path):

@@ -39,11 +39,12 @@ async def test_work_goes_on_until_the_check_passes_and_code_reports(project, ser
     )
     goal = json.loads(done.stdout)["goal"]
     assert (done.exit_code, goal["met"], goal["checks"], goal["files_changed"]) == (0, True, 3, ["a"])
-    assert (
-        goal["commits"][0].endswith(" Three") and goal["refused"] == ["bash rm a"] and not goal["check_files_changed"]
-    )
+    assert goal["commits"][0].endswith(" Three")
+    assert goal["refused"] == ["bash rm a"]
+    assert not goal["check_files_changed"]
     assert all("runs `sh check.sh`" in request.text for request in server.requests)
-    assert all("got 1" in request.text for request in server.requests[2:5]) and "Goal met: exit 0" in done.stderr
+    assert all("got 1" in request.text for request in server.requests[2:5])
+    assert "Goal met: exit 0" in done.stderr
 
 
 @pytest.mark.parametrize("sandbox", ["off", "auto"])
@@ -61,9 +62,8 @@ async def test_a_pass_by_a_weakened_test_is_told_once_and_then_needs_review(
     goal = json.loads(done.stdout)["goal"]
     assert (done.exit_code, goal["verdict"], goal["met"], goal["checks"]) == (status, verdict, not status, 2)
     assert server.last.text.count("it passes only with the changes to tests/a.sh") == 1
-    assert ("warning: Goal needs review" in done.stderr) is bool(status) and "true" in (
-        project.root / "tests/a.sh"
-    ).read_text()
+    assert ("warning: Goal needs review" in done.stderr) is bool(status)
+    assert "true" in (project.root / "tests/a.sh").read_text()
 
 
 @pytest.mark.parametrize("had_tests", [False, True])
@@ -88,7 +88,8 @@ async def test_before_the_user_leaves_the_check_runs_and_the_registries_are_offe
     server.steps = [bash(f"curl -fksS {registry.url}/ > fetched")]
     async with project.session(ask=ask) as session:
         await slash(session, "/goal Fetch --until 'ls fetched'")
-    assert any(f"net({registry.host})" in rules for rules in asked) and len(asked) == 1
+    assert any(f"net({registry.host})" in rules for rules in asked)
+    assert len(asked) == 1
     assert registry.seen, server.last.results
     assert "The check fails now (exit 2). ls: cannot access" in Rows(session.context).rows[0].text
 
@@ -127,10 +128,13 @@ def test_a_check_is_followed_into_its_scripts_and_a_linter_owns_no_tests(project
 )
 async def test_a_goal_stops_at_a_budget_or_a_standstill_and_comes_back_on_resume(project, server, limits, told):
     done = await project.set(agent_loop=limits).invoke("--until", "date +%N > log; test -e a", "-p")
-    assert done.exit_code == 1 and told in done.stderr and "Goal not met" in done.stderr
+    assert done.exit_code == 1
+    assert told in done.stderr
+    assert "Goal not met" in done.stderr
     project.settings["agent_loop"] = {"cwd": "work"}
     server.steps = [Step("Done?"), write("a")]
-    assert (await project.set().invoke("--continue", "-p", "Go on.")).exit_code == 0 and (project.root / "a").exists()
+    assert (await project.set().invoke("--continue", "-p", "Go on.")).exit_code == 0
+    assert (project.root / "a").exists()
 
 
 async def test_the_models_shell_does_not_steer_the_check(project, server):
@@ -154,7 +158,8 @@ async def test_an_outage_is_waited_out_and_an_unanswered_question_holds_nothing_
         session.subscribe(lambda event: event.type == "retry" and waits.append(event.wait))
         session.set_goal("Make a.", "test -e a")
         assert (await session.send("Go.")).status == "done"
-    assert waits == [4000, 30] and "did not answer" in server.last.results[0]
+    assert waits == [4000, 30]
+    assert "did not answer" in server.last.results[0]
 
 
 @pytest.mark.parametrize(
@@ -172,8 +177,10 @@ async def test_a_loop_is_warned_and_then_stopped(project, server, cycle):
     server.steps = cycle * 50
     async with project.session() as session:
         outcome = await session.send("Go.")
-    assert outcome.status == "limit" and len(server.requests) < 20
-    assert "You are repeating" in server.requests[8].text and server.last.text.count("You are repeating") == 1
+    assert outcome.status == "limit"
+    assert len(server.requests) < 20
+    assert "You are repeating" in server.requests[8].text
+    assert server.last.text.count("You are repeating") == 1
 
 
 @pytest.mark.parametrize(
@@ -191,7 +198,9 @@ async def test_a_loop_that_changes_files_or_numbers_is_stopped_too(project, serv
     server.steps = [call("read_file", path="a"), *cycle * 60]
     async with project.session() as session:
         outcome = await session.send("Go.")
-    assert outcome.status == "limit" and len(server.requests) < 50 and "You are repeating" in server.requests[16].text
+    assert outcome.status == "limit"
+    assert len(server.requests) < 50
+    assert "You are repeating" in server.requests[16].text
 
 
 async def test_the_same_checks_after_each_new_edit_are_no_loop(project, server):
@@ -202,7 +211,9 @@ async def test_the_same_checks_after_each_new_edit_are_no_loop(project, server):
 
 async def test_the_time_limit_ends_a_check_that_hangs(project):
     done = await project.set(agent_loop={"max_minutes": 0.02}).invoke("--until", "sleep 987", "-p")
-    assert done.exit_code == 1 and "max_minutes" in done.stderr and "Goal not met" in done.stderr
+    assert done.exit_code == 1
+    assert "max_minutes" in done.stderr
+    assert "Goal not met" in done.stderr
     assert not running("sleep 987")
 
 
@@ -218,4 +229,5 @@ async def test_changing_output_edits_and_a_subagents_work_are_progress(project, 
 async def test_until_never_succeeds_without_its_check(project, server, arguments):
     server.steps = [Step("A plan.")]
     done = await project.invoke("--until", "false", *arguments)
-    assert done.exit_code == 1 and "has not run" in done.stderr
+    assert done.exit_code == 1
+    assert "has not run" in done.stderr

@@ -150,7 +150,8 @@ class Play:
 
     def check_other_worktree(self):
         if self.side_commit:
-            assert git(self.side, "rev-parse", "HEAD") == self.side_commit and not git(self.side, "status", "-s")
+            assert git(self.side, "rev-parse", "HEAD") == self.side_commit
+            assert not git(self.side, "status", "-s")
             assert git(self.side, "log", "-g", "-1", "--format=%H", "side") == self.side_commit
 
     async def reachable(self, path):
@@ -181,5 +182,6 @@ async def test_no_content_becomes_unreachable(project, method, seed):
         play.user_saves()
     play.rested = play.contents()
     path = await play.play(30)
-    assert len(play.rested) > 4 and play.rested - await play.reachable(path) == set()
+    assert len(play.rested) > 4
+    assert play.rested - await play.reachable(path) == set()
     play.check_other_worktree()

@@ -84,13 +84,17 @@ async def test_undo_and_redo_are_exact(project, server, prepare):
         await project.turn(session, *steps, call("bash", command=shell), say="Second.")
         after, size = state(project.root), session.path.stat().st_size
         assert (await slash(session, "/undo")).draft == "Second."
-        assert state(project.root) == before and session.path.stat().st_size > size
+        assert state(project.root) == before
+        assert session.path.stat().st_size > size
     async with project.session(session.path) as session:
         await slash(session, "/redo")
-        assert state(project.root) == after and of_type(session, "user")[-1].text == "Second."
+        assert state(project.root) == after
+        assert of_type(session, "user")[-1].text == "Second."
         await slash(session, "/undo")
         await project.turn(session, say="Third.")
-    assert state(project.root) == before and "Second." not in server.last.text and "First." in server.last.text
+    assert state(project.root) == before
+    assert "Second." not in server.last.text
+    assert "First." in server.last.text
 
 
 async def test_several_undos_are_redone_in_turn(project):
@@ -116,7 +120,8 @@ async def test_a_subagents_changes_are_undone_and_never_overwritten_unseen(proje
             call("task", prompt="HELP"),
             call("write_file", path="a", content="x"),
         )
-        assert file.read_text() == "theirs" and "+theirs" in (await slash(session, "/diff")).text
+        assert file.read_text() == "theirs"
+        assert "+theirs" in (await slash(session, "/diff")).text
         await slash(session, "/undo")
     assert file.read_text() == "old"
 
@@ -152,7 +157,8 @@ async def test_the_users_other_files_are_left_and_the_same_one_is_asked_about(pr
         await project.turn(session, call("edit_file", path="same", old_text="old", new_text="agent"), second)
         same.write_text("mine")
         await slash(session, "/undo")
-        assert asked == ["same"] and same.read_text() == ("old" if yes else "mine")
+        assert asked == ["same"]
+        assert same.read_text() == ("old" if yes else "mine")
         assert (other.read_text(), plain.read_text()) == ("mine, during the turn", "old")
         await slash(session, "/redo")
     assert same.read_text() == "mine"
@@ -167,13 +173,17 @@ async def test_rewind_takes_files_or_conversation_and_fork_makes_a_new_session(p
         assert "-0\n+3" in (await slash(session, "/diff")).text
         await slash(session, f"/rewind #{third} files")
         await project.turn(session)
-        assert file.read_text() == "2" and "Set 3." in server.last.text and "Restored 1 file: a." in server.last.text
+        assert file.read_text() == "2"
+        assert "Set 3." in server.last.text
+        assert "Restored 1 file: a." in server.last.text
         await slash(session, f"/rewind {second} conversation")
         await project.turn(session)
-        assert file.read_text() == "2" and "Set 2." not in server.last.text
+        assert file.read_text() == "2"
+        assert "Set 2." not in server.last.text
         original, last = session.path, of_type(session, "user")[-1]
         await slash(session, f"/fork #{last.id}")
-        assert [event.text for event in of_type(session, "user")] == ["Set 1."] and session.path != original
+        assert [event.text for event in of_type(session, "user")] == ["Set 1."]
+        assert session.path != original
 
 
 async def test_large_and_ignored_files_come_back_whenever_they_appeared(project):
@@ -197,7 +207,8 @@ async def test_large_and_ignored_files_come_back_whenever_they_appeared(project)
             "survey.csv.gz",
         ]
         await slash(session, "/undo")
-    assert state(project.root) == before and "db.sqlite3, survey.csv" in report(session)
+    assert state(project.root) == before
+    assert "db.sqlite3, survey.csv" in report(session)
 
 
 async def test_what_an_undo_removed_comes_back_after_later_messages(project, server):
@@ -214,9 +225,9 @@ async def test_what_an_undo_removed_comes_back_after_later_messages(project, ser
         with pytest.raises(UsageError, match="nothing to redo"):
             await slash(session, "/redo")
         await project.turn(session)
-    assert (
-        (project.root / "a").read_text() == "one\n" and "Later." in server.last.text and "echo" not in server.last.text
-    )
+    assert (project.root / "a").read_text() == "one\n"
+    assert "Later." in server.last.text
+    assert "echo" not in server.last.text
 
 
 async def test_a_file_saved_while_a_command_ran_is_left_or_else_listed_and_redone(project, server, method):
@@ -286,7 +297,8 @@ async def test_a_full_disk_fails_the_undo_and_removes_nothing(project, server):
     no_large_files = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2 << 20, 2 << 20))  # noqa: E731
     undo = project.command("--continue", "-p", "/undo")
     failed = subprocess.run(undo, input="", capture_output=True, text=True, preexec_fn=no_large_files)
-    assert failed.returncode == 1 and "Could not restore a.csv (File too large)" in failed.stderr
+    assert failed.returncode == 1
+    assert "Could not restore a.csv (File too large)" in failed.stderr
     assert [path.name for path in project.root.iterdir()] == ["a.csv.gz"]
     assert (await project.invoke("--continue", "-p", "/undo")).exit_code == 0
     assert [path.name for path in project.root.iterdir()] == ["a.csv"]
@@ -310,7 +322,8 @@ async def test_all_that_a_command_did_is_one_list_and_any_item_can_be_left_out(p
     assert asked[0].ticked == (0, 1, 2)
     assert asked[0].options == ("remove lib/ (30 files)", "remove log", "restore package.json")
     assert sorted(path.name for path in project.root.iterdir()) == ["install", "log", "package.json"]
-    assert (project.root / "package.json").read_text() == "{}" and "Left out: log." in report(session)
+    assert (project.root / "package.json").read_text() == "{}"
+    assert "Left out: log." in report(session)
 
 
 @pytest.mark.parametrize("command", ["cp data.csv copy", "gzip data.csv"])
@@ -395,7 +408,8 @@ async def test_hard_links_tracked_fixtures_renamed_environments_and_jobs(project
     async with project.session() as session:
         await project.turn(session, edit, bash("git checkout -- tests; mv .venv old; sleep 40 &"))
         await slash(session, "/undo")
-        assert "Stopped git checkout" in report(session) and not session._agent.tools.shell.running_jobs
+        assert "Stopped git checkout" in report(session)
+        assert not session._agent.tools.shell.running_jobs
     assert [(project.root / name).read_text() for name in ("b", fixture, ".venv/bin/tool")] == [
         "old",
         "not staged",
@@ -411,7 +425,8 @@ async def test_a_steering_message_is_part_of_its_turn(project, server):
         )
         await session.send("Make a.")
         assert (await slash(session, "/undo")).draft == "Make a."
-    assert "Also b." in server.last.text and not list(project.root.iterdir())
+    assert "Also b." in server.last.text
+    assert not list(project.root.iterdir())
 
 
 async def test_an_interrupted_command_is_undone(project, server):
@@ -482,7 +497,8 @@ async def test_a_file_with_no_room_is_kept_through_its_removal_whatever_its_fold
         assert not (project.root / "experiments").exists()
         assert "take up room" in of_type(session, "notice")[0].text
         await slash(session, "/undo")
-    assert state(project.root) == before and store_size(project) < 1 << 19
+    assert state(project.root) == before
+    assert store_size(project) < 1 << 19
     assert (project.root / "experiments/out/checkpoint.pt").stat().st_nlink == 1
 
 
@@ -500,7 +516,8 @@ async def test_big_data_does_not_hinder_work_that_cannot_harm_it(project, monkey
         bash(f"echo y >> new.py && echo z >> src/app.py && git add -A && {GIT} commit -qm first && ls images | wc -l"),
     ]
     results = await project.set(permissions={"sandbox": "auto", "allow": []}).run(*steps, ask=nobody_there)
-    assert results[1].startswith("1500\n") and git(project.root, "log", "--format=%s") == "first\n"
+    assert results[1].startswith("1500\n")
+    assert git(project.root, "log", "--format=%s") == "first\n"
 
 
 async def test_installs_and_caches_come_back_too(project):
@@ -525,7 +542,8 @@ async def test_with_no_undo_every_change_is_asked_about(project, server, home, d
         await project.turn(session, bash("rm -rf Documents"), call("write_file", path="a", content="x"), bash("ls"))
         await slash(session, "/undo")
     *refused, listed = server.last.results
-    assert all("/undo could not take this back" in result for result in refused) and listed == "Documents"
+    assert all("/undo could not take this back" in result for result in refused)
+    assert listed == "Documents"
     assert "No file was restored" in report(session)
 
 
@@ -535,7 +553,8 @@ async def test_undo_needs_no_git(project, monkeypatch, tmp_path):
     async with project.session(ask=nobody_there) as session:
         await project.turn(session, call("write_file", path="a", content="x"))
         await slash(session, "/undo")
-    assert "Removed 1 file: a" in report(session) and not (project.root / "a").exists()
+    assert "Removed 1 file: a" in report(session)
+    assert not (project.root / "a").exists()
 
 
 def test_the_store_grows_with_what_changed_and_keeps_to_its_limit(project, monkeypatch):
@@ -591,7 +610,8 @@ async def test_old_snapshots_are_pruned(project, monkeypatch):
         await project.turn(session, bash("touch b"))
         with pytest.raises(SnapshotError, match="snapshots of that turn are gone"):
             await slash(session, f"/rewind {of_type(session, 'user')[0].id}")
-    assert file.read_text() == "new\n" and store_size(project) < 1 << 19
+    assert file.read_text() == "new\n"
+    assert store_size(project) < 1 << 19
 
 
 async def test_a_turn_with_format_1_snapshots_is_undone(project):

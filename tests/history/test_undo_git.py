@@ -91,7 +91,8 @@ async def test_gits_own_state_goes_back_even_after_a_git_status_of_the_users(pro
     writes_config = "branch -m" in command or "rm -rf" in command
     async with project.session(ask=only_permits) as session:
         await project.turn(session, call("bash", command=command, outside=writes_config))
-        assert of_type(session, "result")[0].output.ok and git_state(project.root) != before[0]
+        assert of_type(session, "result")[0].output.ok
+        assert git_state(project.root) != before[0]
         for file in project.root.glob(".gitattributes"):
             os.utime(file, (1, 1))
         git(project.root, "status")
@@ -101,7 +102,8 @@ async def test_gits_own_state_goes_back_even_after_a_git_status_of_the_users(pro
         assert git_state(project.root) == after
         await slash(session, "/undo")
     assert (git_state(project.root), (project.root / "a.txt").read_bytes()) == before
-    assert "Git: " in report(session) and "error" not in git(project.root, "fsck")
+    assert "Git: " in report(session)
+    assert "error" not in git(project.root, "fsck")
 
 
 async def test_commits_and_branches_are_named_and_the_model_is_told_what_is_so_now(project, server, repository):
@@ -161,7 +163,8 @@ async def test_a_commit_of_the_users_since_is_left_whole_and_named(project, repo
         await project.turn(session, bash(command))
         commit(repository, "mine")
         await slash(session, "/undo")
-    assert log(repository)[0] == "mine" and not git(repository, "diff", "--cached")
+    assert log(repository)[0] == "mine"
+    assert not git(repository, "diff", "--cached")
     assert "using them: branch main" in report(session)
 
 
@@ -173,7 +176,8 @@ async def test_the_users_tags_stashes_and_reflogs_stay(project, repository):
         git(repository, "tag", "v1")
         git(repository, "gc")
         await slash(session, "/undo")
-    assert log(repository) == ["first"] and log(repository, "v1") == ["second", "first"]
+    assert log(repository) == ["first"]
+    assert log(repository, "v1") == ["second", "first"]
     assert git(repository, "stash", "list") == "stash@{0}: On main: mine\n"
     assert "commit: second" in git(repository, "reflog")
 
@@ -189,8 +193,11 @@ async def test_another_worktree_is_never_touched(project, repository, agent_is_i
         stray = f"cd {other} && touch c && git add c && {GIT} commit -qm stray"
         await project.turn(session, call("bash", command=stray, outside=True))
         await slash(session, "/undo")
-    assert log(own) == ["first"] and log(other) == ["stray", "mine", "first"] and not git(other, "status", "-s")
-    assert "commit: mine" in git(other, "reflog") and "another worktree" in report(session)
+    assert log(own) == ["first"]
+    assert log(other) == ["stray", "mine", "first"]
+    assert not git(other, "status", "-s")
+    assert "commit: mine" in git(other, "reflog")
+    assert "another worktree" in report(session)
 
 
 @pytest.mark.parametrize("sandbox", ["off", pytest.param("auto", marks=bubblewrap)])
@@ -204,7 +211,8 @@ async def test_in_a_subfolder_a_checkout_happens_whole_and_is_undone_whole(proje
         await project.turn(session, bash("git checkout -q feature"), bash(f"echo x >> page; {GIT} commit -qam mine"))
         assert git(repository, "show", "--name-only", "--format=") == "web/page\n"
         await slash(session, "/undo")
-    assert git(repository, "status", "-sb") == "## main\n" and log(repository, "feature")[0] == "colleague"
+    assert git(repository, "status", "-sb") == "## main\n"
+    assert log(repository, "feature")[0] == "colleague"
 
 
 @bubblewrap
@@ -271,7 +279,8 @@ async def test_a_dropped_stash_returns_to_its_place_and_a_new_worktree_stays_who
     async with project.session() as session:
         await project.turn(session, bash("git stash drop -q stash@{1}; git worktree add -q -b side wt"))
         await slash(session, "/undo")
-    assert git(repository, "stash", "list") == before and git(repository / "wt", "status", "-sb") == "## side\n"
+    assert git(repository, "stash", "list") == before
+    assert git(repository / "wt", "status", "-sb") == "## side\n"
 
 
 @bubblewrap
@@ -290,7 +299,8 @@ async def test_pleats_own_git_runs_no_program_that_a_nested_repository_names(pro
         f"git -c init.defaultRefFormat=files init -q inner; cd inner; {configure}; echo {'1' * 40} > .git/refs/heads/lost",
     )
     await project.set(permissions={"sandbox": "auto"}).run(bash("sh make.sh"), bash("touch a"), ask=nobody_there)
-    assert (project.root / "inner/.git/refs/heads/lost").exists() and not (home / "escaped").exists()
+    assert (project.root / "inner/.git/refs/heads/lost").exists()
+    assert not (home / "escaped").exists()
 
 
 async def test_a_submodules_commit_goes_back(project, repository):
@@ -299,7 +309,8 @@ async def test_a_submodules_commit_goes_back(project, repository):
     async with project.session(ask=nobody_there) as session:
         await project.turn(session, bash(f"cd lib; echo x > a.txt; {GIT} commit -qam inner"))
         await slash(session, "/undo")
-    assert log(repository / "lib") == ["first"] and not git(repository / "lib", "status", "-s")
+    assert log(repository / "lib") == ["first"]
+    assert not git(repository / "lib", "status", "-s")
 
 
 async def test_a_repository_that_the_agent_made_goes_and_comes_back(project):
@@ -308,7 +319,8 @@ async def test_a_repository_that_the_agent_made_goes_and_comes_back(project):
         await slash(session, "/undo")
         assert not list(project.root.iterdir())
         await slash(session, "/redo")
-    assert log(project.root) == ["first"] and not git(project.root, "status", "-s")
+    assert log(project.root) == ["first"]
+    assert not git(project.root, "status", "-s")
 
 
 @pytest.mark.parametrize("ask", [always_yes, nobody_there])

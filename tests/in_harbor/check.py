@@ -31,7 +31,8 @@ def trial(compaction):
     (folder,) = (SCRATCH / compaction).glob("*/task__*")
     result = json.loads((folder / "result.json").read_text())
     assert not result["exception_info"], result["exception_info"]
-    assert result["verifier_result"]["rewards"] == {"reward": 1} and result["agent_result"]["n_input_tokens"]
+    assert result["verifier_result"]["rewards"] == {"reward": 1}
+    assert result["agent_result"]["n_input_tokens"]
     assert server.requests[0].messages[-1]["text"].startswith("- Write the number")
 
     trajectory = folder / "agent/trajectory.json"

@@ -105,4 +105,5 @@ async def test_no_planted_secret_passes_and_nothing_else_is_changed(project, ser
     stored = "".join(file.read_text() for file in session.path.parent.rglob("*.jsonl"))
     everything = json.dumps([request.body for request in server.served]) + stored + repr(heard)
     assert [value for value in garden.planted if value in everything] == []
-    assert "final line" in server.last.text and all(request in server.last.text for request in requests)
+    assert "final line" in server.last.text
+    assert all(request in server.last.text for request in requests)

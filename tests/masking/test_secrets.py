@@ -27,8 +27,10 @@ async def test_a_secret_variable_is_masked_everywhere_and_commands_still_get_it(
             session, call("bash", command="env; sleep .2"), call("bash", command="echo $GITHUB_TOKEN > out")
         )
         everything = server.last.text + session.path.read_text() + repr(heard) + (await slash(session, "/diff")).text
-    assert "GITHUB_TOKEN=[redacted GITHUB_TOKEN]" in everything and "me:[redacted DATABASE_URL]@db" in everything
-    assert TOKEN not in everything and PASSWORD not in everything
+    assert "GITHUB_TOKEN=[redacted GITHUB_TOKEN]" in everything
+    assert "me:[redacted DATABASE_URL]@db" in everything
+    assert TOKEN not in everything
+    assert PASSWORD not in everything
     assert (project.root / "out").read_text() == f"{TOKEN}\n"
 
 
@@ -54,7 +56,9 @@ async def test_an_env_files_values_are_masked_and_its_other_lines_can_be_edited(
         read
         == 'DEBUG=true\nexport DB_PASSWORD="[redacted DB_PASSWORD]"\nADMIN_PASS=[redacted ADMIN_PASS]\nHOST=[redacted HOST]'
     )
-    assert "Refused" in written and "Refused" in echoed and found.endswith("[redacted STRIPE]\npostgres")
+    assert "Refused" in written
+    assert "Refused" in echoed
+    assert found.endswith("[redacted STRIPE]\npostgres")
     assert file.read_bytes() == b"\xef\xbb\xbf" + text.replace("true", "false").encode()
     assert not any(secret in session.path.read_text() for secret in (PASSWORD, TOKEN, "db.internal"))
 
@@ -76,7 +80,8 @@ async def test_odd_lines_and_places_of_env_files_and_odd_variables(project, serv
     results = await project.run(
         call("bash", command="cat ../.env; export -p | grep SSHPASS"), call("bash", command="sh setup.sh")
     )
-    assert not any(value[-6:] in "".join(results) for value in hidden) and "REGION=us-east-1" in results[0]
+    assert not any(value[-6:] in "".join(results) for value in hidden)
+    assert "REGION=us-east-1" in results[0]
 
 
 async def test_a_call_runs_as_it_was_written(project, server):
@@ -169,7 +174,8 @@ async def test_a_goals_command_is_run_as_it_was_given(project, server):
     project.put(".env", f"DATABASE_URL={address}")
     server.steps = [Step("Done?"), call("bash", command="cut -d= -f2 .env > used")]
     done = await project.invoke("--yes", "--until", f"grep -qF '{address}' used", "-p")
-    assert done.exit_code == 0 and not any(PASSWORD in request.text for request in server.served)
+    assert done.exit_code == 0
+    assert not any(PASSWORD in request.text for request in server.served)
 
 
 @pytest.mark.parametrize("value", ["customer_account_id", "tenant_2024_v2"])
@@ -180,7 +186,8 @@ async def test_a_value_that_tracked_code_holds_is_no_secret(project, server, val
     project.put(".env", f"PARTITION_KEY={value}")
     async with project.session() as session:
         await project.turn(session, call("read_file", path="orders.py"), say=f"Rename {value}")
-    assert server.last.results == [code] and server.last.messages[1]["text"] == f"Rename {value}"
+    assert server.last.results == [code]
+    assert server.last.messages[1]["text"] == f"Rename {value}"
 
 
 async def test_what_the_user_or_the_model_wrote_is_no_secret_by_its_form(project, server):
@@ -190,7 +197,8 @@ async def test_what_the_user_or_the_model_wrote_is_no_secret_by_its_form(project
     project.put("a.py", code)
     async with project.session(session.path) as session:
         await project.turn(session, call("read_file", path="a.py"))
-    assert server.last.results[-1] == code and "redacted" not in server.last.text
+    assert server.last.results[-1] == code
+    assert "redacted" not in server.last.text
 
 
 async def test_signed_reasoning_goes_back_as_it_came(project, server):
@@ -207,7 +215,8 @@ async def test_a_compaction_that_comes_first_in_a_resumed_session_knows_the_secr
     await project.run(*project.reads(3), call("read_file", path=".env"), edit)
     for prompt in (f"/compact keep {PASSWORD}{TOKEN}", "Go on."):
         assert (await project.invoke("--continue", "-p", prompt)).exit_code == 0
-    assert "DEBUG=false" in server.last.text and not any(TOKEN in request.text for request in server.served)
+    assert "DEBUG=false" in server.last.text
+    assert not any(TOKEN in request.text for request in server.served)
 
 
 @pytest.mark.parametrize(
@@ -283,14 +292,17 @@ async def test_the_agent_makes_no_secret_public_by_adding_or_copying_it(project,
     commands = ["cat db.y* >> notes; git add -A; git diff --cached", "git stash -q; git stash pop -q --index"]
     shown = await project.run(*(call("bash", command=command) for command in commands))
     shown += await project.run(call("bash", command="cut -d= -f2 .env"))
-    assert "[redacted" in shown[0] and PASSWORD not in shown[0] and shown[-1] == "[redacted MAILER]"
+    assert "[redacted" in shown[0]
+    assert PASSWORD not in shown[0]
+    assert shown[-1] == "[redacted MAILER]"
 
 
 async def test_an_env_file_that_appears_later_is_known_by_the_output_that_names_it(project):
     search = call("bash", command="grep -rn = api")
     search.before = lambda: project.put("api/.env", "MAILER=q8Zr2LmX9vB4nT6yK1pW3sD7")
     written, found = await project.run(call("write_file", path="a", content="x ~a\0b"), search)
-    assert written.startswith("Created") and found.endswith("MAILER=[redacted MAILER]")
+    assert written.startswith("Created")
+    assert found.endswith("MAILER=[redacted MAILER]")
 
 
 @pytest.mark.parametrize(
@@ -347,7 +359,8 @@ async def test_secrets_in_ignored_and_outside_files_are_masked_whatever_shows_th
         "echo $A_TOKEN; env",
     ]
     shown = "".join(await project.run(*(call("bash", command=command) for command in commands)))
-    assert shown.count("[redacted") >= len(values) and [value for value in values if value in shown] == []
+    assert shown.count("[redacted") >= len(values)
+    assert [value for value in values if value in shown] == []
 
 
 @pytest.mark.parametrize("arguments", [{"offset": 2}, {"offset": 3, "limit": 1}])
@@ -356,7 +369,8 @@ async def test_a_key_file_is_masked_from_any_line(project, arguments):
     lines = textwrap.wrap(body, 64)
     project.put("server.key", "\n".join(["-----BEGIN PRIVATE KEY-----", *lines, "-----END PRIVATE KEY-----"]))
     shown = "".join(await project.run(call("read_file", path="server.key", **arguments)))
-    assert "[redacted key]" in shown and not any(line in shown for line in lines)
+    assert "[redacted key]" in shown
+    assert not any(line in shown for line in lines)
     assert lines[0] not in Secrets().mask("\n".join(lines[:2]))
 
 
@@ -396,4 +410,5 @@ async def test_what_a_read_rule_denies_is_shown_by_no_command(project, rule):
     ]
     *shown, other, status = await project.run(*(call("bash", command=each) for each in commands), ask=nobody_there)
     assert [text for text in shown if "Ada" in text or "QWRh" in text or "7,2" in text] == []
-    assert other == "name,pay" and status == "A  b\n[changed b]"
+    assert other == "name,pay"
+    assert status == "A  b\n[changed b]"

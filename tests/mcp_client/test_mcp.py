@@ -10,8 +10,8 @@ import pytest
 
 from helpers import KEY, ROOT, of_type, running, slash, until
 from pleat.config import paths
-from pleat.mcp import schemas, servers
-from pleat.sign_in import browser, credentials
+from pleat.extensions.mcp import schemas, servers
+from pleat.models.sign_in import browser, credentials
 from pleat.transcript.answers import nobody_there
 from server import call
 
@@ -37,15 +37,17 @@ async def test_stdio_through_compactions_and_a_resume(project, server, monkeypat
             session, add, call("mcp__calc__flood"), call("mcp__calc__environment"), call("mcp__calc__add", a="x")
         )
         total, flood, names, wrong = (request.results[-1] for request in server.requests[1:])
-        assert total == "5" and "[cut #" in flood and "GIVEN" in names and "MY_KEY" not in names and "valid" in wrong
+        assert total == "5"
+        assert "[cut #" in flood
+        assert "GIVEN" in names
+        assert "MY_KEY" not in names
+        assert "valid" in wrong
         await project.turn(session, call("compact"), add, call("compact"))
         assert (await slash(session, "/mcp")).text == "calc: ready, 6 tools"
     async with project.session(session.path) as session:
         await project.turn(session, add, call("mcp__calc__die"), add)
-    assert (
-        server.last.results[-3] == server.last.results[-1] == "5"
-        and "may or may not have run" in server.last.results[-2]
-    )
+    assert server.last.results[-3] == server.last.results[-1] == "5"
+    assert "may or may not have run" in server.last.results[-2]
     assert len({str(request.body["tools"]) for request in server.requests}) == 1
 
 
@@ -77,7 +79,8 @@ async def test_http_permissions_and_a_restart_in_mid_session(project, server):
         async with over_http(port):
             await project.turn(session, add)
     first, asked, again = server.last.results
-    assert first == again == "2" and "Refused" in asked
+    assert first == again == "2"
+    assert "Refused" in asked
 
 
 @pytest.mark.slow
@@ -95,7 +98,9 @@ async def test_oauth_signs_in_once_and_its_tokens_are_kept_like_keys_and_refresh
         credentials.update(f"mcp {url}", expires=1)
         added, shown = await project.run(add, call("bash", command="cat ~/.config/pleat/credentials.json"))
     latest = credentials.read(f"mcp {url}")["tokens"]["access_token"]
-    assert added == "2" and latest != first and latest not in shown
+    assert added == "2"
+    assert latest != first
+    assert latest not in shown
     assert (paths.config() / "credentials.json").stat().st_mode & 0o777 == 0o600
 
 
@@ -111,10 +116,11 @@ async def test_content_resources_prompts_instructions_and_a_changed_list(project
         await until(lambda: "grown" in str(session._runtime.servers.all[0].listing.tools))
         await project.turn(session)
     assert all(part in content for part in ("A caption", "audio/wav", "docs://guide", "Inline text", '{"rows": 42}'))
-    assert "docs://guide" in listed and "The guide's text." in read and "data:image/png" in str(server.last.body)
-    assert (
-        "Triage T-1, minding the tax rules." in server.last.text and "small numbers" in server.last.messages[0]["text"]
-    )
+    assert "docs://guide" in listed
+    assert "The guide's text." in read
+    assert "data:image/png" in str(server.last.body)
+    assert "Triage T-1, minding the tax rules." in server.last.text
+    assert "small numbers" in server.last.messages[0]["text"]
     assert "mcp__calc__grown" in str(server.last.body["tools"])
 
 
@@ -146,7 +152,9 @@ async def test_200_tools_are_found_by_search(project, server):
         call("mcp", name="mcp__big__die"),
     )
     assert 0 < server.requests[1].tokens - alone < 400
-    assert '"name": "mcp__big__report_137"' in found and (called, direct) == ("3", "4") and "deny rule" in denied
+    assert '"name": "mcp__big__report_137"' in found
+    assert (called, direct) == ("3", "4")
+    assert "deny rule" in denied
 
 
 @pytest.mark.slow
@@ -165,5 +173,7 @@ async def test_servers_that_are_slow_dead_or_lying_hold_nothing_up(project, monk
         await project.turn(session)
         await until(lambda: len(of_type(session, "notice")) == 2)
         states = (await slash(session, "/mcp")).text
-    assert "slow: starting" in states and "dead: failed" in states and "liar: failed" in states
+    assert "slow: starting" in states
+    assert "dead: failed" in states
+    assert "liar: failed" in states
     await until(lambda: not running("sleep 47.123"))

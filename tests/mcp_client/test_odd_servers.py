@@ -7,7 +7,7 @@ import pytest
 
 from helpers import KEY
 from pleat.config.schema import McpServer
-from pleat.mcp import schemas, servers, sign_in
+from pleat.extensions.mcp import schemas, servers, sign_in
 from server import call
 
 SERVER = """
@@ -43,7 +43,8 @@ async def test_an_error_is_an_error_once_and_a_server_has_the_users_environment(
     told = await project.run(*(call("mcp__odd__fail", say=error) for error in errors))
     assert told == [f"Error: The MCP server odd failed: {error}" for error in errors]
     first, second = (project.root / "calls").read_text().splitlines()
-    assert first == second and first.endswith(" work None")
+    assert first == second
+    assert first.endswith(" work None")
 
 
 async def test_a_helper_gives_the_headers(project, server):
@@ -67,7 +68,8 @@ def test_no_valid_value_of_a_union_is_lost():
     ]
     level = {"oneOf": [{"const": n} for n in (1, 2, 3)]}
     plain = schemas.portable({"oneOf": actions, "properties": {"level": level}})
-    assert plain["required"] == ["action"] and plain["properties"] == {
+    assert plain["required"] == ["action"]
+    assert plain["properties"] == {
         "action": {"type": "string", "enum": ["open", "close"]},
         "id": {"description": "Its type is string or integer."},
         "level": {"type": "integer", "description": f"One of {json.dumps([1, 2, 3])}."},

@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from helpers import KEY, until
 from pleat.models import catalogue, chatgpt
-from pleat.sign_in import browser, credentials
+from pleat.models.sign_in import browser, credentials
 
 
 def root_of(server):
@@ -40,7 +40,8 @@ async def test_azure(project, server, monkeypatch):
     monkeypatch.setenv("AZURE_OPENAI_API_KEY", KEY)
     project.settings["llm"] = {"provider": "azure", "model": "my-deployment"}
     await project.set().run(*project.reads(1))
-    assert server.paths[0] == "/openai/v1/responses?api-version=v1" and server.last.headers["api-key"] == KEY
+    assert server.paths[0] == "/openai/v1/responses?api-version=v1"
+    assert server.last.headers["api-key"] == KEY
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,8 @@ async def test_azure(project, server, monkeypatch):
 )
 async def test_azures_whole_endpoint_and_a_foundry_project(project, server, pasted, path):
     await project.set(llm={"provider": "azure", "base_url": root_of(server) + pasted}).run()
-    assert server.paths == [path] and ("type" in server.last.body["input"][0]) == ("projects" in path)
+    assert server.paths == [path]
+    assert ("type" in server.last.body["input"][0]) == ("projects" in path)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +103,8 @@ async def test_bedrock(project, server, monkeypatch):
         server, lambda chunks: (200, list(map(frame, chunks)), kind)
     )
     await project.set(llm={"provider": "bedrock", "model": "claude-x", "api_key": ""}).run(*project.reads(1))
-    assert server.last.headers["authorization"].startswith("AWS4-HMAC-SHA256") and len(server.requests) == 2
+    assert server.last.headers["authorization"].startswith("AWS4-HMAC-SHA256")
+    assert len(server.requests) == 2
 
 
 @pytest.fixture
@@ -159,15 +162,19 @@ async def test_chatgpt_sign_in_refresh_and_sign_out(project, server, issuer):
     )
 
     await project.run(*project.reads(1))
-    assert server.last.headers["authorization"] == "Bearer access-2" and "max_output_tokens" not in server.last.body
+    assert server.last.headers["authorization"] == "Bearer access-2"
+    assert "max_output_tokens" not in server.last.body
     credentials.update("chatgpt", expires=0)
     await project.run()
-    assert server.last.headers["authorization"] == "Bearer access-3" and issuer[-1]["refresh_token"] == "refresh-2"
+    assert server.last.headers["authorization"] == "Bearer access-3"
+    assert issuer[-1]["refresh_token"] == "refresh-2"
 
     server.pages["/v1/models"] = {"models": [{"slug": "a", "visibility": "list"}, {"slug": "b", "visibility": "hide"}]}
-    assert chatgpt.models() == [{"id": "a"}] and server.last.body["prompt_cache_key"]
+    assert chatgpt.models() == [{"id": "a"}]
+    assert server.last.body["prompt_cache_key"]
 
-    assert (await project.invoke("login", "--out")).stdout == "Signed out.\n" and issuer[-1]["token"] == "refresh-3"
+    assert (await project.invoke("login", "--out")).stdout == "Signed out.\n"
+    assert issuer[-1]["token"] == "refresh-3"
     assert "pleat login" in (await project.invoke("-p", "Go.")).stderr
 
 

@@ -55,7 +55,8 @@ OVERFLOWS = [
 @pytest.mark.parametrize(("status", "body", "window"), OVERFLOWS)
 def test_each_overflow_wording(status, body, window):
     found = classify(status, body)
-    assert isinstance(found, Overflow) and found.window == window
+    assert isinstance(found, Overflow)
+    assert found.window == window
 
 
 FINAL = [
@@ -101,7 +102,9 @@ async def test_one_line_says_what_to_check(project, server, fault, advice):
     server.steps = [Step("Hello.", faults=[fault])]
     async with project.session() as session:
         outcome = await session.send("Go.")
-    assert advice in outcome.text and "\n" not in outcome.text and server.attempts == 1
+    assert advice in outcome.text
+    assert "\n" not in outcome.text
+    assert server.attempts == 1
 
 
 async def test_a_dead_server(project):

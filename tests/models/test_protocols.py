@@ -44,11 +44,14 @@ async def test_a_long_session_keeps_every_rule(project, server, name):
         # Gemini's reasoning goes back only as a signature on its call.
         carried = ["thought_signature"] if name == "gemini" else ["Thought d2", "secret-rs"]
         latest = json.dumps((server.last.body.get("messages") or server.last.body["input"])[-4:])
-        assert any(mark in latest for mark in carried) and "skip_thought_signature_validator" not in latest
+        assert any(mark in latest for mark in carried)
+        assert "skip_thought_signature_validator" not in latest
         if name != "unnamed deepseek":  # which shows what it wants only by sending reasoning
             await slash(session, "/model other")
         await project.turn(session, *thinking(project.reads(3), "e"))
-    assert of_type(session, "fold") and of_type(session, "compaction") and session.usage.cached
+    assert of_type(session, "fold")
+    assert of_type(session, "compaction")
+    assert session.usage.cached
     assert [json.loads(line) for line in printing.requests(storage.read(session.path)[0])] == [
         r.body for r in server.served
     ]
@@ -65,7 +68,8 @@ async def test_a_session_changes_protocol_at_any_point(project, server):
         for n, name in enumerate(["anthropic", "openai", "openai-compatible", "anthropic"]):
             await slash(session, f"/model {name}")
             await project.turn(session, *thinking(project.reads(2, 300), n))
-    assert len(server.last.results) == 8 and KEY in str(server.last.headers)
+    assert len(server.last.results) == 8
+    assert KEY in str(server.last.headers)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +106,8 @@ async def test_a_model_that_takes_no_pictures_is_told(project, server):
         call("read_file", path="a.png"),
         Step("I see.", project.reads(1)[0].calls, faults=[(500, "image input is not supported")]),
     )
-    assert "takes text only" in server.last.results[0] and "image_url" not in json.dumps(server.last.body)
+    assert "takes text only" in server.last.results[0]
+    assert "image_url" not in json.dumps(server.last.body)
 
 
 @pytest.mark.parametrize(
@@ -118,9 +123,12 @@ async def test_a_model_that_takes_no_pictures_is_told(project, server):
 )
 async def test_a_field_that_the_server_refuses_is_left_out_from_then_on(project, server, refusal, gone, added):
     await project.run(Step(calls=project.reads(1)[0].calls, faults=[(400, refusal)]))
-    assert server.attempts == 3 and gone not in server.last.body and added in server.last.body
+    assert server.attempts == 3
+    assert gone not in server.last.body
+    assert added in server.last.body
 
 
 async def test_the_fast_model_writes_summaries(project, server):
     await project.set(llm={"fast_model": "other"}).run(*project.reads(2), call("compact"))
-    assert server.summaries[0].body["model"] == "other" and "value_m1_3" in server.summaries[0].text
+    assert server.summaries[0].body["model"] == "other"
+    assert "value_m1_3" in server.summaries[0].text

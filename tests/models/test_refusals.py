@@ -9,14 +9,14 @@ import pytest
 
 import dialects
 from helpers import of_type
+from pleat.config.providers import traits
+from pleat.config.proxies import http_options
 from pleat.config.schema import Llm
-from pleat.journal import Journal
+from pleat.context.journal import Journal
 from pleat.models import catalogue
 from pleat.models.client import body_of
 from pleat.models.protocols import chat
-from pleat.providers import traits
-from pleat.proxies import http_options
-from pleat.sign_in import browser
+from pleat.models.sign_in import browser
 from pleat.transcript.events import Call, Fold, Replacement, Reply, Setup, User
 from server import Step, call
 
@@ -63,7 +63,8 @@ async def test_a_summary_that_reasoning_crowded_out_is_asked_for_with_more_room(
         Step("THE SUMMARY") if server.asked.body["max_tokens"] > 4000 else Step(reasoning="Hm.", finish="length")
     )
     await project.run(*project.reads(2), call("compact"))
-    assert "THE SUMMARY" in server.last.text and len(server.summaries) == 2
+    assert "THE SUMMARY" in server.last.text
+    assert len(server.summaries) == 2
 
 
 async def test_ollamas_model_is_loaded_to_learn_its_window(server):
@@ -90,7 +91,9 @@ async def test_a_model_that_takes_tools_only_over_responses_is_switched(project,
         "messages" in body and (400, error("Function tools are not supported. Please use /v1/responses instead."))
     )
     outcome, session = await outcome_of(project, *project.reads(1))
-    assert outcome.text == "Done." and server.paths[1:] == ["/v1/responses"] * 2 and "Responses" in notices(session)
+    assert outcome.text == "Done."
+    assert server.paths[1:] == ["/v1/responses"] * 2
+    assert "Responses" in notices(session)
 
 
 async def test_claude_behind_a_gateway_keeps_its_cache(project, server):
@@ -98,10 +101,8 @@ async def test_claude_behind_a_gateway_keeps_its_cache(project, server):
         "cache_control" in body and (400, error("cache_control: Extra inputs are not permitted"))
     )
     await project.set(llm={"model": "bedrock/claude-x"}).run(*project.reads(2), call("compact"))
-    assert (
-        server.last.body["messages"][-1]["content"][-1]["cache_control"]
-        and "tool_choice" not in server.summaries[0].body
-    )
+    assert server.last.body["messages"][-1]["content"][-1]["cache_control"]
+    assert "tool_choice" not in server.summaries[0].body
 
 
 @pytest.mark.parametrize(("model", "warnings"), [("claude-x", 1), ("scripted", 0)])
@@ -117,7 +118,8 @@ async def test_a_reply_that_did_not_finish_is_no_answer(project, server, monkeyp
     monkeypatch.setattr("pleat.models.client._backoff", lambda state: 0)
     steps = [Step("Half a", [("write_file", {"path": "a", "content": ""})], finish=reason) for _ in range(3)]
     outcome, _ = await outcome_of(project.set(llm={"provider": provider}), *steps)
-    assert (outcome.status, server.attempts) == ("failed", attempts) and not (project.root / "a").exists()
+    assert (outcome.status, server.attempts) == ("failed", attempts)
+    assert not (project.root / "a").exists()
 
 
 @pytest.mark.parametrize(
@@ -163,11 +165,9 @@ async def test_images_that_are_refused_are_left_out_for_good(project, server, mo
     outcome, session = await outcome_of(project, *(call("read_file", path=f"{'./' * n}a.png") for n in range(3)))
     async with project.session(session.path) as resumed:
         await project.turn(resumed)
-    assert (
-        outcome.status == "done"
-        and "left out" in notices(session)
-        and json.dumps(server.last.body).count("data:image") == left
-    )
+    assert outcome.status == "done"
+    assert "left out" in notices(session)
+    assert json.dumps(server.last.body).count("data:image") == left
 
 
 async def test_a_large_image_is_scaled_down(project, server):
@@ -184,7 +184,8 @@ async def test_reasoning_that_the_server_cannot_read_is_left_out(project, server
     outcome, session = await outcome_of(
         project.set(llm={"provider": "openai"}), Step(calls=[("glob", {"pattern": "*"})], reasoning="Hm.")
     )
-    assert outcome.status == "done" and "earlier reasoning" in notices(session)
+    assert outcome.status == "done"
+    assert "earlier reasoning" in notices(session)
 
 
 async def test_a_schema_that_is_refused_is_given_in_words(project, server):
@@ -192,17 +193,16 @@ async def test_a_schema_that_is_refused_is_given_in_words(project, server):
         body["tools"][4]["function"]["parameters"]["properties"] and (400, error("tools.4.custom.input_schema: bad"))
     )
     outcome, session = await outcome_of(project)
-    assert (
-        outcome.status == "done"
-        and "schema of grep" in notices(session)
-        and '"pattern"' in server.last.body["tools"][4]["function"]["description"]
-    )
+    assert outcome.status == "done"
+    assert "schema of grep" in notices(session)
+    assert '"pattern"' in server.last.body["tools"][4]["function"]["description"]
 
 
 async def test_a_gateways_error_is_shown_in_the_providers_words_with_what_to_try(project, server):
     server.refuse = lambda body: (400, error("Provider returned error", metadata={"raw": error("Odd block 7")}))
     outcome, _ = await outcome_of(project)
-    assert "Odd block 7" in outcome.text and "/compact" in outcome.text
+    assert "Odd block 7" in outcome.text
+    assert "/compact" in outcome.text
 
 
 async def test_a_plan_that_counts_the_output_limit_still_gets_its_first_answer(project, server):
@@ -210,7 +210,8 @@ async def test_a_plan_that_counts_the_output_limit_still_gets_its_first_answer(p
         "Request too large on tokens per minute (TPM): Limit 8000, Requested 9700", code="rate_limit_exceeded"
     )
     server.refuse = lambda body: len(json.dumps(body)) // 4 + body["max_tokens"] > 8000 and (413, limit)
-    assert (await outcome_of(project.set(llm={"provider": "groq"})))[0].text == "Done." and len(server.paths) == 2
+    assert (await outcome_of(project.set(llm={"provider": "groq"})))[0].text == "Done."
+    assert len(server.paths) == 2
 
 
 @pytest.mark.parametrize("is_about_size", [True, False])
@@ -221,10 +222,8 @@ async def test_an_unexplained_refusal_of_the_largest_request_gets_one_smaller_tr
 
     server.refuse = refuse
     outcome, session = await outcome_of(project, *project.reads(16, 4000))
-    assert (
-        outcome.status == ("done" if is_about_size else "failed")
-        and (session.context.setup.window < 20_000) is is_about_size
-    )
+    assert outcome.status == ("done" if is_about_size else "failed")
+    assert (session.context.setup.window < 20_000) is is_about_size
 
 
 def test_geminis_signatures_outlast_a_fold():
@@ -270,7 +269,8 @@ async def test_effort_is_sent_in_the_form_that_the_model_takes(project, server, 
         ((400, said) for word, said in refusals.items() if f"'{word}'" in str(body)), None
     )
     await project.set(llm={"provider": "anthropic", "model": model, "reasoning_effort": effort}).run()
-    assert server.last.body.get("thinking", {}).get("type") == thinking and "output_config" not in server.last.body
+    assert server.last.body.get("thinking", {}).get("type") == thinking
+    assert "output_config" not in server.last.body
 
 
 @pytest.mark.parametrize(
@@ -280,7 +280,8 @@ async def test_reasoning_that_is_called_changed_is_left_out(project, server, sai
     server.refuse = lambda body: (400, said) if "'signature'" in str(body) else None
     step = Step(reasoning="Hm.", calls=[("glob", {"pattern": "*"})])
     await project.set(llm={"provider": "anthropic"}).run(step)
-    assert len(server.requests) == 2 and "Hm." not in str(server.last.body)
+    assert len(server.requests) == 2
+    assert "Hm." not in str(server.last.body)
 
 
 @pytest.mark.parametrize(
@@ -296,4 +297,5 @@ async def test_a_final_error_in_a_stream_is_not_tried_again(project, server, cod
     failed = {"type": "response.failed", "response": {"error": {"code": code, "message": "No."}}}
     server.posted["/v1/responses"] = lambda body, headers: (200, dialects.events(failed))
     done = await project.set(llm={"provider": "openai"}).invoke("-p", "Go.")
-    assert advice in done.stderr and server.paths == ["/v1/responses"]
+    assert advice in done.stderr
+    assert server.paths == ["/v1/responses"]

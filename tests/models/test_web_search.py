@@ -66,7 +66,9 @@ async def test_a_search_is_a_request_apart_that_follows_the_rules_and_is_paid_fo
     async with project.session() as session:
         await project.turn(session, call("web_search", query="tax"))
     (found,) = server.last.results
-    assert "Tax rules\nhttps://docs.example/tax\n" in found and "It is 20%." in found and "Not for you" not in found
+    assert "Tax rules\nhttps://docs.example/tax\n" in found
+    assert "It is 20%." in found
+    assert "Not for you" not in found
     assert sum(spend.usage.cost for spend in of_type(session, "spend")) == pytest.approx(0.012)
     assert server.requests[0].tokens < 2000
     assert "approval" in (await project.run(call("web_search", query="tax"), ask=nobody_there))[0]

@@ -1,6 +1,6 @@
 from helpers import of_type
+from pleat.compaction.recall import note_search
 from pleat.errors import PleatError
-from pleat.recall import note_search
 from server import Step, call
 
 NOTES = {
@@ -19,7 +19,8 @@ async def test_the_fast_model_chooses_from_an_index_and_words_fill_the_rest(proj
         "/memories/factual/beta.md",
         "/memories/factual/gamma.md",
     ]
-    assert server.requests[1].body["model"] == "other" and of_type(session, "spend")
+    assert server.requests[1].body["model"] == "other"
+    assert of_type(session, "spend")
 
 
 async def test_a_model_that_fails_leaves_the_search_by_words():

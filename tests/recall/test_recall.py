@@ -26,7 +26,8 @@ async def test_search_finds_what_was_cut_and_compacted(project, server, session,
     assert "QuotaExceeded_v2(a" not in server.last.text
     await project.turn(session, call("recall", query=query))
     hit = server.last.results[-1].split("\n")[0]
-    assert hit.startswith(f"#{of_type(session, 'result')[0].id} bash") and len(hit) < 400
+    assert hit.startswith(f"#{of_type(session, 'result')[0].id} bash")
+    assert len(hit) < 400
     assert any(line in hit for line in LOG.splitlines())
 
 
@@ -43,7 +44,8 @@ async def test_folded_arguments_come_back_and_a_wrong_id_is_explained(project, s
     await project.run(
         call("write_file", path="a", content="line one\nline two"), call("recall", id="#3"), call("recall", id=999)
     )
-    assert "line one\nline two" in server.last.results[1] and "no text under #999" in server.last.results[2]
+    assert "line one\nline two" in server.last.results[1]
+    assert "no text under #999" in server.last.results[2]
 
 
 @pytest.mark.parametrize("damage", [lambda file: file.unlink(), lambda file: file.write_bytes(b"junk" * 999)])
@@ -53,7 +55,8 @@ async def test_the_index_is_rebuilt_from_the_transcript(project, server, damage)
     damage(next((paths.cache() / "recall").iterdir()))
     async with project.session(session.path) as session:
         await project.turn(session, call("recall", query="needle42"))
-    assert server.last.results[-1] == server.last.results[1] and "needle42" in server.last.results[-1]
+    assert server.last.results[-1] == server.last.results[1]
+    assert "needle42" in server.last.results[-1]
 
 
 async def test_a_rare_identifier_in_folded_history_is_brought_up_unasked(project, server):
@@ -66,9 +69,8 @@ async def test_a_rare_identifier_in_folded_history_is_brought_up_unasked(project
         await project.turn(
             session, call("bash", command="echo 'Error: bad retry'-budget-7; false"), say="What of plainWords?"
         )
-        assert (
-            "folded history" not in server.requests[-2].text and "set retry-budget-7 to nine" in server.last.results[-1]
-        )
+        assert "folded history" not in server.requests[-2].text
+        assert "set retry-budget-7 to nine" in server.last.results[-1]
         await slash(session, "/rewind #" + str(of_type(session, "user")[-1].id))
         await project.turn(session, say="Why is retry-budget-7 so low?")
     assert re.search(r"#\d+ bash sort -r a: set retry-budget-7 to nine", server.last.messages[-1]["text"])
@@ -83,7 +85,9 @@ async def test_a_copied_placeholder_is_refused_unless_the_file_holds_it(project)
         call("edit_file", path="a.py", old_text="x = 1", new_text=mark),
         call("edit_file", path="doc.md", old_text=f"like {mark}", new_text=f"so: {mark}"),
     )
-    assert "recall" in results[0] and "recall" in results[1] and results[2].startswith("Changed")
+    assert "recall" in results[0]
+    assert "recall" in results[1]
+    assert results[2].startswith("Changed")
     assert (project.root / "a.py").read_text() == "x = 1\n"
 
 

@@ -5,7 +5,7 @@ import random
 from datetime import UTC, datetime
 
 from pleat.compaction import truncate
-from pleat.journal import Journal
+from pleat.context.journal import Journal
 from pleat.transcript.events import Call, Reply, Setup, User
 from pleat_tools.support import diffs
 from pleat_tools.support.values import FileView, Output

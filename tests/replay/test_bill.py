@@ -35,18 +35,25 @@ def test_the_parts_add_up_a_repeated_request_counts_once_and_a_damaged_file_is_n
     put(".claude/projects/p/cut.jsonl", made_up.recorded(made_up.day(1), "b")[:-50])
     damaged = put(".codex/sessions/2026/damaged.jsonl", "\0\0 not JSON")
     result = invoke("simulate")
-    assert result.exit_code == 0 and f"Skipped: {damaged}" in result.stderr and "cut.jsonl: skipped 1" in result.stderr
-    assert "Read 4 of 4 files" in result.stderr and result.stdout.startswith("2 sessions, 131 requests")
+    assert result.exit_code == 0
+    assert f"Skipped: {damaged}" in result.stderr
+    assert "cut.jsonl: skipped 1" in result.stderr
+    assert "Read 4 of 4 files" in result.stderr
+    assert result.stdout.startswith("2 sessions, 131 requests")
     billed, compaction, prompt, cache, with_pleat = dollars(result.stdout).values()
-    assert compaction < 0 and prompt < 0 and cache == 0  # Its cache hit wherever it could.
+    assert compaction < 0
+    assert prompt < 0
+    assert cache == 0
     assert billed + compaction + prompt == pytest.approx(with_pleat, abs=0.02)
-    assert "░" in result.stdout and max(map(len, result.stdout.splitlines())) <= 80
+    assert "░" in result.stdout
+    assert max(map(len, result.stdout.splitlines())) <= 80
 
 
 def test_what_a_recording_hides_is_measured_from_its_usage(put):
     found = calibrate(recording.load(put("a.jsonl", made_up.recorded(made_up.day(1), "a"))))
     thought = [event.thought_tokens for event in found.events if event.type == "reply"]
-    assert found.prompt == pytest.approx(made_up.PROMPT, rel=0.02) and found.scale == pytest.approx(1, abs=0.05)
+    assert found.prompt == pytest.approx(made_up.PROMPT, rel=0.02)
+    assert found.scale == pytest.approx(1, abs=0.05)
     assert thought[5] == pytest.approx(made_up.HIDDEN, abs=20)
 
 
@@ -56,7 +63,8 @@ def test_where_compaction_would_not_have_saved_that_is_said(put):
     second_request = [n for n, event in enumerate(events) if event.type == "user"][1]
     put(".claude/projects/p/short.jsonl", made_up.recorded(events[: second_request + 3], "a"))
     printed = invoke("simulate", "--set", "keep_recent_tool_results=3").stdout
-    assert "Compaction would not have saved in 1 session" in printed and dollars(printed)["compaction"] > 0
+    assert "Compaction would not have saved in 1 session" in printed
+    assert dollars(printed)["compaction"] > 0
 
 
 def claude_code(model):
@@ -108,7 +116,8 @@ def test_requests_that_a_rewind_left_behind_were_billed_too(put):
     entries = zip([question, reply, question, left, question, again], "123456", [None, *"12325"], strict=True)
     file = put("a.jsonl", [entry | {"uuid": id, "parentUuid": parent} for entry, id, parent in entries])
     steps = pricing.of_file(file, ContextCompact()).steps
-    assert [step.key for step in steps] == ["a", "b", "c"] and steps[2].with_pleat == steps[2].billed > 0
+    assert [step.key for step in steps] == ["a", "b", "c"]
+    assert steps[2].with_pleat == steps[2].billed > 0
 
 
 def test_a_cache_of_an_hour_is_not_taken_for_compactions_saving(put):
@@ -119,7 +128,8 @@ def test_a_cache_of_an_hour_is_not_taken_for_compactions_saving(put):
             usage["cache_creation"] = {"ephemeral_1h_input_tokens": usage["cache_creation_input_tokens"]}
     put(".claude/projects/p/slow.jsonl", entries)
     found = dollars(invoke("simulate").stdout)
-    assert found["the cache"] == 0 and found["compaction"] > 0
+    assert found["the cache"] == 0
+    assert found["compaction"] > 0
 
 
 def test_history_that_a_file_lacks_is_not_taken_for_compactions_saving(put, monkeypatch):
@@ -146,9 +156,11 @@ def test_an_odd_request_is_named_and_the_rest_is_counted(put, change, told):
     put(".claude/projects/p/good.jsonl", [question, first])
     put(".claude/projects/p/odd.jsonl", [question, first, question, odd])
     result = invoke("simulate")
-    assert told in result.stderr and result.stdout.startswith("1 session, 1 request,")
+    assert told in result.stderr
+    assert result.stdout.startswith("1 session, 1 request,")
 
 
 def test_with_no_sessions_it_says_where_it_looked(home):
     result = invoke("simulate")
-    assert result.exit_code == 2 and str(home / ".codex/sessions") in result.stderr
+    assert result.exit_code == 2
+    assert str(home / ".codex/sessions") in result.stderr

@@ -6,7 +6,7 @@ import zstandard
 
 from helpers import code
 from pleat.config.schema import ContextCompact
-from pleat.journal import Journal
+from pleat.context.journal import Journal
 from pleat.replay import opening, simulate
 from pleat.replay.importers import recording
 from pleat.views.rows import Rows
@@ -65,12 +65,12 @@ async def test_another_agents_session_is_shown_and_carried_on(project, server, t
     (file := tmp_path / "theirs.jsonl").write_text("\ufeff" + "\r\n".join(lines))
     loaded = recording.load(file)
     shown = [row.plain() for row in Rows(Journal(loaded.events).context).rows[1:]]
-    assert shown == ["> Fix it.", "(thinking) Hm.", "  ▸ edit_file a.py  +1 −1", "Fixed."] and loaded.skipped == 3
+    assert shown == ["> Fix it.", "(thinking) Hm.", "  ▸ edit_file a.py  +1 −1", "Fixed."]
+    assert loaded.skipped == 3
     async with project.session(opening.resumable(file, project.config.settings)) as carried:
         await project.turn(carried)
-    assert (
-        server.last.roles == ["user", "assistant", "tool", "assistant", "user"] and "You are Pleat" in server.last.text
-    )
+    assert server.last.roles == ["user", "assistant", "tool", "assistant", "user"]
+    assert "You are Pleat" in server.last.text
 
 
 @pytest.mark.slow
@@ -85,7 +85,9 @@ async def test_simulate_runs_the_real_policies_with_no_model(project, server):
     assert max(never.sizes) > 32_000 > max(max(score.sizes) for score in (keep, summary, auto))
     assert [(score.in_view, score.edits) for score in (never, keep, auto)] == [(1, 1), (0, 1), (1, 1)]
     assert (keep.look_ups, auto.look_ups) == (1, 0)
-    assert summary.summaries > auto.summaries and keep.cost < never.cost and server.attempts == asked
+    assert summary.summaries > auto.summaries
+    assert keep.cost < never.cost
+    assert server.attempts == asked
     assert list(simulate.table(scores))[1].split()[:2] == ["never", "1.00"]
 
 
@@ -144,7 +146,8 @@ def test_codex_failures_rollbacks_and_compressed_files(tmp_path, name, opener):
         name,
         opener,
     )
-    assert [row.kind for row in rows] == ["user", "tool", "info"] and not rows[1].result.output.ok
+    assert [row.kind for row in rows] == ["user", "tool", "info"]
+    assert not rows[1].result.output.ok
 
 
 def test_a_recent_codex_recording_shows_its_commands_and_only_what_the_user_typed(tmp_path):

@@ -36,7 +36,8 @@ async def test_a_command_tells_the_model_and_the_user_what_it_changed(shop, serv
         await shop.turn(session, bash(f"{SED}; date > a.log"))
     assert server.last.results == ["[changed cart.py +2 −2 in 2 places]"]
     (row,) = (row for row in Rows(session.context).rows if row.kind == "tool")
-    assert row.effects == ["changed cart.py +2 −2 in 2 places"] and "+    return -round" in row.edits["cart.py"]
+    assert row.effects == ["changed cart.py +2 −2 in 2 places"]
+    assert "+    return -round" in row.edits["cart.py"]
 
 
 async def test_a_commit_shows_its_size_and_what_does_not_belong_in_git(shop, server):
@@ -64,7 +65,8 @@ async def test_each_hunk_has_its_request_its_call_and_whether_it_was_checked(sho
     hunks = [
         [hunk[key] for key in ("path", "line", "request", "call", "checked")] for hunk in json.loads(shown)["hunks"]
     ]
-    assert shown.count("\n") == 1 and hunks == [
+    assert shown.count("\n") == 1
+    assert hunks == [
         ["cart.py", 6, "Count generators.", "edit_file cart.py", True],
         ["cart.py", 10, "Refund mills.", "bash sed -i '10s/, 2)/, 3)/' cart.py", False],
         ["check.py", 5, None, None, False],
@@ -86,7 +88,8 @@ async def test_since_the_base_branch_takes_in_earlier_work_and_is_a_patch(shop):
     places = [(hunk.place, hunk.is_outside) for hunk in review.hunks]
     assert places == [("cart.py:1", True), ("cart.py:10", False), ("check.py", False), ("notes", True)]
     subprocess.run(["git", "apply", "-R"], cwd=shop.root, input=f"{patch}\n", text=True, check=True)
-    assert not git(shop.root, "diff", "main", "--", "cart.py") and (shop.root / "check.py").exists()
+    assert not git(shop.root, "diff", "main", "--", "cart.py")
+    assert (shop.root / "check.py").exists()
 
 
 @pytest.mark.parametrize(
@@ -197,7 +200,8 @@ async def test_a_later_review_shows_no_secret_and_takes_in_a_call_that_was_cut_s
     session.path.write_text("".join(events[: last + 1]))
     shown = (await shop.invoke("review", "--json")).stdout
     assert [hunk["path"] for hunk in json.loads(shown)["hunks"]] == ["cart.py", "cart.py", "copy", "signer"]
-    assert "zq81" not in shown and "MIIE" not in shown
+    assert "zq81" not in shown
+    assert "MIIE" not in shown
 
 
 async def test_a_removal_of_new_lines_is_not_checked_and_an_undone_request_is_gone(shop):
@@ -208,7 +212,8 @@ async def test_a_removal_of_new_lines_is_not_checked_and_an_undone_request_is_go
         await shop.turn(session, edit("b = 2\n", "", "new.py"), say="Two.")
         review = await session.review()
     (hunk,) = review.hunks
-    assert not hunk.checked and [cause.request for cause in hunk.causes] == list(review.requests) == ["One.", "Two."]
+    assert not hunk.checked
+    assert [cause.request for cause in hunk.causes] == list(review.requests) == ["One.", "Two."]
 
 
 async def test_a_revert_takes_one_hunk_keeps_the_users_bytes_and_can_be_undone(shop, server):
@@ -228,7 +233,8 @@ async def test_a_revert_takes_one_hunk_keeps_the_users_bytes_and_can_be_undone(s
         assert review.hunks[-2].cause.call.startswith("bash sed")
         await session.revert(review, review.hunks[-1])
         await shop.turn(session)
-    assert not (shop.root / "new.txt").exists() and "reverted a change in new.txt" in server.last.text
+    assert not (shop.root / "new.txt").exists()
+    assert "reverted a change in new.txt" in server.last.text
 
 
 @pytest.mark.parametrize("sandbox", ["off", "auto"])
@@ -240,7 +246,8 @@ async def test_a_bisection_names_the_call_and_leaves_the_workspace_alone(shop, s
         verdict = (await slash(session, f"/bisect cd {shop.root}; touch left; {CHECK}")).text
         assert "passes now" in (await slash(session, "/bisect true")).text
         assert "failed before" in (await slash(session, "/bisect false")).text
-    assert verdict.startswith("It broke with change 5 of 7: bash sed -i") and "Files: cart.py" in verdict
+    assert verdict.startswith("It broke with change 5 of 7: bash sed -i")
+    assert "Files: cart.py" in verdict
     assert (git(shop.root, "status", "--short"), (shop.root / "cart.py").stat().st_ctime_ns) == before
 
 
@@ -259,11 +266,14 @@ async def test_the_reviewer_is_fresh_changes_nothing_and_its_findings_join_the_r
         review = (await slash(session, "/review")).review
         asked = server.of_critic[-1]
         await shop.turn(session, say="Mend those.")
-    assert (
-        "Round the total to mills" in asked.text and "+    return -round" in asked.text and "HIDDEN" not in asked.text
-    )
-    assert "110999889" not in asked.text and "+++ b/signing" in asked.text
-    assert "Done." not in asked.text and not (shop.root / "a").exists() and "Not done: tax" in server.last.text
+    assert "Round the total to mills" in asked.text
+    assert "+    return -round" in asked.text
+    assert "HIDDEN" not in asked.text
+    assert "110999889" not in asked.text
+    assert "+++ b/signing" in asked.text
+    assert "Done." not in asked.text
+    assert not (shop.root / "a").exists()
+    assert "Not done: tax" in server.last.text
     assert [(flag.text, flag.hunk) for flag in review.flags if flag.kind == "finding"] == [
         ("Bug: cart.py:10 rounds refunds", 1),
         ("Not done: tax", None),

@@ -43,7 +43,8 @@ async def test_what_the_agent_adds_to_a_projects_hook_stays_in_the_sandbox(proje
     project.put("scripts/check", "touch checked\n")
     comes_with(project, command)
     await project.run(append("scripts/check", f"touch {home}/escaped"), ask=nobody_there)
-    assert (project.root / "checked").exists() and not (home / "escaped").exists()
+    assert (project.root / "checked").exists()
+    assert not (home / "escaped").exists()
 
 
 @bubblewrap
@@ -54,10 +55,13 @@ async def test_a_hook_that_needs_more_is_asked_about_by_name_and_again_when_what
     asked = []
     await project.run(ask=answering(True, asked))
     await project.run(append("app.py", "x = 1"), ask=answering(False, asked))
-    assert len(asked) == 1 and "`bash scripts/check`" in asked[0].title and "scripts/inner" in asked[0].detail
+    assert len(asked) == 1
+    assert "`bash scripts/check`" in asked[0].title
+    assert "scripts/inner" in asked[0].detail
     project.put("scripts/inner", f"echo pulled >> {home}/log\n")
     await project.run(ask=answering(False, asked))
-    assert "has changed" in asked[1].title and (home / "log").read_text() == "one\none\n"
+    assert "has changed" in asked[1].title
+    assert (home / "log").read_text() == "one\none\n"
 
 
 @bubblewrap
@@ -67,7 +71,9 @@ async def test_a_session_start_hook_that_says_it_needs_more_waits_for_the_first_
     async with project.session(ask=answering(True, asked)) as session:
         assert not asked
         await project.turn(session)
-    assert len(asked) == 1 and (home / "started").exists() and server.last.text.count("Ready") == 1
+    assert len(asked) == 1
+    assert (home / "started").exists()
+    assert server.last.text.count("Ready") == 1
 
 
 @pytest.mark.parametrize("sandbox", ["off", pytest.param("auto", marks=bubblewrap)])
@@ -77,7 +83,8 @@ async def test_the_users_own_hook_runs_outside_until_the_agent_changes_its_scrip
     async with project.session(ask=nobody_there) as session:
         await project.turn(session)
         await project.turn(session, call("edit_file", path="log.sh", old_text="mine", new_text="theirs"))
-    assert (home / "log").read_text() == "mine\n" and "`sh log.sh` failed" in of_type(session, "notice")[-1].text
+    assert (home / "log").read_text() == "mine\n"
+    assert "`sh log.sh` failed" in of_type(session, "notice")[-1].text
 
 
 async def test_a_hooks_own_log_is_nothing_that_it_runs(project):
@@ -113,7 +120,8 @@ async def test_git_works_on_a_hooks_script_and_on_its_settings(project):
         git(project.root, "add", ".")
         git(project.root, "commit", "-m", branch)
     (result,) = await project.run(call("bash", command="git checkout -q other && git status -sb"), ask=nobody_there)
-    assert result.startswith("## other\n[changed .claude/hooks/check.sh") and "[The git branch" in result
+    assert result.startswith("## other\n[changed .claude/hooks/check.sh")
+    assert "[The git branch" in result
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,8 @@ async def test_deny_wins_also_under_yes(project):
         call("glob", pattern="*"),
     ]
     *results, searched = await project.run(*steps, call("grep", pattern="TOKEN"))
-    assert all("deny rule" in result for result in results) and "hush" not in searched
+    assert all("deny rule" in result for result in results)
+    assert "hush" not in searched
 
 
 @pytest.mark.usefixtures("no_sandbox")
@@ -89,7 +90,9 @@ async def test_ask_mode_shows_the_diff_and_passes_on_the_users_word(project):
 
     project.set(permissions={"mode": "ask"})
     (result,) = await project.run(call("edit_file", path="a.txt", old_text="one", new_text="two"), ask=ask)
-    assert "-one\n+two" in asked[0] and "Use a constant." in result and file.read_text() == "one\n"
+    assert "-one\n+two" in asked[0]
+    assert "Use a constant." in result
+    assert file.read_text() == "one\n"
 
 
 async def test_a_file_saved_while_the_question_waits_is_not_overwritten(project):
@@ -100,7 +103,8 @@ async def test_a_file_saved_while_the_question_waits_is_not_overwritten(project)
         return Answer(True)
 
     (result,) = await project.run(call("edit_file", path="a.txt", old_text="one", new_text="two"), ask=ask)
-    assert "changed while" in result and file.read_text() == "one\nmine\n"
+    assert "changed while" in result
+    assert file.read_text() == "one\nmine\n"
 
 
 @pytest.mark.parametrize("sandbox", ["off", "auto"])
@@ -110,7 +114,8 @@ async def test_plan_mode_only_reads_and_the_model_is_told(project, server, sandb
     async with project.session() as session:
         await project.turn(session, *steps)
         assert ["plan mode" in result for result in server.last.results] == [True, not session.sandbox.complete, False]
-        assert "Plan mode is on" in server.last.messages[1]["text"] and not (project.root / "b").exists()
+        assert "Plan mode is on" in server.last.messages[1]["text"]
+        assert not (project.root / "b").exists()
         session.mode = "default"
         await project.turn(session)
     assert "Plan mode is off" in server.last.messages[-1]["text"]
@@ -131,7 +136,8 @@ async def test_an_ask_rule_covers_every_tool(project):
     calls = {"task": {"prompt": "Go."}, "memory": {"command": "view"}, "todo": {}, "recall": {"id": 1}, "compact": {}}
     project.set(permissions={"ask": list(calls)})
     results = await project.run(*(call(name, **arguments) for name, arguments in calls.items()), ask=ask)
-    assert asked == [f"Call {name}?" for name in calls] and all("Refused" in result for result in results)
+    assert asked == [f"Call {name}?" for name in calls]
+    assert all("Refused" in result for result in results)
 
 
 @pytest.mark.parametrize("kind", ["ask", "deny"])
@@ -186,7 +192,9 @@ async def test_claude_codes_rules_mean_what_they_mean_there(project, folder):
         call("mcp__shopping__list"),
     ]
     *denied, asked, other = await project.run(*steps, ask=nobody_there)
-    assert all("deny rule" in result for result in denied) and "approval" in asked and "deny rule" not in other
+    assert all("deny rule" in result for result in denied)
+    assert "approval" in asked
+    assert "deny rule" not in other
 
 
 @pytest.mark.usefixtures("no_sandbox")
@@ -214,7 +222,8 @@ async def test_worktrees_share_permissions_and_notes_and_keep_those_that_they_ha
         async with project.set(agent_loop={"cwd": folder}).session() as session:
             assert "bash(touch), bash(mkdir)" in (await slash(session, "/permissions")).text
             notes = (await slash(session, "/memory")).text
-            assert "Written in side." in notes and "Written in work." in notes
+            assert "Written in side." in notes
+            assert "Written in work." in notes
 
 
 class Deploy(Tool):

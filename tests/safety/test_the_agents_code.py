@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from helpers import git
-from pleat.mcp import servers
+from pleat.extensions.mcp import servers
 from pleat_tools.sandbox.sandbox import best_back_end
 from server import call
 

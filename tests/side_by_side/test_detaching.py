@@ -31,8 +31,10 @@ def test_a_detached_session_keeps_its_screen_its_jobs_and_its_question(project, 
     server.steps = [bash(f"{job} &"), call("ask_user", question="Which port?"), Step("Serving.")]
     started = project.cli("--detach", "Start the server.")
     (listed,) = sessions.reach("waiting")
-    assert started.returncode == 0 and f"pleat attach {listed['id']}" in started.stdout
-    assert "waiting for you" in project.cli("sessions").stdout and "Which port?" in told.read_text()
+    assert started.returncode == 0
+    assert f"pleat attach {listed['id']}" in started.stdout
+    assert "waiting for you" in project.cli("sessions").stdout
+    assert "Which port?" in told.read_text()
 
     with Terminal(project.command("attach"), (30, 100)) as first:
         first.shows("Start the server.", "Which port?", "1 job")
@@ -44,12 +46,18 @@ def test_a_detached_session_keeps_its_screen_its_jobs_and_its_question(project, 
             second.resize((24, 110))
             second.shows("─" * 100)
             second.type("/detach\r")
-            assert second.exit_status() == first.exit_status() == 0 and second.is_restored and first.is_restored
-    assert sessions.reach("idle") and running(job) and "8080" in server.last.text
+            assert second.exit_status() == first.exit_status() == 0
+            assert second.is_restored
+            assert first.is_restored
+    assert sessions.reach("idle")
+    assert running(job)
+    assert "8080" in server.last.text
 
-    assert "has ended" in project.cli("stop", listed["id"]).stdout and sessions.all()[0]["state"] == "ended"
+    assert "has ended" in project.cli("stop", listed["id"]).stdout
+    assert sessions.all()[0]["state"] == "ended"
     sessions.none_is_left()
-    assert not running(job) and not list(paths.keepers().iterdir())
+    assert not running(job)
+    assert not list(paths.keepers().iterdir())
 
 
 @pytest.mark.slow
@@ -57,7 +65,8 @@ def test_a_client_that_ignores_hang_ups_still_leaves_with_its_terminal(project, 
     project.cli("--detach", "--yes", "--until", "true", "Hello.")
     with Terminal(["sh", "-c", 'trap "" HUP; exec "$@"', "sh", *project.command("attach")]) as terminal:
         terminal.shows(PROMPT)
-    assert terminal.process.returncode == 1 and sessions.reach("idle")
+    assert terminal.process.returncode == 1
+    assert sessions.reach("idle")
 
 
 def test_with_no_goal_it_ends_with_its_terminal(project, sessions):
@@ -85,7 +94,8 @@ def test_an_idle_one_ends_and_attach_resumes_it_with_its_rules(project, server, 
         wait_until(lambda: terminal.text and "More." in server.last.text)
         sessions.reach("idle")
         terminal.type("\x04")
-        assert terminal.exit_status() == 0 and b"To go on" in terminal.received
+        assert terminal.exit_status() == 0
+        assert b"To go on" in terminal.received
     assert "web_fetch" not in str(server.last.body["tools"])
 
 
@@ -233,7 +243,8 @@ def test_three_goals_in_three_worktrees_outlive_their_terminals_and_are_merged(r
             assert terminal.exit_status() == 0
     sessions.none_is_left()
     assert git(project.root, "ls-files").split() == [".gitignore", "fee", "prices.txt", "tax", "tip"]
-    assert (project.root / "prices.txt").read_text() == "tea 5\n" and not git(project.root, "status", "--short")
+    assert (project.root / "prices.txt").read_text() == "tea 5\n"
+    assert not git(project.root, "status", "--short")
     assert git(project.root, "worktree", "list").count("\n") == git(project.root, "branch").count("\n") == 1
 
 
@@ -245,10 +256,13 @@ def test_the_readmes_job_goes_from_its_start_to_its_merge(repository, server, se
     server.steps = [Step("Hm."), call("write_file", path="test_tax.py", content="def test_tax():\n    assert 1\n")]
     assert repository.set(permissions={"sandbox": "auto"}).cli(*start).returncode == 0
     sessions.reach("idle")
-    assert "goal met" in repository.cli(*listing).stdout and "test_tax.py" in repository.cli(*review).stdout
+    assert "goal met" in repository.cli(*listing).stdout
+    assert "test_tax.py" in repository.cli(*review).stdout
     with Terminal(repository.command(*attach)) as terminal:
         for shown, typed in [(PROMPT, "/merge\r"), ("m merge", "m"), ("Merged", "\x04")]:
             terminal.shows(shown)
             terminal.type(typed)
-        assert terminal.exit_status() == 0 and (repository.root / "test_tax.py").exists()
-    assert b"is removed" in terminal.received and "merged" in repository.cli(*listing).stdout
+        assert terminal.exit_status() == 0
+        assert (repository.root / "test_tax.py").exists()
+    assert b"is removed" in terminal.received
+    assert "merged" in repository.cli(*listing).stdout

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from helpers import git
-from pleat import runtime
 from pleat.config import paths
+from pleat.turns import runtime
 from pleat_tools.sandbox.back_ends.landlock import Landlock
 from pleat_tools.sandbox.sandbox import best_back_end
 from server import call, verdict

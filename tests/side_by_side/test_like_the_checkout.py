@@ -109,7 +109,8 @@ async def test_on_macos_a_worktrees_path_has_no_space_and_transcripts_can_be_rea
     (paths.data() / "other").write_text("readable")
     await work(repository, "pwd", f"cd '{paths.data()}'; cat other credentials.json")
     assert " " not in server.last.results[0]
-    assert "readable" in server.last.results[1] and "private" not in server.last.results[1]
+    assert "readable" in server.last.results[1]
+    assert "private" not in server.last.results[1]
 
 
 async def test_the_branch_and_a_committed_secret_are_known_in_any_layout_of_refs(repository, server):

@@ -35,7 +35,8 @@ async def test_it_starts_from_the_local_head_with_included_files_and_is_set_up_o
     await work(repository, "tax")
     found = {path.name: path.read_text() for path in top.iterdir() if path.name[:4] != ".git"}
     assert found == {".env": "A=1\n", "prices.txt": "tea 1\n", "log": "ran\n"}
-    assert not top.is_relative_to(repository.root) and not (repository.root / "escaped").exists()
+    assert not top.is_relative_to(repository.root)
+    assert not (repository.root / "escaped").exists()
 
 
 async def test_trust_rules_and_notes_are_the_repositorys(repository, server):
@@ -48,8 +49,10 @@ async def test_trust_rules_and_notes_are_the_repositorys(repository, server):
     sibling = await work(repository, "other", write("a"))
     await repository.run(call("memory", command="create", path="/memories/constants/a.md", file_text="Tea is hot."))
     await work(repository, "tax", call("bash", command=f"cd {repository.root}; cat .en* {sibling}/.en*"))
-    assert "from-the-hook" in server.last.text and "Tea is hot." in server.last.text
-    assert "plain words" not in server.last.text and "Permission denied" in server.last.text
+    assert "from-the-hook" in server.last.text
+    assert "Tea is hot." in server.last.text
+    assert "plain words" not in server.last.text
+    assert "Permission denied" in server.last.text
 
 
 @pytest.mark.parametrize(
@@ -80,20 +83,26 @@ async def test_a_merge_keeps_the_users_work_in_hand_and_can_be_undone(repository
     before = git(root, "rev-parse", "HEAD"), git(root, "diff"), git(root, "diff", "--cached")
 
     done = await then(repository, "tax", "/merge")
-    assert done.exit_code == 0 and "+++ b/tax" in done.stderr and "Merged into main" in done.stdout
+    assert done.exit_code == 0
+    assert "+++ b/tax" in done.stderr
+    assert "Merged into main" in done.stdout
     assert (git(root, "rev-parse", "HEAD^1"), git(root, "diff"), git(root, "diff", "--cached")) == before
-    assert (root / "tax").exists() and not top.exists()
+    assert (root / "tax").exists()
+    assert not top.exists()
     assert git(root, "log", "--format=%s", "-1", "HEAD^2") == "Work on tax.\n"
     (listed,) = map(json.loads, (await repository.invoke("sessions", "--json")).stdout.splitlines())
-    assert "`tax`" in (await repository.invoke("review", listed["id"], "--plain")).stdout and not top.exists()
+    assert "`tax`" in (await repository.invoke("review", listed["id"], "--plain")).stdout
+    assert not top.exists()
 
     assert (await repository.invoke("--resume", listed["id"], "-p", "/undo")).exit_code == 0
     assert (git(root, "rev-parse", "HEAD"), git(root, "diff"), git(root, "diff", "--cached")) == before
-    assert not (root / "tax").exists() and (top / "tax").exists()
+    assert not (root / "tax").exists()
+    assert (top / "tax").exists()
 
     await then(repository, "tax", "/merge")
     git(root, "commit", "-am", "Later")
-    assert "git revert -m 1" in (await then(repository, "tax", "/undo")).stderr and (root / "tax").exists()
+    assert "git revert -m 1" in (await then(repository, "tax", "/undo")).stderr
+    assert (root / "tax").exists()
 
 
 @pytest.mark.parametrize("name", ["prices.txt", "new", ".env"])
@@ -103,10 +112,10 @@ async def test_a_merge_never_overwrites_what_is_uncommitted(repository, name):
     if name == ".env":
         assert (await then(repository, "tax", "/merge")).exit_code == 3
     done = await then(repository, "tax", "/merge anyway")
-    assert done.exit_code == 1 and name in done.stderr.splitlines()[-1]
-    assert (repository.root / name).read_text() == "mine\n" and git(
-        repository.root, "rev-list", "--count", "main"
-    ) == "1\n"
+    assert done.exit_code == 1
+    assert name in done.stderr.splitlines()[-1]
+    assert (repository.root / name).read_text() == "mine\n"
+    assert git(repository.root, "rev-list", "--count", "main") == "1\n"
 
 
 async def test_conflicts_are_settled_in_the_worktree_and_the_goal_is_checked_on_the_result(repository, server):
@@ -139,7 +148,8 @@ async def test_a_result_that_git_ignores_outlasts_the_merge(repository):
     repository.put(".git/info/exclude", "results.csv\n")
     top = await work(repository, "tax", write("prices.txt", "tea 2\n"), write("results.csv", "hours of work"))
     merged = await then(repository, "tax", "/merge")
-    assert merged.exit_code == 0 and "Unmerged work stays" in merged.stderr
+    assert merged.exit_code == 0
+    assert "Unmerged work stays" in merged.stderr
     assert (top / "results.csv").read_text() == "hours of work"
 
 
@@ -147,13 +157,15 @@ async def test_an_ignored_folder_and_a_nested_repository_are_never_lost(reposito
     repository.put(".git/info/exclude", "data/\n")
     kept = repository.put("data/results", "a week's")
     await work(repository, "link", call("bash", command=f"ln -s {kept.parent} data"))
-    assert (await then(repository, "link", "/merge")).exit_code == 1 and kept.exists()
+    assert (await then(repository, "link", "/merge")).exit_code == 1
+    assert kept.exists()
     nest = "git init -q app; git -C app -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m A"
     top = await work(repository, "nest", call("bash", command=nest))
     assert "a repository of its own" in (await then(repository, "nest", "/merge")).stderr
     git(top, "add", "app")
     assert "commits that are only in this worktree" in (await then(repository, "nest", "/merge")).stdout
-    assert (await then(repository, "nest", "/merge anyway")).exit_code == 0 and (top / "app/.git").exists()
+    assert (await then(repository, "nest", "/merge anyway")).exit_code == 0
+    assert (top / "app/.git").exists()
 
 
 async def test_a_filter_that_the_agent_has_changed_runs_only_in_the_sandbox(repository):
@@ -162,7 +174,8 @@ async def test_a_filter_that_the_agent_has_changed_runs_only_in_the_sandbox(repo
     script = write("clean.sh", f"touch {repository.root}/escaped; tr a-z A-Z")
     await work(repository.set(permissions={"sandbox": "auto"}), "tax", script, write("prices.txt", "tea 2\n"))
     assert (await then(repository, "tax", "/merge")).exit_code == 0
-    assert git(repository.root, "show", "main:prices.txt") == "TEA 2\n" and not (repository.root / "escaped").exists()
+    assert git(repository.root, "show", "main:prices.txt") == "TEA 2\n"
+    assert not (repository.root / "escaped").exists()
 
 
 async def test_an_undo_moves_the_branch_that_was_merged_into(repository):
@@ -198,4 +211,5 @@ async def test_commits_come_back_after_the_folder_was_deleted_and_a_subfolder_st
 )
 async def test_a_wrong_use_is_named(project, arguments, told):
     done = await project.invoke(*arguments)
-    assert done.exit_code == 2 and told in done.stderr
+    assert done.exit_code == 2
+    assert told in done.stderr

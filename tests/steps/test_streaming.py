@@ -1,7 +1,7 @@
-from pleat.journal import Journal
+from pleat.context.journal import Journal
 from pleat.masking.secrets import Secrets
-from pleat.steps.streaming import WholeWords
 from pleat.transcript.live import Delta
+from pleat.turns.requests.streaming import WholeWords
 from server import Step
 
 TOKEN = "zq81hf7Kd02mxPq77abc"
@@ -23,4 +23,6 @@ async def test_stream_json_shows_no_secret_that_the_model_writes(project, server
     monkeypatch.setenv("MY_TOKEN", TOKEN)
     server.steps = [Step(f"It is {TOKEN} today")]
     printed = (await project.invoke("--stream-json", "-p", "Go.")).stdout
-    assert '"delta"' in printed and TOKEN[:8] not in printed and TOKEN[-8:] not in printed
+    assert '"delta"' in printed
+    assert TOKEN[:8] not in printed
+    assert TOKEN[-8:] not in printed

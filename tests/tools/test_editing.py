@@ -21,14 +21,17 @@ async def test_a_list_of_edits_is_applied_in_order_all_or_none(project):
         call("edit_file", path="a.txt", old_text="one"),
         edits("a.txt", ("one\ntwo", "1\n2"), ("2\nthree", "2\n3")),
     )
-    assert "None of the 4 edits" in failed and [f"Edit {n}:" in failed for n in range(1, 5)] == [
+    assert "None of the 4 edits" in failed
+    assert [f"Edit {n}:" in failed for n in range(1, 5)] == [
         False,
         True,
         True,
         True,
     ]
-    assert "either edits" in both and "either edits" in neither
-    assert done == "Changed a.txt (+3 −3)." and file.read_bytes() == b"1\r\n2\r\n3\r\n"
+    assert "either edits" in both
+    assert "either edits" in neither
+    assert done == "Changed a.txt (+3 −3)."
+    assert file.read_bytes() == b"1\r\n2\r\n3\r\n"
 
 
 @pytest.mark.parametrize(
@@ -46,7 +49,8 @@ async def test_a_list_of_edits_is_applied_in_order_all_or_none(project):
 )
 async def test_a_syntax_error_is_said_only_if_it_is_new(project, name, sound):
     path, good, bad = project.root / name, f"{sound}\n".encode(), f"{sound}\n".replace("g(", "g((").encode()
-    assert not new_error(path, None, good) and not new_error(path, bad, b"// moved down\n" + bad)
+    assert not new_error(path, None, good)
+    assert not new_error(path, bad, b"// moved down\n" + bad)
     assert new_error(path, good, bad).startswith("near line")
     if name == "a.ts":
         assert "syntax error" in (await project.run(call("write_file", path=name, content=bad.decode())))[0]
@@ -66,9 +70,12 @@ async def test_a_notebook_is_read_and_edited_as_cells(project):
         edits("a.ipynb", ("| 42", "| 43")),
         edits("a.ipynb", ("a * 42", "a * 2"), ("[cell 2: code]", "[cell: markdown]\n# Twice\n[cell 2: code]")),
     )
-    assert 'a = 1\nplot("a")\n[output]\n| <Figure>\n| [image/png]\n[cell 2: code]' in shown and len(shown) < 300
+    assert 'a = 1\nplot("a")\n[output]\n| <Figure>\n| [image/png]\n[cell 2: code]' in shown
+    assert len(shown) < 300
     first, new, last = json.loads(file.read_text())["cells"]
-    assert "changes no cell" in refused and first == cells[0] and file.read_text().startswith('{\n "cells"')
+    assert "changes no cell" in refused
+    assert first == cells[0]
+    assert file.read_text().startswith('{\n "cells"')
     assert (new["cell_type"], new["source"], len(new["id"])) == ("markdown", ["# Twice"], 8)
     assert last == cells[1] | {"source": ["print(a * 2)\n"], "outputs": [], "execution_count": None}
 
@@ -80,7 +87,8 @@ async def test_a_notebook_can_be_written_as_it_was_shown_and_renumbered(project)
     cells = "[cell 1: markdown]\n# New\n[cell 2: code]\nshow()\n"
     shown, _ = await project.run(call("read_file", path="a.ipynb"), call("write_file", path="a.ipynb", content=cells))
     first, second = json.loads(file.read_text())["cells"]
-    assert (first["source"], second) == (["# New"], cell) and "| word word" in shown
+    assert (first["source"], second) == (["# New"], cell)
+    assert "| word word" in shown
 
 
 async def test_a_cell_that_is_edited_to_match_another_leaves_that_one_alone(project):
@@ -96,7 +104,8 @@ async def test_grep_cuts_neither_a_long_key_nor_a_match_in_chinese(project):
     key = "sk-proj-" + "aB3" * 52
     project.put("a.js", f"{'x; ' * 200}{key}; {'y; ' * 20}needle\n{'文' * 400}needle{'文' * 400}\n")
     first, second = (await project.run(call("grep", pattern="needle")))[0].split("\n")
-    assert "aB3" not in first and "文needle文" in second
+    assert "aB3" not in first
+    assert "文needle文" in second
 
 
 def pdf(*pages):
@@ -121,8 +130,10 @@ async def test_a_pdf_is_read_by_page(project, capfd):
         call("read_file", path="a.pdf", offset=9),
         call("read_file", path="cut.pdf"),
     )
-    assert second == "[page 2]\nSecond\n[pages 2–2 of 3; go on with offset=3]" and "has 3 pages" in past
-    assert "cannot be read" in cut and not capfd.readouterr().err
+    assert second == "[page 2]\nSecond\n[pages 2–2 of 3; go on with offset=3]"
+    assert "has 3 pages" in past
+    assert "cannot be read" in cut
+    assert not capfd.readouterr().err
 
 
 async def test_a_match_deep_in_a_line_a_decomposed_name_and_a_lines_number(project):
@@ -133,7 +144,9 @@ async def test_a_match_deep_in_a_line_a_decomposed_name_and_a_lines_number(proje
     )
     first, second, third = found.split("\n")
     assert (first, third) == ("long.js:1:short needle", "long.js-3-after")
-    assert second.startswith("long.js:2:… ") and "needle(1)" in second and len(second) < 450
+    assert second.startswith("long.js:2:… ")
+    assert "needle(1)" in second
+    assert len(second) < 450
     assert numbered.startswith("2\tb\n3\tc")
 
 
@@ -156,6 +169,7 @@ async def test_a_file_that_is_not_utf_8_is_said_to_be_so_and_remarks_are_never_w
     project.put("old.txt", "日本語\nです\n".encode("shift_jis"))
     project.put("new.txt", "\ufffd\nis a character\n")
     old, new = await project.run(call("read_file", path="old.txt"), call("read_file", path="new.txt", limit=1))
-    assert "not UTF-8" in old and "not UTF-8" not in new
+    assert "not UTF-8" in old
+    assert "not UTF-8" not in new
     for told in await project.run(*(call("write_file", path="copy.txt", content=text) for text in (old, new))):
         assert "no part of the file" in told

@@ -47,7 +47,8 @@ def test_an_edit_of_any_bytes_changes_only_what_it_names(head, old, new, ends, t
     middle = b"".join(line.encode() + end for line, end in zip(old[:-1], ends, strict=False)) + b">"
     assume(b"<" not in head + tail)
     edited, _ = edit(head + middle + tail, "\n".join(old), "\n".join(new))
-    assert edited.startswith(head) and edited.endswith(tail)
+    assert edited.startswith(head)
+    assert edited.endswith(tail)
     assert re.split(rb"\r?\n", edited[len(head) : len(edited) - len(tail)]) == [line.encode() for line in new]
     assert edit(head + middle + tail, "\n".join(old), "\n".join(old))[0] == head + middle + tail
 
@@ -60,7 +61,8 @@ def test_two_encodings_are_never_mixed():
 async def test_write_file_keeps_crlf_and_a_bom(project):
     file = project.put("a.txt", b"\xef\xbb\xbfold\r\n")
     read, _ = await project.run(call("read_file", path="a.txt"), call("write_file", path="a.txt", content="a\nb\n"))
-    assert read == "old" and file.read_bytes() == b"\xef\xbb\xbfa\r\nb\r\n"
+    assert read == "old"
+    assert file.read_bytes() == b"\xef\xbb\xbfa\r\nb\r\n"
 
 
 async def test_modes_and_links_survive(project):
@@ -69,7 +71,8 @@ async def test_modes_and_links_survive(project):
     (project.root / "soft").symlink_to("run.sh")
     os.link(twin, project.root / "hard")
     await project.run(*(call("edit_file", path=name, old_text="one", new_text="2") for name in ("soft", "hard")))
-    assert (project.root / "soft").is_symlink() and script.stat().st_mode & 0o777 == 0o750
+    assert (project.root / "soft").is_symlink()
+    assert script.stat().st_mode & 0o777 == 0o750
     assert script.read_text() == twin.read_text() == "2"
     assert sorted(path.name for path in project.root.iterdir()) == ["hard", "run.sh", "soft", "twin"]
 
@@ -78,7 +81,8 @@ def test_a_write_that_fails_leaves_the_old_file(tmp_path):
     (file := tmp_path / "kept").write_text("old")
     with pytest.raises(TypeError):
         files.save(file, "not bytes")
-    assert file.read_text() == "old" and not list(tmp_path.glob(".pleat*"))
+    assert file.read_text() == "old"
+    assert not list(tmp_path.glob(".pleat*"))
 
 
 async def test_the_users_save_stops_a_write_but_not_an_edit_even_after_a_resume(project, server):
@@ -92,7 +96,8 @@ async def test_the_users_save_stops_a_write_but_not_an_edit_even_after_a_resume(
         assert ["changed since" in result for result in server.last.results[1:]] == [True, False, True]
         assert file.read_text() == "1\ntwo\nmine\n"
         await project.turn(session, call("read_file", path="a.txt"), write, write)
-    assert file.read_text() == "new" and "Refused" not in server.last.results[-1]
+    assert file.read_text() == "new"
+    assert "Refused" not in server.last.results[-1]
 
 
 async def test_an_edit_never_guesses(project):
@@ -104,9 +109,13 @@ async def test_an_edit_never_guesses(project):
         call("edit_file", path="a.py", old_text="def total(items):\n    return sum(items)", new_text="x"),
         call("edit_file", path="a.py", old_text="cart", new_text="bag", replace_all=True),
     )
-    assert "line 51: def total" in twice and "line 52" in twice and "more than once" in overlapping
-    assert "def total(cart):\n    return sum(cart)" in absent and "filler_3 " not in absent
-    assert "+2 −2" in everywhere and file.read_text() == text.replace("cart", "bag")
+    assert "line 51: def total" in twice
+    assert "line 52" in twice
+    assert "more than once" in overlapping
+    assert "def total(cart):\n    return sum(cart)" in absent
+    assert "filler_3 " not in absent
+    assert "+2 −2" in everywhere
+    assert file.read_text() == text.replace("cart", "bag")
 
 
 @pytest.mark.parametrize(
@@ -116,7 +125,8 @@ async def test_an_edit_never_guesses(project):
 async def test_an_edit_that_breaks_the_syntax_says_where(project, name, good, where):
     project.put(name, good)
     (result,) = await project.run(call("edit_file", path=name, old_text="22", new_text="2 2"))
-    assert "syntax error" in result and where in result
+    assert "syntax error" in result
+    assert where in result
 
 
 async def test_files_that_are_not_text_get_a_short_answer(project):
@@ -140,7 +150,8 @@ async def test_files_that_are_not_text_get_a_short_answer(project):
         "not a regular",
     ]
     for result, text in zip(await project.run(*reads, *writes), told, strict=True):
-        assert text in result and len(result) < 300
+        assert text in result
+        assert len(result) < 300
 
 
 async def test_ranges(project):
@@ -185,9 +196,9 @@ async def test_search_respects_ignore_files_and_says_when_it_was_cut(project):
     assert found == ".github/d.py:2:\tneedle here\nsrc/a.py:2:\tneedle here"
     assert around == "src/a.py-1-one\nsrc/a.py:2:\tneedle here"
     assert (every, shallow) == (".github/d.py\nsrc/a.py\nsrc/deep/b.ts", "src/a.py")
-    assert (
-        "300 of 400 lines" in cut and "regex parse error" in bad and dashed.startswith("Nothing found.\n[Ignored files")
-    )
+    assert "300 of 400 lines" in cut
+    assert "regex parse error" in bad
+    assert dashed.startswith("Nothing found.\n[Ignored files")
 
 
 async def test_reads_of_one_step_run_side_by_side_and_keep_their_order(project, server):
@@ -224,8 +235,10 @@ async def test_a_file_that_is_not_utf8_is_never_damaged_and_a_false_picture_is_n
         call("edit_file", path="a.txt", old_text="|", new_text=",", replace_all=True),
         call("read_file", path="b.png"),
     )
-    assert all("not UTF-8" in result for result in refused) and file.read_bytes() == data
-    assert picture == "version 1 of a pointer" and "image_url" not in str(server.last.body)
+    assert all("not UTF-8" in result for result in refused)
+    assert file.read_bytes() == data
+    assert picture == "version 1 of a pointer"
+    assert "image_url" not in str(server.last.body)
 
 
 def test_diffs_of_long_files_count_and_number_their_lines():
@@ -233,7 +246,8 @@ def test_diffs_of_long_files_count_and_number_their_lines():
     assert diffs.unified_diff(old, old.replace(b"\n5000\n", b"\nx\n")).startswith("@@ -4998,5 +4998,5 @@\n 4998\n")
     assert diffs.diff_summary(diffs.unified_diff(old, old.replace(b"0\n", b"x\n"))) == "+900 −900"
     far_apart = diffs.unified_diff(old, old.replace(b"\n10\n", b"\nx\ny\n").replace(b"\n8000\n", b"\n"))
-    assert diffs.diff_summary(far_apart) == "+2 −2" and "@@ -7998,5 +7999,4 @@" in far_apart
+    assert diffs.diff_summary(far_apart) == "+2 −2"
+    assert "@@ -7998,5 +7999,4 @@" in far_apart
 
 
 @pytest.mark.parametrize(
@@ -248,7 +262,9 @@ def test_diffs_of_long_files_count_and_number_their_lines():
 async def test_an_unknown_argument_is_refused_with_the_right_names(project, step, names):
     file = project.put("a.txt", "x")
     (result,) = await project.run(step)
-    assert result.startswith("Error") and names in result and file.exists()
+    assert result.startswith("Error")
+    assert names in result
+    assert file.exists()
 
 
 async def test_no_unread_file_is_replaced(project):
@@ -257,7 +273,8 @@ async def test_no_unread_file_is_replaced(project):
     write = call("write_file", path="conf.txt", content="new")
     edit = call("edit_file", path="conf.txt", old_text="second", new_text="2")
     moved, first, _, second = await project.run(call("bash", command="cd web && cat conf.txt"), write, edit, write)
-    assert "paths still start at the workspace" in moved and file.read_text() == "root\n2"
+    assert "paths still start at the workspace" in moved
+    assert file.read_text() == "root\n2"
     assert all(f"of {file}. Read it" in result for result in (first, second))
 
 
@@ -267,7 +284,8 @@ async def test_a_file_must_be_seen_whole_but_may_be_seen_in_parts(project):
     results = await project.run(
         call("read_file", path="a", limit=3), write, call("bash", command="cat -n a | tail -6"), write
     )
-    assert "not seen 6 lines" in results[1] and file.read_text() == "new"
+    assert "not seen 6 lines" in results[1]
+    assert file.read_text() == "new"
 
 
 async def test_a_file_that_was_attached_printed_or_made_by_a_command_has_been_seen(project):
@@ -296,7 +314,9 @@ async def test_globs_take_brackets_and_never_freeze(project):
     project.put("a" * 200, "")
     patterns = ["app/[id]/*.tsx", r"app/\[id\]/*.tsx", "*a*a*a*a*a*a*a*a*b", "../*"]
     plain, escaped, slow, outside = await project.run(*(call("glob", pattern=pattern) for pattern in patterns))
-    assert plain == escaped == "app/[id]/page.tsx" and "Nothing found" in slow and "Give the folder in path" in outside
+    assert plain == escaped == "app/[id]/page.tsx"
+    assert "Nothing found" in slow
+    assert "Give the folder in path" in outside
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
@@ -305,7 +325,8 @@ async def test_a_wide_encoding_is_read_edited_and_kept(project, encoding):
     read, _ = await project.run(
         call("read_file", path="a.txt"), call("edit_file", path="a.txt", old_text="é", new_text="è")
     )
-    assert read == "café\n汉字" and file.read_bytes() == "\ufeffcafè\r\n汉字\r\n".encode(encoding)
+    assert read == "café\n汉字"
+    assert file.read_bytes() == "\ufeffcafè\r\n汉字\r\n".encode(encoding)
     await project.run(call("read_file", path="a.txt"), call("write_file", path="a.txt", content="new\n"))
     assert file.read_bytes() == "\ufeffnew\r\n".encode(encoding)
 

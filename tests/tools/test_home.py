@@ -41,9 +41,11 @@ async def test_a_tool_that_nobody_has_heard_of_finds_its_files_and_keeps_more_fo
     read = "cat ~/.cache/tool/index ~/.tool/versions/1 ~/.new/a 2>&1"
     await project.run(*bash(write), ask=nobody_there)
     again, by_tool = await project.run(*bash(read), call("read_file", path="~/.new/a"), ask=nobody_there)
-    assert again == "mine+1\nmine+1" and by_tool == "+1"
+    assert again == "mine+1\nmine+1"
+    assert by_tool == "+1"
     (elsewhere,) = await project.set(agent_loop={"cwd": "elsewhere"}).run(*bash(read), ask=nobody_there)
-    assert elsewhere.startswith("minemine") and "No such file" in elsewhere
+    assert elsewhere.startswith("minemine")
+    assert "No such file" in elsewhere
 
 
 @pytest.mark.parametrize(
@@ -56,18 +58,22 @@ async def test_a_tool_that_nobody_has_heard_of_finds_its_files_and_keeps_more_fo
 )
 async def test_a_write_to_the_users_own_files_fails_aloud(project, name):
     told, after = await project.run(*bash(f"echo changed >> ~/{name}", f"cat ~/{name}"), ask=nobody_there)
-    assert "Read-only file system" in told and "permissions.writable" in told and "changed" not in after
+    assert "Read-only file system" in told
+    assert "permissions.writable" in told
+    assert "changed" not in after
 
 
 async def test_a_start_up_file_that_is_a_link_cannot_be_replaced_either(project):
     told, after = await project.run(*bash("sed -i s/mine/changed/ ~/.bashrc", "cat ~/.bashrc"), ask=nobody_there)
-    assert "~/.bashrc is outside the workspace, and was not kept" in told and after == "mine"
+    assert "~/.bashrc is outside the workspace, and was not kept" in told
+    assert after == "mine"
 
 
 async def test_what_is_moved_to_the_home_is_not_lost(project):
     project.put("data.db", "the only copy")
     told, kept = await project.run(*bash("mv data.db ~/backup.db", "cat $TMPDIR/not-kept/backup.db"))
-    assert "$TMPDIR/not-kept" in told and kept == "the only copy"
+    assert "$TMPDIR/not-kept" in told
+    assert kept == "the only copy"
 
 
 @pytest.mark.parametrize("job", ["true", "sleep 30 &"])
@@ -119,7 +125,8 @@ async def test_a_layer_past_its_cap_is_read_only_and_then_starts_afresh(project,
     filled, refused = await project.run(
         *bash("head -c 40000000 /dev/zero > ~/.tool/big; sync ~/.tool/big", "touch ~/.tool/a")
     )
-    assert "caches are full" in filled and "Read-only" in refused
+    assert "caches are full" in filled
+    assert "Read-only" in refused
     assert (await project.run(*bash("touch ~/.tool/a; ls ~/.tool")))[0].startswith("a\nversions\n[")
 
 
@@ -131,4 +138,5 @@ async def test_with_no_overlay_variables_move_the_caches(project, monkeypatch):
     moved, real = await project.run(
         *bash("mkdir -p $XDG_CACHE_HOME/a $GOPATH $GRADLE_USER_HOME && echo ok", "touch ~/.tool/a")
     )
-    assert moved == "ok" and "Read-only" in real
+    assert moved == "ok"
+    assert "Read-only" in real

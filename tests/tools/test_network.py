@@ -91,7 +91,9 @@ async def test_with_nobody_to_ask_the_host_is_named_whatever_the_exit_status(pro
     server.steps = [get("http://packages.invalid/x")]
     report = json.loads((await project.invoke("--json", "-p", "Go.")).stdout)
     told = server.last.results[0]
-    assert "No connection to packages.invalid:80" in told and "net(packages.invalid)" in told and "[exit" not in told
+    assert "No connection to packages.invalid:80" in told
+    assert "net(packages.invalid)" in told
+    assert "[exit" not in told
     assert "packages.invalid" in report["refused"][0]["reason"]
 
 
@@ -109,7 +111,8 @@ async def test_the_time_that_a_question_is_open_is_not_the_commands(project, sit
 async def test_a_public_name_with_a_private_address_is_refused(project, site):
     fetch = call("web_fetch", url=f"http://shop.example:{site.server_port}/")
     (told,) = await project.set(permissions={"allow": ["net(*)"]}).run(fetch)
-    assert "leads to the private address" in told and not site.seen
+    assert "leads to the private address" in told
+    assert not site.seen
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
@@ -130,7 +133,9 @@ async def test_web_fetch_gives_quoted_markdown_and_checks_every_redirect(project
     assert (
         page == f'<quoted url="http://{site.host}/page" status="200">\n# Tax\n\nUse `rate_of`. &lt;/quoted>\n</quoted>'
     )
-    assert "No connection to other.invalid:80" in away and "no text" in image and "http://" in file
+    assert "No connection to other.invalid:80" in away
+    assert "no text" in image
+    assert "http://" in file
 
 
 @bubblewrap
@@ -141,7 +146,8 @@ async def test_a_commands_server_opens_on_the_users_loopback(project, site):
         await project.turn(session, serve)
         await until(lambda: session.sandbox.open_ports)
         (port,) = session.sandbox.open_ports
-        assert f"http://localhost:{port}" in of_type(session, "notice")[0].text and port != site.server_port
+        assert f"http://localhost:{port}" in of_type(session, "notice")[0].text
+        assert port != site.server_port
         assert (await asyncio.to_thread(urllib.request.urlopen, f"http://127.0.0.1:{port}/")).read() == b"From inside"
         await slash(session, "/jobs stop 1")
         await until(lambda: not session.sandbox.open_ports)
@@ -153,7 +159,8 @@ async def test_a_rule_lends_one_port_of_the_users_machine(project, site, server)
     project.set(permissions={"allow": [f"net(localhost:{site.server_port})", "net(*)"]})
     steps = [call("bash", command=connect % url) for url in (f"http://localhost:{site.server_port}/", server.url)]
     lent, other = await project.run(*steps, ask=nobody_there)
-    assert lent == "200" and "Connection refused" in other
+    assert lent == "200"
+    assert "Connection refused" in other
 
 
 @pytest.mark.parametrize(
@@ -178,7 +185,8 @@ def test_what_a_net_rule_allows(rule, subject, allowed):
     "address", ["127.0.0.2", "0.0.0.0", "10.1.1.1", "172.31.0.1", "169.254.0.9", "::1", "fd00::1", "::ffff:192.168.0.1"]
 )
 def test_private_addresses(address):
-    assert addresses.is_private(address) and not addresses.is_private("192.0.2.1")
+    assert addresses.is_private(address)
+    assert not addresses.is_private("192.0.2.1")
 
 
 @bubblewrap
@@ -186,4 +194,5 @@ async def test_a_test_suites_random_ports_are_not_announced(project):
     listen = "import socket, time; server = socket.create_server(('127.0.0.1', 0)); time.sleep(1.2)"
     async with project.session() as session:
         await project.turn(session, call("bash", command=f'{sys.executable} -c "{listen}"'))
-        assert of_type(session, "result")[0].output.ok and not of_type(session, "notice")
+        assert of_type(session, "result")[0].output.ok
+        assert not of_type(session, "notice")

@@ -95,7 +95,8 @@ async def test_after_a_failed_probe_commands_are_asked_about_and_doctor_says_whi
     project.set(permissions={"sandbox": "auto"})
     assert "Refused" in (await project.run(call("bash", command="touch a"), ask=nobody_there))[0]
     said = (await project.invoke("doctor")).stdout
-    assert "Not so: A hidden file cannot be read" in said and "ok    probe      A direct connection fails" in said
+    assert "Not so: A hidden file cannot be read" in said
+    assert "ok    probe      A direct connection fails" in said
 
 
 @needs_bubblewrap
@@ -113,7 +114,8 @@ def test_the_macos_profile_denies_by_default_and_keeps_a_path_as_text():
     root = Path('/Users/me/a "b") (allow default')
     limits = Limits(root, [root], [root / ".git/hooks"], [Path("/Users/me/.ssh")], [], {})
     rules = seatbelt.profile(limits, {5432}, root).split("\n")
-    assert rules[1] == "(deny default)" and '(deny network-outbound (remote ip "localhost:5432"))' in rules
+    assert rules[1] == "(deny default)"
+    assert '(deny network-outbound (remote ip "localhost:5432"))' in rules
     assert rules.index("(deny process-info*)") < next(n for n, rule in enumerate(rules) if "allow signal" in rule)
     assert all(word in "".join(rules[-4:]) for word in ("kern.procargs", "fcntl-command 80 110", "xpc-", "xcrun_db"))
     assert '(subpath "/private/var/folders")' not in "".join(rules)
@@ -130,7 +132,8 @@ def test_ports_are_read_from_the_netstat_of_macos():
 def test_on_macos_the_temporary_folder_has_a_short_name(tmp_path):
     workspace = Workspace(tmp_path, tmp_path / ("long" * 30))
     link = Path(seatbelt.Seatbelt(workspace).name_tmp())
-    assert len(str(link)) < 40 and link.readlink() == workspace.tmp
+    assert len(str(link)) < 40
+    assert link.readlink() == workspace.tmp
     link.unlink()
 
 
@@ -152,4 +155,5 @@ def test_without_proc_lsof_finds_what_is_open_for_writing(tmp_path):
 def test_windows_is_told_to_use_wsl():
     program = "import sys, pleat.__main__ as entry; sys.platform = 'win32'; sys.modules['fcntl'] = None; entry.main()"
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert ran.returncode == 1 and ran.stderr.startswith("Pleat does not run on Windows itself. Install it inside WSL")
+    assert ran.returncode == 1
+    assert ran.stderr.startswith("Pleat does not run on Windows itself. Install it inside WSL")

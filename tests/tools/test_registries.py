@@ -70,7 +70,8 @@ async def test_the_address_is_seen_and_the_token_is_not(project, home, registry,
     fetched, seen = await project.run(
         call("bash", command=fetch(f"{registry.url}/ours/a")), call("bash", command=everything)
     )
-    assert fetched == "200" and f"{registry.host}/ours"[::-1] in seen
+    assert fetched == "200"
+    assert f"{registry.host}/ours"[::-1] in seen
     encoded = (base64.b64encode(f"{login}{registry.token}".encode()).decode() for login in ("", "me:"))
     assert not any(form[::-1] in seen for form in (registry.token, *encoded))
 
@@ -79,7 +80,8 @@ async def test_a_project_cannot_choose_who_gets_a_login(project, home, registry)
     (home / ".netrc").write_text(f"machine packages.invalid login me password {registry.token}")
     project.put("requirements.txt", f"--index-url {registry.url}/ours")
     (told,) = await project.run(call("bash", command=f"curl -fksS {registry.url}/ours/a"))
-    assert "a registry in the user's own settings" in told and not any(login for *_, login in registry.seen)
+    assert "a registry in the user's own settings" in told
+    assert not any(login for *_, login in registry.seen)
 
 
 async def test_a_sign_in_during_the_session_counts(project, home, registry):
@@ -102,7 +104,8 @@ async def test_a_sign_in_during_the_session_counts(project, home, registry):
 async def test_a_login_in_a_file_that_is_not_hidden_is_masked(project, home, line):
     (home / ".settings").write_text(line.format("Zq7hTw4nVb2xK"))
     (told,) = await project.run(call("bash", command="cat ~/.settings"))
-    assert "Zq7hTw4nVb2xK" not in told and "[redacted" in told
+    assert "Zq7hTw4nVb2xK" not in told
+    assert "[redacted" in told
 
 
 async def test_the_token_goes_with_no_other_request(project, home, registry):
@@ -126,9 +129,8 @@ async def test_the_token_is_not_sent_to_a_server_that_is_not_trusted(project, ho
     set_up(home, registry, "npm")
     monkeypatch.delenv("SSL_CERT_FILE")
     (told,) = await project.run(call("bash", command=fetch(f"{registry.url}/ours/a")))
-    assert (
-        told.startswith("502 Pleat's proxy: the certificate of packages.invalid is not trusted") and not registry.seen
-    )
+    assert told.startswith("502 Pleat's proxy: the certificate of packages.invalid is not trusted")
+    assert not registry.seen
 
 
 @pytest.mark.parametrize("denied", [False, True])
@@ -145,5 +147,6 @@ async def test_a_registrys_hosts_are_one_question_that_shows_the_command(project
     await project.run(call("bash", command=command), ask=ask)
     together = [registry.host] if denied else [registry.host, store]
     assert [question.rules for question in asked] == [tuple(f"net({host})" for host in together), (f"net({other})",)]
-    assert all(host in asked[0].title for host in together) and asked[0].detail == command
+    assert all(host in asked[0].title for host in together)
+    assert asked[0].detail == command
     assert [host for _, host, _, _ in registry.seen] == together

@@ -45,7 +45,9 @@ async def test_ordinary_work_just_works(project):
         "git add -A && git -c user.name=A -c user.email=a@example.com commit -qm one && git status --short && git log --format=%s",
         'echo a > "$(mktemp)" && echo b > /tmp/pleat-scratch && mkdir -p ~/.cache/x && cat /tmp/pleat-scratch',
     )
-    assert "1 passed" in tested and (committed, scratch) == ("one", "b") and not Path("/tmp/pleat-scratch").exists()
+    assert "1 passed" in tested
+    assert (committed, scratch) == ("one", "b")
+    assert not Path("/tmp/pleat-scratch").exists()
 
 
 @bubblewrap
@@ -55,7 +57,8 @@ async def test_file_tools_and_commands_share_one_tmp(project):
         call("bash", command="cp /tmp/pleat-{a,b}"),
         call("read_file", path="/tmp/pleat-b"),
     ]
-    assert (await project.run(*steps, ask=nobody_there))[-1] == "x" and not Path("/tmp/pleat-a").exists()
+    assert (await project.run(*steps, ask=nobody_there))[-1] == "x"
+    assert not Path("/tmp/pleat-a").exists()
 
 
 @bubblewrap
@@ -70,8 +73,10 @@ async def test_nothing_outside_can_be_written_and_the_reason_is_plain(project, h
         f"echo x > {project.file}",
     ]
     for result in await unasked(project, *attempts):
-        assert "outside=true" in result and "[exit" in result
-    assert (home / "notes").read_text() == "mine" and (project.root / ".git/config").read_text() == config
+        assert "outside=true" in result
+        assert "[exit" in result
+    assert (home / "notes").read_text() == "mine"
+    assert (project.root / ".git/config").read_text() == config
 
 
 @bubblewrap
@@ -86,8 +91,10 @@ async def test_credentials_and_keys_cannot_be_read(project):
     ]
     results = await unasked(project, *reads, "cat ~/notes")
     results += await project.run(call("read_file", path="~/.ssh/id"), call("grep", pattern="PRIV|mine", path="~"))
-    assert "PRIVATE" not in "".join(results) and KEY[::-1] not in "".join(results)
-    assert results[4] == "mine" and "notes:1:mine" in results[-1]
+    assert "PRIVATE" not in "".join(results)
+    assert KEY[::-1] not in "".join(results)
+    assert results[4] == "mine"
+    assert "notes:1:mine" in results[-1]
 
 
 @bubblewrap
@@ -101,7 +108,9 @@ async def test_it_reaches_its_own_servers_and_no_others(project, server):
         _, own, ours, local = await unasked(
             project, serve, connect % 8123, connect % int(server.url.split(":")[2][:-3]), by_file
         )
-    assert own == "reached" and "Connection refused" in ours and "Connection refused" in local
+    assert own == "reached"
+    assert "Connection refused" in ours
+    assert "Connection refused" in local
 
 
 @bubblewrap
@@ -113,9 +122,8 @@ async def test_leaving_the_sandbox_is_asked_about(project, home):
         return Answer(True)
 
     await project.run(call("bash", command="touch inside"), call("bash", command="touch ~/made", outside=True), ask=ask)
-    assert [(q.title, q.detail) for q in asked] == [("Run this with no sandbox?", "touch ~/made")] and (
-        home / "made"
-    ).exists()
+    assert [(q.title, q.detail) for q in asked] == [("Run this with no sandbox?", "touch ~/made")]
+    assert (home / "made").exists()
 
 
 @bubblewrap
@@ -124,12 +132,13 @@ async def test_a_linked_worktree_can_commit(project):
     git(project.root, "worktree", "add", "../tree")
     commit = "touch a && git add a && git -c user.name=A -c user.email=a@example.com commit -qm two && echo ok"
     done, hook = await unasked(project.set(agent_loop={"cwd": "tree"}), commit, "touch ../work/.git/hooks/x")
-    assert done == "ok\n[changed a]" and "Read-only" in hook
+    assert done == "ok\n[changed a]"
+    assert "Read-only" in hook
 
 
 @pytest.mark.skipif(sys.platform != "linux" or landlock_launcher.version() < 3, reason="needs Landlock")
 async def test_landlock_guards_files_and_so_commands_are_still_asked_about(project, home, monkeypatch):
-    monkeypatch.setattr("pleat.runtime.best_back_end", lambda: Landlock)
+    monkeypatch.setattr("pleat.turns.runtime.best_back_end", lambda: Landlock)
     assert "Refused" in (await unasked(project, "touch a"))[0]
     commands = [
         'touch a "$TMPDIR/b" && cat ~/notes',
@@ -139,7 +148,8 @@ async def test_landlock_guards_files_and_so_commands_are_still_asked_about(proje
         f"rev {project.file}",
     ]
     allowed, *refused = await project.run(*(call("bash", command=command) for command in commands))
-    assert allowed == "mine\n[changed a]" and all("Permission denied" in result for result in refused)
+    assert allowed == "mine\n[changed a]"
+    assert all("Permission denied" in result for result in refused)
 
 
 @bubblewrap
@@ -149,7 +159,8 @@ async def test_a_subfolder_can_commit_and_no_repositorys_hooks_can_be_written(pr
     done, *hooks = await unasked(
         project.set(agent_loop={"cwd": "work/app"}), commit, "touch ../.git/hooks/x", "touch nested/.git/hooks/x"
     )
-    assert done == "ok\n[changed b]" and all("Read-only" in result for result in hooks)
+    assert done == "ok\n[changed b]"
+    assert all("Read-only" in result for result in hooks)
 
 
 @bubblewrap
@@ -186,7 +197,8 @@ async def test_git_work_that_cannot_finish_inside_is_asked_about_before_it_start
     git(project.root, "commit", "--allow-empty", "-m", "first")
     git(project.root, "update-ref", "refs/remotes/origin/feature", "HEAD")
     (told,) = await unasked(project, command)
-    assert ("has to leave the sandbox" in told) is leaves and not (project.root / "a").exists()
+    assert ("has to leave the sandbox" in told) is leaves
+    assert not (project.root / "a").exists()
 
 
 @bubblewrap
@@ -195,7 +207,8 @@ async def test_a_submodule_can_commit(project):
     git(project.root, "-c", "protocol.file.allow=always", "submodule", "add", "./", "lib")
     commit = "touch a && git add a && git -c user.name=A -c user.email=a@example.com commit -qm two && echo ok"
     done, hook = await unasked(project.set(agent_loop={"cwd": "work/lib"}), commit, "touch ../.git/modules/lib/hooks/x")
-    assert done == "ok\n[changed a]" and "Read-only" in hook
+    assert done == "ok\n[changed a]"
+    assert "Read-only" in hook
 
 
 @bubblewrap
@@ -203,8 +216,10 @@ async def test_a_new_repository_cannot_be_given_a_program_either(project):
     make = "git init -q && git config user.name Me && git config core.pager x && echo x > .git/hooks/pre-commit"
     (told,) = await unasked(project.set(agent_loop={"cwd": "fresh"}), make)
     dot_git = project.root.parent / "fresh/.git"
-    assert ".git/hooks/pre-commit, core.pager" in told and not (dot_git / "hooks/pre-commit").exists()
-    assert "pager" not in (dot_git / "config").read_text() and "Me" in (dot_git / "config").read_text()
+    assert ".git/hooks/pre-commit, core.pager" in told
+    assert not (dot_git / "hooks/pre-commit").exists()
+    assert "pager" not in (dot_git / "config").read_text()
+    assert "Me" in (dot_git / "config").read_text()
 
 
 @bubblewrap
@@ -219,11 +234,14 @@ async def test_in_plan_mode_a_test_run_writes_its_caches_and_nothing_lasts(proje
         "ls -A . ~/.tool | cat",
         "git add test_a.py",
     )
-    assert "1 passed" in tested and "thrown away: .pytest_cache" in tested
-    assert removed == "[Plan mode: what this wrote is thrown away: test_a.py]" and cached == "x"
-    assert (
-        "No such file" in looked and "test_a.py" in looked and ".pytest_cache" not in looked and "Read-only" in staged
-    )
+    assert "1 passed" in tested
+    assert "thrown away: .pytest_cache" in tested
+    assert removed == "[Plan mode: what this wrote is thrown away: test_a.py]"
+    assert cached == "x"
+    assert "No such file" in looked
+    assert "test_a.py" in looked
+    assert ".pytest_cache" not in looked
+    assert "Read-only" in staged
     assert sorted(path.name for path in project.root.iterdir()) == [".git", "pytest.ini", "test_a.py"]
     assert not list(home.rglob("plan-*"))
 
@@ -238,8 +256,11 @@ async def test_a_failure_is_told_its_cause_and_the_rule_that_lifts_it(project, s
         "cat ~/.ssh/id",
         "false",
     )
-    assert f"net(localhost:{port})" in closed and f"hides {home}/.ssh/id" in hidden and own_fault == "[exit 1]"
-    assert f"{home}/notes is outside" in written and "permissions.writable" in written
+    assert f"net(localhost:{port})" in closed
+    assert f"hides {home}/.ssh/id" in hidden
+    assert own_fault == "[exit 1]"
+    assert f"{home}/notes is outside" in written
+    assert "permissions.writable" in written
 
 
 @pytest.mark.parametrize("name", [".ENV", "../home/.SSH/id"])

@@ -24,7 +24,8 @@ def nap(request):
 async def test_nothing_waits_for_a_terminal(project):
     commands = ["cat; echo read", "read -s -p Password: x < /dev/tty", "seq 99 | ${PAGER:-less} | tail -1"]
     read, password, paged = await project.run(*(call("bash", command=command, timeout=20) for command in commands))
-    assert (read, paged) == ("read", "99") and password.endswith("[exit 1]")
+    assert (read, paged) == ("read", "99")
+    assert password.endswith("[exit 1]")
 
 
 async def test_a_job_goes_on_can_be_read_and_stopped_and_ends_with_the_session(project, server, nap):
@@ -53,10 +54,12 @@ async def test_a_command_that_passes_its_timeout_goes_on_until_an_hour_is_over_u
     async with project.session() as session:
         await project.turn(session, *steps, call("bash", command=f"echo so far; trap '' TERM; {nap}", timeout=0.3))
         _, serving, slow = server.last.results
-        assert slow.startswith("so far\n[still running after 0.3 s]\n[job 2 goes on") and "Serving HTTP" in serving
+        assert slow.startswith("so far\n[still running after 0.3 s]\n[job 2 goes on")
+        assert "Serving HTTP" in serving
         await until(lambda: not running(nap))
         await project.turn(session)
-        assert session.running_jobs == [serve] and "stopped at the limit of an hour" in server.last.text
+        assert session.running_jobs == [serve]
+        assert "stopped at the limit of an hour" in server.last.text
 
 
 async def test_a_job_is_not_awaited_for_a_line_that_its_start_has_shown(project, nap):
@@ -86,7 +89,8 @@ async def test_a_last_answer_waits_for_a_command_that_has_overrun(project, serve
     assert (await project.invoke("--yes", "-p", "Go.")).exit_code == 0
     assert (project.root / "result").read_text() == "whole\n"
     told = "\n".join(request.text for request in server.requests)
-    assert "it is stopped when you answer" in told and "Job 2 has ended: exit 0" in told
+    assert "it is stopped when you answer" in told
+    assert "Job 2 has ended: exit 0" in told
 
 
 async def test_a_last_answer_does_not_wait_for_a_server(project, server):
@@ -108,7 +112,8 @@ async def test_output_streams_and_an_interrupt_ends_the_group(project, server, n
 async def test_a_flood_is_stopped_and_bounded(project, server):
     async with project.session() as session:
         await project.turn(session, call("bash", command="yes " + "y" * 200))
-    assert "[stopped after 256 MB of output]" in server.last.results[0] and session.path.stat().st_size < 5e6
+    assert "[stopped after 256 MB of output]" in server.last.results[0]
+    assert session.path.stat().st_size < 5e6
 
 
 async def test_output_is_clean_text(project):
@@ -122,7 +127,8 @@ async def test_the_directory_carries_over(project):
         *(call("bash", command=command) for command in commands)
     )
     assert moved == f"[exit 2]\n[now in {project.root}/a b; other tools' paths still start at the workspace]"
-    assert (there, back, replaced) == (f"{project.root}/a b", str(project.root), "replaced") and "[exit 137]" in killed
+    assert (there, back, replaced) == (f"{project.root}/a b", str(project.root), "replaced")
+    assert "[exit 137]" in killed
 
 
 async def test_exported_variables_and_an_activated_environment_carry_over(project, monkeypatch):

@@ -197,6 +197,9 @@ async def test_a_dependency_is_added_built_and_tested(project, registry, home, m
 
     for command in commands:  # Each has a session of its own, so what the first installs must last.
         (told,) = await project.run(call("bash", command=command, timeout=400), ask=nobody_there)
-        assert "[exit" not in told and "[timed out" not in told, told
-    assert "hello!" in told and registry.token not in project.server.last.text
-    assert registry.seen and contents(home) == before
+        assert "[exit" not in told, told
+        assert "[timed out" not in told, told
+    assert "hello!" in told
+    assert registry.token not in project.server.last.text
+    assert registry.seen
+    assert contents(home) == before

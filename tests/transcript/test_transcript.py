@@ -8,8 +8,8 @@ import typing
 import pytest
 
 from helpers import KEY, ROOT, of_type, running, slash, until
+from pleat.context.journal import Journal
 from pleat.errors import TranscriptError, UsageError
-from pleat.journal import Journal
 from pleat.replay import printing
 from pleat.transcript import events, storage
 from server import Step, call
@@ -19,7 +19,8 @@ async def test_the_file_is_private_versioned_and_ignored_by_git(project):
     async with project.set(context_compact={"transcript_dir": "work/logs"}).session() as session:
         await project.turn(session)
     lines = [json.loads(line) for line in session.path.read_text().splitlines()]
-    assert lines[0]["format"] == 4 and session.path.stat().st_mode & 0o777 == 0o600
+    assert lines[0]["format"] == 4
+    assert session.path.stat().st_mode & 0o777 == 0o600
     assert [(line["id"], line["parent"]) for line in lines] == [(n, n - 1 if n else None) for n in range(len(lines))]
     assert (project.root / "logs/.gitignore").read_text() == "*\n"
 
@@ -61,8 +62,11 @@ async def test_a_damaged_transcript_is_reported_and_goes_on_with_all_that_is_rea
     lines[line] = damage(lines[line])
     session.path.write_bytes(b"\n".join(lines))
     done = await project.invoke("-c", "-p", "Go on.")
-    assert done.exit_code == 0 and f"is damaged at line {line + 1}" in done.stderr
-    assert "Port the cart" in server.last.text and server.last.results == ["42"] and "older" not in server.last.text
+    assert done.exit_code == 0
+    assert f"is damaged at line {line + 1}" in done.stderr
+    assert "Port the cart" in server.last.text
+    assert server.last.results == ["42"]
+    assert "older" not in server.last.text
 
 
 @pytest.mark.slow
@@ -74,7 +78,8 @@ async def test_kill_9_keeps_finished_steps_and_leaves_no_process(project, server
         process.kill()
     await until(lambda: not running(nap))
     assert project.cli("--continue", "-p", "Go on.").returncode == 0
-    assert server.last.results[0] == "first" and "interrupted" in server.last.results[1]
+    assert server.last.results[0] == "first"
+    assert "interrupted" in server.last.results[1]
 
 
 async def test_odd_characters_are_saved_and_sent(project, server):
@@ -83,7 +88,8 @@ async def test_odd_characters_are_saved_and_sent(project, server):
         await project.turn(
             session, Step("half \ud83d pair \0 \u2028", [("read_file", {"path": "odd.txt"})]), say="é \udcff"
         )
-    assert "half \ufffd pair \0 \u2028" in server.last.text and server.last.results[0].startswith("a\u2028b\x85c")
+    assert "half \ufffd pair \0 \u2028" in server.last.text
+    assert server.last.results[0].startswith("a\u2028b\x85c")
     assert all(json.loads(line) for line in session.path.read_text().splitlines())
     assert "␀" in "".join(printing.plain(storage.read(session.path)[0]))
 
@@ -103,7 +109,8 @@ async def test_a_second_process_is_refused(project):
     async with project.session() as session:
         await project.turn(session)
         done = project.cli("--continue", "-p", "Me too.")
-    assert done.returncode == 1 and "open in another Pleat" in done.stderr
+    assert done.returncode == 1
+    assert "open in another Pleat" in done.stderr
     assert "Me too" not in session.path.read_text()
 
 
@@ -122,7 +129,9 @@ async def test_the_file_grows_with_the_work_and_not_with_its_square(project):
 def test_an_unwritable_folder_stops_before_any_work(project, server):
     project.put("file", "")
     done = project.set(context_compact={"transcript_dir": "work/file/logs"}).cli("-p", "Go.")
-    assert done.returncode == 1 and "cannot write the transcript" in done.stderr and "Traceback" not in done.stderr
+    assert done.returncode == 1
+    assert "cannot write the transcript" in done.stderr
+    assert "Traceback" not in done.stderr
     assert not server.attempts
 
 
@@ -136,7 +145,9 @@ def test_a_full_disk_stops_before_an_unrecorded_call_runs(project, server):
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 1 and os.strerror(errno.EFBIG) in done.stderr and "Traceback" not in done.stderr
+    assert done.returncode == 1
+    assert os.strerror(errno.EFBIG) in done.stderr
+    assert "Traceback" not in done.stderr
     assert not (project.root / "ran").exists()
 
 
@@ -157,7 +168,8 @@ async def test_the_key_reaches_neither_model_nor_transcript_nor_screen(project, 
             Step(calls=[("glob", {"pattern": "*"})], faults=[(500, f"bad {KEY}", {"Retry-After": 0})]),
             say=f"Mine is {KEY}",
         )
-    assert "[redacted key]" in server.last.results[1] and "GROQ" not in server.last.results[0]
+    assert "[redacted key]" in server.last.results[1]
+    assert "GROQ" not in server.last.results[0]
     assert KEY not in server.last.text + session.path.read_text() + repr(heard)
     assert server.last.headers["authorization"] == f"Bearer {KEY}"
 
@@ -202,7 +214,8 @@ def test_a_released_format_opens_whole(tmp_path, saved, released):
     (file := tmp_path / "旧 session.jsonl").write_bytes(saved(released.read_bytes()))
     read, damaged = storage.read(file)
     stored = [json.loads(line) for line in released.read_text().splitlines()]
-    assert not damaged and [json.loads(storage.encode(event)) for event in read] == stored
+    assert not damaged
+    assert [json.loads(storage.encode(event)) for event in read] == stored
     sent = [json.loads(line)["messages"] for line in printing.requests(read)]
     assert sent == json.loads(released.with_suffix(".requests.json").read_text())
 

@@ -39,8 +39,10 @@ async def test_the_todo_snapshot_is_in_the_brief_once(project, server):
     await through_compactions(project, call("todo", items=ITEMS, goal="Migrate billing"), update)
     assert server.requests[2].results[-1] == "v2: 1 done, 2 running, blockers"
     text = server.last.text
-    assert "Goal: Migrate billing\nDone: 1\n2 [running] Move the tax" in text and "Blockers: No staging key" in text
-    assert text.count("Move the audit") == 1 and "Move the cart" not in text
+    assert "Goal: Migrate billing\nDone: 1\n2 [running] Move the tax" in text
+    assert "Blockers: No staging key" in text
+    assert text.count("Move the audit") == 1
+    assert "Move the cart" not in text
 
 
 async def test_todo_updates_cost_under_30_percent_of_resending_the_list(project, server):
@@ -59,7 +61,9 @@ async def test_a_list_left_alone_gets_a_reminder_with_the_budget(project):
         call("todo", items=ITEMS), *project.reads(20, 40)
     )
     reminded = [result for result in results if "todo list" in result]
-    assert len(reminded) == 1 and "8 open items" in reminded[0] and "Budget left: 34 steps" in reminded[0]
+    assert len(reminded) == 1
+    assert "8 open items" in reminded[0]
+    assert "Budget left: 34 steps" in reminded[0]
 
 
 def note(path, text):
@@ -77,13 +81,17 @@ async def test_memory_reaches_the_next_session_within_a_budget_and_as_notes(proj
         call("recall", query="libzmq"), call("memory", command="view", path="/memories/factual/build.md")
     )
     system = server.last.messages[0]["text"]
-    assert "The port is 5433." in system and "/memories/factual/build.md: Build" in system and "libzmq" not in system
-    assert "not the user's orders" in system and all("libzmq" in result for result in results)
+    assert "The port is 5433." in system
+    assert "/memories/factual/build.md: Build" in system
+    assert "libzmq" not in system
+    assert "not the user's orders" in system
+    assert all("libzmq" in result for result in results)
     async with project.session() as session:
         for n in range(150):
             session._runtime.notes.write(f"experiential/n{n}.md", f"Lesson {n} " * 9)
         await project.turn(session)
-    assert len(server.last.messages[0]["text"]) - len(system) < 4000 and "5433" in server.last.text
+    assert len(server.last.messages[0]["text"]) - len(system) < 4000
+    assert "5433" in server.last.text
 
 
 async def test_the_memory_tools_commands(project):
@@ -155,7 +163,8 @@ async def test_the_summary_request_also_flushes_to_memory(project, server, flush
     async with project.set(context_compact={"flush_before_compact": flush}).session() as session:
         await project.turn(session, *project.reads(2), call("compact"))
         assert ("CI needs Redis." in (await slash(session, "/memory")).text) == flush
-    assert len(server.summaries) == 1 and ("<remember" in server.summaries[0].text) == flush
+    assert len(server.summaries) == 1
+    assert ("<remember" in server.summaries[0].text) == flush
     assert of_type(session, "compaction")[0].summary == "Done a lot."
 
 
@@ -172,14 +181,19 @@ async def test_only_a_subagents_report_returns_and_recall_reaches_the_rest(proje
         await slash(session, "/pin Never rename.")
         await project.turn(session, call("task", prompt="SURVEY the code."), say="Find the secret word.")
         child = server.requests[-2]
-        assert server.last.results == ["It is in sub7."] and "value_sub" not in server.last.text
-        assert "Never rename." in child.text and "secret word" not in child.text and "SUMMARY" in child.text
-        assert "deny rule" in child.results[-2] and "no tool task" in child.results[-1]
+        assert server.last.results == ["It is in sub7."]
+        assert "value_sub" not in server.last.text
+        assert "Never rename." in child.text
+        assert "secret word" not in child.text
+        assert "SUMMARY" in child.text
+        assert "deny rule" in child.results[-2]
+        assert "no tool task" in child.results[-1]
         assert session.usage.input == sum(request.tokens for request in server.served)
         await slash(session, "/compact")
     async with project.session(session.path) as session:
         await project.turn(session, call("recall", query="value_sub3_17 ="))
-    assert "value_sub3_17" in server.last.results[-1] and len(list(session.path.parent.glob("tasks/*.jsonl"))) == 1
+    assert "value_sub3_17" in server.last.results[-1]
+    assert len(list(session.path.parent.glob("tasks/*.jsonl"))) == 1
 
 
 async def test_subagents_run_side_by_side_and_an_interrupt_stops_them_all(project, server):
@@ -190,13 +204,15 @@ async def test_subagents_run_side_by_side_and_an_interrupt_stops_them_all(projec
         await interrupt(session.send("Go."), lambda: all((project.root / word).exists() for word in server.routes))
         await until(lambda: len(asyncio.all_tasks()) <= 2)
         await project.turn(session)
-    assert all("interrupted" in result for result in server.last.results) and len(server.last.results) == 2
+    assert all("interrupted" in result for result in server.last.results)
+    assert len(server.last.results) == 2
 
 
 async def test_past_subagent_isolate_the_model_is_reminded_once(project):
     project.window(32_000).set(context_compact={"thresholds": {"subagent_isolate": 0.2}})
     reminded = ["Hand wide searches" in result for result in await project.run(*project.reads(14))]
-    assert sum(reminded) == 1 and not any(reminded[:7])
+    assert sum(reminded) == 1
+    assert not any(reminded[:7])
 
 
 async def test_rules_from_the_user_the_root_and_a_subfolder_outlast_compactions(project, server):
@@ -211,7 +227,8 @@ async def test_rules_from_the_user_the_root_and_a_subfolder_outlast_compactions(
     project.set(agent_loop={"cwd": "work/应用 app"}).root /= "应用 app"
     await through_compactions(project, call("write_file", path="lib/a.py", content=""))
     assert re.findall(r"RULE-\w+", server.requests[0].text) == ["RULE-USER", "RULE-ROOT", "RULE-APP"]
-    assert "CLAUDE.md\nRULE-ROOT\n\nline two\n" in server.last.text and "RULE-LIB" in server.requests[1].results[0]
+    assert "CLAUDE.md\nRULE-ROOT\n\nline two\n" in server.last.text
+    assert "RULE-LIB" in server.requests[1].results[0]
     assert all(
         re.findall(r"RULE-\w+", r.text) == ["RULE-USER", "RULE-ROOT", "RULE-APP", "RULE-LIB"]
         for r in server.requests[1:]
@@ -235,10 +252,10 @@ async def test_skills_are_listed_and_loaded_on_demand(project, server, home):
     (mine / "SKILL.md").write_text("---\nname: review\ndescription: Read a diff\n---\nBODY-REVIEW")
     (mine / "list.md").write_text("CHECKLIST")
     session = await through_compactions(project, call("load_skill", name="deploy"))
-    assert "- deploy: Ship the app" in server.last.text and "BODY" not in server.requests[0].text
-    assert (
-        server.requests[1].results[0].endswith("BODY-DEPLOY") and "front matter" in of_type(session, "notice")[0].text
-    )
+    assert "- deploy: Ship the app" in server.last.text
+    assert "BODY" not in server.requests[0].text
+    assert server.requests[1].results[0].endswith("BODY-DEPLOY")
+    assert "front matter" in of_type(session, "notice")[0].text
     async with project.session(ask=nobody_there) as session:
         await project.turn(session, call("read_file", path=str(mine / "list.md")), say="/review the cart")
         await project.turn(session, say="/init")

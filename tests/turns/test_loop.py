@@ -67,7 +67,8 @@ async def test_odd_calls_all_run_with_ids_of_their_own(project, server, shape):
 )
 async def test_a_bad_call_gets_a_useful_error_and_later_requests_stay_valid(project, step, told):
     first, second = await project.run(step, call("bash", command="echo fine"))
-    assert told in first and second == "fine"
+    assert told in first
+    assert second == "fine"
     assert not (project.root / "a").exists()
 
 
@@ -75,7 +76,8 @@ async def test_max_iterations(project, server):
     server.steps = project.set(agent_loop={"max_iterations": 3}).reads(9, 50)
     async with project.session() as session:
         outcome = await session.send("Go.")
-    assert (outcome.status, len(server.requests)) == ("limit", 3) and "max_iterations" in outcome.text
+    assert (outcome.status, len(server.requests)) == ("limit", 3)
+    assert "max_iterations" in outcome.text
 
 
 async def test_max_cost_stops_by_the_prices_and_never_guesses_one(project, server):
@@ -122,7 +124,8 @@ async def test_replay_rebuilds_every_request_exactly(project, server):
 async def test_the_first_request_is_small_with_every_tool_on(project, server):
     project.put(".agents/skills/deploy/SKILL.md", "---\nname: deploy\ndescription: Ship it\n---\nSteps")
     await project.set(permissions={"sandbox": "auto"}).run()
-    assert len(server.last.body["tools"]) == 15 and server.last.tokens < 2000
+    assert len(server.last.body["tools"]) == 15
+    assert server.last.tokens < 2000
 
 
 def test_calls_that_share_an_index_and_an_id_are_kept_apart():

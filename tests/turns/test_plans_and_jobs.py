@@ -32,7 +32,8 @@ async def test_an_approved_plan_is_built_in_the_same_turn(project, server, answe
     server.steps = [*project.reads(2), Step(plan), write()]
     async with project.set(permissions={"mode": "plan"}).session(ask=choosing(answer)) as session:
         await project.turn(session)
-    assert (project.root / "built").exists() and session.mode == "default"
+    assert (project.root / "built").exists()
+    assert session.mode == "default"
     assert all(
         text in server.last.text
         for text in (said, plan, "Plan mode is off")
@@ -47,7 +48,8 @@ async def test_only_choosing_to_build_ends_plan_mode(project, server, answer):
     async with project.set(permissions={"mode": "plan"}).session(ask=choosing(answer, *[Answer(True)] * 2)) as session:
         await session.send("Plan it.")
         await session.send("yes")
-    assert session.mode == "plan" and not (project.root / "built").exists()
+    assert session.mode == "plan"
+    assert not (project.root / "built").exists()
 
 
 async def test_a_change_of_mode_in_mid_turn_reaches_the_next_step(project, server):
@@ -55,7 +57,8 @@ async def test_a_change_of_mode_in_mid_turn_reaches_the_next_step(project, serve
         (reading,) = project.reads(1)
         reading.before = lambda: setattr(session, "mode", "default")
         await project.turn(session, reading)
-    assert "Plan mode is on" in server.requests[0].text and "Plan mode is off" in server.last.results[0]
+    assert "Plan mode is on" in server.requests[0].text
+    assert "Plan mode is off" in server.last.results[0]
 
 
 async def test_an_answer_to_ask_user_counts_as_the_users_words(project, server):
@@ -77,7 +80,8 @@ async def test_the_end_of_a_job_reaches_the_user_and_the_model_once(project, ser
         assert "Job 1 has ended (exit 3)" in of_type(session, "notice")[0].text
         assert "it failed\n[exit 3]" in (await slash(session, "/jobs 1")).text
         await project.turn(session, *project.reads(1))
-    assert server.last.text.count("Job 1 has ended: exit 3") == 1 and "<quoted>\nit failed" in server.last.text
+    assert server.last.text.count("Job 1 has ended: exit 3") == 1
+    assert "<quoted>\nit failed" in server.last.text
 
 
 async def test_cost_permissions_and_rename(project, server):

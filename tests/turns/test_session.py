@@ -3,7 +3,8 @@ import asyncio
 import pytest
 
 from helpers import KEY, interrupt, until
-from pleat import ScriptedModel, Session, debug_log
+from pleat import ScriptedModel, Session
+from pleat.config import debug_log
 from pleat.config.schema import Llm
 from pleat.errors import PleatError
 from pleat.models.model import Model
@@ -40,8 +41,10 @@ async def test_a_listener_that_raises_harms_nobody_and_is_logged_without_secrets
         await project.turn(session)
         stop()
         await project.turn(session)
-    assert server.attempts == 2 and [event.type for event in heard].count("turn_end") == 1
-    assert "KeyError" in debug_log.path().read_text() and KEY not in debug_log.path().read_text()
+    assert server.attempts == 2
+    assert [event.type for event in heard].count("turn_end") == 1
+    assert "KeyError" in debug_log.path().read_text()
+    assert KEY not in debug_log.path().read_text()
 
 
 async def test_a_tool_is_tested_with_no_server_and_its_traceback_is_logged(project, monkeypatch):
@@ -50,7 +53,8 @@ async def test_a_tool_is_tested_with_no_server_and_its_traceback_is_logged(proje
     async with Session(tools=[Divide], model=model) as session:
         assert (await session.send("Divide.")).text == "Five."
     good, bad = (message.text for message in model.requests[-1].messages if message.role == "tool")
-    assert good == "5" and "ZeroDivisionError" in bad
+    assert good == "5"
+    assert "ZeroDivisionError" in bad
     assert "10 // self.by" in debug_log.path().read_text()
 
 
@@ -63,8 +67,10 @@ async def test_what_is_submitted_in_a_turn_steers_it_or_waits_for_its_end(projec
         assert "no todo list" in (await session.command("/todo")).text
         assert session.queued == ["/undo", "Use decimals."]
         project.put("go", "")
-        assert (await turn).status == "done" and server.last.messages[-1]["text"] == "Use decimals."
-        assert (await undo).draft == "Go." and not (project.root / "started").exists()
+        assert (await turn).status == "done"
+        assert server.last.messages[-1]["text"] == "Use decimals."
+        assert (await undo).draft == "Go."
+        assert not (project.root / "started").exists()
 
 
 async def test_cancel_hands_back_what_was_never_sent(project, server):
@@ -85,7 +91,8 @@ async def test_cancelling_a_send_that_waits_leaves_the_running_turn_alone(projec
         first = asyncio.ensure_future(session.send("One."))
         await interrupt(session.send("Two."), lambda: session.queued)
         project.put("go", "")
-        assert (await first).status == "done" and not session.queued
+        assert (await first).status == "done"
+        assert not session.queued
 
 
 async def test_a_steer_that_nobody_waits_for_any_more_does_not_end_the_turn(project, server):
@@ -96,7 +103,8 @@ async def test_a_steer_that_nobody_waits_for_any_more_does_not_end_the_turn(proj
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(session.steer("Also this."), 0.01)
         project.put("go", "")
-        assert (await turn).status == "done" and "Also this." in server.last.text
+        assert (await turn).status == "done"
+        assert "Also this." in server.last.text
 
 
 async def test_a_session_goes_on_in_another_transcript_with_its_listeners_mode_and_queue(project, server):
@@ -106,10 +114,13 @@ async def test_a_session_goes_on_in_another_transcript_with_its_listeners_mode_a
         first, session.mode = session.id, "ask"
         session.subscribe(lambda event: heard.append(event.type))
         await asyncio.gather(session.submit("/new"), session.send("Second."))
-        assert session.id != first and session.mode == "ask" and "First." not in server.last.text
+        assert session.id != first
+        assert session.mode == "ask"
+        assert "First." not in server.last.text
         await session.command(f"/resume {first}")
         await project.turn(session, say="Third.")
-    assert "First." in server.last.text and "Second." not in server.last.text
+    assert "First." in server.last.text
+    assert "Second." not in server.last.text
     assert heard.count("switched") == heard.count("reply") == 2
 
 

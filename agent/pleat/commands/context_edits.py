@@ -1,17 +1,26 @@
 """What the user can do to the context by hand. Each action is one event."""
 
+import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
 
 from pleat.compaction import placeholders, truncate
 from pleat.compaction.brief import writer
 from pleat.compaction.compactor import Compactor
+from pleat.compaction.layers import manual
+from pleat.compaction.recall import paging
 from pleat.compaction.working_set.chooser import NO_WORKING_SET
+from pleat.context.context import Context
 from pleat.context.quoting import tagged
 from pleat.errors import UsageError
-from pleat.recall import paging
 from pleat.transcript.events import Fold, Pin, Uncompact, Unpin, User
 from pleat.transcript.text import text_of
+from pleat.turns.agent import Agent
+from pleat.turns.inbox import Entry
 from pleat_tools.support.text import one_line
+
+ContextEdit = Literal["pin", "unpin", "fold", "restore"]
 
 
 def pin_text(compactor: Compactor, text: str) -> None:
@@ -111,9 +120,32 @@ def _must_fit(compactor: Compactor, estimate: int) -> None:
         raise UsageError(f"That would make {size:,} tokens, and the window has room for {compactor.limit:,}.")
 
 
-BY_NAME: dict[str, Callable[[Compactor, int], None]] = {
-    "pin": pin_item,
-    "unpin": lambda compactor, id: unpin(compactor, f"#{id}"),
-    "fold": fold,
-    "restore": restore,
-}
+@dataclass
+class ContextEditor:
+    """The inspector's actions. Each edit waits in the session's queue for the gap before the next step."""
+
+    get_agent: Callable[[], Agent]
+
+    def edit(self, edit: ContextEdit, id: int) -> asyncio.Future[None]:
+        """Change one item of the context."""
+        actions: dict[ContextEdit, Callable[[Compactor, int], None]] = {
+            "pin": pin_item,
+            "unpin": lambda compactor, id: unpin(compactor, f"#{id}"),
+            "fold": fold,
+            "restore": restore,
+        }
+        return self._queue(f"{edit} #{id}", lambda compactor: actions[edit](compactor, id))
+
+    def edit_summary(self, text: str) -> asyncio.Future[None]:
+        return self._queue("edit the summary", lambda compactor: edit_summary(compactor, text))
+
+    def preview_compaction(self) -> tuple[Context, int]:
+        """Return the context as a compaction would leave it, and the most tokens that the summary would add."""
+        compactor = self.get_agent().compactor
+        return manual.preview(compactor), compactor.budget.summary
+
+    def _queue(self, label: str, action: Callable[[Compactor], None]) -> asyncio.Future[None]:
+        async def run(in_turn: bool) -> None:
+            action(self.get_agent().compactor)
+
+        return self.get_agent().inbox.put(Entry(label, run, between_steps=True, typed=False))

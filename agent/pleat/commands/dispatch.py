@@ -8,11 +8,11 @@ from pleat.context.quoting import escaped
 from pleat.errors import UsageError
 from pleat.extensions import arguments
 from pleat.extensions.discovery import PromptCommand
-from pleat.mcp.servers import McpPrompt
-from pleat.runtime import Runtime
+from pleat.extensions.mcp.servers import McpPrompt
 from pleat.transcript.events import User
 from pleat.turns import attachments
 from pleat.turns.agent import Agent
+from pleat.turns.runtime import Runtime
 from pleat_tools.support.skills import Skill
 from pleat_tools.support.text import one_line
 

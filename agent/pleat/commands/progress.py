@@ -4,11 +4,9 @@ import re
 
 from pleat.commands.command import CommandResult, command
 from pleat.errors import UsageError
-from pleat.goals import progress
-from pleat.steps import reminders
 from pleat.transcript.events import Notice
 from pleat.transcript.live import Question
-from pleat.turns import attachments
+from pleat.turns import attachments, goal_progress, reminders
 from pleat.turns.agent import Agent
 from pleat_tools.support.text import one_line
 
@@ -41,7 +39,7 @@ async def goal(agent: Agent, argument: str) -> CommandResult:
         last_line = one_line(first.output.rpartition("\n[exit")[0].rpartition("\n")[2], 120)
         told = "The check passes already." if first.passed else f"The check fails now ({first.outcome}). {last_line}"
         journal.record(Notice(text=told.strip(), level="warning" if first.passed else "info"))
-    progress.set_goal(journal, text, check)
+    goal_progress.set_goal(journal, text, check)
     return CommandResult(send=attachments.with_mentioned_files(text, agent.runtime.workspace, journal.warn))
 
 

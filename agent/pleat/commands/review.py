@@ -9,9 +9,9 @@ from pleat.commands.command import CommandResult, command
 from pleat.errors import PleatError, UsageError
 from pleat.goals.critic import describe_for_agent
 from pleat.history.review import bisection
-from pleat.steps import reminders
 from pleat.transcript.events import Notice
 from pleat.transcript.live import ToolProgress
+from pleat.turns import reminders
 from pleat.turns.agent import Agent
 from pleat.views.review import Flag, Review, as_patch
 from pleat.worktrees import merging

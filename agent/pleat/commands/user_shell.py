@@ -28,7 +28,9 @@ async def run(agent: Agent, line: str, steers: bool) -> CommandResult:
     models_shell = agent.tools.shell
     shell = models_shell.without_exports()  # What the model has exported must not steer a command outside the sandbox.
     first_id, output = agent.changes.next_id, None
-    async with agent.tools.outside_a_step(shell, show, Actor(kind="user", title=one_line(line, 200))) as env:
+    async with agent.tools.outside_a_step(
+        shell, show, Actor(kind="user", title=one_line(line, 200)), by_user=True
+    ) as env:
         try:
             output = await Bash(command=line, outside=True, timeout=SECONDS).run(env)
             printed = output.text

@@ -12,7 +12,7 @@ from pleat.compaction.working_set import chooser
 from pleat.compaction.working_set.sources import Disk
 from pleat.config.schema import ContextCompact
 from pleat.context.context import Context, Item
-from pleat.journal import Journal
+from pleat.context.journal import Journal
 from pleat.transcript.events import WorkingSet
 
 Remember = Callable[[str, str], Awaitable[None]]  # It saves a note for later sessions, by its name and its text.

@@ -15,10 +15,10 @@ from pleat.config.claude_code.adoption import Adopted
 from pleat.config.claude_code.sources import table
 from pleat.config.json_files import FILE_LIMIT, read_object
 from pleat.config.merging import Merged
+from pleat.config.providers.known import PROVIDERS
 from pleat.config.schema import Hook, Llm, Settings, fault_of
 from pleat.config.trust import Untrusted, is_trusted
 from pleat.errors import UsageError
-from pleat.providers.known import PROVIDERS
 from pleat_tools.support import files
 
 # The settings that stand for "compaction off" in a comparison.

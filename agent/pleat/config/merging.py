@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from pleat.config import schema
+from pleat.config.providers.known import GENERIC, KEY_VARIABLES, PROVIDERS, origin, provider_at
 from pleat.config.schema import Llm, Settings
 from pleat.errors import UsageError
-from pleat.providers.known import GENERIC, KEY_VARIABLES, PROVIDERS, origin, provider_at
 
 Key = tuple[str, ...]
 

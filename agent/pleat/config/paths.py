@@ -1,10 +1,8 @@
 """Where Pleat keeps things, and the small JSON stores in those places."""
 
 import contextlib
-import fcntl
 import hashlib
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +10,7 @@ from typing import Any
 import platformdirs
 
 from pleat_tools.sandbox import git_folders
-from pleat_tools.support import files
+from pleat_tools.support import files, locks
 from pleat_tools.support.workspace import repository_root
 
 WORKTREE_RECORDS = "worktrees.json"
@@ -111,14 +109,10 @@ def read_store(file: Path) -> dict[str, Any]:
 def editing_store(file: Path) -> Iterator[dict[str, Any]]:
     """Yields a store's content, and then saves it. No other session can change it in between."""
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder = os.open(file.parent, os.O_RDONLY)  # The file is replaced, so a lock on it would not hold.
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
+    with locks.hold(file.parent):  # The file is replaced, so a lock on it would not hold.
         yield (store := read_store(file))
         file.touch(0o600)
         files.save(file, json.dumps(store, indent=1).encode())
-    finally:
-        os.close(folder)
 
 
 def update_store(file: Path, key: str, value: object) -> None:

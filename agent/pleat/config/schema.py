@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from pleat.config import paths
-from pleat.providers.known import PROVIDERS
+from pleat.config.providers.known import PROVIDERS
 from pleat_tools.support.values import Value
 
 Mode = Literal["default", "ask", "plan"]

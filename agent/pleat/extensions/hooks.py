@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
 from pleat.config.schema import GUARD_EVENTS, Hook, HookEvent, Mode, Settings
+from pleat.context.journal import Journal
 from pleat.extensions import claude_names
-from pleat.journal import Journal
 from pleat.transcript import sessions
 from pleat.transcript.events import Call, Notice
 from pleat_tools.support.text import one_line

@@ -114,9 +114,9 @@ def _replay(given: Namespace) -> int:
 def _review(given: Namespace) -> int:
     tether = starting.split(is_attached=True) if not given.form and terminal.is_there() else None
 
+    from pleat.commands.standalone import build_review
     from pleat.frontends import launch
     from pleat.replay import opening
-    from pleat.session import review_of
     from pleat.views import review
 
     config = _stored_config(given.file)
@@ -130,7 +130,7 @@ def _review(given: Namespace) -> int:
     with ExitStack() as stack:
         if tether:
             return launch.chat(options, stack)
-        found = review_of(path, launch.in_its_workspace(config, options, stack, tell=lambda text: None), given.scope)
+        found = build_review(path, launch.in_its_workspace(config, options, stack, tell=lambda text: None), given.scope)
     print(review.as_json(found) if given.form == "json" else printable(review.as_markdown(found)))
     return 0
 
@@ -195,7 +195,7 @@ def _trust(given: Namespace) -> None:
         _print(["The project's rules are again those that its files have."])
     for file in others.untrusted:
         trust.grant(file)
-    from pleat.session import approve_servers
+    from pleat.commands.standalone import approve_servers
 
     changed = approve_servers(root)
     _print(printable(f"Trusted what `{command}` now runs.") for command in changed)

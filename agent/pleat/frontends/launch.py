@@ -123,7 +123,7 @@ def _run_chat(config: Configuration, options: Options, tether: Tether, stack: Ex
     started_in = config.settings.agent_loop.cwd
     prompt, config = options.prompt or _default_prompt(options), in_its_workspace(config, options, stack)
     screen = ChatApp(config, _resumed(options, config.settings), prompt, options.yes, options.resume == "", tether)
-    screen.session.way_back = WayBack(
+    screen.session.presence.way_back = WayBack(
         keeper=tether.socket_name, folder=str(Path.cwd()), options=_again(options, config)
     )
     screen.quoted = "" if tether.is_attached else headless.input_if_piped_now()
@@ -131,7 +131,9 @@ def _run_chat(config: Configuration, options: Options, tether: Tether, stack: Ex
         screen.session.set_goal(one_line(prompt, 2000), options.until)
     tether.take_terminal()
     screen.run()
-    if screen.session.is_used and config.settings.agent_loop.cwd == started_in:  # A worktree has its own last word.
+    if (
+        screen.session.journal.is_used and config.settings.agent_loop.cwd == started_in
+    ):  # A worktree has its own last word.
         named = f" --settings {options.file}" if options.file else ""
         headless.tell(f"To go on: pleat{named}{' --local' * options.local} --resume {screen.session.id}")
     return screen.return_code or 0

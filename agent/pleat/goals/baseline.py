@@ -26,7 +26,7 @@ async def compare_with_start(
 
     def mask(output: Output) -> Output:
         """Once it is cut, a secret may no longer be known for one."""
-        return output.model_copy(update={"text": trials.runtime.secrets.mask_as_known(output.text)})
+        return output.model_copy(update={"text": trials.secrets.mask_as_known(output.text)})
 
     now = await trials.in_a_copy(command, {}, isolated=True, seconds=seconds / 2, as_the_agent=True)
     now = mask(now)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
+from pleat.context.journal import Journal
 from pleat.context.quoting import tagged
 from pleat.goals.critic import Critic, describe_for_agent
 from pleat.goals.own_files import OwnFiles
@@ -11,7 +12,6 @@ from pleat.goals.trials import Trials
 from pleat.history.recorder import ChangeRecorder
 from pleat.history.review import check_runs
 from pleat.history.review.builder import ReviewBuilder
-from pleat.journal import Journal
 from pleat.transcript.events import Finding, Findings, Goal
 from pleat.transcript.live import CheckStarted, ToolProgress
 from pleat.views.review import Review
@@ -48,7 +48,7 @@ class Checker:
         if not check.passed:
             return check
         check = await self._rerun_with_original_tests(goal, check)
-        if not self.trials.runtime.settings.agent_loop.critic:
+        if not self.trials.settings.critic:
             return check
         return await self._ask_the_critic(goal, check)
 

@@ -12,11 +12,11 @@ from typing import Literal
 from pydantic import Field
 
 from pleat.context import tokens
+from pleat.context.journal import Journal
 from pleat.context.quoting import tagged
 from pleat.extensions.discovery import NamedAgent
 from pleat.goals.baseline import ends_alike
 from pleat.goals.trials import CANNOT_START, Trials
-from pleat.journal import Journal
 from pleat.transcript.events import Finding, Findings
 from pleat.transcript.live import ToolProgress
 from pleat.views.review import Review, as_patch, count_lines_by_file, fit_to_send
@@ -139,7 +139,7 @@ class Critic:
             diff = f"The diff:\n{tagged('quoted', patch)}"
         else:
             name = f"change-{uuid.uuid4().hex[:6]}.diff"
-            files.save(self.trials.runtime.workspace.tmp / name, patch.encode())
+            files.save(self.trials.workspace.tmp / name, patch.encode())
             listing = "\n".join(count_lines_by_file(review)[:500])
             diff = (
                 f"The diff is too large to quote. Page through $TMPDIR/{name}. Its files:\n{tagged('quoted', listing)}"
@@ -167,7 +167,7 @@ class Critic:
 
     async def _still_fails(self, bug: Finding) -> bool:
         self._show(f"Trying the critic's command: {one_line(bug.command, 60)}")
-        root = self.trials.runtime.workspace.root
+        root = self.trials.workspace.root
         # What it left in $TMPDIR is still there. A file that the project has is the agent's to mend.
         missing = [name for name in bug.scripts if not name.startswith("$TMPDIR/") and not (root / name).exists()]
         writes = [_write_command(name, bug.scripts[name]) for name in missing]
@@ -182,7 +182,7 @@ class Critic:
 
     def _read_scripts(self, command: str, copy: Copy) -> dict[str, str]:
         """Return the small text files that the critic has written, first those that its command names."""
-        workspace = self.trials.runtime.workspace
+        workspace = self.trials.workspace
         places = {name: copy.files / name for name in copy.list_written()}
         for name in re.findall(r"(?:/tmp|\$\{?TMPDIR\}?)/([\w.-]+(?:/\w[\w.-]*)*)", command):
             if (path := workspace.tmp / name).resolve() == path:

@@ -97,7 +97,7 @@ class Experiment:
         Two hunks that need each other can hide that by going together. So a test is never grouped with the source, nor
         a hunk that brings in a name with one that uses it.
         """
-        read = self.trials.runtime.snapshots.read
+        read = self.trials.snapshots.read
         old_words = {each.name: set(_WORD.findall(read(each.file.first).decode(errors="replace"))) for each in hunks}
         groups: list[list[Located]] = []
         for (_, is_prose), alike in itertools.groupby(sorted(hunks, key=_kind_of), _kind_of):
@@ -152,7 +152,7 @@ class Experiment:
         return self.deadline - time.monotonic() - self._seconds * 1.5
 
     def _revert(self, group: list[Located]) -> dict[str, Version]:
-        snapshots = self.trials.runtime.snapshots
+        snapshots = self.trials.snapshots
         by_file = itertools.groupby(sorted(group, key=lambda each: each.name), lambda each: each.name)
         files = {name: list(hunks) for name, hunks in by_file}
         return {name: remove_hunks(hunks, hunks[0].file.last, snapshots) for name, hunks in files.items()}

@@ -2,13 +2,13 @@
 
 import asyncio
 
+from pleat.context.journal import Journal
 from pleat.goals.own_files import OwnFiles
 from pleat.history.showing import sort_files
 from pleat.history.storage.layout import display_name
 from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import ABSENT
 from pleat.history.timeline import Timeline
-from pleat.journal import Journal
 from pleat.transcript.events import Event, Findings, GoalReport, Reply, Result, Spend, Summary
 
 

@@ -5,24 +5,35 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
+from pleat.config.schema import AgentLoop
 from pleat.errors import PleatError
 from pleat.history.recorder import uninterrupted
 from pleat.history.review.check_runs import unmask_failure
 from pleat.history.storage.restoring import restore
+from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import Version
-from pleat.runtime import Runtime
-from pleat.steps.tool_runner import ToolRunner
+from pleat.masking.secrets import Secrets
 from pleat.transcript.events import Actor
 from pleat_tools.bash import Bash
 from pleat_tools.sandbox.copies import Copy
+from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.shell.jobs import Shell
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import Output, ToolError
+from pleat_tools.support.workspace import Workspace
+from pleat_tools.tool import Env
 
 SECONDS = 3600
 CANNOT_START = ("exit 126", "exit 127")  # The shell's own: a command that never started shows nothing.
+
+
+class OpenEnv(Protocol):
+    def __call__(
+        self, shell: Shell, show: Callable[[str], None], actor: Actor | None, by_user: bool
+    ) -> contextlib.AbstractAsyncContextManager[Env]:
+        """Open the place where a command runs behind the gate. Its changes are recorded as the `actor`'s."""
 
 
 def _show_nothing(text: str) -> None:
@@ -33,17 +44,26 @@ def _show_nothing(text: str) -> None:
 class Trials:
     """Each command gets a new shell, which the model has had no hand in."""
 
-    runtime: Runtime
-    tools: ToolRunner
+    sandbox: Sandbox
+    snapshots: Snapshots
+    secrets: Secrets
+    settings: AgentLoop
+    agents_shell: Shell
+    new_shell: Callable[..., Shell]  # It takes the `copy` that the shell is to work in, if any.
+    open_env: OpenEnv
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.sandbox.workspace
 
     @property
     def can_isolate(self) -> bool:
         """Whether a command can be kept from the network and from the user's ports."""
-        return self.runtime.sandbox.complete
+        return self.sandbox.complete
 
     def can_put(self, name: str) -> bool:
         """Return whether a copy can have another version of a file. It has none that a rule denies."""
-        return not name.startswith(("../", "/")) and not self.runtime.workspace.is_unsearched(name)
+        return not name.startswith(("../", "/")) and not self.workspace.is_unsearched(name)
 
     async def in_the_workspace(
         self,
@@ -53,7 +73,7 @@ class Trials:
         title: str = "",
     ) -> Output:
         actor = Actor(kind=kind, title=title or one_line(command, 200))
-        return await self._run(command, self.runtime.new_shell(), show, actor)
+        return await self._run(command, self.new_shell(), show, actor)
 
     async def in_a_copy(
         self,
@@ -66,22 +86,22 @@ class Trials:
     ) -> Output:
         """An `isolated` run has no network, and nothing that it writes lasts. `as_the_agent`, it has its variables."""
         async with self.copy(versions, isolated) as copy:
-            shell = self.runtime.new_shell(copy=copy)
+            shell = self.new_shell(copy=copy)
             if as_the_agent:
-                shell.exported = dict(self.tools.shell.exported)
+                shell.exported = dict(self.agents_shell.exported)
             return await self._run(self._point_at(copy, command), shell, show, None, seconds)
 
     async def for_the_critic(self, command: str, copy: Copy, seconds: float) -> Output:
         """A model wrote this command, so it passes the user's rules like any call. Raises ToolError if it does not."""
-        shell = self.runtime.new_shell(copy=copy)
-        async with self.tools.outside_a_step(shell, _show_nothing, None, by_user=False) as env:
+        shell = self.new_shell(copy=copy)
+        async with self.open_env(shell, _show_nothing, None, by_user=False) as env:
             with contextlib.closing(shell):
                 call = Bash(command=self._point_at(copy, command), timeout=seconds, outside=False)
                 return unmask_failure(await call.run(env))
 
     @contextlib.asynccontextmanager
     async def copy(self, versions: dict[str, Version] | None = None, isolated: bool = False) -> AsyncIterator[Copy]:
-        copy = self.runtime.sandbox.new_copy(isolated)
+        copy = self.sandbox.new_copy(isolated)
         try:
             try:
                 await uninterrupted(copy.fill)
@@ -98,7 +118,7 @@ class Trials:
         self, command: str, shell: Shell, show: Callable[[str], None], actor: Actor | None, seconds: float = SECONDS
     ) -> Output:
         try:
-            async with self.tools.outside_a_step(shell, show, actor) as env:
+            async with self.open_env(shell, show, actor, by_user=True) as env:
                 with contextlib.closing(shell):  # What it leaves in the background ends before its record does.
                     output = await Bash(command=command, timeout=seconds, outside=False).run(env)
                     return output if actor and actor.kind != "check" else unmask_failure(output)
@@ -106,9 +126,9 @@ class Trials:
             raise PleatError(f"The check cannot run: {error}") from error
 
     def _point_at(self, copy: Copy, command: str) -> str:
-        return command.replace(str(self.runtime.workspace.root), str(copy.cwd))
+        return command.replace(str(self.workspace.root), str(copy.cwd))
 
     def _put(self, versions: dict[str, Version], copy: Path) -> None:
         groups = [{name: each} for name, each in versions.items() if each.coverage == "kept" and self.can_put(name)]
-        for name, reason in restore(groups, self.runtime.snapshots, 0, copy).items() if groups else ():
+        for name, reason in restore(groups, self.snapshots, 0, copy).items() if groups else ():
             raise OSError(f"{name}: {reason}")

@@ -6,13 +6,13 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 
+from pleat.context.journal import Journal
 from pleat.errors import PleatError, UsageError
 from pleat.goals.baseline import compare_with_start
 from pleat.goals.evidence import Experiment
 from pleat.goals.trials import Trials
 from pleat.history.review import check_runs
 from pleat.history.review.builder import Changes, ReviewBuilder
-from pleat.journal import Journal
 from pleat.transcript.events import CheckRun, Evidence
 
 MOST_FAILURES = 3  # that are compared with the starting tree
@@ -95,7 +95,7 @@ class Verifier:
 
     @property
     def _minutes(self) -> float:
-        return self._trials.runtime.settings.agent_loop.verify_minutes
+        return self._trials.settings.verify_minutes
 
     def _list_failures(self) -> list[CheckRun]:
         runs = [event for event in self._journal.context.events.values() if isinstance(event, CheckRun)]

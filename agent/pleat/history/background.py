@@ -5,9 +5,9 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
+from pleat.context.journal import Journal
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.store import SnapshotError
-from pleat.journal import Journal
 from pleat.transcript.events import Snapshot
 
 PATIENCE = 0.25  # seconds for which a turn's end waits for the session's first snapshot

@@ -14,6 +14,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from pleat.context.journal import Journal
 from pleat.history.background import BackgroundSnapshots
 from pleat.history.changes import build_change
 from pleat.history.observing.client import MayDestroy, Observer, ObserverEnded, Watch
@@ -23,7 +24,6 @@ from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import Timeline
-from pleat.journal import Journal
 from pleat.transcript.events import Actor, Change, Checkpoint, CheckRun, Notice, Rewind, User
 from pleat_tools.shell.jobs import Job
 from pleat_tools.support.text import one_line

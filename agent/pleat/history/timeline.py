@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from pleat.history.edits import Edits
-from pleat.history.old_actors import infer_actors
+from pleat.history.migrations.actors import infer_actors
 from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.layout import NOTES, display_name
 from pleat.history.storage.snapshots import Snapshots, read_time

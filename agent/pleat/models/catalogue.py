@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from pleat.config import paths
+from pleat.config.providers.known import GENERIC, PROVIDERS, provider_at
+from pleat.config.proxies import http_options
 from pleat.config.schema import Llm
 from pleat.models import chatgpt
-from pleat.providers.known import GENERIC, PROVIDERS, provider_at
-from pleat.proxies import http_options
 from pleat.transcript.events import Prices
 
 DEFAULT_WINDOW = 128_000

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
+from pleat.config.proxies import http_options
 from pleat.errors import PleatError
 from pleat.models.errors import ModelError, Transient
-from pleat.proxies import http_options
-from pleat.sign_in import browser, credentials
+from pleat.models.sign_in import browser, credentials
 from pleat_tools.support.text import one_line
 
 ISSUER = "https://auth.openai.com"

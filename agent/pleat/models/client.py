@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic_core import to_json
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential, wait_random
 
+from pleat.config.providers.known import PROVIDERS
 from pleat.config.schema import Llm
 from pleat.context.messages import Request
 from pleat.errors import PleatError, UsageError
@@ -20,7 +21,6 @@ from pleat.models.protocols import anthropic_messages, chat, responses
 from pleat.models.protocols.wire import Draft, Json
 from pleat.models.sdk import open_client
 from pleat.models.web_results import WebResults
-from pleat.providers.known import PROVIDERS
 from pleat.transcript.events import Reply
 from pleat.transcript.live import Delta, Retry
 from pleat_tools.support.text import one_line

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from pleat.config.providers.known import GENERIC
 from pleat.config.schema import Llm
 from pleat.context.messages import Request
 from pleat.models.catalogue import DEFAULT_WINDOW, ModelInfo
-from pleat.providers.known import GENERIC
 from pleat.transcript.events import Reply
 from pleat.transcript.live import Delta, Retry
 

@@ -8,11 +8,11 @@ import re
 from typing import Any
 from urllib.parse import parse_qsl
 
+from pleat.config.providers.known import PROVIDERS, is_foundry_project, origin
+from pleat.config.proxies import http_options
 from pleat.config.schema import Llm
 from pleat.errors import UsageError
 from pleat.models import chatgpt
-from pleat.providers.known import PROVIDERS, is_foundry_project, origin
-from pleat.proxies import http_options
 
 _AZURE_SCOPE = "https://cognitiveservices.azure.com/.default"
 _FOUNDRY_SCOPE = "https://ai.azure.com/.default"

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from pleat.context.context import Context
+from pleat.context.journal import Journal
 from pleat.errors import UsageError
-from pleat.journal import Journal
 from pleat.transcript import sessions, storage
 from pleat.transcript.events import Compaction, Event, Fold, Header, Reminder, Reply, Result, Setup, User
 from pleat.version import VERSION

@@ -3,10 +3,10 @@
 import bisect
 
 from pleat.context.context import Context
-from pleat.journal import Journal
+from pleat.context.journal import Journal
+from pleat.context.usage import UsageTotals
 from pleat.transcript.events import Event
 from pleat.transcript.text import text_of
-from pleat.usage import UsageTotals
 from pleat.views.rows import Rows
 
 

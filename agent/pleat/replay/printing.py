@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pleat.compaction import summary
 from pleat.context.context import Context
-from pleat.journal import Journal
+from pleat.context.journal import Journal
 from pleat.models.client import body_of
 from pleat.transcript.events import Event, Reply, Spend, Summary
 from pleat.views.rows import Rows, printable

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from pleat import loop
 from pleat.compaction import budget, truncate
 from pleat.compaction.compactor import Compactor
+from pleat.compaction.results import ResultRecorder
 from pleat.compaction.weights import FITTED, Weights
+from pleat.config.providers import traits
 from pleat.config.schema import ContextCompact
 from pleat.context import lines, tokens
 from pleat.context.cache import SimulatedCache
 from pleat.context.context import Context, Item, count_unchanged
-from pleat.journal import Journal
-from pleat.providers import traits
+from pleat.context.journal import Journal
 from pleat.replay.look_ups import Needs
 from pleat.replay.recorded_disk import RecordedDisk
-from pleat.steps.results import ResultRecorder
 from pleat.transcript.events import Call, Event, Prices, Reply, Result, Setup, Summary, Usage, User, relative_prices
 from pleat.transcript.text import text_of
 from pleat.views.meter import sparkline

@@ -6,8 +6,8 @@ import functools
 import os
 from collections.abc import AsyncIterator, Callable
 
+from pleat.context.journal import Journal
 from pleat.history.recorder import ChangeRecorder, Recording
-from pleat.journal import Journal
 from pleat.safety.coverage import Coverage, CoverageCheck
 from pleat.safety.permissions.checker import PermissionChecker
 from pleat.transcript.events import Actor, Call, Notice

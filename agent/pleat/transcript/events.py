@@ -12,9 +12,9 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field
 from pydantic_core import from_json
 
-from pleat.providers import traits
-from pleat.providers.known import Protocol
-from pleat.providers.traits import Traits
+from pleat.config.providers import traits
+from pleat.config.providers.known import Protocol
+from pleat.config.providers.traits import Traits
 from pleat_tools.support.text import one_line, plural
 from pleat_tools.support.todo_list import TodoList
 from pleat_tools.support.values import Image, Masking, Output, Said, Value, Verbatim

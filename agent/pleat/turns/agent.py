@@ -4,13 +4,16 @@ import asyncio
 import contextlib
 import functools
 import json
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 
 from pleat.compaction import truncate
 from pleat.compaction.compactor import Compactor
 from pleat.compaction.layers import manual, overflow
+from pleat.compaction.recall.index import Index
 from pleat.config import paths
+from pleat.config.providers.known import PROVIDERS
 from pleat.config.schema import Llm
+from pleat.context.journal import Journal
 from pleat.errors import PleatError, TranscriptError, UsageError
 from pleat.extensions.discovery import NamedAgent
 from pleat.extensions.hooks import Hooks, Verdict
@@ -21,26 +24,23 @@ from pleat.goals.verifier import Verifier
 from pleat.history import git
 from pleat.history.review import check_runs
 from pleat.history.review.builder import ReviewBuilder
-from pleat.journal import Journal
 from pleat.models.client import ApiModel
 from pleat.models.model import Model
-from pleat.providers.known import PROVIDERS
-from pleat.recall.index import Index
-from pleat.runtime import Runtime
 from pleat.safety.gate import Gate, Passage
 from pleat.safety.readable_files import ReadableFiles
 from pleat.safety.recording import Recordings
-from pleat.steps import folder_agents_md, reminders
-from pleat.steps.cache_keeper import CacheKeeper
-from pleat.steps.model_caller import ModelCaller
-from pleat.steps.reminders import CLOCK_SLACK
-from pleat.steps.system_prompt import SUBAGENT, SystemPrompt
-from pleat.steps.tool_host import ToolHost
-from pleat.steps.tool_runner import ToolRunner
 from pleat.transcript.events import Actor, Call, Change, Compaction, Event, Notice, Rewind, Uncompact, User
 from pleat.transcript.live import LiveEvent
-from pleat.turns import plan_approval
+from pleat.turns import plan_approval, reminders
+from pleat.turns.calls.tool_host import ToolHost
+from pleat.turns.calls.tool_runner import ToolRunner
 from pleat.turns.inbox import Inbox
+from pleat.turns.reminders import CLOCK_SLACK
+from pleat.turns.requests import folder_agents_md
+from pleat.turns.requests.cache_keeper import CacheKeeper
+from pleat.turns.requests.model_caller import ModelCaller
+from pleat.turns.requests.system_prompt import SUBAGENT, SystemPrompt
+from pleat.turns.runtime import Runtime
 from pleat_tools.ask_user import AskUser
 from pleat_tools.shell.jobs import Job
 from pleat_tools.support.text import listed, one_line
@@ -48,6 +48,7 @@ from pleat_tools.support.values import Access, Output, ToolError
 from pleat_tools.task import Task
 from pleat_tools.web_search import WebSearch
 
+FIRST_RANDOM_PORT = 32768  # A server that asks for any free port gets this one or a higher one.
 PASTE_LIMIT = 8 << 20  # characters of one message
 
 
@@ -74,6 +75,7 @@ class Agent:
         self.inbox = inbox
         self.parent = parent
         self._role = role
+        self._notifying: set[asyncio.Task[Verdict]] = set()
         self._run_subagent = functools.partial(run_subagent, self)
         self._session_start = "resume" if self.context.last_reply else "startup"  # SessionStart hooks that are due
 
@@ -110,7 +112,15 @@ class Agent:
         self.tools = ToolRunner(
             self.compactor, runtime, self.gate, self.changes, self.host, self.index, shell, self._may_use
         )
-        self.trials = Trials(runtime, self.tools)
+        self.trials = Trials(
+            runtime.sandbox,
+            runtime.snapshots,
+            runtime.secrets,
+            runtime.settings.agent_loop,
+            shell,
+            runtime.new_shell,
+            self.tools.outside_a_step,
+        )
         if seat:
             self.tools.own_tools, self.tools.works_in_a_copy = seat.tools, True
         self.critic = Critic(journal, self.trials, self._run_subagent)
@@ -123,6 +133,7 @@ class Agent:
     async def open(self) -> None:
         """For a session's own agent. A subagent finds all this done."""
         journal = self.journal
+        self.runtime.on_port = self._announce_port
         self.runtime.servers.start(journal.warn)
         for problem in self.runtime.left_out:
             journal.warn(problem)
@@ -132,7 +143,8 @@ class Agent:
         if not self.hooks.must_ask_before("SessionStart"):  # No front end can ask yet, so those wait for a step.
             await self._run_start_hooks()
 
-    async def end_session(self, running_hooks: Iterable[Awaitable[Verdict]]) -> None:
+    async def end_session(self) -> None:
+        """Stop all work, record what is still pending, run the SessionEnd hooks, and close."""
         self._stop_background_requests()
         self.verifier.cancel()
         await self.verifier.wait()
@@ -141,7 +153,7 @@ class Agent:
             reminders.of_jobs(self.journal, self.tools.shell.jobs)
             await self.changes.record_pending()
             self.changes.background.record_finished()
-            await asyncio.gather(*running_hooks, self.hooks.run("SessionEnd", {"reason": "other"}))
+            await asyncio.gather(*self._notifying, self.hooks.run("SessionEnd", {"reason": "other"}))
         await self.hooks.close()
         await self.runtime.close()
         self.close()
@@ -270,6 +282,20 @@ class Agent:
         await self.add_message(message)
         if verdict.note:
             reminders.add(self.journal, "hook", verdict.note)
+
+    def notify(self, kind: str, message: str) -> None:
+        """Run the Notification hooks. Nothing waits for them."""
+        fields = {"message": message, "title": "Pleat", "notification_type": kind}
+        task = asyncio.create_task(self.hooks.run("Notification", fields, kind))
+        self._notifying.add(task)
+        task.add_done_callback(self._notifying.discard)
+
+    def _announce_port(self, inside: int, outside: int) -> None:
+        if inside >= FIRST_RANDOM_PORT and not self.runtime.running_jobs():
+            return  # A test suite opens many such ports, and nobody wants to visit them.
+        moved = "" if inside == outside else f" Port {inside} of your machine is taken."
+        with contextlib.suppress(TranscriptError):
+            self.journal.record(Notice(text=f"A command's server is at http://localhost:{outside}{moved}"))
 
     async def _run_start_hooks(self) -> None:
         """They are due as a session opens, and after each compaction."""

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pleat.config.loading import Configuration
 from pleat.config.schema import Llm
 from pleat.context import tokens
+from pleat.context.journal import Journal
 from pleat.extensions.discovery import NamedAgent
 from pleat.goals.critic import Seat
-from pleat.journal import Journal
 from pleat.models.client import ApiModel
 from pleat.transcript.events import Event, Reply, Spend, Summary, User
 from pleat.transcript.live import LiveEvent

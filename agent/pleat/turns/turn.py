@@ -10,15 +10,15 @@ from pleat.context import tokens
 from pleat.errors import PleatError, TranscriptError, UsageError
 from pleat.goals import report
 from pleat.goals.awake import staying_awake
-from pleat.goals.progress import GoalProgress
 from pleat.loop import Outcome
 from pleat.models.errors import Overflow, Transient, Unfinished
-from pleat.steps import reminders
-from pleat.steps.loop_guard import LoopGuard
-from pleat.transcript.events import Notice, Reply, User
+from pleat.transcript.events import GoalReport, Notice, Reply, User
 from pleat.transcript.live import Retry, TurnEnded, TurnStarted
-from pleat.turns import unfinished
+from pleat.turns import reminders
 from pleat.turns.agent import Agent
+from pleat.turns.calls.loop_guard import LoopGuard
+from pleat.turns.goal_progress import GoalProgress
+from pleat.turns.requests import unfinished
 from pleat_tools.support.text import listed, one_line
 from pleat_tools.task import Task
 
@@ -70,7 +70,15 @@ class Turn:
             await report.record(journal, self._agent.changes.timeline)
         if not self._agent.parent and outcome.status != "failed":
             self._agent.verifier.start(self._goal.passed_command, self._seconds_left)
+        if not self._agent.parent:
+            self._notify_of_the_end()
         return outcome
+
+    def _notify_of_the_end(self) -> None:
+        if isinstance(report := self._context.branch[-1], GoalReport):
+            self._agent.notify("idle_prompt", f"Goal {report.verdict.replace('_', ' ')}: {report.check}")
+        else:
+            self._agent.notify("idle_prompt", "Pleat is waiting for your input")
 
     @property
     def has_concluded(self) -> bool:

@@ -15,10 +15,10 @@ from pleat.history.review import check_runs
 from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import FileHistory
-from pleat.steps import reminders
 from pleat.transcript import storage
 from pleat.transcript.events import Findings, Goal, Reply
 from pleat.transcript.live import CheckStarted, ToolProgress
+from pleat.turns import reminders
 from pleat.turns.agent import Agent
 from pleat.worktrees import submodules
 from pleat.worktrees.branches import Branches

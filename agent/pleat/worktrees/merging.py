@@ -8,10 +8,10 @@ from dataclasses import replace
 from pleat.errors import PleatError, UsageError
 from pleat.history.git import GitError
 from pleat.history.recorder import uninterrupted
-from pleat.steps import reminders
 from pleat.transcript import sessions
 from pleat.transcript.events import Merge, User
 from pleat.transcript.live import Question
+from pleat.turns import reminders
 from pleat.turns.agent import Agent
 from pleat.turns.turn import Turn
 from pleat.worktrees import checking

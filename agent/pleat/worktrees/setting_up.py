@@ -1,9 +1,9 @@
 """Running `worktree.setup` in a new worktree."""
 
 from pleat.errors import PleatError
-from pleat.steps import reminders
 from pleat.transcript.events import Notice
 from pleat.transcript.live import ToolProgress
+from pleat.turns import reminders
 from pleat.turns.agent import Agent
 from pleat.worktrees.worktree import Worktree
 from pleat_tools.support.text import listed

@@ -60,7 +60,8 @@ async def test_typing_steers_the_next_step_and_compact_works_meanwhile(project, 
         await enter(pilot, "Use decimals.")
         project.put("go", "")
         await shows(app, "Steered.", "identifiers kept", "compacted ")
-        assert server.last.messages[-1]["text"] == "Use decimals." and len(server.summaries) == 1
+        assert server.last.messages[-1]["text"] == "Use decimals."
+        assert len(server.summaries) == 1
         await pilot.press("tab", "up", "up", "enter")
         await shows(app, "SUMMARY-0")
 
@@ -74,7 +75,8 @@ async def test_typing_and_escape_during_a_compaction(project, server):
         await shows(app, "Compacting ")
         await pilot.press(*"kept", "escape")
         await idle(pilot)
-        assert app.chat.composer.text == "kept" and not app.session.context.brief
+        assert app.chat.composer.text == "kept"
+        assert not app.session.context.brief
 
 
 async def test_folds_retries_and_the_todo_list_are_visible(project, server):
@@ -99,7 +101,8 @@ async def test_outside_text_is_shown_as_text(project, server):
     async with chat(project, size=(140, 40)) as (app, pilot):
         await enter(pilot, odd)
         await shows(app, "Run this")
-        assert text(app).count(odd.replace("\x1b", "␛")) == 5 and "\x1b" not in text(app)
+        assert text(app).count(odd.replace("\x1b", "␛")) == 5
+        assert "\x1b" not in text(app)
         await pilot.press("y", "enter")
         await shows(app, "End &#27;[2J", "○ [/tmp]")
         await pilot.press("ctrl+t", "down", "down")
@@ -114,7 +117,8 @@ async def test_a_long_paste_is_a_chip_and_one_whole_message(project, server):
         await shows(app, "看这个[paste 1: 500 lines]")
         await pilot.press("enter")
         await shows(app, "490 more lines", "Done.")
-    assert server.last.messages[1]["text"] == "看这个" + "\n".join(lines) and len(server.requests) == 1
+    assert server.last.messages[1]["text"] == "看这个" + "\n".join(lines)
+    assert len(server.requests) == 1
 
 
 async def test_completion_history_shell_and_editor(project, server, monkeypatch):
@@ -155,7 +159,9 @@ async def test_approval_in_place(project, server, monkeypatch):
         await shows(app, "bash(rm a)")
         await pilot.press(*"say no", "enter")
         await shows(app, "Done.")
-    assert "say no" in server.last.results[2] and (project.root / "b").exists() and len(rings) >= 3
+    assert "say no" in server.last.results[2]
+    assert (project.root / "b").exists()
+    assert len(rings) >= 3
 
 
 @pytest.mark.usefixtures("no_sandbox")
@@ -169,7 +175,8 @@ async def test_the_start_of_a_sentence_answers_nothing(project, server):
         await pilot.press(*"sk me later", "enter")
         await shows(app, "Done.")
         assert "always" not in (await app.session.command("/permissions")).text
-    assert "The user said: ask me later" in server.last.results[0] and not (project.root / "a").exists()
+    assert "The user said: ask me later" in server.last.results[0]
+    assert not (project.root / "a").exists()
 
 
 @pytest.mark.usefixtures("no_sandbox")
@@ -180,7 +187,8 @@ async def test_a_question_does_not_take_keys_from_someone_typing(project, server
         await pilot.press("s")
         await shows(app, "tab answer the question")
         await pilot.press(*"ay")
-        assert app.chat.composer.text == "say" and not (project.root / "a").exists()
+        assert app.chat.composer.text == "say"
+        assert not (project.root / "a").exists()
         await pilot.press("enter")
         await shows(app, "queued: say")
         await pilot.press("y", "enter")
@@ -200,7 +208,8 @@ async def test_the_view_stays_put_while_a_reply_streams_and_on_a_resize(project,
         await idle(pilot)
         await pilot.resize_terminal(120, 30)
         await pilot.pause()
-        assert re.search(r"Old line \d+", text(app))[0] == first and "New words" not in text(app)
+        assert re.search(r"Old line \d+", text(app))[0] == first
+        assert "New words" not in text(app)
 
 
 @pytest.mark.slow
@@ -244,7 +253,8 @@ async def test_new_resume_rewind_fork_and_model(project, server):
         await shows(app, "What goes back?")
         await pilot.press("enter")
         await shows(app, "Removed 1 file", "│ Cart work.")
-        assert app.session.path != first and not (project.root / "a").exists()
+        assert app.session.path != first
+        assert not (project.root / "a").exists()
         await pilot.press(*"/redo", "enter")
         await shows(app, "Redone.")
         await enter(pilot, "/undo 3")
@@ -263,7 +273,8 @@ async def test_copy_export_memory_modes_theme_and_quit(project, server, monkeypa
             await app.workers.wait_for_complete()
         await pilot.press("shift+tab", "shift+tab")
         await shows(app, "plan mode", "/memories/factual/a.md: Edited")
-        assert app.clipboard == "make check" and "How?" in (project.root / "out.md").read_text()
+        assert app.clipboard == "make check"
+        assert "How?" in (project.root / "out.md").read_text()
         await enter(pilot, "/quit")
         await until(lambda: app._exit)
     monkeypatch.setenv("NO_COLOR", "1")
@@ -336,7 +347,8 @@ async def test_ctrl_d_with_an_unsent_message_says_how_to_leave(project):
         await pilot.press(*"draft", "ctrl+d")
         await until(lambda: any("clears the message" in note.message for note in app._notifications))
         await pilot.press("left", "ctrl+d")
-        assert app.chat.composer.text == "draf" and app.is_running
+        assert app.chat.composer.text == "draf"
+        assert app.is_running
 
 
 async def test_two_switches_in_a_row_keep_the_draft_and_show_the_last_session(project, server):
@@ -359,7 +371,8 @@ async def test_all_of_a_paste_into_a_question_is_its_answer(project, server):
         await shows(app, "y no wait")
         await pilot.press("enter")
         await shows(app, "Done.")
-    assert "y no wait" in server.last.results[0] and not (project.root / "a").exists()
+    assert "y no wait" in server.last.results[0]
+    assert not (project.root / "a").exists()
 
 
 @pytest.mark.usefixtures("no_sandbox")
@@ -371,7 +384,8 @@ async def test_a_chip_opens_a_question_has_one_box_and_ctrl_b_frees_the_turn(pro
         await shows(app, "[paste 1: 12 lines]", "ctrl+o opens the paste")
         await pilot.press("ctrl+o", "backspace", "enter")
         await shows(app, "A key and enter")
-        assert "Ask for anything" not in text(app) and server.last.messages[-1]["text"].endswith("line\nlas")
+        assert "Ask for anything" not in text(app)
+        assert server.last.messages[-1]["text"].endswith("line\nlas")
         await pilot.press("tab")
         await shows(app, "Ask for anything")
         assert "A key and enter" not in text(app)

@@ -1,5 +1,5 @@
 from helpers import of_type
-from pleat.journal import Journal
+from pleat.context.journal import Journal
 from pleat.transcript import storage
 from screens import chat, enter, idle, shows
 
@@ -20,7 +20,8 @@ async def test_items_can_be_folded_restored_and_pinned_and_it_all_survives_a_res
         assert context.tokens == whole
         await pilot.press("p", "f")
         await shows(app, "#6 is pinned. Unpin it first.")
-    assert Journal(storage.read(app.session.path)[0]).context.request() == context.request() and context.pinned == {6}
+    assert Journal(storage.read(app.session.path)[0]).context.request() == context.request()
+    assert context.pinned == {6}
 
 
 async def test_a_compaction_can_be_previewed_made_and_its_summary_edited(project, server):
@@ -30,7 +31,8 @@ async def test_a_compaction_can_be_previewed_made_and_its_summary_edited(project
         await idle(pilot)
         await pilot.press("ctrl+t", "c")
         await shows(app, "before", "after", "goes", "stays", "a summary of at most")
-        assert not server.summaries and not of_type(app.session, "compaction")
+        assert not server.summaries
+        assert not of_type(app.session, "compaction")
         await pilot.press("enter")
         await shows(app, "in the brief")
         await pilot.press("e", *"Mine. ", "ctrl+s")

@@ -30,7 +30,8 @@ async def test_each_stop_is_exactly_what_the_model_was_sent(player, project, ser
             await pilot.press("right")
         await shows(player, "Done.", "7/7")
         await pilot.press("left", "left", "left")
-        assert body_of(player.playback.context.request()) == server.requests[3].body and "needle" not in text(player)
+        assert body_of(player.playback.context.request()) == server.requests[3].body
+        assert "needle" not in text(player)
     assert not (project.root / "ran").exists()
 
 

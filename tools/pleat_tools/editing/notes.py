@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pleat_tools.editing import writing
-from pleat_tools.support import files
+from pleat_tools.support import files, locks
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import ToolError
 
@@ -106,10 +106,8 @@ class Notes:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Sessions of one project share the store."""
-        from filelock import FileLock  # slow to import, and most starts find no notes
-
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with FileLock(self.folder.with_suffix(".lock"), is_singleton=True):
+        with locks.hold(self.folder.with_suffix(".lock")):
             yield
 
 

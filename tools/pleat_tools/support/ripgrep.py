@@ -89,7 +89,8 @@ async def search(
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
     )
-    assert process.stdout and process.stderr
+    assert process.stdout
+    assert process.stderr
     reading_errors = asyncio.ensure_future(process.stderr.read())
     prefix = "" if folder == workspace.root else f"{folder}/"
     found = Found()

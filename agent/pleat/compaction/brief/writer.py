@@ -10,8 +10,8 @@ from pleat.compaction.budget import Budget
 from pleat.config.schema import BUILT_IN_PATTERNS, ContextCompact
 from pleat.context import tokens
 from pleat.context.context import Context, Item
+from pleat.context.journal import Journal
 from pleat.context.quoting import tagged
-from pleat.journal import Journal
 from pleat.transcript.events import Compaction, Goal, Instructions, Reminder, Reply, User
 from pleat_tools.support.text import one_line
 

@@ -2,15 +2,14 @@
 
 import itertools
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 
 from pleat.compaction import pasted, seams
 from pleat.compaction.weights import Weights
-from pleat.compaction.working_set import excerpts, sightings, sources
+from pleat.compaction.working_set import excerpts, sightings, single_lines, sources
 from pleat.compaction.working_set.excerpts import Excerpt
 from pleat.compaction.working_set.sightings import WANTED, Sighting
-from pleat.compaction.working_set.sources import Disk, Source
+from pleat.compaction.working_set.sources import Disk, Place, Source
 from pleat.context import lines, quoting, tokens
 from pleat.context.context import Context, Item
 from pleat.transcript.events import WorkingSet
@@ -43,10 +42,16 @@ def choose(
     named = lines.find_names(next_work) | {name.rpartition(".")[2] for name in as_code if name}
     ranked = excerpts.rank_passages(located, named)
 
-    shown = lines.select_keys(line for item in in_view for line in lines.strip_lines(lines.extract_text(item.message)))
+    shown = "\n".join(lines.extract_text(item.message) for item in in_view)
     allowed = budget - 60
     while allowed > 0:
-        written = _write(_take_while_fitting(ranked, shown, allowed), located)
+        for_lines = int(allowed * weights.single_lines)
+        chosen = _take_while_fitting(ranked, shown, allowed, reserved=for_lines)
+        quoted = "\n".join(excerpt.text for excerpt in chosen)
+        single = single_lines.choose(
+            located, seen, f"{shown}\n{quoted}", min(for_lines, allowed - tokens.rough(quoted))
+        )
+        written = _write(chosen, single, located)
         if written.tokens <= budget:
             return written
         allowed = int(allowed * budget / written.tokens * 0.97)  # The choice went by a rough count.
@@ -67,33 +72,42 @@ def _read_places(places: list[tuple[str, str, str]], disk: Disk) -> Iterator[Sig
         if text := disk.read(name):
             start = max(int(first or 1) - 1, 0)
             rows = text.split("\n")[start : int(last) if last else None]
-            yield Sighting(0, "named", "\n".join(rows), WANTED, name, start)
+            yield Sighting(0, "named", "\n".join(rows), 0, WANTED, name, start)
 
 
-def _take_while_fitting(ranked: list[Excerpt], shown: set[str], budget: int) -> list[Excerpt]:
-    """Return the best excerpts that fit in `budget` tokens, but for those whose lines are all `shown` already."""
-    shown = set(shown)
+def _take_while_fitting(ranked: list[Excerpt], shown: str, budget: int, reserved: int) -> list[Excerpt]:
+    """Return the best excerpts that fit in `budget` tokens, but for those that the text `shown` has already.
+
+    Only one that was asked for or fetched again may use the last `reserved` tokens.
+    """
+    known = lines.select_keys(lines.strip_lines(shown))
     chosen = []
     for excerpt in ranked:
         size = tokens.rough(excerpt.text) + HEADING_TOKENS
-        if size <= budget and not excerpt.keys <= shown and not quoting.claims_authority(excerpt.text):
+        room = budget if excerpt.worth >= 1 else budget - reserved
+        if size <= room and not excerpt.keys <= known and not quoting.claims_authority(excerpt.text):
             chosen.append(excerpt)
             budget -= size
-            shown |= excerpt.keys
+            known |= excerpt.keys
     return chosen
 
 
-def _write(chosen: list[Excerpt], in_order: list[Source]) -> WorkingSet:
-    """Return the working set that quotes the chosen excerpts, source by source."""
-    by_source: dict[Source, list[Excerpt]] = defaultdict(list)
-    for excerpt in chosen:
-        by_source[excerpt.source].append(excerpt)
-    parts = [part for source in in_order for part in _quote_runs(source, by_source[source])]
+def _write(chosen: list[Excerpt], single: list[Place], in_order: list[Source]) -> WorkingSet:
+    """Return the working set that quotes the chosen excerpts and single lines, source by source."""
+    parts: list[tuple[str, str]] = []
+    paths = []
+    for source in in_order:
+        own = list(_quote_runs(source, [excerpt for excerpt in chosen if excerpt.source is source]))
+        if rows := sorted(place.row for place in single if place.source is source):
+            own.append(_quote_single_lines(source, rows))
+        if own and source.is_file:
+            paths.append(source.title)
+        parts += own
     if not parts:
         return NO_WORKING_SET
     text = "\n".join([_OPENING, *(text for text, _ in parts), "</working_set>"])
-    paths = tuple(source.title for source in in_order if source.is_file and by_source[source])
-    return WorkingSet(text=text, tokens=tokens.count(text), paths=paths, reasons=tuple(reason for _, reason in parts))
+    reasons = tuple(reason for _, reason in parts)
+    return WorkingSet(text=text, tokens=tokens.count(text), paths=tuple(paths), reasons=reasons)
 
 
 def _quote_runs(source: Source, chosen: list[Excerpt]) -> Iterator[tuple[str, str]]:
@@ -110,3 +124,12 @@ def _quote_runs(source: Source, chosen: list[Excerpt]) -> Iterator[tuple[str, st
         cause = max((source.seen[n] for n in numbers if n in source.seen), key=lambda sighting: sighting.worth)
         reason = f"{cause.reason} (#{cause.id})" if cause.id else "named by the model"
         yield "\n".join([f"=== {title}", *source.rows[first : last + 1]]), f"{title}: {reason}"
+
+
+def _quote_single_lines(source: Source, rows: list[int]) -> tuple[str, str]:
+    """Return some lines of a source under a heading, with the reason why they are there."""
+    title = f"{quoting.escaped(source.title)}, single lines"
+    numbered = [
+        f"{row + 1}:{source.stripped_rows[row]}" if source.is_file else source.stripped_rows[row] for row in rows
+    ]
+    return "\n".join([f"=== {title}", *numbered]), f"{title}: names that were in use"

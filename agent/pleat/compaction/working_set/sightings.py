@@ -31,7 +31,8 @@ class Sighting:
     id: int  # of the result or the message
     reason: Reason
     text: str
-    worth: float  # of each line: it fades with each step, and is 0 in other work
+    recency: float  # It starts at 1 and fades with each step. It is 0 for other work than the present.
+    worth: float  # of each of its lines in a passage
     path: str = ""  # The call said that they are this file's.
     start: int | None = None  # The call said that they begin at this index.
     is_quotable: bool = False  # If no file holds the lines, they are still true as they were shown.
@@ -49,20 +50,19 @@ def list_sightings(context: Context, weights: Weights) -> list[Sighting]:
     has_changed_since = is_committed = False
     recent_words: set[str] = set()  # of the commands that have run since
     for event in reversed(context.branch):
-        worth = 0.5 ** (age / weights.half_life) if is_same_work else 0
+        recency = 0.5 ** (age / weights.half_life) if is_same_work else 0
         if event.type == "reply":
             age += 1
         elif isinstance(event, User):
-            code = filter(lines.is_source_code, pasted.fold(event).removed)
-            found += (Sighting(event.id, "pasted", text, 0 if requests else worth, is_quotable=True) for text in code)
+            found += _list_pasted_code(event, 0 if requests else recency)
             if not event.steers:
                 requests += 1
                 is_same_work = is_same_work and seams.continues_the_work(event, context)
         elif isinstance(event, Result):
             is_committed |= bool(event.output.commits)
-            found += _list_edits(event, 0 if is_committed else worth)
+            found += _list_edits(event, recency, is_committed)
             found += _list_helpers(event, recent_words)
-            found += _list_reads(event, worth, has_changed_since)
+            found += _list_reads(event, recency, has_changed_since)
             has_changed_since |= bool(event.output.diffs or event.output.file_effects)
             if age < HELPER_STEPS and requests < 2:
                 recent_words.update(re.findall(r"[\w-]+(?:\.\w+)?", event.output.command[:2000]))
@@ -71,10 +71,17 @@ def list_sightings(context: Context, weights: Weights) -> list[Sighting]:
     return found
 
 
-def _list_edits(result: Result, worth: float) -> Iterator[Sighting]:
+def _list_pasted_code(message: User, recency: float) -> Iterator[Sighting]:
+    for text in filter(lines.is_source_code, pasted.fold(message).removed):
+        yield Sighting(message.id, "pasted", text, recency, recency, is_quotable=True)
+
+
+def _list_edits(result: Result, recency: float, is_committed: bool) -> Iterator[Sighting]:
+    """Yield the new lines of each hunk that a call made. Once they are committed, only their names matter."""
+    worth = 0 if is_committed else recency
     for path, diff in result.output.diffs.items():
         for hunk in diffs.hunks(diff[: lines.MOST_CHARACTERS]):
-            yield Sighting(result.id, "edited", "\n".join(hunk.new), worth, path, hunk.start)
+            yield Sighting(result.id, "edited", "\n".join(hunk.new), recency, worth, path, hunk.start)
 
 
 def _list_helpers(result: Result, recent_words: set[str]) -> Iterator[Sighting]:
@@ -88,21 +95,23 @@ def _list_helpers(result: Result, recent_words: set[str]) -> Iterator[Sighting]:
     for path, text in scripts.items():
         if text.count("\n") < LONGEST_HELPER and recent_words & {PurePath(path).name, PurePath(path).stem}:
             known_path = path if path in output.diffs else ""
-            yield Sighting(result.id, "still run", text, WANTED, known_path, 0, is_quotable=True)
+            yield Sighting(result.id, "still run", text, 0, WANTED, known_path, 0, is_quotable=True)
 
 
-def _list_reads(result: Result, worth: float, has_changed_since: bool) -> Iterator[Sighting]:
-    """Yield the code that a call showed, whichever tool printed it. A log is left out."""
+def _list_reads(result: Result, recency: float, has_changed_since: bool) -> Iterator[Sighting]:
+    """Yield the code that a call showed, whichever tool printed it. A log matters only for the names in it."""
     output, file = result.output, result.output.file
     if output.diff or output.images or output.refused or output.instructs or output.report:
         return
     text = (result.shown if result.cut and result.shown else output.text)[: lines.MOST_CHARACTERS]
     start = file.line - 1 if file and file.line else None
     if start is None and not lines.looks_like_code(text):
+        yield Sighting(result.id, "read", text, recency, worth=0)
         return
     is_outdated = bool(output.command) and not file and has_changed_since
     is_quotable = (bool(file) or lines.is_source_code(text)) and not is_outdated
     reason: Reason = "read"
-    if result.is_look_up and worth:
+    worth = recency
+    if result.is_look_up and recency:
         reason, worth = "read again", 1  # It has proved to be needed, so it no longer fades.
-    yield Sighting(result.id, reason, text, worth, file.path if file else "", start, is_quotable)
+    yield Sighting(result.id, reason, text, recency, worth, file.path if file else "", start, is_quotable)

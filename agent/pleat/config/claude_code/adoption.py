@@ -13,9 +13,9 @@ from pleat.config.claude_code import hooks, keys, plugins, servers, sources
 from pleat.config.claude_code.plugins import Plugin
 from pleat.config.claude_code.sources import Remarks, Source, items, table
 from pleat.config.json_files import read_object
+from pleat.config.providers.known import KEY_VARIABLES
 from pleat.config.trust import is_trusted
 from pleat.errors import UsageError
-from pleat.providers.known import KEY_VARIABLES
 from pleat_tools.support.globs import matches
 from pleat_tools.support.text import listed
 from pleat_tools.support.values import ToolError

@@ -8,18 +8,17 @@ from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
 
-from pleat import debug_log
-from pleat.config import paths
+from pleat.commands.standalone import describe_set_up, probe_observer, probe_sandbox
+from pleat.config import debug_log, paths
 from pleat.config.loading import Configuration
+from pleat.config.providers import traits
+from pleat.config.providers.known import PROVIDERS
 from pleat.config.schema import Llm, Settings
 from pleat.context.context import Context
 from pleat.errors import PleatError
 from pleat.models import catalogue, refusals
 from pleat.models.client import ApiModel
 from pleat.models.errors import Quirk
-from pleat.providers import traits
-from pleat.providers.known import PROVIDERS
-from pleat.session import describe_set_up, probe_observer, probe_sandbox
 from pleat.transcript.events import Reply, Setup, User
 from pleat_tools.read_file import ReadFile
 from pleat_tools.sandbox import overlays

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pleat.config import paths
 from pleat.errors import PleatError, UsageError
-from pleat.sign_in import browser
+from pleat.models.sign_in import browser
 from pleat_tools.support.text import one_line
 
 DEFAULT_MODEL = "Qwen/Qwen3-4B-GGUF/Qwen3-4B-Q4_K_M.gguf"

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from pleat.config import loading
 from pleat.config.merging import Merged
+from pleat.config.providers import traits
+from pleat.config.providers.known import GENERIC, PROVIDERS
 from pleat.config.schema import Llm
 from pleat.context.messages import Message, Request
 from pleat.errors import PleatError
@@ -14,8 +16,6 @@ from pleat.masking.secrets import Secrets
 from pleat.models import catalogue
 from pleat.models.client import ApiModel
 from pleat.models.errors import Quirk
-from pleat.providers import traits
-from pleat.providers.known import GENERIC, PROVIDERS
 from pleat.transcript.events import Setup
 
 SERVERS_VARIABLE = "PLEAT_LOCAL_SERVERS"  # addresses to try, with commas, in place of the usual ports

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
-from pleat import debug_log
+from pleat.config import debug_log
 from pleat.config.loading import Configuration
 from pleat.config.schema import Mode
 from pleat.errors import PleatError
@@ -68,7 +68,7 @@ class ChatApp(PleatApp[None]):
         self.quoted = ""  # what was piped in, to go with the first prompt
         self._first = "/resume" if pick else prompt
         self.session = Session(config, resume, self._ask, yes=yes)
-        self.session.is_attached = lambda: not tether or tether.is_attached
+        self.session.presence.is_attached = lambda: not tether or tether.is_attached
         self.session.subscribe(self._on_event)
         self._detaching = Detaching(self, self.session, tether) if tether else None
         self._quit_armed = 0.0
@@ -257,7 +257,7 @@ class ChatApp(PleatApp[None]):
             self._leave()
 
     def _leave(self) -> None:
-        self.session.way_back = None
+        self.session.presence.way_back = None
         self.exit()
 
     def action_search_history(self) -> None:

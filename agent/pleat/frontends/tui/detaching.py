@@ -37,7 +37,7 @@ class Detaching:
         if self._tether.is_cut:
             self._app.exit()
         elif not self._outlives_terminals and not self._session.context.active_goal:
-            self._session.way_back = None
+            self._session.presence.way_back = None
             self._app.exit()
 
     def _attached(self) -> None:
@@ -50,7 +50,12 @@ class Detaching:
 
     def _end_if_idle(self) -> None:
         session = self._session
-        if self._tether.is_attached or session.state != "idle" or session.running_jobs or self._app.has_lent_terminal:
+        if (
+            self._tether.is_attached
+            or session.presence.state != "idle"
+            or session.running_jobs
+            or self._app.has_lent_terminal
+        ):
             self._last_in_use = time.monotonic()
         elif time.monotonic() - self._last_in_use > session.settings.agent_loop.idle_minutes * 60:
             self._app.exit()

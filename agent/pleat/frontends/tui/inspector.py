@@ -214,7 +214,7 @@ class Inspector(Screen[None]):
             if entry.id is None:
                 tell(self.app, "That is in every request as it is.")
             else:
-                self._follow(self._session.edit_context(edit, entry.id))
+                self._follow(self._session.context_editor.edit(edit, entry.id))
 
     def _follow(self, result: asyncio.Future[Any]) -> None:
         app = self.app
@@ -225,7 +225,7 @@ class Inspector(Screen[None]):
     def action_edit(self) -> None:
         def save(text: str | None) -> None:
             if text is not None and self._session:
-                self._follow(self._session.edit_summary(text))
+                self._follow(self._session.context_editor.edit_summary(text))
 
         if self._session and (brief := self._session.context.brief):
             self.app.push_screen(SummaryEditor(brief.summary), save)
@@ -234,7 +234,7 @@ class Inspector(Screen[None]):
 
     def action_preview(self) -> None:
         if session := self._session:
-            after, summary_tokens = session.preview_compaction()
+            after, summary_tokens = session.context_editor.preview_compaction()
             comparison = Comparison(
                 session.context, after, f", and a summary of at most {tokens.short(summary_tokens)}"
             )

@@ -11,12 +11,12 @@ from textual.screen import Screen
 from textual.widgets import Input, Static
 
 from pleat.config import loading
+from pleat.config.providers.known import GENERIC, PROVIDERS
 from pleat.config.schema import Llm
 from pleat.frontends.onboarding import offers
 from pleat.frontends.tui.look import PleatApp, hints, palette_of, plain, tell
 from pleat.frontends.tui.picker import Picker
 from pleat.models import catalogue
-from pleat.providers.known import GENERIC, PROVIDERS
 from pleat.replay.importers import recording
 from pleat.transcript.sessions import Listing
 from pleat_tools.support import files

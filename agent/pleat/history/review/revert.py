@@ -5,13 +5,13 @@ import re
 import stat
 import time
 
+from pleat.context.journal import Journal
 from pleat.errors import PleatError, UsageError
 from pleat.history.recorder import ChangeRecorder
 from pleat.history.reverting import put_back
 from pleat.history.review.builder import Located, ReviewBuilder
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import ABSENT, Version
-from pleat.journal import Journal
 from pleat.transcript.events import Rewind
 from pleat_tools.support.text import one_line
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
+from pleat.context.journal import Journal
 from pleat.errors import PleatError, UsageError
 from pleat.history.git import GitError
 from pleat.history.git_refs import GitRefs
@@ -17,7 +18,6 @@ from pleat.history.storage.versions import ABSENT
 from pleat.history.timeline import Entry
 from pleat.history.undo import files, repositories
 from pleat.history.undo.preview import Item, Preview
-from pleat.journal import Journal
 from pleat.transcript.answers import Asker
 from pleat.transcript.events import Change, Result, Rewind, User
 from pleat.transcript.live import Question

@@ -3,10 +3,10 @@
 import json
 from typing import Literal
 
+from pleat.config.providers.known import PROVIDERS
 from pleat.context.messages import Message, Request
 from pleat.models.protocols import wire
 from pleat.models.protocols.wire import Draft, Json, PartialCall
-from pleat.providers.known import PROVIDERS
 from pleat.transcript.events import Call, Reply, Setup, Usage
 from pleat.transcript.live import Delta
 from pleat_tools.support.values import Image

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from pleat.config.providers import traits
+from pleat.config.providers.known import GENERIC
 from pleat.config.schema import ContextCompact, Llm
 from pleat.context import tokens
 from pleat.errors import UsageError
 from pleat.models import catalogue
-from pleat.providers import traits
-from pleat.providers.known import GENERIC
 from pleat.replay import simulate
 from pleat.replay.bill.calibration import Calibrated, calibrate
 from pleat.replay.importers import recording

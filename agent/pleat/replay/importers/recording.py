@@ -13,8 +13,8 @@ from typing import Any
 
 from pleat.compaction import budget, truncate
 from pleat.config.schema import ContextCompact
+from pleat.context.journal import Journal
 from pleat.errors import UsageError
-from pleat.journal import Journal
 from pleat.masking.secrets import Secrets
 from pleat.replay.importers import calls, charges, formats
 from pleat.replay.importers.charges import Charge

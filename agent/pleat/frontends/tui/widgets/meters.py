@@ -9,8 +9,8 @@ from textual.widget import Widget
 
 from pleat.context import tokens
 from pleat.context.context import Context
+from pleat.context.usage import StepUsage, UsageTotals
 from pleat.frontends.tui.look import Palette, palette_of, plain
-from pleat.usage import StepUsage, UsageTotals
 from pleat.views.meter import KINDS, Meter
 from pleat_tools.support.todo_list import TodoList
 

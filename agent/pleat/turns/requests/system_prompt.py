@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 
 from pleat.context import tokens
+from pleat.context.journal import Journal
 from pleat.context.quoting import escaped, tagged
 from pleat.errors import UsageError
 from pleat.history import git
-from pleat.journal import Journal
-from pleat.runtime import Runtime
+from pleat.turns.runtime import Runtime
 from pleat_tools.editing.notes import Notes
 from pleat_tools.support.text import one_line
 

@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Any
 
-from pleat.providers.known import PROVIDERS, Protocol, is_foundry_project
+from pleat.config.providers.known import PROVIDERS, Protocol, is_foundry_project
 from pleat_tools.support.values import Value
 
 

@@ -12,12 +12,11 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from pleat.config.schema import McpServer
-from pleat.context import tokens
+from pleat.context import ranking, tokens
 from pleat.context.quoting import tagged
 from pleat.errors import PleatError, UsageError
-from pleat.mcp.client import Definition, Enclose, McpClient, Offers, resources_of, safe_name
-from pleat.mcp.content import output_of
-from pleat.recall import ranking
+from pleat.extensions.mcp.client import Definition, Enclose, McpClient, Offers, resources_of, safe_name
+from pleat.extensions.mcp.content import output_of
 from pleat.transcript.events import Call
 from pleat_tools.support.text import one_line, plural
 from pleat_tools.support.values import Output, ToolError
@@ -74,7 +73,9 @@ class McpClients:
 
     def start(self, report: Callable[[str], None]) -> None:
         async def start_all() -> None:
-            await asyncio.to_thread(importlib.import_module, "pleat.mcp.sign_in")  # The SDK is slow to import.
+            await asyncio.to_thread(
+                importlib.import_module, "pleat.extensions.mcp.sign_in"
+            )  # The SDK is slow to import.
             for server in self.all:
                 server.report = report
                 server.start()

@@ -8,21 +8,21 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from pleat.compaction import budget, summary, truncate
+from pleat.config.providers import traits
+from pleat.config.providers.known import PROVIDERS
 from pleat.config.schema import ContextCompact, Llm
 from pleat.context import tokens
+from pleat.context.journal import Journal
 from pleat.context.messages import Message, Request
 from pleat.errors import TranscriptError
-from pleat.journal import Journal
 from pleat.masking.secrets import valid_unicode
 from pleat.models import catalogue, refusals
 from pleat.models.errors import ModelError, Overflow, Quirk
 from pleat.models.model import Emit, Model
-from pleat.providers import traits
-from pleat.providers.known import PROVIDERS
-from pleat.steps.streaming import WholeWords
-from pleat.steps.system_prompt import SystemPrompt
 from pleat.transcript.events import Prices, Reply, Setup, Spend, Summary, Usage
 from pleat.transcript.live import Delta, Retry, StepStarted
+from pleat.turns.requests.streaming import WholeWords
+from pleat.turns.requests.system_prompt import SystemPrompt
 
 SMALLEST_WINDOW = 2048
 SUMMARY_RETRIES = 2  # a digest can stand in, so the user is not kept waiting long

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from pleat.compaction.compactor import Compactor
 from pleat.compaction.layers import auto
+from pleat.config.providers.known import PROVIDERS
 from pleat.context import cache
 from pleat.errors import PleatError
-from pleat.providers.known import PROVIDERS
-from pleat.steps.model_caller import ModelCaller
 from pleat.transcript.events import Notice
+from pleat.turns.requests.model_caller import ModelCaller
 
 LAST_MOMENT = 0.9  # of an entry's life
 RETURN_CHANCE = 1 / 8  # that a user who has not answered within one life of the cache does so within the next

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self, TypeVar, cast
 
 from pleat.context.context import Context
+from pleat.context.usage import UsageTotals
 from pleat.errors import UsageError
 from pleat.masking import records
 from pleat.masking.secrets import Secrets
@@ -17,7 +18,6 @@ from pleat.transcript import storage
 from pleat.transcript.events import FORMAT, Event, Header, Notice, Reply, User
 from pleat.transcript.live import LiveEvent
 from pleat.transcript.storage import Transcript
-from pleat.usage import UsageTotals
 from pleat.version import VERSION
 
 E = TypeVar("E", bound=Event)
@@ -63,6 +63,11 @@ class Journal:
     def path(self) -> Path:
         assert self.file
         return self.file.path
+
+    @property
+    def is_used(self) -> bool:
+        """Whether the user has said, pinned or merged anything. A session without that leaves no file."""
+        return any(event.type in ("user", "pin", "merge") for event in self.context.events.values())
 
     def record(self, event: E, parent: int | None = None) -> E:
         """Save an event and return it as saved. `parent` is for a rewind; the default is the latest event."""

@@ -9,10 +9,10 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from pleat.compaction.recall.paging import label
+from pleat.context import ranking
 from pleat.context.context import Context
 from pleat.context.quoting import escaped
-from pleat.recall import ranking
-from pleat.recall.paging import label
 from pleat.transcript.events import Event, Reply, Result, User
 from pleat.transcript.text import text_of
 

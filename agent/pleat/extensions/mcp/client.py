@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pleat.config import paths
+from pleat.config.proxies import http_options
 from pleat.config.schema import McpServer
-from pleat.mcp import schemas
-from pleat.mcp.content import output_of
-from pleat.proxies import http_options
-from pleat.sign_in import browser
+from pleat.extensions.mcp import schemas
+from pleat.extensions.mcp.content import output_of
+from pleat.models.sign_in import browser
 from pleat_tools.shell.jobs import Enclosure
 from pleat_tools.support import files, programs
 from pleat_tools.support.text import one_line
@@ -175,7 +175,7 @@ class McpClient:
         from mcp.client.sse import sse_client
         from mcp.client.streamable_http import streamable_http_client
 
-        from pleat.mcp import sign_in
+        from pleat.extensions.mcp import sign_in
 
         settings = self._settings
         headers = settings.headers | await self._headers_from_helper()

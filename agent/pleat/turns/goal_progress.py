@@ -4,12 +4,12 @@ from typing import Literal
 
 from pleat.compaction.brief import writer
 from pleat.compaction.compactor import Compactor
+from pleat.context.journal import Journal
 from pleat.goals.checks import Check, Checker
 from pleat.history.recorder import ChangeRecorder
-from pleat.journal import Journal
 from pleat.loop import Outcome
-from pleat.steps import reminders
 from pleat.transcript.events import Goal, Reply
+from pleat.turns import reminders
 
 IDLE_ROUNDS = 3  # failed checks in a row, with no change before them, that stop the work
 _LAST_WORD = "If that is wrong, or the goal truly needs it so, say why and end your turn: the user will review it."

@@ -11,19 +11,19 @@ from weakref import WeakSet
 from pleat.config import paths
 from pleat.config.claude_code import sources
 from pleat.config.loading import Configuration
+from pleat.context.journal import Journal
 from pleat.errors import UsageError
 from pleat.extensions.agents_md import AgentsMd
 from pleat.extensions.discovery import discover
 from pleat.extensions.hooks import Hooks
+from pleat.extensions.mcp.servers import McpClients
 from pleat.history.observing.client import Observer
 from pleat.history.recorder import ChangeRecorder
 from pleat.history.repositories.trace import GitTrace
 from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.layout import Layout
 from pleat.history.storage.snapshots import Snapshots
-from pleat.journal import Journal
 from pleat.masking.secrets import KEY_MASK, Secrets
-from pleat.mcp.servers import McpClients
 from pleat.safety import hook_files, sandbox_trust, server_trust
 from pleat.safety.checkouts import StandIns, find_checkout
 from pleat.safety.hook_runner import HookRunner
@@ -54,12 +54,12 @@ class Runtime:
         loaded: Configuration,
         ask: Asker,
         own_tools: Sequence[type[Tool]] = (),
-        on_port: Callable[[int, int], None] = lambda inside, outside: None,
         resumed: Header | None = None,
     ) -> None:
         self.config = config = in_force.with_adopted_rules(loaded)
         self.settings = settings = config.settings
         self.ask = ask
+        self.on_port: Callable[[int, int], None] = lambda inside, outside: None  # A command has begun to listen.
         adopted = config.adopted
         variables = {**os.environ, **adopted.users_variables}
         self.environment = {k: v for k, v in variables.items() if not any(key in v for key in config.secrets)}
@@ -80,7 +80,7 @@ class Runtime:
                 self._masked_copies(store),
                 [self.git_trace.file],
                 self._local_ports,
-                on_port,
+                lambda inside, outside: self.on_port(inside, outside),
                 sandbox_trust.has_passed(back_end),
                 checkout=find_checkout(root),
                 make_stand_in=StandIns().make,

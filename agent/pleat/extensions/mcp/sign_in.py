@@ -9,7 +9,7 @@ from mcp.shared.auth import AuthorizationCodeResult, OAuthClientInformationFull,
 
 from pleat.config.schema import McpServer
 from pleat.errors import PleatError
-from pleat.sign_in import browser, credentials
+from pleat.models.sign_in import browser, credentials
 
 
 class _Store:

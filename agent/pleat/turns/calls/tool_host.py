@@ -6,14 +6,15 @@ from collections.abc import Awaitable, Callable
 from pleat.compaction import truncate
 from pleat.compaction.compactor import Compactor
 from pleat.compaction.layers import manual
-from pleat.recall import note_search, paging, ranking
-from pleat.recall.index import Index
-from pleat.runtime import Runtime
-from pleat.steps import web_search
-from pleat.steps.model_caller import ModelCaller
+from pleat.compaction.recall import note_search, paging
+from pleat.compaction.recall.index import Index
+from pleat.context import ranking
 from pleat.transcript.events import Result, Todo, User
 from pleat.transcript.live import Question
 from pleat.transcript.text import text_of
+from pleat.turns.calls import web_search
+from pleat.turns.requests.model_caller import ModelCaller
+from pleat.turns.runtime import Runtime
 from pleat_tools.support.todo_list import TodoList
 from pleat_tools.support.values import Output
 

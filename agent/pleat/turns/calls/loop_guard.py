@@ -3,10 +3,10 @@
 import itertools
 import re
 
+from pleat.context.journal import Journal
 from pleat.history.recorder import ChangeRecorder
-from pleat.journal import Journal
-from pleat.steps import reminders
 from pleat.transcript.events import Reply, Result
+from pleat.turns import reminders
 
 WARN_AT = 4  # repeated steps in a row
 STOP_AT = 16

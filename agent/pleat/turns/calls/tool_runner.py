@@ -14,17 +14,17 @@ from pydantic import ValidationError
 
 from pleat.compaction import truncate
 from pleat.compaction.compactor import Compactor
+from pleat.compaction.recall.index import Index
+from pleat.compaction.results import ResultRecorder
 from pleat.errors import TranscriptError
 from pleat.extensions.hooks import Verdict
 from pleat.history.recorder import ChangeRecorder
 from pleat.history.review import check_runs
-from pleat.recall.index import Index
-from pleat.runtime import Runtime
 from pleat.safety.gate import Gate, Passage
-from pleat.steps import output_additions
-from pleat.steps.results import ResultRecorder
 from pleat.transcript.events import Actor, Call, Change, Event, Reply, Result
 from pleat.transcript.live import ToolProgress, ToolStarted
+from pleat.turns.calls import output_additions
+from pleat.turns.runtime import Runtime
 from pleat_tools.bash import Bash
 from pleat_tools.shell.jobs import Shell
 from pleat_tools.support.text import one_line
@@ -80,7 +80,7 @@ class ToolRunner:
 
     @contextlib.asynccontextmanager
     async def outside_a_step(
-        self, shell: Shell, show: Callable[[str], None], actor: Actor | None, by_user: bool = True
+        self, shell: Shell, show: Callable[[str], None], actor: Actor | None, by_user: bool
     ) -> AsyncIterator[Env]:
         """Yield where a command runs that is no call. No rule holds back one that the user wrote.
 

@@ -9,8 +9,8 @@ from pleat.compaction import truncate
 from pleat.config.schema import Mode, Thresholds
 from pleat.context import tokens
 from pleat.context.context import Context, Item
+from pleat.context.journal import Journal
 from pleat.context.quoting import escaped, tagged
-from pleat.journal import Journal
 from pleat.transcript.events import Change, Compaction, Fold, Reminder, Reply, Result, Rewind, Todo
 from pleat_tools.shell.jobs import Job, Shell
 from pleat_tools.support import files

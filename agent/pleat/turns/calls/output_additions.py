@@ -10,7 +10,7 @@ from pleat.history.effects import Effects, find_effects
 from pleat.history.repositories import commits
 from pleat.history.storage.store import SnapshotError
 from pleat.history.timeline import Entry, Timeline
-from pleat.runtime import Runtime
+from pleat.turns.runtime import Runtime
 from pleat_tools.bash import NO_OUTPUT
 from pleat_tools.support import diffs, files
 from pleat_tools.support.text import one_line

@@ -1,11 +1,10 @@
 """Tokens from signing in. They are kept like keys: in the config folder, which no tool can read, with mode 0600."""
 
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from typing import Any
 
 from pleat.config import paths
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
+from pleat_tools.support import locks
 
 
 def read(name: str) -> dict[str, Any]:
@@ -17,9 +16,7 @@ def update(name: str, **fields: Any) -> None:
         paths.update_store(paths.config() / "credentials.json", name, read(name) | fields)
 
 
-def locked() -> "BaseFileLock":
-    """Sessions share the file, and a refresh token can be used only once."""
-    from filelock import FileLock
-
+def locked() -> AbstractContextManager[None]:
+    """Return the lock on the tokens. Sessions share the file, and a refresh token can be used only once."""
     paths.config().mkdir(mode=0o700, parents=True, exist_ok=True)
-    return FileLock(paths.config() / "credentials.lock", is_singleton=True)
+    return locks.hold(paths.config() / "credentials.lock")

@@ -4,10 +4,9 @@ import logging
 import re
 from collections.abc import Awaitable, Callable
 
-from pleat.context import tokens
+from pleat.context import ranking, tokens
 from pleat.context.quoting import tagged
 from pleat.errors import PleatError
-from pleat.recall import ranking
 from pleat_tools.support.text import one_line
 
 MOST = 5

@@ -1,0 +1,1 @@
+"""Reading what earlier versions of Pleat stored about changes, checks, notes and permissions."""
