@@ -13,6 +13,7 @@ from harbor.agents.installed.base import BaseInstalledAgent, with_prompt_templat
 from harbor.agents.options import InstalledAgentOptions
 from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext
+from harbor.models.task.config import MCPServerConfig
 from pydantic import Field
 
 import pleat
@@ -43,7 +44,9 @@ class Options(InstalledAgentOptions):
 
 
 class Pleat(BaseInstalledAgent):
-    capabilities = AgentCapabilities(atif=True, base_url=True)
+    capabilities = AgentCapabilities(
+        atif=True, base_url=True, native_web_tools=True, reasoning_effort=True, skills=True, mcp_servers=True
+    )
     MODEL_CONNECTION = ModelConnectionSpec()
     options_model = Options
     options: Options
@@ -65,19 +68,25 @@ class Pleat(BaseInstalledAgent):
 
     @with_prompt_template
     async def run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
-        """The container is the sandbox. The instruction is piped in, since it may start like an option or a command."""
+        """Run Pleat on a task, with the container as its sandbox. The instruction is piped in, so that it stays text."""
         changes = (word for change in self._settings() for word in ("--set", change))
         command = shlex.join([f"{HOME}/venv/bin/pleat", "--yes", "--json", *changes, "-p"])
         logs = self.environment_logs_dir
+        skills = f"ln -sfn {shlex.quote(self.skills_dir)} ~/.config/pleat/skills" if self.skills_dir else ""
+        # Harbor knows a cut-off reply by the sentence that is echoed. Any other limit is the task's own result.
         script = f"""\
 [ -w ~ ] || export HOME=$(mktemp -d)
 mkdir -p ~/.config/pleat && echo {shlex.quote(_RULES)} >> ~/.config/pleat/AGENTS.md
-printf %s {shlex.quote(instruction)} | {command} >{logs}/report.json 2>{logs}/progress.txt ||
-  grep -q '^{{"status": "limit"' {logs}/report.json || {{ tail {logs}/progress.txt; exit 1; }}"""
+{skills}
+printf %s {shlex.quote(instruction)} | {command} >{logs}/report.json 2>{logs}/progress.txt && exit
+grep -q '^{{"status": "limit"' {logs}/report.json || {{ tail {logs}/progress.txt; exit 1; }}
+if grep -q llm.max_completion_tokens {logs}/report.json; then
+  echo The response exceeded its own output token maximum; exit 1
+fi"""
         await self.exec_as_agent(environment, script, env={KEY_VARIABLE: self.model_connection.api_key or ""})
 
     def populate_context_post_run(self, context: AgentContext) -> None:
-        """From the transcript, which is there even if Harbor has cut the run short."""
+        """Fill in the usage and the trajectory from the transcript, which is there even if the run was cut short."""
         if not (path := max(self.logs_dir.glob("transcripts/transcript_*.jsonl"), default=None)):
             return
         trajectory = atif.trajectory(storage.read(path)[0], path)
@@ -104,6 +113,9 @@ printf %s {shlex.quote(instruction)} | {command} >{logs}/report.json 2>{logs}/pr
             "llm.base_url": address,
             "llm.api_key": f"${{{KEY_VARIABLE}}}",
             "llm.context_window": self.options.context_window,
+            "llm.reasoning_effort": self.options.reasoning_effort,
+            "mcp_servers": {server.name: _describe_server(server) for server in self.mcp_servers},
+            "permissions.deny": ["web_search", "web_fetch"] if self.options.disable_web_search else None,
             "agent_loop.max_cost": self.options.max_cost,
             "permissions.sandbox": "off",
             "context_compact.transcript_dir": f"{self.environment_logs_dir}/transcripts",
@@ -112,8 +124,15 @@ printf %s {shlex.quote(instruction)} | {command} >{logs}/report.json 2>{logs}/pr
         return given if self.options.compaction else [*given, *ONLY_WHEN_FORCED]
 
 
+def _describe_server(server: MCPServerConfig) -> dict[str, object]:
+    """Return Pleat's settings for one of a task's MCP servers."""
+    if server.transport == "stdio":
+        return {"command": server.command, "args": server.args}
+    return {"type": server.transport, "url": server.url}
+
+
 def _own_wheel(folder: Path) -> Path:
-    """No index has Pleat, so the container gets a wheel of the very code that is running here."""
+    """Build a wheel of the very code that is running here, since no index has Pleat. Return its path."""
     installed, stem = importlib.metadata.distribution("pleat-agent"), f"pleat_agent-{VERSION}"
     path, about = folder / f"{stem}-py3-none-any.whl", f"{stem}.dist-info"
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as wheel:

@@ -37,7 +37,7 @@ class AgentProtocol(Protocol):
         """Take in what the user has sent meanwhile, and add any reminders."""
 
     def reason_to_stop(self) -> str:
-        """Which limit has been reached, or nothing."""
+        """Return which limit has been reached, or an empty string."""
 
     async def ask_model(self) -> Reply: ...
 
@@ -46,10 +46,11 @@ class AgentProtocol(Protocol):
     async def run_tools(self, reply: Reply) -> None: ...
 
     async def finish(self, reply: Reply) -> Outcome | None:
-        """The model has answered. This returns None if the turn goes on all the same, as for an approved plan."""
+        """Return how an answer ends the turn, or None if the turn goes on, as for an approved plan."""
 
 
 async def run_turn(agent: AgentProtocol) -> Outcome:
+    """Ask the model and run its calls, step after step, until it answers or a limit is reached."""
     while True:
         await agent.before_step()
         if reason := agent.reason_to_stop():
@@ -66,7 +67,7 @@ async def run_turn(agent: AgentProtocol) -> Outcome:
 
 
 async def compact_if_due(compactor: Compactor) -> None:
-    """The layers are weighed before every request, in a simulation too."""
+    """Weigh the layers, and apply those that are due. This runs before every request, in a simulation too."""
     policy, now = compactor.policy, compactor.journal.clock()
     move = policy.decide(now)
     if move == "fold":
@@ -81,7 +82,7 @@ async def compact_if_due(compactor: Compactor) -> None:
 
 
 async def ask_within_window(agent: AgentProtocol) -> Reply:
-    """A server's window can be smaller than was believed. Then the context is made to fit that, and sent again."""
+    """Ask the model. If its window is smaller than was believed, make the context fit that and ask again."""
     for _ in range(OVERFLOW_TRIES):
         try:
             return await agent.ask_model()

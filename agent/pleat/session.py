@@ -29,7 +29,7 @@ from pleat.models.client import ApiModel
 from pleat.models.model import Model
 from pleat.transcript import sessions, status, storage
 from pleat.transcript.answers import Answer, Asker, nobody_there
-from pleat.transcript.events import Change, Event, Notice, Reply, User
+from pleat.transcript.events import Change, Event, Goal, Notice, Reply, Rewind, User
 from pleat.transcript.live import LiveEvent, Question, Switched
 from pleat.turns import attachments, goal_progress, reminders, subagents
 from pleat.turns.agent import Agent
@@ -68,12 +68,13 @@ class Session:
         self._loaded = config or loading.load()
         self._tools = tuple(tools)
         self.presence = Presence(lambda: self.busy)
-        self._questions = Questions(ask, yes, self.presence)
+        self._questions = Questions(ask, yes, self.presence, self._deliver_late_answer)
         self._inbox = Inbox(self.presence.publish)
         self.context_editor = ContextEditor(lambda: self._agent)
         self._listeners: list[Listener] = []
         self._exit_stack = contextlib.ExitStack()
-        self._agent = self._new_agent(resume, model or ApiModel(self._loaded.settings.llm))
+        model = model or ApiModel(self._loaded.settings.llm)
+        self._agent = self._new_agent(resume, model, model.llm)
         self._is_new = resume is None
 
     async def __aenter__(self) -> Self:
@@ -85,7 +86,7 @@ class Session:
         with self._exit_stack:
             await self._inbox.close()
             await self._end(keeps_way_back=True)
-            await self._agent.model.model.close()
+            await self._agent.models.given_model.close()
 
     # Input
 
@@ -254,7 +255,7 @@ class Session:
     def _runtime(self) -> Runtime:
         return self._agent.runtime
 
-    def _new_agent(self, resume: Path | None, model: Model) -> Agent:
+    def _new_agent(self, resume: Path | None, model: Model, llm: Llm) -> Agent:
         resumed = storage.header_of(resume) if resume else None
         runtime = Runtime(self._loaded, self._ask, self._tools, resumed)
         if resume:
@@ -263,7 +264,7 @@ class Session:
             folder = runtime.settings.context_compact.transcript_dir
             journal = Journal.create(folder, runtime.workspace.root, secrets=runtime.secrets)
         journal.listeners.append(self._tell)
-        agent = Agent(journal, runtime, model, self._inbox, subagents.run)
+        agent = Agent(journal, runtime, model, self._inbox, subagents.run, llm=llm)
         agent.cache_keeper.is_attached = lambda: self.presence.is_attached()
         return agent
 
@@ -272,11 +273,13 @@ class Session:
             self.journal.warn(f"Session {others} works in this folder too. `pleat --worktree` keeps work apart.")
         self.presence.open(self.journal, self.root)
         await self._agent.open()
+        self._questions.show_open_questions(self._agent)
         setting_up.tell_what_is_missing(self._agent)
         if setting_up.is_due(self._agent):
             self._inbox.put(Entry("worktree.setup", lambda _: setting_up.run(self._agent), False, typed=False))
 
     async def _end(self, keeps_way_back: bool) -> None:
+        self._questions.withdraw_all()
         try:
             await self._agent.end_session()
         finally:
@@ -287,7 +290,8 @@ class Session:
 
     async def _switch(self, resume: Path | None) -> None:
         """Go on in another transcript, with the same model, mode, listeners and queue."""
-        following, mode = self._new_agent(resume, self._agent.model.model), self.mode
+        models = self._agent.models
+        following, mode = self._new_agent(resume, models.given_model, models.chosen), self.mode
         stopped = listed([one_line(command, 40) for command in self.running_jobs])
         try:
             await self._end(keeps_way_back=False)
@@ -301,7 +305,9 @@ class Session:
             reminders.add(self.journal, "job", "[No job is running any more.]")
 
     def _tell(self, event: Event | LiveEvent) -> None:
-        if isinstance(event, Reply | Change):
+        if isinstance(event, Goal | Rewind):
+            self._questions.show_open_questions(self._agent)
+        if isinstance(event, Reply | Change | Goal | Rewind):
             self.presence.publish()
         tell(self._listeners, event)
 
@@ -324,6 +330,9 @@ class Session:
             return await self._turn(message)
         await self._agent.add_prompt(message.model_copy(update={"steers": True}))
         return CommandResult()
+
+    def _deliver_late_answer(self, answer: User) -> None:
+        self._inbox.put(Entry(answer.text, functools.partial(self._deliver, answer), between_steps=True))
 
     def _message(self, text: str, quoted: str = "", images: tuple[Image, ...] = ()) -> User:
         message = attachments.with_mentioned_files(text, self._runtime.workspace, self.journal.warn)

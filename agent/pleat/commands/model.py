@@ -1,12 +1,11 @@
 """The commands that choose the model."""
 
 from pleat.commands.command import CommandResult, Menu, command
+from pleat.config.schema import EFFORTS
 from pleat.errors import UsageError
 from pleat.models import catalogue
 from pleat.transcript.events import Notice
 from pleat.turns.agent import Agent
-
-EFFORTS = ("default", "none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 @command("/model [NAME]", "between steps")
@@ -35,9 +34,8 @@ async def model_names(agent: Agent) -> list[str]:
 @command("/effort [LEVEL]", "between steps")
 async def effort(agent: Agent, argument: str) -> CommandResult:
     """Set reasoning effort: none, low, medium, high."""
-    if argument and argument not in EFFORTS:
-        raise UsageError(f"LEVEL is one of {', '.join(EFFORTS)}.")
+    if argument and argument not in ("default", *EFFORTS):
+        raise UsageError(f"LEVEL is one of default, {', '.join(EFFORTS)}.")
     if argument:
-        level = None if argument == "default" else argument
-        await agent.use(agent.model.llm.model_copy(update={"reasoning_effort": level}))
+        await agent.use(agent.models.first_choice.with_effort(argument))
     return CommandResult(f"Reasoning effort: {agent.model.llm.reasoning_effort or 'default'}.")

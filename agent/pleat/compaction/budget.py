@@ -32,7 +32,10 @@ def find_limits(setup: Setup, settings: ContextCompact) -> Limits:
         return request if setup.free else min(max(int(setup.window * auto), SMALL_WINDOW), request)
 
     summary = size(shares.semantic_compact, auto=0.85)
-    return Limits(min(size(shares.tool_result_clear, auto=0.55), summary), summary, request)
+    fold = size(shares.tool_result_clear, auto=0.55)
+    if shares.tool_result_clear == "auto" and setup.prices and setup.prices.long:
+        fold = min(fold, int(setup.prices.long_from * 0.9))  # Past that size, every token of a request costs more.
+    return Limits(min(fold, summary), summary, request)
 
 
 def derive_sizes(window: int, max_output: int, settings: ContextCompact, free: bool = False) -> dict[str, Any]:

@@ -21,11 +21,12 @@ def find_new_request(context: Context) -> User | None:
 
 
 def is_at_seam(context: Context) -> bool:
-    """Return whether a new request has come, or the last step has made a commit or finished a todo item."""
+    """Return whether a new request has come, a goal has been checked, or a step has made a commit or finished a todo."""
     last_step = context.last_reply.id if context.last_reply else 0
     results = (item.event for item in selection.list_unseen(context) if isinstance(item.event, Result))
     has_committed = any(result.output.commits for result in results)
-    return has_committed or bool(find_new_request(context)) or context.last_todo_done_event_id > last_step
+    milestone = max(context.last_todo_done_event_id, context.goal.id if context.goal else 0)
+    return has_committed or bool(find_new_request(context)) or milestone > last_step
 
 
 def begins_other_work(context: Context) -> bool:

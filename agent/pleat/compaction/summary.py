@@ -50,11 +50,12 @@ class TooLong(AskAgain):
 
 def build_request(asked: Summary, context: Context) -> Request:
     """Return the request that a summary event stands for, given the context in which it was asked."""
-    setup = context.setup.model_copy(update={"model": asked.model, "max_output": asked.max_output})
+    own = {"model": asked.model, "max_output": asked.max_output}
     if asked.before is None:
-        alone = setup.model_copy(update={"system": "", "tools": (), "effort": None})
+        alone = context.setup.model_copy(update=own | {"system": "", "tools": (), "effort": None})
         return Request(alone, [Message("user", asked.prompt)])
-    return replace(context.request(before=asked.before, then=asked.prompt), setup=setup)
+    request = context.request(before=asked.before, then=asked.prompt)
+    return replace(request, setup=request.setup.model_copy(update=own))
 
 
 def write_instruction(length: int, focus: str, asks_for_notes: bool, about_messages: str) -> str:

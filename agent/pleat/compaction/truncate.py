@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from pleat.context import lines, tokens
+from pleat.context.quoting import escaped
 from pleat.transcript.events import Call, Reply, Result, User
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import FileView, Image, Output
@@ -84,6 +85,7 @@ def fit_message(id: int, draft: User, share: int, note: str = "") -> User:
     """Return a user's message, cut to `share` tokens. `id` is the one that it will get. `note` is for the model."""
     whole = "\n\n".join(filter(None, [draft.text, draft.attached]))
     fitted = cut_middle(whole, share, id)
-    shown = "\n\n".join(filter(None, [fitted, note]))
+    reminder = f"[In answer to your earlier question: {escaped(draft.question)}]" if draft.is_late else ""
+    shown = "\n\n".join(filter(None, [reminder, fitted, note]))
     measured = {"cut": fitted != whole, "tokens": size(shown, images=draft.images)}
     return draft.model_copy(update={"shown": None if shown == draft.text else shown, **measured})

@@ -25,6 +25,7 @@ from pleat_tools.support.values import Value
 
 Mode = Literal["default", "ask", "plan"]
 Share = Annotated[float, Field(gt=0, le=1)]
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 BUILT_IN_PATTERNS = ("file_paths", "resource_ids", "api_parameters", "versions", "todo_state")
 
 
@@ -63,6 +64,10 @@ class Llm(Section):
     def is_complete(self) -> bool:
         """Whether it names both a model and a way to reach it."""
         return bool(self.model and (self.base_url or PROVIDERS[self.provider].cloud))
+
+    def with_effort(self, level: str) -> "Llm":
+        """Return the same settings with another reasoning effort. "default" leaves it to the model."""
+        return self.model_copy(update={"reasoning_effort": None if level == "default" else level})
 
     @field_validator("provider")
     @classmethod
@@ -125,6 +130,9 @@ class AgentLoop(Section):
     verify_minutes: NonNegativeFloat = 10
     answer_seconds: PositiveFloat = 120
     max_minutes: PositiveFloat | None = None
+    fallback: tuple[str, ...] = ()
+    ladder: tuple[str, ...] = ()
+    refusal_fallback: bool = False
     idle_minutes: PositiveFloat = 30
 
 
@@ -200,7 +208,7 @@ class Hook(Section):
     @model_validator(mode="before")
     @classmethod
     def _as_one_line(cls, given: object) -> object:
-        """With `args`, no shell reads the words. Only Claude Code's own placeholders are filled in."""
+        """Join a command and its `args` so that no shell reads the words. Only Claude Code's placeholders are filled in."""
         if not isinstance(given, dict) or (arguments := given.get("args")) is None:
             return given
         if not isinstance(arguments, list) or not isinstance(given.get("command"), str):
@@ -229,7 +237,7 @@ class HookGroup(Section):
         return matcher
 
     def matches(self, name: str) -> bool:
-        """A matcher is a list of names if it could be one, and otherwise a regular expression for any part."""
+        """Return whether the matcher takes a name. It is a list of names if it could be one, or else a pattern."""
         if re.fullmatch(r"[\w ,|-]+", self.matcher):
             return name in re.split(r"\s*[,|]\s*", self.matcher.strip())
         return bool(re.search(self.matcher, name))
@@ -245,9 +253,21 @@ class Settings(Section):
     mcp_servers: dict[str, McpServer] = Field(default_factory=dict)
     hooks: dict[HookEvent, tuple[HookGroup, ...]] = Field(default_factory=dict)
 
+    @model_validator(mode="after")
+    def _refuse_unknown_profiles(self) -> "Settings":
+        for name in self.agent_loop.fallback:
+            if name not in self.profiles:
+                raise ValueError(f"agent_loop.fallback names {name!r}, which is not in profiles")
+        for name in self.agent_loop.ladder:
+            if name not in (*self.profiles, *EFFORTS):
+                raise ValueError(
+                    f"agent_loop.ladder names {name!r}, which is no profile and none of {', '.join(EFFORTS)}"
+                )
+        return self
+
 
 def fault_of(kind: type[Section], given: dict[str, Any]) -> str:
-    """Why some values are not such a section, or nothing."""
+    """Return why some values are not such a section, or an empty string if they are."""
     try:
         kind.model_validate(given)
     except ValidationError as error:

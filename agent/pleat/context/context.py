@@ -8,7 +8,7 @@ import operator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from pleat.context.messages import Message, Request, well_formed
+from pleat.context.messages import Message, Request, add_effort_changes, well_formed
 from pleat.context.quoting import tagged
 from pleat.transcript.events import (
     Abridgement,
@@ -17,7 +17,9 @@ from pleat.transcript.events import (
     Event,
     Fold,
     Goal,
+    OpenQuestion,
     Pin,
+    QuestionClosed,
     ReadySummary,
     Reminder,
     Replacement,
@@ -78,6 +80,7 @@ class Context:
         self.todo_list = TodoList()
         self.goal: Goal | None = None
         self.last_reply: Reply | None = None
+        self.open_questions: dict[int, OpenQuestion] = {}
         self.last_summary: Summary | None = None
         # Each of these ids is 0 until there is such an event or item.
         self.last_restore_event_id = 0  # The user brought something back.
@@ -95,6 +98,8 @@ class Context:
         self.scale = 1.0  # the server's tokens for one of ours
         self._anchor = (0, 0)  # the last request's size, by our estimate and by the server
         self._reasoning_field = ""
+        self._first_effort: str | None = None  # Each request names this one. Later ones are sent as messages.
+        self._later_efforts: dict[int, str | None] = {}  # by the id of the reply, from the first change on
         self._before_compactions: list[dict[int, Item]] = []
 
     @classmethod
@@ -105,6 +110,7 @@ class Context:
         return context
 
     def apply(self, event: Event) -> None:
+        """Take in the next event. If its parent is not the latest, first go back to that parent."""
         if self.branch and event.parent != self.branch[-1].id and event.parent in self.events:
             lineage = self.lineage(event.parent)
             self._reset()
@@ -114,7 +120,7 @@ class Context:
         self._advance(event)
 
     def lineage(self, last: int) -> list[Event]:
-        """The events that lead to one. Where a damaged line broke the chain, the line before stands in."""
+        """Return the events that lead to one. Where a damaged line broke the chain, the line before stands in."""
         line = [self.events[last]]
         while (parent := line[-1].parent) is not None and parent < line[-1].id:
             line.append(next(self.events[id] for id in range(parent, -1, -1) if id in self.events))
@@ -132,10 +138,11 @@ class Context:
             self._calibrate(event)
             self.last_reply = event
             self.cache_used = event.asked or self.branch[-2:][0].time
+            if self._later_efforts or self.setup.effort != self._first_effort:
+                self._later_efforts[event.id] = self.setup.effort
             self._reasoning_field = event.native.get("field", self._reasoning_field)
         elif isinstance(event, Result):
-            asked = [call for call in (self.last_reply.calls if self.last_reply else ()) if call.id == event.call_id]
-            self.calls[event.id] = asked[0] if asked else Call(id=event.call_id, name="tool", arguments="{}")
+            self.calls[event.id] = self._find_call(event.call_id)
             self.uncompacted_tokens -= event.again
         if (isinstance(event, User) and event.is_skill) or (isinstance(event, Result) and event.output.instructs):
             self.instructing.append(event)
@@ -143,34 +150,36 @@ class Context:
         self.estimate += item.tokens
         self.uncompacted_tokens += item.tokens
 
+    def _find_call(self, call_id: str) -> Call:
+        calls = self.last_reply.calls if self.last_reply else ()
+        return next((call for call in calls if call.id == call_id), None) or Call(
+            id=call_id, name="tool", arguments="{}"
+        )
+
     def _alter(self, event: Event) -> None:
+        """Apply an event that is no message."""
         earlier = list(self.items.values()) if event.type in _REWRITES else []
+        self._change_items(event)
+        self._change_state(event)
+        if event.type in ("uncompact", "unpin") or self.last_restore_event_id == event.id:
+            self.last_checked_item_id = 0
+        if event.type in _REWRITES:
+            self.last_rewrite_event_id = event.id
+            # The lines that an abridged result points to may have gone.
+            self.items |= {id: self._restored(item) for id, item in self.items.items() if item.state == "abridged"}
+        if self.last_rewrite_event_id == event.id:
+            self._note_rewrite(earlier)
+        if self.last_rewrite_event_id == event.id or event.type in ("pin", "abridgement"):
+            self.estimate = sum(map(operator.attrgetter("tokens"), self.items.values()))
+
+    def _change_items(self, event: Event) -> None:
         match event:
-            case Setup():
-                if (event.provider, event.model) != (self.setup.provider, self.setup.model):
-                    self.scale, self._anchor, self._reasoning_field = 1.0, (0, 0), ""
-                if any(getattr(event, part) != getattr(self.setup, part) for part in _SHAPES_THE_PROMPT):
-                    self.last_rewrite_event_id = event.id
-                self.setup = event
             case Fold():
                 self._fold(event)
             case Compaction():
-                self._before_compactions.append(self.items)
-                kept = {id: self.items[id] for id in event.kept if id in self.items}
-                pins = {id: self.original(pin) for id, pin in self.pins.items() if pin.target not in kept}
-                self.items = {event.id: self.original(event), **pins, **kept}
-                self.last_fold_event_id, self.ready_summary = event.id, None
-                self._replace(event.replacements)
-                if event.working_set:
-                    self._place(event, event.working_set)
+                self._compact(event)
             case Abridgement():
                 self._replace(event.replacements)
-            case Summary():
-                self.last_summary = event
-            case ReadySummary():
-                self.ready_summary = event
-            case Spend(warms=True):
-                self.cache_used = event.asked
             case Uncompact() if self._before_compactions:
                 self.items = self.uncompacted()
                 self._before_compactions.pop()
@@ -184,22 +193,67 @@ class Context:
             case Unpin():
                 self.pins.pop(event.pin, None)
                 self.items.pop(event.pin, None)
+
+    def _change_state(self, event: Event) -> None:
+        match event:
+            case Setup():
+                self._set_up(event)
+            case Summary():
+                self.last_summary = event
+            case ReadySummary():
+                self.ready_summary = event
+            case Spend(warms=True):
+                self.cache_used = event.asked
             case Goal():
-                self.goal = event
+                self._set_goal(event)
+            case OpenQuestion():
+                self.open_questions[event.id] = event
+            case QuestionClosed():
+                self.open_questions.pop(event.question_id, None)
             case Todo():
-                if event.todo_list.done_count > self.todo_list.done_count:
-                    self.last_todo_done_event_id = event.id
-                self.todo_list = event.todo_list
-        if event.type in ("uncompact", "unpin") or self.last_restore_event_id == event.id:
-            self.last_checked_item_id = 0
-        if event.type in _REWRITES:
-            self.last_rewrite_event_id = event.id
-            # The lines that an abridged result points to may have gone.
-            self.items |= {id: self._restored(item) for id, item in self.items.items() if item.state == "abridged"}
-        if self.last_rewrite_event_id == event.id:
-            self._note_rewrite(earlier)
-        if self.last_rewrite_event_id == event.id or event.type in ("pin", "abridgement"):
-            self.estimate = sum(map(operator.attrgetter("tokens"), self.items.values()))
+                self._set_todo_list(event)
+
+    def _set_goal(self, goal: Goal) -> None:
+        self.goal = goal
+        if goal.state in ("met", "dropped"):
+            self.open_questions.clear()  # No work depends on their answers any more.
+
+    def _set_todo_list(self, event: Todo) -> None:
+        if event.todo_list.done_count > self.todo_list.done_count:
+            self.last_todo_done_event_id = event.id
+        self.todo_list = event.todo_list
+
+    def _set_up(self, new: Setup) -> None:
+        """Take a new setup, and note what it costs of the cache and of the reasoning so far."""
+        old, self.setup = self.setup, new
+        if any(getattr(new, part) != getattr(old, part) for part in _SHAPES_THE_PROMPT):
+            self.last_rewrite_event_id = new.id
+        is_other_model = (new.provider, new.model) != (old.provider, old.model)
+        if is_other_model:
+            self.scale, self._anchor, self._reasoning_field = 1.0, (0, 0), ""
+        has_markers = bool(self._later_efforts) or new.effort != self._first_effort
+        if is_other_model or (has_markers and not self._can_mark_effort()):
+            if self._later_efforts:
+                self.last_rewrite_event_id = new.id
+            self._first_effort, self._later_efforts = new.effort, {}
+            self.cache_used = 0  # The cache has nothing for these requests.
+
+    def _can_mark_effort(self) -> bool:
+        """Return whether the present effort can be sent as a message. To turn reasoning on or off takes more."""
+        setup = self.setup
+        is_a_level = setup.effort not in (None, "none") and self._first_effort != "none"
+        is_taken = setup.traits.effort_markers and not {"effort", "effort_markers"} & set(setup.quirks)
+        return is_a_level and is_taken and self.last_reply is not None
+
+    def _compact(self, event: Compaction) -> None:
+        self._before_compactions.append(self.items)
+        kept = {id: self.items[id] for id in event.kept if id in self.items}
+        pins = {id: self.original(pin) for id, pin in self.pins.items() if pin.target not in kept}
+        self.items = {event.id: self.original(event), **pins, **kept}
+        self.last_fold_event_id, self.ready_summary = event.id, None
+        self._replace(event.replacements)
+        if event.working_set:
+            self._place(event, event.working_set)
 
     def _note_rewrite(self, earlier: list[Item]) -> None:
         """Void the reasoning after the first change, and mark for the cache what the next rewrite will leave."""
@@ -259,7 +313,7 @@ class Context:
         return replace(whole, message=replace(whole.message, text=item.digest + whole.message.text), digest=item.digest)
 
     def _signatures(self, message: Message) -> dict[str, Any]:
-        """A fold drops reasoning, but for the signatures without which some models refuse their own calls."""
+        """Return the part of a reply's reasoning that outlasts a fold: signatures that some models insist on."""
         details = message.native.get("reasoning_details", ()) if self.setup.traits.signed_details else ()
         signed = [detail for detail in details if "data" in detail]
         return {"by": message.native["by"], "reasoning_details": signed} if signed else {}
@@ -274,7 +328,7 @@ class Context:
         self.items = dict(items)
 
     def original(self, event: Event) -> Item:
-        """An item as it first entered the context."""
+        """Return an item as it first entered the context."""
         if isinstance(event, Result):
             text, output = event.output.text if event.shown is None else event.shown, event.output
             message = Message("tool", text, event.id, call_id=event.call_id, images=output.images, ok=output.ok)
@@ -297,7 +351,7 @@ class Context:
     # What is sent
 
     def request(self, before: int | None = None, then: str = "") -> Request:
-        """The next request; or, for a summary, the part before one item with a question added."""
+        """Return the next request; or, for a summary, the part before one item with a question added."""
         messages: list[Message] = []
         acknowledgement = ""
         step_is_a_note = False
@@ -320,13 +374,31 @@ class Context:
         messages = well_formed(messages)
         if sum(message.is_marked for message in messages) < 2:  # The first message outlasts a fold.
             messages[0] = replace(messages[0], is_marked=True)
-        return Request(self.setup, messages, self._reasoning_field, bool(then))
+        if self._later_efforts or self.setup.effort != self._first_effort:
+            messages = add_effort_changes(messages, self._first_effort, self.setup.effort)
+        return Request(self._setup_as_sent(), messages, self._reasoning_field, bool(then))
+
+    def _setup_as_sent(self) -> Setup:
+        if self.output_cap == self.setup.max_output and self._first_effort == self.setup.effort:
+            return self.setup
+        return self.setup.model_copy(update={"max_output": self.output_cap, "effort": self._first_effort})
+
+    @property
+    def output_cap(self) -> int:
+        """The most tokens that the next reply may have. Some servers count them against the window."""
+        room = self.setup.window - int(self.tokens * 1.1)
+        return max(self.setup.max_output, min(self.setup.output_cap, room // 1000 * 1000))
 
     def _as_sent(self, item: Item, marks: tuple[int, ...]) -> Message:
-        is_void = item.message.native and self.setup.traits.bound_reasoning and item.id in self.void_reasoning
-        if not is_void and item.id not in marks:
-            return item.message
-        return replace(item.message, native={} if is_void else item.message.native, is_marked=item.id in marks)
+        """Return an item's message with its cache mark and its effort, and without reasoning that is void."""
+        message = item.message
+        if message.native and self.setup.traits.bound_reasoning and item.id in self.void_reasoning:
+            message = replace(message, native={})
+        if item.id in marks:
+            message = replace(message, is_marked=True)
+        if item.id in self._later_efforts:
+            message = replace(message, effort=self._later_efforts[item.id])
+        return message
 
     @property
     def brief(self) -> Compaction | None:
@@ -355,7 +427,7 @@ class Context:
         return False
 
     def uncompacted(self) -> dict[int, Item]:
-        """The items as they would be with the last compaction taken back."""
+        """Return the items as they would be with the last compaction taken back."""
         brief = next(iter(self.items))
         since = {id: self._restored(item) for id, item in self.items.items() if id > brief}
         items = self._before_compactions[-1] | since
@@ -379,7 +451,7 @@ class Context:
         return self.size_with(self.estimate)
 
     def size_with(self, estimate: int) -> int:
-        """The server's last count, and a scaled estimate of what would have changed since."""
+        """Return the size of a request whose conversation is `estimate` by our count, going by the server's last."""
         ours, (ours_then, theirs_then) = self.fixed + estimate, self._anchor
         if ours < ours_then:
             return round(ours * theirs_then / ours_then)

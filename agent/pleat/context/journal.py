@@ -51,6 +51,7 @@ class Journal:
 
     @classmethod
     def reopen(cls, path: Path, secrets: Secrets | None = None) -> Self:
+        """Lock a transcript, and return a journal that goes on with it."""
         if not storage.header_of(path):
             raise UsageError(f"{path} is not a Pleat transcript.")
         file = Transcript(path)  # It is locked before it is read.
@@ -96,7 +97,7 @@ class Journal:
         self.record(Notice(text=text, level="warning"))
 
     def masked(self, record: T) -> T:
-        """An event, or any other record, as it would be saved. This is for what is cut to size or sent before that."""
+        """Return any record with its secrets masked, as it would be saved. This is for what is cut or sent first."""
         return records.masked(record, self.secrets)
 
     def mask(self, text: str, said: bool = False) -> str:
@@ -104,7 +105,7 @@ class Journal:
 
 
 def tell(listeners: list[Listener], event: Event | LiveEvent) -> None:
-    """A listener that raises harms nothing."""
+    """Pass an event to each listener. One that raises harms nothing."""
     for listener in tuple(listeners):
         try:
             listener(event)

@@ -13,7 +13,8 @@ GO_ON = "Go on."
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    role: Literal["user", "assistant", "tool", "note"]  # a note joins its neighbour, and is never sent alone
+    # A note joins its neighbour, and is never sent alone. The text of an "effort" is the level from there on.
+    role: Literal["user", "assistant", "tool", "note", "effort"]
     text: str
     id: int = 0
     calls: tuple[Call, ...] = ()
@@ -22,6 +23,7 @@ class Message:
     call_id: str = ""
     images: tuple[Image, ...] = ()
     ok: bool = True
+    effort: str | None = None  # The assistant wrote it at this effort, after the effort had been changed.
     is_marked: bool = False  # The cache is to keep an entry up to here, because the next rewrite will keep it.
 
 
@@ -34,23 +36,18 @@ class Request:
     with_search: bool = False  # Its one tool is the provider's own web search.
 
     def for_warming(self) -> "Request":
-        """The same again, with as short an answer as every provider allows."""
+        """Return the same request, with as short an answer as every provider allows."""
         return replace(self, setup=self.setup.model_copy(update={"max_output": 16}))
 
 
 def well_formed(messages: Iterable[Message]) -> list[Message]:
-    """Each call has JSON arguments and a result, roles alternate, and the last word is never the assistant's."""
+    """Return messages that every provider takes.
+
+    Each call has JSON arguments and a result, roles alternate, and the last word is never the assistant's.
+    """
     out: list[Message] = []
-    waiting: list[str] = []
-    held: list[Message] = []  # what came while calls were still open
-
-    def settle() -> None:
-        out.extend(Message("tool", NO_RESULT, call_id=id, ok=False) for id in waiting)
-        waiting.clear()
-        for message in held:
-            _append(out, message)
-        held.clear()
-
+    waiting: list[str] = []  # the ids of the calls that have no result yet
+    held: list[Message] = []  # what came meanwhile
     for message in messages:
         if message.role == "tool":
             if message.call_id in waiting:
@@ -59,17 +56,42 @@ def well_formed(messages: Iterable[Message]) -> list[Message]:
         elif message.role != "assistant":
             held.append(message)
         elif message.calls or message.text.strip():
-            settle()
+            _close_step(out, waiting, held)
             _append(out, _with_json_arguments(message))
             waiting.extend(call.id for call in message.calls)
         if held and not waiting:
-            settle()
-    settle()
+            _close_step(out, waiting, held)
+    _close_step(out, waiting, held)
     if not out or out[0].role == "assistant":
         out.insert(0, Message("user", GO_ON))
     if out[-1].role == "assistant":
         out.append(Message("user", GO_ON))
     return out
+
+
+def add_effort_changes(messages: list[Message], first: str | None, latest: str | None) -> list[Message]:
+    """Return the messages with an "effort" message wherever the effort has changed, from `first` to `latest`.
+
+    It goes before the user's message that it applies to, or else after the results of a step.
+    """
+    out: list[Message] = []
+    current = first
+    for message in [*messages, Message("assistant", "", effort=latest)]:
+        if message.role == "assistant" and message.effort and message.effort != current:
+            current = message.effort
+            place = -1 if out[-1].role == "user" and len(out) > 1 else len(out)
+            out.insert(place, Message("effort", current))
+        out.append(message)
+    return out[:-1]
+
+
+def _close_step(out: list[Message], waiting: list[str], held: list[Message]) -> None:
+    """Add to `out` a stand-in result for each waiting call, and then the held messages. Empty both lists."""
+    out.extend(Message("tool", NO_RESULT, call_id=id, ok=False) for id in waiting)
+    waiting.clear()
+    for message in held:
+        _append(out, message)
+    held.clear()
 
 
 def _with_json_arguments(message: Message) -> Message:
@@ -79,6 +101,7 @@ def _with_json_arguments(message: Message) -> Message:
 
 
 def _append(out: list[Message], new: Message) -> None:
+    """Add a message, joined to the last one if their roles are the same or it is a note."""
     last = out[-1] if out else None
     if last and (last.role == new.role or (new.role == "note" and last.role != "assistant")):
         text = f"{last.text}\n\n{new.text}".strip("\n")

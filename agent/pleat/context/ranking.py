@@ -17,13 +17,15 @@ _CAMEL_JOINT = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
 def terms(query: str) -> list[str]:
-    """A query's words, the longest first. Chinese has no spaces, so it is taken in overlapping pairs."""
-    words = (part for word in _WORD.findall(query) for part in (_pairs(word) if _HAN_RUN.match(word) else [word]))
+    """Return a query's words, the longest first. Chinese has no spaces, so it is taken in overlapping pairs."""
+    words: list[str] = []
+    for word in _WORD.findall(query):
+        words += _pairs(word) if _HAN_RUN.match(word) else [word]
     return sorted(dict.fromkeys(words), key=len, reverse=True)[:MOST_TERMS]
 
 
 def best(texts: dict[K, str], query: str, most: int) -> list[K]:
-    """The texts that hold the whole query come first, and BM25 orders the rest. Ties keep their order."""
+    """Return the keys of the best texts: first those that hold the whole query, then the rest by BM25."""
     keys = list(texts)
     documents = [f"{key} {text}" if isinstance(key, str) else text for key, text in texts.items()]
     phrases = ('"' + _spaced(term).replace('"', '""') + '"' for term in terms(query))
@@ -50,6 +52,6 @@ def _pairs(run: str) -> list[str]:
 
 
 def _spaced(text: str) -> str:
-    """SQLite splits words at spaces and punctuation, so camelCase and Chinese are given spaces."""
+    """Return a text with spaces in camelCase and Chinese, since SQLite splits words only at those."""
     text = _CAMEL_JOINT.sub(" ", text.replace("\0", " "))
     return text if text.isascii() else _HAN_RUN.sub(lambda run: f" {' '.join(run[0])} ", text)

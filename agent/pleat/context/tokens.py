@@ -33,6 +33,7 @@ _BY_BYTES = ContextVar("by_bytes", default=False)
 
 
 def load() -> "Encoding":
+    """Return the vocabulary. The first caller loads it, and any other waits for that."""
     if _claimed.acquire(blocking=False):
         from tiktoken import Encoding
 
@@ -48,19 +49,19 @@ def load_meanwhile() -> None:
 
 
 def rough(text: str) -> int:
-    """A floor that needs no vocabulary. Other tokenizers spend more than o200k on Chinese and on repeats."""
+    """Return a floor that needs no vocabulary. Other tokenizers spend more than o200k on Chinese and on repeats."""
     size = len(text.encode(errors="replace"))
     return (2 * size - len(text) + 3) // 4
 
 
 def count(text: str) -> int:
-    """The same text always gets the same count, whether or not the vocabulary has been loaded yet."""
+    """Return a text's tokens. The count is the same whether or not the vocabulary has been loaded yet."""
     return rough(text) if _BY_BYTES.get() or _floor_is_enough(text) else max(rough(text), encoded(text))
 
 
 @contextlib.contextmanager
 def by_bytes() -> Iterator[None]:
-    """Meanwhile, every count is the floor."""
+    """Make every count the quick floor, within the block."""
     before = _BY_BYTES.set(True)
     try:
         yield
@@ -69,7 +70,7 @@ def by_bytes() -> Iterator[None]:
 
 
 def _floor_is_enough(text: str) -> bool:
-    """The floor is above the true count for English prose, and a first prompt should not wait for the vocabulary."""
+    """Return whether a text is tiny or is English prose, for which the floor is above the true count."""
     if len(text) <= _TINY:
         return True
     if len(text) > _SHORT or not text.isascii():
@@ -84,7 +85,7 @@ def encoded(text: str) -> int:
 
 
 def head(text: str, tokens: int) -> str:
-    """The longest start of a text that is within a budget, near enough."""
+    """Return the longest start of a text that is within a budget, near enough."""
     text = text[: max(tokens, 0) * 4]
     while (size := count(text)) > tokens and text:
         text = text[: int(len(text) * tokens / size * 0.98)]
@@ -99,7 +100,7 @@ def tail(text: str, tokens: int) -> str:
 
 
 def short(tokens: float) -> str:
-    """For the screen: 310, 1.9k, 128k, 1.2M."""
+    """Format a count for the screen: 310, 1.9k, 128k, 1.2M."""
     if abs(tokens) < 1000:
         return f"{tokens:.0f}"
     if abs(tokens) >= 999_500:

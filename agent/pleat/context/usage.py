@@ -42,16 +42,17 @@ class UsageTotals:
     _step_would_cost: float = 0  # With no compaction, the latest step would have cost this beside its new input.
 
     def apply(self, event: Event, context: Context) -> None:
-        """Takes the context as it stands just before the event."""
+        """Count an event. `context` is as it stood just before that."""
         if event.type == "compaction" or (event.type == "fold" and not self._mark):
             self._mark = "compaction" if event.type == "compaction" else "fold"
         if event.type == "result" and isinstance(event, Result):
             self.read += event.tokens
             self.read_again += event.again
             self._step_results.append(event)
-        if event.type not in ("reply", "summary", "spend"):
-            return
-        assert isinstance(event, Reply | Summary | Spend)
+        if isinstance(event, Reply | Summary | Spend):
+            self._count_request(event, context)
+
+    def _count_request(self, event: Reply | Summary | Spend, context: Context) -> None:
         usage, prices = event.usage, context.setup.billing
         if self.priced != (context.setup.prices is not None):  # The unit changes, so the comparison starts again.
             self.priced = not self.priced
@@ -82,6 +83,7 @@ class UsageTotals:
             self.cost = (self.cost or 0) + usage.cost
 
     def _without_compaction(self, reply: Reply, context: Context) -> Usage:
+        """Return the usage that a step would have had, if nothing had ever been compacted."""
         usage = reply.usage
         removed = round((context.uncompacted_tokens - context.estimate) * context.scale)
         earlier, self._uncompacted_input = self._uncompacted_input, usage.input + removed
@@ -95,7 +97,10 @@ class UsageTotals:
         return Usage(input=round(self._uncompacted_input), cached=cached, written=written, output=usage.output)
 
     def amount(self, value: float) -> str:
-        return f"{'-' if value < 0 else ''}${abs(value):,.2f}" if self.priced else f"{tokens.short(value)} tokens"
+        """Return a cost as text: in dollars, or with no known price in input tokens."""
+        if not self.priced:
+            return f"{tokens.short(value)} tokens"
+        return f"-${-value:,.2f}" if value < 0 else f"${value:,.2f}"
 
     def describe_cost(self) -> str:
         """Return the cost and the saving, such as "$1.20 · saved $0.45". A part that is not known is left out."""

@@ -25,7 +25,7 @@ async def compare_with_start(
     command = failure.command_line
 
     def mask(output: Output) -> Output:
-        """Once it is cut, a secret may no longer be known for one."""
+        """Return an output with its secrets masked. Once it is cut, they might not be recognised."""
         return output.model_copy(update={"text": trials.secrets.mask_as_known(output.text)})
 
     now = await trials.in_a_copy(command, {}, isolated=True, seconds=seconds / 2, as_the_agent=True)
@@ -61,11 +61,13 @@ def ends_alike(one: str, other: str) -> bool:
 
 
 def _list_failure_lines(printed: str) -> set[str]:
+    """Return the lines of a check's output that speak of a failure, without times, addresses and line numbers."""
     lines = printed.split("\n")[1:] if len(printed) == check_runs.LONGEST_OUTPUT else printed.split("\n")
     return {_NOISE.sub("", line).strip(" =") for line in lines if _OF_A_FAILURE.search(line) and line[:1] != "["}
 
 
 def _compare(then: Output, now: Output) -> str:
+    """Return the last lines of a diff between two runs' outputs. Times and addresses do not count as changes."""
     old, new = (each.text[-20_000:].split("\n") for each in (then, now))
     plain_old, plain_new = ([_NOISE.sub("", line) for line in lines] for lines in (old, new))
     rows = []

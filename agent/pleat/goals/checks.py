@@ -41,6 +41,7 @@ class Checker:
     new_builder: Callable[[], Awaitable[ReviewBuilder]]
 
     async def check(self, goal: Goal) -> Check:
+        """Run a goal's command. If it passes, run it with the original tests too, and ask the critic."""
         if not goal.command:
             self.journal.emit(CheckStarted(""))
             return await self._ask_the_critic(goal, Check(True, "the critic approves", ""))
@@ -53,6 +54,7 @@ class Checker:
         return await self._ask_the_critic(goal, check)
 
     async def run(self, command: str) -> Check:
+        """Run a command in the workspace, and record the run for the review."""
         self.journal.emit(CheckStarted(command))
         first_id = self.changes.next_id
         output = await self.trials.in_the_workspace(command, self._show)
@@ -63,7 +65,7 @@ class Checker:
         return Check(output.ok, output.summary, self._end_of(output))
 
     async def _rerun_with_original_tests(self, goal: Goal, check: Check) -> Check:
-        """If the work has changed the check's own files, it must also pass in a copy that has them as they were."""
+        """Return `check`, or a failure if the command does not pass in a copy with its own files as they were."""
         own = OwnFiles(goal.command, self.changes.snapshots.root)
         old, names = await asyncio.to_thread(own.find_originals, self.changes.timeline, self._find_first_try(goal))
         if not old or (output := await self.trials.in_a_copy(goal.command, old, self._show)).ok:
@@ -87,6 +89,7 @@ class Checker:
         return check
 
     def _write_notes(self, goal: Goal, earlier: Findings | None, review: Review) -> list[str]:
+        """Return what the critic is told beside the diff: the check, earlier findings and the agent's answer."""
         notes = [f"Its check, `{goal.command}`, passes." if goal.command else "You decide whether the goal is met."]
         if earlier and earlier.objections:
             notes.append(
@@ -118,6 +121,7 @@ class Checker:
 
 
 def _add_findings(check: Check, findings: list[Finding]) -> Check:
+    """Return a failed check that has the critic's findings, after any failure that `check` already had."""
     outcome = f"the critic has {plural(len(findings), 'finding')}: {one_line(findings[0].sentence, 120)}"
     output = "\n".join(f"- {finding.sentence}" for finding in findings)
     objection = f"A critic has read your work and tried it in a copy. Mend this:\n{describe_for_agent(findings)}"

@@ -132,6 +132,7 @@ class Critic:
         return self.journal.record(Findings(text=text, findings=tuple(findings)))
 
     def _write_task(self, review: Review, words: list[str], notes: list[str]) -> str:
+        """Return the critic's first message. A diff that is too large to quote is saved for it to page through."""
         said = "\n".join(tagged("user_message", text) for text in words) or "Nothing, in this session."
         review = replace(fit_to_send(review), answer="")
         patch = as_patch(review, with_captions=False)
@@ -147,7 +148,7 @@ class Critic:
         return "\n\n".join(["Review this change.", f"What the user has said:\n{said}", *notes, diff])
 
     async def _try_out(self, reported: Reported, copy: Copy) -> Finding:
-        """A bug counts only if its command is seen to fail."""
+        """Return the finding for one of the critic's reports. A bug whose command does not fail is only a remark."""
         place = re.search(r"([\w./-]+\.\w+):(\d{1,9})", reported.text)
         path, line = (place[1], int(place[2])) if place else ("", 0)
         finding = Finding(kind=reported.kind, text=reported.text, path=path, line=line, command=reported.command)
@@ -166,6 +167,7 @@ class Critic:
         return finding.model_copy(update={"is_remark": not has_failed, "output": printed, "scripts": scripts})
 
     async def _still_fails(self, bug: Finding) -> bool:
+        """Return whether an earlier bug's command fails as it did then, in a new copy with the critic's scripts."""
         self._show(f"Trying the critic's command: {one_line(bug.command, 60)}")
         root = self.trials.workspace.root
         # What it left in $TMPDIR is still there. A file that the project has is the agent's to mend.
@@ -213,6 +215,7 @@ def describe_for_agent(findings: list[Finding]) -> str:
 
 
 def _write_command(path: str, content: str) -> str:
+    """Return a shell command that writes a file."""
     return f'mkdir -p "$(dirname {shlex.quote(path)})" && printf %s {shlex.quote(content)} > {shlex.quote(path)}'
 
 

@@ -51,6 +51,7 @@ class Experiment:
             self.needed, self.not_needed, self.remark = [], [], str(reason)
 
     async def _sort(self, hunks: list[Located]) -> None:
+        """Revert hunks in groups, and split each group that the check fails without, until each hunk is judged."""
         are_few = len(hunks) * self._seconds <= min(ONE_BY_ONE_SECONDS, self._spare_seconds / 2)
         waiting = deque([[each] for each in hunks] if are_few else self._group(hunks))
         reverted_together: list[Located] = []
@@ -74,9 +75,10 @@ class Experiment:
         await self._part_pairs(reverted_together)
 
     async def _part_pairs(self, hunks: list[Located]) -> None:
-        """Two changes of the source may cancel out, like those of a writer and its reader.
+        """Judge hunks that the check passed without as a group, in case two of them only cancel each other out.
 
-        Any two numbers differ in some bit. So one run for each bit parts every pair, and only a failure needs more.
+        A writer and its reader may. Any two numbers differ in some bit. So one run for each bit
+        parts every pair, and only a failure needs a run for each hunk.
         """
         for bit in range(max(len(hunks) - 1, 0).bit_length()):
             if not await self._passes_without([hunk for number, hunk in enumerate(hunks) if number >> bit & 1]):
@@ -88,8 +90,10 @@ class Experiment:
             passes = await self._passes_without([hunk])
             if passes is None:
                 self.remark = _OUT_OF_TIME
+            elif passes:
+                self.not_needed.append(hunk)
             else:
-                (self.not_needed if passes else self.needed).append(hunk)
+                self.needed.append(hunk)
 
     def _group(self, hunks: list[Located]) -> list[list[Located]]:
         """Return the groups to revert together, the source's first.
@@ -113,7 +117,7 @@ class Experiment:
         return sorted(filter(None, groups), key=lambda group: len(group) == 1)
 
     async def _rule_out_flakiness(self) -> None:
-        """The unchanged copy must pass again, and what has failed must fail again while that takes little time."""
+        """Repeat the control and the failing runs, as time allows. Raise if any comes out otherwise than before."""
         flaky = "The check is flaky: the same files gave different results."
         controls = min(max(int(CONTROL_SECONDS / max(self._seconds, 0.001)), 1), MOST_CONTROLS)
         for number in range(controls):
@@ -125,13 +129,14 @@ class Experiment:
                 raise _Inconclusive(flaky)
 
     async def _run_control(self, on_failure: str) -> None:
+        """Run the check in an unchanged copy. If it fails, give the experiment up with the reason `on_failure`."""
         self.show("Verifying: running the check in an unchanged copy")
         passes = await self._run({}, self.deadline - time.monotonic())
         if not passes:
             raise _Inconclusive(on_failure if passes is False else _OUT_OF_TIME)
 
     async def _passes_without(self, group: list[Located]) -> bool | None:
-        """Return None if there is no time to find out. Half-reverted code may loop for ever, which is a failure."""
+        """Return whether the check passes with some hunks reverted, or None if time is up. To hang is to fail."""
         patience = self._seconds * 3 + 10
         if self._spare_seconds < self._seconds:
             return None
@@ -140,6 +145,7 @@ class Experiment:
         return False if passes is None and has_time_to_hang else passes
 
     async def _run(self, versions: dict[str, Version], seconds: float) -> bool | None:
+        """Return whether the check passes in a copy with these versions of files, or None if it takes too long."""
         if seconds <= 0:
             return None
         self.runs += 1
@@ -152,6 +158,7 @@ class Experiment:
         return self.deadline - time.monotonic() - self._seconds * 1.5
 
     def _revert(self, group: list[Located]) -> dict[str, Version]:
+        """Return, by name, the version that each file would have without these hunks."""
         snapshots = self.trials.snapshots
         by_file = itertools.groupby(sorted(group, key=lambda each: each.name), lambda each: each.name)
         files = {name: list(hunks) for name, hunks in by_file}
@@ -164,4 +171,5 @@ class Experiment:
 
 
 def _kind_of(hunk: Located) -> tuple[bool, bool]:
+    """Return whether a hunk is in a test, and whether it is in a document."""
     return bool(file_kinds.TEST.search(hunk.name)), bool(file_kinds.PROSE.search(hunk.name))

@@ -13,7 +13,9 @@ def restore_inline_tests(old: bytes, new: bytes) -> bytes:
     """Return the new content of a file, with each change of a test's lines taken back. New tests stay."""
     old_lines, lines = old.splitlines(keepends=True), new.splitlines(keepends=True)
     of_tests = _find_test_lines(old_lines)
-    for block in reversed(blocks(old_lines, lines)) if of_tests else ():
+    if not of_tests:
+        return new
+    for block in reversed(blocks(old_lines, lines)):
         added = (lines[n].strip() for n in block.new)
         only_marks = not block.old and block.old.start in of_tests and all(line[:2] == b"#[" for line in added)
         if only_marks or (block.old and of_tests.issuperset(n for n in block.old if old_lines[n].strip())):
@@ -22,6 +24,7 @@ def restore_inline_tests(old: bytes, new: bytes) -> bytes:
 
 
 def _find_test_lines(lines: list[bytes]) -> set[int]:
+    """Return the indexes of the lines that belong to a doctest or to a Rust test module."""
     found: set[int] = set()
     in_doctest, in_fence, module_end = False, False, None
     for number, line in enumerate(lines):

@@ -41,6 +41,7 @@ class OwnFiles:
                     self._words |= _words_of(files.load_text(root / name, errors="replace"))
 
     def include(self, name: str, is_new: bool) -> bool:
+        """Return whether a file is the check's own: its settings, its script, or a test that was there before."""
         if file_kinds.TEST_SETTINGS.search(name) or posixpath.basename(name) in self._files_of(_TASK_FILES | _SETTINGS):
             return True
         settings = _SETTINGS_OF_A_PROGRAM.fullmatch(posixpath.basename(name))
@@ -75,6 +76,7 @@ class OwnFiles:
         return own | dict.fromkeys(new_tests - self._words, ABSENT), list(own)
 
     def _files_of(self, table: _Table) -> list[str]:
+        """Return the files that a table lists for the programs which the check runs."""
         used = {posixpath.basename(word) for word in self._words}
         return [name for programs, names in table.items() if used & set(programs.split()) for name in names]
 

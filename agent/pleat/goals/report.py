@@ -9,10 +9,11 @@ from pleat.history.storage.layout import display_name
 from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import ABSENT
 from pleat.history.timeline import Timeline
-from pleat.transcript.events import Event, Findings, GoalReport, Reply, Result, Spend, Summary
+from pleat.transcript.events import Event, Findings, Goal, GoalReport, Reply, Result, RungCost, Spend, Summary
 
 
-async def record(journal: Journal, timeline: Timeline) -> None:
+async def record(journal: Journal, timeline: Timeline, ladder: tuple[str, ...]) -> None:
+    """Record the report on the latest goal, counted from the moment that it was set."""
     context, goal = journal.context, journal.context.goal
     if not goal:
         return
@@ -33,12 +34,34 @@ async def record(journal: Journal, timeline: Timeline) -> None:
         commits=tuple(commit for each in results for commit in each.output.commits),
         refused=tuple(f"{call.name} {call.subject(60)}".strip() for call in refused),
         findings=tuple(each.sentence for report in reports[-1:] for each in report.findings),
+        rungs=_count_rungs(since, ladder),
         steps=sum(event.type == "reply" for event in since),
         seconds=round(journal.clock() - since[0].time),
         tokens=sum(usage.input + usage.output for usage in usages),
         cost=None if journal.usage.cost is None else sum(usage.cost or 0 for usage in usages),
     )
     journal.record(report)
+
+
+def _count_rungs(events: list[Event], ladder: tuple[str, ...]) -> tuple[RungCost, ...]:
+    """Return what the work took on each rung of the ladder that it reached, and what the critic took."""
+    if not ladder:
+        return ()
+    requests: dict[str, list[Reply | Summary | Spend]] = {}
+    rung = 0
+    for event in events:
+        if isinstance(event, Goal):
+            rung = min(event.rung, len(ladder) - 1)
+        elif isinstance(event, Reply | Summary | Spend):
+            is_critics = isinstance(event, Spend) and event.by_critic
+            requests.setdefault("the critic" if is_critics else ladder[rung], []).append(event)
+    counted = []
+    for name, made in requests.items():
+        costs = [each.usage.cost for each in made if each.usage.cost is not None]
+        steps = sum(isinstance(each, Reply) or name == "the critic" for each in made)
+        tokens = sum(each.usage.input + each.usage.output for each in made)
+        counted.append(RungCost(name=name, steps=steps, tokens=tokens, cost=sum(costs) if costs else None))
+    return tuple(counted)
 
 
 def _list_changed_files(timeline: Timeline, events: list[Event]) -> tuple[list[str], set[str]]:

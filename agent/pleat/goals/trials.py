@@ -72,6 +72,7 @@ class Trials:
         kind: Literal["check", "setup", "hook"] = "check",
         title: str = "",
     ) -> Output:
+        """Run a command in the workspace itself, and record what it changes."""
         actor = Actor(kind=kind, title=title or one_line(command, 200))
         return await self._run(command, self.new_shell(), show, actor)
 
@@ -84,7 +85,10 @@ class Trials:
         seconds: float = SECONDS,
         as_the_agent: bool = False,
     ) -> Output:
-        """An `isolated` run has no network, and nothing that it writes lasts. `as_the_agent`, it has its variables."""
+        """Run a command in a new copy that has these `versions` of files, and return its output.
+
+        An `isolated` run has no network, and nothing that it writes lasts. `as_the_agent` passes on its variables.
+        """
         async with self.copy(versions, isolated) as copy:
             shell = self.new_shell(copy=copy)
             if as_the_agent:
@@ -92,7 +96,7 @@ class Trials:
             return await self._run(self._point_at(copy, command), shell, show, None, seconds)
 
     async def for_the_critic(self, command: str, copy: Copy, seconds: float) -> Output:
-        """A model wrote this command, so it passes the user's rules like any call. Raises ToolError if it does not."""
+        """Run a command of the critic's in its copy. Raise ToolError if the user's rules refuse it, as for any call."""
         shell = self.new_shell(copy=copy)
         async with self.open_env(shell, _show_nothing, None, by_user=False) as env:
             with contextlib.closing(shell):
@@ -101,6 +105,7 @@ class Trials:
 
     @contextlib.asynccontextmanager
     async def copy(self, versions: dict[str, Version] | None = None, isolated: bool = False) -> AsyncIterator[Copy]:
+        """Yield a throwaway copy of the workspace that has these `versions` of files."""
         copy = self.sandbox.new_copy(isolated)
         try:
             try:
@@ -126,9 +131,12 @@ class Trials:
             raise PleatError(f"The check cannot run: {error}") from error
 
     def _point_at(self, copy: Copy, command: str) -> str:
+        """Return a command with the workspace's path replaced by the copy's."""
         return command.replace(str(self.workspace.root), str(copy.cwd))
 
     def _put(self, versions: dict[str, Version], copy: Path) -> None:
+        """Write versions of files into a copy's folder."""
         groups = [{name: each} for name, each in versions.items() if each.coverage == "kept" and self.can_put(name)]
-        for name, reason in restore(groups, self.snapshots, 0, copy).items() if groups else ():
+        if groups and (failures := restore(groups, self.snapshots, 0, copy)):
+            name, reason = next(iter(failures.items()))
             raise OSError(f"{name}: {reason}")

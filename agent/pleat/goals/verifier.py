@@ -28,13 +28,13 @@ class Verifier:
         self._compared: set[int] = set()  # the ids of failed runs
 
     def start(self, command: str, seconds_left: float) -> None:
-        """Begin in the background. With no `command`, only failing checks are looked into."""
+        """Begin the experiments in the background. With no `command`, only failing checks are looked into."""
         self.cancel()
         if self._minutes and (command or self._list_failures()):
             self._task = asyncio.create_task(self._run_quietly(command, seconds_left))
 
     def cancel(self) -> None:
-        """The copies show the workspace as it is, so an experiment is worthless once the work goes on."""
+        """Stop the experiments. The copies show the workspace as it is, so they are worthless once the work goes on."""
         if self._task:
             self._task.cancel()
 
@@ -98,6 +98,7 @@ class Verifier:
         return self._trials.settings.verify_minutes
 
     def _list_failures(self) -> list[CheckRun]:
+        """Return the failing checks that have yet to be compared with the starting tree."""
         runs = [event for event in self._journal.context.events.values() if isinstance(event, CheckRun)]
         return [run for run in check_runs.list_failures(runs) if not run.at_start and run.id not in self._compared]
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import datetime
+import math
 import re
 import time
 from dataclasses import dataclass
@@ -21,6 +23,7 @@ _WINDOW_FIELDS = (
     "top_provider.context_length", "meta.n_ctx", "max_model_len", "max_input_tokens", "max_context_length",
     "context_window", "context_length", "inputTokenLimit", "loaded_instances.0.config.context_length",
 )  # fmt: skip
+_OUTPUT_FIELDS = {"anthropic": "max_tokens", "openrouter": "top_provider.max_completion_tokens"}
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,15 @@ class ModelInfo:
     source: str
     prices: Prices | None
     stated: int  # the window before any refusal corrected it
+    most_output: int | None = None  # the highest cap on a reply, if the server says
+    expires: float = math.inf  # The prices depend on the time of day, and hold until then.
 
 
 async def info(llm: Llm) -> ModelInfo:
-    listed_window, prices = await asyncio.to_thread(listed, llm)
-    if llm.provider == "chatgpt":
+    """Return a model's sizes and prices. The settings come first, then the server, the catalogue and a default."""
+    entry = await asyncio.to_thread(_find_in_catalogue, llm)
+    prices = Prices(**entry["prices"]) if "prices" in entry else None
+    if PROVIDERS[llm.provider].is_subscription:
         prices = None  # A plan is not paid by the token.
     if given := llm.prices:
         cached, written = (given.input if price is None else price for price in (given.cached_input, given.cache_write))
@@ -42,16 +49,35 @@ async def info(llm: Llm) -> ModelInfo:
     options = {
         "settings": llm.context_window,
         "server": _for_input(llm.model, served),
-        "catalogue": _for_input(llm.model, listed_window),
+        "catalogue": _for_input(llm.model, entry.get("window")),
         "default": OLLAMA_WINDOW if llm.provider == "ollama" else DEFAULT_WINDOW,
     }
     source, stated = next((name, window) for name, window in options.items() if window)
     learnt = _recall(_window_key(llm, stated))
-    return ModelInfo(learnt or stated, "an earlier refusal" if learnt else source, prices, stated)
+    most_output = None if llm.max_completion_tokens else await _find_most_output(llm)
+    source = "an earlier refusal" if learnt else source
+    return ModelInfo(learnt or stated, source, prices, stated, most_output, entry.get("expires", math.inf))
+
+
+def is_hosted(llm: Llm) -> bool:
+    """Return whether a model runs at a provider's, and not on the user's own machine."""
+    return not _is_local(llm) if llm.provider == GENERIC else not PROVIDERS[llm.provider].local
+
+
+async def _find_most_output(llm: Llm) -> int | None:
+    """Return the highest output cap that a provider's list of models gives for one. Most lists give none."""
+    if not (path := _OUTPUT_FIELDS.get(llm.provider)):
+        return None
+    key = f"output {llm.base_url} {llm.model}"
+    if not (most := _recall(key)):
+        most = next((_field(entry, path) for entry in await models(llm, 3) or () if entry["id"] == llm.model), None)
+        if isinstance(most, int):
+            _remember(key, most)
+    return most if isinstance(most, int) else None
 
 
 def _for_input(model: str, window: int | None) -> int | None:
-    """Since GPT-5, OpenAI's figure includes the longest reply, whoever serves the model."""
+    """Return the part of a window that input may use. Since GPT-5, OpenAI's figure includes the longest reply."""
     includes_reply = (window or 0) >= 400_000 and re.search(r"(^|/)gpt-([5-9]|\d\d)", model)
     return window - 128_000 if window and includes_reply else window
 
@@ -61,12 +87,12 @@ async def listed_prices(llm: Llm) -> Prices | None:
 
 
 def learn_window(llm: Llm, stated: int, window: int) -> None:
-    """Kept beside what was stated, so that it is forgotten when the server or the settings say something new."""
+    """Remember the window that a refusal named, for as long as the server and the settings state the same one."""
     _remember(_window_key(llm, stated), window)
 
 
 async def models(llm: Llm, timeout: float = 5) -> list[dict[str, Any]] | None:
-    """What the server offers; None if it does not say."""
+    """Return the models that the server offers, or None if it does not say."""
     if llm.provider == "chatgpt":
         return await asyncio.to_thread(chatgpt.models)
     if llm.provider == "azure" or PROVIDERS[llm.provider].cloud:
@@ -75,6 +101,7 @@ async def models(llm: Llm, timeout: float = 5) -> list[dict[str, Any]] | None:
     root = root.rstrip("/")
     if PROVIDERS[llm.provider].protocol == "messages":
         root = root.removesuffix("/v1") + "/v1"
+        mark, query = "?", f"{query}&limit=1000".lstrip("&")  # By default it lists only 20.
     served = await _get(llm, f"{root}/models{mark}{query}", timeout)
     entries = served.get("data") if isinstance(served, dict) else served
     return [e for e in entries if isinstance(e, dict) and "id" in e] if isinstance(entries, list) else None
@@ -143,34 +170,61 @@ async def _get(llm: Llm, address: str, timeout: float, posted: dict[str, str] | 
 
 
 def listed(llm: Llm) -> tuple[int | None, Prices | None]:
-    """genai-prices takes half a second to import, so its answers are kept."""
+    """Return a model's window and its present prices, as far as genai-prices has them."""
+    entry = _find_in_catalogue(llm)
+    return entry.get("window"), Prices(**entry["prices"]) if "prices" in entry else None
+
+
+def _find_in_catalogue(llm: Llm) -> dict[str, Any]:
+    """Return what genai-prices says of a model. It takes half a second to import, so its answers are kept."""
     provider = PROVIDERS[llm.provider]
     if provider.local:
-        return None, None
-    key = f"catalogue {llm.provider} {llm.model}"
-    if (known := _recall(key)) is None:
-        _remember(key, known := _look_up(llm.model, provider.catalogue))
-    return known.get("window"), Prices(**known["prices"]) if "prices" in known else None
+        return {}
+    key = f"prices {llm.provider} {llm.model}"
+    known: dict[str, Any] | None = _recall(key)
+    if known is None or known.get("expires", math.inf) <= time.time():
+        known = _look_up(llm.model, provider.catalogue)
+        if not known and llm.provider == "openrouter":  # It charges what the model's maker does.
+            known = _look_up(llm.model.rpartition("/")[2], None)
+        _remember(key, known)
+    return known
 
 
 def _look_up(model: str, provider: str | None) -> dict[str, Any]:
+    """Return a model's window, its prices at this hour, and when those may change. Return {} for an unknown one."""
     import genai_prices
 
-    def price(**counts: int) -> Any:
-        return genai_prices.calc_price(genai_prices.Usage(**counts), model, provider_id=provider)
+    now = datetime.datetime.fromtimestamp(time.time(), datetime.UTC)
+
+    def price(count: int = 1000, **counts: int) -> Any:
+        usage = genai_prices.Usage(input_tokens=count, **counts)
+        return genai_prices.calc_price(usage, model, provider_id=provider, genai_request_timestamp=now)
+
+    def price_per_million(count: int) -> dict[str, float]:
+        """Return the prices in a request of `count` tokens."""
+        plain = price(count).total_price
+        totals = {
+            "input": plain,
+            "cached": price(count, cache_read_tokens=count).total_price,
+            "written": price(count, cache_write_tokens=count).total_price,
+            "output": price(count, output_tokens=count).total_price - plain,
+        }
+        return {name: float(total * 1_000_000 / count) for name, total in totals.items()}
 
     try:
-        found = {
-            "input": price(input_tokens=1000),
-            "cached": price(input_tokens=1000, cache_read_tokens=1000),
-            "written": price(input_tokens=1000, cache_write_tokens=1000),
-            "output": price(output_tokens=1000),
-        }
+        found = price()
     except LookupError:
         return {}
-    window = found["input"].model.context_window
-    prices = {name: float(answer.total_price * 1000) for name, answer in found.items()}
-    return {"window": window, **({"prices": prices} if prices["input"] else {})}
+    entry: dict[str, Any] = {"window": found.model.context_window}
+    if found.total_price:
+        entry["prices"] = price_per_million(1000)
+    if tiers := getattr(found.model_price.input_mtok, "tiers", None):
+        entry["prices"] |= {"long_from": tiers[0].start, "long": price_per_million(tiers[0].start + 1)}
+    if isinstance(found.model.prices, list) and any(
+        hasattr(each.constraint, "start_time") for each in found.model.prices
+    ):
+        entry["expires"] = (time.time() // 1800 + 1) * 1800
+    return entry
 
 
 def _window_key(llm: Llm, stated: int) -> str:

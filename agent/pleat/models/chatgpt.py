@@ -27,7 +27,7 @@ _PLAN_SCOPE = "chatgpt.tokens.use.direct"
 
 
 async def sign_in(tell: Callable[[str], None], takes_a_paste: bool = False) -> str:
-    """Returns the account's address."""
+    """Sign in through the browser, and return the account's address."""
     stored = credentials.read(_NAME)
     host = stored.get("host") or uuid.uuid4().urn
     credentials.update(_NAME, host=host)
@@ -62,7 +62,7 @@ async def sign_in(tell: Callable[[str], None], takes_a_paste: bool = False) -> s
 
 
 def sign_out() -> bool:
-    """Returns whether OpenAI has revoked the sign-in too. It is forgotten here in any case."""
+    """Forget the sign-in, and return whether OpenAI has revoked it too."""
     stored = credentials.read(_NAME)
     credentials.update(_NAME, access=None, refresh=None, client=None)
     try:
@@ -75,7 +75,7 @@ def sign_out() -> bool:
 
 
 def models() -> list[dict[str, Any]] | None:
-    """Those of the plan, each with an `id`. None if OpenAI does not say."""
+    """Return the plan's models, each with an `id`, or None if OpenAI does not say."""
     try:
         listed = _fetch("GET", f"{RESOURCE}/models", token=access_token()).get("models", ())
     except ModelError:
@@ -84,7 +84,7 @@ def models() -> list[dict[str, Any]] | None:
 
 
 def access_token() -> str:
-    """A token that is still good. The lock keeps two sessions from spending one refresh token."""
+    """Return a token that is still good. The lock keeps two sessions from spending one refresh token."""
     with credentials.locked():
         stored = credentials.read(_NAME)
         if not stored.get("refresh"):

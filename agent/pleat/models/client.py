@@ -62,7 +62,7 @@ class ApiModel(Model):
             await client.close()
 
     async def ask(self, request: Request, emit: Emit, retries: int | None = None) -> Reply:
-        """A whole reply. Nothing of an attempt that broke is kept."""
+        """Return a whole reply, after as many retries as it takes. Nothing of an attempt that broke is kept."""
         limit = self.llm.max_retries if retries is None else min(retries, self.llm.max_retries)
 
         def asked_wait(state: RetryCallState) -> float | None:
@@ -93,7 +93,8 @@ class ApiModel(Model):
         return reply
 
     async def _attempt(self, request: Request, emit: Emit) -> Reply:
-        sdk, protocol = self._sdk, PROTOCOLS[request.setup.protocol]
+        """Send a request once, and return its reply or raise what went wrong as a ModelError."""
+        protocol = PROTOCOLS[request.setup.protocol]
         draft: Draft = protocol.Reader()
         chunks, body, found = 0, body_of(request), WebResults()
         try:
@@ -102,9 +103,10 @@ class ApiModel(Model):
             stream = await self._client.post(
                 protocol.PATH,
                 **({"body": body} if PROVIDERS[self.llm.provider].cloud else {"content": to_json(body)}),
+                options={"headers": protocol.headers(request)},
                 cast_to=object,
                 stream=True,
-                stream_cls=sdk.AsyncStream[object],
+                stream_cls=self._sdk.AsyncStream[object],
             )
             self._reached = True
             async with stream:
@@ -116,37 +118,48 @@ class ApiModel(Model):
                         found.feed(chunk)
                     if (delta := draft.feed(chunk)) != Delta():
                         emit(delta)
-        except sdk.APIStatusError as error:
+        except Exception as error:
+            if translated := self._translate(error, has_begun=chunks > 0):
+                raise translated from error
+            raise
+        self._check_ending(draft, chunks)
+        if request.with_search:
+            draft.native["web"] = found.as_json()
+        return draft.reply(request.setup)
+
+    def _translate(self, error: Exception, has_begun: bool) -> ModelError | None:
+        """Return the ModelError for an exception of the SDK or of a stream's reader, or None if it is neither."""
+        sdk, provider = self._sdk, self.llm.provider
+        if isinstance(error, sdk.APIStatusError):
             self._reached = True
             status = error.status_code if error.status_code != 200 else None
             text = error.body if isinstance(error.body, str) else json.dumps(error.body or "")
-            raise classify(status, text, error.response.headers, self.llm.provider) from error
-        except sdk.APITimeoutError as error:
-            raise Transient(f"{self._host} was silent for {self.llm.timeout_seconds:g} s") from error
-        except (sdk.APIConnectionError, *_transport_errors()) as error:
-            raise Transient(f"{'Lost' if chunks else 'Cannot reach'} {self._host}") from error
-        except sdk.APIError as error:
-            raise classify(None, json.dumps(error.body or error.message), provider=self.llm.provider) from error
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            return classify(status, text, error.response.headers, provider)
+        if isinstance(error, sdk.APITimeoutError):
+            return Transient(f"{self._host} was silent for {self.llm.timeout_seconds:g} s")
+        if isinstance(error, (sdk.APIConnectionError, *_transport_errors())):
+            return Transient(f"{'Lost' if has_begun else 'Cannot reach'} {self._host}")
+        if isinstance(error, sdk.APIError):
+            return classify(None, json.dumps(error.body or error.message), provider=provider)
+        if isinstance(error, ValueError | LookupError | TypeError | AttributeError):
             logging.getLogger(__name__).exception("A stream could not be read.")
-            raise Transient(f"{self._host} sent a broken stream ({error!r:.120})") from error
-        except Exception as error:
-            if isinstance(error, PleatError) or self.llm.provider not in ("azure", "bedrock", "vertex"):
-                raise
+            return Transient(f"{self._host} sent a broken stream ({error!r:.120})")
+        if provider in ("azure", "bedrock", "vertex") and not isinstance(error, PleatError):
             # Each cloud's library for credentials has errors of its own.
-            raise ModelError(f"No credentials for {self.llm.provider}: {one_line(str(error), 300)}") from error
+            return ModelError(f"No credentials for {provider}: {one_line(str(error), 300)}")
+        return None
+
+    def _check_ending(self, draft: Draft, chunks: int) -> None:
+        """Raise unless the stream has ended as a reply should."""
         if not chunks and self.llm.provider == "lm-studio":
             raise Overflow("LM Studio sent an empty reply, as it does when a request is too long")
         if draft.stop_reason is None:
             raise Transient("The stream stopped before the reply's end")
         if draft.ending is None:
             raise Unfinished(f"The reply stopped for the reason {one_line(str(draft.stop_reason), 60)!r}")
-        if request.with_search:
-            draft.native["web"] = found.as_json()
-        return draft.reply(request.setup)
 
     def _refuse_other_page(self, kind: str, text: str) -> None:
-        """A 200 that is a web page or a plain JSON error. To the SDK it would be an empty stream."""
+        """Raise for a 200 that is a web page or a plain JSON error. To the SDK it would be an empty stream."""
         if not text.lstrip().startswith(("data:", "event:", ":")) and text.strip():
             error = classify(None, text, provider=self.llm.provider)
             if '"error"' not in text:

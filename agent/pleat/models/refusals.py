@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from pleat.config.schema import EFFORTS
 from pleat.context.context import Context
 from pleat.models.errors import Quirk
 from pleat.transcript.events import Setup
@@ -26,10 +27,12 @@ class Remedy:
 
 
 def remedy_for(quirk: Quirk, context: Context) -> Remedy | None:
-    """None if all that could be tried has been."""
+    """Return what to change after a refusal, or None if all that could be tried has been."""
     setup = context.setup
     if quirk.name == "some_images":
         return _fewer_images(context)
+    if quirk.name == "effort" and (remedy := _use_nearest_effort(quirk, setup)):
+        return remedy
     names = _schemas_to_loosen(quirk, setup) if quirk.name == "schema" else [quirk.name]
     if quirk.name == "cache_control" and (quirk.name in setup.quirks or setup.protocol != "chat"):
         names.append("cache_blocks")  # Marks on blocks are the second thing to try, and the last.
@@ -41,8 +44,31 @@ def remedy_for(quirk: Quirk, context: Context) -> Remedy | None:
     return Remedy({"quirks": (*setup.quirks, *new)}, notice)
 
 
+def find_lower_cap(quirk: Quirk, refused: int, usual: int) -> int | None:
+    """Return the output cap to try after a higher one was refused: the largest figure named, or else the usual cap."""
+    figures = (int(figure.replace(",", "")) for figure in re.findall(r"\b\d[\d,]{2,}\d\b", str(quirk)))
+    lower = [figure for figure in figures if 1024 <= figure < refused]
+    return max(lower, default=usual if usual < refused else None)
+
+
+def _use_nearest_effort(quirk: Quirk, setup: Setup) -> Remedy | None:
+    """Return the remedy that sends the nearest level that a model takes. If it names none, "low" stands for less."""
+    asked = setup.effort
+    if asked not in EFFORTS or any(name.startswith(f"effort {asked} as ") for name in setup.quirks):
+        return None
+    offered = re.findall(r"\w+", quirk.body.lower().partition("supported values")[2].partition(".")[0])
+    taken = [level for level in EFFORTS if level in offered and level != asked]
+    if not taken and asked in ("none", "minimal") and "reasoning.effort" in quirk.body:
+        taken = ["low"]
+    if not taken:
+        return None
+    nearest = min(taken, key=lambda level: abs(EFFORTS.index(level) - EFFORTS.index(asked)))
+    notice = f"This model has no effort {asked}, so {nearest} is used."
+    return Remedy({"quirks": (*setup.quirks, f"effort {asked} as {nearest}")}, notice)
+
+
 def _fewer_images(context: Context) -> Remedy | None:
-    """All but the latest go first, and then that one too. Later images are still sent."""
+    """Return the remedy that leaves out all images but the latest, or else that one. Later ones are still sent."""
     sent = [item.id for item in context.items.values() if item.message.images and item.id >= context.setup.images_from]
     if not sent:
         return None
@@ -52,7 +78,7 @@ def _fewer_images(context: Context) -> Remedy | None:
 
 
 def _schemas_to_loosen(quirk: Quirk, setup: Setup) -> list[str]:
-    """The tool that a refusal names, or numbers. If it does neither, every tool of an MCP server is suspect."""
+    """Return a quirk for the tool that a refusal names or numbers. If it does neither, one for each MCP tool."""
     names = [tool["name"] for tool in setup.tools]
     number = re.search(r"function_declarations\[(\d+)", quirk.body) or re.search(r"tools[.\[](\d+)", quirk.body)
     named = [name for name in names if re.search(rf"""['"`]{re.escape(name)}\\?['"`]""", quirk.body)]

@@ -19,7 +19,7 @@ _FOUNDRY_SCOPE = "https://ai.azure.com/.default"
 
 
 def open_client(llm: Llm) -> tuple[Any, Any]:
-    """The SDK's module, and a client of it."""
+    """Return the SDK's module, and a client of it."""
     address, _, query = llm.base_url.partition("?")
     address = address.rstrip("/")
     try:
@@ -74,7 +74,9 @@ def _openai(sdk: Any, llm: Llm, address: str, options: dict[str, Any]) -> Any:
         )
     if llm.provider == "azure":
         version = options["default_query"].pop("api-version", "")
-        root = address if "/openai" in address else f"{address}/openai" if version else f"{address}/openai/v1"
+        root = address
+        if "/openai" not in address:
+            root += "/openai" if version else "/openai/v1"
         signing = {"api_key": llm.api_key} if llm.api_key else {"azure_ad_token_provider": _entra_tokens(_AZURE_SCOPE)}
         return sdk.AsyncAzureOpenAI(base_url=root, api_version=version or "v1", **signing, **options)
     if llm.provider == "chatgpt":

@@ -14,6 +14,7 @@ class WebResults:
         self._searches: set[str] = set()  # their ids
 
     def feed(self, chunk: Json) -> None:
+        """Note the searches and the hits in one chunk of a stream."""
         for found in _objects_in(chunk):
             if found.get("type") in ("web_search_call", "server_tool_use"):
                 self._searches.add(str(found.get("id")))
@@ -24,7 +25,7 @@ class WebResults:
                 hit["excerpt"] = hit["excerpt"] or next(excerpts, "")
 
     def as_json(self) -> Json:
-        """The hits that say most come first."""
+        """Return the hits, those that say most first, and the number of searches."""
         hits = sorted(self._hits.values(), key=lambda hit: (not hit["excerpt"], not hit["title"]))
         return {"hits": hits, "searches": len(self._searches)}
 
@@ -32,5 +33,7 @@ class WebResults:
 def _objects_in(value: Any) -> Iterator[Json]:
     if isinstance(value, dict):
         yield value
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _objects_in(inner)
+        value = list(value.values())
+    if isinstance(value, list):
+        for inner in value:
+            yield from _objects_in(inner)

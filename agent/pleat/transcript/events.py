@@ -12,9 +12,10 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field
 from pydantic_core import from_json
 
-from pleat.config.providers import traits
 from pleat.config.providers.known import Protocol
 from pleat.config.providers.traits import Traits
+from pleat.transcript.live import Question
+from pleat.transcript.migrations import infer_format_1_traits, stored_as
 from pleat_tools.support.text import one_line, plural
 from pleat_tools.support.todo_list import TodoList
 from pleat_tools.support.values import Image, Masking, Output, Said, Value, Verbatim
@@ -37,11 +38,11 @@ class Call(Value):
         return next((name for name in (self.about, *_LIKELY_SUBJECTS) if given.get(name)), "")
 
     def subject(self, width: int = 80) -> str:
-        """What the call is about, in a line."""
+        """Return what the call is about, in a line."""
         return one_line(str((self.parsed() or {}).get(self.subject_name, "")), width)
 
     def text(self) -> str:
-        """The values of its arguments, each from a new line."""
+        """Return the values of its arguments, each from a new line."""
         return _values_of(self.arguments)
 
     def parsed(self) -> dict[str, Any] | None:
@@ -77,8 +78,13 @@ class Prices(Value):
     cached: float
     written: float
     output: float
+    long_from: int = 0  # A request of more tokens than this has the prices in `long`.
+    long: "Prices | None" = None
 
     def of(self, usage: Usage) -> float:
+        """Return what one request costs, in dollars."""
+        if self.long and usage.input > self.long_from:
+            return self.long.of(usage)
         fresh = usage.input - usage.cached - usage.written
         prompt = fresh * self.input + usage.cached * self.cached + usage.written * self.written
         return (prompt + usage.output * self.output) / 1e6
@@ -86,13 +92,8 @@ class Prices(Value):
 
 @functools.cache
 def relative_prices(cached: float = 0.1, written: float = 1) -> Prices:
-    """With no price list, costs are weighed in input tokens."""
+    """Return the prices to use with no price list. They weigh each cost in input tokens."""
     return Prices(input=1e6, cached=cached * 1e6, written=written * 1e6, output=5e6)
-
-
-def _stored_as(key: str, **options: Any) -> Any:
-    """A field whose key in the file is older than its name."""
-    return Field(validation_alias=key, serialization_alias=key, **options)
 
 
 class Event(Value):
@@ -124,10 +125,12 @@ class Setup(Event):
     system_tokens: int = 0
     tool_tokens: int = 0
     window: int = 128_000
-    max_output: int = 8192
+    max_output: int = 8192  # the room that is kept for the reply
+    output_cap: int = 0  # The reply may be this long where the window has room, if that is more.
     ceiling: int = 0  # the size of request at which layer 2 acts at the latest
     threshold: int = 0  # the size of conversation at which it acts, if the user has set one
     effort: str | None = None
+    refusal_fallback: bool = False  # The server may let another of its models answer a request that this one declines.
     quirks: tuple[str, ...] = ()  # what this server has refused
     cache_key: str = ""
     cache_seconds: int = 3600
@@ -136,11 +139,11 @@ class Setup(Event):
     window_is_guess: bool = False
     images_from: int = 0  # The server has refused the images of the events before this one.
     branch: str = ""  # the git branch that the opening names
-    recorded_traits: Verbatim[Traits | None] = _stored_as("profile", default=None)
+    recorded_traits: Verbatim[Traits | None] = stored_as("profile", default=None)
 
     @property
     def traits(self) -> Traits:
-        return self.recorded_traits or traits.of_format_1(self.provider, self.model)
+        return self.recorded_traits or infer_format_1_traits(self.provider, self.model)
 
     @property
     def billing(self) -> Prices:
@@ -166,6 +169,7 @@ class User(Event):
     images: tuple[Image, ...] = ()
     steers: bool = False  # It came while a turn was running, and is part of that turn.
     question: Said[str] = ""  # It is the answer to this question of the model's.
+    is_late: bool = False  # The model has gone on since it asked that question.
     is_skill: bool = False  # What is attached is a skill.
     shown: str | None = None  # what the model gets, if that is not `text` alone
     cut: bool = False
@@ -290,7 +294,7 @@ class Compaction(Event):
     """Layers 2 and 3."""
 
     type: Literal["compaction"] = "compaction"
-    trigger: Literal["auto", "overflow", "tool", "user", "edit"]
+    trigger: Literal["auto", "overflow", "tool", "user", "edit", "handover"]
     brief: str
     acknowledgement: str
     summary: str
@@ -317,7 +321,7 @@ class Pin(Event):
     text: str  # as the model gets it
     label: str
     target: int | None = None  # the pinned item; the text is sent only once that has left the context
-    agents_md: Verbatim[str] = _stored_as("rules", default="")  # a subfolder's file, when Pleat made the pin
+    agents_md: Verbatim[str] = stored_as("rules", default="")  # a subfolder's file, when Pleat made the pin
     tokens: int = 0
 
 
@@ -328,7 +332,7 @@ class Unpin(Event):
 
 class Todo(Event):
     type: Literal["todo"] = "todo"
-    todo_list: TodoList = _stored_as("plan")
+    todo_list: TodoList = stored_as("plan")
 
 
 class Goal(Event):
@@ -342,7 +346,17 @@ class Goal(Event):
     checks: int = 0
     outcome: str = ""  # how the last check came out, in a few words
     output: str = ""  # of the last check
+    rung: int = 0  # its place on the ladder, from 0
     was_warned: bool = False  # The check has passed, and the model has had its one chance to mend what was objected to.
+
+
+class RungCost(Value):
+    """What the work on one rung of the ladder took, or the critic's work."""
+
+    name: str
+    steps: int
+    tokens: int
+    cost: float | None = None
 
 
 class GoalReport(Event):
@@ -358,6 +372,7 @@ class GoalReport(Event):
     commits: tuple[str, ...] = ()
     refused: tuple[str, ...] = ()
     findings: Said[tuple[str, ...]] = ()  # those of the critic's last report
+    rungs: tuple[RungCost, ...] = ()
     steps: int
     seconds: int
     tokens: int
@@ -365,7 +380,9 @@ class GoalReport(Event):
 
     @property
     def verdict(self) -> Literal["met", "needs_review", "not_met"]:
-        return "met" if self.met else "needs_review" if self.needs_review else "not_met"
+        if self.met:
+            return "met"
+        return "needs_review" if self.needs_review else "not_met"
 
 
 class Finding(Value):
@@ -438,6 +455,7 @@ class Evidence(Event):
 
     @property
     def text(self) -> str:
+        """The counts, as a sentence for the user."""
         unknown = self.hunks - len(self.needed) - len(self.not_needed)
         counts = {
             "it fails without": len(self.needed),
@@ -541,6 +559,18 @@ class Spend(Event):
     asked: float = 0  # when such a request was sent
 
 
+class OpenQuestion(Event):
+    """Nobody has answered in time, so the work on a goal has gone on. It stays open until it is answered."""
+
+    type: Literal["open_question"] = "open_question"
+    question: Question
+
+
+class QuestionClosed(Event):
+    type: Literal["question_closed"] = "question_closed"
+    question_id: int
+
+
 class Notice(Event):
     type: Literal["notice"] = "notice"
     text: str
@@ -550,6 +580,6 @@ class Notice(Event):
 AnyEvent = Annotated[
     Header | Setup | User | Reply | Result | Reminder | Fold | Abridgement | Summary | ReadySummary
     | Compaction | Uncompact | Pin | Unpin | Todo | Goal | GoalReport | Findings | CheckRun | Evidence
-    | Snapshot | Checkpoint | Change | Rewind | Merge | Spend | Notice,
+    | Snapshot | Checkpoint | Change | Rewind | Merge | Spend | Notice | OpenQuestion | QuestionClosed,
     Field(discriminator="type"),
 ]  # fmt: skip

@@ -6,9 +6,10 @@ import functools
 import json
 from collections.abc import Awaitable, Callable
 
+from pleat import loop
 from pleat.compaction import truncate
 from pleat.compaction.compactor import Compactor
-from pleat.compaction.layers import manual, overflow
+from pleat.compaction.layers import auto, manual, overflow
 from pleat.compaction.recall.index import Index
 from pleat.config import paths
 from pleat.config.providers.known import PROVIDERS
@@ -24,7 +25,6 @@ from pleat.goals.verifier import Verifier
 from pleat.history import git
 from pleat.history.review import check_runs
 from pleat.history.review.builder import ReviewBuilder
-from pleat.models.client import ApiModel
 from pleat.models.model import Model
 from pleat.safety.gate import Gate, Passage
 from pleat.safety.readable_files import ReadableFiles
@@ -39,6 +39,7 @@ from pleat.turns.reminders import CLOCK_SLACK
 from pleat.turns.requests import folder_agents_md
 from pleat.turns.requests.cache_keeper import CacheKeeper
 from pleat.turns.requests.model_caller import ModelCaller
+from pleat.turns.requests.model_choice import ModelChoice, is_same_model
 from pleat.turns.requests.system_prompt import SUBAGENT, SystemPrompt
 from pleat.turns.runtime import Runtime
 from pleat_tools.ask_user import AskUser
@@ -63,10 +64,11 @@ class Agent:
         parent: "Agent | None" = None,
         role: NamedAgent | None = None,
         seat: Seat | None = None,
+        llm: Llm | None = None,
     ) -> None:
-        """A subagent has a `parent`, whose hooks, record of changes and budget it shares.
+        """Put an agent together. A subagent has a `parent`, whose hooks, record of changes and budget it shares.
 
-        It may have a `role`. The critic has a `seat` too.
+        It may have a `role`, and the critic has a `seat` too. `llm` names another model or effort than `model`'s.
         """
         self.seat = seat
         self.journal = journal
@@ -90,7 +92,8 @@ class Agent:
         if parent and not seat:
             about = f"{SUBAGENT}\n\n{about}".rstrip()
         self._prompt = SystemPrompt(runtime, journal, about, is_author=not seat)
-        self.model = ModelCaller(journal, model, settings)
+        self.models = ModelChoice(journal, runtime.config, model, llm or model.llm)
+        self.model = ModelCaller(journal, self.models.open_model(self.models.chosen), self.models.chosen, settings)
         self.compactor = Compactor(
             journal,
             settings,
@@ -131,8 +134,9 @@ class Agent:
     # From its start to its end
 
     async def open(self) -> None:
-        """For a session's own agent. A subagent finds all this done."""
+        """Start the servers and the hooks of a session's own agent. A subagent finds all this done."""
         journal = self.journal
+        self.models.check_profiles()
         self.runtime.on_port = self._announce_port
         self.runtime.servers.start(journal.warn)
         for problem in self.runtime.left_out:
@@ -156,6 +160,7 @@ class Agent:
             await asyncio.gather(*self._notifying, self.hooks.run("SessionEnd", {"reason": "other"}))
         await self.hooks.close()
         await self.runtime.close()
+        await self.models.close()
         self.close()
 
     def close(self) -> None:
@@ -168,16 +173,34 @@ class Agent:
     async def set_up(self) -> None:
         """Bring the transcript's record of the prompt, the tools and the model up to date."""
         await self._prompt.write_once(self.model.llm.context_window or 32_000)
-        await self.model.set_up(self._prompt, self.tools.definitions())
+        has_goal = (self.parent or self).context.active_goal is not None
+        refusal_fallback = has_goal and self.runtime.settings.agent_loop.refusal_fallback
+        await self.model.set_up(self._prompt, self.tools.definitions(), refusal_fallback)
 
     async def use(self, llm: Llm) -> None:
-        """Change model. If its window is smaller, the next step compacts first."""
-        if len(llm.api_key) > 11:
-            self.runtime.secrets.add_key(llm.api_key)
-        self._stop_background_requests()
-        old = self.model.model
-        self.model.use(ApiModel(llm))
-        await old.close()
+        """Change model or effort at the user's wish. If the window is smaller, the next step compacts first."""
+        self.models.choose(llm)
+        await self._use_wanted_model()
+
+    async def follow_model_choice(self) -> None:
+        """Move to the model that the ladder or an outage calls for, and make the context fit its window."""
+        before = self.model.model
+        await self._use_wanted_model()
+        if self.model.model is not before:
+            await loop.compact_if_due(self.compactor)
+
+    async def hand_over(self) -> None:
+        """Compact the context if the next step goes to another model. This one still has it cached."""
+        if not is_same_model(self.models.wanted, self.model.llm):
+            await auto.compact(self.compactor, "handover", "what has been tried, and why the check still fails")
+
+    async def _use_wanted_model(self) -> None:
+        wanted = self.models.wanted
+        if wanted != self.model.llm:
+            model = self.models.open_model(wanted)
+            if model is not self.model.model:
+                self._stop_background_requests()
+            self.model.use(model, wanted)
         await self.set_up()
 
     async def new_review_builder(self) -> ReviewBuilder:
@@ -203,6 +226,7 @@ class Agent:
         return ""
 
     async def begin_turn(self, message: User) -> None:
+        """Stop what ran between turns, and add the user's message."""
         self.compactor.requested = None
         self.verifier.cancel()
         self.cache_keeper.stop()
@@ -211,7 +235,7 @@ class Agent:
             if not self.parent:
                 self.hooks.stop_reason = ""
                 await self.changes.record_pending()
-            await self.set_up()
+            await self._use_wanted_model()
         finally:  # An interrupt must not lose what was typed.
             await self.add_prompt(message)
         reminders.of_new_shell(self.journal, self.tools.shell)
@@ -220,11 +244,12 @@ class Agent:
             self.changes.background.start()
 
     async def take_in_news(self) -> None:
-        """What the user has sent, and what has happened beside the conversation."""
+        """Take in what the user has sent, and what has happened beside the conversation."""
         runtime = self.runtime
         folder_agents_md.pin_new(self.compactor, runtime.agents_md, runtime.workspace.root, self.tools.take_places())
         await self.inbox.run_between_steps()
-        await self.set_up()
+        self.models.return_at_seam()
+        await self.follow_model_choice()
         await self.hooks.ask_for_unattended()
         await self._run_start_hooks()
 
@@ -237,7 +262,7 @@ class Agent:
         reminders.of_mode(self.journal, self.runtime.permissions.mode)
 
     async def before_request(self) -> None:
-        """A change of AGENTS.md costs the cache, so it waits for a rewrite, which has cost most of that already."""
+        """Read AGENTS.md again if a rewrite has just cost most of the cache, as a change of it would."""
         root, last = self.runtime.workspace.root, self.context.last_reply
         if last and self.context.last_rewrite_event_id > last.id:
             self._prompt.read_again()
@@ -247,7 +272,7 @@ class Agent:
         reminders.of_branch(self.journal, git.branch(root))
 
     async def approve_plan(self, plan: str) -> bool:
-        """Let the user choose what becomes of a plan. Returns whether the turn goes on."""
+        """Let the user choose what becomes of a plan. Return whether the turn goes on."""
         decision = await plan_approval.decide(plan, self.runtime.permissions.ask_in_turn)
         if decision.builds:
             self.runtime.permissions.mode = "default"
@@ -258,6 +283,7 @@ class Agent:
         return bool(decision.message)
 
     async def add_message(self, message: User) -> None:
+        """Record a message of the user's, masked and cut to fit."""
         journal = self.journal
         if len(message.text) + len(message.attached) > PASTE_LIMIT:
             raise UsageError(f"A message holds at most {PASTE_LIMIT:,} characters. Save it as a file, and name that.")
@@ -298,7 +324,7 @@ class Agent:
             self.journal.record(Notice(text=f"A command's server is at http://localhost:{outside}{moved}"))
 
     async def _run_start_hooks(self) -> None:
-        """They are due as a session opens, and after each compaction."""
+        """Run the SessionStart hooks if they are due: as a session opens, and after each compaction."""
         source, self._session_start = self._session_start, ""
         if source and not self.parent:
             verdict = await self.hooks.run("SessionStart", {"source": source}, source)

@@ -16,7 +16,7 @@ _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+?)(?=[,.;:!?)]*(?:\s|$)))')
 def with_mentioned_files(
     text: str, workspace: Workspace, warn: Callable[[str], None], from_a_file: bool = False
 ) -> User:
-    """A text `from_a_file`, such as a project's command, can attach only what lies in the workspace."""
+    """Return a message with the files that it names by @. A project's own text can attach only the project's files."""
     attached: list[str] = []
     images: list[Image] = []
     for name in dict.fromkeys(match[1] or match[2] for match in _MENTION.finditer(text)):
@@ -38,7 +38,7 @@ def with_mentioned_files(
 
 
 def _place(name: str, workspace: Workspace) -> tuple[Path, int, int | None]:
-    """The file, and for a name such as cart.py#L10-20 the first line and how many."""
+    """Return the file, and for a name such as cart.py#L10-20 the first line and how many."""
     ranged = re.fullmatch(r"(.+)#L(\d{1,9})(?:[-:]L?(\d{1,9}))?", name)
     if not ranged or workspace.resolve(name).exists():
         return workspace.resolve(name), 1, None
@@ -47,7 +47,7 @@ def _place(name: str, workspace: Workspace) -> tuple[Path, int, int | None]:
 
 
 def with_quoted(message: User, quoted: str) -> User:
-    """Beside a prompt, piped text is material to work on. Alone it is the prompt, but it attaches no file."""
+    """Return a message with piped text as material to work on. With no prompt, that text is the prompt."""
     if not quoted:
         return message
     if not message.text:

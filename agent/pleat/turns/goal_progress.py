@@ -3,20 +3,19 @@
 from typing import Literal
 
 from pleat.compaction.brief import writer
-from pleat.compaction.compactor import Compactor
 from pleat.context.journal import Journal
-from pleat.goals.checks import Check, Checker
-from pleat.history.recorder import ChangeRecorder
+from pleat.goals.checks import Check
 from pleat.loop import Outcome
-from pleat.transcript.events import Goal, Reply
+from pleat.transcript.events import Goal, Notice
 from pleat.turns import reminders
+from pleat.turns.agent import Agent
 
 IDLE_ROUNDS = 3  # failed checks in a row, with no change before them, that stop the work
 _LAST_WORD = "If that is wrong, or the goal truly needs it so, say why and end your turn: the user will review it."
 
 
 def set_goal(journal: Journal, text: str, command: str) -> None:
-    """A goal that is set again, as after a restart, keeps its record."""
+    """Record a goal. One that is set again, as after a restart, keeps its record."""
     known = journal.context.active_goal
     if not known or known.command != command or not command:
         journal.record(Goal(text=text, command=command, set_at=journal.next_id))
@@ -25,11 +24,10 @@ def set_goal(journal: Journal, text: str, command: str) -> None:
 class GoalProgress:
     """The work on a goal during one turn."""
 
-    def __init__(self, compactor: Compactor, changes: ChangeRecorder, checker: Checker) -> None:
-        self._compactor = compactor
-        self._journal = compactor.journal
-        self._changes = changes
-        self._checker = checker
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._journal = agent.journal
+        self._changes = changes = agent.changes
         self._idle_rounds = 0
         self._changes_seen = changes.count
         self._told = 0  # the goal's event of which the model was last told
@@ -37,28 +35,38 @@ class GoalProgress:
         self.passed_command = ""  # the goal's check, once the work on it has ended with that passing
 
     def before_step(self) -> None:
+        """Tell the model of the goal and its last check, if either is new."""
         goal = self._journal.context.goal
         if not goal or goal.id == self._told:
             return
         if goal.state == "active":
             self.was_worked_on = True
             reminders.add(
-                self._journal, "goal", writer.describe_goal(goal, min(self._compactor.budget.step // 4, 2500))
+                self._journal, "goal", writer.describe_goal(goal, min(self._agent.compactor.budget.step // 4, 2500))
             )
         self._told = goal.id
 
-    async def after_answer(self, goal: Goal, reply: Reply) -> Outcome | None:
-        """Check the goal. Returns how the turn ends, or None if the work goes on."""
+    async def after_answer(self, goal: Goal, answer: str) -> Outcome | None:
+        """Check the goal. Return how the turn ends, or None if the work goes on."""
         await self._changes.record_pending()
         self._idle_rounds = self._idle_rounds + 1 if self._changes.count == self._changes_seen else 0
-        check = await self._checker.check(goal)
+        check = await self._agent.goal_checker.check(goal)
         self._changes_seen = self._changes.count  # What the check itself writes is no progress.
         state = _decide_state(goal, check)
+        ladder = self._agent.models.ladder
+        climbs = state == "active" and goal.rung + 1 < len(ladder)
+        rung = goal.rung + 1 if climbs else goal.rung
+        # Only the top rung's chance to mend an objection is the last.
+        was_warned = goal.was_warned or (bool(check.objection) and rung + 1 >= len(ladder))
         checked = {"state": state, "checks": goal.checks + 1, "outcome": check.outcome, "output": check.output}
-        self._journal.record(goal.model_copy(update=checked | {"was_warned": goal.was_warned or bool(check.objection)}))
+        self._journal.record(goal.model_copy(update=checked | {"was_warned": was_warned, "rung": rung}))
         if state != "active":
             self.passed_command = goal.command
-            return Outcome("done", reply.text)
+            return Outcome("done", answer)
+        if climbs:
+            self._idle_rounds = 0
+            self._journal.record(Notice(text=f"Climbing the ladder from {ladder[goal.rung]} to {ladder[rung]}."))
+            await self._agent.hand_over()
         if check.objection:
             reminders.add(self._journal, "objection", f"[{check.objection}\n{_LAST_WORD if goal.command else ''}]")
         if self._idle_rounds >= IDLE_ROUNDS and not (check.objection and goal.command):
@@ -67,7 +75,7 @@ class GoalProgress:
 
 
 def _decide_state(goal: Goal, check: Check) -> Literal["met", "needs_review", "active"]:
-    """Objections to a passing check go back to the agent once. With no check, they go back until a limit."""
+    """Return a goal's state after a check. Objections go back to the agent once, or with no command until a limit."""
     if check.passed:
         return "met"
     if check.is_undecided or (check.objection and goal.was_warned and goal.command):

@@ -83,7 +83,7 @@ class Inbox:
 
 
 async def _run(entry: Entry, in_turn: bool) -> None:
-    """A caller who has stopped waiting has cancelled the result. What they asked for is done all the same."""
+    """Run an entry, and settle its result. It runs even if its caller has stopped waiting."""
     try:
         result = await entry.run(in_turn)
         if not entry.result.done():

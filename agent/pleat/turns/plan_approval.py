@@ -18,7 +18,7 @@ class Decision:
 
 
 async def decide(plan: str, ask: Asker) -> Decision:
-    """Plan mode ends only when the user chooses to build. A typed "yes" may answer the model's own question."""
+    """Ask what becomes of a plan. Only a choice builds it: a typed "yes" may answer the model's own question."""
     options = (BUILD, BUILD_COMPACTED, EDIT_PLAN, KEEP_PLANNING)
     answer = await ask(Question("What next?", plan, "markdown", kind="plan", options=options))
     if answer.edited:

@@ -1,16 +1,20 @@
 """How an open session looks from outside: its status file, and whether anybody is in front of it."""
 
+import contextlib
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pleat.context.context import Context
 from pleat.context.journal import Journal
+from pleat.goals.awake import WakeLock
 from pleat.history import git
 from pleat.transcript import status
 from pleat.transcript.events import GoalReport, Merge, User
+from pleat.transcript.live import Question
 from pleat.transcript.status import State, Status, WayBack
+from pleat_tools.support.text import one_line
 
 
 class Presence:
@@ -18,16 +22,34 @@ class Presence:
         self._is_busy = is_busy
         self.way_back: WayBack | None = None  # A chat that has a keeper sets this.
         self.is_attached: Callable[[], bool] = lambda: False  # A chat says by this whether a terminal shows it.
-        self.open_questions = 0
+        self._blocking: list[Question] = []  # The work waits for their answers.
+        self._wake_lock = WakeLock()
         self._journal: Journal | None = None  # while a session is open
         self._root = Path()
         self._published = Status()
 
     @property
     def state(self) -> State:
-        if self.open_questions:
-            return "waiting"
-        return "working" if self._is_busy() else "idle"
+        if self._is_busy() and not self._blocking:
+            return "working"
+        return "waiting" if self.question else "idle"
+
+    @property
+    def question(self) -> Question | None:
+        """The oldest question that has no answer."""
+        left_open = self._journal.context.open_questions.values() if self._journal else ()
+        return next(iter([*(event.question for event in left_open), *self._blocking]), None)
+
+    @contextlib.contextmanager
+    def blocked_by(self, question: Question) -> Iterator[None]:
+        """Show the session as waiting for the user, within the block."""
+        self._blocking.append(question)
+        self.publish()
+        try:
+            yield
+        finally:
+            self._blocking.remove(question)
+            self.publish()
 
     def open(self, journal: Journal, root: Path) -> None:
         """Begin to keep the status file of a transcript true."""
@@ -46,7 +68,11 @@ class Presence:
     def _write(self, state: State, way_back: WayBack | None) -> None:
         if not (journal := self._journal):
             return
+        self._wake_lock.set(state == "working" and journal.context.active_goal is not None)
+        question = self.question
         now = Status(
+            question=f"{question.title} {one_line(question.detail, 200)}".strip() if question else "",
+            keeps_question=bool(journal.context.open_questions),
             state=state,
             verdict=_find_verdict(journal.context),
             is_merged=_is_merged(journal.context),

@@ -44,6 +44,7 @@ def is_planning(context: Context) -> bool:
 
 
 def of_restored_files(journal: Journal) -> None:
+    """Pass on the notes of the undos that have come since the last reply."""
     notes: list[str] = []
     for event in reversed(journal.context.branch):
         if isinstance(event, Reply) or (isinstance(event, Reminder) and event.kind == "restored"):
@@ -63,8 +64,9 @@ def of_changed_files(journal: Journal, root: Path) -> None:
         if isinstance(event, Rewind) or (isinstance(event, Reminder) and event.kind == "changed"):
             known_at = {name: max(time, event.time) for name, time in known_at.items()}
             break
-        for name in known_at.keys() & set(event.paths) - set(event.doubtful) if isinstance(event, Change) else ():
-            known_at[name] = max(known_at[name], event.time)
+        if isinstance(event, Change):
+            for name in known_at.keys() & (set(event.paths) - set(event.doubtful)):
+                known_at[name] = max(known_at[name], event.time)
     if changed := [name for name, time in known_at.items() if files.changed_since(root / name, time + CLOCK_SLACK)]:
         add(
             journal, "changed", f"[These files have changed on disk since you saw them: {escaped(listed(changed, 20))}]"
@@ -81,14 +83,14 @@ def _files_shown(item: Item) -> Iterable[str]:
 
 
 def of_branch(journal: Journal, branch: str) -> None:
-    """The system prompt names the branch that the session began on, so any other is said while no note is in view."""
+    """Name the git branch, if it is not the one that the system prompt or a note in view names."""
     told = [kind.removeprefix("branch ") for kind in _in_view(journal.context) if kind.startswith("branch ")]
     if branch and branch != [journal.context.setup.branch, *told][-1]:
         add(journal, f"branch {branch}", f"[The git branch is now {escaped(branch)}.]")
 
 
 def of_new_shell(journal: Journal, shell: Shell) -> None:
-    """A resumed session has a new shell. The variables of the old one are not saved, as they may hold secrets."""
+    """Name the variables that a resumed shell has lost. They are not saved, as they may hold secrets."""
     for event in reversed(journal.context.branch):
         if isinstance(event, Reminder) and event.kind == "new_shell":
             return
@@ -100,6 +102,7 @@ def of_new_shell(journal: Journal, shell: Shell) -> None:
 
 
 def of_jobs(journal: Journal, jobs: list[Job]) -> None:
+    """Tell of the jobs that have ended, and of what the sandbox has refused any job."""
     for number, job in enumerate(jobs, 1):
         if job.proxy and (refusals := job.proxy.take_refusals()):
             add(journal, "job", f"[Job {number}: {' '.join(refusals)}]")
@@ -117,6 +120,7 @@ def of_jobs(journal: Journal, jobs: list[Job]) -> None:
 
 
 def of_stale_todo(journal: Journal, steps_left: int) -> None:
+    """Remind the model of a todo list that it has long left alone, and of its budget."""
     context = journal.context
     if not (waiting := context.todo_list.open_items):
         return
@@ -135,7 +139,7 @@ def of_stale_todo(journal: Journal, steps_left: int) -> None:
 
 
 def of_subagents(journal: Journal, thresholds: Thresholds) -> None:
-    """With the threshold at "auto", this is said only in the middle of a wide search."""
+    """Suggest a subagent once the context is past its threshold. At "auto", only in a wide search."""
     context = journal.context
     share = 0.7 if thresholds.subagent_isolate == "auto" else thresholds.subagent_isolate
     if context.tokens <= context.setup.window * share or "subagents" in _in_view(context):

@@ -122,7 +122,7 @@ class Runtime:
         return [*self.config.left_out, *self.extensions.left_out]
 
     def tools(self) -> dict[str, type[Tool]]:
-        """In a fixed order. One that a rule denies outright is not offered."""
+        """Return the tools by name, in a fixed order. One that a rule denies outright is left out."""
         deny = self.settings.permissions.deny
         offered = (*self._tools, *self.servers.offered())
         return {tool.tool_name: tool for tool in offered if not rules.names_tool(deny, tool.tool_name)}
@@ -133,6 +133,7 @@ class Runtime:
         return LoadSkill if name == LoadSkill.tool_name else self.servers.tool(name)
 
     def new_shell(self, on_job_end: Callable[[int, Job], None] | None = None, copy: Copy | None = None) -> Shell:
+        """Return a new shell in the workspace, or in a copy of it."""
         environment = self.environment | self.git_trace.variables
         enclose = functools.partial(self.sandbox.enclose, copy=copy)
         shell = Shell(
@@ -213,7 +214,7 @@ class Runtime:
         )
 
     def _masked_copies(self, store: Path) -> dict[Path, Path]:
-        """Copies, without the keys, of the settings files that hold any."""
+        """Write a copy without the keys of each settings file that holds any, and return those by their originals."""
         masked_copies = {}
         for file in self.config.files:
             text = safe = files.load_text(file)

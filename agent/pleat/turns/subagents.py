@@ -9,7 +9,6 @@ from pleat.context import tokens
 from pleat.context.journal import Journal
 from pleat.extensions.discovery import NamedAgent
 from pleat.goals.critic import Seat
-from pleat.models.client import ApiModel
 from pleat.transcript.events import Event, Reply, Spend, Summary, User
 from pleat.transcript.live import LiveEvent
 from pleat.turns.agent import Agent
@@ -25,7 +24,7 @@ LOG_LIMIT = 8 << 20  # characters of a subagent's log that are kept for recall
 async def run(
     parent: Agent, task: str, role: NamedAgent | None, show: Callable[[str], None], seat: Seat | None
 ) -> Output:
-    """The report is all that the model sees. The subagent's whole log is kept behind it, for recall."""
+    """Run a subagent on a task, and return its report. Its whole log is kept behind that, for recall."""
     runtime = parent.runtime
     folder = runtime.settings.context_compact.transcript_dir / "tasks"
     journal = Journal.create(folder, runtime.workspace.root, str(parent.journal.path), runtime.secrets)
@@ -39,13 +38,12 @@ async def run(
 
     journal.listeners.append(follow)
     async with contextlib.AsyncExitStack() as stack:
-        model = parent.model.model
-        if role and (llm := model_for(role, model.llm, runtime.config)) != model.llm:
-            model = ApiModel(llm)
-            stack.push_async_callback(model.close)
-        child = stack.enter_context(
-            contextlib.closing(Agent(journal, runtime, model, Inbox(), run, parent, role, seat))
-        )
+        llm = parent.models.for_critic if seat else parent.model.llm
+        if role:
+            llm = model_for(role, llm, runtime.config)
+        child = Agent(journal, runtime, parent.model.model, Inbox(), run, parent, role, seat, llm)
+        stack.push_async_callback(child.models.close)
+        stack.callback(child.close)
         child.tools.task = task
         await child.set_up()
         for pin in parent.context.pins.values():
@@ -65,6 +63,6 @@ async def run(
 
 
 def model_for(agent: NamedAgent, llm: Llm, config: Configuration) -> Llm:
-    """Claude Code's aliases name no model here: haiku is the fast model, and the others are the one in use."""
+    """Return a named agent's model. Of Claude Code's aliases, haiku is the fast model and the others are `llm`."""
     name = {"haiku": llm.fast_model or "", "inherit": "", "sonnet": "", "opus": ""}.get(agent.model, agent.model)
     return config.model(name, llm) if name else llm

@@ -1,7 +1,6 @@
 """One turn of an agent: what `loop.py` calls at each point, and what decides that the turn is over."""
 
 import asyncio
-import contextlib
 import math
 import time
 
@@ -9,21 +8,20 @@ from pleat import loop
 from pleat.context import tokens
 from pleat.errors import PleatError, TranscriptError, UsageError
 from pleat.goals import report
-from pleat.goals.awake import staying_awake
 from pleat.loop import Outcome
-from pleat.models.errors import Overflow, Transient, Unfinished
+from pleat.models.errors import Overflow
 from pleat.transcript.events import GoalReport, Notice, Reply, User
-from pleat.transcript.live import Retry, TurnEnded, TurnStarted
+from pleat.transcript.live import TurnEnded, TurnStarted
 from pleat.turns import reminders
 from pleat.turns.agent import Agent
 from pleat.turns.calls.loop_guard import LoopGuard
 from pleat.turns.goal_progress import GoalProgress
-from pleat.turns.requests import unfinished
+from pleat.turns.requests import outages, unfinished
 from pleat_tools.support.text import listed, one_line
 from pleat_tools.task import Task
 
 INDEX_EVERY = 50  # steps between updates of the search index, once something is folded
-LONGEST_PAUSE = 300  # seconds between tries of a server that is down, under a goal
+MOST_CONTINUATIONS = 4  # of one reply that keeps being cut off
 
 
 class Turn:
@@ -37,19 +35,20 @@ class Turn:
         self._began = time.monotonic()
         self._steps = 0
         self._non_answers = 0  # replies in a row
+        self._cut_off_parts: list[str] = []  # the texts of the replies that have just been cut off
         self._was_sent_back = False  # A Stop hook has kept the turn going.
         self._loop_guard = LoopGuard(agent.journal, agent.changes)
-        self._goal = GoalProgress(agent.compactor, agent.changes, agent.goal_checker)
+        self._goal = GoalProgress(agent)
 
     async def run(self, message: User) -> Outcome:
         """Answer a message. However the turn ends, the transcript and the listeners are told."""
-        journal = self._journal
+        agent, journal = self._agent, self._journal
         journal.emit(TurnStarted())
         outcome = Outcome("interrupted", "Interrupted.")
         try:
             outcome = await self._run_in_time(message)
-            if not self._agent.parent:
-                await self._agent.changes.background.end_turn()
+            if not agent.parent:
+                await agent.changes.background.end_turn()
         except asyncio.CancelledError:
             journal.warn(outcome.text)
             raise
@@ -57,22 +56,26 @@ class Turn:
             outcome = Outcome("failed", journal.mask(str(error)))
             if isinstance(error, TranscriptError | UsageError) or not isinstance(error, PleatError):
                 raise
-            journal.record(Notice(text=outcome.text, level="error"))
+            self._record_remarks(outcome)
         else:
-            if outcome.status != "done":
-                journal.record(Notice(text=outcome.text, level="error"))
-            elif not self._agent.parent and (moved := self._agent.runtime.workspace.locate_in_tmp(outcome.text)):
-                journal.warn(f"Commands have a /tmp of their own. On your machine: {listed(moved)}")
+            self._record_remarks(outcome)
         finally:
-            self._agent.cache_keeper.watch_idle_time()
+            agent.cache_keeper.watch_idle_time()
             journal.emit(TurnEnded(outcome.status, outcome.text))
         if self._goal.was_worked_on:
-            await report.record(journal, self._agent.changes.timeline)
-        if not self._agent.parent and outcome.status != "failed":
-            self._agent.verifier.start(self._goal.passed_command, self._seconds_left)
-        if not self._agent.parent:
+            await report.record(journal, agent.changes.timeline, agent.models.ladder)
+        if not agent.parent:
+            if outcome.status != "failed":
+                agent.verifier.start(self._goal.passed_command, self._seconds_left)
             self._notify_of_the_end()
         return outcome
+
+    def _record_remarks(self, outcome: Outcome) -> None:
+        """Record why a turn has no answer, or where the temporary files that its answer names really are."""
+        if outcome.status != "done":
+            self._journal.record(Notice(text=outcome.text, level="error"))
+        elif not self._agent.parent and (moved := self._agent.runtime.workspace.locate_in_tmp(outcome.text)):
+            self._journal.warn(f"Commands have a /tmp of their own. On your machine: {listed(moved)}")
 
     def _notify_of_the_end(self) -> None:
         if isinstance(report := self._context.branch[-1], GoalReport):
@@ -98,34 +101,20 @@ class Turn:
         return self._agent.over_budget or self._agent.hooks.stop_reason or self._loop_guard.reason_to_stop
 
     async def ask_model(self) -> Reply:
-        """Under a goal, a rate limit or an outage is waited out. A server that has never answered is not waited for."""
         self._agent.cache_keeper.stop()
-        await self._agent.before_request()
-        subjects = {name: tool.about for name, tool in self._agent.tools.offered().items()}
-        pause = 15.0
-        while True:
-            try:
-                reply = await self._agent.model.step(subjects)
-            except Transient as outage:
-                has_goal = (self._agent.parent or self._agent).context.active_goal
-                wait = pause if outage.wait is None else max(outage.wait, pause / 15)
-                is_hopeless = isinstance(outage, Unfinished) or not (outage.status or self._context.last_reply)
-                if not has_goal or is_hopeless or wait > self._seconds_left:
-                    raise
-                self._journal.emit(Retry(f"Waiting for the server: {outage}", wait))
-                await asyncio.sleep(wait)
-                pause = min(pause * 2, LONGEST_PAUSE)
-            else:
-                self._steps += 1
-                self._agent.cache_keeper.watch_step()
-                return reply
+        reply = await outages.ask_model(self._agent, lambda: self._seconds_left)
+        self._steps += 1
+        self._agent.cache_keeper.watch_step()
+        return reply
 
     def learn_window(self, refusal: Overflow) -> None:
         self._agent.model.learn_window(refusal)
 
     async def run_tools(self, reply: Reply) -> None:
+        """Run a reply's calls, and then add what they call for: the user's answers and reminders."""
         agent = self._agent
         self._non_answers = 0
+        self._cut_off_parts.clear()
         tokens.load_meanwhile()
         if self._steps % INDEX_EVERY == 1 and self._context.was_rewritten:
             agent.index.update_meanwhile()
@@ -141,9 +130,11 @@ class Turn:
             reminders.of_subagents(self._journal, self._settings.context_compact.thresholds)
 
     async def finish(self, reply: Reply) -> Outcome | None:
-        """An answer ends the turn, unless it is no answer, a plan is approved, a hook objects or a goal is not met."""
-        if reply.ending == "length" and not self._context.active_goal:
-            return Outcome("limit", "The reply was cut off by the output limit (llm.max_completion_tokens).")
+        """Return how an answer ends the turn. Return None if it is cut off or empty, or more work is called for."""
+        if reply.ending == "length":
+            return self._continue_cut_off(reply)
+        answer = "".join([*self._cut_off_parts, reply.text])
+        self._cut_off_parts.clear()
         if fault := unfinished.fault_of(reply, self._agent.tools.offered()):
             self._non_answers += 1
             if self._non_answers > unfinished.MOST_TRIES:
@@ -155,12 +146,21 @@ class Turn:
         if shell.ends_with_the_turn and await shell.wait_for_overruns():
             return None
         if self._agent.is_planning:
-            goes_on = not self._agent.inbox.waiting and await self._agent.approve_plan(reply.text)
-            return None if goes_on else Outcome("done", reply.text)
+            goes_on = not self._agent.inbox.waiting and await self._agent.approve_plan(answer)
+            return None if goes_on else Outcome("done", answer)
         if await self._is_sent_back(reply):
             return None
         goal = self._context.active_goal
-        return await self._goal.after_answer(goal, reply) if goal else Outcome("done", reply.text)
+        return await self._goal.after_answer(goal, answer) if goal else Outcome("done", answer)
+
+    def _continue_cut_off(self, reply: Reply) -> Outcome | None:
+        """Ask for the rest of a reply that hit the output cap. Return an outcome only if that keeps happening."""
+        self._cut_off_parts.append(reply.text)
+        if len(self._cut_off_parts) > MOST_CONTINUATIONS:
+            return Outcome("limit", "The reply was cut off by the output limit (llm.max_completion_tokens).")
+        how = "Go on exactly where it stopped." if reply.text.strip() else "Think less, and take a smaller step."
+        reminders.add(self._journal, "cut_off", f"[Your reply was cut off by the output limit. {how}]")
+        return None
 
     @property
     def _seconds_left(self) -> float:
@@ -171,12 +171,11 @@ class Turn:
         return f"Stopped after {self._limits.max_minutes:g} minutes (agent_loop.max_minutes)."
 
     async def _run_in_time(self, message: User) -> Outcome:
-        """The limit also ends a step that is under way, such as a check that hangs."""
+        """Run the turn within agent_loop.max_minutes. That also ends a step under way, such as a check that hangs."""
         try:
             async with asyncio.timeout(self._seconds_left if self._limits.max_minutes else None) as limit:
                 await self._agent.begin_turn(message)
-                with staying_awake() if self._context.active_goal else contextlib.nullcontext():
-                    return await loop.run_turn(self)
+                return await loop.run_turn(self)
         except TimeoutError:
             if not limit.expired():
                 raise

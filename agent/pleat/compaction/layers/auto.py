@@ -16,7 +16,7 @@ from pleat.transcript.events import Compaction, Instructions, ReadySummary
 from pleat.transcript.live import CompactionStarted
 from pleat_tools.support.text import listed
 
-Trigger = Literal["auto", "overflow", "tool", "user"]
+Trigger = Literal["auto", "overflow", "tool", "user", "handover"]
 MOST_NOTES = 3  # notes for later sessions, from one summary
 
 
@@ -54,7 +54,7 @@ async def compact(
         return None
     if journal.file:
         journal.file.sync()
-    was_asked_for = trigger in ("tool", "user")
+    was_asked_for = trigger in ("tool", "user", "handover")
     await _settle_background_summary(compactor, cancel=was_asked_for)
     if (ready := context.ready_summary) and not was_asked_for:
         drafting = asyncio.to_thread(draft, compactor, ready.text, trigger, "", ready.instructions, ready.through)

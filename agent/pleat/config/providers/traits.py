@@ -1,6 +1,5 @@
 """How models differ, as data. The traits are in the transcript, so an old request is rebuilt as it was sent."""
 
-import functools
 import re
 from typing import Any
 
@@ -31,6 +30,9 @@ class Traits(Cache):
     protocol: Protocol = "chat"
     hidden_reasoning: bool = False  # It reasons unasked, but shows a summary of that only when asked.
     thinks_unless_told: bool = False  # Leaving `thinking` out of a request does not turn it off.
+    reasons: bool = False  # It reasons unless it is told not to.
+    effort_markers: bool = False  # It takes a change of effort as a message in the conversation.
+    chat_breakpoints: bool = False  # Its gateway passes cache breakpoints on from chat completions.
     typed_items: bool = False  # Each item of a request must name its type.
     signed_details: bool = False  # Its reasoning_details hold signatures, which must outlast a fold.
 
@@ -45,18 +47,27 @@ _MODELS: dict[str, dict[str, Any]] = {
         "choice_voids_cache": True,
         "bound_reasoning": True,
     },
-    r"claude-[a-z]+-([5-9]|\d\d)(?!\d)": {"hidden_reasoning": True, "thinks_unless_told": True},
+    r"claude-[a-z]+-([5-9]|\d\d)(?!\d)": {"hidden_reasoning": True, "thinks_unless_told": True, "reasons": True},
     r"claude-(\d|[a-z]+-([1-4](?!\d)|5(?![-.]\d\b)|5[-.][0-4]\b))": {"bound_reasoning": False},  # before 5.5
     r"claude-[a-z]+-5[-.][5-9]\b": {"cached_price": 0.05},
-    r"claude-fable-5[-.][1-9]\b": {"cached_price": 0.025, "bound_reasoning": True},
-    r"(^|/)(gpt-([5-9]|\d\d)(?!-turbo)|o[1-9])": {"hidden_reasoning": True},
-    r"(^|/)gpt-(5\.[6-9]|[6-9])": {"cache_breakpoints": True, "written_price": 1.25},
-    r"deepseek-v[4-9]": {"cached_price": 0.025},
+    r"claude-haiku": {"cached_price": 0.1},
+    r"claude-fable-5[-.][1-9]\b": {"cached_price": 0.025},
+    r"claude-(fable|mythos)-5[-.][1-9]\b": {"bound_reasoning": True, "effort_markers": True},
+    r"claude-(opus-5(?!\d)|[a-z]+-(5[-.][5-9]\b|[6-9](?!\d)))": {"effort_markers": True},
+    r"(^|/)(gpt-([5-9]|\d\d)(?!-turbo)|o[1-9])": {"hidden_reasoning": True, "reasons": True},
+    r"(^|/)gpt-(5\.[6-9]|[6-9])": {"cache_breakpoints": True, "written_price": 1.25, "cache_seconds": 1800},
+    r"(^|/)gpt-[6-9]": {"effort_markers": True},
+    r"(^|/)gpt-(6\.[1-9]|[7-9])": {"cached_price": 0.05},
+    r"deepseek-(v[4-9]|flash|pro)": {"cached_price": 0.025, "reasons": True},
+    r"deepseek-r|glm-(4\.[5-9]|[5-9])|kimi-k(2\.|[3-9])|gemini-(2\.5|[3-9])|qwen(3|-plus|-max)|gpt-oss|thinking": {
+        "reasons": True
+    },
     r"gemini": {"signed_details": True},
 }
 
 
 def traits_of(provider: str, model: str, address: str = "") -> Traits:
+    """Return what is known of a model at a provider."""
     known = PROVIDERS[provider]
     fields: dict[str, Any] = {
         "protocol": known.protocol,
@@ -71,24 +82,12 @@ def traits_of(provider: str, model: str, address: str = "") -> Traits:
             fields |= row
     if "/deployments/" in address:
         fields["protocol"] = "chat"  # Azure's older addresses have no Responses.
+    if fields["protocol"] == "chat":
+        fields["choice_voids_cache"] = True  # Some servers leave the tools out of the prompt when none may be called.
+    if not known.effort_markers:
+        fields["effort_markers"] = False
+    fields["chat_breakpoints"] = provider == "openrouter"
     fields["typed_items"] = is_foundry_project(address)
     if known.local:
         fields["should_cache"] = False
     return Traits(**fields)
-
-
-@functools.lru_cache(16)
-def of_format_1(provider: str, model: str) -> Traits:
-    """Format 1 recorded no traits. Its requests were made without these, and took every Claude for bound."""
-    traits = traits_of(provider, model)
-    later = (
-        "choice_voids_cache",
-        "hidden_reasoning",
-        "thinks_unless_told",
-        "signed_details",
-        "keeps_prefix",
-        "folds_to_notes",
-        "cache_breakpoints",
-    )
-    is_bound = traits.bound_reasoning or traits.cache_marks
-    return traits.model_copy(update=dict.fromkeys(later, False) | {"bound_reasoning": is_bound})

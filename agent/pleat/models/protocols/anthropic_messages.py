@@ -13,17 +13,10 @@ _MARK = {"cache_control": {"type": "ephemeral"}}
 
 
 def body(request: Request) -> Json:
+    """Return the JSON of a request."""
     setup = request.setup
     mark = {} if "cache_control" in setup.quirks else _MARK
-    turns: list[Json] = []
-    for message in request.messages:
-        role = "assistant" if message.role == "assistant" else "user"
-        if not turns or turns[-1]["role"] != role:
-            turns.append({"role": role, "content": []})
-        blocks = turns[-1]["content"]
-        blocks += _assistant(message, request) if role == "assistant" else _user(message, request)
-        if message.is_marked or message is request.messages[-1]:  # The last mark serves the next step.
-            blocks[-1] = blocks[-1] | mark
+    turns = _build_turns(request, mark)
     has_effort = wire.effort(setup) not in (None, "none")
     optional = {
         "system": [{"type": "text", "text": setup.system, **mark}] if setup.system else None,
@@ -33,10 +26,46 @@ def body(request: Request) -> Json:
         ],
         # No tool_choice for a summary: changing it would cost the cached messages.
         "thinking": _thinking(setup),
-        "output_config": {"effort": setup.effort} if has_effort else None,
+        "output_config": {"effort": wire.effort(setup)} if has_effort else None,
+        "fallbacks": "default" if _wants_fallbacks(setup) else None,
     }
     taken = {name: value for name, value in optional.items() if value}
     return {"model": setup.model, "messages": turns, **taken, "max_tokens": setup.max_output, "stream": True}
+
+
+def headers(request: Request) -> dict[str, str]:
+    """Return the header that turns on the beta features which a request uses, if it uses any."""
+    betas = []
+    if any(message.role == "effort" for message in request.messages):
+        betas.append("mid-conversation-output-config-2026-07-01")
+    if _wants_fallbacks(request.setup):
+        betas.append("server-side-fallback-2026-07-01")
+    return {"anthropic-beta": ",".join(betas)} if betas else {}
+
+
+def _wants_fallbacks(setup: Setup) -> bool:
+    return setup.refusal_fallback and "fallbacks" not in setup.quirks
+
+
+def _build_turns(request: Request, mark: Json) -> list[Json]:
+    turns: list[Json] = []
+    last = next(message for message in reversed(request.messages) if message.role != "effort")
+    for message in request.messages:
+        if message.role == "effort":
+            config = {"effort": wire.effort(request.setup, message.text)}
+            turns.append({"role": "system", "content": [], "output_config": config})
+            continue
+        role = "assistant" if message.role == "assistant" else "user"
+        if not turns or turns[-1]["role"] != role:
+            turns.append({"role": role, "content": []})
+        blocks = turns[-1]["content"]
+        blocks += _assistant(message, request) if role == "assistant" else _user(message, request)
+        if message.is_marked or message is last:  # The last mark serves the next step.
+            blocks[-1] = blocks[-1] | mark
+    for turn in turns:
+        if turn["role"] == "user":  # The results must come first, and the pictures of failed ones after them.
+            turn["content"].sort(key=lambda block: block["type"] != "tool_result")
+    return turns
 
 
 def _thinking(setup: Setup) -> Json | None:
@@ -50,11 +79,13 @@ def _thinking(setup: Setup) -> Json | None:
 def _user(message: Message, request: Request) -> list[Json]:
     text, images = wire.visible(message, request.setup)
     blocks: list[Json] = [{"type": "text", "text": text if text.strip() else "[empty]"}]
-    blocks += [{"type": "image", "source": {"type": "base64", **image.model_dump()}} for image in images]
+    pictures = [{"type": "image", "source": {"type": "base64", **image.model_dump()}} for image in images]
     if message.role == "user":
-        return blocks
-    id = wire.call_id(message.call_id)
-    return [{"type": "tool_result", "tool_use_id": id, "content": blocks, "is_error": not message.ok}]
+        return blocks + pictures
+    result = {"type": "tool_result", "tool_use_id": wire.call_id(message.call_id)}
+    if message.ok:
+        return [result | {"content": blocks + pictures, "is_error": False}]
+    return [result | {"content": blocks, "is_error": True}, *pictures]  # A failed result may hold only text.
 
 
 def _assistant(message: Message, request: Request) -> list[Json]:
@@ -68,7 +99,7 @@ def _assistant(message: Message, request: Request) -> list[Json]:
 
 
 def _sendable(block: Json) -> bool:
-    """Not empty text, and not thinking that was cut off before its signature."""
+    """Return whether a block may be sent back: empty text may not, nor thinking that has no signature."""
     return bool(block.get({"text": "text", "thinking": "signature"}.get(block["type"], "type"), "").strip())
 
 
@@ -82,6 +113,7 @@ class Reader(Draft):
         self._reason = "end_turn"
 
     def feed(self, chunk: Json) -> Delta:
+        """Take in one event of the stream, and return what it adds to the reply."""
         match chunk:
             case {"type": "message_start", "message": {"usage": dict(counts)}}:
                 self._counts = counts
@@ -109,12 +141,15 @@ class Reader(Draft):
         return Delta()
 
     def _end(self) -> None:
+        handovers = [index for index, block in self._blocks.items() if block["type"] == "fallback"]
+        if handovers:
+            self._drop_declined_blocks(handovers[-1])
         self.stop_reason, self.calls = self._reason, list(self._calls.values())
         for index, given in self._own_inputs.items():
             self._blocks[index]["input"] = json.loads(given or "{}")
         if self._reason == "pause_turn":
             self.native["is_paused"] = True
-        if self.native or any("thinking" in block["type"] for block in self._blocks.values()):
+        if self.native or handovers or any("thinking" in block["type"] for block in self._blocks.values()):
             self.native["blocks"] = list(self._blocks.values())
         fresh, cached, written, output = (
             self._counts.get(f"{name}_tokens") or 0
@@ -122,3 +157,11 @@ class Reader(Draft):
         )
         total = fresh + cached + written
         self.usage = Usage(input=total, cached=cached, written=written, output=output, estimated=not total)
+
+    def _drop_declined_blocks(self, handover: int) -> None:
+        """Drop the thinking and the calls of a model that declined, and was replaced at the block `handover`."""
+        for index in [index for index in self._blocks if index < handover]:
+            if self._blocks[index]["type"] not in ("text", "fallback"):
+                del self._blocks[index]
+                self._calls.pop(index, None)
+                self._own_inputs.pop(index, None)

@@ -13,21 +13,28 @@ from pleat_tools.support.values import Image
 
 PATH = "/chat/completions"
 _MARK = {"type": "ephemeral"}
+_BREAKPOINT = "prompt_cache_breakpoint"
 _OPEN, _CLOSE = "<think>", "</think>"
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
 def body(request: Request) -> Json:
+    """Return the JSON of a request."""
     setup, provider = request.setup, PROVIDERS[request.setup.provider]
     limit = "max_completion_tokens" if "max_tokens" in setup.quirks else provider.limit_field
     wants_marks = provider.cache_marks and setup.traits.cache_marks
     marks_blocks = wants_marks and "cache_blocks" not in setup.quirks
     # A gateway that refuses a mark on the whole request may still take one on its last block.
     marks_the_end = marks_blocks and "cache_control" in setup.quirks
-    messages = _messages(request, marks_the_end or (marks_blocks and setup.traits.keeps_prefix))
+    mark: Json = {}
+    if marks_the_end or (marks_blocks and setup.traits.keeps_prefix):
+        mark = {"cache_control": _MARK}
+    elif setup.traits.cache_breakpoints and setup.traits.chat_breakpoints and _BREAKPOINT not in setup.quirks:
+        mark = {_BREAKPOINT: {"mode": "explicit"}}
+    messages = _messages(request, mark)
     if marks_the_end:
-        _mark(messages[-1])
-    optional = {
+        _mark(messages[-1], mark)
+    optional: Json = {
         "tools": [{"type": "function", "function": tool} for tool in wire.tools(setup)],
         "tool_choice": "none" if request.text_only and setup.tools and not setup.traits.choice_voids_cache else None,
         "stream_options": {"include_usage": True},
@@ -35,20 +42,28 @@ def body(request: Request) -> Json:
         "cache_control": _MARK if wants_marks else None,
         provider.cache_key_field: setup.cache_key if provider.cache_key_field else None,
     }
+    if setup.provider == "zai":  # Otherwise it forgets its reasoning, and sends a call's arguments in one late piece.
+        thinking = {"type": "enabled", "clear_thinking": False}
+        optional |= {"thinking": {"type": "disabled"} if setup.effort == "none" else thinking, "tool_stream": True}
     taken = {name: value for name, value in optional.items() if value and name not in setup.quirks}
     return {"model": setup.model, "messages": messages, **taken, limit: setup.max_output, "stream": True}
 
 
-def _mark(message: Json) -> None:
+def headers(request: Request) -> dict[str, str]:
+    return {}
+
+
+def _mark(message: Json, mark: Json) -> None:
+    """Put a cache mark on the last part of a message."""
     content = message["content"]
     *others, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    message["content"] = [*others, last | {"cache_control": _MARK}]
+    message["content"] = [*others, last | mark]
 
 
-def _messages(request: Request, with_marks: bool) -> list[Json]:
+def _messages(request: Request, mark: Json) -> list[Json]:
     out: list[Json] = [{"role": "system", "content": request.setup.system}] if request.setup.system else []
-    if out and with_marks:
-        _mark(out[0])
+    if out and mark:
+        _mark(out[0], mark)
     returned: list[Image] = []  # a tool's message cannot carry them, so they follow its step
     for message, following in zip(request.messages, [*request.messages[1:], None], strict=True):
         text, images = wire.visible(message, request.setup)
@@ -63,8 +78,8 @@ def _messages(request: Request, with_marks: bool) -> list[Json]:
             if returned and (following is None or following.role == "assistant"):
                 out += _user("[The pictures that the tools returned.]", returned, out, request)
                 returned.clear()
-        if with_marks and message.is_marked:
-            _mark(out[-1])
+        if mark and message.is_marked:
+            _mark(out[-1], mark)
     return out
 
 
@@ -119,6 +134,7 @@ class Reader(Draft):
         self._held = ""  # text that may yet turn out to be a part of a tag
 
     def feed(self, chunk: Json) -> Delta:
+        """Take in one chunk of the stream, and return what it adds to the reply."""
         choice = (chunk.get("choices") or [{}])[0]
         if usage := chunk.get("usage") or choice.get("usage") or (chunk.get("x_groq") or {}).get("usage"):
             self.usage = _usage(usage)
@@ -141,14 +157,14 @@ class Reader(Draft):
         return self.add(text, reasoning + tagged_reasoning, "".join(map(self._call, delta.get("tool_calls") or ())))
 
     def reply(self, setup: Setup) -> Reply:
-        """Some templates open the <think> tag themselves, so that the reply holds only its end."""
+        """Return the finished reply. Some templates open the <think> tag themselves, so only its end is there."""
         reasoning, closed, answer = "".join(self.text).partition(f"{_CLOSE}\n")
         if closed and not any(self.reasoning) and _OPEN not in reasoning and "```" not in reasoning:
             self.text, self.reasoning = [answer.lstrip()], [reasoning.strip()]
         return super().reply(setup)
 
     def _split_off_reasoning(self, piece: str) -> tuple[str, str]:
-        """Some local models put their reasoning at the start of the text, in <think> tags. A tag may come in parts."""
+        """Return a piece's answer and its reasoning, which some models put first, in <think> tags that may be split."""
         if self._place == "answer":
             return piece, ""
         self._held += piece
@@ -170,7 +186,7 @@ class Reader(Draft):
         return text, reasoning
 
     def _call(self, piece: Json) -> str:
-        """A new id, a new name or a second object starts a call. Else a piece is its index's, or the last call's."""
+        """Add a piece to its call, and return its arguments. A new id, a new name or a second object starts a call."""
         function, index, id = piece.get("function") or {}, piece.get("index"), piece.get("id") or ""
         name, arguments = function.get("name") or "", function.get("arguments") or ""
         arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
@@ -193,7 +209,7 @@ def _is_whole(call: PartialCall) -> bool:
 
 
 def _join(blocks: list[Json], piece: Json) -> None:
-    """Gateways stream one block of reasoning in pieces, the signature last. It must go back as one."""
+    """Add a piece of reasoning to its block. Gateways stream a block in pieces, and it must go back as one."""
     last = blocks[-1] if blocks else {}
     same = all(last.get(key) == piece.get(key) for key in ("type", "index"))
     if not same or not last or last.get("signature") or "data" in piece:

@@ -15,6 +15,7 @@ _BREAKPOINT = "prompt_cache_breakpoint"
 
 
 def body(request: Request) -> Json:
+    """Return the JSON of a request."""
     setup = request.setup
     optional = {
         "instructions": setup.system,
@@ -38,6 +39,12 @@ def body(request: Request) -> Json:
     }
 
 
+def headers(request: Request) -> dict[str, str]:
+    """Return the header by which a ChatGPT plan finds a session's cache."""
+    setup = request.setup
+    return {"session-id": setup.cache_key} if setup.provider == "chatgpt" and setup.cache_key else {}
+
+
 def _tools(setup: Setup) -> list[Json]:
     functions = [{"type": "function", **tool, "strict": False} for tool in wire.tools(setup)]
     if functions and "plain_tools" in setup.quirks:  # A ChatGPT plan takes functions only in a namespace.
@@ -46,7 +53,7 @@ def _tools(setup: Setup) -> list[Json]:
 
 
 def _reasoning(setup: Setup) -> Json:
-    reasons = setup.traits.hidden_reasoning and setup.effort != "none"
+    reasons = setup.traits.hidden_reasoning and wire.effort(setup) != "none"
     options = {"effort": wire.effort(setup), "summary": "auto" if reasons and "summary" not in setup.quirks else None}
     return {name: value for name, value in options.items() if value}
 
@@ -54,6 +61,8 @@ def _reasoning(setup: Setup) -> Json:
 def _items(message: Message, request: Request) -> list[Json]:
     if message.role == "assistant":
         return _assistant(message, request)
+    if message.role == "effort":
+        return [{"type": "configuration_update", "reasoning": {"effort": wire.effort(request.setup, message.text)}}]
     text, images = wire.visible(message, request.setup)
     parts = [{"type": "input_image", "image_url": wire.data_url(image)} for image in images]
     is_marked = message.is_marked and request.setup.traits.cache_breakpoints and _BREAKPOINT not in request.setup.quirks
@@ -83,6 +92,7 @@ def _assistant(message: Message, request: Request) -> list[Json]:
 
 class Reader(Draft):
     def feed(self, chunk: Json) -> Delta:
+        """Take in one event of the stream, and return what it adds to the reply."""
         match chunk.get("type"):
             case "response.refusal.delta":
                 self.stop_reason = "refusal"

@@ -1,6 +1,6 @@
 """What the three wire protocols have in common.
 
-A protocol is a module with a `PATH`, a pure `body(request)`, and a `Reader` for its stream.
+A protocol is a module with a `PATH`, pure `body(request)` and `headers(request)`, and a `Reader` for its stream.
 """
 
 import hashlib
@@ -62,6 +62,8 @@ class Draft:
         return _ENDINGS.get((self.stop_reason or "").lower())
 
     def reply(self, setup: Setup) -> Reply:
+        """Return the finished reply. What must go back to the server is signed with its author."""
+
         def signed(state: Json) -> Json:
             return {**state, "by": author(setup)} if state else {}
 
@@ -82,23 +84,28 @@ def author(setup: Setup) -> str:
     return f"{setup.provider}/{setup.model}"
 
 
-def effort(setup: Setup) -> str | None:
-    return None if "effort" in setup.quirks else setup.effort
+def effort(setup: Setup, level: str | None = None) -> str | None:
+    """Return the effort to send for a level, by default the setup's. The server may have refused that, or any."""
+    if "effort" in setup.quirks:
+        return None
+    level = level or setup.effort
+    prefix = f"effort {level} as "
+    return next((quirk.removeprefix(prefix) for quirk in setup.quirks if quirk.startswith(prefix)), level)
 
 
 def replayable(message: Message, request: Request) -> Json:
-    """Reasoning goes back only to its author."""
+    """Return a reply's reasoning in the form that the server wants back. It goes only to its author."""
     setup = request.setup
     return message.native if message.native.get("by") == author(setup) and "reasoning" not in setup.quirks else {}
 
 
 def call_id(id: str, allowed: str = r"[\w-]{1,40}") -> str:
-    """An id that this server takes. Another server may have made it."""
+    """Return an id that this server takes, though another server may have made it."""
     return id if re.fullmatch(allowed, id, re.ASCII) else hashlib.sha256(id.encode()).hexdigest()[:9]
 
 
 def call_name(call: Call) -> str:
-    """A model can make up a name that the server would refuse in every later request."""
+    """Return a call's name in a form that the server takes. A model can make up one that it would not."""
     return _NOT_IN_A_NAME.sub("_", call.name)[:64]
 
 
@@ -111,17 +118,13 @@ def visible(message: Message, setup: Setup) -> tuple[str, tuple[Image, ...]]:
 
 
 def tools(setup: Setup) -> list[Json]:
-    """A tool whose schema the server has refused takes any object, and has its schema in its description."""
-    return [
-        {
-            "name": tool["name"],
-            "description": f"{tool['description']}\nArguments: {json.dumps(tool['parameters'])}"[:4000],
-            "parameters": {"type": "object", "properties": {}},
-        }
-        if f"schema of {tool['name']}" in setup.quirks
-        else tool
-        for tool in setup.tools
-    ]
+    """Return the tools' definitions. One whose schema the server has refused has it in its description instead."""
+    return [_loosen(tool) if f"schema of {tool['name']}" in setup.quirks else tool for tool in setup.tools]
+
+
+def _loosen(tool: Json) -> Json:
+    description = f"{tool['description']}\nArguments: {json.dumps(tool['parameters'])}"
+    return {"name": tool["name"], "description": description[:4000], "parameters": {"type": "object", "properties": {}}}
 
 
 def data_url(image: Image) -> str:

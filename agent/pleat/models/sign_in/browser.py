@@ -17,8 +17,6 @@ _PAGE = b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nConnection: close\r\n\r
 
 async def visit(address: str, port: int, tell: Callable[[str], None], takes_a_paste: bool = False) -> dict[str, str]:
     """Open an address, and return the query with which the browser comes back. That must carry the same state."""
-    import webbrowser
-
     if urlsplit(address).scheme not in ("http", "https"):
         raise PleatError("The address to sign in at is no web address.")
     state, loop = dict(parse_qsl(urlsplit(address).query)).get("state"), asyncio.get_running_loop()
@@ -37,26 +35,13 @@ async def visit(address: str, port: int, tell: Callable[[str], None], takes_a_pa
             writer.write(_PAGE)
             take(target)
 
-    def read_paste() -> None:
-        if not (line := sys.stdin.readline()):
-            loop.remove_reader(sys.stdin)
-        elif not take(line):
-            tell("That is not the address of this sign-in. Copy all of it from the browser's address bar.")
-
     with contextlib.ExitStack() as stack:
         # It is only closed. To wait for that would be to wait for the spare connections that a browser keeps.
         stack.callback((await asyncio.start_server(answer, "127.0.0.1", port)).close)
         tell(f"Sign in at {address}")
         if takes_a_paste:
-            with contextlib.suppress(OSError, ValueError):  # Standard input is nothing that could be typed into.
-                loop.add_reader(sys.stdin, read_paste)
-                stack.callback(loop.remove_reader, sys.stdin)
-                tell(
-                    "If your browser is on another machine, it will end at a page that fails. Paste that address here."
-                )
-        # With no display, Python would start a text browser on top of the screen.
-        if sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys():
-            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+            _accept_paste(take, tell, stack)
+        _open_browser(address)
         try:
             query = await asyncio.wait_for(returned, SECONDS)
         except TimeoutError:
@@ -66,6 +51,30 @@ async def visit(address: str, port: int, tell: Callable[[str], None], takes_a_pa
             f"The sign-in failed: {query.get('error_description') or query.get('error') or 'no code came'}."
         )
     return query
+
+
+def _accept_paste(take: Callable[[str], bool], tell: Callable[[str], None], stack: contextlib.ExitStack) -> None:
+    """Pass each line of standard input to `take`, until the stack is closed."""
+    loop = asyncio.get_running_loop()
+
+    def read_paste() -> None:
+        if not (line := sys.stdin.readline()):
+            loop.remove_reader(sys.stdin)
+        elif not take(line):
+            tell("That is not the address of this sign-in. Copy all of it from the browser's address bar.")
+
+    with contextlib.suppress(OSError, ValueError):  # Standard input is nothing that could be typed into.
+        loop.add_reader(sys.stdin, read_paste)
+        stack.callback(loop.remove_reader, sys.stdin)
+        tell("If your browser is on another machine, it will end at a page that fails. Paste that address here.")
+
+
+def _open_browser(address: str) -> None:
+    import webbrowser
+
+    # With no display, Python would start a text browser on top of the screen.
+    if sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys():
+        threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
 
 def free_port() -> int:

@@ -43,6 +43,7 @@ class LoopGuard:
         return "Stopped: the model keeps making the same calls with the same results, and nothing changes."
 
     def note_step(self, reply: Reply, seconds: float) -> None:
+        """Count a step as a repeat if none of its calls and results is new."""
         context = self._journal.context
         since = itertools.takewhile(lambda event: event.id > reply.id, reversed(context.branch))
         calls, exact, without_numbers = set(), set(), set()
@@ -62,7 +63,7 @@ class LoopGuard:
         self._seen |= exact
 
     def note_objection(self, reason: str) -> None:
-        """A hook that sends the model back for ever is a loop too."""
+        """Count a hook's objection as a step: one that sends the model back for ever is a loop too."""
         self._count({hash(reason)}, 1)
 
     def _count(self, happenings: set[int], weight: float) -> None:

@@ -20,7 +20,7 @@ LONGEST_SHOWN_DIFF = 3000
 
 
 async def with_effects(output: Output, entries: list[Entry], timeline: Timeline, runtime: Runtime) -> Output:
-    """The model is told too: a `sed` that matched twice would otherwise show it only an empty output."""
+    """Return a command's output with its edits and commits. A `sed` that matched twice would else show nothing."""
     if not entries:
         return output
     found = await _find_effects(entries, timeline, runtime)
@@ -32,8 +32,9 @@ async def with_effects(output: Output, entries: list[Entry], timeline: Timeline,
     concerns = tuple(concern for commit in made for concern in commit.concerns)
     output = output.model_copy(update={"changed": found.changed, "deleted": found.deleted})
     notes = [f"[{note}]" for note in (output.file_effects, *concerns) if note]
+    printed = [] if notes and output.text == NO_OUTPUT else [output.text]
     additions = {
-        "text": "\n".join([output.text] * (output.text != NO_OUTPUT or not notes) + notes),
+        "text": "\n".join([*printed, *notes]),
         "edits": output.edits | edits,
         "commits": tuple(commit.title for commit in made),
         "commit_sizes": tuple(commit.size for commit in made),
@@ -43,7 +44,7 @@ async def with_effects(output: Output, entries: list[Entry], timeline: Timeline,
 
 
 async def with_hooks_edits(output: Output, timeline: Timeline, runtime: Runtime) -> Output:
-    """The model is shown what a formatter did to the file that it wrote, so its next write is not stale."""
+    """Return an edit's output with what a hook then did to the file, so that the next edit is not stale."""
     file = output.file
     by_hooks = [entry for entry in timeline.entries if entry.actor.kind == "hook"]
     if not by_hooks or not file or not output.diff:
@@ -63,6 +64,7 @@ async def with_hooks_edits(output: Output, timeline: Timeline, runtime: Runtime)
 
 
 def with_notes(output: Output, before: Verdict, after: Verdict) -> Output:
+    """Return an output with what the hooks before and after its call have said."""
     notes = [before.note, after.note]
     if before.updated_input:
         notes.append(f"[The user's hook changed the arguments: {one_line(json.dumps(before.updated_input), 500)}]")
@@ -88,7 +90,7 @@ async def _find_effects(entries: list[Entry], timeline: Timeline, runtime: Runti
 
 
 def _is_edit(diff: str, command: str) -> bool:
-    """A new file counts only if the command holds its text. Otherwise it is output, and may be a secret."""
+    """Return whether a diff is the model's own edit. A new file that the command does not spell out is output."""
     if not diff.startswith("@@ -0,0"):
         return True
     added = lines.select_keys(row[1:].strip() for row in diff.split("\n")[1:])

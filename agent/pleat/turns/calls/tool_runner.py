@@ -74,7 +74,7 @@ class ToolRunner:
         return tuple(tool.definition() for tool in self.offered().values())
 
     def take_places(self) -> list[Path]:
-        """Where the calls have read, written or run since the last time."""
+        """Return where the calls have read, written or run since the last time."""
         places, self._places = self._places, []
         return [*places, self.shell.cwd]
 
@@ -110,7 +110,7 @@ class ToolRunner:
             self._workspace.seen[file.path] = file.digest
 
     async def run(self, reply: Reply) -> None:
-        """Calls that only read run side by side. Results keep the calls' order, and share the step's budget."""
+        """Run a reply's calls, and record their results in order. Calls that only read run side by side."""
         waiting, tools = list(reply.calls), self.offered()
         self._results.begin_step()
         tasks: dict[str, asyncio.Task[Output]] = {}
@@ -224,7 +224,7 @@ class ToolRunner:
 
 
 async def _output_or_failure(tool: Tool, env: Env) -> Output:
-    """A call that was refused has not failed, and no hook hears of it."""
+    """Run a tool, and return its failure as an output. A refusal is raised, as no hook is to hear of it."""
     try:
         return await tool.run(env)
     except Refused:

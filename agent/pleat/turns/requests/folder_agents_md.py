@@ -26,7 +26,7 @@ def pin_new(compactor: Compactor, agents_md: AgentsMd, root: Path, places: Itera
 
 
 def pin_again(compactor: Compactor, agents_md: AgentsMd, root: Path) -> None:
-    """Rules that have been edited replace their pin, and those that have been deleted lose it."""
+    """Replace the pins of rules that have been edited, and remove those of rules that have been deleted."""
     for pin in [pin for pin in compactor.context.pins.values() if pin.agents_md]:
         file = root / pin.agents_md
         if files.changed_since(file, pin.time):
@@ -36,7 +36,7 @@ def pin_again(compactor: Compactor, agents_md: AgentsMd, root: Path) -> None:
 
 
 def _pin(compactor: Compactor, agents_md: AgentsMd, name: str, file: Path) -> None:
-    """Only as much as there is room for is pinned: a vendored folder's rules must not crowd out the work."""
+    """Pin as much of a file as there is room for: a vendored folder's rules must not crowd out the work."""
     try:
         whole = agents_md.read(file)
     except UsageError as error:

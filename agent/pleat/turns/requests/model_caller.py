@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import secrets
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pleat.compaction import budget, summary, truncate
+from pleat.compaction import summary, truncate
 from pleat.config.providers import traits
 from pleat.config.providers.known import PROVIDERS
 from pleat.config.schema import ContextCompact, Llm
@@ -17,14 +19,14 @@ from pleat.context.messages import Message, Request
 from pleat.errors import TranscriptError
 from pleat.masking.secrets import valid_unicode
 from pleat.models import catalogue, refusals
-from pleat.models.errors import ModelError, Overflow, Quirk
+from pleat.models.errors import ModelError, NoCredit, Overflow, Quirk
 from pleat.models.model import Emit, Model
 from pleat.transcript.events import Prices, Reply, Setup, Spend, Summary, Usage
 from pleat.transcript.live import Delta, Retry, StepStarted
+from pleat.turns.requests.sizes import SMALLEST_WINDOW, Sizes
 from pleat.turns.requests.streaming import WholeWords
 from pleat.turns.requests.system_prompt import SystemPrompt
 
-SMALLEST_WINDOW = 2048
 SUMMARY_RETRIES = 2  # a digest can stand in, so the user is not kept waiting long
 SEARCH_FEE = 0.01  # dollars for one search, at both OpenAI and Anthropic
 UNCACHED_STEPS = 5  # in a row that should have been cached, before the user is told
@@ -33,39 +35,38 @@ _traits_of = functools.lru_cache(8)(traits.traits_of)
 
 
 class ModelCaller:
-    def __init__(self, journal: Journal, model: Model, settings: ContextCompact) -> None:
+    def __init__(self, journal: Journal, model: Model, llm: Llm, settings: ContextCompact) -> None:
         self._journal, self._settings = journal, settings
         self._streamed: list[Delta] = []
         self._last_step: Request | None = None
         self._asked = 0.0
         self._stream = WholeWords(journal.emit)
         self._cache_key = journal.context.setup.cache_key or secrets.token_hex(8)
-        self.use(model)
-
-    @property
-    def llm(self) -> Llm:
-        return self.model.llm
-
-    def use(self, model: Model) -> None:
-        self.model = model
-        self._info: catalogue.ModelInfo | None = None
-        self._window: int | None = None  # as corrected by a refusal
-        self._guessed = False
+        self._sizes: Sizes | None = None  # None until the model has been looked up
         self._window_before_trial: int | None = None  # A smaller request is being tried, for a refusal with no reason.
         self._has_warned_of_cache = False
+        self.model = model
+        self.llm = llm
+
+    def use(self, model: Model, llm: Llm) -> None:
+        """Send the next requests to a model. `llm` may differ from its own settings in the effort."""
+        if model is not self.model:
+            self._sizes, self._window_before_trial, self._has_warned_of_cache = None, None, False
+        self.model, self.llm = model, llm
 
     def recheck_window(self) -> None:
-        """At each turn, doubt what was only guessed: a refusal may have been a passing one, or the server down."""
-        if self._guessed and self._window and self._info:
-            self._window = min(self._window * 3 // 2, self._info.window)
-        if self._info and self._info.source == "default":
-            self._info = None
+        """Doubt what was only guessed: a refusal may have been a passing one, or the server down."""
+        if sizes := self._sizes:
+            sizes.doubt_guess()
+            if sizes.info.source == "default":
+                sizes.info = dataclasses.replace(sizes.info, expires=0)
 
-    async def set_up(self, prompt: SystemPrompt, tools: tuple[dict[str, Any], ...]) -> None:
+    async def set_up(self, prompt: SystemPrompt, tools: tuple[dict[str, Any], ...], refusal_fallback: bool) -> None:
         """Record the prompt, the tools and the model, if they are not what the transcript last said."""
-        info = self._info = self._info or await self.model.info()
+        sizes = await self._look_up_model()
         llm, last = self.llm, self._journal.context.setup
-        provider, same = PROVIDERS[llm.provider], (last.provider, last.model) == (llm.provider, llm.model)
+        is_same_model = (last.provider, last.model) == (llm.provider, llm.model)
+        learnt_quirks = last.quirks if is_same_model else ()
         traits = _traits_of(llm.provider, llm.model, llm.base_url)
         self._revise(
             model=llm.model,
@@ -77,16 +78,36 @@ class ModelCaller:
             system_tokens=tokens.rough(prompt.text) + tokens.MESSAGE,
             tool_tokens=last.tool_tokens if tools == last.tools else tokens.rough(str(tools)),
             effort=llm.reasoning_effort,
-            quirks=last.quirks if same else provider.quirks,
+            refusal_fallback=refusal_fallback and llm.provider == "anthropic",
+            quirks=tuple(dict.fromkeys([*learnt_quirks, *PROVIDERS[llm.provider].quirks])),
             cache_key=self._cache_key,
             recorded_traits=traits,
             cache_seconds=traits.cache_seconds,
-            window_is_guess=self._guessed or (info.source == "default" and not self._window),
-            prices=info.prices,
-            **self._sizes(self._window or info.window),
+            prices=sizes.info.prices,
+            **sizes.describe(llm, traits, self._settings),
         )
 
-    async def step(self, subjects: Mapping[str, str]) -> Reply:
+    async def _look_up_model(self) -> Sizes:
+        """Return the model's sizes. Ask for them the first time, and again once what was said of it has expired."""
+        if not self._sizes:
+            info = await self.model.info()
+            self._sizes = Sizes(info, info.window)
+        elif self._sizes.info.expires <= time.time():
+            was_corrected = self._sizes.window != self._sizes.info.window
+            self._sizes.info = await self.model.info()
+            if not was_corrected:
+                self._sizes.window = self._sizes.info.window
+        return self._sizes
+
+    @property
+    def _known_sizes(self) -> Sizes:
+        assert self._sizes, "set_up comes before any request"
+        return self._sizes
+
+    def _revise_sizes(self) -> None:
+        self._revise(**self._known_sizes.describe(self.llm, self._journal.context.setup.traits, self._settings))
+
+    async def step(self, subjects: Mapping[str, str], retries: int | None = None) -> Reply:
         """Ask for the next step and record it. If the user breaks in, what has come so far is kept.
 
         `subjects` names the argument that each tool declares its calls to be about.
@@ -96,7 +117,7 @@ class ModelCaller:
         self._streamed.clear()
         self._asked = round(self._journal.clock(), 3)
         try:
-            reply = await self._ask_or_try_smaller()
+            reply = await self._ask_or_try_smaller(retries)
         except BaseException:
             self._stream.flush()
             text, reasoning = ("".join(getattr(d, part) for d in self._streamed) for part in ("text", "reasoning"))
@@ -105,26 +126,31 @@ class ModelCaller:
             raise
         self._stream.flush()
         if self._was_truncated(reply):
-            self._window = max(reply.usage.input, SMALLEST_WINDOW)
+            self._known_sizes.window = max(reply.usage.input, SMALLEST_WINDOW)
             raise Overflow("The server dropped the oldest messages without saying so.")
         calls = (call.model_copy(update={"about": subjects.get(call.name, "")}) for call in reply.calls)
         saved = self._record(reply.model_copy(update={"calls": () if reply.ending == "refused" else tuple(calls)}))
         if reply.ending == "refused":
             raise ModelError("The model, or the provider's filter, refused to go on. Reword it, /undo, or try /model.")
+        if reply.ending == "length":
+            self._known_sizes.raised_cap = self._journal.context.output_cap * 2
         self._warn_if_uncached()
         return saved
 
-    async def _ask_or_try_smaller(self) -> Reply:
-        """No list of overflow messages is whole, so a refusal of the largest request so far gets one smaller try."""
+    async def _ask_or_try_smaller(self, retries: int | None) -> Reply:
+        """Ask for a step. An unexplained refusal of the largest request so far is raised as an overflow, once.
+
+        No list of the providers' overflow messages is whole.
+        """
         context, window, self._window_before_trial = self._journal.context, self._window_before_trial, None
         try:
-            return await self._ask(self._step_request, self._on_event)
+            return await self._ask(self._step_request, self._on_event, retries)
         except ModelError as error:
             if type(error) is not ModelError or error.advice or error.status not in (400, 422):
                 raise
             if window:
-                self._window, self._guessed = window, False
-                self._revise(**self._sizes(window))
+                self._known_sizes.window, self._known_sizes.is_guess = window, False
+                self._revise_sizes()
                 raise
             answered = [step.usage.input for step in self._journal.usage.steps]
             if not answered or context.tokens <= max(*answered, SMALLEST_WINDOW * 4):
@@ -153,6 +179,7 @@ class ModelCaller:
             self._journal.record(Spend(usage=usage, warms=True, asked=asked))
 
     async def summarise(self, question: Summary) -> Reply:
+        """Ask for a summary, and record the request with its answer and its cost."""
         context, question = self._journal.context, self._journal.masked(question)
 
         def request() -> Request:
@@ -187,7 +214,7 @@ class ModelCaller:
         return await self._ask_apart(system, messages, with_search=True)
 
     async def _ask_apart(self, system: str, messages: list[Message], with_search: bool) -> Reply:
-        """A request beside the conversation, of which only the cost is recorded."""
+        """Send a request beside the conversation to the fast model. Only its cost is recorded."""
         journal, name = self._journal, self.llm.fast_model or self.llm.model
         traits = _traits_of(self.llm.provider, name, self.llm.base_url)
         parts = {"model": name, "system": system, "tools": (), "effort": None, "recorded_traits": traits}
@@ -208,31 +235,24 @@ class ModelCaller:
         return await catalogue.listed_prices(self.llm.model_copy(update={"model": model})) or prices
 
     def learn_window(self, overflow: Overflow) -> None:
-        """Take the window that the server names. If it names none, or none smaller, assume less than last time."""
-        context = self._journal.context
-        believed = context.setup.window
-        self._guessed = overflow.status is not None and not overflow.window
-        if overflow.allowance and overflow.allowance < believed:
-            self._window, self._guessed = overflow.allowance, False  # It is no window, so it is not remembered.
-        elif overflow.window and overflow.window < believed:
-            self._window = overflow.window
-            if self._info:
-                catalogue.learn_window(self.llm, self._info.stated, overflow.window)
+        """Make the next request smaller, after one was too long."""
+        context, sizes = self._journal.context, self._known_sizes
+        names_the_same_window = overflow.window == context.setup.window
+        if names_the_same_window and context.output_cap > context.setup.max_output and not sizes.most_output:
+            sizes.most_output = context.setup.max_output  # This server counts the cap, and that was what did not fit.
         else:
-            self._window = min(self._window or believed, int(believed * 0.8), context.tokens)
-        if self._window < SMALLEST_WINDOW:
-            self._window = None
-            raise overflow
-        self._revise(**self._sizes(self._window), window_is_guess=self._guessed)
-        text = f"The request was too long, so the window is now taken as {self._window:,} tokens. {overflow}"
-        self._journal.warn(text)
+            sizes.learn_from(overflow, self.llm, context)
+        self._revise_sizes()
+        self._journal.warn(
+            f"The request was too long, so the window is now taken as {sizes.window:,} tokens. {overflow}"
+        )
 
     def _step_request(self) -> Request:
         self._last_step = self._journal.context.request()
         return self._last_step
 
     async def _ask(self, request: Callable[[], Request], emit: Emit, retries: int | None = None) -> Reply:
-        """A server that refuses some part of a request is sent it again without. That is remembered."""
+        """Send a request. If the server refuses a part of it, remember that and send it again without."""
         context = self._journal.context
         while True:
             quirks = context.setup.quirks
@@ -241,11 +261,22 @@ class ModelCaller:
             except Quirk as quirk:
                 if context.setup.quirks != quirks:
                     continue  # A request that ran beside this one has just learnt the same.
+                if quirk.name == "output_cap":
+                    self._lower_cap(quirk, request().setup.max_output)
+                    continue
                 if not (remedy := refusals.remedy_for(quirk, context)):
                     raise
                 self._revise(**remedy.changes)
                 if remedy.notice:
                     self._journal.warn(remedy.notice)
+
+    def _lower_cap(self, quirk: Quirk, refused: int) -> None:
+        """Keep to a lower output cap from now on. Raise the refusal if the cap is the user's, or can go no lower."""
+        lower = refusals.find_lower_cap(quirk, refused, self._journal.context.setup.max_output)
+        if self.llm.max_completion_tokens or not lower or refused != self._journal.context.output_cap:
+            raise NoCredit(str(quirk), quirk.status) if quirk.status == 402 else quirk
+        self._known_sizes.most_output = lower
+        self._revise_sizes()
 
     def _on_event(self, event: Delta | Retry) -> None:
         if isinstance(event, Delta):
@@ -275,7 +306,7 @@ class ModelCaller:
         return saved.model_copy(update={"calls": reply.calls})
 
     def _was_truncated(self, reply: Reply) -> bool:
-        """Whether the server counted far less than it was sent, as Ollama does when it drops messages."""
+        """Return whether the server counted far less than it was sent, as Ollama does when it drops messages."""
         context, counted = self._journal.context, reply.usage.input
         provider = PROVIDERS[context.setup.provider]
         hosted = provider.key_variable or provider.cloud
@@ -286,12 +317,6 @@ class ModelCaller:
         text = context.setup.system + "".join(m.text + "".join(call.arguments for call in m.calls) for m in messages)
         of_text = (counted - 0.5 * context.setup.tool_tokens) / 0.8
         return of_text < len(text.encode()) / 4 and of_text < tokens.encoded(text)
-
-    def _sizes(self, window: int) -> dict[str, Any]:
-        llm = self.llm
-        provider, prices = PROVIDERS[llm.provider], llm.prices
-        is_free = prices.input == 0 if prices else provider.local
-        return budget.derive_sizes(window, llm.max_completion_tokens or provider.max_output, self._settings, is_free)
 
     def _revise(self, **parts: Any) -> None:
         last: Setup = self._journal.context.setup
@@ -305,7 +330,7 @@ def _ignore(event: Delta | Retry) -> None:
 
 
 def _completed(usage: Usage, sent: int, received: int, prices: Prices | None) -> Usage:
-    """With our own counts where the server gave none, and with its cost where the price is known."""
+    """Return a usage with our own counts where the server gave none, and its cost where the price is known."""
     if usage.estimated:
         usage = Usage(input=sent, output=received, estimated=True)
     return usage.model_copy(update={"cost": prices.of(usage)}) if prices and usage.cost is None else usage

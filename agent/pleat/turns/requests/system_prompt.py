@@ -43,6 +43,7 @@ class SystemPrompt:
         return f"{self._standing}\n\n# At the start of this session\n{self.opening}{self._runtime.servers.instructions}"
 
     async def write_once(self, window: int) -> None:
+        """Write the prompt, unless that has been done. A resumed session keeps its opening."""
         runtime = self._runtime
         if self._standing:
             return
@@ -52,8 +53,9 @@ class SystemPrompt:
             self.opening = await asyncio.to_thread(_opening, root, runtime.notes, runtime.environment, window)
             self.branch = git.branch(root)
         self._standing = self._read_standing()
-        for problem in () if self._role else dict.fromkeys(runtime.agents_md.remarks.left_out):
-            self._journal.warn(problem)
+        if not self._role:
+            for problem in dict.fromkeys(runtime.agents_md.remarks.left_out):
+                self._journal.warn(problem)
 
     def read_again(self) -> None:
         try:

@@ -20,6 +20,7 @@ class Fault:
 
 
 def fault_of(reply: Reply, tools: Iterable[str]) -> Fault | None:
+    """Return why a reply with no calls is no answer, or None if it is one."""
     text = reply.text.strip()
     if not text:
         return Fault(
