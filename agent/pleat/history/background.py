@@ -14,7 +14,7 @@ PATIENCE = 0.25  # seconds for which a turn's end waits for the session's first 
 
 
 class BackgroundSnapshots:
-    """They are taken in a thread, which stands still during a call. So no call waits for one."""
+    """Takes whole snapshots in a thread, which stands still during a call. So no call waits for one."""
 
     def __init__(self, journal: Journal, snapshots: Snapshots) -> None:
         self.takes_generated = False  # Installs and caches are of use only to commands that are not observed.
@@ -35,17 +35,22 @@ class BackgroundSnapshots:
             self._thread.start()
 
     async def end_turn(self) -> None:
+        """Begin the snapshot of a turn's end. First wait briefly for the session's first one, if it is not done."""
         if self._thread and not self._latest:
             await asyncio.to_thread(self._thread.join, PATIENCE)
         self.start()
 
     def record_finished(self) -> None:
-        """The thread does not write to the transcript, so that events keep a fixed order."""
+        """Write the finished snapshots to the transcript.
+
+        The thread does not write to the transcript, so that events keep a fixed order.
+        """
         while self._finished:
             self._journal.record(Snapshot(snapshot=self._finished.pop(0)))
 
     @contextlib.contextmanager
     def giving_way(self) -> Iterator[None]:
+        """Pause the snapshot thread for as long as the block runs."""
         self._calls += 1
         self._is_quiet.clear()
         try:
@@ -56,11 +61,12 @@ class BackgroundSnapshots:
                 self._is_quiet.set()
 
     def _take(self) -> None:
+        """Take a whole snapshot, and queue it for the transcript if it is the first or if anything has changed."""
         with contextlib.suppress(SnapshotError, OSError):  # The first change meets the same error, and reports it.
-            snapshot = self._snapshots.take_whole(generated=self.takes_generated, pause=self._pause)
+            snapshot = self._snapshots.take_whole(generated=self.takes_generated, pause=self._wait_until_quiet)
             if not self._latest or self._snapshots.differences(self._latest, snapshot):
                 self._finished.append(snapshot)
             self._latest = snapshot
 
-    def _pause(self) -> None:
+    def _wait_until_quiet(self) -> None:
         self._is_quiet.wait()

@@ -28,15 +28,7 @@ def build_change(
     `replaced` names the git folders that an undo has put back as folders of files.
     """
     layout = snapshots.layout
-    unfinished: set[str] = set()
-    if checkpoint.observed:
-        with snapshots.opened() as store:
-            unfinished = set(store.list_unfinished(checkpoint.snapshot))
-        after = snapshots.take(unfinished)
-    elif checkpoint.paths is None:
-        after = snapshots.take_whole(checkpoint.above, checkpoint.generated)
-    else:
-        after = snapshots.take(checkpoint.paths)
+    after, unfinished = _take_closing_snapshot(checkpoint, snapshots)
     edits = Edits(snapshots, checkpoint.snapshot, after, checkpoint.observed, checkpoint.paths)
 
     names = set(edits.differences)
@@ -50,10 +42,7 @@ def build_change(
     folders = sorted(filter(None, git_folders))
 
     comparison = GitComparison(edits, read_trace() if read_trace and folders else None)
-    found = (
-        GitChange(folder=each, whole=True) if each in replaced else comparison.find_change_in(each) for each in folders
-    )
-    git_changes = tuple(filter(None, found))
+    git_changes = _find_git_changes(folders, comparison, replaced)
     wholes = tuple(layout.whole_of(each.folder) for each in git_changes if each.whole)
     files = {name for name in names if _is_listed(name, layout, wholes, by_a_file_tool=not folders)}
 
@@ -80,9 +69,38 @@ def build_change(
     )
 
 
+def _take_closing_snapshot(checkpoint: Checkpoint, snapshots: Snapshots) -> tuple[str, set[str]]:
+    """Snapshot what a checkpoint covers. Return its id, and the paths whose observed writes were never seen to end."""
+    if checkpoint.observed:
+        with snapshots.opened() as store:
+            unfinished = set(store.list_unfinished(checkpoint.snapshot))
+        return snapshots.take(unfinished), unfinished
+    if checkpoint.paths is None:
+        return snapshots.take_whole(checkpoint.above, checkpoint.generated), set()
+    return snapshots.take(checkpoint.paths), set()
+
+
+def _find_git_changes(
+    folders: list[str], comparison: GitComparison, replaced: Collection[str]
+) -> tuple[GitChange, ...]:
+    """Return the change in each git folder that has one. A `replaced` folder has changed as a whole."""
+    changes = []
+    for folder in folders:
+        if folder in replaced:
+            changes.append(GitChange(folder=folder, whole=True))
+        elif change := comparison.find_change_in(folder):
+            changes.append(change)
+    return tuple(changes)
+
+
 def _is_listed(name: str, layout: Layout, wholes: tuple[str, ...], by_a_file_tool: bool) -> bool:
-    """What git manages is not listed as files."""
+    """Return whether a change lists a path as a file. What git manages is not listed so.
+
+    `wholes` are the git folders that have changed as a whole.
+    """
     if git_folder_of_refs(name) or f"{name}/".startswith(wholes):
         return False
     repository = layout.repository_of(name)
-    return not repository or by_a_file_tool or bool(_GIT_SETTINGS.fullmatch(name.removeprefix(repository)))
+    if not repository or by_a_file_tool:
+        return True
+    return bool(_GIT_SETTINGS.fullmatch(name.removeprefix(repository)))

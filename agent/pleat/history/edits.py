@@ -31,38 +31,41 @@ class Edits:
             return [write for write in self._observed_writes if write.old != write.new]
         time = read_time(self._after)
         differences = self.snapshots.differences(self._before, self._after)
-        return [Write(name, old, new, time) for name, (old, new) in differences.items() if self._covers(name)]
+        return [Write(name, old, new, time) for name, (old, new) in differences.items() if self._is_covered(name)]
 
     @cached_property
     def differences(self) -> Differences:
         """Each changed path's first version and its last."""
         found: Differences = {}
         for name, old, new, _ in self.writes:
-            found[name] = (found[name][0] if name in found else old, new or ABSENT)
+            first = found[name][0] if name in found else old
+            found[name] = (first, new or ABSENT)
         return found
 
     def read_before(self, name: str) -> Version | None:
         """Return what was at a path before, changed or not. None means that the record does not say."""
-        return self._read(name, self._before, is_old=True)
+        return self._read_version(name, self._before, is_old=True)
 
     def read_after(self, name: str) -> Version | None:
-        return self._read(name, self._after, is_old=False)
+        """Return what was at a path afterwards, changed or not. None means that the record does not say."""
+        return self._read_version(name, self._after, is_old=False)
 
     def read_refs(self, git_folder: str) -> tuple[Refs | None, Refs | None]:
         """Return a git folder's refs before and after. None means that there was no repository."""
         name, parse = refs_name(git_folder), self.snapshots.parse_refs
         return parse(self.read_before(name) or ABSENT), parse(self.read_after(name) or ABSENT)
 
-    def _covers(self, name: str) -> bool:
+    def _is_covered(self, name: str) -> bool:
         return self._only is None or display_name(name) in self._only
 
-    def _read(self, name: str, snapshot: str, is_old: bool) -> Version | None:
+    def _read_version(self, name: str, snapshot: str, is_old: bool) -> Version | None:
+        """Return a path's old or new version, or None if the record does not say. `snapshot` is of that side."""
         if name in self.differences:
             old, new = self.differences[name]
             return old if is_old else new
         if self.observed:
             return self._unchanged.get(name)
-        if format_1.is_snapshot(snapshot) or not self._covers(name):
+        if format_1.is_snapshot(snapshot) or not self._is_covered(name):
             return None
         return self.snapshots.versions(snapshot, [name])[name]
 
@@ -72,7 +75,10 @@ class Edits:
 
     @cached_property
     def _observed_writes(self) -> list[Write]:
-        """A write whose end was never seen ends with the snapshot that was taken when that was found out."""
+        """The writes that the observer recorded, each with a new version.
+
+        A write whose end was never seen ends with the snapshot that was taken when that was found out.
+        """
         writes = self.snapshots.read_writes(self._before)
         ends = self.snapshots.versions(self._after, [write.name for write in writes if write.new is None])
         return [write._replace(new=ends[write.name]) if write.new is None else write for write in writes]

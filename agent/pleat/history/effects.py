@@ -25,7 +25,10 @@ class Effects:
 
 
 def find_effects(entries: list[Entry], timeline: Timeline, may_show: Callable[[str], bool]) -> Effects:
-    """Of what git ignores, only edits are named. A file's lines are compared only if `may_show` says so."""
+    """Return the files that some entries changed or deleted, with the diffs of a few small ones.
+
+    Of what git ignores, only edits are named. A file's lines are compared only if `may_show` says so.
+    """
     is_large = sum(len(entry.change.paths) for entry in entries) > MOST_EDITED
     folders = GeneratedFolders(timeline.snapshots.layout)
     traced = timeline.trace_files(entries, lambda name: not (is_large and folders.find(name)))
@@ -36,7 +39,9 @@ def find_effects(entries: list[Entry], timeline: Timeline, may_show: Callable[[s
     if len(names) <= MOST_EDITED:
         wanted = {name: files[name] for name in names if may_show(name)}
         timeline.read_results(wanted)
-        found = {name: diff for name, each in wanted.items() if (diff := _diff(each, timeline.snapshots))}
+        for name, history in wanted.items():
+            if diff := _build_diff(history, timeline.snapshots):
+                found[name] = diff
     changed = [_describe(name, found.get(name, "")) for name in names if files[name].last != ABSENT]
     gone = [name for name in (*names, *kinds.generated) if files[name].last == ABSENT]
     deleted = count_by_folder(gone) if len(gone) > MOST_NAMED else list(map(display_name, gone))
@@ -46,7 +51,8 @@ def find_effects(entries: list[Entry], timeline: Timeline, may_show: Callable[[s
     return Effects(shown, listed(changed, MOST_NAMED), listed(deleted, MOST_NAMED))
 
 
-def _diff(history: FileHistory, snapshots: Snapshots) -> str:
+def _build_diff(history: FileHistory, snapshots: Snapshots) -> str:
+    """Return the diff from a file's first version to its last. It is empty for a deleted, binary or large file."""
     if history.last == ABSENT or not _is_small_file(history.first) or not _is_small_file(history.last):
         return ""
     old, new = snapshots.read(history.first), snapshots.read(history.last)
@@ -55,11 +61,16 @@ def _diff(history: FileHistory, snapshots: Snapshots) -> str:
 
 
 def _describe(name: str, diff: str) -> str:
+    """Return a file's name with the size of its diff, such as "a.py +3 −1 in 2 places"."""
     if not diff:
         return display_name(name)
+    description = f"{display_name(name)} {diffs.diff_summary(diff)}"
     places = diffs.places_changed(diff)
-    return f"{display_name(name)} {diffs.diff_summary(diff)}" + (f" in {places} places" if places > 1 else "")
+    if places > 1:
+        description += f" in {places} places"
+    return description
 
 
 def _is_small_file(version: Version) -> bool:
+    """Return whether a version can be diffed: it is a small file whose content is stored, or is absent."""
     return version == ABSENT or (version.is_file and version.coverage == "kept" and version.size <= LARGEST_FILE)

@@ -35,9 +35,10 @@ class Git:
     def __init__(
         self, folder: Path, environment: dict[str, str] | None = None, sandbox: Sequence[str] | None = None
     ) -> None:
-        """With no `environment`, git gets only what it needs to find itself and the user's settings.
+        """Prepare to run git in a folder.
 
-        `sandbox` is the start of a command line that confines the rest. With none, git runs no filter but LFS.
+        With no `environment`, git gets only what it needs to find itself and the user's settings. `sandbox` is the
+        start of a command line that confines the rest. With none, git runs no filter but LFS.
         """
         self._sandbox = sandbox
         self._folder = folder
@@ -47,7 +48,10 @@ class Git:
             self._environment["PATH"] = programs.search_path()
 
     def __call__(self, *arguments: str, given: bytes = b"", filtered: bool = False, clones: bool = False) -> bytes:
-        """If it is `filtered`, git runs filters even with no sandbox. If it `clones`, it may do so from a folder."""
+        """Run git with `given` as its input, and return its output. Raise GitError if it fails.
+
+        If it is `filtered`, git runs filters even with no sandbox. If it `clones`, it may do so from a folder.
+        """
         if not programs.find("git"):
             raise GitError("git is not installed")
         run: Any = _import_gitpython().Git(self._folder).execute
@@ -55,10 +59,10 @@ class Git:
         # GitPython can only add to Pleat's own environment, which holds the keys.
         without = [f"-u{name}" for name in os.environ if name not in self._environment]
         verb = next(word for word in arguments if word[:1] != "-")
-        turned_off = [] if verb in _ONLY_READ else self._turn_off_programs(filtered or self._sandbox is not None)
-        settings = (
-            word for setting in (*_NO_PROGRAMS, *turned_off, "core.quotePath=false") for word in ("-c", setting)
-        )
+        turned_off = [] if verb in _ONLY_READ else self._list_disabling_settings(filtered or self._sandbox is not None)
+        settings: list[str] = []
+        for setting in (*_NO_PROGRAMS, *turned_off, "core.quotePath=false"):
+            settings += ["-c", setting]
         command = [
             programs.locate("env"),
             *without,
@@ -74,32 +78,33 @@ class Git:
             raise GitError(f"git {arguments[0]}: {one_line(cause, 400)}")
         return bytes(output)
 
-    def _turn_off_programs(self, keeps_filters: bool) -> list[str]:
-        """A hook or a filter in the settings may be a script in the workspace, which the agent could have changed."""
+    def _list_disabling_settings(self, keeps_filters: bool) -> list[str]:
+        """Return the settings that turn off each configured hook and, unless `keeps_filters`, each filter.
+
+        A hook or a filter in the settings may be a script in the workspace, which the agent could have changed.
+        """
         settings = self.read_settings()
         hooks = {key.rpartition(".")[0] for key in settings if re.fullmatch(r"hook\..+\.(command|event)", key)}
-        filters = () if keeps_filters else list_filters(settings)
-        return [
-            *(f"{name}.enabled=false" for name in hooks),
-            *(
-                f"filter.{name}.{off}"
-                for name in filters
-                for off in ("clean=", "smudge=", "process=", "required=false")
-            ),
-        ]
+        overrides = [f"{name}.enabled=false" for name in hooks]
+        if not keeps_filters:
+            for name in list_filters(settings):
+                overrides += [f"filter.{name}.{off}" for off in ("clean=", "smudge=", "process=", "required=false")]
+        return overrides
 
     def read_settings(self) -> dict[str, str]:
         entries = (entry.partition("\n") for entry in self.names("config", "-z", "--list"))
         return {key: value for key, _, value in entries}
 
     def text(self, *arguments: str) -> str:
+        """Run git, and return its output as text without the newlines at its end."""
         return self(*arguments).decode(errors="replace").rstrip("\n")
 
     def names(self, *arguments: str) -> list[str]:
-        """For a command that ends each with a NUL."""
+        """Run a git command that ends each name with a NUL, and return the names."""
         return list(map(os.fsdecode, self(*arguments).split(b"\0")[:-1]))
 
     def succeeds(self, *arguments: str) -> bool:
+        """Run git, and return whether it succeeded."""
         try:
             self(*arguments)
         except GitError:
@@ -117,13 +122,17 @@ class Git:
 
 def list_filters(settings: dict[str, str]) -> list[str]:
     """Return the names of the filters that some settings define, other than LFS."""
-    found = ((re.fullmatch(r"filter\.(.*)\.(clean|smudge|process)", key), value) for key, value in settings.items())
-    return sorted({key[1] for key, command in found if key and not _GIT_LFS.fullmatch(command)})
+    names = set()
+    for key, command in settings.items():
+        found = re.fullmatch(r"filter\.(.*)\.(clean|smudge|process)", key)
+        if found and not _GIT_LFS.fullmatch(command):
+            names.add(found[1])
+    return sorted(names)
 
 
 @functools.cache
 def _import_gitpython() -> ModuleType:
-    """It is slow to import, and runs git as it is imported."""
+    """Import GitPython on first use. It is slow to import, and runs git as it is imported."""
     os.environ["GIT_PYTHON_GIT_EXECUTABLE"] = programs.locate("git")
     try:
         import git
@@ -133,14 +142,17 @@ def _import_gitpython() -> ModuleType:
 
 
 def status(folder: Path, environment: dict[str, str]) -> str:
-    """The branch and the first few changed files, or nothing where git cannot say."""
+    """Return the branch and the first few changed files, or nothing where git cannot say."""
     if not repository_root(folder):
         return ""
     try:
         lines = Git(folder, environment).text("status", "--short", "--branch", "--ignore-submodules", ".").split("\n")
     except GitError:
         return ""
-    return "\n".join([line[:120] for line in lines[:9]] + [f"… and {len(lines) - 9} more"] * (len(lines) > 9))
+    shown = [line[:120] for line in lines[:9]]
+    if len(lines) > 9:
+        shown.append(f"… and {len(lines) - 9} more")
+    return "\n".join(shown)
 
 
 def branch(folder: Path) -> str:
@@ -159,7 +171,10 @@ def branch(folder: Path) -> str:
 
 @functools.lru_cache(8)
 def _ask_for_branch(folder: Path, tables: bytes) -> str:
-    """`tables` changes with every ref, and so keeps the cache true."""
+    """Ask git for the branch, or the start of a detached HEAD's id.
+
+    `tables` changes with every ref, and so keeps the cache true.
+    """
     try:
         return Git(folder).text("branch", "--show-current") or Git(folder).text("rev-parse", "HEAD")[:7]
     except GitError:
@@ -168,13 +183,15 @@ def _ask_for_branch(folder: Path, tables: bytes) -> str:
 
 def ignored(folder: Path, names: list[str]) -> set[str]:
     """Return those of some paths that git ignores and does not track."""
-    if not names or not (top := repository_root(folder)):
+    if not names:
+        return set()
+    top = repository_root(folder)
+    if not top:
         return set()
     # One path that is outside the repository, or behind a link, would make git give up on all of them.
-    is_plain = functools.cache(
-        lambda parent: within(path := (folder / parent).resolve(), top) and _is_real(folder / parent, path)
-    )
-    given = b"\0".join(os.fsencode(f"./{name}") for name in names if is_plain(name.rstrip("/").rpartition("/")[0]))
+    is_plain = functools.cache(lambda parent: _is_plainly_inside(folder / parent, top))
+    plain_names = [name for name in names if is_plain(name.rstrip("/").rpartition("/")[0])]
+    given = b"\0".join(os.fsencode(f"./{name}") for name in plain_names)
     try:
         printed = Git(folder, {"GIT_FLUSH": "0"})("check-ignore", "--no-index", "-z", "--stdin", given=given)
     except GitError:  # Git also fails when it ignores none of them.
@@ -183,12 +200,14 @@ def ignored(folder: Path, names: list[str]) -> set[str]:
     return found - tracked(folder, sorted(found))
 
 
-def _is_real(path: Path, resolved: Path) -> bool:
-    return os.path.normpath(path) == str(resolved)
+def _is_plainly_inside(path: Path, top: Path) -> bool:
+    """Return whether a path lies inside `top`, with no link on the way to it."""
+    resolved = path.resolve()
+    return within(resolved, top) and os.path.normpath(path) == str(resolved)
 
 
 def abandoned(folder: Path, commits: list[str]) -> tuple[str, ...]:
-    """The full ids of those that no branch leads to any more, as after an amend."""
+    """Return the full ids of those commits that no branch leads to any more, as after an amend."""
     try:
         return tuple(Git(folder)("rev-list", "--ignore-missing", *commits, "--not", "--all").decode().split())
     except GitError:
@@ -196,7 +215,7 @@ def abandoned(folder: Path, commits: list[str]) -> tuple[str, ...]:
 
 
 def tracked(folder: Path, names: list[str], commit: str = "") -> set[str]:
-    """Those of some paths that are in git's index, or else in a commit."""
+    """Return those of some paths that are in git's index or, if `commit` is given, in that commit."""
     if not names or not repository_root(folder):
         return set()
     if len(names) > MOST_PATHSPECS and not commit:
@@ -210,16 +229,20 @@ def tracked(folder: Path, names: list[str], commit: str = "") -> set[str]:
 
 
 def listing(folder: Path) -> list[str]:
-    """Every file, tracked or not, other than those inside an ignored folder."""
-    return [*_listed(folder, "--cached", "--others"), *_listed(folder, "--others", "--ignored", "--directory")]
+    """Return every file, tracked or not, other than those inside an ignored folder."""
+    return [
+        *_run_ls_files(folder, "--cached", "--others"),
+        *_run_ls_files(folder, "--others", "--ignored", "--directory"),
+    ]
 
 
 def ignored_files(folder: Path) -> list[str]:
-    """Those that git ignores one by one. What lies in an ignored folder is an install's or a build's."""
-    return [name for name in _listed(folder, "--others", "--ignored", "--directory") if not name.endswith("/")]
+    """Return the files that git ignores one by one. What lies in an ignored folder is an install's or a build's."""
+    return [name for name in _run_ls_files(folder, "--others", "--ignored", "--directory") if not name.endswith("/")]
 
 
-def _listed(folder: Path, *options: str) -> list[str]:
+def _run_ls_files(folder: Path, *options: str) -> list[str]:
+    """Return what `git ls-files` lists with some options, or nothing where git cannot say."""
     try:
         return Git(folder).names("ls-files", "-z", "--exclude-standard", *options) if repository_root(folder) else []
     except GitError:
@@ -227,7 +250,7 @@ def _listed(folder: Path, *options: str) -> list[str]:
 
 
 def held_by(folder: Path, texts: set[str], where: Sequence[str]) -> set[str]:
-    """Those of some texts that tracked files hold, between the ends of words. `where` is the end of a `git grep`."""
+    """Return those of some texts that tracked files hold as whole words. `where` is the end of a `git grep`."""
     texts = {text for text in texts if text.strip() and text.isprintable()}
     if not texts or not repository_root(folder):
         return set()
@@ -240,11 +263,12 @@ def held_by(folder: Path, texts: set[str], where: Sequence[str]) -> set[str]:
 
 
 def within_words(texts: set[str], whole: str) -> set[str]:
+    """Return those of some texts that `whole` holds as whole words: "a.b" is in "x a.b", but not in "xa.b"."""
     return {text for text in texts if text in whole and re.search(rf"(?<!\w){re.escape(text)}(?!\w)", whole)}
 
 
 def staged(index: bytes) -> dict[tuple[str, int], bytes] | None:
-    """The blob for each path and mode of an index file. None for one that GitPython cannot read."""
+    """Return the blob for each path and mode of an index file, or None for one that GitPython cannot read."""
     if not index:
         return {}
     try:

@@ -18,12 +18,12 @@ _REASON = ("-m", "pleat: undo")
 
 
 def stash_id(name: str) -> str:
-    """The object of a stash's name. It is empty for any other ref."""
+    """Return the id in a stash's name, "refs/stash ID". It is empty for any other ref."""
     return name.partition(" ")[2]
 
 
 def branch_of(refs: Refs) -> str:
-    """The ref that a commit would move."""
+    """Return the ref that a commit would move: the current branch, or a detached HEAD."""
     head = refs.get(HEAD, "")
     return head if head.startswith("refs/") else HEAD
 
@@ -34,77 +34,103 @@ class GitRefs:
         self._git = Git(Path("/"), {"GIT_DIR": str(folder)})
 
     def read(self) -> Refs | None:
-        """None if this is no repository. Remote branches are left out: they say what is so at the server."""
+        """Return the refs, or None if this is no repository.
+
+        Remote branches are left out: they say what is so at the server.
+        """
         try:
-            rows = [line.split(" ") for line in self._lines("for-each-ref", _FORMAT)]
+            rows = [line.split(" ") for line in self._read_lines("for-each-ref", _FORMAT)]
             refs = {name: id for name, id in rows if not name.startswith("refs/remotes/")}
             if (self._folder / "reftable").is_dir():  # Elsewhere these are files, and go with the index.
                 rows = [
-                    line.split(" ") for line in self._lines("for-each-ref", "--include-root-refs", _FORMAT, *_UNDER_WAY)
+                    line.split(" ")
+                    for line in self._read_lines("for-each-ref", "--include-root-refs", _FORMAT, *_UNDER_WAY)
                 ]
                 refs |= {row[0]: row[1] for row in rows}
             if refs.pop(STASH, None):
-                refs |= {f"{STASH} {id}": message for id, message in reversed(self._stashes())}
+                refs |= {f"{STASH} {id}": message for id, message in reversed(self._list_stashes())}
             try:
-                refs[HEAD] = self._lines("symbolic-ref", HEAD)[0]
+                refs[HEAD] = self._read_lines("symbolic-ref", HEAD)[0]
             except GitError:
-                refs[HEAD] = self._lines("rev-parse", HEAD)[0]
+                refs[HEAD] = self._read_lines("rev-parse", HEAD)[0]
         except GitError:
             return None
         return refs
 
     def move(self, name: str, old: str, new: str) -> None:
-        """An empty value is no ref. It fails if a branch or a tag is no longer at `old`."""
-        if id := stash_id(name):
-            self._restore_stash(id, new) if new else self._drop_stash(id)
+        """Move a ref from `old` to `new`.
+
+        An empty value is no ref. It fails if a branch or a tag is no longer at `old`.
+        """
+        id = stash_id(name)
+        if id and new:
+            self._restore_stash(id, new)
+        elif id:
+            self._drop_stash(id)
         elif name == HEAD and new.startswith("refs/"):
             self._git("symbolic-ref", *_REASON, HEAD, new)
         elif name == HEAD:
             self._git("update-ref", *_REASON, "--no-deref", HEAD, new)
+        elif new:
+            self._git("update-ref", *_REASON, name, new, old)
         else:
-            self._git("update-ref", *_REASON, *([name, new] if new else ["-d", name]), old)
+            self._git("update-ref", *_REASON, "-d", name, old)
 
     def list_checked_out(self) -> dict[str, Path]:
         """Return the branches that any worktree is on, each with that worktree's folder."""
         with contextlib.suppress(GitError):
-            rows = (line.partition(" ") for line in self._lines("for-each-ref", "--format=%(refname) %(worktreepath)"))
+            rows = (
+                line.partition(" ") for line in self._read_lines("for-each-ref", "--format=%(refname) %(worktreepath)")
+            )
             return {name: Path(folder) for name, _, folder in rows if folder}
         return {}
 
     def has_any(self, ids: set[str]) -> bool:
+        """Return whether the repository has any of some objects."""
         with contextlib.suppress(GitError):
             found = self._git("cat-file", "--batch-check", given="\n".join(ids).encode())
             return any(not line.endswith(b" missing") for line in found.splitlines())
         return False
 
     def commits(self, reached_from: str, but_not: set[str], *options: str) -> list[str]:
-        """The short id and the subject of each, the newest first."""
-        return self._log(reached_from, but_not, "--format=%h %s", *options).splitlines()
+        """Return the short id and the subject of each commit that `reached_from` leads to, the newest first.
+
+        Commits that any of `but_not` leads to are left out.
+        """
+        return self._read_log(reached_from, but_not, "--format=%h %s", *options).splitlines()
 
     def files_of(self, reached_from: str, but_not: set[str]) -> set[str]:
-        """The files that the same commits change, named from the top of the work tree."""
-        options = ("--format=", "--name-only", "-z", "-m", "--no-renames", "--root")
-        return set(self._log(reached_from, but_not, *options).split("\0")) - {""}
+        """Return the files changed by the commits that `reached_from` leads to and none of `but_not` does.
 
-    def _log(self, reached_from: str, but_not: set[str], *options: str) -> str:
+        They are named from the top of the work tree.
+        """
+        options = ("--format=", "--name-only", "-z", "-m", "--no-renames", "--root")
+        return set(self._read_log(reached_from, but_not, *options).split("\0")) - {""}
+
+    def _read_log(self, reached_from: str, but_not: set[str], *options: str) -> str:
+        """Return the log of the commits that `reached_from` leads to and none of `but_not` does, or "" on failure."""
         with contextlib.suppress(GitError):
             ends = "\n".join([reached_from, *(f"^{id}" for id in but_not)]).encode()
             log = self._git("log", "--ignore-missing", "--max-count=1000", "--stdin", *options, given=ends)
             return log.decode(errors="replace")
         return ""
 
-    def _lines(self, *arguments: str) -> list[str]:
+    def _read_lines(self, *arguments: str) -> list[str]:
         return os.fsdecode(self._git(*arguments)).split("\n")[:-1]
 
-    def _stashes(self) -> list[tuple[str, str]]:
-        """The id and the message of each, the newest first."""
-        rows = (line.partition(" ") for line in self._lines("log", "--walk-reflogs", "--format=%H %gs", STASH, "--"))
+    def _list_stashes(self) -> list[tuple[str, str]]:
+        """Return the id and the message of each stash, the newest first."""
+        rows = (
+            line.partition(" ") for line in self._read_lines("log", "--walk-reflogs", "--format=%H %gs", STASH, "--")
+        )
         return [(id, message or "stash") for id, _, message in rows]
 
     def _restore_stash(self, id: str, message: str) -> None:
-        """It takes its old place, under the stashes that were made after it."""
-        stashes = self._stashes() if STASH in self._lines("for-each-ref", "--format=%(refname)", STASH) else []
-        times = self._lines("log", "--no-walk=unsorted", "--format=%ct", id, *(each for each, _ in stashes), "--")
+        """Put a stash back in its old place, under the stashes that were made after it."""
+        stashes = (
+            self._list_stashes() if STASH in self._read_lines("for-each-ref", "--format=%(refname)", STASH) else []
+        )
+        times = self._read_lines("log", "--no-walk=unsorted", "--format=%ct", id, *(each for each, _ in stashes), "--")
         later = [stash for stash, time in zip(stashes, times[1:], strict=False) if int(time) > int(times[0])]
         for each, _ in later:
             self._drop_stash(each)
@@ -112,7 +138,7 @@ class GitRefs:
             self._git("update-ref", "--create-reflog", "-m", words, STASH, each)
 
     def _drop_stash(self, id: str) -> None:
-        ids = [each for each, _ in self._stashes()]
+        ids = [each for each, _ in self._list_stashes()]
         if ids == [id]:
             self._git("update-ref", "-d", STASH)
         elif id in ids:

@@ -93,7 +93,10 @@ class ChangeRecorder:
     def request_id(self) -> int | None:
         """The id of the user's latest message, other than an answer or a command of their own."""
         for event in reversed(self._journal.context.branch):
-            if isinstance(event, User) and not event.question and not (event.text[:1] == "!" and event.attached):
+            if not isinstance(event, User) or event.question:
+                continue
+            is_own_command = event.text.startswith("!") and event.attached
+            if not is_own_command:
                 return event.id
         return None
 
@@ -138,6 +141,7 @@ class ChangeRecorder:
                 await self._close(recording)
 
     async def _close(self, recording: Recording) -> None:
+        """Write the change that closes a recording. If its command goes on as a job, keep recording that."""
         checkpoint, watch = recording.checkpoint, recording.watch
         goes_on = bool(watch and watch.is_running)
         try:
@@ -147,16 +151,19 @@ class ChangeRecorder:
             change = None if goes_on else Change(before=checkpoint.snapshot, after=checkpoint.snapshot, paths=())
             following = ""
         if not change:  # A job that has changed nothing keeps its record, but no longer as its call's.
-            recording.checkpoint = checkpoint.model_copy(update={"actor": _as_job(checkpoint)})
+            recording.checkpoint = checkpoint.model_copy(update={"actor": _build_job_actor(checkpoint)})
             self._unattended.append(recording)
             return
         self._open.discard(recording)
         recording.change = self._journal.record(change)
         if watch and watch.only_linked:
             self._journal.record(Notice(text=self.snapshots.links.describe_cost(watch.only_linked)))
-        self.count += bool(change.paths)
+        if change.paths:
+            self.count += 1
         if following:
-            job = self.open(checkpoint.model_copy(update={"snapshot": following, "actor": _as_job(checkpoint)}))
+            job = self.open(
+                checkpoint.model_copy(update={"snapshot": following, "actor": _build_job_actor(checkpoint)})
+            )
             job.watch = watch
             self._unattended.append(job)
         elif checkpoint.paths is None and not checkpoint.observed and change.after != change.before:
@@ -185,7 +192,10 @@ class ChangeRecorder:
         return {write.name: write.new or ABSENT for entry in entries for write in entry.list_file_writes()}
 
     def _follow_unobserved_jobs(self, last: Checkpoint, snapshot: str) -> None:
-        """Nobody sees what such a job writes, so all that changes between calls may be its work."""
+        """Open a checkpoint at `snapshot` for the running jobs that are not observed, unless one is open.
+
+        Nobody sees what such a job writes, so all that changes between calls may be its work.
+        """
         commands = [job.command for job in self.running_jobs() if not job.watch]
         if not commands or any(not each.watch for each in self._unattended):
             return
@@ -195,12 +205,15 @@ class ChangeRecorder:
         self._unattended.append(self.open(checkpoint))
 
 
-def _as_job(checkpoint: Checkpoint) -> Actor | None:
-    actor = checkpoint.actor
-    return actor and actor.model_copy(update={"kind": "job", "title": f"job {one_line(checkpoint.command, 200)}"})
+def _build_job_actor(checkpoint: Checkpoint) -> Actor | None:
+    """Return a checkpoint's actor as a background job, or None if it has no actor."""
+    if not checkpoint.actor:
+        return None
+    return checkpoint.actor.model_copy(update={"kind": "job", "title": f"job {one_line(checkpoint.command, 200)}"})
 
 
 def _list_open_checkpoints(journal: Journal) -> list[Checkpoint]:
+    """Return the checkpoints that no change has closed, as after a crash."""
     found: dict[str, Checkpoint] = {}
     for event in journal.context.events.values():
         change = event.change if isinstance(event, Rewind) else event

@@ -24,6 +24,7 @@ class Sorted:
     notes: list[str]
 
     def only(self, is_wanted: Callable[[str], bool]) -> "Sorted":
+        """Return the same kinds with only the wanted names."""
         kinds = (self.sources, self.edited, self.generated, self.notes)
         return Sorted(*(list(filter(is_wanted, names)) for names in kinds))
 
@@ -40,7 +41,10 @@ def count_by_folder(names: list[str]) -> list[str]:
         by_folder[name.partition("/")[0]].append(name)
     found = []
     for folder, inside in by_folder.items():
-        found += inside if len(inside) <= MOST_NAMED else [f"{plural(len(inside), 'file')} in {folder}/"]
+        if len(inside) <= MOST_NAMED:
+            found += inside
+        else:
+            found.append(f"{plural(len(inside), 'file')} in {folder}/")
     return list(map(display_name, found))
 
 
@@ -61,6 +65,10 @@ def sort_files(files: Files, snapshots: Snapshots) -> Sorted:
 
 
 def _was_edited(history: FileHistory, snapshots: Snapshots) -> bool:
+    """Return whether an ignored file was edited, not generated.
+
+    It was if a file tool wrote it, or if small changes altered an existing file that is not known to be binary.
+    """
     if any(step.entry and step.entry.is_foreseen and step.entry.actor.kind != "undo" for step in history.steps):
         return True  # A file tool wrote it.
     if not (old := history.find_version_before_edits()):

@@ -41,9 +41,14 @@ class Entry:
     def list_file_writes(self, is_wanted: Callable[[str], bool] = lambda name: True) -> list[Write]:
         """Return the writes of ordinary files and folders, without those that git manages."""
         listed, layout = set(self.change.paths), self.edits.snapshots.layout
-        wanted = (write for write in self.edits.writes if is_wanted(write.name))
-        named = ((display_name(each.name, each.old, each.new or ABSENT), each) for each in wanted)
-        return [write for name, write in named if name in listed and layout.repository_of(name) != name]
+        found = []
+        for write in self.edits.writes:
+            if not is_wanted(write.name):
+                continue
+            shown = display_name(write.name, write.old, write.new or ABSENT)
+            if shown in listed and layout.repository_of(shown) != shown:
+                found.append(write)
+        return found
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,7 @@ class FileHistory:
         return was_one and all(version == ABSENT or version.is_folder for version in ends)
 
     def version_at(self, event_id: int) -> Version:
+        """Return what the file was at the time of an event."""
         return next((step.version for step in reversed(self.steps) if step.event_id <= event_id), self.first)
 
     def find_version_before_edits(self) -> Version | None:
@@ -116,6 +122,7 @@ class Timeline:
 
     @cached_property
     def entries(self) -> list[Entry]:
+        """The recorded changes that changed something, in order."""
         checkpoints: dict[str, Checkpoint] = {}
         calls: dict[str, Call] = {}
         requests = {event.id: event.text for event in self.events if isinstance(event, User)}
@@ -129,7 +136,7 @@ class Timeline:
             elif isinstance(change, Change) and change.paths:
                 checkpoint = checkpoints.get(change.before)
                 actor = change.actor or self._inferred_actors[event.id]
-                cause = _describe(actor, event, checkpoint, calls.get(actor.call_id), requests)
+                cause = _describe_cause(actor, event, checkpoint, calls.get(actor.call_id), requests)
                 paths = checkpoint.paths if checkpoint else None
                 edits = Edits(self.snapshots, change.before, change.after, change.observed, paths)
                 began_id = checkpoint.id if checkpoint else event.id
@@ -138,6 +145,7 @@ class Timeline:
         return found
 
     def list_entries(self, after_id: int, through_id: int | None = None) -> list[Entry]:
+        """Return the entries whose events come after one id, up to and including another."""
         return [each for each in self.entries if each.id > after_id and (through_id is None or each.id <= through_id)]
 
     def trace_files(self, entries: list[Entry], is_wanted: Callable[[str], bool] = lambda name: True) -> Files:
@@ -182,16 +190,16 @@ class Timeline:
         """Add a step to each file that is no longer as its history ends."""
         for name, now in self.snapshots.read_present(files).items():
             history = files[name]
-            history.observe(
-                now, self._next_id if history.last.matches(now) else self._find_event_after_last_write(name)
-            )
+            if history.last.matches(now):
+                history.observe(now, self._next_id)
+            else:
+                history.observe(now, self._find_event_after_last_write(name))
 
     def read_results(self, files: Files) -> None:
         """Store the content of those files of which only the size and the time were noted, if they are still so."""
         unread = (name for name, history in files.items() if history.last.coverage == "uncovered")
-        self.bring_up_to_date(
-            {name: files[name] for name in unread if self.snapshots.is_unchanged(name, files[name].last)}
-        )
+        unchanged = {name: files[name] for name in unread if self.snapshots.is_unchanged(name, files[name].last)}
+        self.bring_up_to_date(unchanged)
 
     @property
     def _next_id(self) -> int:
@@ -202,7 +210,10 @@ class Timeline:
         return infer_actors(self.events)
 
     def _list_whole_snapshots(self) -> list[tuple[int, str]]:
-        """Return the id of an event and a snapshot for each. Before format 4, only commands had them."""
+        """Return an event's id and the snapshot's id for each whole snapshot, the oldest first.
+
+        Before format 4, only commands had them.
+        """
         marks = [(event.id, event.snapshot) for event in self.events if isinstance(event, Snapshot)]
         whole = {each.snapshot for each in self.events if isinstance(each, Checkpoint) and each.paths is None}
         around = [
@@ -222,9 +233,10 @@ class Timeline:
         return self.events[following].id if following < len(self.events) else self._next_id
 
 
-def _describe(
+def _describe_cause(
     actor: Actor, event: Event, checkpoint: Checkpoint | None, call: Call | None, requests: dict[int, str]
 ) -> Cause:
+    """Return the cause of a change in words: its actor, the request that led to it, and the call or command."""
     command = checkpoint.command[:LONGEST_DETAIL] if checkpoint else ""
     request = f"!{command}" if actor.kind == "user" else requests.get(actor.request or -1, "")
     if isinstance(event, Rewind):

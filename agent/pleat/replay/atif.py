@@ -16,13 +16,16 @@ Json = dict[str, Any]
 
 
 def trajectory(events: list[Event], path: Path) -> Json:
-    """What an undo took back is left out of the steps, but not of the totals. An import has no usage of its own."""
+    """Return a session as a trajectory, with those of its subagents.
+
+    What an undo took back is left out of the steps, but not of the totals. An import has no usage of its own.
+    """
     journal = Journal(events)
     context, totals, header = journal.context, journal.usage, events[0]
     is_imported = not context.setup.system
-    subagents = [trajectory(storage.read(file)[0], file) for file in _subagents_of(path)]
-    steps = _steps(context, [each["trajectory_id"] for each in subagents])
-    return _without_blanks({
+    subagents = [trajectory(storage.read(file)[0], file) for file in _find_subagent_files(path)]
+    steps = _build_steps(context, [each["trajectory_id"] for each in subagents])
+    return _drop_blanks({
         "schema_version": "ATIF-v1.8",
         "session_id": sessions.session_id(path),
         "trajectory_id": sessions.session_id(path),
@@ -44,35 +47,42 @@ def trajectory(events: list[Event], path: Path) -> Json:
     })  # fmt: skip
 
 
-def _subagents_of(path: Path) -> list[Path]:
-    """By the file's name alone, since a session may have been copied out of a container."""
+def _find_subagent_files(path: Path) -> list[Path]:
+    """Return the transcripts of a session's subagents.
+
+    They are matched by the file's name alone, since a session may have been copied out of a container.
+    """
     found = []
     for file in sorted(path.parent.glob("tasks/transcript_*.jsonl")):
         with contextlib.suppress(UsageError):
             header = storage.header_of(file)
-            found += [file] if header and Path(header.origin).name == path.name else []
+            if header and Path(header.origin).name == path.name:
+                found.append(file)
     return found
 
 
-def _steps(context: Context, subagents: list[str]) -> list[Json]:
+def _build_steps(context: Context, subagents: list[str]) -> list[Json]:
+    """Return the steps of the current branch, at least one. A result goes into the step that made its call."""
     steps: list[Json] = []
     by_call: dict[str, Json] = {}
     setup: Setup | None = None
     for event in context.branch:
-        step = _step(event, setup)
+        step = _build_step(event, setup)
         if isinstance(event, Setup):
             setup = event
         if isinstance(event, Reply) and step:
             by_call = {call.id: step for call in event.calls}
         if isinstance(event, Result) and (caller := by_call.get(event.call_id)):
-            caller.setdefault("observation", {"results": []})["results"].append(_result(event, subagents))
+            caller.setdefault("observation", {"results": []})["results"].append(_build_observation(event, subagents))
         if step:
-            step |= {"timestamp": datetime.fromtimestamp(event.time, UTC).isoformat()} if event.time else {}
+            if event.time:
+                step["timestamp"] = datetime.fromtimestamp(event.time, UTC).isoformat()
             steps.append(step)
     return steps or [{"source": "system", "message": ""}]
 
 
-def _step(event: Event, setup: Setup | None) -> Json | None:
+def _build_step(event: Event, setup: Setup | None) -> Json | None:
+    """Return the step for an event, or None if it makes none. `setup` is the one in force before it."""
     match event:
         case Setup() if event.system and event.system != (setup and setup.system):
             return {"source": "system", "message": event.system}
@@ -81,16 +91,18 @@ def _step(event: Event, setup: Setup | None) -> Json | None:
         case Reminder():
             return {"source": "system", "message": event.text}
         case Reply():
-            return _reply(event, setup)
+            return _build_reply_step(event, setup)
         case Compaction():
-            return _rewrite("Compacted the context.", {"type": "compaction", "boundary": "replace"}, event.brief)
+            return _build_rewrite_step(
+                "Compacted the context.", {"type": "compaction", "boundary": "replace"}, event.brief
+            )
         case Fold() if event.replacements:
             left = [each.text for each in event.replacements] + [event.working_set.text if event.working_set else ""]
-            return _rewrite("Folded old output.", {"type": "pruning"}, "\n".join(filter(None, left)))
+            return _build_rewrite_step("Folded old output.", {"type": "pruning"}, "\n".join(filter(None, left)))
     return None
 
 
-def _reply(reply: Reply, setup: Setup | None) -> Json:
+def _build_reply_step(reply: Reply, setup: Setup | None) -> Json:
     usage = reply.usage
     calls = [
         {"tool_call_id": each.id, "function_name": each.name, "arguments": each.parsed() or {}} for each in reply.calls
@@ -98,10 +110,11 @@ def _reply(reply: Reply, setup: Setup | None) -> Json:
     counts = {"prompt_tokens": usage.input, "completion_tokens": usage.output, "cached_tokens": usage.cached}
     details = {"model_name": setup and setup.model, "reasoning_content": reply.reasoning, "tool_calls": calls}
     metrics = counts | {"cost_usd": usage.cost} if setup and setup.system else {}
-    return {"source": "agent", "message": reply.text, **_without_blanks(details | {"metrics": metrics})}
+    return {"source": "agent", "message": reply.text, **_drop_blanks(details | {"metrics": metrics})}
 
 
-def _rewrite(message: str, management: Json, content: str) -> Json:
+def _build_rewrite_step(message: str, management: Json, content: str) -> Json:
+    """Return the step for a compaction or a fold, whose `content` is what it left in the context."""
     observation = {"results": [{"content": content}]}
     return {
         "source": "system",
@@ -111,14 +124,14 @@ def _rewrite(message: str, management: Json, content: str) -> Json:
     }
 
 
-def _result(result: Result, subagents: list[str]) -> Json:
-    """The whole output of a task names its subagent's transcript."""
-    own = [
-        {"trajectory_id": id} for id in subagents if result.output.report and f"_{id}.jsonl ---" in result.output.text
-    ]
+def _build_observation(result: Result, subagents: list[str]) -> Json:
+    """Return a result as an observation. A task's refers to the subagent whose transcript its output names."""
+    own = []
+    if result.output.report:
+        own = [{"trajectory_id": id} for id in subagents if f"_{id}.jsonl ---" in result.output.text]
     found = {"source_call_id": result.call_id, "content": result.shown or result.output.text}
-    return found | _without_blanks({"subagent_trajectory_ref": own})
+    return found | _drop_blanks({"subagent_trajectory_ref": own})
 
 
-def _without_blanks(fields: Json) -> Json:
+def _drop_blanks(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value}

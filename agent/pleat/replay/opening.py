@@ -12,7 +12,7 @@ from pleat.transcript.events import Event
 
 
 def locate(name: str, settings: Settings) -> Path:
-    """A session's file, from its path, any part of its name, or its worktree's name."""
+    """Return a session's file, from its path, any part of its name, or its worktree's name."""
     if name == "sample":
         return recording.sample()
     if not Path(name).is_file() and (in_worktree := sessions.in_worktree(name, settings)):
@@ -26,7 +26,10 @@ def locate(name: str, settings: Settings) -> Path:
 
 
 def resumable(path: Path, settings: Settings) -> Path:
-    """Another agent's session, or one from another workspace, is carried on in a copy."""
+    """Return the transcript in which a session can be resumed.
+
+    Another agent's session, or one from another workspace, is carried on in a copy.
+    """
     if storage.belongs_to(path, settings.agent_loop.cwd.resolve()):
         return path
     header = storage.header_of(path)
@@ -38,6 +41,7 @@ def resumable(path: Path, settings: Settings) -> Path:
 
 
 def events_of(path: Path, tell: Callable[[str], None]) -> list[Event]:
+    """Return the events of any session file, and `tell` the user if entries were skipped."""
     loaded = recording.load(path)
     if loaded.skipped:
         tell(f"{path}: skipped {loaded.skipped} unknown or damaged entries.")

@@ -35,6 +35,7 @@ class Playback:
         return self.at == len(self.stops) - 1
 
     def go(self, stop: int) -> None:
+        """Move to a stop, or to the nearest one that exists."""
         self.at = max(0, min(stop, len(self.stops) - 1))
         if self.stops[self.at] < self._applied:
             self._restart()  # Events can only be applied forwards.
@@ -44,11 +45,11 @@ class Playback:
         self._applied = self.stops[self.at]
 
     def context_before(self) -> Context:
-        """The context as it was before the latest event."""
+        """Return the context as it was before the latest event."""
         return Context.of(self.events[: self._applied - 1])
 
     def find(self, text: str) -> tuple[int, Event] | None:
-        """The next stop that shows some text, going round at the end, and the event that holds it."""
+        """Return the next stop that shows some text, going round at the end, and the event that holds it."""
         for n in (*range(self._applied, len(self.events)), *range(self._applied)):
             if text.casefold() in text_of(self.events[n]).casefold():
                 return bisect.bisect_right(self.stops, n), self.events[n]

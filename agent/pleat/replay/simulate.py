@@ -62,11 +62,14 @@ class Score:
 
 
 def window_of(events: list[Event]) -> int:
+    """Return the window of a recording's latest setup, or an assumed one for an import."""
     setups = [event for event in events if isinstance(event, Setup) and event.system]
     return setups[-1].window if setups else IMPORTED_WINDOW
 
 
 def presets(own: ContextCompact) -> dict[str, ContextCompact | None]:
+    """Return the settings to compare, by name. Each varies the user's `own`, and None never compacts."""
+
     def keeping(results: int | str) -> ContextCompact:
         return own.model_copy(update={"keep_recent_tool_results": results, "threshold_tokens": "auto"})
 
@@ -95,7 +98,10 @@ class Run:
         self.journal.clock = lambda: self._now
 
     async def play(self, events: list[Event], model: str = "", prices: Prices | None = None) -> None:
-        """It goes by the cache and the prices of the recorded model, unless another `model` is named."""
+        """Play a recording's events, and add what they cost to the score.
+
+        It goes by the cache and the prices of the recorded model, unless another `model` is named.
+        """
         recorded = next((event for event in reversed(events) if isinstance(event, Setup)), Setup(model="simulated"))
         sizes = budget.derive_sizes(
             self._window, recorded.max_output if recorded.system else 4096, self._settings, recorded.free
@@ -113,7 +119,7 @@ class Run:
         for event in branch:
             self._now = event.time
             if isinstance(event, Reply):
-                await self._step(event, results[event.id])
+                await self._play_step(event, results[event.id])
             elif isinstance(event, User):
                 self.journal.record(truncate.fit_message(self.journal.next_id, event, self.compactor.budget.message))
                 self._needs.note(text_of(event))
@@ -122,14 +128,15 @@ class Run:
         self.score.edits += self._needs.edits
         self.score.in_view += self._needs.edits_in_view
 
-    async def _step(self, reply: Reply, results: list[Result]) -> None:
+    async def _play_step(self, reply: Reply, results: list[Result]) -> None:
+        """Play one recorded step, after a step of look-ups if something that it needs has left the context."""
         if results and all(result.is_look_up for result in results):
             return  # The recorded compaction caused this step. The simulated one causes its own.
         self._requests = self.score.requests[reply.id] = Requests()
         outputs = {result.call_id: result.output for result in results}
         step = [(call, outputs[call.id]) for call in reply.calls if call.id in outputs]
-        await self._request()
-        if fetched := self._needs.look_ups(step, self._in_view if self._compacts else None):
+        await self._simulate_request()
+        if fetched := self._needs.look_ups(step, self._render_text_in_view if self._compacts else None):
             calls = [
                 Call(id=f"look-up-{self.journal.next_id}-{n}", name="look_up", arguments="{}")
                 for n in range(len(fetched))
@@ -138,7 +145,7 @@ class Run:
             self.score.look_ups += 1
             self._requests.has_look_up = True
             self._pay(Usage(output=LOOK_UP_TOKENS))
-            await self._request()
+            await self._simulate_request()
         self._record(reply, step)
         self._needs.note(reply.reasoning + reply.text)
         for call, output in step:
@@ -146,16 +153,19 @@ class Run:
             self._needs.note(call.text(), is_source=not output.command)
             self._needs.note(output.text, is_source=True)
 
-    async def _request(self) -> None:
+    async def _simulate_request(self) -> None:
+        """Compact if that is due, and pay for a request with the whole context."""
         rewritten = self.context.last_rewrite_event_id
         if self._compacts:
             await loop.compact_if_due(self.compactor)
         if self.compactor.preparing:
             await self.compactor.preparing
-        self.score.rewrites += rewritten != self.context.last_rewrite_event_id
+        if rewritten != self.context.last_rewrite_event_id:
+            self.score.rewrites += 1
         self.score.sizes.append(self._bill(list(self.context.items.values())))
 
     def _record(self, reply: Reply, step: list[tuple[Call, Output]]) -> None:
+        """Add a reply and its calls' results to the simulated context."""
         self.journal.record(reply.model_copy(update={"usage": Usage(estimated=True)}))
         self._results.begin_step()
         for n, (call, output) in enumerate(step, 1):
@@ -163,7 +173,7 @@ class Run:
                 output = output.model_copy(update={"file": None})  # The recorded disk does not have such lines.
             self._results.record(call.id, output, [later for _, later in step[n:]])
 
-    def _in_view(self) -> str:
+    def _render_text_in_view(self) -> str:
         """Return the text of the next request, the newest first, since that is where a search most often ends."""
         items = list(self.context.items.values())
         unchanged = count_unchanged(self._items_in_view, items)
@@ -174,6 +184,7 @@ class Run:
         return "\n".join(reversed(self._texts_in_view))
 
     async def _summarise(self, question: Summary) -> Reply:
+        """Pay for a summary, and return filler of the assumed length in its place."""
         length = min(SUMMARY_TOKENS, question.max_output)
         if question.before is not None:
             self._bill(list(itertools.takewhile(lambda item: item.id != question.before, self.context.items.values())))
@@ -185,11 +196,13 @@ class Run:
         return Reply(text=text)
 
     def _bill(self, items: list[Item]) -> int:
+        """Pay for a request with some items, and return its size in tokens."""
         usage = self._cache.request(self.context, items, self._now)
         self._pay(usage)
         return usage.input
 
     def _pay(self, usage: Usage) -> None:
+        """Add a usage to the present step's requests, and its cost in input tokens to the score."""
         self._requests.usages.append(usage)
         prices = self.context.setup.billing
         self.score.cost += prices.of(usage) * 1e6 / prices.input if prices.input else relative_prices().of(usage)
@@ -210,6 +223,7 @@ def _group_results(branch: list[Event]) -> dict[int, list[Result]]:
 async def compare(
     sessions: Iterable[list[Event]], settings: dict[str, ContextCompact | None], window: int | None, model: str = ""
 ) -> dict[str, Score]:
+    """Play each session under each of some settings, and return each setting's total score."""
     scores = {name: Score() for name in settings}
     for events in sessions:
         for name, setting in settings.items():
@@ -218,6 +232,7 @@ async def compare(
 
 
 def table(scores: dict[str, Score]) -> Iterator[str]:
+    """Yield the lines of a table of scores. Costs are shares of the score named "never"."""
     never, width = scores["never"], max(map(len, scores))
     yield f"{'':{width}}   cost  billed   peak summaries look-ups  in view  context by step"
     for name, score in scores.items():

@@ -35,6 +35,7 @@ def infer_actors(events: Iterable[Event]) -> dict[int, Actor]:
 
 
 def _infer_actor(checkpoint: Checkpoint, under_way: list[Call], request: int | None) -> Actor:
+    """Work out who made a change, from its checkpoint and the calls that had no result yet."""
     command = checkpoint.command
     if checkpoint.paths is None and not command:
         return Actor(kind="job", title="a background job", request=request)

@@ -149,6 +149,7 @@ class Watch:
                 self._replies.put(message)
 
     async def _ask(self, name: str, subject: str) -> None:
+        """Ask whether the command may destroy a file that cannot be saved, and send the answer to the observer."""
         assert self._may_destroy
         yes = False
         try:
@@ -188,6 +189,7 @@ class _Connection:
         socket.send_fds(self._line, [json.dumps(order).encode()], descriptors)
 
     def close(self) -> None:
+        """Tell the observer to finish its records, and wait for it to end."""
         with contextlib.suppress(OSError):
             self._line.shutdown(socket.SHUT_WR)
         self._reader.join()
@@ -195,6 +197,7 @@ class _Connection:
         self.process.wait()
 
     def _read(self) -> None:
+        """Pass each of the observer's messages to its watch. When the line closes, tell every watch so."""
         with contextlib.suppress(OSError):
             while received := self._line.recv(LONGEST_MESSAGE):
                 message = json.loads(received)
@@ -237,7 +240,10 @@ class Observer:
             self._connection.close()
 
     def _probe(self, enclosed: Callable[[], contextlib.AbstractContextManager[list[str]]]) -> bool:
-        """The probe opens a file in a folder that does not exist, so it changes nothing."""
+        """Run a small command in the sandbox, and return whether its write was seen.
+
+        The probe opens a file in a folder that does not exist, so it changes nothing.
+        """
         path = f"{self._snapshots.root}/.pleat-{os.urandom(6).hex()}/probe"
         watch = self.watch("", None)
         try:
@@ -255,6 +261,7 @@ class Observer:
         return printed == b"continued\n" and path in watch.seen
 
     def _connect(self) -> _Connection:
+        """Return the connection to the observer, whose process is started if it is not running."""
         with self._starting:
             if self._connection and not self._connection.is_open:
                 self._connection.close()
@@ -263,6 +270,7 @@ class Observer:
             return self._connection
 
     def _describe_workspace(self) -> dict[str, Any]:
+        """Return the settings that the observer's process starts with."""
         layout = self._snapshots.layout
         return {
             # `python -m` puts its directory on the path, and the agent can write there.

@@ -25,7 +25,7 @@ LARGEST_CARRIED = 16 << 20  # bytes. A larger file that a job keeps open is not 
 
 class Ledger:
     def __init__(self, layout: Layout, store: Store, room: int) -> None:
-        """A record may copy `room` bytes, and one file may take half of that."""
+        """Start with no records. A record may copy `room` bytes, and one file may take half of that."""
         self.saver = Saver(layout, store, room)
         self._layout = layout
         self._store = store
@@ -41,8 +41,11 @@ class Ledger:
         return bool(self._open or self._unsaved)
 
     def begin_record(self, id: str, previous: Record | None = None) -> Record:
-        carried = (previous.answers, previous.databases, previous.held) if previous else ({}, set(), set())
-        record = Record(*carried, id, self._room)
+        """Begin a record. It takes over the answers, databases and held files of a job's `previous` one."""
+        if previous:
+            record = Record(previous.answers, previous.databases, previous.held, id, self._room)
+        else:
+            record = Record(answers={}, databases=set(), held=set(), id=id, room=self._room)
         self._records.add(record)
         return record
 
@@ -56,7 +59,7 @@ class Ledger:
             if _is_sqlite(path):
                 return  # It may be only for a query. A change shows by a page being written, or by a journal.
         if database in record.databases:
-            self._before_database_write(record, name, effect, caller)
+            self._save_database_before_write(record, name, effect, caller)
         elif effect == "write_page":
             return  # Its open was seen.
 
@@ -77,7 +80,7 @@ class Ledger:
             for write in list(self._open.values()):
                 is_due = write.next_look < now and not git_folder_of_refs(write.name)
                 if is_due and not (write.caller and write.caller.may_be_in_call()):
-                    self._look_at(write)
+                    self._close_unless_held(write)
             self._take_up_held_files()
             self._save()
 
@@ -89,7 +92,7 @@ class Ledger:
         with self._store.opened():
             for write in [write for write in record.writes if write.new is None]:
                 if write.last_seen or (following_id and not git_folder_of_refs(write.name)):
-                    self._look_at(write)
+                    self._close_unless_held(write)
             for write in [write for write in record.writes if write.new is None]:
                 self._close(write)
             has_changed = any(self._is_a_change(write) for write in record.writes)
@@ -103,7 +106,8 @@ class Ledger:
 
     # Opening writes
 
-    def _before_database_write(self, record: Record, name: str, effect: Effect, caller: Caller) -> None:
+    def _save_database_before_write(self, record: Record, name: str, effect: Effect, caller: Caller) -> None:
+        """Save a database if this write to it, or to one of its journals, may change it."""
         database = database_of(name)
         is_transaction = name.endswith("-journal") or (effect == "write_page" and not name.endswith("-shm"))
         if is_transaction or name == database:
@@ -118,7 +122,7 @@ class Ledger:
         write = self._latest.get(name)
         if write and write.new is None and (write.record is not record or write.last_seen):
             with self._store.opened():
-                self._look_at(write)
+                self._close_unless_held(write)
                 if write.record is not record and write.new is None:
                     self._close(write)
         if not write or write.record is not record or (write.new is not None and not self._is_as_left(write)):
@@ -131,6 +135,7 @@ class Ledger:
         return write
 
     def _save_and_begin(self, record: Record, name: str) -> OpenWrite:
+        """Save what is at a path now, and begin a write from that version."""
         if not git_folder_of_refs(name) and not read_status(self._layout.locate(name)):
             return self._begin(record, name, ABSENT)  # Most are new files, which need not wait for the store.
         with self._store.opened():
@@ -148,13 +153,22 @@ class Ledger:
         return name in self._latest and self._latest[name].record is record
 
     def _note_relatives(self, record: Record, database: str) -> None:
-        """A database and its journals must go back to one moment, so all of them are saved when one is written."""
-        for name in with_journals(database)[1 if self._is_only_queried(record, database) else 0 :]:
+        """Open a write for a database and each of its journals that exist. One only queried is itself left out.
+
+        A database and its journals must go back to one moment, so all of them are saved when one is written.
+        """
+        names = with_journals(database)
+        if self._is_only_queried(record, database):
+            names.remove(database)
+        for name in names:
             if not self._has_write(record, name) and os.access(self._layout.locate(name), os.F_OK):
                 self._open_write(record, name, None)
 
     def _follow_hard_link(self, record: Record, name: str, effect: Effect, caller: Caller) -> None:
-        """A write by the new name of a link changes the file under its old name too."""
+        """Remember the source of a new hard link, or open a write of that source when the link is written.
+
+        A write by the new name of a link changes the file under its old name too.
+        """
         if not (status := read_status(self._layout.locate(name))):
             return
         if effect == "keep":
@@ -172,11 +186,11 @@ class Ledger:
                     continue
                 if status.st_size > LARGEST_CARRIED and not self._has_write(record, name):
                     self._begin(record, name, describe_without_content(status))
-                self._look_at(self._open_write(record, name, None))
+                self._close_unless_held(self._open_write(record, name, None))
 
     # Closing writes
 
-    def _look_at(self, write: OpenWrite) -> None:
+    def _close_unless_held(self, write: OpenWrite) -> None:
         """Close a write, unless its command keeps the file open and may go on writing with no further call."""
         path, seen = self._layout.locate(write.name), write.last_seen
         status = read_status(path)
@@ -191,17 +205,23 @@ class Ledger:
             write.next_look, write.last_seen = time.monotonic() + HELD_SECONDS, status
             if is_held:
                 write.record.held.add(write.name)
-                write.watch = self._closes.add(path) if write.watch is None else write.watch
+                if write.watch is None:
+                    write.watch = self._closes.add(path)
 
     def _is_written_by_pages(self, write: OpenWrite) -> bool:
-        """Each write of a SQLite database is a call that is seen, so it does not matter who keeps it open."""
+        """Return whether a write is to a SQLite database or its journal.
+
+        Each write of one is a call that is seen, so it does not matter who keeps it open.
+        """
         database = database_of(write.name)
         return database in write.record.databases and _is_sqlite(self._layout.locate(database))
 
     def _close(self, write: OpenWrite, as_seen: os.stat_result | None = None) -> None:
+        """End a write with the version that is on the disk now or, if given, the one that `as_seen` describes."""
         if as_seen:
             left = describe_without_content(as_seen)
-            write.new, write.signature = write.old if left.matches(write.old) else left, compute_signature(as_seen)
+            write.new = write.old if left.matches(write.old) else left
+            write.signature = compute_signature(as_seen)
         else:
             status = None if git_folder_of_refs(write.name) else read_status(self._layout.locate(write.name))
             write.new = self.saver.save_new(write, status)
@@ -213,6 +233,7 @@ class Ledger:
         self._unsaved.add(write)
 
     def _is_as_left(self, write: OpenWrite) -> bool:
+        """Return whether a path is still as a closed write left it."""
         if git_folder_of_refs(write.name) or write.name.endswith("-shm"):
             return True  # Git's trace tells whose each move is. And every reader of a database writes its -shm.
         status = read_status(self._layout.locate(write.name))
@@ -222,7 +243,7 @@ class Ledger:
         return database in record.databases and database not in record.written_databases
 
     def _is_a_change(self, write: OpenWrite) -> bool:
-        """What a query leaves in a database's journals is no change."""
+        """Return whether a write changed its path. What a query leaves in a database's journals is no change."""
         return write.old != write.new and not self._is_only_queried(write.record, database_of(write.name))
 
     def _retire(self, record: Record) -> None:
@@ -238,13 +259,15 @@ class Ledger:
                 del self._latest[write.name]
 
     def _save(self) -> None:
+        """Bring the store up to date with the writes that have changed in memory."""
         by_record = sorted(self._unsaved, key=lambda write: write.record.id)
         for id, writes in itertools.groupby(by_record, lambda write: write.record.id):
-            self._store.put_writes(id, {write.number: _to_row(write) for write in writes})
+            self._store.put_writes(id, {write.number: _build_row(write) for write in writes})
         self._unsaved.clear()
 
 
-def _to_row(write: OpenWrite) -> Write | None:
+def _build_row(write: OpenWrite) -> Write | None:
+    """Return a write as the store keeps it, or None if it is to be removed from there."""
     return Write(write.name, write.old, write.new, write.time) if write.is_wanted else None
 
 

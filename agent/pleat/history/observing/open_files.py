@@ -42,8 +42,11 @@ class Caller:
         self._pid = pid
 
     def may_be_in_call(self) -> bool:
-        if self.has_returned or self.answered_at is None:
-            return not self.has_returned
+        """Return whether the thread may still be inside its call. Once it is seen not to be, that is final."""
+        if self.has_returned:
+            return False
+        if self.answered_at is None:
+            return True
         state = ""
         with contextlib.suppress(OSError), open(f"/proc/{self._pid}/stat") as file:
             state = file.read().rpartition(") ")[2][:1]
@@ -60,7 +63,10 @@ class CloseWatch:
         self._closed: set[int] = set()
 
     def add(self, path: str) -> int:
-        """Return the file's number here. Past the system's limit it is -1, for which nothing is ever reported."""
+        """Start watching a file, and return its number.
+
+        Past the system's limit the number is -1, for which nothing is ever reported.
+        """
         number = int(libc.inotify_add_watch(self._descriptor, os.fsencode(path), _IN_CLOSE_WRITE))
         self.was_closed(number)
         return number
@@ -69,7 +75,7 @@ class CloseWatch:
         libc.inotify_rm_watch(self._descriptor, number)
 
     def was_closed(self, number: int) -> bool:
-        """Return whether that has happened since the last time that this was asked."""
+        """Return whether a watched file was closed after writing since the last time that this was asked."""
         with contextlib.suppress(OSError):
             while events := os.read(self._descriptor, 1 << 16):
                 self._closed |= {each for each, mask, _, _ in _EVENT.iter_unpack(events) if mask & _IN_CLOSE_WRITE}

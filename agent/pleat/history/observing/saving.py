@@ -25,7 +25,7 @@ LARGEST_COMPARED = 32 << 20  # bytes. A larger file that is written counts as ch
 
 
 class Saver:
-    """`save_old` and `save_new` need the store to be open."""
+    """Saves versions for the observer. `save_old` and `save_new` need the store to be open."""
 
     def __init__(self, layout: Layout, store: Store, room: int) -> None:
         self._layout = layout
@@ -34,6 +34,10 @@ class Saver:
         self._largest = room // 2
 
     def save_old(self, record: Record, name: str) -> Version:
+        """Store what is at a path before a write, and return its version.
+
+        The copy uses up some of the record's room. Of a file that does not fit, only the size and the time are noted.
+        """
         if git_folder_of_refs(name):
             return self._save_refs(name)
         status = read_status(path := self._layout.locate(name))
@@ -54,6 +58,7 @@ class Saver:
         return version
 
     def save_new(self, write: OpenWrite, status: os.stat_result | None) -> Version:
+        """Return the version that a write has left, and store its content if that is worth reading."""
         path, old = self._layout.locate(write.name), write.old
         if git_folder_of_refs(write.name):
             return self._save_refs(write.name)
@@ -65,7 +70,8 @@ class Saver:
                 return old
             if not self._is_worth_reading(write, status.st_size):
                 return unread
-            write.record.new_files += old == ABSENT
+            if old == ABSENT:
+                write.record.new_files += 1
         try:
             return self._store.add_path(path, status, old)
         except OSError:
@@ -79,10 +85,8 @@ class Saver:
         path = self._layout.path(write.name)
         if not (status := read_status(str(path))):
             return
-        is_unsaved = write.old.coverage != "kept" and (status.st_size, status.st_mtime_ns) == (
-            write.old.size,
-            write.old.mtime,
-        )
+        is_still_old = status.st_size == write.old.size and status.st_mtime_ns == write.old.mtime
+        is_unsaved = write.old.coverage != "kept" and is_still_old
         if is_unsaved and write.name in record.held:  # It was carried over from the job's last record, unsaved.
             with self._store.opened():
                 write.old = self.save_old(record, write.name)
@@ -108,6 +112,7 @@ class Saver:
         return found
 
     def _require_consent(self, write: OpenWrite) -> None:
+        """Raise NoRoom if the user has yet to be asked about losing a file, or PermissionError if they said no."""
         subject = write.name if write.old.size > self._largest else REST
         if subject not in write.record.answers:
             raise NoRoom(write.name, subject)
@@ -120,7 +125,10 @@ class Saver:
         return save_refs(self._layout.path(git_folder_of_refs(name) or ""), self._store)
 
     def _is_worth_reading(self, write: OpenWrite, size: int) -> bool:
-        """The review needs small results. Only its content can tell whether a file of the same size has changed."""
+        """Return whether to store the content that a write has left.
+
+        The review needs small results. Only its content can tell whether a file of the same size has changed.
+        """
         if self._layout.repository_of(write.name):
             return "/objects/" not in write.name
         if write.old == ABSENT:

@@ -54,7 +54,7 @@ class _Server:
         self._poll.register(line, select.POLLIN)
 
     def serve(self) -> None:
-        """Return once Pleat has gone."""
+        """Take orders and answer calls until Pleat has gone."""
         next_look = 0.0
         while True:
             for descriptor, happened in self._poll.poll(_LOOK_EVERY * 1000 if self._ledger.has_work else None):
@@ -62,19 +62,21 @@ class _Server:
                     if not self._take_order():
                         return
                     break  # An order may have closed a listener that is still to come in this round.
-                if happened & select.POLLIN:
-                    command = self._listening[descriptor]
-                    if call := command.listener.receive():
-                        self._handle(command, call)
-                else:
-                    self._stop_listening(self._listening[descriptor])
+                command = self._listening[descriptor]
+                if not happened & select.POLLIN:
+                    self._stop_listening(command)
+                elif call := command.listener.receive():
+                    self._handle(command, call)
             if self._ledger.has_work and time.monotonic() > next_look:
                 with contextlib.suppress(SnapshotError):  # The end of the record meets the same error, and reports it.
                     self._ledger.close_ended_writes()
                 next_look = time.monotonic() + _LOOK_EVERY
 
     def finish_all(self) -> None:
-        """The commands end with Pleat. What they leave is noted now, so that no later edit is taken for theirs."""
+        """Finish every command's record.
+
+        The commands end with Pleat. What they leave is noted now, so that no later edit is taken for theirs.
+        """
         for command in self._commands.values():
             self._stop_listening(command)
         time.sleep(_LOOK_EVERY if self._commands else 0)
@@ -84,6 +86,7 @@ class _Server:
                     self._ledger.finish(command.record)
 
     def _take_order(self) -> bool:
+        """Carry out Pleat's next order. Return False if Pleat has gone."""
         try:
             message, descriptors, _, _ = socket.recv_fds(self._line, LONGEST_MESSAGE, 1)
         except ConnectionError:
@@ -103,11 +106,13 @@ class _Server:
         return True
 
     def _watch(self, id: int, descriptor: int, record: str) -> None:
+        """Start listening to a command's calls. With no `record`, the command is a probe."""
         command = _Command(id, Listener(descriptor), self._ledger.begin_record(record) if record else None)
         self._commands[id] = self._listening[descriptor] = command
         self._poll.register(descriptor, select.POLLIN)
 
     def _finish(self, command: _Command, following_id: str) -> None:
+        """End a command's record, and tell Pleat the outcome. With `following_id`, the command goes on as a job."""
         if following_id:
             self._wait_for_callers(command)
         else:
@@ -125,12 +130,14 @@ class _Server:
         self._tell(command, "finished", has_changed=has_changed, linked=linked[:_MOST_NAMED])
 
     def _wait_for_callers(self, command: _Command) -> None:
+        """Wait briefly for the calls that have just been let go, and forget the callers that have returned."""
         for caller in command.callers.values():
             while caller.answered_at and time.monotonic() < caller.answered_at + _PATIENCE and caller.may_be_in_call():
                 time.sleep(0.002)
         command.callers = {pid: caller for pid, caller in command.callers.items() if not caller.has_returned}
 
     def _answer(self, command: _Command, subject: str, yes: bool) -> None:
+        """Note the user's answer, and handle the calls that were waiting for it."""
         if command.record and command.listener.descriptor in self._listening:
             command.record.answers[subject] = yes
             for call in command.waiting.pop(subject, ()):
@@ -165,32 +172,44 @@ class _Server:
         caller.answered_at = time.monotonic()
 
     def _save_for(self, command: _Command, call: Call, caller: Caller) -> None:
+        """Save the paths that a call is about to write, or raise if it must not go ahead.
+
+        For a probe, the paths are only reported.
+        """
         record = command.record
         if not record:
             for intent in calls.list_intents(call, self._layout.name, set()):
                 if self._layout.name(intent.path):
                     self._tell(command, "seen", path=intent.path)
-        elif call.name != "pwrite64" or record.databases:
-            if time.monotonic() > command.real_until:
-                command.real_folders, command.real_until = set(), time.monotonic() + _LOOK_EVERY
-            for path, effect in calls.list_intents(call, self._layout.name, command.real_folders):
-                if name := self._layout.name(path):
-                    if command.is_a_job and self._would_arm_git(name, effect):
-                        self._tell(command, "guarded", name=name)
-                        raise OSError(errno.EROFS, name)
-                    self._ledger.before_write(record, name, effect, caller)
+            return
+        if call.name == "pwrite64" and not record.databases:
+            return
+        if time.monotonic() > command.real_until:
+            command.real_folders = set()
+            command.real_until = time.monotonic() + _LOOK_EVERY
+        for path, effect in calls.list_intents(call, self._layout.name, command.real_folders):
+            name = self._layout.name(path)
+            if not name:
+                continue
+            if command.is_a_job and self._would_arm_git(name, effect):
+                self._tell(command, "guarded", name=name)
+                raise OSError(errno.EROFS, name)
+            self._ledger.before_write(record, name, effect, caller)
 
     def _would_arm_git(self, name: str, effect: calls.Effect) -> bool:
+        """Return whether a write could make git run a program, as one to a hook or to git's settings could."""
         if ".git" not in name or not _RUN_BY_GIT.fullmatch(name):
             return False
         return not (effect == "create" and os.path.lexists(self._layout.locate(name)))  # as `mkdir -p` tries
 
     def _tell(self, command: _Command, news: str, **details: Any) -> None:
+        """Send Pleat some news of a command."""
         with contextlib.suppress(ConnectionError):
             self._line.send(json.dumps({"news": news, "command": command.id, **details}).encode())
 
 
 def main(settings: dict[str, Any]) -> None:
+    """Run the observer, with its line to Pleat on standard input, until Pleat has gone."""
     signal.signal(signal.SIGIO, signal.SIG_IGN)  # It comes if a file is opened while a lease on it is held.
     layout = Layout(
         Path(settings["root"]),

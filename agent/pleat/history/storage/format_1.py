@@ -14,15 +14,18 @@ from pleat.history.storage.versions import ABSENT, Differences, Version
 
 
 def is_snapshot(id: str) -> bool:
+    """Return whether a snapshot's id is of format 1, where it names a git tree."""
     return bool(re.fullmatch(r"[0-9a-f]{40}", id))
 
 
 def differences(folder: Path, root: Path, store: Store, before: str, after: str) -> Differences:
+    """Return the paths that differ between two old snapshots, and copy their content into the store."""
     repository = folder / "snapshots"
     git = Git(folder, {"GIT_DIR": str(repository)})
     private = set(paths.read_store(repository / "private.json").get("names", ()))
 
-    def version(name: str, git_mode: str, blob: str) -> Version:
+    def import_version(name: str, git_mode: str, blob: str) -> Version:
+        """Copy a blob into the store, and return its version."""
         mode = int(git_mode, 8)
         if not mode:
             return ABSENT
@@ -39,7 +42,7 @@ def differences(folder: Path, root: Path, store: Store, before: str, after: str)
         found = {}
         for row, name in zip(fields[::2], fields[1::2], strict=True):
             old_mode, new_mode, old_blob, new_blob, _ = row.removeprefix(":").split()
-            found[name] = (version(name, old_mode, old_blob), version(name, new_mode, new_blob))
+            found[name] = (import_version(name, old_mode, old_blob), import_version(name, new_mode, new_blob))
     except GitError as error:
         raise SnapshotError(f"The snapshots of that turn are gone. They are kept for {KEEP_DAYS} days.") from error
     return found

@@ -39,16 +39,17 @@ class GeneratedFolders:
         return name.endswith(".pyc") or self._look_up(name.rstrip("/").rpartition("/")[0])[1] == "cache"
 
     def _look_up(self, folder: str) -> tuple[str, Kind | None]:
+        """Return the outermost install or cache at or above a folder, and its kind. With none, return ("", None)."""
         if not folder or folder.endswith(".."):
             return "", None
         if folder not in self._known:
             found = self._look_up(folder.rpartition("/")[0])
-            if not found[0] and (kind := classify_folder(self._list(folder))):
+            if not found[0] and (kind := classify_folder(self._list_entries(folder))):
                 found = (folder, kind)
             self._known[folder] = found
         return self._known[folder]
 
-    def _list(self, folder: str) -> list[str]:
+    def _list_entries(self, folder: str) -> list[str]:
         try:
             return os.listdir(self._layout.locate(folder))
         except OSError:

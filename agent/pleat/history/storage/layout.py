@@ -26,18 +26,22 @@ def refs_name(git_folder: str) -> str:
 
 
 def git_folder_of_refs(name: str) -> str | None:
+    """Return the git folder whose refs are kept under a name, or None for the name of an ordinary path."""
     return name.removesuffix(_REFS) if name.endswith(f"/{_REFS}") else None
 
 
 def database_of(name: str) -> str:
     """Return the database that a journal belongs to. Any other path is returned as it is."""
-    for ending in JOURNAL_ENDINGS if name.endswith(JOURNAL_ENDINGS) else ():
+    if not name.endswith(JOURNAL_ENDINGS):
+        return name
+    for ending in JOURNAL_ENDINGS:
         if name.endswith(ending) and not f"/{name}".endswith(f"/{ending}"):
             return name.removesuffix(ending)
     return name
 
 
 def with_journals(database: str) -> list[str]:
+    """Return a database's name, followed by each name that a journal of it may have."""
     return [database + ending for ending in ("", *JOURNAL_ENDINGS)]
 
 
@@ -50,7 +54,9 @@ class Layout:
         excluded: Sequence[Path] = (),
         notes: Path | None = None,
     ) -> None:
-        """`git_folders` lie outside the root: the repository, and then this worktree's own folder in it.
+        """Lay out the workspace at `root`.
+
+        `git_folders` lie outside the root: the repository, and then this worktree's own folder in it.
 
         `work_tree` is the top of the repository, if the root is a subfolder. `excluded` paths are never recorded.
         """
@@ -79,6 +85,7 @@ class Layout:
         return os.path.normpath(path) if name[:1] in "./" or name.endswith("/") else path
 
     def path(self, name: str) -> Path:
+        """Return the absolute path for a name, as a Path."""
         return Path(self.locate(name))
 
     def name(self, path: Path | str) -> str | None:
@@ -106,14 +113,14 @@ class Layout:
         """Return the folders of those names that are a repository's or a submodule's HEAD, not another worktree's."""
         found = set()
         for folder in (name.removesuffix("HEAD") for name in names if name.endswith("/HEAD")):
-            own = self._own_folder_in(self.repository_of(folder))
+            own = self._get_own_folder(self.repository_of(folder))
             if own and folder.startswith(own) and _SUBMODULE.fullmatch(folder.removeprefix(own)):
                 found.add(folder)
         return found
 
     def find_git_folder(self, name: str) -> str | None:
         """Return the git folder whose refs may change by a write to a path, if the path is git's."""
-        if not (own := self._own_folder_in(self.repository_of(name))):
+        if not (own := self._get_own_folder(self.repository_of(name))):
             return None
         folder = name
         while folder.startswith(f"{own}modules/"):
@@ -125,7 +132,9 @@ class Layout:
 
     def whole_of(self, git_folder: str) -> str:
         """Return all that a git folder cannot do without. For a linked worktree's, that is the repository."""
-        return (git_folder == self._own_git_folder and self.outer_repository) or git_folder
+        if git_folder == self._own_git_folder and self.outer_repository:
+            return self.outer_repository
+        return git_folder
 
     def work_tree_of(self, git_folder: str) -> str:
         """Return the start of the names of a git folder's files."""
@@ -133,5 +142,6 @@ class Layout:
             return self.top + git_folder.partition("/modules/")[2]
         return git_folder.replace(".git/modules/", "").removesuffix(".git/")
 
-    def _own_folder_in(self, repository: str | None) -> str | None:
+    def _get_own_folder(self, repository: str | None) -> str | None:
+        """Return the git folder that this workspace uses in a repository. A linked worktree has its own."""
         return self._own_git_folder if repository == self.outer_repository else repository

@@ -19,28 +19,31 @@ class Links:
         self.folder = folder
 
     def add(self, name: str, version: Version, path: Path) -> bool:
-        """False where no link can be made, as to a folder or across file systems."""
+        """Keep a file by a hard link. Return False where none can be made, as to a folder or across file systems."""
         try:
             self.folder.mkdir(mode=0o700, exist_ok=True)
             if not self.find(name, version):
-                os.link(path, self._place(name, version))
+                os.link(path, self._locate_link(name, version))
         except OSError:
             return False
         return True
 
     def can_hold(self, path: Path) -> bool:
+        """Return whether a path can be linked: it is a file on the store's file system."""
         return path.is_file() and path.stat().st_dev == self.folder.parent.stat().st_dev
 
     def find(self, name: str, version: Version) -> Path | None:
-        """The link to this version, unless it has been written to since."""
-        place = self._place(name, version)
-        status = place.stat() if place.exists() else None
-        is_unchanged = status and (status.st_size, b"%d" % status.st_mtime_ns) == (version.size, version.content)
+        """Return the link to a version, unless there is none or it has been written to since."""
+        place = self._locate_link(name, version)
+        if not place.exists():
+            return None
+        status = place.stat()
+        is_unchanged = (status.st_size, b"%d" % status.st_mtime_ns) == (version.size, version.content)
         return place if is_unchanged else None
 
     def release(self, name: str, version: Version, path: Path) -> bool:
         """Drop a link whose file is still in its place. Returns whether the link is now all that holds the file."""
-        place = self._place(name, version)
+        place = self._locate_link(name, version)
         if place.exists() and path.exists() and path.samefile(place):
             place.unlink()
         return place.exists() and place.stat().st_nlink == 1
@@ -50,11 +53,12 @@ class Links:
         return f"For /undo, {listed(names, 3)} will take up room in {self.folder} for {KEEP_DAYS} days."
 
     def prune(self) -> None:
-        """A file's status last changed when its other name was removed."""
+        """Remove the links that are past their age. A file's status last changed when its other name was removed."""
         for link in self.folder.glob("*"):
             if link.stat().st_ctime < time.time() - KEEP_DAYS * 86400:
                 link.unlink()
 
-    def _place(self, name: str, version: Version) -> Path:
+    def _locate_link(self, name: str, version: Version) -> Path:
+        """Return where the link to a version of a file belongs."""
         key = hashlib.sha256(os.fsencode(name) + version.content).hexdigest()[:12]
         return self.folder / f"{key}-{Path(name).name[-50:]}"

@@ -59,15 +59,17 @@ class _Restorer:
         self._drafts: dict[str, Path] = {}
 
     def run(self, groups: list[Group]) -> None:
+        """Write each group's drafts, swap in the groups that are complete, and remove the drafts that are left."""
         try:
             ready = [group for group in groups if self._write_drafts(group)]
             self._swap_in(ready)
         finally:
             for draft in self._drafts.values():
-                with contextlib.suppress(OSError), _writable(draft.parent):
+                with contextlib.suppress(OSError), _make_writable(draft.parent):
                     draft.unlink()
 
     def _swap_in(self, groups: list[Group]) -> None:
+        """Move the drafts into place, and remove the paths that are to be absent."""
         targets = {name: version for group in groups for name, version in group.items()}
         removals = sorted((name for name, version in targets.items() if version == ABSENT), reverse=True)
         # A folder's content must go first, for a file to return in its place.
@@ -86,6 +88,7 @@ class _Restorer:
                 self._attempt(name, functools.partial(self._put, name, ABSENT))
 
     def _attempt(self, name: str, action: Callable[[], None]) -> bool:
+        """Run an action on a path, and note a failure. Return whether the path has had no failure so far."""
         try:
             action()
         except OSError as error:
@@ -93,6 +96,7 @@ class _Restorer:
         return name not in self.failures
 
     def _write_drafts(self, group: Group) -> bool:
+        """Write a draft of each file of a group, and return whether all succeeded. If not, remove them again."""
         files = [name for name, version in group.items() if version != ABSENT and not version.is_folder]
         if all(self._attempt(name, functools.partial(self._write_draft, name, group[name])) for name in files):
             return True
@@ -102,10 +106,11 @@ class _Restorer:
         return False
 
     def _write_draft(self, name: str, version: Version) -> None:
+        """Write a version under a temporary name, in the nearest real folder above its path."""
         path = self._locate(name)
         folder = next(each for each in path.parents if _is_folder(each) and not self._is_behind_link(each))
         self._drafts[name] = draft = folder / f".pleat-{secrets.token_hex(4)}.tmp"
-        with _writable(folder):
+        with _make_writable(folder):
             if version.coverage == "uncovered":
                 draft.hardlink_to(self._snapshots.links.find(name, version) or "")
             elif stat.S_ISLNK(version.mode):
@@ -135,12 +140,13 @@ class _Restorer:
         os.utime(draft, ns=(written, written))
 
     def _put(self, name: str, version: Version, in_place: bool = False) -> None:
+        """Make a path what a version says: absent, a folder, or its draft."""
         path = self._locate(name)
         if self._is_behind_link(path.parent):
             if version == ABSENT:
                 return  # What was here went with its folder.
             raise OSError("its folder is now a link")
-        with _writable(next(filter(_is_folder, path.parents))):
+        with _make_writable(next(filter(_is_folder, path.parents))):
             if version == ABSENT:
                 _remove(path)
             elif version.is_folder:
@@ -152,7 +158,10 @@ class _Restorer:
         return self._copy / name if self._copy else self._snapshots.layout.path(name)
 
     def _is_behind_link(self, folder: Path) -> bool:
-        """A folder that has become a link may lead anywhere. A copy is itself reached by a link."""
+        """Return whether a folder, or one above it, is a link.
+
+        A folder that has become a link may lead anywhere. A copy is itself reached by a link.
+        """
         if not self._copy:
             return is_behind_link(f"{folder}/any") if folder.name else False
         return any(each.is_symlink() for each in (folder, *folder.parents) if self._copy in each.parents)
@@ -170,10 +179,16 @@ class _Restorer:
             was_written = status.st_mtime > self._began - CLOCK_TICK
             if stat.S_ISREG(status.st_mode) and status.st_nlink > 1 and was_written:
                 by_inode[status.st_ino].append(name)
-        return {name for names in by_inode.values() if len({files[name] for name in names}) == 1 for name in names}
+        linked: set[str] = set()
+        for names in by_inode.values():
+            versions = {files[name] for name in names}
+            if len(versions) == 1:
+                linked.update(names)
+        return linked
 
 
-def _writable(folder: Path) -> contextlib.AbstractContextManager[None]:
+def _make_writable(folder: Path) -> contextlib.AbstractContextManager[None]:
+    """Return a context in which the owner has full access to a folder."""
     access = os.R_OK | os.W_OK | os.X_OK
     return contextlib.nullcontext() if os.access(folder, access) else unlocked(str(folder), access)
 
@@ -184,10 +199,11 @@ def _is_folder(path: Path) -> bool:
 
 
 def _put_file(path: Path, draft: Path, in_place: bool) -> None:
+    """Put a draft at a path. `in_place` copies it into the existing file, which keeps that file's hard links."""
     if _is_folder(path):
         path.rmdir()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with _writable(draft.parent):
+    with _make_writable(draft.parent):
         if in_place:
             shutil.copy2(draft, path)
         else:
@@ -202,12 +218,12 @@ def _put_folder(path: Path, version: Version) -> None:
 
 
 def _remove(path: Path) -> None:
-    """A folder goes only if it is empty."""
+    """Remove what is at a path, if anything. A folder goes only if it is empty."""
     if not _is_folder(path):
         if os.path.lexists(path):
             path.unlink()
         return
-    with _writable(path):
+    with _make_writable(path):
         is_empty = not any(path.iterdir())
     if is_empty:
         path.rmdir()

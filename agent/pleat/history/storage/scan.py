@@ -42,6 +42,7 @@ class Scanner:
             self.too_large.add(_find_fullest_folder(in_generated if len(in_generated) > len(names) / 10 else names))
 
     def _walk(self, tops: set[str], generated: bool, pause: Callable[[], None]) -> Listing:
+        """List all that lies under some folders, but stop once that is over MOST_PATHS paths."""
         listing = Listing()
         waiting = list(tops)
         while waiting and len(listing.signatures) <= MOST_PATHS:

@@ -53,7 +53,7 @@ class Snapshots:
     """Paths are named as `Layout` does. The methods block, so call them in a thread."""
 
     def __init__(self, layout: Layout, folder: Path) -> None:
-        """`folder` is where the store lives."""
+        """Prepare to snapshot a workspace. `folder` is where the store lives."""
         self.layout = layout
         self.root = layout.root
         self.folder = folder
@@ -75,7 +75,7 @@ class Snapshots:
 
     def take(self, names: Iterable[str]) -> str:
         """Snapshot some paths, and return the snapshot's id."""
-        return self._add(self._share_room(set(names), KEPT_BYTES), _no_pause, reuses_uncovered=False)
+        return self._add(self._share_room(set(names), KEPT_BYTES), _skip_pause, reuses_uncovered=False)
 
     def take_whole(self, above: bool = False, generated: bool = True, pause: Callable[[], None] | None = None) -> str:
         """Snapshot the workspace, and return the snapshot's id.
@@ -84,7 +84,7 @@ class Snapshots:
         installs and caches. `pause` is called between small steps, and may wait.
         """
         self.new_moment()  # Without a store, there is no point in a scan.
-        listing = self._scanner.scan(above, generated, pause or _no_pause)
+        listing = self._scanner.scan(above, generated, pause or _skip_pause)
         known = self._read_newest()
         changed = {name for name, signature in listing.signatures.items() if known.get(name, _NONE)[1] != signature}
         not_looked_at = (NOTES, *sorted(listing.skipped, key=len))
@@ -103,7 +103,7 @@ class Snapshots:
                 changed.add(refs_name(folder))
 
         used = sum(version.size for name, (version, _) in known.items() if name not in changed and _is_kept(version))
-        self._add(self._share_room(changed, KEPT_BYTES - used), pause or _no_pause, reuses_uncovered=True)
+        self._add(self._share_room(changed, KEPT_BYTES - used), pause or _skip_pause, reuses_uncovered=True)
         marks = {name: (Version(listing.signatures[name], coverage="regenerable"), 0) for name in skipped}
         with self.opened() as store:
             snapshot = store.add_snapshot(marks)
@@ -128,6 +128,7 @@ class Snapshots:
         return version.mtime is not None and describe_without_content(status).matches(version)
 
     def differences(self, before: str, after: str) -> Differences:
+        """Return the paths that differ between two snapshots, each with its version in both."""
         with self.opened() as store:
             if format_1.is_snapshot(before):
                 return format_1.differences(self.folder, self.root, store, before, after)
@@ -137,6 +138,7 @@ class Snapshots:
         return {name: pair for name, pair in found.items() if pair[0] != ABSENT or not name.startswith(unseen)}
 
     def versions(self, snapshot: str, names: Iterable[str]) -> dict[str, Version]:
+        """Return what some paths were in a snapshot."""
         with self.opened() as store:
             return store.read_versions(snapshot, names)
 
@@ -149,6 +151,7 @@ class Snapshots:
         return None if version == ABSENT else dict(json.loads(self.read(version)))
 
     def read(self, version: Version) -> bytes:
+        """Return a version's content."""
         with self.opened() as store:
             return b"".join(store.read_chunks(version))
 
@@ -158,9 +161,11 @@ class Snapshots:
             return store.add_bytes(mode, content)
 
     def can_restore(self, name: str, version: Version) -> bool:
+        """Return whether a version's content is still there, in the store or by a hard link."""
         return _is_kept(version) or bool(self.links.find(name, version))
 
     def prune(self) -> None:
+        """Drop the stored versions and the links that are past their age or the store's limit."""
         generated = GeneratedFolders(self.layout)
         with self.opened() as store:
             store.prune(lambda name: bool(generated.find(name)))
@@ -170,6 +175,7 @@ class Snapshots:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Store]:
+        """Hold the store's lock and a transaction, and yield the store. Raise SnapshotError if it cannot be used."""
         if self._holds_home:
             raise SnapshotError("The workspace holds the whole home folder, so no snapshots are taken.")
         with self._store.opened():
@@ -261,5 +267,5 @@ def _is_kept(version: Version) -> bool:
     return version.coverage == "kept"
 
 
-def _no_pause() -> None:
-    pass
+def _skip_pause() -> None:
+    """Do nothing, for a snapshot that never gives way."""

@@ -82,7 +82,7 @@ class Store:
             yield
             return
         try:
-            with self._locked():
+            with self._hold_lock():
                 if self._is_closed:
                     raise SnapshotError("The session has ended.")
                 self._connection = self._connection or self._connect()
@@ -98,12 +98,13 @@ class Store:
     def close(self) -> None:
         self._is_closed = True
         if self._connection:
-            with self._locked():
+            with self._hold_lock():
                 self._connection.close()
 
     # Content
 
     def add_bytes(self, mode: int, content: bytes) -> Version:
+        """Store some content, and return its version."""
         return Version(mode, *self._add_chunks(io.BytesIO(content)))
 
     def add_path(self, path: str, status: os.stat_result, known: Version = ABSENT) -> Version:
@@ -118,10 +119,11 @@ class Store:
         return Version(status.st_mode, size, content, mtime=status.st_mtime_ns)
 
     def read_chunks(self, version: Version) -> Iterator[bytes]:
+        """Yield a version's content, chunk by chunk. Raise SnapshotError if it has been dropped."""
         for digest in _split_digests(version.content):
             row = self._execute("SELECT data FROM chunks WHERE digest = ?", digest).fetchone()
             if not row:
-                raise _gone()
+                raise _build_gone_error()
             yield bytes(row[0])
 
     # Snapshots
@@ -137,16 +139,16 @@ class Store:
         """Return a path's version in the newest snapshot, and the signature that its file then had."""
         query = f"SELECT signature, {_VERSION} FROM history WHERE path = ? ORDER BY snapshot DESC LIMIT 1"
         row = self._execute(query, os.fsencode(name)).fetchone()
-        return (_to_version(*row[1:]), row[0]) if row else (ABSENT, 0)
+        return (_decode_version(*row[1:]), row[0]) if row else (ABSENT, 0)
 
     def add_snapshot(self, found: dict[str, tuple[Version, int]]) -> str:
         """Record some paths' versions and signatures, and return the snapshot's id. Other paths stay as they were."""
         snapshot = self.new_moment()
-        number = self._parse(snapshot)
+        number = self._parse_moment(snapshot)
         for name, (version, signature) in found.items():
             path = os.fsencode(name)
             if version != self.read_latest(name)[0]:
-                row = (path, number, signature, *_to_columns(version))
+                row = (path, number, signature, *_encode_version(version))
                 self._execute("INSERT INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)
             else:
                 newest_row = "path = ?1 AND snapshot = (SELECT max(snapshot) FROM history WHERE path = ?1)"
@@ -159,14 +161,15 @@ class Store:
         query = f"SELECT snapshot, path, signature, {_VERSION} FROM history WHERE snapshot > ? ORDER BY snapshot"
         with contextlib.closing(sqlite3.connect(self._file)) as connection:
             for moment, path, signature, *columns in connection.execute(query, [after]):
-                yield moment, os.fsdecode(path), _to_version(*columns), signature
+                yield moment, os.fsdecode(path), _decode_version(*columns), signature
 
     def read_versions(self, snapshot: str, names: Iterable[str]) -> dict[str, Version]:
-        number = self._parse(snapshot)
+        number = self._parse_moment(snapshot)
         return {name: self._read_version(os.fsencode(name), number) for name in names}
 
     def compare(self, before: str, after: str) -> Differences:
-        first, last = self._parse(before), self._parse(after)
+        """Return the paths that differ between two snapshots, each with its version in both."""
+        first, last = self._parse_moment(before), self._parse_moment(after)
         query = "SELECT DISTINCT path FROM history INDEXED BY by_snapshot WHERE snapshot > ? AND snapshot <= ?"
         found = {}
         for path in sorted(path for (path,) in self._execute(query, first, last)):
@@ -179,26 +182,30 @@ class Store:
 
     def put_writes(self, record: str, writes: dict[int, Write | None]) -> None:
         """Add, replace or (for None) remove writes, by their numbers within a record."""
-        moment = self._parse(record)
-        rows = [
-            (moment, number, os.fsencode(write.name), write.time, *_to_columns(write.old), *_to_columns(write.new))
-            for number, write in writes.items()
-            if write
-        ]
-        removed = [(moment, number) for number, write in writes.items() if not write]
+        moment = self._parse_moment(record)
+        rows = []
+        removed = []
+        for number, write in writes.items():
+            if write:
+                versions = (*_encode_version(write.old), *_encode_version(write.new))
+                rows.append((moment, number, os.fsencode(write.name), write.time, *versions))
+            else:
+                removed.append((moment, number))
         self._database.executemany(f"INSERT OR REPLACE INTO writes VALUES ({', '.join('?' * 14)})", rows)
         self._database.executemany("DELETE FROM writes WHERE record = ? AND number = ?", removed)
 
     def read_writes(self, record: str) -> list[Write]:
         found = []
-        for row in self._execute("SELECT * FROM writes WHERE record = ? ORDER BY number", self._parse(record)):
-            new = None if row[9] is None else _to_version(*row[9:])
-            found.append(Write(os.fsdecode(row[2]), _to_version(*row[4:9]), new, row[3]))
+        for row in self._execute("SELECT * FROM writes WHERE record = ? ORDER BY number", self._parse_moment(record)):
+            new = None if row[9] is None else _decode_version(*row[9:])
+            found.append(Write(os.fsdecode(row[2]), _decode_version(*row[4:9]), new, row[3]))
         return found
 
     def list_unfinished(self, record: str) -> list[str]:
         """Return the paths of a record whose writes were never seen to end."""
-        rows = self._execute("SELECT path FROM writes WHERE record = ? AND new_mode IS NULL", self._parse(record))
+        rows = self._execute(
+            "SELECT path FROM writes WHERE record = ? AND new_mode IS NULL", self._parse_moment(record)
+        )
         return [os.fsdecode(path) for (path,) in rows]
 
     # Keeping to the limits
@@ -225,6 +232,7 @@ class Store:
             self._drop_before(oldest)
 
     def _forget_content(self, before: int, is_expendable: Callable[[str], bool]) -> None:
+        """Drop the content of expendable paths' versions from before a moment. Their size and time stay."""
         self._database.create_function("is_expendable", 1, lambda path: is_expendable(os.fsdecode(path)))
         for table, prefix, moment in _HOLDERS:
             update = f"""UPDATE {table}
@@ -234,6 +242,7 @@ class Store:
         self._drop_unused_chunks()
 
     def _drop_before(self, oldest: int) -> None:
+        """Drop the writes from before a moment, and the versions that had been replaced by then."""
         superseded = """EXISTS (
             SELECT 1 FROM history AS later
             WHERE later.path = history.path AND later.snapshot > history.snapshot AND later.snapshot <= ?1
@@ -261,7 +270,8 @@ class Store:
     # The database
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _hold_lock(self) -> Iterator[None]:
+        """Hold the lock that all threads and processes share for this store."""
         lock = os.open(f"{self.folder}/snapshots.lock", os.O_WRONLY | os.O_CREAT, 0o600)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -270,6 +280,7 @@ class Store:
             os.close(lock)
 
     def _connect(self) -> sqlite3.Connection:
+        """Open the database, and create or upgrade its tables."""
         if not self._file.exists():  # Closing a descriptor of it would drop the locks of this process's connections.
             self._file.touch(0o600)
         connection = sqlite3.connect(self._file, check_same_thread=False)
@@ -290,10 +301,11 @@ class Store:
         return self._database.execute(query, values)
 
     def _add_chunks(self, file: BinaryIO) -> tuple[int, bytes]:
+        """Store a file's chunks, and return its size and their joined digests."""
         size = 0
         digests = bytearray()
         for chunk in _cut(file):
-            digest = _digest(chunk)
+            digest = _compute_digest(chunk)
             self._execute("INSERT OR IGNORE INTO chunks VALUES (?, ?)", digest, chunk)
             size += len(chunk)
             digests += digest
@@ -302,24 +314,29 @@ class Store:
     def _read_version(self, path: bytes, moment: int) -> Version:
         query = f"SELECT {_VERSION} FROM history WHERE path = ? AND snapshot <= ? ORDER BY snapshot DESC LIMIT 1"
         row = self._execute(query, path, moment).fetchone()
-        return _to_version(*row) if row else ABSENT
+        return _decode_version(*row) if row else ABSENT
 
-    def _parse(self, moment: str) -> int:
-        """An id names its store, so that one from another workspace, or from a deleted store, is never misread."""
+    def _parse_moment(self, moment: str) -> int:
+        """Return the number in a moment's id. Raise SnapshotError if this store does not have that moment.
+
+        An id names its store, so that one from another workspace, or from a deleted store, is never misread.
+        """
         name, _, number = moment.partition(":")
         (oldest,) = self._execute("SELECT oldest FROM about").fetchone()
         if name != self._name or not number.isdecimal() or int(number) < oldest:
-            raise _gone()
+            raise _build_gone_error()
         return int(number)
 
 
-def _to_columns(version: Version | None) -> tuple[object, ...]:
+def _encode_version(version: Version | None) -> tuple[object, ...]:
+    """Return a version as the five columns that store it. With no version, all are NULL."""
     if not version:
         return (None,) * 5
     return version.mode, version.size, version.content, version.coverage, version.mtime
 
 
-def _to_version(mode: int, size: int, content: bytes, coverage: Any, mtime: int | None) -> Version:
+def _decode_version(mode: int, size: int, content: bytes, coverage: Any, mtime: int | None) -> Version:
+    """Return the version that five stored columns describe."""
     if not mode:
         return ABSENT
     if mtime is None and coverage == "uncovered" and content:
@@ -328,7 +345,10 @@ def _to_version(mode: int, size: int, content: bytes, coverage: Any, mtime: int 
 
 
 def _open_to_read(path: str) -> BinaryIO:
-    """A command may swap a link or a pipe in at any moment, and neither may be followed or waited for."""
+    """Open a file for reading, even one that its owner may not read.
+
+    A command may swap a link or a pipe in at any moment, and neither may be followed or waited for.
+    """
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     try:
         return os.fdopen(os.open(path, flags), "rb")
@@ -338,10 +358,14 @@ def _open_to_read(path: str) -> BinaryIO:
 
 
 def _cut(file: BinaryIO) -> Iterator[bytes]:
-    """A large file is cut where its content says, so that a line more or less changes only one chunk."""
+    """Yield a file's chunks.
+
+    A large file is cut where its content says, so that a line more or less changes only one chunk.
+    """
     file.seek(0)
     if len(start := file.read(CHUNK_BYTES + 1)) <= CHUNK_BYTES:
-        yield from [start] if start else []
+        if start:
+            yield start
         return
     from pyfastcdc import FastCDC  # Most workspaces have no use for it.
 
@@ -350,11 +374,12 @@ def _cut(file: BinaryIO) -> Iterator[bytes]:
 
 
 def _has_even_chunks(file: BinaryIO, version: Version) -> bool:
-    is_same = all(_digest(file.read(CHUNK_BYTES)) == digest for digest in _split_digests(version.content))
+    """Return whether a file, cut into chunks of equal size as format 2 did, has a version's content."""
+    is_same = all(_compute_digest(file.read(CHUNK_BYTES)) == digest for digest in _split_digests(version.content))
     return is_same and not file.read(1)
 
 
-def _digest(chunk: bytes) -> bytes:
+def _compute_digest(chunk: bytes) -> bytes:
     return hashlib.sha256(chunk).digest()[:DIGEST_BYTES]
 
 
@@ -362,7 +387,7 @@ def _split_digests(content: bytes) -> Iterator[bytes]:
     return (content[at : at + DIGEST_BYTES] for at in range(0, len(content), DIGEST_BYTES))
 
 
-def _gone() -> SnapshotError:
+def _build_gone_error() -> SnapshotError:
     return SnapshotError(
         f"The snapshots of that turn are gone. They are kept for {KEEP_DAYS} days, up to {STORE_LIMIT >> 30} GB."
     )

@@ -23,28 +23,32 @@ class Calibrated:
 
 
 def calibrate(recording: Recording) -> Calibrated:
+    """Measure a recording's prompt, hidden reasoning and tokenizer from its billed usage."""
     usages = {id: charges[-1].usage for id, charges in recording.charges.items()}
     sized = [event for event in recording.events if isinstance(event, User | Reply | Result)]
-    visible = dict(
-        zip((event.id for event in sized), itertools.accumulate((0, *(e.tokens for e in sized))), strict=False)
-    )
+    visible: dict[int, int] = {}  # the tokens that the recording shows before each event
+    total = 0
+    for event in sized:
+        visible[event.id] = total
+        total += event.tokens
     replies = [event for event in sized if isinstance(event, Reply) and event.id in usages]
 
     hidden: dict[int, int] = {}
     real_growth = visible_growth = 0
     for reply, following in itertools.pairwise(replies):
-        grown, shown = usages[following.id].input - usages[reply.id].input, visible[following.id] - visible[reply.id]
+        grown = usages[following.id].input - usages[reply.id].input
+        shown = visible[following.id] - visible[reply.id]
         if grown > 0:  # Otherwise the other agent has compacted, or has dropped its reasoning.
             hidden[reply.id] = max(min(usages[reply.id].output - reply.tokens, grown - shown), 0)
             real_growth += grown - hidden[reply.id]
             visible_growth += shown
     scale = min(max(real_growth / (visible_growth or 1), SCALES[0]), SCALES[1])
 
-    def with_reasoning(reply: Reply) -> Reply:
+    def add_hidden_reasoning(reply: Reply) -> Reply:
         more = round(hidden.get(reply.id, 0) / scale)
         return reply.model_copy(update={"tokens": reply.tokens + more, "thought_tokens": reply.thought_tokens + more})
 
     first = usages[replies[0].id].input - visible[replies[0].id] * scale
     prompt = min(max(first, 0), LARGEST_PROMPT, *(usage.input for usage in usages.values()))
-    events = [with_reasoning(event) if isinstance(event, Reply) else event for event in recording.events]
+    events = [add_hidden_reasoning(event) if isinstance(event, Reply) else event for event in recording.events]
     return Calibrated(events, scale, round(prompt), round(max(first - prompt, 0)))

@@ -17,7 +17,7 @@ MOST_PROCESSES = 4
 
 
 def places() -> dict[Path, str]:
-    """Where Claude Code, Codex and pi keep their sessions, each with the pattern of its files."""
+    """Return where Claude Code, Codex and pi keep their sessions, each with the pattern of its files."""
     codex = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
     pi = Path(os.environ.get("PI_CODING_AGENT_DIR") or Path.home() / ".pi/agent")
     return {
@@ -29,12 +29,18 @@ def places() -> dict[Path, str]:
 
 
 def find() -> list[Path]:
-    """The oldest first, so that a request which a later file repeats counts where it was made."""
-    found = (path for folder, pattern in places().items() for path in folder.glob(pattern) if path.is_file())
+    """Return the other agents' session files.
+
+    The oldest is first, so that a request which a later file repeats counts where it was made.
+    """
+    found = []
+    for folder, pattern in places().items():
+        found += [path for path in folder.glob(pattern) if path.is_file()]
     return sorted(found, key=lambda path: (path.stat().st_mtime, path))
 
 
 def priced(paths: list[Path], settings: ContextCompact) -> Iterator[SessionBill]:
+    """Yield the bill of each file, in order. Many files are priced in several processes."""
     price = functools.partial(pricing.of_file, settings=settings)
     if len(paths) < MOST_PROCESSES:  # Starting more processes would take longer.
         yield from map(price, paths)

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -50,10 +51,11 @@ class SessionBill:
 
 
 def of_file(path: Path, settings: ContextCompact) -> SessionBill:
+    """Return the bill of a session file. One that cannot be priced has no steps, and may name its fault."""
     try:
         with tokens.by_bytes():  # The calibration corrects any estimate, so the quick one will do.
             found = recording.load(path, masks=False)
-            return _of_recording(path, found, settings) if found.charges else SessionBill(path)
+            return _price_recording(path, found, settings) if found.charges else SessionBill(path)
     except recording.Empty:
         return SessionBill(path)
     except UsageError as error:
@@ -62,42 +64,51 @@ def of_file(path: Path, settings: ContextCompact) -> SessionBill:
         return SessionBill(path, fault=f"{path} could not be read: {one_line(repr(error), 100)}")
 
 
-def _of_recording(path: Path, found: Recording, settings: ContextCompact) -> SessionBill:
-    charges = [*(charge for each in found.charges.values() for charge in each), *found.other_charges]
+def _price_recording(path: Path, found: Recording, settings: ContextCompact) -> SessionBill:
+    """Simulate a recording under Pleat, and return its bill. Requests to unpriced models are left out."""
+    charges = list(itertools.chain(*found.charges.values(), found.other_charges))
     model = Counter(charge.model for charge in charges).most_common(1)[0][0]
-    if not (prices := _prices(model)):
+    if not (prices := _look_up_prices(model)):
         return SessionBill(path, fault=f"{path} was made with {model or 'a model'}, whose price is not known.")
     calibrated, score = calibrate(found), simulate.Score()
     window = max(SMALLEST_WINDOW, *(charge.usage.input for charge in charges))
     run = simulate.Run(settings, round(window / calibrated.scale), score)
     asyncio.run(run.play(calibrated.events, model, prices))
-    amounts = {charge.key: _billed(charge, _prices(charge.model) or prices) for charge in found.other_charges}
+    amounts = {
+        charge.key: _price_charge(charge, _look_up_prices(charge.model) or prices) for charge in found.other_charges
+    }
     others = (Step(key, amount, amount, amount, amount) for key, amount in amounts.items())
-    unpriced = {charge.key: charge.model for charge in charges if not _prices(charge.model)}
+    unpriced = {charge.key: charge.model for charge in charges if not _look_up_prices(charge.model)}
     steps = tuple(
-        step for step in (*_steps(found, calibrated, score, model, prices), *others) if step.key not in unpriced
+        step for step in (*_price_steps(found, calibrated, score, model, prices), *others) if step.key not in unpriced
     )
     fault = f"{plural(len(unpriced), 'request')} in {path}, to a model whose price is not known." if unpriced else ""
     models = frozenset(charge.model for charge in charges if charge.key not in unpriced)
     return SessionBill(path, steps, models, found.skipped, fault)
 
 
-def _steps(
+def _price_steps(
     found: Recording, calibrated: Calibrated, score: simulate.Score, model: str, usual: Prices
 ) -> Iterator[Step]:
+    """Yield the four amounts for each reply that was charged. `usual` prices a model that is not listed."""
     for_an_hour = any(charge.written_for_an_hour for each in found.charges.values() for charge in each)
-    lifetime, scale = 3600 if for_an_hour else traits.traits_of(GENERIC, model).cache_seconds, calibrated.scale
-    last_size, last_time, prompt, history = 0, 0.0, calibrated.prompt, calibrated.history
+    lifetime = 3600 if for_an_hour else traits.traits_of(GENERIC, model).cache_seconds
+    scale, prompt, history = calibrated.scale, calibrated.prompt, calibrated.history
+    last_size, last_time = 0, 0.0
     for reply in (event for event in found.events if isinstance(event, Reply) and event.id in found.charges):
         charges, requests = found.charges[reply.id], score.requests[reply.id]
-        real, prices = charges[-1].usage, _prices(charges[-1].model) or usual
+        real, prices = charges[-1].usage, _look_up_prices(charges[-1].model) or usual
         is_warm = bool(last_size) and reply.time - last_time <= lifetime
         has_compacted = real.input < last_size * COMPACTED
-        cached = min(prompt if has_compacted else last_size, real.input) * is_warm
-        history = 0 if has_compacted else history  # Pleat cannot fold what it is not shown, so it carries that as long.
+        cached = 0
+        if is_warm:
+            cached = min(prompt if has_compacted else last_size, real.input)
+        if has_compacted:
+            history = 0  # Pleat cannot fold what it is not shown, so it carries that as long.
         last_size, last_time = real.input, reply.time
 
         ruled = Usage(input=real.input, cached=cached, written=real.input - cached, output=real.output)
+        written_for_an_hour = ruled.written if for_an_hour else 0
         answer = prices.of(Usage(output=real.output))
         extra_prompt = max(prompt - scale * simulate.PROMPT_TOKENS, 0)
         with_prompt = (usage for usage in requests.usages if not usage.output)
@@ -105,8 +116,8 @@ def _steps(
         with_pleat = answer + scale * sum(prices.of(usage) for usage in requests.usages) + history * carrying / 1e6
         yield Step(
             key=charges[-1].key,
-            billed=sum(_billed(charge, _prices(charge.model) or usual) for charge in charges),
-            by_the_rules=_billed(Charge("", ruled, written_for_an_hour=ruled.written * for_an_hour), prices),
+            billed=sum(_price_charge(charge, _look_up_prices(charge.model) or usual) for charge in charges),
+            by_the_rules=_price_charge(Charge("", ruled, written_for_an_hour=written_for_an_hour), prices),
             compacted=with_pleat + extra_prompt * carrying / 1e6,
             with_pleat=with_pleat,
             recorded_size=real.input,
@@ -115,10 +126,11 @@ def _steps(
         )
 
 
-def _billed(charge: Charge, prices: Prices) -> float:
+def _price_charge(charge: Charge, prices: Prices) -> float:
+    """Return a charge in dollars, with the surcharge for tokens that were cached for an hour."""
     return prices.of(charge.usage) + charge.written_for_an_hour * (HOUR_PRICE * prices.input - prices.written) / 1e6
 
 
 @functools.cache
-def _prices(model: str) -> Prices | None:
+def _look_up_prices(model: str) -> Prices | None:
     return catalogue.listed(Llm(provider=GENERIC, model=model))[1]

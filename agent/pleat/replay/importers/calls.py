@@ -26,48 +26,68 @@ _SCRIPT_HEADING = re.compile(r"Script (completed|failed)\nWall time.*\nOutput:\n
 
 
 def translated(part: Part, result: Part | None, id: str) -> Iterator[tuple[Call, Output | None]]:
-    for n, (name, given) in enumerate(_calls(part)):
+    """Yield the calls of Pleat's for another agent's call, each with its output if there is a `result`."""
+    for n, (name, given) in enumerate(_map_call(part)):
         call = Call(id=f"call-{id}-{n}", name=name, arguments=json.dumps(given, ensure_ascii=False))
         if not result:
             yield call, None
             continue
         heading = _SCRIPT_HEADING.match(result.text)
-        text, ok = (result.text[heading.end() :], heading[1] != "failed") if heading else (result.text, result.ok)
-        yield call, _output(name, given, text if n == 0 else "Done.", ok)
+        if heading:
+            text, ok = result.text[heading.end() :], heading[1] != "failed"
+        else:
+            text, ok = result.text, result.ok
+        yield call, _build_output(name, given, text if n == 0 else "Done.", ok)
 
 
-def _calls(part: Part) -> list[tuple[str, dict[str, Any]]]:
-    def renamed(arguments: dict[str, Any]) -> dict[str, Any]:
+def _map_call(part: Part) -> list[tuple[str, dict[str, Any]]]:
+    """Return the name and arguments of each of Pleat's calls that a call stands for. An unknown one stays."""
+
+    def rename_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
         return {_ARGUMENTS.get(key, key): value for key, value in arguments.items()}
 
-    name, given = _TOOLS.get(part.name.lower(), part.name), renamed(part.arguments)
+    name, given = _TOOLS.get(part.name.lower(), part.name), rename_arguments(part.arguments)
     if name == "exec" and (inner := scripts.calls_in(str(given.get("input", "")))):
-        return _of_script(inner)
+        return _map_script(inner)
     if name == "write_stdin" and not given.get("chars"):
         return [("job", {"id": given.get("session_id")})]
     if name == "bash":
         command = given.get("command", "")
         return [(name, {"command": shlex.join(map(str, command)) if isinstance(command, list) else str(command)})]
     if name == "edit_file" and isinstance(edits := given.get("edits"), list) and edits:
-        return [(name, {"path": given.get("path"), **renamed(edit)}) for edit in edits if isinstance(edit, dict)]
-    return (name == "apply_patch" and list(_patch(str(given.get("input", ""))))) or [(name, given)]
+        return [
+            (name, {"path": given.get("path"), **rename_arguments(edit)}) for edit in edits if isinstance(edit, dict)
+        ]
+    if name == "apply_patch" and (patched := list(_map_patch(str(given.get("input", ""))))):
+        return patched
+    return [(name, given)]
 
 
-def _of_script(inner: list[tuple[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
-    """A script has one output, so its commands are one call, which comes first and gets it."""
-    parts = (
-        Part("call", name=name, arguments=each if isinstance(each, dict) else {"input": each}) for name, each in inner
-    )
-    found = [call for part in parts if part.name != "exec" for call in _calls(part)]
+def _map_script(inner: list[tuple[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
+    """Return Pleat's calls for the calls inside a script.
+
+    A script has one output, so its commands are one call, which comes first and gets it.
+    """
+    found = []
+    for name, argument in inner:
+        if name != "exec":
+            arguments = argument if isinstance(argument, dict) else {"input": argument}
+            found += _map_call(Part("call", name=name, arguments=arguments))
     commands = "\n".join(given["command"] for name, given in found if name == "bash")
-    return [("bash", {"command": commands})] * bool(commands) + [call for call in found if call[0] != "bash"]
+    others = [(name, given) for name, given in found if name != "bash"]
+    if commands:
+        return [("bash", {"command": commands}), *others]
+    return others
 
 
-def _patch(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _map_patch(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield a write for each file that a Codex patch adds, and an edit for each hunk that it updates."""
     for section in re.split(r"(?m)^\*\*\* (?=\w+ File: |End Patch)", text):
         heading, _, body = section.partition("\n")
         verb, _, path = heading.partition(" File: ")
-        for hunk in re.split(r"(?m)^@@.*\n", body) if verb in ("Add", "Update") else ():
+        if verb not in ("Add", "Update"):
+            continue
+        for hunk in re.split(r"(?m)^@@.*\n", body):
             lines = hunk.split("\n")
             old = "\n".join(line[1:] for line in lines if line.startswith((" ", "-")))
             new = "\n".join(line[1:] for line in lines if line.startswith((" ", "+")))
@@ -77,7 +97,8 @@ def _patch(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
                 yield "edit_file", {"path": path, "old_text": old, "new_text": new}
 
 
-def _output(name: str, given: dict[str, Any], text: str, ok: bool) -> Output:
+def _build_output(name: str, given: dict[str, Any], text: str, ok: bool) -> Output:
+    """Return the output that Pleat's tool would have made of a result's text."""
     path, diff, line = str(given.get("path") or ""), "", 0
     if name == "read_file":
         text = re.sub(r"(?m)^ *\d+[→\t]", "", text.partition("<system-reminder>")[0])
@@ -85,15 +106,13 @@ def _output(name: str, given: dict[str, Any], text: str, ok: bool) -> Output:
     elif name in ("edit_file", "write_file"):
         old, new = str(given.get("old_text") or ""), str(given.get("new_text") or given.get("content") or "")
         diff = diffs.unified_diff(old.encode(), new.encode())
+    elif name == "bash":
+        path = syntax.viewed_file(given["command"]) or ""
     else:
-        path = (name == "bash" and syntax.viewed_file(given["command"])) or ""
+        path = ""
+    command = given["command"] if name == "bash" else ""
+    if not ok:
+        return Output(text=text, summary="", ok=False, diff="", file=None, command=command)
     summary = diffs.diff_summary(diff) if diff else plural(text.count("\n") + 1, "line")
-    view = FileView(path=path, line=line) if path and ok else None
-    return Output(
-        text=text,
-        summary=summary * ok,
-        ok=ok,
-        diff=diff * ok,
-        file=view,
-        command=given["command"] if name == "bash" else "",
-    )
+    view = FileView(path=path, line=line) if path else None
+    return Output(text=text, summary=summary, ok=True, diff=diff, file=view, command=command)

@@ -16,7 +16,7 @@ class Charge:
 
 
 def all_in(entries: list[dict[str, Any]]) -> list[Charge]:
-    """One for each request."""
+    """Return one charge for each request in some entries, abandoned branches included."""
     found, model = {}, ""
     for entry in entries:
         with contextlib.suppress(LookupError, TypeError, AttributeError, ValueError, OverflowError):
@@ -27,6 +27,7 @@ def all_in(entries: list[dict[str, Any]]) -> list[Charge]:
 
 
 def charge_of(entry: dict[str, Any]) -> Charge | None:
+    """Return the charge that an entry reports, if any. Raise ValueError if its usage is impossible."""
     match entry:
         case {"isSidechain": True}:
             return None
@@ -55,7 +56,7 @@ def charge_of(entry: dict[str, Any]) -> Charge | None:
 
 
 def model_named_in(entry: dict[str, Any]) -> str:
-    """Codex names it once for each turn."""
+    """Return the model that an entry names for its turn, as Codex does, or an empty text."""
     match entry:
         case {"type": "turn_context", "payload": {"model": str(model)}}:
             return model

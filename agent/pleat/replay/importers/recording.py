@@ -20,7 +20,8 @@ from pleat.replay.importers import calls, charges, formats
 from pleat.replay.importers.charges import Charge
 from pleat.replay.importers.formats import Part
 from pleat.transcript import storage
-from pleat.transcript.events import FORMAT, Event, Header, Notice, Reply, Setup, Usage, User
+from pleat.transcript.events import FORMAT, Call, Event, Header, Notice, Reply, Setup, Usage, User
+from pleat_tools.support.values import Output
 
 _SURROGATE = re.compile(rb"\\u[dD]")
 _ODD_ENTRY = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
@@ -41,7 +42,7 @@ class Empty(UsageError):
 
 
 def sample() -> Path:
-    """In a wheel it lies in the package; in a checkout, at the root."""
+    """Return the path of the sample session. In a wheel it lies in the package; in a checkout, at the root."""
     package = Path(__file__).parents[2]
     return next(
         path
@@ -51,14 +52,17 @@ def sample() -> Path:
 
 
 def load(path: Path, masks: bool = True) -> Recording:
-    """Masking is slow, and is needless where no text is shown or sent."""
-    with _unpacked(path) as plain:
+    """Read a session file of any known format. With `masks`, secrets in another agent's file are masked.
+
+    Masking is slow, and is needless where no text is shown or sent.
+    """
+    with _unpack(path) as plain:
         return _load(plain, path, masks)
 
 
 @contextlib.contextmanager
-def _unpacked(path: Path) -> Iterator[Path]:
-    """Agents compress their old sessions."""
+def _unpack(path: Path) -> Iterator[Path]:
+    """Yield the path itself, or a temporary unpacked copy if it is compressed, as agents' old sessions are."""
     if path.suffix not in (".gz", ".zst", ".xz", ".bz2"):
         yield path
         return
@@ -77,17 +81,19 @@ def _unpacked(path: Path) -> Iterator[Path]:
 
 
 def _load(path: Path, origin: Path, masks: bool) -> Recording:
+    """Read an uncompressed session file. `origin` is the file that the user named."""
     if not _is_an_array(path) and storage.header_of(path):
         events, damaged = storage.read(path)
         return Recording(events, len(damaged))
-    entries, skipped = _entries(path, masks)
+    entries, skipped = _read_entries(path, masks)
     parts: list[tuple[Part | Charge, float]] = []
     model = ""
     for entry in formats.on_live_branch(entries):
         try:
             model, charge = charges.model_named_in(entry) or model, charges.charge_of(entry)
-            parts += [(part, _time(entry)) for part in formats.parts_of(entry)]
-            parts += [(replace(charge, model=charge.model or model), _time(entry))] if charge else []
+            parts += [(part, _parse_time(entry)) for part in formats.parts_of(entry)]
+            if charge:
+                parts.append((replace(charge, model=charge.model or model), _parse_time(entry)))
         except _ODD_ENTRY:
             skipped += 1
     if not any(isinstance(part, Part) and part.kind in ("user", "text") for part, _ in parts):
@@ -102,11 +108,12 @@ def _load(path: Path, origin: Path, masks: bool) -> Recording:
 
 
 def _is_an_array(path: Path) -> bool:
+    """Return whether a file starts as a JSON array, and so is not one entry to a line."""
     return next(storage.lines(path), b"").lstrip().startswith(b"[")
 
 
-def _entries(path: Path, masks: bool) -> tuple[list[dict[str, Any]], int]:
-    """With the number of those that are damaged."""
+def _read_entries(path: Path, masks: bool) -> tuple[list[dict[str, Any]], int]:
+    """Return a file's entries, and the number of those that are damaged."""
     texts: Iterable[bytes] = storage.lines(path)
     if _is_an_array(path):
         with contextlib.suppress(ValueError, RecursionError):
@@ -125,7 +132,8 @@ def _entries(path: Path, masks: bool) -> tuple[list[dict[str, Any]], int]:
     return entries, skipped
 
 
-def _time(entry: dict[str, Any]) -> float:
+def _parse_time(entry: dict[str, Any]) -> float:
+    """Return an entry's time in seconds since the epoch, or 0 if it has none."""
     stamp = entry.get("timestamp")
     return datetime.fromisoformat(stamp).timestamp() if isinstance(stamp, str) else 0
 
@@ -154,38 +162,45 @@ class _Builder:
         journal.record(Notice(text=f"Imported from {path.name}.{unknown}"))
 
     def build(self) -> Recording:
+        """Turn the parts into events, and return the recording."""
         journal, has_results = self._journal, False
         for part, time in self._parts:
             if isinstance(part, Charge):
-                self._charges |= {} if part.key in self._charged else {part.key: part}
+                if part.key not in self._charged:
+                    self._charges[part.key] = part
             elif part.kind == "result":
                 has_results = True
             elif part.kind in ("text", "reasoning", "call"):
-                if has_results and not (part.reply and self._step and part.reply == self._step[-1].reply):
+                is_same_reply = part.reply and self._step and part.reply == self._step[-1].reply
+                if has_results and not is_same_reply:
                     self._end_step()
                 has_results, self._now = False, time or self._now
                 self._step.append(part)
             else:
                 self._end_step()
                 self._now = time or self._now
-                if part.kind == "user":
-                    journal.record(truncate.fit_message(journal.next_id, User(text=part.text), _WHOLE))
-                elif part.text:
-                    journal.record(Notice(text=part.text, level="info" if part.ok else "warning"))
+                self._record_message(part)
         self._end_step()
         return replace(self._recording, events=journal.context.branch)
 
+    def _record_message(self, part: Part) -> None:
+        """Record a message of the user's, or a notice unless it is empty."""
+        journal = self._journal
+        if part.kind == "user":
+            journal.record(truncate.fit_message(journal.next_id, User(text=part.text), _WHOLE))
+        elif part.text:
+            journal.record(Notice(text=part.text, level="info" if part.ok else "warning"))
+
     def _end_step(self) -> None:
-        journal, step, self._step = self._journal, self._step, []
-        made = [
-            (call, output)
-            for n, part in enumerate(step)
-            if part.kind == "call"
-            for call, output in calls.translated(part, self._results.get(part.id), f"{journal.next_id}-{n}")
-        ]
-        text, reasoning = (
-            "\n\n".join(p.text for p in step if p.kind == kind and p.text) for kind in ("text", "reasoning")
-        )
+        """Record the gathered parts as one reply, followed by the results of its calls."""
+        journal = self._journal
+        step, self._step = self._step, []
+        made: list[tuple[Call, Output | None]] = []
+        for n, part in enumerate(step):
+            if part.kind == "call":
+                made += calls.translated(part, self._results.get(part.id), f"{journal.next_id}-{n}")
+        text = "\n\n".join(part.text for part in step if part.kind == "text" and part.text)
+        reasoning = "\n\n".join(part.text for part in step if part.kind == "reasoning" and part.text)
         if not (made or text or reasoning):
             return
         if self._charges:

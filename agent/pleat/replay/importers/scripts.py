@@ -14,49 +14,56 @@ DEEPEST = 10  # values inside values, or names of names
 
 
 def calls_in(script: str) -> list[tuple[str, Any]]:
-    """Each tool's name and its argument. What only a run would tell stays as it is written."""
+    """Return the tool's name and the argument of each call in a script.
+
+    What only a run would tell stays as it is written.
+    """
     nodes = list(walk(parser_for("javascript", "language").parse(script.encode(errors="replace")).root_node))
     constants = {
-        _source(node.child_by_field_name("name")): node.child_by_field_name("value")
+        _read_source(node.child_by_field_name("name")): node.child_by_field_name("value")
         for node in nodes
         if node.type == "variable_declarator"
     }
     calls = []
-    for node in (node for node in nodes if node.type == "call_expression"):
-        if name := re.fullmatch(r"tools\.(\w+)", _source(node.child_by_field_name("function"))):
+    for node in nodes:
+        if node.type != "call_expression":
+            continue
+        if name := re.fullmatch(r"tools\.(\w+)", _read_source(node.child_by_field_name("function"))):
             arguments = node.child_by_field_name("arguments")
-            calls.append(
-                (name[1], _value(next(iter(arguments.named_children), None) if arguments else None, constants))
-            )
+            first = next(iter(arguments.named_children), None) if arguments else None
+            calls.append((name[1], _evaluate(first, constants)))
     return calls
 
 
-def _value(node: Node | None, constants: dict[str, Node | None], depth: int = 0) -> Any:
+def _evaluate(node: Node | None, constants: dict[str, Node | None], depth: int = 0) -> Any:
+    """Return a string or an object as a Python value, following `constants`. For any other node, its source."""
     if not node or depth > DEEPEST:
-        return _source(node)
-    inner = functools.partial(_value, constants=constants, depth=depth + 1)
+        return _read_source(node)
+    inner = functools.partial(_evaluate, constants=constants, depth=depth + 1)
     match node.type:
         case "string" | "template_string":
-            return "".join(map(_unescaped, node.named_children))
-        case "identifier" | "shorthand_property_identifier" if _source(node) in constants:
-            return inner(constants[_source(node)])
+            return "".join(map(_unescape, node.named_children))
+        case "identifier" | "shorthand_property_identifier" if _read_source(node) in constants:
+            return inner(constants[_read_source(node)])
         case "object":
-            fields = (
-                (each.child_by_field_name("key") or each, each.child_by_field_name("value") or each)
-                for each in node.named_children
-            )
-            return {_source(key).strip("\"'"): inner(value) for key, value in fields}
-    return _source(node)
+            fields = {}
+            for field in node.named_children:
+                key = field.child_by_field_name("key") or field
+                value = field.child_by_field_name("value") or field
+                fields[_read_source(key).strip("\"'")] = inner(value)
+            return fields
+    return _read_source(node)
 
 
-def _unescaped(piece: Node) -> str:
+def _unescape(piece: Node) -> str:
+    """Return the text of one piece of a string, with an escape sequence decoded."""
     if piece.type != "escape_sequence":
-        return _source(piece)
+        return _read_source(piece)
     try:
-        return str(json.loads(f'"{_source(piece)}"'))
+        return str(json.loads(f'"{_read_source(piece)}"'))
     except ValueError:
-        return _source(piece)[1:]  # such as \' or \`
+        return _read_source(piece)[1:]  # such as \' or \`
 
 
-def _source(node: Node | None) -> str:
+def _read_source(node: Node | None) -> str:
     return (node.text or b"").decode(errors="replace") if node else ""
