@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 LONGEST_COMPARED = 400  # characters of a line
 LEAST_LIKENESS = 0.5  # Lines that share less are two lines, and not one that was changed.
 _HEADING = re.compile(r"@@ -(\d+)\S* \+(\d+)")
+_WORD = re.compile(r"\w+|\s+|.")
 _FILE_HEADINGS = ("+++ b/", "--- a/", "+++ /dev/null", "--- /dev/null")
 
 
@@ -20,6 +21,7 @@ class DiffLine:
 
 
 def parse(diff: str) -> list[DiffLine]:
+    """Return the lines of a unified diff, numbered. Where one replaces another, the changed words are marked."""
     found = []
     old = new = 0
     for row in diff.split("\n"):
@@ -29,8 +31,10 @@ def parse(diff: str) -> list[DiffLine]:
             found.append(DiffLine("", row))
             continue
         found.append(DiffLine(row[0], row[1:], old if row[0] == "-" else new))
-        old += row[0] != "+"
-        new += row[0] != "-"
+        if row[0] != "+":
+            old += 1
+        if row[0] != "-":
+            new += 1
     runs = [list(run) for _, run in itertools.groupby(found, lambda line: line.sign)]
     for removed, added in itertools.pairwise(runs):
         if (removed[0].sign, added[0].sign) == ("-", "+"):
@@ -40,14 +44,19 @@ def parse(diff: str) -> list[DiffLine]:
 
 
 def _mark_words(old: DiffLine, new: DiffLine) -> None:
+    """Mark the words that differ between a removed line and an added one, if the two are alike enough."""
     if max(len(old.text), len(new.text)) > LONGEST_COMPARED:
         return
-    words = [re.findall(r"\w+|\s+|.", line.text) for line in (old, new)]
-    matcher = difflib.SequenceMatcher(None, words[0], words[1], autojunk=False)
+    old_words, new_words = _WORD.findall(old.text), _WORD.findall(new.text)
+    matcher = difflib.SequenceMatcher(None, old_words, new_words, autojunk=False)
     if matcher.ratio() < LEAST_LIKENESS:
         return
-    starts = [[0, *itertools.accumulate(map(len, each))] for each in words]
+    old_starts = [0, *itertools.accumulate(map(len, old_words))]
+    new_starts = [0, *itertools.accumulate(map(len, new_words))]
     for tag, old_from, old_to, new_from, new_to in matcher.get_opcodes():
-        if tag != "equal":
-            old.changed += [(starts[0][old_from], starts[0][old_to])] * (old_from < old_to)
-            new.changed += [(starts[1][new_from], starts[1][new_to])] * (new_from < new_to)
+        if tag == "equal":
+            continue
+        if old_from < old_to:
+            old.changed.append((old_starts[old_from], old_starts[old_to]))
+        if new_from < new_to:
+            new.changed.append((new_starts[new_from], new_starts[new_to]))

@@ -26,26 +26,32 @@ class Meter:
 
     @classmethod
     def of(cls, context: Context, streaming: dict[str, int] | None = None) -> "Meter":
+        """Return the meter of a context. `streaming` has the tokens, by kind, of a reply that is still arriving."""
+        streaming = streaming or {}
         sizes = dict.fromkeys(KINDS, 0) | {"system": context.fixed}
         for item in context.items.values():
-            reasoning = _reasoning(item)
+            reasoning = _count_reasoning_tokens(item)
             sizes["reasoning"] += reasoning
-            sizes["tools" if item.message.calls else _KIND_OF[item.kind]] += item.tokens - reasoning
+            kind = "tools" if item.message.calls else _KIND_OF[item.kind]
+            sizes[kind] += item.tokens - reasoning
         scale = context.tokens / max(sum(sizes.values()), 1)
-        kinds = {kind: round(size * scale) + (streaming or {}).get(kind, 0) for kind, size in sizes.items()}
-        return cls(kinds, context.tokens + sum((streaming or {}).values()), context.setup.capacity)
+        kinds = {kind: round(size * scale) + streaming.get(kind, 0) for kind, size in sizes.items()}
+        return cls(kinds, context.tokens + sum(streaming.values()), context.setup.capacity)
 
     def describe(self) -> str:
         """Return how full the context is, such as "31k of 109k"."""
         return f"{short(self.tokens)} of {short(self.capacity)}"
 
 
-def _reasoning(item: Item) -> int:
+def _count_reasoning_tokens(item: Item) -> int:
     return item.event.thought_tokens if item.message.reasoning and isinstance(item.event, Reply) else 0
 
 
 def sparkline(values: list[int], width: int, top: int = 0) -> str:
-    """The largest value of each stretch, so that no peak is lost."""
+    """Return values as at most `width` bars, such as "▁▃█". `top` is the value of a full bar, or else the largest is.
+
+    Each bar shows the largest value of its stretch, so that no peak is lost.
+    """
     count = min(width, len(values))
     peaks = [max(values[n * len(values) // count : (n + 1) * len(values) // count]) for n in range(count)]
     top = top or max([*peaks, 1])

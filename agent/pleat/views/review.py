@@ -60,7 +60,10 @@ class Hunk:
         """The number of its first changed line, or 0 if no lines are shown."""
         heading, *rows = self.diff.split("\n")
         start = re.match(r"@@ -\S+ \+(\d+)", heading)
-        return max(int(start[1]), 1) + len(list(itertools.takewhile(lambda row: row[:1] == " ", rows))) if start else 0
+        if not start:
+            return 0
+        context = list(itertools.takewhile(lambda row: row.startswith(" "), rows))
+        return max(int(start[1]), 1) + len(context)
 
     @property
     def place(self) -> str:
@@ -68,14 +71,15 @@ class Hunk:
 
     @property
     def cause(self) -> Cause:
-        """The one of the session's own that wrote the most lines, or else the latest, if it had a part."""
+        """The cause in the session that wrote the most lines, the latest of equals. With none, it is OUTSIDE."""
         own = [index for index, cause in enumerate(self.causes) if not cause.is_outside]
         return self.causes[max(reversed(own), key=self.authors.count)] if own else OUTSIDE
 
     def list_spans_of(self, cause: Cause) -> list[tuple[int, int]]:
         """Return the first and the last number of each run of lines that a cause wrote."""
         heading = re.match(r"@@ -\S+ \+(\d+)", self.diff)
-        spans, number = [], int(heading[1]) if heading else 1
+        number = int(heading[1]) if heading else 1
+        spans = []
         for author, run in itertools.groupby(self.authors):
             length = len(list(run))
             if author is not None and self.causes[author] == cause:
@@ -128,13 +132,17 @@ class Review:
 
     @property
     def totals(self) -> str:
-        added, removed = sum(len(hunk.added) for hunk in self.hunks), sum(len(hunk.removed) for hunk in self.hunks)
+        """Its size, such as "2 files, +10 −3"."""
+        added = sum(len(hunk.added) for hunk in self.hunks)
+        removed = sum(len(hunk.removed) for hunk in self.hunks)
         return f"{plural(len({hunk.path for hunk in self.hunks}), 'file')}, +{added:,} −{removed:,}"
 
     @property
     def remarks(self) -> list[str]:
         """What is worth knowing, and needs no look."""
-        found = [f"Last check: {self.last_check}"] * bool(self.last_check)
+        found = []
+        if self.last_check:
+            found.append(f"Last check: {self.last_check}")
         if self.evidence:
             found.append(self.evidence)
         found += (f"Commit {commit}" for commit in self.commits)
@@ -150,36 +158,36 @@ class Review:
 
 
 def fit_to_send(review: Review) -> Review:
-    """A short new file whose text is not in the command that made it may be a key, which no mask would know."""
-
-    def is_generated(hunk: Hunk) -> bool:
-        lines, command = [line.strip() for line in hunk.added if line.strip()], hunk.cause.command
-        is_short_and_new = hunk.kind == "added" and 0 < len(lines) <= LONGEST_KEY
-        is_by_a_file_tool = any(not cause.command and not cause.is_outside for cause in hunk.causes)
-        return (
-            bool(command)
-            and not is_by_a_file_tool
-            and is_short_and_new
-            and sum(line in command for line in lines) <= len(lines) / 2
-        )
-
+    """Return a review without the lines of short generated files. One may be a key, which no mask would know."""
     remark = "A command generated it, so its lines are not shown."
-    return replace(
-        review, hunks=tuple(replace(each, diff=remark) if is_generated(each) else each for each in review.hunks)
-    )
+    hunks = (replace(hunk, diff=remark) if _is_short_and_generated(hunk) else hunk for hunk in review.hunks)
+    return replace(review, hunks=tuple(hunks))
+
+
+def _is_short_and_generated(hunk: Hunk) -> bool:
+    """Return whether a hunk is a short new file, made by a command that spells out at most half of its lines."""
+    command = hunk.cause.command
+    is_by_a_file_tool = any(not cause.command and not cause.is_outside for cause in hunk.causes)
+    if hunk.kind != "added" or not command or is_by_a_file_tool:
+        return False
+    lines = [line.strip() for line in hunk.added if line.strip()]
+    spelled_out = [line for line in lines if line in command]
+    return 0 < len(lines) <= LONGEST_KEY and len(spelled_out) <= len(lines) / 2
 
 
 def count_lines_by_file(review: Review) -> list[str]:
     """Return a line for each file, such as "cart.py +3 −1"."""
-    files = ((path, list(hunks)) for path, hunks in itertools.groupby(review.hunks, lambda hunk: hunk.path))
-    return [
-        f"{path} +{sum(len(hunk.added) for hunk in hunks)} −{sum(len(hunk.removed) for hunk in hunks)}"
-        for path, hunks in files
-    ]
+    lines = []
+    for path, group in itertools.groupby(review.hunks, lambda hunk: hunk.path):
+        hunks = list(group)
+        added = sum(len(hunk.added) for hunk in hunks)
+        removed = sum(len(hunk.removed) for hunk in hunks)
+        lines.append(f"{path} +{added} −{removed}")
+    return lines
 
 
 def as_patch(review: Review, with_captions: bool = True) -> str:
-    """A unified diff, with the flags before it and the evidence in its headings."""
+    """Return a review as a unified diff, with the flags before it and the evidence in its headings."""
     answer = [f"The agent: {review.answer}"] if review.answer else []
     notes = [f"{review.title}: {review.totals}", *answer, *(f"! {flag.text}" for flag in review.flags), *review.remarks]
     rows = [f"# {one_line(note, 400)}" for note in notes]
@@ -189,68 +197,75 @@ def as_patch(review: Review, with_captions: bool = True) -> str:
         rows.append("+++ /dev/null" if hunks[0].kind == "deleted" else f"+++ b/{path}")
         for hunk in hunks:
             heading, _, body = hunk.diff.partition("\n")
-            rows += filter(None, [f"{heading} {hunk.caption}" if with_captions else heading, body])
+            if with_captions:
+                heading = f"{heading} {hunk.caption}"
+            rows += (row for row in (heading, body) if row)
     return "\n".join(rows)
 
 
 def as_markdown(review: Review) -> str:
-    """For a pull request. Text that the model or a file wrote is set as code, so it can be no link and no mention."""
+    """Return a review as Markdown for a pull request.
+
+    Text that the model or a file wrote is set as code, so it can be no link and no mention.
+    """
     parts = [f"# {review.title}: {review.totals}"]
     review = fit_to_send(review)
     if review.answer:
         parts += ["## The agent's closing words", fenced(review.answer, "text")]
     if review.flags:
-        parts += ["## Needs a look", "\n".join(f"- {_code(flag.text)}" for flag in review.flags)]
+        parts += ["## Needs a look", "\n".join(f"- {_format_as_code(flag.text)}" for flag in review.flags)]
         parts += (fenced(flag.detail, "text") for flag in review.flags if flag.kind == "check_failed" and flag.detail)
     if review.requests:
         parts += ["## Asked for", *(fenced(request[:2000], "text") for request in review.requests)]
     if review.remarks:
-        parts += ["## Checks and commits", "\n".join(f"- {_code(remark)}" for remark in review.remarks)]
-    parts += ["## Changes"] * bool(review.hunks)
+        parts += ["## Checks and commits", "\n".join(f"- {_format_as_code(remark)}" for remark in review.remarks)]
+    if review.hunks:
+        parts.append("## Changes")
     for path, hunks in itertools.groupby(review.hunks, lambda hunk: hunk.path):
-        parts.append(f"### {_code(path)}")
+        parts.append(f"### {_format_as_code(path)}")
         for hunk in hunks:
-            why = f"For {_code(one_line(hunk.cause.request, 100))}: " if hunk.cause.request else ""
-            parts += [why + _code(hunk.caption), fenced(hunk.diff, "diff")]
+            why = f"For {_format_as_code(one_line(hunk.cause.request, 100))}: " if hunk.cause.request else ""
+            parts += [why + _format_as_code(hunk.caption), fenced(hunk.diff, "diff")]
     return "\n\n".join(parts)
 
 
 def as_json(review: Review) -> str:
-    hunks = [
-        {
-            "path": hunk.path,
-            "line": hunk.line,
-            "diff": hunk.diff,
-            "request": hunk.cause.request or None,
-            "call": None if hunk.cause.is_outside else hunk.cause.call,
-            "checked": hunk.checked,
-            "evidence": hunk.evidence,
-            "outside": hunk.is_outside,
-            "lines": _list_line_causes(hunk),
-        }
-        for hunk in review.hunks
-    ]
+    """Return a review as one JSON object, for other programs to read."""
+    hunks = [_serialize_hunk(hunk) for hunk in review.hunks]
     flags = [{"kind": flag.kind, "text": flag.text, "detail": flag.detail, "hunk": flag.hunk} for flag in review.flags]
     rest = {"requests": review.requests, "commits": review.commits, "ignored": review.ignored}
     return json.dumps({"scope": review.scope, "answer": review.answer, "flags": flags, "hunks": hunks, **rest})
 
 
+def _serialize_hunk(hunk: Hunk) -> dict[str, object]:
+    return {
+        "path": hunk.path,
+        "line": hunk.line,
+        "diff": hunk.diff,
+        "request": hunk.cause.request or None,
+        "call": None if hunk.cause.is_outside else hunk.cause.call,
+        "checked": hunk.checked,
+        "evidence": hunk.evidence,
+        "outside": hunk.is_outside,
+        "lines": _list_line_causes(hunk),
+    }
+
+
 def _list_line_causes(hunk: Hunk) -> list[dict[str, object]]:
-    spans = sorted(
-        ((span, cause) for cause in hunk.causes for span in hunk.list_spans_of(cause)), key=lambda each: each[0]
-    )
-    return [
-        {
-            "first": first,
-            "last": last,
-            "request": cause.request or None,
-            "call": None if cause.is_outside else cause.call,
-        }
-        for (first, last), cause in spans
-    ]
+    """Return each run of a hunk's new lines, in order, with the request and the call that wrote it."""
+    spans = [(span, cause) for cause in hunk.causes for span in hunk.list_spans_of(cause)]
+    found: list[dict[str, object]] = []
+    for (first, last), cause in sorted(spans, key=lambda each: each[0]):
+        call = None if cause.is_outside else cause.call
+        found.append({"first": first, "last": last, "request": cause.request or None, "call": call})
+    return found
 
 
-def _code(text: str) -> str:
+def _format_as_code(text: str) -> str:
+    """Return a text as one line of Markdown code that the text cannot close."""
     text = one_line(text, 400)
-    ticks = "`" * max([1, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
+    if "`" not in text:
+        return f"`{text}`"
+    longest_run = max(len(run) for run in re.findall("`+", text))
+    ticks = "`" * (longest_run + 1)
+    return f"{ticks} {text} {ticks}"

@@ -32,8 +32,14 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u
 
 
 def printable(text: str) -> str:
-    """The one way that outside text takes to a terminal: control characters show, and do nothing."""
-    return _CONTROLS.sub(lambda c: chr(0x2400 + ord(c[0])) if c[0] < " " else "�", text.replace("\r\n", "\n"))
+    """Return a text in which control characters show, and do nothing. All outside text goes to a terminal this way."""
+    return _CONTROLS.sub(_picture_control, text.replace("\r\n", "\n"))
+
+
+def _picture_control(match: re.Match[str]) -> str:
+    """Return the symbol for a control character, such as ␛ for an escape, or � if it has none."""
+    character = match[0]
+    return chr(0x2400 + ord(character)) if character < " " else "�"
 
 
 @dataclass(eq=False, slots=True)
@@ -76,7 +82,8 @@ class Row:
     def effects(self) -> list[str]:
         """What a command changed and committed, a line each."""
         output = self.result.output if self.result else Output(text="")
-        return [*filter(None, [output.file_effects]), *(f"committed {each}" for each in output.sized_commits)]
+        lines = [output.file_effects] if output.file_effects else []
+        return lines + [f"committed {each}" for each in output.sized_commits]
 
     @property
     def concerns(self) -> tuple[str, ...]:
@@ -89,9 +96,11 @@ class Row:
         return {name: diff for name, diff in edits.items() if not name.startswith("/")}
 
     def line(self) -> str:
+        """Return the row's title and its outcome, on one line."""
         return f"{one_line(self.title, 100)}  {self.outcome}".rstrip()
 
     def plain(self, whole: bool = False) -> str:
+        """Return the row as plain text. With `whole`, it includes what opening the row would show."""
         match self.kind:
             case "user":
                 return f"> {self.text}"
@@ -99,7 +108,8 @@ class Row:
                 effects = "".join(f"\n    {line}" for line in (*self.effects, *self.concerns))
                 return f"  ▸ {self.line()}" + (f"\n{self.body}" if whole else effects)
             case "compaction":
-                return f"── {self.text} ──" + f"\n{self.body}" * whole
+                heading = f"── {self.text} ──"
+                return f"{heading}\n{self.body}" if whole else heading
             case "reasoning":
                 return f"(thinking) {self.text if whole else one_line(self.text, 100)}"
             case "warning" | "error":
@@ -116,7 +126,7 @@ class Rows:
             self._rebuild()
 
     def apply(self, event: Event) -> list[Row]:
-        """Takes an event that the context has just taken. Returns the rows that it finished."""
+        """Take in an event that the context has just taken, and return the rows that it finished."""
         if isinstance(event, Rewind):
             self._rebuild()
             return self.rows[-1:]
@@ -124,7 +134,7 @@ class Rows:
             row = self.running.pop(event.call_id, None) or Row("tool")
             row.event, row.text = event, ""
             return [row]
-        new = self._rows_of(event)
+        new = self._build_rows(event)
         self.rows += new
         if isinstance(event, Reply):
             self.running = {call.id: Row("tool", call=call) for call in event.calls}
@@ -139,7 +149,8 @@ class Rows:
             else:
                 self.apply(event)
 
-    def _rows_of(self, event: Event) -> list[Row]:
+    def _build_rows(self, event: Event) -> list[Row]:
+        """Return the rows that show an event, other than those of its calls."""
         match event:
             case Reply():
                 parts: list[tuple[Kind, str]] = [("reasoning", event.reasoning), ("reply", event.text)]
@@ -149,27 +160,36 @@ class Rows:
             case Compaction():
                 heading = Row("compaction", compaction_heading(event), event)
                 return [Row("warning", event.warning, event), heading] if event.warning else [heading]
-            case Notice():
-                return [Row(event.level, event.text, event)]
-            case Pin():
-                return [Row("info", f"{'Rules from' if event.agents_md else f'Pin #{event.id}:'} {event.label}", event)]
-            case Goal():
-                return [Row("info", goal_line(event), event)]
-            case GoalReport():
-                return [Row("warning" if event.needs_review else "note", report_text(event), event)]
-            case Findings():
-                separator = "\n" if event.findings else " "
-                return [Row("note", f"The critic:{separator}{event.text}", event)]
-            case Evidence():
-                return [Row("info", event.text, event)]
-            case Merge():
-                return [Row("note", event.text, event)]
-            case Unpin():
-                return [Row("info", f"Removed pin #{event.pin}.", event)]
-        return [Row("info", "Took the last compaction back.", event)] if event.type == "uncompact" else []
+        remark = _build_remark(event)
+        return [remark] if remark else []
+
+
+def _build_remark(event: Event) -> Row | None:
+    """Return the row in which Pleat itself reports an event, or None if the event is not shown."""
+    match event:
+        case Notice():
+            return Row(event.level, event.text, event)
+        case Pin():
+            opening = "Rules from" if event.agents_md else f"Pin #{event.id}:"
+            return Row("info", f"{opening} {event.label}", event)
+        case Goal():
+            return Row("info", goal_line(event), event)
+        case GoalReport():
+            return Row("warning" if event.needs_review else "note", report_text(event), event)
+        case Findings():
+            separator = "\n" if event.findings else " "
+            return Row("note", f"The critic:{separator}{event.text}", event)
+        case Evidence():
+            return Row("info", event.text, event)
+        case Merge():
+            return Row("note", event.text, event)
+        case Unpin():
+            return Row("info", f"Removed pin #{event.pin}.", event)
+    return Row("info", "Took the last compaction back.", event) if event.type == "uncompact" else None
 
 
 def goal_line(goal: Goal) -> str:
+    """Return a line on how a goal stands, such as "Check 2 failed: 1 failed"."""
     if goal.state == "dropped":
         return "The goal is dropped."
     if goal.state == "needs_review":
@@ -180,6 +200,7 @@ def goal_line(goal: Goal) -> str:
 
 
 def report_text(report: GoalReport) -> str:
+    """Return a goal's closing report, with a line for each part that has something to say."""
     spent = f"{tokens.short(report.tokens)} tokens" if report.cost is None else f"${report.cost:,.2f}"
     parts = {
         f"Goal {report.verdict.replace('_', ' ')}": f"{report.check}, after {plural(report.checks, 'check')}",
@@ -194,22 +215,27 @@ def report_text(report: GoalReport) -> str:
 
 
 def compaction_heading(event: Compaction) -> str:
+    """Return a compaction's heading, such as "compacted 90k → 12k · 40 of 42 identifiers kept, 2 to recall"."""
     if event.trigger == "edit":
         return "summary edited"
     text = f"compacted {tokens.short(event.before)} → {tokens.short(event.after)}"
     if event.facts:
         left = event.facts - event.facts_kept
-        text += f" · {event.facts_kept} of {event.facts} identifiers kept" + f", {left} to recall" * bool(left)
+        text += f" · {event.facts_kept} of {event.facts} identifiers kept"
+        if left:
+            text += f", {left} to recall"
     return text
 
 
 def fenced(text: str, language: str = "") -> str:
-    """A Markdown code block that the text cannot close."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
+    """Return a text as a Markdown code block that the text cannot close."""
+    longest_run = max((len(run) for run in re.findall("`{3,}", text)), default=0)
+    fence = "`" * max(longest_run + 1, 3)
     return f"{fence}{language}\n{text}\n{fence}"
 
 
 def markdown(rows: list[Row]) -> str:
+    """Return a conversation's rows as a Markdown document, without the reasoning."""
     parts = []
     for row in rows:
         if row.kind == "user":

@@ -29,7 +29,7 @@ class Branches:
     enclose_checkout: Callable[[Path], Enclosure] = lambda top: Enclosure()
 
     def commit_all(self, message: str) -> None:
-        """This also ends a merge whose conflicts are settled."""
+        """Commit all uncommitted work, if there is any. This also ends a merge whose conflicts are settled."""
         if not self.worktree.has_uncommitted_work():
             return
         self._stage_all(self._sandboxed)
@@ -40,7 +40,9 @@ class Branches:
 
     def draft_commit(self) -> str:
         """Return all of the work as one commit. No ref moves, and the index stays as it is."""
-        start = self._git.text("merge-base", self._base_commit(), "HEAD", *["MERGE_HEAD"] * self.worktree.is_merging)
+        base = self._read_base_commit()
+        heads = ["HEAD", "MERGE_HEAD"] if self.worktree.is_merging else ["HEAD"]
+        start = self._git.text("merge-base", base, *heads)
         index = Path(self._git.text("rev-parse", "--absolute-git-dir"), "index")
         draft = index.with_name(f"index-{os.urandom(4).hex()}")
         variables = {**self.environment, **self.enclosure.variables, "GIT_INDEX_FILE": str(draft), **_SOMEBODY}
@@ -55,7 +57,8 @@ class Branches:
             draft.unlink(missing_ok=True)
 
     def list_own_commits(self) -> list[str]:
-        return self._git.text("rev-list", "--no-merges", "--reverse", "HEAD", f"^{self._base_commit()}").split()
+        """Return the ids of the commits that the base branch lacks, without merges, the oldest first."""
+        return self._git.text("rev-list", "--no-merges", "--reverse", "HEAD", f"^{self._read_base_commit()}").split()
 
     def list_commit_hooks(self) -> list[Path]:
         """Return the files of those hooks that can reject a commit."""
@@ -72,67 +75,79 @@ class Branches:
         head = self._git.text("rev-parse", "--symbolic-full-name", "HEAD")
         if head == "HEAD":
             head = self._git.text("rev-parse", "HEAD")
-        self._git("update-ref", "--no-deref", "HEAD", self._git.text("merge-base", self._base_commit(), "HEAD"))
+        self._git("update-ref", "--no-deref", "HEAD", self._git.text("merge-base", self._read_base_commit(), "HEAD"))
         return head
 
     def return_to(self, head: str) -> None:
+        """Point HEAD at a branch or a commit again. The index and the files stay as they are."""
         if head.startswith("refs/"):
             self._git("symbolic-ref", "HEAD", head)
         else:
             self._git("update-ref", "--no-deref", "HEAD", head)
 
     def take_in_base(self) -> str:
-        """Returns the base branch's commit. Conflicts are left in the files, and the merge is left to be committed."""
-        base = self._base_commit()
+        """Merge the base branch into the worktree, and return that branch's commit.
+
+        Conflicts are left in the files, and the merge is left to be committed.
+        """
+        base = self._read_base_commit()
         try:
             self._sandboxed(
                 "merge", "--quiet", "--no-commit", "--ff", "--no-autostash", "-m", f"Merge {self._base}", base
             )
         except GitError:
-            if not self._unmerged():
+            if not self._list_unmerged():
                 raise
         return base
 
-    def conflicts(self) -> list[str]:
-        """The files that are not settled: by an edit that leaves no markers, or by `git add` or `git rm`."""
+    def list_conflicts(self) -> list[str]:
+        """Return the files of a merge that neither an edit without markers nor `git add` or `git rm` has settled."""
         if not self.worktree.is_merging:
             return []
         unlike_ours, unlike_theirs = (set(self._git.names(*_DIFFERING, side)) for side in ("HEAD", "MERGE_HEAD"))
         edited = unlike_ours & unlike_theirs
-        unmerged, theirs = self._unmerged(), self._git("rev-parse", "MERGE_HEAD").strip()
+        unmerged, theirs = self._list_unmerged(), self._git("rev-parse", "MERGE_HEAD").strip()
         # Any file may show markers as an example. Those of this merge name its commit.
         markers = {name: rb"(<{7}|>{7}) " if name in unmerged else b">>>>>>> " + theirs for name in edited}
         with_markers = {name for name, marker in markers.items() if _has_line(self.worktree.top / name, marker)}
         return sorted(with_markers | (unmerged - edited))
 
-    def changed_files(self) -> list[str]:
-        """All that a merge would bring in, named from the top of the repository."""
-        since = self._git.text("merge-base", self._base_commit(), "HEAD")
-        return [*self._git.names(*_DIFFERING, since), *self.worktree.new_files()]
+    def list_changed_files(self) -> list[str]:
+        """Return all the files that a merge would bring in, named from the top of the repository."""
+        since = self._git.text("merge-base", self._read_base_commit(), "HEAD")
+        return [*self._git.names(*_DIFFERING, since), *self.worktree.list_new_files()]
 
     def has_news_for(self, base: str) -> bool:
+        """Return whether HEAD has commits that the commit `base` lacks."""
         return not self._git.is_ancestor("HEAD", base)
 
-    def result_on(self, base: str) -> str:
-        """The commit for the base branch to move to. A merge has that branch as its first parent, as git's would."""
+    def build_result_on(self, base: str) -> str:
+        """Return the commit for the base branch to move to: HEAD if that is a fast-forward, or else a new merge.
+
+        A merge has that branch as its first parent, as git's would, and HEAD moves to it.
+        """
         if not self._git.is_ancestor(base, "HEAD"):
             raise PleatError(f"Nothing was merged: this branch lacks some of {self._base}. /merge again.")
-        head, parents = self._git.text("rev-parse", "HEAD"), self._parents("HEAD")
+        head, parents = self._git.text("rev-parse", "HEAD"), self._list_parents("HEAD")
         oldest_own = self._git.text("rev-list", "--first-parent", "HEAD", f"^{base}").split()[-1]
-        if self._parents(oldest_own)[:1] == [base]:
+        if self._list_parents(oldest_own)[:1] == [base]:
             return head  # a fast-forward
         work = parents[0] if parents[1:] == [base] else head
         message = f"Merge branch '{self.worktree.branch}'"
         is_signed = self._git.text("config", "--type=bool", "--default=false", "commit.gpgSign") == "true"
-        merge = self._git.text("commit-tree", *["-S"] * is_signed, "-p", base, "-p", work, "-m", message, "HEAD^{tree}")
+        signing = ["-S"] if is_signed else []
+        merge = self._git.text("commit-tree", *signing, "-p", base, "-p", work, "-m", message, "HEAD^{tree}")
         self._git("update-ref", "-m", message, "HEAD", merge, head)
         return merge
 
     def move_base(self, old: str, new: str) -> None:
-        """Where it is checked out, the files follow. Git refuses if that would overwrite any work in hand."""
-        if self._base_commit() != old:
+        """Move the base branch from the commit `old` to `new`.
+
+        Where it is checked out, the files follow. It is refused if that would overwrite any work in hand.
+        """
+        if self._read_base_commit() != old:
             raise PleatError(f"{self._base} has moved meanwhile, so it was left as it is. Try again.")
-        if not (folder := self._where_base_is_checked_out()):
+        if not (folder := self._find_checkout_of_base()):
             self._git("branch", "--force", self._base, new)
             return
         with contextlib.closing(self.enclose_checkout(folder)) as enclosure:
@@ -140,8 +155,9 @@ class Branches:
             self._move_checkout(there, folder, old, new)
 
     def _move_checkout(self, there: Git, folder: Path, old: str, new: str) -> None:
+        """Move the base branch and the files of its checkout in `folder`, both or neither."""
         there.succeeds("update-index", "-q", "--refresh")
-        if in_the_way := self._in_the_way(there, folder, old, new):
+        if in_the_way := self._list_in_the_way(there, folder, old, new):
             raise PleatError(f"You have uncommitted work in {folder}, so it was left as it is: {listed(in_the_way)}.")
         there("read-tree", "-m", "-u", old, new)
         try:
@@ -150,17 +166,18 @@ class Branches:
             there("read-tree", "-m", "-u", new, old)
             raise
 
-    def how_to_revert(self, old: str, new: str) -> str:
-        """Nothing, while the base branch is still where the merge left it."""
-        if self._base_commit() == new:
+    def suggest_revert_command(self, old: str, new: str) -> str:
+        """Return the git command that reverts a merge, or an empty text if the base branch is still at `new`."""
+        if self._read_base_commit() == new:
             return ""
-        parents = self._parents(new)
-        return (
-            f"git revert -m 1 {new[:10]}" if parents[1:] and parents[0] == old else f"git revert {old[:10]}..{new[:10]}"
-        )
+        parents = self._list_parents(new)
+        if len(parents) > 1 and parents[0] == old:
+            return f"git revert -m 1 {new[:10]}"
+        return f"git revert {old[:10]}..{new[:10]}"
 
     def _stage_all(self, git: Git) -> None:
-        new = self.worktree.new_files()
+        """Stage every change and new file, but for installs. Raise a PleatError if a commit would leave work out."""
+        new = self.worktree.list_new_files()
         if nested := [name for name in new if name.endswith("/")]:
             raise PleatError(
                 f"Nothing was merged: {listed(nested)} is a repository of its own, whose files git would leave out. "
@@ -188,31 +205,35 @@ class Branches:
     def _base(self) -> str:
         return self.worktree.base
 
-    def _parents(self, commit: str) -> list[str]:
+    def _list_parents(self, commit: str) -> list[str]:
         return self._git.text("rev-parse", f"{commit}^@").split()
 
-    def _base_commit(self) -> str:
+    def _read_base_commit(self) -> str:
         try:
             return self._git.text("rev-parse", "--verify", f"refs/heads/{self._base}")
         except GitError:
             raise PleatError(f"The branch {self._base}, which this worktree came from, is gone.") from None
 
-    def _unmerged(self) -> set[str]:
+    def _list_unmerged(self) -> set[str]:
         return {row.split("\t", 1)[1] for row in self._git.names("ls-files", "-z", "--unmerged")}
 
-    def _where_base_is_checked_out(self) -> Path | None:
+    def _find_checkout_of_base(self) -> Path | None:
         for entry in self._git.text("worktree", "list", "--porcelain").split("\n\n"):
             first, *rest = entry.split("\n")
             if f"branch refs/heads/{self._base}" in rest:
                 return Path(first.removeprefix("worktree "))
         return None
 
-    def _in_the_way(self, there: Git, folder: Path, old: str, new: str) -> list[str]:
-        """Git would name only the first, and would overwrite a file that it ignores."""
+    def _list_in_the_way(self, there: Git, folder: Path, old: str, new: str) -> list[str]:
+        """Return the uncommitted work in `folder` that a move from `old` to `new` would overwrite.
+
+        Git would name only the first, and would overwrite a file that it ignores.
+        """
         if there.succeeds("rev-parse", "--verify", "--quiet", "MERGE_HEAD"):
             return ["a merge is under way there"]
         in_hand = {*there.names(*_DIFFERING), *there.names(*_DIFFERING, "--cached")}
-        moved, added = (set(there.names(*_DIFFERING, *only, old, new)) for only in ([], ["--diff-filter=A"]))
+        moved = set(there.names(*_DIFFERING, old, new))
+        added = set(there.names(*_DIFFERING, "--diff-filter=A", old, new))
         places = {str(place) for name in added for place in (Path(name), *Path(name).parents[:-1])}
         files = {name for name in places if (folder / name).is_file() or (folder / name).is_symlink()}
         folders = (name for name in added if (folder / name).is_dir())
@@ -221,4 +242,5 @@ class Branches:
 
 
 def _has_line(path: Path, start: bytes) -> bool:
+    """Return whether a file has a line that begins with the pattern `start`."""
     return path.is_file() and bool(re.search(b"(?m)^" + start, path.read_bytes()))

@@ -38,9 +38,10 @@ def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
         reasons.append(f"The submodule {listed(names)} has commits that are only in this worktree. Push them first.")
     git, top = branches.worktree.git, branches.worktree.top
     for id in branches.list_own_commits():
-        reasons += commits.examine(id, git, top, mask)[1]
+        _, concerns = commits.examine_commit(id, git, top, mask)
+        reasons += concerns
     # A merge commit, or what is uncommitted, may hold what none of those does.
-    in_all = commits.examine(branches.draft_commit(), git, top, mask, _WOULD_TAKE)[1]
+    _, in_all = commits.examine_commit(branches.draft_commit(), git, top, mask, _WOULD_TAKE)
     said = "\n".join(reasons)
     return reasons + [reason for reason in in_all if reason.removeprefix(_WOULD_TAKE) not in said]
 
@@ -102,12 +103,14 @@ async def run_commit_hooks(agent: Agent, branches: Branches, message: str) -> No
     head = await uninterrupted(branches.stage_all_on_base)
     try:
         await asyncio.sleep(0)  # An interrupt that was put off takes effect here.
-        output = await agent.trials.in_the_workspace(command, lambda text: _show(agent, text), "hook", "commit hooks")
+        output = await agent.trials.in_the_workspace(
+            command, lambda text: _show_progress(agent, text), "hook", "commit hooks"
+        )
     finally:
         await uninterrupted(lambda: branches.return_to(head))
         shutil.rmtree(agent.runtime.workspace.tmp / folder, ignore_errors=True)
     if not output.ok:
-        printed = _end_of(agent.journal.mask(output.text))
+        printed = _keep_last_lines(agent.journal.mask(output.text))
         printed += f'\nThe commit\'s message was "{one_line(message, 80)}". To give it another, commit first.'
         reminders.add(
             agent.journal, "merge", f"[The merge has stopped, because a commit hook rejects the work:\n{printed}]"
@@ -121,18 +124,21 @@ async def check_goal_on_commit(agent: Agent, branches: Branches) -> None:
     if not goal or goal.state == "dropped":
         return
     if not goal.command:
-        if goal.state == "active" and not (check := await agent.goal_checker.check(goal)).passed:
-            raise PleatError(f"Nothing was merged, as the goal is not met ({check.outcome}):\n{_end_of(check.output)}")
+        if goal.state == "active":
+            check = await agent.goal_checker.check(goal)
+            if not check.passed:
+                printed = _keep_last_lines(check.output)
+                raise PleatError(f"Nothing was merged, as the goal is not met ({check.outcome}):\n{printed}")
         return
     agent.journal.emit(CheckStarted(goal.command))
     versions, left_out = await asyncio.to_thread(_find_left_out, agent, branches)
-    output = await agent.trials.in_a_copy(goal.command, versions, lambda text: _show(agent, text))
+    output = await agent.trials.in_a_copy(goal.command, versions, lambda text: _show_progress(agent, text))
     if output.ok:
         return
     why = f"the goal's check fails on the result ({output.summary})"
     if versions and (await agent.trials.in_a_copy(goal.command, {})).ok:
         why = f"the goal's check passes only with what git ignores, and the commit leaves out: {listed(left_out, 8)}"
-    printed = _end_of(agent.journal.mask(output.text))
+    printed = _keep_last_lines(agent.journal.mask(output.text))
     reminders.add(agent.journal, "merge", f"[The merge has stopped, because {why}\n{printed}]")
     raise PleatError(f"Nothing was merged, as {why}\n{printed}")
 
@@ -171,12 +177,13 @@ def _find_left_out(agent: Agent, branches: Branches) -> tuple[dict[str, Version]
 
 
 def _is_by_hand(history: FileHistory | None) -> bool:
+    """Return whether the session ever changed a file along with few others, and so not by an install or a build."""
     return bool(history and any(step.is_an_edit for step in history.steps))
 
 
-def _end_of(printed: str) -> str:
+def _keep_last_lines(printed: str) -> str:
     return "\n".join(printed.split("\n")[-LAST_LINES:])
 
 
-def _show(agent: Agent, text: str) -> None:
+def _show_progress(agent: Agent, text: str) -> None:
     agent.journal.emit(ToolProgress("", text))

@@ -28,82 +28,98 @@ _SETTLE = (
 
 
 def worktree_of(agent: Agent) -> Worktree:
+    """Return the session's worktree, or raise a UsageError if it is in none."""
     if not (worktree := Worktree.holding(agent.runtime.workspace.root)):
         raise UsageError("This session is in no worktree of Pleat's. `pleat --worktree` starts one that is.")
     return worktree
 
 
 def outside_the_workspace(agent: Agent) -> list[str]:
-    """In a subfolder, the files that a merge would bring in and that no review shows. It blocks."""
+    """Return the files that a merge would bring in from outside the workspace, which no review shows. It blocks."""
     worktree, root = worktree_of(agent), agent.runtime.workspace.root
-    names = Branches(worktree, {}, Enclosure()).changed_files()
+    names = Branches(worktree, {}, Enclosure()).list_changed_files()
     return [name for name in names if not within(worktree.top / name, root)]
 
 
 async def list_reasons_to_look(agent: Agent) -> list[str]:
-    with _branches(agent, worktree_of(agent)) as branches:
+    """Return a sentence for each thing that the user must have seen before the work lands."""
+    with _open_branches(agent, worktree_of(agent)) as branches:
         return await asyncio.to_thread(checking.list_reasons_to_look, agent, branches)
 
 
 async def merge(agent: Agent, reasons_seen: list[str]) -> Merge | None:
-    """Returns None if there is more for the user to see first: settled conflicts, or what a hook has written."""
-    worktree, own = worktree_of(agent), agent.journal.path
-    for other in sessions.of_workspace(agent.runtime.settings):
-        if other.path != own and other.status.state in ("working", "waiting"):
-            raise UsageError(
-                f"Session {other.id} is at work in this worktree. Wait for it, or `pleat stop {other.id}`."
-            )
+    """Commit the worktree's work, check it, and move the base branch to it. Return the event that records this.
+
+    Return None if there is more for the user to see first: settled conflicts, or what a hook has written.
+    """
+    worktree = worktree_of(agent)
+    _refuse_if_others_at_work(agent)
     await agent.changes.record_pending()
     agent.verifier.cancel()
-    with _branches(agent, worktree) as branches:
-        if not (conflicts := await asyncio.to_thread(branches.conflicts)):
+    with _open_branches(agent, worktree) as branches:
+        conflicts = await asyncio.to_thread(branches.list_conflicts)
+        if not conflicts:
             if worktree.is_merging:
-                await _commit(agent, branches)
-            await checking.run_commit_hooks(agent, branches, await asyncio.to_thread(_find_message, agent, branches))
-            if not set(await asyncio.to_thread(checking.list_reasons_to_look, agent, branches)) <= set(reasons_seen):
+                await _commit_all(agent, branches)
+            message = await asyncio.to_thread(_find_message, agent, branches)
+            await checking.run_commit_hooks(agent, branches, message)
+            reasons = await asyncio.to_thread(checking.list_reasons_to_look, agent, branches)
+            if not set(reasons).issubset(reasons_seen):
                 return None
-            await _commit(agent, branches)
+            await _commit_all(agent, branches)
             base = await uninterrupted(branches.take_in_base)
-            if not (conflicts := await asyncio.to_thread(branches.conflicts)):
+            conflicts = await asyncio.to_thread(branches.list_conflicts)
+            if not conflicts:
                 reminders.add(
                     agent.journal, "merge", f"[All is committed, and {worktree.base} is merged into this branch.]"
                 )
     if conflicts:
-        await _settle(agent, branches, conflicts)
-    with _branches(agent, worktree) as branches:
-        await _commit(agent, branches)
+        await _settle_conflicts(agent, branches, conflicts)
+    with _open_branches(agent, worktree) as branches:
+        await _commit_all(agent, branches)
     if conflicts:
         return None
     if not await asyncio.to_thread(branches.has_news_for, base):
         raise UsageError(f"{worktree.base} has all of this work already.")
     await checking.check_goal_on_commit(agent, branches)
+    return agent.journal.record(await uninterrupted(lambda: _land_work(branches, base)))
 
-    def land() -> Merge:
-        try:
-            branches.move_base(base, result := branches.result_on(base))
-        except GitError as error:
-            raise PleatError(
-                f"Nothing was merged. Is a rebase or the like under way on {worktree.base}? {error}"
-            ) from error
-        text = f"Merged into {worktree.base} as {result[:7]}. /undo takes it back."
-        return Merge(text=text, branch=worktree.base, old=base, new=result)
 
-    return agent.journal.record(await uninterrupted(land))
+def _refuse_if_others_at_work(agent: Agent) -> None:
+    """Raise a UsageError if another session is working or waiting in the same workspace."""
+    for other in sessions.of_workspace(agent.runtime.settings):
+        if other.path != agent.journal.path and other.status.state in ("working", "waiting"):
+            raise UsageError(
+                f"Session {other.id} is at work in this worktree. Wait for it, or `pleat stop {other.id}`."
+            )
+
+
+def _land_work(branches: Branches, base: str) -> Merge:
+    """Move the base branch from the commit `base` to the work, and return the event for that. It blocks."""
+    branch = branches.worktree.base
+    try:
+        result = branches.build_result_on(base)
+        branches.move_base(base, result)
+    except GitError as error:
+        raise PleatError(f"Nothing was merged. Is a rebase or the like under way on {branch}? {error}") from error
+    text = f"Merged into {branch} as {result[:7]}. /undo takes it back."
+    return Merge(text=text, branch=branch, old=base, new=result)
 
 
 def just_made(agent: Agent) -> Merge | None:
-    """The merge that /undo would take back: one with no message of the user's after it."""
+    """Return the merge that /undo would take back: one with no message of the user's after it."""
     last = next((event for event in reversed(agent.context.branch) if isinstance(event, Merge | User)), None)
     return last if isinstance(last, Merge) and not last.is_undo else None
 
 
 async def undo(agent: Agent, made: Merge) -> None:
+    """Move the base branch back to where it was before a merge, unless it has moved on since."""
     runtime = agent.runtime
     base = made.branch  # A worktree that was removed and made again may have come from another.
     branches = Branches(
         replace(worktree_of(agent), base=base), runtime.environment, Enclosure(), runtime.sandbox.enclose_checkout
     )
-    if command := await asyncio.to_thread(branches.how_to_revert, made.old, made.new):
+    if command := await asyncio.to_thread(branches.suggest_revert_command, made.old, made.new):
         raise PleatError(f"{base} has moved on since the merge. `{command}` there takes it back, and keeps the rest.")
     await uninterrupted(lambda: branches.move_base(made.new, made.old))
     text = f"{base} is back at {made.old[:7]}. The work is still in this worktree, and /merge brings it in again."
@@ -111,13 +127,14 @@ async def undo(agent: Agent, made: Merge) -> None:
 
 
 @contextlib.contextmanager
-def _branches(agent: Agent, worktree: Worktree) -> Iterator[Branches]:
+def _open_branches(agent: Agent, worktree: Worktree) -> Iterator[Branches]:
+    """Yield a worktree's `Branches`, with a sandbox that is closed afterwards."""
     enclosure = agent.runtime.sandbox.enclose("git merge", worktree.top, Restrictions())
     with contextlib.closing(enclosure):
         yield Branches(worktree, agent.runtime.environment, enclosure, agent.runtime.sandbox.enclose_checkout)
 
 
-async def _commit(agent: Agent, branches: Branches) -> None:
+async def _commit_all(agent: Agent, branches: Branches) -> None:
     await uninterrupted(lambda: branches.commit_all(_find_message(agent, branches)))
 
 
@@ -130,12 +147,13 @@ def _find_message(agent: Agent, branches: Branches) -> str:
     return one_line(next(said, f"Work in {worktree.branch}"), 72)
 
 
-async def _settle(agent: Agent, branches: Branches, conflicts: list[str]) -> None:
+async def _settle_conflicts(agent: Agent, branches: Branches, conflicts: list[str]) -> None:
+    """Offer to let the model settle a merge's conflicts. Raise a PleatError unless it settles them all."""
     worktree = branches.worktree
     title = f"The merge with {worktree.base} has conflicts. Let the model settle them?"
     if (answer := await agent.runtime.ask(Question(title, "\n".join(conflicts)))).yes:
         outcome = await Turn(agent).run(User(text=_SETTLE.format(base=worktree.base, names=listed(conflicts, 50))))
-        conflicts = await asyncio.to_thread(branches.conflicts)
+        conflicts = await asyncio.to_thread(branches.list_conflicts)
         if not conflicts and outcome.status == "done":
             return
     left = f"Conflicts are left in {listed(conflicts)}. Settle them in {worktree.top}, and" if conflicts else "Then"

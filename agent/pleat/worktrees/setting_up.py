@@ -12,12 +12,15 @@ LAST_CHARACTERS = 1500
 
 
 def is_due(agent: Agent) -> bool:
-    worktree = agent.runtime.settings.worktree.setup and Worktree.holding(agent.runtime.workspace.root)
-    return isinstance(worktree, Worktree) and not worktree.is_set_up
+    """Return whether the session is in a worktree where `worktree.setup` has yet to succeed."""
+    if not agent.runtime.settings.worktree.setup:
+        return False
+    worktree = Worktree.holding(agent.runtime.workspace.root)
+    return worktree is not None and not worktree.is_set_up
 
 
 async def run(agent: Agent) -> None:
-    """One that fails is tried again by the next session there."""
+    """Run `worktree.setup`, and say how it went. If it fails, the next session there tries again."""
     journal, command = agent.journal, agent.runtime.settings.worktree.setup
     journal.emit(ToolProgress("", "Setting up the worktree"))
     try:

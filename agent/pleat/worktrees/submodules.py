@@ -8,7 +8,7 @@ from pleat.history.git import Git, GitError
 from pleat_tools.sandbox import overlays
 
 
-def fill(top: Path, checkout: Path, above: str = "") -> Iterator[str]:
+def fill_submodules(top: Path, checkout: Path, above: str = "") -> Iterator[str]:
     """Check out each submodule that the checkout has, at any depth. Yields a sentence on each that is not whole."""
     for path in _list_paths(top):
         try:
@@ -26,7 +26,7 @@ def fill(top: Path, checkout: Path, above: str = "") -> Iterator[str]:
             (top / path).mkdir(parents=True, exist_ok=True)
             yield f"The submodule {above}{path} is empty, as the checkout cannot supply it."
         else:
-            yield from fill(top / path, checkout / path, f"{above}{path}/")
+            yield from fill_submodules(top / path, checkout / path, f"{above}{path}/")
 
 
 def list_with_own_commits(top: Path, checkout: Path) -> list[str]:
@@ -49,10 +49,12 @@ def list_filled(top: Path) -> list[str]:
 
 
 def _list_paths(top: Path) -> list[str]:
+    """Return the paths of a repository's own submodules, without those nested in them."""
     return [row.split("\t", 1)[1] for row in Git(top).names("ls-files", "-z", "--stage") if row[:6] == "160000"]
 
 
 def _clone(top: Path, checkout: Path, path: str, variables: dict[str, str]) -> None:
+    """Check out the submodule at `path` in `top`, from the checkout's copy of it. Git is given the `variables`."""
     rows = Git(top).names("config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$")
     section = next((row.partition("\n")[0].removesuffix(".path") for row in rows if row.endswith(f"\n{path}")), None)
     if not section:

@@ -43,12 +43,13 @@ class Worktree:
 
     @classmethod
     def holding(cls, folder: Path) -> "Worktree | None":
+        """Return the worktree of Pleat's that a folder lies in, or None."""
         top, record = paths.worktree_record(folder)
         return cls(top, Path(record["checkout"]), record["base"]) if record else None
 
     @property
     def branch(self) -> str:
-        return _branch_of(self.top.name)
+        return _name_branch(self.top.name)
 
     @property
     def git(self) -> Git:
@@ -64,7 +65,7 @@ class Worktree:
         return list(paths.worktree_record(self.top)[1].get("missing", []))
 
     def list_missing_installs(self) -> list[str]:
-        """Return those at the checkout's top that it lacks. A virtual environment works from where it is."""
+        """Return the installs at the checkout's top that it lacks. A virtual environment works from where it is."""
         absent = (path for path in self.checkout.iterdir() if path.is_dir() and not (self.top / path.name).exists())
         contents = {path.name: [each.name for each in path.glob("*")] for path in absent}
         installs = (name for name, names in contents.items() if classify_folder(names) == "install")
@@ -75,9 +76,9 @@ class Worktree:
         return float(paths.worktree_record(self.top)[1].get("settled_at", 0))
 
     def mark_as_set_up(self) -> None:
-        self._record(is_set_up=True)
+        self._update_record(is_set_up=True)
 
-    def _record(self, **facts: object) -> None:
+    def _update_record(self, **facts: object) -> None:
         with paths.editing_store(self.top.with_name(paths.WORKTREE_RECORDS)) as records:
             records[self.top.name] |= facts
 
@@ -85,9 +86,9 @@ class Worktree:
     def is_merging(self) -> bool:
         return self.git.succeeds("rev-parse", "--verify", "--quiet", "MERGE_HEAD")
 
-    def new_files(self) -> list[str]:
-        """Those that git neither tracks nor ignores, other than an install's or a cache's."""
-        return self._without_installs(self.git.names("ls-files", "-z", "--others", "--exclude-standard"))
+    def list_new_files(self) -> list[str]:
+        """Return the files that git neither tracks nor ignores, other than an install's or a cache's."""
+        return self._drop_installs(self.git.names("ls-files", "-z", "--others", "--exclude-standard"))
 
     def list_ignored_work(self, record: Files) -> list[str]:
         """Return the files that git ignores and so no merge brings along, though they may be a job's whole result.
@@ -95,21 +96,20 @@ class Worktree:
         Those do not count that came with the worktree, that the set-up wrote, or that are an install's or a cache's.
         """
         made_at = self.made_at
-        ignored = [
-            os.path.normpath(f"{folder}/{name}")
-            for folder in (".", *submodules.list_filled(self.top))
-            for name in Git(self.top / folder).names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
-        ]
+        ignored: list[str] = []
+        for folder in (".", *submodules.list_filled(self.top)):
+            names = Git(self.top / folder).names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
+            ignored += (os.path.normpath(f"{folder}/{name}") for name in names)
         newer = [name for name in ignored if name in record or (self.top / name).lstat().st_ctime > made_at]
-        return self._without_installs(
-            [name for name in newer if not _is_from_set_up(self.top / name, record.get(name))]
-        )
+        return self._drop_installs([name for name in newer if not _is_from_set_up(self.top / name, record.get(name))])
 
     def list_folders_left_out(self) -> list[str]:
         """Return the folders, other than installs and caches, that no commit holds and that git does not ignore."""
         untracked = self.git.names("ls-files", "-z", "--others", "--exclude-standard", "--directory")
         found = []
-        for name in (name for name in untracked if name.endswith("/")):
+        for name in untracked:
+            if not name.endswith("/"):
+                continue
             for folder, folders, names in os.walk(self.top / name):
                 if classify_folder([*folders, *names]):
                     folders.clear()
@@ -121,10 +121,13 @@ class Worktree:
         """Have git look again at each file that the agent has written, if git was told to take it as unchanged."""
         flagged = (row[2:] for row in self.git.names("ls-files", "-z", "-v") if row[0] in "hsS" and row[2:] in record)
         hidden = [name for name in flagged if not _is_only_set_up(record[name])]
-        for option in ("--no-assume-unchanged", "--no-skip-worktree") if hidden else ():
+        if not hidden:
+            return
+        for option in ("--no-assume-unchanged", "--no-skip-worktree"):
             self.git("update-index", option, "-z", "--stdin", given=b"\0".join(map(os.fsencode, hidden)) + b"\0")
 
-    def _without_installs(self, names: list[str]) -> list[str]:
+    def _drop_installs(self, names: list[str]) -> list[str]:
+        """Return the names that lie in no folder of an install or a cache."""
         folders = {folder for name in names for folder in Path(name).parents[:-1]}
         made = {each for each in folders if classify_folder([path.name for path in (self.top / each).iterdir()])}
         return [name for name in names if made.isdisjoint(Path(name).parents)]
@@ -134,15 +137,16 @@ class Worktree:
         return _list_included(self.checkout)
 
     def list_changed_submodules(self) -> list[str]:
-        """Return those with uncommitted changes."""
+        """Return the submodules that have uncommitted changes."""
         rows = self.git.names("status", "-z", "--porcelain=v2", "--ignore-submodules=none", "--no-renames")
         return [row.split(" ", 8)[8] for row in rows if re.match(r"1 .. S.(M.|.U) ", row)]
 
     def has_uncommitted_work(self) -> bool:
         changed = self.git("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=none")
-        return bool(changed or self.new_files() or self.is_merging)
+        return bool(changed or self.list_new_files() or self.is_merging)
 
     def is_merged(self, record: Files) -> bool:
+        """Return whether the base branch has all of the work, so that removing the worktree would lose nothing."""
         base = f"refs/heads/{self.base}"
         self.reveal_hidden_edits(record)
         tips_are_in = all(self.git.is_ancestor(tip, base) for tip in ("HEAD", f"refs/heads/{self.branch}"))
@@ -156,8 +160,12 @@ class Worktree:
 
 @contextlib.contextmanager
 def entered(root: Path, name: str, transcripts: Path, tell: Callable[[str], None]) -> Iterator[Path]:
-    """Yields the folder that corresponds to `root` in the worktree of that name, which is made if there is none."""
-    name, root = name or os.urandom(3).hex(), paths.in_checkout(root)
+    """Yield the folder that corresponds to `root` in the worktree of that name, which is made if there is none.
+
+    The last session to leave removes the worktree, unless it has unmerged work.
+    """
+    name = name or os.urandom(3).hex()
+    root = paths.in_checkout(root)
     if not NAME.fullmatch(name):
         raise UsageError(f"{one_line(name, 40)} cannot name a worktree. Use up to 60 letters, digits, - and _.")
     if not (checkout := repository_root(root)):
@@ -168,10 +176,10 @@ def entered(root: Path, name: str, transcripts: Path, tell: Callable[[str], None
         with paths.editing_store(records) as known:  # Its lock keeps other sessions from making or removing one.
             lock = stack.enter_context(in_use(top))
             if not (top / ".git").exists():
-                base, missing = _make(checkout, top, known.get(name, {}).get("base"))
+                base, missing = _make_worktree(checkout, top, known.get(name, {}).get("base"))
                 known[name] = {"checkout": str(checkout), "base": base, "settled_at": time.time(), "missing": missing}
             elif name not in known:  # The record was lost.
-                known[name] = {"checkout": str(checkout), "base": _branch_at(checkout)}
+                known[name] = {"checkout": str(checkout), "base": _read_current_branch(checkout)}
         worktree = Worktree.holding(top)
         assert worktree
         inner = top / root.relative_to(checkout)
@@ -181,7 +189,7 @@ def entered(root: Path, name: str, transcripts: Path, tell: Callable[[str], None
             # BlockingIOError: another session is still in it.
             with contextlib.suppress(BlockingIOError), paths.editing_store(records):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if _removed(worktree, inner, transcripts):
+                if _remove_if_merged(worktree, inner, transcripts):
                     tell(f"The worktree {name} had no unmerged work, and is removed.{_clear_scratch(inner)}")
                 else:
                     tell(f"Unmerged work stays in {top}\nTo go on there: pleat attach {name}")
@@ -189,17 +197,17 @@ def entered(root: Path, name: str, transcripts: Path, tell: Callable[[str], None
 
 @contextlib.contextmanager
 def in_use(top: Path) -> Iterator[IO[str]]:
-    """While this lock is held, no other session removes the worktree."""
+    """Hold a shared lock on a worktree, so that no other session removes it."""
     with top.with_suffix(".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_SH)
         yield lock
 
 
-def _branch_of(name: str) -> str:
+def _name_branch(name: str) -> str:
     return f"pleat-{name}"
 
 
-def _branch_at(checkout: Path) -> str:
+def _read_current_branch(checkout: Path) -> str:
     try:
         Git(checkout)("rev-parse", "--verify", "HEAD")
         return Git(checkout).text("symbolic-ref", "HEAD").removeprefix("refs/heads/")
@@ -207,16 +215,19 @@ def _branch_at(checkout: Path) -> str:
         raise UsageError(f"A worktree starts from a branch that has a commit, and {checkout} is on none.") from None
 
 
-def _make(checkout: Path, top: Path, earlier_base: str | None) -> tuple[str, list[str]]:
-    """Return the branch that it comes from, and what it lacks. If its folder was deleted, its branch may hold work."""
-    run, branch = Git(checkout), _branch_of(top.name)
+def _make_worktree(checkout: Path, top: Path, earlier_base: str | None) -> tuple[str, list[str]]:
+    """Make a worktree at `top`. Return the branch that it comes from, and sentences on what it lacks.
+
+    If the folder of an earlier one was deleted, its branch may hold work, and is checked out again.
+    """
+    run, branch = Git(checkout), _name_branch(top.name)
     is_filtered = False
     if run.succeeds("rev-parse", "--verify", "--quiet", f"refs/heads/{branch}"):
-        base = earlier_base or _branch_at(checkout)
+        base = earlier_base or _read_current_branch(checkout)
         run.succeeds("worktree", "remove", str(top))  # Git may still list it.
         run("worktree", "add", "--quiet", str(top), branch)  # The agent may have written a filter's script there.
     else:
-        base = _branch_at(checkout)
+        base = _read_current_branch(checkout)
         add = ("worktree", "add", "--quiet", "--no-track", "-B", branch, str(top), "HEAD")
         if not _has_a_filter_of_its_own(checkout):
             with contextlib.suppress(GitError):  # A filter may be in a virtual environment, where Pleat does not look.
@@ -227,7 +238,7 @@ def _make(checkout: Path, top: Path, earlier_base: str | None) -> tuple[str, lis
     missing = []
     if not is_filtered and (filters := git.list_filters(run.read_settings())):
         missing.append(f"Its files are as git stores them, without the filter {listed(filters)}.")
-    missing += submodules.fill(top, checkout)
+    missing += submodules.fill_submodules(top, checkout)
     _copy_included(checkout, top)
     _copy_hooks(checkout, top)
     if run("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=dirty"):
@@ -243,7 +254,7 @@ def _has_a_filter_of_its_own(checkout: Path) -> bool:
 
 
 def _copy_hooks(checkout: Path, top: Path) -> None:
-    """Tools such as husky keep hooks in a folder of the project that git ignores."""
+    """Copy the checkout's hooks if the worktree lacks them. Tools such as husky keep them where git ignores them."""
     name = Git(checkout).find_hooks_folder()
     is_in_the_project = ".git" not in Path(name).parts and (top / name).resolve().is_relative_to(top)
     if is_in_the_project and (checkout / name).is_dir() and not os.path.lexists(top / name):
@@ -251,6 +262,7 @@ def _copy_hooks(checkout: Path, top: Path) -> None:
 
 
 def _list_included(checkout: Path) -> list[str]:
+    """Return the checkout's ignored files that `.worktreeinclude` names."""
     if not (checkout / INCLUDE_FILE).is_file():
         return []
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as patterns:  # Git reads only LF and CRLF, in UTF-8.
@@ -266,7 +278,8 @@ def _copy_included(checkout: Path, top: Path) -> None:
             shutil.copy2(checkout / name, top / name, follow_symlinks=False)
 
 
-def _removed(worktree: Worktree, workspace: Path, transcripts: Path) -> bool:
+def _remove_if_merged(worktree: Worktree, workspace: Path, transcripts: Path) -> bool:
+    """Remove a worktree and its branch if nothing would be lost. Return whether it is gone."""
     with contextlib.suppress(PleatError, OSError):  # In any doubt, it stays.
         if worktree.is_merged(_read_record(workspace, worktree.top, transcripts)):
             Git(worktree.checkout)("worktree", "remove", "--force", str(worktree.top))
@@ -288,11 +301,12 @@ def _clear_scratch(workspace: Path) -> str:
 
 
 def _has_content(path: Path) -> bool:
+    """Return whether a path is, or holds at any depth, a file that is not empty."""
     return any(each.is_file() and each.stat().st_size for each in itertools.chain([path], path.rglob("*")))
 
 
 def list_transcripts(workspace: Path, folder: Path) -> list[Path]:
-    """Return those of the sessions in a workspace, the oldest first."""
+    """Return the transcripts in `folder` of the sessions in a workspace, the oldest first."""
     headers = {path: storage.header_of(path) for path in sorted(folder.glob("transcript_*.jsonl"))}
     return [path for path, header in headers.items() if header and header.workspace == str(workspace)]
 
@@ -309,10 +323,12 @@ def _read_record(workspace: Path, top: Path, transcripts: Path) -> Files:
 
 
 def _is_only_set_up(history: FileHistory) -> bool:
+    """Return whether nothing but `worktree.setup` has changed a file."""
     return all(step.entry and step.entry.actor.kind == "setup" for step in history.steps)
 
 
 def _is_from_set_up(path: Path, history: FileHistory | None) -> bool:
+    """Return whether a file is still as `worktree.setup` left it."""
     if not history or not _is_only_set_up(history):
         return False
     return describe_without_content(path.lstat()).matches(history.last) or path.is_symlink()

@@ -41,13 +41,16 @@ def list_new_commits(entry: Entry, mask: Callable[[str], str]) -> list[Commit]:
             commit = Commit(f"{id[:7]} {subject}")
             with contextlib.suppress(GitError):
                 if len(found) < MOST_EXAMINED:
-                    commit = Commit(commit.title, *examine(id, git, top, mask))
+                    commit = Commit(commit.title, *examine_commit(id, git, top, mask))
             found.append(commit)
     return found
 
 
 def _read_reflog(entry: Entry, folder: str, git: Git) -> list[tuple[str, str]]:
-    """Return the id and the subject of each, the oldest first. Git is asked, because reftable keeps no such file."""
+    """Return the id and the subject of each commit made since a change began, the oldest first.
+
+    Git is asked, because reftable keeps no file for the reflog.
+    """
     old, _ = entry.edits.read_refs(folder)
     known = set((old or {}).values())
     began = read_time(entry.change.before) // 1_000_000
@@ -63,33 +66,45 @@ def _read_reflog(entry: Entry, folder: str, git: Git) -> list[tuple[str, str]]:
     return found[::-1]
 
 
-def examine(id: str, git: Git, top: Path, mask: Callable[[str], str], opening: str = "") -> tuple[str, tuple[str, ...]]:
+def examine_commit(
+    id: str, git: Git, top: Path, mask: Callable[[str], str], opening: str = ""
+) -> tuple[str, tuple[str, ...]]:
     """Return a commit's size in words, and a sentence on each kind of thing in it that does not belong in git."""
     fields = git(*_DIFF, "-z", "--raw", "--shortstat", id).split(b"\0")
     entries = {os.fsdecode(path): about.split() for about, path in zip(fields[::2], fields[1::2], strict=False)}
     lines = {sign: int(count) for count, sign in re.findall(r"(\d+) \w+\((.)\)", fields[-1].decode())}
     size = f"{plural(len(entries), 'file')}, +{lines.get('+', 0):,} −{lines.get('-', 0):,}"
 
-    blobs = {name: about[3] for name, about in entries.items() if about[4] != b"D" and about[1] != b"160000"}
-    made_by_tools = _folders_of_tools([name for name in blobs if entries[name][4] == b"A"], top)
+    blobs, added = {}, []
+    for name, about in entries.items():
+        mode, blob, status = about[1], about[3], about[4]
+        if status == b"D" or mode == b"160000":  # It is deleted, or a submodule.
+            continue
+        blobs[name] = blob
+        if status == b"A":
+            added.append(name)
+    made_by_tools = _list_generated_folders(added, top)
     blobs = {name: blob for name, blob in blobs.items() if not name.startswith(tuple(made_by_tools))}
     sizes = git("cat-file", "--batch-check=%(objectsize)", given=b"".join(blob + b"\n" for blob in blobs.values()))
     size_of = dict(zip(blobs, map(int, sizes.split()), strict=True))
     taken = {
         "what an install or a build made": made_by_tools,
         "a huge file": [f"{name}, {size >> 20:,} MB" for name, size in size_of.items() if size > HUGE],
-        "a secret": list(_with_secrets(id, git, [name for name in blobs if size_of[name] <= MOST_SEARCHED], mask)),
+        "a secret": list(_find_secrets(id, git, [name for name in blobs if size_of[name] <= MOST_SEARCHED], mask)),
     }
     opening = opening or f"Commit {id[:7]} took in"
     # A colon after the word "secret" would make the file's name look like one.
     return size, tuple(f"{opening} {what} ({listed(names, 5)})" for what, names in taken.items() if names)
 
 
-def _folders_of_tools(names: list[str], top: Path) -> list[str]:
+def _list_generated_folders(names: list[str], top: Path) -> list[str]:
+    """Return the outermost folders of installs or builds that hold any of these files, such as "node_modules/"."""
+
     @functools.cache
     def is_regenerable(folder: PurePath) -> bool:
         try:
-            return bool(classify_folder(os.listdir(top / folder)))  # noqa: PTH208 (it is quicker)
+            with os.scandir(top / folder) as children:
+                return bool(classify_folder([child.name for child in children]))
         except OSError:
             return False
 
@@ -97,10 +112,13 @@ def _folders_of_tools(names: list[str], top: Path) -> list[str]:
     return [f"{folder}/" for folder in dict.fromkeys(outermost) if folder]
 
 
-def _with_secrets(id: str, git: Git, names: list[str], mask: Callable[[str], str]) -> Iterator[str]:
+def _find_secrets(id: str, git: Git, names: list[str], mask: Callable[[str], str]) -> Iterator[str]:
+    """Yield the places where a commit adds a secret to these files, such as ".env" or "app.py, line 3"."""
     yield from (name for name in names if ENV_FILE.fullmatch(PurePath(name).name))
     others = [name for name in names[:500] if not ENV_FILE.fullmatch(PurePath(name).name)]
-    patch = git("--literal-pathspecs", *_DIFF, "-p", "-U0", id, "--", *others)[:MOST_SEARCHED] if others else b""
+    if not others:
+        return
+    patch = git("--literal-pathspecs", *_DIFF, "-p", "-U0", id, "--", *others)[:MOST_SEARCHED]
     for part in patch.decode(errors="replace").split("\n+++ b/")[1:]:
         name, *rows = part.split("\n")
         added = "\n".join(row[1:] for row in rows if row[:1] == "+")

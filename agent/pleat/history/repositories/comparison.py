@@ -23,16 +23,17 @@ _OBJECT = re.compile(r"/objects/([0-9a-f]{2}/|pack/pack-)(?!tmp_)")
 
 
 def is_under_way(name: str, git_folder: str) -> bool:
-    """Whether a path belongs to a merge, a rebase or the like that has stopped half way."""
+    """Return whether a path belongs to a merge, a rebase or the like that has stopped half way."""
     return name.startswith(git_folder) and bool(_UNDER_WAY.fullmatch(name.removeprefix(git_folder)))
 
 
 def is_object(name: str) -> bool:
+    """Return whether a path is one of git's loose objects or packs."""
     return bool(_OBJECT.search(name))
 
 
 def stages_differ(one: Version, other: Version, snapshots: Snapshots) -> bool:
-    """`git status` rewrites the index with no change to what is staged."""
+    """Return whether two versions of the index stage different things. `git status` rewrites it with no change."""
     if one == other or "uncovered" in (one.coverage, other.coverage):
         return one != other
     staged = git.staged(snapshots.read(one))
@@ -45,14 +46,17 @@ class GitComparison:
     activity: GitActivity | None  # With none, Pleat itself made the changes.
 
     def find_change_in(self, folder: str) -> GitChange | None:
+        """Return what the agent did, or may have done, to the repository in a git folder. None is nothing."""
         old, new = self.edits.read_refs(folder)
         if old is None or new is None or self._is_another_repository(folder, old):
-            is_shared = self._others_wrote_in(self._layout.whole_of(folder))
-            return GitChange(folder=folder, whole=True, doubtful=(HEAD,) if is_shared else ())
+            is_shared = self._have_others_written_in(self._layout.whole_of(folder))
+            if is_shared:
+                return GitChange(folder=folder, whole=True, doubtful=(HEAD,))
+            return GitChange(folder=folder, whole=True)
         changed = (name for name in old | new if old.get(name) != new.get(name))
         movers = {name: self._find_mover(folder, name, old.get(name, ""), new.get(name, "")) for name in changed}
         moved = [name for name, mover in movers.items() if mover != "others"]
-        if self._changed_index(folder):
+        if self._has_changed_index(folder):
             moved.append(INDEX)
         doubtful = tuple(name for name, mover in movers.items() if mover == "unknown")
         return GitChange(folder=folder, moved=tuple(moved), doubtful=doubtful) if moved else None
@@ -73,19 +77,24 @@ class GitComparison:
         return self.edits.snapshots.layout
 
     def _find_mover(self, folder: str, name: str, old: str, new: str) -> Mover:
-        """Git's trace has the values of each move. Observed writes also show those of libgit2, or of a script."""
-        if not (activity := self.activity):
+        """Return who moved a ref from `old` to `new`. An empty value is no ref.
+
+        Git's trace has the values of each move. Observed writes also show those of libgit2, or of a script.
+        """
+        activity = self.activity
+        if not activity:
             return "agent"
         if name == HEAD and "refs/" in old + new:  # Newer versions of git leave a change of branch out of the trace.
-            return "agent" if self._wrote(folder + HEAD) or self._wrote(f"{folder}reftable/tables.list") else "others"
+            has_written = self._has_agent_written(folder + HEAD) or self._has_agent_written(
+                f"{folder}reftable/tables.list"
+            )
+            return "agent" if has_written else "others"
         if id := stash_id(name):
-            values = {after for _, after in activity.updates.get(STASH, ())}
-            is_traced = id in values if new else STASH in activity.named or "" in values
-            if is_traced or (not values and self._list_writes_of(folder, f"logs/{STASH}")):
+            if self._has_agent_moved_stash(folder, id, activity, is_added=bool(new)):
                 return "agent"
-        elif activity.led(name, old, new):
+        elif activity.has_moved(name, old, new):
             return "agent"
-        elif activity.touched(name, old, new):
+        elif activity.has_touched(name, old, new):
             return "unknown"
         elif writes := self._list_writes_of(folder, name):
             first, last = (self._read_value(version) for version in writes[0])
@@ -96,39 +105,55 @@ class GitComparison:
             return "unknown"  # A script may delete a ref with no git.
         return "agent" if self._list_writes_of(folder, "packed-refs") else "others"
 
+    def _has_agent_moved_stash(self, folder: str, id: str, activity: GitActivity, is_added: bool) -> bool:
+        """Return whether the trace, or else an observed write, shows that the agent added or dropped a stash."""
+        values = {after for _, after in activity.updates.get(STASH, ())}
+        has_dropped_one = STASH in activity.named or "" in values
+        is_traced = id in values if is_added else has_dropped_one
+        if is_traced:
+            return True
+        return not values and bool(self._list_writes_of(folder, f"logs/{STASH}"))
+
     def _list_writes_of(self, folder: str, file: str) -> list[tuple[Version, Version]]:
         """Return the observed versions of one of git's files. A linked worktree shares most with its repository."""
-        names = dict.fromkeys((folder + file, self._layout.whole_of(folder) + file)) if self.edits.observed else {}
+        if not self.edits.observed:
+            return []
+        names = dict.fromkeys((folder + file, self._layout.whole_of(folder) + file))
         return [self.edits.differences[name] for name in names if name in self.edits.differences]
 
     def _read_value(self, version: Version) -> str:
+        """Return what a version of a ref's file holds, or an empty text if no snapshot has it."""
         is_readable = version.is_file and version.coverage == "kept"
         return self.edits.snapshots.read(version).decode(errors="replace").strip() if is_readable else ""
 
-    def _wrote(self, name: str) -> bool:
+    def _has_agent_written(self, name: str) -> bool:
         """Return whether the agent wrote one of git's files. Unobserved, it did if its git was at work just then."""
         if self.edits.observed or not self.activity:
             return name in self.edits.differences
-        return self.activity.wrote(self._layout.path(name))
+        return self.activity.has_written(self._layout.path(name))
 
-    def _changed_index(self, folder: str) -> bool:
+    def _has_changed_index(self, folder: str) -> bool:
+        """Return whether the agent changed what is staged, or the state of a merge or a rebase that is under way."""
         differences = self.edits.differences
         is_all_own = self.edits.observed or not self.activity
-        wrote_index = is_all_own or bool(self.activity and self.activity.wrote_index(self._layout.path(folder)))
+        wrote_index = is_all_own or bool(self.activity and self.activity.has_written_index(self._layout.path(folder)))
         old, new = differences.get(folder + INDEX, (ABSENT, ABSENT))
         if (wrote_index or new == ABSENT) and stages_differ(old, new, self.edits.snapshots):
             return True
-        return any(wrote_index or self._wrote(name) for name in differences if is_under_way(name, folder))
+        return any(wrote_index or self._has_agent_written(name) for name in differences if is_under_way(name, folder))
 
     def _is_another_repository(self, folder: str, old: Refs) -> bool:
-        """As after `rm -rf .git; git init`: objects have gone, and with them every commit that a ref was at."""
+        """Return whether a new repository has replaced the old, as after `rm -rf .git; git init`.
+
+        Then objects have gone, and with them every commit that a ref was at.
+        """
         gone = (name for name, (_, new) in self.edits.differences.items() if new == ABSENT and is_object(name))
         if not any(name.startswith(self._layout.whole_of(folder)) for name in gone):
             return False
         commits = {stash_id(name) or value for name, value in old.items() if not value.startswith("refs/")}
         return not GitRefs(self._layout.path(folder)).has_any(commits)
 
-    def _others_wrote_in(self, folder: str) -> bool:
+    def _have_others_written_in(self, folder: str) -> bool:
         """Return whether a new repository got its HEAD or its log of HEAD from anything but the agent."""
         written = [folder + name for name in (HEAD, "logs/HEAD") if folder + name in self.edits.differences]
-        return any(self._layout.path(name).exists() and not self._wrote(name) for name in written)
+        return any(self._layout.path(name).exists() and not self._has_agent_written(name) for name in written)

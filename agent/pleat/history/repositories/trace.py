@@ -28,9 +28,15 @@ class GitProcess:
     hooks: dict[int, list[float]] = field(default_factory=dict)  # when each hook or other script began and ended
 
     def was_at_work(self, time: float) -> bool:
-        """A hook may take minutes, in which the user goes on saving files."""
-        in_a_hook = any(began < time < (ended or [self.end])[0] for began, *ended in self.hooks.values())
-        return self.start - CLOCK_TICK <= time <= self.end and not in_a_hook
+        """Return whether git itself was running at a time, and not waiting for a hook.
+
+        A hook may take minutes, in which the user goes on saving files.
+        """
+        for began, *exits in self.hooks.values():
+            ended = exits[0] if exits else self.end
+            if began < time < ended:
+                return False
+        return self.start - CLOCK_TICK <= time <= self.end
 
 
 @dataclass
@@ -39,24 +45,32 @@ class GitActivity:
     named: set[str] = field(default_factory=set)
     processes: dict[str, GitProcess] = field(default_factory=dict)
 
-    def touched(self, ref: str, old: str, new: str) -> bool:
-        """The trace does not name the repository, and a test suite may have its own. So the values must fit."""
-        steps = self.updates.get(ref, ())
-        return ref in self.named or any(after == new or (old and before == old != after) for before, after in steps)
+    def has_touched(self, ref: str, old: str, new: str) -> bool:
+        """Return whether the agent had any part in a ref's move from `old` to `new`.
 
-    def led(self, ref: str, old: str, new: str) -> bool:
-        """Whether the agent's updates alone took a ref from one value to another."""
+        The trace does not name the repository, and a test suite may have its own. So the values must fit.
+        """
+        if ref in self.named:
+            return True
+        for before, after in self.updates.get(ref, ()):
+            has_left_old = bool(old) and before == old and after != old
+            if after == new or has_left_old:
+                return True
+        return False
+
+    def has_moved(self, ref: str, old: str, new: str) -> bool:
+        """Return whether the agent's updates alone took a ref from one value to another."""
         reached = {old}
         for before, after in self.updates.get(ref, ()):
             if before in reached or not before:
                 reached.add(after)
         return new in reached or (ref in self.named and "" in (old, new))
 
-    def wrote_index(self, git_folder: Path) -> bool:
+    def has_written_index(self, git_folder: Path) -> bool:
         return any(os.path.realpath(git_folder) in process.indexes for process in self.processes.values())
 
-    def wrote(self, path: Path) -> bool:
-        """Whether a file last changed while git was at work."""
+    def has_written(self, path: Path) -> bool:
+        """Return whether a file last changed while git was at work."""
         try:
             changed = path.lstat().st_ctime
         except OSError:
@@ -66,7 +80,7 @@ class GitActivity:
 
 class GitTrace:
     def __init__(self, file: Path) -> None:
-        """The file must lie where no sandboxed command can put a link in its place."""
+        """Keep the trace in `file`, which must lie where no sandboxed command can put a link in its place."""
         self.file = file
 
     @property
@@ -89,9 +103,9 @@ class GitTrace:
             for line in lines:
                 if line.startswith("{"):
                     with contextlib.suppress(ValueError, LookupError, TypeError):  # A command can write here too.
-                        _note_event(json.loads(line), activity.processes)
+                        _record_event(json.loads(line), activity.processes)
                 elif update := _UPDATE.search(line):
-                    old, new = (value if value.strip("0(nul)") else "" for value in update.groups()[1:])
+                    old, new = ("" if _is_null_oid(value) else value for value in (update[2], update[3]))
                     activity.updates[update[1]].append((old, new))
                 elif named := _NAMED.search(line):
                     activity.named.update(filter(None, named.groups()))
@@ -101,7 +115,13 @@ class GitTrace:
         self.file.unlink(missing_ok=True)
 
 
-def _note_event(event: dict[str, str], processes: dict[str, GitProcess]) -> None:
+def _is_null_oid(value: str) -> bool:
+    """Return whether a value in the trace stands for no object. Git writes that as zeros, or as "(null)"."""
+    return value == "(null)" or not value.strip("0")
+
+
+def _record_event(event: dict[str, str], processes: dict[str, GitProcess]) -> None:
+    """Add one of git's trace2 events to what is known of its process: its times, its indexes and its hooks."""
     time = datetime.fromisoformat(event["time"]).timestamp()
     process = processes.setdefault(event["sid"], GitProcess(time, time))
     process.end = time

@@ -14,7 +14,10 @@ RunInCopy = Callable[[str, dict[str, Version]], Awaitable[Output]]
 
 
 async def bisect(command: str, builder: ReviewBuilder, run_in_copy: RunInCopy, show: Callable[[str], None]) -> str:
-    """Return the verdict in words. A copy has a build's outputs as they then were too, but today's installs."""
+    """Find the change after which a command began to fail, and return the verdict in words.
+
+    Each run is in a copy, which has a build's outputs as they then were too, but today's installs.
+    """
     changes = await asyncio.to_thread(builder.find_changes, builder.parse_scope(""))
     files = changes.for_trials
     moments = [-1, *sorted({step.event_id for file in files.values() for step in file.steps})]
@@ -32,22 +35,31 @@ async def bisect(command: str, builder: ReviewBuilder, run_in_copy: RunInCopy, s
     if await passes(bad):
         return "That command passes now."
     # A test that the session wrote fails at the start too. Then a moment at which it passed is looked for.
-    for good in _spread(bad):
+    for good in _list_probes(bad):
         if await passes(good):
             break
     else:
         return f"That command failed before the session's first change, and at {plural(runs - 1, 'later moment')}."
     while bad - good > 1:
         middle = (good + bad) // 2
-        good, bad = (middle, bad) if await passes(middle) else (good, middle)
+        if await passes(middle):
+            good = middle
+        else:
+            bad = middle
 
     steps = {name: step for name, file in files.items() for step in file.steps if step.event_id == moments[bad]}
     cause = next(iter(steps.values())).cause
     lines = [f"It broke with change {bad} of {len(moments) - 1}: {cause.line}", f"Files: {listed(list(steps))}"]
-    lines += [f"Request: {one_line(cause.request, 300)}"] * bool(cause.request)
+    if cause.request:
+        lines.append(f"Request: {one_line(cause.request, 300)}")
     return "\n".join([*lines, f"Found in {plural(runs, 'run')}, in a copy."])
 
 
-def _spread(end: int) -> list[int]:
-    """The start, and then ever longer strides back from the end."""
-    return [0, *(end - (1 << power) for power in range(end.bit_length()) if end > 1 << power)]
+def _list_probes(end: int) -> list[int]:
+    """Return 0, and then ever longer strides back from `end`. For 10, that is [0, 9, 8, 6, 2]."""
+    probes = [0]
+    stride = 1
+    while stride < end:
+        probes.append(end - stride)
+        stride *= 2
+    return probes

@@ -66,8 +66,8 @@ class ReviewBuilder:
         runs = [run for run in self._runs if scope.events[0].id <= run.id <= scope.events[-1].id]
         failures = check_runs.list_failures(runs)
         evidence = self._find_evidence(changes) if not scope.is_one_turn else None
-        hunks = [_with_evidence(each.hunk, evidence) for each in changes.hunks]
-        standing = _not_undone(self.timeline.events)
+        hunks = [_attach_evidence(each.hunk, evidence) for each in changes.hunks]
+        standing = _find_standing_ids(self.timeline.events)
         said = [event for event in scope.events if event.id in standing]
         outputs = [event.output for event in scope.events if isinstance(event, Result)]
         facts = flags.Facts(hunks, changes.unchecked, changes.kinds.edited, runs, said, changes.last_change_id)
@@ -77,7 +77,9 @@ class ReviewBuilder:
             answer=_find_closing_words(said),
             hunks=tuple(hunks),
             flags=tuple(flags.find_flags(facts)),
-            requests=tuple(_request(event) for event in said if isinstance(event, User) and event.text[:1] != "!"),
+            requests=tuple(
+                _describe_request(event) for event in said if isinstance(event, User) and event.text[:1] != "!"
+            ),
             commits=self._drop_abandoned([commit for output in outputs for commit in output.sized_commits]),
             ignored=tuple(changes.kinds.ignored_in_short),
             notes=tuple(changes.kinds.notes),
@@ -89,9 +91,10 @@ class ReviewBuilder:
         )
 
     def parse_scope(self, words: str) -> Scope:
-        return scopes.named(words, self.timeline.events, self.workspace.root)
+        return scopes.parse_scope(words, self.timeline.events, self.workspace.root)
 
     def find_changes(self, scope: Scope) -> Changes:
+        """Return what has changed within a scope: the hunks, and the files that no passing check has seen."""
         files = self.trace_files(scope)
         kinds = sort_files(files, self.timeline.snapshots)
         sources = {name: files[name] for name in kinds.sources}
@@ -106,10 +109,10 @@ class ReviewBuilder:
             hunks = [each for name, file in changed.items() for each in self._find_hunks(name, file, is_checked)]
         # A revert leaves no hunk, but the check has not seen what it leaves.
         passed_at = max((run.own_change or run.saw for run in self._runs if run.passed), default=-1)
-        reverted = (
-            name for name in sources.keys() - changed if not files[name].version_at(passed_at).matches(files[name].last)
-        )
-        unchecked = {*(each.hunk.path for each in hunks if not each.hunk.checked), *map(display_name, reverted)}
+        unchecked = {each.hunk.path for each in hunks if not each.hunk.checked}
+        for name, file in sources.items():
+            if name not in changed and not file.version_at(passed_at).matches(file.last):
+                unchecked.add(display_name(name))
         edits = (files[name] for name in (*sources, *kinds.edited))
         last_change_id = max((step.event_id for file in edits for step in file.steps[-1:]), default=0)
         folders, edited = GeneratedFolders(self.timeline.snapshots.layout), set(kinds.edited)
@@ -137,7 +140,8 @@ class ReviewBuilder:
     def _keep_committed(self, name: str, mode: int, content: bytes) -> Version:
         """Return the version for a commit's file. Of one in Git LFS, a commit has only the digest and the size."""
         snapshots = self.timeline.snapshots
-        if not (pointer := _LFS_POINTER.match(content)):
+        pointer = _LFS_POINTER.match(content)
+        if not pointer:
             return snapshots.keep(mode, content) if mode else ABSENT
         with contextlib.suppress(OSError), snapshots.layout.path(name).open("rb") as file:
             is_not_fetched = file.read(len(content) + 1) == content
@@ -151,25 +155,29 @@ class ReviewBuilder:
         return check_runs.list_runs(self.timeline.events)
 
     def _find_evidence(self, changes: Changes) -> Evidence | None:
-        """Return the latest, unless a file has changed since."""
+        """Return the latest evidence of which hunks the check needs, unless a file has changed since."""
         latest = next((event for event in reversed(self.timeline.events) if isinstance(event, Evidence)), None)
         return latest if latest and changes.last_change_id <= latest.saw else None
 
     def _drop_abandoned(self, commits: list[str]) -> tuple[str, ...]:
+        """Return the commits, each a line that starts with its id, without those that git has since abandoned."""
         by_id = {commit.partition(" ")[0]: commit for commit in commits}
         gone = git.abandoned(self.workspace.root, list(filter(str.isalnum, by_id))) if commits else ()
         return tuple(commit for id, commit in by_id.items() if not any(each.startswith(id) for each in gone))
 
     def _find_hunks(self, name: str, file: FileHistory, is_checked: Callable[[int], bool]) -> Iterator[Located]:
+        """Yield a file's hunks. If it has no lines to show, one hunk says in a sentence what became of it."""
+
         def locate(
             diff: str, origins: list[Origin], block: Block | None = None, lines: tuple[Cause | None, ...] = ()
         ) -> Located:
+            """Return a hunk of this file. `lines` has the cause of each of its lines in the new version."""
             causes = tuple(dict.fromkeys(origin.cause for origin in reversed(origins)))[::-1]
             identity = (name, diff, (file.last.size, file.last.content) if block is None else "")
             key = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
             authors = tuple(causes.index(cause) if cause in causes else None for cause in lines)
             hunk = Hunk(
-                display_name(name), diff, causes, is_checked(origins[-1].event_id), key, _kind_of(file), authors
+                display_name(name), diff, causes, is_checked(origins[-1].event_id), key, _classify_change(file), authors
             )
             return Located(hunk, name, file, block)
 
@@ -186,19 +194,24 @@ class ReviewBuilder:
                 if (content := self._read_text(step.version)) is not None:
                     blame.add(content, origin)
             found = [
-                locate(diff, origins, block, tuple(map(blame.cause_of_line, block.new)))
+                locate(diff, origins, block, tuple(map(blame.find_cause_of_line, block.new)))
                 for block, diff, origins in blame.hunks()
             ]
-            yield from found or (locate(remark, steps) for remark in _other_change(file, old != new))
+            if found:
+                yield from found
+            elif remark := _describe_other_change(file, has_other_bytes=old != new):
+                yield locate(remark, steps)
 
     def _read_text(self, version: Version) -> bytes | None:
+        """Return a version's content, or None if it is binary, too large, or in no snapshot."""
         if version.coverage != "kept" or version.size > LARGEST:
             return None
         content = self.timeline.snapshots.read(version)
         return None if b"\0" in content else content
 
 
-def _with_evidence(hunk: Hunk, evidence: Evidence | None) -> Hunk:
+def _attach_evidence(hunk: Hunk, evidence: Evidence | None) -> Hunk:
+    """Return a hunk marked with whether the check needs it, if that is known."""
     if evidence and hunk.key in evidence.needed:
         return replace(hunk, evidence="needed")
     if evidence and hunk.key in evidence.not_needed:
@@ -206,26 +219,34 @@ def _with_evidence(hunk: Hunk, evidence: Evidence | None) -> Hunk:
     return hunk
 
 
-def _kind_of(file: FileHistory) -> Literal["added", "changed", "deleted"]:
+def _classify_change(file: FileHistory) -> Literal["added", "changed", "deleted"]:
     if file.first == ABSENT:
         return "added"
     return "deleted" if file.last == ABSENT else "changed"
 
 
-def _other_change(file: FileHistory, has_other_bytes: bool) -> Iterator[str]:
-    """Git knows only whether a file may be run, so a mode that differs otherwise is no change."""
+def _describe_other_change(file: FileHistory, has_other_bytes: bool) -> str:
+    """Return a sentence on what changed in a file whose lines are the same, or an empty text.
+
+    Git knows only whether a file may be run, so a mode that differs otherwise is no change.
+    """
     old, new = file.first, file.last
     if has_other_bytes:
-        yield "Only its line ends changed."
-    elif ABSENT in (old, new):
-        yield "It is empty."
-    elif (old.mode ^ new.mode) & stat.S_IXUSR or stat.S_IFMT(old.mode) != stat.S_IFMT(new.mode):
-        yield f"Its mode went from {stat.filemode(old.mode)} to {stat.filemode(new.mode)}."
+        return "Only its line ends changed."
+    if ABSENT in (old, new):
+        return "It is empty."
+    if (old.mode ^ new.mode) & stat.S_IXUSR or stat.S_IFMT(old.mode) != stat.S_IFMT(new.mode):
+        return f"Its mode went from {stat.filemode(old.mode)} to {stat.filemode(new.mode)}."
+    return ""
 
 
-def _not_undone(events: list[Event]) -> set[int]:
-    """Files do not follow the conversation. Requests, goals and todo items do."""
-    parents, found = {event.id: event.parent for event in events}, set()
+def _find_standing_ids(events: list[Event]) -> set[int]:
+    """Return the ids of the events that no undo has taken out of the conversation.
+
+    Files do not follow the conversation. Requests, goals and todo items do.
+    """
+    parents = {event.id: event.parent for event in events}
+    found = set()
     id: int | None = events[-1].id
     while id is not None and id not in found:
         found.add(id)
@@ -233,7 +254,7 @@ def _not_undone(events: list[Event]) -> set[int]:
     return found
 
 
-def _request(message: User) -> str:
+def _describe_request(message: User) -> str:
     return f"{message.text} (in answer to: {message.question})" if message.question else message.text
 
 
@@ -247,5 +268,6 @@ def _find_closing_words(events: list[Event]) -> str:
         if isinstance(event, Findings) and event.objections:
             is_wanted = True
         elif isinstance(event, Reply) and not event.calls and is_wanted:
-            answers, is_wanted = [event.text, *answers[-1:]], False
+            answers = [event.text, *answers[-1:]]
+            is_wanted = False
     return "\n\n".join(dict.fromkeys(answers))

@@ -4,10 +4,11 @@ import itertools
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import PurePath
 
-from pleat.transcript.events import Change, Checkpoint, CheckRun, Event, Goal, Reply, Result, Snapshot, User
+from pleat.history.migrations.check_runs import infer_command_runs
+from pleat.transcript.events import Change, Checkpoint, CheckRun, Event
 from pleat_tools.shell import syntax
 from pleat_tools.shell.outcomes import outcomes
 from pleat_tools.shell.syntax import Words
@@ -45,7 +46,7 @@ def build_run(
     found = _find_checks(command) if CHECK_NAME.search(command) else []
     if not is_a_check and (not found or _ON_OTHER_CODE.search(command)):
         return None
-    rest = "" if is_a_check else _text_after(found[-1][1], command)
+    rest = "" if is_a_check else _find_text_after(found[-1][1], command)
     said = outcomes(printed)
     failure = next(filter(_FAILED.search, said), "")
     if is_a_check:
@@ -60,13 +61,19 @@ def build_run(
     checkpoint, own_change = _find_record(command, since)
     goes_on = re.search(r"&&|\|\||[;\n]", rest)  # Then the command's own changes may have come after the check.
     cwd = checkpoint.cwd if checkpoint else ""
-    checks = [_spell_out(words, posixpath.join(cwd, folder), command) for folder, words in found]
+    checks = [_spell_out_check(words, posixpath.join(cwd, folder), command) for folder, words in found]
     if is_a_check and len(checks) != len(syntax.parse(command).parts):
         checks = [command]  # Its other parts may decide the result too.
+    if failure and not passed:
+        outcome = failure
+    elif said:
+        outcome = said[-1]
+    else:
+        outcome = "passed" if passed else "failed"
     return CheckRun(
         checks=tuple(checks or [command]),
         passed=passed,
-        outcome=failure if failure and not passed else next(reversed(said), "passed" if passed else "failed"),
+        outcome=outcome,
         output=printed[-LONGEST_OUTPUT:],
         saw=checkpoint.id if checkpoint else saw,
         own_change=None if goes_on else own_change,
@@ -74,13 +81,13 @@ def build_run(
 
 
 def build_run_of(output: Output, since: Iterable[Event], saw: int, is_a_check: bool = False) -> CheckRun | None:
-    """The same, for a call's output. One that has become a job has no result yet."""
+    """Return the record of a call's run, or None if it is no check, is in doubt, or goes on as a job."""
     has_ended = bool(output.command) and (output.summary.startswith("exit") or not output.ok)
     return build_run(output.command, output.ok, output.text, since, saw, is_a_check) if has_ended else None
 
 
 def has_passed(output: Output) -> bool:
-    """A check's own words count too, because a script around it may hide its exit status."""
+    """Return whether a check passed, by its exit status and by its words. A script around it may hide the status."""
     return output.ok and not any(map(_FAILED.search, outcomes(output.text)))
 
 
@@ -93,8 +100,11 @@ def unmask_failure(output: Output) -> Output:
 
 def list_runs(events: list[Event]) -> list[CheckRun]:
     """Return the recorded runs, after those that can be inferred from the part of a transcript before format 4."""
-    older = list(itertools.takewhile(lambda event: not _is_of_format_4(event), events))
-    return [*_infer_runs(older), *(event for event in events if isinstance(event, CheckRun))]
+    inferred = []
+    for old in infer_command_runs(events):
+        if run := build_run(old.command, old.ok, old.printed, old.since, old.event_id, old.is_a_check):
+            inferred.append(run.model_copy(update={"id": old.event_id}))
+    return inferred + [event for event in events if isinstance(event, CheckRun)]
 
 
 def list_failures(runs: list[CheckRun]) -> list[CheckRun]:
@@ -128,15 +138,20 @@ def is_checked(event_id: int, runs: list[CheckRun], failures: list[CheckRun]) ->
 
 
 def _finds_nothing_new(run: CheckRun) -> bool:
+    """Return whether a run got through its tests, and failed just as it does on the starting tree."""
     return run.at_start == "same" and not _stops_early(run) and bool(_HAS_RUN_TESTS.search(run.output))
 
 
 def _stops_early(run: CheckRun) -> bool:
+    """Return whether a run has an option such as `-x`, which ends it at its first failure."""
     return any(map(_STOPS_EARLY.search, run.checks))
 
 
 def only_lints(command: str) -> bool:
-    """A linter's arguments may name the folder of tests, so only each part's first words count."""
+    """Return whether a command has checks, and all of them are linters.
+
+    A linter's arguments may name the folder of tests, so only each part's first words count.
+    """
     heads = [" ".join(words[:3]) for words in syntax.parse(command).parts]
     checks = [head for head in heads if CHECK_NAME.search(head)]
     return bool(checks) and all(re.search(_LINTERS, head) for head in checks)
@@ -147,27 +162,38 @@ def _find_checks(command: str) -> list[tuple[str, Words]]:
     found, folder = [], ""
     for words in syntax.parse(command).parts:
         name = PurePath(words[0]).name
-        arguments = [word for word in words[1:] if word[:1] != "-"][:4] if _RUNNER.fullmatch(name) else []
         if name == "cd" and syntax.UNKNOWN not in words:
             folder = posixpath.join(folder, words[-1])
-        elif name != "test" and _DOES_NO_RUN.isdisjoint(words[1:]) and any(map(CHECK_NAME.search, [name, *arguments])):
+        elif _is_check(name, words):
             found.append((folder, words))
     return found
 
 
-def _as_typed(words: Words) -> str:
+def _is_check(program: str, words: Words) -> bool:
+    """Return whether a simple command runs tests or a linter, by its program's name or a runner's arguments."""
+    if program == "test" or not _DOES_NO_RUN.isdisjoint(words[1:]):
+        return False
+    names = [program]
+    if _RUNNER.fullmatch(program):
+        arguments = [word for word in words[1:] if not word.startswith("-")]
+        names += arguments[:4]
+    return any(CHECK_NAME.search(name) for name in names)
+
+
+def _build_typed_pattern(words: Words) -> str:
     """Return a pattern for the start of a simple command in its command line."""
     known = itertools.takewhile(lambda word: word != syntax.UNKNOWN, words)
     return r"(?<![\w./-])" + r"""['"]?\s+['"]?""".join(map(re.escape, known)) + r"(?![\w./-])"
 
 
-def _text_after(words: Words, command: str) -> str:
-    return re.split(_as_typed(words), command)[-1].strip()
+def _find_text_after(words: Words, command: str) -> str:
+    """Return what follows a simple command in its command line, such as "| tail" in `pytest | tail`."""
+    return re.split(_build_typed_pattern(words), command)[-1].strip()
 
 
-def _spell_out(words: Words, folder: str, command: str) -> str:
+def _spell_out_check(words: Words, folder: str, command: str) -> str:
     """Return a check as a command of its own, which starts in the workspace: without pipes, or an edit before it."""
-    typed = re.search(rf"((?:\b\w+=\S* +)*)({_as_typed(words)}[^|;&>\n]*)", command)
+    typed = re.search(rf"((?:\b\w+=\S* +)*)({_build_typed_pattern(words)}[^|;&>\n]*)", command)
     check = typed[2].removesuffix(" 2").strip() if typed and syntax.UNKNOWN in words else shlex.join(words)
     check = typed[1] + check if typed else check
     folder = posixpath.normpath(folder)
@@ -183,26 +209,3 @@ def _find_record(command: str, events: Iterable[Event]) -> tuple[Checkpoint | No
         elif checkpoint and isinstance(event, Change) and event.before == checkpoint.snapshot:
             return checkpoint, event.id
     return checkpoint, None
-
-
-def _is_of_format_4(event: Event) -> bool:
-    return isinstance(event, Snapshot | CheckRun) or (isinstance(event, Checkpoint) and event.actor is not None)
-
-
-def _infer_runs(events: list[Event]) -> Iterator[CheckRun]:
-    goals = {event.command for event in events if isinstance(event, Goal)}
-    step_start = 0
-    for index, event in enumerate(events):
-        run = None
-        match event:
-            case Reply():
-                step_start = index
-            case Result():
-                run = build_run_of(event.output, events[step_start:index], event.id, event.output.command in goals)
-                step_start = index
-            case User() if event.text.startswith("!"):
-                run = build_run(event.text[1:], None, event.attached, (), event.id)
-            case Goal() if event.checks and event.command and event.state != "dropped":
-                run = build_run(event.command, event.state != "active", event.output, (), event.id, is_a_check=True)
-        if run:
-            yield run.model_copy(update={"id": event.id})

@@ -40,14 +40,15 @@ class Facts:
 
 
 def find_flags(facts: Facts) -> Iterator[Flag]:
+    """Yield all that needs a look in a review, the worst first."""
     hunks, events, failures = facts.hunks, facts.events, list_failures(facts.runs)
-    yield from (_of_failure(run, is_last=run is facts.runs[-1]) for run in failures)
+    yield from (_flag_failure(run, is_last=run is facts.runs[-1]) for run in failures)
     goal = next((event for event in reversed(events) if isinstance(event, Goal)), None)
     if goal and goal.state == "needs_review":
-        yield Flag("goal", f"The goal needs review: {goal.outcome}", _end_of(goal.output))
-    yield from _of_findings(facts)
-    yield from _of_tests(hunks)
-    yield from _of_evidence(hunks)
+        yield Flag("goal", f"The goal needs review: {goal.outcome}", _keep_end(goal.output))
+    yield from _flag_findings(facts)
+    yield from _flag_weakened_tests(hunks)
+    yield from _flag_evidence(hunks)
     if facts.ignored_edits:
         yield Flag(
             "ignored", f"Edited, but ignored by git, so no commit will have it: {listed(facts.ignored_edits, 8)}"
@@ -55,16 +56,12 @@ def find_flags(facts: Facts) -> Iterator[Flag]:
     results = [event for event in events if isinstance(event, Result)]
     yield from (Flag("commit", concern) for result in results for concern in result.output.concerns)
 
-    since = "since the last check that passed" if any(run.passed for run in facts.runs) else "and no check has passed"
-    if any(run.at_start != "same" for run in failures):
-        since = "and a check fails"
-    if code := [path for path in facts.unchecked if not file_kinds.PROSE.search(path)]:
-        first = next((n for n, hunk in enumerate(hunks) if not hunk.checked and hunk.path in code), None)
-        yield Flag("unchecked", f"Changed, {since}: {listed(code, 8)}", hunk=first)
+    yield from _flag_unchecked(facts, failures)
     for kind, text, pattern in _TO_KNOW_OF:
         if chosen := [n for n, hunk in enumerate(hunks) if pattern.search(hunk.path)]:
-            yield Flag(kind, f"{text}: {listed(list(dict.fromkeys(hunks[n].path for n in chosen)), 8)}", hunk=chosen[0])
-    yield from _of_refusals(results, events)
+            paths = list(dict.fromkeys(hunks[n].path for n in chosen))
+            yield Flag(kind, f"{text}: {listed(paths, 8)}", hunk=chosen[0])
+    yield from _flag_refusals(results, events)
     todo = next((event.todo_list for event in reversed(events) if isinstance(event, Todo)), None)
     if todo and (left := [item.text or item.id for item in todo.open_items]):
         yield Flag("todo", f"{plural(len(left), 'todo item')} left open: {listed(left, 5)}", todo.snapshot())
@@ -76,16 +73,35 @@ _TO_KNOW_OF: list[tuple[FlagKind, str, re.Pattern[str]]] = [
 ]
 
 
-def _end_of(output: str) -> str:
+def _flag_unchecked(facts: Facts, failures: list[CheckRun]) -> Iterator[Flag]:
+    """Yield one flag for the files, other than prose, that no passing check has seen as they are."""
+    code = [path for path in facts.unchecked if not file_kinds.PROSE.search(path)]
+    if not code:
+        return
+    if any(run.at_start != "same" for run in failures):
+        since = "and a check fails"
+    elif any(run.passed for run in facts.runs):
+        since = "since the last check that passed"
+    else:
+        since = "and no check has passed"
+    first = next((n for n, hunk in enumerate(facts.hunks) if not hunk.checked and hunk.path in code), None)
+    yield Flag("unchecked", f"Changed, {since}: {listed(code, 8)}", hunk=first)
+
+
+def _keep_end(output: str) -> str:
     return "\n".join(output[-LONGEST_DETAIL:].split("\n")[-LAST_LINES:])
 
 
-def _of_tests(hunks: list[Hunk]) -> Iterator[Flag]:
-    """A line that has only moved is neither new nor gone, unless it has left the files that a runner collects."""
+def _flag_weakened_tests(hunks: list[Hunk]) -> Iterator[Flag]:
+    """Yield a flag for each hunk that skips a test, removes one, or changes an assertion.
+
+    A line that has only moved is neither new nor gone, unless it has left the files that a runner collects.
+    """
     everywhere = {line.strip() for hunk in hunks for line in hunk.added}
     collected = {line.strip() for hunk in hunks if file_kinds.TEST_BY_NAME.search(hunk.path) for line in hunk.added}
     removed = {line.strip() for hunk in hunks for line in hunk.removed}
-    defined_everywhere, defined_collected = (set(_tests_in(list(lines))) for lines in (everywhere, collected))
+    defined_everywhere = set(_list_test_names(list(everywhere)))
+    defined_collected = set(_list_test_names(list(collected)))
     for n, hunk in enumerate(hunks):
         if file_kinds.PROSE.search(hunk.path):
             continue
@@ -95,11 +111,13 @@ def _of_tests(hunks: list[Hunk]) -> Iterator[Flag]:
             continue
         if hunk.kind == "changed" and "return" in (line.strip(" \t;") for line in hunk.added):
             yield Flag("test_skipped", f"Test may end early in {hunk.place}: return", hunk=n)
-        by_name = file_kinds.TEST_BY_NAME.search(hunk.path)
-        added, still_defined = (collected, defined_collected) if by_name else (everywhere, defined_everywhere)
+        if file_kinds.TEST_BY_NAME.search(hunk.path):
+            added, still_defined = collected, defined_collected
+        else:
+            added, still_defined = everywhere, defined_everywhere
         lost = [line.strip() for line in hunk.removed if _ASSERTS.search(line) and line.strip() not in added]
-        gone = [name for name in _tests_in(hunk.removed) if name not in still_defined]
-        is_renamed = not lost and len(_tests_in(hunk.added)) >= len(gone)
+        gone = [name for name in _list_test_names(hunk.removed) if name not in still_defined]
+        is_renamed = not lost and len(_list_test_names(hunk.added)) >= len(gone)
         if gone and not is_renamed:
             yield Flag("test_removed", f"Test removed from {hunk.place}: {listed(gone, 5)}", hunk=n)
         elif lost:
@@ -107,25 +125,31 @@ def _of_tests(hunks: list[Hunk]) -> Iterator[Flag]:
             yield Flag("test_loosened", f"Assertion {what} in {hunk.place}: {lost[0]}", hunk=n)
 
 
-def _tests_in(lines: list[str]) -> list[str]:
+def _list_test_names(lines: list[str]) -> list[str]:
+    """Return the names of the tests that these lines define."""
     return [found[1] or found[2] for line in lines if (found := _DEFINES_A_TEST.match(line))]
 
 
-def _of_failure(run: CheckRun, is_last: bool) -> Flag:
+def _flag_failure(run: CheckRun, is_last: bool) -> Flag:
+    """Return the flag for a failed check, which says how the same check does on the starting tree."""
     what = {
         "": "The last check failed" if is_last else "A check failed, and has not passed since",
         "passes": "A check fails that passes on the starting tree",
         "same": "A check fails, and also fails on the starting tree, in the same way",
         "differs": "A check fails, and also fails on the starting tree, but with other output",
     }[run.at_start]
-    difference = (
-        f"From its output on the starting tree (-) to its output now (+):\n{run.difference}\n\nIts output now:\n"
-    )
-    return Flag("check_failed", f"{what}: {run.line}", (difference if run.difference else "") + _end_of(run.output))
+    detail = _keep_end(run.output)
+    if run.difference:
+        heading = "From its output on the starting tree (-) to its output now (+):"
+        detail = f"{heading}\n{run.difference}\n\nIts output now:\n{detail}"
+    return Flag("check_failed", f"{what}: {run.line}", detail)
 
 
-def _of_evidence(hunks: list[Hunk]) -> Iterator[Flag]:
-    """It is normal that a check passes without a new test, or without prose."""
+def _flag_evidence(hunks: list[Hunk]) -> Iterator[Flag]:
+    """Yield flags for edits of tests that the check needs, and for changes of code that it does not need.
+
+    It is normal that a check passes without a new test, or without prose.
+    """
     untested = []
     for n, hunk in enumerate(hunks):
         is_a_test = bool(file_kinds.TEST.search(hunk.path)) or any(map(_IS_OF_A_TEST.search, hunk.removed + hunk.added))
@@ -140,23 +164,29 @@ def _of_evidence(hunks: list[Hunk]) -> Iterator[Flag]:
         yield Flag("not_needed", f"No test needs {plural(len(rest), 'more change')}: {places}", hunk=rest[0])
 
 
-def _of_findings(facts: Facts) -> Iterator[Flag]:
-    """They hold until a source file next changes."""
+def _flag_findings(facts: Facts) -> Iterator[Flag]:
+    """Yield a flag for each of the critic's latest findings. They hold until a source file next changes."""
     report = next((event for event in reversed(facts.events) if isinstance(event, Findings)), None)
-    for finding in report.findings if report and report.id >= facts.last_change_id else ():
+    if not report or report.id < facts.last_change_id:
+        return
+    for finding in report.findings:
         in_file = (n for n, hunk in enumerate(facts.hunks) if hunk.path == finding.path)
         nearest = min(in_file, key=lambda n: abs(facts.hunks[n].line - finding.line), default=None)
-        detail = f"$ {finding.command}\n{_end_of(finding.output)}" if finding.command else ""
+        detail = f"$ {finding.command}\n{_keep_end(finding.output)}" if finding.command else ""
         yield Flag("finding", finding.sentence, detail, nearest)
 
 
-def _of_refusals(results: list[Result], events: list[Event]) -> Iterator[Flag]:
+def _flag_refusals(results: list[Result], events: list[Event]) -> Iterator[Flag]:
+    """Yield one flag for all the calls that were refused, or that were refused a host."""
     calls = {call.id: call for event in events if isinstance(event, Reply) for call in event.calls}
-    refused = [
-        (f"{call.name} {call.subject(60)}".strip(), " ".join(result.output.refused_hosts) or result.output.text)
-        for result in results
-        if (result.output.refused or result.output.refused_hosts) and (call := calls.get(result.call_id))
-    ]
-    if refused:
-        detail = "\n".join(f"{call}\n  {one_line(reason, 300)}" for call, reason in refused)[:LONGEST_DETAIL]
-        yield Flag("refused", f"{plural(len(refused), 'call')} refused: {listed([c for c, _ in refused], 4)}", detail)
+    titles, details = [], []
+    for result in results:
+        output, call = result.output, calls.get(result.call_id)
+        if call and (output.refused or output.refused_hosts):
+            title = f"{call.name} {call.subject(60)}".strip()
+            reason = " ".join(output.refused_hosts) or output.text
+            titles.append(title)
+            details.append(f"{title}\n  {one_line(reason, 300)}")
+    if titles:
+        detail = "\n".join(details)[:LONGEST_DETAIL]
+        yield Flag("refused", f"{plural(len(titles), 'call')} refused: {listed(titles, 4)}", detail)

@@ -21,8 +21,10 @@ _CHANGED_SINCE = "Those lines have changed since, so nothing was reverted."
 async def revert_hunk(
     scope: str, key: str, builder: ReviewBuilder, journal: Journal, recorder: ChangeRecorder
 ) -> Rewind:
+    """Take back the hunk with this key in a scope's review, and return the event that records it."""
     changes = await asyncio.to_thread(lambda: builder.find_changes(builder.parse_scope(scope)))
-    if not (found := next((each for each in changes.hunks if each.hunk.key == key), None)):
+    found = next((each for each in changes.hunks if each.hunk.key == key), None)
+    if not found:
         raise UsageError(_CHANGED_SINCE)
     snapshots = recorder.snapshots
     present = await asyncio.to_thread(snapshots.read_present, [found.name])
@@ -49,10 +51,9 @@ def remove_hunks(hunks: list[Located], now: Version, snapshots: Snapshots) -> Ve
             raise UsageError(_CHANGED_SINCE)
         return first
     old, new, present = (snapshots.read(version).splitlines(keepends=True) for version in (first, last, now))
-    ending = _ending(present[0] if present else b"\n")
-    if (
-        old and present and len(old) > 1 and len(present) > 1 and ending != _ending(old[0])
-    ):  # It has been converted since.
+    ending = _find_line_ending(present[0] if present else b"\n")
+    is_converted_since = len(old) > 1 and len(present) > 1 and ending != _find_line_ending(old[0])
+    if is_converted_since:
         old = [re.sub(rb"\r?\n", ending, line) for line in old]
     for block in sorted(blocks, key=lambda block: -block.new.start):
         wanted = new[block.new.start : block.new.stop]
@@ -64,11 +65,12 @@ def remove_hunks(hunks: list[Located], now: Version, snapshots: Snapshots) -> Ve
 
 
 def _find_only_place(wanted: list[bytes], lines: list[bytes]) -> int:
+    """Return the index at which `wanted` stands in `lines`. Raise a UsageError unless there is exactly one."""
     places = [n for n in range(len(lines) + 1) if lines[n : n + len(wanted)] == wanted]
     if len(places) != 1 or not lines:
         raise UsageError(_CHANGED_SINCE)
     return places[0]
 
 
-def _ending(line: bytes) -> bytes:
+def _find_line_ending(line: bytes) -> bytes:
     return b"\r\n" if line.endswith(b"\r\n") else b"\n"

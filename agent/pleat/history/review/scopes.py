@@ -22,27 +22,31 @@ class Scope:
     base: str = ""  # the commit to compare with
 
 
-def named(words: str, events: list[Event], root: Path) -> Scope:
+def parse_scope(words: str, events: list[Event], root: Path) -> Scope:
+    """Return the scope that the words after /diff name: "session", "turn", "#12", "base", a branch or a commit."""
     if words in ("", "session"):
         return Scope("This session", events)
     if words == "turn" or re.fullmatch(r"#\d{1,9}", words):
-        return _turn(words, events)
+        return _find_turn(words, events)
     if not repository_root(root):
         raise UsageError("This folder is in no git repository. Name a turn, as `turn` or #ID, or nothing.")
-    for name in _base_branches(root) if words == "base" else [words]:
+    candidates = _list_base_branches(root) if words == "base" else [words]
+    for name in candidates:
         with contextlib.suppress(GitError):
             commit = Git(root).text("merge-base", "--end-of-options", name, "HEAD")
             return Scope(f"Since {re.sub('^refs/(remotes|heads)/', '', name)}", events, base=commit)
     raise UsageError(f"{one_line(words, 40)} is not `turn`, the #ID of a message, or a branch or commit before HEAD.")
 
 
-def _base_branches(root: Path) -> list[str]:
-    """With none of the usual ones, what is not yet committed."""
+def _list_base_branches(root: Path) -> list[str]:
+    """Return the branches that "base" may mean, the likeliest first. The last is HEAD, for what is uncommitted."""
+    usual = ["main", "master", "HEAD"]
     remote = Git(root).text("for-each-ref", "--format=%(symref)", "refs/remotes/origin/HEAD")
-    return [*filter(None, [remote]), "main", "master", "HEAD"]
+    return [remote, *usual] if remote else usual
 
 
-def _turn(words: str, events: list[Event]) -> Scope:
+def _find_turn(words: str, events: list[Event]) -> Scope:
+    """Return the scope of the last turn for "turn", or of the turn that a message began for its "#ID"."""
     starts = [
         n for n, event in enumerate(events) if isinstance(event, User) and not event.steers and not event.question
     ]
@@ -54,27 +58,44 @@ def _turn(words: str, events: list[Event]) -> Scope:
 
 
 def read_files_at(commit: str, root: Path, more: list[str]) -> dict[str, tuple[int, bytes]]:
-    """The mode and the content in a commit of each file that may differ from it now. Both are empty for a new one."""
+    """Return the mode and the content in a commit of each file that may differ from it now, and of `more`.
+
+    A file that the commit lacks has (0, b"").
+    """
     git = Git(root)
     differing = git.names(
         "diff", "-z", "--name-only", "--relative", "--no-renames", "--ignore-submodules", commit, "--"
     )
     untracked = git.names("ls-files", "-z", "--others", "--exclude-standard")
     names = {*differing, *untracked, *more}
-    entries = [row.split(b"\t", 1) for row in git("ls-tree", "-rz", commit).split(b"\0")[:-1]]
-    blobs = {name: about.split() for about, path in entries if (name := os.fsdecode(path)) in names}
-    blobs = {name: about for name, about in blobs.items() if about[1] == b"blob"}
-    output, at = git("cat-file", "--batch", given=b"".join(about[2] + b"\n" for about in blobs.values())), 0
+    blobs, submodules = {}, {}
+    for row in git("ls-tree", "-rz", commit).split(b"\0")[:-1]:
+        about, path = row.split(b"\t", 1)
+        mode, kind, id = about.split()
+        name = os.fsdecode(path)
+        if mode == b"160000":
+            submodules[f"{name}/"] = id
+        elif kind == b"blob" and name in names:
+            blobs[name] = (int(mode, 8), id)
     found = {name: (0, b"") for name in names if not name.endswith("/")}
-    for name, about in blobs.items():
-        start = output.index(b"\n", at) + 1
-        at = start + int(output[at:start].split()[-1]) + 1
-        mode = int(about[0], 8)
-        found[name] = (mode | 0o777 if stat.S_ISLNK(mode) else mode, output[start : at - 1])
-    submodules = {f"{os.fsdecode(path)}/": about.split()[2] for about, path in entries if about.startswith(b"160000")}
+    found |= _read_blobs(git, blobs)
     for folder, its_commit in submodules.items():
         if inside := [name.removeprefix(folder) for name in more if name.startswith(folder)]:
             with contextlib.suppress(GitError, OSError):  # It may be gone, or lack that commit.
                 old = read_files_at(its_commit.decode(), root / folder, inside)
                 found |= {folder + name: old[name] for name in inside}
+    return found
+
+
+def _read_blobs(git: Git, blobs: dict[str, tuple[int, bytes]]) -> dict[str, tuple[int, bytes]]:
+    """Return each file's mode and content, given its mode in git and its blob's id."""
+    # For each blob, git prints a line that ends with its size, then its content and a line end.
+    output = git("cat-file", "--batch", given=b"".join(id + b"\n" for _, id in blobs.values()))
+    found = {}
+    at = 0
+    for name, (mode, _) in blobs.items():
+        start = output.index(b"\n", at) + 1
+        end = start + int(output[at:start].split()[-1])
+        found[name] = (mode | 0o777 if stat.S_ISLNK(mode) else mode, output[start:end])
+        at = end + 1
     return found

@@ -18,8 +18,11 @@ from pleat_tools.support.text import plural
 MOST_LISTED = 6  # files; a folder that came or went with more is one item
 
 
-def add_to(preview: Preview, files: Files, snapshots: Snapshots, own_jobs: Collection[int]) -> None:
-    """`own_jobs` are the process groups that the undo will stop. A file that only they hold open is not in use."""
+def add_to_preview(preview: Preview, files: Files, snapshots: Snapshots, own_jobs: Collection[int]) -> None:
+    """Add to a preview the items that take some files back to their first versions.
+
+    `own_jobs` are the process groups that the undo will stop. A file that only they hold open is not in use.
+    """
     found = {name: history for name, history in files.items() if history.has_changed}
     families: dict[str, list[str]] = defaultdict(list)
     for name in found:
@@ -27,10 +30,10 @@ def add_to(preview: Preview, files: Files, snapshots: Snapshots, own_jobs: Colle
     wanted = {database: _find_targets(database, changed, found, snapshots) for database, changed in families.items()}
     present = snapshots.read_present(name for targets in wanted.values() for name in targets)
     in_use = list_open_files(snapshots.root, own_jobs)
-    worktrees = _new_worktrees(found, present, snapshots)
+    worktrees = _list_new_worktrees(found, present, snapshots)
     preview.in_other_worktrees |= set(worktrees)
     must_stay = {name for name in found if f"{name}/".startswith(worktrees)}
-    may_be_the_copy = _new_files_if_one_is_lost(found, present, snapshots)
+    may_be_the_copy = _list_possible_copies(found, present, snapshots)
 
     items = []
     for database, changed in families.items():
@@ -50,11 +53,12 @@ def add_to(preview: Preview, files: Files, snapshots: Snapshots, own_jobs: Colle
             doubts = ["in use" if name in in_use else _find_doubt(found.get(name), present[name]) for name in with_data]
             if not may_be_the_copy.isdisjoint(targets):
                 doubts.append("may hold the only copy")
-            items.append(_item(entry, targets, present, next(filter(None, doubts), "")))
+            items.append(_build_item(entry, targets, present, next(filter(None, doubts), "")))
     # Where a file of the user's now stands in a folder's place, that folder's files cannot return without it.
     in_the_way = tuple(item.name for item in items if item.doubt and item.name.endswith("/"))
-    for item in (item for item in items if item.name.startswith(in_the_way)):
-        item.doubt = CHANGED_SINCE
+    for item in items:
+        if item.name.startswith(in_the_way):
+            item.doubt = CHANGED_SINCE
     items = _join_generated(items, preview, present, GeneratedFolders(snapshots.layout))
     preview.items += sorted(_join_new_folders(items, preview.folders, present), key=lambda item: item.name)
 
@@ -77,17 +81,19 @@ def _find_targets(database: str, changed: list[str], found: Files, snapshots: Sn
 
 
 def _is_newer(name: str, entry: Entry, snapshots: Snapshots) -> bool:
+    """Return whether a file is gone, or was last written after an entry's change began."""
     status = read_status(snapshots.layout.locate(name))
     return not status or status.st_mtime_ns // 1000 > read_time(entry.change.before)
 
 
 def _can_swap(name: str, old: Version, now: Version, snapshots: Snapshots) -> bool:
-    """What is there now must be kept too, or the undo could not be undone."""
+    """Return whether a file can go back to `old`. What is there now must be kept too, or there could be no redo."""
     can_keep = now.coverage == "kept" or (old == ABSENT and snapshots.links.can_hold(snapshots.layout.path(name)))
     return can_keep and snapshots.can_restore(name, old)
 
 
-def _item(entry: str, targets: dict[str, Version], present: dict[str, Version], doubt: str) -> Item:
+def _build_item(entry: str, targets: dict[str, Version], present: dict[str, Version], doubt: str) -> Item:
+    """Return the item named `entry` that gives each path its target. It is a removal if all of them are to go."""
     removes = {name: present[name] for name, old in targets.items() if old == ABSENT}
     verb = "remove" if len(removes) == len(targets) else "restore"
     return Item(entry, [(verb, ", ".join(map(display_name, targets)))], doubt, targets, removes)
@@ -113,11 +119,14 @@ def _join_generated(
         groups[folders.find(next(iter(item.files)))].append(item)
     joined = groups.pop("", [])
     for folder, group in groups.items():
-        whole = _join(group, folder, present)
-        if not folders.is_in_cache(f"{folder}/any"):
-            joined += [whole] if len(group) > MOST_LISTED else group
-        elif not whole.doubt:
-            preview.caches.append(whole.files)
+        whole = _join_items(group, folder, present)
+        if folders.is_in_cache(f"{folder}/any"):
+            if not whole.doubt:
+                preview.caches.append(whole.files)
+        elif len(group) > MOST_LISTED:
+            joined.append(whole)
+        else:
+            joined += group
     return joined
 
 
@@ -127,33 +136,41 @@ def _join_new_folders(items: list[Item], folders: dict[str, Version], present: d
     groups: dict[tuple[str, str], list[Item]] = defaultdict(list)
     for item in items:
         parents = map(str, reversed(PurePath(next(iter(item.files))).parents))
-        groups[next((parent for parent in parents if parent in came_or_went), ""), item.doubt].append(item)
+        outermost = next((parent for parent in parents if parent in came_or_went), "")
+        groups[outermost, item.doubt].append(item)
     joined = []
     for (folder, _), group in groups.items():
-        joined += [_join(group, folder, present)] if folder and len(group) > MOST_LISTED else group
+        if folder and len(group) > MOST_LISTED:
+            joined.append(_join_items(group, folder, present))
+        else:
+            joined += group
     return joined
 
 
-def _join(items: list[Item], folder: str, present: dict[str, Version]) -> Item:
+def _join_items(items: list[Item], folder: str, present: dict[str, Version]) -> Item:
+    """Return one item that stands for several in a folder, with a name such as "build/ (12 files)"."""
     doubt = next((item.doubt for item in items if item.doubt), "")
-    whole = _item("", {name: old for item in items for name, old in item.files.items()}, present, doubt)
+    whole = _build_item("", {name: old for item in items for name, old in item.files.items()}, present, doubt)
     whole.folder = f"{display_name(folder)}/"
     whole.name = f"{whole.folder} ({plural(len(whole.files), 'file')})"
     whole.actions = [(whole.actions[0][0], whole.name)]
     return whole
 
 
-def _new_worktrees(found: Files, present: dict[str, Version], snapshots: Snapshots) -> tuple[str, ...]:
-    links = (
-        name
-        for name in found
-        if name.endswith("/.git") and found[name].first == ABSENT and stat.S_ISREG(present[name].mode)
-    )
-    return tuple(name.removesuffix(".git") for name in links if b"/worktrees/" in snapshots.read(present[name]))
+def _list_new_worktrees(found: Files, present: dict[str, Version], snapshots: Snapshots) -> tuple[str, ...]:
+    """Return the folders that have become git worktrees, each with a slash at its end."""
+    folders = []
+    for name, history in found.items():
+        is_new_link = name.endswith("/.git") and history.first == ABSENT and stat.S_ISREG(present[name].mode)
+        if is_new_link and b"/worktrees/" in snapshots.read(present[name]):
+            folders.append(name.removesuffix(".git"))
+    return tuple(folders)
 
 
-def _new_files_if_one_is_lost(found: Files, present: dict[str, Version], snapshots: Snapshots) -> set[str]:
-    """A file that cannot come back may live on in a new one, moved or compressed. Then each new file is in doubt."""
+def _list_possible_copies(found: Files, present: dict[str, Version], snapshots: Snapshots) -> set[str]:
+    """Return all the new files if a deleted one cannot come back. It may live on in one, moved or compressed."""
     gone = ((name, history.first) for name, history in found.items() if present[name] == ABSENT)
     is_one_lost = any(old.coverage == "uncovered" and not snapshots.can_restore(name, old) for name, old in gone)
-    return {name for name, history in found.items() if history.first == ABSENT and is_one_lost}
+    if not is_one_lost:
+        return set()
+    return {name for name, history in found.items() if history.first == ABSENT}

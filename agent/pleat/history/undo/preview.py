@@ -33,12 +33,17 @@ class GitHistory(Generic[T]):
         if is_certain:
             self.certain.add((old, new))
 
-    def doubt(self, now: T, differ: Callable[[T, T], bool] = operator.ne) -> str:
-        """Why the thing may hold somebody else's work, or nothing."""
-        later = [*(old for old, _ in self.steps[1:]), now]
+    def find_doubt(self, now: T, differ: Callable[[T, T], bool] = operator.ne) -> str:
+        """Return why the ref or the index may hold somebody else's work, or an empty text.
+
+        It may if a step did not begin where the one before it ended, or is not known to be the agent's.
+        """
+        later = [old for old, _ in self.steps[1:]] + [now]
         if any(differ(new, following) for (_, new), following in zip(self.steps, later, strict=True)):
             return CHANGED_SINCE
-        return MAYBE_YOURS if any(differ(*step) for step in self.steps if step not in self.certain) else ""
+        if any(differ(*step) for step in self.steps if step not in self.certain):
+            return MAYBE_YOURS
+        return ""
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ class RefMove:
 
 @dataclass(eq=False)
 class Item:
-    """It goes back as a whole, or not at all."""
+    """One line of a preview. It goes back as a whole, or not at all."""
 
     name: str  # a path, or a few words about git
     actions: list[tuple[str, str]]  # a verb whose past tense adds a d, and the rest
@@ -66,10 +71,13 @@ class Item:
 
     @property
     def as_offered(self) -> str:
-        return self._place + "; ".join(map(" ".join, self.actions)) + (f" ({self.doubt})" if self.doubt else "")
+        """Its line in the question to the user, such as "restore cart.py (changed since)"."""
+        text = self._place + "; ".join(f"{verb} {rest}" for verb, rest in self.actions)
+        return f"{text} ({self.doubt})" if self.doubt else text
 
     @property
     def as_done(self) -> str:
+        """Its sentence in the report, such as "Git: deleted branch fix"."""
         done = "; ".join(f"{verb}d {rest}" for verb, rest in self.actions)
         return f"{self._place.replace('git', 'Git', 1)}{done}."
 
@@ -77,11 +85,9 @@ class Item:
     def _place(self) -> str:
         if not self.git_folder:
             return ""
-        return (
-            "git: "
-            if self.git_folder == ".git/" or self.git_folder.startswith("../")
-            else f"git in {self.git_folder}: "
-        )
+        if self.git_folder == ".git/" or self.git_folder.startswith("../"):
+            return "git: "
+        return f"git in {self.git_folder}: "
 
 
 @dataclass
@@ -101,20 +107,26 @@ class Preview:
         """
         of_git = [item for item in self.items if item.git_folder]
         of_files = [item for item in self.items if not item.git_folder]
-        left = {
-            name: version
-            for item in of_files
-            if item.doubt
-            for name, version in item.files.items()
-            if version != ABSENT
-        }
-        for item in (item for item in of_git if any(not move.new for move in item.refs)):
-            if not item.committed.isdisjoint(left):
+        not_restored: dict[str, Version] = {}
+        for item in of_files:
+            if item.doubt:
+                not_restored |= {name: version for name, version in item.files.items() if version != ABSENT}
+
+        in_commits_that_stay: set[str] = set()
+        for item in of_git:
+            deletes_a_ref = any(not move.new for move in item.refs)
+            if deletes_a_ref and not item.committed.isdisjoint(not_restored):
                 item.doubt = item.doubt or "may hold the only copy"
-        in_commits_that_stay = {name for item in of_git if item.doubt for name in item.committed}
-        contents = {version.content for version in left.values() if version.size}
-        for item in (item for item in of_files if not item.doubt):
+            if item.doubt:
+                in_commits_that_stay |= item.committed
+
+        contents = {version.content for version in not_restored.values() if version.size}
+        for item in of_files:
+            if item.doubt:
+                continue
+            removes_a_copy = any(now.content in contents for now in item.removes.values())
+            removes_an_archive = any(name.rpartition(".")[0] in not_restored for name in item.removes)
             if not in_commits_that_stay.isdisjoint(item.files):
                 item.doubt = "its commit stays"
-            elif any(now.content in contents or name.rpartition(".")[0] in left for name, now in item.removes.items()):
+            elif removes_a_copy or removes_an_archive:
                 item.doubt = "may hold the only copy"

@@ -25,42 +25,48 @@ from pleat_tools.support.text import listed, one_line, plural
 _Step = tuple[Entry, GitChange]
 
 
-def add_to(preview: Preview, entries: list[Entry], snapshots: Snapshots) -> None:
+def add_to_preview(preview: Preview, entries: list[Entry], snapshots: Snapshots) -> None:
+    """Add to a preview the items that take back what some entries did to each git repository."""
     layout = snapshots.layout
     steps: dict[str, list[_Step]] = defaultdict(list)
     for entry in entries:
-        change = entry.change
-        # Version 0.2 listed a repository, and did not record what had happened in it.
-        unrecorded = [] if change.git else [path for path in change.paths if layout.repository_of(path) == path]
-        for each in (*change.git, *(GitChange(folder=path, whole=True) for path in unrecorded)):
-            steps[each.folder].append((entry, each))
-    wholes: tuple[str, ...] = ()
+        for git_change in entry.change.git:
+            steps[git_change.folder].append((entry, git_change))
+        if not entry.change.git:
+            # Version 0.2 listed a repository, and did not record what had happened in it.
+            for path in entry.change.paths:
+                if layout.repository_of(path) == path:
+                    steps[path].append((entry, GitChange(folder=path, whole=True)))
+    restored_whole: tuple[str, ...] = ()
     for folder in sorted(steps):
-        repository = _Repository(folder, steps[folder], snapshots)
-        if folder.startswith(wholes):
+        if folder.startswith(restored_whole):
             continue
-        if any(each.whole for _, each in steps[folder]):
-            wholes += (layout.whole_of(folder),)
-            preview.items += repository.as_a_folder(entries)
+        repository = _Repository(folder, steps[folder], snapshots)
+        if any(git_change.whole for _, git_change in steps[folder]):
+            restored_whole += (layout.whole_of(folder),)
+            preview.items += repository.plan_as_folder(entries)
         else:
-            preview.items += repository.as_refs(entries, preview.in_other_worktrees)
+            preview.items += repository.plan_as_refs(entries, preview.in_other_worktrees)
 
 
 @dataclass
 class _Repository:
+    """One git folder, and the changes to it that are to go back."""
+
     folder: str
     steps: list[_Step]
     snapshots: Snapshots
 
-    def as_a_folder(self, entries: list[Entry]) -> list[Item]:
+    def plan_as_folder(self, entries: list[Entry]) -> list[Item]:
         """Return the item for a repository that was made, deleted or replaced."""
         whole, refs = self.snapshots.layout.whole_of(self.folder), refs_name(self.folder)
-        history = self._file_history(refs, self.steps)
+        history = self._trace_file(refs, self.steps)
         changed = _merge_differences(
             entries, lambda name: f"{name}/".startswith(whole) and not git_folder_of_refs(name)
         )
         changed = {name: (old, new) for name, (old, new) in changed.items() if not old.matches(new)}
-        goes = changed.get(f"{whole}HEAD", (None,))[0] == ABSENT
+        head = f"{whole}HEAD"
+        goes = head in changed and changed[head][0] == ABSENT  # The repository was new.
         targets = {}
         for name, (old, _) in changed.items():
             is_stale_lock = name.endswith(".lock") and old != ABSENT  # It would stop git.
@@ -73,7 +79,7 @@ class _Repository:
         targets = {name: old for name, old in targets.items() if not old.matches(present[name])}
         if not targets:
             return []
-        doubt = history.doubt(present[refs]) if present[refs] != ABSENT else ""
+        doubt = history.find_doubt(present[refs]) if present[refs] != ABSENT else ""
         verb = "remove" if goes else "restore"
         return [
             Item(
@@ -86,55 +92,72 @@ class _Repository:
             )
         ]
 
-    def as_refs(self, entries: list[Entry], in_other_worktrees: set[str]) -> list[Item]:
-        """Return one item for what is checked out, and one for each other ref."""
+    def plan_as_refs(self, entries: list[Entry], in_other_worktrees: set[str]) -> list[Item]:
+        """Return one item for what is checked out, and one for each other ref.
+
+        Branches that another worktree depends on are left alone, and added to `in_other_worktrees`.
+        """
         if not self._present:
             return []
-        histories = self._ref_histories()
+        histories = self._trace_refs()
         elsewhere = self._git.list_checked_out()
         elsewhere.pop(branch_of(self._present), None)
         for name in elsewhere.keys() & histories.keys():
             if _has_followed(elsewhere[name], histories[name].first):
-                in_other_worktrees.add(_short(name))
+                in_other_worktrees.add(_shorten_ref(name))
                 del histories[name]
 
         items = []
-        start = next((entry for entry, each in self.steps if self._changes_checkout(entry, each)), None)
+        start = next((entry for entry, each in self.steps if self._has_changed_checkout(entry, each)), None)
         if start:
-            old = self._refs_before(start)
+            old = self._read_refs_before(start)
             names = {HEAD, branch_of(old), *histories.keys() & {branch_of(self._present)}}
             together = {name: histories.pop(name) for name in names & histories.keys()}
             if branch_of(old) in elsewhere:
-                in_other_worktrees.add(_short(branch_of(old)))
+                in_other_worktrees.add(_shorten_ref(branch_of(old)))
             else:
                 since = entries[entries.index(start) :]
-                items += self._checkout(since, {name: old.get(name, "") for name in names}, together)
+                items += self._plan_checkout(since, {name: old.get(name, "") for name in names}, together)
         for name, history in histories.items():
-            if (move := self._move(name, history.first)).old != move.new:
-                items.append(self._item(_short(name), [move], history.doubt(move.old), {}))
+            move = self._plan_move(name, history.first)
+            if move.old != move.new:
+                items.append(self._build_item(_shorten_ref(name), [move], history.find_doubt(move.old), {}))
         lost_objects = self._find_lost_objects(entries) if items else {}
         for item in items:
             item.files |= lost_objects
         return items
 
-    def _checkout(self, since: list[Entry], targets: Refs, histories: dict[str, GitHistory[str]]) -> list[Item]:
-        """HEAD, its branch and the index go together. One without the others would show as changes to commit."""
+    def _plan_checkout(self, since: list[Entry], targets: Refs, histories: dict[str, GitHistory[str]]) -> list[Item]:
+        """Return the one item that puts back HEAD, its branch and the index, or none if they are as they were.
+
+        They go together, as one without the others would show as changes to commit.
+        """
         targets |= {name: history.first for name, history in histories.items()}
-        index_steps = [step for step in self.steps if INDEX in step[1].moved]
-        files, doubt = {}, ""
-        if index_steps:
-            name = self.folder + INDEX
-            differ = partial(stages_differ, snapshots=self.snapshots)
-            index, present = self._file_history(name, index_steps), self.snapshots.read_present([name])[name]
-            files = self._find_under_way(since)
-            if differ(index.first, index.last) and differ(index.first, present) and index.first.coverage == "kept":
-                files[name] = index.first
-                doubt = index.doubt(present, differ)
-        moves = [move for name, target in targets.items() if (move := self._move(name, target)).old != move.new]
+        files, doubt = self._plan_index(since)
+        moves = [self._plan_move(name, target) for name, target in targets.items()]
+        moves = [move for move in moves if move.old != move.new]
         if not files and not any(move.name in histories for move in moves):
             return []
-        doubts = (histories[move.name].doubt(move.old) if move.name in histories else CHANGED_SINCE for move in moves)
-        return [self._item(_short(branch_of(self._present)), moves, doubt or next(filter(None, doubts), ""), files)]
+        for move in moves:
+            if doubt:
+                break
+            doubt = histories[move.name].find_doubt(move.old) if move.name in histories else CHANGED_SINCE
+        return [self._build_item(_shorten_ref(branch_of(self._present)), moves, doubt, files)]
+
+    def _plan_index(self, since: list[Entry]) -> tuple[dict[str, Version], str]:
+        """Return what the index and the files of an unfinished merge are to become, and any doubt about that."""
+        index_steps = [(entry, git_change) for entry, git_change in self.steps if INDEX in git_change.moved]
+        if not index_steps:
+            return {}, ""
+        name = self.folder + INDEX
+        differ = partial(stages_differ, snapshots=self.snapshots)
+        index = self._trace_file(name, index_steps)
+        present = self.snapshots.read_present([name])[name]
+        files = self._find_under_way(since)
+        if differ(index.first, index.last) and differ(index.first, present) and index.first.coverage == "kept":
+            files[name] = index.first
+            return files, index.find_doubt(present, differ)
+        return files, ""
 
     def _find_under_way(self, entries: list[Entry]) -> dict[str, Version]:
         """Return what the files of a merge or a rebase that has stopped half way are to become."""
@@ -145,19 +168,23 @@ class _Repository:
         present = self.snapshots.read_present(targets)
         return {name: old for name, old in targets.items() if not old.matches(present[name])}
 
-    def _changes_checkout(self, entry: Entry, git_change: GitChange) -> bool:
-        checked_out = {HEAD, INDEX, branch_of(self._refs_before(entry)), branch_of(self._present)}
+    def _has_changed_checkout(self, entry: Entry, git_change: GitChange) -> bool:
+        """Return whether a change moved HEAD, the index, or the branch that was or is checked out."""
+        checked_out = {HEAD, INDEX, branch_of(self._read_refs_before(entry)), branch_of(self._present)}
         return not checked_out.isdisjoint(git_change.moved)
 
-    def _ref_histories(self) -> dict[str, GitHistory[str]]:
+    def _trace_refs(self) -> dict[str, GitHistory[str]]:
+        """Return the history of each ref that the steps have left at another value than they found."""
         found: dict[str, GitHistory[str]] = defaultdict(GitHistory)
-        for entry, each in self.steps:
+        for entry, git_change in self.steps:
             old, new = (refs or {} for refs in entry.edits.read_refs(self.folder))
-            for name in (name for name in each.moved if name != INDEX):
-                found[name].add(old.get(name, ""), new.get(name, ""), is_certain=name not in each.doubtful)
+            for name in git_change.moved:
+                if name != INDEX:
+                    found[name].add(old.get(name, ""), new.get(name, ""), is_certain=name not in git_change.doubtful)
         return {name: history for name, history in found.items() if history.first != history.last}
 
-    def _file_history(self, name: str, steps: list[_Step]) -> GitHistory[Version]:
+    def _trace_file(self, name: str, steps: list[_Step]) -> GitHistory[Version]:
+        """Return the versions that some steps took one of git's files through, or else only its present one."""
         history: GitHistory[Version] = GitHistory()
         for entry, each in steps:
             old, new = entry.edits.read_before(name), entry.edits.read_after(name)
@@ -168,55 +195,71 @@ class _Repository:
             history.add(present, present, True)
         return history
 
-    def _item(self, name: str, moves: list[RefMove], doubt: str, files: dict[str, Version]) -> Item:
+    def _build_item(self, name: str, moves: list[RefMove], doubt: str, files: dict[str, Version]) -> Item:
+        """Return the item that moves some refs and restores some files. It is in doubt if it drops a pushed commit."""
         layout = self.snapshots.layout
         # Deletions come first, as a branch `a` is in the way of `a/b`. HEAD comes last.
         moves = sorted(moves, key=lambda move: (move.name == HEAD, bool(move.new)))
-        actions = [*map(self._described, reversed(moves))]
+        actions = [self._describe_move(move) for move in reversed(moves)]
         if any(is_under_way(path, self.folder) and old != ABSENT for path, old in files.items()):
             actions.append(("restore", "the merge or the rebase that was under way"))
         name = f"{name} in {layout.whole_of(self.folder)}"
         item = Item(name, actions or [("restore", "what was staged")], doubt, files, refs=moves, git_folder=self.folder)
-        for move in (move for move in moves if move.old and not move.old.startswith("refs/")):
-            tip, ends = stash_id(move.name) or move.old, self._ends(move.name, move.new)
-            paths = (layout.path(layout.work_tree_of(self.folder) + path) for path in self._git.files_of(tip, ends))
-            item.committed |= set(filter(None, map(layout.name, paths)))
+        for move in moves:
+            if not move.old or move.old.startswith("refs/"):
+                continue  # It is at no commit.
+            tip = stash_id(move.name) or move.old
+            ends = self._find_range_ends(move.name, move.new)
+            for path in self._git.files_of(tip, ends):
+                if committed := layout.name(layout.path(layout.work_tree_of(self.folder) + path)):
+                    item.committed.add(committed)
             if self._git.commits(tip, ends) != self._git.commits(tip, ends, "--not", "--remotes"):
                 item.doubt = item.doubt or "already pushed"
         return item
 
-    def _described(self, move: RefMove) -> tuple[str, str]:
-        name, target = _short(move.name), _short(move.new) if move.new.startswith("refs/") else move.new[:7]
+    def _describe_move(self, move: RefMove) -> tuple[str, str]:
+        """Return a move as a verb and the rest, such as ("move", "branch main to 1a2b3c4, without 1 commit: …")."""
         if stash_id(move.name):
-            return "restore" if move.new else "remove", f"the stash “{one_line(move.new or move.old, 50)}”"
+            verb = "restore" if move.new else "remove"
+            return verb, f"the stash “{one_line(move.new or move.old, 50)}”"
+        name = _shorten_ref(move.name)
+        target = _shorten_ref(move.new) if move.new.startswith("refs/") else move.new[:7]
         if "refs/" in move.old + move.new:
             return "change", f"to {target}"
-        verb, words = (
-            ("move", f"{name} to {target}") if move.old and move.new else ("create" if move.new else "delete", name)
-        )
+        if move.old and move.new:
+            verb, words = "move", f"{name} to {target}"
+        elif move.new:
+            verb, words = "create", name
+        else:
+            verb, words = "delete", name
         for how, one, other in (("without", move.old, move.new), ("with", move.new, move.old)):
-            if one and (commits := self._git.commits(one, self._ends(move.name, other))):
+            if one and (commits := self._git.commits(one, self._find_range_ends(move.name, other))):
                 named = listed([f"“{one_line(each, 45)}”" for each in commits], 3)
                 words += f", {how} {plural(len(commits), 'commit')}: {named}"
         return verb, words
 
-    def _ends(self, name: str, other_value: str) -> set[str]:
-        """Where the commits of a ref's move end: at its other value, or else at the refs that were there before."""
+    def _find_range_ends(self, name: str, other_value: str) -> set[str]:
+        """Return where the commits of a ref's move end: at its other value, or else at the refs that were there."""
         if other_value and not other_value.startswith("refs/"):
             return {other_value}
-        before = self._refs_before(self.steps[0][0]).items()
+        first_entry, _ = self.steps[0]
+        before = self._read_refs_before(first_entry).items()
         return {value for ref, value in before if ref != name and not stash_id(ref) and not value.startswith("refs/")}
 
     def _list_under(self, folder: str) -> list[str]:
+        """Return the names of all the files and folders that are now in a folder, at any depth."""
         top = self.snapshots.layout.locate(folder)
-        walk = os.walk(top)
-        paths = [f"{parent}/{name}" for parent, folders, files in walk for name in (*folders, *files)]
-        return [folder + path.removeprefix(f"{top}/") for path in paths]
+        found = []
+        for parent, folders, files in os.walk(top):
+            for name in (*folders, *files):
+                found.append(folder + f"{parent}/{name}".removeprefix(f"{top}/"))
+        return found
 
-    def _move(self, name: str, target: str) -> RefMove:
+    def _plan_move(self, name: str, target: str) -> RefMove:
+        """Return the move of a ref from its present value to `target`."""
         return RefMove(self.folder, name, self._present.get(name, ""), target)
 
-    def _refs_before(self, entry: Entry) -> Refs:
+    def _read_refs_before(self, entry: Entry) -> Refs:
         return entry.edits.read_refs(self.folder)[0] or {}
 
     @cached_property
@@ -228,7 +271,7 @@ class _Repository:
         return GitRefs(self.snapshots.layout.path(self.folder))
 
     def _find_lost_objects(self, entries: list[Entry]) -> dict[str, Version]:
-        """`git gc` may have dropped what a ref is to point at again."""
+        """Return the deleted objects that can be restored. `git gc` may have dropped what a ref is to point at."""
         layout = self.snapshots.layout
         whole = layout.whole_of(self.folder)
         changed = _merge_differences(entries, lambda name: name.startswith(whole) and is_object(name))
@@ -254,7 +297,8 @@ def _has_followed(worktree: Path, old_commit: str) -> bool:
     return not git.succeeds("diff", "--cached", "--quiet", old_commit, "--")
 
 
-def _short(ref: str) -> str:
+def _shorten_ref(ref: str) -> str:
+    """Return a ref's name for people, such as "branch main", "tag v1" or "stash 1a2b3c4"."""
     if id := stash_id(ref):
         return f"stash {id[:7]}"
     return ref.replace("refs/heads/", "branch ", 1).replace("refs/tags/", "tag ", 1)

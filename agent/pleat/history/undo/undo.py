@@ -27,6 +27,8 @@ from pleat_tools.support.text import listed, one_line, plural
 
 @dataclass
 class Report:
+    """What came of taking changes back."""
+
     change: Change | None = None
     done: list[str] = field(default_factory=list)  # sentences on what went back
     remarks: list[str] = field(default_factory=list)  # sentences on what did not
@@ -34,12 +36,20 @@ class Report:
     failure: str = ""
 
     @property
+    def has_changed_files(self) -> bool:
+        return bool(self.change and self.change.paths)
+
+    @property
     def text(self) -> str:
+        """All of its sentences, each after a space."""
         return " ".join(["", *self.done, *self.remarks])
 
-    def note(self, is_expected: bool) -> str:
-        """What the model is told. If the conversation goes back with the files, only what stays behind is news."""
-        if not is_expected and self.change and self.change.paths:
+    def write_note(self, is_expected: bool) -> str:
+        """Return what the model is told, if anything.
+
+        The change `is_expected` if the conversation goes back with the files. Then only what stays behind is news.
+        """
+        if not is_expected and self.has_changed_files:
             return f"[The user has taken changes back. {' '.join(self.done)}]"
         if is_expected and self.left:
             return f"[After an undo or a redo, these are not as this conversation left them: {listed(self.left, 20)}]"
@@ -53,9 +63,11 @@ class Undo:
     ask: Asker
 
     def messages(self) -> list[User]:
+        """Return the user's messages that no undo has taken back."""
         return [event for event in self.journal.context.branch if isinstance(event, User)]
 
     def message(self, id: int) -> User:
+        """Return the user's message with this id, or raise a UsageError."""
         for message in self.messages():
             if message.id == id:
                 return message
@@ -77,31 +89,40 @@ class Undo:
         words = f"back to before “{one_line(message.text, 50)}”"
         report = Report()
         if files:
-            uncovered = await self._not_covered(id)
+            uncovered = await self._describe_uncovered(id)
             jobs = [job for job in self.changes.running_jobs() if job.started >= message.time]
             report = await self._take_back(lambda entry: entry.id > id, f"Go {words}?", f"/rewind #{id} files", jobs)
             report.remarks += uncovered
-        what = "Went" if files and conversation else "The files went" if files else "The conversation went"
+        if files and conversation:
+            what = "Went"
+        elif files:
+            what = "The files went"
+        else:
+            what = "The conversation went"
         text = f"{what} {words}.{report.text} /redo returns."
-        if report.change and report.change.paths:
+        if report.has_changed_files:
             text += f" After later messages, /redo #{self.journal.next_id} still brings these files back."
-        rewind = Rewind(text=text, left=context.branch[-1].id, change=report.change, note=report.note(conversation))
+        note = report.write_note(is_expected=conversation)
+        rewind = Rewind(text=text, left=context.branch[-1].id, change=report.change, note=note)
         self.journal.record(rewind, message.parent if conversation else None)
         return message
 
     async def redo(self, id: int | None = None) -> None:
         """Take back an undo. If the conversation has moved on since, only the files return."""
-        last = self._rewind_just_made()
-        undone = self._rewind_with_files(id) if id is not None or not last else last
+        just_made = self._find_rewind_just_made()
+        undone = just_made if just_made and id is None else self._find_rewind_with_files(id)
+        with_conversation = undone is just_made
         report = await self._take_back(lambda entry: entry.id == undone.id, "Redo?", f"/redo #{undone.id}", [])
-        text = f"{'Redone' if undone is last else 'The files are back, and the conversation stays'}.{report.text}"
-        if report.change and report.change.paths:
+        what = "Redone" if with_conversation else "The files are back, and the conversation stays"
+        text = f"{what}.{report.text}"
+        if report.has_changed_files:
             text += f" /redo #{self.journal.next_id} reverses this."
-        rewind = Rewind(text=text, change=report.change, redoes=undone.id, note=report.note(undone is last))
-        self.journal.record(rewind, undone.left if undone is last else None)
+        note = report.write_note(is_expected=with_conversation)
+        rewind = Rewind(text=text, change=report.change, redoes=undone.id, note=note)
+        self.journal.record(rewind, undone.left if with_conversation else None)
 
-    async def _not_covered(self, since: int) -> list[str]:
-        """Sentences on the changes that the user allowed although no snapshot would hold them."""
+    async def _describe_uncovered(self, since: int) -> list[str]:
+        """Return sentences on the changes after the event `since` that the user allowed but no snapshot holds."""
         try:
             await asyncio.to_thread(self.changes.snapshots.new_moment)
         except SnapshotError as error:
@@ -111,7 +132,8 @@ class Undo:
         outside = sorted({file.path for file in written if file and file.path.startswith("/")})
         return [f"Outside the workspace, and so not restored: {listed(outside)}."] if outside else []
 
-    def _rewind_just_made(self) -> Rewind | None:
+    def _find_rewind_just_made(self) -> Rewind | None:
+        """Return the last undo, unless a message or a reply has followed it."""
         context = self.journal.context
         for event in reversed(context.branch):
             if isinstance(event, Rewind) and event.left in context.events:
@@ -120,36 +142,36 @@ class Undo:
                 break
         return None
 
-    def _rewind_with_files(self, id: int | None) -> Rewind:
-        """The one with this id, or else the latest undo that has not been redone."""
+    def _find_rewind_with_files(self, id: int | None) -> Rewind:
+        """Return the undo with this id, or else the latest that has not been redone. It must have changed files."""
         rewinds = [event for event in self.journal.context.events.values() if isinstance(event, Rewind)]
         redone = {rewind.redoes for rewind in rewinds}
         for rewind in reversed(rewinds):
-            is_wanted = rewind.left is not None and rewind.id not in redone if id is None else rewind.id == id
+            can_be_redone = rewind.left is not None and rewind.id not in redone
+            is_wanted = can_be_redone if id is None else rewind.id == id
             if is_wanted and rewind.change and rewind.change.paths:
                 return rewind
         raise UsageError("There is nothing to redo." if id is None else f"#{id} is not an undo that changed files.")
 
     async def _take_back(self, is_wanted: Callable[[Entry], bool], title: str, retry: str, jobs: list[Job]) -> Report:
-        """Plan, ask and act. `jobs` would go on changing files, and are stopped. The command `retry` asks again."""
-        preview = await self._preview(is_wanted, jobs)
+        """Take back the wanted entries' changes, after asking the user if a command made any or one is in doubt.
+
+        `jobs` would go on changing files, and are stopped. `retry` is the command that asks again.
+        """
+        preview = await self._build_preview(is_wanted, jobs)
         by_a_command = any(is_wanted(entry) and not entry.is_foreseen for entry in self.changes.timeline.entries)
-        chosen = preview.items
-        if asks := bool(preview.items) and (by_a_command or any(item.doubt for item in preview.items)):
-            chosen = await self._choose(title, preview.items)
+        must_ask = bool(preview.items) and (by_a_command or any(item.doubt for item in preview.items))
+        chosen = await self._ask_for_items(title, preview.items) if must_ask else preview.items
         for job in jobs:
             job.stop()
-        if asks or jobs:  # Files may have changed meanwhile. What the user has not seen or not chosen is left.
-            accepted = {item.name: item.doubt for item in chosen}
-            declined = {item.name for item in preview.items} - accepted.keys()
-            preview = await self._preview(is_wanted, [])
-            chosen = [
-                item
-                for item in preview.items
-                if item.name not in declined and (accepted.get(item.name) or not item.doubt)
-            ]
+        if must_ask or jobs:  # Files may have changed meanwhile.
+            offered = preview.items
+            preview = await self._build_preview(is_wanted, [])
+            chosen = _carry_choice_over(offered, chosen, preview.items)
 
-        report = await self._apply(preview, chosen) if chosen or preview.folders or preview.caches else Report()
+        report = Report()
+        if chosen or preview.folders or preview.caches:
+            report = await self._apply(preview, chosen)
         if preview.items and not report.done:
             report.done = ["No file changed."]
         left = [item for item in preview.items if item not in chosen]
@@ -158,22 +180,19 @@ class Undo:
             report.remarks.append(f"Stopped {listed([one_line(job.command, 40) for job in jobs])}.")
         if report.failure:
             # The conversation stays where it is, so that the same command can be tried again.
-            text = (
-                f"Only a part went back.{report.text}"
-                if report.change and report.change.paths
-                else "Nothing went back."
-            )
-            self.journal.record(Rewind(text=text, change=report.change, note=report.note(is_expected=False)))
+            text = f"Only a part went back.{report.text}" if report.has_changed_files else "Nothing went back."
+            self.journal.record(Rewind(text=text, change=report.change, note=report.write_note(is_expected=False)))
             raise PleatError(f"{report.failure} Try again once that is mended.")
         return report
 
-    async def _preview(self, is_wanted: Callable[[Entry], bool], jobs: list[Job]) -> Preview:
+    async def _build_preview(self, is_wanted: Callable[[Entry], bool], jobs: list[Job]) -> Preview:
+        """Return what taking back the wanted entries would do, once `jobs` have been stopped."""
         await self.changes.record_pending()
         preview, timeline = Preview(), self.changes.timeline
 
         def fill(entries: list[Entry]) -> None:
-            repositories.add_to(preview, entries, timeline.snapshots)
-            files.add_to(
+            repositories.add_to_preview(preview, entries, timeline.snapshots)
+            files.add_to_preview(
                 preview, timeline.trace_files(entries), timeline.snapshots, {job.process_group for job in jobs}
             )
             preview.began = read_time(entries[0].change.before) / 1e6
@@ -183,7 +202,8 @@ class Undo:
             await asyncio.to_thread(fill, entries)
         return preview
 
-    async def _choose(self, title: str, items: list[Item]) -> list[Item]:
+    async def _ask_for_items(self, title: str, items: list[Item]) -> list[Item]:
+        """Ask the user which items to take back, and return those. Items in doubt start unticked."""
         ticked = tuple(n for n, item in enumerate(items) if not item.doubt)
         doubtful = "\n".join(item.name for item in items if item.doubt)
         answer = await self.ask(
@@ -196,13 +216,17 @@ class Undo:
         return items if answer.yes else [items[n] for n in ticked]
 
     async def _apply(self, preview: Preview, items: list[Item]) -> Report:
+        """Take back the chosen `items`, and with them the preview's folders and caches."""
         layout = self.changes.snapshots.layout
         left_in = _list_folders_of([item for item in preview.items if item not in items]) - _list_folders_of(items)
         folders = ({name: version} for name, version in preview.folders.items() if name not in left_in)
         groups = [*folders, *preview.caches, *(item.files for item in items)]
 
         def move_refs(failures: Failures) -> None:
-            for item in (item for item in items if failures.keys().isdisjoint(item.files)):
+            """Move the refs of each item whose files went back, and add to `failures` those that git refuses."""
+            for item in items:
+                if not failures.keys().isdisjoint(item.files):
+                    continue
                 try:
                     for move in item.refs:
                         GitRefs(layout.path(move.git_folder)).move(move.name, move.old, move.new)
@@ -214,33 +238,45 @@ class Undo:
         failures, change = await put_back(self.changes, groups, preview.began, git_folders, replaced, move_refs)
         succeeded = [item for item in items if failures.keys().isdisjoint({item.name, *item.files})]
         reasons = listed([f"{name} ({why})" for name, why in failures.items()])
-        return Report(change, _sentences(succeeded, change), failure=reasons and f"Could not restore {reasons}.")
+        failure = f"Could not restore {reasons}." if reasons else ""
+        return Report(change, _describe_done(succeeded, change), failure=failure)
+
+
+def _carry_choice_over(offered: list[Item], chosen: list[Item], fresh: list[Item]) -> list[Item]:
+    """Return the items of a fresh preview, without those that the user declined or whose doubt is new to them."""
+    accepted_doubts = {item.name: item.doubt for item in chosen}
+    declined = {item.name for item in offered} - accepted_doubts.keys()
+    not_declined = [item for item in fresh if item.name not in declined]
+    return [item for item in not_declined if not item.doubt or accepted_doubts.get(item.name)]
 
 
 def _list_folders_of(items: list[Item]) -> set[str]:
+    """Return every folder that holds a file of these items, at any depth."""
     parents = {name.rpartition("/")[0] for item in items for name in item.files}
     return {str(folder) for parent in parents for folder in (PurePath(parent), *PurePath(parent).parents)}
 
 
-def _sentences(items: list[Item], change: Change) -> list[str]:
-    """Say what went back. An item that stands for many files is counted whole, and named by its folder."""
+def _describe_done(items: list[Item], change: Change) -> list[str]:
+    """Return sentences on what went back. An item that stands for many files is named by its folder."""
     changed = set(change.paths)
     removed: list[str] = []
     restored: list[str] = []
-    for item in (item for item in items if not item.git_folder):
+    for item in items:
+        if item.git_folder:
+            continue
         for name, version in item.files.items():
             if display_name(name) in changed:
                 names = removed if version == ABSENT else restored
                 names.append(item.folder or display_name(name))
-    sentences = [
-        f"{verb} {plural(len(names), 'file')}: {listed(list(dict.fromkeys(names)))}."
-        for verb, names in (("Restored", restored), ("Removed", removed))
-        if names
-    ]
-    return [*sentences, *(item.as_done for item in items if item.git_folder)]
+    sentences = []
+    for verb, names in (("Restored", restored), ("Removed", removed)):
+        if names:
+            sentences.append(f"{verb} {plural(len(names), 'file')}: {listed(list(dict.fromkeys(names)))}.")
+    return sentences + [item.as_done for item in items if item.git_folder]
 
 
 def _add_remarks(report: Report, preview: Preview, left: list[Item], retry: str) -> None:
+    """Add to a report what did not go back, and why."""
     reasons = {
         "Left alone, as someone else may have changed or be using them": [item.name for item in left if item.doubt],
         "Left out": [item.name for item in left if not item.doubt],
@@ -249,5 +285,6 @@ def _add_remarks(report: Report, preview: Preview, left: list[Item], retry: str)
         "Left, as they belong to another worktree": sorted(preview.in_other_worktrees),
     }
     report.remarks += [f"{reason}: {listed(names)}." for reason, names in reasons.items() if names]
-    report.remarks += [f"{retry} offers what was left again."] * bool(left)
+    if left:
+        report.remarks.append(f"{retry} offers what was left again.")
     report.left = [name for names in reasons.values() for name in names]
