@@ -11,11 +11,12 @@ FILE_LIMIT = 256_000  # bytes
 
 
 def read_object(file: Path) -> dict[str, Any]:
+    """Return the JSON object in a file, without its "$schema" key, or raise UsageError. An empty file gives {}."""
     try:
         if files.regular_size(file) > FILE_LIMIT:
             raise UsageError(f"{file} is over the limit of {FILE_LIMIT // 1000} kB for settings.")
         text = files.load_text(file).strip("\0") or "{}"
-        given = _parse(text) if text.strip() else {}
+        given = _parse_json5(text) if text.strip() else {}
     except OSError as error:
         raise UsageError(f"Cannot read {file}: {error.strerror}.") from error
     except ToolError as error:
@@ -27,7 +28,7 @@ def read_object(file: Path) -> dict[str, Any]:
     return {key: value for key, value in given.items() if key != "$schema"}
 
 
-def _parse(text: str) -> Any:
+def _parse_json5(text: str) -> Any:
     import json5  # takes comments and trailing commas
 
     return json5.loads(text, allow_duplicate_keys=False)

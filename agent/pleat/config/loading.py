@@ -12,7 +12,7 @@ from typing import Any
 from pleat.config import paths
 from pleat.config.claude_code import adoption, hooks
 from pleat.config.claude_code.adoption import Adopted
-from pleat.config.claude_code.sources import table
+from pleat.config.claude_code.sources import get_table
 from pleat.config.json_files import FILE_LIMIT, read_object
 from pleat.config.merging import Merged
 from pleat.config.providers.known import PROVIDERS
@@ -41,33 +41,34 @@ class Configuration:
     project_hooks: frozenset[str] = frozenset()  # the commands of the hooks that only those set
 
     def at(self, workspace: Path) -> "Configuration":
+        """Return this configuration with another folder as its workspace."""
         agent_loop = self.settings.agent_loop.model_copy(update={"cwd": workspace})
         return replace(self, settings=self.settings.model_copy(update={"agent_loop": agent_loop}))
 
     def model(self, name: str, current: Llm) -> Llm:
-        """The settings for a profile, or for another model at the server in use."""
+        """Return the settings for a profile, or for another model at the server in use."""
         if name in self.settings.profiles:
-            return self._load(name).llm
-        same_server = (each.llm for each in self._endpoints() if each.llm.base_url == current.base_url)
+            return self._load_profile(name).llm
+        same_server = (each.llm for each in self._list_endpoints() if each.llm.base_url == current.base_url)
         if configured := next((llm for llm in same_server if llm.model == name), None):
             return configured.model_copy(update={"reasoning_effort": current.reasoning_effort})
         # A window or a price in the settings was meant for the model that is named beside it.
         return current.model_copy(update={"model": name, "context_window": None, "prices": None})
 
     def summary_model(self, llm: Llm) -> str:
-        """The model that writes summaries for another. A name counts only at the server that it was set for."""
-        same_server = (each for each in self._endpoints() if each.llm.base_url == llm.base_url)
+        """Return the model that writes summaries for another. A name counts only at the server that it was set for."""
+        same_server = (each for each in self._list_endpoints() if each.llm.base_url == llm.base_url)
         named = next((each.context_compact.summary_model for each in same_server), None)
         return named or llm.fast_model or llm.model
 
-    def _endpoints(self) -> Iterator[Settings]:
-        """The settings in force, and then those that the files give with each profile and with none."""
+    def _list_endpoints(self) -> Iterator[Settings]:
+        """Yield the settings in force, and then those that the files give with each profile and with none."""
         yield self.settings
         for profile in (*self.settings.profiles, None):
             with contextlib.suppress(UsageError):  # A profile that is not in use may lack a variable.
-                yield self._load(profile)
+                yield self._load_profile(profile)
 
-    def _load(self, profile: str | None) -> Settings:
+    def _load_profile(self, profile: str | None) -> Settings:
         return load(self.named_file, profile, with_project=self.with_project, folder=self.folder).settings
 
 
@@ -76,7 +77,7 @@ def user_file() -> Path:
 
 
 def project_file(folder: Path | None = None) -> Path | None:
-    """./settings.json, unless it is another program's."""
+    """Return ./settings.json, unless it is missing or is another program's."""
     file = ((folder or Path()) / "settings.json").resolve()
     if not file.is_file() or file == user_file() or file.stat().st_size > FILE_LIMIT:
         return None
@@ -96,47 +97,38 @@ def load(
     with_model: bool = True,
     folder: Path | None = None,
 ) -> Configuration:
-    """Later wins: the environment, the user's file, ./settings.json, `file`, the profile, `flags`.
+    """Read and merge the settings, and return them with where each came from.
+
+    Later wins: the environment, the user's file, ./settings.json, `file`, the profile, `flags`.
 
     `folder` stands in for the current one. What the workspace has for other agents comes before all of these.
     """
     found = [user_file()] if user_file().exists() else []
     of_project = []
-    if with_project and (project := project_file(folder)) and not (file and file.resolve() == project):
+    project = project_file(folder) if with_project else None
+    if project and not (file and file.resolve() == project):
         if not is_trusted(project):
             raise Untrusted(project)
         found.append(project)
         of_project.append(project)
-    found += [file.absolute()] if file else []
+    if file:
+        found.append(file.absolute())
     layers = {path: read_object(path) for path in found}
 
-    def merge(first: dict[Path, dict[str, Any]]) -> Merged:
-        merged = Merged()
-        if folder:
-            merged.add({"agent_loop": {"cwd": str(folder)}}, "the editor")
-        address, key = os.environ.get("OPENAI_BASE_URL"), os.environ.get("OPENAI_API_KEY")
-        if address or key:
-            merged.add(
-                {"llm": {"base_url": address or PROVIDERS["openai"].address, "api_key": key or ""}}, "the environment"
-            )
-        for path, layer in (first | layers).items():
-            merged.add(layer, str(path), path.parent)
-        if profile:
-            merged.use_profile(profile)
-        merged.add(flags or {}, "the command line", folder or Path.cwd())
-        return merged
-
-    merged = merge({})
+    merged = _merge_layers(layers, profile, flags, folder)
     settings = merged.finish(with_model)
     adopted = adoption.adopt(settings.agent_loop.cwd.resolve()) if with_model else Adopted()
     if adopted.layers:
-        merged = merge(adopted.layers)
+        merged = _merge_layers(adopted.layers | layers, profile, flags, folder)
         settings = merged.finish(with_model)
     for path, layer in layers.items():
-        hooks.name_unknown_keys(table(layer, "hooks"), path, adopted)
+        hooks.name_unknown_keys(get_table(layer, "hooks"), path, adopted)
     of_others = [*adopted.trusted, *adopted.of_projects_plugins, *of_project]
     own_layers = [layer for path, layer in (adopted.layers | layers).items() if path not in of_others]
-    in_force = {hook.command for groups in settings.hooks.values() for group in groups for hook in group.hooks}
+    in_force: set[str] = set()
+    for groups in settings.hooks.values():
+        for group in groups:
+            in_force.update(hook.command for hook in group.hooks)
     return Configuration(
         settings,
         sources={".".join(key): merged.sources[key] for key in merged.values},
@@ -149,20 +141,46 @@ def load(
         left_out=tuple(adopted.left_out),
         project_files=tuple(path.resolve() for path in of_others),
         project_permissions=next((layers[path].get("permissions") or {} for path in of_project), {}),
-        project_hooks=frozenset(in_force - _commands_in([table(layer, "hooks") for layer in (*own_layers, flags)])),
+        project_hooks=frozenset(
+            in_force - _find_hook_commands([get_table(layer, "hooks") for layer in (*own_layers, flags)])
+        ),
     )
 
 
-def _commands_in(value: Any) -> set[str]:
-    """The commands that some settings name, at any depth."""
+def _merge_layers(
+    layers: dict[Path, dict[str, Any]], profile: str | None, flags: dict[str, Any] | None, folder: Path | None
+) -> Merged:
+    """Merge the environment, the files' layers, the profile and the flags, in that order."""
+    merged = Merged()
+    if folder:
+        merged.add({"agent_loop": {"cwd": str(folder)}}, "the editor")
+    address, key = os.environ.get("OPENAI_BASE_URL"), os.environ.get("OPENAI_API_KEY")
+    if address or key:
+        llm = {"base_url": address or PROVIDERS["openai"].address, "api_key": key or ""}
+        merged.add({"llm": llm}, "the environment")
+    for path, layer in layers.items():
+        merged.add(layer, str(path), path.parent)
+    if profile:
+        merged.use_profile(profile)
+    merged.add(flags or {}, "the command line", folder or Path.cwd())
+    return merged
+
+
+def _find_hook_commands(value: Any) -> set[str]:
+    """Return the commands of the valid hooks in some settings, at any depth."""
+    commands: set[str] = set()
     if isinstance(value, dict):
-        own = {Hook.model_validate(value).command} if "command" in value and not fault_of(Hook, value) else set()
-        return own | _commands_in(list(value.values()))
-    return set().union(*map(_commands_in, value)) if isinstance(value, list | tuple) else set()
+        if "command" in value and not fault_of(Hook, value):
+            commands.add(Hook.model_validate(value).command)
+        commands |= _find_hook_commands(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            commands |= _find_hook_commands(inner)
+    return commands
 
 
 def assignments(pairs: Iterable[str]) -> dict[str, Any]:
-    """`KEY=VALUE` pairs as a layer of settings. A key with no section is one of context_compact's."""
+    """Return `KEY=VALUE` pairs as a layer of settings. A key with no section is one of context_compact's."""
     layer: dict[str, Any] = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")
@@ -175,7 +193,8 @@ def assignments(pairs: Iterable[str]) -> dict[str, Any]:
             raise UsageError(f"{key} is a section. Name a setting in it, as in {key}.NAME=VALUE.")
         section = layer
         for name in names[:-1]:
-            if not isinstance(section := section.setdefault(name, {}), dict):
+            section = section.setdefault(name, {})
+            if not isinstance(section, dict):
                 raise UsageError(f"{key} lies inside a setting that is already set.")
         try:
             section[names[-1]] = json.loads(text)

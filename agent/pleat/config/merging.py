@@ -23,11 +23,13 @@ _VARIABLE = re.compile(r"\$\{(\w+)(:-[^}]*)?\}")
 _SECRET = re.compile(r"(key|token|secret|password|authorization)$", re.I)  # not KEY_FILE or TOKEN_URL
 
 
-def _leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
+def _flatten(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
+    """Yield each setting with its path of keys: {"llm": {"model": "x"}} gives (("llm", "model"), "x")."""
     # A server is replaced whole: its headers must never meet another file's address.
-    if isinstance(value, dict) and (value or not key) and not (len(key) == 2 and key[0] in ("mcp_servers", "profiles")):
+    is_replaced_whole = len(key) == 2 and key[0] in ("mcp_servers", "profiles")
+    if isinstance(value, dict) and (value or not key) and not is_replaced_whole:
         for name, inner in value.items():
-            yield from _leaves(inner, (*key, name))
+            yield from _flatten(inner, (*key, name))
     else:
         yield key, value
 
@@ -42,29 +44,42 @@ class Merged:
         self.secrets = {os.environ.get(name, "") for name in KEY_VARIABLES}
 
     def add(self, layer: dict[str, Any], source: str, base: Path = Path()) -> None:
-        new = dict(_leaves(layer))
-        self.secrets.update(self._secrets_in(layer))
-        # A key goes only to the address that it was set beside, and a provider's name brings its own address.
-        moved = _ADDRESS in new and origin(str(new[_ADDRESS])) != origin(self._address())
-        if _ADDRESS not in new and new.get(_PROVIDER, GENERIC) not in (GENERIC, "auto", self.values.get(_PROVIDER)):
-            moved = new[_PROVIDER] != "openai" or _KEY in new or self.sources.get(_ADDRESS) != "the environment"
-        for stale in (_ADDRESS, _KEY, _PROVIDER) if moved else ():
-            self.values.pop(stale, None)
-        for key, value in new.items():
-            joins = (
-                (key in _RULES or key[0] == "hooks")
-                and isinstance(value, list)
-                and isinstance(self.values.get(key), list)
-            )
-            self.values[key] = self.values[key] + value if joins else value
-            self.sources[key], self.bases[key] = source, base
+        """Lay some settings over those so far. Lists of rules and of hooks are joined, and the rest is replaced.
 
-    def _address(self) -> str:
+        `source` names the layer in messages, and its relative paths start at `base`.
+        """
+        new = dict(_flatten(layer))
+        self.secrets.update(self._find_secrets(layer))
+        if self._changes_endpoint(new):  # A key goes only to the address that it was set beside.
+            for stale in (_ADDRESS, _KEY, _PROVIDER):
+                self.values.pop(stale, None)
+        for key, value in new.items():
+            earlier = self.values.get(key)
+            is_joined = key in _RULES or key[0] == "hooks"
+            if is_joined and isinstance(value, list) and isinstance(earlier, list):
+                self.values[key] = earlier + value
+            else:
+                self.values[key] = value
+            self.sources[key] = source
+            self.bases[key] = base
+
+    def _changes_endpoint(self, new: dict[Key, Any]) -> bool:
+        """Return whether new settings point to another server. A provider's name brings its own address."""
+        if _ADDRESS in new:
+            return origin(str(new[_ADDRESS])) != origin(self._get_address())
+        if new.get(_PROVIDER, GENERIC) in (GENERIC, "auto", self.values.get(_PROVIDER)):
+            return False
+        return new[_PROVIDER] != "openai" or _KEY in new or self.sources.get(_ADDRESS) != "the environment"
+
+    def _get_address(self) -> str:
+        """Return the server's address as set so far, or else the provider's own."""
         provider = PROVIDERS.get(str(self.values.get(_PROVIDER)), PROVIDERS[GENERIC])
         return str(self.values.get(_ADDRESS) or provider.address)
 
     def use_profile(self, name: str) -> None:
-        if not isinstance(profile := self.values.get(("profiles", name)), dict):
+        """Lay a profile over the `llm` section, or raise UsageError if there is none of that name."""
+        profile = self.values.get(("profiles", name))
+        if not isinstance(profile, dict):
             names = ", ".join(key[1] for key in self.values if key[0] == "profiles" and key[1:]) or "none"
             raise UsageError(f"There is no profile {name}. Profiles: {names}.")
         if profile.keys() & {"base_url", "provider"}:  # another endpoint: nothing of the first one carries over
@@ -73,6 +88,10 @@ class Merged:
         self.add({"llm": profile}, f"profile {name}")
 
     def finish(self, with_model: bool) -> Settings:
+        """Return the validated settings, with variables and paths resolved, or raise UsageError.
+
+        Without `with_model`, the model, the MCP servers and the hooks are left out.
+        """
         tree: dict[str, Any] = {}
         for key, value in sorted(self.values.items(), key=lambda pair: -len(pair[0])):
             if not with_model and key[0] in ("llm", "mcp_servers", "hooks"):
@@ -80,13 +99,13 @@ class Merged:
             branch = tree
             for name in key[:-1]:
                 branch = branch.setdefault(name, {})
-            branch[key[-1]] = branch.get(key[-1], {}) if value == {} else self._resolved(key, value)
+            branch[key[-1]] = branch.get(key[-1], {}) if value == {} else self._resolve(key, value)
         try:
             merged = Settings.model_validate(tree)
         except ValidationError as error:
-            raise UsageError("\n".join(dict(map(self._explain, error.errors())).values())) from None
-        merged = merged.model_copy(update={"llm": located(merged.llm)})
-        self.secrets.update([merged.llm.api_key, *self._secrets_in(tree)])
+            raise UsageError("\n".join(dict(map(self._explain_error, error.errors())).values())) from None
+        merged = merged.model_copy(update={"llm": fill_in_endpoint(merged.llm)})
+        self.secrets.update([merged.llm.api_key, *self._find_secrets(tree)])
         return merged
 
     @property
@@ -95,44 +114,45 @@ class Merged:
         dummy = re.compile(r"[a-z-]{,11}|.*\$\{\w+.*\}.*|[/~].*")
         return frozenset(secret for secret in self.secrets if len(secret) >= 8 and not dummy.fullmatch(secret))
 
-    def _secrets_in(self, value: Any, name: str = "") -> Iterator[str]:
+    def _find_secrets(self, value: Any, name: str = "") -> Iterator[str]:
+        """Yield the values that a setting's name or a variable's name marks as secret, at any depth."""
         if isinstance(value, dict):
             for inner_name, inner in value.items():
-                yield from self._secrets_in(inner, inner_name)
+                yield from self._find_secrets(inner, inner_name)
         elif isinstance(value, list):
-            yield from (secret for inner in value for secret in self._secrets_in(inner))
+            for inner in value:
+                yield from self._find_secrets(inner)
         elif isinstance(value, str):
             bare = value.strip().removeprefix("Bearer ")
-            named = [
-                v
-                for v, _ in _VARIABLE.findall(value)
-                if _SECRET.search(v) or (_SECRET.search(name) and bare == f"${{{v}}}")
-            ]
-            yield from (os.environ.get(variable, "").strip() for variable in named)
-            yield bare if _SECRET.search(name) else ""
+            has_secret_name = bool(_SECRET.search(name))
+            for variable, _ in _VARIABLE.findall(value):
+                if _SECRET.search(variable) or (has_secret_name and bare == f"${{{variable}}}"):
+                    yield os.environ.get(variable, "").strip()
+            if has_secret_name:
+                yield bare
 
-    def _resolved(self, key: Key, value: Any) -> Any:
+    def _resolve(self, key: Key, value: Any) -> Any:
+        """Return a setting's value with its ${VARIABLES} filled in, and made absolute if it is a path."""
         if key[0] == "hooks":
             return value  # The shell expands a hook's variables when it runs.
         if isinstance(value, list):
-            return [self._resolved(key, inner) for inner in value]
+            return [self._resolve(key, inner) for inner in value]
         if isinstance(value, dict):
             if key[0] == "profiles":  # its variables matter only once it is chosen
                 return {name: inner for name, inner in value.items() if not _VARIABLE.search(str(inner))}
             commands = {name: inner for name, inner in value.items() if name == "headers_helper"}  # as for a hook
-            return {
-                name: self._resolved(key, inner) for name, inner in value.items() if name not in commands
-            } | commands
+            return {name: self._resolve(key, inner) for name, inner in value.items() if name not in commands} | commands
         if not isinstance(value, str):
             return value
-        if unset := unset_variables(value):
+        if unset := list_unset_variables(value):
             raise UsageError(f"{self.sources[key]}: {'.'.join(key)} needs ${{{unset[0]}}}, which is not set.")
         value = _VARIABLE.sub(lambda match: os.environ.get(match[1]) or (match[2] or "")[2:], value)
         if key in _PATHS and "\0" in value:
             raise UsageError(f"{self.sources[key]}: {'.'.join(key)} holds a NUL character.")
         return (self.bases[key] / os.path.expanduser(value)).resolve() if key in _PATHS else value  # noqa: PTH111
 
-    def _explain(self, error: Any) -> tuple[Key, str]:
+    def _explain_error(self, error: Any) -> tuple[Key, str]:
+        """Return the place of one of pydantic's errors, and a sentence on it that names the source of the setting."""
         place = tuple(map(str, error["loc"]))
         key = next((key for key in self.values if key[: len(place)] == place[: len(key)]), place)
         if error["type"] == "extra_forbidden":
@@ -151,22 +171,19 @@ class Merged:
         return place, f"{self.sources.get(key, 'Settings')}: {'.'.join(place)} {problem}"
 
 
-def unset_variables(text: str) -> list[str]:
-    """Those that a text names as ${NAME}, with no default as in ${NAME:-default}."""
+def list_unset_variables(text: str) -> list[str]:
+    """Return the unset variables that a text names as ${NAME}, with no default as in ${NAME:-default}."""
     return [name for name, default in _VARIABLE.findall(text) if name not in os.environ and not default]
 
 
-def located(llm: Llm) -> Llm:
+def fill_in_endpoint(llm: Llm) -> Llm:
     """Fill in what follows from the provider or the address. A provider's own key goes only to its own address."""
     named = llm.provider != "auto"
-    llm = llm if named else llm.model_copy(update={"provider": GENERIC})
+    if not named:
+        llm = llm.model_copy(update={"provider": GENERIC})
     address = llm.base_url or PROVIDERS[llm.provider].address
     if llm.provider == "azure":
-        own = os.environ.get("AZURE_OPENAI_ENDPOINT", "")
-        address = address or own
-        is_azures = origin(address) == origin(own) or origin(address)[1].endswith((".azure.com", ".azure.us"))
-        key = llm.api_key or (os.environ.get(PROVIDERS["azure"].key_variable, "") if is_azures else "")
-        return llm.model_copy(update={"base_url": address, "api_key": key.strip()})
+        return _locate_azure(llm, address)
     if llm.provider == "chatgpt" or PROVIDERS[llm.provider].cloud:
         return llm.model_copy(update={"base_url": address})
     if not address and llm.api_key:
@@ -178,7 +195,18 @@ def located(llm: Llm) -> Llm:
         elsewhere = host == "openai" and provider_at(os.environ.get("OPENAI_BASE_URL") or address) != "openai"
         key = "" if elsewhere else os.environ.get(variable, "").strip()
     # "openai-compatible" asks for chat completions. At a known address, it still gets that provider's quirks.
-    provider = (
-        host if host and (not named or (llm.provider == GENERIC and PROVIDERS[host].protocol == "chat")) else None
-    )
-    return llm.model_copy(update={"base_url": address, "api_key": key, "provider": provider or llm.provider})
+    provider = llm.provider
+    if host and (not named or (provider == GENERIC and PROVIDERS[host].protocol == "chat")):
+        provider = host
+    return llm.model_copy(update={"base_url": address, "api_key": key, "provider": provider})
+
+
+def _locate_azure(llm: Llm, address: str) -> Llm:
+    """Fill in Azure's address and key from the environment. That key goes only to an address of Azure's."""
+    own = os.environ.get("AZURE_OPENAI_ENDPOINT", "")
+    address = address or own
+    is_azures = origin(address) == origin(own) or origin(address)[1].endswith((".azure.com", ".azure.us"))
+    key = llm.api_key
+    if not key and is_azures:
+        key = os.environ.get(PROVIDERS["azure"].key_variable, "")
+    return llm.model_copy(update={"base_url": address, "api_key": key.strip()})

@@ -29,56 +29,65 @@ def cache() -> Path:
 
 
 def key_of(path: Path) -> str:
-    """A name for a path's own folder in one of the places above."""
+    """Return a unique folder name for a path: its last part, and a hash of the whole."""
     return f"{path.name[:40]}-{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
 
 
 def project(root: Path) -> Path:
-    """What belongs to one workspace, such as its snapshots."""
+    """Return the folder for what belongs to one workspace, such as its snapshots. It is made if need be."""
     folder = data() / "projects" / key_of(root)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
 
 def shared(root: Path) -> Path:
-    """What a workspace shares with the same folder in its repository's other worktrees: notes and permissions."""
+    """Return the folder for the notes and permissions that a workspace shares with its repository's other worktrees."""
     return project(git_folders.in_main_worktree(root))
 
 
 def scratch(root: Path) -> Path:
-    """What a workspace's commands keep for themselves, all of which can be made again."""
+    """Return the folder for what a workspace's commands keep for themselves, all of which can be made again."""
     return cache() / "scratch" / key_of(root)
 
 
 def keepers() -> Path:
-    """The sockets by which sessions are attached."""
+    """Return the folder of the sockets by which sessions are attached. It is made if need be."""
     folder = data() / "keepers"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
 
 def worktrees(root: Path) -> Path:
-    """Those that Pleat has made of a workspace's repository. They lie beside the data folder, which is guarded."""
+    """Return the folder for Pleat's worktrees of a repository. It lies beside the data folder, which is guarded."""
     top = git_folders.in_main_worktree(repository_root(root) or root)
     places = [folder / key_of(top) for folder in _list_worktree_folders()]
     return next((place for place in places if any(place.glob("*/.git"))), places[0])
 
 
 def worktree_record(folder: Path) -> tuple[Path, dict[str, Any]]:
-    """The top of the worktree of Pleat's that a folder lies in, and its record, even once it has been removed."""
+    """Return the top of the worktree of Pleat's that a folder lies in, and its record, even once it is removed.
+
+    Any other folder is returned as it is, with an empty record.
+    """
     folders = _list_worktree_folders()
     top = next((place for place in (folder, *folder.parents) if place.parent.parent in folders), None)
-    return (top, read_store(top.with_name(WORKTREE_RECORDS)).get(top.name, {})) if top else (folder, {})
+    if not top:
+        return folder, {}
+    records = read_store(top.with_name(WORKTREE_RECORDS))
+    return top, records.get(top.name, {})
 
 
 def in_checkout(path: Path) -> Path:
-    """For a path in a worktree of Pleat's, the same one in the checkout that it came from. Any other is itself."""
+    """Return a worktree's path as it is in the checkout that Pleat made the worktree from. Any other is unchanged."""
     top, record = worktree_record(path)
     return Path(record["checkout"]) / path.relative_to(top) if record else path
 
 
 def _list_worktree_folders() -> list[Path]:
-    """New worktrees go to the first. Some build tools fail on a space, and macOS has one in "Application Support"."""
+    """Return the folders that may hold worktrees.
+
+    New worktrees go to the first. Some build tools fail on a space, and macOS has one in "Application Support".
+    """
     beside_the_data = data().with_name("pleat-worktrees")
     in_the_home = Path.home().resolve() / ".pleat-worktrees"
     has_needless_space = " " in str(beside_the_data) and " " not in str(in_the_home)
@@ -98,7 +107,10 @@ def held_rules(root: Path) -> Path:
 
 
 def read_store(file: Path) -> dict[str, Any]:
-    """Stores hold only what can be asked or looked up again, so a damaged one counts as empty."""
+    """Return the content of a JSON store.
+
+    Stores hold only what can be asked or looked up again, so a damaged one counts as empty.
+    """
     try:
         return dict(json.loads(file.read_bytes()))
     except (OSError, ValueError, TypeError):
@@ -107,10 +119,11 @@ def read_store(file: Path) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def editing_store(file: Path) -> Iterator[dict[str, Any]]:
-    """Yields a store's content, and then saves it. No other session can change it in between."""
+    """Yield a store's content, and then save it. No other session can change it in between."""
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with locks.hold(file.parent):  # The file is replaced, so a lock on it would not hold.
-        yield (store := read_store(file))
+        store = read_store(file)
+        yield store
         file.touch(0o600)
         files.save(file, json.dumps(store, indent=1).encode())
 

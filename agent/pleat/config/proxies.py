@@ -8,14 +8,19 @@ from pleat.errors import UsageError
 
 
 def http_options(address: str, is_async: bool = True) -> dict[str, Any]:
-    """Options for an HTTP client. Left to itself it would send this machine's addresses to a proxy too."""
+    """Return the options that give an HTTP client the right proxy for an address.
+
+    Left to itself, the client would send this machine's addresses to a proxy too.
+    """
     from urllib.request import getproxies, proxy_bypass
 
     parts = urlsplit(address)
     host = parts.hostname or ""
     is_this_machine = host in ("localhost", "::1", "0.0.0.0") or host.startswith("127.") or host.endswith(".localhost")
     known = getproxies()
-    proxy = None if is_this_machine or proxy_bypass(host) else known.get(parts.scheme) or known.get("all")
+    proxy = None
+    if not is_this_machine and not proxy_bypass(host):
+        proxy = known.get(parts.scheme) or known.get("all")
     if proxy:
         proxy = re.sub(r"^socks://", "socks5://", proxy if "://" in proxy else f"http://{proxy}")
         if not proxy.startswith(("http://", "https://", "socks5://", "socks5h://")):

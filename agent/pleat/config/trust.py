@@ -14,10 +14,11 @@ class Untrusted(UsageError):
 
 
 def grant(file: Path) -> None:
+    """Record that the user trusts a file with the content that it has now."""
     paths.update_store(paths.data() / "trusted.json", str(file), files.digest(file.read_bytes()))
 
 
 def is_trusted(file: Path) -> bool:
-    """A worktree's copy of a trusted file is trusted too."""
+    """Return whether the user has trusted a file as it is now. A worktree's copy of a trusted file counts too."""
     known = paths.read_store(paths.data() / "trusted.json")
     return files.digest(file.read_bytes()) in (known.get(str(file)), known.get(str(paths.in_checkout(file))))

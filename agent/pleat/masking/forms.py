@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pleat.masking.names import kind_by_form, kind_of, words_of
+from pleat.masking.names import classify_name_in_text, classify_variable_name, to_upper_snake_case
 from pleat.masking.values import is_no_secret, looks_random
 
 _VALUE = r"""
@@ -68,49 +68,64 @@ class Found(NamedTuple):
     start: int
 
 
-def find(text: str) -> Iterator[Found]:
-    """The values that stand where a secret would."""
-    yield from _assigned_to_secret_names(text)
+def find_secrets(text: str) -> Iterator[Found]:
+    """Yield the values that stand where a secret would."""
+    yield from _find_values_of_secret_names(text)
     for name, pattern in _IN_PLACE.items():
-        found = (Found(name, match[1], match.start(1)) for match in pattern.finditer(text))
-        yield from (each for each in found if not is_no_secret(each.value) and not _STANDS_IN.fullmatch(each.value))
-    lines = [
-        line
-        for line in _KEY_LINE.finditer(text)
-        if re.search(r"\d", line[0]) and line[0].upper() != line[0] != line[0].lower()
-    ]
-    yield from (Found("", line[0], line.start()) for line in lines if len(lines) > 1)
+        for match in pattern.finditer(text):
+            if not is_no_secret(match[1]) and not _STANDS_IN.fullmatch(match[1]):
+                yield Found(name, match[1], match.start(1))
+    key_lines = [line for line in _KEY_LINE.finditer(text) if _has_digits_and_both_cases(line[0])]
+    if len(key_lines) > 1:
+        for line in key_lines:
+            yield Found("", line[0], line.start())
 
 
-def random_values(text: str) -> Iterator[Found]:
-    """The values that look like keys, whatever their names."""
-    found = map(_value_of, _ANY_ASSIGNMENT.finditer(text))
+def _has_digits_and_both_cases(text: str) -> bool:
+    return bool(re.search(r"\d", text)) and text != text.upper() and text != text.lower()
+
+
+def find_random_values(text: str) -> Iterator[Found]:
+    """Yield the assigned values that look like keys, whatever their names."""
+    found = map(_extract_value, _ANY_ASSIGNMENT.finditer(text))
     return (each for each in found if looks_random(each.value) and not re.search(r"\s|://", each.value))
 
 
-def _assigned_to_secret_names(text: str) -> Iterator[Found]:
+def _find_values_of_secret_names(text: str) -> Iterator[Found]:
+    """Yield the secrets that follow a name with a telling word in it, such as `db_password`."""
     lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
     position = 0
     while word := _SECRET_WORD.search(lowered, position):
         name_start = _NAME_START.search(text, max(word.start() - 60, 0), word.start())
         position = word.end()
-        for found in _after_a_name(text, name_start.start()) if name_start else ():
+        if not name_start:
+            continue
+        for found in _find_values_after_name(text, name_start.start()):
             position = found.start + len(found.value)
             yield found
 
 
-def _after_a_name(text: str, start: int) -> Iterator[Found]:
-    match = _ASSIGNMENT.match(text, start)
-    if match and _is_a_secret(found := _value_of(match), match):
-        yield found
-    elif (match := _NEARBY.match(text, start)) and (kind := kind_by_form(name := match["name"])):
-        while match and _could_be_nothing_else(match["value"], kind):
-            yield Found(name, match["value"], match.start("value"))
-            match = _NEXT_IN_A_LIST.match(text, match.end())
+def _find_values_after_name(text: str, start: int) -> Iterator[Found]:
+    """Yield the secrets that belong to the name at `start`: the one assigned to it, or else those right after it."""
+    if assignment := _ASSIGNMENT.match(text, start):
+        found = _extract_value(assignment)
+        if _is_a_secret(found, assignment):
+            yield found
+            return
+    match = _NEARBY.match(text, start)
+    if not match:
+        return
+    name = match["name"]
+    kind = classify_name_in_text(name)
+    if not kind:
+        return
+    while match and _is_surely_a_secret(match["value"], kind):
+        yield Found(name, match["value"], match.start("value"))
+        match = _NEXT_IN_A_LIST.match(text, match.end())
 
 
-def _could_be_nothing_else(value: str, kind: str) -> bool:
-    """Letters and digits, mixed as in no name, with no sign of code, of a path or of a stand-in."""
+def _is_surely_a_secret(value: str, kind: str) -> bool:
+    """Return whether a value mixes letters and digits as no name does, with no sign of code, a path or a stand-in."""
     if (
         is_no_secret(value)
         or re.search(r"[(\[{]|^[-./~]|=[^=]|\.[a-z]{1,4}\b|::", value)
@@ -124,7 +139,8 @@ def _could_be_nothing_else(value: str, kind: str) -> bool:
     return is_a_password or (digits > 1 and len(value) >= 16 and looks_random(value))
 
 
-def _value_of(match: re.Match[str]) -> Found:
+def _extract_value(match: re.Match[str]) -> Found:
+    """Return the name and the value of a matched assignment, without the value's quotes."""
     groups = match.groupdict()
     group = next(name for name in ("element", "long", "escaped", "quoted", "block", "bare") if groups.get(name))
     value = match[group]
@@ -137,17 +153,19 @@ def _value_of(match: re.Match[str]) -> Found:
 
 
 def _is_a_secret(found: Found, match: re.Match[str]) -> bool:
-    name, value = words_of(found.name), found.value
+    """Return whether a matched assignment gives a secret, and not code, a label or a harmless setting."""
+    name, value = to_upper_snake_case(found.name), found.value
     is_a_variable = match["sign"] == "=" and (found.name.isupper() or found.name.startswith("--"))
-    kind = kind_of(found.name) if is_a_variable else kind_by_form(found.name)
+    kind = classify_variable_name(found.name) if is_a_variable else classify_name_in_text(found.name)
     is_a_folder = name == "PWD" and "/" in value
     if not kind or not value or is_no_secret(value) or is_a_folder or not _is_an_assignment(found, match):
         return False
-    if match["bare"] and (
-        _is_a_call(value) if is_a_variable else found.name == "PASS" or _is_code(found, match.string)
-    ):
-        return False
-    is_a_label = set(name.split("_")) & set(words_of(value).split("_")) or re.match(r"[A-Z]\w* [a-z]", value)
+    if match["bare"]:
+        if is_a_variable and _is_a_call(value):
+            return False
+        if not is_a_variable and (found.name == "PASS" or _is_code(found, match.string)):
+            return False
+    is_a_label = set(name.split("_")) & set(to_upper_snake_case(value).split("_")) or re.match(r"[A-Z]\w* [a-z]", value)
     if is_a_label and not is_a_variable and not re.search(r"[\d#%&*+/=@^]", value):
         return False  # as in "password": "Enter your password"
     if kind == "password":
@@ -157,6 +175,7 @@ def _is_a_secret(found: Found, match: re.Match[str]) -> bool:
 
 
 def _is_an_assignment(found: Found, match: re.Match[str]) -> bool:
+    """Return whether a match really gives its name a value, and does not only look as if it did."""
     sign, text = match["sign"] or "", match.string
     if match["bare"] and ":" in sign:  # A search or a compiler names a file so: secret.py:12.
         return sign != ":"
@@ -165,11 +184,12 @@ def _is_an_assignment(found: Found, match: re.Match[str]) -> bool:
 
 
 def _is_a_call(value: str) -> bool:
+    """Return whether a value looks like a call, a subscript or an argument: `getenv(x)`, `env[x]` or `x,`."""
     return bool(re.fullmatch(r"[\w.]+[(\[].*|.*,", value))
 
 
 def _is_code(found: Found, text: str) -> bool:
-    """Whether a value with no quotes is an expression, a name in a program, or the start of a sentence."""
+    """Return whether a value with no quotes is an expression, a name in a program, or the start of a sentence."""
     value, end = found.value, found.start + len(found.value)
     is_in_a_program = bool(_SIGN_OF_CODE.search(text, max(found.start - 1500, 0), end + 1500))
     if _EXPRESSION.fullmatch(value) or (is_in_a_program and re.search(r"[ (\[{]", value)):

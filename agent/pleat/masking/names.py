@@ -19,21 +19,27 @@ _SETTING = re.compile(
 )
 
 
-def words_of(name: str) -> str:
+def to_upper_snake_case(name: str) -> str:
+    """Return a name as capital words joined by underscores: `_authToken` becomes `AUTH_TOKEN`."""
     return "_".join(filter(None, _WORD_START.split(name))).upper()
 
 
-def kind_of(name: str) -> str:
-    """What a name says that its value is: "password", "token", "key", which may as well be a column, or nothing."""
-    words = words_of(name)
+def classify_variable_name(name: str) -> str:
+    """Return what a variable's name says that it holds: "password", "token", "key", or "" for no secret.
+
+    "key" is the weakest, as it may as well be a column.
+    """
+    words = to_upper_snake_case(name)
     if _SETTING.search(words):
         return ""
-    kinds = (("password", _PASSWORD), ("token", _TOKEN), ("key", _KEY))
-    return next((kind for kind, pattern in kinds if pattern.search(words)), "")
+    for kind, pattern in (("password", _PASSWORD), ("token", _TOKEN), ("key", _KEY)):
+        if pattern.search(words):
+            return kind
+    return ""
 
 
-def kind_by_form(name: str) -> str:
-    """The same, for a name in any text. It must end in its telling word."""
+def classify_name_in_text(name: str) -> str:
+    """Return the kind of secret that a name in any text holds, or "". It must end in its telling word."""
     if name in ("pwd", "Pwd"):  # In capitals, it is the shell's.
         return "password"
-    return kind_of(name) if _IS_ONE.search(words_of(name)) else ""
+    return classify_variable_name(name) if _IS_ONE.search(to_upper_snake_case(name)) else ""

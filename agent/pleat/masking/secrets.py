@@ -20,7 +20,7 @@ SHORTEST_ENCODED = 6  # characters. The base64 of a shorter value would turn up 
 class Declared(NamedTuple):
     name: str
     value: str
-    kind: str  # what the name says of it; see `names.kind_of`
+    kind: str  # what the name says of it; see `names.classify_variable_name`
 
 
 class Sources:
@@ -29,8 +29,8 @@ class Sources:
     def refresh(self, secrets: "Secrets") -> None:
         """Tell `secrets` of any file that has changed."""
 
-    def public(self, values: set[str], is_declared: bool) -> set[str]:
-        """Those of some values that the repository's tracked files already hold, or that name a file in it."""
+    def find_public(self, values: set[str], is_declared: bool) -> set[str]:
+        """Return the values that the repository's tracked files already hold, or that name a file in it."""
         return set()
 
 
@@ -53,23 +53,34 @@ class Secrets:
     # Learning
 
     def refresh(self) -> None:
+        """Learn from any source that has changed."""
         self.sources.refresh(self)
 
     def add_key(self, key: str) -> None:
+        """Mask one of Pleat's own keys from now on, however it is quoted or encoded."""
         self._everywhere = self._everywhere | dict.fromkeys(values.list_spellings(key), KEY_MASK)
         self._add_encoded(key, KEY_MASK)
 
     def add_variables(self, variables: Iterable[tuple[str, str | None]], private: bool = False) -> None:
-        """In a `private` file any value may be a secret. Elsewhere only a name or a password in an address tells."""
+        """Learn the secrets among some pairs of a name and a value.
+
+        In a `private` file any value may be a secret. Elsewhere only a name or a password in an address tells.
+        """
         declared = []
         for name, value in variables:
-            if value and not self._unmasked & {name, value}:
-                inner = [Declared(name, found.value, "password") for found in forms.find(value) if "://" in value]
-                declared += inner
-                kind = names.kind_of(name) or ("key" if private and values.looks_random(value) else "")
-                if not _is_setting(value, kind) and (kind or (private and not inner)):
-                    declared.append(Declared(name, value, kind))
-        self._add(declared)
+            if not value or self._unmasked & {name, value}:
+                continue
+            in_address = []
+            if "://" in value:
+                in_address = [Declared(name, found.value, "password") for found in forms.find_secrets(value)]
+            declared += in_address
+            kind = names.classify_variable_name(name)
+            if not kind and private and values.looks_random(value):
+                kind = "key"
+            may_be_secret = kind or (private and not in_address)
+            if may_be_secret and not _is_setting(value, kind):
+                declared.append(Declared(name, value, kind))
+        self._add_declared(declared)
 
     def add_text(self, text: str, private: bool = False) -> None:
         """Learn what has a secret's form, so that it is masked too where it shows without its name.
@@ -77,14 +88,17 @@ class Secrets:
         A `private` text that holds one secret is taken to hold only secrets in its other random values.
         """
         self.add_key_files(text)
-        found = self._found_in(text)
+        found = self._find_secrets_by_form(text)
         if private and found:
-            found += (each for each in forms.random_values(text) if not self._unmasked & {each.name, each.value})
+            found += (each for each in forms.find_random_values(text) if not self._unmasked & {each.name, each.value})
         strong = (each for each in found if len(each.value) >= 10 and not values.is_wordy(each.value))
-        self._add([Declared(each.name, each.value, "key") for each in itertools.islice(strong, MOST_VALUES)])
+        self._add_declared([Declared(each.name, each.value, "key") for each in itertools.islice(strong, MOST_VALUES)])
 
     def add_key_files(self, text: str) -> None:
-        """A line of a private key has no form of its own, so it is learnt where the whole key shows."""
+        """Learn each line of the private keys in a text.
+
+        A line of a private key has no form of its own, so it is learnt where the whole key shows.
+        """
         for key in shapes.PRIVATE_KEY.findall(text):
             self._everywhere = self._everywhere | dict.fromkeys(shapes.BASE64_LINE.findall(key), KEY_MASK)
 
@@ -92,32 +106,39 @@ class Secrets:
         """Learn the random tokens that are all that some private files hold, by the files' names."""
         wanted = {token: name for token, name in tokens.items() if not self._unmasked & {name, token}}
         for token in wanted.keys() - self._everywhere.keys() - self._list_public(set(wanted), is_declared=True):
-            self._add_everywhere(token, _mask_for(wanted[token]))
+            self._add_everywhere(token, _format_mask(wanted[token]))
 
     def note_said(self, text: str) -> None:
-        """The user or the model has said this. So no value in it is a secret by its form alone."""
+        """Remember a text of the user's or the model's, so that no value in it is a secret by its form alone."""
         if text:
             self._said.append(text)
 
-    def _add(self, declared: list[Declared]) -> None:
+    def _add_declared(self, declared: list[Declared]) -> None:
+        """Learn the values that are not public. A wordy one is masked only beside its name or in an address."""
         new = [each for each in declared if each.value not in self._everywhere]
         public = self._list_public({each.value for each in new}, is_declared=True)
-        for name, value, kind in (each for each in new if each.value not in public):
+        for name, value, kind in new:
+            if value in public:
+                continue
             is_a_phrase = kind in ("password", "token") and len(value) >= 16
             if kind and (is_a_phrase or not values.is_wordy(value)):
-                self._add_everywhere(value, _mask_for(name))
+                self._add_everywhere(value, _format_mask(name))
             else:
                 if kind in ("password", "token"):
-                    self._add_encoded(value, _mask_for(name))
+                    self._add_encoded(value, _format_mask(name))
                 place = rf"""\b{re.escape(name)}["']?\s*[=:]\s*["']?|://[^\s/:@]*:(?=[^\s/]*@)"""
-                self._in_place = self._in_place | {re.compile(rf"({place}){re.escape(value)}(?!\w)"): _mask_for(name)}
+                self._in_place = self._in_place | {
+                    re.compile(rf"({place}){re.escape(value)}(?!\w)"): _format_mask(name)
+                }
 
     def _add_everywhere(self, value: str, mask: str) -> None:
+        """Mask a value wherever it shows: quoted, encoded, or as one of its long lines."""
         parts = (*values.list_spellings(value), *(line for line in value.split("\n") if len(line) >= 40))
         self._everywhere = dict.fromkeys(parts, mask) | self._everywhere
         self._add_encoded(value, mask)
 
     def _add_encoded(self, value: str, mask: str) -> None:
+        """Mask the base64 of a value, unless the value is too short to be told from chance."""
         if len(value) >= SHORTEST_ENCODED:
             self._encoded = dict.fromkeys(values.list_base64_cores(value), mask) | self._encoded
 
@@ -125,11 +146,13 @@ class Secrets:
         """Return those that were committed before the session, line by line. A provider's real key never counts."""
         texts = {text for text in texts if all(map(shapes.is_an_example, shapes.PROVIDERS_KEY.findall(text)))}
         lines = {text: _list_lines(text) for text in texts}
-        public = self.sources.public(set().union(*lines.values()), is_declared) if texts else set()
+        if not texts:
+            return set()
+        public = self.sources.find_public(set().union(*lines.values()), is_declared)
         return {text for text in texts if lines[text] <= public}
 
     def _filter_public(self, texts: list[str]) -> set[str]:
-        """The same for what is not declared, with the answers kept."""
+        """Return those of some undeclared values that are public. The answers are cached."""
         texts = list(dict.fromkeys(texts))[:MOST_LOOKED_UP]
         if unknown := set(texts) - self._is_public.keys():
             public = self._list_public(unknown, is_declared=False)
@@ -139,12 +162,15 @@ class Secrets:
     # Masking
 
     def mask(self, text: str, said: bool = False) -> str:
-        """In what is `said` by the user or the model, only a known secret or a key's shape is masked."""
+        """Return a text with its secrets masked, after a fresh look at the sources.
+
+        In what is `said` by the user or the model, only a known secret or a key's shape is masked.
+        """
         self.refresh()
         return self.mask_as_known(text, said)
 
     def mask_as_known(self, text: str, said: bool = False) -> str:
-        """The same without a look at the sources, for many texts in a row."""
+        """Return a text with its secrets masked, without a look at the sources. This suits many texts in a row."""
         if len(text) <= 5:
             return valid_unicode(text)
         masks = self._everywhere
@@ -157,52 +183,64 @@ class Secrets:
         text = shapes.PRIVATE_KEY.sub(lambda key: shapes.BASE64_LINE.sub(KEY_MASK, key[0]), text)
         if not said:
             for pattern, mask in self._in_place.items():
-                text = pattern.sub(functools.partial(self._masked_in_place, mask), text)
-            text = self._masked_by_form(text)
+                text = pattern.sub(functools.partial(self._mask_in_place, mask), text)
+            text = self._mask_by_form(text)
         return valid_unicode(text)
 
     def _mask_value(self, text: str, value: str, mask: str) -> str:
-        """A longer word that was committed stays, as `accounts.Users` does where `accounts.User` is a secret."""
+        """Return a text with one value replaced by its mask.
+
+        A longer word that was committed stays, as `accounts.Users` does where `accounts.User` is a secret.
+        """
         words = re.compile(rf"{re.escape(value)}\w*")
         public = self._filter_public([word for word in words.findall(text) if word != value])
         return words.sub(lambda word: word[0] if word[0] in public else word[0].replace(value, mask), text)
 
     def _mask_key(self, key: re.Match[str]) -> str:
+        """Return the mask for a provider's key, or the key itself if it is an example or the user wants it shown."""
         return key[0] if key[0] in self._unmasked or shapes.is_an_example(key[0]) else KEY_MASK
 
-    def _masked_in_place(self, mask: str, match: re.Match[str]) -> str:
+    def _mask_in_place(self, mask: str, match: re.Match[str]) -> str:
+        """Return a matched name with its value masked, unless the user or the model has said the two together."""
         return match[0] if any(match[0] in text for text in self._said) else match[1] + mask
 
-    def _masked_by_form(self, text: str) -> str:
+    def _mask_by_form(self, text: str) -> str:
+        """Return a text with the values masked that stand where a secret would."""
         pieces, position = [], 0
-        for found in sorted(self._found_in(text), key=lambda each: each.start):
+        for found in sorted(self._find_secrets_by_form(text), key=lambda each: each.start):
             if found.start >= position:
-                pieces += [text[position : found.start], _mask_for(found.name)]
+                pieces += [text[position : found.start], _format_mask(found.name)]
                 position = found.start + len(found.value)
         return "".join([*pieces, text[position:]])
 
-    def _found_in(self, text: str) -> list[Found]:
-        found = [each for each in forms.find(text) if not self._unmasked & {each.name, each.value}]
+    def _find_secrets_by_form(self, text: str) -> list[Found]:
+        """Return the values that stand where a secret would, unless they are unmasked, public or already said."""
+        found = [each for each in forms.find_secrets(text) if not self._unmasked & {each.name, each.value}]
         texts = list(dict.fromkeys(each.value for each in found))
         shown = self._filter_public(texts) | set(filter(self._was_said, texts[:MOST_VALUES]))
         return [each for each in found if each.value not in shown]
 
     def _was_said(self, value: str) -> bool:
+        """Return whether the user or the model has said a value, as a whole word."""
         return any(value in text and re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text) for text in self._said)
 
 
 def valid_unicode(text: str) -> str:
-    """Without halves of surrogate pairs, which UTF-8 cannot hold."""
+    """Return a text with lone halves of surrogate pairs replaced, as UTF-8 cannot hold them."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _mask_for(name: str) -> str:
+def _format_mask(name: str) -> str:
+    """Return what stands in for a name's value: `db.password` gives `[redacted DB_PASSWORD]`."""
     words = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_").upper()
     return f"[redacted {words}]" if words else KEY_MASK
 
 
 def _is_setting(value: str, kind: str) -> bool:
-    """A switch or a path is no secret, and nor is a short value or a local address under an ordinary name."""
+    """Return whether a variable's value is a harmless setting.
+
+    A switch or a path is no secret, and nor is a short value or a local address under an ordinary name.
+    """
     if re.fullmatch(r"(?i)true|false|yes|no|on|off|none|null|\d{1,3}|\$\{?\w+\}?|[~.]+/[\w./-]*", value):
         return True
     if kind:
@@ -218,6 +256,7 @@ def _list_lines(value: str) -> set[str]:
 
 
 def _mask_clipped(text: str, value: str, mask: str) -> str:
+    """Mask the start of a secret where the text was cut short in the middle of it."""
     if len(value) <= _PREFIX:
         return text
     clipped = re.compile(rf"{re.escape(value[:_PREFIX])}[^\s…]*(?=…|$| \[)", re.M)

@@ -26,5 +26,5 @@ BASE64_LINE = re.compile(
 
 
 def is_an_example(key: str) -> bool:
-    """Providers' documents spell a made-up key with the word EXAMPLE, or with a run of one character."""
+    """Return whether a key is made up, as providers' documents show by the word EXAMPLE or a run of one character."""
     return bool(_EXAMPLE.search(key))

@@ -19,16 +19,17 @@ _BASE64_RUN = re.compile(r"(?:[\w+/-]{60,}\r?\n(?=[\w+/-]+=*\r?$))*[\w+/-]+=*", 
 
 
 def is_no_secret(value: str) -> bool:
-    """A switch, a type, a small number, a relative path, or a stand-in for a value."""
+    """Return whether a value is a switch, a type, a small number, a relative path, or a stand-in for a value."""
     return bool(_NO_SECRET.fullmatch(value))
 
 
 def looks_random(value: str) -> bool:
+    """Return whether a value has a run of twelve letters and digits that mixes the two."""
     return bool(_RANDOM.search(value))
 
 
 def is_wordy(value: str) -> bool:
-    """Whether it could as well be a word or a name in ordinary code."""
+    """Return whether a value could as well be a word or a name in ordinary code."""
     return len(value) < 8 or bool(re.fullmatch(r"[A-Za-z][a-z_. -]*|[A-Z_]+|\d+", value))
 
 

@@ -1,6 +1,5 @@
 """Which of a checkout's files the commands of a worktree, or of a copy, may still see."""
 
-import contextlib
 import os
 import time
 from pathlib import Path
@@ -31,7 +30,10 @@ class StandIns:
         self._known: dict[Path, tuple[float, list[tuple[str, Kind | None]]]] = {}
 
     def make(self, checkout: Path, worktree: Path) -> StandIn:
-        """Installs stay. So does any other ignored file that the worktree lacks, such as a compiled extension."""
+        """Return the stand-in that shows a worktree at its checkout's path, with the files that stay in view.
+
+        Installs stay. So does any other ignored file that the worktree lacks, such as a compiled extension.
+        """
         untracked = self._list_untracked(checkout)
         kept = [name for name, kind in untracked if kind == "install" or not os.path.lexists(worktree / name)]
         return StandIn(checkout, worktree, [".git", *kept[:MOST_KEPT]])
@@ -41,33 +43,38 @@ class StandIns:
         listed_at, found = self._known.get(checkout, (0.0, []))
         if time.time() - listed_at < FRESH_SECONDS and checkout.stat().st_mtime < listed_at:
             return found
-        listed_at, found = time.time(), []
-        with contextlib.suppress(GitError):
-            untracked = ("ls-files", "-z", "--others", "--exclude-standard", "--directory")
-            ignored = {name.rstrip("/") for name in Git(checkout).names(*untracked, "--ignored")}
-            names = ignored | {name.rstrip("/") for name in Git(checkout).names(*untracked)}
-            kinds = {name: _classify(checkout / name) for name in names}
-            installs = sorted(name for name in names if kinds[name] == "install")
-            # Git also lists a folder that holds nothing but ignored ones, such as `backend` for `backend/.venv`.
-            parents = {str(parent) for name in names for parent in Path(name).parents}
-            # What only the user's own rules ignore is their private code, which no build of a fresh clone would make.
-            by_project = (
-                "ls-files",
-                "-z",
-                "--others",
-                "--ignored",
-                "--exclude-per-directory=.gitignore",
-                "--directory",
-            )
-            built = ignored & {name.rstrip("/") for name in Git(checkout).names(*by_project)}
-            others = (name for name in built - parents if not kinds[name])
-            nearest = sorted(others, key=lambda name: (name.count("/"), name))
-            found = [(name, kinds[name]) for name in (*installs, *nearest)]
+        listed_at = time.time()
+        try:
+            found = _scan_untracked(checkout)
+        except GitError:
+            found = []
         self._known[checkout] = (listed_at, found)
         return found
 
 
+def _scan_untracked(checkout: Path) -> list[tuple[str, Kind | None]]:
+    """Ask git for a checkout's installs and the other paths that the project ignores, each with its kind."""
+    ignored = _list_others(checkout, "--exclude-standard", "--ignored")
+    names = ignored | _list_others(checkout, "--exclude-standard")
+    kinds = {name: _classify(checkout / name) for name in names}
+    installs = sorted(name for name in names if kinds[name] == "install")
+    # Git also lists a folder that holds nothing but ignored ones, such as `backend` for `backend/.venv`.
+    parents = {str(parent) for name in names for parent in Path(name).parents}
+    # What only the user's own rules ignore is their private code, which no build of a fresh clone would make.
+    built = ignored & _list_others(checkout, "--ignored", "--exclude-per-directory=.gitignore")
+    others = (name for name in built - parents if not kinds[name])
+    nearest = sorted(others, key=lambda name: (name.count("/"), name))
+    return [(name, kinds[name]) for name in (*installs, *nearest)]
+
+
+def _list_others(checkout: Path, *options: str) -> set[str]:
+    """Return what `git ls-files --others` lists with some options. A wholly untracked folder is one name."""
+    names = Git(checkout).names("ls-files", "-z", "--others", "--directory", *options)
+    return {name.rstrip("/") for name in names}
+
+
 def _classify(path: Path) -> Kind | None:
+    """Return the kind of generated folder that a path is, or None for any other path."""
     try:
         return classify_folder([entry.name for entry in path.iterdir()])
     except OSError:

@@ -51,11 +51,14 @@ class CoverageCheck:
 
     def release(self, coverage: Coverage) -> str:
         """Drop the links that were not needed. Returns a sentence on the others, which keep the disk full."""
-        links, linked, coverage.linked = self._snapshots.links, coverage.linked, {}
+        links = self._snapshots.links
+        linked = coverage.linked
+        coverage.linked = {}
         held = [name for name, version in linked.items() if links.release(name, version, self._layout.path(name))]
         return links.describe_cost(held) if held else ""
 
     def _prepare_write(self, path: Path) -> Coverage:
+        """Take a snapshot of one file and its folders. Nothing is recorded outside the workspace."""
         if not within(path, self._layout.root):
             return Coverage()
         name = PurePath(path).relative_to(self._layout.root)
@@ -66,13 +69,16 @@ class CoverageCheck:
         return Coverage(Checkpoint(snapshot=snapshot, paths=paths), risk)
 
     def _prepare_whole(self, access: Access, generated: bool) -> Coverage:
+        """Take a snapshot of the whole workspace, and guard or link the files that it has no room for."""
         sandbox, layout = self._permissions.sandbox, self._layout
         above = access.kind == "run" and sandbox.reaches_above(access.subject)
         snapshot = self._snapshots.take_whole(above, generated)
         coverage = Coverage(Checkpoint(snapshot=snapshot, above=above, generated=generated))
         # A build must be free to replace its outputs, however large.
         folders, versions = GeneratedFolders(layout), self._snapshots.uncovered
-        uncovered = self._permissions.not_allowed_to_write(name for name in versions if not folders.find(f"{name}/."))
+        uncovered = self._permissions.list_not_allowed_to_write(
+            name for name in versions if not folders.find(f"{name}/.")
+        )
 
         can_guard = access.kind == "run" and sandbox.guards_paths and not access.unconfined
         # Git never writes into a large file of its own, and must be free to replace one.

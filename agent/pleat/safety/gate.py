@@ -80,6 +80,7 @@ class Gate:
             await self._allow_change(passage, passage.actor, access)
 
     async def _allow_change(self, passage: Passage, actor: Actor, access: Access) -> None:
+        """Raise Refused unless an access that may change files can go ahead, and open its record."""
         call, enter = passage.call, passage.exit_stack.enter_async_context
         if not passage.by_user:
             self._permissions.refuse_if_forbidden(call, access)
@@ -95,6 +96,7 @@ class Gate:
                 passage.shell.watch = recording.watch
 
     async def _restrict(self, shell: Shell, access: Access, read_only: list[Path]) -> None:
+        """Tell the shell what a sandboxed command may not write, and what it may not read."""
         if access.kind == "run" and not access.unconfined:
-            unreadable = await asyncio.to_thread(self._denied.to_hide_from, access.subject)
+            unreadable = await asyncio.to_thread(self._denied.list_paths_to_hide, access.subject)
             shell.restrictions = Restrictions(read_only, unreadable)

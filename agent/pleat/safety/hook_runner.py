@@ -77,16 +77,19 @@ class HookRunner:
         self._declined: set[tuple[Hook, str]] = set()
 
     def register(self, hooks: Iterable[Hook]) -> None:
-        """With no sandbox, the user's trust in a project's settings has to stand for its hooks as they then were."""
+        """Approve the user's own hooks the first time that they are seen.
+
+        With no sandbox, the user's trust in a project's settings has to stand for its hooks as they then were.
+        """
         known = paths.read_store(self._store)
         for hook in hooks:
             if hook.command not in known and (hook.command not in self._of_project or self._sandbox.kind == "none"):
-                paths.update_store(self._store, hook.command, self._fingerprint(hook))
+                paths.update_store(self._store, hook.command, self._compute_fingerprint(hook))
 
     def meets(self, condition: str, call: Call) -> bool:
-        """Whether a call might be what one of Claude Code's rules names."""
+        """Return whether a call might be what one of Claude Code's rules names."""
         given, workspace = call.parsed() or {}, self._sandbox.workspace
-        named = tuple(claude_rules.translated(condition))
+        named = tuple(claude_rules.translate_rule(condition))
         if rules.names_tool(named, call.name):
             return True
         is_unknown = named == (condition,) or ")|" in condition
@@ -101,19 +104,21 @@ class HookRunner:
         return bool(kind and rules.names_path(named, kind, workspace.resolve(str(given.get("path", "."))), workspace))
 
     def has_changed(self, hook: Hook) -> bool:
-        """Whether what it runs is not as it was the last time that this was asked."""
-        earlier, self._last_seen[hook] = self._last_seen.get(hook), self._fingerprint(hook)
+        """Return whether what a hook runs has changed since the last call of this method."""
+        earlier = self._last_seen.get(hook)
+        self._last_seen[hook] = self._compute_fingerprint(hook)
         return earlier not in (None, self._last_seen[hook])
 
     def has_question(self, hook: Hook) -> bool:
+        """Return whether a hook needs to leave the sandbox, and the user has neither approved nor declined that."""
         wants_out = hook.outside or hook in self._hindered or self._sandbox.kind == "none"
-        return wants_out and not self._is_approved(hook) and self._as_declined(hook) not in self._declined
+        return wants_out and not self._is_approved(hook) and self._make_declined_key(hook) not in self._declined
 
     async def ask_if_needed(self, hook: Hook) -> None:
         """Ask whether a hook may run outside, if that is open."""
         if not self.has_question(hook):
             return
-        files, fingerprint = hook_files.files_run_by(hook.command, self._root), self._fingerprint(hook)
+        files, fingerprint = hook_files.files_run_by(hook.command, self._root), self._compute_fingerprint(hook)
         has_changed = hook.command in paths.read_store(self._store)
         why = "runs something that has changed" if has_changed else "needs more than the sandbox gives"
         title = f"The hook `{one_line(hook.command, 60)}` {why}. Run it with no sandbox, until what it runs changes?"
@@ -122,19 +127,27 @@ class HookRunner:
         if answer.yes:
             paths.update_store(self._store, hook.command, fingerprint)
         else:
-            self._declined.add(self._as_declined(hook))
+            self._declined.add(self._make_declined_key(hook))
 
     async def run(self, hook: Hook, event: HookEvent, given: bytes, may_ask: bool) -> Ending:
-        """A SessionStart hook gets a file, and what it writes there runs before each later command."""
+        """Run a hook with `given` as its input, and return how it ended.
+
+        A SessionStart hook gets a file, and what it writes there runs before each later command.
+        """
         if event != "SessionStart":
-            return await self._run(_Run(hook, event, given, {}), may_ask)
-        (folder := self._sandbox.workspace.cache).mkdir(mode=0o700, parents=True, exist_ok=True)
+            return await self._run_where_allowed(_Run(hook, event, given, {}), may_ask)
+        folder = self._sandbox.workspace.cache
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder, prefix="exports-") as file:
-            ending = await self._run(_Run(hook, event, given, {"CLAUDE_ENV_FILE": file.name}), may_ask)
+            ending = await self._run_where_allowed(_Run(hook, event, given, {"CLAUDE_ENV_FILE": file.name}), may_ask)
             self._preamble.scripts[hook.command] = os.fsdecode(file.read(LONGEST_EXPORTS)).replace("\0", "")
         return ending
 
-    async def _run(self, run: _Run, may_ask: bool) -> Ending:
+    async def _run_where_allowed(self, run: _Run, may_ask: bool) -> Ending:
+        """Run a hook outside the sandbox if it is approved, and otherwise inside.
+
+        If the sandbox hinders it and the user then approves it, it runs again outside.
+        """
         hook = run.hook
         if may_ask:
             await self.ask_if_needed(hook)
@@ -142,7 +155,7 @@ class HookRunner:
             return await self._execute(run, [])
         if self._sandbox.kind == "none":
             raise OSError("what it runs has changed, and it has not been approved again")
-        ending = await self._in_the_sandbox(run, may_ask)
+        ending = await self._run_in_sandbox(run, may_ask)
         if was_hindered := self._was_hindered(hook, ending):
             self._hindered.add(hook)
             if may_ask and self.has_question(hook):
@@ -152,7 +165,10 @@ class HookRunner:
         return ending._replace(was_confined=True, was_hindered=was_hindered)
 
     def _was_hindered(self, hook: Hook, ending: Ending) -> bool:
-        """A guard that blocks may well say "Permission denied" itself, and a linter's failure is no hindrance."""
+        """Return whether the sandbox seems to have been in a hook's way.
+
+        A guard that blocks may well say "Permission denied" itself, and a linter's failure is no hindrance.
+        """
         if symptoms.READ_ONLY in ending.complaint:
             return True
         has_failed = ending.status not in (0, BLOCKS)
@@ -162,17 +178,24 @@ class HookRunner:
         )
 
     def _is_approved(self, hook: Hook) -> bool:
+        """Return whether what a hook runs is still as it was when it was approved."""
         approved = paths.read_store(self._store).get(hook.command)
-        return bool(approved) and approved == self._fingerprint(hook)
+        return bool(approved) and approved == self._compute_fingerprint(hook)
 
-    def _as_declined(self, hook: Hook) -> tuple[Hook, str]:
-        """A no holds for the session. With no sandbox it stops the hook, so it holds only until the next change."""
-        return hook, self._fingerprint(hook) if self._sandbox.kind == "none" else ""
+    def _make_declined_key(self, hook: Hook) -> tuple[Hook, str]:
+        """Return the key under which the user's no to a hook is remembered.
 
-    def _fingerprint(self, hook: Hook) -> str:
-        return hook_files.fingerprint(hook.command, self._root)
+        A no holds for the session. With no sandbox it stops the hook, so it holds only until the next change.
+        """
+        if self._sandbox.kind == "none":
+            return hook, self._compute_fingerprint(hook)
+        return hook, ""
 
-    async def _in_the_sandbox(self, run: _Run, may_ask: bool) -> Ending:
+    def _compute_fingerprint(self, hook: Hook) -> str:
+        return hook_files.compute_fingerprint(hook.command, self._root)
+
+    async def _run_in_sandbox(self, run: _Run, may_ask: bool) -> Ending:
+        """Run a hook in the sandbox, with the denied files hidden and its connections checked against the rules."""
         hook, call = run.hook, _NO_CALL
 
         async def allow(access: Access) -> None:
@@ -181,7 +204,7 @@ class HookRunner:
                 raise Refused("Refused: nobody can be asked about a new host now.")
             await self._permissions.check(call, replace(access, command=hook.command))
 
-        unreadable = await asyncio.to_thread(self._denied.to_hide_from, hook.command)
+        unreadable = await asyncio.to_thread(self._denied.list_paths_to_hide, hook.command)
         proxy = self._sandbox.open_proxy(allow, self._environment)
         enclosure = self._sandbox.enclose(hook.command, self._root, Restrictions(unreadable=unreadable))
         try:
@@ -196,7 +219,10 @@ class HookRunner:
                 self._sandbox.close_proxy(proxy)
 
     async def _execute(self, run: _Run, prefix: list[str]) -> Ending:
-        """Its streams are files, so that a daemon which it starts holds nothing up."""
+        """Start a hook behind `prefix`, which is the sandbox's command or empty, and wait for its end.
+
+        Its streams are files, so that a daemon which it starts holds nothing up.
+        """
         hook = run.hook
         exports = exporting(self._preamble.variables) if hook.command in self._of_project else ""
         script = f'eval "$PLEAT_EXPORTS"; {hook.command}' if exports else hook.command
@@ -213,13 +239,13 @@ class HookRunner:
                 stderr=errors,
                 start_new_session=True,
             )
-            async with self._recorded(run, is_confined=bool(prefix)) as watch:
+            async with self._record_changes(run, is_confined=bool(prefix)) as watch:
                 status = await _wait_for(watch.spawn(start) if watch else start(), hook.timeout)
             printed, complaint = (clean(os.pread(file.fileno(), OUTPUT_CAP, 0)).strip() for file in (out, errors))
         return Ending(status, printed, complaint)
 
     @contextlib.asynccontextmanager
-    async def _recorded(self, run: _Run, is_confined: bool) -> AsyncIterator[WriteWatch | None]:
+    async def _record_changes(self, run: _Run, is_confined: bool) -> AsyncIterator[WriteWatch | None]:
         """Record what a hook changes, so that it is undone with its turn."""
         access = Access("run", run.hook.command, unconfined=not is_confined)
         is_worth_snapshots = run.event in _CHANGE_FILES and not run.hook.in_background
@@ -238,7 +264,8 @@ class HookRunner:
 
 async def _wait_for(process: Process, seconds: float) -> int:
     """Return a process's exit status. If it does not end in time, or the wait is cancelled, its group is killed."""
-    ended: asyncio.Future[int] = asyncio.wrap_future(waited := Future[int]())
+    waited = Future[int]()
+    ended = asyncio.wrap_future(waited)
     waited.set_running_or_notify_cancel()
     threading.Thread(target=lambda: waited.set_result(process.wait()), daemon=True).start()
     try:

@@ -20,23 +20,21 @@ class ReadableFiles:
         self._mask = mask
 
     def read(self, name: str) -> str | None:
+        """Return a file's masked text, an empty text if it is missing, or None if it may not or cannot be read."""
         space = self._workspace
         try:
             path = space.resolve(name)
             if not space.is_inside(path) or space.may_hold_secrets(path) or files.regular_size(path) > 2 << 20:
                 return None
-            return self._mask(
-                notebooks.as_shown(path, files.as_utf8(files.load(path)))
-                .decode("utf-8-sig", "replace")
-                .replace("\r\n", "\n")
-            )
+            shown = notebooks.as_shown(path, files.as_utf8(files.load(path)))
+            return self._mask(shown.decode("utf-8-sig", "replace").replace("\r\n", "\n"))
         except FileNotFoundError:
             return ""
         except (OSError, ToolError):
             return None
 
     def find_files_with(self, wanted: list[str]) -> list[str]:
-        """The files with the most of the lines come first."""
+        """Return the names of the files that hold any of some lines, those with the most first."""
         if not (program := ripgrep.program()):
             return []
         command = [program, "--no-config", "--no-require-git", "--fixed-strings", "--count", "--null"]

@@ -26,6 +26,7 @@ class Recordings:
         self._coverage_check = CoverageCheck(changes.snapshots, permissions)
 
     async def is_observed(self, access: Access) -> bool:
+        """Return whether an access is a command whose writes the sandbox can see as they happen."""
         return access.kind == "run" and not access.unconfined and await asyncio.to_thread(self._can_observe)
 
     @contextlib.asynccontextmanager
@@ -53,8 +54,13 @@ class Recordings:
             return
         root = self.changes.snapshots.root
         cwd = os.path.relpath(root / access.cwd, root)
+        command = ""
+        if access.kind == "run":
+            command = access.subject
+        elif access.kind == "use" and not access.notes:
+            command = call.arguments
         details = {
-            "command": {"run": access.subject, "use": "" if access.notes else call.arguments}.get(access.kind, ""),
+            "command": command,
             "cwd": "" if cwd == "." else cwd,
             "actor": actor.model_copy(update={"request": self.changes.request_id}),
         }

@@ -49,12 +49,13 @@ class SecretSources(Sources):
         self.written: set[str] = set()
 
     def refresh(self, secrets: Secrets) -> None:
+        """Tell `secrets` of the private files that have changed. The first call also searches for the sources."""
         with self._lock:
             if not self._has_searched:
                 self._has_searched = True
                 self._note_the_repository()
                 secrets.add_variables([*os.environ.items(), *self._variables.items()])
-                self._search()
+                self._search_for_private_files()
                 self._search_for_tokens(secrets)
             self._read_changed(secrets, self._watched, private=True)
 
@@ -65,32 +66,44 @@ class SecretSources(Sources):
             text = text[:20_000].replace("\0", " ")
             words = list(dict.fromkeys([*_WORD.findall(text), *text.split("\n"), *changed]))
             if any(map(_MENTIONS_ENV.search, (*words, output))):
-                self._search()
+                self._search_for_private_files()
             if _shows_a_token(output):
                 self._search_for_tokens(secrets)
             places = dict.fromkeys((folder, self._workspace.root))
             paths = (place / os.path.expanduser(word) for word in words[:MOST_FILES] for place in places)  # noqa: PTH111
             named = {self._workspace.resolve(str(path)) for path in paths if os.path.isfile(path)}  # noqa: PTH113
-            self._watch(path for path in named if ENV_FILE.fullmatch(path.name) and path not in self._watched)
+            self._watch_env_files(path for path in named if ENV_FILE.fullmatch(path.name) and path not in self._watched)
             self._read_changed(secrets, self._watched, private=True)
             self._learn_tokens(secrets, named)
             self._named |= {path: self._named.get(path, 0) for path in named}
             self._read_changed(secrets, self._named, private=False, only=named - self._watched.keys())
 
-    def public(self, values: set[str], is_declared: bool) -> set[str]:
-        """What the agent adds or commits does not count. The user's edits in hand do, unless a value is declared."""
-        held = self._find_in_committed_files(values) if len(values) > MOST_GREPPED else set()
+    def find_public(self, values: set[str], is_declared: bool) -> set[str]:
+        """Return the values that the repository held as the session began, or that name a file in it.
+
+        What the agent adds or commits does not count. The user's edits in hand do, unless a value is declared.
+        """
+        held: set[str] = set()
+        if len(values) > MOST_GREPPED:
+            held = self._find_in_committed_files(values)
         rest = set(sorted(values - held)[:MOST_GREPPED])
-        held |= git.held_by(self._top, rest, [self._commit] if self._commit else ["--cached"])
-        held |= set() if is_declared else git.within_words(values, self._uncommitted)
-        names = "\n".join(git.listing(self._top) or self._listing_without_git()) if values - held else ""
-        paths = {value: value.removeprefix("./") for value in values if value.removeprefix("./") in names}
-        return held | {
-            value for value, path in paths.items() if re.search(rf"(?m)(^|/){re.escape(path)}([./]|$)", names)
-        }
+        held |= git.held_by(self._top, rest, [self._commit or "--cached"])
+        if not is_declared:
+            held |= git.within_words(values, self._uncommitted)
+        if not values - held:
+            return held
+        names = "\n".join(git.listing(self._top) or self._list_files_without_git())
+        for value in values:
+            path = value.removeprefix("./")
+            if path in names and re.search(rf"(?m)(^|/){re.escape(path)}([./]|$)", names):
+                held.add(value)
+        return held
 
     def _find_in_committed_files(self, values: set[str]) -> set[str]:
-        """Git is slow with many patterns. So ripgrep finds the likely files, and their committed versions are read."""
+        """Return the values that committed files hold.
+
+        Git is slow with many patterns. So ripgrep finds the likely files, and their committed versions are read.
+        """
         if not (rg := ripgrep.program()) or not repository_root(self._top):
             return set()
         command = [rg, "--no-config", "--hidden", "--glob=!.git", "--fixed-strings", "-l", "--file=-", "."]
@@ -103,10 +116,12 @@ class SecretSources(Sources):
         return set()
 
     def _search_for_tokens(self, secrets: Secrets) -> None:
+        """Learn from the untracked files that hold nothing but a token."""
         for top in filter(None, [self._top, find_checkout(self._top)]):  # A command can copy the checkout's keys.
             self._learn_tokens(secrets, token_files.list_untracked(top))
 
     def _learn_tokens(self, secrets: Secrets, paths: Iterable[Path]) -> None:
+        """Learn from those of some files that hold nothing but a token, unless the agent wrote them."""
         space = self._workspace
         tokens = {path: token for path in paths if (token := token_files.read_token(path))}
         the_users = (
@@ -115,6 +130,7 @@ class SecretSources(Sources):
         secrets.add_tokens({tokens[path]: path.name for path in itertools.islice(the_users, MOST_FILES)})
 
     def _note_the_repository(self) -> None:
+        """Remember the commit at which the session began, and the edits made to tracked files since."""
         with contextlib.suppress(GitError):  # There may be no repository, or no commit yet.
             if repository_root(self._top):
                 run = Git(self._top)
@@ -125,18 +141,19 @@ class SecretSources(Sources):
                 plain = ("--diff-filter=M", "--unified=0", "--no-textconv", "--no-ext-diff", "--ignore-submodules")
                 self._uncommitted = run.text("diff", *plain, self._commit)
 
-    def _search(self) -> None:
+    def _search_for_private_files(self) -> None:
+        """Start to watch the .env files, and the ignored files nearest the top of the repository."""
         root = self._workspace.root
         globs = [".env", ".env.*", "*.env", ".envrc", "!node_modules/", "!.git/", "!site-packages/"]
         found = ripgrep.files_named(root, globs, SEARCH_SECONDS, "--follow", "--max-depth=8")
         found += (file for folder in root.parents if within(folder, self._top) for file in folder.glob(".env*"))
-        self._watch(path for path in [*found[:MOST_FILES], root / ".env"] if ENV_FILE.fullmatch(path.name))
+        self._watch_env_files(path for path in [*found[:MOST_FILES], root / ".env"] if ENV_FILE.fullmatch(path.name))
         ignored = [self._top / name for name in git.ignored_files(self._top)]
         nearest = sorted(ignored, key=lambda path: len(path.parts))[:MOST_FILES]
         self._watched |= {path: self._watched.get(path, 0) for path in nearest}
 
-    def _watch(self, env_files: Iterable[Path]) -> None:
-        """One that git tracks is public."""
+    def _watch_env_files(self, env_files: Iterable[Path]) -> None:
+        """Start to watch some .env files, but for those that git tracks, which are public."""
         new = [path for path in env_files if path not in self._watched]
         inside = [str(path.relative_to(self._top)) for path in new if within(path, self._top) and path.exists()]
         tracked = {self._top / name for name in git.tracked(self._top, inside, self._commit)}
@@ -145,6 +162,10 @@ class SecretSources(Sources):
     def _read_changed(
         self, secrets: Secrets, times: dict[Path, int], private: bool, only: Iterable[Path] | None = None
     ) -> None:
+        """Learn from each file that has changed since its time in `times`, and update that time.
+
+        `only` limits which files are looked at.
+        """
         variables: list[tuple[str, str | None]] = []
         for path in list(times if only is None else only):
             with contextlib.suppress(OSError, ToolError):
@@ -156,23 +177,29 @@ class SecretSources(Sources):
                 times[path] = status.st_ctime_ns
                 text = files.load_text(path, errors="replace")
                 if is_env_file:
-                    variables += _variables(text)
+                    variables += _parse_env_file(text)
                 elif "\0" not in text:
                     secrets.add_text(text, private)
         secrets.add_variables(variables, private=True)
 
-    def _listing_without_git(self) -> list[str]:
+    def _list_files_without_git(self) -> list[str]:
         found = ripgrep.files_named(self._top, ["!node_modules/", "!.git/", "!site-packages/"], SEARCH_SECONDS)
         return [str(path.relative_to(self._top)) for path in found]
 
 
 def _shows_a_token(output: str) -> bool:
-    """The user may have saved a key since the last search, and a wildcard may have reached it."""
+    """Return whether a line of some output ends in a random token.
+
+    The user may have saved a key since the last search, and a wildcard may have reached it.
+    """
     return any(map(is_a_random_token, token_files.LINE_OF_A_TOKEN.findall(output[:100_000])))
 
 
-def _variables(text: str) -> Iterator[tuple[str, str | None]]:
-    """The file as a whole, and then line by line: an old value that is commented out or overridden is secret too."""
+def _parse_env_file(text: str) -> Iterator[tuple[str, str | None]]:
+    """Yield the names and values in a .env file.
+
+    It is parsed whole, and then line by line: an old value that is commented out or overridden is secret too.
+    """
     from dotenv import dotenv_values
 
     logging.getLogger("dotenv").addHandler(logging.NullHandler())  # It would report odd lines on the screen.

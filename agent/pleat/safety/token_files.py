@@ -41,7 +41,8 @@ def list_untracked(top: Path) -> Iterator[Path]:
     for _ in range(MOST_ENTRIES):
         if not waiting:
             return
-        if not os.path.isdir(path := waiting.popleft()):  # noqa: PTH112 (never raises)
+        path = waiting.popleft()
+        if not os.path.isdir(path):  # noqa: PTH112 (never raises)
             yield path
         elif not path.is_symlink() and path.name != ".git":
             with contextlib.suppress(OSError):
@@ -51,5 +52,5 @@ def list_untracked(top: Path) -> Iterator[Path]:
 
 
 def _is_a_commit(text: str, folder: Path) -> bool:
-    """A build may note the commit that it was made from."""
+    """Return whether a text is the id of a commit here. A build may note the commit that it was made from."""
     return bool(re.fullmatch("[0-9a-f]{40}", text)) and Git(folder).succeeds("cat-file", "-e", text)

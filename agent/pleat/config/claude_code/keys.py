@@ -21,12 +21,15 @@ _HOLDS_BACK = re.compile(
 )
 
 
-def name_the_rest(source: Source, remarks: Remarks) -> None:
-    rest = {key: value for key, value in _keys(source.given) if key not in HONOURED}
+def name_unused_keys(source: Source, remarks: Remarks) -> None:
+    """Add remarks on the keys of a file that Pleat does not act on. Those that look like limits are warned of."""
+    rest = {key: value for key, value in _flatten_keys(source.given) if key not in HONOURED}
     if rest.get("permissions.defaultMode") == "plan":
         del rest["permissions.defaultMode"]
     guards = [key for key, value in rest.items() if value and _HOLDS_BACK.search(key)]
-    misshapen = (key for key, value in _keys(source.given) if key in _OBJECTS and value and not isinstance(value, dict))
+    misshapen = (
+        key for key, value in _flatten_keys(source.given) if key in _OBJECTS and value and not isinstance(value, dict)
+    )
     for key in misshapen:
         remarks.left_out.append(f"{key} in {source.file} is left out: it should be an object, in braces.")
     if guards:
@@ -35,9 +38,10 @@ def name_the_rest(source: Source, remarks: Remarks) -> None:
         remarks.unused.append(f"These keys of {source.file} are not used: {listed(others, 200)}.")
 
 
-def _keys(given: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten_keys(given: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each key with its value. Those inside a known group get dotted names, such as `permissions.deny`."""
     for name, value in given.items():
         if prefix + name in _GROUPS and isinstance(value, dict):
-            yield from _keys(value, f"{prefix}{name}.")
+            yield from _flatten_keys(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value

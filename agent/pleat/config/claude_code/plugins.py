@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pleat.config.claude_code import sources
-from pleat.config.claude_code.sources import Remarks, Source, items, table
+from pleat.config.claude_code.sources import Remarks, Source, as_list, get_table
 from pleat.config.json_files import read_object
 from pleat.errors import UsageError
 from pleat_tools.support.text import listed
@@ -29,32 +29,39 @@ class Plugin:
         return {"CLAUDE_PLUGIN_ROOT": str(self.folder), "CLAUDE_PLUGIN_DATA": str(self.data)}
 
     def places(self, key: str) -> list[Path]:
-        """Where its skills, commands or agents are. Only for skills does the manifest add to the usual folder."""
-        named = [self.folder / each for each in items(self.manifest.get(key)) if isinstance(each, str)]
-        return list(dict.fromkeys([self.folder / key] * (key == "skills" or not named) + named))
+        """Return where its skills, commands or agents are. The manifest replaces the usual folder, but for skills."""
+        named = [self.folder / each for each in as_list(self.manifest.get(key)) if isinstance(each, str)]
+        if key == "skills" or not named:
+            named.insert(0, self.folder / key)
+        return list(dict.fromkeys(named))
 
-    def sections(self, key: str, usual_file: str, remarks: Remarks) -> Iterator[tuple[Path, dict[str, Any]]]:
-        """Its hooks or its servers, each with the file that has them."""
-        listed_parts = items(self.manifest.get(key))
-        names = [usual_file] * (self.folder / usual_file).is_file()
-        names += (each for each in listed_parts if isinstance(each, str))
+    def read_sections(self, key: str, usual_file: str, remarks: Remarks) -> Iterator[tuple[Path, dict[str, Any]]]:
+        """Yield its sections of hooks or of servers, each after the file that has it."""
+        listed_parts = as_list(self.manifest.get(key))
+        names = [each for each in listed_parts if isinstance(each, str)]
+        if (self.folder / usual_file).is_file():
+            names.insert(0, usual_file)
         for file in dict.fromkeys(self.folder / name for name in names):
             try:
                 given = read_object(file)
-                yield file, table(given, key) if key in given else given
+                yield file, get_table(given, key) if key in given else given
             except UsageError as error:
                 remarks.left_out.append(f"Left out: {error}")
-        yield from (
-            (self.folder / _MANIFEST, table(each, key) or each) for each in listed_parts if isinstance(each, dict)
-        )
+        for part in listed_parts:
+            if isinstance(part, dict):
+                yield self.folder / _MANIFEST, get_table(part, key) or part
 
 
-def enabled(settings: list[Source], folders: list[Path], remarks: Remarks) -> list[Plugin]:
-    home, found = sources.home() / "plugins", []
+def list_enabled(settings: list[Source], folders: list[Path], remarks: Remarks) -> list[Plugin]:
+    """Return the plugins that the settings enable and that are installed here, and remark on the rest."""
+    home = sources.home() / "plugins"
+    found = []
     wanted = {id: is_on for source in settings for id, is_on in source.table("enabledPlugins").items()}
-    installed = table(sources.read_if_there(home / "installed_plugins.json", remarks), "plugins") if wanted else {}
-    for id in (id for id, is_on in wanted.items() if is_on):
-        installs = [table(each) for each in items(installed.get(id))]
+    installed = get_table(sources.read_if_there(home / "installed_plugins.json", remarks), "plugins") if wanted else {}
+    for id, is_on in wanted.items():
+        if not is_on:
+            continue
+        installs = [get_table(each) for each in as_list(installed.get(id))]
         here = (each for each in installs if each.get("projectPath") in (None, *map(str, folders)))
         folder = next((Path(str(each.get("installPath"))) for each in here), None)
         if not folder or not folder.is_absolute() or not folder.is_dir():

@@ -23,7 +23,10 @@ class Remarks:
     unused: list[str] = field(default_factory=list)  # Only `pleat doctor` has these.
 
     def add(self, sentence: str, is_a_guard: bool) -> None:
-        (self.left_out if is_a_guard else self.unused).append(sentence)
+        if is_a_guard:
+            self.left_out.append(sentence)
+        else:
+            self.unused.append(sentence)
 
 
 @dataclass(frozen=True)
@@ -33,32 +36,41 @@ class Source:
     given: dict[str, Any]
 
     def table(self, *keys: str) -> dict[str, Any]:
-        return table(self.given, *keys)
+        """Return the object under some keys of this file, or an empty one."""
+        return get_table(self.given, *keys)
 
 
 def home() -> Path:
+    """Return Claude Code's folder, which is usually ~/.claude."""
     return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
 
 
-def state_file() -> Path:
+def get_state_file() -> Path:
+    """Return the path of .claude.json, which moves with Claude Code's folder."""
     is_moved = home() != Path.home() / ".claude"
     return (home() if is_moved else Path.home()) / ".claude.json"
 
 
 def users_programs() -> list[Path]:
-    """Where the user names programs that run outside the sandbox. Only its folder can guard a file that is absent."""
+    """Return the places where the user names programs that run outside the sandbox.
+
+    Only its folder can guard a file that is absent.
+    """
     settings = home() / "settings.json"
-    return [path.resolve() for path in (settings if settings.exists() else home(), state_file(), home() / "plugins")]
+    return [
+        path.resolve() for path in (settings if settings.exists() else home(), get_state_file(), home() / "plugins")
+    ]
 
 
 def project_folders(root: Path) -> list[Path]:
+    """Return where a project's settings may be: the repository's top and the workspace, but never the home folder."""
     return [
         folder for folder in dict.fromkeys((repository_root(root) or root, root)) if folder != Path.home().resolve()
     ]
 
 
-def read(folders: list[Path], remarks: Remarks) -> list[Source]:
-    """The one that counts most comes last."""
+def read_settings(folders: list[Path], remarks: Remarks) -> list[Source]:
+    """Return the settings of the user, the project and the administrator. The one that counts most comes last."""
     places: dict[Literal["user", "project", "managed"], list[Path]] = {
         "user": [home() / "settings.json"],
         "project": [folder / name for folder in folders for name in PROJECT_FILES],
@@ -75,21 +87,23 @@ def read(folders: list[Path], remarks: Remarks) -> list[Source]:
 
 
 def read_if_there(file: Path, remarks: Remarks) -> dict[str, Any]:
-    """For the files that Claude Code writes itself. They may be large."""
+    """Return the object in a file that Claude Code writes itself, which may be large, or an empty one."""
     try:
-        return table(json.loads(file.read_bytes())) if file.exists() else {}
+        return get_table(json.loads(file.read_bytes())) if file.exists() else {}
     except (OSError, ValueError) as error:
         remarks.left_out.append(f"{file} is left out, with any hooks and servers that it names: {error}.")
         return {}
 
 
-def table(value: Any, *keys: str) -> dict[str, Any]:
-    """What lies under some keys. It is empty where the file has something of another shape."""
+def get_table(value: Any, *keys: str) -> dict[str, Any]:
+    """Return the object that lies under some keys. It is empty where the file has something of another shape."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}
 
 
-def items(value: Any) -> list[Any]:
-    """People write one thing where a list is wanted."""
-    return value if isinstance(value, list) else [value] if value else []
+def as_list(value: Any) -> list[Any]:
+    """Return a value as a list, since people write one thing where a list is wanted."""
+    if isinstance(value, list):
+        return value
+    return [value] if value else []

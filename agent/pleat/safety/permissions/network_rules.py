@@ -11,7 +11,10 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def names_host(listed_rules: Rules, subject: str, to_allow: bool = False) -> bool:
-    """A rule allows the user's own machine or network only if it starts like such an address. `net(*)` does not."""
+    """Return whether one of some rules names a host and its port.
+
+    A rule allows the user's own machine or network only if it starts like such an address. `net(*)` does not.
+    """
     host, port = addresses.split(subject)
     spellings = _LOOPBACK if host in _LOOPBACK else (host,)
     for argument in rules.arguments_of(listed_rules, "net"):
@@ -23,22 +26,25 @@ def names_host(listed_rules: Rules, subject: str, to_allow: bool = False) -> boo
     return False
 
 
-def rule_for(subject: str) -> str:
-    """The rule that the answer "always" adds. The web's usual ports go without saying, but not a private host's."""
+def make_rule(subject: str) -> str:
+    """Return the rule that the answer "always" adds for a host.
+
+    The usual ports of the web are left out, unless the host is private.
+    """
     host, port = addresses.split(subject)
     is_usual = port in ("80", "443") and not addresses.is_private(host) and ":" not in host
     return f"net({host if is_usual else subject})"
 
 
-def local_ports(allowed: Rules, forbidden: Rules) -> list[int]:
-    """The ports of the user's machine that commands may reach."""
+def list_local_ports(allowed: Rules, forbidden: Rules) -> list[int]:
+    """Return the ports of the user's machine that commands may reach."""
     named = [port for host, port in map(addresses.split, rules.arguments_of(allowed, "net")) if host in _LOOPBACK]
     ports = {int(port) for port in named if port.isdecimal()}
     if not all(port.isdecimal() for port in named):
         ports |= listening_ports()
-    subjects = {port: f"localhost:{port}" for port in ports if port < 65536}
-    return [
-        port
-        for port, subject in subjects.items()
-        if names_host(allowed, subject, True) and not names_host(forbidden, subject)
-    ]
+    reachable = []
+    for port in ports:
+        subject = f"localhost:{port}"
+        if port < 65536 and names_host(allowed, subject, to_allow=True) and not names_host(forbidden, subject):
+            reachable.append(port)
+    return reachable

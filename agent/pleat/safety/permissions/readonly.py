@@ -20,18 +20,20 @@ _PROGRAMS = {
 _GIT = ("status", "diff", "log", "show", "blame", "ls-files", "rev-parse")
 
 
-def only_looks(command: str, workspace: Workspace, cwd: Path) -> bool:
+def is_read_only(command: str, workspace: Workspace, cwd: Path) -> bool:
+    """Return whether a whole command line is sure to do nothing but read inside the workspace."""
     parsed = syntax.parse(command)
     places = {cwd}  # a `cd` may fail, or be in a subshell, so later parts must be safe from everywhere
     for words in parsed.parts:
-        if not all(part_only_looks(words, workspace, place) for place in places):
+        if not all(is_read_only_part(words, workspace, place) for place in places):
             return False
         if words[0] == "cd":
             places |= {workspace.resolve(str(place / words[-1])) for place in places}
     return parsed.plain
 
 
-def part_only_looks(words: Words, workspace: Workspace, cwd: Path) -> bool:
+def is_read_only_part(words: Words, workspace: Workspace, cwd: Path) -> bool:
+    """Return whether one simple command, run in `cwd`, is sure to do nothing but read inside the workspace."""
     program, *rest = words
     if UNKNOWN in words or not within(cwd, workspace.root):
         return False
@@ -41,7 +43,9 @@ def part_only_looks(words: Words, workspace: Workspace, cwd: Path) -> bool:
         return not any(word.startswith("-") for word in rest[2:]) and _stays_inside(rest[2:], workspace, cwd)
     if program not in _PROGRAMS or any(re.fullmatch(_PROGRAMS[program], word, re.S) for word in rest):
         return False
-    if (program == "git" and rest[:1] not in ([name] for name in _GIT)) or (program == "cd" and rest in ([], ["-"])):
+    if program == "git" and (not rest or rest[0] not in _GIT):
+        return False
+    if program == "cd" and rest in ([], ["-"]):
         return False
     secrets_near = workspace.unsearched or any(within(secret, workspace.root) for secret in workspace.hidden)
     if program in ("grep", "rg") and secrets_near:
@@ -51,6 +55,7 @@ def part_only_looks(words: Words, workspace: Workspace, cwd: Path) -> bool:
 
 
 def _stays_inside(names: list[str], workspace: Workspace, cwd: Path) -> bool:
+    """Return whether each name is a plain path inside the workspace, and none is hidden."""
     for name in names:
         if re.search(r"[*?\[{]|^~", name) or len(name) > 250:  # the shell would expand it into who knows what
             return False

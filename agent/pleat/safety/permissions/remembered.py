@@ -18,11 +18,11 @@ class RememberedRules:
         self._files: dict[Scope, Path] = {"here": paths.shared(root) / _FILE, "everywhere": paths.data() / _FILE}
         # Version 0.2 gave each worktree a file of its own.
         if (own := paths.project(root) / _FILE) != self._files["here"] and own.exists():
-            self.add("here", _read(own))
+            self.add("here", _read_rules(own))
             own.unlink(missing_ok=True)
 
     def by_scope(self) -> dict[Scope, Rules]:
-        return {scope: _read(file) for scope, file in self._files.items()}
+        return {scope: _read_rules(file) for scope, file in self._files.items()}
 
     def all(self) -> Rules:
         return tuple(rule for rules in self.by_scope().values() for rule in rules)
@@ -35,9 +35,10 @@ class RememberedRules:
             self._change(scope, lambda known: tuple(each for each in known if each != rule))
 
     def _change(self, scope: Scope, change: Callable[[Rules], Rules]) -> None:
+        """Replace the stored rules of a scope with what `change` makes of them, under the lock."""
         with paths.editing_store(self._files[scope]) as store:
             store["allow"] = change(tuple(store.get("allow", ())))
 
 
-def _read(file: Path) -> Rules:
+def _read_rules(file: Path) -> Rules:
     return tuple(paths.read_store(file).get("allow", ()))

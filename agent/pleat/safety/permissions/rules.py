@@ -18,18 +18,22 @@ Rules = tuple[str, ...]
 
 
 def arguments_of(rules: Rules, kind: str) -> list[str]:
+    """Return the arguments of the rules of one kind: for "bash", the rule `bash(git push)` gives "git push"."""
     return [found[1].strip() for rule in rules if (found := re.fullmatch(rf"{kind}\((.*)\)", rule))]
 
 
 def names_tool(rules: Rules, tool: str) -> bool:
-    """`mcp__SERVER` names every tool of that server."""
+    """Return whether one of some rules names a whole tool. `mcp__SERVER` names every tool of that server."""
     patterns = [rule for rule in rules if "(" not in rule]
     patterns += [f"{rule}__*" for rule in patterns if rule.startswith("mcp__")]
     return any(fnmatchcase(tool, pattern) for pattern in patterns)
 
 
 def names_path(rules: Rules, kind: str, path: Path, workspace: Workspace, to_allow: bool = False) -> bool:
-    """A relative pattern allows only inside the workspace, but denies anywhere, and denies all under a folder."""
+    """Return whether one of the `read` or `write` rules, as `kind` says, names a path.
+
+    A relative pattern allows only inside the workspace, but denies anywhere, and denies all under a folder.
+    """
     name = workspace.name(path)
     for pattern in arguments_of(rules, kind):
         pattern = re.sub("^~", lambda _: str(Path.home()), pattern).rstrip("/")
@@ -37,13 +41,14 @@ def names_path(rules: Rules, kind: str, path: Path, workspace: Workspace, to_all
         if to_allow and not is_absolute and not workspace.is_inside(path):
             continue
         subject = PurePath(path if is_absolute else name)
-        places = (subject, *(() if to_allow else subject.parents))
+        places = [subject] if to_allow else [subject, *subject.parents]
         if any(matches(workspace.compared(place), workspace.compared(pattern)) for place in places):
             return True
     return False
 
 
-def prefix_words(prefix: str) -> Words:
+def split_prefix(prefix: str) -> Words:
+    """Return the words of a rule's command prefix, without a wildcard at its end."""
     prefix = re.sub(r"[ :]?\*$", "", prefix)  # Other agents write a prefix as `git push:*`.
     try:
         return tuple(shlex.split(prefix))
@@ -52,8 +57,11 @@ def prefix_words(prefix: str) -> Words:
 
 
 def might_be(words: Words, prefix: str) -> bool:
-    """`git push` is also `sudo /usr/bin/git -C x push`, and `git $VERB`."""
-    program, *wanted = prefix_words(prefix) or ("",)
+    """Return whether a simple command might be what a rule's prefix names.
+
+    `git push` is also `sudo /usr/bin/git -C x push`, and `git $VERB`.
+    """
+    program, *wanted = split_prefix(prefix) or ("",)
     if not program or words[0] == UNKNOWN:
         return True
     for start, word in enumerate(syntax.programs(words)):
@@ -67,44 +75,61 @@ def might_be(words: Words, prefix: str) -> bool:
 
 
 def fits_wildcards(command: str, pattern: str) -> bool:
-    """In a deny or an ask rule, * stands for any text: `mkfs*` is also `mkfs.ext4`."""
+    """Return whether a pattern has a * and fits a command.
+
+    In a deny or an ask rule, * stands for any text: `mkfs*` is also `mkfs.ext4`.
+    """
     only_stars = re.sub(r"[\[?]", r"[\g<0>]", pattern)
     forms = (only_stars, f"{only_stars} *")
     return "*" in pattern and any(fnmatchcase(text, form) for form in forms for text in (command, f" {command} "))
 
 
 def refuse_unmatchable(rules: Rules, tools: Iterable[str], to_allow: bool = False) -> None:
-    """A deny rule that can never match would be trusted in vain."""
+    """Raise UsageError for a rule that can never match, as such a deny rule would be trusted in vain."""
     names = list(tools)
     for rule in rules:
-        if fault := fault_of(rule, names, to_allow):
+        if fault := find_fault(rule, names, to_allow):
             raise UsageError(f"The permission rule {rule!r} can never match: {fault}.")
 
 
-def fault_of(rule: str, tools: list[str], to_allow: bool = False) -> str:
+def find_fault(rule: str, tools: list[str], to_allow: bool = False) -> str:
+    """Return why a rule can never match, or an empty text if it can."""
     kind, _, argument = rule.removesuffix(")").partition("(")
     if not argument:
         if rule.startswith("mcp") or any(fnmatchcase(tool, rule) for tool in tools):
             return ""
         close = difflib.get_close_matches(rule.lower(), tools, 1, 0.5)
-        return f"there is no such tool{f'; did you mean {close[0]}' if close else ''}"
+        if close:
+            return f"there is no such tool; did you mean {close[0]}"
+        return "there is no such tool"
     if odd := next((character for character in rule if not character.isprintable()), None):
         return f"it holds the invisible character U+{ord(odd):04X}"
     if kind == "net":
-        try:
-            _, port = addresses.split(argument)
-        except ValueError:
-            return "it names a host, or HOST:PORT, with no scheme and no path"
-        return "a port is at most 65535" if port.isdecimal() and int(port) > 65535 else ""
+        return _find_host_fault(argument)
     if kind in ("read", "write"):
         if argument.strip().startswith(("../", "$")):
             return "a path starts in the workspace, at / or at ~"
         return ""
+    return _find_command_fault(rule, argument, to_allow)
+
+
+def _find_host_fault(argument: str) -> str:
+    """Return why the argument of a `net` rule can never match, or an empty text."""
+    try:
+        _, port = addresses.split(argument)
+    except ValueError:
+        return "it names a host, or HOST:PORT, with no scheme and no path"
+    return "a port is at most 65535" if port.isdecimal() and int(port) > 65535 else ""
+
+
+def _find_command_fault(rule: str, argument: str, to_allow: bool) -> str:
+    """Return why a rule whose argument is a command can never match, or an empty text."""
     if odd := next((character for character in rule if character in "‘’“”–—"), None):
         return f"it holds the typographic {odd}"
-    words = prefix_words(argument.strip())
+    words = split_prefix(argument.strip())
     if any("*" in word for word in words):
         return "an allow rule names a command's first words, so * may stand only at its end" if to_allow else ""
-    if words and (syntax.parse(shlex.join(words) if "'" in argument else " ".join(words)).parts[:1] != (words,)):
+    command = shlex.join(words) if "'" in argument else " ".join(words)
+    if words and syntax.parse(command).parts[:1] != (words,):
         return "a rule names the first words of one simple command, with no operator, redirection or variable"
     return ""
