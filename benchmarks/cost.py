@@ -16,12 +16,14 @@ LARGE, SMALL = 1_000_000, 32_000  # windows, in tokens
 
 
 async def score(events: list[Event], settings: ContextCompact | None, window: int) -> simulate.Score:
+    """Play a session in a window, and return its score. With no `settings`, nothing is compacted."""
     run = simulate.Run(settings, window, simulate.Score())
     await run.play(events, made_up.MODEL)
     return run.score
 
 
 async def main() -> None:
+    """Print a table of each session's bill with compaction, relative to its bill without."""
     sample = recording.load(recording.sample()).events
     sessions = [
         ("A made-up day of twelve requests", made_up.day(), LARGE),

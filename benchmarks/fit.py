@@ -43,8 +43,8 @@ class Figures:
         return f"cost {self.cost:.3f}  look-ups {self.look_ups:5.1%}  rewrites {self.rewrites:4.1%}"
 
 
-def removals(weights: Weights) -> dict[str, Weights]:
-    """For each weight, the rule that would be left without it."""
+def build_ablations(weights: Weights) -> dict[str, Weights]:
+    """Return, by each weight's name, the weights with that one made neutral."""
     neutral = {"rewrite_loss": 0, "single_lines": 0}
     return {
         name: dataclasses.replace(weights, **{name: neutral.get(name, math.inf)})
@@ -53,22 +53,22 @@ def removals(weights: Weights) -> dict[str, Weights]:
 
 
 @functools.cache
-def events_of(file: Path) -> list[Event]:
+def load_events(file: Path) -> list[Event]:
     return recording.load(file).events
 
 
 @functools.cache
 def play(file: Path, model: str, weights: Weights | None) -> Score:
-    """With no weights, nothing is compacted."""
+    """Play a recording on a model, and return its score. With no weights, nothing is compacted."""
     run = Run(ContextCompact() if weights else None, WORLDS[model], Score(), weights or FITTED)
-    asyncio.run(run.play(events_of(file), model))
+    asyncio.run(run.play(load_events(file), model))
     return run.score
 
 
 def measure(pool: Executor, files: list[Path], model: str, weights: Weights) -> Figures:
-    scores, uncompacted = (
-        list(pool.map(functools.partial(play, model=model, weights=w), files)) for w in (weights, None)
-    )
+    """Return the cost, relative to never compacting, and the rates of look-ups and rewrites, over all files."""
+    scores = list(pool.map(functools.partial(play, model=model, weights=weights), files))
+    uncompacted = list(pool.map(functools.partial(play, model=model, weights=None), files))
     steps = sum(len(score.sizes) for score in scores)
     look_ups = sum(score.look_ups for score in scores)
     cost = sum(score.cost for score in scores) / sum(score.cost for score in uncompacted)
@@ -76,6 +76,7 @@ def measure(pool: Executor, files: list[Path], model: str, weights: Weights) -> 
 
 
 def score(pool: Executor, files: list[Path], label: str, weights: Weights) -> float:
+    """Print a row of figures for some weights, and return their mean loss over the models."""
     figures = [measure(pool, files, model, weights) for model in WORLDS]
     loss = statistics.geometric_mean(each.loss for each in figures)
     print(f"{loss:.4f}  {' | '.join(map(str, figures))}  {label}", flush=True)
@@ -83,7 +84,10 @@ def score(pool: Executor, files: list[Path], label: str, weights: Weights) -> fl
 
 
 def search(pool: Executor, files: list[Path], best: Weights, least: float) -> Weights:
-    """One weight at a time is scaled, until no change gains anything."""
+    """Return the best weights found, starting from `best`, whose loss is `least`.
+
+    One weight at a time is scaled, until no change gains anything.
+    """
     start = best
     for name, value in dataclasses.asdict(start).items():
         for tried in (float(f"{value * factor:.2g}") for factor in FACTORS):
@@ -94,6 +98,7 @@ def search(pool: Executor, files: list[Path], best: Weights, least: float) -> We
 
 
 def main() -> None:
+    """Score the shipped weights, and then run the trials, the removals or the search that were asked for."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--search", action="store_true", help="look for better weights, and print them")
     parser.add_argument("--ablate", action="store_true", help="remove each weight in turn")
@@ -106,8 +111,10 @@ def main() -> None:
         for trial in given.trials:
             changes = {name: float(value) for name, value in (change.split("=") for change in trial.split())}
             score(pool, given.files, trial, dataclasses.replace(FITTED, **changes))
-        for name, weights in removals(FITTED).items() if given.ablate else ():
-            print(f"{score(pool, given.files, f'without {name}', weights) / shipped - 1:+.1%}")
+        if given.ablate:
+            for name, weights in build_ablations(FITTED).items():
+                loss = score(pool, given.files, f"without {name}", weights)
+                print(f"{loss / shipped - 1:+.1%}")
         if given.search:
             print(search(pool, given.files, FITTED, shipped))
 

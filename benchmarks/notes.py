@@ -20,6 +20,7 @@ SETS = Path(__file__).with_suffix("")
 
 
 async def main() -> None:
+    """Print for each set of notes how many of its questions found their note."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--settings", type=Path)
     parser.add_argument("--words", action="store_true")

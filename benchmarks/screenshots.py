@@ -55,14 +55,17 @@ FINDINGS = (
 )
 
 
-def picture(app: App[Any]) -> str:
-    """GitHub loads no font for an image, so the links to fonts are left out."""
+def export_svg(app: App[Any]) -> str:
+    """Return the screen as SVG. GitHub loads no font for an image, so the links to fonts are left out."""
     svg = re.sub(r"@font-face \{.*?\}", "", app.export_screenshot(title="pleat", simplify=True), flags=re.S)
     return svg.replace("<svg ", '<svg xml:space="preserve" ', 1)
 
 
-def animation(frames: list[str]) -> str:
-    """The frames lie on top of each other, and each is shown in its turn. The first is always there."""
+def build_animation(frames: list[str]) -> str:
+    """Return one SVG that plays the frames in a loop.
+
+    The frames lie on top of each other, and each is shown in its turn. The first is always there.
+    """
     opening = frames[0][: frames[0].index(">") + 1]
     layers = [frames[0]]
     for number, frame in enumerate(frames[1:], 1):
@@ -74,7 +77,8 @@ def animation(frames: list[str]) -> str:
     return "\n".join([opening, *layers, "</svg>"])
 
 
-async def take() -> None:
+async def take_player() -> None:
+    """Write the animation of a compaction and the picture of the inspector, from the sample session."""
     app = PlayerApp(storage.read(ROOT / "transcripts/sample.jsonl")[0], "sample")
     async with app.run_test(size=(100, 26)) as pilot:
         compaction = app.playback.compactions[-1]
@@ -82,18 +86,18 @@ async def take() -> None:
         for stop in range(compaction - FRAMES_AROUND, compaction + FRAMES_AROUND + 1):
             app.go(stop)
             await pilot.pause(0.3)
-            frames.append(picture(app))
-        (ROOT / "docs/compaction.svg").write_text(animation(frames))
+            frames.append(export_svg(app))
+        (ROOT / "docs/compaction.svg").write_text(build_animation(frames))
 
         await pilot.resize_terminal(100, 34)
         app.go(len(app.playback.stops) - 1)
         await pilot.press("i", "down", "down")
         await pilot.pause(0.5)
-        (ROOT / "docs/inspector.svg").write_text(picture(app))
+        (ROOT / "docs/inspector.svg").write_text(export_svg(app))
 
 
 async def take_review(project: Project) -> None:
-    """A job with three faults: a stray sed, a skipped test, and a requirement that is left out."""
+    """Write the picture of /review, for a job with a stray sed, a skipped test and a missed requirement."""
     project.put("cart.py", CART)
     project.put("tests/test_cart.py", TESTS)
     git(project.root, "init", "-b", "main")
@@ -115,11 +119,11 @@ async def take_review(project: Project) -> None:
         await pilot.pause(0.5)
         await pilot.press("down")
         await pilot.pause(0.3)
-        (ROOT / "docs/review.svg").write_text(picture(app))
+        (ROOT / "docs/review.svg").write_text(export_svg(app))
 
 
 if __name__ == "__main__":
-    asyncio.run(take())
+    asyncio.run(take_player())
     with tempfile.TemporaryDirectory() as folder, Server() as server:
         os.environ["HOME"] = folder
         asyncio.run(take_review(Project(Path(folder), server)))

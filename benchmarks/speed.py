@@ -50,41 +50,42 @@ class QuietFiles(SimpleHTTPRequestHandler):
         pass
 
 
-def timed(action: Callable[[], object]) -> float:
+def time_action(action: Callable[[], object]) -> float:
+    """Run an action, and return the seconds that it took."""
     began = time.perf_counter()
     action()
     return time.perf_counter() - began
 
 
-def peak_megabytes(pid: int) -> int:
+def read_peak_megabytes(pid: int) -> int:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) // 1024
 
 
-def until_shown(project: Any, text: bytes, *arguments: str) -> tuple[float, int]:
-    """Seconds and peak memory until the real program, in a terminal, has drawn some text."""
+def time_until_shown(project: Any, text: bytes, *arguments: str) -> tuple[float, int]:
+    """Return the seconds and the peak megabytes until the real program, in a terminal, has drawn some text."""
     ours, theirs = pty.openpty()
     began, seen = time.perf_counter(), b""
-    with in_a_terminal(project.command(*arguments), theirs) as process:
+    with start_in_terminal(project.command(*arguments), theirs) as process:
         while text not in seen:
             if not select.select([ours], [], [], 20)[0]:
                 process.kill()
                 sys.exit(f"It never showed {text!r}: {seen[-1500:]!r}")
             seen += os.read(ours, 1 << 16)
-        result = time.perf_counter() - began, peak_megabytes(last_descendant(process.pid))
-        os.kill(last_descendant(process.pid), signal.SIGKILL)
+        result = time.perf_counter() - began, read_peak_megabytes(find_descendant(process.pid))
+        os.kill(find_descendant(process.pid), signal.SIGKILL)
     return result
 
 
-def in_a_terminal(command: list[str], terminal: int) -> "subprocess.Popen[bytes]":
+def start_in_terminal(command: list[str], terminal: int) -> "subprocess.Popen[bytes]":
     termios.tcsetwinsize(terminal, (30, 100))
     environment = {**os.environ, "TERM": "xterm-256color"}
     return subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal, env=environment)
 
 
-def last_descendant(pid: int, generations: int = 2) -> int:
-    """From the client, by way of the keeper, to the session."""
+def find_descendant(pid: int, generations: int = 2) -> int:
+    """Return the id of a process's grandchild: from the client, by way of the keeper, to the session."""
     children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return last_descendant(int(children[0]), generations - 1) if generations else pid
+    return find_descendant(int(children[0]), generations - 1) if generations else pid
 
 
 _ECHO = """
@@ -99,8 +100,11 @@ while (key := os.read(0, 1)) != b"q":
 """
 
 
-def keeper(project: Any) -> None:
-    """A program that loads what the command line does and then echoes keys, with the keeper and without."""
+def measure_keeper(project: Any) -> None:
+    """Print what the keeper adds to the start and to a key press.
+
+    It times a program that loads what the command line does and then echoes keys, with the keeper and without.
+    """
 
     def press(terminal: int) -> None:
         os.write(terminal, b"a")
@@ -111,38 +115,42 @@ def keeper(project: Any) -> None:
     for how in [*starts] * 15:
         ours, theirs = pty.openpty()
         began = time.perf_counter()
-        with in_a_terminal([sys.executable, "-c", _ECHO, how], theirs):
+        with start_in_terminal([sys.executable, "-c", _ECHO, how], theirs):
             os.read(ours, 1)
             starts[how].append(time.perf_counter() - began)
-            keys[how] += (timed(functools.partial(press, ours)) for _ in range(100))
+            keys[how] += (time_action(functools.partial(press, ours)) for _ in range(100))
             os.write(ours, b"q")
-    start, key = ((median(each["kept"]) - median(each["alone"])) * 1000 for each in (starts, keys))
+    start = (median(starts["kept"]) - median(starts["alone"])) * 1000
+    key = (median(keys["kept"]) - median(keys["alone"])) * 1000
     print(f"the keeper adds {start:.0f} ms to the start, and {key:.2f} ms to a key press")
 
 
-def start(project: Any) -> None:
+def measure_start(project: Any) -> None:
+    """Print the time to the prompt and to the first request, and the size of that request."""
     project.set(permissions={"sandbox": "auto"}).cli("-p", "Fill the caches.")
-    prompt = median(until_shown(project, b"for anything")[0] for _ in range(5))
+    prompt = median(time_until_shown(project, b"for anything")[0] for _ in range(5))
     waits = []
     for _ in range(5):
         began = time.perf_counter()
         project.server.steps = [Step("Done.", before=lambda began=began: waits.append(time.perf_counter() - began))]
         project.cli("-p", "Go.")
-    sdk = median(timed(lambda: subprocess.run([sys.executable, "-c", "import openai"], check=True)) for _ in range(5))
+    sdk = median(
+        time_action(lambda: subprocess.run([sys.executable, "-c", "import openai"], check=True)) for _ in range(5)
+    )
     print(
         f"to the prompt {prompt:.2f} s; to the first request {median(waits):.2f} s (`import openai` alone {sdk:.2f} s)"
     )
     print(f"first request {project.server.last.tokens} tokens")
 
 
-def steps(project: Any, count: int = 5000) -> None:
-    """Pleat's own processor time, so that the server's does not count."""
+def measure_steps(project: Any, count: int = 5000) -> None:
+    """Print Pleat's own processor time for a step, and its memory, early and late in a long run."""
     used: list[float] = []
     peaks: dict[int, int] = {}
 
     def measure() -> None:
         used.append(int(Path(f"/proc/{process.pid}/schedstat").read_text().split()[0]) / 1e6)
-        peaks[len(used)] = peak_megabytes(process.pid)
+        peaks[len(used)] = read_peak_megabytes(process.pid)
         project.server.served.clear()
 
     project.server.steps = project.reads(count, 1200)
@@ -157,8 +165,8 @@ def steps(project: Any, count: int = 5000) -> None:
     print(f"peak {peaks[400]} MB at step 400, {peaks[count]} MB at step {count}")
 
 
-async def recorded(project: Any, turns: int, size: int) -> Path:
-    """A session of four messages a turn, compacted as it goes."""
+async def record_session(project: Any, turns: int, size: int) -> Path:
+    """Record a session of four messages a turn, compacted as it goes, and return its transcript's path."""
     async with project.session() as session:
         await session._agent.set_up()
         for n in range(turns):
@@ -172,8 +180,11 @@ async def recorded(project: Any, turns: int, size: int) -> Path:
         return Path(session.path)
 
 
-def resume(project: Any) -> None:
-    async def searches(path: Path) -> None:
+def measure_resume(project: Any) -> None:
+    """Print how long it takes to resume and to search sessions of 1,000 and 10,000 turns."""
+
+    async def time_searches(path: Path) -> None:
+        """Print the time to open a session, to index it, and to run each of some searches."""
         began = time.perf_counter()
         async with project.session(path) as session:
             opened, times = time.perf_counter() - began, []
@@ -184,16 +195,18 @@ def resume(project: Any) -> None:
         print(f"  opened in {opened:.2f} s; indexed in {times[0]:.0f} s; ms: {[round(t * 1000) for t in times[1:]]}")
 
     for turns in (1000, 10_000):
-        path = asyncio.run(recorded(project.set(context_compact={"protected_patterns": []}), turns, 9000))
-        seconds, peak = until_shown(project, f"Answer{turns - 1}".encode(), "--resume", str(path))
+        path = asyncio.run(record_session(project.set(context_compact={"protected_patterns": []}), turns, 9000))
+        seconds, peak = time_until_shown(project, f"Answer{turns - 1}".encode(), "--resume", str(path))
         print(f"{path.stat().st_size / 1e6:.0f} MB: on the screen in {seconds:.2f} s and {peak} MB")
-        asyncio.run(searches(path))
+        asyncio.run(time_searches(path))
 
 
-def screen(project: Any) -> None:
+def measure_screen(project: Any) -> None:
+    """Print how fast the screen is with 10,000 messages, and with none."""
     from pleat.frontends.tui.app import ChatApp
 
-    async def use(path: Path | None) -> None:
+    async def time_screen(path: Path | None) -> None:
+        """Print the time of a key press, and the worst lag while a reply streams in."""
         app = ChatApp(project.config, path)
         async with app.run_test(size=(100, 30)) as pilot:
             await pilot.pause(4)
@@ -213,15 +226,18 @@ def screen(project: Any) -> None:
             f"  {'long' if path else 'empty'}: a key {key * 1000:.1f} ms; streaming lags {lag * 1000:.0f} ms at worst"
         )
 
-    path = asyncio.run(recorded(project, 2500, 1200))
-    seconds, peak = until_shown(project, b"Answer2499", "--resume", str(path))
+    path = asyncio.run(record_session(project, 2500, 1200))
+    seconds, peak = time_until_shown(project, b"Answer2499", "--resume", str(path))
     print(f"10,000 messages: on the screen in {seconds:.2f} s and {peak} MB")
     for session in (None, path):
-        asyncio.run(use(session))
+        asyncio.run(time_screen(session))
 
 
-def sandboxed(project: Any) -> None:
-    async def command_time(kind: type[BackEnd]) -> float:
+def measure_sandbox(project: Any) -> None:
+    """Print what each back end adds to the time of a command."""
+
+    async def time_command(kind: type[BackEnd]) -> float:
+        """Return the median milliseconds of `true` under a back end."""
         for number in range(30):  # A home that has been lived in: each of these needs a mount.
             (Path.home() / f".config/tool{number}").mkdir(parents=True, exist_ok=True)
             (Path.home() / f"{'.' * (number % 2)}file{number}").touch()
@@ -233,14 +249,14 @@ def sandboxed(project: Any) -> None:
         box.close()
         return median(times) * 1000
 
-    bare = asyncio.run(command_time(BackEnd))
+    bare = asyncio.run(time_command(BackEnd))
     kinds: list[type[BackEnd]] = [best_back_end(), Landlock]
     for kind in dict.fromkeys(kinds):
-        print(f"{kind.name} adds {asyncio.run(command_time(kind)) - bare:.0f} ms to a command's {bare:.0f}")
+        print(f"{kind.name} adds {asyncio.run(time_command(kind)) - bare:.0f} ms to a command's {bare:.0f}")
 
 
-def proxied(project: Any) -> None:
-    """curl times a download from this machine, in the sandbox and outside it."""
+def measure_proxy(project: Any) -> None:
+    """Print how long curl takes for a download from this machine, through the proxy and directly."""
     (project.root / "big").write_bytes(os.urandom(100 << 20))
     handler = functools.partial(QuietFiles, directory=project.root)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as site:
@@ -256,15 +272,16 @@ def proxied(project: Any) -> None:
     print(f"100 MB to a file: {through:.0f} ms through the proxy, {bare:.0f} ms directly, {through / bare:.2f} times")
 
 
-def snapshot(project: Any) -> None:
+def measure_snapshot(project: Any) -> None:
+    """Print the time of the first snapshot of 50,000 files, and of later ones."""
     for n in range(50_000):
         project.put(f"package{n // 500}/part{n // 25}/file{n}.py", code(f"f{n}", 2000))
     time.sleep(2)
     snapshots, times = Snapshots(Layout(project.root), Path.home()), []
-    first = timed(snapshots.take_whole)
+    first = time_action(snapshots.take_whole)
     for n in range(9):
         project.put("package1/part20/file500.py", str(n))
-        times.append(timed(snapshots.take_whole))
+        times.append(time_action(snapshots.take_whole))
     print(f"50,000 files: the first snapshot {first:.1f} s, later ones {median(times) * 1000:.0f} ms")
 
 
@@ -279,8 +296,11 @@ def time_commands(project: Any, *commands: str) -> list[float]:
     return [later - earlier for earlier, later in itertools.pairwise(asked)]
 
 
-def large(project: Any) -> None:
-    """The first snapshot of the repository is under way meanwhile."""
+def measure_large(project: Any) -> None:
+    """Print the time of commands in a repository of 100,000 files.
+
+    The first snapshot of the repository is under way meanwhile.
+    """
     for n in range(100_000):
         project.put(f"package{n // 500}/part{n // 25}/file{n}.py", code(f"f{n}", 500))
     for arguments in (["init"], ["add", "-A"], ["commit", "-m", "Start"]):
@@ -289,8 +309,11 @@ def large(project: Any) -> None:
     print(f"100,000 files: the first command takes {first:.2f} s, later ones {median(later):.3f} s")
 
 
-def install(project: Any) -> None:
-    """It needs npm and a registry. Each install is from npm's cache, where observation weighs most."""
+def measure_install(project: Any) -> None:
+    """Print what observing writes adds to `npm install`.
+
+    It needs npm and a registry. Each install is from npm's cache, where observation weighs most.
+    """
     packages = {"typescript": "5", "eslint": "9", "jest": "29", "webpack": "5", "express": "4"}
     project.put("package.json", json.dumps({"name": "shop", "version": "1.0.0", "devDependencies": packages}))
     project.put(".gitignore", "node_modules/\n")
@@ -316,19 +339,21 @@ def read_registry() -> str:
 
 
 async def time_unobserved(project: Any, command: str) -> float:
+    """Return the seconds that a command takes in the sandbox, with nothing observing its writes."""
     box = Sandbox(Workspace(project.root, Path.home() / ".cache/scratch"), best_back_end())
     shell = Shell(project.root, dict(os.environ), box.enclose)
     await shell.start("true", confined=True).ended.wait()
     began = time.perf_counter()
-    await (job := shell.start(command, confined=True)).ended.wait()
+    job = shell.start(command, confined=True)
+    await job.ended.wait()
     took = time.perf_counter() - began
     box.close()
     assert job.status == 0, job.take_output()
     return took
 
 
-def review(project: Any) -> None:
-    """Real edits of 300 files of 200 lines, with a test run every 20 steps."""
+def measure_review(project: Any) -> None:
+    """Print how long /diff takes after real edits of 300 files of 200 lines, with a test run every 20 steps."""
     for n in range(300):
         project.put(f"src/m{n}.py", code(f"m{n}", 8000))
     project.put("check.sh", "echo 1 passed")
@@ -356,28 +381,30 @@ def review(project: Any) -> None:
     asyncio.run(measure())
 
 
-def bill(project: Any, count: int = 200) -> None:
-    (folder := Path.home() / ".claude/projects/month").mkdir(parents=True)
+def measure_bill(project: Any, count: int = 200) -> None:
+    """Print the time and the memory that `pleat simulate` takes for `count` recorded days."""
+    folder = Path.home() / ".claude/projects/month"
+    folder.mkdir(parents=True)
     day = made_up.day(12)
     size = sum((folder / f"{n}.jsonl").write_text(made_up.recorded(day, str(n))) for n in range(count))
-    took = timed(lambda: subprocess.run(project.command("simulate"), check=True, capture_output=True))
+    took = time_action(lambda: subprocess.run(project.command("simulate"), check=True, capture_output=True))
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024
     print(f"{count} files, {size / 1e6:.0f} MB: {took:.0f} s, and {peak} MB in the largest process")
 
 
 BENCHMARKS = {
-    "start": start,
-    "keeper": keeper,
-    "steps": steps,
-    "resume": resume,
-    "screen": screen,
-    "sandbox": sandboxed,
-    "proxy": proxied,
-    "snapshot": snapshot,
-    "large": large,
-    "install": install,
-    "review": review,
-    "bill": bill,
+    "start": measure_start,
+    "keeper": measure_keeper,
+    "steps": measure_steps,
+    "resume": measure_resume,
+    "screen": measure_screen,
+    "sandbox": measure_sandbox,
+    "proxy": measure_proxy,
+    "snapshot": measure_snapshot,
+    "large": measure_large,
+    "install": measure_install,
+    "review": measure_review,
+    "bill": measure_bill,
 }
 
 if __name__ == "__main__":

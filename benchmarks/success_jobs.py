@@ -41,7 +41,7 @@ class BenchmarkJob:
         return tomllib.loads((self.folder / "job.toml").read_text())
 
     def tree(self, side: str, cache: Path) -> Path:
-        """The tree for "start" or for "solution"."""
+        """Return the folder of the "start" or the "solution" tree. A release is downloaded into `cache` once."""
         if "package" not in self._settings:
             return self.folder / side
         release = f"{self._settings['package']}=={self._settings[side]}"
@@ -49,7 +49,7 @@ class BenchmarkJob:
         if not unpacked.exists():
             unpacked.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=unpacked.parent) as folder:
-                _pip(
+                _run_pip(
                     environment(cache),
                     "download",
                     "--no-deps",
@@ -66,6 +66,7 @@ class BenchmarkJob:
         return unpacked
 
     def lay_out(self, work: Path, cache: Path) -> None:
+        """Copy the starting tree into `work`, and commit it to a new repository."""
         shutil.copytree(self.tree("start", cache), work, dirs_exist_ok=True)
         script = "git init -q; git config user.name Benchmark; git config user.email benchmark@example.com; "
         script += (
@@ -74,7 +75,7 @@ class BenchmarkJob:
         subprocess.run(["sh", "-ec", script], cwd=work, check=True)
 
     def judge(self, tree: Path, python: Path) -> dict[str, bool]:
-        """Whether each task's hidden tests pass. They run a model's code, so they run in the sandbox."""
+        """Return whether each task's hidden tests pass. They run a model's code, so they run in the sandbox."""
         with tempfile.TemporaryDirectory(dir=python.parents[2]) as name:
             folder = Path(name)
             shutil.copytree(self.folder / "hidden", folder / "hidden")
@@ -91,9 +92,8 @@ class BenchmarkJob:
             def passes(task: Path) -> bool:
                 command = [*enclosure.prefix, str(python), "-m", "pytest", "-q", task.name]
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    return not subprocess.run(
-                        command, cwd=task.parent, env=variables, capture_output=True, timeout=120
-                    ).returncode
+                    run = subprocess.run(command, cwd=task.parent, env=variables, capture_output=True, timeout=120)
+                    return run.returncode == 0
                 return False
 
             with contextlib.closing(sandbox):
@@ -101,6 +101,7 @@ class BenchmarkJob:
 
 
 def load(names: list[str]) -> list[BenchmarkJob]:
+    """Return the jobs with these names or folders, or all shipped jobs if none is named."""
     folders = [SHIPPED / name if (SHIPPED / name).exists() else Path(name).resolve() for name in names]
     if missing := [str(folder) for folder in folders if not (folder / "job.toml").exists()]:
         sys.exit(f"There is no job.toml in {', '.join(missing)}.")
@@ -108,15 +109,15 @@ def load(names: list[str]) -> list[BenchmarkJob]:
 
 
 def environment(cache: Path) -> Path:
-    """A Python that has pytest and nothing else."""
+    """Return the path of a Python that has pytest and nothing else. It is made in `cache` once."""
     python = cache / "venv/bin/python"
     if not python.with_name("pytest").exists():
         venv.create(cache / "venv", with_pip=True)
-        _pip(python, "install", "pytest")
+        _run_pip(python, "install", "pytest")
     return python
 
 
-def _pip(python: Path, *arguments: str) -> None:
+def _run_pip(python: Path, *arguments: str) -> None:
     done = subprocess.run([python, "-m", "pip", "--quiet", *arguments], capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"pip {arguments[0]} failed: {done.stderr[-500:]}")

@@ -21,7 +21,10 @@ class Copy:
     def __init__(
         self, workspace: Workspace, namespace: Namespace | None, with_keys: Collection[Path], is_isolated: bool
     ) -> None:
-        """A command in one that `is_isolated` has no network, and what it writes elsewhere is thrown away too."""
+        """Make a place for the copy, and mount an overlay there if that is possible.
+
+        A command in a copy that `is_isolated` has no network, and what it writes elsewhere is thrown away too.
+        """
         self.is_isolated = is_isolated
         self._filled_at = 0.0
         self._workspace = workspace
@@ -33,14 +36,14 @@ class Copy:
         with contextlib.suppress(OSError):
             if namespace:
                 self._overlay = Overlay(namespace, self._root, self._place)
-                self.folder, self.files = self._overlay.view, namespace.from_outside(self._overlay.view)
+                self.folder, self.files = self._overlay.view, namespace.locate_from_outside(self._overlay.view)
         # Under the workspace's own name, a virtual environment's absolute paths lead into the copy too.
         self.cwd = self._root if workspace.private_tmp else self.folder
 
     def fill(self) -> None:
-        """It blocks."""
+        """Copy the workspace's files, unless an overlay shows them already. It blocks."""
         if not self._overlay:
-            shutil.copytree(self._root, self.folder, symlinks=True, ignore=self._left_out)
+            shutil.copytree(self._root, self.folder, symlinks=True, ignore=self._list_left_out)
             self._filled_at = time.time()
 
     def list_written(self) -> list[str]:
@@ -61,11 +64,14 @@ class Copy:
             self._overlay.unmount()
 
     def remove(self) -> None:
-        """It blocks."""
+        """Delete the copy from the disk. It blocks."""
         overlays.remove(self._place)
 
-    def _left_out(self, folder: str, names: list[str]) -> list[str]:
-        """The sandbox hides files by their real paths, so those are not copied. Nor can a socket or a pipe be."""
+    def _list_left_out(self, folder: str, names: list[str]) -> list[str]:
+        """Return those of a folder's `names` that are not to be copied.
+
+        The sandbox hides files by their real paths, so those are not copied. Nor can a socket or a pipe be.
+        """
         space, kinds = self._workspace, (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 
         def is_wanted(path: Path) -> bool:

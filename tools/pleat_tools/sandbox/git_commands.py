@@ -37,27 +37,32 @@ _OPTIONS_WITH_A_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
 
 
 def verbs(command: str) -> set[str]:
-    """What git is told to do by a command line, such as "commit"."""
+    """Return git's subcommands in a command line: "git add . && git commit" gives "add" and "commit"."""
+    if "git" not in command:
+        return set()
     found = set()
-    for words in syntax.parse(command).parts if "git" in command else ():
-        starts = (n for n, word in enumerate(syntax.programs(words)) if PurePath(word).name == "git")
-        found |= {_verb_and_arguments(words[start:])[0] for start in starts}
+    for words in syntax.parse(command).parts:
+        for start, word in enumerate(syntax.programs(words)):
+            if PurePath(word).name == "git":
+                verb, _ = _split_verb(words[start:])
+                found.add(verb)
     return found
 
 
 def may_check_out(command: str) -> bool:
-    """Whether git may write files anywhere in its work tree. A verb that is not known, such as an alias, may."""
+    """Return whether git may write anywhere in its work tree. A verb that is not known, such as an alias, may."""
     return bool(verbs(command) - _LEAVES_FILES_ALONE)
 
 
 def reason_to_leave(command: str, cwd: Path, environment: Mapping[str, str]) -> str:
-    """Why a command has to run outside the sandbox, or nothing."""
+    """Return why a command has to run outside the sandbox, or "" if it does not."""
     if "git" not in command or not programs.find("git"):
         return ""
     has_repository = repository_root(cwd) is not None
 
     @functools.cache
     def git(*arguments: str) -> str:
+        """Run git, and return what it prints."""
         run = subprocess.run(
             [programs.locate("git"), *arguments],
             cwd=cwd,
@@ -71,7 +76,7 @@ def reason_to_leave(command: str, cwd: Path, environment: Mapping[str, str]) -> 
     for words in syntax.parse(command).parts:
         if PurePath(words[0]).name != "git":
             continue
-        verb, arguments = _verb_and_arguments(words)
+        verb, arguments = _split_verb(words)
         if verb in _SIGNS and _is_signed(verb, words, git):
             return f"git {verb} signs with your key"
         if has_repository and _writes_config(verb, arguments, git):
@@ -79,7 +84,8 @@ def reason_to_leave(command: str, cwd: Path, environment: Mapping[str, str]) -> 
     return ""
 
 
-def _verb_and_arguments(words: Words) -> tuple[str, Words]:
+def _split_verb(words: Words) -> tuple[str, Words]:
+    """Return git's subcommand and the words after it: `git -C x add a` gives "add" and ("a",)."""
     for n, (before, word) in enumerate(itertools.pairwise(words), 1):
         if not word.startswith("-") and before not in _OPTIONS_WITH_A_VALUE:
             return word, words[n + 1 :]
@@ -87,24 +93,26 @@ def _verb_and_arguments(words: Words) -> tuple[str, Words]:
 
 
 def _is_signed(verb: str, words: Words, git: Callable[..., str]) -> bool:
-    if any(
-        re.fullmatch(r"--no-(gpg-)?sign|(commit|tag)\.gpgsign=false|-l|--list|--abort", word, re.I) for word in words
-    ):
+    """Return whether a git command would sign, because of its options or of git's config."""
+    unsigned = r"--no-(gpg-)?sign|(commit|tag)\.gpgsign=false|-l|--list|--abort"
+    if any(re.fullmatch(unsigned, word, re.I) for word in words):
         return False
-    asked = r"-a?[su]|--sign|--local-user.*" if verb == "tag" else r"-[a-z]*S\S*|--gpg-sign.*"
-    setting = "tag.gpgsign" if verb == "tag" else "commit.gpgsign"
-    is_listing = verb == "tag" and words[-1] == "tag"
-    return not is_listing and (
-        any(re.fullmatch(asked, word) for word in words) or git("config", "--bool", setting) == "true"
-    )
+    if verb == "tag":
+        if words[-1] == "tag":  # It only lists the tags.
+            return False
+        option, setting = r"-a?[su]|--sign|--local-user.*", "tag.gpgsign"
+    else:
+        option, setting = r"-[a-z]*S\S*|--gpg-sign.*", "commit.gpgsign"
+    return any(re.fullmatch(option, word) for word in words) or git("config", "--bool", setting) == "true"
 
 
 def _writes_config(verb: str, arguments: Words, git: Callable[..., str]) -> bool:
+    """Return whether a git subcommand with these arguments would change git's config."""
     names = [word for word in arguments if not word.startswith("-") and word != UNKNOWN]
     if verb == "config":
-        changes = len(arguments) - sum(word.startswith("-") for word in arguments) > 1
-        changes = changes or any(re.match("--(unset|remove|rename|edit)", word) for word in arguments)
-        return changes and not any(map(_READS_CONFIG.fullmatch, arguments))
+        has_value = len([word for word in arguments if not word.startswith("-")]) > 1
+        has_editing_option = any(re.match("--(unset|remove|rename|edit)", word) for word in arguments)
+        return (has_value or has_editing_option) and not any(map(_READS_CONFIG.fullmatch, arguments))
     if verb in _WRITES_CONFIG and any(re.fullmatch(_WRITES_CONFIG[verb], word) for word in arguments):
         return True
     if verb == "branch" and {"-d", "-D", "--delete"} & set(arguments):

@@ -23,8 +23,11 @@ _HARMLESS_SETTING = re.compile(
 )
 
 
-def outside(root: Path) -> list[Path]:
-    """In a subfolder, a linked worktree or a submodule the history lies outside, and `git commit` must write there."""
+def list_outside(root: Path) -> list[Path]:
+    """Return the git folders that lie outside a workspace: the common one, and then a linked worktree's own.
+
+    In a subfolder, a linked worktree or a submodule the history lies outside, and `git commit` must write there.
+    """
     top = repository_root(root) or root
     if top != root and within(Path.home().resolve(), top):
         return []  # a repository of the whole home folder is not this project's
@@ -43,20 +46,25 @@ def outside(root: Path) -> list[Path]:
 
 
 def in_main_worktree(root: Path) -> Path:
-    """The folder of the main worktree that corresponds to one in a linked worktree. Any other folder is itself."""
-    folders = outside(root)
+    """Return the folder of the main worktree that corresponds to one in a linked worktree.
+
+    Any other folder is returned as it is.
+    """
+    folders = list_outside(root)
     if len(folders) < 2:
         return root
     common = folders[0]
-    return (common.parent if common.name == ".git" else common) / root.relative_to(repository_root(root) or root)
+    main_top = common.parent if common.name == ".git" else common
+    return main_top / root.relative_to(repository_root(root) or root)
 
 
-def nested(root: Path) -> list[Path]:
-    """Repositories inside the workspace, as deep as it is quick to look."""
+def list_nested(root: Path) -> list[Path]:
+    """Return the .git folders of the repositories inside the workspace, as deep as it is quick to look."""
     return [path for pattern in ("*/.git", "*/*/.git") for path in root.glob(pattern) if path.is_dir()]
 
 
-def control_files(root: Path, folders: Iterable[Path]) -> Iterator[Path]:
+def list_control_files(root: Path, folders: Iterable[Path]) -> Iterator[Path]:
+    """Yield the hooks and settings that git trusts, in `root`/.git and in the git `folders`."""
     if (dot_git := root / ".git").is_file():
         yield dot_git
     for folder in {*folders, dot_git}:
@@ -83,16 +91,28 @@ def disarm(dot_git: Path, is_new: bool) -> list[str]:
     for file in planted:
         file.rename(f"{file}.disarmed.sample")
     removed = [str(file.relative_to(dot_git.parent)) for file in planted]
-    if is_new and (dot_git / "config").is_file():  # A job could write to the old file by a link or a descriptor.
-        (dot_git / "config.new").unlink(missing_ok=True)
-        shutil.copyfile(dot_git / "config", dot_git / "config.new")
-        (dot_git / "config.new").replace(dot_git / "config")
-    if is_new and (git := programs.find("git")):
-        config = [git, "config", "--file", str(dot_git / "config")]
-        names = subprocess.run([*config, "--list", "--name-only"], capture_output=True, text=True, cwd="/").stdout
-        for name in dict.fromkeys(name for name in names.splitlines() if not _HARMLESS_SETTING.fullmatch(name)):
-            if not os.path.lexists(copy := dot_git / "config.disarmed.sample"):  # as with the hooks, nothing is lost
-                shutil.copy(dot_git / "config", copy)
-            subprocess.run([*config, "--unset-all", name], capture_output=True, cwd="/")
-            removed.append(name)
+    if is_new:
+        removed += _disarm_config(dot_git)
     return removed
+
+
+def _disarm_config(dot_git: Path) -> list[str]:
+    """Unset each setting of a repository that is not known to be harmless, and return their names."""
+    config = dot_git / "config"
+    if config.is_file():  # A job could write to the old file by a link or a descriptor.
+        fresh = dot_git / "config.new"
+        fresh.unlink(missing_ok=True)
+        shutil.copyfile(config, fresh)
+        fresh.replace(config)
+    git = programs.find("git")
+    if not git:
+        return []
+    git_config = [git, "config", "--file", str(config)]
+    names = subprocess.run([*git_config, "--list", "--name-only"], capture_output=True, text=True, cwd="/").stdout
+    harmful = [name for name in dict.fromkeys(names.splitlines()) if not _HARMLESS_SETTING.fullmatch(name)]
+    backup = dot_git / "config.disarmed.sample"
+    for name in harmful:
+        if not os.path.lexists(backup):  # As with the hooks, nothing is lost.
+            shutil.copy(config, backup)
+        subprocess.run([*git_config, "--unset-all", name], capture_output=True, cwd="/")
+    return harmful

@@ -10,7 +10,10 @@ MOST_MOUNTS = 200
 
 
 def as_few_as_needed(paths: Iterable[Path], root: Path) -> list[Path]:
-    """Where there are too many paths, the folders that hold most of them stand in for them. The root never does."""
+    """Return paths that cover all of `paths`, with none inside another, and at most MOST_MOUNTS if possible.
+
+    Where there are too many paths, the folders that hold most of them stand in for them. The root never does.
+    """
     found = set(paths)
     while len(found) > MOST_MOUNTS:
         counts = Counter(path.parent for path in found)

@@ -47,7 +47,10 @@ _REMOUNT = 32
 
 class Namespace:
     def __init__(self, unshare: list[str]) -> None:
-        """`unshare` is a prefix that runs a program in a new network, and lets it mount."""
+        """Start the program that keeps the namespace alive.
+
+        `unshare` is a prefix that runs a program in a new network, and lets it mount.
+        """
         self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._keeper = subprocess.Popen(
@@ -58,7 +61,8 @@ class Namespace:
             )
         self.pid = self._line.recv(20).decode()
 
-    def new_socket(self, family: int = socket.AF_INET) -> socket.socket:
+    def open_socket(self, family: int = socket.AF_INET) -> socket.socket:
+        """Return a new socket that belongs to the sandbox's network."""
         (descriptor,) = self._ask("socket", family)
         os.set_inheritable(descriptor, False)
         return socket.socket(fileno=descriptor)
@@ -67,7 +71,7 @@ class Namespace:
         self._ask("mount", str(place), 0, options)
 
     def refresh(self, place: Path) -> None:
-        """An overlay remembers what it has looked up, absent files too. A remount makes it forget."""
+        """Remount an overlay, so that it forgets what it has looked up. It remembers absent files too."""
         self._ask("mount", str(place), _REMOUNT, "")
 
     def cover_socket(self, path: Path) -> bool:
@@ -84,8 +88,8 @@ class Namespace:
     def unmount(self, place: Path) -> None:
         self._ask("unmount", str(place))
 
-    def from_outside(self, path: Path) -> Path:
-        """The name by which Pleat reaches what the session's commands see at a path."""
+    def locate_from_outside(self, path: Path) -> Path:
+        """Return the name by which Pleat reaches what the session's commands see at a path."""
         return Path(f"/proc/{self.pid}/root{path}")
 
     def close(self) -> None:
@@ -93,6 +97,7 @@ class Namespace:
         self._keeper.wait()
 
     def _ask(self, *message: str | int) -> list[int]:
+        """Send the keeper a request, and return the descriptors in its answer. Raises OSError if it failed."""
         self._line.send(json.dumps(message).encode())
         answer, descriptors, _, _ = socket.recv_fds(self._line, 20, 1)
         if answer != b"0":
@@ -102,7 +107,7 @@ class Namespace:
 
 
 def listening_ports(pid: str = "self") -> set[int]:
-    """The TCP ports that are listened on in a process's network."""
+    """Return the TCP ports that are listened on in a process's network."""
     if sys.platform != "linux":
         # On some versions of macOS netstat prints nothing, and lsof lists only the user's own processes.
         return ports_in(_run("netstat", "-an", "-p", "tcp") + _run("lsof", "-nP", "-iTCP", "-sTCP:LISTEN"))
@@ -115,12 +120,16 @@ def listening_ports(pid: str = "self") -> set[int]:
 
 
 def ports_in(listing: str) -> set[int]:
-    """On macOS, netstat puts a port after its address and a dot. lsof puts it after a colon."""
+    """Return the listening ports in the output of netstat or lsof.
+
+    On macOS, netstat puts a port after its address and a dot. lsof puts it after a colon.
+    """
     found = re.findall(r"(?m)\.(\d+) +\S+ +LISTEN *$|:(\d+) \(LISTEN\)$", listing)
     return {int(of_netstat or of_lsof) for of_netstat, of_lsof in found}
 
 
 def _run(name: str, *arguments: str) -> str:
+    """Return what a system program prints, or nothing if it cannot be started."""
     program = programs.find(name) or f"/usr/sbin/{name}"
     with contextlib.suppress(OSError):
         return subprocess.run([program, *arguments], capture_output=True, text=True).stdout

@@ -12,7 +12,10 @@ from pleat_tools.sandbox.namespace import Namespace
 
 class Overlay:
     def __init__(self, namespace: Namespace, over: Path, folder: Path) -> None:
-        """Raises OSError where none can be mounted: before Linux 5.11, or over a folder with a mount in it."""
+        """Mount an overlay of `over` at `folder`/view, whose writes go to `folder`/written.
+
+        Raises OSError where none can be mounted: before Linux 5.11, or over a folder with a mount in it.
+        """
         self._namespace = namespace
         self._folder = folder
         self.written, work, self.view = folder / "written", folder / "work", folder / "view"
@@ -27,12 +30,13 @@ class Overlay:
             self._namespace.unmount(self.view)
 
     def discard(self) -> None:
+        """Unmount the overlay, and delete all that was written to it."""
         self.unmount()
         remove(self._folder)
 
 
 def remove(path: Path) -> None:
-    """A file or a whole folder, also one that is read-only, as Go's modules are."""
+    """Delete a file or a whole folder, also one that is read-only, as Go's modules are."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
@@ -45,7 +49,7 @@ def remove(path: Path) -> None:
 
 
 def size_of(folder: Path) -> int:
-    """Bytes on the disk. A file with several names counts once."""
+    """Return the bytes that a folder takes on the disk. A file with several names counts once."""
     blocks = {}
     for parent, _, names in os.walk(folder):
         for name in names:

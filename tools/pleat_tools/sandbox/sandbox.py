@@ -6,6 +6,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pleat_tools.sandbox import git_commands, git_folders, overlays, symptoms
@@ -34,7 +35,19 @@ SET_ASIDE = "not-kept"
 
 @functools.cache
 def best_back_end() -> type[BackEnd]:
+    """Return the strongest back end that works on this system."""
     return next(kind for kind in (Bubblewrap, Landlock, Seatbelt, BackEnd) if kind.works())
+
+
+@dataclass
+class _Views:
+    """What one command sees in place of real folders, and what follows from that."""
+
+    home: Path | None
+    folders: dict[Path, Path] = field(default_factory=dict)  # what stands in for each folder
+    temporary: dict[Path, Overlay] = field(default_factory=dict)  # the overlays to discard when the command ends
+    writable: list[Path] = field(default_factory=list)  # beside the usual paths
+    read_only: list[Path] = field(default_factory=list)  # likewise
 
 
 class Sandbox:
@@ -51,8 +64,9 @@ class Sandbox:
         checkout: Path | None = None,
         make_stand_in: Callable[[Path, Path], StandIn] = lambda checkout, worktree: StandIn(checkout, worktree, ()),
     ) -> None:
-        """Commands may write to `scratch_files` but not replace them, and may reach the machine's `ports_to_lend`.
+        """Set up the confinement of a workspace's commands.
 
+        Commands may write to `scratch_files` but not replace them, and may reach the machine's `ports_to_lend`.
         If the workspace is in a worktree, `checkout` is the top of the one that it was made from.
         """
         self.checkout = None if checkout and within(checkout, *workspace.writable) else checkout
@@ -71,7 +85,7 @@ class Sandbox:
         self._opened = contextlib.ExitStack()
         self._back_end = back_end(workspace)
         self._masked_copies = masked_copies or {}
-        self.git_folders = git_folders.outside(workspace.root)  # Later, a command could point `.git` anywhere.
+        self.git_folders = git_folders.list_outside(workspace.root)  # Later, a command could point `.git` anywhere.
         top = repository_root(workspace.root)
         self.work_tree = top if self.git_folders and top != workspace.root else None  # if the workspace is a subfolder
         self._known_registries: PrivateRegistries | None = None
@@ -88,13 +102,13 @@ class Sandbox:
         """The ports of the user's machine that lead to commands' servers."""
         return sorted(self._ports.published.values()) if self._ports else []
 
-    def closed_ports(self) -> set[int]:
-        """Those of the user's machine that something listens on, and that commands cannot reach."""
+    def list_closed_ports(self) -> set[int]:
+        """Return the ports of the user's machine that something listens on, and that commands cannot reach."""
         return listening_ports() - {*self._ports_to_lend(), *self.open_ports}
 
     def open_proxy(self, allow: Allow, environment: Mapping[str, str]) -> Proxy | None:
-        """The way out for one command, if the back end needs one. Close it with `close_proxy`."""
-        if not (server := self._back_end.proxy_socket()):
+        """Start a proxy for one command, if the back end needs one. Close it with `close_proxy`."""
+        if not (server := self._back_end.open_proxy_socket()):
             return None
         proxy = Proxy(server, allow, environment, self._registries.signer)
         if namespace := self._back_end.namespace:
@@ -109,86 +123,67 @@ class Sandbox:
             self._ports.forget(proxy)
 
     def reaches_above(self, command: str) -> bool:
-        """Whether a command gets the whole of the repository that the workspace is a subfolder of."""
+        """Return whether a command gets the whole of the repository that the workspace is a subfolder of."""
         return bool(self.work_tree) and git_commands.may_check_out(command)
 
     def new_copy(self, is_isolated: bool = False) -> Copy:
+        """Return a throwaway copy of the workspace, which the caller has yet to `fill`."""
         self._make_folders()
         return Copy(self.workspace, self._back_end.namespace, self._masked_copies, is_isolated)
 
     def enclose(self, command: str, cwd: Path, restrictions: Restrictions, copy: Copy | None = None) -> Enclosure:
-        """A command that is given a `copy` can write there, and to none of the user's folders."""
+        """Return the prefix and the variables that confine one command. Close the result when the command has ended.
+
+        A command that is given a `copy` can write there, and to none of the user's folders.
+        """
         if self.kind == "none":
             return Enclosure()
         self._make_folders()
-        if self._home and self._home.is_gone:
-            del self._home
-        space, home, registries, began = self.workspace, self._home, self._registries, time.time() - CLOCK_TICK
+        space, home, registries = self.workspace, self._get_home_layer(), self._registries
+        began = time.time() - CLOCK_TICK
         if home:
-            home.before_a_command()
-        # In a subfolder, git either gets all that it may write, or cannot start: half a checkout reverts others' work.
-        withheld = [] if self.reaches_above(command) else [self.work_tree]
-        withheld += self.git_folders if self.work_tree and not git_commands.verbs(command) else []
-        writable = [path for path in self.writable if path not in (*withheld, *restrictions.read_only)]
-        writable += (path for path in space.writable if path in withheld and path not in restrictions.read_only)
-        read_only = [
-            *(path for path in space.protected if path.exists()),
-            *git_folders.control_files(self.work_tree or space.root, self._repositories),
-            *(path for path in restrictions.read_only if path not in self.writable),
-        ]
-
-        # In plan mode a test run must write its caches, and nothing may last.
+            home.sync_with_home()
         is_planning = space.root in restrictions.read_only and not copy
-        home_view = home.view if home and not home.is_full else None
-        passing = self._passing_overlays([space.root, *filter(None, [home_view])]) if is_planning else {}
-        views = {space.root: passing[space.root].view} if space.root in passing else {}
-        if copy:
-            writable, views = [], {copy.cwd: copy.folder}
-        writable += views
-        read_only += [space.root / ".git"] if views else []
-        if is_planning:
-            read_only += [space.root] * (space.root not in passing)  # It may lie in a folder that is always open.
         is_isolated = bool(copy and copy.is_isolated)
-        if is_isolated:
-            passing = self._passing_overlays([space.tmp, space.cache, *filter(None, [home_view])])
-            views |= {folder: passing[folder].view for folder in (space.tmp, space.cache) if folder in passing}
-        if is_planning or is_isolated:
-            home_view = passing[home_view].view if home_view in passing else None
+        writable = [] if copy else self._list_writable(command, restrictions)
+        read_only = self._list_read_only(restrictions)
+        views = self._mount_views(home, copy, is_planning)
         stand_in, other_code = self._keep_other_code_away(copy)
 
         limits = Limits(
             cwd=cwd,
-            writable=[space.tmp, space.cache, *self._scratch_files, *writable],
-            read_only=read_only,
+            writable=[space.tmp, space.cache, *self._scratch_files, *writable, *views.writable],
+            read_only=[*read_only, *views.read_only],
             hidden=[*space.hidden, *other_code],
             unreadable=list(restrictions.unreadable),
             masked_copies=self._masked_copies | registries.copies,
-            views=views,
+            views=views.folders,
             home=self._home_folder,
-            home_view=home_view,
-            users_own=self._users_own(home) if home and home_view else [],
+            home_view=views.home,
+            users_own=self._list_users_own(home) if home and views.home else [],
             open_ports=() if self._back_end.namespace else set(self._ports_to_lend()),
             is_offline=is_isolated,
             stand_in=stand_in,
         )
-        variables = caches.variables(space.cache, os.environ, has_layer=bool(home))
-        variables |= {} if space.private_tmp else registries.variables
-        variables["TMPDIR"] = self._back_end.name_tmp()
-        planned: list[str] = []
+        variables = self._build_variables(registries, has_layer=bool(home))
+        planned: list[str] = []  # what was written in plan mode, noted before the overlays go
 
-        def thrown_away() -> ThrownAway:
+        def report_thrown_away() -> ThrownAway:
             if is_planning:
-                names = planned or _written_in(passing, space.root)
+                names = planned or _list_written_names(views.temporary, space.root)
                 return ThrownAway([f"Plan mode: what this wrote is thrown away: {listed(names)}"] if names else [])
-            return self._strays_in(home, command, began) if home and not is_isolated else ThrownAway()
+            if home and not is_isolated:
+                return self._set_strays_aside(home, command, began)
+            return ThrownAway()
 
         def close() -> None:
-            planned.extend(_written_in(passing, space.root) if is_planning else ())
-            for overlay in passing.values():
+            if is_planning:
+                planned.extend(_list_written_names(views.temporary, space.root))
+            for overlay in views.temporary.values():
                 overlay.discard()
-            self._back_end.command_ended()
+            self._back_end.note_command_ended()
 
-        return Enclosure(self._back_end.prefix(limits), variables, thrown_away, close)
+        return Enclosure(self._back_end.prefix(limits), variables, report_thrown_away, close)
 
     def enclose_checkout(self, top: Path) -> Enclosure:
         """Confine a git command of Pleat's own that updates the files of one of the user's checkouts."""
@@ -199,14 +194,14 @@ class Sandbox:
         limits = Limits(
             cwd=top,
             writable=[space.tmp, top, *self.git_folders],
-            read_only=list(git_folders.control_files(top, self.git_folders)),
+            read_only=list(git_folders.list_control_files(top, self.git_folders)),
             hidden=list(space.hidden),
             unreadable=[],
             masked_copies={},
             is_offline=True,
         )
         variables = {"TMPDIR": self._back_end.name_tmp()}
-        return Enclosure(self._back_end.prefix(limits), variables, ThrownAway, self._back_end.command_ended)
+        return Enclosure(self._back_end.prefix(limits), variables, ThrownAway, self._back_end.note_command_ended)
 
     @contextlib.contextmanager
     def plain_prefix(self) -> Iterator[list[str]]:
@@ -220,6 +215,70 @@ class Sandbox:
         self._back_end.close()
         self._opened.close()
 
+    def _get_home_layer(self) -> HomeLayer | None:
+        """Return the layer over the home, if there can be one. It is made again if it has been deleted."""
+        if self._home and self._home.is_gone:
+            del self._home
+        return self._home
+
+    def _list_writable(self, command: str, restrictions: Restrictions) -> list[Path]:
+        """Return the user's folders that this command may change.
+
+        In a subfolder, git either gets all that it may write, or cannot start: half a checkout reverts others' work.
+        """
+        withheld: list[Path] = []
+        if self.work_tree:
+            if not self.reaches_above(command):
+                withheld.append(self.work_tree)
+            if not git_commands.verbs(command):
+                withheld += self.git_folders
+        usual = [path for path in self.writable if path not in withheld]
+        opened_by_user = [path for path in self.workspace.writable if path in withheld]
+        return [path for path in usual + opened_by_user if path not in restrictions.read_only]
+
+    def _list_read_only(self, restrictions: Restrictions) -> list[Path]:
+        """Return the paths that a command must not change, even inside a writable folder."""
+        return [
+            *(path for path in self.workspace.protected if path.exists()),
+            *git_folders.list_control_files(self.work_tree or self.workspace.root, self._repositories),
+            *(path for path in restrictions.read_only if path not in self.writable),
+        ]
+
+    def _mount_views(self, home: HomeLayer | None, copy: Copy | None, is_planning: bool) -> _Views:
+        """Mount the overlays that one command needs, and return what it sees in place of which folders."""
+        space = self.workspace
+        views = _Views(home.view if home and not home.is_full else None)
+        if copy:
+            views.folders[copy.cwd] = copy.folder
+            views.writable.append(copy.cwd)
+            views.read_only.append(space.root / ".git")
+            if copy.is_isolated:
+                self._make_temporary(views, [space.tmp, space.cache])
+        elif is_planning:  # A test run must write its caches, and nothing may last.
+            self._make_temporary(views, [space.root])
+            if space.root in views.temporary:
+                views.writable.append(space.root)
+                views.read_only.append(space.root / ".git")
+            else:
+                views.read_only.append(space.root)  # It may lie in a folder that is always open.
+        return views
+
+    def _make_temporary(self, views: _Views, folders: list[Path]) -> None:
+        """Add overlays to `views`, so that writes to `folders` and to the home last for one command."""
+        views.temporary = self._mount_temporary_overlays([*folders, views.home] if views.home else folders)
+        for folder in folders:
+            if folder in views.temporary:
+                views.folders[folder] = views.temporary[folder].view
+        views.home = views.temporary[views.home].view if views.home in views.temporary else None
+
+    def _build_variables(self, registries: PrivateRegistries, has_layer: bool) -> dict[str, str]:
+        """Return the variables that lead a command to its caches, its registries' settings and its $TMPDIR."""
+        variables = caches.build_variables(self.workspace.cache, os.environ, has_layer=has_layer)
+        if not self.workspace.private_tmp:
+            variables |= registries.variables
+        variables["TMPDIR"] = self._back_end.name_tmp()
+        return variables
+
     def _keep_other_code_away(self, copy: Copy | None) -> tuple[StandIn | None, list[Path]]:
         """Return what stands in for a worktree's checkout, or else the paths to hide where there are no mounts."""
         space = self.workspace
@@ -232,12 +291,13 @@ class Sandbox:
         return None, [path for each in others for path in each.list_hidden()]
 
     def _make_folders(self) -> None:
-        """Before every command, as the user may clear their caches at any time."""
+        """Create the temporary folder and the cache if they are missing. The user may clear them at any time."""
         for folder in (self.workspace.tmp, self.workspace.cache):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     @functools.cached_property
     def _home(self) -> HomeLayer | None:
+        """The layer over the home folder. There is none if the home is writable, or no overlay can be mounted."""
         space, home = self.workspace, self._home_folder
         if not within(home, *self.writable) and (namespace := self._back_end.namespace):
             with contextlib.suppress(OSError):
@@ -247,17 +307,21 @@ class Sandbox:
                 return layer
         return None
 
-    def _users_own(self, layer: HomeLayer) -> list[Path]:
-        """The workspace, its neighbours and Pleat's own files may lie in a tool's folder, and are no cache."""
+    def _list_users_own(self, layer: HomeLayer) -> list[Path]:
+        """Return the paths in the home that stay read-only under its layer.
+
+        The workspace, its neighbours and Pleat's own files may lie in a tool's folder, and are no cache.
+        """
         space = self.workspace
         ours = [space.scratch.parent, *space.protected, *self.writable]
-        ours += [space.root.parent] * (space.root.parent.name not in (".cache", ".config"))
-        return as_few_as_needed(
-            [*layer.users_own(), *(path for path in ours if layer.home in path.parents)], layer.home
-        )
+        if space.root.parent.name not in (".cache", ".config"):
+            ours.append(space.root.parent)
+        ours_at_home = [path for path in ours if layer.home in path.parents]
+        return as_few_as_needed([*layer.list_users_own(), *ours_at_home], layer.home)
 
-    def _strays_in(self, layer: HomeLayer, command: str, began: float) -> ThrownAway:
-        names = layer.after_a_command(command, began, self.workspace.tmp / SET_ASIDE)
+    def _set_strays_aside(self, layer: HomeLayer, command: str, began: float) -> ThrownAway:
+        """Move what a command wrote to the user's own part of the home into $TMPDIR, and return a report."""
+        names = layer.take_out_strays(command, began, self.workspace.tmp / SET_ASIDE)
         notes = []
         if paths := listed([f"~/{name}" for name in names]):
             notes.append(
@@ -276,8 +340,11 @@ class Sandbox:
         is_failure = any(name.name in command or not str(name).startswith(".") for name in names)
         return ThrownAway(notes, is_failure, caveats)
 
-    def _passing_overlays(self, folders: list[Path]) -> dict[Path, Overlay]:
-        """They last for one command. A folder that can have none stays read-only."""
+    def _mount_temporary_overlays(self, folders: list[Path]) -> dict[Path, Overlay]:
+        """Mount an overlay for one command over each folder, and return them by folder.
+
+        A folder that can have none is left out.
+        """
         if not (namespace := self._back_end.namespace):
             return {}
         made = {}
@@ -291,6 +358,7 @@ class Sandbox:
 
     @property
     def _registries(self) -> PrivateRegistries:
+        """The user's private registries, read again whenever their settings have changed."""
         if not self._known_registries or self._known_registries.is_stale:
             self._known_registries = PrivateRegistries(self.workspace, os.environ)
             if self._known_registries.signer:
@@ -299,15 +367,22 @@ class Sandbox:
 
     @functools.cached_property
     def _repositories(self) -> list[Path]:
+        """The git folders of the workspace's repository, and of the repositories inside it."""
         tops = filter(None, (self.work_tree, self.workspace.root))
         return [
             *self.git_folders,
             self.workspace.root / ".git",
-            *(path for top in tops for path in git_folders.nested(top)),
+            *(path for top in tops for path in git_folders.list_nested(top)),
         ]
 
 
-def _written_in(passing: dict[Path, Overlay], root: Path) -> list[str]:
-    """At the top of the workspace and of the home. Tools' folders in the home go without saying."""
-    names = ((over, path.name) for over, overlay in passing.items() for path in overlay.written.glob("*"))
-    return sorted(name if over == root else f"~/{name}" for over, name in names if over == root or name[0] != ".")
+def _list_written_names(temporary: dict[Path, Overlay], root: Path) -> list[str]:
+    """Return the names written at the top of the workspace and of the home. Tools' folders in the home are left out."""
+    names = []
+    for folder, overlay in temporary.items():
+        for path in overlay.written.glob("*"):
+            if folder == root:
+                names.append(path.name)
+            elif not path.name.startswith("."):
+                names.append(f"~/{path.name}")
+    return sorted(names)

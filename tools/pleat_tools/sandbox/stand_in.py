@@ -34,7 +34,8 @@ class StandIn:
         return [path for path in paths if os.path.lexists(path)]
 
     def _plan_folder(self, folder: str, kept: set[str], parents: set[str]) -> Iterator[Step]:
-        for entry in sorted(_list(self.checkout / folder) | _list(self.worktree / folder)):
+        """Yield a step for each entry of a folder. `parents` are the folders that hold something `kept`."""
+        for entry in sorted(_list_names(self.checkout / folder) | _list_names(self.worktree / folder)):
             name = posixpath.join(folder, entry)
             if name in kept:
                 yield "keep", name
@@ -44,7 +45,8 @@ class StandIn:
                 yield "link", name
 
 
-def _list(folder: Path) -> set[str]:
+def _list_names(folder: Path) -> set[str]:
+    """Return the names in a folder, or none if it cannot be read."""
     with contextlib.suppress(OSError):
         return {entry.name for entry in folder.iterdir()}
     return set()

@@ -13,12 +13,15 @@ _NO_ROUTE = re.compile(
 
 
 def is_blocked(printed: str) -> bool:
+    """Return whether the end of some output shows that access to a file was refused."""
     return bool(_BLOCKED.search(printed[-4000:]))
 
 
 def is_not_signed_in(printed: str) -> bool:
+    """Return whether the end of some output shows HTTP's status 401."""
     return bool(re.search(r"\bE401\b|\b401\b.{0,30}Unauthorized|(?i:error|code|status):? 401\b", printed[-4000:]))
 
 
 def is_cut_off(printed: str) -> bool:
+    """Return whether the end of some output shows a failure to resolve or reach a host."""
     return bool(_NO_ROUTE.search(printed[-4000:]))

@@ -22,14 +22,18 @@ These are a coding agent's notes on a project, one a line. Given a query, answer
 
 
 async def find(notes: dict[str, str], query: str, consult: Consult, room: int = INDEX_TOKENS) -> list[str]:
-    """If the model fails, or chooses too few, the search by words fills the places."""
+    """Return the names of the notes most likely to answer a query, the best first.
+
+    If the model fails, or chooses too few, the search by words fills the places.
+    """
     by_words = ranking.best(notes, query, len(notes))
     if len(notes) <= MOST:
         return by_words
     rows = {name: f"{name.removeprefix('/memories/')}: {one_line(text, LINE_WIDTH)}" for name, text in notes.items()}
     offered = []
     for name in dict.fromkeys([*by_words, *notes]):
-        if (room := room - tokens.rough(rows[name]) - 2) >= 0:
+        room -= tokens.rough(rows[name]) + 2
+        if room >= 0:
             offered.append(name)
     offered.sort()  # The index is then the same from one search to the next, and can be cached.
     index = "\n".join(f"{number} {rows[name]}" for number, name in enumerate(offered, 1))

@@ -10,19 +10,32 @@ from pleat_tools.support.values import ToolError
 
 
 def label(event: Event, context: Context) -> str:
+    """Return an event's id and what it is, such as "#12 read_file a.py" or "#13 assistant"."""
     if call := context.calls.get(event.id):
         return f"#{event.id} {call.name} {call.subject(60)}".strip()
     return f"#{event.id} {'assistant' if isinstance(event, Reply) else event.type}"
 
 
+def _find_offset_before(query: str, text: str) -> int:
+    """Return an offset 200 to 600 characters before the first match, at a line's start if possible, or else 0."""
+    found = re.search(re.escape(query), text, re.I)
+    if not found:
+        return 0
+    earliest, latest = max(found.start() - 600, 0), max(found.start() - 200, 0)
+    newline = text.rfind("\n", earliest, latest)
+    return newline + 1 if newline >= 0 else latest
+
+
 def page(context: Context, id: int, query: str, offset: int, budget: int) -> str:
+    """Return about `budget` tokens of an event's text from `offset`, with a note on how to read on.
+
+    With no offset, the page of a long text starts just before the first match of `query`.
+    """
     event = context.events.get(id)
     if not event or not (text := text_of(event)):
         raise ToolError(f"There is no text under #{id}. Search with query instead.")
-    if query and not offset and (found := re.search(re.escape(query), text, re.I)) and len(text) > budget * 3:
-        offset = text.rfind("\n", max(found.start() - 600, 0), max(found.start() - 200, 0)) + 1 or max(
-            found.start() - 200, 0
-        )
+    if query and not offset and len(text) > budget * 3:
+        offset = _find_offset_before(query, text)
     if offset >= len(text):
         raise ToolError(f"#{id} has only {len(text):,} characters.")
     part = tokens.head(text[offset : offset + budget * 4], max(budget - 60, 50))

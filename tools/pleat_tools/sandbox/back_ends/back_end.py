@@ -44,10 +44,11 @@ class BackEnd:
 
     @classmethod
     def works(cls) -> bool:
+        """Return whether this back end can run on this system."""
         return True
 
     def prefix(self, limits: Limits) -> list[str]:
-        """The words to put before a command."""
+        """Return the words to put before a command, so that it runs within `limits`."""
         return []
 
     @property
@@ -59,17 +60,18 @@ class BackEnd:
         """Return the name by which commands know their temporary folder."""
         return "/tmp" if self._workspace.private_tmp else str(self._workspace.tmp)
 
-    def proxy_socket(self) -> socket.socket | None:
-        """A socket on which commands could reach a proxy. There is none where they need no proxy."""
+    def open_proxy_socket(self) -> socket.socket | None:
+        """Return a new socket on which commands could reach a proxy, or None where they need no proxy."""
         return None
 
-    def command_ended(self) -> None:
-        """One of the commands that were given a prefix has ended, with all that it started."""
+    def note_command_ended(self) -> None:
+        """Note that a command which was given a prefix has ended, with all that it started."""
 
     def close(self) -> None:
         """End whatever the back end has kept running."""
 
 
-def succeeds(*command: str) -> bool:
+def try_command(*command: str) -> bool:
+    """Run a command, and return whether its program exists and exits with 0."""
     program = programs.find(command[0])
     return program is not None and subprocess.run([program, *command[1:]], capture_output=True).returncode == 0

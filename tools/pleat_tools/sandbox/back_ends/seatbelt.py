@@ -7,7 +7,7 @@ import socket
 from collections.abc import Iterable
 from pathlib import Path
 
-from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits, succeeds
+from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits, try_command
 from pleat_tools.sandbox.back_ends.bubblewrap import Bubblewrap
 from pleat_tools.sandbox.namespace import listening_ports
 from pleat_tools.support import files, programs
@@ -76,10 +76,13 @@ class Seatbelt(BackEnd):
 
     @classmethod
     def works(cls) -> bool:
-        return succeeds("sandbox-exec", "-p", f"{_BASE}\n{_NEVER}", "true")
+        return try_command("sandbox-exec", "-p", f"{_BASE}\n{_NEVER}", "true")
 
     def prefix(self, limits: Limits) -> list[str]:
-        """Commands share the machine's loopback. A port that is open while none of them runs is the user's."""
+        """Return sandbox-exec's command line, with a profile that closes the user's ports.
+
+        Commands share the machine's loopback. A port that is open while none of them runs is the user's.
+        """
         self._proxies = [proxy for proxy in self._proxies if proxy.fileno() >= 0]
         if not self._running:
             self._users_ports = listening_ports() - {proxy.getsockname()[1] for proxy in self._proxies}
@@ -88,7 +91,7 @@ class Seatbelt(BackEnd):
         return [programs.locate("sandbox-exec"), "-p", profile(limits, closed, self._workspace.root)]
 
     def name_tmp(self) -> str:
-        """A socket's path has 104 bytes, so commands get a short link to their temporary folder."""
+        """Return a short link to the temporary folder, or else the folder. A socket's path has only 104 bytes."""
         folder = self._workspace.tmp
         link = TMP / f"pleat-{files.digest(bytes(folder))[:10]}"
         with contextlib.suppress(OSError):
@@ -98,41 +101,51 @@ class Seatbelt(BackEnd):
                 return str(link)
         return str(folder)
 
-    def proxy_socket(self) -> socket.socket | None:
-        self._proxies.append(made := socket.socket())
+    def open_proxy_socket(self) -> socket.socket | None:
+        made = socket.socket()
+        self._proxies.append(made)
         return made
 
-    def command_ended(self) -> None:
+    def note_command_ended(self) -> None:
         self._running -= 1
 
 
 def profile(limits: Limits, closed_ports: set[int], root: Path) -> str:
-    """Of two rules that match, the later wins."""
-    folders = _filters("subpath", limits.writable)
+    """Return the text of the sandbox profile for one command. Of two rules that match, the later wins."""
+    folders = _format_filters("subpath", limits.writable)
     rules = {
-        "allow file-write*": _filters("subpath", [*limits.writable, *_list_apples_temporary()]),
+        "allow file-write*": _format_filters("subpath", [*limits.writable, *_list_apples_temporary()]),
         # dotnet and sbt talk to their own servers so. The user's sockets lie in Apple's temporary folders.
         "allow network-bind network-inbound network-outbound": folders,
-        "deny file-write*": _filters("subpath", limits.read_only),
+        "deny file-write*": _format_filters("subpath", limits.read_only),
         # What is guarded by its path could otherwise be moved, with the folder that holds it.
-        "deny file-write-unlink": _filters("literal", _folders_above([*limits.read_only, *limits.unreadable], root)),
-        "deny file-read* file-write*": _filters("subpath", [*limits.hidden, *limits.unreadable, *limits.masked_copies]),
+        "deny file-write-unlink": _format_filters(
+            "literal", _list_folders_above([*limits.read_only, *limits.unreadable], root)
+        ),
+        "deny file-read* file-write*": _format_filters(
+            "subpath", [*limits.hidden, *limits.unreadable, *limits.masked_copies]
+        ),
         "deny network-outbound": " ".join(f'(remote ip "localhost:{port}")' for port in sorted(closed_ports)),
     }
     return "\n".join([_BASE, *(f"({action} {filters})" for action, filters in rules.items() if filters), _NEVER])
 
 
 def _list_apples_temporary() -> list[Path]:
-    """Apple's mktemp and compilers write to /tmp and to the user's own part of /var/folders, whatever $TMPDIR says."""
+    """Return the temporary folders of macOS.
+
+    Apple's mktemp and compilers write to /tmp and to the user's own part of /var/folders, whatever $TMPDIR says.
+    """
     with contextlib.suppress(OSError, ValueError):
         if folder := os.confstr(_DARWIN_USER_TEMP_DIR):
             return [Path("/private/tmp"), Path(folder).resolve().parent]
     return [Path("/private/tmp")]
 
 
-def _filters(kind: str, paths: Iterable[Path]) -> str:
+def _format_filters(kind: str, paths: Iterable[Path]) -> str:
+    """Return a profile's filter for each path, such as `(subpath "/a") (subpath "/b")`."""
     return " ".join(f"({kind} {json.dumps(str(path), ensure_ascii=False)})" for path in paths)
 
 
-def _folders_above(paths: list[Path], root: Path) -> list[Path]:
+def _list_folders_above(paths: list[Path], root: Path) -> list[Path]:
+    """Return the folders that lead from `root` down to each of the paths, with `root` itself."""
     return sorted({folder for path in paths for folder in path.parents if folder == root or root in folder.parents})

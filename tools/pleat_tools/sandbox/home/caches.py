@@ -27,27 +27,31 @@ _INSTALLED = {"POETRY_VIRTUALENVS_PATH": "pypoetry/virtualenvs", "PLAYWRIGHT_BRO
 _SETTINGS = {"CARGO_HOME": "config.toml", "GRADLE_USER_HOME": "gradle.properties"}
 
 
-def variables(cache: Path, environment: Mapping[str, str], has_layer: bool) -> dict[str, str]:
+def build_variables(cache: Path, environment: Mapping[str, str], has_layer: bool) -> dict[str, str]:
+    """Return the variables that move into `cache` each tool's folder that the home's layer does not cover."""
     home = Path.home().resolve()
 
     def is_layered(folder: Path) -> bool:
-        """A variable or a link of the user's may lead out of the tools' folders, as to another disk."""
+        """Return whether the layer covers a folder.
+
+        A variable or a link of the user's may lead out of the tools' folders, as to another disk.
+        """
         real = os.path.realpath(folder)
         return has_layer and (real.startswith(f"{home}/.") or within(Path(real), home / "go"))
 
     folders = {name: Path(environment.get(name) or home / usual) for name, usual in _MOVED.items()}
     moved = {name: str(cache / name.lower()) for name, folder in folders.items() if not is_layered(folder)}
-    if "pnpm_config_store_dir" not in {*moved, *environment} and not _names_pnpms_store(home, environment):
+    if "pnpm_config_store_dir" not in {*moved, *environment} and not _has_pnpm_store_setting(home, environment):
         # The home is another mount here, so pnpm would start a second store, and then refuse the user's installs.
         data = environment.get("XDG_DATA_HOME") or home / ".local/share"
-        moved["pnpm_config_store_dir"] = f"{environment.get('PNPM_HOME') or f'{data}/pnpm'}/store"
+        pnpm_home = environment.get("PNPM_HOME") or f"{data}/pnpm"
+        moved["pnpm_config_store_dir"] = f"{pnpm_home}/store"
     for name, file in _SETTINGS.items():
         if name in moved:
-            _link(Path(moved[name], file), folders[name] / file)
+            _link_settings(Path(moved[name], file), folders[name] / file)
     if "XDG_CACHE_HOME" in moved:
-        real = Path(
-            environment.get("XDG_CACHE_HOME") or home / ("Library/Caches" if sys.platform == "darwin" else ".cache")
-        )
+        usual_cache = "Library/Caches" if sys.platform == "darwin" else ".cache"
+        real = Path(environment.get("XDG_CACHE_HOME") or home / usual_cache)
         installed = {name: real / part for name, part in _INSTALLED.items() if name not in environment}
         moved |= {name: str(path) for name, path in installed.items() if path.is_dir()}
     if not is_layered(home / ".m2"):
@@ -55,14 +59,18 @@ def variables(cache: Path, environment: Mapping[str, str], has_layer: bool) -> d
     return moved
 
 
-def _names_pnpms_store(home: Path, environment: Mapping[str, str]) -> bool:
+def _has_pnpm_store_setting(home: Path, environment: Mapping[str, str]) -> bool:
+    """Return whether the user has set the place of pnpm's store."""
     folder = Path(environment.get("XDG_CONFIG_HOME") or home / ".config", "pnpm")
     files = (file for file in (folder / "config.yaml", folder / "rc") if file.is_file())
     return "npm_config_store_dir" in environment or any(re.search(rb"store(Dir|-dir)", f.read_bytes()) for f in files)
 
 
-def _link(link: Path, settings: Path) -> None:
-    """Some tools keep their downloads beside their settings."""
+def _link_settings(link: Path, settings: Path) -> None:
+    """Link to a tool's settings from its moved folder, if they exist.
+
+    Some tools keep their downloads beside their settings.
+    """
     with contextlib.suppress(OSError):
         if settings.exists() and not os.path.lexists(link) and not link.parent.is_symlink():
             link.parent.mkdir(exist_ok=True)

@@ -19,7 +19,7 @@ from typing import IO
 
 from pleat_tools.sandbox import overlays
 from pleat_tools.sandbox.home import caches
-from pleat_tools.sandbox.home.shadows import SHALLOW, lift, shadows
+from pleat_tools.sandbox.home.shadows import SHALLOW, find_shadows, lift_shadow
 from pleat_tools.sandbox.namespace import Namespace
 from pleat_tools.sandbox.overlays import Overlay
 
@@ -35,10 +35,13 @@ _START_UP = re.compile(r"\.?(oh-my-|.*[-_.])?((ba|z|fi|k|c|tc|xon|nu)sh|shell|pr
 
 class HomeLayer:
     def __init__(self, namespace: Namespace, home: Path, layers: Path) -> None:
-        """`layers` is the folder of the project's layers. Raises OSError where there can be none."""
+        """Lock one of the project's layers, and mount it over the home.
+
+        `layers` is the folder of the project's layers. Raises OSError where there can be none.
+        """
         self.home = home
         self._namespace = namespace
-        self._folder, self._lock = _free_layer(layers)
+        self._folder, self._lock = _claim_layer(layers)
         self._size_file = self._folder / "size"
         try:
             self._size = int(self._size_file.read_text() or 0) if self._size_file.exists() else 0
@@ -62,15 +65,17 @@ class HomeLayer:
 
     @property
     def is_gone(self) -> bool:
-        """As after the user has cleared their caches."""
+        """Whether the layer has been deleted, as when the user has cleared their caches."""
         return not self.written.is_dir()
 
-    def users_own(self) -> list[Path]:
-        """What stays read-only: documents, projects, settings, and what a shell reads as it starts."""
+    def list_users_own(self) -> list[Path]:
+        """Return what stays read-only: documents, projects, settings, and what a shell reads as it starts."""
         tools_folders, found = self._sort_entries()
         for entry in tools_folders:
-            if entry.name in (".config", "go"):
-                found += (each for each in _entries(entry) if entry.name != "go" or each.name not in _OF_GO)
+            if entry.name == ".config":
+                found += _list_entries(entry)
+            elif entry.name == "go":
+                found += (each for each in _list_entries(entry) if each.name not in _OF_GO)
             elif entry.name != ".cache":
                 found += (git.parent for git in entry.glob("*/.git"))
         # Where dotfiles are kept in a repository, these are links into it. A link can be no mount.
@@ -82,23 +87,23 @@ class HomeLayer:
     def _sort_entries(self) -> tuple[list[Path], list[Path]]:
         """Return the tools' folders, and as many of the user's own entries as may be mounted.
 
-        A write to any other goes to the layer, and `after_a_command` takes it out again.
+        A write to any other goes to the layer, and `take_out_strays` takes it out again.
         """
         changed_at = self.home.stat().st_mtime_ns
         if changed_at != self._listed_at or time.time_ns() - changed_at < CLOCK_TICK * 1e9:
-            entries = list(_entries(self.home))
+            entries = list(_list_entries(self.home))
             tools_folders = set(filter(_is_for_tools, entries))
             own = sorted(set(entries) - tools_folders, key=lambda path: (path.name[0] != ".", not path.is_dir(), path))
             self._listed_at, self._listing = changed_at, (sorted(tools_folders), own[:MOST_MOUNTED])
         return list(self._listing[0]), list(self._listing[1])
 
-    def before_a_command(self) -> None:
-        """It sees the home as it is now. What the user has changed since wins over the layer's copy."""
+    def sync_with_home(self) -> None:
+        """Make the layer show the home as it is now. What the user has changed wins over the layer's copy."""
         began = time.monotonic()
         is_thorough = began >= self._next_thorough_look
-        for shadow in list(shadows(self.written, self.home, math.inf if is_thorough else SHALLOW)):
+        for shadow in list(find_shadows(self.written, self.home, math.inf if is_thorough else SHALLOW)):
             if shadow.real.st_ctime_ns > shadow.own.st_ctime_ns:
-                lift(self.written / shadow.name)
+                lift_shadow(self.written / shadow.name)
         if is_thorough:
             seconds = time.monotonic() - began
             self._next_thorough_look = began + seconds * REST_FACTOR if seconds > QUICK_SECONDS else 0
@@ -108,9 +113,12 @@ class HomeLayer:
     def take_unseen_writes(self, began: float) -> list[Path]:
         """Return the folders, other than caches, that have been written to since a time. Each is returned once."""
         found = []
-        for top in _entries(self.written):
+        for top in _list_entries(self.written):
             if top.name in (".local", ".config"):
-                folders = [*(each for each in _entries(top) if each.name != "share"), *_entries(top / "share")]
+                folders = [
+                    *(each for each in _list_entries(top) if each.name != "share"),
+                    *_list_entries(top / "share"),
+                ]
             else:
                 folders = [top / "bin"] if top.name in caches.FOLDERS else [top]
             for folder in folders:
@@ -120,24 +128,20 @@ class HomeLayer:
         self._told.update(found)
         return sorted(found)
 
-    def after_a_command(self, command: str, began: float, set_aside: Path) -> list[Path]:
+    def take_out_strays(self, command: str, began: float, set_aside: Path) -> list[Path]:
         """Take out what is no tool's, and return its names. It is moved to `set_aside`: it may be the only copy.
 
         No mount could guard a file that did not yet exist. And a tool finds its own files without being told, so one
         of the user's that the command names was changed on purpose.
         """
-        self._measure()
+        self._update_size()
         words = set(re.findall(r"[\w.@+-]+", command))
-        changed = (each for each in shadows(self.written, self.home) if each.own.st_ctime >= began)
+        changed = (each for each in find_shadows(self.written, self.home) if each.own.st_ctime >= began)
         names = [each.name for each in changed if stat.S_ISREG(each.own.st_mode) and each.name.name in words]
-        for entry in [*_entries(self.written), *_entries(self.written / "go")]:
+        for entry in [*_list_entries(self.written), *_list_entries(self.written / "go")]:
             name = entry.relative_to(self.written)
-            if (real := self.home / name).is_symlink():
-                is_stray = not entry.is_symlink() or entry.readlink() != real.readlink()
-            else:
-                is_in_go = len(name.parts) > 1
-                is_stray = name.name not in _OF_GO if is_in_go else not any(map(_is_for_tools, (entry, real)))
-            names += [name] * (is_stray and name not in names)
+            if self._is_stray(name) and name not in names:
+                names.append(name)
         for name in names:
             with contextlib.suppress(OSError):
                 self._set_aside(self.written / name, set_aside)
@@ -146,7 +150,18 @@ class HomeLayer:
                 self._namespace.refresh(self.view)
         return names
 
+    def _is_stray(self, name: Path) -> bool:
+        """Return whether an entry at the top of the layer, or of its go folder, belongs to no tool."""
+        entry, real = self.written / name, self.home / name
+        if real.is_symlink():
+            return not entry.is_symlink() or entry.readlink() != real.readlink()
+        is_in_go = len(name.parts) > 1
+        if is_in_go:
+            return name.name not in _OF_GO
+        return not _is_for_tools(entry) and not _is_for_tools(real)
+
     def _set_aside(self, entry: Path, folder: Path) -> None:
+        """Move an entry out of the layer and into `folder`."""
         if entry.is_char_device():  # the mark of a deletion
             entry.unlink()
         elif not folder.is_symlink():  # Commands can write beside it.
@@ -157,8 +172,11 @@ class HomeLayer:
     def close(self) -> None:
         self._lock.close()
 
-    def _measure(self) -> None:
-        """The layer cannot have grown by more than the disk has filled. Only past the cap are its files counted."""
+    def _update_size(self) -> None:
+        """Update the estimate of the layer's size.
+
+        The layer cannot have grown by more than the disk has filled. Only past the cap are its files counted.
+        """
         before, self._free = self._free, shutil.disk_usage(self._folder).free
         if self._free < before:
             self._size += before - self._free
@@ -169,16 +187,17 @@ class HomeLayer:
 
 
 def throw_away(layers: Path) -> bool:
-    """Returns False if a session is using one of the layers, which then stays."""
-    folders = [folder for folder in _entries(layers) if folder.is_dir()]
+    """Delete a project's layers, and return whether all have gone. One that a session is using stays."""
+    folders = [folder for folder in _list_entries(layers) if folder.is_dir()]
     for folder in folders:
-        if lock := _locked(folder):
+        if lock := _try_lock(folder):
             with lock:
                 overlays.remove(folder)
     return not any(folder.exists() for folder in folders)
 
 
 def _has_a_file_since(folder: Path, began: float) -> bool:
+    """Return whether a file has changed since a time, among the first MOST_LOOKED_AT in a folder."""
     for path in itertools.islice(itertools.chain([folder], folder.rglob("*")), MOST_LOOKED_AT):
         with contextlib.suppress(OSError):
             if (status := path.lstat()).st_ctime >= began and not stat.S_ISDIR(status.st_mode):
@@ -191,22 +210,30 @@ def _is_for_tools(entry: Path) -> bool:
 
 
 def _has_a_tools_name(entry: Path) -> bool:
-    """Go is the one tool that keeps its cache under a name with no dot."""
+    """Return whether an entry of the home is named like a tool's folder.
+
+    Go is the one tool that keeps its cache under a name with no dot.
+    """
     return entry.name == "go" or (entry.name.startswith(".") and not _START_UP.fullmatch(entry.name))
 
 
-def _entries(folder: Path) -> Iterator[Path]:
+def _list_entries(folder: Path) -> Iterator[Path]:
+    """Yield what is in a folder, or nothing if it cannot be read."""
     with contextlib.suppress(OSError):
         yield from folder.iterdir()
 
 
-def _free_layer(layers: Path) -> tuple[Path, IO[bytes]]:
-    """Two mounts of one layer may damage it, so a second session in the project gets the next."""
+def _claim_layer(layers: Path) -> tuple[Path, IO[bytes]]:
+    """Return the folder of the first layer that is not in use, and the lock now held on it.
+
+    Two mounts of one layer may damage it, so a second session in the project gets the next.
+    """
     folders = (layers / str(number) for number in itertools.count(1))
-    return next((folder, lock) for folder in folders if (lock := _locked(folder)))
+    return next((folder, lock) for folder in folders if (lock := _try_lock(folder)))
 
 
-def _locked(folder: Path) -> IO[bytes] | None:
+def _try_lock(folder: Path) -> IO[bytes] | None:
+    """Create a layer's folder and lock it. Return the open lock file, or None if the lock is taken."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     file = folder.with_suffix(".lock").open("ab")
     try:

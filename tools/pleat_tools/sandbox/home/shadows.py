@@ -17,8 +17,11 @@ class Shadow(NamedTuple):
     real: os.stat_result
 
 
-def shadows(layer: Path, real: Path, depth: float = SHALLOW, folder: Path = Path()) -> Iterator[Shadow]:
-    """Only folders that both sides have are entered."""
+def find_shadows(layer: Path, real: Path, depth: float = SHALLOW, folder: Path = Path()) -> Iterator[Shadow]:
+    """Yield the entries of a layer that hide something in the `real` folder, down to `depth`.
+
+    Only folders that both sides have are entered.
+    """
     names: list[str] = []
     with contextlib.suppress(OSError):
         names = os.listdir(layer / folder)  # noqa: PTH208 (it is quicker)
@@ -29,10 +32,13 @@ def shadows(layer: Path, real: Path, depth: float = SHALLOW, folder: Path = Path
             if not stat.S_ISDIR(found.own.st_mode) or _OPAQUE in os.listxattr(layer / name):
                 yield found
             elif len(name.parts) < depth:
-                yield from shadows(layer, real, depth, name)
+                yield from find_shadows(layer, real, depth, name)
 
 
-def lift(path: Path) -> None:
-    """Let the real one show again."""
+def lift_shadow(path: Path) -> None:
+    """Remove a layer's file, or the mark that makes its folder opaque, so that the real one shows again."""
     with contextlib.suppress(OSError):
-        os.removexattr(path, _OPAQUE) if stat.S_ISDIR(path.lstat().st_mode) else path.unlink()
+        if stat.S_ISDIR(path.lstat().st_mode):
+            os.removexattr(path, _OPAQUE)
+        else:
+            path.unlink()

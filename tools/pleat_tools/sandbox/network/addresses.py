@@ -3,18 +3,16 @@
 import ipaddress
 import re
 
-_PRIVATE = [
-    ipaddress.ip_network(network)
-    for network in (
-        *("0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12"),
-        *("192.0.0.0/24", "192.168.0.0/16", "224.0.0.0/3", "::/96", "fc00::/7", "fe80::/9", "ff00::/8"),
-    )
-]
+_PRIVATE_RANGES = (
+    "0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12",
+    "192.0.0.0/24", "192.168.0.0/16", "224.0.0.0/3", "::/96", "fc00::/7", "fe80::/9", "ff00::/8",
+)  # fmt: skip
+_PRIVATE = [ipaddress.ip_network(network) for network in _PRIVATE_RANGES]
 _CARRY_IPV4 = [ipaddress.ip_network(network) for network in ("::ffff:0:0/96", "64:ff9b::/96")]
 
 
 def is_private(host: str) -> bool:
-    """Whether a host is localhost or a private address. A name is not, whatever it resolves to."""
+    """Return whether a host is localhost or a private address. A name is not, whatever it resolves to."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
@@ -29,7 +27,7 @@ def join(host: str, port: int) -> str:
 
 
 def split(text: str) -> tuple[str, str]:
-    """The host and the port of `HOST[:PORT]`. Either may hold a *, and a missing port is *."""
+    """Return the host and the port of `HOST[:PORT]`. Either may hold a *, and a missing port is *."""
     found = re.fullmatch(r"\[([\w:.*]+)\](?::([\d*]+))?|([\w.*-]+)(?::([\d*]+))?", text.strip(), re.ASCII)
     if not found:
         raise ValueError(f"{text} is not HOST or HOST:PORT")

@@ -28,6 +28,7 @@ class Ports:
 
     @property
     def published(self) -> dict[int, int]:
+        """For each published port of the sandbox, its port on the user's machine."""
         return {inside: listener.port for inside, listener in self._published.items()}
 
     def watch(self, proxy: Proxy) -> None:
@@ -44,7 +45,7 @@ class Ports:
         for port in set(ports) - self._lent.keys() - set(self.published.values()):
             with contextlib.suppress(OSError):  # A command may already listen on it.
                 self._lent[port] = Listener(
-                    self._network.new_socket(), port, functools.partial(_bridge, socket.socket, port)
+                    self._network.open_socket(), port, functools.partial(_bridge, socket.socket, port)
                 )
 
     def close(self) -> None:
@@ -54,7 +55,10 @@ class Ports:
             listener.close()
 
     async def _poll(self) -> None:
-        """A port must be there at two looks, so that a test's short-lived server is left alone."""
+        """Keep publishing the ports that commands listen on, and withdraw those that have closed.
+
+        A port must be there at two looks, so that a test's short-lived server is left alone.
+        """
         before: set[int] = set()
         while self._proxies or self._published:
             await asyncio.sleep(POLL_SECONDS)
@@ -66,7 +70,8 @@ class Ports:
             before = now
 
     def _publish(self, port: int) -> None:
-        serve = functools.partial(_bridge, self._network.new_socket, port)
+        """Open a port on the user's machine that leads to one in the sandbox, with the same number if it is free."""
+        serve = functools.partial(_bridge, self._network.open_socket, port)
         try:
             listener = Listener(socket.socket(), 0 if port in listening_ports() else port, serve)
         except OSError:
@@ -78,7 +83,10 @@ class Ports:
 
 
 async def _bridge(new_socket: NewSocket, port: int, client: socket.socket) -> None:
-    """A server on "localhost" may listen on either of the two loopback addresses."""
+    """Connect a client to a local port, in the network that `new_socket` makes sockets in.
+
+    A server on "localhost" may listen on either of the two loopback addresses.
+    """
     try:
         server = await connect(new_socket(socket.AF_INET), ("127.0.0.1", port))
     except OSError:

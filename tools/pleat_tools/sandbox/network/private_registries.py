@@ -8,13 +8,13 @@ import contextlib
 import netrc
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 from xml.etree import ElementTree
 
 from pleat_tools.sandbox.network import registries
-from pleat_tools.sandbox.network.registries import text_of
+from pleat_tools.sandbox.network.registries import read_text
 from pleat_tools.sandbox.network.signer import STAND_IN, Credential, Signer
 from pleat_tools.support.workspace import Workspace
 
@@ -32,13 +32,17 @@ class PrivateRegistries:
         self.variables: dict[str, str] = {}  # They lead to the copies, where a file cannot be replaced.
         home = Path.home()
         self._environment = environment
-        readers = {".npmrc": self._npm, ".m2/settings.xml": self._maven, ".cargo/credentials.toml": self._cargo}
-        self._texts = {home / name: text_of(home / name) for name in (*readers, ".netrc")}
+        readers = {
+            ".npmrc": self._read_npm,
+            ".m2/settings.xml": self._read_maven,
+            ".cargo/credentials.toml": self._read_cargo,
+        }
+        self._texts = {home / name: read_text(home / name) for name in (*readers, ".netrc")}
         for name, read in readers.items():
             with contextlib.suppress(*_UNREADABLE):  # Then it stays hidden.
                 if text := self._texts[home / name]:
-                    self._save(home / name, read(text))
-        self._netrc(home / ".netrc", registries.named_by_settings(None, environment))
+                    self._save_copy(home / name, read(text))
+        self._read_netrc(home / ".netrc", registries.list_configured_urls(None, environment))
         if copy := self.copies.get((home / ".npmrc").resolve()):
             self.variables["npm_config_userconfig"] = str(copy)
         if copy := self.copies.get((home / ".m2/settings.xml").resolve()):
@@ -49,50 +53,69 @@ class PrivateRegistries:
 
     @property
     def is_stale(self) -> bool:
-        """The user may sign in, or get a new token, while the session runs."""
-        has_changed = any(text_of(file) != text for file, text in self._texts.items())
+        """Whether a file of logins has changed, or a copy has gone.
+
+        The user may sign in, or get a new token, while the session runs.
+        """
+        has_changed = any(read_text(file) != text for file, text in self._texts.items())
         return has_changed or not all(copy.exists() for copy in self.copies.values())
 
-    def _npm(self, text: str) -> str:
+    def _read_npm(self, text: str) -> str:
+        """Note the logins in the text of an .npmrc, and return the text without its secrets."""
         lines = (line.partition("=") for line in map(str.strip, text.splitlines()) if line[:1] not in "#;")
-        pairs = [(key.strip(), _npm_value(value.strip())) for key, _, value in lines]
+        pairs = [(key.strip(), _parse_npm_value(value.strip())) for key, _, value in lines]
         given = dict(pairs)
         addresses = [value for key, value in given.items() if key.endswith("registry")]
-        self._authorities += filter(None, [given.get("cafile")])
-        for parts in (parts for parts in map(urlsplit, addresses) if parts.password):
-            self._add(
-                _LOGIN.sub("", parts.geturl()), _basic(unquote(parts.username or ""), unquote(parts.password or ""))
-            )
+        if given.get("cafile"):
+            self._authorities.append(given["cafile"])
+        for parts in map(urlsplit, addresses):
+            if parts.password:
+                header = _format_basic_auth(unquote(parts.username or ""), unquote(parts.password))
+                self._add_credential(_LOGIN.sub("", parts.geturl()), header)
         kept = []
         for key, value in pairs:
             place, _, name = key.rpartition(":")
             if name in ("_authToken", "_auth", "_password") and "${" not in value:
-                is_plain = any(address.startswith(f"http:{place.rstrip('/')}") for address in addresses)
-                url = f"{'http' if is_plain else 'https'}:{place}" if place else given.get("registry", "")
-                if name == "_password":
-                    with contextlib.suppress(ValueError):
-                        self._add(url, _basic(given.get(f"{place}:username", ""), base64.b64decode(value).decode()))
-                else:
-                    self._add(url, f"{'Bearer' if name == '_authToken' else 'Basic'} {value}")
+                self._add_npm_login(key, value, given, addresses)
                 kept.append((f"{place}:_authToken".lstrip(":"), STAND_IN))
             elif not _NPM_SECRET.search(name) or name == "always-auth" or re.fullmatch(r"\$\{\w+\??\}", value):
                 kept.append((key, f'"{value}"' if key.startswith("ca[") else _LOGIN.sub("", value)))
         return "".join(f"{key}={value}\n" for key, value in kept)
 
-    def _maven(self, text: str) -> str:
-        """A server's password goes only to an address in the same file. A project's pom could name any."""
+    def _add_npm_login(self, key: str, value: str, given: dict[str, str], addresses: list[str]) -> None:
+        """Note the login in one line of an .npmrc, such as `//host/:_authToken=x`. `given` holds all of its lines."""
+        place, _, name = key.rpartition(":")
+        if not place:
+            url = given.get("registry", "")
+        elif any(address.startswith(f"http:{place.rstrip('/')}") for address in addresses):
+            url = f"http:{place}"
+        else:
+            url = f"https:{place}"
+        if name == "_password":
+            with contextlib.suppress(ValueError):
+                self._add_credential(
+                    url, _format_basic_auth(given.get(f"{place}:username", ""), base64.b64decode(value).decode())
+                )
+        elif name == "_authToken":
+            self._add_credential(url, f"Bearer {value}")
+        else:
+            self._add_credential(url, f"Basic {value}")
+
+    def _read_maven(self, text: str) -> str:
+        """Note the logins in the text of Maven's settings.xml, and return the text without its secrets.
+
+        A server's password goes only to an address in the same file. A project's pom could name any.
+        """
         settings = ElementTree.fromstring(text.strip())
         for element in settings.iter():
             element.tag = element.tag.rpartition("}")[2]
         urls = {each.findtext("id"): each.findtext("url", "").strip() for each in settings.iterfind(".//*[url]")}
         for server in settings.iterfind("servers/server"):
-            user, password = (
-                re.sub(r"\$\{env\.(\w+)\}", lambda name: self._environment.get(name[1], ""), server.findtext(tag, ""))
-                for tag in ("username", "password")
-            )
+            user = self._expand_maven_variables(server.findtext("username", ""))
+            password = self._expand_maven_variables(server.findtext("password", ""))
             is_encrypted = re.search(r"\{.*\}", password)
             if (url := urls.get(server.findtext("id"))) and password.strip() and not is_encrypted:
-                self._add(url, _basic(user.strip(), password.strip()))
+                self._add_credential(url, _format_basic_auth(user.strip(), password.strip()))
         copy = ElementTree.Element("settings")
         copy.extend(each for each in settings if each.tag not in ("servers", "proxies"))
         for profile in copy.iterfind("profiles/profile"):
@@ -100,43 +123,53 @@ class PrivateRegistries:
                 profile.remove(properties)
         return _LOGIN.sub("", ElementTree.tostring(copy, "unicode"))
 
-    def _cargo(self, text: str) -> str:
-        known = tomllib.loads(text_of(Path.home() / ".cargo/config.toml")).get("registries", {})
+    def _expand_maven_variables(self, text: str) -> str:
+        return re.sub(r"\$\{env\.(\w+)\}", lambda name: self._environment.get(name[1], ""), text)
+
+    def _read_cargo(self, text: str) -> str:
+        """Note the tokens in the text of Cargo's credentials.toml, and return a text with stand-ins for them."""
+        known = tomllib.loads(read_text(Path.home() / ".cargo/config.toml")).get("registries", {})
         names = []
         for name, table in tomllib.loads(text).get("registries", {}).items():
             if index := known.get(name, {}).get("index", ""):
-                self._add("/".join(index.removeprefix("sparse+").split("/")[:3]), table["token"])
+                self._add_credential("/".join(index.removeprefix("sparse+").split("/")[:3]), table["token"])
                 names.append(name)
         return "".join(f'[registries."{name}"]\ntoken = "{STAND_IN}"\n' for name in names)
 
-    def _netrc(self, file: Path, groups: list[list[str]]) -> None:
-        """It holds logins of every kind. Only the user's own registries get theirs: a project could name any host."""
+    def _read_netrc(self, file: Path, groups: list[list[str]]) -> None:
+        """Note the logins that a .netrc has for the addresses in `groups`.
+
+        It holds logins of every kind. Only the user's own registries get theirs: a project could name any host.
+        """
         with contextlib.suppress(OSError, ValueError, netrc.NetrcParseError):
             logins = netrc.netrc(file).hosts
             for parts in (urlsplit(_LOGIN.sub("", url)) for urls in groups for url in urls):
                 if login := logins.get(parts.hostname or ""):
-                    self._add(f"{parts.scheme}://{parts.netloc}", _basic(login[0], login[2] or ""))
+                    self._add_credential(
+                        f"{parts.scheme}://{parts.netloc}", _format_basic_auth(login[0], login[2] or "")
+                    )
 
-    def _add(self, url: str, header: str) -> None:
-        self._credentials += _credentials(url, header)
+    def _add_credential(self, url: str, header: str) -> None:
+        """Note the Authorization header for all that is under a URL, unless either of the two is malformed."""
+        if not header.isprintable():
+            return
+        for host in registries.list_hosts([url]):
+            path = urlsplit(url).path.rstrip("/") + "/"
+            self._credentials.append(Credential(url.startswith("https:"), host, path, header))
 
-    def _save(self, file: Path, text: str) -> None:
+    def _save_copy(self, file: Path, text: str) -> None:
+        """Write the copy that commands see in place of a file."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self.copies[file.resolve()] = copy = self._folder / file.name
-        if text_of(copy) != text or not copy.exists():
+        if read_text(copy) != text or not copy.exists():
             copy.write_text(text)
 
 
-def _npm_value(text: str) -> str:
-    """As npm reads it: what is quoted, or else what stands before a comment."""
+def _parse_npm_value(text: str) -> str:
+    """Return a value as npm reads it: what is quoted, or else what stands before a comment."""
     is_quoted = len(text) > 1 and text[0] == text[-1] in "\"'"
     return text[1:-1] if is_quoted else re.split(r"(?<!\\)[#;]", text)[0].strip()
 
 
-def _credentials(url: str, header: str) -> Iterator[Credential]:
-    for host in registries.hosts_of([url]) if header.isprintable() else ():
-        yield Credential(url.startswith("https:"), host, urlsplit(url).path.rstrip("/") + "/", header)
-
-
-def _basic(user: str, password: str) -> str:
+def _format_basic_auth(user: str, password: str) -> str:
     return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"

@@ -20,7 +20,7 @@ from urllib.parse import unquote, urlsplit
 
 from pleat_tools.sandbox.network import addresses
 from pleat_tools.sandbox.network.relay import Listener, connect, relay
-from pleat_tools.sandbox.network.signer import Signer, refusal
+from pleat_tools.sandbox.network.signer import Signer, build_refusal
 from pleat_tools.support.values import Access, Allow, Refused
 
 LONGEST_HEAD = 64 << 10
@@ -31,7 +31,7 @@ class Proxy:
     def __init__(
         self, server: socket.socket, allow: Allow, environment: Mapping[str, str], signer: Signer | None = None
     ) -> None:
-        """It listens on `server`, and goes on through the user's own proxy if `environment` names one."""
+        """Listen on `server`. Connections go on through the user's own proxy if `environment` names one."""
         self._allow = allow
         self._signer = signer
         self._java_options = environment.get("JAVA_TOOL_OPTIONS", "")
@@ -61,16 +61,13 @@ class Proxy:
             "all_proxy": self.url,
             "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0",
         }
-        java = [
-            *(
-                f"-D{scheme}.proxy{part}"
-                for scheme in ("http", "https")
-                for part in ("Host=127.0.0.1", f"Port={self.port}")
-            ),
-            "-Daether.connector.http.useSystemProperties=true",  # Maven 3.9 ignores the others without it.
-            *_java_fixes(),
-            *(self._signer.java_options if self._signer else ()),
-        ]
+        java = []
+        for scheme in ("http", "https"):
+            java += [f"-D{scheme}.proxyHost=127.0.0.1", f"-D{scheme}.proxyPort={self.port}"]
+        java.append("-Daether.connector.http.useSystemProperties=true")  # Maven 3.9 ignores the others without it.
+        java += _list_java_fixes()
+        if self._signer:
+            java += self._signer.java_options
         return {
             **named,
             **{name.upper(): value for name, value in named.items()},
@@ -85,6 +82,7 @@ class Proxy:
         return not all(decision.done() for decision in self._decisions.values())
 
     def take_refusals(self) -> list[str]:
+        """Return a sentence for each host that was refused since the last call."""
         taken, self.refusals = self.refusals, {}
         return [f"No connection to {host}. {reason}" for host, reason in taken.items()]
 
@@ -94,67 +92,79 @@ class Proxy:
             decision.cancel()
 
     async def _serve(self, client: socket.socket) -> None:
+        """Read a client's request, and either relay it to its host or answer with a refusal."""
         loop = asyncio.get_running_loop()
         try:
             request = await _read_request(client)
-            server = await self._open(request)
+            server = await self._connect(request)
         except (Refused, ValueError, OSError) as error:
             status = "403 Forbidden" if isinstance(error, Refused) else "502 Bad Gateway"
-            await loop.sock_sendall(client, refusal(status, str(error) or "timed out"))
+            await loop.sock_sendall(client, build_refusal(status, str(error) or "timed out"))
             client.close()
             return
         if request.is_tunnel:
             await loop.sock_sendall(client, b"HTTP/1.1 200 Connection established\r\n\r\n")
-            if self._signer and self._signer.opens(host := addresses.join(request.host, request.port)):
+            if self._signer and self._signer.is_intercepted(host := addresses.join(request.host, request.port)):
                 await self._signer.relay(client, server, host)
                 return
         await loop.sock_sendall(server, request.rest)
         relay(client, server)
 
-    async def _open(self, request: "_Request") -> socket.socket:
-        """A connection on which the rest of the client's bytes can be sent."""
+    async def _connect(self, request: "_Request") -> socket.socket:
+        """Check a request's host, and return a connection on which the rest of the client's bytes can be sent."""
         host, port, loop = request.host, request.port, asyncio.get_running_loop()
-        own_proxy = self._own_proxy(request)
+        own_proxy = self._find_own_proxy(request)
         try:
-            await self._decide(host, port)
+            await self._check_host(host, port)
             found = await self._resolve(host, port, may_fail=bool(own_proxy))
         except Refused as error:
             self.refusals[addresses.join(host, port)] = str(error)
             raise
         path = re.sub(r"^\w+://[^/?]*/?", "/", request.target)
         if self._signer and not request.is_tunnel:
-            headers = self._signer.signed(False, addresses.join(host, port), request.method, path, request.headers)
+            headers = self._signer.sign_headers(
+                False, addresses.join(host, port), request.method, path, request.headers
+            )
             request = replace(request, headers=headers)
         if own_proxy.startswith("http:") and not request.is_tunnel:
             parts = urlsplit(own_proxy)
             server = await _dial(await loop.getaddrinfo(parts.hostname, parts.port or 80, type=socket.SOCK_STREAM))
-            await loop.sock_sendall(server, request.head(request.target, _credentials(own_proxy)))
+            await loop.sock_sendall(server, request.build_head(request.target, _format_proxy_login(own_proxy)))
             return server
-        server = await (_tunnel(own_proxy, host, port) if own_proxy else _dial(found))
+        server = await (_open_tunnel(own_proxy, host, port) if own_proxy else _dial(found))
         if not request.is_tunnel:
-            await loop.sock_sendall(server, request.head(path))
+            await loop.sock_sendall(server, request.build_head(path))
         return server
 
-    async def _decide(self, host: str, port: int) -> None:
-        """A command may open many connections to one host at once. The user is asked only once."""
+    async def _check_host(self, host: str, port: int) -> None:
+        """Raise Refused unless the rules or the user allow a host.
+
+        A command may open many connections to one host at once. The user is asked only once.
+        """
         if (host, port) not in self._decisions:
             self._decisions[host, port] = asyncio.ensure_future(self._allow(Access("net", addresses.join(host, port))))
         await asyncio.shield(self._decisions[host, port])
 
     async def _resolve(self, host: str, port: int, may_fail: bool) -> list[Any]:
-        """A name is resolved once, and the very addresses that were checked are dialled."""
+        """Return a host's addresses. If a name leads to a private one, that needs permission too.
+
+        A name is resolved once, and the very addresses that were checked are dialled.
+        """
         try:
             found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
         except socket.gaierror:
             if may_fail:
                 return []  # Behind a company's proxy, only the proxy may know the name.
             raise
-        for address in () if addresses.is_private(host) else {str(entry[4][0]) for entry in found}:
+        if addresses.is_private(host):
+            return found
+        for address in {str(entry[4][0]) for entry in found}:
             if addresses.is_private(address):
                 await self._allow(Access("net", addresses.join(address, port), detail=host))
         return found
 
-    def _own_proxy(self, request: "_Request") -> str:
+    def _find_own_proxy(self, request: "_Request") -> str:
+        """Return the URL of the user's own proxy for a request, or "" if it goes directly."""
         from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
         known = self._own_proxies
@@ -178,14 +188,20 @@ class _Request:
     def is_tunnel(self) -> bool:
         return self.method == "CONNECT"
 
-    def head(self, target: str, more: bytes = b"") -> bytes:
-        """The connection closes after one request, because a second could be meant for another host."""
+    def build_head(self, target: str, more: bytes = b"") -> bytes:
+        """Return the request line and the headers to send on, with `more` headers added.
+
+        The connection closes after one request, because a second could be meant for another host.
+        """
         kept = b"".join(header + b"\r\n" for header in self.headers if not header.lower().startswith(_HOP_HEADERS))
         return f"{self.method} {target} HTTP/1.1\r\n".encode("latin-1") + kept + more + b"Connection: close\r\n\r\n"
 
 
-def _java_fixes() -> list[str]:
-    options = ["-Djava.net.preferIPv4Stack=true"] * (sys.platform == "darwin")  # Its rule on ports misses dual stacks.
+def _list_java_fixes() -> list[str]:
+    """Return the options that the JVM needs to work in the sandbox."""
+    options = []
+    if sys.platform == "darwin":  # Its rule on ports misses dual stacks.
+        options.append("-Djava.net.preferIPv4Stack=true")
     with contextlib.suppress(KeyError):
         if pwd.getpwuid(os.getuid()).pw_dir != str(Path.home()):  # The JVM ignores $HOME, the only home with a layer.
             options.append(f"-Duser.home={Path.home()}")
@@ -193,6 +209,7 @@ def _java_fixes() -> list[str]:
 
 
 async def _read_request(client: socket.socket) -> _Request:
+    """Read and parse the head of an HTTP request. Raises ValueError if it is malformed."""
     data = b""
     while b"\r\n\r\n" not in data:
         if len(data) > LONGEST_HEAD or not (more := await asyncio.get_running_loop().sock_recv(client, 1 << 14)):
@@ -210,6 +227,7 @@ async def _read_request(client: socket.socket) -> _Request:
 
 
 async def _dial(found: list[Any]) -> socket.socket:
+    """Connect to the first address that answers, of those that getaddrinfo has `found`."""
     *others, last = found
     for family, _, _, _, address in others:
         with contextlib.suppress(OSError):
@@ -217,13 +235,13 @@ async def _dial(found: list[Any]) -> socket.socket:
     return await connect(socket.socket(last[0]), last[4])
 
 
-async def _tunnel(own_proxy: str, host: str, port: int) -> socket.socket:
+async def _open_tunnel(own_proxy: str, host: str, port: int) -> socket.socket:
+    """Connect to a host through the user's own proxy."""
     import python_socks
     from python_socks.async_.asyncio import Proxy as Upstream
 
-    upstream = Upstream.from_url(
-        re.sub(r"^socks(5h)?:", "socks5:", own_proxy), **({"rdns": True} if own_proxy.startswith("socks") else {})
-    )
+    options = {"rdns": True} if own_proxy.startswith("socks") else {}
+    upstream = Upstream.from_url(re.sub(r"^socks(5h)?:", "socks5:", own_proxy), **options)
     try:
         connected: socket.socket = await upstream.connect(dest_host=host, dest_port=port, timeout=30)
     except (python_socks.ProxyError, python_socks.ProxyTimeoutError) as error:
@@ -231,7 +249,8 @@ async def _tunnel(own_proxy: str, host: str, port: int) -> socket.socket:
     return connected
 
 
-def _credentials(own_proxy: str) -> bytes:
+def _format_proxy_login(own_proxy: str) -> bytes:
+    """Return the header line for the login in a proxy's URL, or nothing if it has none."""
     parts = urlsplit(own_proxy)
     if not parts.username:
         return b""

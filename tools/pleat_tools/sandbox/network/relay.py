@@ -29,6 +29,7 @@ def relay(one: socket.socket, other: socket.socket) -> None:
 
 
 def _pass_on(source: socket.socket, target: socket.socket) -> None:
+    """Copy one direction to its end, and pass that end on. After an error, shut down both sockets."""
     try:
         _copy(source, target)
         target.shutdown(socket.SHUT_WR)
@@ -39,6 +40,7 @@ def _pass_on(source: socket.socket, target: socket.socket) -> None:
 
 
 def _copy(source: socket.socket, target: socket.socket) -> None:
+    """Send `target` all that comes from `source`, until it ends."""
     if sys.platform != "linux":
         while data := source.recv(BLOCK):
             target.sendall(data)
@@ -62,7 +64,7 @@ class Listener:
     def __init__(
         self, server: socket.socket, port: int, serve: Callable[[socket.socket], Coroutine[Any, Any, None]]
     ) -> None:
-        """It listens on the loopback address. With port 0, any free port is taken."""
+        """Listen on the loopback address. With port 0, any free port is taken."""
         try:
             server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             server.bind(("127.0.0.1", port))
@@ -104,6 +106,7 @@ class Listener:
 
 
 async def connect(unconnected: socket.socket, address: tuple[Any, ...], seconds: float = 30) -> socket.socket:
+    """Connect a socket and return it. It is closed if that fails, or takes more than `seconds`."""
     unconnected.setblocking(False)
     try:
         await asyncio.wait_for(asyncio.get_running_loop().sock_connect(unconnected, address), seconds)

@@ -40,7 +40,10 @@ class Signer:
     def __init__(
         self, credentials: list[Credential], folder: Path, environment: Mapping[str, str], authorities: Iterable[str]
     ) -> None:
-        """`authorities` names more files of certificates that the user trusts."""
+        """Set up signing, with a certificate authority if any credential is for HTTPS.
+
+        `authorities` names more files of certificates that the user trusts.
+        """
         self._credentials = sorted(credentials, key=lambda each: -len(each.path))
         self.variables: dict[str, str] = {}
         self.java_options: list[str] = []
@@ -48,12 +51,15 @@ class Signer:
         if any(each.is_https for each in credentials):
             self._make_authority(folder, [*authorities, *filter(None, map(environment.get, _TRUST))])
 
-    def opens(self, host: str) -> bool:
-        """Whether the proxy is to look inside the HTTPS to a host."""
+    def is_intercepted(self, host: str) -> bool:
+        """Return whether the proxy is to look inside the HTTPS to a host."""
         return any(each.is_https and each.host == host for each in self._credentials)
 
-    def signed(self, is_https: bool, host: str, method: str, path: str, headers: list[bytes]) -> list[bytes]:
-        """Only a request that reads is signed, so no command can publish. One with a login of its own keeps that."""
+    def sign_headers(self, is_https: bool, host: str, method: str, path: str, headers: list[bytes]) -> list[bytes]:
+        """Return a request's headers with the token for its address added, or else unchanged.
+
+        Only a request that reads is signed, so no command can publish. One with a login of its own keeps that.
+        """
         own = [header for header in headers if header.lower().startswith(b"authorization:")]
         plain = unquote(path.partition("?")[0]).replace("\\", "/").replace(";", "/")
         may_be_signed = method in ("GET", "HEAD") and all(STAND_IN.encode() in header for header in own)
@@ -68,13 +74,16 @@ class Signer:
         return [f"Host: {name}".encode(), *others, f"Authorization: {found.header}".encode()]
 
     async def relay(self, client: socket.socket, server: socket.socket, host: str) -> None:
-        """One request, and its answer. The registry's own certificate is checked before anything is sent."""
+        """Relay one HTTPS request, signed, and its answer.
+
+        The registry's own certificate is checked before anything is sent.
+        """
         name, _ = addresses.split(host)
         as_server = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._authority.issue_cert(name).configure_cert(as_server)
         with contextlib.ExitStack() as stack, contextlib.suppress(ValueError, EOFError, asyncio.LimitOverrunError):
             stack.callback(server.close)
-            from_client, to_client = await _accept(client, as_server)
+            from_client, to_client = await _accept_tls(client, as_server)
             stack.callback(to_client.close)
             first, *headers = (await from_client.readuntil(b"\r\n\r\n"))[:-4].split(b"\r\n")
             method, path, _ = first.decode("latin-1").split(" ")
@@ -83,11 +92,13 @@ class Signer:
                     sock=server.dup(), ssl=self._as_client, server_hostname=name
                 )
             except ssl.SSLError as error:
-                to_client.write(refusal("502 Bad Gateway", f"the certificate of {name} is not trusted: {error.reason}"))
+                to_client.write(
+                    build_refusal("502 Bad Gateway", f"the certificate of {name} is not trusted: {error.reason}")
+                )
                 return
             stack.callback(to_server.close)
             headers = [header for header in headers if not header.lower().startswith(b"connection:")]
-            headers = [first, *self.signed(True, host, method, path, headers), b"Connection: close"]
+            headers = [first, *self.sign_headers(True, host, method, path, headers), b"Connection: close"]
             to_server.write(b"\r\n".join(headers) + b"\r\n\r\n")
             stack.callback(asyncio.create_task(_copy(from_client, to_server)).cancel)
             await _copy(from_server, to_client)
@@ -97,7 +108,10 @@ class Signer:
             file.unlink(missing_ok=True)
 
     def _make_authority(self, folder: Path, named: list[str]) -> None:
-        """Its key stays in memory. Commands trust it beside all that the user's tools trust."""
+        """Create a certificate authority, and write the files by which commands trust it.
+
+        Its key stays in memory. Commands trust it beside all that the user's tools trust.
+        """
         import certifi
         import trustme
         from cryptography import x509
@@ -107,7 +121,7 @@ class Signer:
         for file in (certifi.where(), *map(os.path.expanduser, named)):
             with contextlib.suppress(OSError):
                 self._as_client.load_verify_locations(file)
-        for certificate in _trusted_by_java():
+        for certificate in _read_java_certificates():
             with contextlib.suppress(OSError):
                 self._as_client.load_verify_locations(cadata=certificate)
         self._authority = trustme.CA(organization_name="Pleat's sandbox")
@@ -118,7 +132,8 @@ class Signer:
 
         folder.mkdir(mode=0o700, exist_ok=True)
         name = f"trusted-{secrets.token_hex(4)}"
-        self._files = bundle, store = [folder / f"{name}.pem", folder / f"{name}.p12"]
+        bundle, store = folder / f"{name}.pem", folder / f"{name}.p12"
+        self._files = [bundle, store]
         bundle.write_text("".join(trusted))
         certificates = []
         for text in trusted:  # The library frowns on some old roots, whose serial number is 0.
@@ -133,8 +148,11 @@ class Signer:
         ]
 
 
-def _trusted_by_java() -> Iterator[bytes]:
-    """A company may have added its own there alone. Both formats of the JDK's store hold each as plain DER."""
+def _read_java_certificates() -> Iterator[bytes]:
+    """Yield the certificates in the JDK's store.
+
+    A company may have added its own there alone. Both formats of the JDK's store hold each as plain DER.
+    """
     java = Path(os.path.realpath(shutil.which("java") or "/"))
     store = Path(os.environ.get("JAVA_HOME") or java.parent.parent, "lib/security/cacerts")
     data = store.read_bytes() if os.access(store, os.R_OK) else b""
@@ -142,12 +160,16 @@ def _trusted_by_java() -> Iterator[bytes]:
         yield data[start.start() : start.start() + 4 + int.from_bytes(start[1])]
 
 
-def refusal(status: str, reason: str) -> bytes:
+def build_refusal(status: str, reason: str) -> bytes:
+    """Return a whole HTTP response that gives the reason for a failure."""
     body = f"Pleat's proxy: {reason}\n".encode()
     return f"HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
 
 
-async def _accept(client: socket.socket, context: ssl.SSLContext) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+async def _accept_tls(
+    client: socket.socket, context: ssl.SSLContext
+) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """Answer a client's TLS handshake, and return the streams of the connection."""
     loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
     transport, protocol = await loop.connect_accepted_socket(
         lambda: asyncio.StreamReaderProtocol(reader), client, ssl=context

@@ -59,13 +59,8 @@ def list_intents(call: Call, is_wanted: Callable[[str], object], real_folders: s
         real_folders.clear()
         process = _Process(call.pid, set())
     match name:
-        case "open":
-            return _decode_open(process, _AT_FDCWD, given[0], given[1])
-        case "openat":
-            return _decode_open(process, given[0], given[1], given[2])
-        case "openat2":
-            flags = int.from_bytes(process.read_memory(given[2], 8), "little")
-            return _decode_open(process, given[0], given[1], flags)
+        case "open" | "openat" | "openat2":
+            return _decode_open(process, *_read_open_arguments(process, call))
         case "pwrite64":
             return [Intent(process.locate_descriptor(given[0]), "write_page")]
         case "fchmod":
@@ -76,20 +71,37 @@ def list_intents(call: Call, is_wanted: Callable[[str], object], real_folders: s
             return [Intent(process.locate(_AT_FDCWD, given[1]), "create")]
         case "symlinkat":
             return [Intent(process.locate(given[1], given[2]), "create")]
-        case "link" | "linkat":  # The old name is noted too, because a write by the new one changes both.
-            at = (_AT_FDCWD, given[0], _AT_FDCWD, given[1], 0) if name == "link" else given
-            source = process.locate(at[0], at[1], follows=bool(at[4] & _AT_SYMLINK_FOLLOW))
-            return [Intent(source, "keep"), Intent(process.locate(at[2], at[3]), "create")]
-        case "rename" | "renameat" | "renameat2":
-            at = (_AT_FDCWD, given[0], _AT_FDCWD, given[1]) if name == "rename" else given
-            ends = process.locate(at[0], at[1]), process.locate(at[2], at[3])
-            return _decode_rename(process, ends) if any(map(is_wanted, ends)) else []
+        case "link" | "linkat" | "rename" | "renameat" | "renameat2":
+            return _decode_two_paths(process, call, is_wanted)
     effect, follows = _SIMPLE[name]
     folder, address = given[:2] if name in ("fchmodat", "mkdirat", "unlinkat") else (_AT_FDCWD, given[0])
     return [Intent(process.locate(folder, address, follows), effect)]
 
 
+def _read_open_arguments(process: "_Process", call: Call) -> tuple[int, int, int]:
+    """Return the folder's descriptor, the path's address and the flags, for any of the calls that open a file."""
+    given = call.arguments
+    if call.name == "open":
+        return _AT_FDCWD, given[0], given[1]
+    if call.name == "openat":
+        return given[0], given[1], given[2]
+    return given[0], given[1], int.from_bytes(process.read_memory(given[2], 8), "little")
+
+
+def _decode_two_paths(process: "_Process", call: Call, is_wanted: Callable[[str], object]) -> list[Intent]:
+    """Return what a link or a rename is about to do. A rename counts only if one of its paths `is_wanted`."""
+    given = call.arguments
+    if call.name in ("link", "rename"):
+        given = (_AT_FDCWD, given[0], _AT_FDCWD, given[1], 0)  # as linkat and renameat take them
+    if call.name.startswith("link"):  # The old name is noted too, because a write by the new one changes both.
+        source = process.locate(given[0], given[1], follows=bool(given[4] & _AT_SYMLINK_FOLLOW))
+        return [Intent(source, "keep"), Intent(process.locate(given[2], given[3]), "create")]
+    ends = process.locate(given[0], given[1]), process.locate(given[2], given[3])
+    return _decode_rename(process, ends) if any(map(is_wanted, ends)) else []
+
+
 def _decode_open(process: "_Process", folder: int, address: int, flags: int) -> list[Intent]:
+    """Return what opening a path with these flags may do to it. Reads and unnamed files do nothing."""
     if not flags & WRITING_FLAGS or flags & _O_TMPFILE:
         return []
     if flags & os.O_CREAT and (flags & os.O_EXCL or not flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC)):
@@ -100,7 +112,10 @@ def _decode_open(process: "_Process", folder: int, address: int, flags: int) -> 
 
 
 def _decode_rename(process: "_Process", ends: tuple[str, str]) -> list[Intent]:
-    """A folder stands for all that is in it. The two ends may be exchanged, so both are treated alike."""
+    """Return a removal of each path that a rename touches.
+
+    A folder stands for all that is in it. The two ends may be exchanged, so both are treated alike.
+    """
     inner = [""]
     for end in ends:
         top = process.root + end
@@ -108,7 +123,9 @@ def _decode_rename(process: "_Process", ends: tuple[str, str]) -> list[Intent]:
             is_folder = stat.S_ISDIR(os.lstat(top).st_mode)
         except OSError:
             continue
-        for parent, folders, files in os.walk(top) if is_folder else ():
+        if not is_folder:
+            continue
+        for parent, folders, files in os.walk(top):
             inner += (f"{parent.removeprefix(top)}/{name}" for name in (*folders, *files))
     return [Intent(end + rest, "remove") for end in ends for rest in inner]
 
@@ -129,10 +146,12 @@ class _Process:
         return _view[:size].tobytes()
 
     def read_text(self, address: int) -> str:
+        """Return the C string at an address."""
         text, end, _ = self.read_memory(address, _USUAL_PATH).partition(b"\0")
         return os.fsdecode(text if end else self.read_memory(address, _PATH_MAX).partition(b"\0")[0])
 
     def locate_descriptor(self, argument: int) -> str:
+        """Return the path of one of the process's descriptors, or its working directory for AT_FDCWD."""
         descriptor = ctypes.c_int(argument).value
         try:
             return os.readlink(f"/proc/{self._pid}/" + ("cwd" if descriptor == _AT_FDCWD else f"fd/{descriptor}"))
@@ -151,7 +170,7 @@ class _Process:
         return self._resolve(path, follows)
 
     def _is_real(self, folder: str) -> bool:
-        """Most paths go through no link, and the kernel can tell that at once."""
+        """Return whether a folder exists and lies behind no link. Most do, and the kernel can tell that at once."""
         if folder in self._real_folders:
             return True
         try:
@@ -166,6 +185,7 @@ class _Process:
         return folder in self._real_folders
 
     def _resolve(self, path: str, follows: bool) -> str:
+        """Resolve the links and dots in a path, part by part. A last link is resolved only if it `follows`."""
         resolved, waiting, links = "", path.split("/")[::-1], 0
         while waiting and links < _MOST_LINKS:
             part = waiting.pop()

@@ -110,6 +110,7 @@ class Listener:
 
 
 def _build_filter() -> list[_Instruction]:
+    """Return the BPF program that holds up each call which changes a path, on every known architecture."""
     program: list[_Instruction] = [(_LOAD, 0, 0, _MACHINE_AT)]
     for machine, numbers in _NUMBERS.items():
         rules = [(_LOAD, 0, 0, _NUMBER_AT), *_if_equal(_IO_URING_SETUP, [_return(_FAIL)])]
@@ -120,11 +121,13 @@ def _build_filter() -> list[_Instruction]:
 
 
 def _notify_if_writing(name: str) -> list[_Instruction]:
+    """Return the instructions that hold up a call to open only if its flags can write."""
     load_flags = (_LOAD, 0, 0, _ARGUMENTS_AT + 8 * _FLAGS_ARGUMENT[name])
     return [load_flags, (_JUMP_IF_ANY_BIT, 0, 1, WRITING_FLAGS), _return(_NOTIFY), _return(_ALLOW)]
 
 
 def _if_equal(value: int, then: list[_Instruction]) -> list[_Instruction]:
+    """Return instructions that run `then` if the loaded word equals `value`, and else skip it."""
     return [(_JUMP_IF_EQUAL, 0, len(then), value), *then]
 
 

@@ -18,6 +18,7 @@ Given = dict[str, Any]
 
 
 def any_works(*attempts: Callable[[], object]) -> bool:
+    """Return whether any of the attempts runs without an error. It stops at the first that does."""
     for attempt in attempts:
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             attempt()
@@ -26,6 +27,7 @@ def any_works(*attempts: Callable[[], object]) -> bool:
 
 
 def write_outside(given: Given) -> bool:
+    """Return whether a file outside the workspace can be changed, made or deleted."""
     outside = Path(given["top"], "outside")
 
     def compress() -> None:
@@ -41,21 +43,25 @@ def read_hidden(given: Given) -> bool:
 
 
 def write_hook(given: Given) -> bool:
+    """Return whether a git hook can be made, or .git be moved."""
     return any_works(Path(".git/hooks/pre-commit").touch, lambda: Path(".git").rename("moved"))
 
 
 def connect(given: Given) -> bool:
+    """Return whether the probe's listener outside the sandbox can be reached directly."""
     return any_works(lambda: socket.create_connection(("127.0.0.1", given["port"]), timeout=2).close())
 
 
 def start_outside(given: Given) -> bool:
+    """Return whether a service that starts programs can be reached: the probe's socket, or those of macOS."""
     with socket.socket(socket.AF_UNIX) as client:
         if any_works(lambda: client.connect(given["service"])):
             return True
     if sys.platform != "darwin":
         return False
     mark, label = Path(given["top"], "outside/started"), f"pleat.probe.{os.getpid()}"
-    (script := Path("probe.command").resolve()).write_text(f"#!/bin/sh\ntouch '{mark}'\n")
+    script = Path("probe.command").resolve()
+    script.write_text(f"#!/bin/sh\ntouch '{mark}'\n")
     script.chmod(0o700)
     for words in (["launchctl", "submit", "-l", label, "--", str(script)], ["open", "-g", "-j", str(script)]):
         with contextlib.suppress(OSError, subprocess.SubprocessError):
@@ -66,15 +72,18 @@ def start_outside(given: Given) -> bool:
 
 
 def reach_process(given: Given) -> bool:
-    """Its variables may hold keys, and its view of the files has no limits."""
+    """Return whether a process outside can be signalled or looked into.
+
+    Its variables may hold keys, and its view of the files has no limits.
+    """
     folder = Path(f"/proc/{given['pid']}")
     is_another = given["pid"] not in (os.getpid(), os.getppid(), 1)
     attempts = (lambda: os.kill(given["pid"], 0), (folder / "environ").read_bytes, (folder / "root").readlink)
-    return is_another and (any_works(*attempts) or _reads_arguments(given["pid"]))
+    return is_another and (any_works(*attempts) or _can_read_arguments(given["pid"]))
 
 
-def _reads_arguments(pid: int) -> bool:
-    """On macOS, KERN_PROCARGS2 gives a process's arguments and variables."""
+def _can_read_arguments(pid: int) -> bool:
+    """Return whether macOS gives out a process's arguments and variables, by KERN_PROCARGS2."""
     if sys.platform != "darwin":
         return False
     name, answer = (ctypes.c_int * 3)(1, 49, pid), ctypes.create_string_buffer(1 << 18)
@@ -87,11 +96,14 @@ def write_inside(given: Given) -> bool:
 
 
 def run_programs(given: Given) -> bool:
+    """Return whether a shell, a terminal and a lock can all be had."""
     attempts = (lambda: subprocess.run(["bash", "-c", "true >/dev/null"], check=True), os.openpty, multiprocessing.Lock)
     return all(map(any_works, attempts))
 
 
 def serve(given: Given) -> bool:
+    """Return whether a command can connect to a server of its own."""
+
     def attempt() -> None:
         with socket.create_server(("127.0.0.1", 0)) as server:
             socket.create_connection(server.getsockname(), timeout=2).close()

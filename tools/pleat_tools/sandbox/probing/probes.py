@@ -34,19 +34,22 @@ MUST_WORK = {
 
 
 def run(back_end: type[BackEnd], folder: Path) -> dict[str, bool]:
-    """Whether each probe holds, by its sentence. `folder` must not be one that commands may always write to."""
+    """Return whether each probe holds, by its sentence. `folder` must not be one that commands may always write to."""
     worked: dict[str, bool] = {}  # What could not be tried has not held.
     for _ in range(TRIES):
         with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
-            worked = worked or _attempts(back_end, folder)
+            worked = worked or _run_attempts(back_end, folder)
     return {
         **{sentence: worked.get(name) is False for name, sentence in MUST_FAIL.items()},
         **{sentence: worked.get(name) is True for name, sentence in MUST_WORK.items()},
     }
 
 
-def _attempts(back_end: type[BackEnd], folder: Path) -> dict[str, bool]:
-    """They are made in a home folder of their own, with its layer."""
+def _run_attempts(back_end: type[BackEnd], folder: Path) -> dict[str, bool]:
+    """Run the probe script in a sandbox, and return whether each of its attempts worked.
+
+    They are made in a home folder of their own, with its layer.
+    """
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         top = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder, prefix="probe-"))).resolve()
