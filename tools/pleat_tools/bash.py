@@ -33,10 +33,7 @@ class Bash(Tool):
     outside: bool = Field(False, description="Ask to run outside the sandbox")
 
     async def run(self, env: Env) -> Output:
-        if "\0" in self.command or len(self.command.encode()) > COMMAND_LIMIT:
-            raise ToolError(f"A command holds no NUL and at most {COMMAND_LIMIT:,} bytes. Write a script instead.")
-        if not all(words[0] in ("grep", "rg") for words in syntax.parse(self.command).parts):
-            writing.refuse_masks(self.command)
+        _validate(self.command)
         shell, cwd = env.shell, env.shell.cwd
         reason = ""
         if env.sandbox.guards_paths and not self.outside and cwd.is_dir():
@@ -44,17 +41,20 @@ class Bash(Tool):
         confined = not (self.outside or reason)
         await env.allow(Access("run", self.command, shell.exports, reason, unconfined=not confined, cwd=cwd))
 
-        dot_git, started = env.workspace.root / ".git", time.monotonic()
-        is_new, is_guarded = not dot_git.exists(), confined and env.sandbox.guards_paths
+        started = time.monotonic()
+        dot_git = env.workspace.root / ".git"
+        is_new = not dot_git.exists()
+        is_guarded = confined and env.sandbox.guards_paths
         disarm = functools.partial(_disarm, dot_git, is_new, is_guarded)
-        job = _start(self.command, confined, env)
+        job = _start_job(self.command, confined, env)
         try:
-            notes = [await _watch(job, min(self.timeout or DEFAULT_SECONDS, MAX_SECONDS), env)]
+            notes = [await _wait_for_job(job, min(self.timeout or DEFAULT_SECONDS, MAX_SECONDS), env)]
         finally:
             if job.watch and not job.ended.is_set():
                 job.watch.guard_repository()
             planted = disarm()
-        printed, overruns = job.take_output().rstrip("\n"), not job.returned.is_set()
+        printed = job.take_output().rstrip("\n")
+        overruns = not job.returned.is_set()
         ending = "stopped" if job.status is None else f"exit {job.status}"
         if job.status != 0 and not notes[0]:
             notes.append("killed" if job.status is None else ending)
@@ -78,29 +78,38 @@ class Bash(Tool):
         thrown_away = job.enclosure.thrown_away()
         failed_writes = job.watch.take_notes() if job.watch else []
         notes += [*refused_hosts, *thrown_away.notes, *thrown_away.caveats, *failed_writes]
-        if job.status and confined and env.sandbox.kind != "none" and not refused_hosts and not failed_writes:
+        failed_in_sandbox = job.status and confined and env.sandbox.kind != "none"
+        if failed_in_sandbox and not refused_hosts and not failed_writes:
             notes += causes.of_failure(
                 self.command, printed, env.sandbox, shell.restrictions, shell.root != env.workspace.root
             )
 
         seconds = time.monotonic() - started
         viewed = syntax.viewed_file(self.command) if job.status == 0 else None
-        summary = [ending, "" if viewed else outcome(printed), f"{seconds:.1f} s" if seconds >= 1 else ""]
         return Output(
             text="\n".join(filter(None, [printed, *(f"[{note}]" for note in notes if note)])) or NO_OUTPUT,
-            summary=" · ".join(filter(None, summary)),
+            summary=_summarize(ending, "" if viewed else outcome(printed), seconds),
             ok=(job.status == 0 or overruns) and not thrown_away.is_failure,
             refused_hosts=tuple(refused_hosts),
             caveats=tuple(thrown_away.caveats),
             command=self.command,
             job=number,
             shell_state=shell.state,
-            edits=_scratch_files(self.command, env, cwd),
-            file=_view(env, cwd / viewed) if viewed else None,
+            edits=_diff_scratch_files(self.command, env, cwd),
+            file=_build_file_view(env, cwd / viewed) if viewed else None,
         )
 
 
-def _start(command: str, confined: bool, env: Env) -> Job:
+def _validate(command: str) -> None:
+    """Raise ToolError for a command that cannot be run, or that holds a secret's mask and is no mere search."""
+    if "\0" in command or len(command.encode()) > COMMAND_LIMIT:
+        raise ToolError(f"A command holds no NUL and at most {COMMAND_LIMIT:,} bytes. Write a script instead.")
+    if not all(words[0] in ("grep", "rg") for words in syntax.parse(command).parts):
+        writing.refuse_masks(command)
+
+
+def _start_job(command: str, confined: bool, env: Env) -> Job:
+    """Start a command. A confined one gets a network proxy, which closes when the job ends."""
     proxy = env.sandbox.open_proxy(env.allow, env.shell.environment) if confined else None
     job = env.shell.start(command, confined, proxy)
     if proxy:
@@ -108,7 +117,16 @@ def _start(command: str, confined: bool, env: Env) -> Job:
     return job
 
 
+def _summarize(ending: str, result: str, seconds: float) -> str:
+    """Return a summary such as "exit 0 · 12 passed · 3.4 s". A time under a second is left out."""
+    parts = [ending, result]
+    if seconds >= 1:
+        parts.append(f"{seconds:.1f} s")
+    return " · ".join(filter(None, parts))
+
+
 def _describe_its_end(job: Job, shell: Shell) -> str:
+    """Return the words that tell the model what will become of a background job."""
     if not shell.ends_with_the_turn:
         return "you will be told when it ends"
     if job.has_overrun:
@@ -117,13 +135,14 @@ def _describe_its_end(job: Job, shell: Shell) -> str:
 
 
 def _note_unkept_writes(job: Job) -> None:
+    """Add a note to a finished job's output on the writes that the sandbox did not keep."""
     if job.state != "stopped":
         thrown_away = job.enclosure.thrown_away()
         job.add_note(" ".join([*thrown_away.notes, *thrown_away.caveats]))
 
 
 def _disarm(dot_git: Path, is_new: bool, was_confined: bool) -> str:
-    """Returns a note on what the command had planted in git's folder, if anything."""
+    """Remove what a confined command planted in git's folder to start programs. Return a note on it, or ""."""
     planted = git_folders.disarm(dot_git, is_new) if was_confined else []
     return f"These could start programs outside the sandbox, and were removed: {listed(planted)}" if planted else ""
 
@@ -132,18 +151,26 @@ def _carry_over(job: Job, env: Env) -> str:
     """Keep the command's variables and its directory for the next one. Returns a note if it has moved."""
     shell = env.shell
     shell.carry_over(job)
-    if not job.last_directory or (moved := env.workspace.resolve(job.last_directory)) == shell.cwd:
+    if not job.last_directory:
         return ""
-    shell.cwd = moved
-    return f"now in {moved}" + (
-        "" if moved == env.workspace.root else "; other tools' paths still start at the workspace"
-    )
+    directory = env.workspace.resolve(job.last_directory)
+    if directory == shell.cwd:
+        return ""
+    shell.cwd = directory
+    if directory == env.workspace.root:
+        return f"now in {directory}"
+    return f"now in {directory}; other tools' paths still start at the workspace"
 
 
-def _scratch_files(command: str, env: Env, cwd: Path) -> dict[str, str]:
-    """What the command wrote to the temporary folder by a redirection. No snapshot sees that."""
+def _diff_scratch_files(command: str, env: Env, cwd: Path) -> dict[str, str]:
+    """Return a diff for each small file that a command wrote to the temporary folder by a redirection.
+
+    No snapshot sees those files.
+    """
     found = {}
-    for name in (name for kind, name in syntax.parse(command).redirects if kind == "write"):
+    for kind, name in syntax.parse(command).redirects:
+        if kind != "write":
+            continue
         with contextlib.suppress(OSError, ToolError):
             path = env.workspace.resolve(str(cwd / name))
             if within(path, env.workspace.tmp) and files.regular_size(path) <= len(command.encode()):
@@ -151,14 +178,15 @@ def _scratch_files(command: str, env: Env, cwd: Path) -> dict[str, str]:
     return {name: diff for name, diff in found.items() if name.startswith("/")}
 
 
-def _view(env: Env, printed: Path) -> FileView:
+def _build_file_view(env: Env, printed: Path) -> FileView:
+    """Return the record of a file that a command printed, with its digest if it can be read."""
     path, digest = env.workspace.resolve(str(printed)), ""
     with contextlib.suppress(OSError, ToolError):
         digest = files.digest(files.load(path))
     return FileView(path=env.workspace.name(path), digest=digest)
 
 
-async def _watch(job: Job, seconds: float, env: Env) -> str:
+async def _wait_for_job(job: Job, seconds: float, env: Env) -> str:
     """Wait for a command, showing its output. Returns why the wait was given up, if it was."""
     deadline, shown, shell = time.monotonic() + seconds, 0, env.shell
     shell.in_foreground.add(job)

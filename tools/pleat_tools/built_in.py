@@ -25,10 +25,10 @@ _MODULES = (
 )
 
 
-def _tool_in(name: str) -> type[Tool]:
+def _import_tool(name: str) -> type[Tool]:
     module = importlib.import_module(f"pleat_tools.{name}")
     (tool,) = (each for each in Tool.__subclasses__() if each.__module__ == module.__name__)
     return tool
 
 
-BUILT_IN = tuple(map(_tool_in, _MODULES))
+BUILT_IN = tuple(map(_import_tool, _MODULES))

@@ -34,9 +34,10 @@ class EditFile(Tool):
     replace_all: bool = False
 
     @model_validator(mode="after")
-    def _has_one_form(self) -> Self:
+    def _require_one_form(self) -> Self:
         has_only_a_list = self.edits and not self.old_text and not self.new_text
-        if not has_only_a_list and (self.edits or not self.old_text or self.new_text is None):
+        has_only_one_edit = not self.edits and self.old_text and self.new_text is not None
+        if not has_only_a_list and not has_only_one_edit:
             raise ValueError("give either edits, or old_text and new_text")
         return self
 
@@ -47,14 +48,17 @@ class EditFile(Tool):
         old = files.load(path)
         known = env.workspace.seen.get(env.workspace.name(path)) in (None, files.digest(old))
         if notebook := notebooks.opened(path, old):
-            cells, line = self._applied_to(notebook.text.encode(), is_a_notebook=True)
+            cells, line = self._apply_edits(notebook.text.encode(), is_a_notebook=True)
             new = notebook.saved_as(cells.decode())
         else:
-            new, line = self._applied_to(files.as_utf8(old))
+            new, line = self._apply_edits(files.as_utf8(old))
         return await writing.change(env.workspace, env.allow, path, old, new, line, known)
 
-    def _applied_to(self, text: bytes, is_a_notebook: bool = False) -> tuple[bytes, int]:
-        """With the line of the first change. Every edit is tried, so that one reply can mend them all."""
+    def _apply_edits(self, text: bytes, is_a_notebook: bool = False) -> tuple[bytes, int]:
+        """Return the edited text, and the line of the first change.
+
+        Every edit is tried before any failure is raised, so that one reply can mend them all.
+        """
         edits = self.edits or [Edit(old_text=self.old_text, new_text=self.new_text or "")]
         lines: list[int] = []
         faults: list[str] = []

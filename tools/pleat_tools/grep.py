@@ -44,30 +44,39 @@ class Grep(Tool):
         def is_shown(name: str) -> bool:
             return wanted(name) and not (forbidden and env.workspace.is_unsearched(name))
 
-        def shown(line: str) -> str | None:
+        def format_line(line: str) -> str | None:
             name, _, rest = line.partition("\t")
-            return name + _around_the_match(rest) if is_shown(name) else None
+            return name + _cut_around_match(rest) if is_shown(name) else None
 
         path = env.workspace.resolve(self.path)
         await env.allow(Access("read", str(path)))
-        found = await ripgrep.search(env.workspace, env.shell.environment, path, options, shown)
+        found = await ripgrep.search(env.workspace, env.shell.environment, path, options, format_line)
         if forbidden:
             found.remarks.append("Files that the user's rules cover were not searched.")
         return found.listing(LIMIT, "line")
 
 
-def _around_the_match(found: str) -> str:
-    """A long line is cut between words, so that no half of a key gets past the mask."""
+def _cut_around_match(found: str) -> str:
+    """Return a line of ripgrep's output as its number and the text around the match.
+
+    A long line is cut between words, so that no half of a key gets past the mask.
+    """
     if not (place := _PLACE.match(found)):
         return found
-    line, start = found[place.end() :].encode(), max(int(place[2] or 1) - WIDTH // 2, 0)
-    start = start if len(line) > WIDTH else 0
+    line = found[place.end() :].encode()
+    column = int(place[2] or 1)
+    start = max(column - WIDTH // 2, 0) if len(line) > WIDTH else 0
     end = start + WIDTH
-    start -= _rest_of_a_word(line[max(start - LONGEST_KEY - 1, 0) : start][::-1])
-    end += _rest_of_a_word(line[end : end + LONGEST_KEY + 1])
+    start -= _measure_leading_word(line[max(start - LONGEST_KEY - 1, 0) : start][::-1])
+    end += _measure_leading_word(line[end : end + LONGEST_KEY + 1])
     text = line[start:end].decode(errors="ignore")
-    return place[1] + place[3] + "… " * (start > 0) + text + " …" * (end < len(line))
+    if start > 0:
+        text = "… " + text
+    if end < len(line):
+        text += " …"
+    return place[1] + place[3] + text
 
 
-def _rest_of_a_word(text: bytes) -> int:
+def _measure_leading_word(text: bytes) -> int:
+    """Return the length of the word that starts `text`, or 0 if it is too long to be a key."""
     return word.end() if (word := _PART_OF_A_KEY.match(text)) else 0

@@ -22,9 +22,13 @@ class JobControl(Tool):
         if not 1 <= self.id <= len(env.shell.jobs):
             raise ToolError(f"There is no job {self.id}. Jobs end when Pleat exits.")
         job = env.shell.jobs[self.id - 1]
-        deadline = time.monotonic() + min(self.wait or DEFAULT_SECONDS * bool(self.until), MAX_SECONDS)
-        while time.monotonic() < deadline and not self._is_printed_by(job) and not await happens(job.ended, 0.1):
-            pass
+        seconds = self.wait
+        if self.until and not seconds:
+            seconds = DEFAULT_SECONDS
+        deadline = time.monotonic() + min(seconds, MAX_SECONDS)
+        while time.monotonic() < deadline and not self._is_printed_by(job):
+            if await happens(job.ended, 0.1):
+                break
         missed = f", and has not printed {self.until!r}" if self.until and not self._is_printed_by(job) else ""
         if self.stop:
             job.stop()
@@ -33,7 +37,10 @@ class JobControl(Tool):
         return Output(text=f"{job.take_output().rstrip()}\n[job {self.id}: {state}{missed}]".lstrip(), summary=state)
 
     def _is_printed_by(self, job: Job) -> bool:
-        """In what this tool has not yet shown. The call that started the job may have shown the line already."""
+        """Return whether `until` is in the output that this tool has not yet shown.
+
+        At the first read, earlier output counts too: the call that started the job may have shown the line.
+        """
         if not self.until:
             return False
         printed = job.output.text() if job.was_read else job.recent_output() + job.output.text()

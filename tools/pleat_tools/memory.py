@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Literal
 
 from pleat_tools.editing.notes import KINDS, Notes
@@ -42,6 +43,7 @@ class Memory(Tool):
             return Output(text=self._apply(env.notes), summary=self.command)
 
     def _apply(self, notes: Notes) -> str:
+        """Carry out the command, and return the reply."""
         path = notes.locate(self.path)
         match self:
             case Memory(command="view") if path.is_dir() or path.name in KINDS:
@@ -52,12 +54,18 @@ class Memory(Tool):
                 return notes.delete(self.path)
             case Memory(command="create"):
                 raise ToolError("create needs file_text.")
-            case _ if not path.is_file():
-                raise ToolError(f"There is no note {self.path}.")
+        if not path.is_file():
+            raise ToolError(f"There is no note {self.path}.")
+        return self._apply_to_note(notes, path)
+
+    def _apply_to_note(self, notes: Notes, path: Path) -> str:
+        """Carry out a command that needs an existing note, and return the reply."""
+        match self:
             case Memory(command="view"):
                 return files.load_text(path)
             case Memory(command="str_replace", old_str=str(old)) if old:
-                return notes.write(self.path, edit(files.load_text(path).encode(), old, self.new_str)[0].decode())
+                edited, _ = edit(files.load_text(path).encode(), old, self.new_str)
+                return notes.write(self.path, edited.decode())
             case Memory(command="insert", insert_line=int(line), insert_text=str(text)):
                 lines = files.load_text(path).split("\n")
                 if not 0 <= line <= len(lines):

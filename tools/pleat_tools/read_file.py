@@ -36,8 +36,9 @@ class ReadFile(Tool):
 
 
 def read(path: Path, name: str, first: int = 1, limit: int | None = None, numbered: bool = False) -> Output:
+    """Return a file as the model is shown it: an image, or `limit` lines or PDF pages from number `first`."""
     size = files.regular_size(path)
-    with _opened(path) as file:
+    with _open_for_display(path) as file:
         start = file.read(8192)
         if files.image_type(start):
             image = images.fitted(files.load(path))
@@ -67,12 +68,14 @@ def read(path: Path, name: str, first: int = 1, limit: int | None = None, number
         shown = whole and notebooks.as_shown(path, files.as_utf8(whole))
         total = f"of {len(shown.splitlines()):,}" if shown else f"of a {size >> 20:,} MB file"
         summary = f"lines {first}–{last}"
-        text += f"\n[lines {first}–{last} {total}{f'; go on with offset={last + 1}' if rest or more else ''}]"
+        advice = f"; go on with offset={last + 1}" if rest or more else ""
+        text += f"\n[{summary} {total}{advice}]"
     view = FileView(path=name, line=first, digest="" if whole is None else files.digest(whole))
     return Output(text=text or "[no text]", summary=summary, file=view)
 
 
-def _opened(path: Path) -> BinaryIO:
+def _open_for_display(path: Path) -> BinaryIO:
+    """Open a file for reading. A notebook is read as its text, and UTF-16 or UTF-32 as UTF-8."""
     if path.suffix.lower() == ".ipynb" and path.stat().st_size <= LARGEST_NOTEBOOK:
         return io.BytesIO(notebooks.as_shown(path, path.read_bytes()))
     with path.open("rb") as file:

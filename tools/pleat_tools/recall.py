@@ -17,8 +17,10 @@ class Recall(Tool):
 
     @field_validator("id", mode="before")
     @classmethod
-    def _without_hash(cls, value: object) -> object:
-        return value.lstrip("#") or None if isinstance(value, str) else value
+    def _strip_hash(cls, value: object) -> object:
+        if isinstance(value, str):
+            return value.lstrip("#") or None
+        return value
 
     async def run(self, env: Env) -> Output:
         if self.id is None and not self.query.strip():

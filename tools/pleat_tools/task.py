@@ -18,7 +18,7 @@ class Task(Tool):
 
 
 def with_named_agents(descriptions: dict[str, str]) -> type[Task]:
-    """Only a user who has named subagents pays for the argument that chooses one."""
+    """Return the task tool with an argument that chooses a named subagent. Only a user who has some pays for it."""
     listing = "; ".join(f"{name}: {one_line(text, 200)}" for name, text in descriptions.items())
 
     class NamedTask(Task):

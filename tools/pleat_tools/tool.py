@@ -68,7 +68,10 @@ class Tool(Value):
 
     @classmethod
     def from_arguments(cls, given: dict[str, Any]) -> Self:
-        """A null is taken as left out. Small models send a list or an object as a string of JSON, which is unpacked."""
+        """Build a call from the model's arguments. A null is taken as left out.
+
+        Small models send a list or an object as a string of JSON, which is unpacked.
+        """
         given = {name: value for name, value in given.items() if value is not None}
         try:
             return cls.model_validate(given)
@@ -81,6 +84,7 @@ class Tool(Value):
 
     @classmethod
     def definition(cls) -> dict[str, Any]:
+        """Return the name, the description and the schema of the arguments, as the model is sent them."""
         return cls._definition()
 
     @classmethod

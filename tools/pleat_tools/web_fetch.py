@@ -36,15 +36,14 @@ class WebFetch(Tool):
                 await _wait_for(fetching, proxy)
                 address, status, kind, text = fetching.result()
             except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-                raise _refusal(proxy) or ToolError(
-                    f"Cannot fetch {self.url}: {str(error) or type(error).__name__}"
-                ) from error
+                failure = ToolError(f"Cannot fetch {self.url}: {str(error) or type(error).__name__}")
+                raise _take_refusal(proxy) or failure from error
             finally:
                 fetching.cancel()
-            if refusal := _refusal(proxy):
+            if refusal := _take_refusal(proxy):
                 raise refusal
         if "html" in kind:
-            text = await asyncio.to_thread(_markdown, text)
+            text = await asyncio.to_thread(_convert_to_markdown, text)
         # The page is outside text, so it must not be able to close its quotation.
         quoted = re.sub(r"<(?=/?\s*quoted)", "&lt;", clean(text.encode()), flags=re.I).strip()
         return Output(
@@ -54,7 +53,7 @@ class WebFetch(Tool):
         )
 
     async def _fetch(self, proxy: Proxy) -> tuple[str, int, str, str]:
-        """The final address, its status, its type and its text."""
+        """Fetch the page, and return its final address, its status, its content type and its text."""
         import httpx2
 
         client = httpx2.AsyncClient(proxy=proxy.url, follow_redirects=True, max_redirects=MOST_REDIRECTS, timeout=None)
@@ -73,20 +72,22 @@ class WebFetch(Tool):
 
 
 async def _wait_for(fetching: asyncio.Future[Any], proxy: Proxy) -> None:
-    """The time that the user takes to answer does not count."""
+    """Wait for a fetch, or raise ToolError after SECONDS. The time that the user takes to answer does not count."""
     left = float(SECONDS)
     while not (await asyncio.wait([fetching], timeout=0.1))[0]:
-        left -= 0 if proxy.is_asking else 0.1
+        if not proxy.is_asking:
+            left -= 0.1
         if left <= 0:
             raise ToolError(f"The page did not come within {SECONDS} s.")
 
 
-def _refusal(proxy: Proxy) -> Refused | None:
+def _take_refusal(proxy: Proxy) -> Refused | None:
+    """Return an error for the hosts that the proxy has refused since the last call, or None."""
     refusals = proxy.take_refusals()
     return Refused(" ".join(refusals)) if refusals else None
 
 
-def _markdown(html: str) -> str:
+def _convert_to_markdown(html: str) -> str:
     from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
 

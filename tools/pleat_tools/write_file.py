@@ -24,9 +24,8 @@ class WriteFile(Tool):
         if old:
             if env.workspace.seen.get(name) not in (None, files.digest(old)):
                 raise ToolError(f"Refused: {name} has changed since you read it. Read it again first.")
-            if unseen := env.host.unseen_lines(
-                files.as_utf8(notebooks.as_shown(path, old)).decode("utf-8-sig", "replace")
-            ):
+            old_text = files.as_utf8(notebooks.as_shown(path, old)).decode("utf-8-sig", "replace")
+            if unseen := env.host.unseen_lines(old_text):
                 raise ToolError(f"Refused: you have not seen {plural(unseen, 'line')} of {path}. Read it, or edit it.")
             if "\ufffd" in self.content and not files.is_utf8(files.as_utf8(old)):
                 raise ToolError(
@@ -34,12 +33,12 @@ class WriteFile(Tool):
                 )
             if (notebook := notebooks.opened(path, old)) and not self.content.lstrip().startswith("{"):
                 new = notebook.saved_as(self.content)  # It is written as it was shown, cell by cell.
-            new = _in_style_of(files.as_utf8(old), new)
+            new = _keep_bom_and_line_ends(files.as_utf8(old), new)
         return await writing.change(env.workspace, env.allow, path, old, new)
 
 
-def _in_style_of(old: bytes, new: bytes) -> bytes:
-    """The model sees neither a BOM nor CRLF, so it cannot be the one to keep them."""
+def _keep_bom_and_line_ends(old: bytes, new: bytes) -> bytes:
+    """Return `new` with the BOM and the CRLF line ends that `old` has. The model sees neither, so cannot keep them."""
     if b"\r" not in new and old.count(b"\r\n") == old.count(b"\n") > 0:
         new = new.replace(b"\n", b"\r\n")
     if old.startswith(codecs.BOM_UTF8) and not new.startswith(codecs.BOM_UTF8):

@@ -39,7 +39,8 @@ async def context(agent: Agent, argument: str) -> CommandResult:
 async def pin(agent: Agent, argument: str) -> CommandResult:
     """Keep something in every request, or list pins."""
     if not argument:
-        return CommandResult("\n".join(f"#{pin.id} {pin.label}" for pin in agent.context.pins.values()) or "No pins.")
+        rows = [f"#{pin.id} {pin.label}" for pin in agent.context.pins.values()]
+        return CommandResult("\n".join(rows) or "No pins.")
     if re.fullmatch(r"#\d+", argument):
         context_edits.pin_item(agent.compactor, event_id(argument))
     else:

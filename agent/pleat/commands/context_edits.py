@@ -24,10 +24,11 @@ ContextEdit = Literal["pin", "unpin", "fold", "restore"]
 
 
 def pin_text(compactor: Compactor, text: str) -> None:
-    _pin(compactor, tagged("pinned", text, verbatim=True), one_line(text, 80))
+    _record_pin(compactor, tagged("pinned", text, verbatim=True), one_line(text, 80))
 
 
 def pin_item(compactor: Compactor, id: int) -> None:
+    """Pin the message or result with this id, so that it is in every request."""
     context = compactor.context
     event = context.events.get(id)
     if not event or event.type not in ("user", "reply", "result"):
@@ -40,10 +41,11 @@ def pin_item(compactor: Compactor, id: int) -> None:
     else:  # pinning output keeps it in view, but does not make it the user's word
         shown = context.original(event).message.text if event.type == "result" else text_of(event)
         text = tagged("quoted", shown, f'{attributes} note="Kept in view at the user\'s wish"')
-    _pin(compactor, text, label, id)
+    _record_pin(compactor, text, label, id)
 
 
-def _pin(compactor: Compactor, text: str, label: str, target: int | None = None) -> None:
+def _record_pin(compactor: Compactor, text: str, label: str, target: int | None = None) -> None:
+    """Record a pin if there is room for it. If its `target` item is folded, restore that first."""
     context, size = compactor.context, truncate.size(text)
     room = compactor.room_for_pins
     if size > room:
@@ -54,11 +56,15 @@ def _pin(compactor: Compactor, text: str, label: str, target: int | None = None)
 
 
 def unpin(compactor: Compactor, name: str) -> None:
-    """By the pin's #id, the pinned item's, or some of its words. With no name, every pin of the user's."""
+    """Remove the pins that `name` matches: by the pin's #id, the pinned item's, or some of its words.
+
+    With no name, all of the user's pins are removed.
+    """
     number = int(name.lstrip("#")) if name.lstrip("#").isdecimal() else -1
     pins = compactor.context.pins.values()
     found = [pin for pin in pins if number in (pin.id, pin.target)]
-    found = found or [pin for pin in pins if number < 0 and not pin.agents_md and name in pin.text]
+    if not found and number < 0:
+        found = [pin for pin in pins if not pin.agents_md and name in pin.text]
     if not found:
         raise UsageError(f"No pin matches {name}." if name else "There are no pins.")
     for pin in found:
@@ -66,6 +72,7 @@ def unpin(compactor: Compactor, name: str) -> None:
 
 
 def fold(compactor: Compactor, id: int) -> None:
+    """Replace one item of the context with its shorter form."""
     context = compactor.context
     if id in context.pinned:
         raise UsageError(f"#{id} is pinned. Unpin it first.")
@@ -78,29 +85,32 @@ def fold(compactor: Compactor, id: int) -> None:
 
 
 def restore(compactor: Compactor, id: int) -> None:
+    """Bring a folded item back whole, if the window has room for it."""
     context = compactor.context
     if not (item := context.items.get(id)):
         raise UsageError("That has left the context. Pin it to bring it back.")
     if item.state == "whole" or item == context.original(item.event):
         raise UsageError("That is not folded.")
-    _must_fit(compactor, context.estimate - item.tokens + context.original(item.event).tokens)
+    _require_room(compactor, context.estimate - item.tokens + context.original(item.event).tokens)
     compactor.journal.record(Fold(restored=(id,)))
 
 
 def uncompact(compactor: Compactor) -> None:
+    """Take the last compaction back, if the window has room for what it removed."""
     if not compactor.context.brief:
         raise UsageError("There is no compaction to take back.")
-    _must_fit(compactor, sum(item.tokens for item in compactor.context.uncompacted().values()))
+    _require_room(compactor, sum(item.tokens for item in compactor.context.uncompacted().values()))
     compactor.journal.record(Uncompact())
 
 
 def edit_summary(compactor: Compactor, text: str) -> None:
+    """Replace the summary in the latest compaction's brief with the user's text."""
     context = compactor.context
     if not (old := context.brief):
         raise UsageError("There is no summary yet.")
     new = writer.replace_summary(old.brief, old.summary, text)
     size = truncate.size(new) + truncate.size(old.acknowledgement)
-    _must_fit(compactor, context.estimate - old.tokens + size)
+    _require_room(compactor, context.estimate - old.tokens + size)
     kept = tuple(id for id in context.items if id != old.id)
     changes = {
         "trigger": "edit",
@@ -115,7 +125,8 @@ def edit_summary(compactor: Compactor, text: str) -> None:
     compactor.journal.record(old.model_copy(update=changes | sizes))
 
 
-def _must_fit(compactor: Compactor, estimate: int) -> None:
+def _require_room(compactor: Compactor, estimate: int) -> None:
+    """Raise UsageError if a context of `estimate` tokens would not fit the window."""
     if (size := compactor.context.size_with(estimate)) > compactor.limit:
         raise UsageError(f"That would make {size:,} tokens, and the window has room for {compactor.limit:,}.")
 
@@ -134,17 +145,19 @@ class ContextEditor:
             "fold": fold,
             "restore": restore,
         }
-        return self._queue(f"{edit} #{id}", lambda compactor: actions[edit](compactor, id))
+        return self._queue_edit(f"{edit} #{id}", lambda compactor: actions[edit](compactor, id))
 
     def edit_summary(self, text: str) -> asyncio.Future[None]:
-        return self._queue("edit the summary", lambda compactor: edit_summary(compactor, text))
+        return self._queue_edit("edit the summary", lambda compactor: edit_summary(compactor, text))
 
     def preview_compaction(self) -> tuple[Context, int]:
         """Return the context as a compaction would leave it, and the most tokens that the summary would add."""
         compactor = self.get_agent().compactor
         return manual.preview(compactor), compactor.budget.summary
 
-    def _queue(self, label: str, action: Callable[[Compactor], None]) -> asyncio.Future[None]:
+    def _queue_edit(self, label: str, action: Callable[[Compactor], None]) -> asyncio.Future[None]:
+        """Queue an action to run before the next step, and return a future for its end."""
+
         async def run(in_turn: bool) -> None:
             action(self.get_agent().compactor)
 

@@ -24,41 +24,62 @@ HELP_WIDTH = 52
 @command("/help")
 async def help_(agent: Agent, argument: str) -> CommandResult:
     """List the commands."""
-    return CommandResult("\n".join(map(_help_entry, available(agent.runtime).values())))
+    return CommandResult("\n".join(map(_format_help_entry, available(agent.runtime).values())))
 
 
-def _help_entry(listed: Command) -> str:
-    """It fits a narrow screen. A long usage gets a line of its own."""
-    usage = listed.usage if len(listed.usage) <= USAGE_WIDTH else f"{listed.usage}\n{'':{USAGE_WIDTH}}"
+def _format_help_entry(listed: Command) -> str:
+    """Return a command's entry in /help. To fit a narrow screen, a long usage gets a line of its own."""
+    usage = listed.usage
+    if len(usage) > USAGE_WIDTH:
+        usage += "\n" + " " * USAGE_WIDTH
     return f"{usage:{USAGE_WIDTH}} {one_line(listed.help, HELP_WIDTH)}"
 
 
 _MODULES = (context, model, progress, review, screen, sessions, set_up, undo)
-_DEFINED = [help_, *(each for module in _MODULES for each in vars(module).values())]
-BUILT_IN = {each.name: each for each in _DEFINED if isinstance(each, Command)}
+
+
+def _collect_built_in() -> dict[str, Command]:
+    """Return /help and every command that the command modules define, by name."""
+    commands = {help_.name: help_}
+    for module in _MODULES:
+        for value in vars(module).values():
+            if isinstance(value, Command):
+                commands[value.name] = value
+    return commands
+
+
+BUILT_IN = _collect_built_in()
 
 
 def available(runtime: Runtime) -> dict[str, Command]:
-    """The built-in commands by name, and then the user's own. These take the place of /init and /review alone."""
+    """Return the commands by name: the built-in ones, and then the user's own.
+
+    Of the built-in ones, the user's may replace only /init and /review.
+    """
     extensions = runtime.extensions
     found = [
-        *map(_of_prompt, extensions.commands.values()),
-        *(_of_skill(skill) for skill in extensions.skills.values() if skill.for_user),
-        *map(_of_mcp_prompt, runtime.servers.prompts),
+        *map(_build_prompt_command, extensions.commands.values()),
+        *(_build_skill_command(skill) for skill in extensions.skills.values() if skill.for_user),
+        *map(_build_mcp_prompt_command, runtime.servers.prompts),
     ]
-    own = {each.name: each for each in found}
-    return dict(sorted(BUILT_IN.items())) | {
-        name: each for name, each in own.items() if name not in BUILT_IN or name in ("/init", "/review")
-    }
+    commands = dict(sorted(BUILT_IN.items()))
+    for each in found:
+        if each.name not in BUILT_IN or each.name in ("/init", "/review"):
+            commands[each.name] = each
+    return commands
 
 
 def split(line: str) -> tuple[str, str] | None:
-    """A command's name and its argument. A message that starts with a path, such as /etc/hosts, is no command."""
+    """Return a line's command name and argument, or None if it is no command, as when it starts with /etc/hosts."""
     found = re.fullmatch(r"(/[\w:-]+)(?:\s+(.*))?", line.strip(), re.S)
-    return (_ALIASES.get(found[1], found[1]), found[2] or "") if found else None
+    if not found:
+        return None
+    name, argument = found.groups(default="")
+    return _ALIASES.get(name, name), argument
 
 
 async def run(agent: Agent, name: str, argument: str) -> CommandResult:
+    """Run the command with this name, such as "/pin". Raise UsageError if there is none."""
     if not (found := available(agent.runtime).get(name)):
         raise UsageError(f"There is no command {name}. /help lists them.")
     if argument and found.usage == name:
@@ -68,7 +89,7 @@ async def run(agent: Agent, name: str, argument: str) -> CommandResult:
     return await found.run(agent, argument)
 
 
-def _of_skill(skill: Skill) -> Command:
+def _build_skill_command(skill: Skill) -> Command:
     async def use(agent: Agent, argument: str) -> CommandResult:
         text = arguments.filled(skill.text, argument, skill.argument_names, is_skill=True)
         return CommandResult(send=User(text=f"/{skill.name} {argument}".strip(), attached=text, is_skill=True))
@@ -76,7 +97,7 @@ def _of_skill(skill: Skill) -> Command:
     return Command(f"/{skill.name} [TEXT]", skill.description, "between steps", use)
 
 
-def _of_prompt(prompt: PromptCommand) -> Command:
+def _build_prompt_command(prompt: PromptCommand) -> Command:
     async def send(agent: Agent, argument: str) -> CommandResult:
         text = arguments.filled(prompt.body, argument, prompt.argument_names)
         return CommandResult(
@@ -86,7 +107,7 @@ def _of_prompt(prompt: PromptCommand) -> Command:
     return Command(f"/{prompt.name} {prompt.hint or '[TEXT]'}", prompt.description, "between steps", send)
 
 
-def _of_mcp_prompt(prompt: McpPrompt) -> Command:
+def _build_mcp_prompt_command(prompt: McpPrompt) -> Command:
     async def send(agent: Agent, argument: str) -> CommandResult:
         text = await prompt.text(argument)
         return CommandResult(

@@ -25,22 +25,39 @@ async def goal(agent: Agent, argument: str) -> CommandResult:
         journal.record(known.model_copy(update={"state": "dropped"}))
         reminders.add(journal, "goal", "[The user has dropped the goal.]")
         return CommandResult()
-    text, _, check = (part.strip() for part in f" {argument}".partition(" --until "))
-    if len(check) > 1 and check[0] == check[-1] in "\"'" and check.count(check[0]) == 2:
-        check = check[1:-1]
+    text, check = _parse_goal(argument)
     if not check:
         title = "Which command shows that this is done? Type it, or choose."
         check = (await agent.runtime.ask(Question(title, kind="choice", options=(_BY_A_JUDGE,)))).choice
     text = text or f"Make `{check}` pass."
-    check = "" if check == _BY_A_JUDGE else check
+    if check == _BY_A_JUDGE:
+        check = ""
     await agent.runtime.permissions.offer_registries()
     if check:  # The user is still here, to mend the command or to answer what it asks.
-        first = await agent.goal_checker.run(check)
-        last_line = one_line(first.output.rpartition("\n[exit")[0].rpartition("\n")[2], 120)
-        told = "The check passes already." if first.passed else f"The check fails now ({first.outcome}). {last_line}"
-        journal.record(Notice(text=told.strip(), level="warning" if first.passed else "info"))
+        await _try_check(agent, check)
     goal_progress.set_goal(journal, text, check)
     return CommandResult(send=attachments.with_mentioned_files(text, agent.runtime.workspace, journal.warn))
+
+
+def _parse_goal(argument: str) -> tuple[str, str]:
+    """Split `TEXT --until COMMAND` into its two parts. Quotes around the whole command are dropped."""
+    text, _, check = f" {argument}".partition(" --until ")
+    check = check.strip()
+    is_quoted = len(check) > 1 and check[0] in "\"'" and check[-1] == check[0]
+    if is_quoted and check.count(check[0]) == 2:
+        check = check[1:-1]
+    return text.strip(), check
+
+
+async def _try_check(agent: Agent, check: str) -> None:
+    """Run a new goal's check once, and tell the user how it came out."""
+    result = await agent.goal_checker.run(check)
+    if result.passed:
+        agent.journal.record(Notice(text="The check passes already.", level="warning"))
+        return
+    printed = result.output.rpartition("\n[exit")[0]
+    last_line = one_line(printed.rpartition("\n")[2], 120)
+    agent.journal.record(Notice(text=f"The check fails now ({result.outcome}). {last_line}".strip(), level="info"))
 
 
 @command("/todo")

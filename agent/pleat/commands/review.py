@@ -30,7 +30,7 @@ async def diff(agent: Agent, argument: str) -> CommandResult:
 @command("/review [WHAT]", "between turns")
 async def review(agent: Agent, argument: str) -> CommandResult:
     """Have the critic review the changes."""
-    found, focus = await _to_review(agent, argument)
+    found, focus = await _choose_review(agent, argument)
     report = await agent.critic.examine(found, list(found.requests), [f"The user adds: {focus}"] if focus else [])
     if not report.has_verdict:
         raise PleatError(f"The critic has failed. {report.text}")
@@ -52,7 +52,7 @@ async def verify(agent: Agent, argument: str) -> CommandResult:
         await agent.verifier.compare_failures()
         text = f"That check fails ({first.outcome}), so it gives no evidence."
         return CommandResult(text, review=await review_of(agent, ""), action="diff")
-    evidence = await agent.verifier.verify(check, functools.partial(_show, agent))
+    evidence = await agent.verifier.verify(check, functools.partial(_show_progress, agent))
     return CommandResult(evidence.text, review=await review_of(agent, ""), action="diff", is_shown=True)
 
 
@@ -62,7 +62,7 @@ async def bisect(agent: Agent, argument: str) -> CommandResult:
     if not (failing := argument or (await review_of(agent, "")).failing_command):
         raise UsageError("The last check did not fail. Put a command after /bisect.")
     verdict = await bisection.bisect(
-        failing, await agent.new_review_builder(), agent.trials.in_a_copy, functools.partial(_show, agent)
+        failing, await agent.new_review_builder(), agent.trials.in_a_copy, functools.partial(_show_progress, agent)
     )
     agent.journal.record(Notice(text=verdict))
     reminders.add(agent.journal, "review", f"[The user has bisected `{failing}`. {verdict}]")
@@ -77,14 +77,16 @@ async def merge(agent: Agent, argument: str) -> CommandResult:
         raise UsageError(f"/merge brings the work into {base}, after its review. `/merge now` skips the review.")
     reasons = await merging.list_reasons_to_look(agent)
     shown = {event.text for event in agent.context.branch if isinstance(event, Notice)}
-    was_shown = _warn_of(reasons, agent) in shown
-    may_land = (argument == "anyway" and was_shown) if reasons else bool(argument)
+    was_shown = _format_warning(reasons, agent) in shown
+    may_land = bool(argument)
+    if reasons:
+        may_land = argument == "anyway" and was_shown
     if may_land:
         if merged := await merging.merge(agent, reasons):
             return CommandResult(merged.text, is_shown=True)
         reasons = await merging.list_reasons_to_look(agent)
     if reasons:
-        agent.journal.warn(_warn_of(reasons, agent))
+        agent.journal.warn(_format_warning(reasons, agent))
 
     unseen = await asyncio.to_thread(merging.outside_the_workspace, agent)
     found = await review_of(agent, f"refs/heads/{base}")
@@ -99,17 +101,23 @@ async def merge(agent: Agent, argument: str) -> CommandResult:
     return CommandResult(as_patch(found), "diff", review=found, action="diff", then=then, needs_a_look=bool(reasons))
 
 
-def _warn_of(reasons: list[str], agent: Agent) -> str:
+def _format_warning(reasons: list[str], agent: Agent) -> str:
+    """Return the masked warning that lists why a merge needs a look."""
     return agent.journal.mask("\n".join(["This needs a look before it lands:", *reasons]))
 
 
 async def review_of(agent: Agent, scope: str) -> Review:
+    """Return the review of the changes in a scope, with secrets masked."""
     builder = await agent.new_review_builder()
     return agent.journal.masked(await asyncio.to_thread(builder.build, scope))
 
 
-async def _to_review(agent: Agent, argument: str) -> tuple[Review, str]:
-    """Words that name no scope are the focus. With no change in the session, it is the branch, or the last commit."""
+async def _choose_review(agent: Agent, argument: str) -> tuple[Review, str]:
+    """Return the review that /review is to examine, and the user's focus.
+
+    The argument is tried as a scope, and is otherwise the focus. If the session has changed nothing, the branch is
+    reviewed, or else the last commit.
+    """
     for scope, focus in ((argument, ""), ("", argument), ("base", argument), ("HEAD~", argument)):
         with contextlib.suppress(UsageError):
             if (found := await review_of(agent, scope)).hunks:
@@ -117,5 +125,5 @@ async def _to_review(agent: Agent, argument: str) -> tuple[Review, str]:
     raise UsageError("There is no change to review.")
 
 
-def _show(agent: Agent, text: str) -> None:
+def _show_progress(agent: Agent, text: str) -> None:
     agent.journal.emit(ToolProgress("", text))

@@ -19,8 +19,9 @@ async def copy(agent: Agent, argument: str) -> CommandResult:
     if argument:
         from markdown_it import MarkdownIt
 
-        blocks = (token for text in found[-20:] for token in MarkdownIt().parse(text))
-        found = [block.content.rstrip() for block in blocks if block.type == "fence"]
+        answers, found = found[-20:], []
+        for answer in answers:
+            found += [token.content.rstrip() for token in MarkdownIt().parse(answer) if token.type == "fence"]
     if not found:
         raise UsageError(f"There is no {'code block' if argument else 'answer'} to copy yet.")
     return CommandResult(found[-1], action="copy")

@@ -32,7 +32,9 @@ async def resume(agent: Agent, argument: str) -> CommandResult:
 @command("/fork [#ID]", "between sessions")
 async def fork(agent: Agent, argument: str) -> CommandResult:
     """Go on in a copy, from here or before a message."""
-    message = Undo(agent.journal, agent.changes, agent.runtime.ask).message(event_id(argument)) if argument else None
+    message = None
+    if argument:
+        message = Undo(agent.journal, agent.changes, agent.runtime.ask).message(event_id(argument))
     events = [event for event in agent.context.branch if not message or event.id < message.id]
     path = sessions.copy(events, agent.runtime.settings, agent.journal.path)
     text = f"Forked as session {sessions.session_id(path)}."

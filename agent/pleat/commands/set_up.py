@@ -20,14 +20,16 @@ async def memory(agent: Agent, argument: str) -> CommandResult:
     """List notes; read, edit or delete one."""
     notes = agent.runtime.notes
     act, _, name = argument.partition(" ")
-    act, name = (act, name.strip()) if act in ("read", "edit", "delete") else ("read", argument)
+    if act in ("read", "edit", "delete"):
+        name = name.strip()
+    else:
+        act, name = "read", argument
     try:
         if act == "delete":
             return CommandResult(notes.delete(name))
         if not name:
-            return CommandResult(
-                "\n".join([*(notes.index() or ["No notes yet."]), f"They are files in {notes.folder}"])
-            )
+            rows = notes.index() or ["No notes yet."]
+            return CommandResult("\n".join([*rows, f"They are files in {notes.folder}"]))
         path = notes.locate(name)
     except ToolError as error:
         raise UsageError(str(error)) from error
@@ -48,11 +50,14 @@ async def mcp(agent: Agent, argument: str) -> CommandResult:
         server = next((server for server in servers.all if server.name == name.strip()), None)
         if not server or act not in ("login", "reconnect"):
             raise UsageError("Give login or reconnect, and one of the servers that /mcp lists.")
-        await server.reconnect((lambda text: _tell(agent, text)) if act == "login" else None)
+        if act == "login":
+            await server.reconnect(lambda text: _tell_user(agent, text))
+        else:
+            await server.reconnect()
     return CommandResult(servers.describe())
 
 
-def _tell(agent: Agent, text: str) -> None:
+def _tell_user(agent: Agent, text: str) -> None:
     agent.journal.record(Notice(text=text))
 
 
@@ -61,15 +66,16 @@ async def permissions(agent: Agent, argument: str) -> CommandResult:
     """Show the rules; add or remove one for this project."""
     runtime, permissions = agent.runtime, agent.runtime.permissions
     act, _, rule = argument.partition(" ")
-    if act == "allow" and (rule := rule.strip()):
+    rule = rule.strip()
+    if act == "allow" and rule:
         try:
             Permissions(allow=(rule,))
         except ValidationError as error:
             raise UsageError(f"That {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from error
         rules.refuse_unmatchable((rule,), runtime.tools(), to_allow=True)
         permissions.remembered.add("here", (rule,))
-    elif act == "forget" and rule.strip() in permissions.remembered.all():
-        permissions.remembered.forget(rule.strip())
+    elif act == "forget" and rule in permissions.remembered.all():
+        permissions.remembered.forget(rule)
     elif argument:
         raise UsageError("Give allow and a rule, or forget and one of the rules that are listed as always.")
     settings = runtime.settings.permissions

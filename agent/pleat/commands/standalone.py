@@ -34,7 +34,9 @@ def build_review(path: Path, config: Configuration, scope: str) -> Review:
 def probe_sandbox() -> tuple[str, dict[str, bool]]:
     """Return the name of the best back end, and whether each of its probes holds now."""
     back_end = best_back_end()
-    return back_end.name, sandbox_trust.probe(back_end) if back_end.name != "none" else {}
+    if back_end.name == "none":
+        return back_end.name, {}
+    return back_end.name, sandbox_trust.probe(back_end)
 
 
 async def probe_observer(config: Configuration) -> bool:
@@ -57,9 +59,10 @@ def describe_set_up(config: Configuration) -> tuple[list[str], list[str]]:
     found += runtime.extensions.found
     found += (f"MCP server {name}, from {config.sources[f'mcp_servers.{name}']}" for name in settings.mcp_servers)
     for event, groups in settings.hooks.items():
-        for hook in (hook for group in groups for hook in group.hooks):
-            place = ", sandboxed" if hook.command in config.project_hooks else ""
-            found.append(f"{event} hook {one_line(hook.command, 60)}{place}")
+        for group in groups:
+            for hook in group.hooks:
+                place = ", sandboxed" if hook.command in config.project_hooks else ""
+                found.append(f"{event} hook {one_line(hook.command, 60)}{place}")
     of_rules = [*agents_md.remarks.left_out, *agents_md.remarks.unused]
     left_out = [*runtime.left_out, *of_rules, *adopted.unused, *runtime.extensions.unused]
     return found, list(dict.fromkeys(left_out))

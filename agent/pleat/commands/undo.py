@@ -11,7 +11,7 @@ from pleat_tools.support.text import one_line
 _PARTS = {"both": "The files and the conversation", "conversation": "The conversation", "files": "The files"}
 
 
-def _undo(agent: Agent) -> Undo:
+def _build_undo(agent: Agent) -> Undo:
     return Undo(agent.journal, agent.changes, agent.runtime.ask)
 
 
@@ -21,13 +21,13 @@ async def undo(agent: Agent, argument: str) -> CommandResult:
     if made := merging.just_made(agent):
         await merging.undo(agent, made)
         return CommandResult()
-    return CommandResult(draft=(await _undo(agent).undo()).text)
+    return CommandResult(draft=(await _build_undo(agent).undo()).text)
 
 
 @command("/redo [#ID]", "between turns")
 async def redo(agent: Agent, argument: str) -> CommandResult:
     """Take back an /undo or a /rewind."""
-    await _undo(agent).redo(event_id(argument) if argument else None)
+    await _build_undo(agent).redo(event_id(argument) if argument else None)
     return CommandResult()
 
 
@@ -35,18 +35,23 @@ async def redo(agent: Agent, argument: str) -> CommandResult:
 async def rewind(agent: Agent, argument: str) -> CommandResult:
     """Go back: files, conversation or both."""
     if not argument:
-        return _rewind_menu(_undo(agent).messages())
+        return _build_rewind_menu(_build_undo(agent).messages())
     number, _, what = argument.partition(" ")
-    if (what := what.strip() or "both") not in _PARTS:
+    what = what.strip() or "both"
+    if what not in _PARTS:
         raise UsageError("WHAT is files, conversation or both.")
-    message = await _undo(agent).rewind(event_id(number), files=what != "conversation", conversation=what != "files")
+    message = await _build_undo(agent).rewind(
+        event_id(number), files=what != "conversation", conversation=what != "files"
+    )
     return CommandResult(draft="" if what == "files" else message.text)
 
 
-def _rewind_menu(messages: list[User]) -> CommandResult:
-    def parts(id: int) -> Menu:
+def _build_rewind_menu(messages: list[User]) -> CommandResult:
+    """Return a menu of the user's messages, the newest first. Each leads to a menu of what goes back."""
+
+    def ask_what(id: int) -> Menu:
         return Menu("What goes back?", tuple((label, f"/rewind #{id} {what}") for what, label in _PARTS.items()))
 
-    choices = tuple((f"#{each.id:<5} {one_line(each.text, 200)}", parts(each.id)) for each in reversed(messages))
+    choices = tuple((f"#{each.id:<5} {one_line(each.text, 200)}", ask_what(each.id)) for each in reversed(messages))
     text = "\n".join(f"#{each.id} {one_line(each.text, 70)}" for each in messages) or "No messages."
     return CommandResult(text, menu=Menu("Go back to before which message?", choices))

@@ -15,6 +15,10 @@ SECONDS = 600
 
 
 async def run(agent: Agent, line: str, steers: bool) -> CommandResult:
+    """Run the user's shell command, and add it to the conversation with its output.
+
+    `steers` says that the message joins a turn that is under way.
+    """
     if not line:
         raise UsageError("Put a command after the !.")
     printed = "[interrupted]"

@@ -35,13 +35,17 @@ class AgentsMd:
         self.remarks = Remarks()
 
     def standing(self) -> list[Path]:
-        """The user's own files, and then the project's from its top down to the workspace."""
+        """Return the files that always apply: the user's own, then the project's from its top to the workspace.
+
+        This also renews `remarks` and `scoped`.
+        """
         root, self.remarks = self._workspace.root, Remarks()
         own = (paths.config() / "AGENTS.md", paths.config() / "CLAUDE.md", sources.home() / "CLAUDE.md")
-        found = [RulesFile(file, root) for file in self._first_of(own)]
+        found = [RulesFile(file, root) for file in self._choose_first(own)]
         found += self._read_all(rules_files.found_by(("rules/**/*.md",), sources.home()), root)
-        folders = (folder for folder in (*root.parents[::-1], root) if within(folder, self._project))
-        found += (each for folder in folders for each in self._in_folder(folder))
+        for folder in (*reversed(root.parents), root):
+            if within(folder, self._project):
+                found += self._find_in_folder(folder)
         self._scoped = [each for each in found if each.patterns]
         return list(dict.fromkeys(each.file for each in found if not each.patterns))
 
@@ -50,57 +54,72 @@ class AgentsMd:
         return [each.file for each in self._scoped]
 
     def below(self, places: Iterable[Path]) -> list[Path]:
-        """The files of the subfolders that lead to some places, and those that are only for such paths."""
+        """Return the files that apply to some paths: those in the subfolders on the way, and those scoped to them."""
         root, places = self._workspace.root, list(places)
-        folders = (folder for place in places for folder in (*place.parents[::-1], place) if root in folder.parents)
-        found = [
-            each for folder in dict.fromkeys(folders) if folder.name != ".claude" for each in self._in_folder(folder)
-        ]
+        folders: list[Path] = []
+        for place in places:
+            folders += [folder for folder in (*reversed(place.parents), place) if root in folder.parents]
+        found: list[RulesFile] = []
+        for folder in dict.fromkeys(folders):
+            if folder.name != ".claude":
+                found += self._find_in_folder(folder)
         return [each.file for each in (*self._scoped, *found) if any(map(each.is_for, places))]
 
     def counts(self, file: Path) -> bool:
-        """A project's file counts only if it really lies in the project: a link could lead to a private key."""
-        excluded = [*self._excluded, *([] if self._is_users(file) else self._excluded_by_project)]
+        """Return whether a rules file exists, is not excluded and is safe to read. An unsafe one gets a remark.
+
+        A project's file must really lie in the project, as a link could lead to a private key.
+        """
+        excluded = list(self._excluded)
+        if not self._is_users_file(file):
+            excluded += self._excluded_by_project
         if not file.is_file() or any(matches(str(file), pattern) for pattern in excluded):
             return False
-        if fault := self._fault(file.resolve(), self._is_users(file)):
+        if fault := self._find_fault(file.resolve(), self._is_users_file(file)):
             self.remarks.left_out.append(f"The rules of {file} are left out: {fault}.")
         return not fault
 
     def read(self, file: Path) -> str:
-        """Each imported file follows, once, under its name."""
+        """Return a rules file's text, followed by each file that it imports, once and under its name."""
         try:
             if file.stat().st_size > SIZE_LIMIT:
                 raise UsageError(f"{file} is over the limit of {SIZE_LIMIT // 1000} kB for rules. Shorten it.")
-            texts = {
-                file.resolve(): files.load_text(file).strip() if file.name in _WHOLE else front_matter.read(file)[1]
-            }
+            text = files.load_text(file).strip() if file.name in _WHOLE else front_matter.read(file)[1]
+            texts = {file.resolve(): text}
         except OSError as error:
             raise UsageError(f"Cannot read {file}: {error.strerror}.") from error
         except ToolError as error:
             raise UsageError(str(error)) from error
-        self._import_into(texts, file, is_users=self._is_users(file), depth=1)
-        first, *imported = texts.items()
-        return "\n\n".join([first[1], *(f"## From {self._workspace.name(path)}\n{text}" for path, text in imported)])
+        self._import_into(texts, file, is_users=self._is_users_file(file), depth=1)
+        imported = list(texts.items())[1:]
+        sections = [f"## From {self._workspace.name(path)}\n{content}" for path, content in imported]
+        return "\n\n".join([text, *sections])
 
-    def _in_folder(self, folder: Path) -> list[RulesFile]:
+    def _find_in_folder(self, folder: Path) -> list[RulesFile]:
+        """Return one folder's rules files. Those of other agents are used only if it has no others."""
         if not folder.is_dir():
             return []
-        found = [RulesFile(file, folder) for file in self._first_of(folder / name for name in rules_files.MAIN_NAMES)]
+        found = [
+            RulesFile(file, folder) for file in self._choose_first(folder / name for name in rules_files.MAIN_NAMES)
+        ]
         found += self._read_all(rules_files.found_by(rules_files.BESIDE_THE_MAIN, folder), folder)
         for globs in rules_files.OF_OTHER_AGENTS:
             others = list(rules_files.found_by(globs, folder))
-            self.remarks.unused += (f"{file} is not used, as its folder has other rules." for file in others if found)
-            found = found or self._read_all(others, folder)
+            if found:
+                self.remarks.unused += [f"{file} is not used, as its folder has other rules." for file in others]
+            else:
+                found = self._read_all(others, folder)
         return found
 
-    def _first_of(self, candidates: Iterable[Path]) -> list[Path]:
+    def _choose_first(self, candidates: Iterable[Path]) -> list[Path]:
+        """Return a list of the first usable file, if any, and remark that the others are not used."""
         found = [file for file in candidates if self.counts(file)]
         others = (file for file in found[1:] if not file.samefile(found[0]))
         self.remarks.unused += (f"{file} is not used, as {found[0]} takes its place." for file in others)
         return found[:1]
 
     def _read_all(self, candidates: Iterable[Path], folder: Path) -> list[RulesFile]:
+        """Return the usable files with the paths that each is for. Any that cannot be read gets a remark."""
         found = []
         for file in filter(self.counts, candidates):
             try:
@@ -112,16 +131,18 @@ class AgentsMd:
                 self.remarks.add(f"The rules of {file} are left out: {str(error).rstrip('.')}.", is_a_fault)
         return found
 
-    def _is_users(self, file: Path) -> bool:
+    def _is_users_file(self, file: Path) -> bool:
         return within(file, paths.config(), sources.home())
 
     def _import_into(self, texts: dict[Path, str], file: Path, is_users: bool, depth: int) -> None:
+        """Add to `texts` each file that `file` imports with @path, and in turn what those import."""
         for name in _IMPORT.findall(_CODE.sub("", texts[file.resolve()])):
-            path = Path(os.path.realpath(file.parent / os.path.expanduser(name.replace("\\ ", " ").replace("\0", ""))))  # noqa: PTH111
+            unescaped = name.replace("\\ ", " ").replace("\0", "")
+            path = Path(os.path.realpath(file.parent / os.path.expanduser(unescaped)))  # noqa: PTH111
             if path in texts or not os.path.isfile(path):  # noqa: PTH113 (it never raises)
                 continue
             try:
-                if fault := self._fault(path, is_users):
+                if fault := self._find_fault(path, is_users):
                     raise ToolError(fault)
                 if depth > DEEPEST_IMPORT or path.stat().st_size + sum(map(len, texts.values())) > SIZE_LIMIT * 2:
                     raise ToolError("the imports are too deep or too long")
@@ -131,7 +152,8 @@ class AgentsMd:
                 continue
             self._import_into(texts, path, is_users, depth + 1)
 
-    def _fault(self, path: Path, is_users: bool) -> str:
+    def _find_fault(self, path: Path, is_users: bool) -> str:
+        """Return why a file must not be read as rules, or "" if it may be."""
         space = self._workspace
         if not is_users and not within(path, self._project):
             return "it lies outside the project"

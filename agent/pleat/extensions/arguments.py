@@ -8,12 +8,17 @@ _MARK = re.compile(rf"(?P<escape>\\)?(?:\$ARGUMENTS(?:\[(?P<index>\d+)\])?|{_NUM
 
 
 def filled(body: str, typed: str, names: tuple[str, ...] = (), is_skill: bool = False) -> str:
-    """$1 is the first word, unless the body has a $0. In a skill, one with no word stays: it may be a script's."""
+    """Return `body` with $ARGUMENTS, $1 and each $name of `names` replaced by what the user typed.
+
+    $1 is the first word, unless the body has a $0. If a command's body has no marks, what was typed is added at its
+    end. In a skill, a number with no word stays, as it may belong to a script.
+    """
     words = [found[2] or found[0] for found in _WORD.finditer(typed)]
     first = 0 if any(mark["number"] == "0" and not mark["escape"] for mark in _MARK.finditer(body)) else 1
     has_marks = False
 
-    def value(mark: re.Match[str]) -> str:
+    def expand(mark: re.Match[str]) -> str:
+        """Return the text that takes one mark's place."""
         nonlocal has_marks
         if mark["name"] and mark["name"] not in names:
             return mark[0]
@@ -21,11 +26,14 @@ def filled(body: str, typed: str, names: tuple[str, ...] = (), is_skill: bool = 
             return mark[0][1:]
         has_marks = True
         if mark["name"]:
-            return "".join(words[names.index(mark["name"]) :][:1])
+            position = names.index(mark["name"])
+            return words[position] if position < len(words) else ""
         if not (mark["index"] or mark["number"]):
             return typed
         index = int(mark["index"]) if mark["index"] else int(mark["number"]) - first
-        return words[index] if index < len(words) else mark[0] * is_skill
+        if index < len(words):
+            return words[index]
+        return mark[0] if is_skill else ""
 
-    text = _MARK.sub(value, body)
+    text = _MARK.sub(expand, body)
     return text if has_marks or is_skill else f"{text}\n\n{typed}".strip()

@@ -25,17 +25,21 @@ ARGUMENTS = {
 
 
 def with_their_names(given: dict[str, Any], renamed: dict[str, str]) -> dict[str, Any]:
-    """A guard that knows only one edit at a time sees the texts of a list of edits joined."""
+    """Return a call's arguments under both Pleat's names and Claude Code's, which `renamed` maps them to.
+
+    The texts of a list of edits are also joined, for a guard that knows only one edit at a time.
+    """
     found = given | {theirs: given[ours] for ours, theirs in renamed.items() if ours in given}
     if renamed and isinstance(given.get("edits"), list) and given["edits"]:
         found["edits"] = [with_their_names(each, renamed) for each in given["edits"] if isinstance(each, dict)]
-        found |= {
-            key: "\n".join(str(each.get(key, "")) for each in found["edits"]) for key in ("old_string", "new_string")
-        }
+        for key in ("old_string", "new_string"):
+            found[key] = "\n".join(str(each.get(key, "")) for each in found["edits"])
     return found
 
 
 def spellings(tool: str, path: object = "") -> tuple[str, ...]:
-    """Claude Code's names for a tool, and then Pleat's. `path` is the file that a call is about."""
-    edits_a_notebook = tool == "edit_file" and str(path).endswith(".ipynb")
-    return (*TOOLS.get(tool, ()), *["NotebookEdit"] * edits_a_notebook, tool)
+    """Return Claude Code's names for a tool, and then Pleat's. `path` is the file that a call is about."""
+    names = list(TOOLS.get(tool, ()))
+    if tool == "edit_file" and str(path).endswith(".ipynb"):
+        names.append("NotebookEdit")
+    return (*names, tool)

@@ -50,12 +50,15 @@ class NamedAgent:
     model: str
 
     def may_use(self, tool: str) -> bool:
-        """It always has `recall`, because its own context is compacted too."""
+        """Return whether this subagent may use a tool. It always has `recall`, as its context is compacted too."""
 
         def is_among(names: tuple[str, ...]) -> bool:
             return any(fnmatchcase(spelling, name) for name in names for spelling in claude_names.spellings(tool))
 
-        return tool == "recall" or ((not self.tools or is_among(self.tools)) and not is_among(self.barred_tools))
+        if tool == "recall":
+            return True
+        is_granted = not self.tools or is_among(self.tools)
+        return is_granted and not is_among(self.barred_tools)
 
 
 @dataclass
@@ -71,14 +74,16 @@ class Extensions(Remarks):
 
 
 def discover(root: Path, plugins: Sequence[Plugin] = ()) -> Extensions:
-    """The project's take the place of the user's that have the same name. A plugin's are named PLUGIN:NAME."""
+    """Find the skills, commands and subagents of the plugins, the user and the project.
+
+    The project's replace the user's of the same name. A plugin's are named PLUGIN:NAME.
+    """
     extensions, project = Extensions(), repository_root(root) or root
     variables = {"CLAUDE_PROJECT_DIR": str(root)}
     for plugin, kind in itertools.product(plugins, _PATTERNS):
         for place in plugin.places(kind):
-            _Folder(place, kind, variables | plugin.variables, plugin.folder.resolve(), f"{plugin.name}:").add_to(
-                extensions
-            )
+            folder = _Folder(place, kind, variables | plugin.variables, plugin.folder.resolve(), f"{plugin.name}:")
+            folder.add_to(extensions)
     homes: list[tuple[Path, Path | None]] = [(sources.home(), None), (Path.home() / ".agents", None)]
     homes += ((folder / home, project) for folder in sources.project_folders(root) for home in _HOMES)
     for (home, bounds), kind in itertools.product(homes, _PATTERNS):
@@ -95,14 +100,17 @@ class _Folder:
     prefix: str = ""
 
     def add_to(self, extensions: Extensions) -> None:
+        """Add what this folder's files define to `extensions`, with a remark for each file that is left out."""
         single = [file for file in (self.place, self.place / "SKILL.md") if self.prefix and file.is_file()]
-        noun, names_here = {"agents": "subagent"}.get(self.kind, self.kind[:-1]), set[str]()
+        noun = "subagent" if self.kind == "agents" else self.kind.removesuffix("s")
+        names_here: set[str] = set()
         for file in single or sorted(self.place.glob(_PATTERNS[self.kind])):
             try:
                 if self.bounds and (not within(file.resolve(), self.bounds) or has_a_secrets_name(file.resolve())):
                     raise ValueError("it is a link that leads out of the project, or to a secret")
                 fields, body = front_matter.read(file)
-                if not (made := [each for each in self._made_of(file, fields, body) if each.name not in names_here]):
+                made = [each for each in self._build_extensions(file, fields, body) if each.name not in names_here]
+                if not made:
                     raise ValueError("another one there has the same name")
             except (ValueError, OSError, ToolError) as error:
                 extensions.left_out.append(f"The {noun} {file} is left out: {str(error).rstrip('.')}.")
@@ -110,23 +118,26 @@ class _Folder:
             names_here |= {each.name for each in made}
             getattr(extensions, self.kind).update({each.name: each for each in made})
             extensions.found.append(f"{noun} {made[0].name}, from {file}")
-            self._name_the_rest(f"The {noun} {file}", fields, body, extensions)
+            self._remark_on_unsupported(f"The {noun} {file}", fields, body, extensions)
 
-    def _made_of(self, file: Path, fields: dict[str, Any], body: str) -> Sequence[Skill | PromptCommand | NamedAgent]:
+    def _build_extensions(
+        self, file: Path, fields: dict[str, Any], body: str
+    ) -> Sequence[Skill | PromptCommand | NamedAgent]:
+        """Return the skill or the subagent that a file defines, or its command under each of its names."""
         for name, value in (self.variables | {"CLAUDE_SKILL_DIR": str(file.parent.resolve())}).items():
             body = body.replace(f"${{{name}}}", value)
         if self.kind == "commands":  # One in a subfolder is /FOLDER:NAME, and /NAME too if that is free.
-            long_name = (
-                ":".join(file.relative_to(self.place).with_suffix("").parts) if file != self.place else file.stem
-            )
-            return [
-                _command(self.prefix + _name("", name), fields, body) for name in dict.fromkeys((long_name, file.stem))
-            ]
+            long_name = file.stem
+            if file != self.place:
+                long_name = ":".join(file.relative_to(self.place).with_suffix("").parts)
+            names = dict.fromkeys((long_name, file.stem))
+            return [_build_command(self.prefix + _choose_name("", name), fields, body) for name in names]
         if self.kind == "skills":
-            return [_skill(self.prefix + _name(fields.get("name"), file.parent.name), file, fields, body)]
-        return [_agent(self.prefix + _name(fields.get("name"), file.stem), fields, body)]
+            return [_build_skill(self.prefix + _choose_name(fields.get("name"), file.parent.name), file, fields, body)]
+        return [_build_agent(self.prefix + _choose_name(fields.get("name"), file.stem), fields, body)]
 
-    def _name_the_rest(self, subject: str, fields: dict[str, Any], body: str, remarks: Remarks) -> None:
+    def _remark_on_unsupported(self, subject: str, fields: dict[str, Any], body: str, remarks: Remarks) -> None:
+        """Add remarks on the front matter keys, inline commands and variables that Pleat does not act on."""
         rest = [key for key in fields if key not in _HONOURED[self.kind]]
         if guards := [key for key in rest if key in _GUARDS or f"{key}: {fields[key]}" in _GUARDS]:
             remarks.left_out.append(f"{subject} runs without its {listed(guards)}.")
@@ -136,20 +147,21 @@ class _Folder:
             remarks.unused.append(f"{subject} has a !`command` or a variable that the model gets as text.")
 
 
-def _name(given: Any, file_name: str) -> str:
+def _choose_name(given: Any, file_name: str) -> str:
+    """Return the given name, or else the file's, with dashes for characters that a command cannot have."""
     return re.sub(r"[^\w:-]+", "-", one_line(front_matter.as_text(given) or file_name, 64))
 
 
-def _description(fields: dict[str, Any]) -> str:
+def _require_description(fields: dict[str, Any]) -> str:
     if not (description := one_line(front_matter.as_text(fields.get("description")), 1024)):
         raise ValueError("it has no front matter with a description")
     return description
 
 
-def _skill(name: str, file: Path, fields: dict[str, Any], body: str) -> Skill:
+def _build_skill(name: str, file: Path, fields: dict[str, Any], body: str) -> Skill:
     return Skill(
         name,
-        one_line(f"{_description(fields)} {front_matter.as_text(fields.get('when_to_use'))}", 1536),
+        one_line(f"{_require_description(fields)} {front_matter.as_text(fields.get('when_to_use'))}", 1536),
         body,
         file.parent.resolve(),
         for_model=not front_matter.is_true(fields.get("disable-model-invocation")),
@@ -158,7 +170,7 @@ def _skill(name: str, file: Path, fields: dict[str, Any], body: str) -> Skill:
     )
 
 
-def _command(name: str, fields: dict[str, Any], body: str) -> PromptCommand:
+def _build_command(name: str, fields: dict[str, Any], body: str) -> PromptCommand:
     if not body:
         raise ValueError("it is empty")
     description = one_line(front_matter.as_text(fields.get("description")) or body.lstrip("# "), 200)
@@ -166,6 +178,8 @@ def _command(name: str, fields: dict[str, Any], body: str) -> PromptCommand:
     return PromptCommand(name, description, hint, body, names)
 
 
-def _agent(name: str, fields: dict[str, Any], body: str) -> NamedAgent:
+def _build_agent(name: str, fields: dict[str, Any], body: str) -> NamedAgent:
     tools, barred = (front_matter.as_names(fields.get(key)) for key in ("tools", "disallowedTools"))
-    return NamedAgent(name, _description(fields), body, tools, barred, front_matter.as_text(fields.get("model")))
+    return NamedAgent(
+        name, _require_description(fields), body, tools, barred, front_matter.as_text(fields.get("model"))
+    )

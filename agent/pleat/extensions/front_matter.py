@@ -11,7 +11,7 @@ _FIELD = re.compile(r"^([\w-]+):[ \t]*(.*(?:\n[ \t]+.*)*)", re.M)
 
 
 def read(file: Path) -> tuple[dict[str, Any], str]:
-    """The fields, which may be none, and the body."""
+    """Return the fields of a file's front matter, which may be none, and its body."""
     import yaml  # Only those who have such files pay for the import.
 
     text = files.load_text(file)
@@ -28,12 +28,16 @@ def read(file: Path) -> tuple[dict[str, Any], str]:
 
 
 def as_text(value: Any) -> str:
-    """`argument-hint: [issue]` is a list to YAML, but was meant as text."""
+    """Return a field as text. `argument-hint: [issue]` is a list to YAML, so a list gets its brackets back."""
     return " ".join(f"[{each}]" for each in value) if isinstance(value, list) else str(value or "")
 
 
 def as_names(value: Any) -> tuple[str, ...]:
-    names = value if isinstance(value, list) else re.sub(r"\(.*?\)", "", str(value or "")).replace(",", " ").split()
+    """Return the names in a list or a text: "Read, Bash(git *)" gives ("Read", "Bash")."""
+    names = value
+    if not isinstance(value, list):
+        without_brackets = re.sub(r"\(.*?\)", "", str(value or ""))
+        names = without_brackets.replace(",", " ").split()
     return tuple(str(name).partition("(")[0] for name in names)
 
 

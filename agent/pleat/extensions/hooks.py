@@ -73,18 +73,23 @@ class Hooks:
         self.stop_reason = ""  # A hook has answered `"continue": false`, so the turn must end.
         self.late_notes: list[str] = []  # for the model, from hooks that ran in the background
         self._in_background: set[asyncio.Task[None]] = set()
-        runner.register(self._of(*self._groups))
+        runner.register(self._list_hooks(*self._groups))
 
     def must_ask_before(self, event: HookEvent) -> bool:
-        return any(map(self._runner.has_question, self._of(event)))
+        """Return whether the user must be asked something before this event's hooks can run."""
+        return any(map(self._runner.has_question, self._list_hooks(event)))
 
     async def ask_for_unattended(self) -> None:
         """Put the questions of the hooks that run when nobody can be asked."""
-        for hook in self._of(*_UNATTENDED):
+        for hook in self._list_hooks(*_UNATTENDED):
             await self._runner.ask_if_needed(hook)
 
-    def _of(self, *events: HookEvent) -> list[Hook]:
-        return [hook for event in events for group in self._groups.get(event, ()) for hook in group.hooks]
+    def _list_hooks(self, *events: HookEvent) -> list[Hook]:
+        hooks: list[Hook] = []
+        for event in events:
+            for group in self._groups.get(event, ()):
+                hooks += group.hooks
+        return hooks
 
     async def close(self) -> None:
         for task in self._in_background:
@@ -92,18 +97,25 @@ class Hooks:
         await asyncio.gather(*self._in_background, return_exceptions=True)
 
     async def run(self, event: HookEvent, fields: dict[str, Any], subject: str = "") -> Verdict:
-        """`subject` is what matchers are held against, such as the source of a SessionStart."""
-        return await self._run_all(event, [(hook, fields) for hook, _ in self._matching(event, (subject,))])
+        """Run an event's hooks, and return their verdict.
+
+        `subject` is what matchers are held against, such as the source of a SessionStart.
+        """
+        return await self._run_all(event, [(hook, fields) for hook, _ in self._list_matching(event, (subject,))])
 
     async def run_for_tool(self, event: HookEvent, call: Call, output: Output | None = None) -> Verdict:
-        """A hook hears the tool's name as its own matcher spells it, and the arguments under both names."""
-        if not (matching := self._matching(event, _names_of(call), call)):
+        """Run the hooks that match a tool call, and return their verdict.
+
+        A hook is given the tool's name as its own matcher spells it, and the arguments under both Pleat's names and
+        Claude Code's. Arguments that it changes come back under Pleat's names.
+        """
+        if not (matching := self._list_matching(event, _list_tool_names(call), call)):
             return Verdict()
         given, renamed = call.parsed() or {}, claude_names.ARGUMENTS.get(call.name, {})
         tool_input = claude_names.with_their_names(given, renamed)
         if "path" in renamed and isinstance(given.get("path"), str):
             tool_input["file_path"] = os.path.normpath(self._root / os.path.expanduser(given["path"]))  # noqa: PTH111
-        if "NotebookEdit" in _names_of(call):
+        if "NotebookEdit" in _list_tool_names(call):
             tool_input |= {"notebook_path": tool_input.get("file_path"), "new_source": tool_input.get("new_string")}
         fields: dict[str, Any] = {"tool_input": tool_input, "tool_use_id": call.id}
         if output and event == "PostToolUseFailure":
@@ -120,18 +132,26 @@ class Hooks:
             self._journal.record(Notice(text=f"A hook changed the call's arguments: {arguments}"))
         return verdict
 
-    def _matching(self, event: HookEvent, names: tuple[str, ...], call: Call | None = None) -> list[tuple[Hook, str]]:
+    def _list_matching(
+        self, event: HookEvent, names: tuple[str, ...], call: Call | None = None
+    ) -> list[tuple[Hook, str]]:
+        """Return each of an event's hooks that applies, with the first of `names` that its matcher fits."""
         found: dict[Hook, str] = {}
         for group in self._groups.get(event, ()):
             has_subject = group.matcher and any(names)
             matched = [name for name in names if not has_subject or group.matches(name)]
-            for hook in group.hooks if matched else ():
+            if not matched:
+                continue
+            for hook in group.hooks:
                 if not hook.condition or (call and self._runner.meets(hook.condition, call)):
                     found.setdefault(hook, matched[0])
         return list(found.items())
 
     async def _run_all(self, event: HookEvent, hooks: list[tuple[Hook, dict[str, Any]]]) -> Verdict:
-        """They run one after another, because a formatter and a checker would get in each other's way."""
+        """Run hooks, each with its own input fields, and return their joint verdict.
+
+        They run one after another, because a formatter and a checker would get in each other's way.
+        """
         verdict = Verdict()
         for hook, fields in hooks:
             common = {
@@ -145,27 +165,33 @@ class Hooks:
                 self._journal.warn(f"What the {event} hook `{one_line(hook.command, 60)}` runs has changed.")
             given = json.dumps(common | fields).encode() + b"\n"
             if hook.in_background:
-                self._in_background.add(task := asyncio.create_task(self._run_in_background(event, hook, given)))
+                task = asyncio.create_task(self._run_in_background(event, hook, given))
+                self._in_background.add(task)
                 task.add_done_callback(self._in_background.discard)
             else:
                 await self._run_one(event, hook, given, verdict, may_ask=event not in _UNATTENDED)
         return verdict
 
     async def _run_in_background(self, event: HookEvent, hook: Hook, given: bytes) -> None:
-        """It decides nothing, since what it might have stopped is over."""
-        await self._run_one(event, hook, given, verdict := Verdict(), may_ask=False)
-        self.late_notes += filter(None, [verdict.note])
+        """Run a hook, and keep only its note for the model. What it might have stopped is over by then."""
+        verdict = Verdict()
+        await self._run_one(event, hook, given, verdict, may_ask=False)
+        if verdict.note:
+            self.late_notes.append(verdict.note)
 
     async def _run_one(self, event: HookEvent, hook: Hook, given: bytes, verdict: Verdict, may_ask: bool) -> None:
+        """Run a hook, and add its answer to `verdict`. A failure is warned of, and may block too."""
         try:
-            self._take(event, verdict, await self._runner.run(hook, event, given, may_ask))
+            self._apply_ending(event, verdict, await self._runner.run(hook, event, given, may_ask))
         except (OSError, ValueError) as error:
             failure = f"The {event} hook `{one_line(hook.command, 60)}` failed: {error}"
             self._journal.warn(failure)
-            if hook.on_failure != "continue" and (event in GUARD_EVENTS or (hook.on_failure and event != "Stop")):
+            is_set_to_block = bool(hook.on_failure) and event != "Stop"
+            if hook.on_failure != "continue" and (event in GUARD_EVENTS or is_set_to_block):
                 verdict.reasons.append(failure)
 
-    def _take(self, event: HookEvent, verdict: Verdict, ending: Ending) -> None:
+    def _apply_ending(self, event: HookEvent, verdict: Verdict, ending: Ending) -> None:
+        """Add what a hook's exit status and output say to `verdict`. Raise OSError if the hook failed."""
         status, printed, complaint, was_confined, was_hindered = ending
         if status == BLOCKS and not (was_hindered and event == "Stop"):  # The model cannot mend that, and would loop.
             verdict.reasons.append(complaint or printed or "It gave no reason.")
@@ -173,13 +199,14 @@ class Hooks:
             where = ", in the sandbox" if was_confined else ""
             raise OSError(f"exit {status}{where}. {one_line(complaint[-300:], 300)}".strip())
         elif printed.startswith("{"):
-            self._take_answer(verdict, json.loads(printed))
+            self._apply_answer(verdict, json.loads(printed))
         elif event == "PreToolUse" and (last_line := printed.rpartition("\n")[2]).startswith("{"):
-            self._take_answer(verdict, json.loads(last_line))  # A guard that chatters first has still answered.
+            self._apply_answer(verdict, json.loads(last_line))  # A guard that chatters first has still answered.
         elif printed and event in _PRINTS_CONTEXT:
             verdict.context.append(printed)
 
-    def _take_answer(self, verdict: Verdict, answer: dict[str, Any]) -> None:
+    def _apply_answer(self, verdict: Verdict, answer: dict[str, Any]) -> None:
+        """Add a hook's JSON answer to `verdict`, and act on any message or wish to stop the turn."""
         specific = answer.get("hookSpecificOutput") or {}
         if not isinstance(specific, dict) or not isinstance(specific.get("updatedInput") or {}, dict):
             raise ValueError("its answer has the wrong shape")
@@ -203,5 +230,5 @@ class Hooks:
         verdict.updated_input |= specific.get("updatedInput") or {}
 
 
-def _names_of(call: Call) -> tuple[str, ...]:
+def _list_tool_names(call: Call) -> tuple[str, ...]:
     return claude_names.spellings(call.name, (call.parsed() or {}).get("path"))

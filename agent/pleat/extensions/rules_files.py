@@ -27,14 +27,17 @@ class RulesFile:
     patterns: tuple[str, ...] = ()  # With none, it is for the whole folder.
 
     def is_for(self, place: Path) -> bool:
-        """Claude Code's patterns are anchored at the folder. Cursor's and Copilot's fit at any depth."""
+        """Return whether these rules apply to a path.
+
+        Claude Code's patterns are anchored at the folder. Cursor's and Copilot's fit at any depth.
+        """
         if not within(place, self.folder):
             return False
-        anchor = "/" * (".claude" in self.file.parts)
+        if not self.patterns:
+            return True
+        anchor = "/" if ".claude" in self.file.parts else ""
         name = f"{anchor}{place.relative_to(self.folder)}"
-        return not self.patterns or any(
-            matches(name, anchor + each.removeprefix("./").lstrip("/")) for each in self.patterns
-        )
+        return any(matches(name, anchor + each.removeprefix("./").lstrip("/")) for each in self.patterns)
 
 
 def found_by(globs: tuple[str, ...], folder: Path) -> Iterator[Path]:
@@ -42,11 +45,12 @@ def found_by(globs: tuple[str, ...], folder: Path) -> Iterator[Path]:
 
 
 def read(file: Path, folder: Path) -> RulesFile:
-    """Raises ValueError for one that applies only when somebody names it."""
+    """Read which paths a rules file is for. Raise ValueError if it applies only when somebody names it."""
     fields, _ = front_matter.read(file)
     given: object = next((fields[key] for key in _SCOPE_KEYS if fields.get(key)), [])
-    parts = given if isinstance(given, list) else _listed_in(str(given))
-    patterns = tuple(filter(None, (re.sub("/$", "/**", str(each).strip(" \"'")) for each in parts)))
+    parts = given if isinstance(given, list) else _split_patterns(str(given))
+    unquoted = [str(each).strip(" \"'") for each in parts]
+    patterns = tuple(re.sub("/$", "/**", each) for each in unquoted if each)
     if front_matter.is_true(fields.get("alwaysApply")) or {"**", "**/*"} & set(patterns):
         return RulesFile(file, folder)
     if not patterns and file.name.endswith((".mdc", ".instructions.md")):
@@ -54,7 +58,10 @@ def read(file: Path, folder: Path) -> RulesFile:
     return RulesFile(file, folder, patterns)
 
 
-def _listed_in(text: str) -> list[str]:
-    """A list whose patterns start with a bare star is no YAML, and comes as text with its brackets or dashes."""
+def _split_patterns(text: str) -> list[str]:
+    """Return the patterns in a text such as "[*.py, *.md]" or "- *.py - *.md".
+
+    A list whose patterns start with a bare star is no YAML, and so comes as text.
+    """
     bare = text[1:-1] if re.fullmatch(r"\[[^\]]*\]", text) else text
     return bare[2:].split(" - ") if bare.startswith("- ") else re.findall(r"(?:\{[^}]*\}|[^,])+", bare)

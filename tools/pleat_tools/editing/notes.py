@@ -25,6 +25,7 @@ class Notes:
         self.folder = folder.resolve()
 
     def locate(self, name: str) -> Path:
+        """Return the real path for a name such as /memories/factual/build.md. Raise ToolError if it leads outside."""
         inner = re.fullmatch(r"(?:/?memories(?:/|$)|(?!/))([^\0\\]*)", name)
         path = Path(os.path.realpath(self.folder / inner[1])) if inner else None
         if not path or not path.is_relative_to(self.folder):
@@ -32,24 +33,24 @@ class Notes:
         return path
 
     def name(self, path: Path) -> str:
+        """Return the name by which the model knows a note's file."""
         return f"/memories/{path.relative_to(self.folder)}"
 
     def all(self) -> dict[str, str]:
-        """Every note's text by name, the newest first. Working notes past their age are removed on the way."""
+        """Return every note's text by name, the newest first. Expired working notes are deleted on the way."""
         if not self.folder.exists():
             return {}
         with self.locked():
             paths = [path for path in self.folder.rglob("*") if path.is_file() and not path.is_symlink()]
             for path in paths:
-                if (
-                    path.is_relative_to(self.folder / "working")
-                    and time.time() - path.stat().st_mtime > WORKING_DAYS * 86400
-                ):
+                is_working_note = path.is_relative_to(self.folder / "working")
+                if is_working_note and time.time() - path.stat().st_mtime > WORKING_DAYS * 86400:
                     path.unlink()
             kept = sorted((path for path in paths if path.exists()), key=lambda path: -path.stat().st_mtime)
             return {self.name(path): files.load_text(path, "replace") for path in kept}
 
     def index(self, under: str = "/memories") -> list[str]:
+        """Return a line for each note under a folder, with its name and its first words."""
         notes = self.all().items()
         return [f"{name}: {one_line(text.lstrip('# '), 80)}" for name, text in notes if name.startswith(under)]
 
@@ -63,7 +64,7 @@ class Notes:
     def _list_twins(self, path: Path, text: str) -> list[str]:
         """Return the notes that a new one would replace."""
         notes = {} if path.exists() else self.all()
-        return [other for other, old in notes.items() if _same_thing(Path(other), old, path, text)]
+        return [other for other, old in notes.items() if _is_same_note(Path(other), old, path, text)]
 
     def write(self, name: str, text: str) -> str:
         """Save a note. An older note on the same thing, by its file name or by its words, is replaced."""
@@ -83,11 +84,15 @@ class Notes:
         return f"Saved {self.name(path)}." + "".join(f" It replaces {twin}." for twin in twins)
 
     def delete(self, name: str) -> str:
+        """Delete a note or a folder of notes, and return the reply."""
         path = self.locate(name)
         with self.locked():
             if path == self.folder or not path.exists():
                 raise ToolError(f"There is no note {name}.")
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
         return f"Deleted {name}."
 
     def take_over(self, other: Path) -> None:
@@ -105,14 +110,17 @@ class Notes:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Sessions of one project share the store."""
+        """Hold the store's lock, as the sessions of one project share the store."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with locks.hold(self.folder.with_suffix(".lock")):
             yield
 
 
-def _same_thing(one: Path, one_text: str, other: Path, other_text: str) -> bool:
-    """Strict on purpose: notes that differ in a single number may both be true."""
+def _is_same_note(one: Path, one_text: str, other: Path, other_text: str) -> bool:
+    """Return whether two notes have the same words, or the same kind and nearly the same file name.
+
+    It is strict on purpose: notes that differ in a single number may both be true.
+    """
     if one_text.casefold().split() == other_text.casefold().split():
         return True
     same_kind = one.parent.name == other.parent.name

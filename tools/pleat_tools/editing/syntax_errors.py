@@ -27,18 +27,20 @@ _GRAMMARS = {
 
 
 def new_error(path: Path, old: bytes | None, new: bytes) -> str:
+    """Describe a syntax error that `new` has and `old` did not, or return "". `old` is None for a new file."""
     grammar = next((names for names, suffixes in _GRAMMARS.items() if path.suffix in suffixes.split()), None)
     if not grammar:
-        return "" if old is not None and _first_error(path, old) else _first_error(path, new)
+        return "" if old is not None and _find_first_error(path, old) else _find_first_error(path, new)
     if old is None and grammar[0] in ("c", "cpp"):
         return ""  # Macros trip these grammars in half of all sound files, so only a comparison tells anything.
     # A grammar may not know a macro or a recent feature. What it stumbled over before is no news.
-    before, after = (_faulty_lines(grammar, data) for data in (old or b"", new))
+    before, after = (_find_faulty_lines(grammar, data) for data in (old or b"", new))
     added = (f"near line {n}: {one_line(line, 120)}" for n, line in after.items() if line not in before.values())
     return next(added, "") if len(after) > len(before) else ""
 
 
-def _first_error(path: Path, data: bytes) -> str:
+def _find_first_error(path: Path, data: bytes) -> str:
+    """Return the first syntax error in Python, JSON or TOML. Sound data and other kinds of file give ""."""
     try:
         match path.suffix:
             case ".py":
@@ -55,11 +57,13 @@ def _first_error(path: Path, data: bytes) -> str:
     return ""
 
 
-def _faulty_lines(grammar: tuple[str, str], data: bytes) -> dict[int, str]:
-    """By their numbers. The innermost errors say best where the fault is."""
+def _find_faulty_lines(grammar: tuple[str, str], data: bytes) -> dict[int, str]:
+    """Return the lines with syntax errors, by number. Only innermost errors count, as they place a fault best."""
     if len(data) > LARGEST:
         return {}
-    lines, found, stack = data.split(b"\n"), {}, [parser_for(*grammar).parse(data).root_node]
+    lines = data.split(b"\n")
+    found = {}
+    stack = [parser_for(*grammar).parse(data).root_node]
     while stack:
         node = stack.pop()
         if faulty := [child for child in node.children if child.has_error]:
@@ -72,4 +76,5 @@ def _faulty_lines(grammar: tuple[str, str], data: bytes) -> dict[int, str]:
 
 @functools.cache
 def parser_for(package: str, function: str) -> Parser:
+    """Return the tree-sitter parser for the grammar that `tree_sitter_PACKAGE.FUNCTION()` gives."""
     return Parser(Language(getattr(importlib.import_module(f"tree_sitter_{package}"), function)()))

@@ -17,7 +17,10 @@ _OF_THE_DISPLAY = re.compile(f"(?m)^(?:{'|'.join(_REMARKS)})(?=\\r?$)".encode())
 
 
 def refuse_placeholders(new: str | bytes, old: bytes = b"") -> None:
-    """A model that copies a placeholder or a mask into a file would replace real content with it."""
+    """Raise ToolError if `new` has more of some placeholder or mask than `old` has.
+
+    A model that copies one into a file would replace real content with it.
+    """
     text = new if isinstance(new, str) else new.decode(errors="replace")
     for mark in set(_PLACEHOLDER.findall(text)):
         if text.count(mark) > old.count(mark.encode()):
@@ -28,6 +31,7 @@ def refuse_placeholders(new: str | bytes, old: bytes = b"") -> None:
 
 
 def refuse_masks(command: str) -> None:
+    """Raise ToolError if a command holds a secret's mask, such as [redacted key]."""
     for mask in re.findall(r"\[redacted (?:key|[A-Z0-9_]+)\]", command):
         refuse_placeholders(mask)
 
@@ -35,13 +39,18 @@ def refuse_masks(command: str) -> None:
 async def change(
     workspace: Workspace, allow: Allow, path: Path, old: bytes | None, new: bytes, line: int = 1, known: bool = True
 ) -> Output:
-    """Ask, write and report. `known` says whether the model knows the whole of the new file."""
+    """Check a file's new content, ask for permission, save it and return the report.
+
+    `old` is None for a new file. `known` says whether the model knows the whole of the new file.
+    """
     name = workspace.name(path)
     if old is not None and not os.access(path, os.W_OK):
         raise ToolError(f"{name} is read-only.")
     refuse_placeholders(new, as_utf8(old or b""))
-    for line in set(_OF_THE_DISPLAY.findall(new)) - set(_OF_THE_DISPLAY.findall(as_utf8(old or b""))):
-        raise ToolError(f"Refused: `{line.decode()}` is a remark of read_file's, and no part of the file.")
+    added_remarks = set(_OF_THE_DISPLAY.findall(new)) - set(_OF_THE_DISPLAY.findall(as_utf8(old or b"")))
+    if added_remarks:
+        remark = next(iter(added_remarks)).decode()
+        raise ToolError(f"Refused: `{remark}` is a remark of read_file's, and no part of the file.")
     diff = unified_diff(notebooks.as_shown(path, as_utf8(old or b"")), notebooks.as_shown(path, new))
     if encoding := wide_encoding(old or b""):
         new = new.decode().encode(encoding)

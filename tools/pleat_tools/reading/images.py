@@ -12,7 +12,7 @@ LARGEST = 3_750_000  # bytes, which base64 makes the 5 MB that providers take
 
 
 def fitted(data: bytes) -> Image:
-    """The image as it is, or scaled down."""
+    """Return an image that providers take: as it is, or scaled down if it is too large."""
     import PIL.Image
 
     if not (media_type := files.image_type(data)):
@@ -24,7 +24,8 @@ def fitted(data: bytes) -> Image:
         ):
             if max(image.size) > LONGEST_SIDE or len(data) > LARGEST:
                 image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-                image.convert("RGB").save(smaller := io.BytesIO(), "JPEG", quality=88)
+                smaller = io.BytesIO()
+                image.convert("RGB").save(smaller, "JPEG", quality=88)
                 data, media_type = smaller.getvalue(), "image/jpeg"
     except (OSError, ValueError, PIL.Image.DecompressionBombError) as error:
         if len(data) > LARGEST or isinstance(error, PIL.Image.DecompressionBombError):

@@ -10,6 +10,7 @@ DEFAULT_PAGES = 20
 
 
 def read(path: Path, name: str, first: int, limit: int | None) -> Output:
+    """Return the text of `limit` pages of a PDF, from page `first`."""
     import pypdf
 
     logging.getLogger("pypdf").addHandler(logging.NullHandler())  # It would print its warnings on the screen.
@@ -27,5 +28,6 @@ def read(path: Path, name: str, first: int, limit: int | None) -> Output:
         raise ToolError(f"{name} has {plural(total, 'page')}.")
     parts = [f"[page {n}]\n{text or '[no text; it may be a scan]'}" for n, text in zip(numbers, texts, strict=True)]
     summary = f"pages {first}–{numbers[-1]} of {total}"
-    parts += [f"[{summary}; go on with offset={numbers[-1] + 1}]"] * (numbers[-1] < total)
+    if numbers[-1] < total:
+        parts.append(f"[{summary}; go on with offset={numbers[-1] + 1}]")
     return Output(text="\n".join(parts), summary=summary)

@@ -106,6 +106,7 @@ class Preamble:
 
 
 def exporting(variables: Mapping[str, str | None]) -> str:
+    """Return a shell script that exports these variables, and unsets those that are None."""
     return "\n".join(
         f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}" for name, value in variables.items()
     )
@@ -237,33 +238,37 @@ class Job:
     def last_variables(self) -> dict[str, str] | None:
         """Those that were exported as its shell ended. None if it ended with no report, as after `exec`."""
         report, complete, _ = self._report.rpartition(b"\0\0\0")
-        return _variables(report.partition(b"\0")[2]) if complete else None
+        return _parse_variables(report.partition(b"\0")[2]) if complete else None
 
     def take_output(self) -> str:
-        """What it has printed since the last time."""
+        """Return what the job has printed since the last call."""
         if not self.ended.is_set():
             self._read_output()
         taken, self.output = self.output, Capture()
         return self._withhold(self.command, taken.text())
 
     def recent_output(self) -> str:
+        """Return the start and the end of all that the job has printed, whether or not it was taken."""
         return self._withhold(self.command, self._recent.text()).rstrip()
 
     def add_note(self, note: str) -> None:
-        for capture in (self.output, self._recent) if note else ():
+        if not note:
+            return
+        for capture in (self.output, self._recent):
             capture.add(f"\n[{note}]".encode())
 
     def stop_when_too_old(self) -> None:
-        """A command that has hung must not run all night. A server may."""
+        """Have the job stopped after an hour, unless it serves a port. A hung command must not run all night."""
 
-        def look() -> None:
+        def stop_unless_serving() -> None:
             if not self.ended.is_set() and not serves_a_port(self.process_group):
                 self.add_note("stopped at the limit of an hour")
                 self.stop()
 
-        self.on_end.append(self._loop.call_later(self.started + MAX_SECONDS - time.time(), look).cancel)
+        self.on_end.append(self._loop.call_later(self.started + MAX_SECONDS - time.time(), stop_unless_serving).cancel)
 
     def stop_when(self, condition: Callable[[], bool], note: str) -> None:
+        """Poll `condition` while the job runs. Once it holds, add `note` to the output and stop the job."""
         if self.ended.is_set():
             return
         if condition():
@@ -278,6 +283,7 @@ class Job:
             self._finish()
 
     def _finish(self) -> None:
+        """Kill what is left of the job, close its pipes, mark it as ended and run its `on_end` callbacks."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.communicate()
@@ -300,18 +306,20 @@ class Job:
                 self._recent.add(data)
 
     def _read_report(self) -> None:
+        """Read from the report pipe, which tells when the command has returned and when all of it has ended."""
         data = os.read(self._report_pipe, 1 << 16)
         self._report = (self._report + data)[-(4 << 20) :]
         if _END_OF_PREAMBLE in self._report:
             printed, _, self._report = self._report.partition(_END_OF_PREAMBLE)
-            self.first_variables = _variables(printed)
+            self.first_variables = _parse_variables(printed)
         if not data:
             self._finish()
         elif self.status is not None:
             self.returned.set()
 
 
-def _variables(printed: bytes) -> dict[str, str]:
+def _parse_variables(printed: bytes) -> dict[str, str]:
+    """Return the variables in the output of `env -0`."""
     pairs = (os.fsdecode(pair).partition("=") for pair in printed.split(b"\0"))
     return {name: value for name, _, value in pairs}
 
@@ -355,10 +363,12 @@ class Shell:
     @property
     def state(self) -> tuple[str, ...]:
         """The names of the variables that are not as in a new shell. PWD stands for the directory."""
-        return (*self.exported, *["PWD"] * (self.cwd != self.root))
+        if self.cwd == self.root:
+            return tuple(self.exported)
+        return (*self.exported, "PWD")
 
     def without_exports(self) -> "Shell":
-        """A shell in the same directory, which shares this one's jobs."""
+        """Return a shell with no exported variables, which has this one's directory and shares its jobs."""
         other = copy.copy(self)
         other.exported = {}
         return other
@@ -374,10 +384,12 @@ class Shell:
             self.exported = earlier
 
     def start(self, command: str, confined: bool, proxy: CommandProxy | None = None) -> Job:
+        """Start a command as a job in this shell's directory, inside the sandbox if it is `confined`."""
         if not self.cwd.is_dir():
             self.cwd = self.root
         enclosure = self._enclose(command, self.cwd, self.restrictions) if confined else Enclosure()
-        own = {"PWD": str(self.cwd), "PLEAT_PREAMBLE": self._preamble.script * confined, "PLEAT_EXPORTS": self.exports}
+        preamble = self._preamble.script if confined else ""
+        own = {"PWD": str(self.cwd), "PLEAT_PREAMBLE": preamble, "PLEAT_EXPORTS": self.exports}
         variables = {**enclosure.variables, **(proxy.variables if proxy else {})}
         watch, self.watch = self.watch, None
         environment = {**self.environment, **_UNATTENDED, **variables, **own}
@@ -411,6 +423,7 @@ class Shell:
 
 
 async def happens(event: asyncio.Event, seconds: float) -> bool:
+    """Wait for an event for at most `seconds`, and return whether it is set."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()

@@ -29,30 +29,28 @@ class ParsedCommand:
 
 @functools.lru_cache(64)
 def parse(command: str) -> ParsedCommand:
+    """Return a command line's simple commands and redirections, and whether it is plain."""
     root = Parser(Language(tree_sitter_bash.language())).parse(command.encode()).root_node
     parts: list[Words] = []
     redirects: list[tuple[str, str]] = []
     plain = not root.has_error
     for node in walk(root):
         if node.type == "command":
-            words = _words(node)
+            words = _list_words(node)
             parts.append(words)
-            for inner in _inner(words):
+            for inner in _parse_inner_commands(words):
                 parts += inner.parts
                 redirects += inner.redirects
                 plain &= inner.plain
         elif node.type == "file_redirect":
-            plain &= bool(_REDIRECT_ONLY.fullmatch(_source(node)))
-            target = node.child_by_field_name("destination")
-            redirects += (
-                [("read" if _source(node).lstrip("0123456789")[:1] == "<" else "write", _word(target))]
-                if target
-                else []
-            )
+            plain &= bool(_REDIRECT_ONLY.fullmatch(_decode_source(node)))
+            if target := node.child_by_field_name("destination"):
+                is_read = _decode_source(node).lstrip("0123456789").startswith("<")
+                redirects.append(("read" if is_read else "write", _unquote_word(target)))
         elif node.type == "heredoc_redirect":
             # Unless its delimiter is quoted, the shell runs what is in backticks. The grammar does not see that.
-            delimiter = next((_source(child) for child in node.children if child.type == "heredoc_start"), "")
-            if not re.search(r"['\"\\]", delimiter) and re.search(r"`|\$\(", _source(node)):
+            delimiter = next((_decode_source(child) for child in node.children if child.type == "heredoc_start"), "")
+            if not re.search(r"['\"\\]", delimiter) and re.search(r"`|\$\(", _decode_source(node)):
                 parts.append((UNKNOWN,))
                 plain = False
         elif node.type in ("variable_assignment", "function_definition", "declaration_command", "for_statement"):
@@ -63,12 +61,15 @@ def parse(command: str) -> ParsedCommand:
 
 
 def programs(words: Words) -> Words:
-    """The words of a simple command that may name a program: the first, or any after a wrapper such as `sudo`."""
+    """Return the words of a simple command that may name a program: the first, or all if that is a wrapper.
+
+    `sudo` and `xargs` are such wrappers.
+    """
     return words if PurePath(words[0]).name in _WRAPPERS else words[:1]
 
 
 def viewed_file(command: str) -> str | None:
-    """The one file that a command such as `sed -n 10,40p cart.py` prints."""
+    """Return the one file that a command such as `sed -n 10,40p cart.py` prints, or None for other commands."""
     names = set()
     for program, *rest in parse(command).parts:
         if program not in VIEWERS or (program == "sed" and rest[:1] != ["-n"]):
@@ -78,37 +79,41 @@ def viewed_file(command: str) -> str | None:
 
 
 def walk(root: Node) -> Iterator[Node]:
+    """Yield a node and all of its descendants, in the order of the source."""
     stack = [root]
     while stack:
-        yield (node := stack.pop())
+        node = stack.pop()
+        yield node
         stack += reversed(node.children)
 
 
-def _source(node: Node) -> str:
+def _decode_source(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
 
 
-def _words(command: Node) -> Words:
+def _list_words(command: Node) -> Words:
+    """Return a simple command's name and arguments, unquoted."""
     nodes = [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
     if command.parent and command.parent.type == "redirected_statement":
         # In `git >/dev/null push`, the grammar files `push` under the redirection.
         for redirect in command.parent.children_by_field_name("redirect"):
             nodes += redirect.children_by_field_name("destination")[1:]
-    return tuple(map(_word, nodes)) or (UNKNOWN,)
+    return tuple(map(_unquote_word, nodes)) or (UNKNOWN,)
 
 
-def _word(node: Node) -> str:
+def _unquote_word(node: Node) -> str:
+    """Return a word without its quotes, or UNKNOWN if only the shell will know its value."""
     literal = ("command_name", "word", "number", "string", "string_content", "raw_string", "concatenation")
     if any(part.is_named and part.type not in literal for part in walk(node)):
         return UNKNOWN
     try:
-        return "".join(shlex.split(_source(node).replace("\\\n", "")))
+        return "".join(shlex.split(_decode_source(node).replace("\\\n", "")))
     except ValueError:
         return UNKNOWN
 
 
-def _inner(words: Words) -> Iterator[ParsedCommand]:
-    """Commands that this one runs in its turn."""
+def _parse_inner_commands(words: Words) -> Iterator[ParsedCommand]:
+    """Yield the commands that this one runs through `find -exec`, `eval` or `sh -c`."""
     for n, word in enumerate(words[:-1]):
         rest = words[n + 1 :]
         if word in _FIND_ACTIONS:

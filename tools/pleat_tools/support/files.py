@@ -29,7 +29,7 @@ def digest(data: bytes) -> str:
 
 
 def changed_since(path: Path, time: float) -> bool:
-    """For a file that is gone, the folder that it was in tells."""
+    """Return whether a file has changed after `time`. For a file that is gone, the folder that it was in tells."""
     try:
         return path.stat().st_ctime > time
     except (OSError, ValueError):
@@ -37,11 +37,11 @@ def changed_since(path: Path, time: float) -> bool:
 
 
 def regular_size(path: Path) -> int:
-    """Checked before opening, because opening a FIFO would wait for ever."""
+    """Return a file's size. Raise ToolError if it is no regular file, as opening a FIFO would wait for ever."""
     try:
         status = path.stat()
     except FileNotFoundError as error:
-        error.strerror = f"{error.strerror}{_near_name(path)}"
+        error.strerror = f"{error.strerror}{_suggest_near_name(path)}"
         raise
     if not stat.S_ISREG(status.st_mode):
         kind = "a folder; list it with glob" if stat.S_ISDIR(status.st_mode) else "not a regular file"
@@ -49,23 +49,27 @@ def regular_size(path: Path) -> int:
     return status.st_size
 
 
-def _near_name(path: Path) -> str:
-    """Names can differ by a character that nobody sees, so the near one is spelt with escapes too."""
+def _suggest_near_name(path: Path) -> str:
+    """Return a hint that names a file like a missing one, or "".
+
+    Names can differ by a character that nobody sees, so one that is not ASCII is spelt with escapes too.
+    """
     missing = next((place for place in (*path.parents[::-1], path) if not os.path.lexists(place)), path)
     with contextlib.suppress(OSError):
         names = [entry.name for entry in itertools.islice(missing.parent.iterdir(), 5000)]
         for near in difflib.get_close_matches(missing.name, names, 1, 0.75):
-            return f" (beside it is {near if near.isascii() else f'{near}, spelt {json.dumps(near)}'})"
+            spelling = "" if near.isascii() else f", spelt {json.dumps(near)}"
+            return f" (beside it is {near}{spelling})"
     return ""
 
 
 def wide_encoding(data: bytes) -> str | None:
-    """UTF-16 or UTF-32, if the data starts with the byte order mark of one."""
+    """Return the name of a UTF-16 or UTF-32 encoding, if the data starts with its byte order mark."""
     return next((name for mark, name in _WIDE_ENCODINGS.items() if data.startswith(mark)), None)
 
 
 def as_utf8(data: bytes) -> bytes:
-    """A file in UTF-16 or UTF-32 is worked on as UTF-8, and `change` turns it back."""
+    """Return UTF-16 or UTF-32 data as UTF-8, and other data unchanged. `writing.change` turns it back."""
     try:
         return data.decode(encoding).encode() if (encoding := wide_encoding(data)) else data
     except UnicodeDecodeError as error:
@@ -73,7 +77,10 @@ def as_utf8(data: bytes) -> bytes:
 
 
 def image_type(start: bytes) -> str | None:
-    """By its first bytes: a server that is sent a false image refuses every later request too."""
+    """Return the media type that an image's first bytes show, or None.
+
+    A file's name will not do: a server that is sent a false image refuses every later request too.
+    """
     return next((f"image/{kind}" for kind, mark in _IMAGE_TYPES.items() if re.match(mark, start, re.S)), None)
 
 
@@ -82,13 +89,14 @@ def is_utf8(data: bytes) -> bool:
 
 
 def load(path: Path) -> bytes:
+    """Return a file's bytes. Raise ToolError if it is no regular file, or too large to edit."""
     if regular_size(path) > FILE_LIMIT:
         raise ToolError(f"{path} is over the limit of {FILE_LIMIT >> 20} MB for editing. Use a shell command.")
     return path.read_bytes()
 
 
 def load_text(path: Path, errors: str = "strict") -> str:
-    """A file that a person wrote for Pleat to read: any BOM and CRLF are dropped."""
+    """Return the text of a file that a person wrote for Pleat to read, with no BOM and with LF for CRLF."""
     data = load(path)
     try:
         return data.decode(json.detect_encoding(data), errors).replace("\r\n", "\n")

@@ -7,14 +7,17 @@ from pleat_tools.support.values import ToolError
 
 
 def matches(path: str, pattern: str) -> bool:
-    """Whether a pattern fits the end of a path, or all of it if the pattern starts with a slash."""
+    """Return whether a pattern fits the end of a path, or all of it if the pattern starts with a slash.
+
+    A leading "!" turns the answer round, and an empty pattern fits everything.
+    """
     if pattern.startswith("!"):
         return not matches(path, pattern[1:])
-    return not pattern or _matcher(pattern, path.startswith("/"))(path)
+    return not pattern or _compile_pattern(pattern, path.startswith("/"))(path)
 
 
 @functools.lru_cache(256)
-def _matcher(pattern: str, for_absolute_paths: bool) -> Callable[[str], bool]:
+def _compile_pattern(pattern: str, for_absolute_paths: bool) -> Callable[[str], bool]:
     from wcmatch import glob  # Most sessions have no use for it before their first search.
 
     pattern = pattern.removeprefix("./")

@@ -19,6 +19,7 @@ def search_path() -> str:
 
 
 def find(name: str) -> str | None:
+    """Return a program's path from the trusted folders of the PATH, or None."""
     return shutil.which(name, path=search_path())
 
 
@@ -28,6 +29,7 @@ def locate(name: str) -> str:
 
 
 def is_a_projects(folder: Path) -> bool:
+    """Return whether a folder of the PATH may hold a project's programs, or ones that a command wrote."""
     if not folder.is_absolute() or "node_modules" in folder.parts or os.path.lexists(folder.parent / "pyvenv.cfg"):
         return True
     real = Path(os.path.realpath(folder))

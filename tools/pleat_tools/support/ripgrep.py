@@ -27,6 +27,7 @@ class Found:
     remarks: list[str] = field(default_factory=list)
 
     def listing(self, limit: int, noun: str) -> Output:
+        """Return the first `limit` lines as a tool's output, with the remarks. `noun` says what a line is."""
         summary = f"{'' if self.complete else 'over '}{plural(len(self.lines), noun)}"
         remarks = list(self.remarks)
         if len(self.lines) > limit or not self.complete:
@@ -43,7 +44,10 @@ def program() -> str | None:
 
 
 def files_named(folder: Path, globs: list[str], seconds: float, *options: str) -> list[Path]:
-    """The files under a folder that fit some patterns, ignored ones too. It blocks, and returns what it has in time."""
+    """Return the files under a folder that fit some patterns, ignored ones too.
+
+    It blocks for at most `seconds`, and then returns what it has found.
+    """
     if not (rg := program()):
         return []
     command = [rg, "--no-config", "--files", "--no-ignore", "--hidden", "--null", "--line-buffered", *options]
@@ -56,7 +60,7 @@ def files_named(folder: Path, globs: list[str], seconds: float, *options: str) -
 
 
 def name_filter(pattern: str, workspace: Workspace) -> Callable[[str], bool]:
-    """Names are filtered here, because ripgrep's own --glob would override the ignore files."""
+    """Return a test of whether a file's name fits a pattern. Ripgrep's own --glob would override the ignore files."""
     pattern = pattern.removeprefix(f"{workspace.root}/")
     if pattern.startswith(("/", "~", "../")):
         raise ToolError("A pattern is matched against names under path. Give the folder in path, and the rest here.")
@@ -69,17 +73,31 @@ def name_filter(pattern: str, workspace: Workspace) -> Callable[[str], bool]:
     return lambda name: matches(name, pattern)
 
 
+def _build_skip_options(workspace: Workspace, folder: Path) -> list[str]:
+    """Return the options that keep a search from `folder` out of .git and the hidden paths."""
+    options = ["--glob=!.git"]
+    for secret in workspace.hidden:
+        if within(secret, folder):
+            escaped = re.sub(r"([\[\]*?{}\\])", r"\\\1", str(secret.relative_to(folder)))
+            options.append(f"--glob=!/{escaped}")
+    return options
+
+
 async def search(
     workspace: Workspace, environment: dict[str, str], path: Path, options: list[str], keep: Callable[[str], str | None]
 ) -> Found:
-    """The lines that ripgrep prints for a path, each as `keep` returns it."""
+    """Run ripgrep on a path, and return its lines as `keep` rewrites them. `keep` drops a line by returning None."""
     if not (rg := program()):
         raise ToolError("ripgrep is not installed.")
     if not path.is_dir() and not path.is_file():
         raise ToolError(f"{workspace.name(path)} is not a file or a folder.")
-    folder = workspace.root if within(path, workspace.root) else path if path.is_dir() else path.parent
-    hidden = [str(secret.relative_to(folder)) for secret in workspace.hidden if within(secret, folder)]
-    skipped = [f"--glob=!{name}" for name in (".git", *("/" + re.sub(r"([\[\]*?{}\\])", r"\\\1", h) for h in hidden))]
+    if within(path, workspace.root):
+        folder = workspace.root
+    elif path.is_dir():
+        folder = path
+    else:
+        folder = path.parent
+    skipped = _build_skip_options(workspace, folder)
     process = await asyncio.create_subprocess_exec(
         *(rg, "--no-config", "--hidden", "--no-require-git", "--no-ignore-messages", "--sort=path", *options, *skipped),
         *("--", f"./{path.relative_to(folder)}".removesuffix("/.")),

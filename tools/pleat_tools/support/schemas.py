@@ -6,7 +6,11 @@ _NOISE = ("title", "default", "minimum", "maximum", "exclusiveMinimum", "minLeng
 
 
 def lean_schema(schema: dict[str, Any], named: dict[str, Any], inside: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Schemas are paid for in every request, and some servers refuse `$ref` and `anyOf`."""
+    """Return a schema with references written out, optional types made plain and needless keywords dropped.
+
+    Schemas are paid for in every request, and some servers refuse `$ref` and `anyOf`. `named` has the definitions.
+    Those in `inside` are being written out already, so references to them stay.
+    """
     options = [option for option in schema.get("anyOf", []) if option != {"type": "null"}]
     if len(options) == 1:
         schema = {**schema, **options[0], "anyOf": None}

@@ -10,7 +10,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def clean(data: bytes) -> str:
-    """What a terminal would be left showing: no colours, and only the last state of a progress bar."""
+    """Return output as a terminal would leave it: no colours, and only the last state of a progress bar."""
     text = _ESCAPES.sub("", data.decode(errors="replace"))
     if "\r" in text:
         text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
@@ -18,15 +18,18 @@ def clean(data: bytes) -> str:
 
 
 def plural(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 file" or "1,200 files"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:
+    """Join names with commas. Those past `most` are only counted: "a, b and 3 more"."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 
 
 def one_line(text: str, width: int) -> str:
+    """Return text as one line of at most `width` characters, with "…" where it is cut."""
     text = " ".join(text[: width * 4].split())
     return text if len(text) <= width else text[: width - 1] + "…"
 
@@ -51,7 +54,7 @@ class Capture:
         return clean(bytes(self.head) + gap.encode() + self.tail)
 
     def last_lines(self) -> str:
-        """Whole lines only, so that a secret is never caught half printed."""
+        """Return the latest output in whole lines only, so that a secret is never caught half printed."""
         recent = bytes(self.head[-4000:] + self.tail[-4000:])[-4000:]
         if self.size > len(recent):
             recent = recent.partition(b"\n")[2]

@@ -34,10 +34,12 @@ class TodoList(Value):
         return len(self.items) - len(self.open_items)
 
     def snapshot(self) -> str:
-        """The whole state, with finished items as ids."""
+        """Return the whole list as text, with finished items as ids only."""
         done = ", ".join(item.id for item in self.items if item.status == "done")
         before = {"Goal": self.goal, "Constraints": self.constraints, "Done": done}
         after = {"Blockers": self.blockers, "Next": self.next_action}
-        lines = [f"Version {self.version}", *(f"{name}: {text}" for name, text in before.items() if text)]
+        lines = [f"Version {self.version}"]
+        lines += [f"{name}: {text}" for name, text in before.items() if text]
         lines += [f"{item.id} [{item.status}] {item.text}" for item in self.open_items]
-        return "\n".join([*lines, *(f"{name}: {text}" for name, text in after.items() if text)])
+        lines += [f"{name}: {text}" for name, text in after.items() if text]
+        return "\n".join(lines)

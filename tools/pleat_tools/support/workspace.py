@@ -25,16 +25,20 @@ CREDENTIALS = (
 
 
 def within(path: Path, *folders: Path) -> bool:
-    """By text, because `is_relative_to` is slow enough to show in every step."""
+    """Return whether a path is one of some folders, or lies in one.
+
+    It compares text, because `is_relative_to` is slow enough to show in every step.
+    """
     return f"{path}/".startswith(tuple(str(folder).rstrip("/") + "/" for folder in folders))
 
 
 def has_a_secrets_name(path: Path) -> bool:
+    """Return whether a path is named like a key, an .env file or a credentials file, or lies in .git."""
     return bool(_SECRETS_NAME.search(path.name) or ENV_FILE.fullmatch(path.name)) or ".git" in path.parts
 
 
-def _as_stored(path: Path) -> Path:
-    """An é is one character or two, and nobody can see which."""
+def _find_stored_spelling(path: Path) -> Path:
+    """Return a path in the Unicode form that it has on disk. An é is one character or two, and both look alike."""
     found = Path()
     for part in path.parts:
         spellings = (found / unicodedata.normalize(form, part) for form in ("NFC", "NFD"))
@@ -73,29 +77,30 @@ class Workspace:
     @functools.cached_property
     def ignores_case(self) -> bool:
         """Whether `.ENV` is `.env` here, as on most Macs."""
-        other = (
-            Path(str(self.root).swapcase())
-            if self.root.name.swapcase() == self.root.name
-            else self.root.with_name(self.root.name.swapcase())
-        )
+        name = self.root.name
+        has_letters = name.swapcase() != name
+        other = self.root.with_name(name.swapcase()) if has_letters else Path(str(self.root).swapcase())
         return other != self.root and other.exists() and other.samefile(self.root)
 
     def compared(self, name: str | PurePath) -> str:
-        """A path or a pattern in the form in which names are compared."""
+        """Return a path or a pattern in the form in which names are compared."""
         composed = unicodedata.normalize("NFC", str(name))  # A user types one form, whichever the file has.
         return composed.casefold() if self.ignores_case else composed
 
     def holds(self, folders: Iterable[Path], path: Path) -> bool:
-        """Whether a path is in any of some folders, however it is spelt."""
+        """Return whether a path is in any of some folders, however it is spelt."""
         return within(Path(self.compared(path)), *(Path(self.compared(folder)) for folder in folders))
 
     def resolve(self, name: str) -> Path:
-        """Where a name really leads, once `..` and symlinks are followed."""
+        """Return where a name really leads, once `..` and symlinks are followed.
+
+        A file that exists only in the commands' own /tmp or home folder is found there.
+        """
         if "\0" in name:
             raise ToolError("A path cannot hold a NUL character.")
         path = Path(os.path.realpath(self.root / os.path.expanduser(name)))  # noqa: PTH111 (never raises)
         if not name.isascii() and not os.path.lexists(path):
-            path = Path(os.path.realpath(_as_stored(path)))
+            path = Path(os.path.realpath(_find_stored_spelling(path)))
         if self.private_tmp and TMP in path.parents and not (TMP / path.relative_to(TMP).parts[0]).exists():
             return Path(os.path.realpath(self.tmp / path.relative_to(TMP)))
         if self.written_at_home and within(path, home := Path.home().resolve()) and not os.path.lexists(path):
@@ -109,26 +114,32 @@ class Workspace:
         return [str(self.tmp / name) for name in dict.fromkeys(names) if os.path.lexists(self.tmp / name)]
 
     def name(self, path: Path) -> str:
+        """Return a path as it is shown: relative if it is in the workspace, and otherwise whole."""
         return str(path.relative_to(self.root) if within(path, self.root) else path)
 
     def is_hidden(self, path: Path) -> bool:
+        """Return whether a path must never be read, like credentials or a process's environment."""
         return self.holds(self.hidden, path) or (path.name == "environ" and path.parts[1] == "proc")
 
     def is_unsearched(self, name: str) -> bool:
-        """Whether a `read` rule covers a path, or a folder that it lies in."""
-        places = [self.compared(place) for path in (Path(name), self.root / name) for place in (path, *path.parents)]
+        """Return whether a `read` rule covers a path, or a folder that it lies in."""
+        places: list[str] = []
+        for path in (Path(name), self.root / name):
+            places += [self.compared(place) for place in (path, *path.parents)]
         patterns = (self.compared(os.path.expanduser(each)).rstrip("/") for each in self.unsearched)  # noqa: PTH111
         outer = set(map(self.compared, (self.root, *self.root.parents)))  # A relative pattern does not name these.
-        return any(
-            matches(place, each) for each in patterns for place in places if each.startswith("/") or place not in outer
-        )
+        for pattern in patterns:
+            candidates = places if pattern.startswith("/") else [place for place in places if place not in outer]
+            if any(matches(place, pattern) for place in candidates):
+                return True
+        return False
 
     def may_hold_secrets(self, path: Path) -> bool:
-        """Pleat quotes such a file only if the user or the model has asked for it."""
+        """Return whether a file is guarded, or named like a secret. Pleat quotes such a file only if asked to."""
         is_guarded = self.is_hidden(path) or self.is_unsearched(self.name(path)) or self.holds(self.protected, path)
         return is_guarded or has_a_secrets_name(path)
 
     def is_inside(self, path: Path) -> bool:
-        """Whether a path is the agent's own ground. What git would run or trust is not."""
+        """Return whether a path is in the workspace, its scratch folders or a writable folder, and not in .git."""
         homes = [home for home in (self.root, self.tmp, self.cache, *self.writable) if within(path, home)]
         return bool(homes) and ".git" not in (part.lower() for part in path.relative_to(homes[0]).parts)

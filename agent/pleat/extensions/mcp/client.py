@@ -74,7 +74,7 @@ class McpClient:
         self.listing = Offers(**known or {})
 
     def start(self, tell: Callable[[str], None] | None = None) -> None:
-        """With a way to `tell` the user, a browser may be opened to sign in."""
+        """Connect in the background. With a way to `tell` the user, a browser may be opened to sign in."""
         self.state = "starting"
         self.settled.clear()
         self._task = asyncio.create_task(self._serve(tell))
@@ -90,6 +90,8 @@ class McpClient:
         await self.settled.wait()
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Output:
+        """Call one of the server's tools, by the name under which the model knows it."""
+
         async def ask(client: Any) -> Output:
             if name not in self.listing.tools:
                 raise ToolError(f"The server {self.name} has no tool {name} now.")
@@ -99,22 +101,25 @@ class McpClient:
         return await self.request(ask)
 
     async def request(self, ask: Callable[[Any], Awaitable[T]]) -> T:
-        """It is never sent twice. Only a ping tells a server's own error from a lost connection."""
-        client = await self._live_client()
+        """Return what `ask` gets from a connected SDK client. Raise ToolError for any failure.
+
+        A request is never sent twice. Only a ping tells a server's own error from a lost connection.
+        """
+        client = await self._ensure_connected()
         try:
             async with asyncio.timeout(self._settings.timeout_seconds):
                 return await ask(client)
         except ToolError:
             raise
         except Exception as error:
-            failure = _cause(error)
+            failure = _describe_error(error)
             if not self._client or await self._is_dead():
                 self._client, self.state = None, f"failed: {failure}"
                 failure += ". It may or may not have run. The next call connects again"
             raise ToolError(f"The MCP server {self.name} failed: {failure}") from error
 
-    async def _live_client(self) -> Any:
-        """A ping shows a connection that has died in silence, before a call is lost on it."""
+    async def _ensure_connected(self) -> Any:
+        """Return the SDK client, after connecting again if need be. A ping finds a connection that died in silence."""
         await self.settled.wait()
         async with self._connecting:
             if not self._client or await self._is_dead():
@@ -124,33 +129,35 @@ class McpClient:
         return self._client
 
     async def _is_dead(self) -> bool:
+        """Return whether a ping shows that the connection is lost."""
         try:
             async with asyncio.timeout(2):
                 await self._client.session.send_ping()
         except TimeoutError:
             return False  # It may only be busy.
         except Exception as error:
-            return bool(re.search(r"closed|session|connect", _cause(error), re.I))
+            return bool(re.search(r"closed|session|connect", _describe_error(error), re.I))
         return False
 
     async def _serve(self, tell: Callable[[str], None] | None) -> None:
+        """Connect, and keep `listing` up to date until this is cancelled or the connection fails."""
         try:
             async with contextlib.AsyncExitStack() as stack:
                 async with asyncio.timeout(self._settings.timeout_seconds + (browser.SECONDS if tell else 0)):
-                    client = await stack.enter_async_context(self._connection(tell))
-                    await self._list(client)
+                    client = await stack.enter_async_context(self._connect(tell))
+                    await self._refresh_listing(client)
                 self._client, self.state = client, "ready"
                 self.settled.set()
                 listening = asyncio.create_task(self._listen(client))
                 stack.callback(listening.cancel)
                 while await self._changed.wait():
                     self._changed.clear()
-                    await self._list(client)
+                    await self._refresh_listing(client)
         except Exception as error:
             logging.getLogger(__name__).exception("The MCP server %s failed.", self.name)
             if self.state == "starting":
-                self.report(f"The MCP server {self.name} failed: {_cause(error)}")
-            self.state = f"failed: {_cause(error)}"
+                self.report(f"The MCP server {self.name} failed: {_describe_error(error)}")
+            self.state = f"failed: {_describe_error(error)}"
         finally:
             self._client = None
             self.settled.set()
@@ -158,7 +165,10 @@ class McpClient:
                 paths.update_store(self._store, self._key, {})
 
     async def _listen(self, client: Any) -> None:
-        """The newest protocol tells of changes only those who ask. Older ones tell `_on_message` unasked."""
+        """Subscribe to changes of the tools and prompts, as the newest protocol needs.
+
+        Older protocols tell `_on_message` unasked.
+        """
         with contextlib.suppress(Exception):
             async with client.listen(tools_list_changed=True, prompts_list_changed=True) as changes:
                 async for _ in changes:
@@ -169,7 +179,8 @@ class McpClient:
             self._changed.set()
 
     @contextlib.asynccontextmanager
-    async def _connection(self, tell: Callable[[str], None] | None) -> AsyncIterator[Any]:
+    async def _connect(self, tell: Callable[[str], None] | None) -> AsyncIterator[Any]:
+        """Yield an SDK client that is connected over SSE, HTTP or a program's pipes, as the settings say."""
         import httpx2
         from mcp import Client, StdioServerParameters, stdio_client
         from mcp.client.sse import sse_client
@@ -178,11 +189,11 @@ class McpClient:
         from pleat.extensions.mcp import sign_in
 
         settings = self._settings
-        headers = settings.headers | await self._headers_from_helper()
+        headers = settings.headers | await self._run_headers_helper()
         has_own_key = any(name.lower() == "authorization" for name in headers)
-        auth = (
-            sign_in.provider(self.name, settings, tell, self._on_secret) if settings.url and not has_own_key else None
-        )
+        auth = None
+        if settings.url and not has_own_key:
+            auth = sign_in.provider(self.name, settings, tell, self._on_secret)
         async with contextlib.AsyncExitStack() as stack:
             transport: Any
             if settings.type == "sse":
@@ -208,7 +219,8 @@ class McpClient:
     def _warn(self, text: str) -> None:
         self.report(f"The MCP server {self.name} {text}")
 
-    async def _headers_from_helper(self) -> dict[str, str]:
+    async def _run_headers_helper(self) -> dict[str, str]:
+        """Return the HTTP headers that the configured helper prints, and mark their tokens as secrets."""
         if not (command := self._settings.headers_helper):
             return {}
         told = {"CLAUDE_CODE_MCP_SERVER_NAME": self.name, "CLAUDE_CODE_MCP_SERVER_URL": self._settings.url}
@@ -231,10 +243,12 @@ class McpClient:
                 self._on_secret(token)
         return headers
 
-    async def _list(self, client: Any) -> None:
+    async def _refresh_listing(self, client: Any) -> None:
+        """Ask the server what it offers, and keep that in `listing` and in the cache."""
         offers = client.server_capabilities
         listing = Offers(has_resources=bool(offers.resources), instructions=(client.instructions or "")[:2000])
-        for tool in (await all_pages(client.list_tools, "tools") if offers.tools else [])[:MOST_TOOLS]:
+        tools = await all_pages(client.list_tools, "tools") if offers.tools else []
+        for tool in tools[:MOST_TOOLS]:
             name = f"mcp__{safe_name(self.name)}__{safe_name(tool.name)}"
             if len(name) > 64 or name in listing.tools:
                 name = f"{name[:57]}_{files.digest(tool.name.encode())[:6]}"
@@ -261,6 +275,7 @@ class McpClient:
 
 
 async def all_pages(list_page: Callable[..., Awaitable[Any]], name: str) -> list[Any]:
+    """Return the items of a paged listing without repeats. `name` is the attribute of a page that has them."""
     found: dict[str, Any] = {}
     cursors = [None]
     for _ in range(MOST_PAGES):
@@ -273,7 +288,7 @@ async def all_pages(list_page: Callable[..., Awaitable[Any]], name: str) -> list
 
 
 async def resources_of(client: Any) -> list[str]:
-    """A line for each resource, and for each template of resources."""
+    """Return a line for each of a server's resources, and for each template of resources."""
     found = await all_pages(client.list_resources, "resources")
     with contextlib.suppress(Exception):  # Templates are optional, and a server without them answers with an error.
         found += await all_pages(client.list_resource_templates, "resource_templates")
@@ -281,10 +296,12 @@ async def resources_of(client: Any) -> list[str]:
 
 
 def safe_name(name: str) -> str:
+    """Return a name with "_" for each character that a tool's name cannot have."""
     return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)
 
 
-def _cause(error: BaseException) -> str:
+def _describe_error(error: BaseException) -> str:
+    """Return an error's message in one line. Of a group of errors, the first is taken."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return "it did not answer in time" if isinstance(error, TimeoutError) else one_line(str(error) or repr(error), 200)

@@ -13,7 +13,7 @@ MOST_IMAGES = 8
 
 
 def output_of(parts: Iterable[Any], structured: Any = None, ok: bool = True) -> Output:
-    """`parts` are content blocks, or the contents of a resource."""
+    """Return a tool's output for MCP content blocks, or for the contents of a resource."""
     texts: list[str] = []
     images: list[Image] = []
     for part in (getattr(each, "resource", each) for each in parts):
@@ -24,12 +24,12 @@ def output_of(parts: Iterable[Any], structured: Any = None, ok: bool = True) -> 
         elif not data:
             about = " ".join(filter(None, [getattr(part, "name", ""), getattr(part, "description", "")]))
             texts.append(f"[A resource, to read by its uri: {getattr(part, 'uri', '')} {about}]")
-        elif len(images) < MOST_IMAGES and (image := _image(data)):
+        elif len(images) < MOST_IMAGES and (image := _decode_image(data)):
             images.append(image)
             texts.append(f"{source}[image]")
         else:
             texts.append(f"{source}[{part.mime_type or 'Data'} of {len(data) * 3 // 4:,} bytes, which cannot be shown]")
-    if structured is not None and not _repeats(structured, texts):
+    if structured is not None and not _is_repeated(structured, texts):
         texts.append(json.dumps(structured, ensure_ascii=False))
     text = "\n".join(texts) or "[no output]"
     if len(text) > OUTPUT_CAP:
@@ -37,21 +37,25 @@ def output_of(parts: Iterable[Any], structured: Any = None, ok: bool = True) -> 
     return Output(text=text, ok=ok, images=tuple(images))
 
 
-def _image(data: str) -> Image | None:
+def _decode_image(data: str) -> Image | None:
+    """Return the image in base64 data, scaled to fit, or None if it cannot be shown."""
     try:
         return fitted(base64.b64decode(data))
     except (ValueError, ToolError):
         return None
 
 
-def _repeats(structured: Any, texts: list[str]) -> bool:
-    """Servers are told to send their structured result as text too, and some wrap a plain value as "result"."""
+def _is_repeated(structured: Any, texts: list[str]) -> bool:
+    """Return whether the texts already hold the structured result.
 
-    def parsed(text: str) -> Any:
+    Servers are told to send it as text too, and some wrap a plain value as "result".
+    """
+
+    def parse(text: str) -> Any:
         try:
             return json.loads(text)
         except (ValueError, RecursionError):
             return text
 
-    values = list(map(parsed, texts))
+    values = list(map(parse, texts))
     return structured in values or any(structured == {"result": each} for each in (values, texts, *values, *texts))

@@ -43,7 +43,7 @@ class McpPrompt:
         return " ".join(name.upper() if required else f"[{name.upper()}]" for name, required in self.arguments.items())
 
     async def text(self, line: str) -> str:
-        """The last argument takes the rest of the line."""
+        """Fetch the prompt's text, with the words of `line` as its arguments. The last takes the rest of the line."""
         given = dict(zip(self.arguments, line.split(maxsplit=len(self.arguments) - 1), strict=False))
         if any(required and name not in given for name, required in self.arguments.items()):
             raise UsageError(f"Usage: /{self.name} {self.usage}")
@@ -72,10 +72,11 @@ class McpClients:
         self._offered: tuple[list[Offers], list[type[Tool]]] = ([], [])
 
     def start(self, report: Callable[[str], None]) -> None:
+        """Start all servers in the background, once. `report` is told of their failures."""
+
         async def start_all() -> None:
-            await asyncio.to_thread(
-                importlib.import_module, "pleat.extensions.mcp.sign_in"
-            )  # The SDK is slow to import.
+            # The SDK is slow to import.
+            await asyncio.to_thread(importlib.import_module, "pleat.extensions.mcp.sign_in")
             for server in self.all:
                 server.report = report
                 server.start()
@@ -84,11 +85,13 @@ class McpClients:
             self._starting = asyncio.create_task(start_all())
 
     async def meet_new_ones(self) -> None:
+        """Wait briefly for the servers that have no cached listing. Later calls do not wait."""
         await self.wait_for([server for server in self.all if server.is_new])
         for server in self.all:
             server.is_new = False
 
     async def wait_for(self, servers: list[McpClient]) -> None:
+        """Wait until each of these servers is ready or has failed, for at most FIRST_WAIT seconds."""
         if self._starting and (waiting := [server for server in servers if not server.settled.is_set()]):
             await asyncio.shield(self._starting)
             with contextlib.suppress(TimeoutError):
@@ -112,23 +115,31 @@ class McpClients:
         return [McpPrompt(server, **prompt) for server in self.all for prompt in server.listing.prompts]
 
     def offered(self) -> list[type[Tool]]:
+        """Return the tools to offer the model. If the servers have too many, one search tool stands for them."""
         listings = [server.listing for server in self.all]
         if listings != self._offered[0]:
             known = {name: tool for listing in listings for name, tool in listing.tools.items()}
             is_few = tokens.rough(json.dumps(known)) <= DIRECT_BUDGET
-            tools = [self.tool(name) for name in known] if is_few else [self._finder(known)]
-            tools += [_resource_reader(server) for server in self.all if server.listing.has_resources]
+            tools = [self.tool(name) for name in known] if is_few else [self._build_search_tool(known)]
+            tools += [_build_resource_reader(server) for server in self.all if server.listing.has_resources]
             self._offered = (listings, list(filter(None, tools)))
         return self._offered[1]
 
     def tool(self, name: str) -> type[Tool] | None:
-        likely = (server for server in self.all if name.startswith(f"mcp__{safe_name(server.name)}__"))
-        server = next((server for server in self.all if name in server.listing.tools), None) or next(likely, None)
-        return _remote_tool(name, server) if server else None
+        """Return the tool with this name, or None. One that no server lists goes to the server in its prefix."""
+        for server in self.all:
+            if name in server.listing.tools:
+                return _build_remote_tool(name, server)
+        for server in self.all:
+            if name.startswith(f"mcp__{safe_name(server.name)}__"):
+                return _build_remote_tool(name, server)
+        return None
 
     def direct(self, call: Call) -> Call:
-        """A call through the search tool is taken as a call of the tool that it names, so rules and hooks see that."""
-        given = (call.name == FINDER and call.parsed()) or {}
+        """Turn a call through the search tool into a call of the tool that it names, so rules and hooks see that."""
+        if call.name != FINDER:
+            return call
+        given = call.parsed() or {}
         if not str(given.get("name")).startswith("mcp__"):
             return call
         arguments = given.get("arguments") or {}
@@ -139,7 +150,7 @@ class McpClients:
         rows = (f"{server.name}: {server.state}, {plural(len(server.listing.tools), 'tool')}" for server in self.all)
         return "\n".join(rows) or "No MCP servers. Add some under mcp_servers in the settings."
 
-    def _finder(self, known: dict[str, Definition]) -> type[Tool]:
+    def _build_search_tool(self, known: dict[str, Definition]) -> type[Tool]:
         servers = one_line(", ".join(f"{server.name} ({len(server.listing.tools)})" for server in self.all), 1000)
 
         class Finder(Tool):
@@ -153,14 +164,16 @@ class McpClients:
 
             async def run(self, env: Env) -> Output:
                 texts = {name: tool["description"] for name, tool in known.items()}
-                found = [_definition(name, known[name]) for name in ranking.best(texts, self.query or self.name, 5)]
+                found = [
+                    _build_definition(name, known[name]) for name in ranking.best(texts, self.query or self.name, 5)
+                ]
                 text = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in found)
                 return Output(text=text or "No such tool. Try other words.", summary=plural(len(found), "tool"))
 
         return Finder
 
 
-def _remote_tool(name: str, server: McpClient) -> type[Tool]:
+def _build_remote_tool(name: str, server: McpClient) -> type[Tool]:
     listed_as = server.listing.tools.get(name, {})
 
     class Remote(Tool):
@@ -173,12 +186,12 @@ def _remote_tool(name: str, server: McpClient) -> type[Tool]:
 
         @classmethod
         def definition(cls) -> Definition:
-            return _definition(name, listed_as)
+            return _build_definition(name, listed_as)
 
     return Remote
 
 
-def _resource_reader(server: McpClient) -> type[Tool]:
+def _build_resource_reader(server: McpClient) -> type[Tool]:
     class ReadResource(Tool):
         """Read one of this server's resources. With no uri, list them."""
 
@@ -196,5 +209,5 @@ def _resource_reader(server: McpClient) -> type[Tool]:
     return ReadResource
 
 
-def _definition(name: str, tool: Definition) -> Definition:
+def _build_definition(name: str, tool: Definition) -> Definition:
     return {"name": name, "description": tool["description"], "parameters": tool["parameters"]}
