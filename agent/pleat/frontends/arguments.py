@@ -38,13 +38,14 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(words: list[str]) -> argparse.Namespace:
-    """If the first word that is no option names a command, the line is that command's. Otherwise it is the chat's."""
+    """Parse a command line: as a command's if its first word that is no option names one, or else as the chat's."""
     first_look = _Parser(prog="pleat", add_help=False)
     _add_chat_options(first_look)
-    seen, _ = first_look.parse_known_args(words[: words.index("--")] if "--" in words else words)
+    before_dashes = words[: words.index("--")] if "--" in words else words
+    seen, _ = first_look.parse_known_args(before_dashes)
     name = seen.words[0] if seen.words and seen.printed is None else ""
     if name not in COMMANDS:
-        parser = chat_parser()
+        parser = build_chat_parser()
         return parser.parse_args(words) if "--" in words else parser.parse_intermixed_args(words)
     parser = _Parser(prog=f"pleat {name}", description=COMMANDS[name])
     parser.add_argument("command", help=argparse.SUPPRESS)
@@ -52,7 +53,8 @@ def parse(words: list[str]) -> argparse.Namespace:
     return parser.parse_intermixed_args(words)
 
 
-def chat_parser() -> argparse.ArgumentParser:
+def build_chat_parser() -> argparse.ArgumentParser:
+    """Return the parser for `pleat` with no command. Its help also lists the commands."""
     commands = "\n".join(f"  {name:12}{text}" for name, text in COMMANDS.items())
     parser = _Parser(
         prog="pleat",
@@ -100,6 +102,16 @@ def _add_chat_options(parser: argparse.ArgumentParser, with_words: bool = True) 
 
 
 def add_command_options(parser: argparse.ArgumentParser, name: str) -> None:
+    """Add all the arguments of the command `name` to its parser."""
+    _add_own_options(parser, name)
+    if name in ("doctor", "acp"):
+        _add_model_options(parser)
+    else:
+        _add_settings_option(parser)
+
+
+def _add_own_options(parser: argparse.ArgumentParser, name: str) -> None:
+    """Add the arguments that the command `name` does not share with every other command."""
     add = parser.add_argument
     match name:
         case "attach":
@@ -133,10 +145,6 @@ def add_command_options(parser: argparse.ArgumentParser, name: str) -> None:
             add("--out", action="store_true", help="Forget the sign-in.")
         case "completion":
             add("shell", choices=["bash", "zsh", "fish"])
-    if name in ("doctor", "acp"):
-        _add_model_options(parser)
-    else:
-        _add_settings_option(parser)
 
 
 def _add_settings_option(parser: argparse.ArgumentParser) -> None:

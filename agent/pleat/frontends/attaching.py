@@ -20,11 +20,17 @@ STOP_SECONDS = 90  # A SessionEnd hook may take 60.
 
 
 def attach(name: str | None, settings: Settings, options: list[str]) -> int:
-    """`options` are for resuming a session that has kept none of its own."""
-    if not terminal.is_there():
+    """Show a session in this terminal, resuming it if it has ended, and return the exit status.
+
+    With no `name`, the user chooses one. `options` are for resuming a session that has kept none of its own.
+    """
+    if not terminal.is_present():
         raise UsageError("`pleat attach` needs a terminal. `pleat sessions` shows how each session stands.")
-    if not (name := name or getattr(_choose(settings), "name", "")):
-        return 0
+    if not name:
+        path = _choose_session(settings)
+        if not path:
+            return 0
+        name = path.name
     chosen = sessions.named(name, settings)
     now = chosen.status
     if now.state != "ended":
@@ -42,7 +48,7 @@ def attach(name: str | None, settings: Settings, options: list[str]) -> int:
 
 
 def _resume(chosen: Listing, settings: Settings, options: list[str]) -> int:
-    """In a new process: this one may have run a screen, and so cannot fork."""
+    """Replace this process with one that resumes the session. This one may have run a screen, so it cannot fork."""
     now = chosen.status
     if now.way_back:
         os.chdir(now.way_back.folder)
@@ -53,8 +59,10 @@ def _resume(chosen: Listing, settings: Settings, options: list[str]) -> int:
 
 
 def stop(name: str, settings: Settings) -> str:
+    """End the named session, wait until it has gone, and return a sentence that says so."""
     chosen = sessions.named(name, settings)
-    if (now := status.read(chosen.path)).state != "ended":
+    now = status.read(chosen.path)
+    if now.state != "ended":
         _refuse_another_host(now)
         with contextlib.suppress(ProcessLookupError, ConnectionError, FileNotFoundError):  # It is ending already.
             if now.way_back:  # Its keeper knows whether it must be woken first.
@@ -68,17 +76,21 @@ def stop(name: str, settings: Settings) -> str:
     return f"Session {chosen.id} {'had already' if now.state == 'ended' else 'has'} ended."
 
 
-def _choose(settings: Settings) -> Path | None:
-    """Among the chats that the user has not ended: this project's, or else those of any folder."""
+def _choose_session(settings: Settings) -> Path | None:
+    """Return the transcript of a chat that the user has not ended, asking which if there are several.
 
-    def candidates(everywhere: bool) -> list[Listing]:
+    This project's chats are offered, or else those of any folder. None means that the user chose none.
+    """
+
+    def list_candidates(everywhere: bool) -> list[Listing]:
         return [each for each in sessions.of_project(settings, everywhere) if each.status.way_back]
 
-    everywhere = not candidates(False)
-    if len(found := candidates(everywhere)) > 1:
+    everywhere = not list_candidates(everywhere=False)
+    found = list_candidates(everywhere)
+    if len(found) > 1:
         from pleat.frontends.tui import welcome
 
-        return welcome.pick_live_session(lambda: candidates(everywhere), everywhere)
+        return welcome.pick_live_session(lambda: list_candidates(everywhere), everywhere)
     if not found:
         raise UsageError("No session is detached. `pleat attach ID` resumes any that `pleat sessions` lists.")
     return found[0].path
@@ -90,7 +102,7 @@ def _refuse_another_host(now: status.Status) -> None:
 
 
 def _has_its_keeper_here(now: status.Status) -> bool:
-    """A laptop's name may change with its network."""
+    """Return whether the session's keeper answers on this machine, whose name may change with its network."""
     with contextlib.suppress(OSError):
         if now.way_back:
             door.connect(now.way_back.keeper).close()
@@ -99,6 +111,7 @@ def _has_its_keeper_here(now: status.Status) -> bool:
 
 
 def _wait_for_end(chosen: Listing) -> bool:
+    """Wait up to STOP_SECONDS for the session to end, and return whether it did."""
     deadline = time.monotonic() + STOP_SECONDS
     while status.read(chosen.path).state != "ended":
         if time.monotonic() > deadline:

@@ -24,6 +24,7 @@ from pleat.views.rows import printable
 
 
 def main() -> None:
+    """Set up the process, run its command line, and exit."""
     if "_ARGCOMPLETE" in os.environ:
         arguments.complete()
     # With the kitty protocol, five Chinese characters committed at once reach Textual as garbage.
@@ -54,17 +55,21 @@ def run(words: list[str]) -> int:
         return 1
 
 
-def _chat(given: Namespace) -> int:
+def _run_chat(given: Namespace) -> int:
+    """Run the chat, or with -p one turn with no screen, and return the exit status."""
     if given.form and given.printed is None:
         raise UsageError(f"{'--json' if given.form == 'json' else '--stream-json'} goes with -p.")
     if given.until is not None and not given.until.strip():
         raise UsageError("--until needs a command.")
     if given.worktree and len(given.worktree.split()) > 1:  # `--worktree "fix the cart"` names none.
-        given.words, given.worktree = [given.worktree, *given.words], ""
+        given.words = [given.worktree, *given.words]
+        given.worktree = ""
     prompt = " ".join(filter(None, [given.printed, *given.words]))
-    if given.detach and (given.printed is not None or given.resume == "" or not (prompt.strip() or given.until)):
+    is_headless = given.printed is not None
+    has_work = prompt.strip() or given.until
+    if given.detach and (is_headless or given.resume == "" or not has_work):
         raise UsageError("--detach needs a prompt or --until, and goes without -p and without a list to choose from.")
-    is_chat = given.printed is None and (given.detach or terminal.is_there())
+    is_chat = not is_headless and (given.detach or terminal.is_present())
     tether = starting.split(is_attached=not given.detach) if is_chat else None
 
     from pleat.frontends import launch
@@ -72,31 +77,32 @@ def _chat(given: Namespace) -> int:
     shared = {name: value for name, value in vars(given).items() if name in launch.Options.__annotations__}
     options = launch.Options(prompt, **shared, tether=tether)
     with ExitStack() as stack:
-        if given.printed is None:
-            return launch.chat(options, stack)
-        return launch.run_headless(options, stack, given.form or "text")
+        if is_headless:
+            return launch.run_headless(options, stack, given.form or "text")
+        return launch.open_chat(options, stack)
 
 
-def _attach(given: Namespace) -> int:
+def _run_attach(given: Namespace) -> int:
     from pleat.frontends import attaching
 
     options = ["--settings", str(given.file.absolute())] if given.file else []
-    return attaching.attach(given.name, _stored_settings(given.file), options)
+    return attaching.attach(given.name, _load_settings(given.file), options)
 
 
-def _stop(given: Namespace) -> None:
+def _run_stop(given: Namespace) -> None:
     from pleat.frontends import attaching
 
-    print(attaching.stop(given.name, _stored_settings(given.file)))
+    print(attaching.stop(given.name, _load_settings(given.file)))
 
 
-def _replay(given: Namespace) -> int:
-    tether = starting.split(is_attached=True) if not given.form and terminal.is_there() else None
+def _run_replay(given: Namespace) -> int:
+    """Play a recording on the screen, or print it in the form that was asked for."""
+    tether = starting.split(is_attached=True) if not given.form and terminal.is_present() else None
 
     from pleat.frontends import launch
     from pleat.replay import atif, opening, printing
 
-    settings = _stored_settings(given.file)
+    settings = _load_settings(given.file)
     if tether:
         with ExitStack() as stack:
             return launch.play(given.name, settings, launch.Options(file=given.file, tether=tether), stack)
@@ -107,19 +113,20 @@ def _replay(given: Namespace) -> int:
     if given.form == "atif":
         print(json.dumps(atif.trajectory(events, path), indent=1))
     else:
-        _print(getattr(printing, given.form or "plain")(events))
+        _print_lines(getattr(printing, given.form or "plain")(events))
     return 0
 
 
-def _review(given: Namespace) -> int:
-    tether = starting.split(is_attached=True) if not given.form and terminal.is_there() else None
+def _run_review(given: Namespace) -> int:
+    """Show what a session changed: on the review screen, or printed as Markdown or JSON."""
+    tether = starting.split(is_attached=True) if not given.form and terminal.is_present() else None
 
     from pleat.commands.standalone import build_review
     from pleat.frontends import launch
     from pleat.replay import opening
     from pleat.views import review
 
-    config = _stored_config(given.file)
+    config = _load_config(given.file)
     path = opening.locate(given.name, config.settings) if given.name else sessions.latest(config.settings)
     if not (header := storage.header_of(path)):
         raise UsageError(f"{path} is not a Pleat transcript.")
@@ -129,37 +136,39 @@ def _review(given: Namespace) -> int:
     options = launch.Options(f"/diff {given.scope}", given.file, resume=str(path), tether=tether)
     with ExitStack() as stack:
         if tether:
-            return launch.chat(options, stack)
-        found = build_review(path, launch.in_its_workspace(config, options, stack, tell=lambda text: None), given.scope)
+            return launch.open_chat(options, stack)
+        found = build_review(path, launch.enter_workspace(config, options, stack, tell=lambda text: None), given.scope)
     print(review.as_json(found) if given.form == "json" else printable(review.as_markdown(found)))
     return 0
 
 
-def _simulate(given: Namespace) -> None:
+def _run_simulate(given: Namespace) -> None:
+    """Compare compaction settings on the named recordings, or with none, price all of the user's sessions."""
     from pleat.frontends import simulating
 
     if given.window is not None and given.window < 4000:
         raise UsageError("--window should be at least 4000.")
-    settings = _stored_settings(given.file)
-    changed = _stored_settings(given.file, given.changes).context_compact if given.changes else None
+    settings = _load_settings(given.file)
+    changed = _load_settings(given.file, given.changes).context_compact if given.changes else None
     if given.names:
         tried = {" ".join(given.changes): changed} if changed else {}
         simulating.compare(given.names, settings, tried, given.window, given.model or "")
     elif given.window or given.model:
         raise UsageError("--window and --model go with files. Your own bill is at each recording's own.")
     else:
-        simulating.own_bill(changed or settings.context_compact)
+        simulating.print_own_bill(changed or settings.context_compact)
 
 
-def _sessions(given: Namespace) -> None:
-    found = sessions.of_project(_stored_settings(given.file), given.everywhere)
+def _run_sessions(given: Namespace) -> None:
+    found = sessions.of_project(_load_settings(given.file), given.everywhere)
     if given.json:
-        _print(each.as_json() for each in found)
+        _print_lines(each.as_json() for each in found)
     else:
-        _print([printable(each.line(given.everywhere)) for each in found] or ["No sessions yet."])
+        _print_lines([printable(each.line(given.everywhere)) for each in found] or ["No sessions yet."])
 
 
-def _doctor(given: Namespace) -> int:
+def _run_doctor(given: Namespace) -> int:
+    """Print the doctor's checks, with secrets masked. Return 1 if something needed does not work."""
     import asyncio
 
     from pleat.frontends.onboarding import doctor
@@ -170,12 +179,13 @@ def _doctor(given: Namespace) -> int:
     return 0 if is_well else 1
 
 
-def _clean(given: Namespace) -> None:
+def _run_clean(given: Namespace) -> None:
+    """Remove this project's sandbox caches, and print how much room that freed."""
     from pleat_tools.sandbox import overlays
     from pleat_tools.sandbox.home import layer
     from pleat_tools.support.workspace import Workspace
 
-    root = _stored_settings(given.file).agent_loop.cwd.resolve()
+    root = _load_settings(given.file).agent_loop.cwd.resolve()
     space = Workspace(root, paths.scratch(root))
     before = overlays.size_of(space.scratch)
     if not layer.throw_away(space.home_layers):
@@ -184,29 +194,33 @@ def _clean(given: Namespace) -> None:
     print(f"Removed {(before - overlays.size_of(space.scratch)) >> 20:,} MB.")
 
 
-def _trust(given: Namespace) -> None:
+def _run_trust(given: Namespace) -> None:
+    """Trust this project's settings, rules, hooks and MCP servers as they are now, and print what was trusted."""
     own = loading.project_file()
     if own:
         trust.grant(own)
-    root = _stored_settings(given.file).agent_loop.cwd.resolve()
+    root = _load_settings(given.file).agent_loop.cwd.resolve()
     others = adoption.adopt(root)
-    if had_held_rules := paths.held_rules(root).exists():
+    had_held_rules = paths.held_rules(root).exists()
+    if had_held_rules:
         paths.held_rules(root).unlink()
-        _print(["The project's rules are again those that its files have."])
+        _print_lines(["The project's rules are again those that its files have."])
     for file in others.untrusted:
         trust.grant(file)
     from pleat.commands.standalone import approve_servers
 
     changed = approve_servers(root)
-    _print(printable(f"Trusted what `{command}` now runs.") for command in changed)
-    trusted = [*filter(None, [own]), *others.trusted, *others.untrusted]
+    _print_lines(printable(f"Trusted what `{command}` now runs.") for command in changed)
+    trusted = [*others.trusted, *others.untrusted]
+    if own:
+        trusted.insert(0, own)
     if not trusted and not had_held_rules and not changed:
         nothing = "This folder has no settings.json for Pleat, no .mcp.json, and no hooks in .claude."
         raise UsageError(" ".join(others.left_out) or nothing)
-    _print(printable(f"Trusted {file}, until it changes.") for file in trusted)
+    _print_lines(printable(f"Trusted {file}, until it changes.") for file in trusted)
 
 
-def _login(given: Namespace) -> None:
+def _run_login(given: Namespace) -> None:
     from pleat.frontends import launch
     from pleat.models import chatgpt
 
@@ -217,7 +231,7 @@ def _login(given: Namespace) -> None:
         launch.log_in()
 
 
-def _acp(given: Namespace) -> int:
+def _run_acp(given: Namespace) -> int:
     import asyncio
 
     from pleat.frontends import launch
@@ -229,35 +243,35 @@ def _acp(given: Namespace) -> int:
     return 0
 
 
-def _completion(given: Namespace) -> None:
+def _run_completion(given: Namespace) -> None:
     from argcomplete.shell_integration import shellcode
 
     print(shellcode(["pleat"], shell=given.shell))
 
 
 _COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
-    "chat": _chat,
-    "attach": _attach,
-    "stop": _stop,
-    "review": _review,
-    "replay": _replay,
-    "simulate": _simulate,
-    "sessions": _sessions,
-    "doctor": _doctor,
-    "clean": _clean,
-    "trust": _trust,
-    "login": _login,
-    "acp": _acp,
-    "completion": _completion,
+    "chat": _run_chat,
+    "attach": _run_attach,
+    "stop": _run_stop,
+    "review": _run_review,
+    "replay": _run_replay,
+    "simulate": _run_simulate,
+    "sessions": _run_sessions,
+    "doctor": _run_doctor,
+    "clean": _run_clean,
+    "trust": _run_trust,
+    "login": _run_login,
+    "acp": _run_acp,
+    "completion": _run_completion,
 }
 
 
-def _stored_settings(file: Path | None, changes: Iterable[str] = ()) -> Settings:
-    return _stored_config(file, changes).settings
+def _load_settings(file: Path | None, changes: Iterable[str] = ()) -> Settings:
+    return _load_config(file, changes).settings
 
 
-def _stored_config(file: Path | None, changes: Iterable[str] = ()) -> Configuration:
-    """Settings for looking at old sessions, which needs no key, and so no trust."""
+def _load_config(file: Path | None, changes: Iterable[str] = ()) -> Configuration:
+    """Load the configuration for looking at old sessions. That needs no key, so untrusted files are left out."""
     flags = loading.assignments(changes)
     try:
         return loading.load(file, flags=flags, with_model=False)
@@ -266,7 +280,7 @@ def _stored_config(file: Path | None, changes: Iterable[str] = ()) -> Configurat
         return loading.load(file, flags=flags, with_model=False, with_project=False)
 
 
-def _print(lines: Iterable[str]) -> None:
+def _print_lines(lines: Iterable[str]) -> None:
     for line in lines:
         print(line)
 

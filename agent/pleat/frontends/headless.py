@@ -24,15 +24,19 @@ PIPE_LIMIT = 8 << 20  # bytes
 PIPE_PATIENCE = 1  # seconds of silence on standard input before the user is told what Pleat waits for
 
 
-def input_if_piped_now() -> str:
-    """`ssh HOST pleat --detach` leaves standard input open for ever, so only input that starts at once is read."""
+def read_input_if_piped_now() -> str:
+    """Return the piped input if it starts to arrive at once, or else "".
+
+    `ssh HOST pleat --detach` leaves standard input open for ever, so it cannot be waited for.
+    """
     if not sys.stdin or sys.stdin.isatty() or select.select([sys.stdin], [], [], PIPE_PATIENCE)[0]:
-        return piped_input()
+        return read_piped_input()
     tell("Nothing has come on standard input, so it is not read.")
     return ""
 
 
-def piped_input() -> str:
+def read_piped_input() -> str:
+    """Read standard input to its end, and return it as text. Return "" if it is a terminal."""
     if not sys.stdin or sys.stdin.isatty():
         return ""
     waiting = "Waiting for standard input to end. If nothing is to be piped in, add < /dev/null."
@@ -50,6 +54,7 @@ def piped_input() -> str:
 
 
 async def run(session: Session, prompt: str, piped: str, form: Form, needs_goal: bool = False) -> int:
+    """Run one turn of the session, print its answer in the given form, and return the exit status."""
     began = time.time() - 0.001  # The time of an event is rounded.
     session.subscribe(_print_as_json if form == "stream" else _Progress(session))
     try:
@@ -73,30 +78,40 @@ async def run(session: Session, prompt: str, piped: str, form: Form, needs_goal:
             "limit", "The goal's check has not run. --until needs a prompt for the model, outside plan mode."
         )
         tell(outcome.text)
-    # A reply that the output limit cut short is still worth printing.
-    last = session.context.last_reply
-    partial = last.text if last and last.time >= began and last.ending == "length" else ""
-    answer = outcome.text if outcome.status == "done" else partial
+    answer = _find_answer(session, outcome, began)
     _print_report(session, outcome, answer, began, form)
     if answer and form == "text":
         print(printable(answer) if sys.stdout.isatty() else answer)
     if isinstance(result, CommandResult) and result.needs_a_look:
         tell(f"Nothing was merged, because the work needs a look. `{result.then}` goes ahead.")
         return NEEDS_REVIEW
-    goal = _goal_report(session, began)
+    goal = _find_goal_report(session, began)
     return NEEDS_REVIEW if goal and goal.needs_review else EXIT_STATUS[outcome.status]
 
 
-def notification(report: GoalReport) -> str:
-    """A terminal shows this as a notification if it can, and otherwise rings its bell."""
+def _find_answer(session: Session, outcome: Outcome, began: float) -> str:
+    """Return the answer of the turn that started at `began`, or "". A reply that the output limit cut short counts."""
+    if outcome.status == "done":
+        return outcome.text
+    last = session.context.last_reply
+    if last and last.time >= began and last.ending == "length":
+        return last.text
+    return ""
+
+
+def format_notification(report: GoalReport) -> str:
+    """Return the escape sequence that announces a goal's end: as a notification, or else by the terminal's bell."""
     return f"\x1b]9;Pleat: goal {report.verdict.replace('_', ' ')}\a\a"
 
 
 def tell(text: str) -> None:
+    """Print a line for the user on stderr, with control characters made harmless."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
 class _Progress:
+    """A listener that prints what the session does on stderr, except for the answer."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._rows = Rows(session.context, past=False)
@@ -110,7 +125,7 @@ class _Progress:
             self._rows = Rows(self._session.context, past=False)
         elif isinstance(event, Event):
             if isinstance(event, GoalReport) and sys.stderr.isatty():
-                print(notification(event), end="", file=sys.stderr)
+                print(format_notification(event), end="", file=sys.stderr)
             is_answer = isinstance(event, Reply) and not event.calls and event.ending != "interrupted"
             for row in self._rows.apply(event):
                 if row.kind not in ("user", "reasoning") and not is_answer:
@@ -122,22 +137,34 @@ def _print_as_json(event: Event | LiveEvent) -> None:
     print(json.dumps({"type": event.type, **fields}), flush=True)
 
 
-def _goal_report(session: Session, began: float) -> GoalReport | None:
-    reports = (event for event in reversed(session.context.branch) if isinstance(event, GoalReport))
-    return next((report for report in reports if report.time >= began), None)
+def _find_goal_report(session: Session, began: float) -> GoalReport | None:
+    """Return the latest report on a goal since the time `began`, if there is one."""
+    for event in reversed(session.context.branch):
+        if isinstance(event, GoalReport) and event.time >= began:
+            return event
+    return None
+
+
+def _list_refusals(session: Session, began: float) -> list[dict[str, object]]:
+    """Return a JSON object for each call, and each host of a call, that was refused since the time `began`."""
+    refusals: list[dict[str, object]] = []
+    for event in session.context.branch:
+        if not isinstance(event, Result) or event.time < began:
+            continue
+        reasons = [event.output.text] if event.output.refused else event.output.refused_hosts
+        for text in reasons:
+            call = session.context.calls[event.id]
+            reason = text.removeprefix("Error: ")
+            refusals.append({"id": call.id, "name": call.name, "arguments": call.parsed(), "reason": reason})
+    return refusals
 
 
 def _print_report(session: Session, outcome: Outcome, answer: str, began: float, form: Form) -> None:
+    """Print the JSON object that sums up the run. The text form has none."""
     if form == "text":
         return
     context, totals = session.context, session.usage
-    results = (event for event in context.branch if isinstance(event, Result) and event.time >= began)
-    refused = [
-        (context.calls[result.id], reason)
-        for result in results
-        for reason in ([result.output.text] if result.output.refused else result.output.refused_hosts)
-    ]
-    goal = _goal_report(session, began)
+    goal = _find_goal_report(session, began)
     bookkeeping = {"type", "id", "parent", "time", "needs_review"}
     report = {
         "status": outcome.status,
@@ -150,9 +177,6 @@ def _print_report(session: Session, outcome: Outcome, answer: str, began: float,
         "usage": {"input": totals.input, "cached": totals.cached, "output": totals.output},
         "cost": totals.cost,
         "goal": {"verdict": goal.verdict, **goal.model_dump(exclude=bookkeeping)} if goal else None,
-        "refused": [
-            {"id": call.id, "name": call.name, "arguments": call.parsed(), "reason": text.removeprefix("Error: ")}
-            for call, text in refused
-        ],
+        "refused": _list_refusals(session, began),
     }
     print(json.dumps({"type": "report", **report} if form == "stream" else report), flush=True)

@@ -49,110 +49,153 @@ class Options:
 
 
 def run_headless(options: Options, stack: ExitStack, form: headless.Form) -> int:
-    if not _has_model(config := _configure(options, stack)):
-        raise UsageError(offers.HOW_TO.format(file=loading.user_file()))
+    """Run one turn with no screen, on the prompt and any piped input, and return the exit status."""
+    config = _configure_with_model(options, stack)
     if options.resume == "":
         raise UsageError("With -p, --resume needs an id. See `pleat sessions`.")
-    piped = headless.piped_input()
-    prompt = options.prompt or ("" if piped else _default_prompt(options))
+    piped = headless.read_piped_input()
+    prompt = options.prompt
+    if not prompt and not piped:
+        prompt = _make_default_prompt(options)
     if not prompt.strip() and not piped:
         raise UsageError("-p needs a prompt, as an argument or on standard input.")
-    config = in_its_workspace(config, options, stack)
-    session = Session(config, _resumed(options, config.settings), yes=options.yes)
+    config = enter_workspace(config, options, stack)
+    session = Session(config, _find_transcript_to_resume(options, config.settings), yes=options.yes)
     if options.until:
         session.set_goal(one_line(prompt or piped, 2000), options.until)
     return asyncio.run(headless.run(session, prompt, piped, form, needs_goal=bool(options.until)))
 
 
-def chat(options: Options, stack: ExitStack) -> int:
-    if not (tether := options.tether):
-        how = offers.HOW_TO.format(file=loading.user_file())
-        ready = options.local or _has_model(_configure(options, stack))
-        raise UsageError("The chat needs a terminal. For scripts and pipes, use -p." if ready else how)
+def open_chat(options: Options, stack: ExitStack) -> int:
+    """Open the chat, after any questions that must come first, and return the exit status."""
+    tether = options.tether
+    if not tether:
+        if options.local or _has_model(_configure(options, stack)):
+            raise UsageError("The chat needs a terminal. For scripts and pipes, use -p.")
+        raise UsageError(_explain_set_up())
     if not tether.is_attached:  # Nobody can be asked, as under -p.
-        if not _has_model(config := _configure(options, stack)):
-            raise UsageError(offers.HOW_TO.format(file=loading.user_file()))
-        return _run_chat(config, options, tether, stack)
+        return _run_chat(_configure_with_model(options, stack), options, tether, stack)
+    return _ask_then_chat(options, tether, stack)
+
+
+def _ask_then_chat(options: Options, tether: Tether, stack: ExitStack) -> int:
+    """Ask about trust, a model and a worktree where need be, then run the chat and return the exit status.
+
+    An answer about trust or the model changes the settings, so `open_chat` starts again after it.
+    """
     from pleat.frontends.tui import welcome
 
     try:
         config = _configure(options, stack)
     except Untrusted as untrusted:
-        if (trusted := welcome.ask_to_trust(untrusted.file)) is None:
+        trusted = _ask_and_grant_trust(untrusted.file)
+        if trusted is None:
             return 0
-        if trusted:
-            trust.grant(untrusted.file)
-        return chat(replace(options, with_project=trusted), stack)
-    for file in (file for file in config.adopted.untrusted if file not in options.declined):
-        if (trusted := welcome.ask_to_trust(file)) is None:
+        return open_chat(replace(options, with_project=trusted), stack)
+    unasked = [file for file in config.adopted.untrusted if file not in options.declined]
+    if unasked:
+        if _ask_and_grant_trust(unasked[0]) is None:
             return 0
-        if trusted:
-            trust.grant(file)
-        return chat(replace(options, declined=(*options.declined, file)), stack)
+        return open_chat(replace(options, declined=(*options.declined, unasked[0])), stack)
     if not _has_model(config):
-        match welcome.first_run():
-            case "local":
-                return chat(replace(options, local=True), stack)
-            case "login":
-                log_in()
-                return chat(options, stack)
-            case "sample":
-                return play("sample", config.settings, options, stack)
-            case dict(llm):
-                loading.save_model(llm)
-                return chat(options, stack)
-        headless.tell(offers.HOW_TO.format(file=loading.user_file()))
-        return 0
-    if others := _to_keep_apart_from(options, config.settings):
-        if (is_wanted := welcome.offer_worktree(others)) is None:
+        return _start_first_run(config, options, stack)
+    if others := _list_rival_sessions(options, config.settings):
+        is_wanted = welcome.offer_worktree(others)
+        if is_wanted is None:
             return 0
         options = replace(options, worktree="" if is_wanted else None)
     return _run_chat(config, options, tether, stack)
 
 
-def _to_keep_apart_from(options: Options, settings: Settings) -> list[str]:
-    """The sessions that are running in the folder, if a new one could have a worktree instead."""
+def _ask_and_grant_trust(file: Path) -> bool | None:
+    """Ask whether to trust a file, and record a yes. Return the answer, or None if the user quit."""
+    from pleat.frontends.tui import welcome
+
+    trusted = welcome.ask_to_trust(file)
+    if trusted:
+        trust.grant(file)
+    return trusted
+
+
+def _start_first_run(config: Configuration, options: Options, stack: ExitStack) -> int:
+    """Let a user with no model choose one and chat, or watch the sample. Return the exit status."""
+    from pleat.frontends.tui import welcome
+
+    match welcome.ask_for_model():
+        case "local":
+            return open_chat(replace(options, local=True), stack)
+        case "login":
+            log_in()
+            return open_chat(options, stack)
+        case "sample":
+            return play("sample", config.settings, options, stack)
+        case dict(llm):
+            loading.save_model(llm)
+            return open_chat(options, stack)
+    headless.tell(_explain_set_up())
+    return 0
+
+
+def _explain_set_up() -> str:
+    """Return the advice for a user who has no model yet."""
+    return offers.HOW_TO.format(file=loading.user_file())
+
+
+def _list_rival_sessions(options: Options, settings: Settings) -> list[str]:
+    """Return the ids of the sessions running in this folder, if the new one could have a worktree instead."""
     is_new_here = options.worktree is None and options.resume is None and not options.latest
     can_have_one = is_new_here and repository_root(settings.agent_loop.cwd.resolve())
     return sessions.open_in_workspace(settings) if can_have_one else []
 
 
 def _run_chat(config: Configuration, options: Options, tether: Tether, stack: ExitStack) -> int:
+    """Run the chat's screen until it closes, say how to resume, and return the exit status."""
     from pleat.frontends.tui.app import ChatApp
 
     started_in = config.settings.agent_loop.cwd
-    prompt, config = options.prompt or _default_prompt(options), in_its_workspace(config, options, stack)
-    screen = ChatApp(config, _resumed(options, config.settings), prompt, options.yes, options.resume == "", tether)
-    screen.session.presence.way_back = WayBack(
-        keeper=tether.socket_name, folder=str(Path.cwd()), options=_again(options, config)
+    prompt = options.prompt or _make_default_prompt(options)
+    config = enter_workspace(config, options, stack)
+    screen = ChatApp(
+        config, _find_transcript_to_resume(options, config.settings), prompt, options.yes, options.resume == "", tether
     )
-    screen.quoted = "" if tether.is_attached else headless.input_if_piped_now()
+    screen.session.presence.way_back = WayBack(
+        keeper=tether.socket_name, folder=str(Path.cwd()), options=_list_resume_options(options, config)
+    )
+    screen.quoted = "" if tether.is_attached else headless.read_input_if_piped_now()
     if options.until:
         screen.session.set_goal(one_line(prompt, 2000), options.until)
     tether.take_terminal()
     screen.run()
-    if (
-        screen.session.journal.is_used and config.settings.agent_loop.cwd == started_in
-    ):  # A worktree has its own last word.
-        named = f" --settings {options.file}" if options.file else ""
-        headless.tell(f"To go on: pleat{named}{' --local' * options.local} --resume {screen.session.id}")
+    is_in_worktree = config.settings.agent_loop.cwd != started_in  # A worktree has its own last word.
+    if screen.session.journal.is_used and not is_in_worktree:
+        settings_flag = f" --settings {options.file}" if options.file else ""
+        local_flag = " --local" if options.local else ""
+        headless.tell(f"To go on: pleat{settings_flag}{local_flag} --resume {screen.session.id}")
     return screen.return_code or 0
 
 
-def _again(options: Options, config: Configuration) -> tuple[str, ...]:
-    """The options that a resume is to have too. A key is not kept, and `--yes` is not given a second time."""
+def _list_resume_options(options: Options, config: Configuration) -> tuple[str, ...]:
+    """Return the command-line options that a resume is to have too. Keys and `--yes` are left out."""
     single = {"settings": options.file, "profile": options.profile, "model": options.model, "mode": options.mode}
     repeated = {"allow": options.allow, "deny": options.deny, "set": options.changes}
-    words = [f"--{name}={value}" for name, value in single.items() if value] + ["--local"] * options.local
-    words += (f"--{name}={value}" for name, values in repeated.items() for value in values)
+    words = [f"--{name}={value}" for name, value in single.items() if value]
+    if options.local:
+        words.append("--local")
+    for name, values in repeated.items():
+        words += [f"--{name}={value}" for value in values]
     return tuple(word for word in words if not any(secret in word for secret in config.secrets))
 
 
-def in_its_workspace(
+def enter_workspace(
     config: Configuration, options: Options, stack: ExitStack, tell: Callable[[str], None] = headless.tell
 ) -> Configuration:
-    """The worktree that the options name, or the one that a resumed session worked in. The stack's end tidies it."""
-    root, name = config.settings.agent_loop.cwd.resolve(), options.worktree
+    """Enter the session's worktree, if it has one, and return the configuration for working there.
+
+    That is the worktree that the options name, or the one that a resumed session worked in. Closing the stack tidies
+    it.
+    """
+    root = config.settings.agent_loop.cwd.resolve()
+    name = options.worktree
     if name is None and options.resume:
         path = opening.locate(options.resume, config.settings)
         if (header := storage.header_of(path)) and sessions.is_of_project(path, config.settings):
@@ -167,34 +210,51 @@ def in_its_workspace(
 
 
 def set_up_a_model() -> int:
+    """Let the user choose a model or sign in, and save that, without starting a chat."""
     from pleat.frontends.tui import welcome
 
-    match welcome.first_run():
+    match welcome.ask_for_model():
         case "login":
             log_in()
         case dict(llm):
             loading.save_model(llm)
         case _:
-            raise UsageError(offers.HOW_TO.format(file=loading.user_file()))
+            raise UsageError(_explain_set_up())
     return 0
 
 
 def log_in() -> None:
+    """Sign in with ChatGPT, and make its plan the model if the user has none yet."""
     headless.tell(f"Signed in as {asyncio.run(chatgpt.sign_in(headless.tell, takes_a_paste=True))}.")
     if not offers.take_up_chatgpt():
-        headless.tell(f'To use it, set "llm": {json.dumps(offers.with_key("chatgpt"))} in {loading.user_file()}.')
+        headless.tell(
+            f'To use it, set "llm": {json.dumps(offers.build_llm_settings("chatgpt"))} in {loading.user_file()}.'
+        )
 
 
 def play(name: str | None, settings: Settings, options: Options, stack: ExitStack) -> int:
+    """Play a recording, and open a chat if the user forks it. With no `name`, the user picks one."""
     from pleat.frontends.tui import player, welcome
 
     path = opening.locate(name, settings) if name else welcome.pick_session(list(sessions.of_workspace(settings, True)))
-    if path and (events := player.PlayerApp(recording.load(path).events, path.name).run()):
-        return chat(replace(options, resume=str(sessions.copy(events, settings, path))), stack)
-    return 0
+    if not path:
+        return 0
+    forked_events = player.PlayerApp(recording.load(path).events, path.name).run()
+    if not forked_events:
+        return 0
+    return open_chat(replace(options, resume=str(sessions.copy(forked_events, settings, path))), stack)
+
+
+def _configure_with_model(options: Options, stack: ExitStack) -> Configuration:
+    """Load the configuration, and raise UsageError if it names no model."""
+    config = _configure(options, stack)
+    if not _has_model(config):
+        raise UsageError(_explain_set_up())
+    return config
 
 
 def _configure(options: Options, stack: ExitStack) -> Configuration:
+    """Load the settings with the command line's options on top. With --local, also start the model's server."""
     flags = loading.assignments(options.changes)
     permissions = flags.setdefault("permissions", {})
     for kind, listed_rules in (("allow", options.allow), ("deny", options.deny)):
@@ -204,11 +264,10 @@ def _configure(options: Options, stack: ExitStack) -> Configuration:
     if options.mode:
         permissions["mode"] = options.mode
     if options.local:
-        loading.load(
-            options.file, with_project=options.with_project, with_model=False
-        )  # Faults show before a download.
+        # Faults in the settings should show before a download.
+        loading.load(options.file, with_project=options.with_project, with_model=False)
         unset = dict.fromkeys(("context_window", "prices", "fast_model", "reasoning_effort"))
-        served = _local_model(options.model, stack)
+        served = _start_local_model(options.model, stack)
         flags["llm"] = {**unset, **flags.get("llm", {}), **served}
         flags.setdefault("context_compact", {})["summary_model"] = None
     elif options.model:
@@ -218,25 +277,31 @@ def _configure(options: Options, stack: ExitStack) -> Configuration:
 
 
 @functools.cache
-def _local_model(name: str | None, stack: ExitStack) -> dict[str, str]:
-    """The settings are read again after each question about trust, but the engine starts only once."""
+def _start_local_model(name: str | None, stack: ExitStack) -> dict[str, str]:
+    """Start the local model's server once, and return its `llm` settings.
+
+    It is cached because the settings are read again after each question about trust.
+    """
     return stack.enter_context(local.served(name, headless.tell))
 
 
-def _default_prompt(options: Options) -> str:
+def _make_default_prompt(options: Options) -> str:
     return f"Make `{options.until}` pass." if options.until else ""
 
 
 def _has_model(config: Configuration) -> bool:
+    """Return whether a model is set up. Raise UsageError if the user's settings name only half of one."""
     llm, sources = config.settings.llm, config.sources
     stated = [sources[key] for key in ("llm.base_url", "llm.provider", "llm.model") if key in sources]
-    if not llm.is_complete and (named := [source for source in stated if source != "the environment"]):
+    named = [source for source in stated if source != "the environment"]
+    if named and not llm.is_complete:
         lacking = "llm.base_url or llm.provider" if llm.model else "llm.model"
         raise UsageError(f"{named[-1]} names only half of a model. Set {lacking} too.")
     return llm.is_complete
 
 
-def _resumed(options: Options, settings: Settings) -> Path | None:
+def _find_transcript_to_resume(options: Options, settings: Settings) -> Path | None:
+    """Return the transcript that --resume or --continue asks for, or None for a new session."""
     if options.resume:
         return opening.resumable(opening.locate(options.resume, settings), settings)
     return sessions.latest(settings) if options.latest else None

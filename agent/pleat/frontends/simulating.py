@@ -1,6 +1,7 @@
 """`pleat simulate`."""
 
 import asyncio
+import math
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -18,24 +19,28 @@ from pleat_tools.support.text import listed, plural
 PROGRESS_LINES = 10  # where a line cannot be written over
 
 
-def own_bill(settings: ContextCompact) -> None:
+def print_own_bill(settings: ContextCompact) -> None:
+    """Print what all the user's sessions of other agents were billed, and would have cost with these settings."""
     if not (paths := gathering.find()):
         places = listed([str(folder) for folder in gathering.places()])
         raise UsageError(f"No sessions of Claude Code, Codex or pi are in {places}. Name a file, or try `sample`.")
-    if not _print_bill(_with_progress(paths, gathering.priced(paths, settings))):
+    if not _print_bill(_report_progress(paths, gathering.priced(paths, settings))):
         raise UsageError(f"None of the {plural(len(paths), 'file')} found says what it was billed.")
 
 
 def compare(
     names: list[str], settings: Settings, more: dict[str, ContextCompact], window: int | None, model: str
 ) -> None:
-    """Each setting beside the others, and then the bill of the recordings that have one."""
-    paths, windows = [opening.locate(name, settings) for name in names], set[int]()
+    """Print how the presets and `more` settings do on the named recordings, and then the recordings' bill."""
+    paths = [opening.locate(name, settings) for name in names]
+    windows: set[int] = set()
 
-    def recordings() -> Iterator[list[Event]]:
+    def read_recordings() -> Iterator[list[Event]]:
+        """Yield each recording's events, and note its window. One that cannot be read is dropped from `paths`."""
         for path in list(paths):
             try:
-                yield (events := opening.events_of(path, tell))
+                events = opening.events_of(path, tell)
+                yield events
                 windows.add(window or simulate.window_of(events))
             except UsageError as error:
                 paths.remove(path)
@@ -44,26 +49,30 @@ def compare(
                 tell(f"Skipped: {error}")
 
     tried = simulate.presets(settings.context_compact) | more
-    scores = asyncio.run(simulate.compare(recordings(), tried, window, model))
-    print(f"In a window of {' or '.join(f'{each:,}' for each in sorted(windows))} tokens. --window changes that.\n")
+    scores = asyncio.run(simulate.compare(read_recordings(), tried, window, model))
+    sizes = " or ".join(f"{each:,}" for each in sorted(windows))
+    print(f"In a window of {sizes} tokens. --window changes that.\n")
     print(*simulate.table(scores), simulate.LEGEND, sep="\n")
     if not window and not model:
         bills = list(gathering.priced(paths, next(iter(more.values()), settings.context_compact)))
-        for bill in (bill for bill in bills if bill.fault):
-            tell(f"Skipped in the bill: {bill.fault}")
+        for bill in bills:
+            if bill.fault:
+                tell(f"Skipped in the bill: {bill.fault}")
         _print_bill(bills, before="\n")
 
 
 def _print_bill(bills: Iterable[SessionBill], before: str = "") -> bool:
-    """Returns whether there is one."""
+    """Print the bill of these sessions, and return whether there was anything to bill."""
     if counted := report.each_request_once(bills):
         print(printable(before + "\n".join(report.lines(counted))))
     return bool(counted)
 
 
-def _with_progress(paths: list[Path], bills: Iterator[SessionBill]) -> Iterator[SessionBill]:
-    is_a_screen, every = sys.stderr.isatty(), -(-len(paths) // PROGRESS_LINES)
-    wipe = "\r\033[K" * is_a_screen
+def _report_progress(paths: list[Path], bills: Iterator[SessionBill]) -> Iterator[SessionBill]:
+    """Yield the bills, and report the progress and any damaged files on stderr."""
+    is_a_screen = sys.stderr.isatty()
+    every = math.ceil(len(paths) / PROGRESS_LINES)
+    wipe = "\r\033[K" if is_a_screen else ""
     for done, bill in enumerate(bills, 1):
         print(wipe, end="", file=sys.stderr)
         if bill.fault:

@@ -35,56 +35,90 @@ class Listing:
         return session_id(self.path)
 
     def line(self, with_workspace: bool = False) -> str:
-        minutes, units = (time.time() - self.changed) / 60, [(1440, "d"), (60, "h"), (1, "min")]
-        age = next((f"{minutes // size:.0f} {unit} ago" for size, unit in units if minutes >= size), "just now")
+        """Return the session's row in a list: its id, state, age, branch, cost and title."""
+        age = _describe_age(time.time() - self.changed)
         cost = "" if self.status.cost is None else f"${self.status.cost:,.2f}"
-        where = f"{paths.in_checkout(Path(self.workspace)).name}: " * with_workspace
-        rest = filter(None, [one_line(self.status.branch, 24), cost, f"{where}{one_line(self.title, 100)}"])
+        title = one_line(self.title, 100)
+        if with_workspace:
+            title = f"{paths.in_checkout(Path(self.workspace)).name}: {title}"
+        rest = filter(None, [one_line(self.status.branch, 24), cost, title])
         return f"{self.id}  {self.status.words:15} {age:>10}  {'  '.join(rest)}"
 
     def as_json(self) -> str:
-        known = self.status
-        fields = {"id": self.id, "state": known.state, "verdict": known.verdict or None, "branch": known.branch or None}
-        fields |= {"title": self.title, "workspace": self.workspace, "transcript": str(self.path)}
-        return json.dumps({**fields, "cost": known.cost, "last_activity": round(self.changed, 3)})
+        """Return the session's line in `pleat sessions --json`."""
+        fields = {
+            "id": self.id,
+            "state": self.status.state,
+            "verdict": self.status.verdict or None,
+            "branch": self.status.branch or None,
+            "title": self.title,
+            "workspace": self.workspace,
+            "transcript": str(self.path),
+            "cost": self.status.cost,
+            "last_activity": round(self.changed, 3),
+        }
+        return json.dumps(fields)
+
+
+def _describe_age(seconds: float) -> str:
+    """Return an age in its largest whole unit, such as "3 h ago"."""
+    minutes = seconds / 60
+    for size, unit in ((1440, "d"), (60, "h"), (1, "min")):
+        if minutes >= size:
+            return f"{minutes // size:.0f} {unit} ago"
+    return "just now"
 
 
 def session_id(path: Path) -> str:
+    """Return the session's id, which is the last part of its transcript's file name."""
     return path.stem.rpartition("_")[2]
 
 
 def rename(path: Path, name: str) -> None:
+    """Store the title that lists show for a session. Its file keeps its name."""
     paths.update_store(path.parent / _NAMES, path.name, name)
 
 
-def _listings(settings: Settings, is_wanted: Callable[[Path, Header], bool]) -> Iterator[Listing]:
-    """The latest first. Only the start of each file is read."""
+def _list_sessions(settings: Settings, is_wanted: Callable[[Path, Header], bool]) -> Iterator[Listing]:
+    """Yield the wanted sessions, the latest first, without those that ended with nothing said.
+
+    Only the start of each file is read.
+    """
     folder = settings.context_compact.transcript_dir
     names = paths.read_store(folder / _NAMES)
-    for path in sorted(folder.glob("transcript_*.jsonl"), key=_last_changed, reverse=True):
+    for path in sorted(folder.glob("transcript_*.jsonl"), key=_read_change_time, reverse=True):
         with contextlib.suppress(UsageError):  # It is no transcript, or has just been removed.
-            if (header := header_of(path)) and is_wanted(path, header):
-                known, first = status.read(path), _first_words(path)
-                if first is not None or known.state != "ended":
-                    title = str(names.get(path.name) or first or "")
-                    yield Listing(path, header.workspace, title, _last_changed(path), known)
+            header = header_of(path)
+            if not header or not is_wanted(path, header):
+                continue
+            known = status.read(path)
+            first = _read_first_words(path)
+            if first is not None or known.state != "ended":
+                title = str(names.get(path.name) or first or "")
+                yield Listing(path, header.workspace, title, _read_change_time(path), known)
 
 
-def _last_changed(path: Path) -> float:
+def _read_change_time(path: Path) -> float:
+    """Return when the file was last changed, or 0 if it has gone."""
     try:
         return path.lstat().st_mtime
     except OSError:
         return 0
 
 
-def _first_words(path: Path) -> str | None:
-    """None for a session in which nothing was said."""
-    line = next((line for line in lines(path) if re.search(rb'"type": ?"(user|pin|reply|merge)"', line[:200])), None)
-    return str(getattr(storage.decode_or_salvage(line, 0), "text", "")) if line else None
+def _read_first_words(path: Path) -> str | None:
+    """Return the text of the first message, pin, reply or merge in a transcript, or None if it has none."""
+    for line in lines(path):
+        if re.search(rb'"type": ?"(user|pin|reply|merge)"', line[:200]):
+            return str(getattr(storage.decode_or_salvage(line, 0), "text", ""))
+    return None
 
 
 def copy(events: list[Event], settings: Settings, origin: Path) -> Path:
-    """A new session in this workspace that begins with these events. Their ids stay, so every #id still holds."""
+    """Write a new transcript in this workspace that begins with these events, and return its path.
+
+    Their ids stay, so every #id still holds.
+    """
     workspace = str(settings.agent_loop.cwd.resolve())
     header = Header(format=FORMAT, workspace=workspace, version=VERSION, origin=str(origin), time=events[0].time)
     copied = Transcript.create(settings.context_compact.transcript_dir)
@@ -97,48 +131,55 @@ def copy(events: list[Event], settings: Settings, origin: Path) -> Path:
 
 
 def of_workspace(settings: Settings, everywhere: bool = False) -> Iterator[Listing]:
+    """Yield the sessions of this workspace, or with `everywhere` of any folder, the latest first."""
     workspace = settings.agent_loop.cwd.resolve()
-    return _listings(settings, lambda path, header: everywhere or belongs_to(path, workspace))
+    return _list_sessions(settings, lambda path, header: everywhere or belongs_to(path, workspace))
 
 
 def of_project(settings: Settings, everywhere: bool = False) -> Iterator[Listing]:
-    """Those of the workspace, and of the worktrees that Pleat has made of it."""
-    return _listings(settings, lambda path, header: everywhere or is_of_project(path, settings))
+    """Yield the sessions of this workspace and of the worktrees that Pleat has made of it, the latest first."""
+    return _list_sessions(settings, lambda path, header: everywhere or is_of_project(path, settings))
 
 
 def is_of_project(path: Path, settings: Settings) -> bool:
+    """Return whether a session worked in this workspace, or in a worktree of the same checkout."""
     workspace, header = settings.agent_loop.cwd.resolve(), header_of(path)
     has_same_checkout = header and paths.in_checkout(Path(header.workspace)) == paths.in_checkout(workspace)
     return bool(has_same_checkout) or belongs_to(path, workspace)
 
 
 def named(name: str, settings: Settings) -> Listing:
-    """By any part of its file's name, or by its worktree's name."""
-    found = list(itertools.islice(_listings(settings, lambda path, header: name in path.name), 2))
-    if chosen := in_worktree(name, settings) or (found[0] if len(found) == 1 else None):
+    """Return the session of the worktree `name`, or else the only one with `name` in its file's name."""
+    found = list(itertools.islice(_list_sessions(settings, lambda path, header: name in path.name), 2))
+    if chosen := in_worktree(name, settings):
         return chosen
+    if len(found) == 1:
+        return found[0]
     raise UsageError(f"{'More than one' if found else 'No'} session matches {name}. See `pleat sessions`.")
 
 
 def in_worktree(name: str, settings: Settings) -> Listing | None:
-    """The session that runs there, or else the latest."""
+    """Return the session that runs in the worktree `name`, or else the latest one that did."""
     worktrees = paths.worktrees(settings.agent_loop.cwd.resolve())
-    if name in ("", "..") or (worktree := worktrees / name).parent != worktrees:
+    worktree = worktrees / name
+    if name in ("", "..") or worktree.parent != worktrees:
         return None
-    found = _listings(settings, lambda path, header: Path(header.workspace).is_relative_to(worktree))
+    found = _list_sessions(settings, lambda path, header: Path(header.workspace).is_relative_to(worktree))
     return min(found, key=lambda each: each.status.state == "ended", default=None)
 
 
 def open_in_workspace(settings: Settings) -> list[str]:
-    """The ids of the sessions that are running there now."""
+    """Return the ids of the sessions that are running in this workspace now."""
     found = []
     for path in status.open_in(settings.context_compact.transcript_dir):
         with contextlib.suppress(UsageError):
-            found += [session_id(path)] * belongs_to(path, settings.agent_loop.cwd.resolve())
+            if belongs_to(path, settings.agent_loop.cwd.resolve()):
+                found.append(session_id(path))
     return found
 
 
 def latest(settings: Settings) -> Path:
+    """Return the transcript of this workspace's latest session. Raise UsageError if there is none."""
     if not (found := next(of_workspace(settings), None)):
         raise UsageError(f"There is no session to continue in {settings.agent_loop.cwd}.")
     return found.path

@@ -32,44 +32,52 @@ class Status(Value):
 
     @property
     def words(self) -> str:
+        """The status as a list shows it, such as "goal met" or "waiting for you"."""
         if self.state in ("idle", "ended") and self.is_merged:
             return "merged"
         if self.state in ("idle", "ended") and self.verdict:
-            return "goal " * self.verdict.endswith("met") + self.verdict.replace("_", " ")
+            verdict = self.verdict.replace("_", " ")
+            return f"goal {verdict}" if verdict.endswith("met") else verdict
         return "waiting for you" if self.state == "waiting" else self.state
 
 
 def read(transcript: Path) -> Status:
-    """A process that was killed wrote no last word. But its lock on the transcript went with it."""
+    """Return a session's status, which is "ended" unless a process holds its transcript.
+
+    A process that was killed wrote no last status, but its lock on the transcript went with it.
+    """
     for is_open in (True, False):
         with contextlib.suppress(OSError, ValidationError):
-            found = Status.model_validate_json(_file(transcript, is_open).read_bytes())
+            found = Status.model_validate_json(_locate_file(transcript, is_open).read_bytes())
             return found if is_open and _is_locked(transcript) else found.model_copy(update={"state": "ended"})
     return Status()
 
 
 def write(transcript: Path, status: Status) -> None:
+    """Replace a session's status file in one step. A failure is ignored."""
     is_open = status.state != "ended"
-    file = _file(transcript, is_open)
+    file = _locate_file(transcript, is_open)
     with contextlib.suppress(OSError):  # The work matters more than the list.
         file.parent.mkdir(mode=0o700, exist_ok=True)
-        (draft := file.with_suffix(".tmp")).write_text(status.model_dump_json(), "utf-8")
+        draft = file.with_suffix(".tmp")
+        draft.write_text(status.model_dump_json(), "utf-8")
         draft.replace(file)
         if not is_open:
-            _file(transcript, is_open=True).unlink(missing_ok=True)
+            _locate_file(transcript, is_open=True).unlink(missing_ok=True)
 
 
 def remove(transcript: Path) -> None:
-    _file(transcript, is_open=False).unlink(missing_ok=True)
+    """Remove the status file of a session that has ended."""
+    _locate_file(transcript, is_open=False).unlink(missing_ok=True)
 
 
 def open_in(folder: Path) -> list[Path]:
-    """The transcripts that a process has open now."""
+    """Return the transcripts in a folder that a process has open now."""
     named = (folder / f"{file.stem}.jsonl" for file in folder.glob("status/*.open"))
     return [path for path in named if _is_locked(path)]
 
 
-def _file(transcript: Path, is_open: bool) -> Path:
+def _locate_file(transcript: Path, is_open: bool) -> Path:
     return transcript.parent / "status" / f"{transcript.stem}.{'open' if is_open else 'ended'}"
 
 

@@ -26,11 +26,12 @@ _BREAKS = {"\u2028": r"\u2028", "\u2029": r"\u2029", "\x85": r"\u0085"}  # which
 
 
 @functools.cache
-def _events() -> TypeAdapter[Event]:
+def _get_event_adapter() -> TypeAdapter[Event]:
     return TypeAdapter(AnyEvent)
 
 
 def encode(event: Event) -> str:
+    """Return an event as one line of JSON, without the fields that have their default."""
     fields = event.model_dump(mode="python", exclude_defaults=True)
     line = json.dumps({"type": event.type, **fields, "id": event.id, "parent": event.parent}, ensure_ascii=False)
     for character, escape in _BREAKS.items():
@@ -39,18 +40,19 @@ def encode(event: Event) -> str:
 
 
 def decode(line: str | bytes) -> Event:
-    return _events().validate_json(line)
+    return _get_event_adapter().validate_json(line)
 
 
 def lines(path: Path) -> Iterator[bytes]:
-    """The lines of a JSONL file that are not blank, with no BOM."""
+    """Yield the lines of a JSONL file that are not blank, with no BOM."""
     try:
         regular_size(path)
         with path.open("rb", buffering=1 << 20) as file:
             while line := file.readline(LINE_LIMIT + 1):
                 if len(line) > LINE_LIMIT:
                     raise UsageError(f"{path} has a line over the limit of {LINE_LIMIT >> 20} MB.")
-                if not (line := line.removeprefix(b"\xef\xbb\xbf")).isspace():
+                line = line.removeprefix(b"\xef\xbb\xbf")
+                if not line.isspace():
                     yield line
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
@@ -59,7 +61,7 @@ def lines(path: Path) -> Iterator[bytes]:
 
 
 def header_of(path: Path) -> Header | None:
-    """None if the file is no transcript of Pleat's. A header that is damaged comes back with no workspace."""
+    """Return a transcript's header, or None if the file is not Pleat's. A damaged header has no workspace."""
     start = list(itertools.islice(lines(path), 4))
     try:
         first = json.loads(start[0])
@@ -67,12 +69,15 @@ def header_of(path: Path) -> Header | None:
             raise UsageError(f"{path} has the newer format {first['format']}; this Pleat reads {FORMAT}. Upgrade it.")
         return Header.model_validate(first)
     except (ValueError, RecursionError, IndexError):
-        events = filter(None, map(_decoded, start))
+        events = filter(None, map(_try_decode, start))
         return Header(format=FORMAT, workspace="") if any(event.parent is not None for event in events) else None
 
 
 def belongs_to(path: Path, workspace: Path) -> bool:
-    """Where the header is damaged, what is left of it or the system prompt may still name the workspace."""
+    """Return whether a transcript is of this workspace.
+
+    Where the header is damaged, what is left of it or the system prompt may still name the workspace.
+    """
     if not (header := header_of(path)):
         return False
     if header.workspace:
@@ -82,15 +87,15 @@ def belongs_to(path: Path, workspace: Path) -> bool:
 
 
 def read(path: Path) -> tuple[list[Event], list[int]]:
-    """The events, and the numbers of the lines that are damaged, such as one cut short by a crash."""
+    """Return a transcript's events, and the numbers of its damaged lines, such as one cut short by a crash."""
     if not (header := header_of(path)):
         raise UsageError(f"{path} is not a Pleat transcript.")
     events: list[Event] = []
     damaged = []
     for number, line in enumerate(lines(path), 1):
-        if not (event := _decoded(line)):
+        if not (event := _try_decode(line)):
             damaged.append(number)
-            event = _salvaged(line, events[-1].id) if events else None
+            event = _salvage_message(line, events[-1].id) if events else None
         if event:
             events.append(event)
     if not events or not isinstance(events[0], Header):
@@ -99,23 +104,28 @@ def read(path: Path) -> tuple[list[Event], list[int]]:
 
 
 def decode_or_salvage(line: bytes, previous: int) -> Event | None:
-    return _decoded(line) or _salvaged(line, previous)
+    """Return a line's event, or what is left of a damaged user message. `previous` is the id before it."""
+    return _try_decode(line) or _salvage_message(line, previous)
 
 
-def _decoded(line: bytes) -> Event | None:
+def _try_decode(line: bytes) -> Event | None:
+    """Return a line's event, or None if the line is damaged."""
     try:
         return decode(line)
     except ValidationError:
         return None
 
 
-def _salvaged(line: bytes, previous: int) -> User | None:
-    """What can still be read of a damaged line, if it held a message of the user's."""
+def _salvage_message(line: bytes, previous: int) -> User | None:
+    """Return what can still be read of a user's message in a damaged line, as the event after the id `previous`."""
     text = re.sub(r"[\x00-\x1f]", "\ufffd", line.decode(errors="replace").rstrip())
-    found = re.search(r'"text": ?(".*)', text) if re.search(r'"type": ?"user"', text[:200]) else None
-    words = re.match(r'"(?:[^"\\]|\\.)*', found[1]) if found else None
+    if not re.search(r'"type": ?"user"', text[:200]):
+        return None
+    json_string = re.search(r'"text": ?("(?:[^"\\]|\\.)*)', text)  # without its closing quote, which may be lost
+    if not json_string:
+        return None
     try:
-        said = from_json(words[0], allow_partial="trailing-strings") if words else ""
+        said = from_json(json_string[1], allow_partial="trailing-strings")
     except ValueError:
         return None
     if not said:
@@ -129,7 +139,7 @@ class Transcript:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with self._reporting():
+        with self._report_errors():
             if not path.parent.is_dir():
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 (path.parent / ".gitignore").write_text("*\n")
@@ -146,23 +156,26 @@ class Transcript:
         return cls(folder / f"transcript_{time.strftime('%Y%m%d-%H%M%S')}_{secrets.token_hex(4)}.jsonl")
 
     def append(self, line: str) -> None:
-        with self._reporting():
+        """Write a line at the end of the file."""
+        with self._report_errors():
             size = os.fstat(self._file.fileno()).st_size
             # After a crash or a full disk, the last line may be unfinished. It must not swallow this one.
-            torn = size > 0 and os.pread(self._file.fileno(), 1, size - 1) != b"\n"
-            data = memoryview(b"\n" * torn + line.encode() + b"\n")
+            is_torn = size > 0 and os.pread(self._file.fileno(), 1, size - 1) != b"\n"
+            start = b"\n" if is_torn else b""
+            data = memoryview(start + line.encode() + b"\n")
             while data:
                 data = data[self._file.write(data) :]
 
     def sync(self) -> None:
-        with self._reporting():
+        with self._report_errors():
             os.fsync(self._file)
 
     def close(self) -> None:
         self._file.close()
 
     @contextmanager
-    def _reporting(self) -> Iterator[None]:
+    def _report_errors(self) -> Iterator[None]:
+        """Turn an OSError in the block into a TranscriptError that names the file."""
         try:
             yield
         except OSError as error:

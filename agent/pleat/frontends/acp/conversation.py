@@ -45,8 +45,11 @@ class Conversation:
         self._commands: list[schema.AvailableCommand] = []
 
     async def open(self) -> None:
-        """Nothing is sent until `start_sending`, because the editor does not know a new session's id before that."""
-        self._put_the_past()
+        """Start the session, and queue its past and its commands for the editor.
+
+        Nothing is sent until `start_sending`, because the editor does not know a new session's id before that.
+        """
+        self._queue_past()
         self.session.subscribe(self._on_event)
         await self.session.__aenter__()
         self._models = await self.session.model_names()
@@ -56,6 +59,7 @@ class Conversation:
         self._sender = self._sender or asyncio.create_task(self._send_all())
 
     async def flush(self) -> None:
+        """Wait until every queued update has been sent."""
         self.start_sending()
         await self._outbox.join()
 
@@ -71,15 +75,18 @@ class Conversation:
 
     @property
     def options(self) -> list[Any]:
-        def select(id: str, current: str, values: Iterable[str]) -> schema.SessionConfigOptionSelect:
-            choices = [
-                schema.SessionConfigSelectOption(value=value, name=value) for value in dict.fromkeys([*values, current])
-            ]
+        """The editor's selectors for the mode and the model."""
+
+        def build_selector(id: str, current: str, values: Iterable[str]) -> schema.SessionConfigOptionSelect:
+            unique = dict.fromkeys([*values, current])
+            choices = [schema.SessionConfigSelectOption(value=value, name=value) for value in unique]
             return schema.SessionConfigOptionSelect(
                 id=id, name=id.title(), category=id, current_value=current, options=choices
             )
 
-        return [select("mode", self.session.mode, _MODES), select("model", self.session.llm.model, self._models)]
+        mode = build_selector("mode", self.session.mode, _MODES)
+        model = build_selector("model", self.session.llm.model, self._models)
+        return [mode, model]
 
     def set_mode(self, mode: str) -> None:
         if mode not in _MODES:
@@ -87,65 +94,68 @@ class Conversation:
         self.session.mode = self._told_mode = cast(Mode, mode)
 
     async def prompt(self, blocks: list[Any]) -> schema.StopReason:
+        """Run the editor's message as a turn or a slash command, and return why it stopped."""
         self.start_sending()
-        text, quoted, images = _parts_of(blocks)
+        text, quoted, images = _split_prompt(blocks)
         first_id = max(self.session.context.events) + 1
         try:
             pending = self.session.send(text, quoted, images) if images else self.session.submit(text, quoted)
             result = await pending
             if not isinstance(result, Outcome):
-                self._put([updates.said(fenced(result.text, result.language))] if result.text else [])
-                self._put([updates.said(f"\nTo go ahead, send `{result.then}`.")] if result.then else [])
+                if result.text:
+                    self._queue_updates([updates.build_agent_message(fenced(result.text, result.language))])
+                if result.then:
+                    self._queue_updates([updates.build_agent_message(f"\nTo go ahead, send `{result.then}`.")])
                 return "end_turn"
         finally:
             self._offer_commands()
             await self.flush()
         last = self.session.context.last_reply
-        if result.status == "failed" and last and last.ending == "refused" and last.id >= first_id:
-            return "refusal"
         if result.status == "failed":
+            if last and last.ending == "refused" and last.id >= first_id:
+                return "refusal"
             raise PleatError(result.text)
         reasons: dict[str, schema.StopReason] = {"limit": "max_turn_requests", "interrupted": "cancelled"}
         return reasons.get(result.status, "end_turn")
 
     def _on_event(self, event: Event | LiveEvent) -> None:
-        self._put(updates.updates_for(event, self.session))
+        """Queue the updates for an event, and for any change of mode that came with it."""
+        self._queue_updates(updates.convert_event(event, self.session))
         if isinstance(event, Switched):
-            self._put_the_past()
+            self._queue_past()
         if self.session.mode != self._told_mode:
             self._told_mode = self.session.mode
-            self._put(
+            self._queue_updates(
                 [
                     schema.CurrentModeUpdate(current_mode_id=self._told_mode),
                     schema.ConfigOptionUpdate(config_options=self.options),
                 ]
             )
 
-    def _put_the_past(self) -> None:
+    def _queue_past(self) -> None:
+        """Queue the updates that show the session's conversation so far."""
         for event in self.session.context.branch:
-            self._put(updates.updates_for(event, self.session, is_past=True))
+            self._queue_updates(updates.convert_event(event, self.session, is_past=True))
 
     def _offer_commands(self) -> None:
-        commands = [
-            schema.AvailableCommand.model_validate(
-                {
-                    "name": name[1:],
-                    "description": each.help,
-                    "input": {"hint": hint} if (hint := each.usage.partition(" ")[2]) else None,
-                }
-            )
-            for name, each in self.session.commands.items()
-            if name not in _NOT_FOR_EDITORS
-        ]
+        """Queue the list of slash commands, if it has changed since the editor was last told."""
+        commands = []
+        for name, command in self.session.commands.items():
+            if name in _NOT_FOR_EDITORS:
+                continue
+            hint = command.usage.partition(" ")[2]
+            fields = {"name": name[1:], "description": command.help, "input": {"hint": hint} if hint else None}
+            commands.append(schema.AvailableCommand.model_validate(fields))
         if commands != self._commands:
             self._commands = commands
-            self._put([schema.AvailableCommandsUpdate(available_commands=commands)])
+            self._queue_updates([schema.AvailableCommandsUpdate(available_commands=commands)])
 
-    def _put(self, new: Iterable[Any]) -> None:
+    def _queue_updates(self, new: Iterable[Any]) -> None:
         for update in new:
             self._outbox.put_nowait(update)
 
     async def _send_all(self) -> None:
+        """Send the queued updates to the editor in order, until this task is cancelled."""
         while update := await self._outbox.get():
             try:
                 await self._client.session_update(session_id=self.id, update=update)
@@ -155,18 +165,21 @@ class Conversation:
                 self._outbox.task_done()
 
     async def _ask(self, question: Question) -> Answer:
-        """An editor with no forms has only choices, so a question with none goes unanswered."""
+        """Put a question to the editor's user, and return the answer.
+
+        An editor with no forms has only choices, so there a question with none is answered no.
+        """
         if question.kind == "choice" and self._has_forms:
             with contextlib.suppress(acp.RequestError):  # Its choices can still be offered.
                 return await self._ask_by_form(question)
-        if not (choices := _choices(question)):
+        if not (choices := _list_choices(question)):
             return Answer(False)
         await self.flush()
-        detail = _detail(question)
+        detail = _format_detail(question)
         call = schema.ToolCallUpdate(
             tool_call_id=question.call_id or f"question-{len(self.session.context.events)}",
             title=question.title,
-            content=[schema.ContentToolCallContent(content=updates.text(detail))] if detail else None,
+            content=[schema.ContentToolCallContent(content=updates.build_text_block(detail))] if detail else None,
         )
         options = [
             schema.PermissionOption(option_id=str(n), name=name, kind=kind) for n, (name, kind, _) in enumerate(choices)
@@ -176,6 +189,7 @@ class Conversation:
         return answers.get(getattr(response.outcome, "option_id", ""), Answer(False, cancels=True))
 
     async def _ask_by_form(self, question: Question) -> Answer:
+        """Ask in a form, which takes one of the question's options or the user's own words."""
         fields: dict[str, Any] = {"answer": {"type": "string", "title": "Your own answer"}}
         if question.options:
             fields = {"choice": {"type": "string", "title": "Choose", "enum": list(question.options)}, **fields}
@@ -189,37 +203,40 @@ class Conversation:
         return Answer(bool(said), choice=said)
 
 
-def _detail(question: Question) -> str:
+def _format_detail(question: Question) -> str:
+    """Return the Markdown that goes below a question's title."""
     if question.kind == "undo":
         rows = (f"[{'x' if n in question.ticked else ' '}] {item}" for n, item in enumerate(question.options))
         return fenced("\n".join(rows), "text")
-    return (
-        question.detail
-        if question.kind == "plan" or not question.detail
-        else fenced(question.detail, question.language)
-    )
+    if question.kind == "plan" or not question.detail:
+        return question.detail
+    return fenced(question.detail, question.language)
 
 
-def _choices(question: Question) -> list[tuple[str, schema.PermissionOptionKind, Answer]]:
+def _list_choices(question: Question) -> list[tuple[str, schema.PermissionOptionKind, Answer]]:
+    """Return the buttons for a question: each one's label, its kind, and the answer that it gives."""
+    choices: list[tuple[str, schema.PermissionOptionKind, Answer]] = []
     if question.kind == "undo":
-        ticked = [("Only what is ticked", Answer(True, ticked=question.ticked))] * bool(question.detail)
-        taking = [*ticked, ("All of it", Answer(True))]
-        return [
-            *((name, "allow_once", answer) for name, answer in taking),
-            ("Cancel", "reject_once", Answer(False, cancels=True)),
-        ]
-    if question.kind in ("choice", "plan"):
+        if question.detail:
+            choices.append(("Only what is ticked", "allow_once", Answer(True, ticked=question.ticked)))
+        choices.append(("All of it", "allow_once", Answer(True)))
+        choices.append(("Cancel", "reject_once", Answer(False, cancels=True)))
+    elif question.kind in ("choice", "plan"):
         offered = [option for option in question.options if option != EDIT_PLAN]
-        stays = offered[-1] if question.kind == "plan" else None
-        return [(each, "reject_once" if each == stays else "allow_once", Answer(True, choice=each)) for each in offered]
-    choices: list[tuple[str, schema.PermissionOptionKind, Answer]] = [("Yes", "allow_once", Answer(True))]
-    if question.rules:
-        choices.append((f"Always here: {', '.join(question.rules)}", "allow_always", Answer(True, always=True)))
-    return [*choices, ("No", "reject_once", Answer(False))]
+        rejecting = offered[-1] if question.kind == "plan" else None
+        for option in offered:
+            kind: schema.PermissionOptionKind = "reject_once" if option == rejecting else "allow_once"
+            choices.append((option, kind, Answer(True, choice=option)))
+    else:
+        choices.append(("Yes", "allow_once", Answer(True)))
+        if question.rules:
+            choices.append((f"Always here: {', '.join(question.rules)}", "allow_always", Answer(True, always=True)))
+        choices.append(("No", "reject_once", Answer(False)))
+    return choices
 
 
-def _parts_of(blocks: list[Any]) -> tuple[str, str, list[Image]]:
-    """The user's words, what the editor attached, and the images."""
+def _split_prompt(blocks: list[Any]) -> tuple[str, str, list[Image]]:
+    """Return a prompt's three parts: the user's words, the text that the editor attached, and the images."""
     words, quoted, images = [], [], []
     for block in blocks:
         if block.type == "text":
@@ -228,7 +245,7 @@ def _parts_of(blocks: list[Any]) -> tuple[str, str, list[Image]]:
             images.append(Image(media_type=block.mime_type, data=block.data))
         elif block.type == "resource_link":
             link = urlsplit(block.uri)
-            lines = f"#{link.fragment}" * link.fragment.startswith("L")
+            lines = f"#{link.fragment}" if link.fragment.startswith("L") else ""
             words.append(f' @"{unquote(link.path)}{lines}" ' if link.scheme == "file" else block.uri)
         elif block.type == "resource":
             quoted.append(f"{block.resource.uri}\n{getattr(block.resource, 'text', '[no text]')}")

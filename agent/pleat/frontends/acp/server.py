@@ -33,17 +33,20 @@ T = TypeVar("T")
 _SET_UP = {"id": "set-up", "name": "Choose a model", "type": "terminal", "args": ["--set-up"]}
 _CHATGPT = {"id": "chatgpt", "name": "Continue with ChatGPT"}
 _AUTH_REQUIRED = -32000
+_INVALID_PARAMS = -32602
+_INTERNAL_ERROR = -32603
 
 
-def _reporting(method: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """Pleat's errors reach the editor in Pleat's own words."""
+def _report_errors(method: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Wrap a method so that Pleat's errors reach the editor as the protocol's, in Pleat's own words."""
 
     @functools.wraps(method)
     async def reporting(*arguments: P.args, **named: P.kwargs) -> T:
         try:
             return await method(*arguments, **named)
         except PleatError as error:
-            raise acp.RequestError(-32602 if isinstance(error, UsageError) else -32603, str(error)) from error
+            code = _INVALID_PARAMS if isinstance(error, UsageError) else _INTERNAL_ERROR
+            raise acp.RequestError(code, str(error)) from error
 
     return reporting
 
@@ -62,6 +65,7 @@ class Server:
     async def initialize(
         self, protocol_version: int, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
     ) -> schema.InitializeResponse:
+        """Note what the editor can do, and return what Pleat can do and how to sign in."""
         editor = client_capabilities or schema.ClientCapabilities()
         self._has_forms = bool(editor.elicitation and editor.elicitation.form is not None)
         has_a_terminal = (editor.auth and editor.auth.terminal) or (editor.field_meta or {}).get("terminal-auth")
@@ -82,23 +86,24 @@ class Server:
             }
         )
 
-    @_reporting
+    @_report_errors
     async def authenticate(self, method_id: str, **_: Any) -> schema.AuthenticateResponse:
         if method_id == _CHATGPT["id"]:
             await chatgpt.sign_in(headless.tell)
             offers.take_up_chatgpt()
         return schema.AuthenticateResponse()
 
-    @_reporting
+    @_report_errors
     async def new_session(self, cwd: str, mcp_servers: list[Any] | None = None, **_: Any) -> schema.NewSessionResponse:
         made = await self._open(Conversation(self._client, self._has_forms, self._configure(cwd, mcp_servers), None))
         asyncio.get_running_loop().call_later(0.05, made.start_sending)
         return schema.NewSessionResponse(session_id=made.id, modes=made.modes, config_options=made.options)
 
-    @_reporting
+    @_report_errors
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: list[Any] | None = None, **_: Any
     ) -> schema.LoadSessionResponse:
+        """Resume a saved session, and send its conversation to the editor."""
         await self.close_session(session_id)
         config = self._configure(cwd, mcp_servers)
         path = opening.resumable(opening.locate(session_id, config.settings), config.settings)
@@ -106,47 +111,44 @@ class Server:
         await loaded.flush()
         return schema.LoadSessionResponse(modes=loaded.modes, config_options=loaded.options)
 
-    @_reporting
+    @_report_errors
     async def list_sessions(self, cwd: str | None = None, **_: Any) -> schema.ListSessionsResponse:
-        found = sessions.of_workspace(
-            self._load(cwd, {"agent_loop": {"cwd": cwd}} if cwd else {}).settings, everywhere=not cwd
-        )
-        return schema.ListSessionsResponse(
-            sessions=[
-                schema.SessionInfo(
-                    session_id=each.id,
-                    cwd=each.workspace,
-                    title=one_line(each.title, 100),
-                    updated_at=datetime.fromtimestamp(each.changed, UTC).isoformat(),
-                )
-                for each in found
-            ]
-        )
+        """Return the saved sessions of the folder `cwd`, or with none, of every folder."""
+        config = self._load_config(cwd, {"agent_loop": {"cwd": cwd}} if cwd else {})
+        found = []
+        for listing in sessions.of_workspace(config.settings, everywhere=not cwd):
+            title = one_line(listing.title, 100)
+            changed = datetime.fromtimestamp(listing.changed, UTC).isoformat()
+            found.append(
+                schema.SessionInfo(session_id=listing.id, cwd=listing.workspace, title=title, updated_at=changed)
+            )
+        return schema.ListSessionsResponse(sessions=found)
 
     async def close_session(self, session_id: str, **_: Any) -> None:
-        """After /new, a conversation has two ids: the editor's own for it, and its present transcript's."""
+        """Close the conversation with this id. After /new it has two: the editor's, and its new transcript's."""
         for known_as, conversation in list(self.conversations.items()):
             if session_id in (known_as, conversation.session.id):
                 await self.conversations.pop(known_as).close()
 
-    @_reporting
+    @_report_errors
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
-        return schema.PromptResponse(stop_reason=await self._named(session_id).prompt(prompt))
+        return schema.PromptResponse(stop_reason=await self._get_conversation(session_id).prompt(prompt))
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         if conversation := self.conversations.get(session_id):
             conversation.session.cancel()
 
-    @_reporting
+    @_report_errors
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> schema.SetSessionModeResponse:
-        self._named(session_id).set_mode(mode_id)
+        self._get_conversation(session_id).set_mode(mode_id)
         return schema.SetSessionModeResponse()
 
-    @_reporting
+    @_report_errors
     async def set_config_option(
         self, config_id: str, session_id: str, value: Any, **_: Any
     ) -> schema.SetSessionConfigOptionResponse:
-        conversation = self._named(session_id)
+        """Change a session's mode or model, and return its selectors as they now stand."""
+        conversation = self._get_conversation(session_id)
         if config_id == "mode":
             conversation.set_mode(str(value))
         elif config_id == "model":
@@ -155,7 +157,7 @@ class Server:
             raise UsageError(f"There is no option {config_id}.")
         return schema.SetSessionConfigOptionResponse(config_options=conversation.options)
 
-    def _named(self, session_id: str) -> Conversation:
+    def _get_conversation(self, session_id: str) -> Conversation:
         if session_id not in self.conversations:
             raise UsageError(f"No session {session_id} is open.")
         return self.conversations[session_id]
@@ -166,19 +168,21 @@ class Server:
         return conversation
 
     def _configure(self, cwd: str, servers: list[Any] | None) -> Configuration:
+        """Return the configuration for a session in `cwd`, with the editor's MCP servers. It must have a model."""
         if not Path(cwd).is_absolute() or not Path(cwd).is_dir():
             raise UsageError(f"{cwd} is not the absolute path of a folder.")
         flags: dict[str, Any] = {"agent_loop": {"cwd": cwd}}
         if servers:
-            flags["mcp_servers"] = {server.name: _settings_of(server) for server in servers}
+            flags["mcp_servers"] = {server.name: _convert_mcp_server(server) for server in servers}
         if self._model:
             flags["llm"] = {"model": self._model}
-        config = self._load(cwd, flags)
+        config = self._load_config(cwd, flags)
         if not config.settings.llm.is_complete:
             raise acp.RequestError(_AUTH_REQUIRED, "No model is set up yet. Run `pleat` in a terminal to choose one.")
         return config
 
-    def _load(self, cwd: str | None, flags: dict[str, Any]) -> Configuration:
+    def _load_config(self, cwd: str | None, flags: dict[str, Any]) -> Configuration:
+        """Load the configuration for a folder. Untrusted project settings are left out, with a note."""
         load = functools.partial(loading.load, self._file, self._profile, flags, folder=Path(cwd) if cwd else None)
         try:
             return load()
@@ -187,13 +191,15 @@ class Server:
             return replace(config, left_out=(*config.left_out, f"Left out: {untrusted}"))
 
 
-def _settings_of(server: Any) -> dict[str, Any]:
+def _convert_mcp_server(server: Any) -> dict[str, Any]:
+    """Return the editor's description of an MCP server as Pleat's settings for it."""
     if hasattr(server, "command"):
         return {"command": server.command, "args": server.args, "env": {each.name: each.value for each in server.env}}
     return {"type": server.type, "url": server.url, "headers": {each.name: each.value for each in server.headers}}
 
 
 async def serve(file: Path | None, profile: str | None, model: str | None) -> None:
+    """Serve an editor on stdin and stdout until it leaves or a signal comes, and then close its sessions."""
     server = Server(file, profile, model)
     reader, writer = await acp.stdio_streams(limit=64 << 20)
     serving = asyncio.ensure_future(acp.run_agent(cast(acp.Agent, server), writer, reader, use_unstable_protocol=True))

@@ -14,30 +14,31 @@ _KILLED = "The session was killed. All that it had done is saved, and `pleat att
 
 
 def show(keeper: socket.socket, is_new: bool) -> int:
-    """Until the session ends or detaches. Returns the exit status."""
-    with terminal.restored_after_a_kill():
+    """Show the session in this terminal until it ends or detaches, and return the exit status."""
+    with terminal.restore_after_kill():
         while True:
-            with terminal.raw():
+            with terminal.enter_raw_mode():
                 if not is_new:
                     terminal.write(terminal.ALTERNATE_SCREEN)
-                    _send(keeper, Kind.ATTACH, terminal.size())
+                    _send(keeper, Kind.ATTACH, terminal.read_size())
                 kind, payload = _relay(keeper)
                 terminal.write(terminal.RESET)
             if kind != Kind.SUSPEND:
-                return _ending(kind, payload)
+                return _report_ending(kind, payload)
             os.killpg(0, signal.SIGTSTP)  # It returns after `fg`.
             is_new = False
 
 
 def wait(keeper: socket.socket) -> int:
-    """The same with no terminal, for a session that starts detached."""
-    while (received := _receive(keeper))[0] not in (Kind.DETACH, Kind.EXIT):
-        pass
-    return _ending(*received)
+    """Wait, with no terminal, until the session detaches or ends, and return the exit status."""
+    while True:
+        kind, payload = _receive(keeper)
+        if kind in (Kind.DETACH, Kind.EXIT):
+            return _report_ending(kind, payload)
 
 
 def _relay(keeper: socket.socket) -> tuple[Kind, bytes]:
-    """Returns the first frame that is not output."""
+    """Pass keys, signals and output between terminal and keeper. Return the first frame that is not output."""
     signals, wake_up = socket.socketpair()
     with signals, wake_up, contextlib.ExitStack() as stack:
         wake_up.setblocking(False)
@@ -50,7 +51,7 @@ def _relay(keeper: socket.socket) -> tuple[Kind, bytes]:
                 _send(keeper, Kind.KEYS, terminal.read())
             if signals.fileno() in ready:
                 is_stop = signal.SIGTERM in signals.recv(64)
-                _send(keeper, Kind.STOP if is_stop else Kind.RESIZE, terminal.size())
+                _send(keeper, Kind.STOP if is_stop else Kind.RESIZE, terminal.read_size())
             if keeper.fileno() in ready:
                 kind, payload = _receive(keeper)
                 if kind != Kind.OUTPUT:
@@ -64,14 +65,15 @@ def _send(keeper: socket.socket, kind: Kind, payload: bytes) -> None:
 
 
 def _receive(keeper: socket.socket) -> tuple[Kind, bytes]:
+    """Return the kind and payload of the keeper's next frame. A lost connection reads as a killed session."""
     try:
-        kind, size = HEADER.unpack(_exactly(HEADER.size, keeper))
-        return Kind(kind), _exactly(size, keeper)
+        kind, size = HEADER.unpack(_receive_exactly(HEADER.size, keeper))
+        return Kind(kind), _receive_exactly(size, keeper)
     except ConnectionError:  # The keeper was killed, which ends the session too.
         return Kind.EXIT, b"%d" % -signal.SIGKILL
 
 
-def _exactly(size: int, keeper: socket.socket) -> bytes:
+def _receive_exactly(size: int, keeper: socket.socket) -> bytes:
     data = b""
     while len(data) < size:
         if not (more := keeper.recv(size - len(data))):
@@ -80,7 +82,8 @@ def _exactly(size: int, keeper: socket.socket) -> bytes:
     return data
 
 
-def _ending(kind: Kind, payload: bytes) -> int:
+def _report_ending(kind: Kind, payload: bytes) -> int:
+    """Print what a DETACH or EXIT frame has to tell the user, and return the exit status for the shell."""
     if kind == Kind.DETACH:
         print(payload.decode())
         return 0

@@ -18,6 +18,7 @@ STALE_SECONDS = 60  # A younger socket may be about to listen.
 
 
 def listen(name: str) -> socket.socket:
+    """Return a socket that listens under this name in the keepers' folder."""
     listener = socket.socket(socket.AF_UNIX)
     with contextlib.chdir(paths.keepers()):  # A socket's whole path may be at most about 100 bytes.
         listener.bind(name)
@@ -26,22 +27,24 @@ def listen(name: str) -> socket.socket:
 
 
 def connect(name: str) -> socket.socket:
+    """Connect to a keeper, and send it proof that this process can write in the keepers' folder."""
     connection, secret = _connection(name), os.urandom(16)
-    _proof(secret).touch(0o600)
+    _locate_proof(secret).touch(0o600)
     connection.sendall(frame(Kind.PROOF, secret))
     return connection
 
 
 def is_proved(secret: bytes) -> bool:
+    """Return whether the caller made the proof file for this secret. The file is removed, so it counts once."""
     try:
-        _proof(secret).unlink()
+        _locate_proof(secret).unlink()
     except OSError:
         return False
     return True
 
 
 def remove_stale() -> None:
-    """What was left by a `kill -9` or a reboot."""
+    """Remove the sockets and proofs that a `kill -9` or a reboot left behind."""
     for path in paths.keepers().iterdir():
         with contextlib.suppress(FileNotFoundError):
             if path.stat().st_mtime < time.time() - STALE_SECONDS:
@@ -52,6 +55,7 @@ def remove_stale() -> None:
 
 
 def _connection(name: str) -> socket.socket:
+    """Return a socket connected to the named keeper, with no proof sent."""
     with contextlib.ExitStack() as on_failure, contextlib.chdir(paths.keepers()):
         connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
         connection.connect(name)
@@ -59,6 +63,6 @@ def _connection(name: str) -> socket.socket:
     return connection
 
 
-def _proof(secret: bytes) -> Path:
-    """Named by a hash, so that listing the folder gives nothing away."""
+def _locate_proof(secret: bytes) -> Path:
+    """Return the path of a secret's proof file. Its name is a hash, so a listing gives nothing away."""
     return paths.keepers() / hashlib.sha256(secret).hexdigest()

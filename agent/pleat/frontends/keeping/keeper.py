@@ -31,16 +31,16 @@ class Keeper:
         self._status: asyncio.Future[int] = asyncio.Future()
 
     async def run(self, listener: socket.socket, first_client: socket.socket, tether: socket.socket) -> None:
-        """Until the session has ended. `tether` is its own connection."""
+        """Relay between the session and its clients until it ends. `tether` is the session's own connection."""
         loop = asyncio.get_running_loop()
         self._keys, _ = await loop.connect_write_pipe(asyncio.Protocol, os.fdopen(os.dup(self._terminal), "wb", 0))
         from_client, self._client = await asyncio.open_unix_connection(sock=first_client)
         from_session = await asyncio.open_unix_connection(sock=tether)
         serving = asyncio.gather(self._serve(from_client, self._client), self._serve(*from_session))
         loop.add_reader(self._terminal, self._pass_output)
-        loop.add_signal_handler(signal.SIGTERM, self._signal, signal.SIGTERM)
-        loop.add_signal_handler(signal.SIGCHLD, self._look_at_session)
-        self._look_at_session()
+        loop.add_signal_handler(signal.SIGTERM, self._signal_session, signal.SIGTERM)
+        loop.add_signal_handler(signal.SIGCHLD, self._check_session)
+        self._check_session()
         server = await asyncio.start_unix_server(self._admit, sock=listener)
         door.remove_stale()
 
@@ -54,21 +54,23 @@ class Keeper:
         serving.cancel()
 
     async def _admit(self, reader: StreamReader, writer: StreamWriter) -> None:
+        """Serve a new connection if its first frame is a valid proof, and then close it."""
         with contextlib.closing(writer), contextlib.suppress(EOFError, OSError):
             _, size = HEADER.unpack(await reader.readexactly(HEADER.size))
             if size < 100 and door.is_proved(await reader.readexactly(size)):
                 await self._serve(reader, writer)
 
     async def _serve(self, reader: StreamReader, writer: StreamWriter) -> None:
+        """Act on a connection's frames until it closes. If it was the client's, tell the session so."""
         with contextlib.suppress(EOFError, OSError):
             while True:
                 kind, size = HEADER.unpack(await reader.readexactly(HEADER.size))
-                self._act(Kind(kind), await reader.readexactly(size), writer)
+                self._handle_frame(Kind(kind), await reader.readexactly(size), writer)
         if writer is self._client:
             self._client = None
-            self._signal(signal.SIGHUP)
+            self._signal_session(signal.SIGHUP)
 
-    def _act(self, kind: Kind, payload: bytes, sender: StreamWriter) -> None:
+    def _handle_frame(self, kind: Kind, payload: bytes, sender: StreamWriter) -> None:
         match kind:
             case Kind.KEYS:
                 self._keys.write(payload)
@@ -76,22 +78,24 @@ class Keeper:
                 fcntl.ioctl(self._terminal, termios.TIOCSWINSZ, payload)
             case Kind.ATTACH:
                 if sender is not self._client:
-                    self._dismiss(b"This session has been attached in another terminal.")
+                    self._dismiss_client(b"This session has been attached in another terminal.")
                 self._client = sender
                 fcntl.ioctl(self._terminal, termios.TIOCSWINSZ, payload)
-                self._signal(signal.SIGUSR1)
+                self._signal_session(signal.SIGUSR1)
             case Kind.DETACH:
-                self._dismiss(payload)
+                self._dismiss_client(payload)
             case Kind.STOP:
-                self._signal(signal.SIGTERM)
+                self._signal_session(signal.SIGTERM)
 
-    def _dismiss(self, farewell: bytes) -> None:
+    def _dismiss_client(self, farewell: bytes) -> None:
+        """Disconnect the client, if there is one, with a sentence for its user."""
         client, self._client = self._client, None
         if client:
             client.write(frame(Kind.DETACH, farewell))
             client.close()
 
-    def _signal(self, number: int) -> None:
+    def _signal_session(self, number: int) -> None:
+        """Send the session a signal, waking it first if it is suspended."""
         if self._status.done():
             return  # Its id may be another process's by now.
         if self._is_suspended:
@@ -100,6 +104,7 @@ class Keeper:
         os.kill(self._session, number)
 
     def _pass_output(self) -> None:
+        """Read all the session's waiting output, and send it to the client unless that is absent or far behind."""
         with contextlib.suppress(OSError):  # There is no more for now.
             while data := os.read(self._terminal, 1 << 16):
                 if (client := self._client) and not self._catching_up:
@@ -108,14 +113,18 @@ class Keeper:
                         self._catching_up = asyncio.create_task(self._catch_up(client))
 
     async def _catch_up(self, client: StreamWriter) -> None:
+        """Wait until a slow client has taken what was sent, and then have the session draw its whole screen."""
         while client is self._client and client.transport.get_write_buffer_size():
             await asyncio.sleep(0.05)
         self._catching_up = None
         if client is self._client:
-            self._signal(signal.SIGUSR1)
+            self._signal_session(signal.SIGUSR1)
 
-    def _look_at_session(self) -> None:
-        """When it stops, as after ctrl+z, so does the client. Then the user's shell can bring both back."""
+    def _check_session(self) -> None:
+        """Note whether the session has exited or stopped.
+
+        When it stops, as after ctrl+z, so does the client. Then the user's shell can bring both back.
+        """
         if self._status.done():
             return
         has_changed, status = os.waitpid(self._session, os.WNOHANG | os.WUNTRACED)

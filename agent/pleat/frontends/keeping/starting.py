@@ -25,7 +25,7 @@ class Tether:
     _terminal: int
 
     def take_terminal(self) -> None:
-        """Until now, what the session printed went where the user's command line sent it."""
+        """Point stdin, stdout and stderr at the pseudo-terminal, in place of where the command line sent them."""
         for stream in range(3):
             os.dup2(self._terminal, stream)
 
@@ -40,11 +40,15 @@ class Tether:
 
 
 def split(is_attached: bool) -> Tether:
-    """Returns only in the session. Call it before any thread starts: a fork is quick, but takes no thread along."""
-    name, (master, slave) = os.urandom(6).hex(), os.openpty()
+    """Fork into the client, the keeper and the session, and return only in the session.
+
+    Call it before any thread starts: a fork is quick, but takes no thread along.
+    """
+    name = os.urandom(6).hex()
+    master, slave = os.openpty()
     if is_attached:
         termios.tcsetattr(slave, termios.TCSANOW, termios.tcgetattr(terminal.INPUT))
-        fcntl.ioctl(slave, termios.TIOCSWINSZ, terminal.size())
+        fcntl.ioctl(slave, termios.TIOCSWINSZ, terminal.read_size())
     else:
         termios.tcsetwinsize(slave, UNSEEN_SIZE)
     listener = door.listen(name)
@@ -63,7 +67,7 @@ def split(is_attached: bool) -> Tether:
     if session := os.fork():
         try:
             sessions_end.close()
-            _keep(master, session, listener, to_client, keepers_end)
+            _run_keeper(master, session, listener, to_client, keepers_end)
         finally:
             (paths.keepers() / name).unlink(missing_ok=True)
             os._exit(0)
@@ -81,7 +85,8 @@ def split(is_attached: bool) -> Tether:
     return tether
 
 
-def _keep(master: int, session: int, *sockets: socket.socket) -> None:
+def _run_keeper(master: int, session: int, *sockets: socket.socket) -> None:
+    """Act as the keeper of the process `session` until that ends."""
     import asyncio
 
     from pleat.frontends.keeping.keeper import Keeper
@@ -96,7 +101,10 @@ def _keep(master: int, session: int, *sockets: socket.socket) -> None:
 
 
 def _suit_any_terminal() -> None:
-    """The next terminal may have another size, and may not report it in the way that the first one did."""
+    """Remove from the environment what ties the screen to this terminal.
+
+    The next terminal may have another size, and may not report it in the way that the first one did.
+    """
     os.environ.pop("COLUMNS", None)
     os.environ.pop("LINES", None)
     os.environ["TEXTUAL_SMOOTH_SCROLL"] = "0"

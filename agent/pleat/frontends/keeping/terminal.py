@@ -28,11 +28,13 @@ printf %s "$1"
 """
 
 
-def is_there() -> bool:
+def is_present() -> bool:
+    """Return whether both stdin and stdout are a terminal."""
     return sys.stdin.isatty() and sys.stdout.isatty()
 
 
-def size() -> bytes:
+def read_size() -> bytes:
+    """Return the terminal's size, packed as TIOCSWINSZ takes it."""
     return fcntl.ioctl(OUTPUT, termios.TIOCGWINSZ, bytes(8))
 
 
@@ -48,7 +50,8 @@ def write(data: bytes) -> None:
 
 
 @contextlib.contextmanager
-def raw() -> Iterator[None]:
+def enter_raw_mode() -> Iterator[None]:
+    """Keep the terminal in raw mode for the length of the block."""
     saved = termios.tcgetattr(INPUT)
     tty.setraw(INPUT, termios.TCSANOW)  # What has been typed ahead stays.
     try:
@@ -59,7 +62,8 @@ def raw() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def restored_after_a_kill() -> Iterator[None]:
+def restore_after_kill() -> Iterator[None]:
+    """Run a watcher that restores the terminal if this process is killed during the block."""
     command = ["sh", "-c", _WATCHER, "sh", RESET.decode()]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=sys.stdout, stderr=subprocess.PIPE) as watcher:
         assert watcher.stderr

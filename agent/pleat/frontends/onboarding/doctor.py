@@ -37,46 +37,56 @@ class Check:
     needed: bool = True
 
     def __str__(self) -> str:
-        return f"{'ok  ' if self.ok else 'FAIL' if self.needed else 'note'}  {self.name:10} {self.text}"
+        if self.ok:
+            mark = "ok"
+        elif self.needed:
+            mark = "FAIL"
+        else:
+            mark = "note"
+        return f"{mark:4}  {self.name:10} {self.text}"
 
 
 async def examine(config: Configuration, show: Callable[[str], None]) -> bool:
     """Show each check as it is made. Returns whether all that is needed works."""
     is_well = True
-    show("\n".join([*origins(config), ""]))
+    show("\n".join([*list_origins(config), ""]))
     found, left_out = describe_set_up(config)
-    for check in (
-        *(Check("found", True, text) for text in found),
-        *(Check("left out", False, text, False) for text in left_out),
-    ):
-        show(str(check))
-    async for check in checks(config):
+    for text in found:
+        show(str(Check("found", True, text)))
+    for text in left_out:
+        show(str(Check("left out", False, text, needed=False)))
+    async for check in run_checks(config):
         show(str(check))
         is_well = is_well and (check.ok or not check.needed)
     return is_well
 
 
-def origins(config: Configuration) -> list[str]:
+def list_origins(config: Configuration) -> list[str]:
+    """Return a line for each setting that was given, with its value and its source. What may be secret is hidden."""
     lines = []
     for key, source in config.sources.items():
-        if key.startswith(("mcp_servers", "profiles", "hooks")) or key.endswith("api_key"):
-            value: object = "(set)" if key != "llm.api_key" or config.settings.llm.api_key else "(empty)"
+        if key == "llm.api_key" and not config.settings.llm.api_key:
+            value = "(empty)"
+        elif key.startswith(("mcp_servers", "profiles", "hooks")) or key.endswith("api_key"):
+            value = "(set)"
         else:
-            value = attrgetter(key)(config.settings)
-        lines.append(f"{key} = {re.sub(r'(?<=//)[^/@]*@|[?].*', '', str(value))}    from {source}")
+            value = str(attrgetter(key)(config.settings))
+            value = re.sub(r"(?<=//)[^/@]*@|[?].*", "", value)  # an address's password and query
+        lines.append(f"{key} = {value}    from {source}")
     return lines or ["Every setting has its default."]
 
 
-async def checks(config: Configuration) -> AsyncIterator[Check]:
+async def run_checks(config: Configuration) -> AsyncIterator[Check]:
+    """Check the model, the sandbox, the record of changes and the programs, and yield each result."""
     settings = config.settings
     if settings.llm.is_complete:
-        async for check in _model_checks(settings):
+        async for check in _check_model(settings):
             yield check
     else:
         yield Check("model", False, "None is set. Run `pleat` to choose one, or set llm.model and llm.base_url.")
-    for check in _sandbox_checks(settings):
+    for check in _check_sandbox(settings):
         yield check
-    yield await _record_check(config)
+    yield await _check_observer(config)
     git, rg = shutil.which("git"), ripgrep.program()
     yield Check(
         "git", bool(git), git or "Not found, so worktrees and the undo of commits are off. Install git.", needed=False
@@ -85,14 +95,16 @@ async def checks(config: Configuration) -> AsyncIterator[Check]:
     yield Check("debug log", True, str(debug_log.path()))
 
 
-async def _record_check(config: Configuration) -> Check:
+async def _check_observer(config: Configuration) -> Check:
+    """Check whether the files that a command writes can be observed here."""
     if await probe_observer(config):
         return Check("changes", True, "Observed: the sandbox reports each file that a command writes.")
     text = "By snapshots: writes cannot be observed here, so all that changes while a command runs counts as its work."
     return Check("changes", False, text, needed=False)
 
 
-def _sandbox_checks(settings: Settings) -> Iterator[Check]:
+def _check_sandbox(settings: Settings) -> Iterator[Check]:
+    """Probe the sandbox, and yield what holds and how large its caches are."""
     if settings.permissions.sandbox == "off":
         yield Check("sandbox", False, "permissions.sandbox is off, so commands are asked about.", needed=False)
         return
@@ -101,7 +113,7 @@ def _sandbox_checks(settings: Settings) -> Iterator[Check]:
         yield Check("sandbox", True, f"{name}. Commands run unasked, and new hosts are asked about.")
     else:
         state = f"Not every probe of {name} holds" if results else "There is none"
-        advice = "" if name == "bubblewrap" else _bubblewrap_advice()
+        advice = "" if name == "bubblewrap" else _advise_on_bubblewrap()
         yield Check("sandbox", False, f"{state}, so commands are asked about. {advice}".strip(), needed=False)
     for sentence, holds in results.items():
         yield Check("probe", holds, f"{sentence}." if holds else f"Not so: {sentence}.", needed=False)
@@ -114,7 +126,8 @@ def _sandbox_checks(settings: Settings) -> Iterator[Check]:
     yield Check("caches", True, text)
 
 
-def _bubblewrap_advice() -> str:
+def _advise_on_bubblewrap() -> str:
+    """Return why bubblewrap is not in use and what to do about it, or "" if this is not Linux."""
     if sys.platform != "linux":
         return ""
     if not shutil.which("bwrap"):
@@ -124,15 +137,15 @@ def _bubblewrap_advice() -> str:
     return "bubblewrap is installed, but this system or container allows it no user namespace."
 
 
-async def _model_checks(settings: Settings) -> AsyncIterator[Check]:
-    llm, provider = settings.llm, PROVIDERS[settings.llm.provider]
+async def _check_model(settings: Settings) -> AsyncIterator[Check]:
+    """Check the key, then ask the model twice to check its answers, tool calls and caching, and yield each result."""
+    llm = settings.llm
+    provider = PROVIDERS[llm.provider]
+    needs_key = bool(provider.key_variable) and llm.provider != "azure"
     missing = f"None. Set ${provider.key_variable} or llm.api_key." if provider.key_variable else "None is sent."
-    yield Check(
-        "key",
-        bool(llm.api_key) or not provider.key_variable or llm.provider == "azure",
-        "Set." if llm.api_key else missing,
-    )
-    info, model = await catalogue.info(llm), ApiModel(llm)
+    yield Check("key", bool(llm.api_key) or not needs_key, "Set." if llm.api_key else missing)
+    info = await catalogue.info(llm)
+    model = ApiModel(llm)
     setup = Setup(
         model=llm.model,
         provider=llm.provider,
@@ -151,22 +164,25 @@ async def _model_checks(settings: Settings) -> AsyncIterator[Check]:
     try:
         first, second = [await _ask_adapting(model, context) for _ in range(2)]
     except PleatError as error:
-        yield Check("model", False, f"{error}{await _others(llm)}")
+        yield Check("model", False, f"{error}{await _suggest_models(llm)}")
     else:
         yield Check("model", True, f"{llm.model} answers.")
         called = bool(first.calls or second.calls)
         yield Check("tool call", called, "Made." if called else "None was made. Choose a model that takes tools.")
-        cached, advice = second.usage.cached, "None was reported. Long sessions cost less on a server that caches."
+        cached = second.usage.cached
+        advice = "None was reported. Long sessions cost less on a server that caches."
         yield Check("caching", cached > 0, f"{cached:,} tokens were cached." if cached else advice, needed=False)
     finally:
         await model.close()
     guessed = info.source == "default"
-    text = f"{info.window:,} tokens, from {info.source}." + " Set llm.context_window if you know it." * guessed
+    text = f"{info.window:,} tokens, from {info.source}."
+    if guessed:
+        text += " Set llm.context_window if you know it."
     yield Check("window", not guessed, text, needed=False)
 
 
 async def _ask_adapting(model: ApiModel, context: Context) -> Reply:
-    """A refusal that a session would adapt to is no failure."""
+    """Return the model's reply, changing the request after each refusal that a session would adapt to."""
     while True:
         try:
             return await model.ask(context.request(), lambda event: None, retries=0)
@@ -176,6 +192,7 @@ async def _ask_adapting(model: ApiModel, context: Context) -> Reply:
             context.setup = context.setup.model_copy(update=remedy.changes)
 
 
-async def _others(llm: Llm) -> str:
+async def _suggest_models(llm: Llm) -> str:
+    """Return a sentence that lists the server's models if the chosen one is not among them, or else ""."""
     names = [str(entry["id"]) for entry in await catalogue.models(llm) or ()]
     return f" The server has: {', '.join(names[:12])}." if names and llm.model not in names else ""

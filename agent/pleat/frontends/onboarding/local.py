@@ -32,7 +32,7 @@ signal.pause()
 
 @contextlib.contextmanager
 def served(name: str | None, tell: Callable[[str], None]) -> Iterator[dict[str, str]]:
-    """Yields the `llm` settings of the running server."""
+    """Run llama.cpp with the named model for the length of the block, and yield its `llm` settings."""
     program = shutil.which("llama-server")
     if not program and not importlib.util.find_spec("xllamacpp"):
         raise UsageError(
@@ -64,10 +64,14 @@ def served(name: str | None, tell: Callable[[str], None]) -> Iterator[dict[str, 
 
 
 def fetch(name: str, tell: Callable[[str], None]) -> Path:
-    """A GGUF file here, `OWNER/REPOSITORY/FILE` on Hugging Face, or `OWNER/REPOSITORY` for its Q4_K_M."""
+    """Return the path of a model's file, downloading it if need be.
+
+    `name` is a GGUF file here, `OWNER/REPOSITORY/FILE` on Hugging Face, or `OWNER/REPOSITORY` for its Q4_K_M.
+    """
     if (path := Path(name).expanduser()).is_file():
         return path.resolve()
-    owner, repository, file = [*name.replace(":", "/", 1).split("/", 2), "", ""][:3]
+    owner, _, rest = name.replace(":", "/", 1).partition("/")
+    repository, _, file = rest.partition("/")
     if not owner or not repository or owner in (".", "..", "~") or repository.endswith(".gguf"):
         raise UsageError(f"{name} is neither a file nor OWNER/REPOSITORY[/FILE] on Hugging Face.")
     import huggingface_hub as hub
@@ -75,11 +79,7 @@ def fetch(name: str, tell: Callable[[str], None]) -> Path:
     repository = f"{owner}/{repository}"
     try:
         if not file:
-            found = sorted(
-                each for each in hub.list_repo_files(repository) if each.endswith(".gguf") and "mmproj" not in each
-            )
-            if not (file := next((each for each in found if "q4_k_m" in each.lower()), found[0] if found else "")):
-                raise LookupError("it holds no GGUF file")
+            file = _choose_gguf(hub.list_repo_files(repository))
         if isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
             return Path(cached)
         size = hub.get_hf_file_metadata(hub.hf_hub_url(repository, file)).size or 0
@@ -89,7 +89,16 @@ def fetch(name: str, tell: Callable[[str], None]) -> Path:
         raise PleatError(f"Cannot download {name}: {one_line(str(error), 200)}") from error
 
 
+def _choose_gguf(files: list[str]) -> str:
+    """Return the Q4_K_M model among a repository's files, or else its first model."""
+    models = sorted(file for file in files if file.endswith(".gguf") and "mmproj" not in file)
+    if not models:
+        raise LookupError("it holds no GGUF file")
+    return next((file for file in models if "q4_k_m" in file.lower()), models[0])
+
+
 def _await_health(address: str, engine: "subprocess.Popen[bytes]", log: Path) -> None:
+    """Wait until the engine answers at `address`. Raise PleatError if it exits or takes too long."""
     import httpx2
 
     deadline = time.monotonic() + START_SECONDS

@@ -35,12 +35,18 @@ class Offer:
     llm: dict[str, str]  # as it goes into the settings
 
 
-def with_key(provider: str, key: str = "") -> dict[str, str]:
-    """With no key given, the provider's variable is read at each start, and nothing secret is stored."""
-    return {"provider": provider, "model": PROVIDERS[provider].model, **({"api_key": key} if key else {})}
+def build_llm_settings(provider: str, key: str = "") -> dict[str, str]:
+    """Return the `llm` settings for a provider's default model.
+
+    With no key given, the provider's variable is read at each start, and nothing secret is stored.
+    """
+    llm = {"provider": provider, "model": PROVIDERS[provider].model}
+    if key:
+        llm["api_key"] = key
+    return llm
 
 
-async def fault_of(chosen: dict[str, str]) -> str:
+async def find_fault(chosen: dict[str, str]) -> str:
     """Make one small call with a choice. Returns why it failed, or nothing."""
     merged = Merged()
     merged.add({"llm": chosen}, "your choice")
@@ -66,30 +72,48 @@ async def fault_of(chosen: dict[str, str]) -> str:
 
 
 async def find() -> list[Offer]:
-    offers = [
-        Offer(f"{name} · {provider.model} · key from ${provider.key_variable}", with_key(name))
-        for name, provider in PROVIDERS.items()
-        if provider.model
-        and os.environ.get(provider.key_variable)
-        and not (name == "openai" and os.environ.get("OPENAI_BASE_URL"))
-    ]
-    servers = {provider.address: name for name, provider in PROVIDERS.items() if provider.local}
-    if SERVERS_VARIABLE in os.environ:
-        servers = dict.fromkeys(filter(None, os.environ[SERVERS_VARIABLE].split(",")), GENERIC)
-    asked = [Llm(provider=name, base_url=address) for address, name in servers.items()]
-    if address := os.environ.get("OPENAI_BASE_URL"):
-        asked.append(Llm(provider=GENERIC, base_url=address, api_key=os.environ.get("OPENAI_API_KEY", "")))
-    for llm, served in zip(asked, await asyncio.gather(*(catalogue.models(llm, 1.5) for llm in asked)), strict=True):
-        for model in [str(entry["id"]) for entry in served or () if "embed" not in str(entry["id"])][:8]:
-            key = {"api_key": "${OPENAI_API_KEY}"} if llm.api_key else {}
-            settings = {"provider": llm.provider, "base_url": llm.base_url, "model": model, **key}
+    """Return the models that could be used at once: by a key in the environment, or on a server that answers."""
+    offers = _list_key_offers()
+    servers = _list_servers()
+    catalogues = await asyncio.gather(*(catalogue.models(llm, 1.5) for llm in servers))
+    for llm, served in zip(servers, catalogues, strict=True):
+        names = [str(entry["id"]) for entry in served or ()]
+        chat_models = [name for name in names if "embed" not in name]
+        for model in chat_models[:8]:
+            settings = {"provider": llm.provider, "base_url": llm.base_url, "model": model}
+            if llm.api_key:
+                settings["api_key"] = "${OPENAI_API_KEY}"
             offers.append(Offer(f"{model} · at {llm.base_url}", settings))
     return offers
 
 
+def _list_key_offers() -> list[Offer]:
+    """Return an offer for each provider whose key is in the environment."""
+    offers = []
+    for name, provider in PROVIDERS.items():
+        if name == "openai" and os.environ.get("OPENAI_BASE_URL"):
+            continue  # The key is for that server.
+        if provider.model and os.environ.get(provider.key_variable):
+            offers.append(
+                Offer(f"{name} · {provider.model} · key from ${provider.key_variable}", build_llm_settings(name))
+            )
+    return offers
+
+
+def _list_servers() -> list[Llm]:
+    """Return the servers to ask for their models: the local ones, and the one at $OPENAI_BASE_URL."""
+    providers = {provider.address: name for name, provider in PROVIDERS.items() if provider.local}
+    if SERVERS_VARIABLE in os.environ:
+        providers = dict.fromkeys(filter(None, os.environ[SERVERS_VARIABLE].split(",")), GENERIC)
+    servers = [Llm(provider=name, base_url=address) for address, name in providers.items()]
+    if address := os.environ.get("OPENAI_BASE_URL"):
+        servers.append(Llm(provider=GENERIC, base_url=address, api_key=os.environ.get("OPENAI_API_KEY", "")))
+    return servers
+
+
 def take_up_chatgpt() -> bool:
-    """After a sign-in, the plan becomes the model only for a user who has none yet. Returns whether it is in use."""
+    """Make the ChatGPT plan the user's model if they have none yet, and return whether it is in use."""
     llm = loading.load(with_project=False).settings.llm
     if not llm.is_complete:
-        loading.save_model(with_key("chatgpt"))
+        loading.save_model(build_llm_settings("chatgpt"))
     return not llm.is_complete or llm.provider == "chatgpt"

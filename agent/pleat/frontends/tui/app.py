@@ -19,7 +19,7 @@ from pleat.frontends.tui.chat import Chat
 from pleat.frontends.tui.detaching import Detaching
 from pleat.frontends.tui.editor import open_editor
 from pleat.frontends.tui.inspector import Inspector
-from pleat.frontends.tui.look import PleatApp, palette_of, tell
+from pleat.frontends.tui.look import PleatApp, get_palette, tell
 from pleat.frontends.tui.picker import Picker
 from pleat.frontends.tui.review_screen import ReviewScreen
 from pleat.frontends.tui.widgets import render
@@ -88,6 +88,7 @@ class ChatApp(PleatApp[None]):
         await self.session.__aexit__()
 
     async def _replace_chat(self, chat: Chat, earlier_switch: asyncio.Task[None] | None) -> None:
+        """Put a new chat screen in place of all that are open, and carry over what the user was typing."""
         if earlier_switch:
             await earlier_switch
         draft = self.chat.composer.text
@@ -106,11 +107,11 @@ class ChatApp(PleatApp[None]):
         self.run_worker(self._warm_up(), group="warm", exclusive=True)
 
     async def _warm_up(self) -> None:
-        """The screen is drawn and takes typing by now. The slow parts load behind it."""
+        """Load the slow parts, now that the screen is drawn and takes typing."""
         await self.chat.completer.list_files()
-        with self._showing_errors():
+        with self._show_errors():
             await self.session.prepare()
-        await asyncio.to_thread(render.markdown, "```python\npass\n```\ntext", 80, palette_of(self))
+        await asyncio.to_thread(render.draw_markdown, "```python\npass\n```\ntext", 80, get_palette(self))
 
     # Passing input on, and showing what comes of it
 
@@ -118,15 +119,17 @@ class ChatApp(PleatApp[None]):
         self.submit(event.text)
 
     def submit(self, text: str, quoted: str = "") -> None:
+        """Send a message or a command to the session, and show its result when that comes."""
         if not self.session.busy:
             self.chat.begin("Working")
         self.chat.view.action_follow()
         self.chat.redraw()
-        self.run_worker(self._follow(text, self.session.submit(text, quoted)), group="input")
+        self.run_worker(self._await_result(text, self.session.submit(text, quoted)), group="input")
 
-    async def _follow(self, text: str, pending: asyncio.Future[Outcome | CommandResult]) -> None:
+    async def _await_result(self, text: str, pending: asyncio.Future[Outcome | CommandResult]) -> None:
+        """Wait for what `text` started, and show the result. A message that failed unsaved returns to the box."""
         began, first_id = time.monotonic(), max(self.session.context.events) + 1
-        with self._showing_errors():
+        with self._show_errors():
             try:
                 result = await asyncio.shield(pending)
             except Exception:
@@ -135,20 +138,27 @@ class ChatApp(PleatApp[None]):
                     self.chat.composer.give_back(text)
                 raise
             if isinstance(result, CommandResult):
-                await self._show(result, is_help=text.strip() == "/help")
+                await self._show_result(result, is_help=text.strip() == "/help")
             elif self.is_running:
                 if time.monotonic() - began > BELL_AFTER:
                     self.bell()
                 await self.chat.completer.list_files()
 
-    async def _show(self, result: CommandResult, is_help: bool) -> None:
+    async def _show_result(self, result: CommandResult, is_help: bool) -> None:
+        """Do what a command's result asks of the screen: offer a draft, open a menu, act, or show its text."""
         if result.switch and self._switching:
             await self._switching
         if result.draft:
             self.chat.composer.offer(result.draft)
         if result.menu and result.menu.choices:
-            await self._choose(result.menu)
-            return
+            await self._show_menu(result.menu)
+        elif result.action:
+            await self._carry_out(result)
+        elif result.text and not result.is_shown and result.switch != "new":
+            self.chat.note(f"{result.text}\n{KEYS}" if is_help else result.text, language=result.language)
+
+    async def _carry_out(self, result: CommandResult) -> None:
+        """Carry out the action that a command's result names."""
         match result.action:
             case "quit":
                 self.action_leave()
@@ -158,7 +168,7 @@ class ChatApp(PleatApp[None]):
                 self.action_inspect()
             case "diff" if result.review:
                 screen = ReviewScreen(self.session, result.review, self.submit, result.then)
-                await self.push_screen(screen, self._offer)
+                await self.push_screen(screen, self._offer_draft)
             case "detach" if self._detaching:
                 self._detaching.detach()
             case "copy":
@@ -168,22 +178,22 @@ class ChatApp(PleatApp[None]):
                 result.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 if not await open_editor(self, result.file):
                     tell(self, "The editor failed. Check $EDITOR.")
-            case "" if result.text and not result.is_shown and result.switch != "new":
-                self.chat.note(f"{result.text}\n{KEYS}" if is_help else result.text, language=result.language)
 
-    def _offer(self, draft: str | None) -> None:
+    def _offer_draft(self, draft: str | None) -> None:
         if draft:
             self.chat.composer.offer(draft)
 
-    async def _choose(self, menu: Menu) -> None:
+    async def _show_menu(self, menu: Menu) -> None:
+        """Let the user pick from a menu and its submenus, and submit the command that they pick."""
         chosen = await self.push_screen_wait(Picker(menu.heading, list(menu.choices)))
         if isinstance(chosen, Menu):
-            await self._choose(chosen)
+            await self._show_menu(chosen)
         elif chosen:
             self.submit(chosen)
 
     @contextlib.contextmanager
-    def _showing_errors(self) -> Iterator[None]:
+    def _show_errors(self) -> Iterator[None]:
+        """Catch any error in the block, and show it in the chat with secrets masked."""
         try:
             yield
         except PleatError as error:
@@ -193,6 +203,7 @@ class ChatApp(PleatApp[None]):
             self.chat.note(self.session.mask(f"Pleat failed: {error!r}. See {debug_log.path()}."), "error")
 
     async def _ask(self, question: Question) -> Answer:
+        """Close any screen that covers the chat, and ask the session's question there."""
         if self._switching:
             await self._switching
         while self.screen is not self.chat:
@@ -200,6 +211,7 @@ class ChatApp(PleatApp[None]):
         return await self.chat.ask(question)
 
     def _on_event(self, event: Event | LiveEvent) -> None:
+        """Replace the chat when the session switches, and keep an open inspector up to date."""
         if isinstance(event, Switched):
             self._switching = asyncio.create_task(self._replace_chat(Chat(self.session), self._switching))
         elif isinstance(event, Event):
@@ -210,17 +222,19 @@ class ChatApp(PleatApp[None]):
     # Keys
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        ours = action in ("interrupt", "cancel", "leave", "mode", "inspect", "page", "switch_focus", "search_history")
-        if not ours or not isinstance(self.screen, Chat):
-            return not ours
+        """Return whether a key's action applies now. The chat's own keys are off while another screen covers it."""
+        chat_only = ("interrupt", "cancel", "leave", "mode", "inspect", "page", "switch_focus", "search_history")
+        if action not in chat_only:
+            return True
+        if not isinstance(self.screen, Chat):
+            return False
         return action != "leave" or self.chat.composer.cursor_at_end_of_text  # Elsewhere, ctrl+d deletes.
 
     def action_interrupt(self) -> None:
-        declinable = [
-            each
-            for each in self.chat.query(Approval)
-            if each.question.kind in ("plan", "undo") or not self.session.busy
-        ]
+        """Decline the open question if that is how it ends, or else stop the turn and give back what was queued."""
+        declinable = list(self.chat.query(Approval))
+        if self.session.busy:
+            declinable = [each for each in declinable if each.question.kind in ("plan", "undo")]
         if declinable:
             declinable[0].give(declinable[0].declined)
         elif unsent := self.session.cancel():
@@ -244,6 +258,8 @@ class ChatApp(PleatApp[None]):
             tell(self, "ctrl+c again to leave")
 
     def action_leave(self) -> None:
+        """Leave, unless there is unsent text. Ask first if that would stop jobs."""
+
         async def confirm(jobs: list[str]) -> None:
             title = f"Leaving stops {plural(len(jobs), 'job')}. Leave?"
             if (await self.chat.ask(Question(title, "\n".join(jobs), "bash"))).yes:
@@ -257,6 +273,7 @@ class ChatApp(PleatApp[None]):
             self._leave()
 
     def _leave(self) -> None:
+        """End the chat for good, so that `pleat attach` does not offer it."""
         self.session.presence.way_back = None
         self.exit()
 

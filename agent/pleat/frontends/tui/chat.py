@@ -13,13 +13,13 @@ from textual.widgets import Static
 
 from pleat.config import paths
 from pleat.context import tokens
-from pleat.frontends.headless import notification
-from pleat.frontends.tui.look import PleatApp, hints, palette_of, plain
+from pleat.frontends.headless import format_notification
+from pleat.frontends.tui.look import PleatApp, get_palette, render_hints, render_plain
 from pleat.frontends.tui.widgets.approval import Approval
 from pleat.frontends.tui.widgets.completion import Completer
 from pleat.frontends.tui.widgets.composer import Composer
 from pleat.frontends.tui.widgets.log import Log
-from pleat.frontends.tui.widgets.meters import MeterLine, TopBar, spread, todo_lines
+from pleat.frontends.tui.widgets.meters import MeterLine, TopBar, draw_todo_list, spread
 from pleat.frontends.tui.widgets.undo_list import UndoList
 from pleat.session import Session
 from pleat.transcript.answers import Answer
@@ -66,11 +66,11 @@ class Chat(Screen[None]):
         self._stale, self._next_frame = True, 0.0
         self._was_busy = False
         if not self.rows.rows:
-            self.rows.rows.append(Row("note", _GREETING.format(root=self._place()[0])))
+            self.rows.rows.append(Row("note", _GREETING.format(root=self._describe_place()[0])))
         self._unsubscribe = session.subscribe(self._on_event)
 
     def compose(self) -> ComposeResult:
-        yield TopBar(self._place)
+        yield TopBar(self._describe_place)
         yield self.view
         for id in ("todo", "queued", "completions", "goal", "status"):
             yield Static(id=id)
@@ -80,16 +80,17 @@ class Chat(Screen[None]):
     def on_mount(self) -> None:
         self.view.show(self.rows.rows, self.session.context)
         self.app.theme_changed_signal.subscribe(self, lambda _: self.redraw())
-        self.set_interval(FRAME, self._frame)
+        self.set_interval(FRAME, self._draw_if_due)
         self.on_composer_suggested()
         self._draw()
 
     def note(self, text: str, kind: Kind = "note", language: str = "text") -> None:
-        """A row that is only on this screen, and not in the transcript."""
+        """Add a row that is only on this screen, and not in the transcript."""
         self.rows.rows.append(Row(kind, text, language=language))
         self.view.action_follow()
 
     def redraw(self) -> None:
+        """Mark the screen as stale, so that the next frame draws it."""
         self._stale = True
 
     def begin(self, activity: str, wait: float | None = None) -> None:
@@ -99,6 +100,7 @@ class Chat(Screen[None]):
         self._since = time.monotonic()
 
     async def ask(self, question: Question) -> Answer:
+        """Show a question above the status line, and return the user's answer."""
         approval = UndoList(question) if question.kind == "undo" else Approval(question)
         if isinstance(approval, Approval):  # An answer that is typed twice must not also answer the next question.
             approval.deaf_until = self._answered_at + DOUBLE_PRESS_SECONDS
@@ -120,21 +122,15 @@ class Chat(Screen[None]):
             self.composer.focus()
 
     def _on_event(self, event: Event | LiveEvent) -> None:
+        """Bring the rows and the status line up to date with an event."""
         view = self.view
         self.redraw()
+        self._announce_event(event)
         match event:
             case Switched():
                 self._unsubscribe()  # Another chat takes this one's place.
             case Delta():
-                self._stream(event)
-            case StepStarted():
-                self.begin("Thinking")
-            case Retry():
-                self.begin(event.text, event.wait)
-            case CompactionStarted():
-                self.begin(f"Compacting {tokens.short(event.tokens)} tokens")
-            case CheckStarted():
-                self.begin("Checking the goal")
+                self._show_delta(event)
             case ToolStarted() if row := self.rows.running.get(event.call_id):
                 self.begin("Running")
                 view.started[row] = time.monotonic()
@@ -145,15 +141,28 @@ class Chat(Screen[None]):
             case Event():
                 for finished in self.rows.apply(event):
                     view.started.pop(finished, None)
-        if isinstance(event, GoalReport) and isinstance(self.app, PleatApp):
-            self.app.write_to_terminal(notification(event))
         if isinstance(event, Rewind):
             view.action_follow()
         if isinstance(event, StepStarted | Retry | Reply | TurnEnded):
             view.live = []
             self.meters.streaming = {}
 
-    def _stream(self, delta: Delta) -> None:
+    def _announce_event(self, event: Event | LiveEvent) -> None:
+        """Say on the status line that a step, retry, compaction or check starts. Announce the end of a goal."""
+        match event:
+            case StepStarted():
+                self.begin("Thinking")
+            case Retry():
+                self.begin(event.text, event.wait)
+            case CompactionStarted():
+                self.begin(f"Compacting {tokens.short(event.tokens)} tokens")
+            case CheckStarted():
+                self.begin("Checking the goal")
+            case GoalReport() if isinstance(self.app, PleatApp):
+                self.app.write_to_terminal(format_notification(event))
+
+    def _show_delta(self, delta: Delta) -> None:
+        """Add more of the streaming reply to the live rows and to the meter."""
         live, sizes = self.view.live, self.meters.streaming
         for kind, text in (("reasoning", delta.reasoning), ("reply", delta.text)):
             if text:
@@ -165,8 +174,8 @@ class Chat(Screen[None]):
         if delta.text or delta.arguments:
             self._activity = "Writing"
 
-    def _frame(self) -> None:
-        """An event only marks the screen as stale. It is drawn here, less often if drawing is slow."""
+    def _draw_if_due(self) -> None:
+        """Draw the screen if it is stale or the session is busy, and less often if drawing is slow."""
         if self._was_busy != self.session.busy:
             self._was_busy = self.session.busy
             self._stale = True
@@ -175,8 +184,8 @@ class Chat(Screen[None]):
             self._draw()
 
     def _draw(self) -> None:
-        palette, todo_list = palette_of(self.app), self.session.context.todo_list
-        self.query_one("#status", Static).update(self._status(), layout=False)
+        """Draw the status line and the clocks of running calls, and everything else if the screen is stale."""
+        self.query_one("#status", Static).update(self._render_status(), layout=False)
         if self._stale or self.view.started:
             self.view.refresh()
         if not self._stale:
@@ -184,78 +193,122 @@ class Chat(Screen[None]):
         self._stale = False
         self.meters.refresh()
         self.query_one(TopBar).refresh()
-        room = self.size.height >= 36 or not self.query(Approval)
+        self._draw_todo()
+        self._draw_goal()
+        self._draw_queue()
+
+    def _draw_todo(self) -> None:
+        """Show the todo list while it has open items, unless a question needs the room."""
+        todo_list = self.session.context.todo_list
+        has_room = self.size.height >= 36 or not self.query(Approval)
         done = len(todo_list.items) - len(todo_list.open_items)
         self.query_one("#todo").border_title = f" todo {done}/{len(todo_list.items)} "
-        self._fill(
-            "#todo",
-            todo_lines(todo_list, palette, max(self.size.height // 8, 3)) if todo_list.open_items and room else Text(),
-        )
-        queued = (
-            plain(f"↳ queued: {one_line(label, self.size.width - 16)}", palette.quiet) for label in self.session.queued
-        )
-        goal = self.session.context.active_goal
-        left = plain(f"goal: {one_line(goal.text, 200)}" if goal else "", palette.accent)
-        right = plain(one_line(goal_line(goal), 44) if goal and goal.checks else "not checked yet", palette.quiet)
-        self._fill("#goal", spread(left, right, self.size.width - 2) if goal else Text())
-        self._fill("#queued", Text("\n").join(queued))
+        if todo_list.open_items and has_room:
+            self._fill_panel("#todo", draw_todo_list(todo_list, get_palette(self.app), max(self.size.height // 8, 3)))
+        else:
+            self._fill_panel("#todo", Text())
 
-    def _fill(self, id: str, text: Text) -> None:
+    def _draw_goal(self) -> None:
+        goal = self.session.context.active_goal
+        if not goal:
+            self._fill_panel("#goal", Text())
+            return
+        palette = get_palette(self.app)
+        left = render_plain(f"goal: {one_line(goal.text, 200)}", palette.accent)
+        right = render_plain(one_line(goal_line(goal), 44) if goal.checks else "not checked yet", palette.quiet)
+        self._fill_panel("#goal", spread(left, right, self.size.width - 2))
+
+    def _draw_queue(self) -> None:
+        quiet = get_palette(self.app).quiet
+        rows = [
+            render_plain(f"↳ queued: {one_line(label, self.size.width - 16)}", quiet) for label in self.session.queued
+        ]
+        self._fill_panel("#queued", Text("\n").join(rows))
+
+    def _fill_panel(self, id: str, text: Text) -> None:
+        """Put text in the panel with this selector, and hide the panel if the text is empty."""
         panel = self.query_one(id, Static)
         panel.display = bool(text)
         if panel.content != text:
             panel.update(text)
 
-    def _status(self) -> Text:
-        palette, elapsed = palette_of(self.app), time.monotonic() - self._since
+    def _render_status(self) -> Text:
+        """Return the status line: the activity or the keys on the left, and the jobs and permissions on the right."""
+        palette = get_palette(self.app)
         if self.query(Approval):
             escape = "esc cancel" if self.query(UndoList) else "esc interrupt"
-            left = hints(palette, escape, "tab answer the question" if self.composer.has_focus else "tab message")
-        elif self.session.busy:
-            wait = self._wait
-            is_slow_command = elapsed > 3 and any(row.title.startswith("bash ") for row in self.view.started)
-            clock = f"{elapsed:.0f} s" if wait is None or elapsed > wait else f"in {wait - elapsed:.0f} s"
-            spinner = _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
-            text = f"{spinner} {one_line(self._activity, self.size.width - 48)} · {clock}  "
-            left = Text.assemble(
-                plain(text, palette.accent if wait is None else palette.warning),
-                hints(palette, "esc stop", *["ctrl+b background"] * is_slow_command),
+            left = render_hints(
+                palette, escape, "tab answer the question" if self.composer.has_focus else "tab message"
             )
+        elif self.session.busy:
+            left = self._render_activity()
         elif self.view.has_focus:
-            left = hints(palette, "↑↓ choose", "enter open", "end latest", "esc type")
+            left = render_hints(palette, "↑↓ choose", "enter open", "end latest", "esc type")
         else:
-            left = hints(palette, "ctrl+j newline", "tab rows", "ctrl+t context")
-        sandbox = self.session.sandbox
-        held = "sandboxed" if sandbox.complete else "no sandbox" if sandbox.kind == "none" else "partly sandboxed"
+            left = render_hints(palette, "ctrl+j newline", "tab rows", "ctrl+t context")
         mode = {"default": "", "ask": "ask mode · ", "plan": "plan mode · "}[self.session.mode]
-        asks = " · --yes" if self.session.yes else "" if sandbox.complete else " · asks"
-        right = plain(f"{self._jobs()} · " if self.session.running_jobs else "", palette.accent)
-        right += plain(mode, palette.warning) + plain(
-            held + asks, palette.quiet if sandbox.complete else palette.warning
-        )
+        right = render_plain(f"{self._describe_jobs()} · " if self.session.running_jobs else "", palette.accent)
+        sandbox_colour = palette.quiet if self.session.sandbox.complete else palette.warning
+        right += render_plain(mode, palette.warning) + render_plain(self._describe_sandbox(), sandbox_colour)
         return spread(left, right, self.size.width - 2)
 
-    def _jobs(self) -> str:
+    def _render_activity(self) -> Text:
+        """Return a spinner, what the session is doing and for how long, and the keys that apply to it."""
+        palette = get_palette(self.app)
+        elapsed = time.monotonic() - self._since
+        wait = self._wait
+        clock = f"{elapsed:.0f} s" if wait is None or elapsed > wait else f"in {wait - elapsed:.0f} s"
+        spinner = _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
+        text = f"{spinner} {one_line(self._activity, self.size.width - 48)} · {clock}  "
+        keys = ["esc stop"]
+        if elapsed > 3 and any(row.title.startswith("bash ") for row in self.view.started):
+            keys.append("ctrl+b background")
+        return Text.assemble(
+            render_plain(text, palette.accent if wait is None else palette.warning), render_hints(palette, *keys)
+        )
+
+    def _describe_sandbox(self) -> str:
+        """Return how commands are held in, such as "sandboxed" or "no sandbox · asks"."""
+        sandbox = self.session.sandbox
+        if sandbox.complete:
+            state = "sandboxed"
+        elif sandbox.kind == "none":
+            state = "no sandbox"
+        else:
+            state = "partly sandboxed"
+        if self.session.yes:
+            return f"{state} · --yes"
+        return state if sandbox.complete else f"{state} · asks"
+
+    def _describe_jobs(self) -> str:
+        """Return the number of running jobs and the first open port, such as "2 jobs · localhost:8000"."""
         servers = "".join(f" · localhost:{port}" for port in self.session.sandbox.open_ports[:1])
         return plural(len(self.session.running_jobs), "job") + servers
 
-    def _place(self) -> list[str]:
+    def _describe_place(self) -> list[str]:
+        """Return the folder, the branch and the model, for the top bar."""
         root, home = self.session.root, Path.home()
         folder = str("~" / root.relative_to(home) if root.is_relative_to(home) else root)
         return [folder, self.session.git_branch, self.session.llm.model]
 
     def on_composer_suggested(self) -> None:
-        palette, found, choice = palette_of(self.app), self.composer.completions, self.composer.choice
+        """Show up to six completions, around the chosen one."""
+        palette = get_palette(self.app)
+        found = self.composer.completions
+        choice = self.composer.choice
         start = max(min(choice - 2, len(found) - 6), 0)
-        rows = (
-            plain(f"{'›' if n == choice else ' '} {word:14}", f"bold {palette.accent}" if n == choice else palette.text)
-            + plain(f" {note}", f"not bold {palette.quiet}")
-            for n, (word, note) in enumerate(found[start : start + 6], start)
-        )
-        self._fill("#completions", Text("\n", no_wrap=True, overflow="ellipsis").join(rows))
+        rows = []
+        for n, (word, note) in enumerate(found[start : start + 6], start):
+            label = (
+                render_plain(f"› {word:14}", f"bold {palette.accent}")
+                if n == choice
+                else render_plain(f"  {word:14}", palette.text)
+            )
+            rows.append(label + render_plain(f" {note}", f"not bold {palette.quiet}"))
+        self._fill_panel("#completions", Text("\n", no_wrap=True, overflow="ellipsis").join(rows))
 
     def on_text_area_changed(self) -> None:
-        """A question gets the focus as soon as the user has sent or cleared what they were typing."""
+        """Give an open question the focus as soon as the user has sent or cleared what they were typing."""
         if not self.composer.text and (approvals := self.query(Approval)):
             approvals.first().take_focus()
 
@@ -264,7 +317,7 @@ class Chat(Screen[None]):
         self.redraw()
 
     def _show_one_box(self) -> None:
-        """While a question is open, only the box that takes the typing is shown. Tab changes over."""
+        """Show only the box that takes the typing while a question is open. Tab changes over."""
         self.composer.display = self.composer.has_focus or not self.query(Approval)
         for box in self.query("Approval > Input"):
             box.display = not self.composer.has_focus

@@ -23,16 +23,18 @@ class Detaching:
         self._outlives_terminals = self.starts_detached
 
     def start(self) -> None:
+        """Listen for the keeper's signals, and start watching for idleness."""
         loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGHUP, self._terminal_gone)
-        loop.add_signal_handler(signal.SIGUSR1, self._attached)
+        loop.add_signal_handler(signal.SIGHUP, self._on_terminal_gone)
+        loop.add_signal_handler(signal.SIGUSR1, self._on_attached)
         self._app.set_interval(LOOK_EVERY, self._end_if_idle)
 
     def detach(self) -> None:
         self._outlives_terminals = True
         self._tether.detach(f"Session {self._session.id} goes on. To return: pleat attach {self._session.id}")
 
-    def _terminal_gone(self) -> None:
+    def _on_terminal_gone(self) -> None:
+        """End the chat when its terminal closes, unless it is meant to work on and still has its keeper."""
         self._tether.is_attached = False
         if self._tether.is_cut:
             self._app.exit()
@@ -40,22 +42,20 @@ class Detaching:
             self._session.presence.way_back = None
             self._app.exit()
 
-    def _attached(self) -> None:
+    def _on_attached(self) -> None:
+        """Draw the whole screen again for a terminal that has just attached."""
         self._tether.is_attached = True
         if self._app.has_lent_terminal:
             os.killpg(0, signal.SIGCONT)  # An editor draws itself again after this, as after `fg`.
         else:
-            with self._app.terminal_lent():
+            with self._app.lend_terminal():
                 pass  # Taking it back sets the terminal's modes, and draws everything.
 
     def _end_if_idle(self) -> None:
+        """End the chat once it has been detached, with nothing to do, for `idle_minutes`."""
         session = self._session
-        if (
-            self._tether.is_attached
-            or session.presence.state != "idle"
-            or session.running_jobs
-            or self._app.has_lent_terminal
-        ):
+        is_working = session.presence.state != "idle" or session.running_jobs
+        if is_working or self._tether.is_attached or self._app.has_lent_terminal:
             self._last_in_use = time.monotonic()
         elif time.monotonic() - self._last_in_use > session.settings.agent_loop.idle_minutes * 60:
             self._app.exit()

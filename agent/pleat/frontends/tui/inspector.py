@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -16,7 +16,7 @@ from textual.widgets import DataTable, Static, TextArea
 from pleat.context import tokens
 from pleat.context.context import Context, Item
 from pleat.context.messages import Message
-from pleat.frontends.tui.look import hints, palette_of, plain, tell
+from pleat.frontends.tui.look import get_palette, render_hints, render_plain, tell
 from pleat.frontends.tui.widgets.meters import Measured, MeterDetails, MeterLine, Plots, TopBar
 from pleat.session import ContextEdit, Session
 from pleat.transcript.events import Compaction, Fold, Pin, Result
@@ -49,69 +49,86 @@ class ListedItem:
     original: Callable[[], str]
 
 
-def entries(context: Context, with_compacted: bool = True) -> list[ListedItem]:
-    setup, scale = context.setup, context.tokens / max(context.fixed + context.estimate, 1)
+def _list_entries(context: Context, with_compacted: bool = True) -> list[ListedItem]:
+    """Return an entry for each part of the next request, and then for each item that the brief stands for.
 
-    def fixed(kind: str, size: int, about: str, text: str) -> ListedItem:
+    The estimated sizes are scaled so that they add up to the size of the context.
+    """
+    setup = context.setup
+    scale = context.tokens / max(context.fixed + context.estimate, 1)
+
+    def describe_fixed(kind: str, size: int, about: str, text: str) -> ListedItem:
         return ListedItem(None, kind, round(size * scale), "whole", about, lambda: text, lambda: text)
 
-    def of(item: Item, present: bool) -> ListedItem:
-        if not present:
-            text = "Not sent. The brief stands for it, and recall has it."
-            return ListedItem(
-                item.id, item.kind, 0, "in the brief", _about(item, context), lambda: text, lambda: _original(item)
-            )
-        state = "pinned" if item.id in context.pinned or item.kind == "pin" else item.state
-        size, about = round(item.tokens * scale), _about(item, context)
+    def describe_present(item: Item) -> ListedItem:
+        """Return the entry for an item that the next request holds."""
+        state: str = item.state
+        if item.id in context.pinned or item.kind == "pin":
+            state = "pinned"
+        elif state == "cut":
+            state = "truncated"
+        size = round(item.tokens * scale)
+        about = _summarise_item(item, context)
         return ListedItem(
             item.id,
             item.kind,
             size,
-            "truncated" if state == "cut" else state,
+            state,
             about,
-            lambda: _sent(item.message),
-            lambda: _original(item),
+            lambda: _format_message(item.message),
+            lambda: _format_original(item),
         )
 
+    def describe_compacted(item: Item) -> ListedItem:
+        text = "Not sent. The brief stands for it, and recall has it."
+        about = _summarise_item(item, context)
+        return ListedItem(item.id, item.kind, 0, "in the brief", about, lambda: text, lambda: _format_original(item))
+
     names = ", ".join(tool["name"] for tool in setup.tools)
-    earlier = context.uncompacted() if context.brief and with_compacted else {}
-    return [
-        fixed("system", setup.system_tokens, "the system prompt", setup.system),
-        fixed("schemas", setup.tool_tokens, names, json.dumps(setup.tools, indent=1, ensure_ascii=False)),
-        *(of(item, True) for item in context.items.values()),
-        *(of(item, False) for id, item in earlier.items() if item.kind != "working_set" and id not in context.items),
+    entries = [
+        describe_fixed("system", setup.system_tokens, "the system prompt", setup.system),
+        describe_fixed("schemas", setup.tool_tokens, names, json.dumps(setup.tools, indent=1, ensure_ascii=False)),
     ]
+    entries += [describe_present(item) for item in context.items.values()]
+    if context.brief and with_compacted:
+        for id, item in context.uncompacted().items():
+            if item.kind != "working_set" and id not in context.items:
+                entries.append(describe_compacted(item))
+    return entries
 
 
-def _original(item: Item) -> str:
-    """A working set has no original, so the reasons for its parts are shown in that place."""
+def _format_original(item: Item) -> str:
+    """Return an item's full text. A working set has no original, so return the reasons for its parts."""
     if item.kind == "working_set" and isinstance(item.event, Fold | Compaction) and item.event.working_set:
         return "\n".join(["Why each part is here:", *item.event.working_set.reasons])
     return text_of(item.event)
 
 
-def _sent(message: Message) -> str:
-    parts = [
-        message.reasoning and f"(thinking) {message.reasoning}",
-        message.text,
-        *(f"{c.name} {c.arguments}" for c in message.calls),
-    ]
-    return "\n\n".join(filter(None, [*parts, *("[an image]" for _ in message.images)]))
+def _format_message(message: Message) -> str:
+    """Return a message as the model sees it: its reasoning, text, calls and images."""
+    parts = [f"(thinking) {message.reasoning}"] if message.reasoning else []
+    if message.text:
+        parts.append(message.text)
+    parts += [f"{call.name} {call.arguments}" for call in message.calls]
+    parts += ["[an image]" for _ in message.images]
+    return "\n\n".join(parts)
 
 
-def _about(item: Item, context: Context) -> str:
+def _summarise_item(item: Item, context: Context) -> str:
+    """Return one line that says what an item is about."""
     if isinstance(item.event, Result):
         again = f"({tokens.short(item.event.again)} read again) " if item.event.again else ""
         return f"{again}{context.calls[item.id].name} {context.calls[item.id].subject()}"
     if isinstance(item.event, Pin):
         return item.event.label
-    named = {"working_set": "the working set", "brief": "the user's words, the summary, the record"}
-    return (
-        named.get(item.kind) or one_line(item.message.text, 100) or f"→ {', '.join(c.name for c in item.message.calls)}"
-    )
+    if item.kind == "working_set":
+        return "the working set"
+    if item.kind == "brief":
+        return "the user's words, the summary, the record"
+    return one_line(item.message.text, 100) or f"→ {', '.join(call.name for call in item.message.calls)}"
 
 
-def pane(title: str, text: Text | None = None, id: str | None = None) -> VerticalScroll:
+def build_pane(title: str, text: Text | None = None, id: str | None = None) -> VerticalScroll:
     box = VerticalScroll(Static(text or "", id=id), classes="pane")
     box.border_title = title
     return box
@@ -126,7 +143,7 @@ class Inspector(Screen[None]):
     ]  # fmt: skip
 
     def __init__(self, measured: Measured, session: Session | None = None) -> None:
-        """A recording has no `session`, and can only be looked at."""
+        """Inspect the context of `measured`. With no `session`, as for a recording, it cannot be edited."""
         super().__init__()
         self._measured = measured
         self._session = session
@@ -138,22 +155,30 @@ class Inspector(Screen[None]):
         yield MeterLine(self._measured)
         yield MeterDetails(self._measured)
         yield DataTable(cursor_type="row", cursor_foreground_priority="renderable")
-        yield Horizontal(pane("what the model sees", id="sent"), pane("the original", id="original"), classes="panes")
+        yield Horizontal(
+            build_pane("what the model sees", id="sent"), build_pane("the original", id="original"), classes="panes"
+        )
         yield Plots(self._measured)
         editing_keys = ["p pin", "f fold", "r restore", "e summary", "c compact"] if self._session else []
-        yield Static(hints(palette_of(self.app), *editing_keys, "s sort", "g plot", "esc back"), classes="hints")
+        yield Static(
+            render_hints(get_palette(self.app), *editing_keys, "s sort", "g plot", "esc back"), classes="hints"
+        )
 
     def on_resize(self) -> None:
-        self.query_one(DataTable).display = self.query_one(".panes").display = not self._plots_alone
-        self.query_one(Plots).set_class(self._plots_alone, "alone").display = (
-            self._plots_alone or self.size.height >= 40
-        )
+        self.query_one(DataTable).display = not self._plots_alone
+        self.query_one(".panes").display = not self._plots_alone
+        plots = self.query_one(Plots)
+        plots.set_class(self._plots_alone, "alone")
+        plots.display = self._plots_alone or self.size.height >= 40
         self.reload()
 
     def reload(self) -> None:
+        """Fill the table again from the context, and keep the cursor on the same item."""
         table: DataTable[Text] = self.query_one(DataTable)
-        palette, chosen, scrolled = palette_of(self.app), self._chosen, table.scroll_y
-        self.entries = entries(self._measured.context)
+        palette = get_palette(self.app)
+        chosen = self._chosen
+        scrolled = table.scroll_y
+        self.entries = _list_entries(self._measured.context)
         if self._by_size:
             self.entries.sort(key=lambda entry: -entry.tokens)
         table.clear(columns=True)
@@ -162,20 +187,26 @@ class Inspector(Screen[None]):
         for entry in self.entries:
             state = palette.warning if entry.state in ("pinned", "truncated") else palette.quiet
             table.add_row(
-                plain(f"#{entry.id}" if entry.id and entry.kind != "working_set" else "", palette.quiet),
-                plain(entry.kind, palette.kinds[_COLOURS[entry.kind]]),
-                plain(f"{tokens.short(entry.tokens) if entry.tokens else '':>6}"),
-                plain(entry.state, state),
-                plain(entry.about, palette.text if entry.state in ("whole", "pinned", "truncated") else palette.quiet),
+                render_plain(f"#{entry.id}" if entry.id and entry.kind != "working_set" else "", palette.quiet),
+                render_plain(entry.kind, palette.kinds[_COLOURS[entry.kind]]),
+                render_plain(f"{tokens.short(entry.tokens) if entry.tokens else '':>6}"),
+                render_plain(entry.state, state),
+                render_plain(
+                    entry.about, palette.text if entry.state in ("whole", "pinned", "truncated") else palette.quiet
+                ),
             )
-        same = (
-            n for n, entry in enumerate(self.entries) if chosen and (entry.id, entry.kind) == (chosen.id, chosen.kind)
-        )
         table.scroll_y = scrolled
-        table.move_cursor(row=next(same, 0))
+        table.move_cursor(row=self._find_row(chosen) if chosen else 0)
         self.on_data_table_row_highlighted()
         for widget in self.query("MeterLine, MeterDetails, Plots"):
             widget.refresh()
+
+    def _find_row(self, wanted: ListedItem) -> int:
+        """Return the row of the entry with the same id and kind, or 0 if it has gone."""
+        for row, entry in enumerate(self.entries):
+            if entry.id == wanted.id and entry.kind == wanted.kind:
+                return row
+        return 0
 
     @property
     def _chosen(self) -> ListedItem | None:
@@ -185,14 +216,15 @@ class Inspector(Screen[None]):
     def on_data_table_row_highlighted(self) -> None:
         if entry := self._chosen:
             for id, text in (("#sent", entry.sent()), ("#original", entry.original())):
-                rest = f"\n… {len(text) - PREVIEW:,} more characters" * (len(text) > PREVIEW)
-                self.query_one(id, Static).update(plain(text[:PREVIEW] + rest))
+                rest = f"\n… {len(text) - PREVIEW:,} more characters" if len(text) > PREVIEW else ""
+                self.query_one(id, Static).update(render_plain(text[:PREVIEW] + rest))
 
     def action_jump(self, to_end: int) -> None:
-        self.query_one(DataTable).move_cursor(row=to_end * len(self.entries))
+        self.query_one(DataTable).move_cursor(row=len(self.entries) if to_end else 0)
 
     def action_sort(self) -> None:
-        self._by_size, self.entries = not self._by_size, []
+        self._by_size = not self._by_size
+        self.entries = []  # With nothing chosen, the cursor goes to the top.
         self.reload()
 
     def action_plots(self) -> None:
@@ -201,31 +233,37 @@ class Inspector(Screen[None]):
         self.query_one(DataTable).focus()
 
     def action_pin(self) -> None:
-        self._edit("unpin" if self._chosen and self._chosen.state == "pinned" else "pin")
+        self._edit_chosen("unpin" if self._chosen and self._chosen.state == "pinned" else "pin")
 
     def action_fold(self) -> None:
-        self._edit("fold")
+        self._edit_chosen("fold")
 
     def action_restore(self) -> None:
-        self._edit("restore")
+        self._edit_chosen("restore")
 
-    def _edit(self, edit: ContextEdit) -> None:
+    def _edit_chosen(self, edit: ContextEdit) -> None:
         if self._session and (entry := self._chosen):
             if entry.id is None:
                 tell(self.app, "That is in every request as it is.")
             else:
-                self._follow(self._session.context_editor.edit(edit, entry.id))
+                self._report_outcome(self._session.context_editor.edit(edit, entry.id))
 
-    def _follow(self, result: asyncio.Future[Any]) -> None:
+    def _report_outcome(self, result: asyncio.Future[Any]) -> None:
+        """Tell the user if an edit has to wait for the next step, and later if it fails."""
         app = self.app
+
+        def tell_failure(done: asyncio.Future[Any]) -> None:
+            if error := done.exception():
+                tell(app, str(error))
+
         if self._session and self._session.queued:
             tell(app, f"Queued for the next step: {self._session.queued[-1]}.")
-        result.add_done_callback(lambda done: tell(app, str(done.exception())) if done.exception() else None)
+        result.add_done_callback(tell_failure)
 
     def action_edit(self) -> None:
         def save(text: str | None) -> None:
             if text is not None and self._session:
-                self._follow(self._session.context_editor.edit_summary(text))
+                self._report_outcome(self._session.context_editor.edit_summary(text))
 
         if self._session and (brief := self._session.context.brief):
             self.app.push_screen(SummaryEditor(brief.summary), save)
@@ -233,12 +271,18 @@ class Inspector(Screen[None]):
             tell(self.app, "There is no summary until the first compaction.")
 
     def action_preview(self) -> None:
-        if session := self._session:
-            after, summary_tokens = session.context_editor.preview_compaction()
-            comparison = Comparison(
-                session.context, after, f", and a summary of at most {tokens.short(summary_tokens)}"
-            )
-            self.app.push_screen(comparison, lambda go: self._follow(session.submit("/compact")) if go else None)
+        """Show what a compaction would do, and compact if the user confirms."""
+        session = self._session
+        if not session:
+            return
+
+        def compact(is_confirmed: bool | None) -> None:
+            if is_confirmed:
+                self._report_outcome(session.submit("/compact"))
+
+        after, summary_tokens = session.context_editor.preview_compaction()
+        note = f", and a summary of at most {tokens.short(summary_tokens)}"
+        self.app.push_screen(Comparison(session.context, after, note), compact)
 
 
 class Comparison(Screen[bool]):
@@ -252,26 +296,29 @@ class Comparison(Screen[bool]):
         self._before, self._after, self._note = before, after, note
 
     def compose(self) -> ComposeResult:
-        palette, before, after = palette_of(self.app), self._before, self._after
+        palette, before, after = get_palette(self.app), self._before, self._after
         sizes = f" {tokens.short(before.tokens)} → {tokens.short(after.tokens)}{self._note}"
-        yield Static(plain(sizes, f"bold {palette.accent}"))
-        old = self._list(entries(before, False), lambda entry: "stays" if entry.id in (None, *after.items) else "goes")
-        new = self._list(entries(after, False), lambda entry: "stays" if entry.id in (None, *before.items) else "new")
-        brief = plain(f"\n\n{after.brief.brief}" if after.brief else "", palette.quiet)
-        yield Horizontal(pane("before", old), pane("after", Text.assemble(new, brief)), classes="panes")
+        yield Static(render_plain(sizes, f"bold {palette.accent}"))
+        old = self._render_side(before, after, "goes")
+        new = self._render_side(after, before, "new")
+        brief = render_plain(f"\n\n{after.brief.brief}" if after.brief else "", palette.quiet)
+        yield Horizontal(build_pane("before", old), build_pane("after", Text.assemble(new, brief)), classes="panes")
         yield Static(
-            hints(palette, "enter compact" if self._note else "enter items", "tab other side", "esc back"),
+            render_hints(palette, "enter compact" if self._note else "enter items", "tab other side", "esc back"),
             classes="hints",
         )
 
-    def _list(self, listed: Iterable[ListedItem], fate: Callable[[ListedItem], str]) -> Text:
-        palette, width = palette_of(self.app), self.app.size.width // 2 - 6
+    def _render_side(self, context: Context, other: Context, fate_if_absent: str) -> Text:
+        """Return a row for each entry of `context`, marked "stays" if `other` has it too, or else `fate_if_absent`."""
+        palette = get_palette(self.app)
+        width = self.app.size.width // 2 - 6
         colours = {"goes": palette.quiet, "stays": palette.text, "new": palette.good}
-        rows = [
-            plain(f"{fate(e):5} {tokens.short(e.tokens):>5} {e.kind:7} {e.about}", colours[fate(e)]) for e in listed
-        ]
-        for row in rows:
+        rows = []
+        for entry in _list_entries(context, with_compacted=False):
+            fate = "stays" if entry.id is None or entry.id in other.items else fate_if_absent
+            row = render_plain(f"{fate:5} {tokens.short(entry.tokens):>5} {entry.kind:7} {entry.about}", colours[fate])
             row.truncate(width, overflow="ellipsis")
+            rows.append(row)
         return Text("\n").join(rows)
 
 
@@ -283,9 +330,10 @@ class SummaryEditor(Screen[str | None]):
         self._summary = summary
 
     def compose(self) -> ComposeResult:
-        yield (editor := TextArea(printable(self._summary), classes="pane"))
+        editor = TextArea(printable(self._summary), classes="pane")
+        yield editor
         editor.border_title = "the summary in the brief"
-        yield Static(hints(palette_of(self.app), "ctrl+s save", "esc cancel"), classes="hints")
+        yield Static(render_hints(get_palette(self.app), "ctrl+s save", "esc cancel"), classes="hints")
 
     def action_save(self) -> None:
         self.dismiss(self.query_one(TextArea).text)

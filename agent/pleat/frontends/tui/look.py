@@ -39,7 +39,8 @@ class Palette:
     removed: str
     kinds: tuple[str, ...]  # in the order of meter.KINDS
 
-    def theme(self) -> Theme:
+    def build_theme(self) -> Theme:
+        """Return the palette as a Textual theme."""
         cursor = {"block-cursor-background": self.rule, "block-cursor-foreground": self.text}
         blurred = {"block-cursor-blurred-background": self.surface, "block-cursor-text-style": "bold"}
         bars = {"scrollbar": self.rule, "scrollbar-background": self.background}
@@ -70,25 +71,26 @@ PALETTES = {
 }  # fmt: skip
 
 
-def plain(text: str, style: str = "") -> Text:
-    """The one way that outside text takes to the screen: never as markup, never as escape sequences."""
+def render_plain(text: str, style: str = "") -> Text:
+    """Return outside text in a form that is safe to show: never read as markup or as escape sequences."""
     return Text(printable(text).expandtabs(4), style)
 
 
-def hints(palette: Palette, *pairs: str) -> Text:
-    """Keys and what they do, each given as "key meaning"."""
+def render_hints(palette: Palette, *pairs: str) -> Text:
+    """Return a line of keys and what they do. Each pair is given as "key meaning", such as "esc back"."""
     line = Text(no_wrap=True, overflow="ellipsis")
-    for key, _, meaning in (pair.partition(" ") for pair in pairs):
+    for pair in pairs:
+        key, _, meaning = pair.partition(" ")
         line.append(key, palette.text).append(f" {meaning}  ", palette.quiet)
     return line
 
 
-def palette_of(app: App[T]) -> Palette:
+def get_palette(app: App[T]) -> Palette:
     return PALETTES[app.theme]
 
 
 def tell(app: App[T], text: str) -> None:
-    """A passing remark, in place of the last."""
+    """Show a passing remark, in place of the last one."""
     app.clear_notifications()
     app.notify(printable(text), markup=False, timeout=4)
 
@@ -102,19 +104,22 @@ class PleatApp(App[T]):
         super().__init__()
         self.has_lent_terminal = False
         for palette in PALETTES.values():
-            self.register_theme(palette.theme())
+            self.register_theme(palette.build_theme())
         remembered = paths.read_store(paths.data() / "screen.json").get("theme")
         self.theme = "light" if remembered == "light" else "dark"
 
     async def on_load(self) -> None:
-        """A closed terminal or a SIGTERM ends the app in good order, with everything saved."""
+        """Make a closed terminal or a SIGTERM end the app in good order, with everything saved."""
         if not self.is_headless:
             for stop in (signal.SIGHUP, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(stop, self.exit)
 
     @contextlib.contextmanager
-    def terminal_lent(self) -> Iterator[None]:
-        """The app runs on, but draws nothing: what it wrote would fill a queue that nobody empties."""
+    def lend_terminal(self) -> Iterator[None]:
+        """Give up the terminal for the length of the block, as to an editor.
+
+        The app runs on, but draws nothing: what it wrote would fill a queue that nobody empties.
+        """
         self.has_lent_terminal = True
         try:
             with self.batch_update(), contextlib.nullcontext() if self.is_headless else self.suspend():
@@ -131,17 +136,20 @@ class PleatApp(App[T]):
             super().bell()
 
     def _fatal_error(self) -> None:
-        """Textual's own report prints every local variable, and one of them may be a key."""
-        self.panic(plain(traceback.format_exc()))
+        """Exit with a plain traceback. Textual's own prints every local variable, and one of them may be a key."""
+        self.panic(render_plain(traceback.format_exc()))
 
     def action_theme(self) -> None:
         self.theme = "light" if self.theme == "dark" else "dark"
         paths.update_store(paths.data() / "screen.json", "theme", self.theme)
 
     def copy_to_clipboard(self, text: str) -> None:
-        """Textual copies by OSC 52, which some terminals lack, so the system's own program is used as well."""
+        """Copy by the system's own program as well as by Textual's OSC 52, which some terminals lack."""
         super().copy_to_clipboard(text)
-        if not self.is_headless and (command := next((each for each in _CLIPBOARDS if programs.find(each[0])), None)):
+        if self.is_headless:
+            return
+        command = next((each for each in _CLIPBOARDS if programs.find(each[0])), None)
+        if command:
             subprocess.run(
                 [programs.locate(command[0]), *command[1:]],
                 input=text.encode(),

@@ -8,7 +8,7 @@ from textual.binding import BindingType
 from textual.screen import Screen
 from textual.widgets import Input, OptionList, Static
 
-from pleat.frontends.tui.look import hints, palette_of, plain
+from pleat.frontends.tui.look import get_palette, render_hints, render_plain
 
 T = TypeVar("T")
 
@@ -28,29 +28,31 @@ class Picker(Screen[T | None], Generic[T]):
         self._choices = self._matching = choices
 
     def compose(self) -> ComposeResult:
-        palette = palette_of(self.app)
-        about = plain(f"\n\n{self._about}" if self._about else "", palette.quiet)
-        yield Static(Text.assemble(plain(self._heading, f"bold {palette.accent}"), about), id="title")
+        palette = get_palette(self.app)
+        about = render_plain(f"\n\n{self._about}" if self._about else "", palette.quiet)
+        yield Static(Text.assemble(render_plain(self._heading, f"bold {palette.accent}"), about), id="title")
         if self._searchable:
             yield Input(placeholder="Search")
-        yield OptionList(*(plain(label) for label, _ in self._choices))
-        yield Static(hints(palette, "↑↓ move", "enter choose", "esc back"), classes="hints")
+        yield OptionList(*(render_plain(label) for label, _ in self._choices))
+        yield Static(render_hints(palette, "↑↓ move", "enter choose", "esc back"), classes="hints")
 
     def on_input_changed(self, event: Input.Changed) -> None:
         self._show_matching().action_first()
 
     def _show_matching(self) -> OptionList:
+        """List only the choices that hold every word in the search box, and return the list's widget."""
         words = [word for box in self.query(Input) for word in box.value.casefold().split()]
         self._matching = [each for each in self._choices if all(word in each[0].casefold() for word in words)]
-        return self.query_one(OptionList).set_options(plain(label) for label, _ in self._matching)
+        return self.query_one(OptionList).set_options(render_plain(label) for label, _ in self._matching)
 
     def update(self, choices: list[tuple[str, T]]) -> None:
-        """The cursor stays on the same choice."""
+        """Replace the choices, and keep the cursor on the same one."""
         index = self.query_one(OptionList).highlighted
         chosen = None if index is None else self._matching[index][1]
         if choices != self._choices:
             self._choices = choices
-            options, values = self._show_matching(), [value for _, value in self._matching]
+            options = self._show_matching()
+            values = [value for _, value in self._matching]
             options.highlighted = values.index(chosen) if chosen in values else 0
 
     def action_move(self, by: int) -> None:

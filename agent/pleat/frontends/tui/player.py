@@ -10,7 +10,7 @@ from textual.widget import Widget
 from textual.widgets import Input, Static
 
 from pleat.frontends.tui.inspector import Comparison, Inspector
-from pleat.frontends.tui.look import PleatApp, hints, palette_of, plain, tell
+from pleat.frontends.tui.look import PleatApp, get_palette, render_hints, render_plain, tell
 from pleat.frontends.tui.widgets.log import Log
 from pleat.frontends.tui.widgets.meters import MeterLine, TopBar
 from pleat.replay.playback import Playback
@@ -25,23 +25,24 @@ class Timeline(Widget):
         self._player = player
 
     @property
-    def _track(self) -> int:
+    def _track_width(self) -> int:
+        """The columns that the line itself takes, beside the words on its right."""
         return max(self.size.width - 24, 4)
 
     def render(self) -> Text:
-        player, palette = self._player, palette_of(self.app)
+        player, palette = self._player, get_palette(self.app)
         last = max(len(player.playback.stops) - 1, 1)
-        here = player.playback.at * (self._track - 1) // last
-        cells = [("━", palette.accent) if n < here else ("─", palette.rule) for n in range(self._track)]
+        here = player.playback.at * (self._track_width - 1) // last
+        cells = [("━", palette.accent) if n < here else ("─", palette.rule) for n in range(self._track_width)]
         for stop in player.playback.compactions:
-            cells[stop * (self._track - 1) // last] = ("▲", palette.kinds[1])
+            cells[stop * (self._track_width - 1) // last] = ("▲", palette.kinds[1])
         cells[here] = ("●", palette.text)
         state = f"  {'playing' if player.playing else 'paused'} {SPEEDS[player.speed]:g}×"
         state += f" {player.playback.at + 1}/{len(player.playback.stops)}"
-        return Text.assemble(*cells, plain(state, palette.quiet), no_wrap=True)
+        return Text.assemble(*cells, render_plain(state, palette.quiet), no_wrap=True)
 
     def on_click(self, event: screen_events.Click) -> None:
-        self._player.action_seek((event.x - 1) / (self._track - 1))
+        self._player.action_seek((event.x - 1) / (self._track_width - 1))
 
 
 class PlayerApp(PleatApp[list[Event]]):
@@ -94,6 +95,7 @@ class PlayerApp(PleatApp[list[Event]]):
         self.go(0)
 
     def go(self, stop: int) -> None:
+        """Move the playback to the stop with this index, and show it."""
         self.playback.go(stop)
         self.playing = self.playing and not self.playback.at_end
         self.view.show(self.playback.rows.rows, self.playback.context)
@@ -102,17 +104,20 @@ class PlayerApp(PleatApp[list[Event]]):
     def _draw(self) -> None:
         keys = ("space play", "←→ step", "c compaction", "/ search", "i inspect", "f fork", "q quit")
         more = ("+- speed", "0-9 seek", "↑↓ rows", "t theme") if self.size.width > 120 else ()
-        self.screen_stack[0].query_one(".hints", Static).update(hints(palette_of(self), *keys, *more))
+        self.screen_stack[0].query_one(".hints", Static).update(render_hints(get_palette(self), *keys, *more))
         for widget in self.screen_stack[0].query("TopBar, MeterLine, Timeline"):
             widget.refresh()
 
     def _tick(self) -> None:
-        self._due += SPEEDS[self.speed] / 16 * (self.playing and len(self.screen_stack) == 1)
+        """Let a sixteenth of a second pass, and move to the next stop if that is due."""
+        if self.playing and len(self.screen_stack) == 1:
+            self._due += SPEEDS[self.speed] / 16
         if self._due >= 1:
             self._due = 0
             self.go(self.playback.at + 1)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Return whether a key's action applies now: not under another screen, nor while a search is typed."""
         typing = isinstance(self.focused, Input) and action != "close_search"
         return action.startswith("focus") or (len(self.screen_stack) == 1 and not typing)
 
@@ -135,19 +140,17 @@ class PlayerApp(PleatApp[list[Event]]):
         self.view.scroll_lines(direction * max(self.view.size.height - 2, 1))
 
     def action_compaction(self) -> None:
-        if self.playback.compactions:
-            self.action_step(
-                next(
-                    (stop for stop in self.playback.compactions if stop > self.playback.at),
-                    self.playback.compactions[0],
-                )
-                - self.playback.at
-            )
-        else:
+        """Go to the next compaction, going round at the end."""
+        compactions = self.playback.compactions
+        if not compactions:
             tell(self, "This recording has no compaction of Pleat's.")
+            return
+        following = next((stop for stop in compactions if stop > self.playback.at), compactions[0])
+        self.action_step(following - self.playback.at)
 
     def action_search(self) -> None:
-        (field := self.query_one(Input)).display = True
+        field = self.query_one(Input)
+        field.display = True
         field.focus()
 
     def action_close_search(self) -> None:
@@ -160,8 +163,9 @@ class PlayerApp(PleatApp[list[Event]]):
         self.action_find()
 
     def action_find(self) -> None:
-        """The next step that holds the text, going round at the end."""
-        if not self._wanted or not (found := self.playback.find(self._wanted)):
+        """Go to the next step that holds the text searched for, going round at the end."""
+        found = self.playback.find(self._wanted) if self._wanted else None
+        if not found:
             tell(self, "Not found.")
             return
         stop, event = found
@@ -170,14 +174,16 @@ class PlayerApp(PleatApp[list[Event]]):
             self.view.reveal(rows[-1])
 
     def action_inspect(self) -> None:
-        def items(wanted: bool | None = True) -> None:
+        """Open the inspector. At a compaction, first show its before and after."""
+
+        def open_inspector(wanted: bool | None = True) -> None:
             if wanted:
                 self.push_screen(Inspector(self.playback))
 
         if self.playback.at in self.playback.compactions:
-            self.push_screen(Comparison(self.playback.context_before(), self.playback.context), items)
+            self.push_screen(Comparison(self.playback.context_before(), self.playback.context), open_inspector)
         else:
-            items()
+            open_inspector()
 
     def action_fork(self) -> None:
         self.exit(self.playback.context.branch)

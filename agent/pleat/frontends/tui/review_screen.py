@@ -13,7 +13,7 @@ from textual.screen import Screen
 from textual.widgets import Input, OptionList, Static
 
 from pleat.errors import PleatError
-from pleat.frontends.tui.look import Palette, hints, palette_of, plain, tell
+from pleat.frontends.tui.look import Palette, get_palette, render_hints, render_plain, tell
 from pleat.frontends.tui.widgets import render
 from pleat.frontends.tui.widgets.line_input import LineInput
 from pleat.session import Session
@@ -67,24 +67,28 @@ class ReviewScreen(Screen[str]):
         yield LineInput(select_on_focus=False)
         keys = ["tab lines", "w why", "r revert", "u undo", "c comment", "b bisect"]
         keys = ["m merge", *keys, "esc back"] if self._merge else [*keys, "s scope", "esc back"]
-        yield Static(hints(palette_of(self.app), *keys), classes="hints")
+        yield Static(render_hints(get_palette(self.app), *keys), classes="hints")
 
     def on_mount(self) -> None:
         self.query_one(Input).display = False
-        self._show(self._review, 0)
+        self._show_review(self._review, 0)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """While a comment is being written, a letter never acts."""
+        """Return whether a key's action applies now. While a comment is being written, a letter never acts."""
         return action not in ("revert", "bring_back", "scope", "bisect", "merge") or not self.query_one(Input).display
 
-    def _show(self, review: Review, chosen: int) -> None:
-        palette, self._review = palette_of(self.app), review
+    def _show_review(self, review: Review, chosen: int) -> None:
+        """List a review's entries, with the cursor on the one at index `chosen`."""
+        palette, self._review = get_palette(self.app), review
         answer = [f"The agent: {review.answer}"] if review.answer else []
         self._entries = [*answer, *review.flags, *review.hunks, *review.remarks]
-        title = plain(f"{review.title}: {review.totals}", f"bold {palette.accent}")
-        title += plain(f" · {len(review.flags)} to look at", palette.warning) if review.flags else Text()
+        title = render_plain(f"{review.title}: {review.totals}", f"bold {palette.accent}")
+        if review.flags:
+            title += render_plain(f" · {len(review.flags)} to look at", palette.warning)
         self.query_one("#title", Static).update(title)
-        entries = self.query_one("#entries", OptionList).set_options(_label(each, palette) for each in self._entries)
+        entries = self.query_one("#entries", OptionList).set_options(
+            _render_label(each, palette) for each in self._entries
+        )
         entries.highlighted = min(chosen, len(self._entries) - 1) if self._entries else None
         self._show_chosen()
 
@@ -95,6 +99,7 @@ class ReviewScreen(Screen[str]):
 
     @property
     def _hunk(self) -> Hunk | None:
+        """The chosen hunk, or the one that the chosen flag is about."""
         chosen = self._chosen
         if isinstance(chosen, Flag):
             return None if chosen.hunk is None else self._review.hunks[chosen.hunk]
@@ -105,27 +110,36 @@ class ReviewScreen(Screen[str]):
             self._show_chosen()
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        self.action_why() if event.option_list.id == "entries" else self.action_comment()
+        if event.option_list.id == "entries":
+            self.action_why()
+        else:
+            self.action_comment()
 
     def _show_chosen(self) -> None:
-        palette, chosen, hunk = palette_of(self.app), self._chosen, self._hunk
-        about = [plain(one_line(chosen.text, 400), palette.warning)] if isinstance(chosen, Flag) else []
+        """Fill the pane with the chosen entry: a hunk's diff or its causes, a flag's detail, or a remark."""
+        palette, chosen, hunk = get_palette(self.app), self._chosen, self._hunk
+        about = [render_plain(one_line(chosen.text, 400), palette.warning)] if isinstance(chosen, Flag) else []
         if hunk:
-            about += [plain(f"“{one_line(hunk.cause.request, 140)}”", palette.text)] * bool(hunk.cause.request)
-            about.append(plain(hunk.caption, palette.quiet))
+            if hunk.cause.request:
+                about.append(render_plain(f"“{one_line(hunk.cause.request, 140)}”", palette.text))
+            about.append(render_plain(hunk.caption, palette.quiet))
         if hunk and not self._shows_why:
-            self._lines = diff_lines.parse(plain(hunk.diff[: render.MOST_CHARACTERS]).plain)[bool(hunk.line) :]
-            self._lines = self._lines[: render.MOST_LINES]
-            rows = [gutter + text for gutter, text in render.diff_rows(self._lines, hunk.path, palette)]
+            self._lines = _parse_hunk(hunk)
+            rows = [gutter + text for gutter, text in render.draw_diff_rows(self._lines, hunk.path, palette)]
         else:
             self._lines = []
-            text = _why(hunk) if hunk else chosen.detail if isinstance(chosen, Flag) else str(chosen)
-            rows = [plain(row) for row in text.split("\n")[: render.MOST_LINES]]
-        self.query_one(".pane").border_title = plain(hunk.place if hunk else "")
+            rows = [render_plain(row) for row in self._explain_chosen().split("\n")[: render.MOST_LINES]]
+        self.query_one(".pane").border_title = render_plain(hunk.place if hunk else "")
         self.query_one("#about", Static).update(Text("\n").join(about))
         lines = self.query_one("#lines", OptionList).set_options(rows)
-        signs = [line.sign for line in self._lines]
-        lines.highlighted = next((signs.index(sign) for sign in "+-" if sign in signs[:8]), 0 if rows else None)
+        lines.highlighted = _find_first_change(self._lines) if rows else None
+
+    def _explain_chosen(self) -> str:
+        """Return the causes of the chosen hunk, or the detail of the chosen flag, or the chosen remark."""
+        if hunk := self._hunk:
+            return _explain_hunk(hunk)
+        chosen = self._chosen
+        return chosen.detail if isinstance(chosen, Flag) else str(chosen)
 
     def action_page(self, direction: int) -> None:
         lines = self.query_one("#lines", OptionList)
@@ -155,22 +169,22 @@ class ReviewScreen(Screen[str]):
             return  # What is shown is what will be merged.
         following = NEXT_SCOPE.get(self._review.scope, "session")
         try:
-            self._show(await self._session.review(following), 0)
+            self._show_review(await self._session.review(following), 0)
         except PleatError:  # There is no turn yet, or no repository.
             await self._reload("session")
 
     @work(group="review")
     async def action_revert(self) -> None:
-        if (hunk := self._hunk) and self._is_idle():
-            with self._telling_errors():
+        if (hunk := self._hunk) and self._require_idle():
+            with self._tell_errors():
                 self._reverts.append(await self._session.revert(self._review, hunk))
                 tell(self.app, f"Reverted {hunk.place}. u brings it back.")
             await self._reload(self._review.scope)
 
     @work(group="review")
     async def action_bring_back(self) -> None:
-        if self._reverts and self._is_idle():
-            with self._telling_errors():
+        if self._reverts and self._require_idle():
+            with self._tell_errors():
                 await self._session.command(f"/redo #{self._reverts.pop()}")
                 tell(self.app, "The change is back.")
             await self._reload(self._review.scope)
@@ -178,13 +192,13 @@ class ReviewScreen(Screen[str]):
     def action_comment(self) -> None:
         if self._chosen:
             box = self.query_one(Input)
-            box.placeholder = plain(f"To the model, on {self._place()[0]}").plain
+            box.placeholder = render_plain(f"To the model, on {self._locate_comment()[0]}").plain
             box.display = True
             box.focus()
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         if event.value.strip():
-            place, quoted = self._place()
+            place, quoted = self._locate_comment()
             self._send(f"On {place}: {event.value.strip()}", quoted)
             tell(self.app, "Sent to the model.")
         self._close_comment()
@@ -194,56 +208,85 @@ class ReviewScreen(Screen[str]):
         box.value, box.display = "", False
         self.query_one("#entries").focus()
 
-    def _place(self) -> tuple[str, str]:
-        """What a comment is on, and the text that stands there."""
-        chosen, hunk, index = self._chosen, self._hunk, self.query_one("#lines", OptionList).highlighted
+    def _locate_comment(self) -> tuple[str, str]:
+        """Return the name of what a comment would be on, and the text that stands there."""
+        chosen, hunk = self._chosen, self._hunk
         if not hunk:
             return "this, from the review", chosen.text if isinstance(chosen, Flag) else str(chosen)
-        if index is None or not self._lines or not (line := self._lines[index]).number:
+        index = self.query_one("#lines", OptionList).highlighted
+        line = self._lines[index] if index is not None and self._lines else None
+        if not line or not line.number:
             return hunk.place, hunk.diff[:2000]
-        return f"{hunk.path}:{line.number}{', a removed line' * (line.sign == '-')}", line.text
+        place = f"{hunk.path}:{line.number}"
+        if line.sign == "-":
+            place += ", a removed line"
+        return place, line.text
 
     async def _reload(self, scope: str) -> None:
-        with self._telling_errors():
+        with self._tell_errors():
             review = await self._session.review(scope)
             if self.is_attached:  # A question closes this screen.
-                self._show(review, self.query_one("#entries", OptionList).highlighted or 0)
+                self._show_review(review, self.query_one("#entries", OptionList).highlighted or 0)
 
-    def _is_idle(self) -> bool:
+    def _require_idle(self) -> bool:
+        """Return whether the session is idle, and tell the user to wait if it is not."""
         if self._session.busy:
             tell(self.app, "The agent is working. Wait for it, or stop it first.")
         return not self._session.busy
 
     @contextlib.contextmanager
-    def _telling_errors(self) -> Iterator[None]:
+    def _tell_errors(self) -> Iterator[None]:
+        """Catch a PleatError in the block, and show it as a passing remark."""
         try:
             yield
         except PleatError as error:
             tell(self.app, self._session.mask(str(error)))
 
 
-def _label(entry: Entry, palette: Palette) -> Text:
+def _parse_hunk(hunk: Hunk) -> list[DiffLine]:
+    """Return the lines of a hunk's diff that the pane shows: no heading, and no more than the limits."""
+    lines = diff_lines.parse(render_plain(hunk.diff[: render.MOST_CHARACTERS]).plain)
+    if hunk.line:
+        lines = lines[1:]
+    return lines[: render.MOST_LINES]
+
+
+def _find_first_change(lines: list[DiffLine]) -> int:
+    """Return the index of the first added line among the top eight, or else of the first removed one, or 0."""
+    signs = [line.sign for line in lines[:8]]
+    for sign in "+-":
+        if sign in signs:
+            return signs.index(sign)
+    return 0
+
+
+def _render_label(entry: Entry, palette: Palette) -> Text:
+    """Return an entry's row in the list."""
     if isinstance(entry, str):
-        return plain(f"· {one_line(entry, 200)}", palette.quiet)
+        return render_plain(f"· {one_line(entry, 200)}", palette.quiet)
     if isinstance(entry, Flag):
-        return plain(f"! {one_line(entry.text, 200)}", palette.bad if entry.kind == "check_failed" else palette.warning)
+        return render_plain(
+            f"! {one_line(entry.text, 200)}", palette.bad if entry.kind == "check_failed" else palette.warning
+        )
     return Text.assemble(
-        _mark(entry, palette),
-        plain(f"{one_line(entry.place, 100)} ", palette.text),
-        plain(f"+{len(entry.added)} ", palette.good),
-        plain(f"−{len(entry.removed)} ", palette.bad),
-        plain("outside " * entry.is_outside, palette.accent),
-        plain("" if entry.cause.is_outside else one_line(entry.cause.line, 100), palette.quiet),
+        _render_mark(entry, palette),
+        render_plain(f"{one_line(entry.place, 100)} ", palette.text),
+        render_plain(f"+{len(entry.added)} ", palette.good),
+        render_plain(f"−{len(entry.removed)} ", palette.bad),
+        render_plain("outside " if entry.is_outside else "", palette.accent),
+        render_plain("" if entry.cause.is_outside else one_line(entry.cause.line, 100), palette.quiet),
     )
 
 
-def _mark(hunk: Hunk, palette: Palette) -> Text:
+def _render_mark(hunk: Hunk, palette: Palette) -> Text:
+    """Return a hunk's mark: ? if no check has covered it, ○ if the check does not need it, and otherwise ✓."""
     if not hunk.checked:
-        return plain("? ", palette.warning)
-    return plain("○ ", palette.quiet) if hunk.evidence == "not_needed" else plain("✓ ", palette.good)
+        return render_plain("? ", palette.warning)
+    return render_plain("○ ", palette.quiet) if hunk.evidence == "not_needed" else render_plain("✓ ", palette.good)
 
 
-def _why(hunk: Hunk) -> str:
+def _explain_hunk(hunk: Hunk) -> str:
+    """Return what caused a hunk: for each cause, the request, the call, and the lines that it wrote."""
     parts = []
     for cause in reversed(hunk.causes):
         if cause.request:

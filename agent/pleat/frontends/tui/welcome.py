@@ -14,7 +14,7 @@ from pleat.config import loading
 from pleat.config.providers.known import GENERIC, PROVIDERS
 from pleat.config.schema import Llm
 from pleat.frontends.onboarding import offers
-from pleat.frontends.tui.look import PleatApp, hints, palette_of, plain, tell
+from pleat.frontends.tui.look import PleatApp, get_palette, render_hints, render_plain, tell
 from pleat.frontends.tui.picker import Picker
 from pleat.models import catalogue
 from pleat.replay.importers import recording
@@ -48,7 +48,7 @@ class TextEntry(Screen[str | None]):
         self._is_secret = is_secret
 
     def compose(self) -> ComposeResult:
-        yield Static(plain(self._question), id="title")
+        yield Static(render_plain(self._question), id="title")
         yield Input(password=self._is_secret, restrict=r"[ -~]*")
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
@@ -65,10 +65,10 @@ class Trust(Screen[bool | None]):
 
     def compose(self) -> ComposeResult:
         warning = f"\n Trust {self._file}?\n It can send your key and your code anywhere, and start programs.\n"
-        yield Static(plain(warning, f"bold {palette_of(self.app).warning}"))
-        yield VerticalScroll(Static(plain(files.load_text(self._file))), classes="pane")
+        yield Static(render_plain(warning, f"bold {get_palette(self.app).warning}"))
+        yield VerticalScroll(Static(render_plain(files.load_text(self._file))), classes="pane")
         yield Static(
-            hints(palette_of(self.app), "y trust it until it changes", "n go on without it", "esc quit"),
+            render_hints(get_palette(self.app), "y trust it until it changes", "n go on without it", "esc quit"),
             classes="hints",
         )
         yield Input(placeholder="y or n, and enter")
@@ -77,7 +77,7 @@ class Trust(Screen[bool | None]):
         self.query_one(VerticalScroll).scroll_relative(y=by, animate=False)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        """A message that was typed ahead, before this screen appeared, must not answer it."""
+        """Take only a yes or a no, so that a message that was typed ahead cannot answer."""
         said = event.value.strip().lower()
         event.input.clear()
         if said in ("y", "yes", "n", "no"):
@@ -85,7 +85,10 @@ class Trust(Screen[bool | None]):
 
 
 async def choose_model(app: PleatApp[Any]) -> dict[str, str] | str | None:
-    """Settings for `llm` that have answered one small call; or else "login", "local" or "sample"."""
+    """Ask which model to use. Return `llm` settings that have answered one small call.
+
+    Or else return "login", "local" or "sample" if the user chose that, and None if they left.
+    """
     choices: list[tuple[str, dict[str, str] | str]] = [(offer.label, offer.llm) for offer in await offers.find()]
     choices += [
         ("Paste a provider's key", "key"),
@@ -97,45 +100,62 @@ async def choose_model(app: PleatApp[Any]) -> dict[str, str] | str | None:
     about = f"Your choice is tried, and then kept in {loading.user_file()}."
     while True:
         choice = await app.push_screen_wait(Picker("Welcome to Pleat. Which model?", choices, False, about))
-        if choice not in ("key", "address") and not isinstance(choice, dict):
+        llm: dict[str, str] | None
+        if isinstance(choice, dict):
+            llm = choice
+        elif choice == "key":
+            llm = await _ask_for_key(app)
+        elif choice == "address":
+            llm = await _ask_for_server(app)
+        else:
             return choice
-        llm = choice if isinstance(choice, dict) else await (_by_key if choice == "key" else _by_address)(app)
         if llm:
             tell(app, f"Trying {llm['model']}…")
-            if not (fault := await offers.fault_of(llm)):
+            if not (fault := await offers.find_fault(llm)):
                 return llm
             about = f"That did not work, so nothing was saved. {fault}"
 
 
-async def _by_key(app: PleatApp[Any]) -> dict[str, str] | None:
+async def _ask_for_key(app: PleatApp[Any]) -> dict[str, str] | None:
+    """Ask for a provider and its key. Return the `llm` settings, or None if the user backs out."""
     hosted = [(name, name) for name, provider in PROVIDERS.items() if provider.key_variable and provider.model]
     provider = await app.push_screen_wait(Picker("Whose key?", hosted, search=False))
-    question = f"Paste the key. It is kept in {loading.user_file()}, which only you can read."
-    key = provider and await app.push_screen_wait(TextEntry(question, is_secret=True))
-    return offers.with_key(provider, key) if provider and key else None
-
-
-async def _by_address(app: PleatApp[Any]) -> dict[str, str] | None:
-    address = await app.push_screen_wait(TextEntry("The server's address, such as http://localhost:8000/v1"))
-    key = await app.push_screen_wait(TextEntry("Its key, or just enter if it needs none", True)) if address else None
-    if not address or key is None:
+    if not provider:
         return None
-    llm = {"base_url": address if "://" in address else f"http://{address}", **({"api_key": key} if key else {})}
+    question = f"Paste the key. It is kept in {loading.user_file()}, which only you can read."
+    key = await app.push_screen_wait(TextEntry(question, is_secret=True))
+    return offers.build_llm_settings(provider, key) if key else None
+
+
+async def _ask_for_server(app: PleatApp[Any]) -> dict[str, str] | None:
+    """Ask for a server's address, key and model. Return the `llm` settings, or None if the user backs out."""
+    address = await app.push_screen_wait(TextEntry("The server's address, such as http://localhost:8000/v1"))
+    if not address:
+        return None
+    key = await app.push_screen_wait(TextEntry("Its key, or just enter if it needs none", is_secret=True))
+    if key is None:
+        return None
+    llm = {"base_url": address if "://" in address else f"http://{address}"}
+    if key:
+        llm["api_key"] = key
     served = await catalogue.models(Llm.model_construct(None, **{"provider": GENERIC, **llm})) or []
     names = [(str(entry["id"]), str(entry["id"])) for entry in served]
     model = await app.push_screen_wait(Picker("Which model?", names) if names else TextEntry("The model's name"))
     return llm | {"model": model} if model else None
 
 
-def first_run() -> dict[str, str] | str | None:
+def ask_for_model() -> dict[str, str] | str | None:
+    """Run `choose_model` as an app of its own, and return its result."""
     return Dialog(choose_model).run()
 
 
 def ask_to_trust(file: Path) -> bool | None:
+    """Show a file, and return whether the user trusts it, or None if they quit."""
     return Dialog(lambda app: app.push_screen_wait(Trust(file))).run()
 
 
 def recordings(listings: list[Listing]) -> Picker[Path]:
+    """Return a picker of these sessions and the sample, to replay."""
     choices = [(listing.line(with_workspace=True), listing.path) for listing in listings]
     return Picker("Replay which session?", [*choices, ("The sample session", recording.sample())])
 
@@ -145,22 +165,30 @@ def pick_session(listings: list[Listing]) -> Path | None:
 
 
 def pick_live_session(listings: Callable[[], list[Listing]], with_workspace: bool) -> Path | None:
-    """The list follows the sessions. Its order is that of their starts, so that no row moves under the cursor."""
+    """Let the user pick from a list that is renewed each second, and return the chosen transcript.
 
-    def choices() -> list[tuple[str, Path]]:
-        return [
-            (each.line(with_workspace), each.path) for each in sorted(listings(), key=lambda e: e.path, reverse=True)
-        ]
+    Its order is that of the sessions' starts, so that no row moves under the cursor.
+    """
+
+    def list_choices() -> list[tuple[str, Path]]:
+        newest_first = sorted(listings(), key=lambda each: each.path, reverse=True)
+        return [(each.line(with_workspace), each.path) for each in newest_first]
 
     async def pick(app: PleatApp[Any]) -> Path | None:
-        picker = Picker("Attach to which session?", choices(), search=False)
-        app.set_interval(1, lambda: picker.update(choices()) if picker.is_current else None)
+        picker = Picker("Attach to which session?", list_choices(), search=False)
+
+        def renew_choices() -> None:
+            if picker.is_current:
+                picker.update(list_choices())
+
+        app.set_interval(1, renew_choices)
         return await app.push_screen_wait(picker)
 
     return Dialog(pick).run()
 
 
 def offer_worktree(others: list[str]) -> bool | None:
+    """Ask whether to work in a new worktree, as the sessions `others` are here. Return None if the user quits."""
     heading = f"Session {listed(others)} is working in this folder."
     about = "Two sessions here would change the same files. A worktree has its own, and /merge brings the work back."
     choices = [("Work here too", False), ("Work in a new worktree", True)]

@@ -10,8 +10,8 @@ from textual.binding import BindingType
 from textual.containers import Vertical, VerticalScroll
 from textual.widgets import Input, Static
 
-from pleat.frontends.tui.editor import edited
-from pleat.frontends.tui.look import hints, palette_of, plain
+from pleat.frontends.tui.editor import edit_text
+from pleat.frontends.tui.look import get_palette, render_hints, render_plain
 from pleat.frontends.tui.widgets import render
 from pleat.frontends.tui.widgets.line_input import LineInput
 from pleat.transcript.answers import EDIT_PLAN, Answer
@@ -29,21 +29,20 @@ class Approval(Vertical):
         self.deaf_until = 0.0  # by `time.monotonic`
         self.question = question
         self.answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self._keys = _keys(question)
+        self._keys = _map_keys(question)
 
     def compose(self) -> ComposeResult:
-        question, palette = self.question, palette_of(self.app)
-        yield Static(plain(question.title[:2000], f"bold {palette.warning}"))
+        question, palette = self.question, get_palette(self.app)
+        yield Static(render_plain(question.title[:2000], f"bold {palette.warning}"))
         if question.detail and question.kind != "plan":  # A plan is already there, as the last reply.
             with VerticalScroll(can_focus=False):
-                yield Static(render.highlighted(question.detail[: render.MOST_CHARACTERS], question.language, palette))
-        choices = [
-            plain(key, f"bold {palette.text}")
-            + plain(f" {label}", f"not bold {palette.text if question.options else palette.quiet}")
-            for key, (label, _) in self._keys.items()
-        ]
+                yield Static(render.highlight(question.detail[: render.MOST_CHARACTERS], question.language, palette))
+        label_style = f"not bold {palette.text if question.options else palette.quiet}"
+        choices = []
+        for key, (label, _) in self._keys.items():
+            choices.append(render_plain(key, f"bold {palette.text}") + render_plain(f" {label}", label_style))
         if question.kind == "permission" and question.detail.count("\n") > 8:
-            choices.append(hints(palette, "↑↓ scroll"))
+            choices.append(render_hints(palette, "↑↓ scroll"))
         if choices:
             yield Static(Text("\n" if question.options else "  ").join(choices), id="choices")
         in_words = "your own answer" if question.kind in ("choice", "plan") else "what to do instead"
@@ -53,6 +52,7 @@ class Approval(Vertical):
         self.query_one(Input).focus()
 
     def give(self, answer: Answer) -> None:
+        """Answer the question, unless it has been answered already."""
         if not self.answer.done():
             self.answer.set_result(answer)
 
@@ -64,9 +64,10 @@ class Approval(Vertical):
         if time.monotonic() < self.deaf_until and event.value.strip() in self._keys:
             event.input.clear()
         elif said := event.value.strip():
-            self._take(said)
+            self._answer_with(said)
 
-    def _take(self, said: str) -> None:
+    def _answer_with(self, said: str) -> None:
+        """Answer with what the user typed: one of the keys, or else their own words."""
         key = {"yes": "y", "no": "n", "always": "a"}.get(said.lower(), said.lower())
         if self.answer.done():
             return
@@ -79,11 +80,11 @@ class Approval(Vertical):
             self.give(self._keys[key][1])
 
     async def _edit_plan(self) -> None:
-        self.give(Answer(True, edited=await edited(self.app, self.question.detail) or ""))
+        self.give(Answer(True, edited=await edit_text(self.app, self.question.detail) or ""))
 
 
-def _keys(question: Question) -> dict[str, tuple[str, Answer]]:
-    """Each key that answers a question, with its label."""
+def _map_keys(question: Question) -> dict[str, tuple[str, Answer]]:
+    """Return each key that answers a question, with its label and its answer."""
     if question.kind in ("choice", "plan"):
         return {str(n): (option, Answer(True, choice=option)) for n, option in enumerate(question.options, 1)}
     keys = {"y": ("once" if question.kind == "network" else "yes", Answer(True)), "n": ("no", Answer(False))}

@@ -10,7 +10,8 @@ from pleat.session import Session
 from pleat_tools.support import ripgrep
 from pleat_tools.support.text import one_line
 
-MOST, MOST_BYTES = 50, 4 << 20  # completions offered; of file names listed
+MOST = 50  # completions offered
+MOST_BYTES = 4 << 20  # of file names listed
 
 
 class Completer:
@@ -19,6 +20,7 @@ class Completer:
         self.complete = functools.lru_cache(8)(self._complete)
 
     async def list_files(self) -> None:
+        """Read the workspace's file names again, for completing @file."""
         if not (program := ripgrep.program()):
             return
         listing = '"$0" --no-config --files --hidden --no-require-git --glob="!.git" 2>/dev/null | head -c "$1"'
@@ -29,11 +31,13 @@ class Completer:
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
         )
-        names = (await process.communicate())[0].decode(errors="replace").split("\n")[:-1]
+        output, _ = await process.communicate()
+        names = output.decode(errors="replace").split("\n")[:-1]  # The last piece is empty, or was cut short.
         self._files = sorted(filter(str.isprintable, names), key=lambda name: (len(name), name))
         self.complete.cache_clear()
 
     def _complete(self, word: str) -> list[Completion]:
+        """Return the commands that start with a /word, or the files whose path holds an @word."""
         if word.startswith("/"):
             commands = self._session.commands.items()
             return sorted((name, one_line(each.help, 80)) for name, each in commands if name.startswith(word))

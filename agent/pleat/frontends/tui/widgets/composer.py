@@ -13,7 +13,7 @@ from textual.message import Message
 from textual.widgets import TextArea
 
 from pleat.config import paths
-from pleat.frontends.tui.editor import edited
+from pleat.frontends.tui.editor import edit_text
 from pleat.frontends.tui.look import tell
 from pleat.views.rows import printable
 from pleat_tools.support.text import plural
@@ -53,19 +53,20 @@ class Composer(TextArea):
 
     @property
     def message(self) -> str:
+        """The text in the box, with each chip replaced by the paste that it stands for."""
         return _CHIP.sub(lambda chip: self._chips.get(chip[0], chip[0]), self.text)
 
     def put(self, text: str) -> None:
         """Replace what is there, with the cursor at its end."""
-        self.text = self._as_shown(text, CHIP_LINES * 10)
+        self.text = self._fold_into_chip(text, CHIP_LINES * 10)
         self.move_cursor(self.document.end)
 
     def give_back(self, text: str) -> None:
-        """Text that could not be sent goes before whatever has been typed since."""
+        """Put text that could not be sent before whatever has been typed since."""
         self.put("\n\n".join(filter(None, [text, self.text])))
 
     def offer(self, text: str) -> None:
-        """An old message, to edit or to type over."""
+        """Put an old message in the box if that is empty, selected so that typing replaces it."""
         if not self.text:
             self.put(text)
             self.select_all()
@@ -75,24 +76,27 @@ class Composer(TextArea):
 
     @work
     async def action_editor(self) -> None:
-        if (text := await edited(self.app, self.message)) is None:
+        if (text := await edit_text(self.app, self.message)) is None:
             tell(self.app, "The editor failed, so the text is as it was. Check $EDITOR.")
         else:
             self.put(text)
 
     def action_open_chip(self) -> None:
-        """The one that is nearest to the cursor. What the box could not show as it is opens in the editor."""
+        """Replace the chip nearest to the cursor by its paste. What the box could not show opens in the editor."""
         cursor = len(self.get_text_range((0, 0), self.cursor_location))
-        chips = (chip for chip in _CHIP.finditer(self.text) if chip[0] in self._chips)
-        if not (chip := min(chips, key=lambda each: max(each.start() - cursor, cursor - each.end()), default=None)):
+        chips = [chip for chip in _CHIP.finditer(self.text) if chip[0] in self._chips]
+        if not chips:
             return
-        if len(text := self._chips[chip[0]]) > LONGEST_OPENED or printable(text) != text:
+        nearest = min(chips, key=lambda chip: max(chip.start() - cursor, cursor - chip.end()))
+        text = self._chips[nearest[0]]
+        if len(text) > LONGEST_OPENED or printable(text) != text:
             self.action_editor()
         else:
-            start, end = (self._location_of(index) for index in chip.span())
+            start, end = self._locate_index(nearest.start()), self._locate_index(nearest.end())
             self.replace(text, start, end, maintain_selection_offset=False)
 
-    def _location_of(self, index: int) -> tuple[int, int]:
+    def _locate_index(self, index: int) -> tuple[int, int]:
+        """Return the row and the column of the character at this index of the text."""
         before = self.text[:index]
         return before.count("\n"), len(before.rpartition("\n")[2])
 
@@ -105,7 +109,7 @@ class Composer(TextArea):
             super().action_cursor_down(select)
 
     def _step(self, by: int, at_edge: bool) -> bool:
-        """Through the completions if there are any, else through the history."""
+        """Move through the completions, or else at the box's edge through the history. Return whether it moved."""
         if self.completions:
             self.choice = (self.choice + by) % len(self.completions)
             self.post_message(self.Suggested())
@@ -113,17 +117,20 @@ class Composer(TextArea):
             if self._recalled == len(self.sent):
                 self._unsent = self.message
             self._recalled += by
-            self.put([*self.sent, self._unsent][self._recalled])
+            self.put(self.sent[self._recalled] if self._recalled < len(self.sent) else self._unsent)
         else:
             return False
         return True
 
     async def _on_key(self, event: events.Key) -> None:
+        """Take the chosen completion on tab or enter, or else submit on enter. Other keys go on to the text area."""
         self.suggest()  # keys can come faster than the messages that say the text has changed
-        exact = self._word() in (word for word, _ in self.completions)
+        exact = self._find_partial_word() in (word for word, _ in self.completions)
         if self.completions and (event.key == "tab" or (event.key == "enter" and not exact)):
             row, column = self.cursor_location
-            self.replace(f"{self.completions[self.choice][0]} ", (row, column - len(self._word())), (row, column))
+            self.replace(
+                f"{self.completions[self.choice][0]} ", (row, column - len(self._find_partial_word())), (row, column)
+            )
         elif event.key == "enter":
             self._submit()
         else:
@@ -135,23 +142,24 @@ class Composer(TextArea):
         event.stop()
         event.prevent_default()
         self.replace(
-            self._as_shown(re.sub(r"\r\n?", "\n", event.text), CHIP_LINES),
+            self._fold_into_chip(re.sub(r"\r\n?", "\n", event.text), CHIP_LINES),
             *self.selection,
             maintain_selection_offset=False,
         )
 
-    def _as_shown(self, text: str, most_lines: int) -> str:
-        if (
-            text.count("\n") < most_lines
-            and len(text) < CHIP_CHARACTERS * most_lines // CHIP_LINES
-            and printable(text) == text
-        ):
+    def _fold_into_chip(self, text: str, most_lines: int) -> str:
+        """Return a new chip that stands for the text if it is long or unprintable, or else the text itself."""
+        most_characters = CHIP_CHARACTERS * most_lines // CHIP_LINES
+        is_short = text.count("\n") < most_lines and len(text) < most_characters
+        if is_short and printable(text) == text:
             return text
-        chip = f"[paste {len(self._chips) + 1}: {plural(text.rstrip().count(chr(10)) + 1, 'line')}]"
+        line_count = text.rstrip().count("\n") + 1
+        chip = f"[paste {len(self._chips) + 1}: {plural(line_count, 'line')}]"
         self._chips[chip] = _CHIP.sub(lambda inner: self._chips.get(inner[0], inner[0]), text)
         return chip
 
     def _submit(self) -> None:
+        """Add the message to the history, clear the box, and post the message. An empty one is ignored."""
         if not (text := self.message.strip("\n").rstrip()):
             return
         if self.sent[-1:] != [text]:
@@ -163,15 +171,20 @@ class Composer(TextArea):
         self.clear()
         self.post_message(self.Submitted(text))
 
-    def _word(self) -> str:
-        """What can be completed just before the cursor: a command at the very start, or a file anywhere."""
+    def _find_partial_word(self) -> str:
+        """Return what can be completed just before the cursor: a command at the very start, or a file anywhere."""
         row, column = self.cursor_location
-        found = re.search(r"(?<!\S)@\S*$" + r"|^/\S*$" * (row == 0), self.document[row][:column])
+        pattern = r"(?<!\S)@\S*$"
+        if row == 0:
+            pattern += r"|^/\S*$"
+        found = re.search(pattern, self.document[row][:column])
         return found[0] if found else ""
 
     def suggest(self) -> None:
+        """Update the completions for the word at the cursor. A message recalled from the history gets none."""
         browsing = self._recalled < len(self.sent) and self.text == self.sent[self._recalled]
-        found = self._complete(word) if (word := self._word()) and not browsing else []
+        word = self._find_partial_word()
+        found = self._complete(word) if word and not browsing else []
         if found != self.completions:
             self.completions, self.choice = found, 0
             self.post_message(self.Suggested())

@@ -12,7 +12,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from pleat.context.context import Context
-from pleat.frontends.tui.look import palette_of
+from pleat.frontends.tui.look import get_palette
 from pleat.frontends.tui.widgets import render
 from pleat.views.rows import Row
 
@@ -37,6 +37,7 @@ class Log(Widget, can_focus=True):
         self.show([], Context())
 
     def show(self, rows: list[Row], context: Context) -> None:
+        """Show these rows from their end, and forget what was opened or selected. `context` says which are folded."""
         self.rows, self._shown = rows, context
         self.top: Place | None = None  # None while the view follows the end
         self.selected: int | None = None
@@ -51,69 +52,78 @@ class Log(Widget, can_focus=True):
     def _count(self) -> int:
         return len(self.rows) + len(self.live)
 
-    def _row(self, index: int) -> Row:
+    def _get_row(self, index: int) -> Row:
         return self.rows[index] if index < len(self.rows) else self.live[index - len(self.rows)]
 
-    def _lines(self, index: int) -> list[Strip]:
-        row = self._row(index)
+    def _lay_out_row(self, index: int) -> list[Strip]:
+        """Return the lines of the row at this index. They are kept until the row or its look changes."""
+        row = self._get_row(index)
         elapsed = int(time.monotonic() - self.started[row]) if row in self.started else None
         look = render.Appearance(
-            self.size.width, palette_of(self.app), self._opened.get(row), self._state(row), elapsed
+            self.size.width, get_palette(self.app), self._opened.get(row), self._describe_state(row), elapsed
         )
         # Calls sit close together. Anything else has a blank line above it.
-        apart = index == 0 or not {row.kind, self._row(index - 1).kind} <= {"tool", "reasoning", "info", "warning"}
+        apart = index == 0 or not {row.kind, self._get_row(index - 1).kind} <= {"tool", "reasoning", "info", "warning"}
         key = (look, row.text, row.event is None, apart)
         if row not in self._layouts or self._layouts[row][0] != key:
             if len(self._layouts) > KEPT_LAYOUTS:
                 self._layouts.clear()
-            self._layouts[row] = (key, [Strip([])] * apart + (render.row_lines(row, look) or [Strip([])]))
+            strips = render.draw_row(row, look) or [Strip([])]
+            if apart:
+                strips = [Strip([]), *strips]
+            self._layouts[row] = (key, strips)
         return self._layouts[row][1]
 
-    def _state(self, row: Row) -> str:
+    def _describe_state(self, row: Row) -> str:
+        """Return what has become of a call or of reasoning in the context, such as "folded", or "" if it is whole."""
         if not row.event or row.kind not in ("tool", "reasoning"):
             return ""
         if row.event.id in self._shown.pinned:
             return "pinned"
         item = self._shown.items.get(row.event.id)
-        return (
-            {"whole": "", "abridged": "abridged", "cut": "truncated", "folded": "folded"}[item.state]
-            if item
-            else "compacted"
-        )
+        if not item:
+            return "compacted"
+        return {"whole": "", "abridged": "abridged", "cut": "truncated", "folded": "folded"}[item.state]
 
-    def _moved(self, place: Place, by: int) -> Place:
+    def _shift_place(self, place: Place, by: int) -> Place:
+        """Return the place that lies `by` lines below this one, or above it if `by` is negative."""
         index, line = place[0], place[1] + by
         while line < 0 and index > 0:
             index -= 1
-            line += len(self._lines(index))
-        while index < self._count and line >= len(self._lines(index)):
-            line -= len(self._lines(index))
+            line += len(self._lay_out_row(index))
+        while index < self._count and line >= len(self._lay_out_row(index)):
+            line -= len(self._lay_out_row(index))
             index += 1
         return index, max(line, 0)
 
-    def _last_page(self) -> Place:
-        return self._moved((self._count, 0), -self.size.height)
+    def _find_last_page(self) -> Place:
+        """Return the place at the top of the view when the end of the conversation is at its bottom."""
+        return self._shift_place((self._count, 0), -self.size.height)
 
-    def _first_shown(self) -> Place:
+    def _find_first_shown(self) -> Place:
+        """Return the place that is at the top of the view now."""
         if self.top is None or self.top[0] >= self._count:
-            return self._last_page()
-        return self.top[0], min(self.top[1], len(self._lines(self.top[0])) - 1)
+            return self._find_last_page()
+        return self.top[0], min(self.top[1], len(self._lay_out_row(self.top[0])) - 1)
 
     def render_lines(self, crop: Region) -> list[Strip]:
+        """Lay out the rows that are in view, note how long that took, and draw them."""
         began = time.monotonic()
-        (index, line), self._view = self._first_shown(), []
+        index, line = self._find_first_shown()
+        self._view = []
         while len(self._view) < self.size.height and index < self._count:
-            self._view += [(index, strip) for strip in self._lines(index)[line : line + self.size.height]]
+            self._view += [(index, strip) for strip in self._lay_out_row(index)[line : line + self.size.height]]
             index, line = index + 1, 0
         self.paint_seconds = time.monotonic() - began
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
+        """Return line `y` of the view, marked where it is the selected row's heading or holds selected text."""
         index, strip = self._view[y] if y < len(self._view) else (-1, Strip([]))
         strip = strip.adjust_cell_length(self.size.width)
         is_heading = bool(strip.text.strip()) and not any(i == index and s.text.strip() for i, s in self._view[:y])
         if index == self.selected and is_heading and self.has_focus:
-            strip = strip.apply_style(Style(bgcolor=palette_of(self.app).rule, bold=True))
+            strip = strip.apply_style(Style(bgcolor=get_palette(self.app).rule, bold=True))
         if self.text_selection and (span := self.text_selection.get_span(y)):
             start, end = (strip.index_to_cell_position(at) if at >= 0 else strip.cell_length for at in span)
             strip = Strip.join(
@@ -127,32 +137,38 @@ class Log(Widget, can_focus=True):
     # Moving about
 
     def scroll_lines(self, by: int) -> None:
-        self._go(self._moved(self._first_shown(), by))
+        self._scroll_to_place(self._shift_place(self._find_first_shown(), by))
 
     def reveal(self, index: int) -> None:
-        self.selected, first = index, self._first_shown()
+        """Select the row at this index, and scroll if it is out of view."""
+        self.selected, first = index, self._find_first_shown()
         if (index, 0) < first:
-            self._go((index, 0))
-        elif (index, 1) >= self._moved(first, self.size.height):
-            self._go(self._moved((index, 0), min(len(self._lines(index)) - self.size.height, 0)))
+            self._scroll_to_place((index, 0))
+        elif (index, 1) >= self._shift_place(first, self.size.height):
+            self._scroll_to_place(
+                self._shift_place((index, 0), min(len(self._lay_out_row(index)) - self.size.height, 0))
+            )
         self.refresh()
 
-    def _go(self, place: Place) -> None:
-        self.top = place if place < self._last_page() else None
+    def _scroll_to_place(self, place: Place) -> None:
+        """Put this place at the top of the view. From the last page on, follow the end."""
+        self.top = place if place < self._find_last_page() else None
         self.refresh()
 
     def action_select(self, by: int) -> None:
         if self._count:
-            self.reveal(max(0, min((self._count if self.selected is None else self.selected) + by, self._count - 1)))
+            current = self._count if self.selected is None else self.selected
+            self.reveal(max(0, min(current + by, self._count - 1)))
 
     def action_open_selected(self) -> None:
         if self.selected is not None and self.selected < self._count:
-            row, first = self._row(self.selected), self._first_shown()
+            row, first = self._get_row(self.selected), self._find_first_shown()
             self._opened[row] = not self._opened.get(row)
-            self._go(min(first, (self.selected, 0)))
+            self._scroll_to_place(min(first, (self.selected, 0)))
 
     def action_top(self) -> None:
-        self.reveal(0) if self._count else None
+        if self._count:
+            self.reveal(0)
 
     def action_follow(self) -> None:
         self.top = self.selected = None

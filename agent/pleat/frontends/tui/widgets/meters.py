@@ -10,7 +10,7 @@ from textual.widget import Widget
 from pleat.context import tokens
 from pleat.context.context import Context
 from pleat.context.usage import StepUsage, UsageTotals
-from pleat.frontends.tui.look import Palette, palette_of, plain
+from pleat.frontends.tui.look import Palette, get_palette, render_plain
 from pleat.views.meter import KINDS, Meter
 from pleat_tools.support.todo_list import TodoList
 
@@ -30,6 +30,7 @@ class Measured(Protocol):
 
 
 def spread(left: Text, right: Text, width: int) -> Text:
+    """Return a line of `width` cells with one text at each end. `left` is padded or cut, in place, to fit."""
     left.truncate(max(width - right.cell_len - 2, 1), overflow="ellipsis", pad=True)
     return Text.assemble(left, "  ", right, no_wrap=True)
 
@@ -42,11 +43,13 @@ class TopBar(Widget):
         self._place = place
 
     def render(self) -> Text:
-        palette = palette_of(self.app)
+        palette = get_palette(self.app)
         parts = [part for part in self._place() if part]
         while len(parts) > 1 and len("  ".join(["pleat", *parts])) > self.size.width:
             parts.pop(0)  # the model, which comes last, matters most
-        line = plain("pleat  ", f"bold {palette.accent}") + plain("  ".join(parts), f"not bold {palette.quiet}")
+        line = render_plain("pleat  ", f"bold {palette.accent}") + render_plain(
+            "  ".join(parts), f"not bold {palette.quiet}"
+        )
         line.truncate(self.size.width, overflow="ellipsis")
         return line
 
@@ -60,10 +63,10 @@ class MeterLine(Widget):
         self.streaming: dict[str, int] = {}  # tokens of the reply so far, by kind
 
     def render(self) -> Text:
-        palette, meter = palette_of(self.app), Meter.of(self._measured.context, self.streaming)
+        palette, meter = get_palette(self.app), Meter.of(self._measured.context, self.streaming)
         bar = draw_bar(meter, max(self.size.width - FIGURES_WIDTH, 8), palette, self.app.no_color)
-        bar += plain(f"  {meter.describe()}", palette.text)
-        return spread(bar, plain(self._measured.usage.describe_cost(), palette.quiet), self.size.width)
+        bar += render_plain(f"  {meter.describe()}", palette.text)
+        return spread(bar, render_plain(self._measured.usage.describe_cost(), palette.quiet), self.size.width)
 
 
 class MeterDetails(Widget):
@@ -74,7 +77,7 @@ class MeterDetails(Widget):
         self._measured = measured
 
     def render(self) -> Text:
-        context, totals, palette = self._measured.context, self._measured.usage, palette_of(self.app)
+        context, totals, palette = self._measured.context, self._measured.usage, get_palette(self.app)
         legend = Text()
         for n, (kind, size) in enumerate(Meter.of(context).kinds.items()):
             if size:
@@ -89,7 +92,9 @@ class MeterDetails(Widget):
             figures.append(f"{totals.cached / totals.input:.0%} cached")
         if totals.read_again:
             figures.append(f"{totals.read_again / totals.read:.0%} read again")
-        return Text.assemble(legend, "\n", plain(" · ".join(figures), palette.quiet), no_wrap=True, overflow="crop")
+        return Text.assemble(
+            legend, "\n", render_plain(" · ".join(figures), palette.quiet), no_wrap=True, overflow="crop"
+        )
 
 
 def draw_bar(meter: Meter, width: int, palette: Palette, shaded: bool) -> Text:
@@ -104,14 +109,15 @@ def draw_bar(meter: Meter, width: int, palette: Palette, shaded: bool) -> Text:
     return Text.assemble(*cells[:width])
 
 
-def todo_lines(todo_list: TodoList, palette: Palette, most: int) -> Text:
+def draw_todo_list(todo_list: TodoList, palette: Palette, most: int) -> Text:
+    """Return at most `most` items of the list, each with its mark, from just before the first that is not done."""
     marks = {"running": ("◐", palette.accent), "blocked": ("✗", palette.bad), "done": ("●", palette.quiet)}
     first_open = next((n for n, item in enumerate(todo_list.items) if item.status != "done"), 0)
     start = max(min(first_open - 1, len(todo_list.items) - most), 0)
-    shown = (
-        (item, *marks.get(item.status or "", ("○", palette.text))) for item in todo_list.items[start : start + most]
-    )
-    rows = (plain(f"{mark} {' '.join(str(item.text).split())}", colour) for item, mark, colour in shown)
+    rows = []
+    for item in todo_list.items[start : start + most]:
+        mark, colour = marks.get(item.status or "", ("○", palette.text))
+        rows.append(render_plain(f"{mark} {' '.join(str(item.text).split())}", colour))
     return Text("\n", no_wrap=True, overflow="ellipsis").join(rows)
 
 
@@ -123,38 +129,44 @@ class Plots(Widget):
         self._measured = measured
 
     def render(self) -> Text:
-        palette, totals = palette_of(self.app), self._measured.usage
+        palette, totals = get_palette(self.app), self._measured.usage
         if not (steps := totals.steps):
-            return plain("No steps yet.", palette.quiet)
+            return render_plain("No steps yet.", palette.quiet)
         width, height = max((self.size.width - 4) // 2, 8), max(self.size.height - 3, 1)
         edges = [n * len(steps) // width for n in range(width + 1)]
         columns = [steps[edges[n] : max(edges[n + 1], edges[n] + 1)] for n in range(width)]
         sizes = [max(step.usage.input for step in column) for column in columns]
         last, quiet = steps[-1], palette.quiet
-        marks = [_mark(column) if n == 0 or edges[n] != edges[n - 1] else " " for n, column in enumerate(columns)]
+        marks = [
+            _choose_mark(column) if n == 0 or edges[n] != edges[n - 1] else " " for n, column in enumerate(columns)
+        ]
         left = [
-            plain(f"context by step · peak {tokens.short(max(sizes))}", palette.text),
-            *_area(sizes, [], height, palette),
-            plain("".join(marks), palette.kinds[1]),
-            plain(f"· fold  ▲ compaction  {len(steps)} steps", quiet),
+            render_plain(f"context by step · peak {tokens.short(max(sizes))}", palette.text),
+            *_draw_area(sizes, [], height, palette),
+            render_plain("".join(marks), palette.kinds[1]),
+            render_plain(f"· fold  ▲ compaction  {len(steps)} steps", quiet),
         ]
         right = [
-            plain(f"spent {totals.amount(last.spent)}", palette.text),
-            *_area([c[-1].spent for c in columns], [c[-1].uncompacted for c in columns], height, palette),
+            render_plain(f"spent {totals.amount(last.spent)}", palette.text),
+            *_draw_area([c[-1].spent for c in columns], [c[-1].uncompacted for c in columns], height, palette),
             Text(),
-            plain(f"░ never compacting: {totals.amount(last.uncompacted)}", quiet),
+            render_plain(f"░ never compacting: {totals.amount(last.uncompacted)}", quiet),
         ]
         for line in left:
             line.truncate(width, pad=True)
         return Text("\n", no_wrap=True).join(Text.assemble(a, "    ", b) for a, b in zip(left, right, strict=True))
 
 
-def _mark(steps: list[StepUsage]) -> str:
+def _choose_mark(steps: list[StepUsage]) -> str:
+    """Return the mark below a column of steps: ▲ if one compacted, · if one folded, or else a space."""
     marks = {step.mark for step in steps}
-    return "▲" if "compaction" in marks else "·" if "fold" in marks else " "
+    if "compaction" in marks:
+        return "▲"
+    return "·" if "fold" in marks else " "
 
 
-def _area(values: "list[int] | list[float]", behind: list[float], height: int, palette: Palette) -> list[Text]:
+def _draw_area(values: "list[int] | list[float]", behind: list[float], height: int, palette: Palette) -> list[Text]:
+    """Return the rows of a chart with a column for each value. Those `behind` show as a shadow above them."""
     scale = height / (max([*values, *behind]) or 1)
     rows = []
     for level in reversed(range(height)):
@@ -162,6 +174,9 @@ def _area(values: "list[int] | list[float]", behind: list[float], height: int, p
         for n, value in enumerate(values):
             block = _BLOCKS[max(0, min(round((value * scale - level) * 8), 8))]
             shadow = block == " " and bool(behind) and behind[n] * scale - level > 0.5
-            row.append(*(("░", palette.quiet) if shadow else (block, palette.accent)))
+            if shadow:
+                row.append("░", palette.quiet)
+            else:
+                row.append(block, palette.accent)
         rows.append(row)
     return rows

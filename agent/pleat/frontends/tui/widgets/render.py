@@ -16,8 +16,8 @@ from textual.strip import Strip
 
 from pleat.context import tokens
 from pleat.context.quoting import unquoted
-from pleat.frontends.tui.look import Palette, plain
-from pleat.transcript.events import Compaction
+from pleat.frontends.tui.look import Palette, render_plain
+from pleat.transcript.events import Compaction, Result
 from pleat.views.diff_lines import DiffLine, parse
 from pleat.views.rows import Row, printable
 from pleat_tools.support.text import one_line, plural
@@ -42,130 +42,172 @@ class Appearance:
     elapsed: int | None = None  # seconds that a call has been running
 
 
-def row_lines(row: Row, look: Appearance) -> list[Strip]:
+def draw_row(row: Row, look: Appearance) -> list[Strip]:
+    """Return the lines of the screen that show one row of the conversation."""
     palette, width = look.palette, look.width
     match row.kind:
         case "user":
-            return _user(row, look)
+            return _draw_user(row, look)
         case "reply":
-            return _indented(markdown(row.text, width - 2, palette), 2)
+            return _indent(draw_markdown(row.text, width - 2, palette), 2)
         case "reasoning":
-            return _reasoning(row, look)
+            return _draw_reasoning(row, look)
         case "tool":
-            return _tool(row, look)
+            return _draw_tool(row, look)
         case "compaction":
-            return _compaction(row, look)
+            return _draw_compaction(row, look)
         case "note":
-            return _indented(code(_clipped(row.text, MOST_LINES), row.language, width - 2, palette), 2)
+            return _indent(draw_code(_clip_text(row.text, MOST_LINES), row.language, width - 2, palette), 2)
     colour = {"warning": palette.warning, "error": palette.bad}.get(row.kind, palette.quiet)
-    return _marked("· " if row.kind == "info" else "! ", colour, lines(plain(row.text, colour), width - 2, palette))
+    return _prefix_mark(
+        "· " if row.kind == "info" else "! ", colour, draw_lines(render_plain(row.text, colour), width - 2, palette)
+    )
 
 
-def _user(row: Row, look: Appearance) -> list[Strip]:
+def _draw_user(row: Row, look: Appearance) -> list[Strip]:
+    """Return the lines of a user's message, and of what is attached to it."""
     palette, width = look.palette, look.width - 2
-    said = lines(plain(_clipped(row.text, MOST_LINES if look.open else PEEK), f"bold {palette.text}"), width, palette)
+    said = draw_lines(
+        render_plain(_clip_text(row.text, MOST_LINES if look.open else PEEK), f"bold {palette.text}"), width, palette
+    )
     if row.body:
         shown = look.open or (look.open is None and row.text.startswith("!"))
         body = unquoted(row.body).rstrip()
-        note = (
-            _clipped(body, MOST_LINES if look.open else PEEK)
-            if shown
-            else f"▸ attached: {plural(body.count(chr(10)) + 1, 'line')}"
-        )
-        said += lines(plain(note, palette.quiet), width, palette)
-    return _marked("> ", f"bold {palette.accent}", said)
+        if shown:
+            note = _clip_text(body, MOST_LINES if look.open else PEEK)
+        else:
+            line_count = body.count("\n") + 1
+            note = f"▸ attached: {plural(line_count, 'line')}"
+        said += draw_lines(render_plain(note, palette.quiet), width, palette)
+    return _prefix_mark("> ", f"bold {palette.accent}", said)
 
 
-def _reasoning(row: Row, look: Appearance) -> list[Strip]:
+def _draw_reasoning(row: Row, look: Appearance) -> list[Strip]:
+    """Return the lines of the model's reasoning: one heading, unless it is open or still streaming."""
     style = f"italic {look.palette.quiet}"
     if look.open or row.event is None:  # while it streams, its last lines show
-        text = _clipped(row.text, MOST_LINES) if look.open else row.text[-3 * look.width :]
-        body = lines(plain(text.strip(), style), look.width - 4, look.palette)
-        return [_heading(plain("▾ thinking", style), Text(), look), *_indented(body if look.open else body[-3:], 4)]
-    size = _size(getattr(row.event, "thought_tokens", 0), look)
-    return [_heading(plain(f"▸ thinking: {one_line(row.text, look.width)}", style), size, look)]
+        text = _clip_text(row.text, MOST_LINES) if look.open else row.text[-3 * look.width :]
+        body = draw_lines(render_plain(text.strip(), style), look.width - 4, look.palette)
+        return [
+            _draw_heading(render_plain("▾ thinking", style), Text(), look),
+            *_indent(body if look.open else body[-3:], 4),
+        ]
+    size = _format_size(getattr(row.event, "thought_tokens", 0), look)
+    return [_draw_heading(render_plain(f"▸ thinking: {one_line(row.text, look.width)}", style), size, look)]
 
 
-def _tool(row: Row, look: Appearance) -> list[Strip]:
+def _draw_tool(row: Row, look: Appearance) -> list[Strip]:
+    """Return the lines of a tool call: its heading, its effects, and if it is open its output and edits."""
     palette, result, width = look.palette, row.result, look.width - 4
-    diff = bool(result and result.output.diff)
-    is_open = look.open if look.open is not None else (diff or bool(row.edits)) and not look.state
+    is_open = look.open
+    if is_open is None:  # A change to files starts open, for as long as the model sees it whole.
+        has_changes = bool(result and result.output.diff) or bool(row.edits)
+        is_open = has_changes and not look.state
     name, _, subject = row.title.partition(" ")
     faded = look.state in ("folded", "compacted")
-    left = plain("▾ " if is_open else "▸ ", palette.quiet) + plain(name, palette.quiet if faded else palette.accent)
-    left += plain(f" {subject}", palette.quiet if faded else palette.text)
+    left = render_plain("▾ " if is_open else "▸ ", palette.quiet) + render_plain(
+        name, palette.quiet if faded else palette.accent
+    )
+    left += render_plain(f" {subject}", palette.quiet if faded else palette.text)
     if not result:
         state = "" if look.elapsed is None else f"running · {look.elapsed} s"
-        body = lines(plain(row.text[-5 * width :].rstrip(), palette.quiet), width, palette)[-5:] if row.text else []
-        return [_heading(left, plain(state, palette.warning), look), *_indented(body, 4)]
-    outcome = plain(
-        one_line(row.outcome, max(look.width * 2 // 5, 12)), palette.quiet if result.output.ok else palette.bad
-    )
-    right = outcome + _size(result.tokens, look)
+        body = (
+            draw_lines(render_plain(row.text[-5 * width :].rstrip(), palette.quiet), width, palette)[-5:]
+            if row.text
+            else []
+        )
+        return [_draw_heading(left, render_plain(state, palette.warning), look), *_indent(body, 4)]
+    outcome_colour = palette.quiet if result.output.ok else palette.bad
+    outcome = render_plain(one_line(row.outcome, max(look.width * 2 // 5, 12)), outcome_colour)
+    right = outcome + _format_size(result.tokens, look)
     if left.cell_len + right.cell_len + 4 > look.width:  # The command matters more than its size.
-        right = outcome + plain(f" {look.state}".rstrip(), _state_colour(look))
-    heading = _heading(left, right, look)
-    body = [strip for line in row.effects for strip in lines(plain(one_line(line, 400), palette.quiet), width, palette)]
-    body += (strip for line in row.concerns for strip in lines(plain(f"! {line}", palette.warning), width, palette))
+        right = outcome + render_plain(f" {look.state}".rstrip(), _choose_state_colour(look))
+    body = []
+    for effect in row.effects:
+        body += draw_lines(render_plain(one_line(effect, 400), palette.quiet), width, palette)
+    for concern in row.concerns:
+        body += draw_lines(render_plain(f"! {concern}", palette.warning), width, palette)
+    if is_open:
+        body += _draw_output(row, result, look)
+    return [_draw_heading(left, right, look), *_indent(body, 4)]
+
+
+def _draw_output(row: Row, result: Result, look: Appearance) -> list[Strip]:
+    """Return the lines of a call's output and edits. Until the user opens the row, edits take the output's place."""
+    width = look.width - 4
     most = MOST_LINES if look.open else PEEK
-    if is_open and (look.open or not row.edits):
+    strips: list[Strip] = []
+    if look.open or not row.edits:
         file = result.output.file
         language = file.path if file and result.output.ok else "text"
-        body += (diff_lines if diff else code)(_clipped(row.body, most), language, width, palette)
-    if is_open and row.edits:
-        names = list(row.edits)
-        patch = "\n".join(f"+++ b/{name}\n" * (len(names) > 1) + text for name, text in row.edits.items())
-        body += diff_lines(_clipped(patch, most), names[0] if len(names) == 1 else "text", width, palette)
-    return [heading, *_indented(body, 4)]
+        draw = draw_diff if result.output.diff else draw_code
+        strips += draw(_clip_text(row.body, most), language, width, look.palette)
+    if len(row.edits) == 1:
+        [(name, patch)] = row.edits.items()
+        strips += draw_diff(_clip_text(patch, most), name, width, look.palette)
+    elif row.edits:
+        patch = "\n".join(f"+++ b/{name}\n{text}" for name, text in row.edits.items())
+        strips += draw_diff(_clip_text(patch, most), "text", width, look.palette)
+    return strips
 
 
-def _compaction(row: Row, look: Appearance) -> list[Strip]:
+def _draw_compaction(row: Row, look: Appearance) -> list[Strip]:
+    """Return a rule across the screen that names a compaction, and its summary if the row is open."""
     colour = look.palette.kinds[1]
     title = f" {row.text} · enter to {'close' if look.open else 'read'} "
     title = title if len(title) <= look.width - 4 else f" {row.text} "
-    rule = lines(plain(title.center(look.width, "─")[: look.width], colour), look.width, look.palette)
+    rule = draw_lines(render_plain(title.center(look.width, "─")[: look.width], colour), look.width, look.palette)
     summary = row.event.summary if look.open and isinstance(row.event, Compaction) else ""
-    return [*rule, *_indented(markdown(summary, look.width - 2, look.palette), 2)]
+    return [*rule, *_indent(draw_markdown(summary, look.width - 2, look.palette), 2)]
 
 
-def _size(size: int, look: Appearance) -> Text:
-    return plain(f"{tokens.short(size):>6} tok ", look.palette.quiet) + plain(f"{look.state:9}", _state_colour(look))
+def _format_size(size: int, look: Appearance) -> Text:
+    """Return the end of a heading: a size in tokens, and the row's state in the context."""
+    return render_plain(f"{tokens.short(size):>6} tok ", look.palette.quiet) + render_plain(
+        f"{look.state:9}", _choose_state_colour(look)
+    )
 
 
-def _state_colour(look: Appearance) -> str:
+def _choose_state_colour(look: Appearance) -> str:
     return look.palette.warning if look.state in ("truncated", "pinned") else look.palette.quiet
 
 
-def _heading(left: Text, right: Text, look: Appearance) -> Strip:
+def _draw_heading(left: Text, right: Text, look: Appearance) -> Strip:
+    """Return one line with a text at each end. `left` is padded or cut, in place, to fit."""
     left.truncate(max(look.width - 4 - right.cell_len, 4), overflow="ellipsis", pad=True)
     line = Text.assemble("  ", left, "  ", right, no_wrap=True)
-    return lines(line, look.width, look.palette)[0]
+    return draw_lines(line, look.width, look.palette)[0]
 
 
-def _clipped(text: str, most: int) -> str:
-    most += text.count("\n") == most  # To say that one more line follows would take that line's room.
+def _clip_text(text: str, most: int) -> str:
+    """Return about the first `most` lines of a text, and a line that says how many more there are."""
+    if text.count("\n") == most:  # To say that one more line follows would take that line's room.
+        most += 1
     head = "\n".join(text[: min(most * 300, MOST_CHARACTERS)].split("\n")[:most])
     rest = text.count("\n", len(head)) or 1
     return text if len(head) >= len(text.rstrip("\n")) else f"{head}\n… {plural(rest, 'more line')}"
 
 
-def _indented(strips: list[Strip], by: int) -> list[Strip]:
+def _indent(strips: list[Strip], by: int) -> list[Strip]:
     return [Strip([Segment(" " * by), *strip]) for strip in strips]
 
 
-def _marked(mark: str, style: str, strips: list[Strip]) -> list[Strip]:
+def _prefix_mark(mark: str, style: str, strips: list[Strip]) -> list[Strip]:
+    """Return the lines with a mark before the first, and the rest indented to match."""
     return [Strip([Segment("  " if n else mark, Style.parse(style)), *strip]) for n, strip in enumerate(strips)]
 
 
-def lines(renderable: RenderableType, width: int, palette: Palette) -> list[Strip]:
-    console = _console(palette)
+def draw_lines(renderable: RenderableType, width: int, palette: Palette) -> list[Strip]:
+    """Return anything that Rich can render as lines of at most `width` cells."""
+    console = _get_console(palette)
     return [
         Strip(line) for line in console.render_lines(renderable, console.options.update_width(max(width, 4)), pad=False)
     ]
 
 
 @functools.cache
-def _console(palette: Palette) -> Console:
+def _get_console(palette: Palette) -> Console:
+    """Return the Rich console that renders in a palette's colours."""
     styles = {
         **{f"markdown.h{level}": f"bold {palette.text}" for level in range(1, 7)},
         **{f"markdown.{name}": palette.quiet for name in ("block_quote", "hr", "item.bullet", "item.number", "list")},
@@ -178,26 +220,29 @@ def _console(palette: Palette) -> Console:
     )
 
 
-def markdown(text: str, width: int, palette: Palette) -> list[Strip]:
-    """Block by block, each rendered once, so that a growing reply costs only its last block."""
+def draw_markdown(text: str, width: int, palette: Palette) -> list[Strip]:
+    """Return Markdown as lines. Each block is cached, so that a growing reply costs only its last block."""
     strips: list[Strip] = []
-    for language, block, continues in _blocks(printable(text)):
-        strips += [Strip([])] * (bool(strips) and not continues)
-        strips += _prose(block, width, palette) if language is None else _fenced(block, language, width, palette)
+    for language, block, continues in _split_blocks(printable(text)):
+        if strips and not continues:
+            strips.append(Strip([]))
+        strips += (
+            _draw_prose(block, width, palette) if language is None else _draw_fenced(block, language, width, palette)
+        )
     return strips
 
 
 @functools.cache
-def _parser() -> "MarkdownIt":
+def _get_parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
     # With HTML on, the parser would swallow Vec<T>. An entity could spell a control character.
     return MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("entity")
 
 
-def _blocks(text: str) -> Iterator[tuple[str | None, str, bool]]:
-    """Each block's language (None for prose), its text, and whether it goes on from the one before."""
-    parser, source = _parser(), text.split("\n")
+def _split_blocks(text: str) -> Iterator[tuple[str | None, str, bool]]:
+    """Yield each block's language (None for prose), its text, and whether it goes on from the one before."""
+    parser, source = _get_parser(), text.split("\n")
     found: list[Token] = []
     parser.block.parse(text, parser, {}, found)
     item_starts = [token.map[0] for token in found if token.map and token.type == "list_item_open" and token.level == 1]
@@ -219,41 +264,43 @@ def _blocks(text: str) -> Iterator[tuple[str | None, str, bool]]:
 
 
 @functools.lru_cache(512)
-def _prose(text: str, width: int, palette: Palette) -> list[Strip]:
+def _draw_prose(text: str, width: int, palette: Palette) -> list[Strip]:
+    """Return the lines of a block of Markdown that is not code. A very long one is shown as plain text."""
     from rich.markdown import Markdown
 
     if len(text) > MOST_CHARACTERS // 10:
-        return lines(plain(text[:MOST_CHARACTERS]), width, palette)
+        return draw_lines(render_plain(text[:MOST_CHARACTERS]), width, palette)
     rendered = Markdown("", code_theme=palette.code, hyperlinks=False)
-    rendered.parsed = _parser().parse(text)
+    rendered.parsed = _get_parser().parse(text)
     for token in rendered.parsed:
         token.tag = "h2" if token.tag == "h1" else token.tag  # which Rich does not centre
-    strips = lines(rendered, width, palette)
+    strips = draw_lines(rendered, width, palette)
     return strips[1:] if strips and not strips[0].text.strip() else strips
 
 
 @functools.lru_cache(256)
-def _fenced(text: str, language: str, width: int, palette: Palette) -> list[Strip]:
-    return _on(_indented(code(text, language, width - 2, palette), 1), palette.surface, width)
+def _draw_fenced(text: str, language: str, width: int, palette: Palette) -> list[Strip]:
+    """Return the lines of a code block, on a ground of its own."""
+    return _fill_background(_indent(draw_code(text, language, width - 2, palette), 1), palette.surface, width)
 
 
-def _on(strips: list[Strip], colour: str, width: int) -> list[Strip]:
+def _fill_background(strips: list[Strip], colour: str, width: int) -> list[Strip]:
+    """Return the lines padded to `width`, on a ground of this colour."""
     return [strip.extend_cell_length(width).apply_style(Style(bgcolor=colour)) for strip in strips]
 
 
-def highlighted(text: str, language: str, palette: Palette) -> Text:
-    """`language` is a lexer's name or a file's."""
+def highlight(text: str, language: str, palette: Palette) -> Text:
+    """Return the text with its syntax coloured. `language` is a lexer's name or a file's."""
     if language in ("", "text") or len(text) > MOST_CHARACTERS // 2:
-        return plain(text)
+        return render_plain(text)
     if language == "diff":  # not every Pygments style colours one
         colours = {"+": palette.good, "-": palette.bad, "@": palette.quiet}
-        return Text("\n").join(plain(row, colours.get(row[:1], "")) for row in text.split("\n"))
+        return Text("\n").join(render_plain(row, colours.get(row[:1], "")) for row in text.split("\n"))
     from rich.syntax import Syntax
 
-    safe = plain(text).plain
-    coloured = Syntax("", Syntax.guess_lexer(language) if "." in language else language, theme=palette.code).highlight(
-        safe
-    )
+    safe = render_plain(text).plain
+    lexer = Syntax.guess_lexer(language) if "." in language else language
+    coloured = Syntax("", lexer, theme=palette.code).highlight(safe)
     result = Text(safe)
     for span in coloured.spans:
         if isinstance(span.style, Style):
@@ -261,34 +308,34 @@ def highlighted(text: str, language: str, palette: Palette) -> Text:
     return result
 
 
-def code(text: str, language: str, width: int, palette: Palette) -> list[Strip]:
+def draw_code(text: str, language: str, width: int, palette: Palette) -> list[Strip]:
     if language == "diff":
-        return diff_lines(text, "text", width, palette)
-    return lines(highlighted(text, language, palette), width, palette)
+        return draw_diff(text, "text", width, palette)
+    return draw_lines(highlight(text, language, palette), width, palette)
 
 
-def diff_lines(diff: str, language: str, width: int, palette: Palette) -> list[Strip]:
-    parsed = parse(plain(diff).plain)
+def draw_diff(diff: str, language: str, width: int, palette: Palette) -> list[Strip]:
+    """Return a diff as numbered lines, wrapped to `width`, with added and removed ones on a coloured ground."""
+    parsed = parse(render_plain(diff).plain)
     strips: list[Strip] = []
-    for line, (gutter, text) in zip(parsed, diff_rows(parsed, language, palette), strict=True):
-        first, *rest = lines(text, width - len(gutter), palette) or [Strip([])]
-        wrapped = [Strip([*gutter.render(_console(palette)), *first]), *_indented(rest, len(gutter))]
+    for line, (gutter, text) in zip(parsed, draw_diff_rows(parsed, language, palette), strict=True):
+        first, *rest = draw_lines(text, width - len(gutter), palette) or [Strip([])]
+        wrapped = [Strip([*gutter.render(_get_console(palette)), *first]), *_indent(rest, len(gutter))]
         ground = {"+": palette.added, "-": palette.removed}.get(line.sign)
-        strips += _on(wrapped, ground, width) if ground else wrapped
+        strips += _fill_background(wrapped, ground, width) if ground else wrapped
     return strips
 
 
-def diff_rows(parsed: list[DiffLine], language: str, palette: Palette) -> Iterator[tuple[Text, Text]]:
-    """For each line its number and its sign, and its text with the changed words marked."""
-    coloured = highlighted("\n".join(line.text for line in parsed), language, palette).split("\n", allow_blank=True)
+def draw_diff_rows(parsed: list[DiffLine], language: str, palette: Palette) -> Iterator[tuple[Text, Text]]:
+    """Yield two texts for each line of a diff: its number and sign, and its code with the changed words marked."""
+    coloured = highlight("\n".join(line.text for line in parsed), language, palette).split("\n", allow_blank=True)
     digits = len(str(max((line.number for line in parsed), default=0)))
     for line, text in zip(parsed, coloured, strict=False):
         if not line.sign:
-            yield Text(), plain(line.text, "bold" if line.text[:1] in ("+", "-") else palette.quiet)
+            yield Text(), render_plain(line.text, "bold" if line.text[:1] in ("+", "-") else palette.quiet)
             continue
-        colour, ground = {"+": (palette.good, palette.added), "-": (palette.bad, palette.removed)}.get(
-            line.sign, ("", "")
-        )
+        colours = {"+": (palette.good, palette.added), "-": (palette.bad, palette.removed)}
+        colour, ground = colours.get(line.sign, ("", ""))
         if ground:
             text.stylize(f"on {ground}")
         for start, end in line.changed:

@@ -11,7 +11,7 @@ from textual.binding import BindingType
 from textual.message import Message
 from textual.widgets import OptionList, Static
 
-from pleat.frontends.tui.look import hints, palette_of, plain
+from pleat.frontends.tui.look import get_palette, render_hints, render_plain
 from pleat.frontends.tui.widgets.approval import Approval
 from pleat.frontends.tui.widgets.composer import Composer
 from pleat.transcript.answers import Answer
@@ -46,9 +46,9 @@ class UndoList(Approval):
         self._ticked = set(question.ticked)
 
     def compose(self) -> ComposeResult:
-        palette = palette_of(self.app)
-        yield Static(plain(self.question.title, f"bold {palette.warning}"))
-        yield Items(*map(self._row, range(len(self.question.options))))
+        palette = get_palette(self.app)
+        yield Static(render_plain(self.question.title, f"bold {palette.warning}"))
+        yield Items(*map(self._render_row, range(len(self.question.options))))
         yield Static(id="choices")
 
     def on_mount(self) -> None:
@@ -62,27 +62,31 @@ class UndoList(Approval):
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self._ticked ^= {event.option_index}
-        event.option_list.replace_option_prompt_at_index(event.option_index, self._row(event.option_index))
+        event.option_list.replace_option_prompt_at_index(event.option_index, self._render_row(event.option_index))
         self._show_keys()
 
     def on_items_confirmed(self, event: Items.Confirmed) -> None:
         self.give(Answer(True, ticked=None if event.all else tuple(sorted(self._ticked))))
 
     def on_key(self, event: events.Key) -> None:
-        """Somebody who starts a sentence is not answering: its spaces must not tick, nor its enter confirm."""
+        """Pass typing to the composer. A sentence is no answer: its spaces must not tick, nor its enter confirm."""
         if event.is_printable and event.character and event.key != "space":
             composer = self.screen.query_one(Composer)
             composer.insert(event.character)
             self.screen.set_focus(composer)
 
-    def _row(self, number: int) -> Text:
-        palette, is_ticked = palette_of(self.app), number in self._ticked
+    def _render_row(self, number: int) -> Text:
+        """Return the item at this index, wrapped, with its tick box."""
+        palette, is_ticked = get_palette(self.app), number in self._ticked
         action = one_line(self.question.options[number], LONGEST_ITEM)
         lines = "\n    ".join(textwrap.wrap(action, max(self.app.size.width - 12, 20)))
-        return plain(f"[{'x' if is_ticked else ' '}] {lines}", palette.text if is_ticked else palette.quiet)
+        return render_plain(f"[{'x' if is_ticked else ' '}] {lines}", palette.text if is_ticked else palette.quiet)
 
     def _show_keys(self) -> None:
         count, total = len(self._ticked), len(self.question.options)
         enter = "enter do all" if count == total else f"enter do {count} of {total}"
-        keys = [enter, *["ctrl+a do all"] * (count < total), "↑↓ move", "space tick"]
-        self.query_one("#choices", Static).update(hints(palette_of(self.app), *keys))
+        keys = [enter]
+        if count < total:
+            keys.append("ctrl+a do all")
+        keys += ["↑↓ move", "space tick"]
+        self.query_one("#choices", Static).update(render_hints(get_palette(self.app), *keys))
