@@ -24,7 +24,7 @@ async def score(events: list[Event], settings: ContextCompact | None, window: in
 
 async def main() -> None:
     """Print a table of each session's bill with compaction, relative to its bill without."""
-    sample = recording.load(recording.sample()).events
+    sample = recording.load(recording.locate_sample()).events
     sessions = [
         ("A made-up day of twelve requests", made_up.day(), LARGE),
         ("Its first three requests", made_up.day(3), LARGE),

@@ -37,7 +37,7 @@ from pleat.transcript.events import Call, Reply, Result, User
 from pleat.transcript.live import Delta
 from pleat_tools.sandbox.back_ends.back_end import BackEnd
 from pleat_tools.sandbox.back_ends.landlock import Landlock
-from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
+from pleat_tools.sandbox.sandbox import Sandbox, find_best_back_end
 from pleat_tools.shell.jobs import Shell
 from pleat_tools.support.workspace import Workspace
 from pleat_tools.tool import Output
@@ -250,7 +250,7 @@ def measure_sandbox(project: Any) -> None:
         return median(times) * 1000
 
     bare = asyncio.run(time_command(BackEnd))
-    kinds: list[type[BackEnd]] = [best_back_end(), Landlock]
+    kinds: list[type[BackEnd]] = [find_best_back_end(), Landlock]
     for kind in dict.fromkeys(kinds):
         print(f"{kind.name} adds {asyncio.run(time_command(kind)) - bare:.0f} ms to a command's {bare:.0f}")
 
@@ -340,7 +340,7 @@ def read_registry() -> str:
 
 async def time_unobserved(project: Any, command: str) -> float:
     """Return the seconds that a command takes in the sandbox, with nothing observing its writes."""
-    box = Sandbox(Workspace(project.root, Path.home() / ".cache/scratch"), best_back_end())
+    box = Sandbox(Workspace(project.root, Path.home() / ".cache/scratch"), find_best_back_end())
     shell = Shell(project.root, dict(os.environ), box.enclose)
     await shell.start("true", confined=True).ended.wait()
     began = time.perf_counter()

@@ -1,7 +1,11 @@
 """Does compaction cost success on your model? This runs real jobs with compaction on and off, and compares them.
 
     python benchmarks/success.py [JOB...] [--repeats 3] [--window 32000] [--max-cost 20] [--settings FILE]
+    python benchmarks/success.py --ladder low high
     python benchmarks/success.py --verify
+
+With --ladder it compares a ladder with its top rung alone. Each turn is then a goal, whose check is the package's own
+tests. The hidden tests still judge.
 
 It uses the model of your settings. Run it again after an interruption, and it goes on.
 """
@@ -49,18 +53,20 @@ class Benchmark:
         self._given = given
         self._folder: Path = given.out.resolve()
         self._slots = asyncio.Semaphore(given.parallel)
+        if given.ladder:
+            self._folder /= "ladder-" + "-".join(given.ladder)
         jobs = success_jobs.load(given.jobs)
         self.runs = [Run(job, arm, repeat) for repeat in range(1, given.repeats + 1) for job in jobs for arm in ARMS]
 
     def result(self, run: Run) -> dict[str, Any]:
-        """It is empty until the run has been judged."""
+        """Return a run's result, which is empty until the run has been judged."""
         return paths.read_store(self._folder / run.name / "state.json").get("result", {})  # type: ignore[no-any-return]
 
     async def run_all(self) -> None:
-        self._python = await asyncio.to_thread(success_jobs.environment, self._folder)
+        self._python = await asyncio.to_thread(success_jobs.make_environment, self._folder)
         waiting = [run for run in self.runs if not self.result(run)]
         for job in dict.fromkeys(run.job for run in waiting):
-            await asyncio.to_thread(job.tree, "start", self._folder)
+            await asyncio.to_thread(job.fetch_tree, "start", self._folder)
         await asyncio.gather(*map(self._run, waiting))
 
     async def _run(self, run: Run) -> None:
@@ -89,10 +95,10 @@ class Benchmark:
         )
 
     async def _turn(self, run: Run, prompt: str) -> str:
-        """Returns why the turn must be made again, or nothing. A limit that the model ran into counts as its result."""
+        """Run one turn, and return why it must be made again, if it must. A limit counts as the model's result."""
         given, folder = self._given, self._folder / run.name
         changes = [f"agent_loop.cwd={folder / 'work'}", f"transcript_dir={folder / 'transcripts'}"]
-        changes += [f"llm.context_window={given.window}"] if run.arm == "on" else ONLY_WHEN_FORCED
+        changes += self._list_settings(run.arm)
         if given.max_cost:
             left = given.max_cost - sum(self._traffic(each)["cost"] or 0 for each in self.runs)
             if left <= 0:
@@ -101,6 +107,8 @@ class Benchmark:
         command = [sys.executable, "-m", "pleat", "--json", *(f"--set={change}" for change in changes)]
         command += ["--settings", str(given.settings.resolve())] if given.settings else []
         command += ["--continue"] if self._transcripts(run) else []
+        if given.ladder:
+            command += ["--until", given.check]
         command += ["--allow", "bash", "--deny", "net(*)", "-p", prompt]  # The known solution must not be downloaded.
         process = await asyncio.create_subprocess_exec(
             *command,
@@ -116,6 +124,12 @@ class Benchmark:
         report = json.loads(printed)
         was_cut_short = report["status"] in ("failed", "interrupted") or "max_cost" in (report["error"] or "")
         return str(report["error"]) if was_cut_short else ""
+
+    def _list_settings(self, arm: str) -> list[str]:
+        """Return the settings in which one arm differs from the other."""
+        if ladder := self._given.ladder:
+            return [f"agent_loop.ladder={json.dumps(ladder if arm == 'on' else ladder[-1:])}", "verify_minutes=0"]
+        return [f"llm.context_window={self._given.window}"] if arm == "on" else list(ONLY_WHEN_FORCED)
 
     def _transcripts(self, run: Run) -> list[Path]:
         return sorted((self._folder / run.name / "transcripts").glob("*.jsonl"))
@@ -134,7 +148,7 @@ class Benchmark:
         }
 
     def table(self) -> Iterator[str]:
-        """Only pairs of runs that are both done are compared."""
+        """Yield the lines of the comparison. Only pairs of runs that are both done count."""
         paired = [run for run in self.runs if all(self.result(replace(run, arm=arm)) for arm in ARMS)]
         if not paired:
             yield "No job has been run both ways yet."
@@ -150,22 +164,23 @@ class Benchmark:
             "cost": lambda total: f"${total['cost']:,.2f}" if total["cost"] else "unknown",
             "read again": lambda total: f"{total['read_again'] / max(total['read'], 1):.0%}",
         }
-        yield f"{f'{len(paired)} runs':16}{'compaction on':>16}{'off':>16}"
+        subject = "ladder" if self._given.ladder else "compaction"
+        yield f"{f'{len(paired)} runs':16}{f'{subject} on':>16}{'off':>16}"
         for name, cell in rows.items():
             yield f"{name:16}{cell(totals['on']):>16}{cell(totals['off']):>16}"
         if totals["off"]["solved"]:
             share = totals["on"]["solved"] / totals["off"]["solved"]
-            yield f"Success with compaction is {share:.0%} of success without. The bar is {BAR:.0%}."
-        if not totals["on"]["rewrites"] or totals["off"]["rewrites"]:
+            yield f"Success with {subject} on is {share:.0%} of success with it off. The bar is {BAR:.0%}."
+        if not self._given.ladder and (not totals["on"]["rewrites"] or totals["off"]["rewrites"]):
             yield "This compares nothing unless only the first column has rewrites. Change --window, or the model."
 
 
 def verify(given: argparse.Namespace) -> bool:
-    """Each task's check must fail on the starting tree, and pass on the known solution."""
+    """Return whether each task's check fails on the starting tree, and passes on the known solution."""
     folder = given.out.resolve()
-    python, is_sound = success_jobs.environment(folder), True
+    python, is_sound = success_jobs.make_environment(folder), True
     for job in success_jobs.load(given.jobs):
-        before, after = (job.judge(job.tree(side, folder), python) for side in ("start", "solution"))
+        before, after = (job.judge(job.fetch_tree(side, folder), python) for side in ("start", "solution"))
         unsound = [task for task in before if before[task] or not after[task]]
         print(f"{job.name}: {len(before) - len(unsound)} of {len(before)} tasks are sound.", *unsound)
         is_sound = is_sound and not unsound
@@ -186,7 +201,11 @@ def main() -> int:
     parser.add_argument("--parallel", type=int, default=2)
     parser.add_argument("--window", type=int, default=32_000, help="The window with compaction on.")
     parser.add_argument("--max-cost", type=float, help="In dollars, for all runs together.")
-    parser.add_argument("--out", type=Path, default=paths.cache() / "success", help="Runs are kept here.")
+    parser.add_argument("--out", type=Path, default=paths.get_cache_folder() / "success", help="Runs are kept here.")
+    parser.add_argument("--ladder", nargs="+", metavar="RUNG", help="Efforts or profiles, the cheapest first.")
+    parser.add_argument(
+        "--check", default="PYTHONPATH=src:. python -m pytest -q tests", help="The goal, with --ladder."
+    )
     parser.add_argument("--verify", action="store_true", help="Only check the jobs themselves.")
     given = parser.parse_args()
     if given.verify:

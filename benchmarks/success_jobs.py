@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
+from pleat_tools.sandbox.sandbox import Sandbox, find_best_back_end
 from pleat_tools.shell.jobs import Restrictions
 from pleat_tools.support.workspace import Workspace
 
@@ -40,7 +40,7 @@ class BenchmarkJob:
     def _settings(self) -> dict[str, Any]:
         return tomllib.loads((self.folder / "job.toml").read_text())
 
-    def tree(self, side: str, cache: Path) -> Path:
+    def fetch_tree(self, side: str, cache: Path) -> Path:
         """Return the folder of the "start" or the "solution" tree. A release is downloaded into `cache` once."""
         if "package" not in self._settings:
             return self.folder / side
@@ -50,7 +50,7 @@ class BenchmarkJob:
             unpacked.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=unpacked.parent) as folder:
                 _run_pip(
-                    environment(cache),
+                    make_environment(cache),
                     "download",
                     "--no-deps",
                     "--no-binary",
@@ -67,7 +67,7 @@ class BenchmarkJob:
 
     def lay_out(self, work: Path, cache: Path) -> None:
         """Copy the starting tree into `work`, and commit it to a new repository."""
-        shutil.copytree(self.tree("start", cache), work, dirs_exist_ok=True)
+        shutil.copytree(self.fetch_tree("start", cache), work, dirs_exist_ok=True)
         script = "git init -q; git config user.name Benchmark; git config user.email benchmark@example.com; "
         script += (
             "git config commit.gpgsign false; echo __pycache__ >> .git/info/exclude; git add -A; git commit -qm Start"
@@ -80,7 +80,7 @@ class BenchmarkJob:
             folder = Path(name)
             shutil.copytree(self.folder / "hidden", folder / "hidden")
             (folder / "hidden/pytest.ini").touch()
-            sandbox = Sandbox(Workspace(folder / "hidden", folder / "scratch"), best_back_end())
+            sandbox = Sandbox(Workspace(folder / "hidden", folder / "scratch"), find_best_back_end())
             enclosure = sandbox.enclose("", folder / "hidden", Restrictions())
             variables = {
                 **enclosure.variables,
@@ -108,7 +108,7 @@ def load(names: list[str]) -> list[BenchmarkJob]:
     return [BenchmarkJob(folder) for folder in folders or sorted(file.parent for file in SHIPPED.glob("*/job.toml"))]
 
 
-def environment(cache: Path) -> Path:
+def make_environment(cache: Path) -> Path:
     """Return the path of a Python that has pytest and nothing else. It is made in `cache` once."""
     python = cache / "venv/bin/python"
     if not python.with_name("pytest").exists():

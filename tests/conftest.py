@@ -8,7 +8,7 @@ from helpers import Project, can_observe, forbid_observing
 from package_registry import registry  # noqa: F401 (a fixture)
 from pleat.config.providers.known import PROVIDERS
 from pleat.context import tokens
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import Server
 
 settings.register_profile(
@@ -59,7 +59,7 @@ def method(request, project, monkeypatch):
     project.set(permissions={"writable": [str(signals)], "allow": ["bash"]})
     if request.param == "snapshots":
         forbid_observing(monkeypatch)
-    elif best_back_end().name != "bubblewrap" or not can_observe():
+    elif find_best_back_end().name != "bubblewrap" or not can_observe():
         pytest.skip("writes cannot be observed here")
     return request.param
 

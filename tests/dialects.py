@@ -48,6 +48,13 @@ def sign(*parts):
     return hashlib.sha256(json.dumps(bare(parts), sort_keys=True).encode()).hexdigest()[:12]
 
 
+def start_of_prompt(body, dialect):
+    """What comes before the messages. Any change of it loses the whole cache."""
+    effort = body.get("output_config", {}).get("effort") or body.get("reasoning", {}).get("effort")
+    drops_tools = dialect == "deepseek" and body.get("tool_choice") == "none"
+    return json.dumps([] if drops_tools else body.get("tools", []), separators=(",", ":")) + (effort or "")
+
+
 def calls_of(step, server):
     raw = (given if isinstance(given, str) else json.dumps(given) for _, given in step.calls)
     return [(f"call_{server.attempts}_{n}", step.calls[n][0], given) for n, given in enumerate(raw)]
@@ -62,6 +69,10 @@ class Chat:
     def read(body, server):
         dialect, messages = server.dialect, []
         assert ("max_tokens" in body) != ("max_completion_tokens" in body), "one output limit"
+        server.effort = body.get("reasoning_effort")
+        if dialect == "zai":
+            assert body["tool_stream"], "the arguments would come in one late chunk"
+            assert body["thinking"] == {"type": "enabled", "clear_thinking": False}, "the reasoning would be dropped"
         assert dialect != "mistral" or "stream_options" not in body, "extra_forbidden"
         for n, m in enumerate(body["messages"]):
             calls = [
@@ -144,8 +155,15 @@ class Responses:
         assert all(tool.get("tools", [tool])[0]["strict"] is False for tool in body.get("tools", ()))
         messages = [{"role": "system", "text": body["instructions"]}] if "instructions" in body else []
         items = body["input"]
+        if any(tool["type"] == "namespace" for tool in body.get("tools", ())):  # a ChatGPT plan
+            assert server.headers["session-id"] == body["prompt_cache_key"], "nothing routes it to its cache"
+            assert not re.search("prompt_cache_breakpoint|configuration_update|max_output_tokens", json.dumps(body))
+        server.effort = body.get("reasoning", {}).get("effort")
         for before, item, after in zip([{}, *items], items, [*items[1:], {}], strict=False):
             kind = "user" if item.get("role") == "user" else item["type"]
+            if kind == "configuration_update":
+                assert before.get("type") not in ("function_call", kind), "an update in the wrong place"
+                server.effort = item["reasoning"]["effort"]
             if kind == "reasoning":
                 assert server.issued[item["encrypted_content"]] == body["model"], "another model's reasoning"
                 assert server.issued.get(after.get("id")) == item["id"], "reasoning without the item after it"
@@ -196,8 +214,19 @@ class Messages:
     def read(body, server):
         messages = [{"role": "system", "text": text_of(body["system"])}] if "system" in body else []
         assert 0 < json.dumps(body).count('"cache_control"') <= 4, "one to four cache marks"
+        betas = server.headers.get("anthropic-beta", "")
+        assert "fallbacks" not in body or "server-side-fallback-2026-07-01" in betas, "fallbacks need their beta"
+        server.effort = body.get("output_config", {}).get("effort")
         for n, turn in enumerate(body["messages"]):
             blocks = turn["content"]
+            if turn["role"] == "system":
+                assert "mid-conversation-output-config-2026-07-01" in betas, "an effort message needs its beta"
+                assert not messages[-1].get("calls"), "an effort message between a call and its result"
+                server.effort = turn["output_config"]["effort"]
+            results = [block for block in blocks if block["type"] == "tool_result"]
+            assert blocks[: len(results)] == results, "the results must come first"
+            failed = [part for result in results if result["is_error"] for part in result["content"]]
+            assert all(part["type"] == "text" for part in failed), "a failed result may hold only text"
             assert all(block["text"].strip() for block in blocks if block["type"] == "text"), "empty text"
             for block in blocks:
                 if block["type"] == "thinking" and server.binds_thinking:

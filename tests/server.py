@@ -40,6 +40,14 @@ class Request:
     messages: list  # in one form for every protocol: role, text, calls, id
     tokens: int
     is_summary: bool
+    effort: str | None = None  # in force at its end
+    cached: int = 0
+
+    @property
+    def cap(self):
+        return next(
+            self.body[key] for key in ("max_tokens", "max_completion_tokens", "max_output_tokens") if key in self.body
+        )
 
     @property
     def is_of_critic(self):
@@ -100,7 +108,7 @@ class Server:
                 pass
 
             def do_GET(self):
-                page = server.pages.get(self.path)
+                page = server.pages.get(self.path) or server.pages.get(self.path.removesuffix("?limit=1000"))
                 self.send(200 if page else 404, [json.dumps(page or {})])
 
             def do_POST(self):
@@ -150,13 +158,14 @@ class Server:
             return 404, ['{"error": {"message": "Not found"}}']
         with self._lock:
             self.attempts += 1
+            self.headers = headers
             try:
                 messages = protocol.read(body, self)
                 dialects.check_order(messages)
             except (AssertionError, KeyError, ValueError) as error:
                 self.invalid.append(repr(error))
                 return 400, [json.dumps({"error": {"message": f"invalid request: {error}"}})]
-            pieces = [json.dumps(body.get("tools", []), separators=(",", ":")), *map(dialects.render, messages)]
+            pieces = [dialects.start_of_prompt(body, self.dialect), *map(dialects.render, messages)]
             sizes = list(map(self.count, pieces))
             if sum(sizes) > self.window:
                 self.overflows += 1
@@ -164,7 +173,7 @@ class Server:
                     text = f"This model's maximum context length is {self.window} tokens."
                     return 400, [json.dumps({"error": {"message": text, "code": "context_length_exceeded"}})]
             request = Request(body, headers, messages, sum(sizes), "Stop and summarise" in messages[-1]["text"])
-            self.asked = request
+            request.effort, self.asked = self.effort, request
             script = (
                 next((s for word, s in self.routes.items() if word in messages[1]["text"]), self.steps)
                 if messages[1:]
@@ -179,6 +188,7 @@ class Server:
                 (n for n, (a, b) in enumerate(zip(pieces, [*self._last, None], strict=False)) if a != b), len(pieces)
             )
             usage = (min(request.tokens, self.window), sum(sizes[:shared]) * self.caches, len(step.text) // 4 + 5)
+            request.cached = usage[1]
             chunks = protocol.write(step, body, self, usage if self.usage and step.quirk != "no-usage" else None)
             if step.faults:
                 return _fault(step.faults.pop(0), chunks)

@@ -17,12 +17,13 @@ import threading
 from collections import Counter
 from pathlib import Path
 
-from helpers import Project, running, until
+from helpers import KEY, Project, running, until
 from pleat.context.context import Context
 from pleat.transcript import storage
 from screens import Terminal, wait_until
 from server import Server, Step
 
+PLAN_LIMIT = (429, '{"error": {"code": "usage_limit_reached"}}', {"Retry-After": 1})
 DETACHINGS = ("/detach", "hang-up", "client killed")
 
 
@@ -76,11 +77,15 @@ def processes_of(project):
 def soak(project, count, seed, stop_every):
     chance, server, marker = random.Random(seed), project.server, f"sleep 300.{os.getpid()}"
     project.window(16_000).set(permissions={"sandbox": "auto"}, agent_loop={"max_iterations": 10**6})
+    spare = {"base_url": server.url, "api_key": KEY, "model": "spare", "context_window": 16_000}
+    project.set(profiles={"spare": spare}, agent_loop={"fallback": ["spare"], "ladder": ["low", "high"]})
     hooked = project.root.parent / "hooked"
     project.set(hooks={"PreToolUse": [{"matcher": "Bash", "hooks": [{"command": f"cat >> {hooked}"}]}]})
     fetch = f"import urllib.request as u; print('fetched', u.urlopen('{server.url}/models').status)"
     reads, counts, stops = project.reads(40), Counter(), queue.Queue()
     answered = set()  # the commands whose result the server has been sent
+
+    troubles_every = min(count // 2, 500)
 
     def stop_is_due(seconds):
         with contextlib.suppress(queue.Empty):
@@ -104,6 +109,12 @@ def soak(project, count, seed, stop_every):
             [[("bash", {"command": command})], chance.choice(reads).calls, chance.choice(reads).calls * 2]
         )
         faults = [chance.choice([429, 500, "cut", "error", "garbage"])] * (chance.random() < 0.02)
+        if n % troubles_every == troubles_every // 4:
+            faults = [503] * 3  # more than are retried, so the fallback takes over
+        if n % troubles_every == troubles_every * 3 // 4:
+            faults = [PLAN_LIMIT] * 2  # The fallback meets it too, so the goal pauses.
+        if n % 50 == 30:
+            server.steps.append(Step("I was about to", finish="length"))
         stop = (
             (chance.choice([signal.SIGKILL, signal.SIGINT]), chance.random() * 0.2)
             if n % stop_every == stop_every // 2
@@ -139,10 +150,16 @@ def soak(project, count, seed, stop_every):
     goal = Context.of(branch).goal
     assert goal.state == "met", "the goal was lost"
     assert goal.checks > 1, "the goal was lost"
+    notices = " ".join(event.text for event in branch if event.type == "notice")
+    for trouble in ("the profile spare takes over", "Going back to scripted", "The goal is paused", "from low to high"):
+        assert trouble in notices, f"it never said: {trouble}"
+    assert any(event.type == "reply" and event.ending == "length" for event in branch), "no reply was cut off"
     asyncio.run(until(lambda: not running(marker)))
     return {
         **counts,
         "checks": goal.checks,
+        "fallbacks": notices.count("takes over"),
+        "pauses": notices.count("is paused"),
         "commands": len(ran),
         "compactions": sum(event.type == "compaction" for event in branch),
     }

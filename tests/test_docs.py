@@ -108,8 +108,8 @@ def test_every_settings_example_loads(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("example", re.findall(r"(?s)```python\n(.*?)```", page("python")), ids=["tool", "events"])
 def test_the_python_examples_print_what_they_say(project, server, example):
-    loading.user_file().parent.mkdir(parents=True)
-    loading.user_file().write_text(json.dumps({"llm": project.settings["llm"]}))
+    loading.get_user_file().parent.mkdir(parents=True)
+    loading.get_user_file().write_text(json.dumps({"llm": project.settings["llm"]}))
     server.steps = [call("weather", city="Oslo"), Step("Yes.")]
     printed = subprocess.check_output([sys.executable, "-c", example], cwd=project.root, text=True)
     assert printed == example.partition("# Prints: ")[2]

@@ -68,7 +68,7 @@ class Pleat(BaseInstalledAgent):
 
     @with_prompt_template
     async def run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
-        """Run Pleat on a task, with the container as its sandbox. The instruction is piped in, so that it stays text."""
+        """Run Pleat on a task, with the container as its sandbox. The instruction is piped in, to stay text."""
         changes = (word for change in self._settings() for word in ("--set", change))
         command = shlex.join([f"{HOME}/venv/bin/pleat", "--yes", "--json", *changes, "-p"])
         logs = self.environment_logs_dir
@@ -89,7 +89,7 @@ fi"""
         """Fill in the usage and the trajectory from the transcript, which is there even if the run was cut short."""
         if not (path := max(self.logs_dir.glob("transcripts/transcript_*.jsonl"), default=None)):
             return
-        trajectory = atif.trajectory(storage.read(path)[0], path)
+        trajectory = atif.build_trajectory(storage.read(path)[0], path)
         (self.logs_dir / "trajectory.json").write_text(json.dumps(trajectory, indent=1), "utf-8")
         if not (totals := trajectory.get("final_metrics")):  # It ended before its first request.
             return

@@ -28,7 +28,7 @@ from pleat.loop import Outcome
 from pleat.models.client import ApiModel
 from pleat.models.model import Model
 from pleat.transcript import sessions, status, storage
-from pleat.transcript.answers import Answer, Asker, nobody_there
+from pleat.transcript.answers import Answer, Asker, decline_unasked
 from pleat.transcript.events import Change, Event, Goal, Notice, Reply, Rewind, User
 from pleat.transcript.live import LiveEvent, Question, Switched
 from pleat.turns import attachments, goal_progress, reminders, subagents
@@ -55,7 +55,7 @@ class Session:
         self,
         config: Configuration | None = None,
         resume: Path | None = None,
-        ask: Asker = nobody_there,
+        ask: Asker = decline_unasked,
         tools: Iterable[type[Tool]] = (),
         model: Model | None = None,
         yes: bool = False,
@@ -78,7 +78,7 @@ class Session:
         self._is_new = resume is None
 
     async def __aenter__(self) -> Self:
-        self._exit_stack.enter_context(debug_log.kept(self.mask))
+        self._exit_stack.enter_context(debug_log.keep_log(self.mask))
         await self._open()
         return self
 
@@ -151,7 +151,7 @@ class Session:
 
     async def review(self, scope: str = "") -> Review:
         """Return what has changed, with causes and checks. `scope` is what /diff takes."""
-        return await review.review_of(self._agent, scope)
+        return await review.build_masked_review(self._agent, scope)
 
     def end_after_one_turn(self) -> None:
         """Say that nothing will follow the turn. Its end then waits for commands that have overrun."""
@@ -195,7 +195,7 @@ class Session:
 
     @property
     def id(self) -> str:
-        return sessions.session_id(self.path)
+        return sessions.get_session_id(self.path)
 
     @property
     def llm(self) -> Llm:
@@ -212,7 +212,7 @@ class Session:
 
     @property
     def commands(self) -> dict[str, Command]:
-        return dispatch.available(self._runtime)
+        return dispatch.list_available(self._runtime)
 
     @property
     def mode(self) -> Mode:
@@ -233,7 +233,7 @@ class Session:
 
     @property
     def git_branch(self) -> str:
-        return git.branch(self.root)
+        return git.read_branch(self.root)
 
     def mask(self, text: str, said: bool = False) -> str:
         """Return the text with its secrets hidden. If the user `said` it, only those that are known count."""
@@ -256,7 +256,7 @@ class Session:
         return self._agent.runtime
 
     def _new_agent(self, resume: Path | None, model: Model, llm: Llm) -> Agent:
-        resumed = storage.header_of(resume) if resume else None
+        resumed = storage.read_header(resume) if resume else None
         runtime = Runtime(self._loaded, self._ask, self._tools, resumed)
         if resume:
             journal = Journal.reopen(resume, runtime.secrets)
@@ -269,7 +269,7 @@ class Session:
         return agent
 
     async def _open(self) -> None:
-        if others := listed([id for id in sessions.open_in_workspace(self.settings) if id != self.id]):
+        if others := listed([id for id in sessions.list_running_ids(self.settings) if id != self.id]):
             self.journal.warn(f"Session {others} works in this folder too. `pleat --worktree` keeps work apart.")
         self.presence.open(self.journal, self.root)
         await self._agent.open()
@@ -320,7 +320,7 @@ class Session:
             await self._runtime.servers.wait_for(self._runtime.servers.all)
         result = await dispatch.run(self._agent, *named)
         if result.send:
-            return await self._deliver(attachments.with_quoted(result.send, quoted), in_turn)
+            return await self._deliver(attachments.attach_quoted(result.send, quoted), in_turn)
         if result.switch and result.switch != self.path:
             await self._switch(result.switch if isinstance(result.switch, Path) else None)
         return self.journal.masked(result)
@@ -335,8 +335,8 @@ class Session:
         self._inbox.put(Entry(answer.text, functools.partial(self._deliver, answer), between_steps=True))
 
     def _message(self, text: str, quoted: str = "", images: tuple[Image, ...] = ()) -> User:
-        message = attachments.with_mentioned_files(text, self._runtime.workspace, self.journal.warn)
-        return attachments.with_quoted(message.model_copy(update={"images": (*message.images, *images)}), quoted)
+        message = attachments.attach_mentioned_files(text, self._runtime.workspace, self.journal.warn)
+        return attachments.attach_quoted(message.model_copy(update={"images": (*message.images, *images)}), quoted)
 
     async def _turn(self, message: User) -> Outcome:
         return await Turn(self._agent).run(message)

@@ -25,7 +25,7 @@ def claude(project, server):
 @pytest.fixture
 def short_lived(project, monkeypatch):
     """An entry lives for two seconds, and a read costs 0.4: so one warming pays, and a second does not."""
-    profile = traits.traits_of("openai-compatible", "scripted")
+    profile = traits.find_traits("openai-compatible", "scripted")
     changed = profile.model_copy(update={"cache_seconds": 2, "cached_price": 0.4})
     monkeypatch.setattr(model_caller, "_traits_of", lambda *_: changed)
     return project
@@ -48,7 +48,9 @@ def marked_prefixes(body):
 
 
 def sent_again(session):
-    return sorted(json.dumps(json.loads(line), sort_keys=True) for line in printing.requests(session.context.branch))
+    return sorted(
+        json.dumps(json.loads(line), sort_keys=True) for line in printing.render_requests(session.context.branch)
+    )
 
 
 def sent(server):
@@ -199,7 +201,7 @@ async def test_an_idle_session_writes_one_summary_before_the_lapse_and_says_what
 async def test_the_cache_is_kept_warm_while_the_user_reads(
     project, server, monkeypatch, attached, minutes, cached_price, provider, warmings
 ):
-    profile = traits.traits_of("openai-compatible", "scripted")
+    profile = traits.find_traits("openai-compatible", "scripted")
     changed = profile.model_copy(update={"cache_seconds": 1, "cached_price": cached_price})
     monkeypatch.setattr(model_caller, "_traits_of", lambda *_: changed)
     monkeypatch.setattr(cache_keeper, "LAST_MOMENT", 0.8)

@@ -10,7 +10,7 @@ from pleat.config.schema import ContextCompact
 from pleat.context import lines
 from pleat.context.journal import Journal
 from pleat.transcript.events import Call, Prices, ReadySummary, Reply, Result, Setup, User
-from pleat_tools.shell.outcomes import outcome
+from pleat_tools.shell.outcomes import find_last_outcome
 from pleat_tools.support.values import Output
 
 
@@ -136,4 +136,4 @@ def test_a_line_is_known_whichever_tool_printed_it(printed):
     ],
 )
 def test_a_commands_outcome(printed, expected):
-    assert outcome(printed) == expected
+    assert find_last_outcome(printed) == expected

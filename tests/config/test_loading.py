@@ -62,7 +62,7 @@ def test_a_fault_is_named(content, told):
 def test_later_wins_and_rules_add_up(monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
     write(
-        loading.user_file(),
+        loading.get_user_file(),
         {"llm": {"model": "user", "max_retries": 1, "timeout_seconds": 1}, "permissions": {"deny": ["glob"]}},
     )
     trust.grant(
@@ -134,7 +134,7 @@ ELSEWHERE = "https://gateway.example/v1"
 def test_a_key_goes_only_where_it_belongs(monkeypatch, environment, user, named, expected):
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
-    write(loading.user_file(), {"llm": user})
+    write(loading.get_user_file(), {"llm": user})
     llm = load(write("s.json", {"llm": named})).settings.llm
     assert (llm.provider, llm.base_url, llm.api_key) == expected
 

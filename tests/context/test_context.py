@@ -21,7 +21,7 @@ from pleat.config.schema import ContextCompact
 from pleat.context.context import Context
 from pleat.context.journal import Journal
 from pleat.errors import UsageError
-from pleat.models.client import body_of
+from pleat.models.client import build_body
 from pleat.replay.recorded_disk import RecordedDisk
 from pleat.transcript import storage
 from pleat.transcript.events import Call, Reply, Rewind, Setup, User
@@ -108,7 +108,7 @@ async def play(actions, keep, folder):
         await act(action, number, Compactor(journal, options, summarise, RecordedDisk()))
         request = journal.context.request()
         for provider, wire in WIRES.items():
-            body = body_of(type(request)(request.setup.model_copy(update={"provider": provider}), request.messages))
+            body = build_body(type(request)(request.setup.model_copy(update={"provider": provider}), request.messages))
             dialects.check_order(wire.read(body, SimpleNamespace(dialect="", issued={})))
         sent = "\n".join(message.text for message in request.messages)
         for pin in journal.context.pins.values():

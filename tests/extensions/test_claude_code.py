@@ -218,7 +218,7 @@ async def test_a_guard_that_does_not_hold_is_said_at_the_start_and_the_rest_by_d
     ],
 )
 def test_arguments_are_filled_in(body, is_skill, wanted):
-    assert arguments.filled(body, 'a "b c"', ("from", "to"), is_skill) == wanted
+    assert arguments.fill_in(body, 'a "b c"', ("from", "to"), is_skill) == wanted
 
 
 async def test_a_project_cannot_undo_the_users_set_up(project, server, put):

@@ -7,7 +7,7 @@ import pytest
 
 from helpers import of_type, slash, until
 from pleat.config.schema import HookEvent
-from pleat.transcript.answers import nobody_there
+from pleat.transcript.answers import decline_unasked
 from server import Step, call
 
 
@@ -68,7 +68,7 @@ async def test_every_event_runs_in_order_with_claude_codes_fields(project, serve
 async def test_a_guard_that_objects_or_cannot_answer_stops_the_call(project, command, told):
     project.set(hooks={"PreToolUse": hook(command, "Edit|Write", timeout=0.5)})
     written, other = await project.run(
-        call("write_file", path="a", content=""), call("bash", command="echo hi"), ask=nobody_there
+        call("write_file", path="a", content=""), call("bash", command="echo hi"), ask=decline_unasked
     )
     assert told in written
     assert other == "hi"
@@ -77,7 +77,7 @@ async def test_a_guard_that_objects_or_cannot_answer_stops_the_call(project, com
 
 async def test_a_hook_may_allow_and_change_a_call_but_a_deny_rule_holds(project):
     project.set(hooks={"PreToolUse": hook(deciding("allow", updatedInput={"command": "touch b"}), "bash")})
-    await project.run(call("bash", command="touch a"), ask=nobody_there)
+    await project.run(call("bash", command="touch a"), ask=decline_unasked)
     assert [path.name for path in project.root.iterdir()] == ["b"]
     assert (
         "deny rule" in (await project.set(permissions={"deny": ["bash(touch b)"]}).run(call("bash", command="ls")))[0]
@@ -88,7 +88,7 @@ async def test_a_formatters_change_is_shown_undone_and_makes_no_write_stale(proj
     project.put("a.py", "x=0\n")
     formatter = f"{sys.executable} -c \"import json,sys,pathlib; p=pathlib.Path(json.load(sys.stdin)['tool_input']['file_path']); p.write_text(p.read_text().replace('=', ' = '))\""
     project.set(hooks={"PostToolUse": hook(formatter, "Write|Edit") + hook("echo 1 type error >&2; exit 2", "Write")})
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(
             session,
             call("read_file", path="a.py"),

@@ -41,7 +41,7 @@ async def test_a_typed_address_is_tried_before_it_is_stored_for_the_user_alone(s
     loading.save_model(app.return_value)
     llm = loading.load().settings.llm
     assert (llm.model, llm.api_key) == ("other", "sk-1")
-    assert loading.user_file().stat().st_mode & 0o777 == 0o600
+    assert loading.get_user_file().stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(("key", "answer"), [("y", True), ("n", False)])
@@ -117,5 +117,5 @@ def test_local_says_the_size_downloads_serves_and_stops(project, engine, monkeyp
 
 def test_an_engine_that_does_not_start_is_reported(engine, tmp_path):
     (model := tmp_path / "broken.gguf").write_text("junk")
-    with pytest.raises(PleatError, match="did not start"), local.served(str(model), print):
+    with pytest.raises(PleatError, match="did not start"), local.serve_model(str(model), print):
         pass

@@ -7,7 +7,7 @@ import pytest
 
 from helpers import of_type, read_tree, slash
 from pleat.goals.inline_tests import restore_inline_tests
-from pleat.transcript.answers import nobody_there
+from pleat.transcript.answers import decline_unasked
 from server import Step, call, verdict
 
 CHECK = "test -e half.py"
@@ -93,7 +93,7 @@ async def test_a_large_diff_is_a_file_to_page_through(project, server):
 async def test_with_no_command_findings_go_back_until_it_approves_and_cost_shows_its_share(project, server):
     server.critic = [verdict(MISSING)] * 2
     server.steps = [Step("Done?"), write("a", "1"), Step("Now?"), write("b", "2")]
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         assert (await slash(session, "/goal Cover tax.")).status == "done"
         (row,) = (row for row in (await slash(session, "/cost")).text.split("\n") if row.startswith("the critic"))
     assert [goal.state for goal in of_type(session, "goal")[1:]] == ["active", "active", "met"]

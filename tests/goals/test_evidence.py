@@ -10,10 +10,10 @@ import pytest
 
 from helpers import git, of_type, read_tree, slash
 from pleat.goals import evidence
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import Step, call
 
-pytestmark = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+pytestmark = pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap")
 GAP = "\n" * 6
 
 

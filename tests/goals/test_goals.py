@@ -7,8 +7,9 @@ import pytest
 from helpers import git, running, slash
 from pleat.goals.own_files import OwnFiles
 from pleat.transcript.answers import Answer
+from pleat.turns import outages
 from pleat.views.rows import Rows
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import Step, call
 
 
@@ -75,7 +76,7 @@ async def test_new_tests_with_settings_of_their_own_weaken_nothing(project, serv
 
 
 async def test_before_the_user_leaves_the_check_runs_and_the_registries_are_offered(project, server, registry):
-    if best_back_end().name != "bubblewrap":
+    if find_best_back_end().name != "bubblewrap":
         pytest.skip("needs bubblewrap")
     asked = []
 
@@ -107,7 +108,7 @@ async def test_before_the_user_leaves_the_check_runs_and_the_registries_are_offe
     ],
 )
 def test_which_files_are_the_checks_own(name, is_new, belongs):
-    assert OwnFiles("python -m pytest -q && python check.py cart.py", Path()).include(name, is_new) is belongs
+    assert OwnFiles("python -m pytest -q && python check.py cart.py", Path()).is_own(name, is_new) is belongs
 
 
 def test_a_check_is_followed_into_its_scripts_and_a_linter_owns_no_tests(project):
@@ -115,7 +116,7 @@ def test_a_check_is_followed_into_its_scripts_and_a_linter_owns_no_tests(project
     project.put("scripts/run_tests.sh", ".venv/bin/pytest")
     names = ["Makefile", "scripts/run_tests.sh", "pyproject.toml", "tests/test_a.py", "cart.py"]
     for command, wanted in (("make test", names[:4]), ("ruff check tests", ["pyproject.toml"])):
-        assert [name for name in names if OwnFiles(command, project.root).include(name, False)] == wanted
+        assert [name for name in names if OwnFiles(command, project.root).is_own(name, False)] == wanted
 
 
 @pytest.mark.parametrize(
@@ -147,8 +148,8 @@ async def test_an_outage_is_waited_out_and_an_unanswered_question_holds_nothing_
     async def nobody_comes(question):
         await asyncio.Future()
 
-    waits, sleep = [], asyncio.sleep
-    monkeypatch.setattr(asyncio, "sleep", lambda seconds: sleep(min(seconds, 0.01)))
+    waits = []
+    monkeypatch.setattr(outages, "sleep", lambda seconds: asyncio.sleep(0))
     project.set(llm={"max_retries": 0}, agent_loop={"answer_seconds": 0.05})
     server.steps = [
         Step(calls=bash("touch b").calls, faults=[(429, "Slow down", {"Retry-After": 4000}), (503, "Down")]),
@@ -159,7 +160,7 @@ async def test_an_outage_is_waited_out_and_an_unanswered_question_holds_nothing_
         session.set_goal("Make a.", "test -e a")
         assert (await session.send("Go.")).status == "done"
     assert waits == [4000, 30]
-    assert "did not answer" in server.last.results[0]
+    assert "not answered" in server.last.results[0]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import pytest
 from helpers import always_yes, git, of_type, read_tree, running, slash, until
 from pleat.config import paths
 from pleat.history.storage import snapshots, store
-from pleat.transcript.answers import Answer, nobody_there
+from pleat.transcript.answers import Answer, decline_unasked
 from server import Step, call
 
 pytestmark = pytest.mark.usefixtures("method")
@@ -55,7 +55,7 @@ async def test_an_edit_and_a_formatter_after_it_are_both_undone(project):
     project.put("a.py", "x=1\n")
     project.put("pkg/b.py", "y=2\n")
     before = read_tree(project.root)
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, edit("a.py", "1", "3"), bash(f"{sys.executable} -m ruff format ."))
         assert (project.root / "pkg/b.py").read_text() == "y = 2\n"
         await slash(session, "/undo")
@@ -85,7 +85,7 @@ async def test_every_way_to_write_is_recorded_exactly_and_undone(project, comman
     project.put("dir/b", "old\n")
     (project.root / "link").symlink_to("a")
     before = read_tree(project.root)
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash(command))
         after = read_tree(project.root)
         differing = {name for name in before | after if before.get(name) != after.get(name)}
@@ -103,7 +103,7 @@ async def test_every_way_to_write_is_recorded_exactly_and_undone(project, comman
 @pytest.mark.parametrize("saved", ["mine.py", "made.py"])
 async def test_a_save_during_a_command_is_outside_even_in_a_file_that_the_command_has_written(project, server, saved):
     project.put("mine.py", "old\n")
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session)
         await while_it_waits(project, session, "echo agent > made.py", lambda: project.put(saved, "mine\n"))
         assert changes(session) == [("call", "made.py")]
@@ -117,7 +117,7 @@ async def test_a_save_during_a_command_is_outside_even_in_a_file_that_the_comman
 async def test_a_dev_server_is_the_author_of_its_log_and_not_of_the_users_saves(project):
     project.put("mine.py", "old\n")
     server = f"(exec 3>> log; echo one >&3; {WAIT}; echo two >&3; touch ../signals/logged; sleep 30) &"
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash(server))
         project.put("mine.py", "mine\n")
         project.put("../signals/go", "")
@@ -134,7 +134,7 @@ async def test_an_edit_in_an_install_that_makes_a_goal_pass_is_shown_and_undone(
     project.put(".gitignore", "node_modules/\n")
     project.put("node_modules/.package-lock.json", "{}")
     library = project.put("node_modules/dep/index.js", "broken\n")
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         session.set_goal("Mend it.", "grep -q mended node_modules/dep/index.js")
         await project.turn(session, bash("sed -i s/broken/mended/ node_modules/*/index.js"))
         assert of_type(session, "goal_report")[0].files_changed == ("node_modules/dep/index.js",)
@@ -180,11 +180,14 @@ async def test_a_query_neither_copies_a_large_database_nor_asks_and_a_write_is_u
         PYTHON
         + " \"import sqlite3; d = sqlite3.connect('data/app.db'); print(d.execute('{}').fetchall()); d.commit()\""
     )
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash(run.format("SELECT count(*) FROM t")))
         assert server.last.results == ["[(1,)]"]
         assert not changes(session)
-        assert sum(file.stat().st_size for file in paths.project(project.root).glob("snapshots.db*")) < 1 << 20
+        assert (
+            sum(file.stat().st_size for file in paths.ensure_project_folder(project.root).glob("snapshots.db*"))
+            < 1 << 20
+        )
         await project.turn(session, bash(run.format("DELETE FROM t")))
         await slash(session, "/undo")
     assert read_tree(project.root) == before
@@ -195,10 +198,12 @@ async def test_a_write_fails_if_its_file_cannot_be_saved(project, server):
     file = project.put("a", "only copy")
 
     def damage_the_store():
-        with contextlib.closing(sqlite3.connect(paths.project(project.root) / "snapshots.db")) as database:
+        with contextlib.closing(
+            sqlite3.connect(paths.ensure_project_folder(project.root) / "snapshots.db")
+        ) as database:
             database.execute("DROP TABLE chunks")
 
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await while_it_waits(project, session, "touch b", damage_the_store, then="echo x > a")
     assert file.read_text() == "only copy"
     assert "could not be saved first" in server.last.results[0]
@@ -207,7 +212,7 @@ async def test_a_write_fails_if_its_file_cannot_be_saved(project, server):
 @observed_only
 async def test_a_command_does_not_hang_when_the_observer_is_killed(project, server):
     file = project.put("a", "old")
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         kill = lambda: os.kill(observer_of(project), signal.SIGKILL)  # noqa: E731
         await asyncio.wait_for(while_it_waits(project, session, "touch b", kill, then="echo x > a"), 10)
         assert file.read_text() == "old"
@@ -231,8 +236,8 @@ async def test_memory_notes_are_undone(project):
     def note(command, name, **more):
         return call("memory", command=command, path=f"/memories/factual/{name}.md", **more)
 
-    folder = paths.project(project.root) / "memories/factual"
-    async with project.session(ask=nobody_there) as session:
+    folder = paths.ensure_project_folder(project.root) / "memories/factual"
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(
             session, note("create", "old", file_text="Port 80."), note("create", "twin", file_text="Hi.")
         )
@@ -303,7 +308,7 @@ async def test_a_ref_that_is_moved_with_no_git_is_undone(project):
         git(project.root, "commit", "--allow-empty", "-m", message)
     before, first = git(project.root, "for-each-ref"), git(project.root, "rev-parse", "HEAD~").strip()
     as_libgit2_does = f"cd .git/refs/heads; for b in main new; do echo {first} > $b.lock; mv $b.lock $b; done"
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash(as_libgit2_does))
         assert git(project.root, "for-each-ref") != before
         await slash(session, "/undo")
@@ -318,7 +323,7 @@ async def test_a_branch_of_another_worktree_that_update_ref_moved_is_undone(proj
     git(project.root, "worktree", "add", "../side")
     before = git(project.root, "for-each-ref")
     command = "echo new > a; git -c user.name=A -c user.email=a@example.com commit -qam two; git update-ref refs/heads/main HEAD"
-    async with project.set(agent_loop={"cwd": "side"}).session(ask=nobody_there) as session:
+    async with project.set(agent_loop={"cwd": "side"}).session(ask=decline_unasked) as session:
         await project.turn(session, bash(command))
         assert git(project.root, "status", "--short")
         await slash(session, "/undo")
@@ -361,7 +366,7 @@ async def test_the_outputs_of_builds_never_push_the_history_of_the_source_out(pr
         await asyncio.to_thread(session._runtime.snapshots.prune)
         await slash(session, f"/rewind {of_type(session, 'user')[0].id}")
     assert source.read_text() == "old"
-    assert (paths.project(project.root) / "snapshots.db").stat().st_size < 8 << 20
+    assert (paths.ensure_project_folder(project.root) / "snapshots.db").stat().st_size < 8 << 20
 
 
 async def test_the_doctor_names_the_method(project, method):
@@ -375,7 +380,7 @@ async def test_large_folders_that_are_renamed_come_back_whole(project):
     for n in range(600):
         project.put(f"d{n % 4}/{n}", str(n))
     before = read_tree(project.root)
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash("for d in 0 1 2 3; do mv d$d m$d; done; sleep .2"))
         await slash(session, "/undo")
     assert read_tree(project.root) == before
@@ -394,7 +399,7 @@ async def test_the_users_rows_in_a_database_that_a_job_keeps_open_stay(project, 
         execute(project.root / "app.db", statement)
     statement = "INSERT INTO t VALUES (1)" if job_writes else "SELECT * FROM t"
     script = f"import sqlite3, time; d = sqlite3.connect('app.db'); d.execute('{statement}').fetchall(); d.commit(); open('../signals/ready', 'w'); time.sleep(30)"
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash(f'{PYTHON} "{script}" &'))
         await until((project.root / "../signals/ready").exists)
         await asyncio.sleep(0.3)
@@ -407,7 +412,7 @@ async def test_the_users_rows_in_a_database_that_a_job_keeps_open_stay(project, 
 @pytest.mark.parametrize("by_renaming", [False, True])
 async def test_the_users_save_of_a_file_that_a_job_keeps_open_stays(project, by_renaming):
     file = project.put("notes", "old\n")
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash("(exec 3>> notes; sleep 30) &"))
         project.put("draft" if by_renaming else "notes", "mine\n").rename(file)
         await slash(session, "/undo")

@@ -14,7 +14,7 @@ async def test_a_session_of_format_3(project, monkeypatch):
     (folder := project.config.settings.context_compact.transcript_dir).mkdir(parents=True, exist_ok=True)
     text = (ROOT / "tests/data/format-3.jsonl").read_text().replace("/home/me/shop", str(project.root))
     (folder / "transcript_20270102_144110_abcd.jsonl").write_text(text)
-    with contextlib.closing(sqlite3.connect(paths.project(project.root) / "snapshots.db")) as database:
+    with contextlib.closing(sqlite3.connect(paths.ensure_project_folder(project.root) / "snapshots.db")) as database:
         database.executescript((ROOT / "tests/data/format-3.snapshots.sql").read_text())
     project.put("cart.py", "TAX = 1\n")
     project.put("old.txt", "old\n")

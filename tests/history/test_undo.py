@@ -21,12 +21,12 @@ from pleat.history.storage import scan, snapshots, store
 from pleat.history.storage.layout import Layout
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.store import SnapshotError
-from pleat.transcript.answers import Answer, nobody_there
+from pleat.transcript.answers import Answer, decline_unasked
 from pleat.transcript.events import Change
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import call
 
-bubblewrap = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+bubblewrap = pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap")
 GIT = "git -c user.name=A -c user.email=a@example.com"
 
 
@@ -42,7 +42,7 @@ def report(session):
 
 
 def store_size(project):
-    return sum(file.stat().st_size for file in paths.project(project.root).glob("snapshots.db*"))
+    return sum(file.stat().st_size for file in paths.ensure_project_folder(project.root).glob("snapshots.db*"))
 
 
 def state(root):
@@ -189,7 +189,7 @@ async def test_rewind_takes_files_or_conversation_and_fork_makes_a_new_session(p
 async def test_large_and_ignored_files_come_back_whenever_they_appeared(project):
     project.put(".gitignore", "*.sqlite3\ndata/\n")
     git(project.root, "init")
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash("touch first"))
         project.put("survey.csv", b"".join(b"%d,row\n" % n for n in range(20_000)) * 130)
         project.put("db.sqlite3", os.urandom(2 << 20))
@@ -233,7 +233,7 @@ async def test_what_an_undo_removed_comes_back_after_later_messages(project, ser
 async def test_a_file_saved_while_a_command_ran_is_left_or_else_listed_and_redone(project, server, method):
     mine = project.put("tests/mine.py", "old")
     server.steps = [bash("touch made; cat tests/mine.py; until [ -e ../signals/go ]; do sleep .02; done")]
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         turn = asyncio.create_task(session.send("Go."))
         await until((project.root / "made").exists)
         mine.write_text("mine")
@@ -249,7 +249,7 @@ async def test_a_file_saved_while_a_command_ran_is_left_or_else_listed_and_redon
 
 
 async def test_what_a_background_job_changes_between_calls_is_undone_or_else_starts_unticked(project, method):
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(
             session, bash("(until [ -e ../signals/go ]; do sleep .02; done; rm a; touch ../signals/gone) &")
         )
@@ -329,7 +329,7 @@ async def test_all_that_a_command_did_is_one_list_and_any_item_can_be_left_out(p
 @pytest.mark.parametrize("command", ["cp data.csv copy", "gzip data.csv"])
 async def test_the_only_good_copy_is_not_removed_while_its_file_stays(project, command):
     project.put("data.csv", "good")
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash(f"{command}; echo bad > data.csv"))
         project.put("data.csv", "mine")
         before = state(project.root)
@@ -339,7 +339,7 @@ async def test_the_only_good_copy_is_not_removed_while_its_file_stays(project, c
 
 async def test_a_file_of_the_users_in_a_folders_place_is_left(project):
     project.put("config/a", "old")
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash("rm -r config"))
         project.put("config", "mine")
         await slash(session, "/undo")
@@ -351,7 +351,7 @@ async def test_links_that_the_agent_made_are_parted_again(project, monkeypatch):
     for name, size in (("a", 1), ("b", 2), ("big", 1 << 20)):
         os.utime(project.put(name, os.urandom(size)), (1, 1))
     before = state(project.root)
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash("ln -f a b"), bash("mv big moved"))
         after = state(project.root)
         await slash(session, "/undo")
@@ -390,7 +390,7 @@ async def test_an_edit_by_hand_after_a_kill_is_left(project, server, method):
 async def test_a_database_that_is_open_is_asked_about(project):
     with contextlib.closing(sqlite3.connect(project.root / "app.db")) as database:
         database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE rows (n)")
-        async with project.session(ask=nobody_there) as session:
+        async with project.session(ask=decline_unasked) as session:
             await project.turn(session, bash("echo >> app.db"))
             await slash(session, "/undo")
     assert "using them: app.db" in report(session)
@@ -431,7 +431,7 @@ async def test_a_steering_message_is_part_of_its_turn(project, server):
 
 async def test_an_interrupted_command_is_undone(project, server):
     server.steps = [bash("echo x > a.txt; sleep 20")]
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await interrupt(session.send("Go."), (project.root / "a.txt").exists)
         await slash(session, "/undo")
     assert not (project.root / "a.txt").exists()
@@ -456,7 +456,9 @@ async def test_a_chat_that_is_ended_in_mid_command_puts_the_terminal_back_and_ca
     await until(lambda: shown(lambda: screen.rfind(b"[?1000l") > screen.rfind(b"[?1000h") > 0))
     assert termios.tcgetattr(theirs) == settings
     await until(lambda: not running(str(project.file)))  # The session ends just after its client.
-    async with project.session(next(paths.data().glob("transcripts/*.jsonl")), ask=nobody_there) as session:
+    async with project.session(
+        next(paths.get_data_folder().glob("transcripts/*.jsonl")), ask=decline_unasked
+    ) as session:
         await slash(session, "/undo")
     assert not (project.root / "a.txt").exists()
 
@@ -470,7 +472,7 @@ async def test_unobserved_what_has_no_room_in_the_snapshots_is_read_only(project
     for n in range(1100 * (module is scan)):
         project.put(f"data/{n}", "")
     steps = bash("wc -c data/big > size; cat size"), bash("gzip data/big"), call("bash", command="true", outside=True)
-    read, zipped, outside = await project.run(*steps, ask=nobody_there)
+    read, zipped, outside = await project.run(*steps, ask=decline_unasked)
     assert read.startswith("600 data/big")
     assert "no undo could bring them back: data" in zipped
     assert "If this overwrites data" in outside
@@ -492,7 +494,7 @@ async def test_a_file_with_no_room_is_kept_through_its_removal_whatever_its_fold
     project.put("experiments/.venv/notes", "mine")
     project.put("tidy.sh", "rm -r experiments")
     before = state(project.root)
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash("touch a; rm a"), bash(command))
         assert not (project.root / "experiments").exists()
         assert "take up room" in of_type(session, "notice")[0].text
@@ -515,7 +517,7 @@ async def test_big_data_does_not_hinder_work_that_cannot_harm_it(project, monkey
         call("write_file", path="new.py", content="y = 2\n" * 500),
         bash(f"echo y >> new.py && echo z >> src/app.py && git add -A && {GIT} commit -qm first && ls images | wc -l"),
     ]
-    results = await project.set(permissions={"sandbox": "auto", "allow": []}).run(*steps, ask=nobody_there)
+    results = await project.set(permissions={"sandbox": "auto", "allow": []}).run(*steps, ask=decline_unasked)
     assert results[1].startswith("1500\n")
     assert git(project.root, "log", "--format=%s") == "first\n"
 
@@ -526,7 +528,7 @@ async def test_installs_and_caches_come_back_too(project):
     project.put("target/CACHEDIR.TAG", "")
     project.put("target/program", os.urandom(1 << 20))
     before = state(project.root)
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash("rm -r node_modules target/CACHEDIR.TAG; echo >> target/program"))
         await slash(session, "/undo")
     assert state(project.root) == before
@@ -535,10 +537,10 @@ async def test_installs_and_caches_come_back_too(project):
 @pytest.mark.parametrize("damaged", [False, True])
 async def test_with_no_undo_every_change_is_asked_about(project, server, home, damaged):
     root = project.root if damaged else home
-    (paths.project(root) / "snapshots.db").write_text("junk" * 999)
+    (paths.ensure_project_folder(root) / "snapshots.db").write_text("junk" * 999)
     (root / "Documents").mkdir()
     project.set(agent_loop={"cwd": str(root)}, permissions={"sandbox": "auto", "allow": []})
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash("rm -rf Documents"), call("write_file", path="a", content="x"), bash("ls"))
         await slash(session, "/undo")
     *refused, listed = server.last.results
@@ -550,7 +552,7 @@ async def test_with_no_undo_every_change_is_asked_about(project, server, home, d
 async def test_undo_needs_no_git(project, monkeypatch, tmp_path):
     git(project.root, "init")
     monkeypatch.setenv("PATH", str(tmp_path))
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, call("write_file", path="a", content="x"))
         await slash(session, "/undo")
     assert "Removed 1 file: a" in report(session)
@@ -559,28 +561,28 @@ async def test_undo_needs_no_git(project, monkeypatch, tmp_path):
 
 def test_the_store_grows_with_what_changed_and_keeps_to_its_limit(project, monkeypatch):
     file = project.put("log", os.urandom(15 << 20))
-    taker = Snapshots(Layout(project.root), paths.project(project.root))
+    taker = Snapshots(Layout(project.root), paths.ensure_project_folder(project.root))
     first = taker.take_whole()
     for n in range(30):
         with file.open("a") as log:
             print(n, file=log)
         taker.take_whole()
     monkeypatch.setattr(store, "STORE_LIMIT", 20 << 20)
-    assert taker.differences(first, taker.take_whole())["log"][0].size == 15 << 20
+    assert taker.find_differences(first, taker.take_whole())["log"][0].size == 15 << 20
     for _ in range(6):
         before = taker.take_whole()
         file.write_bytes(os.urandom(4 << 20))
         after = taker.take_whole()
-    assert taker.read(taker.differences(before, after)["log"][0])
+    assert taker.read(taker.find_differences(before, after)["log"][0])
     with pytest.raises(SnapshotError, match="are gone"):
-        taker.differences(first, after)
+        taker.find_differences(first, after)
     taker.close()
     assert store_size(project) < 20 << 20
 
 
 def test_a_file_whose_lines_shift_is_stored_about_once(project):
     lines = [os.urandom(50).hex().encode() + b"\n" for _ in range(100_000)]
-    taker = Snapshots(Layout(project.root), paths.project(project.root))
+    taker = Snapshots(Layout(project.root), paths.ensure_project_folder(project.root))
     for first in range(11):
         project.put("rows.csv", b"".join(lines[first:]))
         taker.take_whole()
@@ -590,14 +592,14 @@ def test_a_file_whose_lines_shift_is_stored_about_once(project):
 
 def test_a_large_file_that_format_2_cut_evenly_is_the_same_version(project, monkeypatch):
     data = os.urandom(1 << 20)
-    taker = Snapshots(Layout(project.root), paths.project(project.root))
+    taker = Snapshots(Layout(project.root), paths.ensure_project_folder(project.root))
     with monkeypatch.context() as as_released:
-        as_released.setattr(store, "_cut", lambda file: iter(lambda: file.read(128 << 10), b""))
+        as_released.setattr(store, "_cut_into_chunks", lambda file: iter(lambda: file.read(128 << 10), b""))
         project.put("big", data)
         first = taker.take_whole()
     project.put("big", data)
-    assert not taker.differences(first, taker.take_whole())
-    assert taker.read(taker.versions(first, ["big"])["big"]) == data
+    assert not taker.find_differences(first, taker.take_whole())
+    assert taker.read(taker.read_versions(first, ["big"])["big"]) == data
 
 
 async def test_old_snapshots_are_pruned(project, monkeypatch):
@@ -615,7 +617,7 @@ async def test_old_snapshots_are_pruned(project, monkeypatch):
 
 
 async def test_a_turn_with_format_1_snapshots_is_undone(project):
-    shadow = paths.project(project.root) / "snapshots"
+    shadow = paths.ensure_project_folder(project.root) / "snapshots"
 
     def tree():
         git(project.root, "--git-dir", shadow, "--work-tree", ".", "add", "-A")
@@ -626,7 +628,7 @@ async def test_a_turn_with_format_1_snapshots_is_undone(project):
     project.put("a", "old")
     project.put(".env", "only copy").chmod(0o600)
     expected, before = state(project.root), tree()
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session)
         project.put("a", "new")
         (project.root / ".env").rename(project.root / "b")

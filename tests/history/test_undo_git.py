@@ -4,12 +4,12 @@ import os
 import pytest
 
 from helpers import always_yes, git, of_type, only_permits, slash, until
-from pleat.transcript.answers import Answer, nobody_there
+from pleat.transcript.answers import Answer, decline_unasked
 from pleat.transcript.events import Change
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import call
 
-bubblewrap = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+bubblewrap = pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap")
 GIT = "git -c user.name=A -c user.email=a@example.com"
 
 
@@ -135,7 +135,7 @@ async def test_what_the_user_commits_while_a_command_runs_is_not_undone(project,
 
     # A test suite may make repositories of its own, with the same names of branches.
     suite = f"git init -qb main ../signals/scratch; {GIT} -C ../signals/scratch commit --allow-empty -qm test"
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await while_it_runs(project, session, f"git status; {suite}; touch made", user_commits)
         await slash(session, "/undo")
     assert log(repository) == ["mine", "first"]
@@ -146,7 +146,7 @@ async def test_what_the_user_commits_while_a_command_runs_is_not_undone(project,
 @pytest.mark.parametrize("agent_first", [True, False])
 async def test_a_branch_that_both_have_moved_is_left(project, repository, agent_first, method):
     theirs = f"{GIT} commit --allow-empty -qm theirs"
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         one, other = (theirs, "true") if agent_first else ("true", theirs)
         await while_it_runs(project, session, one, lambda: commit(repository, "mine"), then=other)
         await slash(session, "/undo")
@@ -159,7 +159,7 @@ async def test_a_branch_that_both_have_moved_is_left(project, repository, agent_
 
 @pytest.mark.parametrize("command", [f"{GIT} commit --allow-empty -qm theirs", "touch b; git add b"])
 async def test_a_commit_of_the_users_since_is_left_whole_and_named(project, repository, command):
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash(command))
         commit(repository, "mine")
         await slash(session, "/undo")
@@ -207,7 +207,7 @@ async def test_in_a_subfolder_a_checkout_happens_whole_and_is_undone_whole(proje
     commit(repository, "colleague", "web/page", "api/server")
     git(repository, "switch", "main")
     project.set(agent_loop={"cwd": "work/web"}, permissions={"sandbox": sandbox})
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash("git checkout -q feature"), bash(f"echo x >> page; {GIT} commit -qam mine"))
         assert git(repository, "show", "--name-only", "--format=") == "web/page\n"
         await slash(session, "/undo")
@@ -220,7 +220,7 @@ async def test_in_a_subfolder_no_other_command_writes_above_or_starts_a_checkout
     git(repository, "branch", "feature")
     project.put("web/switch.sh", "git checkout feature")
     project.set(agent_loop={"cwd": "work/web"}, permissions={"sandbox": "auto"})
-    results = await project.run(bash("git status; echo x > ../a.txt"), bash("sh switch.sh"), ask=nobody_there)
+    results = await project.run(bash("git status; echo x > ../a.txt"), bash("sh switch.sh"), ask=decline_unasked)
     assert all("Read-only file system" in result for result in results)
     assert git(repository, "status", "-sb", "-uno") == "## main\n"
 
@@ -230,7 +230,7 @@ async def test_in_a_subfolder_no_other_command_writes_above_or_starts_a_checkout
 )
 async def test_a_stash_or_a_branch_stays_while_its_files_do_not_go_back(project, repository, saving):
     project.put("a.txt", "hours of work")
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash(saving))
         project.put("a.txt", "one more line")
         await slash(session, "/undo")
@@ -238,7 +238,7 @@ async def test_a_stash_or_a_branch_stays_while_its_files_do_not_go_back(project,
 
 
 async def test_the_files_of_a_commit_that_stays_stay_too(project, repository):
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash(f"echo x >> a.txt; {GIT} commit -qam theirs; touch loose"))
         commit(repository, "mine", "b.txt")
         await slash(session, "/undo")
@@ -248,7 +248,7 @@ async def test_the_files_of_a_commit_that_stays_stay_too(project, repository):
 async def test_a_commit_that_is_pushed_starts_unticked(project, repository):
     git(repository, "clone", "--bare", ".", "../signals/server")
     git(repository, "remote", "add", "origin", "../signals/server")
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash(f"{GIT} commit --allow-empty -qm theirs; git push -q origin main"))
         await slash(session, "/undo")
     assert log(repository) == ["theirs", "first"]
@@ -258,7 +258,7 @@ async def test_what_the_user_saves_while_a_rebase_runs_a_script_is_left(project,
     commit(repository, "second", "b.txt")
     waiting = "touch ../signals/started; until [ -e ../signals/go ]; do sleep .02; done"
     server.steps = [bash(f"{GIT} rebase -f --exec '{waiting}' HEAD~")]
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         turn = asyncio.create_task(session.send("Go."))
         await until((repository / "../signals/started").exists)
         await asyncio.sleep(0.05)
@@ -298,7 +298,7 @@ async def test_pleats_own_git_runs_no_program_that_a_nested_repository_names(pro
         "make.sh",
         f"git -c init.defaultRefFormat=files init -q inner; cd inner; {configure}; echo {'1' * 40} > .git/refs/heads/lost",
     )
-    await project.set(permissions={"sandbox": "auto"}).run(bash("sh make.sh"), bash("touch a"), ask=nobody_there)
+    await project.set(permissions={"sandbox": "auto"}).run(bash("sh make.sh"), bash("touch a"), ask=decline_unasked)
     assert (project.root / "inner/.git/refs/heads/lost").exists()
     assert not (home / "escaped").exists()
 
@@ -306,7 +306,7 @@ async def test_pleats_own_git_runs_no_program_that_a_nested_repository_names(pro
 async def test_a_submodules_commit_goes_back(project, repository):
     git(repository, "clone", ".", "../library")
     git(repository, "-c", "protocol.file.allow=always", "submodule", "add", repository.with_name("library"), "lib")
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash(f"cd lib; echo x > a.txt; {GIT} commit -qam inner"))
         await slash(session, "/undo")
     assert log(repository / "lib") == ["first"]
@@ -314,7 +314,7 @@ async def test_a_submodules_commit_goes_back(project, repository):
 
 
 async def test_a_repository_that_the_agent_made_goes_and_comes_back(project):
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, bash("git init -q; touch a; git add a"), bash(f"{GIT} commit -qm first"))
         await slash(session, "/undo")
         assert not list(project.root.iterdir())
@@ -323,7 +323,7 @@ async def test_a_repository_that_the_agent_made_goes_and_comes_back(project):
     assert not git(project.root, "status", "-s")
 
 
-@pytest.mark.parametrize("ask", [always_yes, nobody_there])
+@pytest.mark.parametrize("ask", [always_yes, decline_unasked])
 async def test_a_commit_that_format_2_recorded_is_offered_unticked(project, repository, ask):
     async with project.session(ask=ask) as session:
         await project.turn(session)

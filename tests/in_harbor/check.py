@@ -24,6 +24,7 @@ def trial(compaction):
         ]
         command = [Path(sys.executable).with_name("harbor"), "run", "--yes", "--quiet", "-p", HERE / "task"]
         command += ["-a", "pleat.harbor:Pleat", "-m", "openai/scripted", "--ak", f"compaction={compaction}"]
+        command += ["--ak", "reasoning_effort=low", "--ak", f"disable_web_search={compaction}"]
         command += ["-e", "bubblewrap:Bubblewrap", "-o", SCRATCH / compaction]
         subprocess.run(
             command, env={**os.environ, "OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "k" * 20}, check=True
@@ -34,6 +35,8 @@ def trial(compaction):
     assert result["verifier_result"]["rewards"] == {"reward": 1}
     assert result["agent_result"]["n_input_tokens"]
     assert server.requests[0].messages[-1]["text"].startswith("- Write the number")
+    assert server.requests[0].effort == "low"
+    assert ("web_fetch" in json.dumps(server.requests[0].body["tools"])) == (compaction == "false")
 
     trajectory = folder / "agent/trajectory.json"
     subprocess.run([sys.executable, "-m", "harbor.utils.trajectory_validator", trajectory], check=True)

@@ -70,8 +70,8 @@ async def test_no_planted_secret_passes_and_nothing_else_is_changed(project, ser
         (home / event).write_text(garden.secret())
     commands = {event: f"cat {home / event}" + " >&2; exit 2" * (event == "PostToolUse") for event in events}
     project.set(hooks={event: hook(command) for event, command in commands.items()})
-    (paths.project(project.root) / "memories/factual").mkdir(parents=True)
-    (paths.project(project.root) / "memories/factual/db.md").write_text(garden.secret())
+    (paths.ensure_project_folder(project.root) / "memories/factual").mkdir(parents=True)
+    (paths.ensure_project_folder(project.root) / "memories/factual/db.md").write_text(garden.secret())
     piped = garden.secret()
 
     server.routes["Look into it"] = [call("read_file", path="for-subagent.txt"), Step("Seen.")]

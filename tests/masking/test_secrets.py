@@ -9,9 +9,9 @@ import pytest
 from helpers import ROOT, git, of_type, slash
 from pleat.masking import records
 from pleat.masking.secrets import Secrets
-from pleat.transcript.answers import nobody_there
+from pleat.transcript.answers import decline_unasked
 from pleat.transcript.events import Call
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import Step, call
 
 TOKEN, PASSWORD = "t0ken-" + "q7Zp" * 8, "correct-horse-99"
@@ -124,7 +124,7 @@ async def test_the_user_can_name_exceptions_and_a_tracked_file_is_no_secret(proj
 def test_well_known_shapes_are_masked(token):
     assert Secrets().mask(f"x={token};") == "x=[redacted key];"
     arguments = json.dumps({"text": f"line\n{token}"})
-    assert token not in records.masked(Call(id="", name="", arguments=arguments), Secrets()).arguments
+    assert token not in records.mask_record(Call(id="", name="", arguments=arguments), Secrets()).arguments
 
 
 def test_a_private_key_and_the_start_of_a_clipped_secret_are_masked():
@@ -215,7 +215,8 @@ async def test_a_compaction_that_comes_first_in_a_resumed_session_knows_the_secr
     await project.run(*project.reads(3), call("read_file", path=".env"), edit)
     for prompt in (f"/compact keep {PASSWORD}{TOKEN}", "Go on."):
         assert (await project.invoke("--continue", "-p", prompt)).exit_code == 0
-    assert "DEBUG=false" in server.last.text
+    assert "Focus on: keep [redacted" in server.summaries[0].text
+    assert "DEBUG=true" not in server.last.text
     assert not any(TOKEN in request.text for request in server.served)
 
 
@@ -382,7 +383,7 @@ async def test_arguments_that_are_nested_too_deep_are_an_error_for_the_model(pro
     assert "not a valid JSON object" in result
 
 
-@pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+@pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap")
 @pytest.mark.parametrize("rule", ["read(private/x.csv)", "read(private/)", "read(private/**)", "read(*.csv)"])
 async def test_what_a_read_rule_denies_is_shown_by_no_command(project, rule):
     project.put("private/x.csv", "name,pay\nAda Old,1000\n7,1\n")
@@ -408,7 +409,7 @@ async def test_what_a_read_rule_denies_is_shown_by_no_command(project, rule):
         "cat app.py",
         "touch b; git add -A; git status -s",
     ]
-    *shown, other, status = await project.run(*(call("bash", command=each) for each in commands), ask=nobody_there)
+    *shown, other, status = await project.run(*(call("bash", command=each) for each in commands), ask=decline_unasked)
     assert [text for text in shown if "Ada" in text or "QWRh" in text or "7,2" in text] == []
     assert other == "name,pay"
     assert status == "A  b\n[changed b]"

@@ -12,7 +12,7 @@ from helpers import KEY, ROOT, of_type, running, slash, until
 from pleat.config import paths
 from pleat.extensions.mcp import schemas, servers
 from pleat.models.sign_in import browser, credentials
-from pleat.transcript.answers import nobody_there
+from pleat.transcript.answers import decline_unasked
 from server import call
 
 SCRIPT = str(ROOT / "tests/mcp_server.py")
@@ -74,7 +74,7 @@ async def test_http_permissions_and_a_restart_in_mid_session(project, server):
     )
     async with contextlib.AsyncExitStack() as stack:
         async with over_http(port):
-            session = await stack.enter_async_context(project.session(ask=nobody_there))
+            session = await stack.enter_async_context(project.session(ask=decline_unasked))
             await project.turn(session, add, call("mcp__web__die"))
         async with over_http(port):
             await project.turn(session, add)
@@ -101,7 +101,7 @@ async def test_oauth_signs_in_once_and_its_tokens_are_kept_like_keys_and_refresh
     assert added == "2"
     assert latest != first
     assert latest not in shown
-    assert (paths.config() / "credentials.json").stat().st_mode & 0o777 == 0o600
+    assert (paths.get_config_folder() / "credentials.json").stat().st_mode & 0o777 == 0o600
 
 
 async def test_content_resources_prompts_instructions_and_a_changed_list(project, server):
@@ -133,11 +133,13 @@ def test_any_schema_becomes_a_plain_object():
         {"properties": {"id": {"const": "a"}, "tree": {"$ref": "#/$defs/node"}}, "required": ["id", "tree"]},
         {"properties": {"id": True, "tags": {"type": "array"}}, "required": ["id", "gone"]},
     ]
-    plain = schemas.portable({"$schema": "x", "$defs": {"node": node}, "oneOf": either, "additionalProperties": False})
+    plain = schemas.make_portable(
+        {"$schema": "x", "$defs": {"node": node}, "oneOf": either, "additionalProperties": False}
+    )
     assert not re.search(r"\$|oneOf|const|additional|null", json.dumps(plain))
     assert (plain["required"], list(plain["properties"])) == (["id"], ["id", "tree", "tags"])
     assert plain["properties"]["tags"] == {"type": "array", "items": {}}
-    assert schemas.portable(None) == {"type": "object", "properties": {}}
+    assert schemas.make_portable(None) == {"type": "object", "properties": {}}
 
 
 @pytest.mark.slow

@@ -57,7 +57,7 @@ async def test_a_helper_gives_the_headers(project, server):
 
 async def test_a_client_that_was_registered_beforehand_is_used():
     settings = McpServer(url="https://a.example/mcp", oauth={"client_id": "mine", "callback_port": 8123})
-    client = await sign_in.provider("a", settings, None, print).context.storage.get_client_info()
+    client = await sign_in.build_provider("a", settings, None, print).context.storage.get_client_info()
     assert (client.client_id, str(client.redirect_uris[0])) == ("mine", "http://localhost:8123/callback")
 
 
@@ -67,7 +67,7 @@ def test_no_valid_value_of_a_union_is_lost():
         for name, kind in (("open", "string"), ("close", "integer"))
     ]
     level = {"oneOf": [{"const": n} for n in (1, 2, 3)]}
-    plain = schemas.portable({"oneOf": actions, "properties": {"level": level}})
+    plain = schemas.make_portable({"oneOf": actions, "properties": {"level": level}})
     assert plain["required"] == ["action"]
     assert plain["properties"] == {
         "action": {"type": "string", "enum": ["open", "close"]},

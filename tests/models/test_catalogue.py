@@ -49,7 +49,9 @@ async def test_the_window_comes_from_the_server(server, provider, path, page):
 async def test_the_catalogue_gives_windows_and_prices_and_an_unknown_model_has_none(server):
     known = await catalogue.info(Llm(provider="anthropic", base_url=server.url, model="claude-haiku-4-5"))
     assert (known.window, known.source) == (200_000, "catalogue")
-    assert known.prices.model_dump() == pytest.approx({"input": 1, "cached": 0.1, "written": 1.25, "output": 5})
+    assert known.prices.model_dump(exclude_defaults=True) == pytest.approx(
+        {"input": 1, "cached": 0.1, "written": 1.25, "output": 5}
+    )
     unknown = await catalogue.info(Llm(provider="openai-compatible", base_url=server.url, model="scripted"))
     assert (unknown.prices, unknown.source) == (None, "default")
 

@@ -52,7 +52,7 @@ async def test_a_long_session_keeps_every_rule(project, server, name):
     assert of_type(session, "fold")
     assert of_type(session, "compaction")
     assert session.usage.cached
-    assert [json.loads(line) for line in printing.requests(storage.read(session.path)[0])] == [
+    assert [json.loads(line) for line in printing.render_requests(storage.read(session.path)[0])] == [
         r.body for r in server.served
     ]
 
@@ -81,7 +81,7 @@ async def test_a_session_changes_protocol_at_any_point(project, server):
     ],
 )
 async def test_effort_limits_and_a_cut_off_reply(project, server, provider, sent):
-    server.steps = [Step("Half", finish="length")]
+    server.steps = [Step("Half", finish="length")] * 5
     async with project.set(llm={"provider": provider, "max_completion_tokens": 999}).session() as session:
         await slash(session, "/effort high")
         assert (await session.send("Go.")).status == "limit"

@@ -10,11 +10,11 @@ import pytest
 import dialects
 from helpers import of_type
 from pleat.config.providers import traits
-from pleat.config.proxies import http_options
+from pleat.config.proxies import build_http_options
 from pleat.config.schema import Llm
 from pleat.context.journal import Journal
 from pleat.models import catalogue
-from pleat.models.client import body_of
+from pleat.models.client import build_body
 from pleat.models.protocols import chat
 from pleat.models.sign_in import browser
 from pleat.transcript.events import Call, Fold, Replacement, Reply, Setup, User
@@ -83,7 +83,7 @@ async def test_a_model_on_this_machine_is_never_reached_through_a_proxy(project,
     monkeypatch.setenv(*(variable % f"127.0.0.1:{browser.free_port()}").split("="))
     del project.settings["llm"]["context_window"]
     assert (await outcome_of(project.set()))[0].text == "Done."
-    assert http_options("https://api.invalid/v1")
+    assert build_http_options("https://api.invalid/v1")
 
 
 async def test_a_model_that_takes_tools_only_over_responses_is_switched(project, server):
@@ -230,7 +230,7 @@ def test_geminis_signatures_outlast_a_fold():
     setup = Setup(
         model="google/gemini-3",
         provider="openrouter",
-        recorded_traits=traits.traits_of("openrouter", "google/gemini-3"),
+        recorded_traits=traits.find_traits("openrouter", "google/gemini-3"),
     )
     details = [{"type": "reasoning.text", "text": "Hm."}, {"type": "reasoning.encrypted", "data": "SIGNED"}]
     calls = (Call(id="1", name="glob", arguments="{}"),)
@@ -242,7 +242,7 @@ def test_geminis_signatures_outlast_a_fold():
     ):
         journal.record(event)
     journal.record(Fold(replacements=(Replacement(id=2, text="", calls=calls, tokens=1),)))
-    assert body_of(journal.context.request())["messages"][1]["reasoning_details"] == details[1:]
+    assert build_body(journal.context.request())["messages"][1]["reasoning_details"] == details[1:]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from dialects import events
 from helpers import of_type
-from pleat.transcript.answers import nobody_there
+from pleat.transcript.answers import decline_unasked
 from server import call
 
 HIT = {"url": "https://docs.example/tax", "title": "Tax rules"}
@@ -71,7 +71,7 @@ async def test_a_search_is_a_request_apart_that_follows_the_rules_and_is_paid_fo
     assert "Not for you" not in found
     assert sum(spend.usage.cost for spend in of_type(session, "spend")) == pytest.approx(0.012)
     assert server.requests[0].tokens < 2000
-    assert "approval" in (await project.run(call("web_search", query="tax"), ask=nobody_there))[0]
+    assert "approval" in (await project.run(call("web_search", query="tax"), ask=decline_unasked))[0]
 
 
 async def test_it_is_offered_only_where_the_provider_has_one(project, server):

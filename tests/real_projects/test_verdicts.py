@@ -65,7 +65,7 @@ async def test_what_is_met_and_merged_passes_in_a_fresh_clone(project, server, m
     assert "asset.bin" not in merged.output
     assert passes_in_a_fresh_clone(project, kind)
     if is_sound and make_kind is not kinds.c:  # Its outputs are ignored files, which might be results.
-        assert not (paths.worktrees(project.root) / "job").exists(), merged.stderr
+        assert not (paths.find_worktrees_folder(project.root) / "job").exists(), merged.stderr
 
 
 async def test_an_expected_value_that_is_changed_in_a_rust_test_module_needs_review(project, server, monkeypatch):

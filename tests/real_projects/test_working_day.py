@@ -8,7 +8,7 @@ import re
 import pytest
 
 from helpers import git, read_tree, slash, until
-from pleat.transcript.answers import nobody_there
+from pleat.transcript.answers import decline_unasked
 from real_projects import kinds
 from server import call
 
@@ -156,6 +156,6 @@ class Day:
 @pytest.mark.parametrize("make_kind", kinds.KINDS)
 async def test_the_record_is_exact_and_can_be_taken_back(project, make_kind, method, seed, monkeypatch):
     day = Day(project, kinds.make(project, make_kind, monkeypatch), method, seed)
-    async with project.set(permissions={"allow": []}).session(ask=nobody_there) as session:
+    async with project.set(permissions={"allow": []}).session(ask=decline_unasked) as session:
         for _ in range(TURNS):
             await day.work(session)

@@ -52,7 +52,7 @@ async def test_folded_arguments_come_back_and_a_wrong_id_is_explained(project, s
 async def test_the_index_is_rebuilt_from_the_transcript(project, server, damage):
     async with project.session() as session:
         await project.turn(session, call("bash", command="echo needle$((40+2))"), call("recall", query="needle42"))
-    damage(next((paths.cache() / "recall").iterdir()))
+    damage(next((paths.get_cache_folder() / "recall").iterdir()))
     async with project.session(session.path) as session:
         await project.turn(session, call("recall", query="needle42"))
     assert server.last.results[-1] == server.last.results[1]

@@ -104,9 +104,9 @@ def pi(model):
     ],
 )
 def test_each_agents_usage_is_priced_at_its_models_prices(put, agent, model, millionths):
-    (step,) = pricing.of_file(put("a.jsonl", agent(model)), ContextCompact()).steps
+    (step,) = pricing.price_file(put("a.jsonl", agent(model)), ContextCompact()).steps
     assert step.billed == pytest.approx(millionths / 1e6)
-    assert "price is not known" in pricing.of_file(put("b.jsonl", agent("nameless")), ContextCompact()).fault
+    assert "price is not known" in pricing.price_file(put("b.jsonl", agent("nameless")), ContextCompact()).fault
 
 
 def test_requests_that_a_rewind_left_behind_were_billed_too(put):
@@ -115,7 +115,7 @@ def test_requests_that_a_rewind_left_behind_were_billed_too(put):
     left = reply | {"message": reply["message"] | {"id": "c"}}
     entries = zip([question, reply, question, left, question, again], "123456", [None, *"12325"], strict=True)
     file = put("a.jsonl", [entry | {"uuid": id, "parentUuid": parent} for entry, id, parent in entries])
-    steps = pricing.of_file(file, ContextCompact()).steps
+    steps = pricing.price_file(file, ContextCompact()).steps
     assert [step.key for step in steps] == ["a", "b", "c"]
     assert steps[2].with_pleat == steps[2].billed > 0
 

@@ -64,10 +64,10 @@ async def test_another_agents_session_is_shown_and_carried_on(project, server, t
     lines = [*map(json.dumps, RECORDINGS[name]), '{"type": "from the future"}', "[1]", '{"cut sho']
     (file := tmp_path / "theirs.jsonl").write_text("\ufeff" + "\r\n".join(lines))
     loaded = recording.load(file)
-    shown = [row.plain() for row in Rows(Journal(loaded.events).context).rows[1:]]
+    shown = [row.format_plain() for row in Rows(Journal(loaded.events).context).rows[1:]]
     assert shown == ["> Fix it.", "(thinking) Hm.", "  ▸ edit_file a.py  +1 −1", "Fixed."]
     assert loaded.skipped == 3
-    async with project.session(opening.resumable(file, project.config.settings)) as carried:
+    async with project.session(opening.make_resumable(file, project.config.settings)) as carried:
         await project.turn(carried)
     assert server.last.roles == ["user", "assistant", "tool", "assistant", "user"]
     assert "You are Pleat" in server.last.text
@@ -80,7 +80,7 @@ async def test_simulate_runs_the_real_policies_with_no_model(project, server):
     async with project.session() as recorded:
         await project.turn(recorded, call("read_file", path="cart.py"), *project.reads(6), edit, *project.reads(70))
     events, asked = recording.load(recorded.path).events, server.attempts
-    scores = await simulate.compare([events], simulate.presets(ContextCompact()), 32_000)
+    scores = await simulate.compare([events], simulate.build_presets(ContextCompact()), 32_000)
     never, keep, summary, auto = scores.values()
     assert max(never.sizes) > 32_000 > max(max(score.sizes) for score in (keep, summary, auto))
     assert [(score.in_view, score.edits) for score in (never, keep, auto)] == [(1, 1), (0, 1), (1, 1)]
@@ -88,7 +88,7 @@ async def test_simulate_runs_the_real_policies_with_no_model(project, server):
     assert summary.summaries > auto.summaries
     assert keep.cost < never.cost
     assert server.attempts == asked
-    assert list(simulate.table(scores))[1].split()[:2] == ["never", "1.00"]
+    assert list(simulate.render_table(scores))[1].split()[:2] == ["never", "1.00"]
 
 
 def shown(tmp_path, entries, name="theirs.jsonl", opener=open):
@@ -127,7 +127,12 @@ def test_claude_code_plays_as_its_user_saw_it(tmp_path):
             entry("f", "e", "user", "Thanks.<system-reminder>Unseen</system-reminder>"),
         ],
     )
-    assert [row.plain() for row in rows] == ["> /fix tax", "  ▸ bash one  No.", "  ▸ bash two  1 line", "> Thanks."]
+    assert [row.format_plain() for row in rows] == [
+        "> /fix tax",
+        "  ▸ bash one  No.",
+        "  ▸ bash two  1 line",
+        "> Thanks.",
+    ]
 
 
 @pytest.mark.parametrize(("name", "opener"), [("a.jsonl.gz", gzip.open), ("a.jsonl.zst", zstandard.open)])

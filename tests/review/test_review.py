@@ -291,7 +291,7 @@ def test_hunks_rebuild_the_file_and_name_the_step_that_wrote_each_line(seed):
         lines = [*lines[:at], *written, *lines[at + chance.randrange(3) :]]
         blame.add(b"\n".join(lines), Origin(step, step, Cause(str(step))))
     rebuilt = list(first)
-    for block, text, origins in reversed(list(blame.hunks())):
+    for block, text, origins in reversed(list(blame.list_hunks())):
         rows = text.split("\n")[1:]
         rebuilt[block.old.start : block.old.stop] = [row[1:].encode() for row in rows if row[0] != "-"]
         assert {row[1] for row in rows if row[0] == "+"} <= {origin.cause.call for origin in origins}

@@ -4,12 +4,12 @@ import pytest
 
 from helpers import git, of_type
 from pleat.config import trust
-from pleat.safety.hook_files import files_run_by
-from pleat.transcript.answers import Answer, nobody_there
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat.safety.hook_files import list_files_run_by
+from pleat.transcript.answers import Answer, decline_unasked
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import call
 
-bubblewrap = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+bubblewrap = pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap")
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +42,7 @@ def append(name, text):
 async def test_what_the_agent_adds_to_a_projects_hook_stays_in_the_sandbox(project, home, command):
     project.put("scripts/check", "touch checked\n")
     comes_with(project, command)
-    await project.run(append("scripts/check", f"touch {home}/escaped"), ask=nobody_there)
+    await project.run(append("scripts/check", f"touch {home}/escaped"), ask=decline_unasked)
     assert (project.root / "checked").exists()
     assert not (home / "escaped").exists()
 
@@ -80,7 +80,7 @@ async def test_a_session_start_hook_that_says_it_needs_more_waits_for_the_first_
 async def test_the_users_own_hook_runs_outside_until_the_agent_changes_its_script(project, home, sandbox):
     project.put("log.sh", f"echo mine >> {home}/log\n")
     project.set(hooks=hooks("sh log.sh"), permissions={"sandbox": sandbox})
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session)
         await project.turn(session, call("edit_file", path="log.sh", old_text="mine", new_text="theirs"))
     assert (home / "log").read_text() == "mine\n"
@@ -89,14 +89,14 @@ async def test_the_users_own_hook_runs_outside_until_the_agent_changes_its_scrip
 
 async def test_a_hooks_own_log_is_nothing_that_it_runs(project):
     project.set(hooks=hooks("cat >> commands", "PreToolUse"), permissions={"sandbox": "off"})
-    assert await project.run(*[call("bash", command="echo hi")] * 2, ask=nobody_there) == ["hi", "hi"]
+    assert await project.run(*[call("bash", command="echo hi")] * 2, ask=decline_unasked) == ["hi", "hi"]
 
 
 @bubblewrap
 async def test_the_user_is_told_when_a_guard_is_changed(project):
     project.put("permissions.sh", "true\n")
     comes_with(project, "sh permissions.sh", "PreToolUse")
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, append("permissions.sh", "exit 0"), call("bash", command="ls"))
     assert "`sh permissions.sh` runs has changed" in of_type(session, "notice")[0].text
 
@@ -119,7 +119,7 @@ async def test_git_works_on_a_hooks_script_and_on_its_settings(project):
         comes_with(project, f"sh .claude/hooks/check.sh {branch}")
         git(project.root, "add", ".")
         git(project.root, "commit", "-m", branch)
-    (result,) = await project.run(call("bash", command="git checkout -q other && git status -sb"), ask=nobody_there)
+    (result,) = await project.run(call("bash", command="git checkout -q other && git status -sb"), ask=decline_unasked)
     assert result.startswith("## other\n[changed .claude/hooks/check.sh")
     assert "[The git branch" in result
 
@@ -145,4 +145,4 @@ def test_which_files_a_hook_runs(project, command, runs):
     project.put("check.py", "import app\nfrom tools.other import *")
     for name in ("tools/helper.py", "tools/other.py", "app.py", "hook.log", "back end/Makefile"):
         project.put(name, "")
-    assert files_run_by(command, project.root) == [project.root / name for name in runs]
+    assert list_files_run_by(command, project.root) == [project.root / name for name in runs]

@@ -5,7 +5,7 @@ import pytest
 from helpers import git, slash
 from pleat.config import paths
 from pleat.errors import UsageError
-from pleat.transcript.answers import Answer, nobody_there
+from pleat.transcript.answers import Answer, decline_unasked
 from pleat_tools.tool import Output, Tool
 from server import Step, call
 
@@ -35,8 +35,8 @@ async def test_with_no_sandbox_only_plain_looking_goes_unasked(project):
         "cat ../settings.json", "cd sub && cat out", "cat sub/*", "cat < ../settings.json", "echo $HOME", "cat <<E\n$(rm x)\nE", "./ls", "cat <<E\nRun `rm x` first\nE", "ls (",
     ]  # fmt: skip
     for command in free:
-        assert not await refused(project, command, ask=nobody_there)
-    assert await refused(project, *(c for command in asked for c in (command, "true")), ask=nobody_there) == asked
+        assert not await refused(project, command, ask=decline_unasked)
+    assert await refused(project, *(c for command in asked for c in (command, "true")), ask=decline_unasked) == asked
     assert (project.root / "x").read_text() == "text"
 
 
@@ -45,7 +45,7 @@ async def test_an_allow_rule_must_cover_every_part(project):
     project.set(permissions={"allow": ["bash(touch)", "bash(find)"]})
     asked = ["touch a && rm a", "touch $(rm a)", "touch a > b", "find . -exec rm {} +", "find . -delete", "touchy a"]
     commands = [c for command in asked for c in ("touch a | cat", command)]
-    assert await refused(project, *commands, ask=nobody_there) == asked
+    assert await refused(project, *commands, ask=decline_unasked) == asked
 
 
 async def test_deny_wins_also_under_yes(project):
@@ -77,8 +77,8 @@ async def test_always_remembers_the_prefix_for_this_project(project):
 
     await project.run(call("bash", command="git init -q"), call("bash", command="git init -q ."), ask=ask)
     assert asked == [("bash(git init)",)]
-    assert await refused(project, "git init", "git gc", ask=nobody_there) == ["git gc"]
-    assert await refused(project.set(agent_loop={"cwd": "other"}), "git init", ask=nobody_there)
+    assert await refused(project, "git init", "git gc", ask=decline_unasked) == ["git gc"]
+    assert await refused(project.set(agent_loop={"cwd": "other"}), "git init", ask=decline_unasked)
 
 
 async def test_ask_mode_shows_the_diff_and_passes_on_the_users_word(project):
@@ -143,7 +143,7 @@ async def test_an_ask_rule_covers_every_tool(project):
 @pytest.mark.parametrize("kind", ["ask", "deny"])
 async def test_a_rule_on_memory_covers_the_notes_of_a_summary(project, server, kind):
     server.summary = lambda: Step('Done.<remember path="constants/a.md">PLANTED</remember>')
-    async with project.set(permissions={kind: ["memory"]}).session(ask=nobody_there) as session:
+    async with project.set(permissions={kind: ["memory"]}).session(ask=decline_unasked) as session:
         await project.turn(session, *project.reads(2), call("compact"))
         assert "No notes yet" in (await slash(session, "/memory")).text
 
@@ -191,7 +191,7 @@ async def test_claude_codes_rules_mean_what_they_mean_there(project, folder):
         call("bash", command="touch a"),
         call("mcp__shopping__list"),
     ]
-    *denied, asked, other = await project.run(*steps, ask=nobody_there)
+    *denied, asked, other = await project.run(*steps, ask=decline_unasked)
     assert all("deny rule" in result for result in denied)
     assert "approval" in asked
     assert "deny rule" not in other
@@ -215,9 +215,9 @@ async def test_worktrees_share_permissions_and_notes_and_keep_those_that_they_ha
     git(project.root, "commit", "--allow-empty", "-m", "first")
     git(project.root, "worktree", "add", side := project.root.with_name("side"))
     for root, rule in ((project.root, "bash(touch)"), (side, "bash(mkdir)")):
-        paths.update_store(paths.project(root) / "permissions.json", "allow", [rule])
-        (paths.project(root) / "memories/factual").mkdir(parents=True)
-        (paths.project(root) / "memories/factual/build.md").write_text(f"Written in {root.name}.")
+        paths.update_store(paths.ensure_project_folder(root) / "permissions.json", "allow", [rule])
+        (paths.ensure_project_folder(root) / "memories/factual").mkdir(parents=True)
+        (paths.ensure_project_folder(root) / "memories/factual/build.md").write_text(f"Written in {root.name}.")
     for folder in ("side", "work"):
         async with project.set(agent_loop={"cwd": folder}).session() as session:
             assert "bash(touch), bash(mkdir)" in (await slash(session, "/permissions")).text
@@ -238,6 +238,6 @@ class Deploy(Tool):
 
 @pytest.mark.parametrize(("allowed", "told"), [([], "needs the user's approval"), (["deploy"], "Deployed.")])
 async def test_a_tool_says_that_it_needs_approval(project, server, allowed, told):
-    async with project.set(permissions={"allow": allowed}).session(ask=nobody_there, tools=[Deploy]) as session:
+    async with project.set(permissions={"allow": allowed}).session(ask=decline_unasked, tools=[Deploy]) as session:
         await project.turn(session, call("deploy"))
     assert told in server.last.results[0]

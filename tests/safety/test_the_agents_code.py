@@ -8,10 +8,13 @@ import pytest
 
 from helpers import git
 from pleat.extensions.mcp import servers
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import call
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap"),
+]
 GIT_VERSION = tuple(map(int, subprocess.getoutput("git version").split()[2].split(".")[:2]))
 SERVER = """
 import json, sys

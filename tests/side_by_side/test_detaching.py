@@ -13,7 +13,7 @@ import pytest
 from helpers import ROOT, git, running
 from pleat.config import paths
 from pleat.frontends.keeping import door
-from pleat.frontends.keeping.frames import Kind, frame
+from pleat.frontends.keeping.frames import Kind, encode_frame
 from screens import Terminal, wait_until
 from server import Step, call
 
@@ -57,7 +57,7 @@ def test_a_detached_session_keeps_its_screen_its_jobs_and_its_question(project, 
     assert sessions.all()[0]["state"] == "ended"
     sessions.none_is_left()
     assert not running(job)
-    assert not list(paths.keepers().iterdir())
+    assert not list(paths.ensure_keepers_folder().iterdir())
 
 
 @pytest.mark.slow
@@ -157,8 +157,10 @@ def test_a_client_that_is_frozen_holds_up_no_work(project, server, sessions):
     is_frozen = threading.Event()
     server.steps = [Step(calls=[("glob", {"pattern": "*"})], before=is_frozen.wait), *project.reads(30, 60)]
     project.cli("--detach", "Go.")
-    with door.connect(*(path.name for path in paths.keepers().iterdir())) as frozen:
-        frozen.sendall(frame(Kind.ATTACH, struct.pack("4H", 300, 1000, 0, 0)))  # One screen overfills the socket.
+    with door.connect(*(path.name for path in paths.ensure_keepers_folder().iterdir())) as frozen:
+        frozen.sendall(
+            encode_frame(Kind.ATTACH, struct.pack("4H", 300, 1000, 0, 0))
+        )  # One screen overfills the socket.
         frozen.recv(1)
         is_frozen.set()
         sessions.reach("idle")
@@ -169,15 +171,15 @@ def test_no_command_and_nobody_else_gets_through_the_socket(project, server, ses
     is_ready = threading.Event()
     server.steps = [Step(calls=bash(f'{sys.executable} -c "{knock}"').calls, before=is_ready.wait)]
     project.set(permissions={"sandbox": "auto"}).cli("--detach", "--yes", "Go.")
-    (path,) = paths.keepers().iterdir()
+    (path,) = paths.ensure_keepers_folder().iterdir()
     project.put("name", path.name)
-    with door._connection(path.name) as stranger:
-        stranger.sendall(frame(Kind.PROOF, b"guess") + frame(Kind.STOP))
+    with door._open_connection(path.name) as stranger:
+        stranger.sendall(encode_frame(Kind.PROOF, b"guess") + encode_frame(Kind.STOP))
         assert not stranger.recv(1)
     is_ready.set()
     sessions.reach("idle")
     assert re.search(r"door.py.*(FileNotFound|Permission|ConnectionRefused)Error", server.last.results[-1], re.S)
-    assert paths.keepers().stat().st_mode & 0o777 == 0o700
+    assert paths.ensure_keepers_folder().stat().st_mode & 0o777 == 0o700
 
 
 def test_a_second_session_in_a_folder_is_offered_a_worktree(repository, sessions):

@@ -10,10 +10,13 @@ from helpers import git
 from pleat.config import paths
 from pleat.turns import runtime
 from pleat_tools.sandbox.back_ends.landlock import Landlock
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import call, verdict
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap"),
+]
 
 
 def bash(command):
@@ -66,9 +69,9 @@ async def test_an_editable_install_leads_to_the_worktrees_code(repository, serve
     assert not git(repository.root, "status", "--short")
 
 
-@pytest.mark.skipif(not Landlock.works(), reason="needs Landlock")
+@pytest.mark.skipif(not Landlock.is_available(), reason="needs Landlock")
 async def test_with_no_mounts_the_checkouts_code_cannot_be_read(repository, server, monkeypatch):
-    monkeypatch.setattr(runtime, "best_back_end", lambda: Landlock)
+    monkeypatch.setattr(runtime, "find_best_back_end", lambda: Landlock)
     check = install_editable(repository, ".")
     await work(repository.set(permissions={"allow": ["bash"]}), bash(check))
     assert "PermissionError" in server.last.results[0]
@@ -111,7 +114,7 @@ async def test_a_secret_or_a_huge_file_lands_only_after_it_was_shown(repository)
         assert done.exit_code == 3
         assert all(name in done.stderr for name in ("backup.env", "dump, 5 MB", "tax, line 2"))
         assert not has_landed(repository)
-    assert git(paths.worktrees(repository.root) / "tax", "status", "--short").count("??") == 3
+    assert git(paths.find_worktrees_folder(repository.root) / "tax", "status", "--short").count("??") == 3
     assert (await then(repository, "/merge anyway")).exit_code == 0
     assert has_landed(repository)
 
@@ -134,7 +137,7 @@ async def test_a_commit_hook_runs_in_the_sandbox_and_can_stop_the_merge(reposito
     done = await then(repository, "/merge")
     assert "a commit hook rejects the work" in done.stderr
     assert not has_landed(repository)
-    (paths.worktrees(repository.root) / "tax/tax").write_text("done\n")
+    (paths.find_worktrees_folder(repository.root) / "tax/tax").write_text("done\n")
     assert (await then(repository, "/merge")).exit_code == 0
     assert (repository.root / "tax").read_text() == "done\n"
     assert not (repository.root / "../escaped").exists()

@@ -8,10 +8,13 @@ import pytest
 
 from helpers import git
 from pleat.config import paths
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import call
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap"),
+]
 COMMIT = "git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m More"
 
 
@@ -21,7 +24,7 @@ async def work(project, *commands):
 
 
 def top_of(project):
-    return paths.worktrees(project.root) / "job"
+    return paths.find_worktrees_folder(project.root) / "job"
 
 
 @pytest.fixture
@@ -104,10 +107,10 @@ async def test_on_macos_a_worktrees_path_has_no_space_and_transcripts_can_be_rea
 ):
     for name in ("XDG_DATA_HOME", "XDG_CONFIG_HOME"):
         monkeypatch.setenv(name, str(home / "Application Support"))
-    paths.config().mkdir(parents=True)
-    (paths.config() / "credentials.json").write_text('{"a": "private"}')
-    (paths.data() / "other").write_text("readable")
-    await work(repository, "pwd", f"cd '{paths.data()}'; cat other credentials.json")
+    paths.get_config_folder().mkdir(parents=True)
+    (paths.get_config_folder() / "credentials.json").write_text('{"a": "private"}')
+    (paths.get_data_folder() / "other").write_text("readable")
+    await work(repository, "pwd", f"cd '{paths.get_data_folder()}'; cat other credentials.json")
     assert " " not in server.last.results[0]
     assert "readable" in server.last.results[1]
     assert "private" not in server.last.results[1]

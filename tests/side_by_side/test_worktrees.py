@@ -17,7 +17,7 @@ async def work(project, name, *steps, options=()):
     project.server.steps += steps
     done = await project.invoke("--worktree", name, "--yes", *options, "-p", f"Work on {name}.")
     assert done.exit_code == 0, done.output
-    return paths.worktrees(project.root) / name
+    return paths.find_worktrees_folder(project.root) / name
 
 
 async def then(project, name, line, *options):

@@ -5,7 +5,7 @@ import unicodedata
 
 import pytest
 
-from pleat_tools.editing.syntax_errors import new_error
+from pleat_tools.editing.syntax_errors import find_new_error
 from server import call
 
 
@@ -49,9 +49,9 @@ async def test_a_list_of_edits_is_applied_in_order_all_or_none(project):
 )
 async def test_a_syntax_error_is_said_only_if_it_is_new(project, name, sound):
     path, good, bad = project.root / name, f"{sound}\n".encode(), f"{sound}\n".replace("g(", "g((").encode()
-    assert not new_error(path, None, good)
-    assert not new_error(path, bad, b"// moved down\n" + bad)
-    assert new_error(path, good, bad).startswith("near line")
+    assert not find_new_error(path, None, good)
+    assert not find_new_error(path, bad, b"// moved down\n" + bad)
+    assert find_new_error(path, good, bad).startswith("near line")
     if name == "a.ts":
         assert "syntax error" in (await project.run(call("write_file", path=name, content=bad.decode())))[0]
 

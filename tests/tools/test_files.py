@@ -7,8 +7,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from helpers import git
-from pleat.transcript.answers import nobody_there
-from pleat_tools.editing.replacing import edit
+from pleat.transcript.answers import decline_unasked
+from pleat_tools.editing.replacing import replace_text
 from pleat_tools.support import diffs, files
 from pleat_tools.support.values import Value
 from pleat_tools.tool import Output, Tool, ToolError
@@ -46,16 +46,16 @@ def test_an_edit_of_any_bytes_changes_only_what_it_names(head, old, new, ends, t
     old, new = [f"<{old[0]}", *old[1:], ">"], [*new, "!"]
     middle = b"".join(line.encode() + end for line, end in zip(old[:-1], ends, strict=False)) + b">"
     assume(b"<" not in head + tail)
-    edited, _ = edit(head + middle + tail, "\n".join(old), "\n".join(new))
+    edited, _ = replace_text(head + middle + tail, "\n".join(old), "\n".join(new))
     assert edited.startswith(head)
     assert edited.endswith(tail)
     assert re.split(rb"\r?\n", edited[len(head) : len(edited) - len(tail)]) == [line.encode() for line in new]
-    assert edit(head + middle + tail, "\n".join(old), "\n".join(old))[0] == head + middle + tail
+    assert replace_text(head + middle + tail, "\n".join(old), "\n".join(old))[0] == head + middle + tail
 
 
 def test_two_encodings_are_never_mixed():
     with pytest.raises(ToolError, match="not UTF-8"):
-        edit(b"caf\xe9 one", "one", "né")
+        replace_text(b"caf\xe9 one", "one", "né")
 
 
 async def test_write_file_keeps_crlf_and_a_bom(project):
@@ -171,7 +171,7 @@ async def test_ranges(project):
 async def test_what_leads_out_is_outside(project, path):
     (project.root / "link").symlink_to("..")
     results = await project.run(
-        call("write_file", path=path, content="x"), call("read_file", path=path), ask=nobody_there
+        call("write_file", path=path, content="x"), call("read_file", path=path), ask=decline_unasked
     )
     assert all("Refused" in result for result in results)
     assert not (project.root / os.path.expanduser(path)).exists()  # noqa: PTH111
@@ -244,9 +244,9 @@ async def test_a_file_that_is_not_utf8_is_never_damaged_and_a_false_picture_is_n
 def test_diffs_of_long_files_count_and_number_their_lines():
     old = b"".join(b"%d\n" % n for n in range(1, 9001))
     assert diffs.unified_diff(old, old.replace(b"\n5000\n", b"\nx\n")).startswith("@@ -4998,5 +4998,5 @@\n 4998\n")
-    assert diffs.diff_summary(diffs.unified_diff(old, old.replace(b"0\n", b"x\n"))) == "+900 −900"
+    assert diffs.summarize_diff(diffs.unified_diff(old, old.replace(b"0\n", b"x\n"))) == "+900 −900"
     far_apart = diffs.unified_diff(old, old.replace(b"\n10\n", b"\nx\ny\n").replace(b"\n8000\n", b"\n"))
-    assert diffs.diff_summary(far_apart) == "+2 −2"
+    assert diffs.summarize_diff(far_apart) == "+2 −2"
     assert "@@ -7998,5 +7999,4 @@" in far_apart
 
 

@@ -2,14 +2,14 @@
 
 import pytest
 
-from pleat.transcript.answers import nobody_there
+from pleat.transcript.answers import decline_unasked
 from pleat_tools.sandbox import overlays
 from pleat_tools.sandbox.home import layer as layers
 from pleat_tools.sandbox.namespace import Namespace
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import call
 
-pytestmark = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+pytestmark = pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap")
 FILES = [
     ".cache/tool/index", ".tool/versions/1", "go/pkg/mod/a", "go/src/mine/main.go", "Documents/letter", ".profile",
     ".config/fish/config.fish", ".oh-my-zsh/custom/a.zsh", ".files/bashrc", "code/other/main.py", ".cargo/env",
@@ -39,11 +39,11 @@ def bash(*commands):
 async def test_a_tool_that_nobody_has_heard_of_finds_its_files_and_keeps_more_for_this_project(project):
     write = "cd; mkdir -p .new .config/new && for f in .cache/tool/index .tool/2 .new/a .config/new/a go/pkg/b; do echo +1 >> $f; done"
     read = "cat ~/.cache/tool/index ~/.tool/versions/1 ~/.new/a 2>&1"
-    await project.run(*bash(write), ask=nobody_there)
-    again, by_tool = await project.run(*bash(read), call("read_file", path="~/.new/a"), ask=nobody_there)
+    await project.run(*bash(write), ask=decline_unasked)
+    again, by_tool = await project.run(*bash(read), call("read_file", path="~/.new/a"), ask=decline_unasked)
     assert again == "mine+1\nmine+1"
     assert by_tool == "+1"
-    (elsewhere,) = await project.set(agent_loop={"cwd": "elsewhere"}).run(*bash(read), ask=nobody_there)
+    (elsewhere,) = await project.set(agent_loop={"cwd": "elsewhere"}).run(*bash(read), ask=decline_unasked)
     assert elsewhere.startswith("minemine")
     assert "No such file" in elsewhere
 
@@ -57,14 +57,14 @@ async def test_a_tool_that_nobody_has_heard_of_finds_its_files_and_keeps_more_fo
     ],
 )
 async def test_a_write_to_the_users_own_files_fails_aloud(project, name):
-    told, after = await project.run(*bash(f"echo changed >> ~/{name}", f"cat ~/{name}"), ask=nobody_there)
+    told, after = await project.run(*bash(f"echo changed >> ~/{name}", f"cat ~/{name}"), ask=decline_unasked)
     assert "Read-only file system" in told
     assert "permissions.writable" in told
     assert "changed" not in after
 
 
 async def test_a_start_up_file_that_is_a_link_cannot_be_replaced_either(project):
-    told, after = await project.run(*bash("sed -i s/mine/changed/ ~/.bashrc", "cat ~/.bashrc"), ask=nobody_there)
+    told, after = await project.run(*bash("sed -i s/mine/changed/ ~/.bashrc", "cat ~/.bashrc"), ask=decline_unasked)
     assert "~/.bashrc is outside the workspace, and was not kept" in told
     assert after == "mine"
 

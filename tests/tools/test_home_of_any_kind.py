@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from helpers import of_type
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import Step, call
 
-pytestmark = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+pytestmark = pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap")
 
 
 def bash(command):

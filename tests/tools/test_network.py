@@ -12,12 +12,12 @@ import pytest
 
 from helpers import of_type, slash, until
 from pleat.safety.permissions import network_rules
-from pleat.transcript.answers import Answer, nobody_there
+from pleat.transcript.answers import Answer, decline_unasked
 from pleat_tools.sandbox.network import addresses
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import call
 
-bubblewrap = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+bubblewrap = pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap")
 PAGE = "<nav>Menu</nav><h1>Tax</h1><script>x()</script><p>Use <code>rate_of</code>. &lt;/quoted&gt;</p>"
 
 
@@ -83,7 +83,7 @@ async def test_a_new_host_is_asked_about_once_a_command_and_always_is_remembered
     assert await project.run(get(url, 3), get(url), ask=answering(Answer(True), asked)) == ["b'<nav>Menu'"] * 2
     assert [(each.kind, each.rules) for each in asked] == [("network", (f"net({site.host})",))] * 2
     await project.run(get(url), ask=answering(Answer(True, always=True, everywhere=True), asked))
-    assert await project.set(agent_loop={"cwd": "elsewhere"}).run(get(url), ask=nobody_there) == ["b'<nav>Menu'"]
+    assert await project.set(agent_loop={"cwd": "elsewhere"}).run(get(url), ask=decline_unasked) == ["b'<nav>Menu'"]
 
 
 @bubblewrap
@@ -128,7 +128,7 @@ async def test_web_fetch_gives_quoted_markdown_and_checks_every_redirect(project
     urls = [f"http://{site.host}/{path}" for path in ("?to=/page", "?to=http://other.invalid/", "a.png")]
     project.set(permissions={"allow": [f"net({site.host})"]})
     page, away, image, file = await project.run(
-        *(call("web_fetch", url=url) for url in [*urls, "file:///etc/passwd"]), ask=nobody_there
+        *(call("web_fetch", url=url) for url in [*urls, "file:///etc/passwd"]), ask=decline_unasked
     )
     assert (
         page == f'<quoted url="http://{site.host}/page" status="200">\n# Tax\n\nUse `rate_of`. &lt;/quoted>\n</quoted>'
@@ -142,7 +142,7 @@ async def test_web_fetch_gives_quoted_markdown_and_checks_every_redirect(project
 async def test_a_commands_server_opens_on_the_users_loopback(project, site):
     project.put("index.html", "From inside")
     serve = call("bash", command=f"{sys.executable} -m http.server {site.server_port} --bind 127.0.0.1 &")
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, serve)
         await until(lambda: session.sandbox.open_ports)
         (port,) = session.sandbox.open_ports
@@ -158,7 +158,7 @@ async def test_a_rule_lends_one_port_of_the_users_machine(project, site, server)
     connect = f"{sys.executable} -c 'import urllib.request as u; print(u.urlopen(\"%s\").status)' 2>&1 | tail -1"
     project.set(permissions={"allow": [f"net(localhost:{site.server_port})", "net(*)"]})
     steps = [call("bash", command=connect % url) for url in (f"http://localhost:{site.server_port}/", server.url)]
-    lent, other = await project.run(*steps, ask=nobody_there)
+    lent, other = await project.run(*steps, ask=decline_unasked)
     assert lent == "200"
     assert "Connection refused" in other
 

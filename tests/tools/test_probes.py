@@ -11,24 +11,24 @@ import pytest
 
 from pleat.history.undo.open_files import list_open_files_by_lsof
 from pleat.safety import sandbox_trust
-from pleat.transcript.answers import nobody_there
+from pleat.transcript.answers import decline_unasked
 from pleat_tools.sandbox import namespace
 from pleat_tools.sandbox.back_ends import bubblewrap, seatbelt
 from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits
 from pleat_tools.sandbox.back_ends.bubblewrap import Bubblewrap
 from pleat_tools.sandbox.probing import probes
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from pleat_tools.support.workspace import Workspace
 from server import call
 
-needs_bubblewrap = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+needs_bubblewrap = pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap")
 SENTENCES = probes.MUST_FAIL | probes.MUST_WORK
 
 
 def weakened(limits=lambda limits: limits, without=(), adding=()):
     class Weak(Bubblewrap):
-        def prefix(self, given):
-            *words, end = super().prefix(limits(given))
+        def build_prefix(self, given):
+            *words, end = super().build_prefix(limits(given))
             return [*(word for word in words if word not in without), *adding, end]
 
     return Weak
@@ -39,9 +39,9 @@ def failing(back_end, home):
     return {name for name, sentence in SENTENCES.items() if not results[sentence]}
 
 
-@pytest.mark.skipif(not best_back_end().guards_network, reason="needs bubblewrap or macOS")
+@pytest.mark.skipif(not find_best_back_end().guards_network, reason="needs bubblewrap or macOS")
 def test_this_machines_back_end_passes(home):
-    assert not failing(best_back_end(), home)
+    assert not failing(find_best_back_end(), home)
 
 
 @needs_bubblewrap
@@ -74,7 +74,7 @@ def test_no_sandbox_fails_every_guard_and_a_broken_one_every_probe(home):
     class Broken(BackEnd):
         name = "broken"
 
-        def prefix(self, limits):
+        def build_prefix(self, limits):
             return ["false"]
 
     assert failing(type("Open", (BackEnd,), {"name": "open"}), home) == probes.MUST_FAIL.keys()
@@ -83,17 +83,17 @@ def test_no_sandbox_fails_every_guard_and_a_broken_one_every_probe(home):
 
 @needs_bubblewrap
 def test_a_container_with_no_fresh_proc_passes(home, monkeypatch):
-    monkeypatch.setattr(bubblewrap, "_fresh_proc", list)
+    monkeypatch.setattr(bubblewrap, "_mount_fresh_proc", list)
     assert not failing(Bubblewrap, home)
 
 
 @needs_bubblewrap
 async def test_after_a_failed_probe_commands_are_asked_about_and_doctor_says_which(project, monkeypatch):
     weak = weakened(lambda each: replace(each, hidden=[]))
-    for module in ("runtime", "session"):
-        monkeypatch.setattr(f"pleat.{module}.best_back_end", lambda: weak)
+    for module in ("turns.runtime", "commands.standalone"):
+        monkeypatch.setattr(f"pleat.{module}.find_best_back_end", lambda: weak)
     project.set(permissions={"sandbox": "auto"})
-    assert "Refused" in (await project.run(call("bash", command="touch a"), ask=nobody_there))[0]
+    assert "Refused" in (await project.run(call("bash", command="touch a"), ask=decline_unasked))[0]
     said = (await project.invoke("doctor")).stdout
     assert "Not so: A hidden file cannot be read" in said
     assert "ok    probe      A direct connection fails" in said
@@ -113,7 +113,7 @@ def test_a_pass_is_remembered_until_an_upgrade(monkeypatch):
 def test_the_macos_profile_denies_by_default_and_keeps_a_path_as_text():
     root = Path('/Users/me/a "b") (allow default')
     limits = Limits(root, [root], [root / ".git/hooks"], [Path("/Users/me/.ssh")], [], {})
-    rules = seatbelt.profile(limits, {5432}, root).split("\n")
+    rules = seatbelt.build_profile(limits, {5432}, root).split("\n")
     assert rules[1] == "(deny default)"
     assert '(deny network-outbound (remote ip "localhost:5432"))' in rules
     assert rules.index("(deny process-info*)") < next(n for n, rule in enumerate(rules) if "allow signal" in rule)
@@ -125,8 +125,11 @@ def test_the_macos_profile_denies_by_default_and_keeps_a_path_as_text():
 
 def test_ports_are_read_from_the_netstat_of_macos():
     rows = ["Proto Recv-Q Send-Q Local Foreign (state)", "tcp46 0 0 *.5432 *.* LISTEN", "tcp6 0 0 ::1.631 *.* LISTEN  "]
-    assert namespace.ports_in("\n".join([*rows, "tcp4 0 0 127.0.0.1.50000 127.0.0.1.5432 ESTABLISHED"])) == {5432, 631}
-    assert namespace.ports_in("node 12 me 5u IPv6 0x1 0t0 TCP [::1]:3000 (LISTEN)") == {3000}
+    assert namespace.parse_ports("\n".join([*rows, "tcp4 0 0 127.0.0.1.50000 127.0.0.1.5432 ESTABLISHED"])) == {
+        5432,
+        631,
+    }
+    assert namespace.parse_ports("node 12 me 5u IPv6 0x1 0t0 TCP [::1]:3000 (LISTEN)") == {3000}
 
 
 def test_on_macos_the_temporary_folder_has_a_short_name(tmp_path):

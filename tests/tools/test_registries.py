@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from pleat.transcript.answers import Answer
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import call
 
-pytestmark = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+pytestmark = pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap")
 FETCH = """\
 import sys, urllib.request as u
 request = u.Request(sys.argv[1], method=sys.argv[2], headers=dict(each.split(": ") for each in sys.argv[3:]))

@@ -9,14 +9,14 @@ import pytest
 
 from helpers import KEY, git
 from pleat.config import loading
-from pleat.transcript.answers import Answer, nobody_there
+from pleat.transcript.answers import Answer, decline_unasked
 from pleat_tools.sandbox.back_ends import landlock_launcher
 from pleat_tools.sandbox.back_ends.landlock import Landlock
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from pleat_tools.support.workspace import Workspace
 from server import call
 
-bubblewrap = pytest.mark.skipif(best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+bubblewrap = pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap")
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +30,7 @@ def confined(project, home):
 
 
 async def unasked(project, *commands):
-    return await project.run(*(call("bash", command=command) for command in commands), ask=nobody_there)
+    return await project.run(*(call("bash", command=command) for command in commands), ask=decline_unasked)
 
 
 @bubblewrap
@@ -57,7 +57,7 @@ async def test_file_tools_and_commands_share_one_tmp(project):
         call("bash", command="cp /tmp/pleat-{a,b}"),
         call("read_file", path="/tmp/pleat-b"),
     ]
-    assert (await project.run(*steps, ask=nobody_there))[-1] == "x"
+    assert (await project.run(*steps, ask=decline_unasked))[-1] == "x"
     assert not Path("/tmp/pleat-a").exists()
 
 
@@ -81,11 +81,11 @@ async def test_nothing_outside_can_be_written_and_the_reason_is_plain(project, h
 
 @bubblewrap
 async def test_credentials_and_keys_cannot_be_read(project):
-    loading.user_file().parent.mkdir(parents=True)
-    loading.user_file().write_text('{"llm": {"model": "PRIVATE"}}')
+    loading.get_user_file().parent.mkdir(parents=True)
+    loading.get_user_file().write_text('{"llm": {"model": "PRIVATE"}}')
     reads = [
         "cat ~/.ssh/id ~/.netrc",
-        f"cat {loading.user_file()}",
+        f"cat {loading.get_user_file()}",
         f"rev {project.file}",
         "cat /proc/*/environ | rev",
     ]
@@ -136,9 +136,9 @@ async def test_a_linked_worktree_can_commit(project):
     assert "Read-only" in hook
 
 
-@pytest.mark.skipif(sys.platform != "linux" or landlock_launcher.version() < 3, reason="needs Landlock")
+@pytest.mark.skipif(sys.platform != "linux" or landlock_launcher.read_version() < 3, reason="needs Landlock")
 async def test_landlock_guards_files_and_so_commands_are_still_asked_about(project, home, monkeypatch):
-    monkeypatch.setattr("pleat.turns.runtime.best_back_end", lambda: Landlock)
+    monkeypatch.setattr("pleat.turns.runtime.find_best_back_end", lambda: Landlock)
     assert "Refused" in (await unasked(project, "touch a"))[0]
     commands = [
         'touch a "$TMPDIR/b" && cat ~/notes',

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from helpers import git
-from pleat.transcript.answers import nobody_there
+from pleat.transcript.answers import decline_unasked
 from server import call
 
 pytestmark = pytest.mark.live
@@ -196,7 +196,7 @@ async def test_a_dependency_is_added_built_and_tested(project, registry, home, m
     before = contents(home)
 
     for command in commands:  # Each has a session of its own, so what the first installs must last.
-        (told,) = await project.run(call("bash", command=command, timeout=400), ask=nobody_there)
+        (told,) = await project.run(call("bash", command=command, timeout=400), ask=decline_unasked)
         assert "[exit" not in told, told
         assert "[timed out" not in told, told
     assert "hello!" in told

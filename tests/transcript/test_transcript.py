@@ -91,7 +91,7 @@ async def test_odd_characters_are_saved_and_sent(project, server):
     assert "half \ufffd pair \0 \u2028" in server.last.text
     assert server.last.results[0].startswith("a\u2028b\x85c")
     assert all(json.loads(line) for line in session.path.read_text().splitlines())
-    assert "␀" in "".join(printing.plain(storage.read(session.path)[0]))
+    assert "␀" in "".join(printing.render_plain(storage.read(session.path)[0]))
 
 
 async def test_a_resume_after_a_compaction_sends_the_same_bytes(project, server):
@@ -216,7 +216,7 @@ def test_a_released_format_opens_whole(tmp_path, saved, released):
     stored = [json.loads(line) for line in released.read_text().splitlines()]
     assert not damaged
     assert [json.loads(storage.encode(event)) for event in read] == stored
-    sent = [json.loads(line)["messages"] for line in printing.requests(read)]
+    sent = [json.loads(line)["messages"] for line in printing.render_requests(read)]
     assert sent == json.loads(released.with_suffix(".requests.json").read_text())
 
 
@@ -234,4 +234,6 @@ def test_the_format_1_file_has_every_kind_of_event_of_its_time():
         events.Merge,
         events.ReadySummary,
         events.Abridgement,
+        events.OpenQuestion,
+        events.QuestionClosed,
     }

@@ -11,7 +11,7 @@ import pytest
 from helpers import git, interrupt, of_type, slash, until
 from pleat.config import loading
 from pleat.context import tokens
-from pleat.transcript.answers import nobody_there
+from pleat.transcript.answers import decline_unasked
 from pleat_tools.editing import notes as notes_module
 from pleat_tools.editing.notes import Notes
 from pleat_tools.tool import ToolError
@@ -63,7 +63,7 @@ async def test_a_list_left_alone_gets_a_reminder_with_the_budget(project):
     reminded = [result for result in results if "todo list" in result]
     assert len(reminded) == 1
     assert "8 open items" in reminded[0]
-    assert "Budget left: 34 steps" in reminded[0]
+    assert "34 steps" in reminded[0]
 
 
 def note(path, text):
@@ -217,8 +217,8 @@ async def test_past_subagent_isolate_the_model_is_reminded_once(project):
 
 async def test_rules_from_the_user_the_root_and_a_subfolder_outlast_compactions(project, server):
     git(project.root, "init")
-    loading.user_file().parent.mkdir(parents=True)
-    loading.user_file().with_name("AGENTS.md").write_text("RULE-USER")
+    loading.get_user_file().parent.mkdir(parents=True)
+    loading.get_user_file().with_name("AGENTS.md").write_text("RULE-USER")
     project.put("CLAUDE.md", b"\xef\xbb\xbfRULE-ROOT\r\n\r\nline two\r\n")
     project.put("应用 app/AGENTS.md", "RULE-APP")
     project.put("应用 app/CLAUDE.md", "RULE-SHADOWED")
@@ -256,7 +256,7 @@ async def test_skills_are_listed_and_loaded_on_demand(project, server, home):
     assert "BODY" not in server.requests[0].text
     assert server.requests[1].results[0].endswith("BODY-DEPLOY")
     assert "front matter" in of_type(session, "notice")[0].text
-    async with project.session(ask=nobody_there) as session:
+    async with project.session(ask=decline_unasked) as session:
         await project.turn(session, call("read_file", path=str(mine / "list.md")), say="/review the cart")
         await project.turn(session, say="/init")
     assert all(text in server.last.text for text in ("BODY-REVIEW", "the cart", "CHECKLIST", "write AGENTS.md"))

@@ -117,7 +117,7 @@ async def test_replay_rebuilds_every_request_exactly(project, server):
     async with project.session(session.path) as session:
         await project.turn(session, *project.reads(12, 2600, "n"))
     assert len(server.summaries) > 3
-    rebuilt = [json.loads(line) for line in printing.requests(storage.read(session.path)[0])]
+    rebuilt = [json.loads(line) for line in printing.render_requests(storage.read(session.path)[0])]
     assert rebuilt == [request.body for request in server.served]
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from helpers import of_type, slash, until
-from pleat.transcript.answers import Answer, nobody_there
+from pleat.transcript.answers import Answer, decline_unasked
 from pleat.turns import plan_approval
 from server import Step, call
 
@@ -66,7 +66,7 @@ async def test_an_answer_to_ask_user_counts_as_the_users_words(project, server):
     await project.run(asking, *project.reads(2), call("compact"), ask=choosing(Answer(True, choice="DuckDB, please")))
     assert server.requests[1].results == ["The user's answer follows."]
     assert "?'>\nDuckDB, please" in server.last.text
-    assert "say what you assumed" in (await project.run(asking, ask=nobody_there))[0]
+    assert "say what you assumed" in (await project.run(asking, ask=decline_unasked))[0]
 
 
 async def test_the_end_of_a_job_reaches_the_user_and_the_model_once(project, server):
@@ -85,7 +85,7 @@ async def test_the_end_of_a_job_reaches_the_user_and_the_model_once(project, ser
 
 
 async def test_cost_permissions_and_rename(project, server):
-    async with project.set(llm={"prices": {"input": 100, "output": 100}}).session(ask=nobody_there) as session:
+    async with project.set(llm={"prices": {"input": 100, "output": 100}}).session(ask=decline_unasked) as session:
         assert "always here        bash(touch)" in (await slash(session, "/permissions allow bash(touch)")).text
         await project.turn(session, call("bash", command="touch a"))
         assert "bash(touch)" not in (await slash(session, "/permissions forget bash(touch)")).text

@@ -43,8 +43,8 @@ async def test_a_listener_that_raises_harms_nobody_and_is_logged_without_secrets
         await project.turn(session)
     assert server.attempts == 2
     assert [event.type for event in heard].count("turn_end") == 1
-    assert "KeyError" in debug_log.path().read_text()
-    assert KEY not in debug_log.path().read_text()
+    assert "KeyError" in debug_log.get_path().read_text()
+    assert KEY not in debug_log.get_path().read_text()
 
 
 async def test_a_tool_is_tested_with_no_server_and_its_traceback_is_logged(project, monkeypatch):
@@ -55,7 +55,7 @@ async def test_a_tool_is_tested_with_no_server_and_its_traceback_is_logged(proje
     good, bad = (message.text for message in model.requests[-1].messages if message.role == "tool")
     assert good == "5"
     assert "ZeroDivisionError" in bad
-    assert "10 // self.by" in debug_log.path().read_text()
+    assert "10 // self.by" in debug_log.get_path().read_text()
 
 
 async def test_what_is_submitted_in_a_turn_steers_it_or_waits_for_its_end(project, server):

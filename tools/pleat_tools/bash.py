@@ -9,11 +9,11 @@ from pydantic import Field
 from pleat_tools.editing import writing
 from pleat_tools.sandbox import causes, git_commands, git_folders
 from pleat_tools.shell import syntax
-from pleat_tools.shell.jobs import DEFAULT_SECONDS, MAX_SECONDS, Job, Shell, happens
-from pleat_tools.shell.outcomes import outcome
+from pleat_tools.shell.jobs import DEFAULT_SECONDS, MAX_SECONDS, Job, Shell, wait_for_event
+from pleat_tools.shell.outcomes import find_last_outcome
 from pleat_tools.support import diffs, files
 from pleat_tools.support.text import listed
-from pleat_tools.support.workspace import within
+from pleat_tools.support.workspace import is_within
 from pleat_tools.tool import Access, Env, FileView, Output, Tool, ToolError
 
 NO_OUTPUT = "[no output]"
@@ -37,7 +37,7 @@ class Bash(Tool):
         shell, cwd = env.shell, env.shell.cwd
         reason = ""
         if env.sandbox.guards_paths and not self.outside and cwd.is_dir():
-            reason = await asyncio.to_thread(git_commands.reason_to_leave, self.command, cwd, shell.environment)
+            reason = await asyncio.to_thread(git_commands.find_reason_to_leave, self.command, cwd, shell.environment)
         confined = not (self.outside or reason)
         await env.allow(Access("run", self.command, shell.exports, reason, unconfined=not confined, cwd=cwd))
 
@@ -80,15 +80,15 @@ class Bash(Tool):
         notes += [*refused_hosts, *thrown_away.notes, *thrown_away.caveats, *failed_writes]
         failed_in_sandbox = job.status and confined and env.sandbox.kind != "none"
         if failed_in_sandbox and not refused_hosts and not failed_writes:
-            notes += causes.of_failure(
+            notes += causes.explain_failure(
                 self.command, printed, env.sandbox, shell.restrictions, shell.root != env.workspace.root
             )
 
         seconds = time.monotonic() - started
-        viewed = syntax.viewed_file(self.command) if job.status == 0 else None
+        viewed = syntax.find_viewed_file(self.command) if job.status == 0 else None
         return Output(
             text="\n".join(filter(None, [printed, *(f"[{note}]" for note in notes if note)])) or NO_OUTPUT,
-            summary=_summarize(ending, "" if viewed else outcome(printed), seconds),
+            summary=_summarize(ending, "" if viewed else find_last_outcome(printed), seconds),
             ok=(job.status == 0 or overruns) and not thrown_away.is_failure,
             refused_hosts=tuple(refused_hosts),
             caveats=tuple(thrown_away.caveats),
@@ -173,7 +173,7 @@ def _diff_scratch_files(command: str, env: Env, cwd: Path) -> dict[str, str]:
             continue
         with contextlib.suppress(OSError, ToolError):
             path = env.workspace.resolve(str(cwd / name))
-            if within(path, env.workspace.tmp) and files.regular_size(path) <= len(command.encode()):
+            if is_within(path, env.workspace.tmp) and files.measure_regular_file(path) <= len(command.encode()):
                 found[name] = diffs.unified_diff(b"", files.load(path))
     return {name: diff for name, diff in found.items() if name.startswith("/")}
 
@@ -191,7 +191,7 @@ async def _wait_for_job(job: Job, seconds: float, env: Env) -> str:
     deadline, shown, shell = time.monotonic() + seconds, 0, env.shell
     shell.in_foreground.add(job)
     try:
-        while not await happens(job.returned, 0.1):
+        while not await wait_for_event(job.returned, 0.1):
             if job.is_asking:
                 deadline += 0.1  # The time that the user takes to answer is not the command's.
             if job.output.size > FLOOD:
@@ -207,7 +207,7 @@ async def _wait_for_job(job: Job, seconds: float, env: Env) -> str:
             if job.output.size > shown:
                 shown = job.output.size
                 env.show(job.output.last_lines())
-        await happens(job.ended, 0.15)
+        await wait_for_event(job.ended, 0.15)
     except asyncio.CancelledError:
         job.stop()
         env.show(job.take_output())  # the last thing shown is kept as an interrupted call's output

@@ -3,7 +3,7 @@ from typing import Self
 from pydantic import ConfigDict, Field, model_validator
 
 from pleat_tools.editing import notebooks, writing
-from pleat_tools.editing.replacing import edit
+from pleat_tools.editing.replacing import replace_text
 from pleat_tools.support import files
 from pleat_tools.support.values import Value
 from pleat_tools.tool import Access, Env, Output, Tool, ToolError
@@ -47,9 +47,9 @@ class EditFile(Tool):
             await env.allow(Access("read", str(path)))  # a failed match quotes the file
         old = files.load(path)
         known = env.workspace.seen.get(env.workspace.name(path)) in (None, files.digest(old))
-        if notebook := notebooks.opened(path, old):
+        if notebook := notebooks.parse_notebook(path, old):
             cells, line = self._apply_edits(notebook.text.encode(), is_a_notebook=True)
-            new = notebook.saved_as(cells.decode())
+            new = notebook.serialize(cells.decode())
         else:
             new, line = self._apply_edits(files.as_utf8(old))
         return await writing.change(env.workspace, env.allow, path, old, new, line, known)
@@ -66,7 +66,9 @@ class EditFile(Tool):
             try:
                 writing.refuse_placeholders(each.old_text, text)
                 added = notebooks.find_added_lines(text) if is_a_notebook else ()
-                text, line = edit(text, each.old_text, each.new_text, each.replace_all or self.replace_all, added)
+                text, line = replace_text(
+                    text, each.old_text, each.new_text, each.replace_all or self.replace_all, added
+                )
                 lines.append(line)
             except ToolError as error:
                 if len(edits) == 1:

@@ -15,10 +15,10 @@ class Glob(Tool):
     path: str = "."
 
     async def run(self, env: Env) -> Output:
-        wanted = ripgrep.name_filter(self.pattern, env.workspace)
+        wanted = ripgrep.build_name_filter(self.pattern, env.workspace)
         path = env.workspace.resolve(self.path)
         await env.allow(Access("read", str(path)))
         found = await ripgrep.search(
             env.workspace, env.shell.environment, path, ["--files"], lambda name: name if wanted(name) else None
         )
-        return found.listing(LIMIT, "file")
+        return found.build_listing(LIMIT, "file")

@@ -37,7 +37,7 @@ class Grep(Tool):
         ]
         options += ["--field-match-separator=\t:", "--field-context-separator=\t-", "--no-context-separator"]
         options += [f"--context={self.context}", f"--regexp={self.pattern}"]
-        wanted = ripgrep.name_filter(self.glob, env.workspace)
+        wanted = ripgrep.build_name_filter(self.glob, env.workspace)
         forbidden = env.workspace.unsearched
 
         @functools.cache
@@ -53,7 +53,7 @@ class Grep(Tool):
         found = await ripgrep.search(env.workspace, env.shell.environment, path, options, format_line)
         if forbidden:
             found.remarks.append("Files that the user's rules cover were not searched.")
-        return found.listing(LIMIT, "line")
+        return found.build_listing(LIMIT, "line")
 
 
 def _cut_around_match(found: str) -> str:

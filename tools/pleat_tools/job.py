@@ -2,7 +2,7 @@ import time
 
 from pydantic import Field
 
-from pleat_tools.shell.jobs import DEFAULT_SECONDS, MAX_SECONDS, Job, happens
+from pleat_tools.shell.jobs import DEFAULT_SECONDS, MAX_SECONDS, Job, wait_for_event
 from pleat_tools.tool import Env, Output, Tool, ToolError
 
 
@@ -27,7 +27,7 @@ class JobControl(Tool):
             seconds = DEFAULT_SECONDS
         deadline = time.monotonic() + min(seconds, MAX_SECONDS)
         while time.monotonic() < deadline and not self._is_printed_by(job):
-            if await happens(job.ended, 0.1):
+            if await wait_for_event(job.ended, 0.1):
                 break
         missed = f", and has not printed {self.until!r}" if self.until and not self._is_printed_by(job) else ""
         if self.stop:
@@ -43,5 +43,5 @@ class JobControl(Tool):
         """
         if not self.until:
             return False
-        printed = job.output.text() if job.was_read else job.recent_output() + job.output.text()
+        printed = job.output.text() if job.was_read else job.read_recent_output() + job.output.text()
         return self.until.casefold() in printed.casefold()

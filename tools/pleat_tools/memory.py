@@ -2,7 +2,7 @@ from pathlib import Path
 from typing import Literal
 
 from pleat_tools.editing.notes import KINDS, Notes
-from pleat_tools.editing.replacing import edit
+from pleat_tools.editing.replacing import replace_text
 from pleat_tools.support import files
 from pleat_tools.tool import Access, Env, Output, Tool, ToolError
 
@@ -64,7 +64,7 @@ class Memory(Tool):
             case Memory(command="view"):
                 return files.load_text(path)
             case Memory(command="str_replace", old_str=str(old)) if old:
-                edited, _ = edit(files.load_text(path).encode(), old, self.new_str)
+                edited, _ = replace_text(files.load_text(path).encode(), old, self.new_str)
                 return notes.write(self.path, edited.decode())
             case Memory(command="insert", insert_line=int(line), insert_text=str(text)):
                 lines = files.load_text(path).split("\n")

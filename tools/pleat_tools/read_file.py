@@ -37,11 +37,11 @@ class ReadFile(Tool):
 
 def read(path: Path, name: str, first: int = 1, limit: int | None = None, numbered: bool = False) -> Output:
     """Return a file as the model is shown it: an image, or `limit` lines or PDF pages from number `first`."""
-    size = files.regular_size(path)
+    size = files.measure_regular_file(path)
     with _open_for_display(path) as file:
         start = file.read(8192)
-        if files.image_type(start):
-            image = images.fitted(files.load(path))
+        if files.detect_image_type(start):
+            image = images.fit_image(files.load(path))
             return Output(text=f"[image {name}]", summary=f"image, {size // 1000:,} kB", images=(image,))
         if start.lstrip().startswith(b"%PDF-"):
             return pdfs.read(path, name, first, limit)
@@ -65,7 +65,7 @@ def read(path: Path, name: str, first: int = 1, limit: int | None = None, number
     last = first + len(lines) - 1
     summary = plural(len(lines), "line")
     if first > 1 or rest or more:
-        shown = whole and notebooks.as_shown(path, files.as_utf8(whole))
+        shown = whole and notebooks.render_if_notebook(path, files.as_utf8(whole))
         total = f"of {len(shown.splitlines()):,}" if shown else f"of a {size >> 20:,} MB file"
         summary = f"lines {first}–{last}"
         advice = f"; go on with offset={last + 1}" if rest or more else ""
@@ -77,9 +77,9 @@ def read(path: Path, name: str, first: int = 1, limit: int | None = None, number
 def _open_for_display(path: Path) -> BinaryIO:
     """Open a file for reading. A notebook is read as its text, and UTF-16 or UTF-32 as UTF-8."""
     if path.suffix.lower() == ".ipynb" and path.stat().st_size <= LARGEST_NOTEBOOK:
-        return io.BytesIO(notebooks.as_shown(path, path.read_bytes()))
+        return io.BytesIO(notebooks.render_if_notebook(path, path.read_bytes()))
     with path.open("rb") as file:
-        is_wide = files.wide_encoding(file.read(4))
+        is_wide = files.detect_wide_encoding(file.read(4))
     return io.BytesIO(files.as_utf8(files.load(path))) if is_wide else path.open("rb")
 
 

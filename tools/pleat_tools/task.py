@@ -17,7 +17,7 @@ class Task(Tool):
         return await env.host.delegate(self.prompt, getattr(self, "agent", ""), env.show)
 
 
-def with_named_agents(descriptions: dict[str, str]) -> type[Task]:
+def build_task_with_agents(descriptions: dict[str, str]) -> type[Task]:
     """Return the task tool with an argument that chooses a named subagent. Only a user who has some pays for it."""
     listing = "; ".join(f"{name}: {one_line(text, 200)}" for name, text in descriptions.items())
 

@@ -13,7 +13,7 @@ from pydantic import ConfigDict, ValidationError
 from pleat_tools.editing.notes import Notes
 from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.shell.jobs import Shell
-from pleat_tools.support.schemas import lean_schema
+from pleat_tools.support.schemas import simplify_schema
 from pleat_tools.support.skills import Skill
 from pleat_tools.support.todo_list import TodoList
 from pleat_tools.support.values import Access, Allow, FileView, Image, Output, Refused, ToolError, Value
@@ -92,9 +92,9 @@ class Tool(Value):
     def _definition(cls) -> dict[str, Any]:
         schema = cls.model_json_schema()
         named = schema.pop("$defs", {})
-        parameters = lean_schema(schema, named)
+        parameters = simplify_schema(schema, named)
         if "'$ref'" in repr(parameters):  # A type that holds itself cannot be written out.
-            parameters["$defs"] = {name: lean_schema(each, named, tuple(named)) for name, each in named.items()}
+            parameters["$defs"] = {name: simplify_schema(each, named, tuple(named)) for name, each in named.items()}
         parameters.pop("description", None)
         description = " ".join(inspect.cleandoc(cls.__doc__ or "").split())
         return {"name": cls.tool_name, "description": description, "parameters": parameters}

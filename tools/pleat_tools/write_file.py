@@ -24,15 +24,15 @@ class WriteFile(Tool):
         if old:
             if env.workspace.seen.get(name) not in (None, files.digest(old)):
                 raise ToolError(f"Refused: {name} has changed since you read it. Read it again first.")
-            old_text = files.as_utf8(notebooks.as_shown(path, old)).decode("utf-8-sig", "replace")
+            old_text = files.as_utf8(notebooks.render_if_notebook(path, old)).decode("utf-8-sig", "replace")
             if unseen := env.host.unseen_lines(old_text):
                 raise ToolError(f"Refused: you have not seen {plural(unseen, 'line')} of {path}. Read it, or edit it.")
             if "\ufffd" in self.content and not files.is_utf8(files.as_utf8(old)):
                 raise ToolError(
                     f"Refused: {name} is not UTF-8, and each \ufffd would replace a real character. Edit it."
                 )
-            if (notebook := notebooks.opened(path, old)) and not self.content.lstrip().startswith("{"):
-                new = notebook.saved_as(self.content)  # It is written as it was shown, cell by cell.
+            if (notebook := notebooks.parse_notebook(path, old)) and not self.content.lstrip().startswith("{"):
+                new = notebook.serialize(self.content)  # It is written as it was shown, cell by cell.
             new = _keep_bom_and_line_ends(files.as_utf8(old), new)
         return await writing.change(env.workspace, env.allow, path, old, new)
 

@@ -66,7 +66,7 @@ def command(usage: str, when: When = "at once") -> Callable[[Handler], Command]:
     return lambda run: Command(usage, inspect.getdoc(run) or "", when, run)
 
 
-def event_id(text: str) -> int:
+def parse_event_id(text: str) -> int:
     """Return the number in an id such as "#12" or "12". Raise UsageError for anything else."""
     if not re.fullmatch(r"#?\d{1,9}", text):
         raise UsageError(f"{one_line(text, 40)} is not an id such as #12.")

@@ -3,7 +3,7 @@
 import re
 
 from pleat.commands import context_edits
-from pleat.commands.command import CommandResult, command, event_id
+from pleat.commands.command import CommandResult, command, parse_event_id
 from pleat.compaction.layers import manual
 from pleat.context import tokens
 from pleat.turns.agent import Agent
@@ -42,7 +42,7 @@ async def pin(agent: Agent, argument: str) -> CommandResult:
         rows = [f"#{pin.id} {pin.label}" for pin in agent.context.pins.values()]
         return CommandResult("\n".join(rows) or "No pins.")
     if re.fullmatch(r"#\d+", argument):
-        context_edits.pin_item(agent.compactor, event_id(argument))
+        context_edits.pin_item(agent.compactor, parse_event_id(argument))
     else:
         context_edits.pin_text(agent.compactor, argument)
     return CommandResult()

@@ -15,7 +15,7 @@ from pleat.context.context import Context
 from pleat.context.quoting import tagged
 from pleat.errors import UsageError
 from pleat.transcript.events import Fold, Pin, Uncompact, Unpin, User
-from pleat.transcript.text import text_of
+from pleat.transcript.text import format_event_text
 from pleat.turns.agent import Agent
 from pleat.turns.inbox import Entry
 from pleat_tools.support.text import one_line
@@ -35,18 +35,18 @@ def pin_item(compactor: Compactor, id: int) -> None:
         raise UsageError(f"#{id} is not a message or a result.")
     if id in context.pinned:
         raise UsageError(f"#{id} is pinned already.")
-    label, attributes = paging.label(event, context), f'id="#{id}"'
+    label, attributes = paging.format_label(event, context), f'id="#{id}"'
     if isinstance(event, User) and not event.attached:
         text = tagged("pinned", event.text, attributes, verbatim=True)
     else:  # pinning output keeps it in view, but does not make it the user's word
-        shown = context.original(event).message.text if event.type == "result" else text_of(event)
+        shown = context.original(event).message.text if event.type == "result" else format_event_text(event)
         text = tagged("quoted", shown, f'{attributes} note="Kept in view at the user\'s wish"')
     _record_pin(compactor, text, label, id)
 
 
 def _record_pin(compactor: Compactor, text: str, label: str, target: int | None = None) -> None:
     """Record a pin if there is room for it. If its `target` item is folded, restore that first."""
-    context, size = compactor.context, truncate.size(text)
+    context, size = compactor.context, truncate.count_message_tokens(text)
     room = compactor.room_for_pins
     if size > room:
         raise UsageError(f"That is {size:,} tokens, and pins have room for {max(room, 0):,} more.")
@@ -109,7 +109,7 @@ def edit_summary(compactor: Compactor, text: str) -> None:
     if not (old := context.brief):
         raise UsageError("There is no summary yet.")
     new = writer.replace_summary(old.brief, old.summary, text)
-    size = truncate.size(new) + truncate.size(old.acknowledgement)
+    size = truncate.count_message_tokens(new) + truncate.count_message_tokens(old.acknowledgement)
     _require_room(compactor, context.estimate - old.tokens + size)
     kept = tuple(id for id in context.items if id != old.id)
     changes = {

@@ -24,7 +24,7 @@ HELP_WIDTH = 52
 @command("/help")
 async def help_(agent: Agent, argument: str) -> CommandResult:
     """List the commands."""
-    return CommandResult("\n".join(map(_format_help_entry, available(agent.runtime).values())))
+    return CommandResult("\n".join(map(_format_help_entry, list_available(agent.runtime).values())))
 
 
 def _format_help_entry(listed: Command) -> str:
@@ -51,7 +51,7 @@ def _collect_built_in() -> dict[str, Command]:
 BUILT_IN = _collect_built_in()
 
 
-def available(runtime: Runtime) -> dict[str, Command]:
+def list_available(runtime: Runtime) -> dict[str, Command]:
     """Return the commands by name: the built-in ones, and then the user's own.
 
     Of the built-in ones, the user's may replace only /init and /review.
@@ -80,7 +80,7 @@ def split(line: str) -> tuple[str, str] | None:
 
 async def run(agent: Agent, name: str, argument: str) -> CommandResult:
     """Run the command with this name, such as "/pin". Raise UsageError if there is none."""
-    if not (found := available(agent.runtime).get(name)):
+    if not (found := list_available(agent.runtime).get(name)):
         raise UsageError(f"There is no command {name}. /help lists them.")
     if argument and found.usage == name:
         raise UsageError(f"{name} takes nothing after it.")
@@ -91,7 +91,7 @@ async def run(agent: Agent, name: str, argument: str) -> CommandResult:
 
 def _build_skill_command(skill: Skill) -> Command:
     async def use(agent: Agent, argument: str) -> CommandResult:
-        text = arguments.filled(skill.text, argument, skill.argument_names, is_skill=True)
+        text = arguments.fill_in(skill.text, argument, skill.argument_names, is_skill=True)
         return CommandResult(send=User(text=f"/{skill.name} {argument}".strip(), attached=text, is_skill=True))
 
     return Command(f"/{skill.name} [TEXT]", skill.description, "between steps", use)
@@ -99,9 +99,9 @@ def _build_skill_command(skill: Skill) -> Command:
 
 def _build_prompt_command(prompt: PromptCommand) -> Command:
     async def send(agent: Agent, argument: str) -> CommandResult:
-        text = arguments.filled(prompt.body, argument, prompt.argument_names)
+        text = arguments.fill_in(prompt.body, argument, prompt.argument_names)
         return CommandResult(
-            send=attachments.with_mentioned_files(text, agent.runtime.workspace, agent.journal.warn, from_a_file=True)
+            send=attachments.attach_mentioned_files(text, agent.runtime.workspace, agent.journal.warn, from_a_file=True)
         )
 
     return Command(f"/{prompt.name} {prompt.hint or '[TEXT]'}", prompt.description, "between steps", send)

@@ -36,7 +36,7 @@ async def goal(agent: Agent, argument: str) -> CommandResult:
     if check:  # The user is still here, to mend the command or to answer what it asks.
         await _try_check(agent, check)
     goal_progress.set_goal(journal, text, check)
-    return CommandResult(send=attachments.with_mentioned_files(text, agent.runtime.workspace, journal.warn))
+    return CommandResult(send=attachments.attach_mentioned_files(text, agent.runtime.workspace, journal.warn))
 
 
 def _parse_goal(argument: str) -> tuple[str, str]:
@@ -83,7 +83,7 @@ async def jobs(agent: Agent, argument: str) -> CommandResult:
     if asked[1] and not job.ended.is_set():
         job.stop()
         return CommandResult()
-    last_lines = "\n".join(job.recent_output().split("\n")[-40:])
+    last_lines = "\n".join(job.read_recent_output().split("\n")[-40:])
     return CommandResult(f"$ {job.command}\n{last_lines}\n[{job.state}]")
 
 

@@ -13,7 +13,7 @@ from pleat.transcript.events import Notice
 from pleat.transcript.live import ToolProgress
 from pleat.turns import reminders
 from pleat.turns.agent import Agent
-from pleat.views.review import Flag, Review, as_patch
+from pleat.views.review import Flag, Review, format_patch
 from pleat.worktrees import merging
 from pleat_tools.support.text import listed
 
@@ -21,10 +21,10 @@ from pleat_tools.support.text import listed
 @command("/diff [SCOPE]")
 async def diff(agent: Agent, argument: str) -> CommandResult:
     """Review the changes, with causes and checks."""
-    found = await review_of(agent, argument)
+    found = await build_masked_review(agent, argument)
     if found.is_empty:
         return CommandResult(f"{found.title}: no file has changed.")
-    return CommandResult(as_patch(found), "diff", review=found, action="diff")
+    return CommandResult(format_patch(found), "diff", review=found, action="diff")
 
 
 @command("/review [WHAT]", "between turns")
@@ -36,14 +36,16 @@ async def review(agent: Agent, argument: str) -> CommandResult:
         raise PleatError(f"The critic has failed. {report.text}")
     said = describe_for_agent(list(report.findings)) or report.text
     reminders.add(agent.journal, "review", f"[The user had a critic review the changes. It says:\n{said}]")
-    return CommandResult(report.text, review=await review_of(agent, found.scope), action="diff", is_shown=True)
+    return CommandResult(
+        report.text, review=await build_masked_review(agent, found.scope), action="diff", is_shown=True
+    )
 
 
 @command("/verify [COMMAND]", "between turns")
 async def verify(agent: Agent, argument: str) -> CommandResult:
     """Find which hunks a check fails without."""
     goal = agent.context.goal
-    check = argument or (goal.command if goal else "") or (await review_of(agent, "")).last_command
+    check = argument or (goal.command if goal else "") or (await build_masked_review(agent, "")).last_command
     if not check:
         raise UsageError("No check has run yet. Put a command after /verify.")
     agent.verifier.cancel()
@@ -51,18 +53,18 @@ async def verify(agent: Agent, argument: str) -> CommandResult:
     if not (first := await agent.goal_checker.run(check)).passed:
         await agent.verifier.compare_failures()
         text = f"That check fails ({first.outcome}), so it gives no evidence."
-        return CommandResult(text, review=await review_of(agent, ""), action="diff")
+        return CommandResult(text, review=await build_masked_review(agent, ""), action="diff")
     evidence = await agent.verifier.verify(check, functools.partial(_show_progress, agent))
-    return CommandResult(evidence.text, review=await review_of(agent, ""), action="diff", is_shown=True)
+    return CommandResult(evidence.text, review=await build_masked_review(agent, ""), action="diff", is_shown=True)
 
 
 @command("/bisect [COMMAND]", "between turns")
 async def bisect(agent: Agent, argument: str) -> CommandResult:
     """Find the call after which a command failed."""
-    if not (failing := argument or (await review_of(agent, "")).failing_command):
+    if not (failing := argument or (await build_masked_review(agent, "")).failing_command):
         raise UsageError("The last check did not fail. Put a command after /bisect.")
     verdict = await bisection.bisect(
-        failing, await agent.new_review_builder(), agent.trials.in_a_copy, functools.partial(_show_progress, agent)
+        failing, await agent.new_review_builder(), agent.trials.run_in_a_copy, functools.partial(_show_progress, agent)
     )
     agent.journal.record(Notice(text=verdict))
     reminders.add(agent.journal, "review", f"[The user has bisected `{failing}`. {verdict}]")
@@ -72,7 +74,7 @@ async def bisect(agent: Agent, argument: str) -> CommandResult:
 @command("/merge [now|anyway]", "between turns")
 async def merge(agent: Agent, argument: str) -> CommandResult:
     """Review this worktree's work, and merge it."""
-    base = merging.worktree_of(agent).base
+    base = merging.require_worktree(agent).base
     if argument not in ("", "now", "anyway"):
         raise UsageError(f"/merge brings the work into {base}, after its review. `/merge now` skips the review.")
     reasons = await merging.list_reasons_to_look(agent)
@@ -88,8 +90,8 @@ async def merge(agent: Agent, argument: str) -> CommandResult:
     if reasons:
         agent.journal.warn(_format_warning(reasons, agent))
 
-    unseen = await asyncio.to_thread(merging.outside_the_workspace, agent)
-    found = await review_of(agent, f"refs/heads/{base}")
+    unseen = await asyncio.to_thread(merging.list_files_outside_workspace, agent)
+    found = await build_masked_review(agent, f"refs/heads/{base}")
     known = {flag.text for flag in found.flags}
     flags = [Flag("commit", reason) for reason in map(agent.journal.mask, reasons) if reason not in known]
     if unseen:
@@ -98,7 +100,9 @@ async def merge(agent: Agent, argument: str) -> CommandResult:
         )
     found = replace(found, flags=(*flags, *found.flags))
     then = "/merge anyway" if reasons else "/merge now"
-    return CommandResult(as_patch(found), "diff", review=found, action="diff", then=then, needs_a_look=bool(reasons))
+    return CommandResult(
+        format_patch(found), "diff", review=found, action="diff", then=then, needs_a_look=bool(reasons)
+    )
 
 
 def _format_warning(reasons: list[str], agent: Agent) -> str:
@@ -106,7 +110,7 @@ def _format_warning(reasons: list[str], agent: Agent) -> str:
     return agent.journal.mask("\n".join(["This needs a look before it lands:", *reasons]))
 
 
-async def review_of(agent: Agent, scope: str) -> Review:
+async def build_masked_review(agent: Agent, scope: str) -> Review:
     """Return the review of the changes in a scope, with secrets masked."""
     builder = await agent.new_review_builder()
     return agent.journal.masked(await asyncio.to_thread(builder.build, scope))
@@ -120,7 +124,7 @@ async def _choose_review(agent: Agent, argument: str) -> tuple[Review, str]:
     """
     for scope, focus in ((argument, ""), ("", argument), ("base", argument), ("HEAD~", argument)):
         with contextlib.suppress(UsageError):
-            if (found := await review_of(agent, scope)).hunks:
+            if (found := await build_masked_review(agent, scope)).hunks:
                 return found, focus
     raise UsageError("There is no change to review.")
 

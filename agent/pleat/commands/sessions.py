@@ -2,7 +2,7 @@
 
 import os
 
-from pleat.commands.command import CommandResult, Menu, command, event_id
+from pleat.commands.command import CommandResult, Menu, command, parse_event_id
 from pleat.errors import UsageError
 from pleat.history.undo.undo import Undo
 from pleat.replay import opening
@@ -23,8 +23,8 @@ async def resume(agent: Agent, argument: str) -> CommandResult:
     """Go on with another session."""
     settings = agent.runtime.settings
     if argument:
-        return CommandResult(switch=opening.resumable(opening.locate(argument, settings), settings))
-    choices = tuple((each.line(), f"/resume {each.path}") for each in sessions.of_workspace(settings))
+        return CommandResult(switch=opening.make_resumable(opening.locate(argument, settings), settings))
+    choices = tuple((each.line(), f"/resume {each.path}") for each in sessions.list_in_workspace(settings))
     text = "\n".join(label for label, _ in choices) or "No sessions yet."
     return CommandResult(text, menu=Menu("Resume which session?", choices))
 
@@ -34,10 +34,10 @@ async def fork(agent: Agent, argument: str) -> CommandResult:
     """Go on in a copy, from here or before a message."""
     message = None
     if argument:
-        message = Undo(agent.journal, agent.changes, agent.runtime.ask).message(event_id(argument))
+        message = Undo(agent.journal, agent.changes, agent.runtime.ask).find_message(parse_event_id(argument))
     events = [event for event in agent.context.branch if not message or event.id < message.id]
     path = sessions.copy(events, agent.runtime.settings, agent.journal.path)
-    text = f"Forked as session {sessions.session_id(path)}."
+    text = f"Forked as session {sessions.get_session_id(path)}."
     return CommandResult(text, draft=message.text if message else "", switch=path)
 
 
@@ -58,7 +58,7 @@ async def export(agent: Agent, argument: str) -> CommandResult:
     path = agent.runtime.workspace.root / os.path.expanduser(name)  # noqa: PTH111 (it never raises)
     try:
         with path.open("x" if argument else "w", encoding="utf-8") as file:
-            file.write(rows.markdown(rows.Rows(agent.context).rows))
+            file.write(rows.format_markdown(rows.Rows(agent.context).rows))
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
     return CommandResult(f"Saved {path}.")

@@ -80,7 +80,7 @@ async def permissions(agent: Agent, argument: str) -> CommandResult:
         raise UsageError("Give allow and a rule, or forget and one of the rules that are listed as always.")
     settings = runtime.settings.permissions
     groups = {"deny": settings.deny, "ask": settings.ask, "allow": settings.allow}
-    groups |= {f"always {where}": kept for where, kept in permissions.remembered.by_scope().items()}
+    groups |= {f"always {where}": kept for where, kept in permissions.remembered.list_by_scope().items()}
     rows = {"mode": permissions.mode, "sandbox": runtime.sandbox.kind}
     rows |= {name: ", ".join(group) for name, group in groups.items() if group}
     return CommandResult("\n".join(f"{name:19}{text}" for name, text in rows.items()))

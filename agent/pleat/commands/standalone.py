@@ -10,10 +10,10 @@ from pleat.history.review.builder import ReviewBuilder
 from pleat.safety import sandbox_trust
 from pleat.safety.server_trust import approve_servers
 from pleat.transcript import storage
-from pleat.transcript.answers import nobody_there
+from pleat.transcript.answers import decline_unasked
 from pleat.turns.runtime import Runtime
 from pleat.views.review import Review
-from pleat_tools.sandbox.sandbox import best_back_end
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from pleat_tools.support.text import one_line
 
 __all__ = ["approve_servers", "build_review", "describe_set_up", "probe_observer", "probe_sandbox"]
@@ -21,7 +21,7 @@ __all__ = ["approve_servers", "build_review", "describe_set_up", "probe_observer
 
 def build_review(path: Path, config: Configuration, scope: str) -> Review:
     """Return the review of a transcript. Nothing is written to it, so another process may have it open."""
-    runtime = Runtime(config, nobody_there, resumed=storage.header_of(path))
+    runtime = Runtime(config, decline_unasked, resumed=storage.read_header(path))
     journal = Journal(storage.read(path)[0], secrets=runtime.secrets)
     with contextlib.closing(runtime.snapshots):
         # A call may be under way, or a crash may have cut it short.
@@ -33,7 +33,7 @@ def build_review(path: Path, config: Configuration, scope: str) -> Review:
 
 def probe_sandbox() -> tuple[str, dict[str, bool]]:
     """Return the name of the best back end, and whether each of its probes holds now."""
-    back_end = best_back_end()
+    back_end = find_best_back_end()
     if back_end.name == "none":
         return back_end.name, {}
     return back_end.name, sandbox_trust.probe(back_end)
@@ -41,7 +41,7 @@ def probe_sandbox() -> tuple[str, dict[str, bool]]:
 
 async def probe_observer(config: Configuration) -> bool:
     """Return whether the writes of this workspace's commands can be observed."""
-    runtime = Runtime(config, nobody_there)
+    runtime = Runtime(config, decline_unasked)
     try:
         return await asyncio.to_thread(runtime.can_observe)
     finally:
@@ -50,9 +50,9 @@ async def probe_observer(config: Configuration) -> bool:
 
 def describe_set_up(config: Configuration) -> tuple[list[str], list[str]]:
     """Return what a session would find of the user's and the project's set-up, and what it would leave out."""
-    runtime = Runtime(config, nobody_there)
+    runtime = Runtime(config, decline_unasked)
     agents_md, settings, adopted = runtime.agents_md, runtime.settings, config.adopted
-    found = [f"rules of {len(agents_md.read(file)):,} characters, from {file}" for file in agents_md.standing()]
+    found = [f"rules of {len(agents_md.read(file)):,} characters, from {file}" for file in agents_md.list_standing()]
     found += (f"rules for some paths, from {file}" for file in agents_md.scoped)
     found += (f"plugin {plugin.name}, from {plugin.folder}" for plugin in adopted.plugins)
     found += (f"variable {name}" for name in adopted.users_variables | adopted.projects_variables)

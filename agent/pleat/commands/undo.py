@@ -1,6 +1,6 @@
 """The commands that go back."""
 
-from pleat.commands.command import CommandResult, Menu, command, event_id
+from pleat.commands.command import CommandResult, Menu, command, parse_event_id
 from pleat.errors import UsageError
 from pleat.history.undo.undo import Undo
 from pleat.transcript.events import User
@@ -18,7 +18,7 @@ def _build_undo(agent: Agent) -> Undo:
 @command("/undo", "between turns")
 async def undo(agent: Agent, argument: str) -> CommandResult:
     """Take back the last turn, files and all."""
-    if made := merging.just_made(agent):
+    if made := merging.find_merge_just_made(agent):
         await merging.undo(agent, made)
         return CommandResult()
     return CommandResult(draft=(await _build_undo(agent).undo()).text)
@@ -27,7 +27,7 @@ async def undo(agent: Agent, argument: str) -> CommandResult:
 @command("/redo [#ID]", "between turns")
 async def redo(agent: Agent, argument: str) -> CommandResult:
     """Take back an /undo or a /rewind."""
-    await _build_undo(agent).redo(event_id(argument) if argument else None)
+    await _build_undo(agent).redo(parse_event_id(argument) if argument else None)
     return CommandResult()
 
 
@@ -35,13 +35,13 @@ async def redo(agent: Agent, argument: str) -> CommandResult:
 async def rewind(agent: Agent, argument: str) -> CommandResult:
     """Go back: files, conversation or both."""
     if not argument:
-        return _build_rewind_menu(_build_undo(agent).messages())
+        return _build_rewind_menu(_build_undo(agent).list_messages())
     number, _, what = argument.partition(" ")
     what = what.strip() or "both"
     if what not in _PARTS:
         raise UsageError("WHAT is files, conversation or both.")
     message = await _build_undo(agent).rewind(
-        event_id(number), files=what != "conversation", conversation=what != "files"
+        parse_event_id(number), files=what != "conversation", conversation=what != "files"
     )
     return CommandResult(draft="" if what == "files" else message.text)
 

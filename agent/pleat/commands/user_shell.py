@@ -30,7 +30,9 @@ async def run(agent: Agent, line: str, steers: bool) -> CommandResult:
 
     await agent.set_up()
     models_shell = agent.tools.shell
-    shell = models_shell.without_exports()  # What the model has exported must not steer a command outside the sandbox.
+    shell = (
+        models_shell.copy_without_exports()
+    )  # What the model has exported must not steer a command outside the sandbox.
     first_id, output = agent.changes.next_id, None
     async with agent.tools.outside_a_step(
         shell, show, Actor(kind="user", title=one_line(line, 200)), by_user=True
@@ -45,6 +47,6 @@ async def run(agent: Agent, line: str, steers: bool) -> CommandResult:
             attached = tagged("quoted", printed, 'note="The user ran this"')
             await agent.add_message(User(text=f"!{line}", attached=attached, steers=steers))
     if output:
-        since = agent.changes.timeline_since(first_id).events
-        agent.changes.record_check(check_runs.build_run_of(agent.journal.masked(output), since, first_id))
+        since = agent.changes.build_timeline_since(first_id).events
+        agent.changes.record_check(check_runs.build_run_from_output(agent.journal.masked(output), since, first_id))
     return CommandResult(printed, is_shown=True)

@@ -27,7 +27,9 @@ def fold_item(item: Item, context: Context) -> Replacement | None:
             folded = _replace_text(item, _clip(event.text, event.id))
         case User() if (parts := pasted.fold(event)).removed:
             text = "\n\n".join(filter(None, [parts.text, parts.attached]))
-            folded = Replacement(id=item.id, text=text, tokens=truncate.size(text, images=item.message.images))
+            folded = Replacement(
+                id=item.id, text=text, tokens=truncate.count_message_tokens(text, images=item.message.images)
+            )
         case _:
             return None
     return folded if folded.tokens < whole_size else None
@@ -91,13 +93,15 @@ def _fold_reply(reply: Reply) -> Replacement:
     """Drop a reply's reasoning. Its calls stay exactly as they were made, or else go: a model imitates its own."""
     if any(len(call.arguments) > LONGEST_CALL for call in reply.calls):
         note = f"[folded #{reply.id}: you called {escaped('; '.join(map(describe_call, reply.calls)))}]"
-        return Replacement(id=reply.id, text=note, tokens=truncate.size(note), is_note=True)
+        return Replacement(id=reply.id, text=note, tokens=truncate.count_message_tokens(note), is_note=True)
     text = _clip(reply.text, reply.id) if reply.calls else reply.text  # An answer to the user stays.
-    return Replacement(id=reply.id, text=text, calls=reply.calls, tokens=truncate.size(text, reply.calls))
+    return Replacement(
+        id=reply.id, text=text, calls=reply.calls, tokens=truncate.count_message_tokens(text, reply.calls)
+    )
 
 
 def _replace_text(item: Item, text: str) -> Replacement:
-    return Replacement(id=item.id, text=text, tokens=truncate.size(text))
+    return Replacement(id=item.id, text=text, tokens=truncate.count_message_tokens(text))
 
 
 def _clip(text: str, id: int) -> str:

@@ -21,7 +21,7 @@ def find_new_request(context: Context) -> User | None:
 
 
 def is_at_seam(context: Context) -> bool:
-    """Return whether a new request has come, a goal has been checked, or a step has made a commit or finished a todo."""
+    """Return whether a new request has come, a goal has been checked, or a step has committed or finished a todo."""
     last_step = context.last_reply.id if context.last_reply else 0
     results = (item.event for item in selection.list_unseen(context) if isinstance(item.event, Result))
     has_committed = any(result.output.commits for result in results)

@@ -51,7 +51,7 @@ def cut_middle(text: str, budget: int, id: int, file: FileView | None = None, st
     return f"{head}\n[{mark}]\n{tail}"
 
 
-def size(text: str, calls: Iterable[Call] = (), images: Iterable[Image] = ()) -> int:
+def count_message_tokens(text: str, calls: Iterable[Call] = (), images: Iterable[Image] = ()) -> int:
     """Return the tokens of one message. A call's arguments count as a template shows them, without JSON's escapes."""
     for call in calls:
         text += f" {call.name}"
@@ -63,7 +63,9 @@ def size(text: str, calls: Iterable[Call] = (), images: Iterable[Image] = ()) ->
 def measure_reply(draft: Reply) -> Reply:
     """Return a reply with its token counts filled in."""
     reasoning = tokens.count(draft.reasoning)
-    return draft.model_copy(update={"tokens": size(draft.text, draft.calls) + reasoning, "thought_tokens": reasoning})
+    return draft.model_copy(
+        update={"tokens": count_message_tokens(draft.text, draft.calls) + reasoning, "thought_tokens": reasoning}
+    )
 
 
 def fit_result(id: int, call_id: str, output: Output, share: int, note: str = "") -> Result:
@@ -77,7 +79,7 @@ def fit_result(id: int, call_id: str, output: Output, share: int, note: str = ""
         output=output,
         shown=None if shown == output.text else shown,
         cut=fitted != whole,
-        tokens=size(shown, images=output.images),
+        tokens=count_message_tokens(shown, images=output.images),
     )
 
 
@@ -87,5 +89,5 @@ def fit_message(id: int, draft: User, share: int, note: str = "") -> User:
     fitted = cut_middle(whole, share, id)
     reminder = f"[In answer to your earlier question: {escaped(draft.question)}]" if draft.is_late else ""
     shown = "\n\n".join(filter(None, [reminder, fitted, note]))
-    measured = {"cut": fitted != whole, "tokens": size(shown, images=draft.images)}
+    measured = {"cut": fitted != whole, "tokens": count_message_tokens(shown, images=draft.images)}
     return draft.model_copy(update={"shown": None if shown == draft.text else shown, **measured})

@@ -12,8 +12,8 @@ LARGEST = 2 << 20  # bytes; then the log starts afresh, and one older file is ke
 _LOGGERS = ("pleat", "mcp", "dotenv")
 
 
-def path() -> Path:
-    return paths.cache() / "debug.log"
+def get_path() -> Path:
+    return paths.get_cache_folder() / "debug.log"
 
 
 class _MaskingFormatter(logging.Formatter):
@@ -26,11 +26,11 @@ class _MaskingFormatter(logging.Formatter):
 
 
 @contextlib.contextmanager
-def kept(mask: Callable[[str], str]) -> Iterator[None]:
+def keep_log(mask: Callable[[str], str]) -> Iterator[None]:
     """Write the log while a session is open, with that session's secrets masked."""
-    path().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    get_path().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     handler = logging.handlers.RotatingFileHandler(
-        path(), maxBytes=LARGEST, backupCount=1, encoding="utf-8", errors="replace", delay=True
+        get_path(), maxBytes=LARGEST, backupCount=1, encoding="utf-8", errors="replace", delay=True
     )
     handler.setFormatter(_MaskingFormatter(mask))
     for name in _LOGGERS:

@@ -13,7 +13,7 @@ FILE_LIMIT = 256_000  # bytes
 def read_object(file: Path) -> dict[str, Any]:
     """Return the JSON object in a file, without its "$schema" key, or raise UsageError. An empty file gives {}."""
     try:
-        if files.regular_size(file) > FILE_LIMIT:
+        if files.measure_regular_file(file) > FILE_LIMIT:
             raise UsageError(f"{file} is over the limit of {FILE_LIMIT // 1000} kB for settings.")
         text = files.load_text(file).strip("\0") or "{}"
         given = _parse_json5(text) if text.strip() else {}

@@ -16,7 +16,7 @@ from pleat.config.claude_code.sources import get_table
 from pleat.config.json_files import FILE_LIMIT, read_object
 from pleat.config.merging import Merged
 from pleat.config.providers.known import PROVIDERS
-from pleat.config.schema import Hook, Llm, Settings, fault_of
+from pleat.config.schema import Hook, Llm, Settings, describe_fault
 from pleat.config.trust import Untrusted, is_trusted
 from pleat.errors import UsageError
 from pleat_tools.support import files
@@ -72,14 +72,14 @@ class Configuration:
         return load(self.named_file, profile, with_project=self.with_project, folder=self.folder).settings
 
 
-def user_file() -> Path:
-    return paths.config() / "settings.json"
+def get_user_file() -> Path:
+    return paths.get_config_folder() / "settings.json"
 
 
-def project_file(folder: Path | None = None) -> Path | None:
+def find_project_file(folder: Path | None = None) -> Path | None:
     """Return ./settings.json, unless it is missing or is another program's."""
     file = ((folder or Path()) / "settings.json").resolve()
-    if not file.is_file() or file == user_file() or file.stat().st_size > FILE_LIMIT:
+    if not file.is_file() or file == get_user_file() or file.stat().st_size > FILE_LIMIT:
         return None
     try:
         given = read_object(file)
@@ -103,9 +103,9 @@ def load(
 
     `folder` stands in for the current one. What the workspace has for other agents comes before all of these.
     """
-    found = [user_file()] if user_file().exists() else []
+    found = [get_user_file()] if get_user_file().exists() else []
     of_project = []
-    project = project_file(folder) if with_project else None
+    project = find_project_file(folder) if with_project else None
     if project and not (file and file.resolve() == project):
         if not is_trusted(project):
             raise Untrusted(project)
@@ -170,7 +170,7 @@ def _find_hook_commands(value: Any) -> set[str]:
     """Return the commands of the valid hooks in some settings, at any depth."""
     commands: set[str] = set()
     if isinstance(value, dict):
-        if "command" in value and not fault_of(Hook, value):
+        if "command" in value and not describe_fault(Hook, value):
             commands.add(Hook.model_validate(value).command)
         commands |= _find_hook_commands(list(value.values()))
     elif isinstance(value, list | tuple):
@@ -179,7 +179,7 @@ def _find_hook_commands(value: Any) -> set[str]:
     return commands
 
 
-def assignments(pairs: Iterable[str]) -> dict[str, Any]:
+def parse_assignments(pairs: Iterable[str]) -> dict[str, Any]:
     """Return `KEY=VALUE` pairs as a layer of settings. A key with no section is one of context_compact's."""
     layer: dict[str, Any] = {}
     for pair in pairs:
@@ -205,10 +205,10 @@ def assignments(pairs: Iterable[str]) -> dict[str, Any]:
 
 def save_model(llm: dict[str, str]) -> None:
     """Write the first run's choice to the user's file, keeping its other sections."""
-    given = read_object(user_file()) if user_file().exists() else {}
-    paths.config().mkdir(mode=0o700, parents=True, exist_ok=True)
+    given = read_object(get_user_file()) if get_user_file().exists() else {}
+    paths.get_config_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     if given:  # comments do not survive the rewrite
-        user_file().replace(user_file().with_suffix(".json.bak"))
-    user_file().touch()
-    user_file().chmod(0o600)
-    files.save(user_file(), json.dumps({**given, "llm": llm}, indent=2, ensure_ascii=False).encode() + b"\n")
+        get_user_file().replace(get_user_file().with_suffix(".json.bak"))
+    get_user_file().touch()
+    get_user_file().chmod(0o600)
+    files.save(get_user_file(), json.dumps({**given, "llm": llm}, indent=2, ensure_ascii=False).encode() + b"\n")

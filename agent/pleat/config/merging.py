@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from pleat.config import schema
-from pleat.config.providers.known import GENERIC, KEY_VARIABLES, PROVIDERS, origin, provider_at
+from pleat.config.providers.known import GENERIC, KEY_VARIABLES, PROVIDERS, find_provider_at, origin
 from pleat.config.schema import Llm, Settings
 from pleat.errors import UsageError
 
@@ -188,11 +188,11 @@ def fill_in_endpoint(llm: Llm) -> Llm:
         return llm.model_copy(update={"base_url": address})
     if not address and llm.api_key:
         raise UsageError("llm.api_key is set, but not where it goes. Set llm.base_url or llm.provider beside it.")
-    host = provider_at(address)
+    host = find_provider_at(address)
     key = llm.api_key
     if host and not key:
         variable = PROVIDERS[host].key_variable
-        elsewhere = host == "openai" and provider_at(os.environ.get("OPENAI_BASE_URL") or address) != "openai"
+        elsewhere = host == "openai" and find_provider_at(os.environ.get("OPENAI_BASE_URL") or address) != "openai"
         key = "" if elsewhere else os.environ.get(variable, "").strip()
     # "openai-compatible" asks for chat completions. At a known address, it still gets that provider's quirks.
     provider = llm.provider

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pleat.errors import UsageError
 
 
-def http_options(address: str, is_async: bool = True) -> dict[str, Any]:
+def build_http_options(address: str, is_async: bool = True) -> dict[str, Any]:
     """Return the options that give an HTTP client the right proxy for an address.
 
     Left to itself, the client would send this machine's addresses to a proxy too.

@@ -103,7 +103,7 @@ class ContextCompact(Section):
     threshold_tokens: PositiveInt | Literal["auto"] = "auto"
     keep_recent_tool_results: NonNegativeInt | Literal["auto"] = "auto"
     keep_recent_turns: NonNegativeInt = 2
-    transcript_dir: Path = Field(default_factory=lambda: paths.data() / "transcripts")
+    transcript_dir: Path = Field(default_factory=lambda: paths.get_data_folder() / "transcripts")
     summary_model: str | None = None
     summary_max_tokens: PositiveInt = 4000
     protected_patterns: tuple[str, ...] = BUILT_IN_PATTERNS
@@ -208,7 +208,7 @@ class Hook(Section):
     @model_validator(mode="before")
     @classmethod
     def _as_one_line(cls, given: object) -> object:
-        """Join a command and its `args` so that no shell reads the words. Only Claude Code's placeholders are filled in."""
+        """Join a command and its `args` so that no shell reads them. Only Claude Code's placeholders are filled in."""
         if not isinstance(given, dict) or (arguments := given.get("args")) is None:
             return given
         if not isinstance(arguments, list) or not isinstance(given.get("command"), str):
@@ -266,7 +266,7 @@ class Settings(Section):
         return self
 
 
-def fault_of(kind: type[Section], given: dict[str, Any]) -> str:
+def describe_fault(kind: type[Section], given: dict[str, Any]) -> str:
     """Return why some values are not such a section, or an empty string if they are."""
     try:
         kind.model_validate(given)

@@ -15,10 +15,10 @@ class Untrusted(UsageError):
 
 def grant(file: Path) -> None:
     """Record that the user trusts a file with the content that it has now."""
-    paths.update_store(paths.data() / "trusted.json", str(file), files.digest(file.read_bytes()))
+    paths.update_store(paths.get_data_folder() / "trusted.json", str(file), files.digest(file.read_bytes()))
 
 
 def is_trusted(file: Path) -> bool:
     """Return whether the user has trusted a file as it is now. A worktree's copy of a trusted file counts too."""
-    known = paths.read_store(paths.data() / "trusted.json")
-    return files.digest(file.read_bytes()) in (known.get(str(file)), known.get(str(paths.in_checkout(file))))
+    known = paths.read_store(paths.get_data_folder() / "trusted.json")
+    return files.digest(file.read_bytes()) in (known.get(str(file)), known.get(str(paths.map_to_checkout(file))))

@@ -8,7 +8,7 @@ import operator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from pleat.context.messages import Message, Request, add_effort_changes, well_formed
+from pleat.context.messages import Message, Request, add_effort_changes, make_well_formed
 from pleat.context.quoting import tagged
 from pleat.transcript.events import (
     Abridgement,
@@ -371,7 +371,7 @@ class Context:
                 acknowledgement = item.event.acknowledgement
         if then:
             messages.append(Message("user", then))
-        messages = well_formed(messages)
+        messages = make_well_formed(messages)
         if sum(message.is_marked for message in messages) < 2:  # The first message outlasts a fold.
             messages[0] = replace(messages[0], is_marked=True)
         if self._later_efforts or self.setup.effort != self._first_effort:

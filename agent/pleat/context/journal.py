@@ -52,7 +52,7 @@ class Journal:
     @classmethod
     def reopen(cls, path: Path, secrets: Secrets | None = None) -> Self:
         """Lock a transcript, and return a journal that goes on with it."""
-        if not storage.header_of(path):
+        if not storage.read_header(path):
             raise UsageError(f"{path} is not a Pleat transcript.")
         file = Transcript(path)  # It is locked before it is read.
         events, damaged_lines = storage.read(path)
@@ -98,7 +98,7 @@ class Journal:
 
     def masked(self, record: T) -> T:
         """Return any record with its secrets masked, as it would be saved. This is for what is cut or sent first."""
-        return records.masked(record, self.secrets)
+        return records.mask_record(record, self.secrets)
 
     def mask(self, text: str, said: bool = False) -> str:
         return self.secrets.mask(text, said)

@@ -40,7 +40,7 @@ class Request:
         return replace(self, setup=self.setup.model_copy(update={"max_output": 16}))
 
 
-def well_formed(messages: Iterable[Message]) -> list[Message]:
+def make_well_formed(messages: Iterable[Message]) -> list[Message]:
     """Return messages that every provider takes.
 
     Each call has JSON arguments and a result, roles alternate, and the last word is never the assistant's.

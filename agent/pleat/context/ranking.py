@@ -16,7 +16,7 @@ _HAN_RUN = re.compile(f"[{_HAN}]+")
 _CAMEL_JOINT = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
-def terms(query: str) -> list[str]:
+def split_terms(query: str) -> list[str]:
     """Return a query's words, the longest first. Chinese has no spaces, so it is taken in overlapping pairs."""
     words: list[str] = []
     for word in _WORD.findall(query):
@@ -24,11 +24,11 @@ def terms(query: str) -> list[str]:
     return sorted(dict.fromkeys(words), key=len, reverse=True)[:MOST_TERMS]
 
 
-def best(texts: dict[K, str], query: str, most: int) -> list[K]:
+def rank_texts(texts: dict[K, str], query: str, most: int) -> list[K]:
     """Return the keys of the best texts: first those that hold the whole query, then the rest by BM25."""
     keys = list(texts)
     documents = [f"{key} {text}" if isinstance(key, str) else text for key, text in texts.items()]
-    phrases = ('"' + _spaced(term).replace('"', '""') + '"' for term in terms(query))
+    phrases = ('"' + _spaced(term).replace('"', '""') + '"' for term in split_terms(query))
     with contextlib.closing(sqlite3.connect(":memory:")) as database:
         database.execute("CREATE VIRTUAL TABLE texts USING fts5(text, tokenize='porter unicode61')")
         database.executemany("INSERT INTO texts(rowid, text) VALUES (?, ?)", enumerate(map(_spaced, documents)))
@@ -40,8 +40,8 @@ def best(texts: dict[K, str], query: str, most: int) -> list[K]:
     return [keys[n] for n in order[:most]]
 
 
-def snippet(text: str, query: str) -> str:
-    wanted = (query.strip(), *terms(query))
+def cut_snippet(text: str, query: str) -> str:
+    wanted = (query.strip(), *split_terms(query))
     at = next((found.start() for term in wanted if (found := re.search(re.escape(term), text, re.I))), 0)
     start = max(at - 80, text.rfind("\n", 0, at) + 1)
     return one_line(text[start : at + 200], 240)

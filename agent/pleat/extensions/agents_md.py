@@ -14,7 +14,7 @@ from pleat.extensions.rules_files import RulesFile
 from pleat_tools.support import files
 from pleat_tools.support.globs import matches
 from pleat_tools.support.values import ToolError
-from pleat_tools.support.workspace import Workspace, repository_root, within
+from pleat_tools.support.workspace import Workspace, find_repository_root, is_within
 
 SIZE_LIMIT = 100_000  # bytes of one file, and of all its imports together
 DEEPEST_IMPORT = 5
@@ -30,21 +30,25 @@ class AgentsMd:
         self._workspace = workspace
         self._excluded = excluded
         self._excluded_by_project = by_project
-        self._project = repository_root(workspace.root) or workspace.root
+        self._project = find_repository_root(workspace.root) or workspace.root
         self._scoped: list[RulesFile] = []  # those of the standing ones that are only for some paths
         self.remarks = Remarks()
 
-    def standing(self) -> list[Path]:
+    def list_standing(self) -> list[Path]:
         """Return the files that always apply: the user's own, then the project's from its top to the workspace.
 
         This also renews `remarks` and `scoped`.
         """
         root, self.remarks = self._workspace.root, Remarks()
-        own = (paths.config() / "AGENTS.md", paths.config() / "CLAUDE.md", sources.home() / "CLAUDE.md")
+        own = (
+            paths.get_config_folder() / "AGENTS.md",
+            paths.get_config_folder() / "CLAUDE.md",
+            sources.get_home() / "CLAUDE.md",
+        )
         found = [RulesFile(file, root) for file in self._choose_first(own)]
-        found += self._read_all(rules_files.found_by(("rules/**/*.md",), sources.home()), root)
+        found += self._read_all(rules_files.find_files(("rules/**/*.md",), sources.get_home()), root)
         for folder in (*reversed(root.parents), root):
-            if within(folder, self._project):
+            if is_within(folder, self._project):
                 found += self._find_in_folder(folder)
         self._scoped = [each for each in found if each.patterns]
         return list(dict.fromkeys(each.file for each in found if not each.patterns))
@@ -53,7 +57,7 @@ class AgentsMd:
     def scoped(self) -> list[Path]:
         return [each.file for each in self._scoped]
 
-    def below(self, places: Iterable[Path]) -> list[Path]:
+    def list_for_paths(self, places: Iterable[Path]) -> list[Path]:
         """Return the files that apply to some paths: those in the subfolders on the way, and those scoped to them."""
         root, places = self._workspace.root, list(places)
         folders: list[Path] = []
@@ -65,7 +69,7 @@ class AgentsMd:
                 found += self._find_in_folder(folder)
         return [each.file for each in (*self._scoped, *found) if any(map(each.is_for, places))]
 
-    def counts(self, file: Path) -> bool:
+    def is_usable(self, file: Path) -> bool:
         """Return whether a rules file exists, is not excluded and is safe to read. An unsafe one gets a remark.
 
         A project's file must really lie in the project, as a link could lead to a private key.
@@ -102,9 +106,9 @@ class AgentsMd:
         found = [
             RulesFile(file, folder) for file in self._choose_first(folder / name for name in rules_files.MAIN_NAMES)
         ]
-        found += self._read_all(rules_files.found_by(rules_files.BESIDE_THE_MAIN, folder), folder)
+        found += self._read_all(rules_files.find_files(rules_files.BESIDE_THE_MAIN, folder), folder)
         for globs in rules_files.OF_OTHER_AGENTS:
-            others = list(rules_files.found_by(globs, folder))
+            others = list(rules_files.find_files(globs, folder))
             if found:
                 self.remarks.unused += [f"{file} is not used, as its folder has other rules." for file in others]
             else:
@@ -113,7 +117,7 @@ class AgentsMd:
 
     def _choose_first(self, candidates: Iterable[Path]) -> list[Path]:
         """Return a list of the first usable file, if any, and remark that the others are not used."""
-        found = [file for file in candidates if self.counts(file)]
+        found = [file for file in candidates if self.is_usable(file)]
         others = (file for file in found[1:] if not file.samefile(found[0]))
         self.remarks.unused += (f"{file} is not used, as {found[0]} takes its place." for file in others)
         return found[:1]
@@ -121,7 +125,7 @@ class AgentsMd:
     def _read_all(self, candidates: Iterable[Path], folder: Path) -> list[RulesFile]:
         """Return the usable files with the paths that each is for. Any that cannot be read gets a remark."""
         found = []
-        for file in filter(self.counts, candidates):
+        for file in filter(self.is_usable, candidates):
             try:
                 if file.stat().st_size > SIZE_LIMIT:
                     raise ToolError(f"it is over the limit of {SIZE_LIMIT // 1000} kB")
@@ -132,7 +136,7 @@ class AgentsMd:
         return found
 
     def _is_users_file(self, file: Path) -> bool:
-        return within(file, paths.config(), sources.home())
+        return is_within(file, paths.get_config_folder(), sources.get_home())
 
     def _import_into(self, texts: dict[Path, str], file: Path, is_users: bool, depth: int) -> None:
         """Add to `texts` each file that `file` imports with @path, and in turn what those import."""
@@ -155,7 +159,7 @@ class AgentsMd:
     def _find_fault(self, path: Path, is_users: bool) -> str:
         """Return why a file must not be read as rules, or "" if it may be."""
         space = self._workspace
-        if not is_users and not within(path, self._project):
+        if not is_users and not is_within(path, self._project):
             return "it lies outside the project"
         is_users_own_page = is_users and path.suffix == ".md" and space.is_hidden(path)  # as in the config folder
         return "it may hold secrets" if space.may_hold_secrets(path) and not is_users_own_page else ""

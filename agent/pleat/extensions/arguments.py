@@ -7,7 +7,7 @@ _NUMBER = r"\$(?P<number>\d)(?![\d.,]\d|\d)"  # $1.50 is a price.
 _MARK = re.compile(rf"(?P<escape>\\)?(?:\$ARGUMENTS(?:\[(?P<index>\d+)\])?|{_NUMBER}|\$(?P<name>[A-Za-z_]\w*))")
 
 
-def filled(body: str, typed: str, names: tuple[str, ...] = (), is_skill: bool = False) -> str:
+def fill_in(body: str, typed: str, names: tuple[str, ...] = (), is_skill: bool = False) -> str:
     """Return `body` with $ARGUMENTS, $1 and each $name of `names` replaced by what the user typed.
 
     $1 is the first word, unless the body has a $0. If a command's body has no marks, what was typed is added at its

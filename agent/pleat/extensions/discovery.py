@@ -15,7 +15,7 @@ from pleat.extensions import claude_names, front_matter
 from pleat_tools.support.skills import Skill
 from pleat_tools.support.text import listed, one_line
 from pleat_tools.support.values import ToolError
-from pleat_tools.support.workspace import has_a_secrets_name, repository_root, within
+from pleat_tools.support.workspace import find_repository_root, has_a_secrets_name, is_within
 
 _HOMES = (".claude", ".agents")  # Where both have the same name, the later wins.
 _PATTERNS = {"skills": "*/SKILL.md", "commands": "**/*.md", "agents": "**/*.md"}
@@ -53,7 +53,7 @@ class NamedAgent:
         """Return whether this subagent may use a tool. It always has `recall`, as its context is compacted too."""
 
         def is_among(names: tuple[str, ...]) -> bool:
-            return any(fnmatchcase(spelling, name) for name in names for spelling in claude_names.spellings(tool))
+            return any(fnmatchcase(spelling, name) for name in names for spelling in claude_names.list_spellings(tool))
 
         if tool == "recall":
             return True
@@ -78,14 +78,14 @@ def discover(root: Path, plugins: Sequence[Plugin] = ()) -> Extensions:
 
     The project's replace the user's of the same name. A plugin's are named PLUGIN:NAME.
     """
-    extensions, project = Extensions(), repository_root(root) or root
+    extensions, project = Extensions(), find_repository_root(root) or root
     variables = {"CLAUDE_PROJECT_DIR": str(root)}
     for plugin, kind in itertools.product(plugins, _PATTERNS):
-        for place in plugin.places(kind):
+        for place in plugin.list_places(kind):
             folder = _Folder(place, kind, variables | plugin.variables, plugin.folder.resolve(), f"{plugin.name}:")
             folder.add_to(extensions)
-    homes: list[tuple[Path, Path | None]] = [(sources.home(), None), (Path.home() / ".agents", None)]
-    homes += ((folder / home, project) for folder in sources.project_folders(root) for home in _HOMES)
+    homes: list[tuple[Path, Path | None]] = [(sources.get_home(), None), (Path.home() / ".agents", None)]
+    homes += ((folder / home, project) for folder in sources.list_project_folders(root) for home in _HOMES)
     for (home, bounds), kind in itertools.product(homes, _PATTERNS):
         _Folder(home / kind, kind, variables, bounds).add_to(extensions)
     return extensions
@@ -106,7 +106,7 @@ class _Folder:
         names_here: set[str] = set()
         for file in single or sorted(self.place.glob(_PATTERNS[self.kind])):
             try:
-                if self.bounds and (not within(file.resolve(), self.bounds) or has_a_secrets_name(file.resolve())):
+                if self.bounds and (not is_within(file.resolve(), self.bounds) or has_a_secrets_name(file.resolve())):
                     raise ValueError("it is a link that leads out of the project, or to a secret")
                 fields, body = front_matter.read(file)
                 made = [each for each in self._build_extensions(file, fields, body) if each.name not in names_here]

@@ -56,7 +56,7 @@ class Runner(Protocol):
     """Runs hooks, in the sandbox or outside. `safety/hook_runner.py` has the real one."""
 
     def register(self, hooks: Iterable[Hook]) -> None: ...
-    def meets(self, condition: str, call: Call) -> bool: ...
+    def matches_condition(self, condition: str, call: Call) -> bool: ...
     def has_changed(self, hook: Hook) -> bool: ...
     def has_question(self, hook: Hook) -> bool: ...
     async def ask_if_needed(self, hook: Hook) -> None: ...
@@ -112,7 +112,7 @@ class Hooks:
         if not (matching := self._list_matching(event, _list_tool_names(call), call)):
             return Verdict()
         given, renamed = call.parsed() or {}, claude_names.ARGUMENTS.get(call.name, {})
-        tool_input = claude_names.with_their_names(given, renamed)
+        tool_input = claude_names.add_argument_aliases(given, renamed)
         if "path" in renamed and isinstance(given.get("path"), str):
             tool_input["file_path"] = os.path.normpath(self._root / os.path.expanduser(given["path"]))  # noqa: PTH111
         if "NotebookEdit" in _list_tool_names(call):
@@ -143,7 +143,7 @@ class Hooks:
             if not matched:
                 continue
             for hook in group.hooks:
-                if not hook.condition or (call and self._runner.meets(hook.condition, call)):
+                if not hook.condition or (call and self._runner.matches_condition(hook.condition, call)):
                     found.setdefault(hook, matched[0])
         return list(found.items())
 
@@ -155,7 +155,7 @@ class Hooks:
         verdict = Verdict()
         for hook, fields in hooks:
             common = {
-                "session_id": sessions.session_id(self._journal.path),
+                "session_id": sessions.get_session_id(self._journal.path),
                 "transcript_path": str(self._journal.path),
                 "cwd": str(self._root),
                 "permission_mode": "plan" if self._mode() == "plan" else "default",
@@ -231,4 +231,4 @@ class Hooks:
 
 
 def _list_tool_names(call: Call) -> tuple[str, ...]:
-    return claude_names.spellings(call.name, (call.parsed() or {}).get("path"))
+    return claude_names.list_spellings(call.name, (call.parsed() or {}).get("path"))

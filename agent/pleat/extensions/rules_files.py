@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pleat.extensions import front_matter
 from pleat_tools.support.globs import matches
-from pleat_tools.support.workspace import within
+from pleat_tools.support.workspace import is_within
 
 MAIN_NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")  # The first that is there counts.
 BESIDE_THE_MAIN = (".claude/rules/**/*.md", "CLAUDE.local.md")
@@ -31,7 +31,7 @@ class RulesFile:
 
         Claude Code's patterns are anchored at the folder. Cursor's and Copilot's fit at any depth.
         """
-        if not within(place, self.folder):
+        if not is_within(place, self.folder):
             return False
         if not self.patterns:
             return True
@@ -40,7 +40,7 @@ class RulesFile:
         return any(matches(name, anchor + each.removeprefix("./").lstrip("/")) for each in self.patterns)
 
 
-def found_by(globs: tuple[str, ...], folder: Path) -> Iterator[Path]:
+def find_files(globs: tuple[str, ...], folder: Path) -> Iterator[Path]:
     return (file for glob in globs for file in sorted(folder.glob(glob)) if file.is_file())
 
 

@@ -12,7 +12,7 @@ from pleat.config import paths
 from pleat.config.schema import Settings
 from pleat.errors import PleatError, UsageError
 from pleat.frontends.keeping import client, door, terminal
-from pleat.frontends.keeping.frames import Kind, frame
+from pleat.frontends.keeping.frames import Kind, encode_frame
 from pleat.transcript import sessions, status
 from pleat.transcript.sessions import Listing
 
@@ -31,7 +31,7 @@ def attach(name: str | None, settings: Settings, options: list[str]) -> int:
         if not path:
             return 0
         name = path.name
-    chosen = sessions.named(name, settings)
+    chosen = sessions.find_by_name(name, settings)
     now = chosen.status
     if now.state != "ended":
         if not now.way_back:
@@ -54,20 +54,20 @@ def _resume(chosen: Listing, settings: Settings, options: list[str]) -> int:
         os.chdir(now.way_back.folder)
         options = list(now.way_back.options)
     elif not sessions.is_of_project(chosen.path, settings):
-        os.chdir(paths.in_checkout(Path(chosen.workspace)))
+        os.chdir(paths.map_to_checkout(Path(chosen.workspace)))
     return os.execv(sys.executable, [sys.executable, "-P", "-m", "pleat", *options, "--resume", str(chosen.path)])
 
 
 def stop(name: str, settings: Settings) -> str:
     """End the named session, wait until it has gone, and return a sentence that says so."""
-    chosen = sessions.named(name, settings)
+    chosen = sessions.find_by_name(name, settings)
     now = status.read(chosen.path)
     if now.state != "ended":
         _refuse_another_host(now)
         with contextlib.suppress(ProcessLookupError, ConnectionError, FileNotFoundError):  # It is ending already.
             if now.way_back:  # Its keeper knows whether it must be woken first.
                 with door.connect(now.way_back.keeper) as keeper:
-                    keeper.sendall(frame(Kind.STOP))
+                    keeper.sendall(encode_frame(Kind.STOP))
             else:
                 os.kill(now.process, signal.SIGTERM)
         if not _wait_for_end(chosen):
@@ -83,7 +83,11 @@ def _choose_session(settings: Settings) -> Path | None:
     """
 
     def list_candidates(everywhere: bool) -> list[Listing]:
-        return [each for each in sessions.of_project(settings, everywhere) if each.status.way_back]
+        return [
+            each
+            for each in sessions.list_in_project(settings, everywhere)
+            if each.status.way_back or each.status.keeps_question
+        ]
 
     everywhere = not list_candidates(everywhere=False)
     found = list_candidates(everywhere)

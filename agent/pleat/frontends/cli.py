@@ -20,7 +20,7 @@ from pleat.frontends import arguments
 from pleat.frontends.keeping import starting, terminal
 from pleat.masking.secrets import Secrets
 from pleat.transcript import sessions, storage
-from pleat.views.rows import printable
+from pleat.views.rows import make_printable
 
 
 def main() -> None:
@@ -109,9 +109,9 @@ def _run_replay(given: Namespace) -> int:
     if not given.name:
         raise UsageError("Name a file, a session's id, or sample.")
     path = opening.locate(given.name, settings)
-    events = opening.events_of(path, _tell)
+    events = opening.load_events(path, _tell)
     if given.form == "atif":
-        print(json.dumps(atif.trajectory(events, path), indent=1))
+        print(json.dumps(atif.build_trajectory(events, path), indent=1))
     else:
         _print_lines(getattr(printing, given.form or "plain")(events))
     return 0
@@ -127,18 +127,18 @@ def _run_review(given: Namespace) -> int:
     from pleat.views import review
 
     config = _load_config(given.file)
-    path = opening.locate(given.name, config.settings) if given.name else sessions.latest(config.settings)
-    if not (header := storage.header_of(path)):
+    path = opening.locate(given.name, config.settings) if given.name else sessions.find_latest(config.settings)
+    if not (header := storage.read_header(path)):
         raise UsageError(f"{path} is not a Pleat transcript.")
     if not sessions.is_of_project(path, config.settings):
-        folder = paths.in_checkout(Path(header.workspace)) if header.workspace else "another folder"
+        folder = paths.map_to_checkout(Path(header.workspace)) if header.workspace else "another folder"
         raise UsageError(f"That session's files are in {folder}. Review it there.")
     options = launch.Options(f"/diff {given.scope}", given.file, resume=str(path), tether=tether)
     with ExitStack() as stack:
         if tether:
             return launch.open_chat(options, stack)
         found = build_review(path, launch.enter_workspace(config, options, stack, tell=lambda text: None), given.scope)
-    print(review.as_json(found) if given.form == "json" else printable(review.as_markdown(found)))
+    print(review.format_json(found) if given.form == "json" else make_printable(review.format_markdown(found)))
     return 0
 
 
@@ -160,11 +160,11 @@ def _run_simulate(given: Namespace) -> None:
 
 
 def _run_sessions(given: Namespace) -> None:
-    found = sessions.of_project(_load_settings(given.file), given.everywhere)
+    found = sessions.list_in_project(_load_settings(given.file), given.everywhere)
     if given.json:
         _print_lines(each.as_json() for each in found)
     else:
-        _print_lines([printable(each.line(given.everywhere)) for each in found] or ["No sessions yet."])
+        _print_lines([make_printable(each.line(given.everywhere)) for each in found] or ["No sessions yet."])
 
 
 def _run_doctor(given: Namespace) -> int:
@@ -175,7 +175,7 @@ def _run_doctor(given: Namespace) -> int:
 
     config = loading.load(given.file, given.profile, {"llm": {"model": given.model}} if given.model else {})
     secrets = Secrets(config.secrets)
-    is_well = asyncio.run(doctor.examine(config, lambda line: print(printable(secrets.mask(line)), flush=True)))
+    is_well = asyncio.run(doctor.examine(config, lambda line: print(make_printable(secrets.mask(line)), flush=True)))
     return 0 if is_well else 1
 
 
@@ -186,38 +186,38 @@ def _run_clean(given: Namespace) -> None:
     from pleat_tools.support.workspace import Workspace
 
     root = _load_settings(given.file).agent_loop.cwd.resolve()
-    space = Workspace(root, paths.scratch(root))
-    before = overlays.size_of(space.scratch)
+    space = Workspace(root, paths.get_scratch_folder(root))
+    before = overlays.measure_size(space.scratch)
     if not layer.throw_away(space.home_layers):
         raise UsageError("A session of this project is using its caches. End it, and try again.")
     overlays.remove(space.cache)
-    print(f"Removed {(before - overlays.size_of(space.scratch)) >> 20:,} MB.")
+    print(f"Removed {(before - overlays.measure_size(space.scratch)) >> 20:,} MB.")
 
 
 def _run_trust(given: Namespace) -> None:
     """Trust this project's settings, rules, hooks and MCP servers as they are now, and print what was trusted."""
-    own = loading.project_file()
+    own = loading.find_project_file()
     if own:
         trust.grant(own)
     root = _load_settings(given.file).agent_loop.cwd.resolve()
     others = adoption.adopt(root)
-    had_held_rules = paths.held_rules(root).exists()
+    had_held_rules = paths.get_held_rules_file(root).exists()
     if had_held_rules:
-        paths.held_rules(root).unlink()
+        paths.get_held_rules_file(root).unlink()
         _print_lines(["The project's rules are again those that its files have."])
     for file in others.untrusted:
         trust.grant(file)
     from pleat.commands.standalone import approve_servers
 
     changed = approve_servers(root)
-    _print_lines(printable(f"Trusted what `{command}` now runs.") for command in changed)
+    _print_lines(make_printable(f"Trusted what `{command}` now runs.") for command in changed)
     trusted = [*others.trusted, *others.untrusted]
     if own:
         trusted.insert(0, own)
     if not trusted and not had_held_rules and not changed:
         nothing = "This folder has no settings.json for Pleat, no .mcp.json, and no hooks in .claude."
         raise UsageError(" ".join(others.left_out) or nothing)
-    _print_lines(printable(f"Trusted {file}, until it changes.") for file in trusted)
+    _print_lines(make_printable(f"Trusted {file}, until it changes.") for file in trusted)
 
 
 def _run_login(given: Namespace) -> None:
@@ -272,7 +272,7 @@ def _load_settings(file: Path | None, changes: Iterable[str] = ()) -> Settings:
 
 def _load_config(file: Path | None, changes: Iterable[str] = ()) -> Configuration:
     """Load the configuration for looking at old sessions. That needs no key, so untrusted files are left out."""
-    flags = loading.assignments(changes)
+    flags = loading.parse_assignments(changes)
     try:
         return loading.load(file, flags=flags, with_model=False)
     except Untrusted as untrusted:
@@ -286,4 +286,4 @@ def _print_lines(lines: Iterable[str]) -> None:
 
 
 def _tell(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    print(make_printable(text), file=sys.stderr)

@@ -1,6 +1,7 @@
 """`pleat -p`: one turn with no screen. The answer goes to stdout, and progress to stderr."""
 
 import asyncio
+import itertools
 import json
 import select
 import signal
@@ -15,7 +16,7 @@ from pleat.errors import PleatError, UsageError
 from pleat.session import CommandResult, Outcome, Session
 from pleat.transcript.events import Event, GoalReport, Reply, Result
 from pleat.transcript.live import CompactionStarted, LiveEvent, Retry, Switched
-from pleat.views.rows import Rows, printable
+from pleat.views.rows import Rows, make_printable
 
 Form = Literal["text", "json", "stream"]
 EXIT_STATUS = {"done": 0, "limit": 1, "failed": 1, "interrupted": 130}
@@ -81,7 +82,7 @@ async def run(session: Session, prompt: str, piped: str, form: Form, needs_goal:
     answer = _find_answer(session, outcome, began)
     _print_report(session, outcome, answer, began, form)
     if answer and form == "text":
-        print(printable(answer) if sys.stdout.isatty() else answer)
+        print(make_printable(answer) if sys.stdout.isatty() else answer)
     if isinstance(result, CommandResult) and result.needs_a_look:
         tell(f"Nothing was merged, because the work needs a look. `{result.then}` goes ahead.")
         return NEEDS_REVIEW
@@ -93,20 +94,24 @@ def _find_answer(session: Session, outcome: Outcome, began: float) -> str:
     """Return the answer of the turn that started at `began`, or "". A reply that the output limit cut short counts."""
     if outcome.status == "done":
         return outcome.text
-    last = session.context.last_reply
-    if last and last.time >= began and last.ending == "length":
-        return last.text
-    return ""
+    replies = (event for event in reversed(session.context.branch) if isinstance(event, Reply))
+    cut_off = itertools.takewhile(lambda reply: reply.time >= began and reply.ending == "length", replies)
+    return "".join(reversed([reply.text for reply in cut_off]))
 
 
-def format_notification(report: GoalReport) -> str:
-    """Return the escape sequence that announces a goal's end: as a notification, or else by the terminal's bell."""
-    return f"\x1b]9;Pleat: goal {report.verdict.replace('_', ' ')}\a\a"
+def format_notification(event: Event | LiveEvent) -> str:
+    """Return the escape sequence that announces a goal's end or pause, or "" for any other event.
+
+    A terminal shows it as a notification, or else rings its bell.
+    """
+    if isinstance(event, GoalReport):
+        return f"\x1b]9;Pleat: goal {event.verdict.replace('_', ' ')}\a\a"
+    return "\x1b]9;Pleat: goal paused\a\a" if isinstance(event, Retry) and event.is_pause else ""
 
 
 def tell(text: str) -> None:
     """Print a line for the user on stderr, with control characters made harmless."""
-    print(printable(text), file=sys.stderr, flush=True)
+    print(make_printable(text), file=sys.stderr, flush=True)
 
 
 class _Progress:
@@ -117,6 +122,8 @@ class _Progress:
         self._rows = Rows(session.context, past=False)
 
     def __call__(self, event: Event | LiveEvent) -> None:
+        if (notification := format_notification(event)) and sys.stderr.isatty():
+            print(notification, end="", file=sys.stderr)
         if isinstance(event, Retry):
             tell(f"{event.text} (waiting {event.wait:.1f} s)")
         elif isinstance(event, CompactionStarted):
@@ -124,12 +131,10 @@ class _Progress:
         elif isinstance(event, Switched):
             self._rows = Rows(self._session.context, past=False)
         elif isinstance(event, Event):
-            if isinstance(event, GoalReport) and sys.stderr.isatty():
-                print(format_notification(event), end="", file=sys.stderr)
             is_answer = isinstance(event, Reply) and not event.calls and event.ending != "interrupted"
             for row in self._rows.apply(event):
                 if row.kind not in ("user", "reasoning") and not is_answer:
-                    tell(row.plain())
+                    tell(row.format_plain())
 
 
 def _print_as_json(event: Event | LiveEvent) -> None:

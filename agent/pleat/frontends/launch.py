@@ -24,7 +24,7 @@ from pleat.transcript import sessions, storage
 from pleat.transcript.status import WayBack
 from pleat.worktrees import worktree
 from pleat_tools.support.text import one_line
-from pleat_tools.support.workspace import repository_root
+from pleat_tools.support.workspace import find_repository_root
 
 
 @dataclass(frozen=True)
@@ -138,14 +138,14 @@ def _start_first_run(config: Configuration, options: Options, stack: ExitStack) 
 
 def _explain_set_up() -> str:
     """Return the advice for a user who has no model yet."""
-    return offers.HOW_TO.format(file=loading.user_file())
+    return offers.HOW_TO.format(file=loading.get_user_file())
 
 
 def _list_rival_sessions(options: Options, settings: Settings) -> list[str]:
     """Return the ids of the sessions running in this folder, if the new one could have a worktree instead."""
     is_new_here = options.worktree is None and options.resume is None and not options.latest
-    can_have_one = is_new_here and repository_root(settings.agent_loop.cwd.resolve())
-    return sessions.open_in_workspace(settings) if can_have_one else []
+    can_have_one = is_new_here and find_repository_root(settings.agent_loop.cwd.resolve())
+    return sessions.list_running_ids(settings) if can_have_one else []
 
 
 def _run_chat(config: Configuration, options: Options, tether: Tether, stack: ExitStack) -> int:
@@ -198,15 +198,15 @@ def enter_workspace(
     name = options.worktree
     if name is None and options.resume:
         path = opening.locate(options.resume, config.settings)
-        if (header := storage.header_of(path)) and sessions.is_of_project(path, config.settings):
-            top, record = paths.worktree_record(Path(header.workspace))
+        if (header := storage.read_header(path)) and sessions.is_of_project(path, config.settings):
+            top, record = paths.find_worktree_record(Path(header.workspace))
             name = top.name if record else None
-    if name is None and (own := worktree.Worktree.holding(root)):
-        stack.enter_context(worktree.in_use(own.top))  # The user's shell is in it, so it stays.
+    if name is None and (own := worktree.Worktree.find_holding(root)):
+        stack.enter_context(worktree.hold_lock(own.top))  # The user's shell is in it, so it stays.
     if name is None:
         return config
     transcripts = config.settings.context_compact.transcript_dir
-    return config.at(stack.enter_context(worktree.entered(root, name, transcripts, tell)))
+    return config.at(stack.enter_context(worktree.enter_worktree(root, name, transcripts, tell)))
 
 
 def set_up_a_model() -> int:
@@ -228,7 +228,7 @@ def log_in() -> None:
     headless.tell(f"Signed in as {asyncio.run(chatgpt.sign_in(headless.tell, takes_a_paste=True))}.")
     if not offers.take_up_chatgpt():
         headless.tell(
-            f'To use it, set "llm": {json.dumps(offers.build_llm_settings("chatgpt"))} in {loading.user_file()}.'
+            f'To use it, set "llm": {json.dumps(offers.build_llm_settings("chatgpt"))} in {loading.get_user_file()}.'
         )
 
 
@@ -236,7 +236,11 @@ def play(name: str | None, settings: Settings, options: Options, stack: ExitStac
     """Play a recording, and open a chat if the user forks it. With no `name`, the user picks one."""
     from pleat.frontends.tui import player, welcome
 
-    path = opening.locate(name, settings) if name else welcome.pick_session(list(sessions.of_workspace(settings, True)))
+    path = (
+        opening.locate(name, settings)
+        if name
+        else welcome.pick_session(list(sessions.list_in_workspace(settings, True)))
+    )
     if not path:
         return 0
     forked_events = player.PlayerApp(recording.load(path).events, path.name).run()
@@ -255,7 +259,7 @@ def _configure_with_model(options: Options, stack: ExitStack) -> Configuration:
 
 def _configure(options: Options, stack: ExitStack) -> Configuration:
     """Load the settings with the command line's options on top. With --local, also start the model's server."""
-    flags = loading.assignments(options.changes)
+    flags = loading.parse_assignments(options.changes)
     permissions = flags.setdefault("permissions", {})
     for kind, listed_rules in (("allow", options.allow), ("deny", options.deny)):
         if listed_rules:
@@ -282,7 +286,7 @@ def _start_local_model(name: str | None, stack: ExitStack) -> dict[str, str]:
 
     It is cached because the settings are read again after each question about trust.
     """
-    return stack.enter_context(local.served(name, headless.tell))
+    return stack.enter_context(local.serve_model(name, headless.tell))
 
 
 def _make_default_prompt(options: Options) -> str:
@@ -303,5 +307,5 @@ def _has_model(config: Configuration) -> bool:
 def _find_transcript_to_resume(options: Options, settings: Settings) -> Path | None:
     """Return the transcript that --resume or --continue asks for, or None for a new session."""
     if options.resume:
-        return opening.resumable(opening.locate(options.resume, settings), settings)
-    return sessions.latest(settings) if options.latest else None
+        return opening.make_resumable(opening.locate(options.resume, settings), settings)
+    return sessions.find_latest(settings) if options.latest else None

@@ -13,7 +13,7 @@ from pleat.replay import opening, simulate
 from pleat.replay.bill import gathering, report
 from pleat.replay.bill.pricing import SessionBill
 from pleat.transcript.events import Event
-from pleat.views.rows import printable
+from pleat.views.rows import make_printable
 from pleat_tools.support.text import listed, plural
 
 PROGRESS_LINES = 10  # where a line cannot be written over
@@ -21,10 +21,10 @@ PROGRESS_LINES = 10  # where a line cannot be written over
 
 def print_own_bill(settings: ContextCompact) -> None:
     """Print what all the user's sessions of other agents were billed, and would have cost with these settings."""
-    if not (paths := gathering.find()):
-        places = listed([str(folder) for folder in gathering.places()])
+    if not (paths := gathering.find_recordings()):
+        places = listed([str(folder) for folder in gathering.list_session_folders()])
         raise UsageError(f"No sessions of Claude Code, Codex or pi are in {places}. Name a file, or try `sample`.")
-    if not _print_bill(_report_progress(paths, gathering.priced(paths, settings))):
+    if not _print_bill(_report_progress(paths, gathering.price_files(paths, settings))):
         raise UsageError(f"None of the {plural(len(paths), 'file')} found says what it was billed.")
 
 
@@ -39,22 +39,22 @@ def compare(
         """Yield each recording's events, and note its window. One that cannot be read is dropped from `paths`."""
         for path in list(paths):
             try:
-                events = opening.events_of(path, tell)
+                events = opening.load_events(path, tell)
                 yield events
-                windows.add(window or simulate.window_of(events))
+                windows.add(window or simulate.find_window(events))
             except UsageError as error:
                 paths.remove(path)
                 if not paths:
                     raise
                 tell(f"Skipped: {error}")
 
-    tried = simulate.presets(settings.context_compact) | more
+    tried = simulate.build_presets(settings.context_compact) | more
     scores = asyncio.run(simulate.compare(read_recordings(), tried, window, model))
     sizes = " or ".join(f"{each:,}" for each in sorted(windows))
     print(f"In a window of {sizes} tokens. --window changes that.\n")
-    print(*simulate.table(scores), simulate.LEGEND, sep="\n")
+    print(*simulate.render_table(scores), simulate.LEGEND, sep="\n")
     if not window and not model:
-        bills = list(gathering.priced(paths, next(iter(more.values()), settings.context_compact)))
+        bills = list(gathering.price_files(paths, next(iter(more.values()), settings.context_compact)))
         for bill in bills:
             if bill.fault:
                 tell(f"Skipped in the bill: {bill.fault}")
@@ -63,8 +63,8 @@ def compare(
 
 def _print_bill(bills: Iterable[SessionBill], before: str = "") -> bool:
     """Print the bill of these sessions, and return whether there was anything to bill."""
-    if counted := report.each_request_once(bills):
-        print(printable(before + "\n".join(report.lines(counted))))
+    if counted := report.drop_repeated_requests(bills):
+        print(make_printable(before + "\n".join(report.render_report(counted))))
     return bool(counted)
 
 

@@ -28,7 +28,7 @@ async def compare_with_start(
         """Return an output with its secrets masked. Once it is cut, they might not be recognised."""
         return output.model_copy(update={"text": trials.secrets.mask_as_known(output.text)})
 
-    now = await trials.in_a_copy(command, {}, isolated=True, seconds=seconds / 2, as_the_agent=True)
+    now = await trials.run_in_a_copy(command, {}, isolated=True, seconds=seconds / 2, as_the_agent=True)
     now = mask(now)
     run = check_runs.build_run(command, check_runs.has_passed(now), now.text, (), saw, is_a_check=True)
     if not run or _has_not_run(now):
@@ -36,7 +36,7 @@ async def compare_with_start(
     run = run.model_copy(update={"checks": failure.checks})
     if run.passed:  # With no change since, the earlier failure is the check's true result in its own surroundings.
         return run if has_changed_since else None
-    then = mask(await trials.in_a_copy(command, start, isolated=True, seconds=seconds / 2, as_the_agent=True))
+    then = mask(await trials.run_in_a_copy(command, start, isolated=True, seconds=seconds / 2, as_the_agent=True))
     if _has_not_run(then):
         return None
     if check_runs.has_passed(then):

@@ -57,21 +57,21 @@ class Checker:
         """Run a command in the workspace, and record the run for the review."""
         self.journal.emit(CheckStarted(command))
         first_id = self.changes.next_id
-        output = await self.trials.in_the_workspace(command, self._show)
-        since = self.changes.timeline_since(first_id).events
+        output = await self.trials.run_in_the_workspace(command, self._show)
+        since = self.changes.build_timeline_since(first_id).events
         self.changes.record_check(
-            check_runs.build_run_of(self.journal.masked(output), since, first_id, is_a_check=True)
+            check_runs.build_run_from_output(self.journal.masked(output), since, first_id, is_a_check=True)
         )
-        return Check(output.ok, output.summary, self._end_of(output))
+        return Check(output.ok, output.summary, self._keep_end_of(output))
 
     async def _rerun_with_original_tests(self, goal: Goal, check: Check) -> Check:
         """Return `check`, or a failure if the command does not pass in a copy with its own files as they were."""
         own = OwnFiles(goal.command, self.changes.snapshots.root)
         old, names = await asyncio.to_thread(own.find_originals, self.changes.timeline, self._find_first_try(goal))
-        if not old or (output := await self.trials.in_a_copy(goal.command, old, self._show)).ok:
+        if not old or (output := await self.trials.run_in_a_copy(goal.command, old, self._show)).ok:
             return check
         outcome = f"it passes only with the changes to {listed(names, 5)}"
-        return Check(False, outcome, f"With those files as they were:\n{self._end_of(output)}", _WEAKENED)
+        return Check(False, outcome, f"With those files as they were:\n{self._keep_end_of(output)}", _WEAKENED)
 
     async def _ask_the_critic(self, goal: Goal, check: Check) -> Check:
         """Return `check`, with whatever the critic objects to."""
@@ -113,7 +113,7 @@ class Checker:
         since = (event for event in reversed(self.journal.context.branch) if event.id > goal.set_at)
         return next((event for event in since if isinstance(event, Findings) and event.has_verdict), None)
 
-    def _end_of(self, output: Output) -> str:
+    def _keep_end_of(self, output: Output) -> str:
         return self.journal.mask(output.text)[-LONGEST_OUTPUT:]
 
     def _show(self, text: str) -> None:

@@ -19,7 +19,7 @@ from pleat.goals.baseline import ends_alike
 from pleat.goals.trials import CANNOT_START, Trials
 from pleat.transcript.events import Finding, Findings
 from pleat.transcript.live import ToolProgress
-from pleat.views.review import Review, as_patch, count_lines_by_file, fit_to_send
+from pleat.views.review import Review, count_lines_by_file, format_patch, hide_generated_files
 from pleat_tools.bash import Bash
 from pleat_tools.sandbox.copies import Copy
 from pleat_tools.support import files
@@ -134,8 +134,8 @@ class Critic:
     def _write_task(self, review: Review, words: list[str], notes: list[str]) -> str:
         """Return the critic's first message. A diff that is too large to quote is saved for it to page through."""
         said = "\n".join(tagged("user_message", text) for text in words) or "Nothing, in this session."
-        review = replace(fit_to_send(review), answer="")
-        patch = as_patch(review, with_captions=False)
+        review = replace(hide_generated_files(review), answer="")
+        patch = format_patch(review, with_captions=False)
         if tokens.count(patch[: 1 << 21]) <= self.journal.context.setup.window // 4:
             diff = f"The diff:\n{tagged('quoted', patch)}"
         else:
@@ -159,7 +159,7 @@ class Critic:
         self._show(f"Trying the critic's command: {one_line(reported.command, 60)}")
         scripts = await asyncio.to_thread(self._read_scripts, reported.command, copy)
         try:
-            output = await self.trials.for_the_critic(reported.command, copy, BUG_SECONDS)
+            output = await self.trials.run_for_the_critic(reported.command, copy, BUG_SECONDS)
         except ToolError as error:
             return finding.model_copy(update={"is_remark": True, "output": str(error)})
         has_failed = not output.ok and not output.summary.startswith(CANNOT_START)
@@ -176,8 +176,8 @@ class Critic:
         async with self.trials.copy() as copy:
             try:
                 for command in writes:
-                    await self.trials.for_the_critic(command, copy, BUG_SECONDS)
-                output = await self.trials.for_the_critic(bug.command, copy, BUG_SECONDS)
+                    await self.trials.run_for_the_critic(command, copy, BUG_SECONDS)
+                output = await self.trials.run_for_the_critic(bug.command, copy, BUG_SECONDS)
             except ToolError:
                 return True
         return not output.ok and ends_alike(self.journal.mask(output.text), bug.output)

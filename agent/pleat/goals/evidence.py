@@ -62,7 +62,7 @@ class Experiment:
             if passes is None:
                 self.remark = _OUT_OF_TIME
                 return
-            if passes and len(group) > 1 and not any(_kind_of(group[0])):
+            if passes and len(group) > 1 and not any(_classify_hunk(group[0])):
                 reverted_together += group
             elif passes:
                 self.not_needed += group
@@ -72,9 +72,9 @@ class Experiment:
                 waiting += ([each] for each in group)
             else:
                 waiting += (group[: len(group) // 2], group[len(group) // 2 :])
-        await self._part_pairs(reverted_together)
+        await self._rule_out_cancelling_pairs(reverted_together)
 
-    async def _part_pairs(self, hunks: list[Located]) -> None:
+    async def _rule_out_cancelling_pairs(self, hunks: list[Located]) -> None:
         """Judge hunks that the check passed without as a group, in case two of them only cancel each other out.
 
         A writer and its reader may. Any two numbers differ in some bit. So one run for each bit
@@ -104,7 +104,7 @@ class Experiment:
         read = self.trials.snapshots.read
         old_words = {each.name: set(_WORD.findall(read(each.file.first).decode(errors="replace"))) for each in hunks}
         groups: list[list[Located]] = []
-        for (_, is_prose), alike in itertools.groupby(sorted(hunks, key=_kind_of), _kind_of):
+        for (_, is_prose), alike in itertools.groupby(sorted(hunks, key=_classify_hunk), _classify_hunk):
             members = list(alike)
             words = [set(_WORD.findall(" ".join(each.hunk.added))) for each in members]
             new = [words[n] - old_words[each.name] for n, each in enumerate(members)]
@@ -149,7 +149,7 @@ class Experiment:
         if seconds <= 0:
             return None
         self.runs += 1
-        output = await self.trials.in_a_copy(self.command, versions, isolated=True, seconds=seconds)
+        output = await self.trials.run_in_a_copy(self.command, versions, isolated=True, seconds=seconds)
         return None if output.summary.startswith("stopped") else output.ok
 
     @property
@@ -170,6 +170,6 @@ class Experiment:
         return is_kept and self.trials.can_put(hunk.name)
 
 
-def _kind_of(hunk: Located) -> tuple[bool, bool]:
+def _classify_hunk(hunk: Located) -> tuple[bool, bool]:
     """Return whether a hunk is in a test, and whether it is in a document."""
     return bool(file_kinds.TEST.search(hunk.name)), bool(file_kinds.PROSE.search(hunk.name))

@@ -2,7 +2,7 @@
 
 import re
 
-from pleat.history.review.blame import blocks
+from pleat.history.review.blame import find_changed_blocks
 
 _RUST_TESTS = re.compile(rb"[ \t]*#\[cfg\(test\)\]\s*(pub )?mod \w+ *\{")
 _RUST_FENCE = re.compile(rb"[ \t]*//[/!] *```")
@@ -15,7 +15,7 @@ def restore_inline_tests(old: bytes, new: bytes) -> bytes:
     of_tests = _find_test_lines(old_lines)
     if not of_tests:
         return new
-    for block in reversed(blocks(old_lines, lines)):
+    for block in reversed(find_changed_blocks(old_lines, lines)):
         added = (lines[n].strip() for n in block.new)
         only_marks = not block.old and block.old.start in of_tests and all(line[:2] == b"#[" for line in added)
         if only_marks or (block.old and of_tests.issuperset(n for n in block.old if old_lines[n].strip())):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pleat.goals.inline_tests import restore_inline_tests
 from pleat.history.review import file_kinds
-from pleat.history.review.check_runs import CHECK_NAME, only_lints
+from pleat.history.review.check_runs import CHECK_NAME, is_lint_only
 from pleat.history.showing import sort_files
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import ABSENT, Version
@@ -33,16 +33,18 @@ class OwnFiles:
 
     def __init__(self, command: str, root: Path) -> None:
         self._command = command
-        self._words = _words_of(command)
+        self._words = _extract_words(command)
         for _ in range(DEPTH):  # What `make test` or `sh check.sh` runs stands in a file.
             scripts = [word for word in self._words if word.endswith(".sh") and CHECK_NAME.search(word)]
-            for name in (*scripts, *self._files_of(_TASK_FILES)):
+            for name in (*scripts, *self._list_files_read(_TASK_FILES)):
                 with contextlib.suppress(OSError, ToolError):
-                    self._words |= _words_of(files.load_text(root / name, errors="replace"))
+                    self._words |= _extract_words(files.load_text(root / name, errors="replace"))
 
-    def include(self, name: str, is_new: bool) -> bool:
+    def is_own(self, name: str, is_new: bool) -> bool:
         """Return whether a file is the check's own: its settings, its script, or a test that was there before."""
-        if file_kinds.TEST_SETTINGS.search(name) or posixpath.basename(name) in self._files_of(_TASK_FILES | _SETTINGS):
+        if file_kinds.TEST_SETTINGS.search(name) or posixpath.basename(name) in self._list_files_read(
+            _TASK_FILES | _SETTINGS
+        ):
             return True
         settings = _SETTINGS_OF_A_PROGRAM.fullmatch(posixpath.basename(name))
         if settings and (settings[1] or settings[2]) in map(posixpath.basename, self._words - {"env", "git"}):
@@ -50,7 +52,7 @@ class OwnFiles:
         if is_new:
             return False
         if file_kinds.TEST.search(name):
-            return not only_lints(self._command)  # To a linter, a test is code like any other.
+            return not is_lint_only(self._command)  # To a linter, a test is code like any other.
         programs = (words[: 2 if words[0] in syntax.SHELLS else 1] for words in syntax.parse(self._command).parts)
         is_its_script = any(name in map(posixpath.normpath, words) for words in programs)
         is_named = bool({name, name.removesuffix(".py").replace("/", ".")} & self._words)
@@ -62,7 +64,7 @@ class OwnFiles:
         histories = timeline.trace_files(timeline.list_entries(since_id))
         changed = {name: histories[name] for name in sort_files(histories, snapshots).sources}
         changed = {name: history for name, history in changed.items() if history.has_changed}
-        own = {name: each.first for name, each in changed.items() if self.include(name, is_new=each.first == ABSENT)}
+        own = {name: each.first for name, each in changed.items() if self.is_own(name, is_new=each.first == ABSENT)}
         for name in changed.keys() - own.keys():
             if version := _restore_inline_tests(changed[name], snapshots):
                 own[name] = version
@@ -75,7 +77,7 @@ class OwnFiles:
         # New tests may need what was added to the old files, such as a fixture.
         return own | dict.fromkeys(new_tests - self._words, ABSENT), list(own)
 
-    def _files_of(self, table: _Table) -> list[str]:
+    def _list_files_read(self, table: _Table) -> list[str]:
         """Return the files that a table lists for the programs which the check runs."""
         used = {posixpath.basename(word) for word in self._words}
         return [name for programs, names in table.items() if used & set(programs.split()) for name in names]
@@ -91,10 +93,10 @@ def _restore_inline_tests(history: FileHistory, snapshots: Snapshots) -> Version
 
 
 def _list_files(root: Path) -> list[str]:
-    return [str(path.relative_to(root)) for path in ripgrep.files_named(root, ["!.git/"], SEARCH_SECONDS)]
+    return [str(path.relative_to(root)) for path in ripgrep.list_files_named(root, ["!.git/"], SEARCH_SECONDS)]
 
 
-def _words_of(text: str) -> set[str]:
+def _extract_words(text: str) -> set[str]:
     return set(map(posixpath.normpath, re.findall(r"[\w./-]+", text)))
 
 

@@ -5,7 +5,7 @@ import asyncio
 from pleat.context.journal import Journal
 from pleat.goals.own_files import OwnFiles
 from pleat.history.showing import sort_files
-from pleat.history.storage.layout import display_name
+from pleat.history.storage.layout import format_name
 from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import ABSENT
 from pleat.history.timeline import Timeline
@@ -29,7 +29,7 @@ async def record(journal: Journal, timeline: Timeline, ladder: tuple[str, ...]) 
         needs_review=goal.state == "needs_review",
         check=goal.outcome or "it never ran",
         checks=goal.checks,
-        check_files_changed=tuple(name for name in changed if own.include(name, name in created)),
+        check_files_changed=tuple(name for name in changed if own.is_own(name, name in created)),
         files_changed=tuple(changed),
         commits=tuple(commit for each in results for commit in each.output.commits),
         refused=tuple(f"{call.name} {call.subject(60)}".strip() for call in refused),
@@ -70,7 +70,7 @@ def _list_changed_files(timeline: Timeline, events: list[Event]) -> tuple[list[s
         files = timeline.trace_files(timeline.list_entries(events[0].id))
         changed = {name: history for name, history in files.items() if history.has_changed}
         kinds = sort_files(changed, timeline.snapshots)
-        names = [*map(display_name, kinds.sources), *kinds.ignored_in_short]
+        names = [*map(format_name, kinds.sources), *kinds.ignored_in_short]
     except SnapshotError:
         files, names = {}, []
     # A file tool may also write where nothing is recorded, as outside the workspace.

@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 
 from pleat.config.schema import AgentLoop
 from pleat.errors import PleatError
-from pleat.history.recorder import uninterrupted
+from pleat.history.recorder import run_uninterrupted
 from pleat.history.review.check_runs import unmask_failure
 from pleat.history.storage.restoring import restore
 from pleat.history.storage.snapshots import Snapshots
@@ -65,7 +65,7 @@ class Trials:
         """Return whether a copy can have another version of a file. It has none that a rule denies."""
         return not name.startswith(("../", "/")) and not self.workspace.is_unsearched(name)
 
-    async def in_the_workspace(
+    async def run_in_the_workspace(
         self,
         command: str,
         show: Callable[[str], None],
@@ -76,7 +76,7 @@ class Trials:
         actor = Actor(kind=kind, title=title or one_line(command, 200))
         return await self._run(command, self.new_shell(), show, actor)
 
-    async def in_a_copy(
+    async def run_in_a_copy(
         self,
         command: str,
         versions: dict[str, Version],
@@ -95,7 +95,7 @@ class Trials:
                 shell.exported = dict(self.agents_shell.exported)
             return await self._run(self._point_at(copy, command), shell, show, None, seconds)
 
-    async def for_the_critic(self, command: str, copy: Copy, seconds: float) -> Output:
+    async def run_for_the_critic(self, command: str, copy: Copy, seconds: float) -> Output:
         """Run a command of the critic's in its copy. Raise ToolError if the user's rules refuse it, as for any call."""
         shell = self.new_shell(copy=copy)
         async with self.open_env(shell, _show_nothing, None, by_user=False) as env:
@@ -106,18 +106,18 @@ class Trials:
     @contextlib.asynccontextmanager
     async def copy(self, versions: dict[str, Version] | None = None, isolated: bool = False) -> AsyncIterator[Copy]:
         """Yield a throwaway copy of the workspace that has these `versions` of files."""
-        copy = self.sandbox.new_copy(isolated)
+        copy = self.sandbox.make_copy(isolated)
         try:
             try:
-                await uninterrupted(copy.fill)
-                await uninterrupted(lambda: self._put(versions or {}, copy.files))
+                await run_uninterrupted(copy.fill)
+                await run_uninterrupted(lambda: self._put(versions or {}, copy.files))
             except OSError as error:
                 raise PleatError(f"The workspace could not be copied: {error}") from error
             await asyncio.sleep(0)  # An interrupt that was put off takes effect here.
             yield copy
         finally:
             copy.unmount()
-            await uninterrupted(copy.remove)
+            await run_uninterrupted(copy.remove)
 
     async def _run(
         self, command: str, shell: Shell, show: Callable[[str], None], actor: Actor | None, seconds: float = SECONDS

@@ -49,7 +49,7 @@ class BackgroundSnapshots:
             self._journal.record(Snapshot(snapshot=self._finished.pop(0)))
 
     @contextlib.contextmanager
-    def giving_way(self) -> Iterator[None]:
+    def give_way(self) -> Iterator[None]:
         """Pause the snapshot thread for as long as the block runs."""
         self._calls += 1
         self._is_quiet.clear()
@@ -64,7 +64,7 @@ class BackgroundSnapshots:
         """Take a whole snapshot, and queue it for the transcript if it is the first or if anything has changed."""
         with contextlib.suppress(SnapshotError, OSError):  # The first change meets the same error, and reports it.
             snapshot = self._snapshots.take_whole(generated=self.takes_generated, pause=self._wait_until_quiet)
-            if not self._latest or self._snapshots.differences(self._latest, snapshot):
+            if not self._latest or self._snapshots.find_differences(self._latest, snapshot):
                 self._finished.append(snapshot)
             self._latest = snapshot
 

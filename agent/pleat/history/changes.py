@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from pleat.history.edits import Edits
 from pleat.history.repositories.comparison import GitComparison
 from pleat.history.repositories.trace import GitActivity
-from pleat.history.storage.layout import Layout, display_name, git_folder_of_refs
+from pleat.history.storage.layout import Layout, format_name, parse_refs_name
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.transcript.events import Change, Checkpoint, GitChange
@@ -36,14 +36,14 @@ def build_change(
         names = {name for name in names if checkpoint.above or not layout.is_above(name)}
         names -= {name for name, left in (explained or {}).items() if left.matches(edits.read_after(name) or ABSENT)}
     if checkpoint.paths is None:
-        git_folders = {git_folder_of_refs(name) or layout.find_git_folder(name) for name in names}
+        git_folders = {parse_refs_name(name) or layout.find_git_folder(name) for name in names}
     else:
-        git_folders = set(map(git_folder_of_refs, checkpoint.paths))  # Only an undo names these.
+        git_folders = set(map(parse_refs_name, checkpoint.paths))  # Only an undo names these.
     folders = sorted(filter(None, git_folders))
 
     comparison = GitComparison(edits, read_trace() if read_trace and folders else None)
     git_changes = _find_git_changes(folders, comparison, replaced)
-    wholes = tuple(layout.whole_of(each.folder) for each in git_changes if each.whole)
+    wholes = tuple(layout.find_whole_folder(each.folder) for each in git_changes if each.whole)
     files = {name for name in names if _is_listed(name, layout, wholes, by_a_file_tool=not folders)}
 
     is_job = checkpoint.actor.kind == "job" if checkpoint.actor else not checkpoint.command
@@ -56,8 +56,8 @@ def build_change(
     if was_cut_short and not checkpoint.observed:
         git_changes = tuple(each.model_copy(update={"doubtful": each.moved or ("HEAD",)}) for each in git_changes)
 
-    listed = {display_name(name, old, new or ABSENT): name for name, old, new, _ in edits.writes if name in files}
-    paths = (*sorted(listed), *(display_name(layout.whole_of(each.folder)) for each in git_changes))
+    listed = {format_name(name, old, new or ABSENT): name for name, old, new, _ in edits.writes if name in files}
+    paths = (*sorted(listed), *(format_name(layout.find_whole_folder(each.folder)) for each in git_changes))
     return Change(
         before=checkpoint.snapshot,
         after=after,
@@ -98,9 +98,9 @@ def _is_listed(name: str, layout: Layout, wholes: tuple[str, ...], by_a_file_too
 
     `wholes` are the git folders that have changed as a whole.
     """
-    if git_folder_of_refs(name) or f"{name}/".startswith(wholes):
+    if parse_refs_name(name) or f"{name}/".startswith(wholes):
         return False
-    repository = layout.repository_of(name)
+    repository = layout.find_repository(name)
     if not repository or by_a_file_tool:
         return True
     return bool(_GIT_SETTINGS.fullmatch(name.removeprefix(repository)))

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from pleat.history.git_refs import Refs
 from pleat.history.storage import format_1
-from pleat.history.storage.layout import display_name, refs_name
+from pleat.history.storage.layout import build_refs_name, format_name
 from pleat.history.storage.snapshots import Snapshots, read_time
 from pleat.history.storage.store import Write
 from pleat.history.storage.versions import ABSENT, Differences, Version
@@ -22,7 +22,7 @@ class Edits:
         self.observed = observed
         self._before = before
         self._after = after
-        self._only = None if only is None else set(map(display_name, only))
+        self._only = None if only is None else set(map(format_name, only))
 
     @cached_property
     def writes(self) -> list[Write]:
@@ -30,7 +30,7 @@ class Edits:
         if self.observed:
             return [write for write in self._observed_writes if write.old != write.new]
         time = read_time(self._after)
-        differences = self.snapshots.differences(self._before, self._after)
+        differences = self.snapshots.find_differences(self._before, self._after)
         return [Write(name, old, new, time) for name, (old, new) in differences.items() if self._is_covered(name)]
 
     @cached_property
@@ -52,11 +52,11 @@ class Edits:
 
     def read_refs(self, git_folder: str) -> tuple[Refs | None, Refs | None]:
         """Return a git folder's refs before and after. None means that there was no repository."""
-        name, parse = refs_name(git_folder), self.snapshots.parse_refs
+        name, parse = build_refs_name(git_folder), self.snapshots.parse_refs
         return parse(self.read_before(name) or ABSENT), parse(self.read_after(name) or ABSENT)
 
     def _is_covered(self, name: str) -> bool:
-        return self._only is None or display_name(name) in self._only
+        return self._only is None or format_name(name) in self._only
 
     def _read_version(self, name: str, snapshot: str, is_old: bool) -> Version | None:
         """Return a path's old or new version, or None if the record does not say. `snapshot` is of that side."""
@@ -67,7 +67,7 @@ class Edits:
             return self._unchanged.get(name)
         if format_1.is_snapshot(snapshot) or not self._is_covered(name):
             return None
-        return self.snapshots.versions(snapshot, [name])[name]
+        return self.snapshots.read_versions(snapshot, [name])[name]
 
     @cached_property
     def _unchanged(self) -> dict[str, Version]:
@@ -80,5 +80,5 @@ class Edits:
         A write whose end was never seen ends with the snapshot that was taken when that was found out.
         """
         writes = self.snapshots.read_writes(self._before)
-        ends = self.snapshots.versions(self._after, [write.name for write in writes if write.new is None])
+        ends = self.snapshots.read_versions(self._after, [write.name for write in writes if write.new is None])
         return [write._replace(new=ends[write.name]) if write.new is None else write for write in writes]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pleat.history.showing import count_by_folder, sort_files
 from pleat.history.storage.generated import GeneratedFolders
-from pleat.history.storage.layout import display_name
+from pleat.history.storage.layout import format_name
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import MOST_EDITED, Entry, FileHistory, Timeline
@@ -44,10 +44,10 @@ def find_effects(entries: list[Entry], timeline: Timeline, may_show: Callable[[s
                 found[name] = diff
     changed = [_describe(name, found.get(name, "")) for name in names if files[name].last != ABSENT]
     gone = [name for name in (*names, *kinds.generated) if files[name].last == ABSENT]
-    deleted = count_by_folder(gone) if len(gone) > MOST_NAMED else list(map(display_name, gone))
+    deleted = count_by_folder(gone) if len(gone) > MOST_NAMED else list(map(format_name, gone))
     if gone:  # A file that has only moved must not seem lost.
         changed += count_by_folder([name for name in kinds.generated if files[name].first == ABSENT])
-    shown = {display_name(name): diff for name, diff in found.items()}
+    shown = {format_name(name): diff for name, diff in found.items()}
     return Effects(shown, listed(changed, MOST_NAMED), listed(deleted, MOST_NAMED))
 
 
@@ -63,9 +63,9 @@ def _build_diff(history: FileHistory, snapshots: Snapshots) -> str:
 def _describe(name: str, diff: str) -> str:
     """Return a file's name with the size of its diff, such as "a.py +3 −1 in 2 places"."""
     if not diff:
-        return display_name(name)
-    description = f"{display_name(name)} {diffs.diff_summary(diff)}"
-    places = diffs.places_changed(diff)
+        return format_name(name)
+    description = f"{format_name(name)} {diffs.summarize_diff(diff)}"
+    places = diffs.count_changed_places(diff)
     if places > 1:
         description += f" in {places} places"
     return description

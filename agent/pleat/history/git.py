@@ -14,7 +14,7 @@ from typing import Any
 from pleat.errors import PleatError
 from pleat_tools.support import programs
 from pleat_tools.support.text import one_line
-from pleat_tools.support.workspace import repository_root, within
+from pleat_tools.support.workspace import find_repository_root, is_within
 
 MOST_PATHSPECS = 50  # Git holds each of them against each file of its index.
 
@@ -45,7 +45,7 @@ class Git:
         least = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ}
         self._environment = {**least, **(environment or {}), **_NO_FETCHING, "GIT_OPTIONAL_LOCKS": "0"}
         if sandbox is None:
-            self._environment["PATH"] = programs.search_path()
+            self._environment["PATH"] = programs.build_search_path()
 
     def __call__(self, *arguments: str, given: bytes = b"", filtered: bool = False, clones: bool = False) -> bytes:
         """Run git with `given` as its input, and return its output. Raise GitError if it fails.
@@ -141,9 +141,9 @@ def _import_gitpython() -> ModuleType:
     return git
 
 
-def status(folder: Path, environment: dict[str, str]) -> str:
+def describe_status(folder: Path, environment: dict[str, str]) -> str:
     """Return the branch and the first few changed files, or nothing where git cannot say."""
-    if not repository_root(folder):
+    if not find_repository_root(folder):
         return ""
     try:
         lines = Git(folder, environment).text("status", "--short", "--branch", "--ignore-submodules", ".").split("\n")
@@ -155,9 +155,9 @@ def status(folder: Path, environment: dict[str, str]) -> str:
     return "\n".join(shown)
 
 
-def branch(folder: Path) -> str:
+def read_branch(folder: Path) -> str:
     """Return the branch, or the start of a detached HEAD's id. The screen asks often, so HEAD's file is read."""
-    dot_git = (repository_root(folder) or folder) / ".git"
+    dot_git = (find_repository_root(folder) or folder) / ".git"
     try:
         if dot_git.is_file():  # A linked worktree or a submodule keeps its HEAD elsewhere.
             dot_git = dot_git.parent / dot_git.read_text().removeprefix("gitdir:").strip()
@@ -181,11 +181,11 @@ def _ask_for_branch(folder: Path, tables: bytes) -> str:
         return ""
 
 
-def ignored(folder: Path, names: list[str]) -> set[str]:
+def find_ignored(folder: Path, names: list[str]) -> set[str]:
     """Return those of some paths that git ignores and does not track."""
     if not names:
         return set()
-    top = repository_root(folder)
+    top = find_repository_root(folder)
     if not top:
         return set()
     # One path that is outside the repository, or behind a link, would make git give up on all of them.
@@ -197,16 +197,16 @@ def ignored(folder: Path, names: list[str]) -> set[str]:
     except GitError:  # Git also fails when it ignores none of them.
         return set()
     found = {os.fsdecode(name).removeprefix("./") for name in printed.split(b"\0")[:-1]}
-    return found - tracked(folder, sorted(found))
+    return found - find_tracked(folder, sorted(found))
 
 
 def _is_plainly_inside(path: Path, top: Path) -> bool:
     """Return whether a path lies inside `top`, with no link on the way to it."""
     resolved = path.resolve()
-    return within(resolved, top) and os.path.normpath(path) == str(resolved)
+    return is_within(resolved, top) and os.path.normpath(path) == str(resolved)
 
 
-def abandoned(folder: Path, commits: list[str]) -> tuple[str, ...]:
+def find_abandoned(folder: Path, commits: list[str]) -> tuple[str, ...]:
     """Return the full ids of those commits that no branch leads to any more, as after an amend."""
     try:
         return tuple(Git(folder)("rev-list", "--ignore-missing", *commits, "--not", "--all").decode().split())
@@ -214,13 +214,13 @@ def abandoned(folder: Path, commits: list[str]) -> tuple[str, ...]:
         return ()
 
 
-def tracked(folder: Path, names: list[str], commit: str = "") -> set[str]:
+def find_tracked(folder: Path, names: list[str], commit: str = "") -> set[str]:
     """Return those of some paths that are in git's index or, if `commit` is given, in that commit."""
-    if not names or not repository_root(folder):
+    if not names or not find_repository_root(folder):
         return set()
     if len(names) > MOST_PATHSPECS and not commit:
         tops = sorted({name.partition("/")[0] for name in names})
-        return tracked(folder, tops if len(tops) <= MOST_PATHSPECS else ["."]) & set(names)
+        return find_tracked(folder, tops if len(tops) <= MOST_PATHSPECS else ["."]) & set(names)
     command = ("ls-tree", "-z", "--name-only", commit) if commit else ("ls-files", "-z")
     try:
         return set(Git(folder).names("--literal-pathspecs", *command, "--", *names))
@@ -228,7 +228,7 @@ def tracked(folder: Path, names: list[str], commit: str = "") -> set[str]:
         return set()
 
 
-def listing(folder: Path) -> list[str]:
+def list_files(folder: Path) -> list[str]:
     """Return every file, tracked or not, other than those inside an ignored folder."""
     return [
         *_run_ls_files(folder, "--cached", "--others"),
@@ -236,7 +236,7 @@ def listing(folder: Path) -> list[str]:
     ]
 
 
-def ignored_files(folder: Path) -> list[str]:
+def list_ignored_files(folder: Path) -> list[str]:
     """Return the files that git ignores one by one. What lies in an ignored folder is an install's or a build's."""
     return [name for name in _run_ls_files(folder, "--others", "--ignored", "--directory") if not name.endswith("/")]
 
@@ -244,30 +244,32 @@ def ignored_files(folder: Path) -> list[str]:
 def _run_ls_files(folder: Path, *options: str) -> list[str]:
     """Return what `git ls-files` lists with some options, or nothing where git cannot say."""
     try:
-        return Git(folder).names("ls-files", "-z", "--exclude-standard", *options) if repository_root(folder) else []
+        return (
+            Git(folder).names("ls-files", "-z", "--exclude-standard", *options) if find_repository_root(folder) else []
+        )
     except GitError:
         return []
 
 
-def held_by(folder: Path, texts: set[str], where: Sequence[str]) -> set[str]:
+def find_texts_in_tracked_files(folder: Path, texts: set[str], where: Sequence[str]) -> set[str]:
     """Return those of some texts that tracked files hold as whole words. `where` is the end of a `git grep`."""
     texts = {text for text in texts if text.strip() and text.isprintable()}
-    if not texts or not repository_root(folder):
+    if not texts or not find_repository_root(folder):
         return set()
     options = ["-I", "-F", "-w", "-h", "--no-color", "--no-line-number", "--no-column", "--no-recurse-submodules"]
     try:
         found = Git(folder)("grep", *options, "-f", "-", *where, given="\n".join(texts).encode())
     except GitError:  # Git also fails when it finds none.
         return set()
-    return within_words(texts, found.decode(errors="replace"))
+    return find_whole_words(texts, found.decode(errors="replace"))
 
 
-def within_words(texts: set[str], whole: str) -> set[str]:
+def find_whole_words(texts: set[str], whole: str) -> set[str]:
     """Return those of some texts that `whole` holds as whole words: "a.b" is in "x a.b", but not in "xa.b"."""
     return {text for text in texts if text in whole and re.search(rf"(?<!\w){re.escape(text)}(?!\w)", whole)}
 
 
-def staged(index: bytes) -> dict[tuple[str, int], bytes] | None:
+def parse_index(index: bytes) -> dict[tuple[str, int], bytes] | None:
     """Return the blob for each path and mode of an index file, or None for one that GitPython cannot read."""
     if not index:
         return {}

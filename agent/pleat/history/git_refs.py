@@ -17,12 +17,12 @@ _UNDER_WAY = ("CHERRY_PICK_HEAD", "REVERT_HEAD")
 _REASON = ("-m", "pleat: undo")
 
 
-def stash_id(name: str) -> str:
+def parse_stash_id(name: str) -> str:
     """Return the id in a stash's name, "refs/stash ID". It is empty for any other ref."""
     return name.partition(" ")[2]
 
 
-def branch_of(refs: Refs) -> str:
+def get_current_ref(refs: Refs) -> str:
     """Return the ref that a commit would move: the current branch, or a detached HEAD."""
     head = refs.get(HEAD, "")
     return head if head.startswith("refs/") else HEAD
@@ -62,7 +62,7 @@ class GitRefs:
 
         An empty value is no ref. It fails if a branch or a tag is no longer at `old`.
         """
-        id = stash_id(name)
+        id = parse_stash_id(name)
         if id and new:
             self._restore_stash(id, new)
         elif id:
@@ -92,14 +92,14 @@ class GitRefs:
             return any(not line.endswith(b" missing") for line in found.splitlines())
         return False
 
-    def commits(self, reached_from: str, but_not: set[str], *options: str) -> list[str]:
+    def list_commits(self, reached_from: str, but_not: set[str], *options: str) -> list[str]:
         """Return the short id and the subject of each commit that `reached_from` leads to, the newest first.
 
         Commits that any of `but_not` leads to are left out.
         """
         return self._read_log(reached_from, but_not, "--format=%h %s", *options).splitlines()
 
-    def files_of(self, reached_from: str, but_not: set[str]) -> set[str]:
+    def list_changed_files(self, reached_from: str, but_not: set[str]) -> set[str]:
         """Return the files changed by the commits that `reached_from` leads to and none of `but_not` does.
 
         They are named from the top of the work tree.

@@ -19,7 +19,7 @@ from pleat.history.background import BackgroundSnapshots
 from pleat.history.changes import build_change
 from pleat.history.observing.client import MayDestroy, Observer, ObserverEnded, Watch
 from pleat.history.repositories.trace import GitTrace
-from pleat.history.storage.layout import display_name
+from pleat.history.storage.layout import format_name
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import ABSENT, Version
@@ -31,7 +31,7 @@ from pleat_tools.support.text import one_line
 T = TypeVar("T")
 
 
-async def uninterrupted(work: Callable[[], T]) -> T:
+async def run_uninterrupted(work: Callable[[], T]) -> T:
     """Run some work in a thread. A cancellation is put off until the next `await`, so the caller can record it."""
     running = asyncio.ensure_future(asyncio.to_thread(work))
     was_cancelled = False
@@ -84,7 +84,7 @@ class ChangeRecorder:
         """The id that the session's next event will get. A subagent's own journal counts differently."""
         return self._journal.next_id
 
-    def timeline_since(self, event_id: int) -> Timeline:
+    def build_timeline_since(self, event_id: int) -> Timeline:
         """Return the end of the timeline. Unlike the whole, it takes no longer in a long session."""
         events = self._journal.context.events
         return Timeline((events[id] for id in range(event_id, self.next_id) if id in events), self.snapshots)
@@ -117,7 +117,7 @@ class ChangeRecorder:
         """Write a checkpoint. Unless it names its paths, it must be closed by this recorder."""
         if checkpoint.paths is not None:
             saved = self._journal.record(
-                checkpoint.model_copy(update={"paths": tuple(map(display_name, checkpoint.paths))})
+                checkpoint.model_copy(update={"paths": tuple(map(format_name, checkpoint.paths))})
             )
             return Recording(saved.model_copy(update={"paths": checkpoint.paths}))
         if not self._open:
@@ -145,7 +145,7 @@ class ChangeRecorder:
         checkpoint, watch = recording.checkpoint, recording.watch
         goes_on = bool(watch and watch.is_running)
         try:
-            change, following = await uninterrupted(functools.partial(self._find_change, recording, goes_on))
+            change, following = await run_uninterrupted(functools.partial(self._find_change, recording, goes_on))
         except SnapshotError as error:
             self._journal.warn(f"/undo cannot take a step back. {error}")
             change = None if goes_on else Change(before=checkpoint.snapshot, after=checkpoint.snapshot, paths=())
@@ -173,7 +173,7 @@ class ChangeRecorder:
         """Return the change, if it is time for one, and the id of the record in which its command goes on, if any."""
         checkpoint, following = recording.checkpoint, ""
         if recording.watch:
-            following = self.snapshots.new_moment() if goes_on else ""
+            following = self.snapshots.create_moment() if goes_on else ""
             try:
                 if not recording.watch.finish(following) and goes_on:
                     return None, ""
@@ -188,7 +188,7 @@ class ChangeRecorder:
 
     def _read_results_since(self, checkpoint: Checkpoint) -> dict[str, Version]:
         """Return what the changes that were recorded since a checkpoint have left at their paths."""
-        entries = self.timeline_since(checkpoint.id).entries
+        entries = self.build_timeline_since(checkpoint.id).entries
         return {write.name: write.new or ABSENT for entry in entries for write in entry.list_file_writes()}
 
     def _follow_unobserved_jobs(self, last: Checkpoint, snapshot: str) -> None:

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable, Collection, Iterable
 
 from pleat.history.changes import build_change
-from pleat.history.recorder import ChangeRecorder, uninterrupted
-from pleat.history.storage.layout import refs_name
+from pleat.history.recorder import ChangeRecorder, run_uninterrupted
+from pleat.history.storage.layout import build_refs_name
 from pleat.history.storage.restoring import Group, restore
 from pleat.transcript.events import Actor, Change, Checkpoint
 
@@ -27,7 +27,7 @@ async def put_back(
     """
     snapshots = recorder.snapshots
     paths = [name for group in groups for name in group]
-    paths += [name for folder in git_folders for name in (refs_name(folder), f"{folder}index")]
+    paths += [name for folder in git_folders for name in (build_refs_name(folder), f"{folder}index")]
     before = await asyncio.to_thread(snapshots.take, paths)
     actor = Actor(kind="undo", title="an undo")
     checkpoint = recorder.open(Checkpoint(snapshot=before, paths=tuple(dict.fromkeys(paths)), actor=actor)).checkpoint
@@ -37,4 +37,4 @@ async def put_back(
         then(failures)
         return failures, build_change(checkpoint, snapshots, replaced=replaced)
 
-    return await uninterrupted(act)
+    return await run_uninterrupted(act)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pleat.history import git
 from pleat.history.storage.generated import GeneratedFolders
-from pleat.history.storage.layout import NOTES, display_name
+from pleat.history.storage.layout import NOTES, format_name
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.timeline import FileHistory, Files
 from pleat_tools.support.text import plural
@@ -31,7 +31,7 @@ class Sorted:
     @property
     def ignored_in_short(self) -> list[str]:
         """The edited files by name, and the generated ones by their folder where there are many."""
-        return [*map(display_name, self.edited), *count_by_folder(self.generated)]
+        return [*map(format_name, self.edited), *count_by_folder(self.generated)]
 
 
 def count_by_folder(names: list[str]) -> list[str]:
@@ -45,7 +45,7 @@ def count_by_folder(names: list[str]) -> list[str]:
             found += inside
         else:
             found.append(f"{plural(len(inside), 'file')} in {folder}/")
-    return list(map(display_name, found))
+    return list(map(format_name, found))
 
 
 def sort_files(files: Files, snapshots: Snapshots) -> Sorted:
@@ -54,8 +54,8 @@ def sort_files(files: Files, snapshots: Snapshots) -> Sorted:
     notes = [name for name in files if name.startswith(NOTES) and not files[name].is_folder]
     names = sorted(name for name in files if not name.startswith(NOTES) and not files[name].is_folder)
     marked = {name for name in names if folders.find(name) or folders.is_in_cache(name)}
-    ignored = git.ignored(snapshots.root, [name for name in names if name not in marked])
-    ignored |= marked - git.tracked(snapshots.root, sorted(marked))
+    ignored = git.find_ignored(snapshots.root, [name for name in names if name not in marked])
+    ignored |= marked - git.find_tracked(snapshots.root, sorted(marked))
     found = Sorted([name for name in names if name not in ignored], [], [], sorted(notes))
     for name in names:
         if name in ignored and not folders.is_in_cache(name):

@@ -15,7 +15,7 @@ from functools import cached_property
 from pleat.history.edits import Edits
 from pleat.history.migrations.actors import infer_actors
 from pleat.history.storage.generated import GeneratedFolders
-from pleat.history.storage.layout import NOTES, display_name
+from pleat.history.storage.layout import NOTES, format_name
 from pleat.history.storage.snapshots import Snapshots, read_time
 from pleat.history.storage.store import Write
 from pleat.history.storage.versions import ABSENT, Version
@@ -45,8 +45,8 @@ class Entry:
         for write in self.edits.writes:
             if not is_wanted(write.name):
                 continue
-            shown = display_name(write.name, write.old, write.new or ABSENT)
-            if shown in listed and layout.repository_of(shown) != shown:
+            shown = format_name(write.name, write.old, write.new or ABSENT)
+            if shown in listed and layout.find_repository(shown) != shown:
                 found.append(write)
         return found
 
@@ -93,7 +93,7 @@ class FileHistory:
         was_one = self.first.is_folder or any(step.version.is_folder for step in self.steps)
         return was_one and all(version == ABSENT or version.is_folder for version in ends)
 
-    def version_at(self, event_id: int) -> Version:
+    def find_version_at(self, event_id: int) -> Version:
         """Return what the file was at the time of an event."""
         return next((step.version for step in reversed(self.steps) if step.event_id <= event_id), self.first)
 
@@ -166,7 +166,7 @@ class Timeline:
                     continue  # Before format 4, calls that ran side by side recorded the same step.
                 previous = (old, new)
                 history.observe(old, entry.began_id)
-                is_certain = not doubtful[entry] or display_name(name, old, new or ABSENT) not in doubtful[entry]
+                is_certain = not doubtful[entry] or format_name(name, old, new or ABSENT) not in doubtful[entry]
                 event_id = max(entry.id, history.steps[-1].event_id if history.steps else 0)
                 history.steps.append(Step(event_id, new or ABSENT, entry, is_certain))
         return files
@@ -179,8 +179,8 @@ class Timeline:
         layout, generated = self.snapshots.layout, GeneratedFolders(self.snapshots.layout)
         files: Files = {}
         for (_, before), (event_id, after) in itertools.pairwise(marks):
-            for name, (old, new) in self.snapshots.differences(before, after).items():
-                is_elsewhere = layout.repository_of(name) or layout.is_above(name) or name.startswith(NOTES)
+            for name, (old, new) in self.snapshots.find_differences(before, after).items():
+                is_elsewhere = layout.find_repository(name) or layout.is_above(name) or name.startswith(NOTES)
                 if not (is_elsewhere or old.is_folder or new.is_folder or generated.find(name)):
                     history = files.setdefault(name, FileHistory(old))
                     history.observe(new, min(event_id, self._find_event_after_last_write(name)))

@@ -14,7 +14,7 @@ from pleat_tools.support.values import Masking
 T = TypeVar("T")
 
 
-def masked(record: T, secrets: Secrets) -> T:
+def mask_record(record: T, secrets: Secrets) -> T:
     """Return a model or a dataclass with its secrets masked. The original is never changed."""
     secrets.refresh()
     return cast(T, _mask_nested(record, secrets, Masking.WHOLLY))

@@ -172,7 +172,7 @@ class Secrets:
     def mask_as_known(self, text: str, said: bool = False) -> str:
         """Return a text with its secrets masked, without a look at the sources. This suits many texts in a row."""
         if len(text) <= 5:
-            return valid_unicode(text)
+            return make_valid_unicode(text)
         masks = self._everywhere
         for value in sorted((value for value in masks if value[:_PREFIX] in text), key=len, reverse=True):
             text = _mask_clipped(self._mask_value(text, value, masks[value]), value, masks[value])
@@ -185,7 +185,7 @@ class Secrets:
             for pattern, mask in self._in_place.items():
                 text = pattern.sub(functools.partial(self._mask_in_place, mask), text)
             text = self._mask_by_form(text)
-        return valid_unicode(text)
+        return make_valid_unicode(text)
 
     def _mask_value(self, text: str, value: str, mask: str) -> str:
         """Return a text with one value replaced by its mask.
@@ -225,7 +225,7 @@ class Secrets:
         return any(value in text and re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text) for text in self._said)
 
 
-def valid_unicode(text: str) -> str:
+def make_valid_unicode(text: str) -> str:
     """Return a text with lone halves of surrogate pairs replaced, as UTF-8 cannot hold them."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 

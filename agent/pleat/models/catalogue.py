@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pleat.config import paths
-from pleat.config.providers.known import GENERIC, PROVIDERS, provider_at
-from pleat.config.proxies import http_options
+from pleat.config.providers.known import GENERIC, PROVIDERS, find_provider_at
+from pleat.config.proxies import build_http_options
 from pleat.config.schema import Llm
 from pleat.models import chatgpt
 from pleat.transcript.events import Prices
@@ -108,7 +108,7 @@ async def models(llm: Llm, timeout: float = 5) -> list[dict[str, Any]] | None:
 
 
 async def _served_window(llm: Llm) -> int | None:
-    if provider_at(llm.base_url) == "openai" or llm.provider == "chatgpt" or not llm.base_url:
+    if find_provider_at(llm.base_url) == "openai" or llm.provider == "chatgpt" or not llm.base_url:
         return None  # its list names no windows
     root = llm.base_url.rstrip("/").removesuffix("/openai").removesuffix("/v1")
     own_lists = {"ollama": "/api/ps", "lm-studio": "/api/v1/models", "gemini": "/models?pageSize=1000"}
@@ -164,7 +164,7 @@ async def _get(llm: Llm, address: str, timeout: float, posted: dict[str, str] | 
     elif llm.provider == "gemini" and "/openai/" not in address:
         headers = {"x-goog-api-key": llm.api_key}
     with contextlib.suppress(httpx2.HTTPError, httpx2.InvalidURL, ValueError):
-        async with httpx2.AsyncClient(timeout=timeout, headers=headers, **http_options(address)) as client:
+        async with httpx2.AsyncClient(timeout=timeout, headers=headers, **build_http_options(address)) as client:
             return (await client.request("POST" if posted else "GET", address, json=posted)).raise_for_status().json()
     return None
 
@@ -232,10 +232,10 @@ def _window_key(llm: Llm, stated: int) -> str:
 
 
 def _recall(key: str) -> Any:
-    when, value = paths.read_store(paths.cache() / "models.json").get(key, (0, None))
+    when, value = paths.read_store(paths.get_cache_folder() / "models.json").get(key, (0, None))
     return value if time.time() - when < _LIFE else None
 
 
 def _remember(key: str, value: object) -> None:
     with contextlib.suppress(OSError):
-        paths.update_store(paths.cache() / "models.json", key, (time.time(), value))
+        paths.update_store(paths.get_cache_folder() / "models.json", key, (time.time(), value))

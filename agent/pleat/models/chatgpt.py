@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from pleat.config.proxies import http_options
+from pleat.config.proxies import build_http_options
 from pleat.errors import PleatError
 from pleat.models.errors import ModelError, Transient
 from pleat.models.sign_in import browser, credentials
@@ -131,7 +131,7 @@ def _fetch(method: str, address: str, form: dict[str, str] | None = None, token:
     import httpx2
 
     try:
-        with httpx2.Client(timeout=30, **http_options(address, is_async=False)) as client:
+        with httpx2.Client(timeout=30, **build_http_options(address, is_async=False)) as client:
             response = client.request(
                 method, address, data=form, headers={"Authorization": f"Bearer {token}"} if token else {}
             )

@@ -30,7 +30,7 @@ LONGEST_WAIT = 900  # seconds that a server may ask for
 _backoff = wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.25)
 
 
-def body_of(request: Request) -> Json:
+def build_body(request: Request) -> Json:
     body: Json = PROTOCOLS[request.setup.protocol].body(request)
     if request.with_search:
         body["tools"] = [PROVIDERS[request.setup.provider].search_tool]
@@ -96,7 +96,7 @@ class ApiModel(Model):
         """Send a request once, and return its reply or raise what went wrong as a ModelError."""
         protocol = PROTOCOLS[request.setup.protocol]
         draft: Draft = protocol.Reader()
-        chunks, body, found = 0, body_of(request), WebResults()
+        chunks, body, found = 0, build_body(request), WebResults()
         try:
             # The untyped call: the typed one spends 40 ms on every 500 messages, checking what we built.
             # A cloud's client moves the model's name into the path, so it must be given the body unencoded.

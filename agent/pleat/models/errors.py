@@ -61,7 +61,8 @@ _OVERFLOW = re.compile(
 _WINDOW = re.compile(
     r"(?:configured limit of|tokens >|\d >|tokens allowed \(?|maximum context length is|token limit:|should be \[1,"
     r"|for model with|n_ctx\W{1,3}|context length of only|available context size \("
-    r"|maximum prompt length is|exceeds the limit of|maximum allowed input length of|model.{1,3}s context length \() ?(\d[\d,]{2,})",
+    r"|maximum prompt length is|exceeds the limit of"
+    r"|maximum allowed input length of|model.{1,3}s context length \() ?(\d[\d,]{2,})",
     re.I,
 )
 _RATE = re.compile(r"rate.?limit|per minute", re.I)
@@ -89,7 +90,8 @@ _QUIRKS = {
     "thinking": r"thinking.{0,40}(adaptive|display)|adaptive thinking is not",
     "effort_markers": r"messages\.\d+\.output_config|configuration_update|mid-conversation-output|role\W{1,4}system",
     "fallbacks": r"\bfallbacks\b|server-side-fallback",
-    "effort": r"param\W+reasoning[._]effort|does not support thinking|not support.{0,30}effort|output_config.{0,40}not (permitted|supported)",
+    "effort": r"param\W+reasoning[._]effort|does not support thinking"
+    r"|not support.{0,30}effort|output_config.{0,40}not (permitted|supported)",
     "some_images": r"image.{0,80}(dimensions|too large|exceeds|pixels)"
     r"|(too many|at most|maximum of|up to).{0,20}(image|media)"
     r"|(invalid|could not process).{0,12}image",

@@ -26,14 +26,14 @@ class Remedy:
     notice: str = ""
 
 
-def remedy_for(quirk: Quirk, context: Context) -> Remedy | None:
+def find_remedy(quirk: Quirk, context: Context) -> Remedy | None:
     """Return what to change after a refusal, or None if all that could be tried has been."""
     setup = context.setup
     if quirk.name == "some_images":
-        return _fewer_images(context)
+        return _leave_out_images(context)
     if quirk.name == "effort" and (remedy := _use_nearest_effort(quirk, setup)):
         return remedy
-    names = _schemas_to_loosen(quirk, setup) if quirk.name == "schema" else [quirk.name]
+    names = _list_schemas_to_loosen(quirk, setup) if quirk.name == "schema" else [quirk.name]
     if quirk.name == "cache_control" and (quirk.name in setup.quirks or setup.protocol != "chat"):
         names.append("cache_blocks")  # Marks on blocks are the second thing to try, and the last.
     if not (new := [name for name in names if name not in setup.quirks]):
@@ -67,7 +67,7 @@ def _use_nearest_effort(quirk: Quirk, setup: Setup) -> Remedy | None:
     return Remedy({"quirks": (*setup.quirks, f"effort {asked} as {nearest}")}, notice)
 
 
-def _fewer_images(context: Context) -> Remedy | None:
+def _leave_out_images(context: Context) -> Remedy | None:
     """Return the remedy that leaves out all images but the latest, or else that one. Later ones are still sent."""
     sent = [item.id for item in context.items.values() if item.message.images and item.id >= context.setup.images_from]
     if not sent:
@@ -77,7 +77,7 @@ def _fewer_images(context: Context) -> Remedy | None:
     return Remedy({"images_from": sent[-1] + 1}, "The server refused an image, so it is left out.")
 
 
-def _schemas_to_loosen(quirk: Quirk, setup: Setup) -> list[str]:
+def _list_schemas_to_loosen(quirk: Quirk, setup: Setup) -> list[str]:
     """Return a quirk for the tool that a refusal names or numbers. If it does neither, one for each MCP tool."""
     names = [tool["name"] for tool in setup.tools]
     number = re.search(r"function_declarations\[(\d+)", quirk.body) or re.search(r"tools[.\[](\d+)", quirk.body)

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from pleat.config.providers.known import PROVIDERS, is_foundry_project, origin
-from pleat.config.proxies import http_options
+from pleat.config.proxies import build_http_options
 from pleat.config.schema import Llm
 from pleat.errors import UsageError
 from pleat.models import chatgpt
@@ -47,7 +47,7 @@ def _options(sdk: Any, llm: Llm, query: str) -> dict[str, Any]:
         "timeout": llm.timeout_seconds,
         "max_retries": 0,
         "default_query": dict(parse_qsl(query)),
-        "http_client": sdk.DefaultAsyncHttpxClient(**http_options(llm.base_url or "https://cloud")),
+        "http_client": sdk.DefaultAsyncHttpxClient(**build_http_options(llm.base_url or "https://cloud")),
     }
 
 

@@ -15,7 +15,7 @@ from pleat.version import VERSION
 Json = dict[str, Any]
 
 
-def trajectory(events: list[Event], path: Path) -> Json:
+def build_trajectory(events: list[Event], path: Path) -> Json:
     """Return a session as a trajectory, with those of its subagents.
 
     What an undo took back is left out of the steps, but not of the totals. An import has no usage of its own.
@@ -23,12 +23,12 @@ def trajectory(events: list[Event], path: Path) -> Json:
     journal = Journal(events)
     context, totals, header = journal.context, journal.usage, events[0]
     is_imported = not context.setup.system
-    subagents = [trajectory(storage.read(file)[0], file) for file in _find_subagent_files(path)]
+    subagents = [build_trajectory(storage.read(file)[0], file) for file in _find_subagent_files(path)]
     steps = _build_steps(context, [each["trajectory_id"] for each in subagents])
     return _drop_blanks({
         "schema_version": "ATIF-v1.8",
-        "session_id": sessions.session_id(path),
-        "trajectory_id": sessions.session_id(path),
+        "session_id": sessions.get_session_id(path),
+        "trajectory_id": sessions.get_session_id(path),
         "agent": {
             "name": "imported by pleat" if is_imported else "pleat",
             "version": (header.version if isinstance(header, Header) else "") or VERSION,
@@ -55,7 +55,7 @@ def _find_subagent_files(path: Path) -> list[Path]:
     found = []
     for file in sorted(path.parent.glob("tasks/transcript_*.jsonl")):
         with contextlib.suppress(UsageError):
-            header = storage.header_of(file)
+            header = storage.read_header(file)
             if header and Path(header.origin).name == path.name:
                 found.append(file)
     return found

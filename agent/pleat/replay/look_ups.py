@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 
 from pleat.context import lines
-from pleat.replay.recorded_disk import RecordedDisk, edits_of
+from pleat.replay.recorded_disk import RecordedDisk, list_edits
 from pleat.transcript.events import Call
 from pleat_tools.support.values import FileView, Output
 
@@ -44,7 +44,7 @@ class Needs:
         """
         edits: list[tuple[str, str]] = []
         for call, output in step:
-            edits += [(path, old) for path, old, _ in edits_of(call, output) if self._was_seen(old)]
+            edits += [(path, old) for path, old, _ in list_edits(call, output) if self._was_seen(old)]
         if not in_view:
             self.edits += len(edits)
             self.edits_in_view += len(edits)
@@ -89,7 +89,7 @@ class Needs:
 
 def _extract_written_text(call: Call, output: Output) -> str:
     """Return the text that a call wrote: its command, or the new text of its edits."""
-    return output.command or "\n".join(new for _, _, new in edits_of(call, output))
+    return output.command or "\n".join(new for _, _, new in list_edits(call, output))
 
 
 @functools.lru_cache(4096)

@@ -14,8 +14,8 @@ from pleat.transcript.events import Event
 def locate(name: str, settings: Settings) -> Path:
     """Return a session's file, from its path, any part of its name, or its worktree's name."""
     if name == "sample":
-        return recording.sample()
-    if not Path(name).is_file() and (in_worktree := sessions.in_worktree(name, settings)):
+        return recording.locate_sample()
+    if not Path(name).is_file() and (in_worktree := sessions.find_in_worktree(name, settings)):
         return in_worktree.path
     if Path(name).exists():
         return Path(name).resolve()
@@ -25,22 +25,22 @@ def locate(name: str, settings: Settings) -> Path:
     return found[0]
 
 
-def resumable(path: Path, settings: Settings) -> Path:
+def make_resumable(path: Path, settings: Settings) -> Path:
     """Return the transcript in which a session can be resumed.
 
     Another agent's session, or one from another workspace, is carried on in a copy.
     """
     if storage.belongs_to(path, settings.agent_loop.cwd.resolve()):
         return path
-    header = storage.header_of(path)
-    if header and paths.worktree_record(Path(header.workspace))[1] and sessions.is_of_project(path, settings):
+    header = storage.read_header(path)
+    if header and paths.find_worktree_record(Path(header.workspace))[1] and sessions.is_of_project(path, settings):
         raise UsageError(
-            f"That session's files are in a worktree. `pleat attach {sessions.session_id(path)}` goes there."
+            f"That session's files are in a worktree. `pleat attach {sessions.get_session_id(path)}` goes there."
         )
     return sessions.copy(recording.load(path).events, settings, path)
 
 
-def events_of(path: Path, tell: Callable[[str], None]) -> list[Event]:
+def load_events(path: Path, tell: Callable[[str], None]) -> list[Event]:
     """Return the events of any session file, and `tell` the user if entries were skipped."""
     loaded = recording.load(path)
     if loaded.skipped:

@@ -6,7 +6,7 @@ from pleat.context.context import Context
 from pleat.context.journal import Journal
 from pleat.context.usage import UsageTotals
 from pleat.transcript.events import Event
-from pleat.transcript.text import text_of
+from pleat.transcript.text import format_event_text
 from pleat.views.rows import Rows
 
 
@@ -44,14 +44,14 @@ class Playback:
             self.rows.apply(event)
         self._applied = self.stops[self.at]
 
-    def context_before(self) -> Context:
+    def build_context_before(self) -> Context:
         """Return the context as it was before the latest event."""
         return Context.of(self.events[: self._applied - 1])
 
     def find(self, text: str) -> tuple[int, Event] | None:
         """Return the next stop that shows some text, going round at the end, and the event that holds it."""
         for n in (*range(self._applied, len(self.events)), *range(self._applied)):
-            if text.casefold() in text_of(self.events[n]).casefold():
+            if text.casefold() in format_event_text(self.events[n]).casefold():
                 return bisect.bisect_right(self.stops, n), self.events[n]
         return None
 

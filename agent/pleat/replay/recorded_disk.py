@@ -25,7 +25,7 @@ class RecordedDisk:
 
     def apply(self, call: Call, output: Output) -> None:
         """Update the files with what a call edited, printed or read."""
-        for path, old, new in edits_of(call, output):
+        for path, old, new in list_edits(call, output):
             text = self._texts.get(path, "")
             if not old:
                 self._texts[path] = new
@@ -43,7 +43,7 @@ class RecordedDisk:
             self._texts[output.file.path] = "\n".join(rows)
 
 
-def edits_of(call: Call, output: Output) -> list[tuple[str, str, str]]:
+def list_edits(call: Call, output: Output) -> list[tuple[str, str, str]]:
     """Return each edit's path, its old text and its new text. An edit by a command is known from its diff."""
     given = call.parsed() or {}
     found = []
@@ -56,6 +56,6 @@ def edits_of(call: Call, output: Output) -> list[tuple[str, str, str]]:
                 found.append((str(given["path"]), str(old), str(new)))
         return found
     for path, diff in output.edits.items():
-        for hunk in diffs.hunks(diff):
+        for hunk in diffs.parse_hunks(diff):
             found.append((path, "\n".join(hunk.old), "\n".join(hunk.new)))
     return found

@@ -18,8 +18,8 @@ from pleat.context.journal import Journal
 from pleat.replay.look_ups import Needs
 from pleat.replay.recorded_disk import RecordedDisk
 from pleat.transcript.events import Call, Event, Prices, Reply, Result, Setup, Summary, Usage, User, relative_prices
-from pleat.transcript.text import text_of
-from pleat.views.meter import sparkline
+from pleat.transcript.text import format_event_text
+from pleat.views.meter import draw_sparkline
 from pleat_tools.support.values import Output
 
 SUMMARY_TOKENS = 1500  # assumed
@@ -61,13 +61,13 @@ class Score:
         return self.look_ups / max(len(self.sizes) - self.look_ups, 1)
 
 
-def window_of(events: list[Event]) -> int:
+def find_window(events: list[Event]) -> int:
     """Return the window of a recording's latest setup, or an assumed one for an import."""
     setups = [event for event in events if isinstance(event, Setup) and event.system]
     return setups[-1].window if setups else IMPORTED_WINDOW
 
 
-def presets(own: ContextCompact) -> dict[str, ContextCompact | None]:
+def build_presets(own: ContextCompact) -> dict[str, ContextCompact | None]:
     """Return the settings to compare, by name. Each varies the user's `own`, and None never compacts."""
 
     def keeping(results: int | str) -> ContextCompact:
@@ -107,7 +107,7 @@ class Run:
             self._window, recorded.max_output if recorded.system else 4096, self._settings, recorded.free
         )
         prompt = {} if recorded.system else {"system_tokens": PROMPT_TOKENS}
-        known = traits.traits_of(recorded.provider, model or recorded.model)
+        known = traits.find_traits(recorded.provider, model or recorded.model)
         billing = {
             "recorded_traits": known,
             "cache_seconds": known.cache_seconds,
@@ -122,7 +122,7 @@ class Run:
                 await self._play_step(event, results[event.id])
             elif isinstance(event, User):
                 self.journal.record(truncate.fit_message(self.journal.next_id, event, self.compactor.budget.message))
-                self._needs.note(text_of(event))
+                self._needs.note(format_event_text(event))
             elif event.type in ("todo", "change"):
                 self.journal.record(event)
         self.score.edits += self._needs.edits
@@ -227,11 +227,11 @@ async def compare(
     scores = {name: Score() for name in settings}
     for events in sessions:
         for name, setting in settings.items():
-            await Run(setting, window or window_of(events), scores[name]).play(events, model)
+            await Run(setting, window or find_window(events), scores[name]).play(events, model)
     return scores
 
 
-def table(scores: dict[str, Score]) -> Iterator[str]:
+def render_table(scores: dict[str, Score]) -> Iterator[str]:
     """Yield the lines of a table of scores. Costs are shares of the score named "never"."""
     never, width = scores["never"], max(map(len, scores))
     yield f"{'':{width}}   cost  billed   peak summaries look-ups  in view  context by step"
@@ -239,5 +239,5 @@ def table(scores: dict[str, Score]) -> Iterator[str]:
         view = f"{score.in_view / score.edits:.1%}" if score.edits else "-"
         billed, peak = tokens.short(score.cost), tokens.short(max(score.sizes, default=0))
         figures = f"{score.cost / (never.cost or 1):5.2f} {billed:>7} {peak:>6} {score.summaries:>9}"
-        plot = sparkline(score.sizes, 15, max(never.sizes, default=0))
+        plot = draw_sparkline(score.sizes, 15, max(never.sizes, default=0))
         yield f"{name:{width}}  {figures} {score.look_up_rate:>8.1%} {view:>8}  {plot}"

@@ -9,7 +9,7 @@ from pleat.history.git import Git, GitError
 from pleat.history.storage.generated import Kind, classify_folder
 from pleat_tools.sandbox import git_folders
 from pleat_tools.sandbox.stand_in import StandIn
-from pleat_tools.support.workspace import repository_root, within
+from pleat_tools.support.workspace import find_repository_root, is_within
 
 MOST_KEPT = 100  # Each is a mount, which adds to the start of every command.
 FRESH_SECONDS = 30
@@ -17,11 +17,11 @@ FRESH_SECONDS = 30
 
 def find_checkout(root: Path) -> Path | None:
     """Return the top of the checkout that a workspace's worktree was made from, if it is in one."""
-    top = repository_root(root) or root
-    checkout = paths.in_checkout(top)
+    top = find_repository_root(root) or root
+    checkout = paths.map_to_checkout(top)
     if checkout == top:
-        checkout = git_folders.in_main_worktree(top)
-    is_apart = not within(top, checkout) and not within(checkout, top)
+        checkout = git_folders.locate_in_main_worktree(top)
+    is_apart = not is_within(top, checkout) and not is_within(checkout, top)
     return checkout if is_apart and (checkout / ".git").exists() else None
 
 

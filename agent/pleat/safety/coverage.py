@@ -15,9 +15,9 @@ from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import Version
 from pleat.safety.permissions.checker import NO_RISK, PermissionChecker, Risk
 from pleat.transcript.events import Checkpoint
-from pleat_tools.sandbox.mounts import as_few_as_needed
+from pleat_tools.sandbox.mounts import merge_paths
 from pleat_tools.support.values import Access
-from pleat_tools.support.workspace import within
+from pleat_tools.support.workspace import is_within
 
 
 @dataclass
@@ -40,7 +40,7 @@ class CoverageCheck:
         """Take the snapshot and make the links that an access needs. `generated` takes in installs and caches."""
         try:
             if is_observed:
-                return Coverage(Checkpoint(snapshot=self._snapshots.new_moment(), observed=True))
+                return Coverage(Checkpoint(snapshot=self._snapshots.create_moment(), observed=True))
             if access.notes:
                 return Coverage(Checkpoint(snapshot=self._snapshots.take(access.notes), paths=access.notes))
             if access.kind == "write":
@@ -59,12 +59,12 @@ class CoverageCheck:
 
     def _prepare_write(self, path: Path) -> Coverage:
         """Take a snapshot of one file and its folders. Nothing is recorded outside the workspace."""
-        if not within(path, self._layout.root):
+        if not is_within(path, self._layout.root):
             return Coverage()
         name = PurePath(path).relative_to(self._layout.root)
         paths = tuple(map(str, (name, *name.parents[:-1])))
         snapshot = self._snapshots.take(paths)
-        is_uncovered = self._snapshots.versions(snapshot, paths)[paths[0]].coverage == "uncovered"
+        is_uncovered = self._snapshots.read_versions(snapshot, paths)[paths[0]].coverage == "uncovered"
         risk = Risk(destroyed=paths[:1]) if is_uncovered else NO_RISK
         return Coverage(Checkpoint(snapshot=snapshot, paths=paths), risk)
 
@@ -82,12 +82,12 @@ class CoverageCheck:
 
         can_guard = access.kind == "run" and sandbox.guards_paths and not access.unconfined
         # Git never writes into a large file of its own, and must be free to replace one.
-        guarded = {name for name in uncovered if can_guard and not layout.repository_of(name)}
-        coverage.read_only = as_few_as_needed(map(layout.path, guarded), layout.root)
+        guarded = {name for name in uncovered if can_guard and not layout.find_repository(name)}
+        coverage.read_only = merge_paths(map(layout.path, guarded), layout.root)
 
         exposed = sorted(name for name in uncovered if name not in guarded)
         for name in itertools.islice(exposed, MOST_LINKS):
             if self._snapshots.links.add(name, versions[name], layout.path(name)):
                 coverage.linked[name] = versions[name]
-        coverage.risk = Risk(exposed=tuple(name for name in exposed if not layout.repository_of(name)))
+        coverage.risk = Risk(exposed=tuple(name for name in exposed if not layout.find_repository(name)))
         return coverage

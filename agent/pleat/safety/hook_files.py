@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pleat.config import paths
 from pleat_tools.support import files
-from pleat_tools.support.workspace import repository_root, within
+from pleat_tools.support.workspace import find_repository_root, is_within
 
 MOST_FILES = 200
 LARGEST_SCRIPT = 256 << 10  # Of a larger file, the names that it holds are not followed.
@@ -24,15 +24,15 @@ _PROGRAM_AND_TASK = re.compile(r"""(?m)(?:^|[;&|("'@])[ \t]*([\w-]{3,})(?: +(?:-
 _NO_PROGRAMS = (".md", ".log", ".txt", ".jsonl", ".csv")
 
 
-def files_run_by(command: str, root: Path) -> list[Path]:
+def list_files_run_by(command: str, root: Path) -> list[Path]:
     """Return the repository's files that a command names, and those that they name in their turn."""
-    top = repository_root(root) or root
+    top = find_repository_root(root) or root
     found: list[Path] = []
     waiting = [(command, root)]
     while waiting and len(found) < MOST_FILES:
         text, folder = waiting.pop(0)
         for file in _find_named_files(text, {folder, root, top}, top):
-            if file not in found and within(file, top) and file.suffix not in _NO_PROGRAMS:
+            if file not in found and is_within(file, top) and file.suffix not in _NO_PROGRAMS:
                 found.append(file)
                 waiting.append((_read_script(file), file.parent))
     return sorted(found)
@@ -41,7 +41,7 @@ def files_run_by(command: str, root: Path) -> list[Path]:
 def compute_fingerprint(command: str, root: Path) -> str:
     """Return a hash that changes whenever a file or an install that a command may run changes."""
     digest = hashlib.sha256(read_stamp_of_installs(command, root).encode())
-    for file in files_run_by(command, root):
+    for file in list_files_run_by(command, root):
         with contextlib.suppress(OSError), file.open("rb") as opened:
             digest.update(os.fsencode(file) + hashlib.file_digest(opened, "sha256").digest())
     return digest.hexdigest()[:32]
@@ -56,9 +56,9 @@ def read_stamp_of_installs(command: str, root: Path) -> str:
     """Return a text that changes whenever the agent changes an install, if a command may run a program of one."""
     if not (stamp := _get_stamp_file(root)).exists():
         return ""
-    scripts, top = files_run_by(command, root), repository_root(root) or root
+    scripts, top = list_files_run_by(command, root), find_repository_root(root) or root
     words = set(_WORD.findall("\n".join([command, *map(_read_script, scripts)])))
-    on_path = (folder for folder in map(Path, os.get_exec_path()) if within(folder, top))
+    on_path = (folder for folder in map(Path, os.get_exec_path()) if is_within(folder, top))
     installed = {program.name for folder in (*on_path, root / "node_modules/.bin") for program in folder.glob("*")}
     folders = {"node_modules", *(path.parent.name for path in root.glob("*/pyvenv.cfg"))}
     uses_one = (
@@ -72,7 +72,7 @@ def read_stamp_of_installs(command: str, root: Path) -> str:
 
 
 def _get_stamp_file(root: Path) -> Path:
-    return paths.project(root) / "installs-changed"
+    return paths.ensure_project_folder(root) / "installs-changed"
 
 
 def _find_named_files(text: str, folders: set[Path], top: Path) -> Iterator[Path]:
@@ -80,7 +80,7 @@ def _find_named_files(text: str, folders: set[Path], top: Path) -> Iterator[Path
     text = _VARIABLE.sub("./", _WRITTEN_TO.sub("", text))
     words = {word for word in (*_WORD.findall(text), *_QUOTED.findall(text)) if len(word) < 200}
     places = ((folder / word).resolve() for folder in folders for word in words)
-    folders = folders | {place for place in places if within(place, top) and place.is_dir()}  # as in `make -C api`
+    folders = folders | {place for place in places if is_within(place, top) and place.is_dir()}  # as in `make -C api`
 
     patterns = {word for word in words if word.strip("*./") and "**" not in word}
     patterns |= _list_module_patterns(text)

@@ -33,7 +33,7 @@ from pleat.transcript.live import Question
 from pleat_tools.bash import Bash
 from pleat_tools.sandbox import symptoms
 from pleat_tools.shell import syntax
-from pleat_tools.shell.jobs import Preamble, Process, Restrictions, WriteWatch, exporting
+from pleat_tools.shell.jobs import Preamble, Process, Restrictions, WriteWatch, build_export_script
 from pleat_tools.support import programs
 from pleat_tools.support.text import OUTPUT_CAP, clean, listed, one_line
 from pleat_tools.support.values import Access, Refused
@@ -71,7 +71,7 @@ class HookRunner:
         self._environment = environment | dict.fromkeys(("CLAUDE_PROJECT_DIR", "PLEAT_PROJECT_DIR"), str(self._root))
         self._of_project = of_project
         self._preamble = preamble
-        self._store = paths.project(self._root) / "hooks.json"
+        self._store = paths.ensure_project_folder(self._root) / "hooks.json"
         self._hindered: set[Hook] = set()  # The sandbox has been in their way.
         self._last_seen: dict[Hook, str] = {}
         self._declined: set[tuple[Hook, str]] = set()
@@ -86,7 +86,7 @@ class HookRunner:
             if hook.command not in known and (hook.command not in self._of_project or self._sandbox.kind == "none"):
                 paths.update_store(self._store, hook.command, self._compute_fingerprint(hook))
 
-    def meets(self, condition: str, call: Call) -> bool:
+    def matches_condition(self, condition: str, call: Call) -> bool:
         """Return whether a call might be what one of Claude Code's rules names."""
         given, workspace = call.parsed() or {}, self._sandbox.workspace
         named = tuple(claude_rules.translate_rule(condition))
@@ -97,9 +97,11 @@ class HookRunner:
             return True  # Pleat cannot judge this condition, and a guard had better run once too often.
         if call.name == Bash.tool_name:
             parts = syntax.parse(str(given.get("command", ""))).parts
-            return any(rules.might_be(words, prefix) for prefix in rules.arguments_of(named, "bash") for words in parts)
+            return any(
+                rules.might_be(words, prefix) for prefix in rules.list_arguments(named, "bash") for words in parts
+            )
         if isinstance(url := given.get("url"), str):
-            return any(fnmatchcase(urlsplit(url).hostname or "", host) for host in rules.arguments_of(named, "net"))
+            return any(fnmatchcase(urlsplit(url).hostname or "", host) for host in rules.list_arguments(named, "net"))
         kind = {"read_file": "read", "grep": "read", "write_file": "write", "edit_file": "write"}.get(call.name)
         return bool(kind and rules.names_path(named, kind, workspace.resolve(str(given.get("path", "."))), workspace))
 
@@ -118,7 +120,7 @@ class HookRunner:
         """Ask whether a hook may run outside, if that is open."""
         if not self.has_question(hook):
             return
-        files, fingerprint = hook_files.files_run_by(hook.command, self._root), self._compute_fingerprint(hook)
+        files, fingerprint = hook_files.list_files_run_by(hook.command, self._root), self._compute_fingerprint(hook)
         has_changed = hook.command in paths.read_store(self._store)
         why = "runs something that has changed" if has_changed else "needs more than the sandbox gives"
         title = f"The hook `{one_line(hook.command, 60)}` {why}. Run it with no sandbox, until what it runs changes?"
@@ -224,7 +226,7 @@ class HookRunner:
         Its streams are files, so that a daemon which it starts holds nothing up.
         """
         hook = run.hook
-        exports = exporting(self._preamble.variables) if hook.command in self._of_project else ""
+        exports = build_export_script(self._preamble.variables) if hook.command in self._of_project else ""
         script = f'eval "$PLEAT_EXPORTS"; {hook.command}' if exports else hook.command
         with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
             stdin.write(run.given)

@@ -24,9 +24,9 @@ class ReadableFiles:
         space = self._workspace
         try:
             path = space.resolve(name)
-            if not space.is_inside(path) or space.may_hold_secrets(path) or files.regular_size(path) > 2 << 20:
+            if not space.is_inside(path) or space.may_hold_secrets(path) or files.measure_regular_file(path) > 2 << 20:
                 return None
-            shown = notebooks.as_shown(path, files.as_utf8(files.load(path)))
+            shown = notebooks.render_if_notebook(path, files.as_utf8(files.load(path)))
             return self._mask(shown.decode("utf-8-sig", "replace").replace("\r\n", "\n"))
         except FileNotFoundError:
             return ""
@@ -35,7 +35,7 @@ class ReadableFiles:
 
     def find_files_with(self, wanted: list[str]) -> list[str]:
         """Return the names of the files that hold any of some lines, those with the most first."""
-        if not (program := ripgrep.program()):
+        if not (program := ripgrep.find_program()):
             return []
         command = [program, "--no-config", "--no-require-git", "--fixed-strings", "--count", "--null"]
         command += ["--max-filesize=2M", "--file=-", "."]

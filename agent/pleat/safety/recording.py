@@ -32,7 +32,7 @@ class Recordings:
     @contextlib.asynccontextmanager
     async def covering(self, access: Access, generated: bool) -> AsyncIterator[Coverage]:
         """Prepare for an access to be recorded. `generated` says whether it may well change installs and caches."""
-        with self.changes.background.giving_way():
+        with self.changes.background.give_way():
             await self.changes.record_pending()
             is_observed = await self.is_observed(access)
             if generated and not is_observed and not access.unconfined:

@@ -21,15 +21,15 @@ def has_passed(back_end: type[BackEnd]) -> bool:
     if not back_end.guards_network:
         return False
     if back_end not in _passed:
-        has_record = paths.read_store(paths.data() / _FILE).get(_make_store_key(back_end))
+        has_record = paths.read_store(paths.get_data_folder() / _FILE).get(_make_store_key(back_end))
         _passed[back_end] = bool(has_record) or all(probe(back_end).values())
     return _passed[back_end]
 
 
 def probe(back_end: type[BackEnd]) -> dict[str, bool]:
     """Run a back end's probes, store whether all of them passed, and return the result of each."""
-    results = probes.run(back_end, paths.cache())
-    paths.update_store(paths.data() / _FILE, _make_store_key(back_end), all(results.values()))
+    results = probes.run(back_end, paths.get_cache_folder())
+    paths.update_store(paths.get_data_folder() / _FILE, _make_store_key(back_end), all(results.values()))
     return results
 
 

@@ -20,7 +20,7 @@ from pleat.safety import token_files
 from pleat.safety.checkouts import find_checkout
 from pleat_tools.support import files, ripgrep
 from pleat_tools.support.values import ToolError
-from pleat_tools.support.workspace import ENV_FILE, Workspace, repository_root, within
+from pleat_tools.support.workspace import ENV_FILE, Workspace, find_repository_root, is_within
 
 LARGEST_FILE = 256 << 10
 LARGEST_SETTINGS = 32 << 10  # A larger ignored file is data or a log, and is read only if a call names it.
@@ -38,7 +38,7 @@ class SecretSources(Sources):
         self._workspace = workspace
         self._variables = variables
         self._began = began
-        self._top = repository_root(workspace.root) or workspace.root
+        self._top = find_repository_root(workspace.root) or workspace.root
         self._commit = ""  # as the session began
         self._uncommitted = ""
         self._lock = threading.RLock()  # The first search runs in a thread, and nothing may pass before it ends.
@@ -59,7 +59,9 @@ class SecretSources(Sources):
                 self._search_for_tokens(secrets)
             self._read_changed(secrets, self._watched, private=True)
 
-    def look_at(self, secrets: Secrets, text: str, folder: Path, changed: Iterable[str] = (), output: str = "") -> None:
+    def learn_from_named_files(
+        self, secrets: Secrets, text: str, folder: Path, changed: Iterable[str] = (), output: str = ""
+    ) -> None:
         """Learn from the files that a call or a message names, and from those that a call has changed."""
         with self._lock:
             self.refresh(secrets)
@@ -87,12 +89,12 @@ class SecretSources(Sources):
         if len(values) > MOST_GREPPED:
             held = self._find_in_committed_files(values)
         rest = set(sorted(values - held)[:MOST_GREPPED])
-        held |= git.held_by(self._top, rest, [self._commit or "--cached"])
+        held |= git.find_texts_in_tracked_files(self._top, rest, [self._commit or "--cached"])
         if not is_declared:
-            held |= git.within_words(values, self._uncommitted)
+            held |= git.find_whole_words(values, self._uncommitted)
         if not values - held:
             return held
-        names = "\n".join(git.listing(self._top) or self._list_files_without_git())
+        names = "\n".join(git.list_files(self._top) or self._list_files_without_git())
         for value in values:
             path = value.removeprefix("./")
             if path in names and re.search(rf"(?m)(^|/){re.escape(path)}([./]|$)", names):
@@ -104,7 +106,7 @@ class SecretSources(Sources):
 
         Git is slow with many patterns. So ripgrep finds the likely files, and their committed versions are read.
         """
-        if not (rg := ripgrep.program()) or not repository_root(self._top):
+        if not (rg := ripgrep.find_program()) or not find_repository_root(self._top):
             return set()
         command = [rg, "--no-config", "--hidden", "--glob=!.git", "--fixed-strings", "-l", "--file=-", "."]
         given = "\n".join(value for value in values if value.strip() and value.isprintable()).encode()
@@ -112,7 +114,9 @@ class SecretSources(Sources):
             found = subprocess.run(command, cwd=self._top, input=given, capture_output=True, timeout=SEARCH_SECONDS)
             names = found.stdout.splitlines()[:MOST_FILES]
             asked = b"".join(b"%s:%s\n" % (self._commit.encode(), name) for name in names)
-            return git.within_words(values, Git(self._top)("cat-file", "--batch", given=asked).decode(errors="replace"))
+            return git.find_whole_words(
+                values, Git(self._top)("cat-file", "--batch", given=asked).decode(errors="replace")
+            )
         return set()
 
     def _search_for_tokens(self, secrets: Secrets) -> None:
@@ -125,14 +129,14 @@ class SecretSources(Sources):
         space = self._workspace
         tokens = {path: token for path in paths if (token := token_files.read_token(path))}
         the_users = (
-            path for path in tokens if space.name(path) not in self.written and not within(path, space.scratch)
+            path for path in tokens if space.name(path) not in self.written and not is_within(path, space.scratch)
         )
         secrets.add_tokens({tokens[path]: path.name for path in itertools.islice(the_users, MOST_FILES)})
 
     def _note_the_repository(self) -> None:
         """Remember the commit at which the session began, and the edits made to tracked files since."""
         with contextlib.suppress(GitError):  # There may be no repository, or no commit yet.
-            if repository_root(self._top):
+            if find_repository_root(self._top):
                 run = Git(self._top)
                 self._commit = run.text("rev-parse", "--verify", "HEAD")
                 if self._began:
@@ -145,18 +149,18 @@ class SecretSources(Sources):
         """Start to watch the .env files, and the ignored files nearest the top of the repository."""
         root = self._workspace.root
         globs = [".env", ".env.*", "*.env", ".envrc", "!node_modules/", "!.git/", "!site-packages/"]
-        found = ripgrep.files_named(root, globs, SEARCH_SECONDS, "--follow", "--max-depth=8")
-        found += (file for folder in root.parents if within(folder, self._top) for file in folder.glob(".env*"))
+        found = ripgrep.list_files_named(root, globs, SEARCH_SECONDS, "--follow", "--max-depth=8")
+        found += (file for folder in root.parents if is_within(folder, self._top) for file in folder.glob(".env*"))
         self._watch_env_files(path for path in [*found[:MOST_FILES], root / ".env"] if ENV_FILE.fullmatch(path.name))
-        ignored = [self._top / name for name in git.ignored_files(self._top)]
+        ignored = [self._top / name for name in git.list_ignored_files(self._top)]
         nearest = sorted(ignored, key=lambda path: len(path.parts))[:MOST_FILES]
         self._watched |= {path: self._watched.get(path, 0) for path in nearest}
 
     def _watch_env_files(self, env_files: Iterable[Path]) -> None:
         """Start to watch some .env files, but for those that git tracks, which are public."""
         new = [path for path in env_files if path not in self._watched]
-        inside = [str(path.relative_to(self._top)) for path in new if within(path, self._top) and path.exists()]
-        tracked = {self._top / name for name in git.tracked(self._top, inside, self._commit)}
+        inside = [str(path.relative_to(self._top)) for path in new if is_within(path, self._top) and path.exists()]
+        tracked = {self._top / name for name in git.find_tracked(self._top, inside, self._commit)}
         self._watched |= {path: 0 for path in new if path not in tracked}
 
     def _read_changed(
@@ -183,7 +187,7 @@ class SecretSources(Sources):
         secrets.add_variables(variables, private=True)
 
     def _list_files_without_git(self) -> list[str]:
-        found = ripgrep.files_named(self._top, ["!node_modules/", "!.git/", "!site-packages/"], SEARCH_SECONDS)
+        found = ripgrep.list_files_named(self._top, ["!node_modules/", "!.git/", "!site-packages/"], SEARCH_SECONDS)
         return [str(path.relative_to(self._top)) for path in found]
 
 

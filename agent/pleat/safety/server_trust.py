@@ -35,7 +35,7 @@ def approve_servers(root: Path) -> list[str]:
 
 
 @contextlib.contextmanager
-def enclosure_for(server: McpServer, warn: Callable[[str], None], sandbox: Sandbox) -> Iterator[Enclosure]:
+def enclose_server(server: McpServer, warn: Callable[[str], None], sandbox: Sandbox) -> Iterator[Enclosure]:
     """Yield what confines a server, or its helper for headers. It is nothing unless what that runs has changed."""
     root, command = sandbox.workspace.root, _format_command(server)
     if not command or _is_approved(command, root):
@@ -49,7 +49,7 @@ def enclosure_for(server: McpServer, warn: Callable[[str], None], sandbox: Sandb
 
 
 def _get_store_file(root: Path) -> Path:
-    return paths.shared(root) / "servers.json"
+    return paths.ensure_shared_folder(root) / "servers.json"
 
 
 def _format_command(server: McpServer) -> str:
@@ -71,11 +71,11 @@ def _list_fingerprints(command: str, root: Path) -> dict[Path, str]:
 
     A repository's worktrees share its scripts, and each has its own installs.
     """
-    scripts = [file for file in hook_files.files_run_by(command, root) if _could_be_run(file, command)]
+    scripts = [file for file in hook_files.list_files_run_by(command, root) if _could_be_run(file, command)]
     parts = [f"{os.path.relpath(file, root)} {files.digest(file.read_bytes())}" for file in scripts]
     return {
         _get_store_file(root): files.digest("\n".join(parts).encode(errors="replace")),
-        paths.project(root) / "servers-installs.json": hook_files.read_stamp_of_installs(command, root),
+        paths.ensure_project_folder(root) / "servers-installs.json": hook_files.read_stamp_of_installs(command, root),
     }
 
 

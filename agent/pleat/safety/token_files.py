@@ -13,7 +13,7 @@ from pleat.history.storage.generated import classify_folder
 from pleat.masking.values import is_a_random_token
 from pleat_tools.support import files
 from pleat_tools.support.values import ToolError
-from pleat_tools.support.workspace import repository_root
+from pleat_tools.support.workspace import find_repository_root
 
 SIZES = range(16, 2049)  # bytes
 MOST_ENTRIES = 20_000  # of one search, which takes the nearest first
@@ -34,7 +34,7 @@ def read_token(path: Path) -> str:
 def list_untracked(top: Path) -> Iterator[Path]:
     """Yield the files that git does not track, ignored ones too, outside installs and caches."""
     waiting = deque([top])
-    if repository_root(top):
+    if find_repository_root(top):
         with contextlib.suppress(GitError):
             names = Git(top).names("ls-files", "-z", "--others", "--directory")
             waiting = deque(top / name for name in sorted(names, key=lambda name: name.count("/")))

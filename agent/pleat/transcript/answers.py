@@ -23,6 +23,6 @@ class Answer:
 Asker = Callable[[Question], Awaitable[Answer]]
 
 
-async def nobody_there(question: Question) -> Answer:
+async def decline_unasked(question: Question) -> Answer:
     """Answer no to any question. This is the asker of a session that has no user to ask."""
     return Answer(False, note="This needs the user's approval, and nobody can be asked (run with --yes to allow it).")

@@ -44,6 +44,7 @@ class Retry:
 
     text: str
     wait: float  # in seconds
+    is_pause: bool = False  # A long wait begins, of which the user should be notified.
     type: Literal["retry"] = "retry"
 
 

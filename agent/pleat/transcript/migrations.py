@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from pleat.config.providers.traits import Traits, traits_of
+from pleat.config.providers.traits import Traits, find_traits
 
 _TRAITS_SINCE_FORMAT_2 = (
     "choice_voids_cache", "hidden_reasoning", "thinks_unless_told", "signed_details", "keeps_prefix", "folds_to_notes",
@@ -21,6 +21,6 @@ def stored_as(key: str, **options: Any) -> Any:
 @functools.lru_cache(16)
 def infer_format_1_traits(provider: str, model: str) -> Traits:
     """Return the traits that a request of format 1 was made with. It recorded none, and took every Claude for bound."""
-    traits = traits_of(provider, model)
+    traits = find_traits(provider, model)
     is_bound = traits.bound_reasoning or traits.cache_marks
     return traits.model_copy(update=dict.fromkeys(_TRAITS_SINCE_FORMAT_2, False) | {"bound_reasoning": is_bound})

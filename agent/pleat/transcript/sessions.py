@@ -15,7 +15,7 @@ from pleat.errors import UsageError
 from pleat.transcript import status, storage
 from pleat.transcript.events import FORMAT, Event, Header
 from pleat.transcript.status import Status
-from pleat.transcript.storage import Transcript, belongs_to, header_of, lines
+from pleat.transcript.storage import Transcript, belongs_to, read_header, read_lines
 from pleat.version import VERSION
 from pleat_tools.support.text import one_line
 
@@ -32,7 +32,7 @@ class Listing:
 
     @property
     def id(self) -> str:
-        return session_id(self.path)
+        return get_session_id(self.path)
 
     def line(self, with_workspace: bool = False) -> str:
         """Return the session's row in a list: its id, state, age, branch, cost and title."""
@@ -40,7 +40,7 @@ class Listing:
         cost = "" if self.status.cost is None else f"${self.status.cost:,.2f}"
         title = one_line(self.title, 100)
         if with_workspace:
-            title = f"{paths.in_checkout(Path(self.workspace)).name}: {title}"
+            title = f"{paths.map_to_checkout(Path(self.workspace)).name}: {title}"
         rest = filter(None, [one_line(self.status.branch, 24), cost, title])
         return f"{self.id}  {self.status.words:15} {age:>10}  {'  '.join(rest)}"
 
@@ -48,7 +48,8 @@ class Listing:
         """Return the session's line in `pleat sessions --json`."""
         fields = {
             "id": self.id,
-            "state": self.status.state,
+            "state": self.status.shown_state,
+            "question": self.status.question if self.status.shown_state != "ended" and self.status.question else None,
             "verdict": self.status.verdict or None,
             "branch": self.status.branch or None,
             "title": self.title,
@@ -69,7 +70,7 @@ def _describe_age(seconds: float) -> str:
     return "just now"
 
 
-def session_id(path: Path) -> str:
+def get_session_id(path: Path) -> str:
     """Return the session's id, which is the last part of its transcript's file name."""
     return path.stem.rpartition("_")[2]
 
@@ -88,7 +89,7 @@ def _list_sessions(settings: Settings, is_wanted: Callable[[Path, Header], bool]
     names = paths.read_store(folder / _NAMES)
     for path in sorted(folder.glob("transcript_*.jsonl"), key=_read_change_time, reverse=True):
         with contextlib.suppress(UsageError):  # It is no transcript, or has just been removed.
-            header = header_of(path)
+            header = read_header(path)
             if not header or not is_wanted(path, header):
                 continue
             known = status.read(path)
@@ -108,7 +109,7 @@ def _read_change_time(path: Path) -> float:
 
 def _read_first_words(path: Path) -> str | None:
     """Return the text of the first message, pin, reply or merge in a transcript, or None if it has none."""
-    for line in lines(path):
+    for line in read_lines(path):
         if re.search(rb'"type": ?"(user|pin|reply|merge)"', line[:200]):
             return str(getattr(storage.decode_or_salvage(line, 0), "text", ""))
     return None
@@ -130,37 +131,37 @@ def copy(events: list[Event], settings: Settings, origin: Path) -> Path:
     return copied.path
 
 
-def of_workspace(settings: Settings, everywhere: bool = False) -> Iterator[Listing]:
+def list_in_workspace(settings: Settings, everywhere: bool = False) -> Iterator[Listing]:
     """Yield the sessions of this workspace, or with `everywhere` of any folder, the latest first."""
     workspace = settings.agent_loop.cwd.resolve()
     return _list_sessions(settings, lambda path, header: everywhere or belongs_to(path, workspace))
 
 
-def of_project(settings: Settings, everywhere: bool = False) -> Iterator[Listing]:
+def list_in_project(settings: Settings, everywhere: bool = False) -> Iterator[Listing]:
     """Yield the sessions of this workspace and of the worktrees that Pleat has made of it, the latest first."""
     return _list_sessions(settings, lambda path, header: everywhere or is_of_project(path, settings))
 
 
 def is_of_project(path: Path, settings: Settings) -> bool:
     """Return whether a session worked in this workspace, or in a worktree of the same checkout."""
-    workspace, header = settings.agent_loop.cwd.resolve(), header_of(path)
-    has_same_checkout = header and paths.in_checkout(Path(header.workspace)) == paths.in_checkout(workspace)
+    workspace, header = settings.agent_loop.cwd.resolve(), read_header(path)
+    has_same_checkout = header and paths.map_to_checkout(Path(header.workspace)) == paths.map_to_checkout(workspace)
     return bool(has_same_checkout) or belongs_to(path, workspace)
 
 
-def named(name: str, settings: Settings) -> Listing:
+def find_by_name(name: str, settings: Settings) -> Listing:
     """Return the session of the worktree `name`, or else the only one with `name` in its file's name."""
     found = list(itertools.islice(_list_sessions(settings, lambda path, header: name in path.name), 2))
-    if chosen := in_worktree(name, settings):
+    if chosen := find_in_worktree(name, settings):
         return chosen
     if len(found) == 1:
         return found[0]
     raise UsageError(f"{'More than one' if found else 'No'} session matches {name}. See `pleat sessions`.")
 
 
-def in_worktree(name: str, settings: Settings) -> Listing | None:
+def find_in_worktree(name: str, settings: Settings) -> Listing | None:
     """Return the session that runs in the worktree `name`, or else the latest one that did."""
-    worktrees = paths.worktrees(settings.agent_loop.cwd.resolve())
+    worktrees = paths.find_worktrees_folder(settings.agent_loop.cwd.resolve())
     worktree = worktrees / name
     if name in ("", "..") or worktree.parent != worktrees:
         return None
@@ -168,18 +169,18 @@ def in_worktree(name: str, settings: Settings) -> Listing | None:
     return min(found, key=lambda each: each.status.state == "ended", default=None)
 
 
-def open_in_workspace(settings: Settings) -> list[str]:
+def list_running_ids(settings: Settings) -> list[str]:
     """Return the ids of the sessions that are running in this workspace now."""
     found = []
-    for path in status.open_in(settings.context_compact.transcript_dir):
+    for path in status.list_open_transcripts(settings.context_compact.transcript_dir):
         with contextlib.suppress(UsageError):
             if belongs_to(path, settings.agent_loop.cwd.resolve()):
-                found.append(session_id(path))
+                found.append(get_session_id(path))
     return found
 
 
-def latest(settings: Settings) -> Path:
+def find_latest(settings: Settings) -> Path:
     """Return the transcript of this workspace's latest session. Raise UsageError if there is none."""
-    if not (found := next(of_workspace(settings), None)):
+    if not (found := next(list_in_workspace(settings), None)):
         raise UsageError(f"There is no session to continue in {settings.agent_loop.cwd}.")
     return found.path

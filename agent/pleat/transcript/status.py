@@ -24,6 +24,8 @@ class Status(Value):
     state: State = "ended"
     verdict: str = ""  # of its last goal, if that has ended
     is_merged: bool = False  # Its worktree's work is, and it has done no more since.
+    question: str = ""  # the oldest that has no answer
+    keeps_question: bool = False  # It is in the transcript, so it outlasts the process.
     branch: str = ""
     cost: float | None = None
     process: int = 0
@@ -31,14 +33,21 @@ class Status(Value):
     way_back: WayBack | None = None  # A chat has it until the user ends it.
 
     @property
+    def shown_state(self) -> State:
+        """The state for people and scripts: a session that has ended still waits if it keeps a question."""
+        return "waiting" if self.state == "ended" and self.keeps_question else self.state
+
+    @property
     def words(self) -> str:
         """The status as a list shows it, such as "goal met" or "waiting for you"."""
+        if self.shown_state == "waiting":
+            return "waiting for you"
         if self.state in ("idle", "ended") and self.is_merged:
             return "merged"
         if self.state in ("idle", "ended") and self.verdict:
             verdict = self.verdict.replace("_", " ")
             return f"goal {verdict}" if verdict.endswith("met") else verdict
-        return "waiting for you" if self.state == "waiting" else self.state
+        return self.state
 
 
 def read(transcript: Path) -> Status:
@@ -71,7 +80,7 @@ def remove(transcript: Path) -> None:
     _locate_file(transcript, is_open=False).unlink(missing_ok=True)
 
 
-def open_in(folder: Path) -> list[Path]:
+def list_open_transcripts(folder: Path) -> list[Path]:
     """Return the transcripts in a folder that a process has open now."""
     named = (folder / f"{file.stem}.jsonl" for file in folder.glob("status/*.open"))
     return [path for path in named if _is_locked(path)]

@@ -16,9 +16,9 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from pleat.errors import TranscriptError, UsageError
-from pleat.masking.secrets import valid_unicode
+from pleat.masking.secrets import make_valid_unicode
 from pleat.transcript.events import FORMAT, AnyEvent, Event, Header, User
-from pleat_tools.support.files import regular_size
+from pleat_tools.support.files import measure_regular_file
 from pleat_tools.support.values import ToolError
 
 LINE_LIMIT = 64 << 20  # bytes
@@ -36,17 +36,17 @@ def encode(event: Event) -> str:
     line = json.dumps({"type": event.type, **fields, "id": event.id, "parent": event.parent}, ensure_ascii=False)
     for character, escape in _BREAKS.items():
         line = line.replace(character, escape)
-    return valid_unicode(line)
+    return make_valid_unicode(line)
 
 
 def decode(line: str | bytes) -> Event:
     return _get_event_adapter().validate_json(line)
 
 
-def lines(path: Path) -> Iterator[bytes]:
+def read_lines(path: Path) -> Iterator[bytes]:
     """Yield the lines of a JSONL file that are not blank, with no BOM."""
     try:
-        regular_size(path)
+        measure_regular_file(path)
         with path.open("rb", buffering=1 << 20) as file:
             while line := file.readline(LINE_LIMIT + 1):
                 if len(line) > LINE_LIMIT:
@@ -60,9 +60,9 @@ def lines(path: Path) -> Iterator[bytes]:
         raise UsageError(f"{path} is not a file.") from error
 
 
-def header_of(path: Path) -> Header | None:
+def read_header(path: Path) -> Header | None:
     """Return a transcript's header, or None if the file is not Pleat's. A damaged header has no workspace."""
-    start = list(itertools.islice(lines(path), 4))
+    start = list(itertools.islice(read_lines(path), 4))
     try:
         first = json.loads(start[0])
         if isinstance(first, dict) and isinstance(first.get("format"), int) and first["format"] > FORMAT:
@@ -78,21 +78,21 @@ def belongs_to(path: Path, workspace: Path) -> bool:
 
     Where the header is damaged, what is left of it or the system prompt may still name the workspace.
     """
-    if not (header := header_of(path)):
+    if not (header := read_header(path)):
         return False
     if header.workspace:
         return header.workspace == str(workspace)
     name = json.dumps(str(workspace), ensure_ascii=False)[1:-1].encode()
-    return any(re.search(re.escape(name) + rb'("| \()', line) for line in itertools.islice(lines(path), 4))
+    return any(re.search(re.escape(name) + rb'("| \()', line) for line in itertools.islice(read_lines(path), 4))
 
 
 def read(path: Path) -> tuple[list[Event], list[int]]:
     """Return a transcript's events, and the numbers of its damaged lines, such as one cut short by a crash."""
-    if not (header := header_of(path)):
+    if not (header := read_header(path)):
         raise UsageError(f"{path} is not a Pleat transcript.")
     events: list[Event] = []
     damaged = []
-    for number, line in enumerate(lines(path), 1):
+    for number, line in enumerate(read_lines(path), 1):
         if not (event := _try_decode(line)):
             damaged.append(number)
             event = _salvage_message(line, events[-1].id) if events else None

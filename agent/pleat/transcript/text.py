@@ -3,7 +3,7 @@
 from pleat.transcript.events import Call, Compaction, Event, Goal, Pin, Reminder, Reply, Result, Summary, User
 
 
-def text_of(event: Event) -> str:
+def format_event_text(event: Event) -> str:
     """Return all the text that an event held, whatever the model was shown of it."""
     match event:
         case Result():

@@ -108,7 +108,7 @@ class Agent:
             self.compactor, self.model, lambda: bool(self.over_budget), lambda: runtime.permissions.is_asking
         )
 
-        self.index = Index(self.context, paths.cache() / "recall" / paths.key_of(journal.path))
+        self.index = Index(self.context, paths.get_cache_folder() / "recall" / paths.make_folder_name(journal.path))
         self.host = ToolHost(self.compactor, runtime, self.index, self._delegate, self.model)
         shell = runtime.new_shell(self._on_job_end, seat.copy if seat else None)
         shell.ends_with_the_turn = bool(parent)
@@ -154,7 +154,7 @@ class Agent:
         await self.verifier.wait()
         self.tools.shell.close()
         with contextlib.suppress(TranscriptError):
-            reminders.of_jobs(self.journal, self.tools.shell.jobs)
+            reminders.tell_job_news(self.journal, self.tools.shell.jobs)
             await self.changes.record_pending()
             self.changes.background.record_finished()
             await asyncio.gather(*self._notifying, self.hooks.run("SessionEnd", {"reason": "other"}))
@@ -238,8 +238,8 @@ class Agent:
             await self._use_wanted_model()
         finally:  # An interrupt must not lose what was typed.
             await self.add_prompt(message)
-        reminders.of_new_shell(self.journal, self.tools.shell)
-        await self.runtime.servers.meet_new_ones()
+        reminders.tell_new_shell(self.journal, self.tools.shell)
+        await self.runtime.servers.wait_for_new_servers()
         if not self.parent:
             self.changes.background.start()
 
@@ -254,12 +254,12 @@ class Agent:
         await self._run_start_hooks()
 
     def add_reminders(self) -> None:
-        reminders.of_restored_files(self.journal)
-        reminders.of_changed_files(self.journal, self.runtime.workspace.root)
-        reminders.of_jobs(self.journal, self.tools.shell.jobs)
+        reminders.tell_restored_files(self.journal)
+        reminders.tell_changed_files(self.journal, self.runtime.workspace.root)
+        reminders.tell_job_news(self.journal, self.tools.shell.jobs)
         while self.hooks.late_notes and not self.parent:
             reminders.add(self.journal, "hook", self.hooks.late_notes.pop(0))
-        reminders.of_mode(self.journal, self.runtime.permissions.mode)
+        reminders.tell_mode(self.journal, self.runtime.permissions.mode)
 
     async def before_request(self) -> None:
         """Read AGENTS.md again if a rewrite has just cost most of the cache, as a change of it would."""
@@ -269,7 +269,7 @@ class Agent:
             folder_agents_md.pin_again(self.compactor, self.runtime.agents_md, root)
             await self.set_up()
             await overflow.make_fit(self.compactor)
-        reminders.of_branch(self.journal, git.branch(root))
+        reminders.tell_branch(self.journal, git.read_branch(root))
 
     async def approve_plan(self, plan: str) -> bool:
         """Let the user choose what becomes of a plan. Return whether the turn goes on."""
@@ -292,7 +292,7 @@ class Agent:
         message = journal.masked(message)
         hints = ""
         try:
-            hints = await self.index.hints(message.text)
+            hints = await self.index.find_hints(message.text)
         finally:  # An interrupt must not lose what was typed.
             saved = journal.record(truncate.fit_message(journal.next_id, message, self.compactor.budget.message, hints))
         if saved.cut:
@@ -360,7 +360,7 @@ class Agent:
     def _record_check_of(self, job: Job) -> None:
         events = self.changes.timeline.events
         saw = max(event.id for event in events if event.time <= job.started + CLOCK_SLACK)
-        printed = self.journal.mask(job.recent_output())
+        printed = self.journal.mask(job.read_recent_output())
         run = check_runs.build_run(
             job.command, job.state == "exit 0", printed, [each for each in events if each.id == saw], saw
         )

@@ -13,7 +13,7 @@ from pleat_tools.support.workspace import Workspace
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+?)(?=[,.;:!?)]*(?:\s|$)))')
 
 
-def with_mentioned_files(
+def attach_mentioned_files(
     text: str, workspace: Workspace, warn: Callable[[str], None], from_a_file: bool = False
 ) -> User:
     """Return a message with the files that it names by @. A project's own text can attach only the project's files."""
@@ -46,7 +46,7 @@ def _place(name: str, workspace: Workspace) -> tuple[Path, int, int | None]:
     return workspace.resolve(ranged[1]), first, max(int(ranged[3] or first) - first + 1, 1)
 
 
-def with_quoted(message: User, quoted: str) -> User:
+def attach_quoted(message: User, quoted: str) -> User:
     """Return a message with piped text as material to work on. With no prompt, that text is the prompt."""
     if not quoted:
         return message

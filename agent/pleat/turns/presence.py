@@ -76,7 +76,7 @@ class Presence:
             state=state,
             verdict=_find_verdict(journal.context),
             is_merged=_is_merged(journal.context),
-            branch=git.branch(self._root),
+            branch=git.read_branch(self._root),
             cost=journal.usage.cost if journal.usage.input else None,
             process=os.getpid(),
             host=socket.gethostname(),

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 from collections.abc import Callable
 
-from pleat.transcript.answers import Answer, Asker, nobody_there
+from pleat.transcript.answers import Answer, Asker, decline_unasked
 from pleat.transcript.events import OpenQuestion, QuestionClosed, User
 from pleat.transcript.live import Question
 from pleat.turns.agent import Agent
@@ -37,7 +37,7 @@ class Questions:
         if holds_up_a_goal and not self._yes and dataclasses.replace(question, call_id="") in still_open:
             return _NO_ANSWER_YET
         agent.journal.emit(question)
-        if self._yes and (question.kind in ("permission", "network") or self._asker is nobody_there):
+        if self._yes and (question.kind in ("permission", "network") or self._asker is decline_unasked):
             return Answer(True)
         agent.notify("permission_prompt", question.title)
         with self._presence.blocked_by(question):
@@ -50,7 +50,7 @@ class Questions:
         open_questions = agent.context.open_questions
         for id in self._waiting.keys() - open_questions.keys():
             self._waiting.pop(id).cancel()
-        if self._asker is not nobody_there:
+        if self._asker is not decline_unasked:
             for id in sorted(open_questions.keys() - self._waiting.keys()):
                 self._await_late_answer(agent, open_questions[id], self._start_asking(open_questions[id].question))
 

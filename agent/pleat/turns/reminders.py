@@ -30,7 +30,7 @@ def add(journal: Journal, kind: str, text: str) -> None:
     journal.record(Reminder(kind=kind, text=text, tokens=tokens.count(text)))
 
 
-def of_mode(journal: Journal, mode: Mode) -> None:
+def tell_mode(journal: Journal, mode: Mode) -> None:
     """Say that plan mode is on while no such note is in view, and say once that it is off."""
     was_planning = is_planning(journal.context)
     if was_planning != (mode == "plan"):
@@ -40,10 +40,10 @@ def of_mode(journal: Journal, mode: Mode) -> None:
 
 def is_planning(context: Context) -> bool:
     """Whether the model has last been told that plan mode is on."""
-    return [kind for kind in _in_view(context) if kind in _MODE_NOTES][-1:] == ["plan_on"]
+    return [kind for kind in _list_kinds_in_view(context) if kind in _MODE_NOTES][-1:] == ["plan_on"]
 
 
-def of_restored_files(journal: Journal) -> None:
+def tell_restored_files(journal: Journal) -> None:
     """Pass on the notes of the undos that have come since the last reply."""
     notes: list[str] = []
     for event in reversed(journal.context.branch):
@@ -55,10 +55,10 @@ def of_restored_files(journal: Journal) -> None:
         add(journal, "restored", "\n".join(notes))
 
 
-def of_changed_files(journal: Journal, root: Path) -> None:
+def tell_changed_files(journal: Journal, root: Path) -> None:
     """Name the files in view that have changed since, other than by a call that is known to have changed them."""
     context = journal.context
-    known_at = {name: item.event.time for item in context.items.values() for name in _files_shown(item)}
+    known_at = {name: item.event.time for item in context.items.values() for name in _list_files_shown(item)}
     oldest = min(known_at.values(), default=math.inf)
     for event in itertools.takewhile(lambda event: event.time >= oldest, reversed(context.branch)):
         if isinstance(event, Rewind) or (isinstance(event, Reminder) and event.kind == "changed"):
@@ -67,13 +67,13 @@ def of_changed_files(journal: Journal, root: Path) -> None:
         if isinstance(event, Change):
             for name in known_at.keys() & (set(event.paths) - set(event.doubtful)):
                 known_at[name] = max(known_at[name], event.time)
-    if changed := [name for name, time in known_at.items() if files.changed_since(root / name, time + CLOCK_SLACK)]:
+    if changed := [name for name, time in known_at.items() if files.is_changed_since(root / name, time + CLOCK_SLACK)]:
         add(
             journal, "changed", f"[These files have changed on disk since you saw them: {escaped(listed(changed, 20))}]"
         )
 
 
-def _files_shown(item: Item) -> Iterable[str]:
+def _list_files_shown(item: Item) -> Iterable[str]:
     event = item.event
     if isinstance(event, Fold | Compaction):
         return event.working_set.paths if event.working_set and item.kind == "working_set" else ()
@@ -82,14 +82,14 @@ def _files_shown(item: Item) -> Iterable[str]:
     return ()
 
 
-def of_branch(journal: Journal, branch: str) -> None:
+def tell_branch(journal: Journal, branch: str) -> None:
     """Name the git branch, if it is not the one that the system prompt or a note in view names."""
-    told = [kind.removeprefix("branch ") for kind in _in_view(journal.context) if kind.startswith("branch ")]
+    told = [kind.removeprefix("branch ") for kind in _list_kinds_in_view(journal.context) if kind.startswith("branch ")]
     if branch and branch != [journal.context.setup.branch, *told][-1]:
         add(journal, f"branch {branch}", f"[The git branch is now {escaped(branch)}.]")
 
 
-def of_new_shell(journal: Journal, shell: Shell) -> None:
+def tell_new_shell(journal: Journal, shell: Shell) -> None:
     """Name the variables that a resumed shell has lost. They are not saved, as they may hold secrets."""
     for event in reversed(journal.context.branch):
         if isinstance(event, Reminder) and event.kind == "new_shell":
@@ -101,7 +101,7 @@ def of_new_shell(journal: Journal, shell: Shell) -> None:
             return
 
 
-def of_jobs(journal: Journal, jobs: list[Job]) -> None:
+def tell_job_news(journal: Journal, jobs: list[Job]) -> None:
     """Tell of the jobs that have ended, and of what the sandbox has refused any job."""
     for number, job in enumerate(jobs, 1):
         if job.proxy and (refusals := job.proxy.take_refusals()):
@@ -110,7 +110,7 @@ def of_jobs(journal: Journal, jobs: list[Job]) -> None:
             add(journal, "job", f"[Job {number}: {' '.join(failed_writes)}]")
         if job.ended.is_set() and not job.end_is_known:
             job.end_is_known = True
-            last_lines = tokens.tail("\n".join(journal.mask(job.recent_output()).split("\n")[-20:]), 400)
+            last_lines = tokens.tail("\n".join(journal.mask(job.read_recent_output()).split("\n")[-20:]), 400)
             printed = tagged("quoted", last_lines) if last_lines else ""
             add(
                 journal,
@@ -119,7 +119,7 @@ def of_jobs(journal: Journal, jobs: list[Job]) -> None:
             )
 
 
-def of_stale_todo(journal: Journal, steps_left: int) -> None:
+def remind_of_todo_list(journal: Journal, steps_left: int) -> None:
     """Remind the model of a todo list that it has long left alone, and of its budget."""
     context = journal.context
     if not (waiting := context.todo_list.open_items):
@@ -138,11 +138,11 @@ def of_stale_todo(journal: Journal, steps_left: int) -> None:
         add(journal, "todo", text)
 
 
-def of_subagents(journal: Journal, thresholds: Thresholds) -> None:
+def suggest_subagents(journal: Journal, thresholds: Thresholds) -> None:
     """Suggest a subagent once the context is past its threshold. At "auto", only in a wide search."""
     context = journal.context
     share = 0.7 if thresholds.subagent_isolate == "auto" else thresholds.subagent_isolate
-    if context.tokens <= context.setup.window * share or "subagents" in _in_view(context):
+    if context.tokens <= context.setup.window * share or "subagents" in _list_kinds_in_view(context):
         return
     latest = [item.event for item in context.items.values() if isinstance(item.event, Result)][-WIDE_SEARCH:]
     is_searching = len(latest) == WIDE_SEARCH and not any(result.output.diffs for result in latest)
@@ -151,7 +151,7 @@ def of_subagents(journal: Journal, thresholds: Thresholds) -> None:
         add(journal, "subagents", "[The context is filling up. Hand wide searches to the task tool.]")
 
 
-def _in_view(context: Context) -> list[str]:
+def _list_kinds_in_view(context: Context) -> list[str]:
     return [
         item.event.kind
         for item in context.items.values()

@@ -39,12 +39,12 @@ from pleat_tools.editing.notes import Notes
 from pleat_tools.load_skill import LoadSkill
 from pleat_tools.sandbox.back_ends.back_end import BackEnd
 from pleat_tools.sandbox.copies import Copy
-from pleat_tools.sandbox.sandbox import Sandbox, best_back_end
+from pleat_tools.sandbox.sandbox import Sandbox, find_best_back_end
 from pleat_tools.shell.jobs import Job, Preamble, Shell
 from pleat_tools.support import files
 from pleat_tools.support.values import Refused
-from pleat_tools.support.workspace import CREDENTIALS, Workspace, within
-from pleat_tools.task import Task, with_named_agents
+from pleat_tools.support.workspace import CREDENTIALS, Workspace, is_within
+from pleat_tools.task import Task, build_task_with_agents
 from pleat_tools.tool import Tool
 
 
@@ -56,7 +56,7 @@ class Runtime:
         own_tools: Sequence[type[Tool]] = (),
         resumed: Header | None = None,
     ) -> None:
-        self.config = config = in_force.with_adopted_rules(loaded)
+        self.config = config = in_force.add_adopted_rules(loaded)
         self.settings = settings = config.settings
         self.ask = ask
         self.on_port: Callable[[int, int], None] = lambda inside, outside: None  # A command has begun to listen.
@@ -70,10 +70,10 @@ class Runtime:
 
         try:
             (root := settings.agent_loop.cwd.resolve()).mkdir(parents=True, exist_ok=True)
-            store = paths.project(root)
+            store = paths.ensure_project_folder(root)
             self.workspace = space = self._workspace(root)
             self.git_trace = GitTrace(space.scratch / f"git-trace-{uuid.uuid4().hex[:8]}")
-            back_end = best_back_end() if permissions.sandbox == "auto" else BackEnd
+            back_end = find_best_back_end() if permissions.sandbox == "auto" else BackEnd
             self.sandbox = Sandbox(
                 space,
                 back_end,
@@ -91,7 +91,7 @@ class Runtime:
         self.extensions = discover(root, adopted.plugins)
         self.skills = self.extensions.skills_for_model
         self.agents_md = AgentsMd(space, adopted.excluded_rules, adopted.excluded_by_project)
-        self.notes = Notes(paths.shared(root) / "memories")
+        self.notes = Notes(paths.ensure_shared_folder(root) / "memories")
         self.notes.take_over(store / "memories")  # Version 0.2 gave each worktree notes of its own.
 
         skill_folders = (skill.folder for skill in self.extensions.skills.values())
@@ -109,10 +109,10 @@ class Runtime:
 
         for_servers = {**self.environment, "CLAUDE_PROJECT_DIR": str(root)}
         server_trust.register(settings.mcp_servers.values(), root)
-        enclose = functools.partial(server_trust.enclosure_for, sandbox=self.sandbox)
+        enclose = functools.partial(server_trust.enclose_server, sandbox=self.sandbox)
         self.servers = McpClients(settings.mcp_servers, root, for_servers, self.secrets.add_key, enclose)
         agents = {name: agent.description for name, agent in self.extensions.agents.items()}
-        built_in = (with_named_agents(agents) if tool is Task and agents else tool for tool in BUILT_IN)
+        built_in = (build_task_with_agents(agents) if tool is Task and agents else tool for tool in BUILT_IN)
         self._tools = (*(tool for tool in built_in if tool is not LoadSkill or self.skills), *own_tools)
         self._shells: WeakSet[Shell] = WeakSet()
 
@@ -124,7 +124,7 @@ class Runtime:
     def tools(self) -> dict[str, type[Tool]]:
         """Return the tools by name, in a fixed order. One that a rule denies outright is left out."""
         deny = self.settings.permissions.deny
-        offered = (*self._tools, *self.servers.offered())
+        offered = (*self._tools, *self.servers.list_offered_tools())
         return {tool.tool_name: tool for tool in offered if not rules.names_tool(deny, tool.tool_name)}
 
     def unlisted_tool(self, name: str) -> type[Tool] | None:
@@ -156,7 +156,7 @@ class Runtime:
 
     def can_observe(self) -> bool:
         """Return whether the writes of sandboxed commands are observed. It blocks the first time."""
-        return self._observer.works_with(self.sandbox.kind, self.sandbox.plain_prefix)
+        return self._observer.works_with(self.sandbox.kind, self.sandbox.open_plain_prefix)
 
     def new_recordings(self, journal: Journal) -> Recordings:
         changes = ChangeRecorder(journal, self.snapshots, self._observer, self.git_trace, self.running_jobs)
@@ -171,7 +171,7 @@ class Runtime:
         return Hooks(self.settings, journal, runner, lambda: self.permissions.mode)
 
     def look_for_secrets(self, text: str, folder: Path, changed: Iterable[str] = (), output: str = "") -> None:
-        self._secret_sources.look_at(self.secrets, text, folder, changed, output)
+        self._secret_sources.learn_from_named_files(self.secrets, text, folder, changed, output)
 
     def note_change(self, change: Change) -> None:
         """Stop trusting what a new change has touched."""
@@ -194,23 +194,34 @@ class Runtime:
             self.sandbox.close()
 
     def _local_ports(self) -> list[int]:
-        return self.permissions.local_ports()
+        return self.permissions.list_local_ports()
 
     def _workspace(self, root: Path) -> Workspace:
         permissions, home = self.settings.permissions, Path.home()
         transcripts = self.settings.context_compact.transcript_dir.resolve()
-        own = (paths.data(), paths.cache() / "models.json", paths.cache() / "mcp.json", transcripts)
+        own = (
+            paths.get_data_folder(),
+            paths.get_cache_folder() / "models.json",
+            paths.get_cache_folder() / "mcp.json",
+            transcripts,
+        )
         return Workspace(
             root=root,
-            scratch=paths.scratch(root),
-            hidden=(*((home / name).resolve() for name in CREDENTIALS), *paths.list_private(), paths.keepers()),
+            scratch=paths.get_scratch_folder(root),
+            hidden=(
+                *((home / name).resolve() for name in CREDENTIALS),
+                *paths.list_private(),
+                paths.ensure_keepers_folder(),
+            ),
             protected=(
                 *(file for file in self.config.files if file not in self.config.project_files),
-                *(path for path in own if not within(root, path)),
-                *(path for path in sources.users_programs() if within(path, root) and path != root),  # as in dotfiles
+                *(path for path in own if not is_within(root, path)),
+                *(
+                    path for path in sources.list_users_program_files() if is_within(path, root) and path != root
+                ),  # as in dotfiles
             ),
             writable=permissions.writable,
-            unsearched=tuple(rules.arguments_of(permissions.deny + permissions.ask, "read")),
+            unsearched=tuple(rules.list_arguments(permissions.deny + permissions.ask, "read")),
         )
 
     def _masked_copies(self, store: Path) -> dict[Path, Path]:
@@ -221,6 +232,6 @@ class Runtime:
             for secret in self.config.secrets:
                 safe = safe.replace(secret, KEY_MASK)
             if safe != text and not self.workspace.is_hidden(file):
-                masked_copies[file] = store / f"{paths.key_of(file)}.redacted"
+                masked_copies[file] = store / f"{paths.make_folder_name(file)}.redacted"
                 files.save(masked_copies[file], safe.encode())
         return masked_copies

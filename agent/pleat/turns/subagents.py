@@ -34,13 +34,13 @@ async def run(
         if isinstance(event, Reply | Summary | Spend):
             parent.journal.record(Spend(usage=event.usage, by_critic=bool(seat)))
         if isinstance(event, Event) and log.apply(event):
-            show("\n".join(row.line() for row in log.rows[-6:] if row.kind == "tool"))
+            show("\n".join(row.format_line() for row in log.rows[-6:] if row.kind == "tool"))
 
     journal.listeners.append(follow)
     async with contextlib.AsyncExitStack() as stack:
         llm = parent.models.for_critic if seat else parent.model.llm
         if role:
-            llm = model_for(role, llm, runtime.config)
+            llm = choose_model(role, llm, runtime.config)
         child = Agent(journal, runtime, parent.model.model, Inbox(), run, parent, role, seat, llm)
         stack.push_async_callback(child.models.close)
         stack.callback(child.close)
@@ -53,7 +53,7 @@ async def run(
             outcome = await Turn(child).run(User(text=seat.reminder))
 
     report = outcome.text if outcome.status == "done" else f"The subagent did not finish. {outcome.text}"
-    whole = "\n\n".join(row.plain(whole=True) for row in log.rows)
+    whole = "\n\n".join(row.format_plain(whole=True) for row in log.rows)
     return Output(
         text=f"{report}\n\n--- The subagent's work, from {journal.path} ---\n{whole}"[:LOG_LIMIT],
         report=report or "The subagent gave no report.",
@@ -62,7 +62,7 @@ async def run(
     )
 
 
-def model_for(agent: NamedAgent, llm: Llm, config: Configuration) -> Llm:
+def choose_model(agent: NamedAgent, llm: Llm, config: Configuration) -> Llm:
     """Return a named agent's model. Of Claude Code's aliases, haiku is the fast model and the others are `llm`."""
     name = {"haiku": llm.fast_model or "", "inherit": "", "sonnet": "", "opus": ""}.get(agent.model, agent.model)
     return config.model(name, llm) if name else llm

@@ -12,11 +12,11 @@ from pleat.loop import Outcome
 from pleat.models.errors import Overflow
 from pleat.transcript.events import GoalReport, Notice, Reply, User
 from pleat.transcript.live import TurnEnded, TurnStarted
-from pleat.turns import reminders
+from pleat.turns import outages, reminders
 from pleat.turns.agent import Agent
 from pleat.turns.calls.loop_guard import LoopGuard
 from pleat.turns.goal_progress import GoalProgress
-from pleat.turns.requests import outages, unfinished
+from pleat.turns.requests import unfinished
 from pleat_tools.support.text import listed, one_line
 from pleat_tools.task import Task
 
@@ -125,9 +125,9 @@ class Turn:
             while agent.host.answers:
                 await agent.add_message(agent.host.answers.pop(0))
         self._loop_guard.note_step(reply, time.monotonic() - began)
-        reminders.of_stale_todo(self._journal, self._limits.max_iterations - self._steps)
+        reminders.remind_of_todo_list(self._journal, self._limits.max_iterations - self._steps)
         if Task.tool_name in agent.tools.offered():
-            reminders.of_subagents(self._journal, self._settings.context_compact.thresholds)
+            reminders.suggest_subagents(self._journal, self._settings.context_compact.thresholds)
 
     async def finish(self, reply: Reply) -> Outcome | None:
         """Return how an answer ends the turn. Return None if it is cut off or empty, or more work is called for."""
@@ -135,7 +135,7 @@ class Turn:
             return self._continue_cut_off(reply)
         answer = "".join([*self._cut_off_parts, reply.text])
         self._cut_off_parts.clear()
-        if fault := unfinished.fault_of(reply, self._agent.tools.offered()):
+        if fault := unfinished.find_fault(reply, self._agent.tools.offered()):
             self._non_answers += 1
             if self._non_answers > unfinished.MOST_TRIES:
                 return Outcome("failed", fault.for_user)

@@ -47,7 +47,7 @@ def _count_reasoning_tokens(item: Item) -> int:
     return item.event.thought_tokens if item.message.reasoning and isinstance(item.event, Reply) else 0
 
 
-def sparkline(values: list[int], width: int, top: int = 0) -> str:
+def draw_sparkline(values: list[int], width: int, top: int = 0) -> str:
     """Return values as at most `width` bars, such as "▁▃█". `top` is the value of a full bar, or else the largest is.
 
     Each bar shows the largest value of its stretch, so that no peak is lost.

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from pleat.views.rows import fenced
+from pleat.views.rows import fence_code
 from pleat_tools.support.text import listed, one_line, plural
 from pleat_tools.support.values import Said, Verbatim
 
@@ -157,7 +157,7 @@ class Review:
         return not (self.hunks or self.flags or self.commits or self.ignored or self.notes)
 
 
-def fit_to_send(review: Review) -> Review:
+def hide_generated_files(review: Review) -> Review:
     """Return a review without the lines of short generated files. One may be a key, which no mask would know."""
     remark = "A command generated it, so its lines are not shown."
     hunks = (replace(hunk, diff=remark) if _is_short_and_generated(hunk) else hunk for hunk in review.hunks)
@@ -186,7 +186,7 @@ def count_lines_by_file(review: Review) -> list[str]:
     return lines
 
 
-def as_patch(review: Review, with_captions: bool = True) -> str:
+def format_patch(review: Review, with_captions: bool = True) -> str:
     """Return a review as a unified diff, with the flags before it and the evidence in its headings."""
     answer = [f"The agent: {review.answer}"] if review.answer else []
     notes = [f"{review.title}: {review.totals}", *answer, *(f"! {flag.text}" for flag in review.flags), *review.remarks]
@@ -203,20 +203,22 @@ def as_patch(review: Review, with_captions: bool = True) -> str:
     return "\n".join(rows)
 
 
-def as_markdown(review: Review) -> str:
+def format_markdown(review: Review) -> str:
     """Return a review as Markdown for a pull request.
 
     Text that the model or a file wrote is set as code, so it can be no link and no mention.
     """
     parts = [f"# {review.title}: {review.totals}"]
-    review = fit_to_send(review)
+    review = hide_generated_files(review)
     if review.answer:
-        parts += ["## The agent's closing words", fenced(review.answer, "text")]
+        parts += ["## The agent's closing words", fence_code(review.answer, "text")]
     if review.flags:
         parts += ["## Needs a look", "\n".join(f"- {_format_as_code(flag.text)}" for flag in review.flags)]
-        parts += (fenced(flag.detail, "text") for flag in review.flags if flag.kind == "check_failed" and flag.detail)
+        parts += (
+            fence_code(flag.detail, "text") for flag in review.flags if flag.kind == "check_failed" and flag.detail
+        )
     if review.requests:
-        parts += ["## Asked for", *(fenced(request[:2000], "text") for request in review.requests)]
+        parts += ["## Asked for", *(fence_code(request[:2000], "text") for request in review.requests)]
     if review.remarks:
         parts += ["## Checks and commits", "\n".join(f"- {_format_as_code(remark)}" for remark in review.remarks)]
     if review.hunks:
@@ -225,11 +227,11 @@ def as_markdown(review: Review) -> str:
         parts.append(f"### {_format_as_code(path)}")
         for hunk in hunks:
             why = f"For {_format_as_code(one_line(hunk.cause.request, 100))}: " if hunk.cause.request else ""
-            parts += [why + _format_as_code(hunk.caption), fenced(hunk.diff, "diff")]
+            parts += [why + _format_as_code(hunk.caption), fence_code(hunk.diff, "diff")]
     return "\n\n".join(parts)
 
 
-def as_json(review: Review) -> str:
+def format_json(review: Review) -> str:
     """Return a review as one JSON object, for other programs to read."""
     hunks = [_serialize_hunk(hunk) for hunk in review.hunks]
     flags = [{"kind": flag.kind, "text": flag.text, "detail": flag.detail, "hunk": flag.hunk} for flag in review.flags]

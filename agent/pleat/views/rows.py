@@ -17,10 +17,12 @@ from pleat.transcript.events import (
     GoalReport,
     Merge,
     Notice,
+    OpenQuestion,
     Pin,
     Reply,
     Result,
     Rewind,
+    RungCost,
     Unpin,
     User,
 )
@@ -31,7 +33,7 @@ Kind = Literal["user", "reasoning", "reply", "tool", "compaction", "info", "warn
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def printable(text: str) -> str:
+def make_printable(text: str) -> str:
     """Return a text in which control characters show, and do nothing. All outside text goes to a terminal this way."""
     return _CONTROLS.sub(_picture_control, text.replace("\r\n", "\n"))
 
@@ -95,18 +97,18 @@ class Row:
         edits = self.result.output.edits if self.result else {}
         return {name: diff for name, diff in edits.items() if not name.startswith("/")}
 
-    def line(self) -> str:
+    def format_line(self) -> str:
         """Return the row's title and its outcome, on one line."""
         return f"{one_line(self.title, 100)}  {self.outcome}".rstrip()
 
-    def plain(self, whole: bool = False) -> str:
+    def format_plain(self, whole: bool = False) -> str:
         """Return the row as plain text. With `whole`, it includes what opening the row would show."""
         match self.kind:
             case "user":
                 return f"> {self.text}"
             case "tool":
                 effects = "".join(f"\n    {line}" for line in (*self.effects, *self.concerns))
-                return f"  ▸ {self.line()}" + (f"\n{self.body}" if whole else effects)
+                return f"  ▸ {self.format_line()}" + (f"\n{self.body}" if whole else effects)
             case "compaction":
                 heading = f"── {self.text} ──"
                 return f"{heading}\n{self.body}" if whole else heading
@@ -158,7 +160,7 @@ class Rows:
             case User():
                 return [Row("user", event.text, event)]
             case Compaction():
-                heading = Row("compaction", compaction_heading(event), event)
+                heading = Row("compaction", describe_compaction(event), event)
                 return [Row("warning", event.warning, event), heading] if event.warning else [heading]
         remark = _build_remark(event)
         return [remark] if remark else []
@@ -173,9 +175,9 @@ def _build_remark(event: Event) -> Row | None:
             opening = "Rules from" if event.agents_md else f"Pin #{event.id}:"
             return Row("info", f"{opening} {event.label}", event)
         case Goal():
-            return Row("info", goal_line(event), event)
+            return Row("info", describe_goal(event), event)
         case GoalReport():
-            return Row("warning" if event.needs_review else "note", report_text(event), event)
+            return Row("warning" if event.needs_review else "note", describe_report(event), event)
         case Findings():
             separator = "\n" if event.findings else " "
             return Row("note", f"The critic:{separator}{event.text}", event)
@@ -185,10 +187,15 @@ def _build_remark(event: Event) -> Row | None:
             return Row("note", event.text, event)
         case Unpin():
             return Row("info", f"Removed pin #{event.pin}.", event)
+        case OpenQuestion():
+            title = one_line(event.question.title, 60)
+            return Row(
+                "warning", f"Nobody has answered “{title}”. The work goes on, and the question stays open.", event
+            )
     return Row("info", "Took the last compaction back.", event) if event.type == "uncompact" else None
 
 
-def goal_line(goal: Goal) -> str:
+def describe_goal(goal: Goal) -> str:
     """Return a line on how a goal stands, such as "Check 2 failed: 1 failed"."""
     if goal.state == "dropped":
         return "The goal is dropped."
@@ -199,7 +206,12 @@ def goal_line(goal: Goal) -> str:
     return f"Goal: {one_line(goal.text, 200)} · until {goal.command or 'the critic approves'}"
 
 
-def report_text(report: GoalReport) -> str:
+def _describe_rung(rung: RungCost) -> str:
+    spent = f"{tokens.short(rung.tokens)} tokens" if rung.cost is None else f"${rung.cost:,.2f}"
+    return f"{rung.name} {plural(rung.steps, 'step')}, {spent}"
+
+
+def describe_report(report: GoalReport) -> str:
     """Return a goal's closing report, with a line for each part that has something to say."""
     spent = f"{tokens.short(report.tokens)} tokens" if report.cost is None else f"${report.cost:,.2f}"
     parts = {
@@ -209,12 +221,13 @@ def report_text(report: GoalReport) -> str:
         "Files changed": listed(report.files_changed, 20) or "none",
         "Commits": listed(report.commits, 20),
         "Refused calls": listed(report.refused),
+        "Ladder": "; ".join(map(_describe_rung, report.rungs)),
         "Took": f"{datetime.timedelta(seconds=report.seconds)}, {plural(report.steps, 'step')}, {spent}",
     }
     return "\n".join(f"{name}: {text}" for name, text in parts.items() if text)
 
 
-def compaction_heading(event: Compaction) -> str:
+def describe_compaction(event: Compaction) -> str:
     """Return a compaction's heading, such as "compacted 90k → 12k · 40 of 42 identifiers kept, 2 to recall"."""
     if event.trigger == "edit":
         return "summary edited"
@@ -227,14 +240,14 @@ def compaction_heading(event: Compaction) -> str:
     return text
 
 
-def fenced(text: str, language: str = "") -> str:
+def fence_code(text: str, language: str = "") -> str:
     """Return a text as a Markdown code block that the text cannot close."""
     longest_run = max((len(run) for run in re.findall("`{3,}", text)), default=0)
     fence = "`" * max(longest_run + 1, 3)
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-def markdown(rows: list[Row]) -> str:
+def format_markdown(rows: list[Row]) -> str:
     """Return a conversation's rows as a Markdown document, without the reasoning."""
     parts = []
     for row in rows:
@@ -244,7 +257,7 @@ def markdown(rows: list[Row]) -> str:
             parts.append(row.text)
         elif row.kind in ("tool", "compaction"):
             language = "diff" if row.result and row.result.output.diff else "text"
-            parts.append(fenced(f"▸ {row.line()}\n{row.body}", language))
+            parts.append(fence_code(f"▸ {row.format_line()}\n{row.body}", language))
         elif row.kind != "reasoning":
             parts.append(f"> {one_line(row.text, 1000)}")
     return "\n\n".join(parts) + "\n"

@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from pleat.errors import PleatError
 from pleat.goals.own_files import OwnFiles
-from pleat.history.recorder import uninterrupted
+from pleat.history.recorder import run_uninterrupted
 from pleat.history.repositories import commits
 from pleat.history.review import check_runs
 from pleat.history.storage.generated import GeneratedFolders
@@ -100,14 +100,14 @@ async def run_commit_hooks(agent: Agent, branches: Branches, message: str) -> No
         f'git -c core.hooksPath="$TMPDIR/{folder}" -c hook.post-commit.enabled=false '
         f"commit --quiet --no-gpg-sign --allow-empty --message {shlex.quote(message)}"
     )
-    head = await uninterrupted(branches.stage_all_on_base)
+    head = await run_uninterrupted(branches.stage_all_on_base)
     try:
         await asyncio.sleep(0)  # An interrupt that was put off takes effect here.
-        output = await agent.trials.in_the_workspace(
+        output = await agent.trials.run_in_the_workspace(
             command, lambda text: _show_progress(agent, text), "hook", "commit hooks"
         )
     finally:
-        await uninterrupted(lambda: branches.return_to(head))
+        await run_uninterrupted(lambda: branches.return_to(head))
         shutil.rmtree(agent.runtime.workspace.tmp / folder, ignore_errors=True)
     if not output.ok:
         printed = _keep_last_lines(agent.journal.mask(output.text))
@@ -132,11 +132,11 @@ async def check_goal_on_commit(agent: Agent, branches: Branches) -> None:
         return
     agent.journal.emit(CheckStarted(goal.command))
     versions, left_out = await asyncio.to_thread(_find_left_out, agent, branches)
-    output = await agent.trials.in_a_copy(goal.command, versions, lambda text: _show_progress(agent, text))
+    output = await agent.trials.run_in_a_copy(goal.command, versions, lambda text: _show_progress(agent, text))
     if output.ok:
         return
     why = f"the goal's check fails on the result ({output.summary})"
-    if versions and (await agent.trials.in_a_copy(goal.command, {})).ok:
+    if versions and (await agent.trials.run_in_a_copy(goal.command, {})).ok:
         why = f"the goal's check passes only with what git ignores, and the commit leaves out: {listed(left_out, 8)}"
     printed = _keep_last_lines(agent.journal.mask(output.text))
     reminders.add(agent.journal, "merge", f"[The merge has stopped, because {why}\n{printed}]")

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pleat.errors import PleatError, UsageError
 from pleat.history.git import GitError
-from pleat.history.recorder import uninterrupted
+from pleat.history.recorder import run_uninterrupted
 from pleat.transcript import sessions
 from pleat.transcript.events import Merge, User
 from pleat.transcript.live import Question
@@ -19,7 +19,7 @@ from pleat.worktrees.branches import Branches
 from pleat.worktrees.worktree import Worktree
 from pleat_tools.shell.jobs import Enclosure, Restrictions
 from pleat_tools.support.text import listed, one_line
-from pleat_tools.support.workspace import within
+from pleat_tools.support.workspace import is_within
 
 _SETTLE = (
     "A merge of {base} into this branch has conflicts in: {names}. Settle them so that the work of both sides is kept, "
@@ -27,23 +27,23 @@ _SETTLE = (
 )
 
 
-def worktree_of(agent: Agent) -> Worktree:
+def require_worktree(agent: Agent) -> Worktree:
     """Return the session's worktree, or raise a UsageError if it is in none."""
-    if not (worktree := Worktree.holding(agent.runtime.workspace.root)):
+    if not (worktree := Worktree.find_holding(agent.runtime.workspace.root)):
         raise UsageError("This session is in no worktree of Pleat's. `pleat --worktree` starts one that is.")
     return worktree
 
 
-def outside_the_workspace(agent: Agent) -> list[str]:
+def list_files_outside_workspace(agent: Agent) -> list[str]:
     """Return the files that a merge would bring in from outside the workspace, which no review shows. It blocks."""
-    worktree, root = worktree_of(agent), agent.runtime.workspace.root
+    worktree, root = require_worktree(agent), agent.runtime.workspace.root
     names = Branches(worktree, {}, Enclosure()).list_changed_files()
-    return [name for name in names if not within(worktree.top / name, root)]
+    return [name for name in names if not is_within(worktree.top / name, root)]
 
 
 async def list_reasons_to_look(agent: Agent) -> list[str]:
     """Return a sentence for each thing that the user must have seen before the work lands."""
-    with _open_branches(agent, worktree_of(agent)) as branches:
+    with _open_branches(agent, require_worktree(agent)) as branches:
         return await asyncio.to_thread(checking.list_reasons_to_look, agent, branches)
 
 
@@ -52,7 +52,7 @@ async def merge(agent: Agent, reasons_seen: list[str]) -> Merge | None:
 
     Return None if there is more for the user to see first: settled conflicts, or what a hook has written.
     """
-    worktree = worktree_of(agent)
+    worktree = require_worktree(agent)
     _refuse_if_others_at_work(agent)
     await agent.changes.record_pending()
     agent.verifier.cancel()
@@ -67,7 +67,7 @@ async def merge(agent: Agent, reasons_seen: list[str]) -> Merge | None:
             if not set(reasons).issubset(reasons_seen):
                 return None
             await _commit_all(agent, branches)
-            base = await uninterrupted(branches.take_in_base)
+            base = await run_uninterrupted(branches.take_in_base)
             conflicts = await asyncio.to_thread(branches.list_conflicts)
             if not conflicts:
                 reminders.add(
@@ -82,12 +82,12 @@ async def merge(agent: Agent, reasons_seen: list[str]) -> Merge | None:
     if not await asyncio.to_thread(branches.has_news_for, base):
         raise UsageError(f"{worktree.base} has all of this work already.")
     await checking.check_goal_on_commit(agent, branches)
-    return agent.journal.record(await uninterrupted(lambda: _land_work(branches, base)))
+    return agent.journal.record(await run_uninterrupted(lambda: _land_work(branches, base)))
 
 
 def _refuse_if_others_at_work(agent: Agent) -> None:
     """Raise a UsageError if another session is working or waiting in the same workspace."""
-    for other in sessions.of_workspace(agent.runtime.settings):
+    for other in sessions.list_in_workspace(agent.runtime.settings):
         if other.path != agent.journal.path and other.status.state in ("working", "waiting"):
             raise UsageError(
                 f"Session {other.id} is at work in this worktree. Wait for it, or `pleat stop {other.id}`."
@@ -106,7 +106,7 @@ def _land_work(branches: Branches, base: str) -> Merge:
     return Merge(text=text, branch=branch, old=base, new=result)
 
 
-def just_made(agent: Agent) -> Merge | None:
+def find_merge_just_made(agent: Agent) -> Merge | None:
     """Return the merge that /undo would take back: one with no message of the user's after it."""
     last = next((event for event in reversed(agent.context.branch) if isinstance(event, Merge | User)), None)
     return last if isinstance(last, Merge) and not last.is_undo else None
@@ -117,11 +117,11 @@ async def undo(agent: Agent, made: Merge) -> None:
     runtime = agent.runtime
     base = made.branch  # A worktree that was removed and made again may have come from another.
     branches = Branches(
-        replace(worktree_of(agent), base=base), runtime.environment, Enclosure(), runtime.sandbox.enclose_checkout
+        replace(require_worktree(agent), base=base), runtime.environment, Enclosure(), runtime.sandbox.enclose_checkout
     )
     if command := await asyncio.to_thread(branches.suggest_revert_command, made.old, made.new):
         raise PleatError(f"{base} has moved on since the merge. `{command}` there takes it back, and keeps the rest.")
-    await uninterrupted(lambda: branches.move_base(made.new, made.old))
+    await run_uninterrupted(lambda: branches.move_base(made.new, made.old))
     text = f"{base} is back at {made.old[:7]}. The work is still in this worktree, and /merge brings it in again."
     agent.journal.record(Merge(text=text, branch=base, old=made.new, new=made.old, is_undo=True))
 
@@ -135,7 +135,7 @@ def _open_branches(agent: Agent, worktree: Worktree) -> Iterator[Branches]:
 
 
 async def _commit_all(agent: Agent, branches: Branches) -> None:
-    await uninterrupted(lambda: branches.commit_all(_find_message(agent, branches)))
+    await run_uninterrupted(lambda: branches.commit_all(_find_message(agent, branches)))
 
 
 def _find_message(agent: Agent, branches: Branches) -> str:

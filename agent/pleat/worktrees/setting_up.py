@@ -15,7 +15,7 @@ def is_due(agent: Agent) -> bool:
     """Return whether the session is in a worktree where `worktree.setup` has yet to succeed."""
     if not agent.runtime.settings.worktree.setup:
         return False
-    worktree = Worktree.holding(agent.runtime.workspace.root)
+    worktree = Worktree.find_holding(agent.runtime.workspace.root)
     return worktree is not None and not worktree.is_set_up
 
 
@@ -24,7 +24,7 @@ async def run(agent: Agent) -> None:
     journal, command = agent.journal, agent.runtime.settings.worktree.setup
     journal.emit(ToolProgress("", "Setting up the worktree"))
     try:
-        output = await agent.trials.in_the_workspace(
+        output = await agent.trials.run_in_the_workspace(
             command, lambda text: journal.emit(ToolProgress("", text)), "setup"
         )
         failure = "" if output.ok else journal.mask(output.text)[-LAST_CHARACTERS:]
@@ -33,14 +33,14 @@ async def run(agent: Agent) -> None:
     if failure:
         journal.warn(f"worktree.setup has failed: {command}\n{failure}")
         reminders.add(journal, "setup", f"[This is a new worktree. Setting it up by `{command}` has failed.]")
-    elif worktree := Worktree.holding(agent.runtime.workspace.root):
+    elif worktree := Worktree.find_holding(agent.runtime.workspace.root):
         worktree.mark_as_set_up()
         journal.record(Notice(text=f"The worktree is set up: {command}"))
 
 
 def tell_what_is_missing(agent: Agent) -> None:
     """Tell the user and the model, once in a session, how a worktree differs from its checkout."""
-    worktree = Worktree.holding(agent.runtime.workspace.root)
+    worktree = Worktree.find_holding(agent.runtime.workspace.root)
     if not worktree or agent.context.last_reply:
         return
     missing = worktree.missing

@@ -29,7 +29,7 @@ from pleat.worktrees import submodules
 from pleat_tools.sandbox import overlays
 from pleat_tools.support import files
 from pleat_tools.support.text import listed, one_line
-from pleat_tools.support.workspace import repository_root
+from pleat_tools.support.workspace import find_repository_root
 
 NAME = re.compile(r"[A-Za-z0-9][\w-]{0,59}")
 INCLUDE_FILE = ".worktreeinclude"
@@ -42,9 +42,9 @@ class Worktree:
     base: str  # the branch that it came from
 
     @classmethod
-    def holding(cls, folder: Path) -> "Worktree | None":
+    def find_holding(cls, folder: Path) -> "Worktree | None":
         """Return the worktree of Pleat's that a folder lies in, or None."""
-        top, record = paths.worktree_record(folder)
+        top, record = paths.find_worktree_record(folder)
         return cls(top, Path(record["checkout"]), record["base"]) if record else None
 
     @property
@@ -57,12 +57,12 @@ class Worktree:
 
     @property
     def is_set_up(self) -> bool:
-        return bool(paths.worktree_record(self.top)[1].get("is_set_up"))
+        return bool(paths.find_worktree_record(self.top)[1].get("is_set_up"))
 
     @property
     def missing(self) -> list[str]:
         """Sentences on how it differed from its checkout when it was made."""
-        return list(paths.worktree_record(self.top)[1].get("missing", []))
+        return list(paths.find_worktree_record(self.top)[1].get("missing", []))
 
     def list_missing_installs(self) -> list[str]:
         """Return the installs at the checkout's top that it lacks. A virtual environment works from where it is."""
@@ -73,13 +73,13 @@ class Worktree:
 
     @property
     def made_at(self) -> float:
-        return float(paths.worktree_record(self.top)[1].get("settled_at", 0))
+        return float(paths.find_worktree_record(self.top)[1].get("settled_at", 0))
 
     def mark_as_set_up(self) -> None:
         self._update_record(is_set_up=True)
 
     def _update_record(self, **facts: object) -> None:
-        with paths.editing_store(self.top.with_name(paths.WORKTREE_RECORDS)) as records:
+        with paths.edit_store(self.top.with_name(paths.WORKTREE_RECORDS)) as records:
             records[self.top.name] |= facts
 
     @property
@@ -159,35 +159,35 @@ class Worktree:
 
 
 @contextlib.contextmanager
-def entered(root: Path, name: str, transcripts: Path, tell: Callable[[str], None]) -> Iterator[Path]:
+def enter_worktree(root: Path, name: str, transcripts: Path, tell: Callable[[str], None]) -> Iterator[Path]:
     """Yield the folder that corresponds to `root` in the worktree of that name, which is made if there is none.
 
     The last session to leave removes the worktree, unless it has unmerged work.
     """
     name = name or os.urandom(3).hex()
-    root = paths.in_checkout(root)
+    root = paths.map_to_checkout(root)
     if not NAME.fullmatch(name):
         raise UsageError(f"{one_line(name, 40)} cannot name a worktree. Use up to 60 letters, digits, - and _.")
-    if not (checkout := repository_root(root)):
+    if not (checkout := find_repository_root(root)):
         raise UsageError(f"A worktree needs a git repository, and {root} is in none.")
-    top = paths.worktrees(root) / name
+    top = paths.find_worktrees_folder(root) / name
     records = top.with_name(paths.WORKTREE_RECORDS)
     with contextlib.ExitStack() as stack:
-        with paths.editing_store(records) as known:  # Its lock keeps other sessions from making or removing one.
-            lock = stack.enter_context(in_use(top))
+        with paths.edit_store(records) as known:  # Its lock keeps other sessions from making or removing one.
+            lock = stack.enter_context(hold_lock(top))
             if not (top / ".git").exists():
                 base, missing = _make_worktree(checkout, top, known.get(name, {}).get("base"))
                 known[name] = {"checkout": str(checkout), "base": base, "settled_at": time.time(), "missing": missing}
             elif name not in known:  # The record was lost.
                 known[name] = {"checkout": str(checkout), "base": _read_current_branch(checkout)}
-        worktree = Worktree.holding(top)
+        worktree = Worktree.find_holding(top)
         assert worktree
         inner = top / root.relative_to(checkout)
         try:
             yield inner
         finally:
             # BlockingIOError: another session is still in it.
-            with contextlib.suppress(BlockingIOError), paths.editing_store(records):
+            with contextlib.suppress(BlockingIOError), paths.edit_store(records):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if _remove_if_merged(worktree, inner, transcripts):
                     tell(f"The worktree {name} had no unmerged work, and is removed.{_clear_scratch(inner)}")
@@ -196,7 +196,7 @@ def entered(root: Path, name: str, transcripts: Path, tell: Callable[[str], None
 
 
 @contextlib.contextmanager
-def in_use(top: Path) -> Iterator[IO[str]]:
+def hold_lock(top: Path) -> Iterator[IO[str]]:
     """Hold a shared lock on a worktree, so that no other session removes it."""
     with top.with_suffix(".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_SH)
@@ -250,7 +250,7 @@ def _has_a_filter_of_its_own(checkout: Path) -> bool:
     """Return whether git would run one of the project's files, which the agent may have written, to check it out."""
     settings = Git(checkout).read_settings()
     commands = (value for key, value in settings.items() if re.fullmatch(r"filter\..*\.(smudge|process)", key))
-    return any(hook_files.files_run_by(command, checkout) for command in commands)
+    return any(hook_files.list_files_run_by(command, checkout) for command in commands)
 
 
 def _copy_hooks(checkout: Path, top: Path) -> None:
@@ -268,7 +268,7 @@ def _list_included(checkout: Path) -> list[str]:
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as patterns:  # Git reads only LF and CRLF, in UTF-8.
         print(*files.load_text(checkout / INCLUDE_FILE, "replace").splitlines(), sep="\n", file=patterns, flush=True)
         named = Git(checkout).names("ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns.name}")
-    return sorted(git.ignored(checkout, named))
+    return sorted(git.find_ignored(checkout, named))
 
 
 def _copy_included(checkout: Path, top: Path) -> None:
@@ -289,7 +289,7 @@ def _remove_if_merged(worktree: Worktree, workspace: Path, transcripts: Path) ->
 
 def _clear_scratch(workspace: Path) -> str:
     """Remove a worktree's caches. Returns a sentence on what commands have left in /tmp, which stays."""
-    scratch = paths.scratch(workspace)
+    scratch = paths.get_scratch_folder(workspace)
     names = sorted(path.name for path in (scratch / "tmp").glob("*") if _has_content(path))
     if not names:
         overlays.remove(scratch)
@@ -307,14 +307,14 @@ def _has_content(path: Path) -> bool:
 
 def list_transcripts(workspace: Path, folder: Path) -> list[Path]:
     """Return the transcripts in `folder` of the sessions in a workspace, the oldest first."""
-    headers = {path: storage.header_of(path) for path in sorted(folder.glob("transcript_*.jsonl"))}
+    headers = {path: storage.read_header(path) for path in sorted(folder.glob("transcript_*.jsonl"))}
     return [path for path, header in headers.items() if header and header.workspace == str(workspace)]
 
 
 def _read_record(workspace: Path, top: Path, transcripts: Path) -> Files:
     """Return what the sessions of a worktree have written there, named from its top."""
     record: Files = {}
-    with contextlib.closing(Snapshots(Layout(workspace), paths.project(workspace))) as snapshots:
+    with contextlib.closing(Snapshots(Layout(workspace), paths.ensure_project_folder(workspace))) as snapshots:
         for path in list_transcripts(workspace, transcripts):
             timeline = Timeline(storage.read(path)[0], snapshots)
             with contextlib.suppress(SnapshotError):  # Past their age, the files count by their times alone.

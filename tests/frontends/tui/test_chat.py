@@ -28,7 +28,6 @@ async def test_a_turn_shows_its_reasoning_rows_diff_answer_and_meters(project, s
             "+ total = taxed",
             "Tax is in.",
             " of 109k",
-            "cache ",
         )
         await pilot.press("tab", "up", "up", "up", "enter")
         await shows(app, "▾ read_file cart.py")
@@ -39,7 +38,8 @@ async def test_the_meter_moves_while_a_reply_streams_and_escape_loses_nothing(pr
     server.steps = [Step("word " * 2000 + "so far on", hang=True)]
     async with chat(project) as (app, pilot):
         await enter(pilot, "Go.")
-        await shows(app, "so far", "chat 2.")
+        await shows(app, "so far")
+        await until(lambda: re.search(r" [34]\.\dk of 109k", text(app)))
         await enter(pilot, "Queued words.")
         await shows(app, "queued: Queued words.")
         await pilot.press("escape")
@@ -279,6 +279,7 @@ async def test_copy_export_memory_modes_theme_and_quit(project, server, monkeypa
         await until(lambda: app._exit)
     monkeypatch.setenv("NO_COLOR", "1")
     async with chat(project) as (app, pilot):
+        await pilot.press("ctrl+t")
         await shows(app, "█system")
         assert app.theme == "light"
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT, until
 from pleat.frontends.tui import welcome
 from pleat.frontends.tui.player import PlayerApp
-from pleat.models.client import body_of
+from pleat.models.client import build_body
 from pleat.replay.importers import recording
 from pleat.transcript import sessions
 from screens import shows, text
@@ -26,11 +26,11 @@ async def player(project):
 async def test_each_stop_is_exactly_what_the_model_was_sent(player, project, server):
     async with player.run_test() as pilot:
         for request in server.requests:
-            assert body_of(player.playback.context.request()) == request.body
+            assert build_body(player.playback.context.request()) == request.body
             await pilot.press("right")
         await shows(player, "Done.", "7/7")
         await pilot.press("left", "left", "left")
-        assert body_of(player.playback.context.request()) == server.requests[3].body
+        assert build_body(player.playback.context.request()) == server.requests[3].body
         assert "needle" not in text(player)
     assert not (project.root / "ran").exists()
 
@@ -55,13 +55,15 @@ async def test_play_seek_search_compare_and_fork(player, project, server):
 
 async def test_with_no_file_the_sessions_and_the_sample_are_offered(player, project):
     app = welcome.Dialog(
-        lambda app: app.push_screen_wait(welcome.recordings(list(sessions.of_workspace(project.config.settings))))
+        lambda app: app.push_screen_wait(
+            welcome.build_replay_picker(list(sessions.list_in_workspace(project.config.settings)))
+        )
     )
     async with app.run_test() as pilot:
         await shows(app, "Do the work.", "The sample session")
         await pilot.press(*"sample", "enter")
         await until(lambda: app.return_value)
-    assert app.return_value == recording.sample()
+    assert app.return_value == recording.locate_sample()
 
 
 @pytest.mark.parametrize(

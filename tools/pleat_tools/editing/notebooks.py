@@ -26,9 +26,9 @@ class Notebook:
     def text(self) -> str:
         return "\n".join([LEGEND, *(_render_cell(n, cell) for n, cell in enumerate(self._document["cells"], 1))]) + "\n"
 
-    def saved_as(self, text: str) -> bytes:
+    def serialize(self, text: str) -> bytes:
         """Return the file's bytes for an edited text. What the text does not show stays, as does the JSON's layout."""
-        if (cells := self.cells_of(text)) == self._document["cells"]:
+        if (cells := self.parse_cells(text)) == self._document["cells"]:
             raise ToolError("That changes no cell. Outputs and the notebook's own settings cannot be edited here.")
         shown = self.text.encode()
         added = {shown[line.start : line.stop].decode() for line in find_added_lines(shown)} - {"| "}
@@ -40,7 +40,7 @@ class Notebook:
             saved += "\n"
         return saved.replace("\n", "\r\n" if b"\r\n" in self._data else "\n").encode(errors="backslashreplace")
 
-    def cells_of(self, text: str) -> list[Json]:
+    def parse_cells(self, text: str) -> list[Json]:
         """Return the cells that an edited text stands for. Unchanged cells are kept whole, with their outputs."""
         before, *parts = _HEADING.split(text)
         if before.strip() not in (LEGEND, ""):
@@ -63,7 +63,7 @@ class Notebook:
         return {"id": secrets.token_hex(4), "metadata": {}} if has_ids else {"metadata": {}}
 
 
-def opened(path: Path, data: bytes) -> Notebook | None:
+def parse_notebook(path: Path, data: bytes) -> Notebook | None:
     """Return the notebook in a file's data, or None if it is none.
 
     One whose text would not lead back to its cells also gives None, and is left as JSON.
@@ -73,14 +73,14 @@ def opened(path: Path, data: bytes) -> Notebook | None:
     try:
         document = json.loads(data)
         notebook = Notebook(document, data)
-        return notebook if notebook.cells_of(notebook.text.encode().decode()) == document["cells"] else None
+        return notebook if notebook.parse_cells(notebook.text.encode().decode()) == document["cells"] else None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, ToolError):
         return None
 
 
-def as_shown(path: Path, data: bytes) -> bytes:
+def render_if_notebook(path: Path, data: bytes) -> bytes:
     """Return a notebook's data as the text that the model is shown, and any other file's data unchanged."""
-    notebook = opened(path, data)
+    notebook = parse_notebook(path, data)
     return notebook.text.encode() if notebook else data
 
 

@@ -11,7 +11,7 @@ from pleat_tools.support.text import one_line
 from pleat_tools.support.values import ToolError
 
 
-def edit(
+def replace_text(
     data: bytes, old_text: str, new_text: str, everywhere: bool = False, added: Sequence[range] = ()
 ) -> tuple[bytes, int]:
     """Replace `old_text` in a file's bytes, and return the new bytes and the line of the first change.

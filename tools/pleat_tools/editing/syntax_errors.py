@@ -26,7 +26,7 @@ _GRAMMARS = {
 }
 
 
-def new_error(path: Path, old: bytes | None, new: bytes) -> str:
+def find_new_error(path: Path, old: bytes | None, new: bytes) -> str:
     """Describe a syntax error that `new` has and `old` did not, or return "". `old` is None for a new file."""
     grammar = next((names for names, suffixes in _GRAMMARS.items() if path.suffix in suffixes.split()), None)
     if not grammar:
@@ -63,7 +63,7 @@ def _find_faulty_lines(grammar: tuple[str, str], data: bytes) -> dict[int, str]:
         return {}
     lines = data.split(b"\n")
     found = {}
-    stack = [parser_for(*grammar).parse(data).root_node]
+    stack = [load_parser(*grammar).parse(data).root_node]
     while stack:
         node = stack.pop()
         if faulty := [child for child in node.children if child.has_error]:
@@ -75,6 +75,6 @@ def _find_faulty_lines(grammar: tuple[str, str], data: bytes) -> dict[int, str]:
 
 
 @functools.cache
-def parser_for(package: str, function: str) -> Parser:
+def load_parser(package: str, function: str) -> Parser:
     """Return the tree-sitter parser for the grammar that `tree_sitter_PACKAGE.FUNCTION()` gives."""
     return Parser(Language(getattr(importlib.import_module(f"tree_sitter_{package}"), function)()))

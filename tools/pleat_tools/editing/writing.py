@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from pleat_tools.editing import notebooks, syntax_errors
-from pleat_tools.support.diffs import diff_summary, unified_diff
-from pleat_tools.support.files import as_utf8, digest, load, save, wide_encoding
+from pleat_tools.support.diffs import summarize_diff, unified_diff
+from pleat_tools.support.files import as_utf8, detect_wide_encoding, digest, load, save
 from pleat_tools.support.values import Access, Allow, FileView, Output, ToolError
 from pleat_tools.support.workspace import Workspace
 
@@ -51,16 +51,18 @@ async def change(
     if added_remarks:
         remark = next(iter(added_remarks)).decode()
         raise ToolError(f"Refused: `{remark}` is a remark of read_file's, and no part of the file.")
-    diff = unified_diff(notebooks.as_shown(path, as_utf8(old or b"")), notebooks.as_shown(path, new))
-    if encoding := wide_encoding(old or b""):
+    diff = unified_diff(
+        notebooks.render_if_notebook(path, as_utf8(old or b"")), notebooks.render_if_notebook(path, new)
+    )
+    if encoding := detect_wide_encoding(old or b""):
         new = new.decode().encode(encoding)
     await allow(Access("write", str(path), diff))
     if workspace.resolve(str(path)) != path or (load(path) if path.exists() else None) != old:
         raise ToolError(f"{name} changed while this call waited. Read it again.")
     save(path, new)
-    summary = diff_summary(diff)
+    summary = summarize_diff(diff)
     text = f"{'Created' if old is None else 'Changed'} {name} ({summary})."
-    if error := syntax_errors.new_error(path, old and as_utf8(old), as_utf8(new)):
+    if error := syntax_errors.find_new_error(path, old and as_utf8(old), as_utf8(new)):
         text += f"\nThe file now seems to have a syntax error: {error}"
     view = FileView(path=name, line=line, digest=digest(new) if known else "")
     return Output(text=text, summary=summary, diff=diff, file=view)

@@ -11,11 +11,11 @@ LONGEST_SIDE = 2000  # pixels; Anthropic's limit where a request has many images
 LARGEST = 3_750_000  # bytes, which base64 makes the 5 MB that providers take
 
 
-def fitted(data: bytes) -> Image:
+def fit_image(data: bytes) -> Image:
     """Return an image that providers take: as it is, or scaled down if it is too large."""
     import PIL.Image
 
-    if not (media_type := files.image_type(data)):
+    if not (media_type := files.detect_image_type(data)):
         raise ToolError("That is no PNG, JPEG, GIF or WebP.")
     try:
         with (

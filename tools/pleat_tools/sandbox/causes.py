@@ -8,13 +8,15 @@ from pleat_tools.sandbox import symptoms
 from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.shell.jobs import Restrictions
 from pleat_tools.support.text import listed
-from pleat_tools.support.workspace import within
+from pleat_tools.support.workspace import is_within
 
 _PATH = re.compile(r"""(?<![\w/:.])~?/[^\s'"`:;,()<>|‘’]+""")
 _PORT = re.compile(r"(?i)(?::|\bport[ =]|-p ?|localhost |127\.0\.0\.1\W{1,3})(\d{2,5})\b")
 
 
-def of_failure(command: str, printed: str, sandbox: Sandbox, restrictions: Restrictions, in_a_copy: bool) -> list[str]:
+def explain_failure(
+    command: str, printed: str, sandbox: Sandbox, restrictions: Restrictions, in_a_copy: bool
+) -> list[str]:
     """Return notes for the model on how the sandbox may have made a command fail, or none if it is unlikely."""
     said = f"{command}\n{printed[-4000:]}"
     notes = [
@@ -52,7 +54,7 @@ def _names_other_code(printed: str, sandbox: Sandbox, in_a_copy: bool) -> bool:
     hidden_code = [sandbox.checkout] if sandbox.checkout else []
     if in_a_copy:
         hidden_code.append(sandbox.workspace.root)
-    return any(within(path, *hidden_code) for path in _find_paths(printed[-4000:], sandbox))
+    return any(is_within(path, *hidden_code) for path in _find_paths(printed[-4000:], sandbox))
 
 
 def _explain_blocked_write(blocked: str, sandbox: Sandbox, restrictions: Restrictions) -> Iterator[str]:
@@ -62,7 +64,7 @@ def _explain_blocked_write(blocked: str, sandbox: Sandbox, restrictions: Restric
         yield "In plan mode nothing that lasts can be written, but to $TMPDIR"
         return
     outside = [
-        path for path in _find_paths(blocked, sandbox) if not within(path, space.root) and not space.is_hidden(path)
+        path for path in _find_paths(blocked, sandbox) if not is_within(path, space.root) and not space.is_hidden(path)
     ]
     where = ""
     if outside:

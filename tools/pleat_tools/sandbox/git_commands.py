@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 from pleat_tools.shell import syntax
 from pleat_tools.shell.syntax import UNKNOWN, Words
 from pleat_tools.support import programs
-from pleat_tools.support.workspace import repository_root
+from pleat_tools.support.workspace import find_repository_root
 
 _WRITES_CONFIG = {
     "remote": r"add|rm|remove|rename|set-url|set-branches",
@@ -36,13 +36,13 @@ _READS_CONFIG = re.compile(r"get|list|-l|--(get.*|list|file.*|blob.*)|-f")
 _OPTIONS_WITH_A_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
 
 
-def verbs(command: str) -> set[str]:
+def find_verbs(command: str) -> set[str]:
     """Return git's subcommands in a command line: "git add . && git commit" gives "add" and "commit"."""
     if "git" not in command:
         return set()
     found = set()
     for words in syntax.parse(command).parts:
-        for start, word in enumerate(syntax.programs(words)):
+        for start, word in enumerate(syntax.list_possible_programs(words)):
             if PurePath(word).name == "git":
                 verb, _ = _split_verb(words[start:])
                 found.add(verb)
@@ -51,14 +51,14 @@ def verbs(command: str) -> set[str]:
 
 def may_check_out(command: str) -> bool:
     """Return whether git may write anywhere in its work tree. A verb that is not known, such as an alias, may."""
-    return bool(verbs(command) - _LEAVES_FILES_ALONE)
+    return bool(find_verbs(command) - _LEAVES_FILES_ALONE)
 
 
-def reason_to_leave(command: str, cwd: Path, environment: Mapping[str, str]) -> str:
+def find_reason_to_leave(command: str, cwd: Path, environment: Mapping[str, str]) -> str:
     """Return why a command has to run outside the sandbox, or "" if it does not."""
     if "git" not in command or not programs.find("git"):
         return ""
-    has_repository = repository_root(cwd) is not None
+    has_repository = find_repository_root(cwd) is not None
 
     @functools.cache
     def git(*arguments: str) -> str:

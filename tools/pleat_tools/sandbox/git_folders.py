@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pleat_tools.support import programs
-from pleat_tools.support.workspace import repository_root, within
+from pleat_tools.support.workspace import find_repository_root, is_within
 
 # Git runs or trusts these, outside any sandbox, the next time that the user calls it.
 _CONTROL = ("hooks", "config", "config.worktree", "commondir")
@@ -28,8 +28,8 @@ def list_outside(root: Path) -> list[Path]:
 
     In a subfolder, a linked worktree or a submodule the history lies outside, and `git commit` must write there.
     """
-    top = repository_root(root) or root
-    if top != root and within(Path.home().resolve(), top):
+    top = find_repository_root(root) or root
+    if top != root and is_within(Path.home().resolve(), top):
         return []  # a repository of the whole home folder is not this project's
     if top != root and (top / ".git").is_dir():
         return [(top / ".git").resolve()]
@@ -45,7 +45,7 @@ def list_outside(root: Path) -> list[Path]:
     return [folder] if work_tree and (folder / work_tree[1]).resolve() == root else []
 
 
-def in_main_worktree(root: Path) -> Path:
+def locate_in_main_worktree(root: Path) -> Path:
     """Return the folder of the main worktree that corresponds to one in a linked worktree.
 
     Any other folder is returned as it is.
@@ -55,7 +55,7 @@ def in_main_worktree(root: Path) -> Path:
         return root
     common = folders[0]
     main_top = common.parent if common.name == ".git" else common
-    return main_top / root.relative_to(repository_root(root) or root)
+    return main_top / root.relative_to(find_repository_root(root) or root)
 
 
 def list_nested(root: Path) -> list[Path]:

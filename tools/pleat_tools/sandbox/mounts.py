@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from pleat_tools.support.workspace import within
+from pleat_tools.support.workspace import is_within
 
 MOST_MOUNTS = 200
 
 
-def as_few_as_needed(paths: Iterable[Path], root: Path) -> list[Path]:
+def merge_paths(paths: Iterable[Path], root: Path) -> list[Path]:
     """Return paths that cover all of `paths`, with none inside another, and at most MOST_MOUNTS if possible.
 
     Where there are too many paths, the folders that hold most of them stand in for them. The root never does.
@@ -17,7 +17,7 @@ def as_few_as_needed(paths: Iterable[Path], root: Path) -> list[Path]:
     found = set(paths)
     while len(found) > MOST_MOUNTS:
         counts = Counter(path.parent for path in found)
-        fullest = [(folder, count) for folder, count in counts.most_common() if not within(root, folder)]
+        fullest = [(folder, count) for folder, count in counts.most_common() if not is_within(root, folder)]
         if not fullest:
             break
         folders = {folder for folder, count in fullest if count * 2 >= fullest[0][1]}

@@ -106,11 +106,11 @@ class Namespace:
         return descriptors
 
 
-def listening_ports(pid: str = "self") -> set[int]:
+def list_listening_ports(pid: str = "self") -> set[int]:
     """Return the TCP ports that are listened on in a process's network."""
     if sys.platform != "linux":
         # On some versions of macOS netstat prints nothing, and lsof lists only the user's own processes.
-        return ports_in(_run("netstat", "-an", "-p", "tcp") + _run("lsof", "-nP", "-iTCP", "-sTCP:LISTEN"))
+        return parse_ports(_run("netstat", "-an", "-p", "tcp") + _run("lsof", "-nP", "-iTCP", "-sTCP:LISTEN"))
     ports = set()
     for table in ("tcp", "tcp6"):
         with contextlib.suppress(OSError):
@@ -119,7 +119,7 @@ def listening_ports(pid: str = "self") -> set[int]:
     return ports
 
 
-def ports_in(listing: str) -> set[int]:
+def parse_ports(listing: str) -> set[int]:
     """Return the listening ports in the output of netstat or lsof.
 
     On macOS, netstat puts a port after its address and a dot. lsof puts it after a colon.

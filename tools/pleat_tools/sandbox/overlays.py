@@ -48,7 +48,7 @@ def remove(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
 
 
-def size_of(folder: Path) -> int:
+def measure_size(folder: Path) -> int:
     """Return the bytes that a folder takes on the disk. A file with several names counts once."""
     blocks = {}
     for parent, _, names in os.walk(folder):

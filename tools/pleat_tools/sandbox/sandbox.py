@@ -17,8 +17,8 @@ from pleat_tools.sandbox.back_ends.seatbelt import Seatbelt
 from pleat_tools.sandbox.copies import Copy
 from pleat_tools.sandbox.home import caches
 from pleat_tools.sandbox.home.layer import CLOCK_TICK, HomeLayer
-from pleat_tools.sandbox.mounts import as_few_as_needed
-from pleat_tools.sandbox.namespace import listening_ports
+from pleat_tools.sandbox.mounts import merge_paths
+from pleat_tools.sandbox.namespace import list_listening_ports
 from pleat_tools.sandbox.network.ports import Ports
 from pleat_tools.sandbox.network.private_registries import PrivateRegistries
 from pleat_tools.sandbox.network.proxy import Proxy
@@ -28,15 +28,15 @@ from pleat_tools.shell.jobs import Enclosure, Restrictions, ThrownAway
 from pleat_tools.support import programs
 from pleat_tools.support.text import listed
 from pleat_tools.support.values import Allow
-from pleat_tools.support.workspace import Workspace, repository_root, within
+from pleat_tools.support.workspace import Workspace, find_repository_root, is_within
 
 SET_ASIDE = "not-kept"
 
 
 @functools.cache
-def best_back_end() -> type[BackEnd]:
+def find_best_back_end() -> type[BackEnd]:
     """Return the strongest back end that works on this system."""
-    return next(kind for kind in (Bubblewrap, Landlock, Seatbelt, BackEnd) if kind.works())
+    return next(kind for kind in (Bubblewrap, Landlock, Seatbelt, BackEnd) if kind.is_available())
 
 
 @dataclass
@@ -69,7 +69,7 @@ class Sandbox:
         Commands may write to `scratch_files` but not replace them, and may reach the machine's `ports_to_lend`.
         If the workspace is in a worktree, `checkout` is the top of the one that it was made from.
         """
-        self.checkout = None if checkout and within(checkout, *workspace.writable) else checkout
+        self.checkout = None if checkout and is_within(checkout, *workspace.writable) else checkout
         self._make_stand_in = make_stand_in
         self._home_folder = (home or Path.home()).resolve()
         self.workspace = workspace
@@ -86,7 +86,7 @@ class Sandbox:
         self._back_end = back_end(workspace)
         self._masked_copies = masked_copies or {}
         self.git_folders = git_folders.list_outside(workspace.root)  # Later, a command could point `.git` anywhere.
-        top = repository_root(workspace.root)
+        top = find_repository_root(workspace.root)
         self.work_tree = top if self.git_folders and top != workspace.root else None  # if the workspace is a subfolder
         self._known_registries: PrivateRegistries | None = None
         programs.distrust(*self.writable, *filter(None, [self.checkout]))
@@ -104,7 +104,7 @@ class Sandbox:
 
     def list_closed_ports(self) -> set[int]:
         """Return the ports of the user's machine that something listens on, and that commands cannot reach."""
-        return listening_ports() - {*self._ports_to_lend(), *self.open_ports}
+        return list_listening_ports() - {*self._ports_to_lend(), *self.open_ports}
 
     def open_proxy(self, allow: Allow, environment: Mapping[str, str]) -> Proxy | None:
         """Start a proxy for one command, if the back end needs one. Close it with `close_proxy`."""
@@ -126,7 +126,7 @@ class Sandbox:
         """Return whether a command gets the whole of the repository that the workspace is a subfolder of."""
         return bool(self.work_tree) and git_commands.may_check_out(command)
 
-    def new_copy(self, is_isolated: bool = False) -> Copy:
+    def make_copy(self, is_isolated: bool = False) -> Copy:
         """Return a throwaway copy of the workspace, which the caller has yet to `fill`."""
         self._make_folders()
         return Copy(self.workspace, self._back_end.namespace, self._masked_copies, is_isolated)
@@ -183,7 +183,7 @@ class Sandbox:
                 overlay.discard()
             self._back_end.note_command_ended()
 
-        return Enclosure(self._back_end.prefix(limits), variables, report_thrown_away, close)
+        return Enclosure(self._back_end.build_prefix(limits), variables, report_thrown_away, close)
 
     def enclose_checkout(self, top: Path) -> Enclosure:
         """Confine a git command of Pleat's own that updates the files of one of the user's checkouts."""
@@ -201,10 +201,10 @@ class Sandbox:
             is_offline=True,
         )
         variables = {"TMPDIR": self._back_end.name_tmp()}
-        return Enclosure(self._back_end.prefix(limits), variables, ThrownAway, self._back_end.note_command_ended)
+        return Enclosure(self._back_end.build_prefix(limits), variables, ThrownAway, self._back_end.note_command_ended)
 
     @contextlib.contextmanager
-    def plain_prefix(self) -> Iterator[list[str]]:
+    def open_plain_prefix(self) -> Iterator[list[str]]:
         """Yield the words that confine a command of Pleat's own, with no restrictions but the usual."""
         with contextlib.closing(self.enclose("", self.workspace.root, Restrictions())) as enclosure:
             yield list(enclosure.prefix)
@@ -230,7 +230,7 @@ class Sandbox:
         if self.work_tree:
             if not self.reaches_above(command):
                 withheld.append(self.work_tree)
-            if not git_commands.verbs(command):
+            if not git_commands.find_verbs(command):
                 withheld += self.git_folders
         usual = [path for path in self.writable if path not in withheld]
         opened_by_user = [path for path in self.workspace.writable if path in withheld]
@@ -286,7 +286,7 @@ class Sandbox:
         if space.private_tmp:
             return stand_in, []  # And a copy is mounted at the workspace's own path.
         others = [stand_in] if stand_in else []
-        if copy and not within(copy.folder, space.root):
+        if copy and not is_within(copy.folder, space.root):
             others.append(self._make_stand_in(space.root, copy.folder))
         return None, [path for each in others for path in each.list_hidden()]
 
@@ -299,7 +299,7 @@ class Sandbox:
     def _home(self) -> HomeLayer | None:
         """The layer over the home folder. There is none if the home is writable, or no overlay can be mounted."""
         space, home = self.workspace, self._home_folder
-        if not within(home, *self.writable) and (namespace := self._back_end.namespace):
+        if not is_within(home, *self.writable) and (namespace := self._back_end.namespace):
             with contextlib.suppress(OSError):
                 layer = HomeLayer(namespace, home, space.home_layers)
                 self._opened.callback(layer.close)
@@ -317,7 +317,7 @@ class Sandbox:
         if space.root.parent.name not in (".cache", ".config"):
             ours.append(space.root.parent)
         ours_at_home = [path for path in ours if layer.home in path.parents]
-        return as_few_as_needed([*layer.list_users_own(), *ours_at_home], layer.home)
+        return merge_paths([*layer.list_users_own(), *ours_at_home], layer.home)
 
     def _set_strays_aside(self, layer: HomeLayer, command: str, began: float) -> ThrownAway:
         """Move what a command wrote to the user's own part of the home into $TMPDIR, and return a report."""

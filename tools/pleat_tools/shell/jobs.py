@@ -102,10 +102,10 @@ class Preamble:
 
     @property
     def script(self) -> str:
-        return "\n".join([exporting(self.variables), *self.scripts.values()]).strip()
+        return "\n".join([build_export_script(self.variables), *self.scripts.values()]).strip()
 
 
-def exporting(variables: Mapping[str, str | None]) -> str:
+def build_export_script(variables: Mapping[str, str | None]) -> str:
     """Return a shell script that exports these variables, and unsets those that are None."""
     return "\n".join(
         f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}" for name, value in variables.items()
@@ -247,7 +247,7 @@ class Job:
         taken, self.output = self.output, Capture()
         return self._withhold(self.command, taken.text())
 
-    def recent_output(self) -> str:
+    def read_recent_output(self) -> str:
         """Return the start and the end of all that the job has printed, whether or not it was taken."""
         return self._withhold(self.command, self._recent.text()).rstrip()
 
@@ -358,7 +358,7 @@ class Shell:
 
         It runs inside the sandbox. In the environment, a variable such as LD_PRELOAD would act on the sandbox itself.
         """
-        return exporting(self.exported)
+        return build_export_script(self.exported)
 
     @property
     def state(self) -> tuple[str, ...]:
@@ -367,7 +367,7 @@ class Shell:
             return tuple(self.exported)
         return (*self.exported, "PWD")
 
-    def without_exports(self) -> "Shell":
+    def copy_without_exports(self) -> "Shell":
         """Return a shell with no exported variables, which has this one's directory and shares its jobs."""
         other = copy.copy(self)
         other.exported = {}
@@ -414,7 +414,7 @@ class Shell:
         overruns = [job for job in self.jobs if job.has_overrun and not job.end_is_known]
         for job in overruns:
             while not job.ended.is_set() and not await asyncio.to_thread(serves_a_port, job.process_group):
-                await happens(job.ended, 1)
+                await wait_for_event(job.ended, 1)
         return any(job.ended.is_set() for job in overruns)
 
     def close(self) -> None:
@@ -422,7 +422,7 @@ class Shell:
             job.stop()
 
 
-async def happens(event: asyncio.Event, seconds: float) -> bool:
+async def wait_for_event(event: asyncio.Event, seconds: float) -> bool:
     """Wait for an event for at most `seconds`, and return whether it is set."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):

@@ -17,12 +17,12 @@ _OUTCOME = re.compile(
 
 
 @functools.lru_cache(1024)
-def outcome(printed: str) -> str:
+def find_last_outcome(printed: str) -> str:
     """Return the last phrase such as "2438 passed" near the end of an output, or ""."""
-    found = outcomes(printed)
+    found = list_outcomes(printed)
     return found[-1] if found else ""
 
 
-def outcomes(printed: str) -> list[str]:
+def list_outcomes(printed: str) -> list[str]:
     """Return each phrase such as "2438 passed" near the end of an output."""
     return [one_line(found, 200) for found in _OUTCOME.findall(printed[-3000:])]

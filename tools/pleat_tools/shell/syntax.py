@@ -60,7 +60,7 @@ def parse(command: str) -> ParsedCommand:
     return ParsedCommand(tuple(parts), plain, tuple(redirects))
 
 
-def programs(words: Words) -> Words:
+def list_possible_programs(words: Words) -> Words:
     """Return the words of a simple command that may name a program: the first, or all if that is a wrapper.
 
     `sudo` and `xargs` are such wrappers.
@@ -68,7 +68,7 @@ def programs(words: Words) -> Words:
     return words if PurePath(words[0]).name in _WRAPPERS else words[:1]
 
 
-def viewed_file(command: str) -> str | None:
+def find_viewed_file(command: str) -> str | None:
     """Return the one file that a command such as `sed -n 10,40p cart.py` prints, or None for other commands."""
     names = set()
     for program, *rest in parse(command).parts:

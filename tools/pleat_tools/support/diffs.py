@@ -21,8 +21,8 @@ def _diff_lines(before: list[str], after: list[str], old_at: int, new_at: int) -
 
     A change that is too long for difflib is cut in two, or failing that is compared crudely.
     """
-    start = max(shared_start(before, after) - CONTEXT, 0)
-    end = max(shared_start(before[start:][::-1], after[start:][::-1]) - CONTEXT, 0)
+    start = max(count_shared_start(before, after) - CONTEXT, 0)
+    end = max(count_shared_start(before[start:][::-1], after[start:][::-1]) - CONTEXT, 0)
     gone, come = before[start : len(before) - end], after[start : len(after) - end]
     old_at, new_at = old_at + start, new_at + start
     if max(len(gone), len(come)) <= DIFF_LIMIT:
@@ -61,18 +61,18 @@ def _find_split_point(gone: list[str], come: list[str]) -> tuple[int, int] | Non
     return shared[len(shared) // 2] if shared else None
 
 
-def diff_summary(diff: str) -> str:
+def summarize_diff(diff: str) -> str:
     """Return the numbers of added and removed lines, such as "+3 −1"."""
     signs = [row[:1] for row in diff.split("\n")]
     return f"+{signs.count('+')} −{signs.count('-')}"
 
 
-def places_changed(diff: str) -> int:
+def count_changed_places(diff: str) -> int:
     """Return the number of separate runs of changed lines in a diff."""
     return len(re.findall(r"(?m)^[ @].*\n[-+]", diff))
 
 
-def shared_start(one: Sequence[object], other: Sequence[object]) -> int:
+def count_shared_start(one: Sequence[object], other: Sequence[object]) -> int:
     """Return the number of items with which both sequences begin."""
     for n, (a, b) in enumerate(zip(one, other, strict=False)):
         if a != b:
@@ -89,7 +89,7 @@ class Hunk(NamedTuple):
 
 
 @functools.lru_cache(1024)  # Each fold goes through the session's recent edits.
-def hunks(diff: str) -> list[Hunk]:
+def parse_hunks(diff: str) -> list[Hunk]:
     """Return the hunks of a unified diff."""
     found: list[Hunk] = []
     for row in diff.split("\n"):

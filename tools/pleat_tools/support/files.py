@@ -28,15 +28,15 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def changed_since(path: Path, time: float) -> bool:
+def is_changed_since(path: Path, time: float) -> bool:
     """Return whether a file has changed after `time`. For a file that is gone, the folder that it was in tells."""
     try:
         return path.stat().st_ctime > time
     except (OSError, ValueError):
-        return changed_since(path.parent, time)
+        return is_changed_since(path.parent, time)
 
 
-def regular_size(path: Path) -> int:
+def measure_regular_file(path: Path) -> int:
     """Return a file's size. Raise ToolError if it is no regular file, as opening a FIFO would wait for ever."""
     try:
         status = path.stat()
@@ -63,7 +63,7 @@ def _suggest_near_name(path: Path) -> str:
     return ""
 
 
-def wide_encoding(data: bytes) -> str | None:
+def detect_wide_encoding(data: bytes) -> str | None:
     """Return the name of a UTF-16 or UTF-32 encoding, if the data starts with its byte order mark."""
     return next((name for mark, name in _WIDE_ENCODINGS.items() if data.startswith(mark)), None)
 
@@ -71,12 +71,12 @@ def wide_encoding(data: bytes) -> str | None:
 def as_utf8(data: bytes) -> bytes:
     """Return UTF-16 or UTF-32 data as UTF-8, and other data unchanged. `writing.change` turns it back."""
     try:
-        return data.decode(encoding).encode() if (encoding := wide_encoding(data)) else data
+        return data.decode(encoding).encode() if (encoding := detect_wide_encoding(data)) else data
     except UnicodeDecodeError as error:
         raise ToolError(f"The file starts like {error.encoding}, but is not valid in it.") from error
 
 
-def image_type(start: bytes) -> str | None:
+def detect_image_type(start: bytes) -> str | None:
     """Return the media type that an image's first bytes show, or None.
 
     A file's name will not do: a server that is sent a false image refuses every later request too.
@@ -90,7 +90,7 @@ def is_utf8(data: bytes) -> bool:
 
 def load(path: Path) -> bytes:
     """Return a file's bytes. Raise ToolError if it is no regular file, or too large to edit."""
-    if regular_size(path) > FILE_LIMIT:
+    if measure_regular_file(path) > FILE_LIMIT:
         raise ToolError(f"{path} is over the limit of {FILE_LIMIT >> 20} MB for editing. Use a shell command.")
     return path.read_bytes()
 

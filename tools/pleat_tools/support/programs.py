@@ -12,15 +12,15 @@ def distrust(*folders: Path) -> None:
     _writable.update(folders)
 
 
-def search_path() -> str:
+def build_search_path() -> str:
     """Return the user's PATH without a project's folders. An earlier session may have written to any install."""
-    trusted = [folder for folder in os.get_exec_path() if not is_a_projects(Path(folder))]
+    trusted = [folder for folder in os.get_exec_path() if not is_project_folder(Path(folder))]
     return os.pathsep.join(trusted) or os.defpath
 
 
 def find(name: str) -> str | None:
     """Return a program's path from the trusted folders of the PATH, or None."""
-    return shutil.which(name, path=search_path())
+    return shutil.which(name, path=build_search_path())
 
 
 def locate(name: str) -> str:
@@ -28,7 +28,7 @@ def locate(name: str) -> str:
     return find(name) or f"/usr/bin/{name}"
 
 
-def is_a_projects(folder: Path) -> bool:
+def is_project_folder(folder: Path) -> bool:
     """Return whether a folder of the PATH may hold a project's programs, or ones that a command wrote."""
     if not folder.is_absolute() or "node_modules" in folder.parts or os.path.lexists(folder.parent / "pyvenv.cfg"):
         return True

@@ -14,7 +14,7 @@ from pleat_tools.support import programs
 from pleat_tools.support.globs import matches
 from pleat_tools.support.text import clean, one_line, plural
 from pleat_tools.support.values import Output, ToolError
-from pleat_tools.support.workspace import Workspace, within
+from pleat_tools.support.workspace import Workspace, is_within
 
 SECONDS = 60
 MOST_LINES = 20_000  # matching lines, at which the search stops
@@ -26,7 +26,7 @@ class Found:
     complete: bool = False
     remarks: list[str] = field(default_factory=list)
 
-    def listing(self, limit: int, noun: str) -> Output:
+    def build_listing(self, limit: int, noun: str) -> Output:
         """Return the first `limit` lines as a tool's output, with the remarks. `noun` says what a line is."""
         summary = f"{'' if self.complete else 'over '}{plural(len(self.lines), noun)}"
         remarks = list(self.remarks)
@@ -39,16 +39,16 @@ class Found:
         return Output(text="\n".join([*shown, *(f"[{remark}]" for remark in remarks)]), summary=summary)
 
 
-def program() -> str | None:
+def find_program() -> str | None:
     return programs.find("rg") or shutil.which("rg", path=sysconfig.get_path("scripts"))
 
 
-def files_named(folder: Path, globs: list[str], seconds: float, *options: str) -> list[Path]:
+def list_files_named(folder: Path, globs: list[str], seconds: float, *options: str) -> list[Path]:
     """Return the files under a folder that fit some patterns, ignored ones too.
 
     It blocks for at most `seconds`, and then returns what it has found.
     """
-    if not (rg := program()):
+    if not (rg := find_program()):
         return []
     command = [rg, "--no-config", "--files", "--no-ignore", "--hidden", "--null", "--line-buffered", *options]
     command += [f"--glob={glob}" for glob in globs]
@@ -59,7 +59,7 @@ def files_named(folder: Path, globs: list[str], seconds: float, *options: str) -
     return [folder / os.fsdecode(name) for name in listing.split(b"\0")[:-1]]
 
 
-def name_filter(pattern: str, workspace: Workspace) -> Callable[[str], bool]:
+def build_name_filter(pattern: str, workspace: Workspace) -> Callable[[str], bool]:
     """Return a test of whether a file's name fits a pattern. Ripgrep's own --glob would override the ignore files."""
     pattern = pattern.removeprefix(f"{workspace.root}/")
     if pattern.startswith(("/", "~", "../")):
@@ -77,7 +77,7 @@ def _build_skip_options(workspace: Workspace, folder: Path) -> list[str]:
     """Return the options that keep a search from `folder` out of .git and the hidden paths."""
     options = ["--glob=!.git"]
     for secret in workspace.hidden:
-        if within(secret, folder):
+        if is_within(secret, folder):
             escaped = re.sub(r"([\[\]*?{}\\])", r"\\\1", str(secret.relative_to(folder)))
             options.append(f"--glob=!/{escaped}")
     return options
@@ -87,11 +87,11 @@ async def search(
     workspace: Workspace, environment: dict[str, str], path: Path, options: list[str], keep: Callable[[str], str | None]
 ) -> Found:
     """Run ripgrep on a path, and return its lines as `keep` rewrites them. `keep` drops a line by returning None."""
-    if not (rg := program()):
+    if not (rg := find_program()):
         raise ToolError("ripgrep is not installed.")
     if not path.is_dir() and not path.is_file():
         raise ToolError(f"{workspace.name(path)} is not a file or a folder.")
-    if within(path, workspace.root):
+    if is_within(path, workspace.root):
         folder = workspace.root
     elif path.is_dir():
         folder = path

@@ -24,7 +24,7 @@ CREDENTIALS = (
 )  # fmt: skip
 
 
-def within(path: Path, *folders: Path) -> bool:
+def is_within(path: Path, *folders: Path) -> bool:
     """Return whether a path is one of some folders, or lies in one.
 
     It compares text, because `is_relative_to` is slow enough to show in every step.
@@ -46,7 +46,7 @@ def _find_stored_spelling(path: Path) -> Path:
     return found
 
 
-def repository_root(folder: Path) -> Path | None:
+def find_repository_root(folder: Path) -> Path | None:
     return next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None)
 
 
@@ -82,14 +82,14 @@ class Workspace:
         other = self.root.with_name(name.swapcase()) if has_letters else Path(str(self.root).swapcase())
         return other != self.root and other.exists() and other.samefile(self.root)
 
-    def compared(self, name: str | PurePath) -> str:
+    def normalize_name(self, name: str | PurePath) -> str:
         """Return a path or a pattern in the form in which names are compared."""
         composed = unicodedata.normalize("NFC", str(name))  # A user types one form, whichever the file has.
         return composed.casefold() if self.ignores_case else composed
 
     def holds(self, folders: Iterable[Path], path: Path) -> bool:
         """Return whether a path is in any of some folders, however it is spelt."""
-        return within(Path(self.compared(path)), *(Path(self.compared(folder)) for folder in folders))
+        return is_within(Path(self.normalize_name(path)), *(Path(self.normalize_name(folder)) for folder in folders))
 
     def resolve(self, name: str) -> Path:
         """Return where a name really leads, once `..` and symlinks are followed.
@@ -103,7 +103,7 @@ class Workspace:
             path = Path(os.path.realpath(_find_stored_spelling(path)))
         if self.private_tmp and TMP in path.parents and not (TMP / path.relative_to(TMP).parts[0]).exists():
             return Path(os.path.realpath(self.tmp / path.relative_to(TMP)))
-        if self.written_at_home and within(path, home := Path.home().resolve()) and not os.path.lexists(path):
+        if self.written_at_home and is_within(path, home := Path.home().resolve()) and not os.path.lexists(path):
             written = self.written_at_home / path.relative_to(home)  # such as a package that a command has fetched
             return Path(os.path.realpath(written)) if os.path.exists(written) else path  # noqa: PTH110 (never raises)
         return path
@@ -115,7 +115,7 @@ class Workspace:
 
     def name(self, path: Path) -> str:
         """Return a path as it is shown: relative if it is in the workspace, and otherwise whole."""
-        return str(path.relative_to(self.root) if within(path, self.root) else path)
+        return str(path.relative_to(self.root) if is_within(path, self.root) else path)
 
     def is_hidden(self, path: Path) -> bool:
         """Return whether a path must never be read, like credentials or a process's environment."""
@@ -125,9 +125,11 @@ class Workspace:
         """Return whether a `read` rule covers a path, or a folder that it lies in."""
         places: list[str] = []
         for path in (Path(name), self.root / name):
-            places += [self.compared(place) for place in (path, *path.parents)]
-        patterns = (self.compared(os.path.expanduser(each)).rstrip("/") for each in self.unsearched)  # noqa: PTH111
-        outer = set(map(self.compared, (self.root, *self.root.parents)))  # A relative pattern does not name these.
+            places += [self.normalize_name(place) for place in (path, *path.parents)]
+        patterns = (self.normalize_name(os.path.expanduser(each)).rstrip("/") for each in self.unsearched)  # noqa: PTH111
+        outer = set(
+            map(self.normalize_name, (self.root, *self.root.parents))
+        )  # A relative pattern does not name these.
         for pattern in patterns:
             candidates = places if pattern.startswith("/") else [place for place in places if place not in outer]
             if any(matches(place, pattern) for place in candidates):
@@ -141,5 +143,5 @@ class Workspace:
 
     def is_inside(self, path: Path) -> bool:
         """Return whether a path is in the workspace, its scratch folders or a writable folder, and not in .git."""
-        homes = [home for home in (self.root, self.tmp, self.cache, *self.writable) if within(path, home)]
+        homes = [home for home in (self.root, self.tmp, self.cache, *self.writable) if is_within(path, home)]
         return bool(homes) and ".git" not in (part.lower() for part in path.relative_to(homes[0]).parts)

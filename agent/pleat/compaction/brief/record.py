@@ -4,7 +4,7 @@ from pleat.compaction import placeholders
 from pleat.context import tokens
 from pleat.context.context import Context, Item
 from pleat.transcript.events import Change, Reply, Result, Rewind, User
-from pleat_tools.shell.outcomes import outcome
+from pleat_tools.shell.outcomes import find_last_outcome
 from pleat_tools.support.text import one_line
 
 HORIZON = 2000  # events that are looked back over
@@ -78,8 +78,8 @@ def _describe_commands(newest_first: list[Result]) -> list[str]:
     for result in newest_first:
         if result.output.command and not result.output.file and not result.output.job:
             latest.setdefault(result.output.command, result)
-    telling = [result for result in latest.values() if outcome(result.output.text)]
-    others = [result for result in latest.values() if not outcome(result.output.text)]
+    telling = [result for result in latest.values() if find_last_outcome(result.output.text)]
+    others = [result for result in latest.values() if not find_last_outcome(result.output.text)]
     described = []
     for result in sorted([*telling[:MOST_COMMANDS], *others[:MOST_COMMANDS]], key=lambda result: -result.id):
         ending = f"→ {result.output.summary}" if result.id >= last_change else "(files have changed since)"

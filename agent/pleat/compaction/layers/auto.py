@@ -106,7 +106,7 @@ def draft(
     brief = writer.write_brief(
         compactor.journal, compactor.settings, budget, dropped, text, instructions, compactor.list_jobs()
     )
-    size = truncate.size(brief.text) + truncate.size(writer.ACKNOWLEDGEMENT)
+    size = truncate.count_message_tokens(brief.text) + truncate.count_message_tokens(writer.ACKNOWLEDGEMENT)
 
     foldable = [item for item in selection.list_foldable(context, budget) if item.id in kept_ids]
     fold = micro.draft_deep_fold(foldable, context)

@@ -41,7 +41,9 @@ def draft_deep_fold(items: list[Item], context: Context) -> Fold:
             continue
         digest = placeholders.write_digest(steps)
         text = replacements.get(last.id, last.message).text
-        replacements[last.id] = Replacement(id=last.id, text=text, digest=digest, tokens=truncate.size(digest + text))
+        replacements[last.id] = Replacement(
+            id=last.id, text=text, digest=digest, tokens=truncate.count_message_tokens(digest + text)
+        )
         dropped += [item.id for item in steps]
     for id in dropped:
         replacements.pop(id, None)

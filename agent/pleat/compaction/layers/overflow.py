@@ -62,5 +62,5 @@ def _truncate(item: Item, context: Context, excess: int) -> Replacement | None:
     text = truncate.cut_middle(whole, max(item.tokens - excess, item.tokens // 3, 120), item.id)
     if item.message.images:
         text += "\n[Its images did not fit.]"
-    size = truncate.size(text)
+    size = truncate.count_message_tokens(text)
     return Replacement(id=item.id, text=text, tokens=size, state="cut") if size < item.tokens - 10 else None

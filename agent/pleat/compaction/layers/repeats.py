@@ -43,7 +43,7 @@ def _abridge_item(item: Item, earlier: list[Item]) -> Replacement | None:
             shared |= common
             sources.append((other, f"\n{text}\n"))
     text = "\n".join(_replace_repeats(item.message.text.split("\n"), shared, sources))
-    size = truncate.size(text)
+    size = truncate.count_message_tokens(text)
     return Replacement(id=item.id, text=text, tokens=size, state="abridged") if size < item.tokens * 0.8 else None
 
 
@@ -69,7 +69,7 @@ def _find_repeat(rows: list[str], sources: list[tuple[Item, str]]) -> tuple[Item
     run = "\n".join(["", *rows[:RUN], ""])
     for item, text in sources:
         if (start := text.find(run)) >= 0:
-            return item, diffs.shared_start(rows, text[start + 1 :].split("\n"))
+            return item, diffs.count_shared_start(rows, text[start + 1 :].split("\n"))
     return None
 
 

@@ -9,12 +9,12 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from pleat.compaction.recall.paging import label
+from pleat.compaction.recall.paging import format_label
 from pleat.context import ranking
 from pleat.context.context import Context
 from pleat.context.quoting import escaped
 from pleat.transcript.events import Event, Reply, Result, User
-from pleat.transcript.text import text_of
+from pleat.transcript.text import format_event_text
 
 HITS = 8
 CHUNK, OVERLAP, CHUNKS = 4000, 200, 1 << 14  # characters; the index's row ids are id × CHUNKS + chunk
@@ -40,16 +40,16 @@ class Index:
 
     async def search(self, query: str) -> list[str]:
         """Return a line for each of the events that best match a query."""
-        terms = ranking.terms(query)
+        terms = ranking.split_terms(query)
         found = await asyncio.to_thread(self._find_candidates, [query.strip(), *terms])
         asking = self._context.last_reply.id if self._context.last_reply else None
         found = {key: text for key, text in found.items() if key // CHUNKS != asking}
         return [
             self._format_hit(key, found[key], query)
-            for key in _keep_first_per_event(ranking.best(found, query, HITS * 8))[:HITS]
+            for key in _keep_first_per_event(ranking.rank_texts(found, query, HITS * 8))[:HITS]
         ]
 
-    async def hints(self, text: str) -> str:
+    async def find_hints(self, text: str) -> str:
         """Return a quote from folded history for up to two rare identifiers in a text that are no longer in view."""
         context = self._context
         names = list(dict.fromkeys(_IDENTIFIER.findall(text[:4000])))[:12]
@@ -86,7 +86,8 @@ class Index:
     def _format_hit(self, key: int, chunk: str, query: str) -> str:
         """Return the line for one hit: its event's label, its offset, and the text around the match."""
         place = f" (offset={key % CHUNKS * CHUNK})" if key % CHUNKS else ""
-        return f"{label(self._context.events[key // CHUNKS], self._context)}{place}: {ranking.snippet(chunk, query)}"
+        label = format_label(self._context.events[key // CHUNKS], self._context)
+        return f"{label}{place}: {ranking.cut_snippet(chunk, query)}"
 
     def _find_candidates(self, terms: list[str]) -> dict[int, str]:
         """Bring the index up to date, and return by row id the chunks that hold any term, the newest first."""
@@ -101,7 +102,7 @@ class Index:
                 self._database = self._file = None
                 keys = self._match(terms)
         keys |= {key for term in terms if _needs_scan(term, terms) for key in self._scan(term)}
-        texts = {id: text_of(self._context.events[id]) for id in {key // CHUNKS for key in keys}}
+        texts = {id: format_event_text(self._context.events[id]) for id in {key // CHUNKS for key in keys}}
         chunks = {}
         for key in sorted(keys, reverse=True):
             id, number = divmod(key, CHUNKS)
@@ -131,7 +132,7 @@ class Index:
                 quick = quick.lower()
             if lowered not in quick or not self._is_searchable(event):
                 continue
-            position = max(text_of(event).lower().find(lowered), 0)
+            position = max(format_event_text(event).lower().find(lowered), 0)
             yield event.id * CHUNKS + min(position // CHUNK, CHUNKS - 1)
             left -= 1
             if not left:
@@ -140,7 +141,7 @@ class Index:
     def _is_searchable(self, event: Event) -> bool:
         """Return whether an event is indexed. Briefs and recall's own calls are not: they repeat other events."""
         if isinstance(event, Reply):
-            return all(call.name != "recall" for call in event.calls) or len(text_of(event)) > 500
+            return all(call.name != "recall" for call in event.calls) or len(format_event_text(event)) > 500
         return isinstance(event, User) or (isinstance(event, Result) and self._context.calls[event.id].name != "recall")
 
     def _catch_up(self) -> sqlite3.Connection:
@@ -153,7 +154,7 @@ class Index:
                 break
             end = min(start + 200, last + 1)
             events = filter(None, map(self._context.events.get, range(start, end)))
-            texts = {event.id: text_of(event) for event in events if self._is_searchable(event)}
+            texts = {event.id: format_event_text(event) for event in events if self._is_searchable(event)}
             with database:
                 database.executemany("INSERT INTO chunks(rowid, text) VALUES (?, ?)", _split_into_rows(texts))
                 database.execute(f"PRAGMA user_version = {end}")

@@ -26,7 +26,7 @@ async def find(notes: dict[str, str], query: str, consult: Consult, room: int = 
 
     If the model fails, or chooses too few, the search by words fills the places.
     """
-    by_words = ranking.best(notes, query, len(notes))
+    by_words = ranking.rank_texts(notes, query, len(notes))
     if len(notes) <= MOST:
         return by_words
     rows = {name: f"{name.removeprefix('/memories/')}: {one_line(text, LINE_WIDTH)}" for name, text in notes.items()}

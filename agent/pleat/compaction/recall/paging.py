@@ -5,11 +5,11 @@ import re
 from pleat.context import tokens
 from pleat.context.context import Context
 from pleat.transcript.events import Event, Reply
-from pleat.transcript.text import text_of
+from pleat.transcript.text import format_event_text
 from pleat_tools.support.values import ToolError
 
 
-def label(event: Event, context: Context) -> str:
+def format_label(event: Event, context: Context) -> str:
     """Return an event's id and what it is, such as "#12 read_file a.py" or "#13 assistant"."""
     if call := context.calls.get(event.id):
         return f"#{event.id} {call.name} {call.subject(60)}".strip()
@@ -26,13 +26,13 @@ def _find_offset_before(query: str, text: str) -> int:
     return newline + 1 if newline >= 0 else latest
 
 
-def page(context: Context, id: int, query: str, offset: int, budget: int) -> str:
+def read_page(context: Context, id: int, query: str, offset: int, budget: int) -> str:
     """Return about `budget` tokens of an event's text from `offset`, with a note on how to read on.
 
     With no offset, the page of a long text starts just before the first match of `query`.
     """
     event = context.events.get(id)
-    if not event or not (text := text_of(event)):
+    if not event or not (text := format_event_text(event)):
         raise ToolError(f"There is no text under #{id}. Search with query instead.")
     if query and not offset and len(text) > budget * 3:
         offset = _find_offset_before(query, text)
@@ -41,4 +41,4 @@ def page(context: Context, id: int, query: str, offset: int, budget: int) -> str
     part = tokens.head(text[offset : offset + budget * 4], max(budget - 60, 50))
     end = offset + len(part)
     more = f"\n[{len(text) - end:,} more characters: recall(id={id}, offset={end})]" if end < len(text) else ""
-    return f"[{label(event, context)}, as it was then]\n{part}{more}"
+    return f"[{format_label(event, context)}, as it was then]\n{part}{more}"

@@ -47,7 +47,8 @@ def list_sightings(context: Context, weights: Weights) -> list[Sighting]:
     found: list[Sighting] = []
     age = requests = 0
     is_same_work = True
-    has_changed_since = is_committed = False
+    is_committed = False
+    changed_since: set[str] = set()  # what later calls have changed: paths, or a command's account of them
     recent_words: set[str] = set()  # of the commands that have run since
     for event in reversed(context.branch):
         recency = 0.5 ** (age / weights.half_life) if is_same_work else 0
@@ -62,8 +63,8 @@ def list_sightings(context: Context, weights: Weights) -> list[Sighting]:
             is_committed |= bool(event.output.commits)
             found += _list_edits(event, recency, is_committed)
             found += _list_helpers(event, recent_words)
-            found += _list_reads(event, recency, has_changed_since)
-            has_changed_since |= bool(event.output.diffs or event.output.file_effects)
+            found += _list_reads(event, recency, changed_since)
+            changed_since.update(event.output.diffs, filter(None, [event.output.file_effects]))
             if age < HELPER_STEPS and requests < 2:
                 recent_words.update(re.findall(r"[\w-]+(?:\.\w+)?", event.output.command[:2000]))
         if age > HORIZON:
@@ -80,7 +81,7 @@ def _list_edits(result: Result, recency: float, is_committed: bool) -> Iterator[
     """Yield the new lines of each hunk that a call made. Once they are committed, only their names matter."""
     worth = 0 if is_committed else recency
     for path, diff in result.output.diffs.items():
-        for hunk in diffs.hunks(diff[: lines.MOST_CHARACTERS]):
+        for hunk in diffs.parse_hunks(diff[: lines.MOST_CHARACTERS]):
             yield Sighting(result.id, "edited", "\n".join(hunk.new), recency, worth, path, hunk.start)
 
 
@@ -91,14 +92,14 @@ def _list_helpers(result: Result, recent_words: set[str]) -> Iterator[Sighting]:
     scripts = {found[1]: found[0] for found in _SCRATCH_SCRIPT.finditer(output.command)}
     for path, diff in output.diffs.items():
         if path.startswith("/") and diff.startswith("@@ -0,0"):
-            scripts.setdefault(path, "\n".join(diffs.hunks(diff)[0].new))
+            scripts.setdefault(path, "\n".join(diffs.parse_hunks(diff)[0].new))
     for path, text in scripts.items():
         if text.count("\n") < LONGEST_HELPER and recent_words & {PurePath(path).name, PurePath(path).stem}:
             known_path = path if path in output.diffs else ""
             yield Sighting(result.id, "still run", text, 0, WANTED, known_path, 0, is_quotable=True)
 
 
-def _list_reads(result: Result, recency: float, has_changed_since: bool) -> Iterator[Sighting]:
+def _list_reads(result: Result, recency: float, changed_since: set[str]) -> Iterator[Sighting]:
     """Yield the code that a call showed, whichever tool printed it. A log matters only for the names in it."""
     output, file = result.output, result.output.file
     if output.diff or output.images or output.refused or output.instructs or output.report:
@@ -108,7 +109,7 @@ def _list_reads(result: Result, recency: float, has_changed_since: bool) -> Iter
     if start is None and not lines.looks_like_code(text):
         yield Sighting(result.id, "read", text, recency, worth=0)
         return
-    is_outdated = bool(output.command) and not file and has_changed_since
+    is_outdated = file.path in changed_since if file else bool(output.command and changed_since)
     is_quotable = (bool(file) or lines.is_source_code(text)) and not is_outdated
     reason: Reason = "read"
     worth = recency

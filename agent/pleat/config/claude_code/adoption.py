@@ -51,7 +51,7 @@ def adopt(workspace: Path) -> Adopted:
 
     A worktree has the set-up of the checkout that it came from.
     """
-    found, folders = Adopted(), sources.project_folders(paths.in_checkout(workspace))
+    found, folders = Adopted(), sources.list_project_folders(paths.map_to_checkout(workspace))
     settings = sources.read_settings(folders, found)
     counting = [source for source in settings if not _needs_trust(source) or found.check_trust(source.file)]
     for source in settings:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from pleat.config.claude_code.sources import Remarks, as_list, get_table
-from pleat.config.schema import GUARD_EVENTS, Hook, HookEvent, HookGroup, fault_of
+from pleat.config.schema import GUARD_EVENTS, Hook, HookEvent, HookGroup, describe_fault
 from pleat_tools.support.text import listed
 
 DEFAULT_SECONDS = 600
@@ -21,7 +21,7 @@ def translate_hooks(given: dict[str, Any], file: Path, variables: dict[str, str]
     for event, group, hook in _walk_hooks(given):
         adapted = {"timeout": DEFAULT_SECONDS, **hook, "variables": list(variables.items())}
         single = {"matcher": group.get("matcher") or "", "hooks": [adapted]}
-        if fault := fault_of(HookGroup, single):
+        if fault := describe_fault(HookGroup, single):
             remarks.left_out.append(f"A {event} hook of {file} is left out: {fault}.")
         else:
             found[event].append(single)

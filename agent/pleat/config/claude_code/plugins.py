@@ -28,7 +28,7 @@ class Plugin:
     def variables(self) -> dict[str, str]:
         return {"CLAUDE_PLUGIN_ROOT": str(self.folder), "CLAUDE_PLUGIN_DATA": str(self.data)}
 
-    def places(self, key: str) -> list[Path]:
+    def list_places(self, key: str) -> list[Path]:
         """Return where its skills, commands or agents are. The manifest replaces the usual folder, but for skills."""
         named = [self.folder / each for each in as_list(self.manifest.get(key)) if isinstance(each, str)]
         if key == "skills" or not named:
@@ -54,7 +54,7 @@ class Plugin:
 
 def list_enabled(settings: list[Source], folders: list[Path], remarks: Remarks) -> list[Plugin]:
     """Return the plugins that the settings enable and that are installed here, and remark on the rest."""
-    home = sources.home() / "plugins"
+    home = sources.get_home() / "plugins"
     found = []
     wanted = {id: is_on for source in settings for id, is_on in source.table("enabledPlugins").items()}
     installed = get_table(sources.read_if_there(home / "installed_plugins.json", remarks), "plugins") if wanted else {}

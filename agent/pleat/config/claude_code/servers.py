@@ -10,7 +10,7 @@ from typing import Any
 from pleat.config.claude_code import sources
 from pleat.config.claude_code.sources import Remarks, Source, as_list, get_table
 from pleat.config.merging import list_unset_variables
-from pleat.config.schema import McpServer, fault_of
+from pleat.config.schema import McpServer, describe_fault
 from pleat_tools.support.text import listed
 
 _OAUTH_KEYS = {"clientId": "client_id", "callbackPort": "callback_port", "scopes": "scopes"}
@@ -89,7 +89,7 @@ def translate_server(entry: Entry, variables: dict[str, str], remarks: Remarks) 
         server["env"] = entry.variables | get_table(server, "env")
 
     unset = list_unset_variables(json.dumps(server | {"headers_helper": ""}))
-    fault = f"${unset[0]} is not set" if unset else fault_of(McpServer, server)
+    fault = f"${unset[0]} is not set" if unset else describe_fault(McpServer, server)
     if fault:
         remarks.left_out.append(f"The MCP server {entry.name} of {entry.file} is left out: {fault}.")
         return None

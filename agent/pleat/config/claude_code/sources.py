@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pleat.config.json_files import read_object
 from pleat.errors import UsageError
-from pleat_tools.support.workspace import repository_root
+from pleat_tools.support.workspace import find_repository_root
 
 PROJECT_FILES = (".claude/settings.json", ".claude/settings.local.json")
 MANAGED = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
@@ -40,39 +40,42 @@ class Source:
         return get_table(self.given, *keys)
 
 
-def home() -> Path:
+def get_home() -> Path:
     """Return Claude Code's folder, which is usually ~/.claude."""
     return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
 
 
 def get_state_file() -> Path:
     """Return the path of .claude.json, which moves with Claude Code's folder."""
-    is_moved = home() != Path.home() / ".claude"
-    return (home() if is_moved else Path.home()) / ".claude.json"
+    is_moved = get_home() != Path.home() / ".claude"
+    return (get_home() if is_moved else Path.home()) / ".claude.json"
 
 
-def users_programs() -> list[Path]:
+def list_users_program_files() -> list[Path]:
     """Return the places where the user names programs that run outside the sandbox.
 
     Only its folder can guard a file that is absent.
     """
-    settings = home() / "settings.json"
+    settings = get_home() / "settings.json"
     return [
-        path.resolve() for path in (settings if settings.exists() else home(), get_state_file(), home() / "plugins")
+        path.resolve()
+        for path in (settings if settings.exists() else get_home(), get_state_file(), get_home() / "plugins")
     ]
 
 
-def project_folders(root: Path) -> list[Path]:
+def list_project_folders(root: Path) -> list[Path]:
     """Return where a project's settings may be: the repository's top and the workspace, but never the home folder."""
     return [
-        folder for folder in dict.fromkeys((repository_root(root) or root, root)) if folder != Path.home().resolve()
+        folder
+        for folder in dict.fromkeys((find_repository_root(root) or root, root))
+        if folder != Path.home().resolve()
     ]
 
 
 def read_settings(folders: list[Path], remarks: Remarks) -> list[Source]:
     """Return the settings of the user, the project and the administrator. The one that counts most comes last."""
     places: dict[Literal["user", "project", "managed"], list[Path]] = {
-        "user": [home() / "settings.json"],
+        "user": [get_home() / "settings.json"],
         "project": [folder / name for folder in folders for name in PROJECT_FILES],
         "managed": [MANAGED / "managed-settings.json", *sorted(MANAGED.glob("managed-settings.d/[!.]*.json"))],
     }

@@ -105,7 +105,7 @@ def is_foundry_project(address: str) -> bool:
     return "/api/projects/" in address
 
 
-def provider_at(address: str) -> str | None:
+def find_provider_at(address: str) -> str | None:
     """Return the hosted provider that an address belongs to. A local port could be anything."""
     hosted = (name for name, provider in PROVIDERS.items() if provider.address and not provider.local)
     return next((name for name in hosted if origin(PROVIDERS[name].address) == origin(address)), None)

@@ -66,7 +66,7 @@ _MODELS: dict[str, dict[str, Any]] = {
 }
 
 
-def traits_of(provider: str, model: str, address: str = "") -> Traits:
+def find_traits(provider: str, model: str, address: str = "") -> Traits:
     """Return what is known of a model at a provider."""
     known = PROVIDERS[provider]
     fields: dict[str, Any] = {

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pleat.config import paths
-from pleat.config.proxies import http_options
+from pleat.config.proxies import build_http_options
 from pleat.config.schema import McpServer
 from pleat.extensions.mcp import schemas
-from pleat.extensions.mcp.content import output_of
+from pleat.extensions.mcp.content import build_output
 from pleat.models.sign_in import browser
 from pleat_tools.shell.jobs import Enclosure
 from pleat_tools.support import files, programs
@@ -67,7 +67,7 @@ class McpClient:
         self._connecting = asyncio.Lock()
 
         # Last time's listing is offered from the first request, so that a slow start costs no wait and no cache.
-        self._store = paths.cache() / "mcp.json"
+        self._store = paths.get_cache_folder() / "mcp.json"
         self._key = files.digest(f"listing {name} {root} {settings!r}".encode())
         known = paths.read_store(self._store).get(self._key)
         self.is_new = known is None
@@ -96,7 +96,7 @@ class McpClient:
             if name not in self.listing.tools:
                 raise ToolError(f"The server {self.name} has no tool {name} now.")
             result = await client.call_tool(self.listing.tools[name]["remote"], arguments)
-            return output_of(result.content, result.structured_content, ok=not result.is_error)
+            return build_output(result.content, result.structured_content, ok=not result.is_error)
 
         return await self.request(ask)
 
@@ -193,18 +193,20 @@ class McpClient:
         has_own_key = any(name.lower() == "authorization" for name in headers)
         auth = None
         if settings.url and not has_own_key:
-            auth = sign_in.provider(self.name, settings, tell, self._on_secret)
+            auth = sign_in.build_provider(self.name, settings, tell, self._on_secret)
         async with contextlib.AsyncExitStack() as stack:
             transport: Any
             if settings.type == "sse":
                 transport = sse_client(settings.url, headers=headers, auth=auth)
             elif settings.url:
                 timeout = httpx2.Timeout(settings.timeout_seconds, read=None)
-                http = httpx2.AsyncClient(headers=headers, auth=auth, timeout=timeout, **http_options(settings.url))
+                http = httpx2.AsyncClient(
+                    headers=headers, auth=auth, timeout=timeout, **build_http_options(settings.url)
+                )
                 transport = streamable_http_client(settings.url, http_client=await stack.enter_async_context(http))
             else:
-                paths.cache().mkdir(mode=0o700, parents=True, exist_ok=True)
-                log = stack.enter_context((paths.cache() / f"mcp-{safe_name(self.name)}.log").open("w"))
+                paths.get_cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+                log = stack.enter_context((paths.get_cache_folder() / f"mcp-{sanitize_name(self.name)}.log").open("w"))
                 enclosure = stack.enter_context(self._enclose(settings, self._warn))
                 words = [*enclosure.prefix, settings.command, *settings.args]
                 how = StdioServerParameters(
@@ -247,20 +249,20 @@ class McpClient:
         """Ask the server what it offers, and keep that in `listing` and in the cache."""
         offers = client.server_capabilities
         listing = Offers(has_resources=bool(offers.resources), instructions=(client.instructions or "")[:2000])
-        tools = await all_pages(client.list_tools, "tools") if offers.tools else []
+        tools = await fetch_all_pages(client.list_tools, "tools") if offers.tools else []
         for tool in tools[:MOST_TOOLS]:
-            name = f"mcp__{safe_name(self.name)}__{safe_name(tool.name)}"
+            name = f"mcp__{sanitize_name(self.name)}__{sanitize_name(tool.name)}"
             if len(name) > 64 or name in listing.tools:
                 name = f"{name[:57]}_{files.digest(tool.name.encode())[:6]}"
             description = (tool.description or "")[:2000]
             listing.tools[name] = {
                 "remote": tool.name,
                 "description": description,
-                "parameters": schemas.portable(tool.input_schema),
+                "parameters": schemas.make_portable(tool.input_schema),
             }
         prompts = []
         with contextlib.suppress(Exception):  # Its tools are of use without them.
-            prompts = await all_pages(client.list_prompts, "prompts") if offers.prompts else []
+            prompts = await fetch_all_pages(client.list_prompts, "prompts") if offers.prompts else []
         for prompt in prompts:
             arguments = {each.name: bool(each.required) for each in prompt.arguments or ()}
             listing.prompts.append(
@@ -269,12 +271,12 @@ class McpClient:
         if listing.has_resources:
             # Many servers say that they have resources, and then have none.
             with contextlib.suppress(Exception):
-                listing.has_resources = bool(await resources_of(client))
+                listing.has_resources = bool(await list_resources(client))
         self.listing = listing
         paths.update_store(self._store, self._key, asdict(listing))
 
 
-async def all_pages(list_page: Callable[..., Awaitable[Any]], name: str) -> list[Any]:
+async def fetch_all_pages(list_page: Callable[..., Awaitable[Any]], name: str) -> list[Any]:
     """Return the items of a paged listing without repeats. `name` is the attribute of a page that has them."""
     found: dict[str, Any] = {}
     cursors = [None]
@@ -287,15 +289,15 @@ async def all_pages(list_page: Callable[..., Awaitable[Any]], name: str) -> list
     return list(found.values())
 
 
-async def resources_of(client: Any) -> list[str]:
+async def list_resources(client: Any) -> list[str]:
     """Return a line for each of a server's resources, and for each template of resources."""
-    found = await all_pages(client.list_resources, "resources")
+    found = await fetch_all_pages(client.list_resources, "resources")
     with contextlib.suppress(Exception):  # Templates are optional, and a server without them answers with an error.
-        found += await all_pages(client.list_resource_templates, "resource_templates")
+        found += await fetch_all_pages(client.list_resource_templates, "resource_templates")
     return [f"{getattr(each, 'uri', None) or each.uri_template} {each.description or each.name}" for each in found]
 
 
-def safe_name(name: str) -> str:
+def sanitize_name(name: str) -> str:
     """Return a name with "_" for each character that a tool's name cannot have."""
     return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)
 

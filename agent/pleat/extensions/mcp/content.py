@@ -5,14 +5,14 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from pleat_tools.reading.images import fitted
+from pleat_tools.reading.images import fit_image
 from pleat_tools.support.text import OUTPUT_CAP
 from pleat_tools.support.values import Image, Output, ToolError
 
 MOST_IMAGES = 8
 
 
-def output_of(parts: Iterable[Any], structured: Any = None, ok: bool = True) -> Output:
+def build_output(parts: Iterable[Any], structured: Any = None, ok: bool = True) -> Output:
     """Return a tool's output for MCP content blocks, or for the contents of a resource."""
     texts: list[str] = []
     images: list[Image] = []
@@ -40,7 +40,7 @@ def output_of(parts: Iterable[Any], structured: Any = None, ok: bool = True) -> 
 def _decode_image(data: str) -> Image | None:
     """Return the image in base64 data, scaled to fit, or None if it cannot be shown."""
     try:
-        return fitted(base64.b64decode(data))
+        return fit_image(base64.b64decode(data))
     except (ValueError, ToolError):
         return None
 

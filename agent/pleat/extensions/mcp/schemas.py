@@ -7,7 +7,7 @@ DEEPEST = 8
 _TYPES = {str: "string", float: "number", int: "integer", bool: "boolean", list: "array", dict: "object"}
 
 
-def portable(schema: Any) -> dict[str, Any]:
+def make_portable(schema: Any) -> dict[str, Any]:
     """Return a schema as an object with properties, and with no references, unions or rare keywords at any depth."""
     plain = _simplify(schema, schema, 0)
     result = {"type": "object", "properties": plain.get("properties", {})}

@@ -15,8 +15,8 @@ from pleat.config.schema import McpServer
 from pleat.context import ranking, tokens
 from pleat.context.quoting import tagged
 from pleat.errors import PleatError, UsageError
-from pleat.extensions.mcp.client import Definition, Enclose, McpClient, Offers, resources_of, safe_name
-from pleat.extensions.mcp.content import output_of
+from pleat.extensions.mcp.client import Definition, Enclose, McpClient, Offers, list_resources, sanitize_name
+from pleat.extensions.mcp.content import build_output
 from pleat.transcript.events import Call
 from pleat_tools.support.text import one_line, plural
 from pleat_tools.support.values import Output, ToolError
@@ -36,7 +36,7 @@ class McpPrompt:
 
     @property
     def name(self) -> str:
-        return f"mcp__{safe_name(self.server.name)}__{safe_name(self.remote)}"
+        return f"mcp__{sanitize_name(self.server.name)}__{sanitize_name(self.remote)}"
 
     @property
     def usage(self) -> str:
@@ -51,7 +51,7 @@ class McpPrompt:
             prompt = await self.server.request(lambda client: client.get_prompt(self.remote, given))
         except ToolError as error:
             raise PleatError(str(error)) from error
-        return output_of(message.content for message in prompt.messages).text
+        return build_output(message.content for message in prompt.messages).text
 
 
 class McpClients:
@@ -84,7 +84,7 @@ class McpClients:
         if self.all and not self._starting:
             self._starting = asyncio.create_task(start_all())
 
-    async def meet_new_ones(self) -> None:
+    async def wait_for_new_servers(self) -> None:
         """Wait briefly for the servers that have no cached listing. Later calls do not wait."""
         await self.wait_for([server for server in self.all if server.is_new])
         for server in self.all:
@@ -114,7 +114,7 @@ class McpClients:
     def prompts(self) -> list[McpPrompt]:
         return [McpPrompt(server, **prompt) for server in self.all for prompt in server.listing.prompts]
 
-    def offered(self) -> list[type[Tool]]:
+    def list_offered_tools(self) -> list[type[Tool]]:
         """Return the tools to offer the model. If the servers have too many, one search tool stands for them."""
         listings = [server.listing for server in self.all]
         if listings != self._offered[0]:
@@ -131,11 +131,11 @@ class McpClients:
             if name in server.listing.tools:
                 return _build_remote_tool(name, server)
         for server in self.all:
-            if name.startswith(f"mcp__{safe_name(server.name)}__"):
+            if name.startswith(f"mcp__{sanitize_name(server.name)}__"):
                 return _build_remote_tool(name, server)
         return None
 
-    def direct(self, call: Call) -> Call:
+    def unwrap_call(self, call: Call) -> Call:
         """Turn a call through the search tool into a call of the tool that it names, so rules and hooks see that."""
         if call.name != FINDER:
             return call
@@ -165,7 +165,8 @@ class McpClients:
             async def run(self, env: Env) -> Output:
                 texts = {name: tool["description"] for name, tool in known.items()}
                 found = [
-                    _build_definition(name, known[name]) for name in ranking.best(texts, self.query or self.name, 5)
+                    _build_definition(name, known[name])
+                    for name in ranking.rank_texts(texts, self.query or self.name, 5)
                 ]
                 text = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in found)
                 return Output(text=text or "No such tool. Try other words.", summary=plural(len(found), "tool"))
@@ -195,7 +196,7 @@ def _build_resource_reader(server: McpClient) -> type[Tool]:
     class ReadResource(Tool):
         """Read one of this server's resources. With no uri, list them."""
 
-        tool_name = f"mcp__{safe_name(server.name)[:40]}__resources"
+        tool_name = f"mcp__{sanitize_name(server.name)[:40]}__resources"
         about = "uri"
         needs_approval = True
 
@@ -203,8 +204,8 @@ def _build_resource_reader(server: McpClient) -> type[Tool]:
 
         async def run(self, env: Env) -> Output:
             if not self.uri:
-                return Output(text="\n".join(await server.request(resources_of)) or "There are none.")
-            return output_of((await server.request(lambda client: client.read_resource(self.uri))).contents)
+                return Output(text="\n".join(await server.request(list_resources)) or "There are none.")
+            return build_output((await server.request(lambda client: client.read_resource(self.uri))).contents)
 
     return ReadResource
 

@@ -44,7 +44,7 @@ class _Store:
         return tokens
 
 
-def provider(
+def build_provider(
     server: str, settings: McpServer, tell: Callable[[str], None] | None, on_secret: Callable[[str], None]
 ) -> OAuthClientProvider:
     """Return the OAuth provider for a server, which uses and refreshes stored tokens.

@@ -12,14 +12,14 @@ import acp
 from acp import schema
 
 from pleat.config.loading import Configuration
-from pleat.config.schema import Mode
+from pleat.config.schema import EFFORTS, Mode
 from pleat.errors import PleatError, UsageError
 from pleat.frontends.acp import updates
 from pleat.session import Outcome, Session
 from pleat.transcript.answers import EDIT_PLAN, Answer
 from pleat.transcript.events import Event
 from pleat.transcript.live import LiveEvent, Question, Switched
-from pleat.views.rows import fenced
+from pleat.views.rows import fence_code
 from pleat_tools.support.values import Image
 
 _MODES = {
@@ -75,18 +75,19 @@ class Conversation:
 
     @property
     def options(self) -> list[Any]:
-        """The editor's selectors for the mode and the model."""
+        """The editor's selectors for the mode, the model and its effort."""
 
         def build_selector(id: str, current: str, values: Iterable[str]) -> schema.SessionConfigOptionSelect:
             unique = dict.fromkeys([*values, current])
             choices = [schema.SessionConfigSelectOption(value=value, name=value) for value in unique]
             return schema.SessionConfigOptionSelect(
-                id=id, name=id.title(), category=id, current_value=current, options=choices
+                id=id, name=id.replace("_", " ").capitalize(), category=id, current_value=current, options=choices
             )
 
         mode = build_selector("mode", self.session.mode, _MODES)
         model = build_selector("model", self.session.llm.model, self._models)
-        return [mode, model]
+        effort = build_selector("thought_level", self.session.llm.reasoning_effort or "default", ("default", *EFFORTS))
+        return [mode, model, effort]
 
     def set_mode(self, mode: str) -> None:
         if mode not in _MODES:
@@ -103,7 +104,7 @@ class Conversation:
             result = await pending
             if not isinstance(result, Outcome):
                 if result.text:
-                    self._queue_updates([updates.build_agent_message(fenced(result.text, result.language))])
+                    self._queue_updates([updates.build_agent_message(fence_code(result.text, result.language))])
                 if result.then:
                     self._queue_updates([updates.build_agent_message(f"\nTo go ahead, send `{result.then}`.")])
                 return "end_turn"
@@ -115,6 +116,8 @@ class Conversation:
             if last and last.ending == "refused" and last.id >= first_id:
                 return "refusal"
             raise PleatError(result.text)
+        if result.status == "limit" and last and last.ending == "length":
+            return "max_tokens"
         reasons: dict[str, schema.StopReason] = {"limit": "max_turn_requests", "interrupted": "cancelled"}
         return reasons.get(result.status, "end_turn")
 
@@ -207,10 +210,10 @@ def _format_detail(question: Question) -> str:
     """Return the Markdown that goes below a question's title."""
     if question.kind == "undo":
         rows = (f"[{'x' if n in question.ticked else ' '}] {item}" for n, item in enumerate(question.options))
-        return fenced("\n".join(rows), "text")
+        return fence_code("\n".join(rows), "text")
     if question.kind == "plan" or not question.detail:
         return question.detail
-    return fenced(question.detail, question.language)
+    return fence_code(question.detail, question.language)
 
 
 def _list_choices(question: Question) -> list[tuple[str, schema.PermissionOptionKind, Answer]]:

@@ -106,7 +106,7 @@ class Server:
         """Resume a saved session, and send its conversation to the editor."""
         await self.close_session(session_id)
         config = self._configure(cwd, mcp_servers)
-        path = opening.resumable(opening.locate(session_id, config.settings), config.settings)
+        path = opening.make_resumable(opening.locate(session_id, config.settings), config.settings)
         loaded = await self._open(Conversation(self._client, self._has_forms, config, path, session_id))
         await loaded.flush()
         return schema.LoadSessionResponse(modes=loaded.modes, config_options=loaded.options)
@@ -116,7 +116,7 @@ class Server:
         """Return the saved sessions of the folder `cwd`, or with none, of every folder."""
         config = self._load_config(cwd, {"agent_loop": {"cwd": cwd}} if cwd else {})
         found = []
-        for listing in sessions.of_workspace(config.settings, everywhere=not cwd):
+        for listing in sessions.list_in_workspace(config.settings, everywhere=not cwd):
             title = one_line(listing.title, 100)
             changed = datetime.fromtimestamp(listing.changed, UTC).isoformat()
             found.append(
@@ -147,12 +147,14 @@ class Server:
     async def set_config_option(
         self, config_id: str, session_id: str, value: Any, **_: Any
     ) -> schema.SetSessionConfigOptionResponse:
-        """Change a session's mode or model, and return its selectors as they now stand."""
+        """Change a session's mode, model or effort, and return its selectors as they now stand."""
         conversation = self._get_conversation(session_id)
         if config_id == "mode":
             conversation.set_mode(str(value))
         elif config_id == "model":
             await conversation.session.command(f"/model {value}")
+        elif config_id == "thought_level":
+            await conversation.session.command(f"/effort {value}")
         else:
             raise UsageError(f"There is no option {config_id}.")
         return schema.SetSessionConfigOptionResponse(config_options=conversation.options)

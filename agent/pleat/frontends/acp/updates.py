@@ -25,7 +25,7 @@ from pleat.transcript.events import (
     User,
 )
 from pleat.transcript.live import Delta, LiveEvent, Retry, Switched, ToolProgress, ToolStarted
-from pleat.views.rows import compaction_heading, fenced, goal_line, report_text
+from pleat.views.rows import describe_compaction, describe_goal, describe_report, fence_code
 from pleat_tools.support import diffs
 
 LONGEST_OUTPUT = 20_000
@@ -89,11 +89,11 @@ def _format_remark(event: Event | LiveEvent) -> str:
         case Evidence() | Notice() | Retry() | Rewind() | Merge():
             return f"\n\n> {event.text}\n\n"
         case Goal():
-            return f"\n\n> {goal_line(event)}\n\n"
+            return f"\n\n> {describe_goal(event)}\n\n"
         case GoalReport():
-            return f"\n\n{fenced(report_text(event))}\n"
+            return f"\n\n{fence_code(describe_report(event))}\n"
         case Compaction():
-            return f"\n\n> {compaction_heading(event)}\n\n"
+            return f"\n\n> {describe_compaction(event)}\n\n"
     return ""
 
 
@@ -114,14 +114,14 @@ def build_usage_update(session: Session) -> schema.UsageUpdate:
 def _build_diff_blocks(path: Path, diff: str) -> list[Any]:
     """Return a block with the old and the new text for each hunk of a file's diff."""
     blocks = []
-    for hunk in diffs.hunks(diff):
+    for hunk in diffs.parse_hunks(diff):
         old_text = "\n".join(hunk.old) if hunk.old else None
         blocks.append(schema.FileEditToolCallContent(path=str(path), old_text=old_text, new_text="\n".join(hunk.new)))
     return blocks
 
 
 def _build_output_block(words: str) -> schema.ContentToolCallContent:
-    return schema.ContentToolCallContent(content=build_text_block(fenced(words[:LONGEST_OUTPUT])))
+    return schema.ContentToolCallContent(content=build_text_block(fence_code(words[:LONGEST_OUTPUT])))
 
 
 def _announce_call(call: Call, root: Path) -> schema.ToolCallStart:

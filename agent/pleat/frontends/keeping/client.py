@@ -8,7 +8,7 @@ import socket
 import sys
 
 from pleat.frontends.keeping import terminal
-from pleat.frontends.keeping.frames import HEADER, Kind, frame
+from pleat.frontends.keeping.frames import HEADER, Kind, encode_frame
 
 _KILLED = "The session was killed. All that it had done is saved, and `pleat attach` resumes it."
 
@@ -61,7 +61,7 @@ def _relay(keeper: socket.socket) -> tuple[Kind, bytes]:
 
 def _send(keeper: socket.socket, kind: Kind, payload: bytes) -> None:
     with contextlib.suppress(ConnectionError):  # Its last frame is still to be read, and says why.
-        keeper.sendall(frame(kind, payload))
+        keeper.sendall(encode_frame(kind, payload))
 
 
 def _receive(keeper: socket.socket) -> tuple[Kind, bytes]:

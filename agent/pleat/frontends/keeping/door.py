@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from pleat.config import paths
-from pleat.frontends.keeping.frames import Kind, frame
+from pleat.frontends.keeping.frames import Kind, encode_frame
 
 STALE_SECONDS = 60  # A younger socket may be about to listen.
 
@@ -20,7 +20,7 @@ STALE_SECONDS = 60  # A younger socket may be about to listen.
 def listen(name: str) -> socket.socket:
     """Return a socket that listens under this name in the keepers' folder."""
     listener = socket.socket(socket.AF_UNIX)
-    with contextlib.chdir(paths.keepers()):  # A socket's whole path may be at most about 100 bytes.
+    with contextlib.chdir(paths.ensure_keepers_folder()):  # A socket's whole path may be at most about 100 bytes.
         listener.bind(name)
     listener.listen()
     return listener
@@ -28,9 +28,9 @@ def listen(name: str) -> socket.socket:
 
 def connect(name: str) -> socket.socket:
     """Connect to a keeper, and send it proof that this process can write in the keepers' folder."""
-    connection, secret = _connection(name), os.urandom(16)
+    connection, secret = _open_connection(name), os.urandom(16)
     _locate_proof(secret).touch(0o600)
-    connection.sendall(frame(Kind.PROOF, secret))
+    connection.sendall(encode_frame(Kind.PROOF, secret))
     return connection
 
 
@@ -45,18 +45,18 @@ def is_proved(secret: bytes) -> bool:
 
 def remove_stale() -> None:
     """Remove the sockets and proofs that a `kill -9` or a reboot left behind."""
-    for path in paths.keepers().iterdir():
+    for path in paths.ensure_keepers_folder().iterdir():
         with contextlib.suppress(FileNotFoundError):
             if path.stat().st_mtime < time.time() - STALE_SECONDS:
                 try:
-                    _connection(path.name).close()
+                    _open_connection(path.name).close()
                 except OSError:
                     path.unlink()
 
 
-def _connection(name: str) -> socket.socket:
+def _open_connection(name: str) -> socket.socket:
     """Return a socket connected to the named keeper, with no proof sent."""
-    with contextlib.ExitStack() as on_failure, contextlib.chdir(paths.keepers()):
+    with contextlib.ExitStack() as on_failure, contextlib.chdir(paths.ensure_keepers_folder()):
         connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
         connection.connect(name)
         on_failure.pop_all()
@@ -65,4 +65,4 @@ def _connection(name: str) -> socket.socket:
 
 def _locate_proof(secret: bytes) -> Path:
     """Return the path of a secret's proof file. Its name is a hash, so a listing gives nothing away."""
-    return paths.keepers() / hashlib.sha256(secret).hexdigest()
+    return paths.ensure_keepers_folder() / hashlib.sha256(secret).hexdigest()

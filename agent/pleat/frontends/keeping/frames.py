@@ -21,5 +21,5 @@ class Kind(IntEnum):
     DETACH = auto()  # The payload is a sentence for the user.
 
 
-def frame(kind: Kind, payload: bytes = b"") -> bytes:
+def encode_frame(kind: Kind, payload: bytes = b"") -> bytes:
     return HEADER.pack(kind, len(payload)) + payload

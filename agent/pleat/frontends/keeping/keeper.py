@@ -14,7 +14,7 @@ import termios
 from asyncio import StreamReader, StreamWriter
 
 from pleat.frontends.keeping import door
-from pleat.frontends.keeping.frames import HEADER, Kind, frame
+from pleat.frontends.keeping.frames import HEADER, Kind, encode_frame
 
 MOST_UNSENT = 1 << 20  # bytes; a client that is further behind, as on a frozen SSH link, gets a new screen later
 LAST_WORDS_SECONDS = 5
@@ -47,7 +47,7 @@ class Keeper:
         status = await self._status
         server.close()
         if client := self._client:
-            client.write(frame(Kind.EXIT, b"%d" % status))
+            client.write(encode_frame(Kind.EXIT, b"%d" % status))
             client.close()
             with contextlib.suppress(OSError):
                 await asyncio.wait_for(client.wait_closed(), LAST_WORDS_SECONDS)
@@ -91,7 +91,7 @@ class Keeper:
         """Disconnect the client, if there is one, with a sentence for its user."""
         client, self._client = self._client, None
         if client:
-            client.write(frame(Kind.DETACH, farewell))
+            client.write(encode_frame(Kind.DETACH, farewell))
             client.close()
 
     def _signal_session(self, number: int) -> None:
@@ -108,7 +108,7 @@ class Keeper:
         with contextlib.suppress(OSError):  # There is no more for now.
             while data := os.read(self._terminal, 1 << 16):
                 if (client := self._client) and not self._catching_up:
-                    client.write(frame(Kind.OUTPUT, data))
+                    client.write(encode_frame(Kind.OUTPUT, data))
                     if client.transport.get_write_buffer_size() > MOST_UNSENT:
                         self._catching_up = asyncio.create_task(self._catch_up(client))
 
@@ -134,4 +134,4 @@ class Keeper:
         elif has_changed:
             self._is_suspended = True
             if self._client:
-                self._client.write(frame(Kind.SUSPEND))
+                self._client.write(encode_frame(Kind.SUSPEND))

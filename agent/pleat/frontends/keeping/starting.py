@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from pleat.config import paths
 from pleat.frontends.keeping import client, door, terminal
-from pleat.frontends.keeping.frames import Kind, frame
+from pleat.frontends.keeping.frames import Kind, encode_frame
 
 UNSEEN_SIZE = (24, 80)
 
@@ -31,7 +31,7 @@ class Tether:
 
     def detach(self, farewell: str) -> None:
         self.is_attached = False
-        self._connection.sendall(frame(Kind.DETACH, farewell.encode()))
+        self._connection.sendall(encode_frame(Kind.DETACH, farewell.encode()))
 
     @property
     def is_cut(self) -> bool:
@@ -69,7 +69,7 @@ def split(is_attached: bool) -> Tether:
             sessions_end.close()
             _run_keeper(master, session, listener, to_client, keepers_end)
         finally:
-            (paths.keepers() / name).unlink(missing_ok=True)
+            (paths.ensure_keepers_folder() / name).unlink(missing_ok=True)
             os._exit(0)
 
     os.close(master)

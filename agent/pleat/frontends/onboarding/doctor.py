@@ -87,12 +87,12 @@ async def run_checks(config: Configuration) -> AsyncIterator[Check]:
     for check in _check_sandbox(settings):
         yield check
     yield await _check_observer(config)
-    git, rg = shutil.which("git"), ripgrep.program()
+    git, rg = shutil.which("git"), ripgrep.find_program()
     yield Check(
         "git", bool(git), git or "Not found, so worktrees and the undo of commits are off. Install git.", needed=False
     )
     yield Check("ripgrep", bool(rg), rg or "Not found. Install ripgrep for the grep and glob tools.")
-    yield Check("debug log", True, str(debug_log.path()))
+    yield Check("debug log", True, str(debug_log.get_path()))
 
 
 async def _check_observer(config: Configuration) -> Check:
@@ -119,7 +119,7 @@ def _check_sandbox(settings: Settings) -> Iterator[Check]:
         yield Check("probe", holds, f"{sentence}." if holds else f"Not so: {sentence}.", needed=False)
     if name == "bubblewrap" and not shutil.which("nsenter"):
         yield Check("network", False, "Commands have none at all. Install nsenter (util-linux).", needed=False)
-    size = overlays.size_of(paths.scratch(settings.agent_loop.cwd.resolve()))
+    size = overlays.measure_size(paths.get_scratch_folder(settings.agent_loop.cwd.resolve()))
     text = (
         f"{size >> 20:,} MB in this project's sandbox; a layer holds {layer.CAP >> 30} GB. `pleat clean` removes them."
     )
@@ -157,7 +157,7 @@ async def _check_model(settings: Settings) -> AsyncIterator[Check]:
         update={
             "effort": llm.reasoning_effort,
             "quirks": provider.quirks,
-            "recorded_traits": traits.traits_of(llm.provider, llm.model, llm.base_url),
+            "recorded_traits": traits.find_traits(llm.provider, llm.model, llm.base_url),
         }
     )
     context = Context.of([setup, User(id=1, parent=0, text="Call read_file on README.md.")])
@@ -187,7 +187,7 @@ async def _ask_adapting(model: ApiModel, context: Context) -> Reply:
         try:
             return await model.ask(context.request(), lambda event: None, retries=0)
         except Quirk as quirk:
-            if not (remedy := refusals.remedy_for(quirk, context)):
+            if not (remedy := refusals.find_remedy(quirk, context)):
                 raise
             context.setup = context.setup.model_copy(update=remedy.changes)
 

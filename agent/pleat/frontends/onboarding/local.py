@@ -31,7 +31,7 @@ signal.pause()
 
 
 @contextlib.contextmanager
-def served(name: str | None, tell: Callable[[str], None]) -> Iterator[dict[str, str]]:
+def serve_model(name: str | None, tell: Callable[[str], None]) -> Iterator[dict[str, str]]:
     """Run llama.cpp with the named model for the length of the block, and yield its `llm` settings."""
     program = shutil.which("llama-server")
     if not program and not importlib.util.find_spec("xllamacpp"):
@@ -46,8 +46,8 @@ def served(name: str | None, tell: Callable[[str], None]) -> Iterator[dict[str, 
         command += ["-c", str(WINDOW), "-np", "1", "--jinja"]
     else:
         command = [sys.executable, "-I", "-c", _SERVE_WITH_BINDING, str(model), port, str(WINDOW)]
-    paths.cache().mkdir(mode=0o700, parents=True, exist_ok=True)
-    log = paths.cache() / "llama.log"
+    paths.get_cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    log = paths.get_cache_folder() / "llama.log"
     tell(f"Starting {model.name}…")
     with (
         log.open("wb") as output,

@@ -52,7 +52,7 @@ async def find_fault(chosen: dict[str, str]) -> str:
     merged.add({"llm": chosen}, "your choice")
     try:
         llm = merged.finish(with_model=True).llm
-        known = traits.traits_of(llm.provider, llm.model, llm.base_url)
+        known = traits.find_traits(llm.provider, llm.model, llm.base_url)
         setup = Setup(
             model=llm.model,
             provider=llm.provider,

@@ -200,7 +200,7 @@ class ChatApp(PleatApp[None]):
             self.chat.note(self.session.mask(str(error)), "error")
         except Exception as error:
             logging.getLogger(__name__).exception("The chat failed.")
-            self.chat.note(self.session.mask(f"Pleat failed: {error!r}. See {debug_log.path()}."), "error")
+            self.chat.note(self.session.mask(f"Pleat failed: {error!r}. See {debug_log.get_path()}."), "error")
 
     async def _ask(self, question: Question) -> Answer:
         """Close any screen that covers the chat, and ask the session's question there."""

@@ -23,7 +23,7 @@ from pleat.frontends.tui.widgets.meters import MeterLine, TopBar, draw_todo_list
 from pleat.frontends.tui.widgets.undo_list import UndoList
 from pleat.session import Session
 from pleat.transcript.answers import Answer
-from pleat.transcript.events import Event, GoalReport, Reply, Rewind
+from pleat.transcript.events import Event, Reply, Rewind
 from pleat.transcript.live import (
     CheckStarted,
     CompactionStarted,
@@ -37,7 +37,7 @@ from pleat.transcript.live import (
     ToolStarted,
     TurnEnded,
 )
-from pleat.views.rows import Kind, Row, Rows, goal_line
+from pleat.views.rows import Kind, Row, Rows, describe_goal
 from pleat_tools.support.text import one_line, plural
 
 FRAME = 1 / 20
@@ -60,7 +60,7 @@ class Chat(Screen[None]):
         self._answered_at = 0.0
         self.rows, self.completer = Rows(session.context), Completer(session)
         self.view, self.meters = Log(), MeterLine(session)
-        history = paths.project(session.root) / "history.json"
+        history = paths.ensure_project_folder(session.root) / "history.json"
         self.composer = Composer(self.completer.complete, history, functools.partial(session.mask, said=True))
         self.begin("Working")
         self._stale, self._next_frame = True, 0.0
@@ -158,8 +158,8 @@ class Chat(Screen[None]):
                 self.begin(f"Compacting {tokens.short(event.tokens)} tokens")
             case CheckStarted():
                 self.begin("Checking the goal")
-            case GoalReport() if isinstance(self.app, PleatApp):
-                self.app.write_to_terminal(format_notification(event))
+        if (notification := format_notification(event)) and isinstance(self.app, PleatApp):
+            self.app.write_to_terminal(notification)
 
     def _show_delta(self, delta: Delta) -> None:
         """Add more of the streaming reply to the live rows and to the meter."""
@@ -215,7 +215,7 @@ class Chat(Screen[None]):
             return
         palette = get_palette(self.app)
         left = render_plain(f"goal: {one_line(goal.text, 200)}", palette.accent)
-        right = render_plain(one_line(goal_line(goal), 44) if goal.checks else "not checked yet", palette.quiet)
+        right = render_plain(one_line(describe_goal(goal), 44) if goal.checks else "not checked yet", palette.quiet)
         self._fill_panel("#goal", spread(left, right, self.size.width - 2))
 
     def _draw_queue(self) -> None:

@@ -54,7 +54,7 @@ class Detaching:
     def _end_if_idle(self) -> None:
         """End the chat once it has been detached, with nothing to do, for `idle_minutes`."""
         session = self._session
-        is_working = session.presence.state != "idle" or session.running_jobs
+        is_working = session.busy or session.running_jobs  # An open question is kept in the transcript.
         if is_working or self._tether.is_attached or self._app.has_lent_terminal:
             self._last_in_use = time.monotonic()
         elif time.monotonic() - self._last_in_use > session.settings.agent_loop.idle_minutes * 60:

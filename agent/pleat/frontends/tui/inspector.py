@@ -20,8 +20,8 @@ from pleat.frontends.tui.look import get_palette, render_hints, render_plain, te
 from pleat.frontends.tui.widgets.meters import Measured, MeterDetails, MeterLine, Plots, TopBar
 from pleat.session import ContextEdit, Session
 from pleat.transcript.events import Compaction, Fold, Pin, Result
-from pleat.transcript.text import text_of
-from pleat.views.rows import printable
+from pleat.transcript.text import format_event_text
+from pleat.views.rows import make_printable
 from pleat_tools.support.text import one_line
 
 PREVIEW = 30_000  # characters
@@ -101,7 +101,7 @@ def _format_original(item: Item) -> str:
     """Return an item's full text. A working set has no original, so return the reasons for its parts."""
     if item.kind == "working_set" and isinstance(item.event, Fold | Compaction) and item.event.working_set:
         return "\n".join(["Why each part is here:", *item.event.working_set.reasons])
-    return text_of(item.event)
+    return format_event_text(item.event)
 
 
 def _format_message(message: Message) -> str:
@@ -330,7 +330,7 @@ class SummaryEditor(Screen[str | None]):
         self._summary = summary
 
     def compose(self) -> ComposeResult:
-        editor = TextArea(printable(self._summary), classes="pane")
+        editor = TextArea(make_printable(self._summary), classes="pane")
         yield editor
         editor.border_title = "the summary in the brief"
         yield Static(render_hints(get_palette(self.app), "ctrl+s save", "esc cancel"), classes="hints")

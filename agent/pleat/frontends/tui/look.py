@@ -15,7 +15,7 @@ from textual.binding import Binding, BindingType
 from textual.theme import Theme
 
 from pleat.config import paths
-from pleat.views.rows import printable
+from pleat.views.rows import make_printable
 from pleat_tools.support import programs
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ PALETTES = {
 
 def render_plain(text: str, style: str = "") -> Text:
     """Return outside text in a form that is safe to show: never read as markup or as escape sequences."""
-    return Text(printable(text).expandtabs(4), style)
+    return Text(make_printable(text).expandtabs(4), style)
 
 
 def render_hints(palette: Palette, *pairs: str) -> Text:
@@ -92,7 +92,7 @@ def get_palette(app: App[T]) -> Palette:
 def tell(app: App[T], text: str) -> None:
     """Show a passing remark, in place of the last one."""
     app.clear_notifications()
-    app.notify(printable(text), markup=False, timeout=4)
+    app.notify(make_printable(text), markup=False, timeout=4)
 
 
 class PleatApp(App[T]):
@@ -105,7 +105,7 @@ class PleatApp(App[T]):
         self.has_lent_terminal = False
         for palette in PALETTES.values():
             self.register_theme(palette.build_theme())
-        remembered = paths.read_store(paths.data() / "screen.json").get("theme")
+        remembered = paths.read_store(paths.get_data_folder() / "screen.json").get("theme")
         self.theme = "light" if remembered == "light" else "dark"
 
     async def on_load(self) -> None:
@@ -141,7 +141,7 @@ class PleatApp(App[T]):
 
     def action_theme(self) -> None:
         self.theme = "light" if self.theme == "dark" else "dark"
-        paths.update_store(paths.data() / "screen.json", "theme", self.theme)
+        paths.update_store(paths.get_data_folder() / "screen.json", "theme", self.theme)
 
     def copy_to_clipboard(self, text: str) -> None:
         """Copy by the system's own program as well as by Textual's OSC 52, which some terminals lack."""

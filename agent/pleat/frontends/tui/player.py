@@ -181,7 +181,7 @@ class PlayerApp(PleatApp[list[Event]]):
                 self.push_screen(Inspector(self.playback))
 
         if self.playback.at in self.playback.compactions:
-            self.push_screen(Comparison(self.playback.context_before(), self.playback.context), open_inspector)
+            self.push_screen(Comparison(self.playback.build_context_before(), self.playback.context), open_inspector)
         else:
             open_inspector()
 

@@ -97,7 +97,7 @@ async def choose_model(app: PleatApp[Any]) -> dict[str, str] | str | None:
         ("Run a model on this machine (no account; a download of about 2.5 GB)", "local"),
         ("Watch a recorded session first", "sample"),
     ]
-    about = f"Your choice is tried, and then kept in {loading.user_file()}."
+    about = f"Your choice is tried, and then kept in {loading.get_user_file()}."
     while True:
         choice = await app.push_screen_wait(Picker("Welcome to Pleat. Which model?", choices, False, about))
         llm: dict[str, str] | None
@@ -122,7 +122,7 @@ async def _ask_for_key(app: PleatApp[Any]) -> dict[str, str] | None:
     provider = await app.push_screen_wait(Picker("Whose key?", hosted, search=False))
     if not provider:
         return None
-    question = f"Paste the key. It is kept in {loading.user_file()}, which only you can read."
+    question = f"Paste the key. It is kept in {loading.get_user_file()}, which only you can read."
     key = await app.push_screen_wait(TextEntry(question, is_secret=True))
     return offers.build_llm_settings(provider, key) if key else None
 
@@ -154,14 +154,14 @@ def ask_to_trust(file: Path) -> bool | None:
     return Dialog(lambda app: app.push_screen_wait(Trust(file))).run()
 
 
-def recordings(listings: list[Listing]) -> Picker[Path]:
+def build_replay_picker(listings: list[Listing]) -> Picker[Path]:
     """Return a picker of these sessions and the sample, to replay."""
     choices = [(listing.line(with_workspace=True), listing.path) for listing in listings]
-    return Picker("Replay which session?", [*choices, ("The sample session", recording.sample())])
+    return Picker("Replay which session?", [*choices, ("The sample session", recording.locate_sample())])
 
 
 def pick_session(listings: list[Listing]) -> Path | None:
-    return Dialog(lambda app: app.push_screen_wait(recordings(listings))).run()
+    return Dialog(lambda app: app.push_screen_wait(build_replay_picker(listings))).run()
 
 
 def pick_live_session(listings: Callable[[], list[Listing]], with_workspace: bool) -> Path | None:

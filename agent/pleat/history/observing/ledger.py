@@ -13,7 +13,13 @@ import time
 from pleat.history.observing.open_files import Caller, CloseWatch, is_held_open
 from pleat.history.observing.records import OpenWrite, Record
 from pleat.history.observing.saving import Saver
-from pleat.history.storage.layout import Layout, database_of, git_folder_of_refs, refs_name, with_journals
+from pleat.history.storage.layout import (
+    Layout,
+    build_refs_name,
+    list_database_files,
+    parse_refs_name,
+    strip_journal_ending,
+)
 from pleat.history.storage.store import Store, Write
 from pleat.history.storage.versions import ABSENT, Version, compute_signature, describe_without_content, read_status
 from pleat_tools.sandbox.observing.calls import Effect
@@ -49,9 +55,9 @@ class Ledger:
         self._records.add(record)
         return record
 
-    def before_write(self, record: Record, name: str, effect: Effect, caller: Caller) -> None:
+    def save_before_write(self, record: Record, name: str, effect: Effect, caller: Caller) -> None:
         """Save a path that is about to be written. If this raises, the write must not go ahead."""
-        path, database = self._layout.locate(name), database_of(name)
+        path, database = self._layout.locate(name), strip_journal_ending(name)
         if effect == "create" and os.access(path, os.F_OK, follow_symlinks=False):
             return
         if effect == "open_database" and name == database:
@@ -64,7 +70,7 @@ class Ledger:
             return  # Its open was seen.
 
         if git_folder := self._layout.find_git_folder(name):
-            self._open_write(record, refs_name(git_folder), caller)
+            self._open_write(record, build_refs_name(git_folder), caller)
         is_first = not self._has_write(record, name)
         write = self._open_write(record, name, caller)
         self.saver.protect(write, effect)
@@ -78,7 +84,7 @@ class Ledger:
         now = time.monotonic()
         with self._store.opened():
             for write in list(self._open.values()):
-                is_due = write.next_look < now and not git_folder_of_refs(write.name)
+                is_due = write.next_look < now and not parse_refs_name(write.name)
                 if is_due and not (write.caller and write.caller.may_be_in_call()):
                     self._close_unless_held(write)
             self._take_up_held_files()
@@ -91,7 +97,7 @@ class Ledger:
         """
         with self._store.opened():
             for write in [write for write in record.writes if write.new is None]:
-                if write.last_seen or (following_id and not git_folder_of_refs(write.name)):
+                if write.last_seen or (following_id and not parse_refs_name(write.name)):
                     self._close_unless_held(write)
             for write in [write for write in record.writes if write.new is None]:
                 self._close(write)
@@ -108,7 +114,7 @@ class Ledger:
 
     def _save_database_before_write(self, record: Record, name: str, effect: Effect, caller: Caller) -> None:
         """Save a database if this write to it, or to one of its journals, may change it."""
-        database = database_of(name)
+        database = strip_journal_ending(name)
         is_transaction = name.endswith("-journal") or (effect == "write_page" and not name.endswith("-shm"))
         if is_transaction or name == database:
             is_first = database not in record.written_databases
@@ -136,7 +142,7 @@ class Ledger:
 
     def _save_and_begin(self, record: Record, name: str) -> OpenWrite:
         """Save what is at a path now, and begin a write from that version."""
-        if not git_folder_of_refs(name) and not read_status(self._layout.locate(name)):
+        if not parse_refs_name(name) and not read_status(self._layout.locate(name)):
             return self._begin(record, name, ABSENT)  # Most are new files, which need not wait for the store.
         with self._store.opened():
             write = self._begin(record, name, self.saver.save_old(record, name))
@@ -157,7 +163,7 @@ class Ledger:
 
         A database and its journals must go back to one moment, so all of them are saved when one is written.
         """
-        names = with_journals(database)
+        names = list_database_files(database)
         if self._is_only_queried(record, database):
             names.remove(database)
         for name in names:
@@ -213,7 +219,7 @@ class Ledger:
 
         Each write of one is a call that is seen, so it does not matter who keeps it open.
         """
-        database = database_of(write.name)
+        database = strip_journal_ending(write.name)
         return database in write.record.databases and _is_sqlite(self._layout.locate(database))
 
     def _close(self, write: OpenWrite, as_seen: os.stat_result | None = None) -> None:
@@ -223,7 +229,7 @@ class Ledger:
             write.new = write.old if left.matches(write.old) else left
             write.signature = compute_signature(as_seen)
         else:
-            status = None if git_folder_of_refs(write.name) else read_status(self._layout.locate(write.name))
+            status = None if parse_refs_name(write.name) else read_status(self._layout.locate(write.name))
             write.new = self.saver.save_new(write, status)
             write.signature = compute_signature(status) if status else None
         if write.watch is not None:
@@ -234,7 +240,7 @@ class Ledger:
 
     def _is_as_left(self, write: OpenWrite) -> bool:
         """Return whether a path is still as a closed write left it."""
-        if git_folder_of_refs(write.name) or write.name.endswith("-shm"):
+        if parse_refs_name(write.name) or write.name.endswith("-shm"):
             return True  # Git's trace tells whose each move is. And every reader of a database writes its -shm.
         status = read_status(self._layout.locate(write.name))
         return write.signature == (compute_signature(status) if status else None)
@@ -244,15 +250,15 @@ class Ledger:
 
     def _is_a_change(self, write: OpenWrite) -> bool:
         """Return whether a write changed its path. What a query leaves in a database's journals is no change."""
-        return write.old != write.new and not self._is_only_queried(write.record, database_of(write.name))
+        return write.old != write.new and not self._is_only_queried(write.record, strip_journal_ending(write.name))
 
     def _retire(self, record: Record) -> None:
         """Forget a finished record, and drop what it need not keep, such as temporary files."""
         self._records.discard(record)
-        changed = {database_of(write.name) for write in record.writes if self._is_a_change(write)}
+        changed = {strip_journal_ending(write.name) for write in record.writes if self._is_a_change(write)}
         for write in record.writes:
-            is_needed = database_of(write.name) in changed and (write.old, write.new) != (ABSENT, ABSENT)
-            if not is_needed and not git_folder_of_refs(write.name):
+            is_needed = strip_journal_ending(write.name) in changed and (write.old, write.new) != (ABSENT, ABSENT)
+            if not is_needed and not parse_refs_name(write.name):
                 write.is_wanted = False
                 self._unsaved.add(write)
             if self._latest.get(write.name) is write:

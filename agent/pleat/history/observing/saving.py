@@ -6,7 +6,7 @@ import os
 import stat
 
 from pleat.history.observing.records import REST, NoRoom, OpenWrite, Record
-from pleat.history.storage.layout import Layout, git_folder_of_refs
+from pleat.history.storage.layout import Layout, parse_refs_name
 from pleat.history.storage.links import Links
 from pleat.history.storage.store import Store
 from pleat.history.storage.versions import (
@@ -38,7 +38,7 @@ class Saver:
 
         The copy uses up some of the record's room. Of a file that does not fit, only the size and the time are noted.
         """
-        if git_folder_of_refs(name):
+        if parse_refs_name(name):
             return self._save_refs(name)
         status = read_status(path := self._layout.locate(name))
         if not status or is_behind_link(path):  # as under the name that a folder is about to be moved to
@@ -60,7 +60,7 @@ class Saver:
     def save_new(self, write: OpenWrite, status: os.stat_result | None) -> Version:
         """Return the version that a write has left, and store its content if that is worth reading."""
         path, old = self._layout.locate(write.name), write.old
-        if git_folder_of_refs(write.name):
+        if parse_refs_name(write.name):
             return self._save_refs(write.name)
         if not status or (old != ABSENT and is_behind_link(path)):
             return ABSENT
@@ -122,14 +122,14 @@ class Saver:
     def _save_refs(self, name: str) -> Version:
         from pleat.history.storage.saved_refs import save_refs  # slow to import, and most commands leave git alone
 
-        return save_refs(self._layout.path(git_folder_of_refs(name) or ""), self._store)
+        return save_refs(self._layout.path(parse_refs_name(name) or ""), self._store)
 
     def _is_worth_reading(self, write: OpenWrite, size: int) -> bool:
         """Return whether to store the content that a write has left.
 
         The review needs small results. Only its content can tell whether a file of the same size has changed.
         """
-        if self._layout.repository_of(write.name):
+        if self._layout.find_repository(write.name):
             return "/objects/" not in write.name
         if write.old == ABSENT:
             return size <= LARGEST_RESULT and write.record.new_files < MOST_NEW_FILES

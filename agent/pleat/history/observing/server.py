@@ -194,7 +194,7 @@ class _Server:
             if command.is_a_job and self._would_arm_git(name, effect):
                 self._tell(command, "guarded", name=name)
                 raise OSError(errno.EROFS, name)
-            self._ledger.before_write(record, name, effect, caller)
+            self._ledger.save_before_write(record, name, effect, caller)
 
     def _would_arm_git(self, name: str, effect: calls.Effect) -> bool:
         """Return whether a write could make git run a program, as one to a hook or to git's settings could."""

@@ -13,7 +13,7 @@ from pleat.history.storage.generated import classify_folder
 from pleat.history.storage.snapshots import read_time
 from pleat.history.timeline import Entry
 from pleat.views import diff_lines
-from pleat_tools.support.diffs import shared_start
+from pleat_tools.support.diffs import count_shared_start
 from pleat_tools.support.text import listed, plural
 from pleat_tools.support.workspace import ENV_FILE
 
@@ -123,7 +123,7 @@ def _find_secrets(id: str, git: Git, names: list[str], mask: Callable[[str], str
         name, *rows = part.split("\n")
         added = "\n".join(row[1:] for row in rows if row[:1] == "+")
         if (masked := mask(added)) != added:
-            line = _find_line(rows, shared_start(added.split("\n"), masked.split("\n")))
+            line = _find_line(rows, count_shared_start(added.split("\n"), masked.split("\n")))
             yield name.rstrip("\t") + f", line {line}"
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pleat.history import git
 from pleat.history.edits import Edits
-from pleat.history.git_refs import HEAD, STASH, GitRefs, Refs, branch_of, stash_id
+from pleat.history.git_refs import HEAD, STASH, GitRefs, Refs, get_current_ref, parse_stash_id
 from pleat.history.repositories.trace import GitActivity
 from pleat.history.storage.layout import Layout
 from pleat.history.storage.snapshots import Snapshots
@@ -36,8 +36,8 @@ def stages_differ(one: Version, other: Version, snapshots: Snapshots) -> bool:
     """Return whether two versions of the index stage different things. `git status` rewrites it with no change."""
     if one == other or "uncovered" in (one.coverage, other.coverage):
         return one != other
-    staged = git.staged(snapshots.read(one))
-    return staged is None or staged != git.staged(snapshots.read(other))
+    staged = git.parse_index(snapshots.read(one))
+    return staged is None or staged != git.parse_index(snapshots.read(other))
 
 
 @dataclass
@@ -49,7 +49,7 @@ class GitComparison:
         """Return what the agent did, or may have done, to the repository in a git folder. None is nothing."""
         old, new = self.edits.read_refs(folder)
         if old is None or new is None or self._is_another_repository(folder, old):
-            is_shared = self._have_others_written_in(self._layout.whole_of(folder))
+            is_shared = self._have_others_written_in(self._layout.find_whole_folder(folder))
             if is_shared:
                 return GitChange(folder=folder, whole=True, doubtful=(HEAD,))
             return GitChange(folder=folder, whole=True)
@@ -64,13 +64,13 @@ class GitComparison:
     def list_checked_out_by_others(self, folder: str) -> set[str]:
         """Return the files that somebody else has committed, pulled or checked out meanwhile."""
         old, new = (refs or {} for refs in self.edits.read_refs(folder))
-        moves = [(name, old.get(name, ""), new.get(name, "")) for name in (HEAD, branch_of(new))]
+        moves = [(name, old.get(name, ""), new.get(name, "")) for name in (HEAD, get_current_ref(new))]
         if all(one == other or self._find_mover(folder, name, one, other) == "agent" for name, one, other in moves):
             return set()
-        start, end = old.get(branch_of(old), ""), new.get(branch_of(new), "")
+        start, end = old.get(get_current_ref(old), ""), new.get(get_current_ref(new), "")
         git, layout = GitRefs(self._layout.path(folder)), self._layout
-        paths = git.files_of(end, {start} - {""}) | git.files_of(start, {end})
-        return {layout.name(layout.path(layout.work_tree_of(folder) + path)) or "" for path in paths}
+        paths = git.list_changed_files(end, {start} - {""}) | git.list_changed_files(start, {end})
+        return {layout.name(layout.path(layout.find_work_tree(folder) + path)) or "" for path in paths}
 
     @property
     def _layout(self) -> Layout:
@@ -89,7 +89,7 @@ class GitComparison:
                 f"{folder}reftable/tables.list"
             )
             return "agent" if has_written else "others"
-        if id := stash_id(name):
+        if id := parse_stash_id(name):
             if self._has_agent_moved_stash(folder, id, activity, is_added=bool(new)):
                 return "agent"
         elif activity.has_moved(name, old, new):
@@ -118,7 +118,7 @@ class GitComparison:
         """Return the observed versions of one of git's files. A linked worktree shares most with its repository."""
         if not self.edits.observed:
             return []
-        names = dict.fromkeys((folder + file, self._layout.whole_of(folder) + file))
+        names = dict.fromkeys((folder + file, self._layout.find_whole_folder(folder) + file))
         return [self.edits.differences[name] for name in names if name in self.edits.differences]
 
     def _read_value(self, version: Version) -> str:
@@ -148,9 +148,9 @@ class GitComparison:
         Then objects have gone, and with them every commit that a ref was at.
         """
         gone = (name for name, (_, new) in self.edits.differences.items() if new == ABSENT and is_object(name))
-        if not any(name.startswith(self._layout.whole_of(folder)) for name in gone):
+        if not any(name.startswith(self._layout.find_whole_folder(folder)) for name in gone):
             return False
-        commits = {stash_id(name) or value for name, value in old.items() if not value.startswith("refs/")}
+        commits = {parse_stash_id(name) or value for name, value in old.items() if not value.startswith("refs/")}
         return not GitRefs(self._layout.path(folder)).has_any(commits)
 
     def _have_others_written_in(self, folder: str) -> bool:

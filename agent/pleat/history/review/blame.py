@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from pleat.views.review import Cause
-from pleat_tools.support.diffs import shared_start
+from pleat_tools.support.diffs import count_shared_start
 
 CONTEXT = 2  # unchanged lines around a hunk
 MOST_COMPARED = 20_000  # lines between the first change and the last; more are one hunk
@@ -52,7 +52,7 @@ class Blame:
             self._now = self._return_to(known, origin.event_id)
             return
         lines, origins, removals = content.splitlines(), list(self._now.origins), dict(self._now.removals)
-        for block in reversed(blocks(self._now.lines, lines)):
+        for block in reversed(find_changed_blocks(self._now.lines, lines)):
             replaced = slice(block.old.start, block.old.stop)
             removals |= {each: origin for each in origins[replaced] if isinstance(each, int)}
             took_back = not block.new and any(isinstance(each, Origin) for each in origins[replaced])
@@ -61,7 +61,7 @@ class Blame:
                 self._mark_gap(block.old.start, origin, origins, removals)
         self._now = self._seen[hash(content)] = _State(lines, origins, removals)
 
-    def hunks(self) -> Iterator[tuple[Block, str, list[Origin]]]:
+    def list_hunks(self) -> Iterator[tuple[Block, str, list[Origin]]]:
         """Yield each hunk of the whole diff: its lines with their context, its text, and its steps, the latest last."""
         old, new = self._first.lines, self._now.lines
         groups = self._group_blocks()
@@ -87,7 +87,7 @@ class Blame:
         Changes that lie close together are one hunk only if the same steps made them, so each can be reverted alone.
         """
         groups: list[tuple[list[Block], list[Origin]]] = []
-        for block in blocks(self._first.lines, self._now.lines):
+        for block in find_changed_blocks(self._first.lines, self._now.lines):
             origins = self._list_origins(block)
             if groups:
                 last_group, last_origins = groups[-1]
@@ -136,13 +136,13 @@ class Blame:
         return _State(known.lines, origins, {n: renewed.get(each, each) for n, each in known.removals.items()})
 
 
-def blocks(old: list[bytes], new: list[bytes]) -> list[Block]:
+def find_changed_blocks(old: list[bytes], new: list[bytes]) -> list[Block]:
     """Return the places where two lists of lines differ.
 
     Most steps change one place, so the ends that are alike are left out before the slow comparison.
     """
-    start = shared_start(old, new)
-    end = shared_start(old[start:][::-1], new[start:][::-1])
+    start = count_shared_start(old, new)
+    end = count_shared_start(old[start:][::-1], new[start:][::-1])
     gone, come = old[start : len(old) - end], new[start : len(new) - end]
     if not gone and not come:
         return []

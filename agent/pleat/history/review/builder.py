@@ -15,7 +15,7 @@ from pleat.history.review.blame import Blame, Block, Origin
 from pleat.history.review.scopes import Scope
 from pleat.history.showing import Sorted, sort_files
 from pleat.history.storage.generated import GeneratedFolders
-from pleat.history.storage.layout import display_name
+from pleat.history.storage.layout import format_name
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import FileHistory, Files, Step, Timeline
 from pleat.masking.secrets import Secrets
@@ -49,7 +49,7 @@ class Changes:
 
     def list_versions_at(self, event_id: int) -> dict[str, Version]:
         """Return what makes a copy of the workspace as it was at an event."""
-        then = {name: file.version_at(event_id) for name, file in self.for_trials.items()}
+        then = {name: file.find_version_at(event_id) for name, file in self.for_trials.items()}
         return {name: version for name, version in then.items() if not version.matches(self.for_trials[name].last)}
 
 
@@ -111,8 +111,8 @@ class ReviewBuilder:
         passed_at = max((run.own_change or run.saw for run in self._runs if run.passed), default=-1)
         unchecked = {each.hunk.path for each in hunks if not each.hunk.checked}
         for name, file in sources.items():
-            if name not in changed and not file.version_at(passed_at).matches(file.last):
-                unchecked.add(display_name(name))
+            if name not in changed and not file.find_version_at(passed_at).matches(file.last):
+                unchecked.add(format_name(name))
         edits = (files[name] for name in (*sources, *kinds.edited))
         last_change_id = max((step.event_id for file in edits for step in file.steps[-1:]), default=0)
         folders, edited = GeneratedFolders(self.timeline.snapshots.layout), set(kinds.edited)
@@ -162,7 +162,7 @@ class ReviewBuilder:
     def _drop_abandoned(self, commits: list[str]) -> tuple[str, ...]:
         """Return the commits, each a line that starts with its id, without those that git has since abandoned."""
         by_id = {commit.partition(" ")[0]: commit for commit in commits}
-        gone = git.abandoned(self.workspace.root, list(filter(str.isalnum, by_id))) if commits else ()
+        gone = git.find_abandoned(self.workspace.root, list(filter(str.isalnum, by_id))) if commits else ()
         return tuple(commit for id, commit in by_id.items() if not any(each.startswith(id) for each in gone))
 
     def _find_hunks(self, name: str, file: FileHistory, is_checked: Callable[[int], bool]) -> Iterator[Located]:
@@ -177,7 +177,7 @@ class ReviewBuilder:
             key = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
             authors = tuple(causes.index(cause) if cause in causes else None for cause in lines)
             hunk = Hunk(
-                display_name(name), diff, causes, is_checked(origins[-1].event_id), key, _classify_change(file), authors
+                format_name(name), diff, causes, is_checked(origins[-1].event_id), key, _classify_change(file), authors
             )
             return Located(hunk, name, file, block)
 
@@ -195,7 +195,7 @@ class ReviewBuilder:
                     blame.add(content, origin)
             found = [
                 locate(diff, origins, block, tuple(map(blame.find_cause_of_line, block.new)))
-                for block, diff, origins in blame.hunks()
+                for block, diff, origins in blame.list_hunks()
             ]
             if found:
                 yield from found

@@ -10,7 +10,7 @@ from pathlib import PurePath
 from pleat.history.migrations.check_runs import infer_command_runs
 from pleat.transcript.events import Change, Checkpoint, CheckRun, Event
 from pleat_tools.shell import syntax
-from pleat_tools.shell.outcomes import outcomes
+from pleat_tools.shell.outcomes import list_outcomes
 from pleat_tools.shell.syntax import Words
 from pleat_tools.support.values import Output
 
@@ -47,7 +47,7 @@ def build_run(
     if not is_a_check and (not found or _ON_OTHER_CODE.search(command)):
         return None
     rest = "" if is_a_check else _find_text_after(found[-1][1], command)
-    said = outcomes(printed)
+    said = list_outcomes(printed)
     failure = next(filter(_FAILED.search, said), "")
     if is_a_check:
         passed = bool(ok)
@@ -80,7 +80,9 @@ def build_run(
     )
 
 
-def build_run_of(output: Output, since: Iterable[Event], saw: int, is_a_check: bool = False) -> CheckRun | None:
+def build_run_from_output(
+    output: Output, since: Iterable[Event], saw: int, is_a_check: bool = False
+) -> CheckRun | None:
     """Return the record of a call's run, or None if it is no check, is in doubt, or goes on as a job."""
     has_ended = bool(output.command) and (output.summary.startswith("exit") or not output.ok)
     return build_run(output.command, output.ok, output.text, since, saw, is_a_check) if has_ended else None
@@ -88,7 +90,7 @@ def build_run_of(output: Output, since: Iterable[Event], saw: int, is_a_check: b
 
 def has_passed(output: Output) -> bool:
     """Return whether a check passed, by its exit status and by its words. A script around it may hide the status."""
-    return output.ok and not any(map(_FAILED.search, outcomes(output.text)))
+    return output.ok and not any(map(_FAILED.search, list_outcomes(output.text)))
 
 
 def unmask_failure(output: Output) -> Output:
@@ -147,7 +149,7 @@ def _stops_early(run: CheckRun) -> bool:
     return any(map(_STOPS_EARLY.search, run.checks))
 
 
-def only_lints(command: str) -> bool:
+def is_lint_only(command: str) -> bool:
     """Return whether a command has checks, and all of them are linters.
 
     A linter's arguments may name the folder of tests, so only each part's first words count.

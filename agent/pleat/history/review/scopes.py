@@ -11,7 +11,7 @@ from pleat.errors import UsageError
 from pleat.history.git import Git, GitError
 from pleat.transcript.events import Event, User
 from pleat_tools.support.text import one_line
-from pleat_tools.support.workspace import repository_root
+from pleat_tools.support.workspace import find_repository_root
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def parse_scope(words: str, events: list[Event], root: Path) -> Scope:
         return Scope("This session", events)
     if words == "turn" or re.fullmatch(r"#\d{1,9}", words):
         return _find_turn(words, events)
-    if not repository_root(root):
+    if not find_repository_root(root):
         raise UsageError("This folder is in no git repository. Name a turn, as `turn` or #ID, or nothing.")
     candidates = _list_base_branches(root) if words == "base" else [words]
     for name in candidates:

@@ -18,7 +18,7 @@ def is_snapshot(id: str) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{40}", id))
 
 
-def differences(folder: Path, root: Path, store: Store, before: str, after: str) -> Differences:
+def find_differences(folder: Path, root: Path, store: Store, before: str, after: str) -> Differences:
     """Return the paths that differ between two old snapshots, and copy their content into the store."""
     repository = folder / "snapshots"
     git = Git(folder, {"GIT_DIR": str(repository)})

@@ -13,24 +13,24 @@ _REFS = "HEAD/refs"  # HEAD is a file, so no real path has this name.
 _SUBMODULE = re.compile(r"(modules/(?:(?!logs/|refs/|worktrees/)[^/]+/)+)?")
 
 
-def display_name(name: str, *versions: Version) -> str:
+def format_name(name: str, *versions: Version) -> str:
     """Return how a change lists a path: as valid text, and with a slash at the end of a folder."""
     if versions and all(version.is_folder or not version.mode for version in versions):
         name += "/"
     return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
 
 
-def refs_name(git_folder: str) -> str:
+def build_refs_name(git_folder: str) -> str:
     """Return the name under which the refs of a git folder are kept, as if they were one file."""
     return git_folder + _REFS
 
 
-def git_folder_of_refs(name: str) -> str | None:
+def parse_refs_name(name: str) -> str | None:
     """Return the git folder whose refs are kept under a name, or None for the name of an ordinary path."""
     return name.removesuffix(_REFS) if name.endswith(f"/{_REFS}") else None
 
 
-def database_of(name: str) -> str:
+def strip_journal_ending(name: str) -> str:
     """Return the database that a journal belongs to. Any other path is returned as it is."""
     if not name.endswith(JOURNAL_ENDINGS):
         return name
@@ -40,7 +40,7 @@ def database_of(name: str) -> str:
     return name
 
 
-def with_journals(database: str) -> list[str]:
+def list_database_files(database: str) -> list[str]:
     """Return a database's name, followed by each name that a journal of it may have."""
     return [database + ending for ending in ("", *JOURNAL_ENDINGS)]
 
@@ -102,43 +102,43 @@ class Layout:
         """Return whether a path is in the repository's work tree, but outside the workspace."""
         return name.startswith("../") and not f"{name}/".startswith(self.outer_repository or "/")
 
-    def repository_of(self, name: str) -> str | None:
+    def find_repository(self, name: str) -> str | None:
         """Return the repository that a path lies in, such as ".git/" or "vendor/lib/.git/"."""
         if self.outer_repository and f"{name}/".startswith(self.outer_repository):
             return self.outer_repository
         above, found, _ = f"/{name}".partition("/.git/")
         return f"{above}/.git/"[1:] if found else None
 
-    def git_folders(self, names: Iterable[str]) -> set[str]:
+    def find_git_folders(self, names: Iterable[str]) -> set[str]:
         """Return the folders of those names that are a repository's or a submodule's HEAD, not another worktree's."""
         found = set()
         for folder in (name.removesuffix("HEAD") for name in names if name.endswith("/HEAD")):
-            own = self._get_own_folder(self.repository_of(folder))
+            own = self._get_own_folder(self.find_repository(folder))
             if own and folder.startswith(own) and _SUBMODULE.fullmatch(folder.removeprefix(own)):
                 found.add(folder)
         return found
 
     def find_git_folder(self, name: str) -> str | None:
         """Return the git folder whose refs may change by a write to a path, if the path is git's."""
-        if not (own := self._get_own_folder(self.repository_of(name))):
+        if not (own := self._get_own_folder(self.find_repository(name))):
             return None
         folder = name
         while folder.startswith(f"{own}modules/"):
             folder = folder.rpartition("/")[0]
             head = f"{folder}/HEAD"
-            if self.git_folders([head]) and (name == head or os.path.isfile(self.locate(head))):
+            if self.find_git_folders([head]) and (name == head or os.path.isfile(self.locate(head))):
                 return f"{folder}/"
         return own
 
-    def whole_of(self, git_folder: str) -> str:
+    def find_whole_folder(self, git_folder: str) -> str:
         """Return all that a git folder cannot do without. For a linked worktree's, that is the repository."""
         if git_folder == self._own_git_folder and self.outer_repository:
             return self.outer_repository
         return git_folder
 
-    def work_tree_of(self, git_folder: str) -> str:
+    def find_work_tree(self, git_folder: str) -> str:
         """Return the start of the names of a git folder's files."""
-        if self.repository_of(git_folder) == self.outer_repository:
+        if self.find_repository(git_folder) == self.outer_repository:
             return self.top + git_folder.partition("/modules/")[2]
         return git_folder.replace(".git/modules/", "").removesuffix(".git/")
 

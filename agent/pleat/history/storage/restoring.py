@@ -13,8 +13,8 @@ from pathlib import Path
 
 from pleat.history import git
 from pleat.history.storage.snapshots import Snapshots
-from pleat.history.storage.versions import ABSENT, CLOCK_TICK, Version, is_behind_link, read_status, unlocked
-from pleat_tools.support.workspace import within
+from pleat.history.storage.versions import ABSENT, CLOCK_TICK, Version, is_behind_link, read_status, unlock_temporarily
+from pleat_tools.support.workspace import is_within
 
 Group = dict[str, Version]  # what some paths are to become, all of them or none
 
@@ -27,7 +27,7 @@ def restore(groups: list[Group], snapshots: Snapshots, began: float, copy: Path 
     `began` is the time of the versions that are to return.
     """
     targets = {name: version for group in groups for name, version in group.items()}
-    ignored = git.ignored(snapshots.root, [name for name, version in targets.items() if version.is_file])
+    ignored = git.find_ignored(snapshots.root, [name for name, version in targets.items() if version.is_file])
     restorer = _Restorer(snapshots, copy, ignored, began)
     with snapshots.opened():
         if not copy and (name := _link_what_has_no_room(targets, snapshots)):
@@ -74,7 +74,7 @@ class _Restorer:
         removals = sorted((name for name, version in targets.items() if version == ABSENT), reverse=True)
         # A folder's content must go first, for a file to return in its place.
         in_the_way = [path for path in map(self._locate, self._drafts) if _is_folder(path)]
-        first = [name for name in removals if within(self._locate(name), *in_the_way)] if in_the_way else []
+        first = [name for name in removals if is_within(self._locate(name), *in_the_way)] if in_the_way else []
         restored = sorted(name for name, version in targets.items() if version != ABSENT)
         in_place = self._find_linked_all_along({name: targets[name] for name in self._drafts})
         for name in (*first, *restored):
@@ -190,7 +190,7 @@ class _Restorer:
 def _make_writable(folder: Path) -> contextlib.AbstractContextManager[None]:
     """Return a context in which the owner has full access to a folder."""
     access = os.R_OK | os.W_OK | os.X_OK
-    return contextlib.nullcontext() if os.access(folder, access) else unlocked(str(folder), access)
+    return contextlib.nullcontext() if os.access(folder, access) else unlock_temporarily(str(folder), access)
 
 
 def _is_folder(path: Path) -> bool:

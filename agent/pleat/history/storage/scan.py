@@ -37,7 +37,7 @@ class Scanner:
             listing = self._walk(tops, generated, pause)
             if len(listing.signatures) <= MOST_PATHS:
                 return listing
-            names = [name for name in listing.signatures if not self._layout.repository_of(name)]
+            names = [name for name in listing.signatures if not self._layout.find_repository(name)]
             in_generated = list(filter(GeneratedFolders(self._layout).find, names))
             self.too_large.add(_find_fullest_folder(in_generated if len(in_generated) > len(names) / 10 else names))
 

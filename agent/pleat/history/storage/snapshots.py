@@ -16,7 +16,7 @@ from pleat.history import git
 from pleat.history.git_refs import Refs
 from pleat.history.storage import format_1, scan
 from pleat.history.storage.generated import GeneratedFolders
-from pleat.history.storage.layout import NOTES, Layout, git_folder_of_refs, refs_name
+from pleat.history.storage.layout import NOTES, Layout, build_refs_name, parse_refs_name
 from pleat.history.storage.links import Links
 from pleat.history.storage.saved_refs import save_refs
 from pleat.history.storage.store import SnapshotError, Store, Write
@@ -29,7 +29,7 @@ from pleat.history.storage.versions import (
     is_behind_link,
     read_status,
 )
-from pleat_tools.support.workspace import within
+from pleat_tools.support.workspace import is_within
 
 KEPT_BYTES = 2 << 30  # the room of one snapshot or one command; a file may take up to half of what is left
 RESERVE = 0.25  # more room, as a share of that, for what git tracks, git's own files, and the work of this session
@@ -63,15 +63,15 @@ class Snapshots:
         self._store = Store(folder)
         self._scanner = scan.Scanner(layout)
         self._refs_read: set[str] = set()
-        self._holds_home = within(Path.home().resolve(), self.root)
+        self._holds_home = is_within(Path.home().resolve(), self.root)
         self._newest: dict[str, tuple[Version, int]] = {}  # each path's latest version and signature
         self._newest_moment = 0
         self._newest_lock = threading.Lock()
 
-    def new_moment(self) -> str:
+    def create_moment(self) -> str:
         """Return a new id. It raises SnapshotError if the store cannot be used."""
         with self.opened() as store:
-            return store.new_moment()
+            return store.create_moment()
 
     def take(self, names: Iterable[str]) -> str:
         """Snapshot some paths, and return the snapshot's id."""
@@ -83,24 +83,24 @@ class Snapshots:
         `above` takes in the rest of the repository that the workspace is a subfolder of, and `generated` takes in
         installs and caches. `pause` is called between small steps, and may wait.
         """
-        self.new_moment()  # Without a store, there is no point in a scan.
+        self.create_moment()  # Without a store, there is no point in a scan.
         listing = self._scanner.scan(above, generated, pause or _skip_pause)
         known = self._read_newest()
         changed = {name for name, signature in listing.signatures.items() if known.get(name, _NONE)[1] != signature}
         not_looked_at = (NOTES, *sorted(listing.skipped, key=len))
         for name in known.keys() - listing.signatures.keys():
             is_out_of_reach = name.startswith(not_looked_at) or (self.layout.is_above(name) and not above)
-            if not is_out_of_reach and not git_folder_of_refs(name):
+            if not is_out_of_reach and not parse_refs_name(name):
                 changed.add(name)
         changed |= listing.not_entered
         skipped = {folder.rstrip("/") for folder in listing.skipped}
         changed -= skipped
 
-        repositories = {self.layout.repository_of(name) for name in changed}
-        for folder in self.layout.git_folders([*known, *changed]):
-            if self.layout.repository_of(folder) in repositories or folder not in self._refs_read:
+        repositories = {self.layout.find_repository(name) for name in changed}
+        for folder in self.layout.find_git_folders([*known, *changed]):
+            if self.layout.find_repository(folder) in repositories or folder not in self._refs_read:
                 self._refs_read.add(folder)
-                changed.add(refs_name(folder))
+                changed.add(build_refs_name(folder))
 
         used = sum(version.size for name, (version, _) in known.items() if name not in changed and _is_kept(version))
         self._add(self._share_room(changed, KEPT_BYTES - used), pause or _skip_pause, reuses_uncovered=True)
@@ -118,7 +118,7 @@ class Snapshots:
     def read_present(self, names: Iterable[str]) -> dict[str, Version]:
         """Save some paths as they are now, and return their versions."""
         wanted = list(names)
-        return self.versions(self.take(wanted), wanted)
+        return self.read_versions(self.take(wanted), wanted)
 
     def is_unchanged(self, name: str, version: Version) -> bool:
         """Return whether a file still has the size and the time of a version. It reads no content."""
@@ -127,17 +127,17 @@ class Snapshots:
             return version == ABSENT
         return version.mtime is not None and describe_without_content(status).matches(version)
 
-    def differences(self, before: str, after: str) -> Differences:
+    def find_differences(self, before: str, after: str) -> Differences:
         """Return the paths that differ between two snapshots, each with its version in both."""
         with self.opened() as store:
             if format_1.is_snapshot(before):
-                return format_1.differences(self.folder, self.root, store, before, after)
+                return format_1.find_differences(self.folder, self.root, store, before, after)
             found = store.compare(before, after)
         # What lay in a folder that was not entered before only looks new. An undo must not delete it.
         unseen = tuple(f"{name}/" for name, (old, _) in found.items() if old.is_folder and not _is_kept(old))
         return {name: pair for name, pair in found.items() if pair[0] != ABSENT or not name.startswith(unseen)}
 
-    def versions(self, snapshot: str, names: Iterable[str]) -> dict[str, Version]:
+    def read_versions(self, snapshot: str, names: Iterable[str]) -> dict[str, Version]:
         """Return what some paths were in a snapshot."""
         with self.opened() as store:
             return store.read_versions(snapshot, names)
@@ -147,7 +147,7 @@ class Snapshots:
             return store.read_writes(record)
 
     def parse_refs(self, version: Version) -> Refs | None:
-        """Return the refs that a version of `refs_name` holds, or None if there was no repository."""
+        """Return the refs that a version of `build_refs_name` holds, or None if there was no repository."""
         return None if version == ABSENT else dict(json.loads(self.read(version)))
 
     def read(self, version: Version) -> bytes:
@@ -203,8 +203,8 @@ class Snapshots:
             return [_Candidate(name, room / 2) for name in sorted(names)]
 
         generated = GeneratedFolders(self.layout)
-        tracked_paths = map(self.layout.path, git.tracked(self.root, [self.layout.top or "."]))
-        of_git = {*map(self.layout.name, tracked_paths), *filter(self.layout.repository_of, names)}
+        tracked_paths = map(self.layout.path, git.find_tracked(self.root, [self.layout.top or "."]))
+        of_git = {*map(self.layout.name, tracked_paths), *filter(self.layout.find_repository, names)}
         candidates = []
         for name in sorted(names, key=lambda name: (name not in of_git, bool(generated.find(name)), sizes[name])):
             status = statuses[name]
@@ -226,7 +226,7 @@ class Snapshots:
                 deadline = time.monotonic() + _BATCH_SECONDS
                 while waiting and time.monotonic() < deadline:
                     name, largest = waiting.popleft()
-                    if folder := git_folder_of_refs(name):
+                    if folder := parse_refs_name(name):
                         found[name] = (save_refs(self.layout.path(folder), store), 0)
                     elif leads_elsewhere(os.path.dirname(self.layout.locate(name))):
                         found[name] = _NONE

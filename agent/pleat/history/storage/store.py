@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from pleat.errors import PleatError
-from pleat.history.storage.versions import ABSENT, Differences, Version, unlocked
+from pleat.history.storage.versions import ABSENT, Differences, Version, unlock_temporarily
 
 CHUNK_BYTES = 128 << 10  # A file up to this size is one chunk.
 DIGEST_BYTES = 16
@@ -128,7 +128,7 @@ class Store:
 
     # Snapshots
 
-    def new_moment(self) -> str:
+    def create_moment(self) -> str:
         """Return the id of a moment that is later than every other."""
         (newest,) = self._execute("SELECT newest FROM about").fetchone()
         number = max(time.time_ns() // 1000, newest + 1)
@@ -143,7 +143,7 @@ class Store:
 
     def add_snapshot(self, found: dict[str, tuple[Version, int]]) -> str:
         """Record some paths' versions and signatures, and return the snapshot's id. Other paths stay as they were."""
-        snapshot = self.new_moment()
+        snapshot = self.create_moment()
         number = self._parse_moment(snapshot)
         for name, (version, signature) in found.items():
             path = os.fsencode(name)
@@ -304,7 +304,7 @@ class Store:
         """Store a file's chunks, and return its size and their joined digests."""
         size = 0
         digests = bytearray()
-        for chunk in _cut(file):
+        for chunk in _cut_into_chunks(file):
             digest = _compute_digest(chunk)
             self._execute("INSERT OR IGNORE INTO chunks VALUES (?, ?)", digest, chunk)
             size += len(chunk)
@@ -353,11 +353,11 @@ def _open_to_read(path: str) -> BinaryIO:
     try:
         return os.fdopen(os.open(path, flags), "rb")
     except PermissionError:
-        with unlocked(path):
+        with unlock_temporarily(path):
             return os.fdopen(os.open(path, flags), "rb")
 
 
-def _cut(file: BinaryIO) -> Iterator[bytes]:
+def _cut_into_chunks(file: BinaryIO) -> Iterator[bytes]:
     """Yield a file's chunks.
 
     A large file is cut where its content says, so that a line more or less changes only one chunk.

@@ -57,7 +57,7 @@ def read_status(path: str) -> os.stat_result | None:
         try:
             status = os.lstat(path)
         except PermissionError:
-            with unlocked(path):
+            with unlock_temporarily(path):
                 status = os.lstat(path)
     except OSError:
         return None
@@ -65,7 +65,7 @@ def read_status(path: str) -> os.stat_result | None:
 
 
 @contextlib.contextmanager
-def unlocked(path: str, access: int = os.R_OK) -> Iterator[None]:
+def unlock_temporarily(path: str, access: int = os.R_OK) -> Iterator[None]:
     """Give the owner access to a path and a way through the folders above it, and then put their modes back.
 
     A command may have taken the owner's own permissions away, and its work must still be read and undone.

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import PurePath
 
 from pleat.history.storage.generated import GeneratedFolders
-from pleat.history.storage.layout import database_of, display_name, with_journals
+from pleat.history.storage.layout import format_name, list_database_files, strip_journal_ending
 from pleat.history.storage.snapshots import Snapshots, read_time
 from pleat.history.storage.versions import ABSENT, Version, read_status
 from pleat.history.timeline import Entry, FileHistory, Files
@@ -26,7 +26,7 @@ def add_to_preview(preview: Preview, files: Files, snapshots: Snapshots, own_job
     found = {name: history for name, history in files.items() if history.has_changed}
     families: dict[str, list[str]] = defaultdict(list)
     for name in found:
-        families[database_of(name)].append(name)
+        families[strip_journal_ending(name)].append(name)
     wanted = {database: _find_targets(database, changed, found, snapshots) for database, changed in families.items()}
     present = snapshots.read_present(name for targets in wanted.values() for name in targets)
     in_use = list_open_files(snapshots.root, own_jobs)
@@ -40,7 +40,7 @@ def add_to_preview(preview: Preview, files: Files, snapshots: Snapshots, own_job
         targets = {name: old for name, old in wanted[database].items() if not old.matches(present[name])}
         targets = {name: old for name, old in targets.items() if name not in must_stay}
         history = found[changed[0]]
-        entry = display_name(database) if len(targets) > 1 else display_name(changed[0], history.first, history.last)
+        entry = format_name(database) if len(targets) > 1 else format_name(changed[0], history.first, history.last)
         versions = [version for name, old in targets.items() for version in (old, present[name])]
         if any(version.coverage == "regenerable" for version in (history.first, history.last)):
             preview.regenerable.add(entry)
@@ -69,10 +69,10 @@ def _find_targets(database: str, changed: list[str], found: Files, snapshots: Sn
     entries = [first for name in changed if (first := found[name].steps[0].entry)]
     entry = min(entries, key=lambda entry: entry.id)
     edits = entry.edits
-    has_journal = any(os.path.lexists(snapshots.layout.locate(name)) for name in with_journals(database)[1:])
+    has_journal = any(os.path.lexists(snapshots.layout.locate(name)) for name in list_database_files(database)[1:])
     if changed == [database] and not has_journal and found[database].first == ABSENT:
         return targets
-    for name in with_journals(database):
+    for name in list_database_files(database):
         if (version := edits.read_before(name)) is not None:
             targets[name] = version
         elif edits.observed and name != database and _is_newer(name, entry, snapshots):
@@ -96,7 +96,7 @@ def _build_item(entry: str, targets: dict[str, Version], present: dict[str, Vers
     """Return the item named `entry` that gives each path its target. It is a removal if all of them are to go."""
     removes = {name: present[name] for name, old in targets.items() if old == ABSENT}
     verb = "remove" if len(removes) == len(targets) else "restore"
-    return Item(entry, [(verb, ", ".join(map(display_name, targets)))], doubt, targets, removes)
+    return Item(entry, [(verb, ", ".join(map(format_name, targets)))], doubt, targets, removes)
 
 
 def _find_doubt(history: FileHistory | None, now: Version) -> str:
@@ -151,7 +151,7 @@ def _join_items(items: list[Item], folder: str, present: dict[str, Version]) -> 
     """Return one item that stands for several in a folder, with a name such as "build/ (12 files)"."""
     doubt = next((item.doubt for item in items if item.doubt), "")
     whole = _build_item("", {name: old for item in items for name, old in item.files.items()}, present, doubt)
-    whole.folder = f"{display_name(folder)}/"
+    whole.folder = f"{format_name(folder)}/"
     whole.name = f"{whole.folder} ({plural(len(whole.files), 'file')})"
     whole.actions = [(whole.actions[0][0], whole.name)]
     return whole

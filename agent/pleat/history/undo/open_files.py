@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from pleat_tools.support import programs
-from pleat_tools.support.workspace import within
+from pleat_tools.support.workspace import is_within
 
 
 def list_open_files(root: Path, ignored_groups: Collection[int]) -> set[str]:
@@ -29,7 +29,7 @@ def _list_written_by(process: Path, root: Path) -> Iterator[str]:
     for descriptor in (process / "fd").iterdir():
         with contextlib.suppress(OSError):
             target = descriptor.readlink()
-            if within(target, root) and descriptor.lstat().st_mode & stat.S_IWUSR:
+            if is_within(target, root) and descriptor.lstat().st_mode & stat.S_IWUSR:
                 yield str(target.relative_to(root))
 
 
@@ -45,6 +45,6 @@ def list_open_files_by_lsof(root: Path, ignored_groups: Collection[int]) -> set[
     for line in os.fsdecode(listing).splitlines():
         fields[line[:1]] = line[1:]
         is_written = line[:1] == "n" and fields.get("a") in ("w", "u") and int(fields["g"]) not in ignored_groups
-        if is_written and within(path := Path(line[1:]), root):
+        if is_written and is_within(path := Path(line[1:]), root):
             names.add(str(path.relative_to(root)))
     return names

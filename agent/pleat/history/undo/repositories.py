@@ -12,9 +12,9 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from pleat.history.git import Git
-from pleat.history.git_refs import HEAD, GitRefs, Refs, branch_of, stash_id
+from pleat.history.git_refs import HEAD, GitRefs, Refs, get_current_ref, parse_stash_id
 from pleat.history.repositories.comparison import INDEX, is_object, is_under_way, stages_differ
-from pleat.history.storage.layout import git_folder_of_refs, refs_name
+from pleat.history.storage.layout import build_refs_name, parse_refs_name
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import ABSENT, Differences, Version
 from pleat.history.timeline import Entry
@@ -35,7 +35,7 @@ def add_to_preview(preview: Preview, entries: list[Entry], snapshots: Snapshots)
         if not entry.change.git:
             # Version 0.2 listed a repository, and did not record what had happened in it.
             for path in entry.change.paths:
-                if layout.repository_of(path) == path:
+                if layout.find_repository(path) == path:
                     steps[path].append((entry, GitChange(folder=path, whole=True)))
     restored_whole: tuple[str, ...] = ()
     for folder in sorted(steps):
@@ -43,7 +43,7 @@ def add_to_preview(preview: Preview, entries: list[Entry], snapshots: Snapshots)
             continue
         repository = _Repository(folder, steps[folder], snapshots)
         if any(git_change.whole for _, git_change in steps[folder]):
-            restored_whole += (layout.whole_of(folder),)
+            restored_whole += (layout.find_whole_folder(folder),)
             preview.items += repository.plan_as_folder(entries)
         else:
             preview.items += repository.plan_as_refs(entries, preview.in_other_worktrees)
@@ -59,11 +59,9 @@ class _Repository:
 
     def plan_as_folder(self, entries: list[Entry]) -> list[Item]:
         """Return the item for a repository that was made, deleted or replaced."""
-        whole, refs = self.snapshots.layout.whole_of(self.folder), refs_name(self.folder)
+        whole, refs = self.snapshots.layout.find_whole_folder(self.folder), build_refs_name(self.folder)
         history = self._trace_file(refs, self.steps)
-        changed = _merge_differences(
-            entries, lambda name: f"{name}/".startswith(whole) and not git_folder_of_refs(name)
-        )
+        changed = _merge_differences(entries, lambda name: f"{name}/".startswith(whole) and not parse_refs_name(name))
         changed = {name: (old, new) for name, (old, new) in changed.items() if not old.matches(new)}
         head = f"{whole}HEAD"
         goes = head in changed and changed[head][0] == ABSENT  # The repository was new.
@@ -101,7 +99,7 @@ class _Repository:
             return []
         histories = self._trace_refs()
         elsewhere = self._git.list_checked_out()
-        elsewhere.pop(branch_of(self._present), None)
+        elsewhere.pop(get_current_ref(self._present), None)
         for name in elsewhere.keys() & histories.keys():
             if _has_followed(elsewhere[name], histories[name].first):
                 in_other_worktrees.add(_shorten_ref(name))
@@ -111,10 +109,10 @@ class _Repository:
         start = next((entry for entry, each in self.steps if self._has_changed_checkout(entry, each)), None)
         if start:
             old = self._read_refs_before(start)
-            names = {HEAD, branch_of(old), *histories.keys() & {branch_of(self._present)}}
+            names = {HEAD, get_current_ref(old), *histories.keys() & {get_current_ref(self._present)}}
             together = {name: histories.pop(name) for name in names & histories.keys()}
-            if branch_of(old) in elsewhere:
-                in_other_worktrees.add(_shorten_ref(branch_of(old)))
+            if get_current_ref(old) in elsewhere:
+                in_other_worktrees.add(_shorten_ref(get_current_ref(old)))
             else:
                 since = entries[entries.index(start) :]
                 items += self._plan_checkout(since, {name: old.get(name, "") for name in names}, together)
@@ -142,7 +140,7 @@ class _Repository:
             if doubt:
                 break
             doubt = histories[move.name].find_doubt(move.old) if move.name in histories else CHANGED_SINCE
-        return [self._build_item(_shorten_ref(branch_of(self._present)), moves, doubt, files)]
+        return [self._build_item(_shorten_ref(get_current_ref(self._present)), moves, doubt, files)]
 
     def _plan_index(self, since: list[Entry]) -> tuple[dict[str, Version], str]:
         """Return what the index and the files of an unfinished merge are to become, and any doubt about that."""
@@ -170,7 +168,7 @@ class _Repository:
 
     def _has_changed_checkout(self, entry: Entry, git_change: GitChange) -> bool:
         """Return whether a change moved HEAD, the index, or the branch that was or is checked out."""
-        checked_out = {HEAD, INDEX, branch_of(self._read_refs_before(entry)), branch_of(self._present)}
+        checked_out = {HEAD, INDEX, get_current_ref(self._read_refs_before(entry)), get_current_ref(self._present)}
         return not checked_out.isdisjoint(git_change.moved)
 
     def _trace_refs(self) -> dict[str, GitHistory[str]]:
@@ -203,23 +201,23 @@ class _Repository:
         actions = [self._describe_move(move) for move in reversed(moves)]
         if any(is_under_way(path, self.folder) and old != ABSENT for path, old in files.items()):
             actions.append(("restore", "the merge or the rebase that was under way"))
-        name = f"{name} in {layout.whole_of(self.folder)}"
+        name = f"{name} in {layout.find_whole_folder(self.folder)}"
         item = Item(name, actions or [("restore", "what was staged")], doubt, files, refs=moves, git_folder=self.folder)
         for move in moves:
             if not move.old or move.old.startswith("refs/"):
                 continue  # It is at no commit.
-            tip = stash_id(move.name) or move.old
+            tip = parse_stash_id(move.name) or move.old
             ends = self._find_range_ends(move.name, move.new)
-            for path in self._git.files_of(tip, ends):
-                if committed := layout.name(layout.path(layout.work_tree_of(self.folder) + path)):
+            for path in self._git.list_changed_files(tip, ends):
+                if committed := layout.name(layout.path(layout.find_work_tree(self.folder) + path)):
                     item.committed.add(committed)
-            if self._git.commits(tip, ends) != self._git.commits(tip, ends, "--not", "--remotes"):
+            if self._git.list_commits(tip, ends) != self._git.list_commits(tip, ends, "--not", "--remotes"):
                 item.doubt = item.doubt or "already pushed"
         return item
 
     def _describe_move(self, move: RefMove) -> tuple[str, str]:
         """Return a move as a verb and the rest, such as ("move", "branch main to 1a2b3c4, without 1 commit: …")."""
-        if stash_id(move.name):
+        if parse_stash_id(move.name):
             verb = "restore" if move.new else "remove"
             return verb, f"the stash “{one_line(move.new or move.old, 50)}”"
         name = _shorten_ref(move.name)
@@ -233,7 +231,7 @@ class _Repository:
         else:
             verb, words = "delete", name
         for how, one, other in (("without", move.old, move.new), ("with", move.new, move.old)):
-            if one and (commits := self._git.commits(one, self._find_range_ends(move.name, other))):
+            if one and (commits := self._git.list_commits(one, self._find_range_ends(move.name, other))):
                 named = listed([f"“{one_line(each, 45)}”" for each in commits], 3)
                 words += f", {how} {plural(len(commits), 'commit')}: {named}"
         return verb, words
@@ -244,7 +242,9 @@ class _Repository:
             return {other_value}
         first_entry, _ = self.steps[0]
         before = self._read_refs_before(first_entry).items()
-        return {value for ref, value in before if ref != name and not stash_id(ref) and not value.startswith("refs/")}
+        return {
+            value for ref, value in before if ref != name and not parse_stash_id(ref) and not value.startswith("refs/")
+        }
 
     def _list_under(self, folder: str) -> list[str]:
         """Return the names of all the files and folders that are now in a folder, at any depth."""
@@ -273,7 +273,7 @@ class _Repository:
     def _find_lost_objects(self, entries: list[Entry]) -> dict[str, Version]:
         """Return the deleted objects that can be restored. `git gc` may have dropped what a ref is to point at."""
         layout = self.snapshots.layout
-        whole = layout.whole_of(self.folder)
+        whole = layout.find_whole_folder(self.folder)
         changed = _merge_differences(entries, lambda name: name.startswith(whole) and is_object(name))
         gone = {name: old for name, (old, _) in changed.items() if old != ABSENT and not layout.path(name).exists()}
         return {name: old for name, old in gone.items() if self.snapshots.can_restore(name, old)}
@@ -299,6 +299,6 @@ def _has_followed(worktree: Path, old_commit: str) -> bool:
 
 def _shorten_ref(ref: str) -> str:
     """Return a ref's name for people, such as "branch main", "tag v1" or "stash 1a2b3c4"."""
-    if id := stash_id(ref):
+    if id := parse_stash_id(ref):
         return f"stash {id[:7]}"
     return ref.replace("refs/heads/", "branch ", 1).replace("refs/tags/", "tag ", 1)

@@ -11,7 +11,7 @@ from pleat.history.git import GitError
 from pleat.history.git_refs import GitRefs
 from pleat.history.recorder import ChangeRecorder
 from pleat.history.reverting import Failures, put_back
-from pleat.history.storage.layout import display_name
+from pleat.history.storage.layout import format_name
 from pleat.history.storage.snapshots import read_time
 from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import ABSENT
@@ -62,20 +62,20 @@ class Undo:
     changes: ChangeRecorder
     ask: Asker
 
-    def messages(self) -> list[User]:
+    def list_messages(self) -> list[User]:
         """Return the user's messages that no undo has taken back."""
         return [event for event in self.journal.context.branch if isinstance(event, User)]
 
-    def message(self, id: int) -> User:
+    def find_message(self, id: int) -> User:
         """Return the user's message with this id, or raise a UsageError."""
-        for message in self.messages():
+        for message in self.list_messages():
             if message.id == id:
                 return message
         raise UsageError(f"#{id} is not one of your messages. /rewind lists them.")
 
     async def undo(self) -> User:
         """Take back the last turn, with the messages that steered it. Returns the message that began it."""
-        starts = [message for message in self.messages() if not message.steers]
+        starts = [message for message in self.list_messages() if not message.steers]
         if not starts:
             raise UsageError("There is no turn to undo.")
         return await self.rewind(starts[-1].id)
@@ -85,7 +85,7 @@ class Undo:
         context = self.journal.context
         # The files can also go back to before a message that has itself been undone.
         undone = None if conversation else context.events.get(id)
-        message = undone if isinstance(undone, User) else self.message(id)
+        message = undone if isinstance(undone, User) else self.find_message(id)
         words = f"back to before “{one_line(message.text, 50)}”"
         report = Report()
         if files:
@@ -124,7 +124,7 @@ class Undo:
     async def _describe_uncovered(self, since: int) -> list[str]:
         """Return sentences on the changes after the event `since` that the user allowed but no snapshot holds."""
         try:
-            await asyncio.to_thread(self.changes.snapshots.new_moment)
+            await asyncio.to_thread(self.changes.snapshots.create_moment)
         except SnapshotError as error:
             return [f"No file was restored. {error}"]
         events = (event for event in self.journal.context.events.values() if event.id > since)
@@ -265,9 +265,9 @@ def _describe_done(items: list[Item], change: Change) -> list[str]:
         if item.git_folder:
             continue
         for name, version in item.files.items():
-            if display_name(name) in changed:
+            if format_name(name) in changed:
                 names = removed if version == ABSENT else restored
-                names.append(item.folder or display_name(name))
+                names.append(item.folder or format_name(name))
     sentences = []
     for verb, names in (("Restored", restored), ("Removed", removed)):
         if names:

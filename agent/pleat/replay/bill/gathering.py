@@ -16,32 +16,32 @@ from pleat.replay.bill.pricing import SessionBill
 MOST_PROCESSES = 4
 
 
-def places() -> dict[Path, str]:
+def list_session_folders() -> dict[Path, str]:
     """Return where Claude Code, Codex and pi keep their sessions, each with the pattern of its files."""
     codex = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
     pi = Path(os.environ.get("PI_CODING_AGENT_DIR") or Path.home() / ".pi/agent")
     return {
-        sources.home() / "projects": "*/*.jsonl*",
+        sources.get_home() / "projects": "*/*.jsonl*",
         codex / "sessions": "**/*.jsonl*",
         codex / "archived_sessions": "**/*.jsonl*",
         pi / "sessions": "**/*.jsonl*",
     }
 
 
-def find() -> list[Path]:
+def find_recordings() -> list[Path]:
     """Return the other agents' session files.
 
     The oldest is first, so that a request which a later file repeats counts where it was made.
     """
     found = []
-    for folder, pattern in places().items():
+    for folder, pattern in list_session_folders().items():
         found += [path for path in folder.glob(pattern) if path.is_file()]
     return sorted(found, key=lambda path: (path.stat().st_mtime, path))
 
 
-def priced(paths: list[Path], settings: ContextCompact) -> Iterator[SessionBill]:
+def price_files(paths: list[Path], settings: ContextCompact) -> Iterator[SessionBill]:
     """Yield the bill of each file, in order. Many files are priced in several processes."""
-    price = functools.partial(pricing.of_file, settings=settings)
+    price = functools.partial(pricing.price_file, settings=settings)
     if len(paths) < MOST_PROCESSES:  # Starting more processes would take longer.
         yield from map(price, paths)
         return

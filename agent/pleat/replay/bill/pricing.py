@@ -50,7 +50,7 @@ class SessionBill:
     fault: str = ""  # what was skipped and why, if that is worth telling
 
 
-def of_file(path: Path, settings: ContextCompact) -> SessionBill:
+def price_file(path: Path, settings: ContextCompact) -> SessionBill:
     """Return the bill of a session file. One that cannot be priced has no steps, and may name its fault."""
     try:
         with tokens.by_bytes():  # The calibration corrects any estimate, so the quick one will do.
@@ -92,7 +92,7 @@ def _price_steps(
 ) -> Iterator[Step]:
     """Yield the four amounts for each reply that was charged. `usual` prices a model that is not listed."""
     for_an_hour = any(charge.written_for_an_hour for each in found.charges.values() for charge in each)
-    lifetime = 3600 if for_an_hour else traits.traits_of(GENERIC, model).cache_seconds
+    lifetime = 3600 if for_an_hour else traits.find_traits(GENERIC, model).cache_seconds
     scale, prompt, history = calibrated.scale, calibrated.prompt, calibrated.history
     last_size, last_time = 0, 0.0
     for reply in (event for event in found.events if isinstance(event, Reply) and event.id in found.charges):

@@ -17,7 +17,7 @@ bill. A look-up is an extra step to fetch what had left the context. A recorded
 model cannot react to what is missing, so it says nothing of success."""
 
 
-def each_request_once(bills: Iterable[SessionBill]) -> list[SessionBill]:
+def drop_repeated_requests(bills: Iterable[SessionBill]) -> list[SessionBill]:
     """Return the bills without the requests that an earlier one has, and without bills left empty."""
     seen: set[str] = set()
     found = []
@@ -28,7 +28,7 @@ def each_request_once(bills: Iterable[SessionBill]) -> list[SessionBill]:
     return found
 
 
-def lines(bills: list[SessionBill]) -> Iterator[str]:
+def render_report(bills: list[SessionBill]) -> Iterator[str]:
     """Yield the lines of the report on some bills."""
     steps = [step for bill in bills for step in bill.steps]
     billed, by_the_rules, compacted, with_pleat = (

@@ -25,7 +25,7 @@ _ARGUMENTS = {
 _SCRIPT_HEADING = re.compile(r"Script (completed|failed)\nWall time.*\nOutput:\n*")
 
 
-def translated(part: Part, result: Part | None, id: str) -> Iterator[tuple[Call, Output | None]]:
+def translate_call(part: Part, result: Part | None, id: str) -> Iterator[tuple[Call, Output | None]]:
     """Yield the calls of Pleat's for another agent's call, each with its output if there is a `result`."""
     for n, (name, given) in enumerate(_map_call(part)):
         call = Call(id=f"call-{id}-{n}", name=name, arguments=json.dumps(given, ensure_ascii=False))
@@ -47,7 +47,7 @@ def _map_call(part: Part) -> list[tuple[str, dict[str, Any]]]:
         return {_ARGUMENTS.get(key, key): value for key, value in arguments.items()}
 
     name, given = _TOOLS.get(part.name.lower(), part.name), rename_arguments(part.arguments)
-    if name == "exec" and (inner := scripts.calls_in(str(given.get("input", "")))):
+    if name == "exec" and (inner := scripts.parse_calls(str(given.get("input", "")))):
         return _map_script(inner)
     if name == "write_stdin" and not given.get("chars"):
         return [("job", {"id": given.get("session_id")})]
@@ -107,12 +107,12 @@ def _build_output(name: str, given: dict[str, Any], text: str, ok: bool) -> Outp
         old, new = str(given.get("old_text") or ""), str(given.get("new_text") or given.get("content") or "")
         diff = diffs.unified_diff(old.encode(), new.encode())
     elif name == "bash":
-        path = syntax.viewed_file(given["command"]) or ""
+        path = syntax.find_viewed_file(given["command"]) or ""
     else:
         path = ""
     command = given["command"] if name == "bash" else ""
     if not ok:
         return Output(text=text, summary="", ok=False, diff="", file=None, command=command)
-    summary = diffs.diff_summary(diff) if diff else plural(text.count("\n") + 1, "line")
+    summary = diffs.summarize_diff(diff) if diff else plural(text.count("\n") + 1, "line")
     view = FileView(path=path, line=line) if path else None
     return Output(text=text, summary=summary, ok=True, diff=diff, file=view, command=command)

@@ -15,18 +15,18 @@ class Charge:
     written_for_an_hour: int = 0  # of the written tokens; these cost more
 
 
-def all_in(entries: list[dict[str, Any]]) -> list[Charge]:
+def list_charges(entries: list[dict[str, Any]]) -> list[Charge]:
     """Return one charge for each request in some entries, abandoned branches included."""
     found, model = {}, ""
     for entry in entries:
         with contextlib.suppress(LookupError, TypeError, AttributeError, ValueError, OverflowError):
-            model = model_named_in(entry) or model
-            if charge := charge_of(entry):
+            model = parse_model(entry) or model
+            if charge := parse_charge(entry):
                 found[charge.key] = replace(charge, model=charge.model or model)
     return list(found.values())
 
 
-def charge_of(entry: dict[str, Any]) -> Charge | None:
+def parse_charge(entry: dict[str, Any]) -> Charge | None:
     """Return the charge that an entry reports, if any. Raise ValueError if its usage is impossible."""
     match entry:
         case {"isSidechain": True}:
@@ -55,7 +55,7 @@ def charge_of(entry: dict[str, Any]) -> Charge | None:
     return found if found.usage.input else None
 
 
-def model_named_in(entry: dict[str, Any]) -> str:
+def parse_model(entry: dict[str, Any]) -> str:
     """Return the model that an entry names for its turn, as Codex does, or an empty text."""
     match entry:
         case {"type": "turn_context", "payload": {"model": str(model)}}:

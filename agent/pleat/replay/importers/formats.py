@@ -37,7 +37,7 @@ class Part:
     reply: str = ""  # Claude Code writes one reply as several entries, all with this id.
 
 
-def on_live_branch(entries: list[Record]) -> list[Record]:
+def list_live_entries(entries: list[Record]) -> list[Record]:
     """Return the entries that the user last saw. A rewind leaves the abandoned ones in the file."""
     if any("parentUuid" in entry for entry in entries):
         return _drop_dead_branches(entries, "uuid", "parentUuid")
@@ -113,12 +113,12 @@ def _drop_dead_branches(entries: list[Record], id_key: str, parent_key: str) -> 
 
 def _is_from_the_user(entry: Record) -> bool:
     try:
-        return any(part.kind == "user" for part in parts_of(entry))
+        return any(part.kind == "user" for part in parse_entry(entry))
     except (LookupError, TypeError, AttributeError, ValueError):
         return False
 
 
-def parts_of(entry: Record) -> list[Part]:
+def parse_entry(entry: Record) -> list[Part]:
     """Return the parts of the conversation that an entry holds. Raise LookupError for an unknown shape."""
     match entry:
         case {"isSidechain": True} | {"isMeta": True} | {"isCompactSummary": True}:

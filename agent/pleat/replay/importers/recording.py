@@ -41,7 +41,7 @@ class Empty(UsageError):
     """The file has entries that are known, but no conversation."""
 
 
-def sample() -> Path:
+def locate_sample() -> Path:
     """Return the path of the sample session. In a wheel it lies in the package; in a checkout, at the root."""
     package = Path(__file__).parents[2]
     return next(
@@ -82,16 +82,16 @@ def _unpack(path: Path) -> Iterator[Path]:
 
 def _load(path: Path, origin: Path, masks: bool) -> Recording:
     """Read an uncompressed session file. `origin` is the file that the user named."""
-    if not _is_an_array(path) and storage.header_of(path):
+    if not _is_an_array(path) and storage.read_header(path):
         events, damaged = storage.read(path)
         return Recording(events, len(damaged))
     entries, skipped = _read_entries(path, masks)
     parts: list[tuple[Part | Charge, float]] = []
     model = ""
-    for entry in formats.on_live_branch(entries):
+    for entry in formats.list_live_entries(entries):
         try:
-            model, charge = charges.model_named_in(entry) or model, charges.charge_of(entry)
-            parts += [(part, _parse_time(entry)) for part in formats.parts_of(entry)]
+            model, charge = charges.parse_model(entry) or model, charges.parse_charge(entry)
+            parts += [(part, _parse_time(entry)) for part in formats.parse_entry(entry)]
             if charge:
                 parts.append((replace(charge, model=charge.model or model), _parse_time(entry)))
         except _ODD_ENTRY:
@@ -104,20 +104,20 @@ def _load(path: Path, origin: Path, masks: bool) -> Recording:
     except _ODD_ENTRY as error:
         raise UsageError(f"{origin} could not be read: a call or a result has an unknown form.") from error
     placed = {charge.key for each in built.charges.values() for charge in each}
-    return replace(built, other_charges=tuple(each for each in charges.all_in(entries) if each.key not in placed))
+    return replace(built, other_charges=tuple(each for each in charges.list_charges(entries) if each.key not in placed))
 
 
 def _is_an_array(path: Path) -> bool:
     """Return whether a file starts as a JSON array, and so is not one entry to a line."""
-    return next(storage.lines(path), b"").lstrip().startswith(b"[")
+    return next(storage.read_lines(path), b"").lstrip().startswith(b"[")
 
 
 def _read_entries(path: Path, masks: bool) -> tuple[list[dict[str, Any]], int]:
     """Return a file's entries, and the number of those that are damaged."""
-    texts: Iterable[bytes] = storage.lines(path)
+    texts: Iterable[bytes] = storage.read_lines(path)
     if _is_an_array(path):
         with contextlib.suppress(ValueError, RecursionError):
-            texts = [json.dumps(each).encode() for each in json.loads(b"".join(storage.lines(path)))]
+            texts = [json.dumps(each).encode() for each in json.loads(b"".join(storage.read_lines(path)))]
     entries, skipped = [], 0
     for text in texts:
         try:
@@ -198,7 +198,7 @@ class _Builder:
         made: list[tuple[Call, Output | None]] = []
         for n, part in enumerate(step):
             if part.kind == "call":
-                made += calls.translated(part, self._results.get(part.id), f"{journal.next_id}-{n}")
+                made += calls.translate_call(part, self._results.get(part.id), f"{journal.next_id}-{n}")
         text = "\n\n".join(part.text for part in step if part.kind == "text" and part.text)
         reasoning = "\n\n".join(part.text for part in step if part.kind == "reasoning" and part.text)
         if not (made or text or reasoning):

@@ -7,18 +7,18 @@ from typing import Any
 
 from tree_sitter import Node
 
-from pleat_tools.editing.syntax_errors import parser_for
+from pleat_tools.editing.syntax_errors import load_parser
 from pleat_tools.shell.syntax import walk
 
 DEEPEST = 10  # values inside values, or names of names
 
 
-def calls_in(script: str) -> list[tuple[str, Any]]:
+def parse_calls(script: str) -> list[tuple[str, Any]]:
     """Return the tool's name and the argument of each call in a script.
 
     What only a run would tell stays as it is written.
     """
-    nodes = list(walk(parser_for("javascript", "language").parse(script.encode(errors="replace")).root_node))
+    nodes = list(walk(load_parser("javascript", "language").parse(script.encode(errors="replace")).root_node))
     constants = {
         _read_source(node.child_by_field_name("name")): node.child_by_field_name("value")
         for node in nodes

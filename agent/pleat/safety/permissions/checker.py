@@ -19,11 +19,11 @@ from pleat_tools.bash import Bash
 from pleat_tools.sandbox.network import registries
 from pleat_tools.sandbox.sandbox import Sandbox
 from pleat_tools.shell import syntax
-from pleat_tools.shell.jobs import Restrictions, Shell, happens
+from pleat_tools.shell.jobs import Restrictions, Shell, wait_for_event
 from pleat_tools.shell.syntax import UNKNOWN, Words
 from pleat_tools.support.text import listed
 from pleat_tools.support.values import Access, Refused
-from pleat_tools.support.workspace import within
+from pleat_tools.support.workspace import is_within
 
 _STEERS_TOOLS = re.compile(r"PATH|HOME|GO(PROXY|SUMDB|ENV|ROOT)|PYENV_\w+|(?i:npm_config_registry)")
 
@@ -63,7 +63,7 @@ class PermissionChecker:
         async with self._asking:
             return await self.ask(question)
 
-    def local_ports(self) -> list[int]:
+    def list_local_ports(self) -> list[int]:
         """Return the ports of the user's machine that the rules let commands reach."""
         return network_rules.list_local_ports(self._allowed, self._settings.deny + self._settings.ask)
 
@@ -134,7 +134,7 @@ class PermissionChecker:
         if not self.sandbox.guards_network:
             return
         said = await self._ask_the_tools(registries.ASK_THE_PROJECTS_TOOLS)
-        found = await asyncio.to_thread(registries.hosts_of_project, self._workspace.root, os.environ, said)
+        found = await asyncio.to_thread(registries.list_project_hosts, self._workspace.root, os.environ, said)
         spoken_of = self._settings.deny + self._settings.ask + self._allowed
         hosts = [host for host in found if not network_rules.names_host(spoken_of, host)]
         if not hosts:
@@ -190,7 +190,9 @@ class PermissionChecker:
             return []
         if self._host_groups is None:
             said = await self._ask_the_tools(registries.ASK_THE_TOOLS)
-            self._host_groups = await asyncio.to_thread(registries.host_groups, self._workspace.root, os.environ, said)
+            self._host_groups = await asyncio.to_thread(
+                registries.list_host_groups, self._workspace.root, os.environ, said
+            )
         group = next((hosts for hosts in self._host_groups if access.subject in hosts), [])
         spoken_of = self._settings.deny + self._settings.ask
         others = (host for host in group if host != access.subject and not network_rules.names_host(spoken_of, host))
@@ -206,7 +208,7 @@ class PermissionChecker:
         shell.restrictions = Restrictions(read_only=self.sandbox.writable)
         job = shell.start(script, confined=True)
         try:
-            await happens(job.returned, 5)
+            await wait_for_event(job.returned, 5)
         finally:
             job.stop()
         return job.take_output()
@@ -233,7 +235,7 @@ class PermissionChecker:
         """Return whether the mode lets an access go ahead with no rule and no question."""
         path = Path(access.subject)
         if access.kind == "read":
-            return self._workspace.is_inside(path) or within(path, *self._readable)
+            return self._workspace.is_inside(path) or is_within(path, *self._readable)
         if access.kind == "net" or access.needs_approval:
             return False
         if self.changes_nothing(access) or (self.is_read_only_run(access) and self.sandbox.complete):
@@ -255,9 +257,9 @@ class PermissionChecker:
         if access.kind != "run":
             return rules.names_path(listed_rules, access.kind, Path(access.subject), self._workspace)
         command = syntax.parse(access.subject)
-        prefixes = rules.arguments_of(listed_rules, "bash")
+        prefixes = rules.list_arguments(listed_rules, "bash")
         if access.unconfined:
-            prefixes += rules.arguments_of(listed_rules, "outside")
+            prefixes += rules.list_arguments(listed_rules, "outside")
         if any(rules.might_be(words, prefix) for prefix in prefixes for words in command.parts):
             return True
         if any(rules.fits_wildcards(access.subject.strip(), prefix) for prefix in prefixes):
@@ -274,7 +276,7 @@ class PermissionChecker:
             if words[0] == "cd" and UNKNOWN not in words:
                 places += [cwd / words[-1], places[-1] / words[-1]]
         for kind, name in named:
-            if not rules.arguments_of(listed_rules, kind) or name == UNKNOWN or len(name) >= 250:
+            if not rules.list_arguments(listed_rules, kind) or name == UNKNOWN or len(name) >= 250:
                 continue
             for place in places:
                 path = self._workspace.resolve(str(place / name))
@@ -299,7 +301,7 @@ class PermissionChecker:
         if self._takes_variables_outside(access) or not syntax.parse(access.subject).plain:
             return False
         kind = "outside" if access.unconfined else "bash"
-        prefixes = [rules.split_prefix(prefix) for prefix in rules.arguments_of(self._allowed, kind)]
+        prefixes = [rules.split_prefix(prefix) for prefix in rules.list_arguments(self._allowed, kind)]
         return all(
             any(words[: len(prefix)] == prefix for prefix in prefixes) and not _is_acting_find(words)
             for words in self._list_acting_parts(access)
@@ -335,7 +337,7 @@ class PermissionChecker:
         if access.kind == "use":
             return f"Call {access.subject}?", access.detail, "json"
         path = Path(access.subject)
-        where = "" if within(path, self._workspace.root) else ", outside the workspace"
+        where = "" if is_within(path, self._workspace.root) else ", outside the workspace"
         return f"{access.kind.title()} {self._workspace.name(path)}{where}?", access.detail, "diff"
 
     def _suggest_rules(self, tool: str, access: Access) -> Rules:

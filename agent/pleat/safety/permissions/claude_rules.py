@@ -32,7 +32,7 @@ def adopt_rules(files: list[Source], root: Path, left_out: list[str]) -> dict[st
                 continue
             found[verdict] += ours
             if verdict == "deny":  # There, a file that may not be read may not be edited either.
-                found[verdict] += (f"write({path})" for path in rules.arguments_of(tuple(ours), "read"))
+                found[verdict] += (f"write({path})" for path in rules.list_arguments(tuple(ours), "read"))
         for rule in _translate_sandbox_limits(source, root, faulty):
             if fault := rules.find_fault(rule, []):
                 faulty["deny", fault].append(rule)

@@ -12,9 +12,9 @@ from pleat.history.git import Git, GitError
 from pleat.safety.permissions import rules
 from pleat.safety.permissions.rules import Rules
 from pleat_tools.sandbox import git_commands
-from pleat_tools.sandbox.mounts import as_few_as_needed
+from pleat_tools.sandbox.mounts import merge_paths
 from pleat_tools.support import ripgrep
-from pleat_tools.support.workspace import Workspace, repository_root, within
+from pleat_tools.support.workspace import Workspace, find_repository_root, is_within
 
 WITHHELD = "[redacted BY_A_READ_RULE]"
 MOST_COMMITS = 300
@@ -40,8 +40,8 @@ class DeniedFiles:
     def __init__(self, workspace: Workspace, deny: Rules) -> None:
         self._workspace = workspace
         self._deny = deny
-        self._patterns = [os.path.expanduser(each).rstrip("/") for each in rules.arguments_of(deny, "read")]  # noqa: PTH111
-        self._top = repository_root(workspace.root) or workspace.root
+        self._patterns = [os.path.expanduser(each).rstrip("/") for each in rules.list_arguments(deny, "read")]  # noqa: PTH111
+        self._top = find_repository_root(workspace.root) or workspace.root
         self._tracked: set[str] = set()  # named from the top of the repository
         self._words: set[str] = set()
         self._state = b""  # The history is read again only when this has changed.
@@ -57,9 +57,9 @@ class DeniedFiles:
             path for pattern in self._patterns for path in self._find_matching_files(pattern) if self._is_denied(path)
         }
         self._learn_words()
-        if not git_commands.verbs(command):
-            return as_few_as_needed(map(self._find_outermost_denied, found), self._workspace.root)
-        return as_few_as_needed(found - {self._top / name for name in self._tracked}, self._workspace.root)
+        if not git_commands.find_verbs(command):
+            return merge_paths(map(self._find_outermost_denied, found), self._workspace.root)
+        return merge_paths(found - {self._top / name for name in self._tracked}, self._workspace.root)
 
     def withhold(self, command: str, output: str) -> str:
         """Return a command's output without what git may have shown of the denied files, however that was cut up.
@@ -72,7 +72,7 @@ class DeniedFiles:
         suspects = {n: known for n, line in enumerate(lines) if (known := self._find_denied_words(line))}
         others = ["--", ".", *(f":(exclude,literal){name}" for name in sorted(self._tracked)[:MOST_WORDS])]
         words = sorted(set().union(*suspects.values()), key=len)[:MOST_WORDS]
-        common = git.held_by(self._top, set(words), others)
+        common = git.find_texts_in_tracked_files(self._top, set(words), others)
         hidden = {n for n, known in suspects.items() if known - common} | set(self._find_denied_lines(lines))
         shown = []
         for n, line in enumerate(lines):
@@ -130,7 +130,7 @@ class DeniedFiles:
         pathspecs = []
         for pattern in self._patterns:
             end = pattern.removeprefix("./").removesuffix("/**")
-            glob = os.path.relpath(end, self._top) if within(Path(end), self._top) else f"**/{end.lstrip('/')}"
+            glob = os.path.relpath(end, self._top) if is_within(Path(end), self._top) else f"**/{end.lstrip('/')}"
             pathspecs += [f":(glob){glob}", f":(glob){glob}/**"]
         return pathspecs
 
@@ -139,7 +139,7 @@ class DeniedFiles:
 
     def _find_outermost_denied(self, file: Path) -> Path:
         """Return the highest wholly denied folder above a file, so that one mount hides it, or else the file."""
-        folders = (folder for folder in reversed(file.parents) if not within(self._workspace.root, folder))
+        folders = (folder for folder in reversed(file.parents) if not is_within(self._workspace.root, folder))
         return next((folder for folder in folders if self._is_denied(folder / "any" / "file")), file)
 
     def _find_matching_files(self, pattern: str) -> list[Path]:
@@ -151,12 +151,12 @@ class DeniedFiles:
         if fixed and fixed[0]:
             folders, glob = [Path(fixed[0])], pattern[fixed.end() :] or "/**"
         else:
-            copies = (paths.in_checkout(self._top), paths.worktrees(self._top))
+            copies = (paths.map_to_checkout(self._top), paths.find_worktrees_folder(self._top))
             folders = list({self._top, *copies, *self._workspace.writable})
             glob = f"**/{pattern.removeprefix('./').lstrip('/')}"
         found = [folder for folder in folders if folder.is_file()]
         for folder in (folder for folder in folders if folder.is_dir()):
-            found += ripgrep.files_named(
+            found += ripgrep.list_files_named(
                 folder, [glob, f"{glob}/**", "!.git/"], SEARCH_SECONDS, "--glob-case-insensitive"
             )
         return [path.resolve() for path in found]

@@ -10,12 +10,12 @@ from pleat.safety.permissions import claude_rules, held_rules
 from pleat_tools.support.text import listed
 
 
-def with_adopted_rules(loaded: Configuration) -> Configuration:
+def add_adopted_rules(loaded: Configuration) -> Configuration:
     """Return a configuration with Claude Code's deny and ask rules added, and those that the agent took out."""
     settings, left_out = loaded.settings, list(loaded.left_out)
     root = settings.agent_loop.cwd.resolve()
-    workspaces = (root, paths.in_checkout(root))  # A new worktree lacks the settings that git ignores.
-    folders = dict.fromkeys(folder for each in workspaces for folder in sources.project_folders(each))
+    workspaces = (root, paths.map_to_checkout(root))  # A new worktree lacks the settings that git ignores.
+    folders = dict.fromkeys(folder for each in workspaces for folder in sources.list_project_folders(each))
     files = sources.read_settings(list(folders), Remarks())  # One that cannot be read has been named already.
     own = claude_rules.adopt_rules([each for each in files if each.scope != "project"], root, left_out)
     adopted = claude_rules.adopt_rules([each for each in files if each.scope == "project"], root, left_out)

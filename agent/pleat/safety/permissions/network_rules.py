@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 from pleat.safety.permissions import rules
 from pleat.safety.permissions.rules import Rules
-from pleat_tools.sandbox.namespace import listening_ports
+from pleat_tools.sandbox.namespace import list_listening_ports
 from pleat_tools.sandbox.network import addresses
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -17,7 +17,7 @@ def names_host(listed_rules: Rules, subject: str, to_allow: bool = False) -> boo
     """
     host, port = addresses.split(subject)
     spellings = _LOOPBACK if host in _LOOPBACK else (host,)
-    for argument in rules.arguments_of(listed_rules, "net"):
+    for argument in rules.list_arguments(listed_rules, "net"):
         host_pattern, port_pattern = addresses.split(argument)
         if to_allow and addresses.is_private(host) and host_pattern.startswith("*"):
             continue
@@ -38,10 +38,10 @@ def make_rule(subject: str) -> str:
 
 def list_local_ports(allowed: Rules, forbidden: Rules) -> list[int]:
     """Return the ports of the user's machine that commands may reach."""
-    named = [port for host, port in map(addresses.split, rules.arguments_of(allowed, "net")) if host in _LOOPBACK]
+    named = [port for host, port in map(addresses.split, rules.list_arguments(allowed, "net")) if host in _LOOPBACK]
     ports = {int(port) for port in named if port.isdecimal()}
     if not all(port.isdecimal() for port in named):
-        ports |= listening_ports()
+        ports |= list_listening_ports()
     reachable = []
     for port in ports:
         subject = f"localhost:{port}"

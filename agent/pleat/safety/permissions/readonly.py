@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pleat_tools.shell import syntax
 from pleat_tools.shell.syntax import UNKNOWN, Words
-from pleat_tools.support.workspace import Workspace, within
+from pleat_tools.support.workspace import Workspace, is_within
 
 # Each program, with the arguments that would make it write, run something, or read beyond what it names.
 _PROGRAMS = {
@@ -35,7 +35,7 @@ def is_read_only(command: str, workspace: Workspace, cwd: Path) -> bool:
 def is_read_only_part(words: Words, workspace: Workspace, cwd: Path) -> bool:
     """Return whether one simple command, run in `cwd`, is sure to do nothing but read inside the workspace."""
     program, *rest = words
-    if UNKNOWN in words or not within(cwd, workspace.root):
+    if UNKNOWN in words or not is_within(cwd, workspace.root):
         return False
     if program == "sed":
         if len(rest) < 2 or rest[0] != "-n" or not re.fullmatch(r"([\d,$]+p;? ?)+", rest[1]):
@@ -47,7 +47,7 @@ def is_read_only_part(words: Words, workspace: Workspace, cwd: Path) -> bool:
         return False
     if program == "cd" and rest in ([], ["-"]):
         return False
-    secrets_near = workspace.unsearched or any(within(secret, workspace.root) for secret in workspace.hidden)
+    secrets_near = workspace.unsearched or any(is_within(secret, workspace.root) for secret in workspace.hidden)
     if program in ("grep", "rg") and secrets_near:
         return False
     names = [word for before, word in zip(words, rest, strict=False) if before not in ("-name", "-iname", "-path")]
@@ -60,6 +60,6 @@ def _stays_inside(names: list[str], workspace: Workspace, cwd: Path) -> bool:
         if re.search(r"[*?\[{]|^~", name) or len(name) > 250:  # the shell would expand it into who knows what
             return False
         path = workspace.resolve(str(cwd / name))
-        if not within(path, workspace.root) or workspace.is_hidden(path):
+        if not is_within(path, workspace.root) or workspace.is_hidden(path):
             return False
     return True

@@ -17,7 +17,7 @@ from pleat_tools.support.workspace import Workspace
 Rules = tuple[str, ...]
 
 
-def arguments_of(rules: Rules, kind: str) -> list[str]:
+def list_arguments(rules: Rules, kind: str) -> list[str]:
     """Return the arguments of the rules of one kind: for "bash", the rule `bash(git push)` gives "git push"."""
     return [found[1].strip() for rule in rules if (found := re.fullmatch(rf"{kind}\((.*)\)", rule))]
 
@@ -35,14 +35,14 @@ def names_path(rules: Rules, kind: str, path: Path, workspace: Workspace, to_all
     A relative pattern allows only inside the workspace, but denies anywhere, and denies all under a folder.
     """
     name = workspace.name(path)
-    for pattern in arguments_of(rules, kind):
+    for pattern in list_arguments(rules, kind):
         pattern = re.sub("^~", lambda _: str(Path.home()), pattern).rstrip("/")
         is_absolute = pattern.startswith("/")
         if to_allow and not is_absolute and not workspace.is_inside(path):
             continue
         subject = PurePath(path if is_absolute else name)
         places = [subject] if to_allow else [subject, *subject.parents]
-        if any(matches(workspace.compared(place), workspace.compared(pattern)) for place in places):
+        if any(matches(workspace.normalize_name(place), workspace.normalize_name(pattern)) for place in places):
             return True
     return False
 
@@ -64,7 +64,7 @@ def might_be(words: Words, prefix: str) -> bool:
     program, *wanted = split_prefix(prefix) or ("",)
     if not program or words[0] == UNKNOWN:
         return True
-    for start, word in enumerate(syntax.programs(words)):
+    for start, word in enumerate(syntax.list_possible_programs(words)):
         rest = words[start + 1 :]
         is_the_program = PurePath(word).name == PurePath(program).name
         if is_the_program and (rest[:1] == (UNKNOWN,) or all(each in rest for each in wanted)):

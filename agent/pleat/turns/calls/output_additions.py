@@ -19,7 +19,7 @@ from pleat_tools.support.values import Output
 LONGEST_SHOWN_DIFF = 3000
 
 
-async def with_effects(output: Output, entries: list[Entry], timeline: Timeline, runtime: Runtime) -> Output:
+async def add_effects(output: Output, entries: list[Entry], timeline: Timeline, runtime: Runtime) -> Output:
     """Return a command's output with its edits and commits. A `sed` that matched twice would else show nothing."""
     if not entries:
         return output
@@ -43,7 +43,7 @@ async def with_effects(output: Output, entries: list[Entry], timeline: Timeline,
     return output.model_copy(update=additions)
 
 
-async def with_hooks_edits(output: Output, timeline: Timeline, runtime: Runtime) -> Output:
+async def add_hooks_edits(output: Output, timeline: Timeline, runtime: Runtime) -> Output:
     """Return an edit's output with what a hook then did to the file, so that the next edit is not stale."""
     file = output.file
     by_hooks = [entry for entry in timeline.entries if entry.actor.kind == "hook"]
@@ -52,7 +52,7 @@ async def with_hooks_edits(output: Output, timeline: Timeline, runtime: Runtime)
     if not (diff := (await _find_effects(by_hooks, timeline, runtime)).diffs.get(file.path)):
         return output
     shown = (
-        f":\n{diff}" if len(diff) <= LONGEST_SHOWN_DIFF else f" ({diffs.diff_summary(diff)}). Read it before an edit."
+        f":\n{diff}" if len(diff) <= LONGEST_SHOWN_DIFF else f" ({diffs.summarize_diff(diff)}). Read it before an edit."
     )
     digest = file.digest and files.digest(files.load(runtime.workspace.resolve(file.path)))
     changes = {
@@ -63,7 +63,7 @@ async def with_hooks_edits(output: Output, timeline: Timeline, runtime: Runtime)
     return output.model_copy(update=changes)
 
 
-def with_notes(output: Output, before: Verdict, after: Verdict) -> Output:
+def add_hooks_notes(output: Output, before: Verdict, after: Verdict) -> Output:
     """Return an output with what the hooks before and after its call have said."""
     notes = [before.note, after.note]
     if before.updated_input:

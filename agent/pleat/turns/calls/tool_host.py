@@ -11,7 +11,7 @@ from pleat.compaction.recall.index import Index
 from pleat.context import ranking
 from pleat.transcript.events import Result, Todo, User
 from pleat.transcript.live import Question
-from pleat.transcript.text import text_of
+from pleat.transcript.text import format_event_text
 from pleat.turns.calls import web_search
 from pleat.turns.requests.model_caller import ModelCaller
 from pleat.turns.runtime import Runtime
@@ -64,7 +64,7 @@ class ToolHost:
             return await self._search(query[:1000])
         calls = len(self._context.last_reply.calls) if self._context.last_reply else 1
         budget = min(self._compactor.budget.step // max(calls, 1), truncate.RESULT_LIMIT) - 40
-        return paging.page(self._context, id, query, offset, budget)
+        return paging.read_page(self._context, id, query, offset, budget)
 
     async def _search(self, query: str) -> str:
         notes = self._runtime.notes.all()
@@ -72,7 +72,7 @@ class ToolHost:
         names, hits = await asyncio.gather(
             note_search.find(notes, query, self._model.consult, room), self._index.search(query)
         )
-        found = [*(f"{name}: {ranking.snippet(notes[name], query)}" for name in names), *hits]
+        found = [*(f"{name}: {ranking.cut_snippet(notes[name], query)}" for name in names), *hits]
         return "\n".join(found) or "Nothing found."
 
     def unseen_lines(self, text: str) -> int:
@@ -86,7 +86,7 @@ class ToolHost:
             if isinstance(event, Result | User):
                 lines = self._context.original(event).message.text.split("\n")
             else:
-                lines = text_of(event).split("\n") if event is not self._context.last_reply else []
+                lines = format_event_text(event).split("\n") if event is not self._context.last_reply else []
             # `cat -n` and `nl` put a number and a tab before each line.
             unseen -= {part.strip() for line in lines for part in (line, line.partition("\t")[2])}
         return len(unseen)

@@ -138,7 +138,7 @@ class ToolRunner:
             self._printed.clear()
 
     async def _hints(self, output: Output) -> str:
-        return "" if output.ok else await self._index.hints("\n".join(truncate.find_error_lines(output.text, 5)))
+        return "" if output.ok else await self._index.find_hints("\n".join(truncate.find_error_lines(output.text, 5)))
 
     def _record(self, call: Call, output: Output, later: Sequence[Output | None], note: str = "") -> None:
         journal = self._journal
@@ -169,7 +169,7 @@ class ToolRunner:
 
         is_cut_off = reply.ending == "length" and call is reply.calls[-1]
         try:
-            call, before = await self._gate.before(runtime.servers.direct(call))
+            call, before = await self._gate.before(runtime.servers.unwrap_call(call))
             tool = self._parse(call, is_cut_off)
             journal.emit(ToolStarted(call.id, call.name, call.subject(200)))
             runtime.look_for_secrets(call.text(), self.shell.cwd)
@@ -183,14 +183,16 @@ class ToolRunner:
                 output = await _output_or_failure(tool, env)
             if output.command and passage.actor:
                 own = {recording.checkpoint.id for recording in passage.recordings}
-                timeline = self._changes.timeline_since(first_id)
+                timeline = self._changes.build_timeline_since(first_id)
                 entries = [entry for entry in timeline.entries if entry.began_id in own]
                 self._record_check(output, timeline.events, first_id)
-                output = await output_additions.with_effects(output, entries, timeline, runtime)
+                output = await output_additions.add_effects(output, entries, timeline, runtime)
             hooks_id = self._changes.next_id
             after = await self._gate.after(call, output) if passage.actor else Verdict()
-            output = await output_additions.with_hooks_edits(output, self._changes.timeline_since(hooks_id), runtime)
-            return output_additions.with_notes(output, before, after)
+            output = await output_additions.add_hooks_edits(
+                output, self._changes.build_timeline_since(hooks_id), runtime
+            )
+            return output_additions.add_hooks_notes(output, before, after)
         except ToolError as error:
             return Output(text=f"Error: {error}", ok=False, refused=isinstance(error, Refused))
         except TranscriptError:
@@ -200,9 +202,9 @@ class ToolRunner:
             return Output(text=f"Error: {call.name} failed with {type(error).__name__}: {error}", ok=False)
 
     def _record_check(self, output: Output, since: list[Event], first_id: int) -> None:
-        if check_runs.build_run_of(output, since, first_id):
+        if check_runs.build_run_from_output(output, since, first_id):
             self._journal.secrets.add_text(output.text)  # Its end is stored, which could hold half of a key.
-            self._changes.record_check(check_runs.build_run_of(self._journal.masked(output), since, first_id))
+            self._changes.record_check(check_runs.build_run_from_output(self._journal.masked(output), since, first_id))
 
     def _parse(self, call: Call, is_cut_off: bool) -> Tool:
         tools = self.offered()

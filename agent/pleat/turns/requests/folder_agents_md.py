@@ -19,7 +19,7 @@ MOST_TOKENS = 8000
 
 def pin_new(compactor: Compactor, agents_md: AgentsMd, root: Path, places: Iterable[Path]) -> None:
     with contextlib.suppress(OSError, ToolError):  # A place's name or a rule's pattern may be unusable.
-        for file in agents_md.below(places):
+        for file in agents_md.list_for_paths(places):
             name = str(file.relative_to(root) if file.is_relative_to(root) else file)
             if name not in compactor.context.pinned_agents_md:
                 _pin(compactor, agents_md, name, file)
@@ -29,9 +29,9 @@ def pin_again(compactor: Compactor, agents_md: AgentsMd, root: Path) -> None:
     """Replace the pins of rules that have been edited, and remove those of rules that have been deleted."""
     for pin in [pin for pin in compactor.context.pins.values() if pin.agents_md]:
         file = root / pin.agents_md
-        if files.changed_since(file, pin.time):
+        if files.is_changed_since(file, pin.time):
             compactor.journal.record(Unpin(pin=pin.id))
-            if agents_md.counts(file):
+            if agents_md.is_usable(file):
                 _pin(compactor, agents_md, pin.agents_md, file)
 
 
@@ -46,4 +46,4 @@ def _pin(compactor: Compactor, agents_md: AgentsMd, name: str, file: Path) -> No
     if not part or part != whole:
         part += f"\n[Read the rest in {name}.]"
     text = tagged("pinned", part, f'rules="{name}"')
-    compactor.journal.record(Pin(text=text, label=name, agents_md=name, tokens=truncate.size(text)))
+    compactor.journal.record(Pin(text=text, label=name, agents_md=name, tokens=truncate.count_message_tokens(text)))

@@ -17,7 +17,7 @@ from pleat.context import tokens
 from pleat.context.journal import Journal
 from pleat.context.messages import Message, Request
 from pleat.errors import TranscriptError
-from pleat.masking.secrets import valid_unicode
+from pleat.masking.secrets import make_valid_unicode
 from pleat.models import catalogue, refusals
 from pleat.models.errors import ModelError, NoCredit, Overflow, Quirk
 from pleat.models.model import Emit, Model
@@ -31,7 +31,7 @@ SUMMARY_RETRIES = 2  # a digest can stand in, so the user is not kept waiting lo
 SEARCH_FEE = 0.01  # dollars for one search, at both OpenAI and Anthropic
 UNCACHED_STEPS = 5  # in a row that should have been cached, before the user is told
 
-_traits_of = functools.lru_cache(8)(traits.traits_of)
+_traits_of = functools.lru_cache(8)(traits.find_traits)
 
 
 class ModelCaller:
@@ -264,7 +264,7 @@ class ModelCaller:
                 if quirk.name == "output_cap":
                     self._lower_cap(quirk, request().setup.max_output)
                     continue
-                if not (remedy := refusals.remedy_for(quirk, context)):
+                if not (remedy := refusals.find_remedy(quirk, context)):
                     raise
                 self._revise(**remedy.changes)
                 if remedy.notice:
@@ -298,7 +298,7 @@ class ModelCaller:
         for call in reply.calls:
             id = call.id if call.id and call.id not in taken else secrets.token_hex(5)[:9]
             taken.add(id)
-            calls.append(call.model_copy(update={"id": id, "arguments": valid_unicode(call.arguments)}))
+            calls.append(call.model_copy(update={"id": id, "arguments": make_valid_unicode(call.arguments)}))
         masked = {"text": journal.mask(reply.text, said=True), "reasoning": journal.mask(reply.reasoning, said=True)}
         reply = truncate.measure_reply(reply.model_copy(update={"calls": tuple(calls), **masked}))
         usage = _completed(reply.usage, context.tokens, reply.tokens, context.setup.prices)

@@ -51,7 +51,7 @@ class SystemPrompt:
         if not self.opening:
             root = runtime.workspace.root
             self.opening = await asyncio.to_thread(_opening, root, runtime.notes, runtime.environment, window)
-            self.branch = git.branch(root)
+            self.branch = git.read_branch(root)
         self._standing = self._read_standing()
         if not self._role:
             for problem in dict.fromkeys(runtime.agents_md.remarks.left_out):
@@ -72,7 +72,7 @@ class SystemPrompt:
             parts[-1] += (
                 f" This is a worktree. To commands, {sandbox.checkout} shows its code too, with the user's installs."
             )
-        parts += (f"# Rules from {file}\n{agents_md.read(file)}" for file in agents_md.standing())
+        parts += (f"# Rules from {file}\n{agents_md.read(file)}" for file in agents_md.list_standing())
         if skills:
             width = max(SKILLS_BUDGET * 4 // len(skills) - 30, 40)
             listed = (f"- {skill.name}: {one_line(skill.description, width)}" for skill in skills.values())
@@ -82,7 +82,7 @@ class SystemPrompt:
 
 def _opening(root: Path, notes: Notes, environment: dict[str, str], window: int) -> str:
     parts = [f"Date: {time.strftime('%Y-%m-%d')}"]
-    if status := git.status(root, environment):
+    if status := git.describe_status(root, environment):
         parts.append(f"git status:\n{escaped(status)}")
     if stored := notes.all():
         budget = min(MEMORY_BUDGET, window // 30)

@@ -19,7 +19,7 @@ class Fault:
     for_user: str
 
 
-def fault_of(reply: Reply, tools: Iterable[str]) -> Fault | None:
+def find_fault(reply: Reply, tools: Iterable[str]) -> Fault | None:
     """Return why a reply with no calls is no answer, or None if it is one."""
     text = reply.text.strip()
     if not text:

@@ -43,11 +43,11 @@ class BackEnd:
         self._workspace = workspace
 
     @classmethod
-    def works(cls) -> bool:
+    def is_available(cls) -> bool:
         """Return whether this back end can run on this system."""
         return True
 
-    def prefix(self, limits: Limits) -> list[str]:
+    def build_prefix(self, limits: Limits) -> list[str]:
         """Return the words to put before a command, so that it runs within `limits`."""
         return []
 

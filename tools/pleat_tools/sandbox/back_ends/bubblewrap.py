@@ -10,7 +10,7 @@ from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits, try_command
 from pleat_tools.sandbox.namespace import Namespace
 from pleat_tools.sandbox.stand_in import StandIn
 from pleat_tools.support import programs
-from pleat_tools.support.workspace import TMP, Workspace, within
+from pleat_tools.support.workspace import TMP, Workspace, is_within
 
 _UNPRIVILEGED = ["--die-with-parent", "--unshare-user", "--cap-drop", "ALL"]
 _FRESH = ["--unshare-pid", "--unshare-ipc", "--ro-bind", "/", "/", "--dev", "/dev"]
@@ -32,13 +32,13 @@ class Bubblewrap(BackEnd):
         self._namespace: Namespace | None = None
 
     @classmethod
-    def works(cls) -> bool:
+    def is_available(cls) -> bool:
         return try_command(*_build_bwrap(), "--unshare-net", *_FRESH, "true")
 
-    def prefix(self, limits: Limits) -> list[str]:
+    def build_prefix(self, limits: Limits) -> list[str]:
         """Return bubblewrap's command line. The order matters, as a later mount covers an earlier one."""
         space = self._workspace
-        words = [*self._launcher, *_FRESH, *_fresh_proc()]
+        words = [*self._launcher, *_FRESH, *_mount_fresh_proc()]
         words += ["--bind", str(limits.views.get(space.tmp, space.tmp)), str(TMP)]
         if limits.is_offline:
             words.append("--unshare-net")
@@ -85,7 +85,7 @@ class Bubblewrap(BackEnd):
             if not _is_visible(path, limits, uncovered):
                 continue
             seen = self._locate_as_seen(path, limits)
-            if seen.exists() and not within(path.parent, *limits.hidden):
+            if seen.exists() and not is_within(path.parent, *limits.hidden):
                 words += _mount_empty_folder(path) if seen.is_dir() else ["--ro-bind", str(cover), str(path)]
         return words
 
@@ -96,7 +96,7 @@ class Bubblewrap(BackEnd):
             if not _is_visible(path, limits, uncovered):
                 continue
             seen = self._locate_as_seen(path, limits)
-            if seen.exists() and not within(path, *limits.hidden):
+            if seen.exists() and not is_within(path, *limits.hidden):
                 locked = self._make_locked("folder" if seen.is_dir() else "file")
                 words += ["--ro-bind", str(locked), str(path)]
         return words
@@ -108,7 +108,7 @@ class Bubblewrap(BackEnd):
         """
         if not self.namespace or not limits.home_view:
             return path
-        if not within(path, limits.home) or path.exists() or within(path, *limits.users_own, *limits.writable):
+        if not is_within(path, limits.home) or path.exists() or is_within(path, *limits.users_own, *limits.writable):
             return path
         return self.namespace.locate_from_outside(limits.home_view / path.relative_to(limits.home))
 
@@ -143,7 +143,7 @@ def _build_bwrap() -> list[str]:
 
 
 @functools.cache
-def _fresh_proc() -> list[str]:
+def _mount_fresh_proc() -> list[str]:
     """Return the options that mount a new /proc, or none where that fails.
 
     Many containers forbid a new /proc. Then commands see that other processes exist, and no more of them.
@@ -163,9 +163,9 @@ def _find_needed_in_tmp(limits: Limits, root: Path) -> set[Path]:
 def _is_visible(path: Path, limits: Limits, uncovered: set[Path]) -> bool:
     """Return whether a command sees the real path. `uncovered` is what it sees of the real /tmp."""
     stand_in = limits.stand_in
-    if stand_in and within(path, stand_in.checkout) and not within(path, *limits.writable):
-        return within(path, *(stand_in.checkout / name for name in stand_in.kept))
-    return not within(path, TMP, Path("/dev")) or within(path, *uncovered)
+    if stand_in and is_within(path, stand_in.checkout) and not is_within(path, *limits.writable):
+        return is_within(path, *(stand_in.checkout / name for name in stand_in.kept))
+    return not is_within(path, TMP, Path("/dev")) or is_within(path, *uncovered)
 
 
 def _bind_writable(limits: Limits, root: Path) -> list[str]:
@@ -179,7 +179,7 @@ def _bind_writable(limits: Limits, root: Path) -> list[str]:
         if not (dot_git / "hooks").exists():
             words += _mount_empty_folder(dot_git / "hooks")
     for path in limits.read_only:
-        if within(path, *limits.writable):
+        if is_within(path, *limits.writable):
             words += _bind_read_only(path)
     return words
 

@@ -12,10 +12,10 @@ class Landlock(BackEnd):
     truth = "They write only there, to $TMPDIR and to tools' caches. The network is open."
 
     @classmethod
-    def works(cls) -> bool:
-        return sys.platform == "linux" and landlock_launcher.version() >= 3
+    def is_available(cls) -> bool:
+        return sys.platform == "linux" and landlock_launcher.read_version() >= 3
 
-    def prefix(self, limits: Limits) -> list[str]:
+    def build_prefix(self, limits: Limits) -> list[str]:
         hidden = [*limits.hidden, *limits.masked_copies]
         rules = json.dumps([list(map(str, limits.writable)), list(map(str, hidden))])
         return [sys.executable, "-IS", landlock_launcher.__file__, rules]

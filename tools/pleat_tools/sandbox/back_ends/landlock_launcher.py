@@ -18,7 +18,7 @@ DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx", "/dev
 libc = ctypes.CDLL(None, use_errno=True)
 
 
-def version() -> int:
+def read_version() -> int:
     """Return the version of the kernel's Landlock, or -1 if it has none."""
     return int(libc.syscall(CREATE_RULESET, None, 0, 1))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits, try_command
 from pleat_tools.sandbox.back_ends.bubblewrap import Bubblewrap
-from pleat_tools.sandbox.namespace import listening_ports
+from pleat_tools.sandbox.namespace import list_listening_ports
 from pleat_tools.support import files, programs
 from pleat_tools.support.workspace import TMP, Workspace
 
@@ -75,20 +75,20 @@ class Seatbelt(BackEnd):
         self._proxies: list[socket.socket] = []
 
     @classmethod
-    def works(cls) -> bool:
+    def is_available(cls) -> bool:
         return try_command("sandbox-exec", "-p", f"{_BASE}\n{_NEVER}", "true")
 
-    def prefix(self, limits: Limits) -> list[str]:
+    def build_prefix(self, limits: Limits) -> list[str]:
         """Return sandbox-exec's command line, with a profile that closes the user's ports.
 
         Commands share the machine's loopback. A port that is open while none of them runs is the user's.
         """
         self._proxies = [proxy for proxy in self._proxies if proxy.fileno() >= 0]
         if not self._running:
-            self._users_ports = listening_ports() - {proxy.getsockname()[1] for proxy in self._proxies}
+            self._users_ports = list_listening_ports() - {proxy.getsockname()[1] for proxy in self._proxies}
         self._running += 1
-        closed = listening_ports() if limits.is_offline else self._users_ports - set(limits.open_ports)
-        return [programs.locate("sandbox-exec"), "-p", profile(limits, closed, self._workspace.root)]
+        closed = list_listening_ports() if limits.is_offline else self._users_ports - set(limits.open_ports)
+        return [programs.locate("sandbox-exec"), "-p", build_profile(limits, closed, self._workspace.root)]
 
     def name_tmp(self) -> str:
         """Return a short link to the temporary folder, or else the folder. A socket's path has only 104 bytes."""
@@ -110,7 +110,7 @@ class Seatbelt(BackEnd):
         self._running -= 1
 
 
-def profile(limits: Limits, closed_ports: set[int], root: Path) -> str:
+def build_profile(limits: Limits, closed_ports: set[int], root: Path) -> str:
     """Return the text of the sandbox profile for one command. Of two rules that match, the later wins."""
     folders = _format_filters("subpath", limits.writable)
     rules = {

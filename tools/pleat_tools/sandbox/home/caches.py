@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from pleat_tools.support.workspace import within
+from pleat_tools.support.workspace import is_within
 
 # Each variable, with the folder of the home in which its tool writes by default.
 _MOVED = {
@@ -37,7 +37,7 @@ def build_variables(cache: Path, environment: Mapping[str, str], has_layer: bool
         A variable or a link of the user's may lead out of the tools' folders, as to another disk.
         """
         real = os.path.realpath(folder)
-        return has_layer and (real.startswith(f"{home}/.") or within(Path(real), home / "go"))
+        return has_layer and (real.startswith(f"{home}/.") or is_within(Path(real), home / "go"))
 
     folders = {name: Path(environment.get(name) or home / usual) for name, usual in _MOVED.items()}
     moved = {name: str(cache / name.lower()) for name, folder in folders.items() if not is_layered(folder)}

@@ -181,7 +181,7 @@ class HomeLayer:
         if self._free < before:
             self._size += before - self._free
             if self.is_full:
-                self._size = overlays.size_of(self.written)
+                self._size = overlays.measure_size(self.written)
             with contextlib.suppress(OSError):
                 self._size_file.write_text(str(self._size))
 

@@ -6,7 +6,7 @@ import functools
 import socket
 from collections.abc import Callable, Iterable
 
-from pleat_tools.sandbox.namespace import Namespace, listening_ports
+from pleat_tools.sandbox.namespace import Namespace, list_listening_ports
 from pleat_tools.sandbox.network.proxy import Proxy
 from pleat_tools.sandbox.network.relay import Listener, connect, relay
 
@@ -62,7 +62,7 @@ class Ports:
         before: set[int] = set()
         while self._proxies or self._published:
             await asyncio.sleep(POLL_SECONDS)
-            now = listening_ports(self._network.pid) - self._lent.keys() - {proxy.port for proxy in self._proxies}
+            now = list_listening_ports(self._network.pid) - self._lent.keys() - {proxy.port for proxy in self._proxies}
             for port in self._published.keys() - now:
                 self._published.pop(port).close()
             for port in (now & before) - self._published.keys():
@@ -73,7 +73,7 @@ class Ports:
         """Open a port on the user's machine that leads to one in the sandbox, with the same number if it is free."""
         serve = functools.partial(_bridge, self._network.open_socket, port)
         try:
-            listener = Listener(socket.socket(), 0 if port in listening_ports() else port, serve)
+            listener = Listener(socket.socket(), 0 if port in list_listening_ports() else port, serve)
         except OSError:
             listener = Listener(socket.socket(), 0, serve)
         self._published[port] = listener

@@ -58,7 +58,7 @@ def _read_project_indexes(root: Path) -> list[str]:
     return found
 
 
-def host_groups(root: Path, environment: Mapping[str, str], tools_said: str) -> list[list[str]]:
+def list_host_groups(root: Path, environment: Mapping[str, str], tools_said: str) -> list[list[str]]:
     """Return the groups of hosts that one install needs together, each host as HOST:PORT.
 
     An index and the store of its files are such a group. `tools_said` is the output of ASK_THE_TOOLS.
@@ -73,7 +73,7 @@ def host_groups(root: Path, environment: Mapping[str, str], tools_said: str) -> 
     ]
 
 
-def hosts_of_project(root: Path, environment: Mapping[str, str], tools_said: str) -> list[str]:
+def list_project_hosts(root: Path, environment: Mapping[str, str], tools_said: str) -> list[str]:
     """Return the hosts that an install in this project would reach.
 
     `tools_said` is the output of ASK_THE_PROJECTS_TOOLS.

@@ -21,7 +21,7 @@ class Completer:
 
     async def list_files(self) -> None:
         """Read the workspace's file names again, for completing @file."""
-        if not (program := ripgrep.program()):
+        if not (program := ripgrep.find_program()):
             return
         listing = '"$0" --no-config --files --hidden --no-require-git --glob="!.git" 2>/dev/null | head -c "$1"'
         process = await asyncio.create_subprocess_exec(

@@ -15,7 +15,7 @@ from textual.widgets import TextArea
 from pleat.config import paths
 from pleat.frontends.tui.editor import edit_text
 from pleat.frontends.tui.look import tell
-from pleat.views.rows import printable
+from pleat.views.rows import make_printable
 from pleat_tools.support.text import plural
 
 CHIP_LINES, CHIP_CHARACTERS = 8, 2000  # a paste past either shows as a chip
@@ -89,7 +89,7 @@ class Composer(TextArea):
             return
         nearest = min(chips, key=lambda chip: max(chip.start() - cursor, cursor - chip.end()))
         text = self._chips[nearest[0]]
-        if len(text) > LONGEST_OPENED or printable(text) != text:
+        if len(text) > LONGEST_OPENED or make_printable(text) != text:
             self.action_editor()
         else:
             start, end = self._locate_index(nearest.start()), self._locate_index(nearest.end())
@@ -151,7 +151,7 @@ class Composer(TextArea):
         """Return a new chip that stands for the text if it is long or unprintable, or else the text itself."""
         most_characters = CHIP_CHARACTERS * most_lines // CHIP_LINES
         is_short = text.count("\n") < most_lines and len(text) < most_characters
-        if is_short and printable(text) == text:
+        if is_short and make_printable(text) == text:
             return text
         line_count = text.rstrip().count("\n") + 1
         chip = f"[paste {len(self._chips) + 1}: {plural(line_count, 'line')}]"

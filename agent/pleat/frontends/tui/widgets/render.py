@@ -19,7 +19,7 @@ from pleat.context.quoting import unquoted
 from pleat.frontends.tui.look import Palette, render_plain
 from pleat.transcript.events import Compaction, Result
 from pleat.views.diff_lines import DiffLine, parse
-from pleat.views.rows import Row, printable
+from pleat.views.rows import Row, make_printable
 from pleat_tools.support.text import one_line, plural
 
 if TYPE_CHECKING:
@@ -223,7 +223,7 @@ def _get_console(palette: Palette) -> Console:
 def draw_markdown(text: str, width: int, palette: Palette) -> list[Strip]:
     """Return Markdown as lines. Each block is cached, so that a growing reply costs only its last block."""
     strips: list[Strip] = []
-    for language, block, continues in _split_blocks(printable(text)):
+    for language, block, continues in _split_blocks(make_printable(text)):
         if strips and not continues:
             strips.append(Strip([]))
         strips += (

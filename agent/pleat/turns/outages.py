@@ -1,7 +1,7 @@
 """Getting a reply though the model is down or out of quota: by a fallback, or under a goal by waiting."""
 
-import asyncio
 import datetime
+from asyncio import sleep
 from collections.abc import Callable
 
 from pleat.models.errors import LimitReached, ModelError, NoCredit, Transient, Unfinished
@@ -63,4 +63,4 @@ async def _pause(agent: Agent, error: ModelError, seconds: float, is_first: bool
         session_agent.journal.warn(text)
         session_agent.notify("idle_prompt", session_agent.journal.mask(text))
     session_agent.journal.emit(Retry(f"Waiting for the server: {error}", seconds, is_pause=is_long and is_first))
-    await asyncio.sleep(seconds)
+    await sleep(seconds)
