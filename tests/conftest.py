@@ -1,10 +1,11 @@
+import compileall
 import gc
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from helpers import Project, can_observe, forbid_observing
+from helpers import ROOT, Project, can_observe, forbid_observing
 from package_registry import registry  # noqa: F401 (a fixture)
 from pleat.config.providers.known import PROVIDERS
 from pleat.context import tokens
@@ -17,6 +18,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 gc.set_threshold(200_000, 20, 50)
 tokens.load()
+
+
+def pytest_configure(config):
+    """Many tests start Pleat or its helpers as processes. Where Python saves no bytecode, each would compile it all."""
+    if not hasattr(config, "workerinput"):
+        for package in ("agent", "tools"):
+            compileall.compile_dir(ROOT / package, quiet=1)
 
 
 @pytest.fixture(autouse=True)
