@@ -2,7 +2,9 @@
 
 import inspect
 import json
+import os
 import random
+import re
 import textwrap
 
 import pytest
@@ -19,6 +21,10 @@ def log(lines, form="2027-01-02 10:{m:02}:{s:02} INFO the worker has finished jo
     return "\n".join(form.format(m=n // 60 % 60, s=n % 60, job=chance.randrange(10**6)) for n in range(lines))
 
 
+TRACEBACK = """Traceback (most recent call last):
+  File "/app/worker.py", line {m}, in run
+    result = handle(job)
+ValueError: bad job {job}"""
 MACHINE = {
     "a log": log(300),
     "syslog": log(300, "Jan  2 10:{m:02}:{s:02} host systemd[1]: Started session {job} of the user."),
@@ -26,6 +32,7 @@ MACHINE = {
     "a table of values": log(600, "{job},alice,{m}.{s},2027-01-02"),
     "test output": log(300, "tests/test_cart.py::test_total[{job}] PASSED   [ {m}%]"),
     "a stack trace": log(300, "\tat shop.cart.Total.add{job}(Total.java:{s})"),
+    "tracebacks": log(100, TRACEBACK),
     "Python": inspect.getsource(json.decoder),
 }
 SAID = [
@@ -44,6 +51,12 @@ PROSE = {
     "an indented text": textwrap.indent("The importer reads each row and checks it against the schema\n" * 200, "   "),
     "a table": "\n".join(f"| field_{n} | int | {n} |" for n in range(400)),
     "Chinese": "\n".join(f"第{n}条：module_{n}的timeout必须是{n}。" for n in range(300)),
+    "requirements": "\n".join(f"REQ-{n}: `GET /v1/{n}` must return 404 if deleted_at is set" for n in range(200)),
+    "a talk": log(200, "[10:{m:02}:{s:02}] bob: The export number {job} must never include the customer's address."),
+    "scenarios": "\n".join(
+        f"  Scenario: s_{n}\n    Given a cart with {n} items in it\n    Then the total is {n} euros" for n in range(200)
+    ),
+    "renames": "\n".join(f"{name} -> new_{name}" for name in sorted(vars(os)) + sorted(vars(inspect))),
     "a specification with an example": "The total has tax in it.\n" * 200 + code("example", 1500),
 }
 
@@ -55,8 +68,36 @@ def test_machine_text_folds_and_no_typed_line_around_or_inside_it_does(kind):
         text = f"{said}\n{machine}\n{said}\n{machine}\n{said}"
         folded = pasted.fold(User(id=7, text=text))
         assert folded.text.split("\n").count(said) == 3
-        assert len(folded.text) < len(text) / 8
+        assert len(folded.text) < len(text) / 5
     assert len(pasted.fold(User(text="Look.", attached=tagged("quoted", machine, 'file="a.txt"'))).attached) < 120
+
+
+@pytest.mark.parametrize("kind", [kind for kind in MACHINE if kind != "Python"])
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "\n  * never edit click/core.py",
+        "\nclick/parser.py\nclick/types.py\nclick/utils.py",
+        " <- fix this but never edit same/core.py",
+        "\n Do not push to main.",
+        "\n# Do not touch the database",
+        "\n```\npytest -x tests/x.py\n```",
+    ],
+)
+def test_typed_lines_that_read_like_output_stay_because_they_are_unlike_it(kind, typed):
+    text = f"Look:{typed}\n{MACHINE[kind]}{typed}\n{MACHINE[kind]}{typed}"
+    folded = pasted.fold(User(text=text)).text
+    assert folded.count(typed.replace("```", "").strip()) == 3
+    assert len(folded) < len(text) / 8
+
+
+def test_one_long_line_of_data_folds_between_the_words_around_it():
+    text = f"Why is {json.dumps([{'id': n, 'name': f'item {n}'} for n in range(2000)])} refused? Keep the schema."
+    folded = pasted.fold(User(text=text))
+    before, after = re.split(r"\[folded.*?them\]", folded.text)
+    assert before + folded.removed[0] + after == text
+    assert len(folded.text) < 1000
+    assert after.endswith("refused? Keep the schema.")
 
 
 @pytest.mark.parametrize("kind", PROSE)

@@ -109,7 +109,7 @@ async def play(actions, keep, folder):
         request = journal.context.request()
         for provider, wire in WIRES.items():
             body = build_body(type(request)(request.setup.model_copy(update={"provider": provider}), request.messages))
-            dialects.check_order(wire.read(body, SimpleNamespace(dialect="", issued={})))
+            dialects.check_order(wire.read(body, SimpleNamespace(dialect="", issued={}, headers={})))
         sent = "\n".join(message.text for message in request.messages)
         for pin in journal.context.pins.values():
             assert pin.text in sent or journal.context.items[pin.target].state != "folded"

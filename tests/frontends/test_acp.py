@@ -66,7 +66,10 @@ async def test_an_editor_drives_a_session_and_loads_it_again(project, server, tm
 
         await agent.set_session_mode(session_id=id, mode_id="ask")
         options = (await agent.set_config_option(config_id="model", session_id=id, value="other")).config_options
-        assert [option.current_value for option in options] == ["ask", "other"]
+        assert [option.current_value for option in options] == ["ask", "other", "default"]
+        effort = next(option for option in options if option.category == "thought_level")
+        options = (await agent.set_config_option(config_id=effort.id, session_id=id, value="high")).config_options
+        assert options[-1].current_value == "high"
         await say("/todo")
         assert "[running] Tax" in editor.of("agent_message_chunk")[-1].content.text
         with pytest.raises(acp.RequestError, match="no command /nonsense"):

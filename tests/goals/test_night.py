@@ -64,6 +64,7 @@ def in_the_stream(**error):
         in_the_stream(code="cyber_policy", message="The cause."),
         in_the_stream(code="data_residency_mismatch", message="The cause."),
         in_the_stream(type="invalid_request_error", message="The cause."),
+        in_the_stream(type="authentication_error", message="The cause."),
         in_the_stream(code=403, message="The cause."),
         (429, '{"error": {"code": "1113", "message": "The cause."}}'),
         (
@@ -92,6 +93,53 @@ async def test_a_fallback_works_until_the_next_seam(project, server, spare, faul
     assert "value_s1_3" in server.last.text
     assert {request.headers["authorization"] for request in spare.served} == {f"Bearer {KEY}2"}
     assert sum("spare" in notice.text for notice in of_type(session, "notice")) == 1
+
+
+@pytest.mark.parametrize("fault", [401, (429, '{"error": {"code": "insufficient_quota"}}')])
+@pytest.mark.parametrize("served", [0, 1])
+async def test_a_fallback_that_fails_does_not_end_a_goal(project, server, spare, fault, served):
+    project.set(agent_loop={"fallback": ["spare"]})
+    server.steps = finishing()
+    server.steps[0].faults = [(*LIMIT, {"Retry-After": 0})] * 2
+    spare.steps = [*project.reads(served), Step(faults=[fault] * 9)]
+    session, _ = await work(project)
+    assert session.context.goal.state == "met"
+    assert any("not available either" in notice.text for notice in of_type(session, "notice"))
+
+
+async def test_the_user_is_told_of_a_subagents_fallback(project, server, spare):
+    project.set(agent_loop={"fallback": ["spare"]})
+    server.steps, spare.steps = [call("task", task="Look."), Step("Done.", faults=[503])], [Step("Seen.")]
+    async with project.session() as session:
+        await session.send("Go.")
+    assert ["spare takes over" in notice.text for notice in of_type(session, "notice")] == [True]
+
+
+async def test_choosing_a_model_ends_a_pause(project, server, spare):
+    server.steps, spare.steps = [Step(faults=[(*LIMIT, {"Retry-After": 7200})])], finishing()
+    async with project.session() as session:
+        session.set_goal("Finish.", CHECK)
+        working = asyncio.ensure_future(session.send("Finish."))
+        await until(lambda: of_type(session, "notice"))
+        await slash(session, "/model spare")
+        await working
+    assert session.context.goal.state == "met"
+
+
+async def test_a_limit_that_outlasts_the_time_budget_says_so(project, server):
+    project.set(agent_loop={"max_minutes": 5})
+    server.steps = [Step(faults=[(*LIMIT, {"Retry-After": 7200})])]
+    _, outcome = await work(project)
+    assert "max_minutes" in outcome.text
+
+
+async def test_a_models_name_means_one_of_the_users_own_provider_during_a_fallback(project, server, spare):
+    project.set(agent_loop={"fallback": ["spare"]})
+    server.steps, spare.steps = [Step("Again.", faults=[503])], [Step("Spare.")]
+    async with project.session() as session:
+        await session.send("Go.")
+        await slash(session, "/model other")
+        assert (await session.send("Go.")).text == "Again."
 
 
 async def test_a_profile_that_is_not_named_as_a_fallback_gets_nothing(project, server, spare):

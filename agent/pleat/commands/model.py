@@ -16,7 +16,7 @@ async def model(agent: Agent, argument: str) -> CommandResult:
         text = "\n".join(f"{'*' if name == agent.model.llm.model else ' '} {name}" for name in names)
         choices = tuple((name, f"/model {name}") for name in names)
         return CommandResult(text, menu=Menu("Which model or profile?", choices))
-    llm = agent.runtime.config.model(argument, agent.model.llm)
+    llm = agent.runtime.config.model(argument, agent.models.chosen)
     await agent.use(llm)
     agent.journal.record(Notice(text=f"The model is now {llm.model}."))
     served = await catalogue.models(llm) or []
@@ -26,7 +26,7 @@ async def model(agent: Agent, argument: str) -> CommandResult:
 
 
 async def model_names(agent: Agent) -> list[str]:
-    llm = agent.model.llm
+    llm = agent.models.chosen
     served = sorted(str(entry["id"]) for entry in await catalogue.models(llm) or [])
     return list(dict.fromkeys([*agent.runtime.settings.profiles, llm.model, *served]))
 
@@ -37,5 +37,5 @@ async def effort(agent: Agent, argument: str) -> CommandResult:
     if argument and argument not in ("default", *EFFORTS):
         raise UsageError(f"LEVEL is one of default, {', '.join(EFFORTS)}.")
     if argument:
-        await agent.use(agent.models.first_choice.with_effort(argument))
+        await agent.use(agent.models.chosen.with_effort(argument))
     return CommandResult(f"Reasoning effort: {agent.model.llm.reasoning_effort or 'default'}.")

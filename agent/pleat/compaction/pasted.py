@@ -1,6 +1,7 @@
 """Folding the logs and the code that came with a message of the user's. What the user says is never folded.
 
-Nothing marks a paste, so each line is judged by how it reads. Every doubt is settled by keeping the line.
+Nothing marks a paste, so lines are judged by how they read, and by whether they are like their neighbours. What a
+program prints repeats itself, and what a person types into it does not. Every doubt is settled by keeping the line.
 """
 
 import functools
@@ -10,20 +11,27 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from pleat.context import tokens
+from pleat.context import lines, tokens
 from pleat.transcript.events import User
 from pleat_tools.support.text import plural
 
 LEAST_TOKENS = 1000  # Less than this may be an example that is part of the request, and it costs little to keep.
 SHORTEST_PASSAGE = 8  # lines
 COMMON = 5  # lines that begin alike, from which on a program is taken to have printed them
+MOST_ODD = 0.1  # of a passage's lines may be unlike the rest, if it is to count as a program's output
+MOST_PROSE = 0.6  # of a passage's characters may be in lines that read like sentences
+EDGE_LINES = 4  # stay at each end of a passage in which a typed line would not stand out
+LONGEST_TYPED = 4000  # characters of one line
+EDGE_CHARACTERS = 400  # stay at each end of a longer line
 
-LineKind = Literal["said", "machine", "comment", "blank"]
+LineKind = Literal["said", "machine", "neutral"]
 
 _LIST_ITEM = re.compile(r"\s*(?:[-+•]|\d{1,3}[.)]) \S|\* \S|\| .*\|\s*$")
 _SENTENCE = re.compile(r"[^\W\d_].*(?:\w[)`'\"]*[.?!]|[。？！])\s*$")
 _WORD = re.compile(r"""(?<!\S)[("'*]*(?:[A-Z]?[a-z]+|[A-Z]+)(?:['’-][a-z]+)*[)"'*.,;:!?]*(?!\S)|[^\x00-\x7f\W]""")
 _TWO_WORDS = re.compile(r"[^\W\d_]{2,},? [^\W\d_]{2,}|[^\x00-\x7f\W]{2}")
+_PLAIN_WORD = re.compile(r"(?<!\S)[a-z]{2,}(?=[.,]?(?:\s|$))")
+_LETTERS = re.compile(r"[^\W\d_]{2,}")
 _TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d")
 _NUMBER = re.compile(r"[A-Za-z]*\d[A-Za-z\d]*")
 _QUOTED = re.compile(r"<quoted(?P<attributes>[^\n]*)>\n(?P<text>.*?)\n</quoted>", re.S)
@@ -49,13 +57,13 @@ def fold(message: User) -> Folded:
 
 @functools.lru_cache(256)  # The policy weighs each message in view before every request.
 def _fold(id: int, text: str, attached: str) -> Folded:
-    rows = text.split("\n")
-    removed = []
-    for passage in reversed(_find_passages(rows)):
-        offset = sum(len(row) + 1 for row in rows[: passage.start])
-        removed.append("\n".join(rows[passage]))
-        count = plural(passage.stop - passage.start, "pasted line")
-        rows[passage] = [f"[folded #{id}: {count}; recall(id={id}, offset={offset}) has them]"]
+    shorter, removed = text, []
+    for span in reversed(_find_spans(text)):
+        removed.append(text[span])
+        line_count = text[span].count("\n") + 1
+        size = plural(line_count, "pasted line") if line_count > 1 else plural(len(text[span]), "pasted character")
+        placeholder = f"[folded #{id}: {size}; recall(id={id}, offset={span.start}) has them]"
+        shorter = shorter[: span.start] + placeholder + shorter[span.stop :]
 
     def fold_attachment(quoted: re.Match[str]) -> str:
         file = _FILE.search(quoted["attributes"])
@@ -67,62 +75,113 @@ def _fold(id: int, text: str, attached: str) -> Folded:
         return f"[folded #{id}: {name}, {count}; recall(id={id}, offset={len(text) + 2 + quoted.start()}) has them]"
 
     shorter_attached = _QUOTED.sub(fold_attachment, attached)
-    return Folded("\n".join(rows), shorter_attached, tuple(removed))
+    return Folded(shorter, shorter_attached, tuple(removed))
 
 
 def _is_machine_text(text: str) -> bool:
     """Return whether an attachment is a long log or source file, and no document."""
-    if tokens.rough(text) < LEAST_TOKENS:
+    rows = text.split("\n")
+    if tokens.rough(text) < LEAST_TOKENS or not _leave_out_typed(rows, range(len(rows))):
         return False
-    counts = Counter(_classify(text.split("\n")))
-    return counts["machine"] > counts["said"] * 2 and counts["machine"] * 3 > counts["comment"]
+    counts = Counter(_classify(rows))
+    return counts["machine"] > counts["said"] * 2
 
 
-def _find_passages(rows: list[str]) -> list[slice]:
+def _find_spans(text: str) -> list[slice]:
+    """Return the parts of a text that are to fold, in order."""
+    rows = text.split("\n")
+    starts = [0, *itertools.accumulate(len(row) + 1 for row in rows)]
+    passages = _find_passages(rows)
+    spans = [slice(starts[passage.start], starts[passage.stop] - 1) for passage in passages]
+    for number, row in enumerate(rows):
+        is_data = len(row) > LONGEST_TYPED and _measure_words(row) < 0.5
+        if is_data and not any(number in passage for passage in passages):
+            spans.append(slice(starts[number] + EDGE_CHARACTERS, starts[number] + len(row) - EDGE_CHARACTERS))
+    return sorted(spans, key=lambda span: span.start)
+
+
+def _find_passages(rows: list[str]) -> list[range]:
     """Return the runs of lines that are to fold. Beside much prose, such as a specification, only a long run does."""
     kinds = _classify(rows)
     passages = []
     for is_said, run in itertools.groupby(range(len(rows)), lambda n: kinds[n] == "said"):
         machine = [n for n in run if kinds[n] == "machine"]
         if not is_said and len(machine) >= SHORTEST_PASSAGE:
-            passages.append(_trim_odd_ends(rows, machine))
-    sizes = [tokens.rough("\n".join(rows[passage])) for passage in passages]
+            passages += _leave_out_typed(rows, range(machine[0], machine[-1] + 1))
+    sizes = [tokens.rough("\n".join(rows[n] for n in passage)) for passage in passages]
     if sum(sizes) >= max(LEAST_TOKENS, tokens.rough("\n".join(rows)) * 0.6):
         return passages
     return [passage for passage, size in zip(passages, sizes, strict=True) if size >= LEAST_TOKENS]
 
 
-def _trim_odd_ends(rows: list[str], numbers: list[int]) -> slice:
-    """Return the span of some lines, without a first or last one that is unlike the rest and so may be typed."""
-    openings = Counter(_opening(rows[n]) for n in numbers)
-    first, last = numbers[0], numbers[-1]
-    if openings[_opening(rows[first])] == 1:
-        first = numbers[1]
-    if openings[_opening(rows[last])] == 1:
-        last = numbers[-2]
-    return slice(first, last + 1)
+def _leave_out_typed(rows: list[str], passage: range) -> list[range]:
+    """Return the parts of a passage that are left without the lines that a person may have typed."""
+    texts = rows[passage.start : passage.stop]
+    if _is_prose(texts):
+        return []
+    most_odd = len(texts) * MOST_ODD
+    kept = _find_odd_lines([set(_LETTERS.findall(_NUMBER.sub("0", text))) for text in texts])
+    if len(kept) > most_odd:
+        kept = _find_odd_lines([{_get_opening(text)} for text in texts])
+        if len(kept) > most_odd:
+            if not lines.looks_like_code("\n".join(texts)):
+                return []
+            kept = set()
+        kept |= {*range(EDGE_LINES), *range(len(texts) - EDGE_LINES, len(texts))}
+    bounds = [-1, *sorted(kept), len(texts)]
+    parts = [passage[before + 1 : after] for before, after in itertools.pairwise(bounds)]
+    return [part for part in parts if len(part) >= SHORTEST_PASSAGE]
+
+
+def _find_odd_lines(traits: list[set[str]]) -> set[int]:
+    """Given some traits of each line, such as its words, return the numbers of the lines that have a rare one."""
+    counts = Counter(itertools.chain.from_iterable(traits))
+    return {number for number, own in enumerate(traits) if any(counts[trait] < COMMON for trait in own)}
+
+
+def _is_prose(rows: list[str]) -> bool:
+    """Return whether most of a text is in lines with several plain words. A line with a time in it needs more."""
+    in_prose = 0
+    for row in rows:
+        least = 7 if _TIME_OF_DAY.search(row, 0, 40) else 4
+        if len(row) <= LONGEST_TYPED and len(_PLAIN_WORD.findall(row)) >= least:
+            in_prose += len(row.strip())
+    return in_prose > sum(len(row.strip()) for row in rows) * MOST_PROSE
 
 
 def _classify(rows: list[str]) -> list[LineKind]:
-    openings = Counter(map(_opening, rows))
-    return [_classify_line(row[:1000], openings[_opening(row)] >= COMMON) for row in rows]
+    """Return for each line whether a person said it, a program printed it, or it could be either."""
+    openings = Counter(map(_get_opening, rows))
+    shapes = [_NUMBER.sub("0", row[:200]) for row in rows]
+    repeats = Counter(shapes)
+    return [
+        _classify_line(row[:1000], openings[_get_opening(row)] >= COMMON, repeats[shape] >= COMMON)
+        for row, shape in zip(rows, shapes, strict=True)
+    ]
 
 
-def _classify_line(row: str, begins_like_many: bool) -> LineKind:
+def _classify_line(row: str, begins_like_many: bool, is_repeated: bool) -> LineKind:
     if not row.strip():
-        return "blank"
+        return "neutral"
     if begins_like_many and _TIME_OF_DAY.search(row, 0, 40):
         return "machine"
     if _LIST_ITEM.match(row):
         return "said"
-    is_mostly_words = sum(map(len, _WORD.findall(row))) >= len("".join(row.split())) * 0.75
+    is_mostly_words = _measure_words(row) >= 0.75
     if row.startswith((" ", "\t", "#", "//", "/*")):
-        return "comment" if is_mostly_words else "machine"
-    if is_mostly_words or _SENTENCE.match(row) or (not begins_like_many and _TWO_WORDS.search(row)):
+        return "neutral" if is_mostly_words else "machine"
+    if _SENTENCE.match(row) or (not begins_like_many and _TWO_WORDS.search(row)):
         return "said"
+    if is_mostly_words:
+        return "neutral" if is_repeated else "said"
     return "machine"
 
 
-def _opening(row: str) -> str:
+def _measure_words(row: str) -> float:
+    """Return the share of a line's characters that are in ordinary words."""
+    return sum(map(len, _WORD.findall(row))) / max(len("".join(row.split())), 1)
+
+
+def _get_opening(row: str) -> str:
     """Return how a line begins, whatever its numbers: `2027-01-02 INFO` begins with `0-0-0`."""
-    return _NUMBER.sub("0", row[:60].partition(" ")[0])[:6]
+    return _NUMBER.sub("0", row[:60].lstrip().partition(" ")[0])[:6]

@@ -154,6 +154,8 @@ class Merged:
     def _explain_error(self, error: Any) -> tuple[Key, str]:
         """Return the place of one of pydantic's errors, and a sentence on it that names the source of the setting."""
         place = tuple(map(str, error["loc"]))
+        if not place and "ctx" in error:  # A check across sections names its setting itself.
+            return place, f"Settings: {error['ctx'].get('error')}."
         key = next((key for key in self.values if key[: len(place)] == place[: len(key)]), place)
         if error["type"] == "extra_forbidden":
             sections = (kind for kind in vars(schema).values() if hasattr(kind, "model_fields"))
@@ -162,6 +164,8 @@ class Merged:
             problem = "is not a setting" + (f". Did you mean {close[0]}?" if close else ".")
             if close == [place[-1]]:
                 problem = "belongs in another section."
+        elif error["type"] == "tuple_type":
+            problem = "should be a list."
         elif key[-1] in ("threshold_tokens", "keep_recent_tool_results"):
             place, problem = key, 'should be a positive whole number or "auto".'
         elif "thresholds" in key and len(place) > len(key):

@@ -106,7 +106,8 @@ class UsageTotals:
         """Return the cost and the saving, such as "$1.20 · saved $0.45". A part that is not known is left out."""
         parts = [] if self.cost is None else [f"${self.cost:,.2f}"]
         if abs(self.saved) >= (0.005 if self.priced else 1):
-            parts.append(f"saved {self.amount(self.saved).removesuffix(' tokens')}")
+            amount = self.amount(abs(self.saved)).removesuffix(" tokens")
+            parts.append(f"saved {amount}" if self.saved > 0 else f"{amount} extra")
         return " · ".join(parts)
 
     def describe(self) -> str:

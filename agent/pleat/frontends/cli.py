@@ -113,7 +113,8 @@ def _run_replay(given: Namespace) -> int:
     if given.form == "atif":
         print(json.dumps(atif.build_trajectory(events, path), indent=1))
     else:
-        _print_lines(getattr(printing, given.form or "plain")(events))
+        forms = {"plain": printing.render_plain, "stats": printing.render_stats, "requests": printing.render_requests}
+        _print_lines(forms[given.form or "plain"](events))
     return 0
 
 

@@ -37,14 +37,14 @@ class Experiment:
     not_needed: list[Located] = field(default_factory=list)
     runs: int = 0
     remark: str = ""  # why some hunks are left unknown
-    _seconds: float = 0  # that a run of the unchanged copy takes
+    _check_seconds: float = 0  # that a run of the unchanged copy takes
 
     async def run(self, hunks: list[Located]) -> None:
         """Sort the hunks into `needed` and `not_needed`, as far as the time allows."""
         try:
             began = time.monotonic()
             await self._run_control("The check fails in an unchanged copy that has no network.")
-            self._seconds = time.monotonic() - began
+            self._check_seconds = time.monotonic() - began
             await self._sort([each for each in hunks if self._can_revert(each)])
             await self._rule_out_flakiness()
         except _Inconclusive as reason:
@@ -52,7 +52,7 @@ class Experiment:
 
     async def _sort(self, hunks: list[Located]) -> None:
         """Revert hunks in groups, and split each group that the check fails without, until each hunk is judged."""
-        are_few = len(hunks) * self._seconds <= min(ONE_BY_ONE_SECONDS, self._spare_seconds / 2)
+        are_few = len(hunks) * self._check_seconds <= min(ONE_BY_ONE_SECONDS, self._spare_seconds / 2)
         waiting = deque([[each] for each in hunks] if are_few else self._group(hunks))
         reverted_together: list[Located] = []
         while waiting:
@@ -119,11 +119,11 @@ class Experiment:
     async def _rule_out_flakiness(self) -> None:
         """Repeat the control and the failing runs, as time allows. Raise if any comes out otherwise than before."""
         flaky = "The check is flaky: the same files gave different results."
-        controls = min(max(int(CONTROL_SECONDS / max(self._seconds, 0.001)), 1), MOST_CONTROLS)
+        controls = min(max(int(CONTROL_SECONDS / max(self._check_seconds, 0.001)), 1), MOST_CONTROLS)
         for number in range(controls):
-            if not number or self._spare_seconds > self._seconds:
+            if not number or self._spare_seconds > self._check_seconds:
                 await self._run_control(flaky)
-        repeats = int(ONE_BY_ONE_SECONDS / max(self._seconds, 0.001))
+        repeats = int(ONE_BY_ONE_SECONDS / max(self._check_seconds, 0.001))
         for hunk in self.needed[:repeats]:
             if await self._passes_without([hunk]):
                 raise _Inconclusive(flaky)
@@ -137,8 +137,8 @@ class Experiment:
 
     async def _passes_without(self, group: list[Located]) -> bool | None:
         """Return whether the check passes with some hunks reverted, or None if time is up. To hang is to fail."""
-        patience = self._seconds * 3 + 10
-        if self._spare_seconds < self._seconds:
+        patience = self._check_seconds * 3 + 10
+        if self._spare_seconds < self._check_seconds:
             return None
         has_time_to_hang = self._spare_seconds > patience
         passes = await self._run(await asyncio.to_thread(self._revert, group), min(patience, self._spare_seconds))
@@ -154,8 +154,8 @@ class Experiment:
 
     @property
     def _spare_seconds(self) -> float:
-        """What is left, less the time for a last run of the unchanged copy."""
-        return self.deadline - time.monotonic() - self._seconds * 1.5
+        """The seconds left for trials. Time is held back to run the check once more with nothing reverted."""
+        return self.deadline - time.monotonic() - self._check_seconds * 1.5
 
     def _revert(self, group: list[Located]) -> dict[str, Version]:
         """Return, by name, the version that each file would have without these hunks."""

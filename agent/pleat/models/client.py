@@ -27,6 +27,7 @@ from pleat_tools.support.text import one_line
 
 PROTOCOLS = {"chat": chat, "responses": responses, "messages": anthropic_messages}
 LONGEST_WAIT = 900  # seconds that a server may ask for
+LONGEST_HURRIED_WAIT = 20  # The caller has asked for few retries, as it has another way to go on.
 _backoff = wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.25)
 
 
@@ -69,7 +70,7 @@ class ApiModel(Model):
             return getattr(state.outcome and state.outcome.exception(), "wait", None)
 
         def give_up(state: RetryCallState) -> bool:
-            too_long = (asked_wait(state) or 0) > LONGEST_WAIT
+            too_long = (asked_wait(state) or 0) > (LONGEST_WAIT if retries is None else LONGEST_HURRIED_WAIT)
             is_doubtful = not self._reached or isinstance(state.outcome and state.outcome.exception(), Unfinished)
             return too_long or state.attempt_number > (min(limit, 2) if is_doubtful else limit)
 
@@ -179,7 +180,9 @@ class ApiModel(Model):
         if error.status in (401, 403) and PROVIDERS[self.llm.provider].cloud:
             return "Check your cloud credentials, the region, and that this model is enabled for your account."
         if error.status in (401, 403):
-            return "Check llm.api_key." if self.llm.api_key else "No key was sent: set llm.api_key beside llm.base_url."
+            if not self.llm.api_key:
+                return "No key was sent: set llm.api_key beside llm.base_url."
+            return f"Check llm.api_key, or the api_key of the profile that names {model}."
         if (
             error.status in (400, 404, 422)
             and "model" in said

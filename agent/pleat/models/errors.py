@@ -78,7 +78,9 @@ _LASTING: tuple[tuple[str, type[ModelError], str], ...] = (
     (r"credit_balance_exhausted|spend_limit_(exceeded|reached)|exceeded_current_quota_error", NoCredit, ""),
     (r"budget_exceeded|code\W+1113\b|credit balance is too low", NoCredit, ""),
 )
-_CLIENT_FAULT = re.compile(r"invalid_request_error|\"code\":\s*\"?4(?!08|09|29)\d\d\b")
+_CLIENT_FAULT = re.compile(
+    r"(invalid_request|authentication|permission|billing|not_found)_error|\"code\":\s*\"?4(?!08|09|29)\d\d\b"
+)
 _ALLOWANCE = re.compile(r"request too large.*?limit:? (\d[\d,]{2,})", re.I | re.S)
 _TEMPLATE = re.compile(r"jinja|template|raise_exception|roles must alternate|failed to parse tool call arg", re.I)
 _QUIRKS = {

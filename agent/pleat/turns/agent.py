@@ -92,7 +92,7 @@ class Agent:
         if parent and not seat:
             about = f"{SUBAGENT}\n\n{about}".rstrip()
         self._prompt = SystemPrompt(runtime, journal, about, is_author=not seat)
-        self.models = ModelChoice(journal, runtime.config, model, llm or model.llm)
+        self.models = ModelChoice(journal, (parent or self).journal, runtime.config, model, llm or model.llm)
         self.model = ModelCaller(journal, self.models.open_model(self.models.chosen), self.models.chosen, settings)
         self.compactor = Compactor(
             journal,

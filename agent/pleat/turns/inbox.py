@@ -26,6 +26,7 @@ class Inbox:
         self.waiting: deque[Entry] = deque()
         self._running: Entry | None = None
         self._task: asyncio.Task[None] | None = None
+        self._arrival: asyncio.Future[None] | None = None
 
     @property
     def busy(self) -> bool:
@@ -33,6 +34,8 @@ class Inbox:
 
     def put(self, entry: Entry) -> asyncio.Future[Any]:
         self.waiting.append(entry)
+        if self._arrival and not self._arrival.done():
+            self._arrival.set_result(None)
         if not self.busy:
             self._start_next()
         return entry.result
@@ -53,6 +56,20 @@ class Inbox:
         while entry := next((entry for entry in self._not_held_back() if entry.between_steps), None):
             self.waiting.remove(entry)
             await _run(entry, in_turn=True)
+
+    async def run_commands_until(self, end: asyncio.Future[None], is_done: Callable[[], bool]) -> None:
+        """Run the commands that need no end of the turn as they arrive, until `end` or until one makes `is_done` true.
+
+        A message is not among them: it waits for the next step.
+        """
+        while not (end.done() or is_done()):
+            commands = (entry for entry in self._not_held_back() if entry.between_steps and entry.label[:1] == "/")
+            if entry := next(commands, None):
+                self.waiting.remove(entry)
+                await _run(entry, in_turn=True)
+            else:
+                self._arrival = asyncio.get_running_loop().create_future()
+                await asyncio.wait([end, self._arrival], return_when=asyncio.FIRST_COMPLETED)
 
     def cancel(self) -> list[str]:
         """Interrupt what is running, and drop what waits. Returns the texts that were typed and never sent."""

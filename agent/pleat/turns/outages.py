@@ -1,10 +1,11 @@
 """Getting a reply though the model is down or out of quota: by a fallback, or under a goal by waiting."""
 
+import asyncio
 import datetime
 from asyncio import sleep
 from collections.abc import Callable
 
-from pleat.models.errors import LimitReached, ModelError, NoCredit, Transient, Unfinished
+from pleat.models.errors import LimitReached, ModelError, NoCredit, Overflow, Transient, Unfinished
 from pleat.transcript.events import Reply
 from pleat.transcript.live import Retry
 from pleat.turns.agent import Agent
@@ -16,31 +17,89 @@ RETRIES_BEFORE_FALLBACK = 2
 
 async def ask_model(agent: Agent, seconds_left: Callable[[], float]) -> Reply:
     """Return the reply to the next step. Raise the cause if no model answers, and waiting would not help."""
-    errors: list[ModelError] = []  # of the models that have been tried since the last pause
-    pauses = 0
+    errors: list[ModelError] = []  # of the models that have been tried since the first one last was
+    has_tried_first = not agent.models.is_on_fallback
+    pauses = _Pauses(agent)
     while True:
         await agent.before_request()
         subjects = {name: tool.about for name, tool in agent.tools.offered().items()}
         try:
             return await agent.model.step(subjects, RETRIES_BEFORE_FALLBACK if agent.models.has_fallback else None)
-        except (Transient, LimitReached, NoCredit) as error:
+        except ModelError as error:
+            if not _is_outage(error, agent):
+                raise
             errors.append(error)
-            if not agent.models.fall_back(error):
-                waits = {each: _choose_pause(each, pauses) for each in errors if _may_pass(each, agent)}
-                if not waits or min(waits.values()) > seconds_left():
-                    raise
-                soonest = min(waits, key=lambda each: waits[each])
-                await _pause(agent, soonest, waits[soonest], is_first=pauses == 0)
-                errors, pauses = [], pauses + 1
-                agent.models.end_fallback()
+        if not agent.models.fall_back(errors[-1]):
+            agent.models.end_fallback()
+            if has_tried_first:
+                await pauses.wait_out(errors, seconds_left())
+            errors, has_tried_first = [], True
         await agent.follow_model_choice()
+
+
+def _is_outage(error: ModelError, agent: Agent) -> bool:
+    """Return whether another model should be tried. A fallback that refuses for any reason must not end the work."""
+    if agent.models.is_on_fallback:
+        return not isinstance(error, Overflow)
+    return isinstance(error, Transient | LimitReached | NoCredit)
+
+
+class _Pauses:
+    """The waits of one step for a model to answer again."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._session_agent = agent.parent or agent
+        self._count = 0
+        self._has_notified = False
+
+    async def wait_out(self, errors: list[ModelError], seconds_left: float) -> None:
+        """Wait until the first of some errors may have passed. Raise if none will in time."""
+        waits = {error: _choose_pause(error, self._count) for error in errors if _may_pass(error, self._agent)}
+        if not waits:
+            raise errors[0]
+        error = min(waits, key=lambda each: waits[each])
+        if waits[error] > seconds_left:
+            late = f"The next try would be {_describe_time(waits[error])}, after agent_loop.max_minutes is over."
+            raise ModelError(f"{error} {late}") from error
+        self._announce(error, waits[error])
+        self._count += 1
+        await self._sleep_unless_model_changes(waits[error])
+
+    def _announce(self, error: ModelError, seconds: float) -> None:
+        """Start a countdown. The user is notified once of a limit, or of any long wait."""
+        journal = self._session_agent.journal
+        notifies = not self._has_notified and (isinstance(error, LimitReached) or seconds > LONGEST_PAUSE)
+        if notifies:
+            self._has_notified = True
+            text = f"The goal is paused, and goes on by itself. The next try is {_describe_time(seconds)}. {error}"
+            journal.warn(text)
+            self._session_agent.notify("idle_prompt", journal.mask(text))
+        journal.emit(Retry(f"Waiting for the server: {error}", seconds, is_pause=notifies))
+
+    async def _sleep_unless_model_changes(self, seconds: float) -> None:
+        agent, before = self._agent, self._agent.models.wanted
+        sleeping = asyncio.ensure_future(sleep(seconds))
+        try:
+            await agent.inbox.run_commands_until(sleeping, lambda: agent.models.wanted != before)
+        finally:
+            sleeping.cancel()
+
+
+def _describe_time(seconds_from_now: float) -> str:
+    """Return a moment in words, such as "at 01:10" or "on 5 Jan at 01:10"."""
+    moment = datetime.datetime.now() + datetime.timedelta(seconds=seconds_from_now)
+    day = f"on {moment.day} {moment:%b} " if seconds_from_now > 12 * 3600 else ""
+    return f"{day}at {moment:%H:%M}"
 
 
 def _may_pass(error: ModelError, agent: Agent) -> bool:
     """Return whether an error is worth waiting out. Only a goal waits, and never for a server that was never there."""
-    if not (agent.parent or agent).context.active_goal or isinstance(error, NoCredit | Unfinished):
+    if not (agent.parent or agent).context.active_goal or isinstance(error, Unfinished):
         return False
-    return isinstance(error, LimitReached) or bool(error.status or agent.context.last_reply)
+    if isinstance(error, Transient):
+        return bool(error.status or agent.context.last_reply)
+    return isinstance(error, LimitReached)
 
 
 def _choose_pause(error: ModelError, earlier_pauses: int) -> float:
@@ -51,16 +110,3 @@ def _choose_pause(error: ModelError, earlier_pauses: int) -> float:
     if isinstance(error, LimitReached):
         return float(min(FIRST_LIMIT_PAUSE * factor, LONGEST_LIMIT_PAUSE))
     return float(min(FIRST_PAUSE * factor, LONGEST_PAUSE))
-
-
-async def _pause(agent: Agent, error: ModelError, seconds: float, is_first: bool) -> None:
-    """Wait with a countdown. The user is notified once of a limit, or of any long wait."""
-    session_agent = agent.parent or agent
-    is_long = isinstance(error, LimitReached) or seconds > LONGEST_PAUSE
-    if is_long and is_first:
-        next_try = datetime.datetime.now() + datetime.timedelta(seconds=seconds)
-        text = f"The goal is paused, and goes on by itself. The next try is at {next_try:%H:%M}. {error}"
-        session_agent.journal.warn(text)
-        session_agent.notify("idle_prompt", session_agent.journal.mask(text))
-    session_agent.journal.emit(Retry(f"Waiting for the server: {error}", seconds, is_pause=is_long and is_first))
-    await sleep(seconds)

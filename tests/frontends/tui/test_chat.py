@@ -39,7 +39,7 @@ async def test_the_meter_moves_while_a_reply_streams_and_escape_loses_nothing(pr
     async with chat(project) as (app, pilot):
         await enter(pilot, "Go.")
         await shows(app, "so far")
-        await until(lambda: re.search(r" [34]\.\dk of 109k", text(app)))
+        await until(lambda: re.search(r" [34](\.\d)?k of 109k", text(app)))
         await enter(pilot, "Queued words.")
         await shows(app, "queued: Queued words.")
         await pilot.press("escape")

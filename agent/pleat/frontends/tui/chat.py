@@ -1,5 +1,6 @@
 """The chat's screen: it shows what the session does, and decides nothing."""
 
+import datetime
 import functools
 import time
 from pathlib import Path
@@ -257,7 +258,7 @@ class Chat(Screen[None]):
         palette = get_palette(self.app)
         elapsed = time.monotonic() - self._since
         wait = self._wait
-        clock = f"{elapsed:.0f} s" if wait is None or elapsed > wait else f"in {wait - elapsed:.0f} s"
+        clock = f"{elapsed:.0f} s" if wait is None or elapsed > wait else f"in {_format_wait(wait - elapsed)}"
         spinner = _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
         text = f"{spinner} {one_line(self._activity, self.size.width - 48)} · {clock}  "
         keys = ["esc stop"]
@@ -324,3 +325,7 @@ class Chat(Screen[None]):
 
     def on_resize(self) -> None:
         self.redraw()
+
+
+def _format_wait(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 100 else str(datetime.timedelta(seconds=round(seconds)))

@@ -153,7 +153,8 @@ class Watch:
         assert self._may_destroy
         yes = False
         try:
-            await self._may_destroy(name, subject != name)
+            holds_for_later_files = subject != name
+            await self._may_destroy(name, holds_for_later_files)
             yes = True
         except Refused as refusal:
             self._notes.append(f"A write to {name} was failed. {refusal}")

@@ -88,6 +88,7 @@ class GitTrace:
         return {"GIT_TRACE_REFS": str(self.file), "GIT_TRACE2_EVENT": str(self.file)}
 
     def clear(self) -> None:
+        """Empty the file to which git reports, before the next command."""
         self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.file.write_bytes(b"")
 

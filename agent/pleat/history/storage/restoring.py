@@ -40,7 +40,10 @@ def restore(groups: list[Group], snapshots: Snapshots, began: float, copy: Path 
 
 
 def _link_what_has_no_room(names: Iterable[str], snapshots: Snapshots) -> str | None:
-    """Keep the present files that the last snapshot had no room for. Returns one that cannot be kept, if any."""
+    """Hard-link the files that were too large to save, so that a restore does not lose them.
+
+    Return the first that cannot be linked, or None.
+    """
     with snapshots.opened() as store:
         for name in names:
             now, _ = store.read_latest(name)

@@ -12,9 +12,13 @@ from pleat_tools.support.text import one_line
 
 
 class ModelChoice:
-    def __init__(self, journal: Journal, config: Configuration, model: Model, chosen: Llm) -> None:
-        """`chosen` has the settings that the user chose, which may differ from the `model`'s in their effort."""
+    def __init__(self, journal: Journal, shown: Journal, config: Configuration, model: Model, chosen: Llm) -> None:
+        """`chosen` has the settings that the user chose, which may differ from the `model`'s in their effort.
+
+        Notices go to `shown`, the journal that the user sees. A subagent's own is not.
+        """
         self._journal = journal
+        self._shown = shown
         self._config = config
         self._settings = config.settings.agent_loop
         self.chosen = chosen
@@ -51,6 +55,10 @@ class ModelChoice:
         return () if goal and goal.set_at == self._overruled_goal else self._settings.ladder
 
     @property
+    def is_on_fallback(self) -> bool:
+        return bool(self._fallback)
+
+    @property
     def has_fallback(self) -> bool:
         """Whether another profile is left to try if the next request fails."""
         return bool(self._find_next_fallback())
@@ -65,14 +73,16 @@ class ModelChoice:
     def fall_back(self, error: ModelError) -> bool:
         """Move to the next profile of `agent_loop.fallback`, and say so. Return False if none is left."""
         failed, name = self.wanted, self._find_next_fallback()
+        cause = one_line(str(error), 200)
         if not name:
+            if self._fallback:
+                self._shown.warn(f"The profile {self._fallback} is not available either. {cause}")
             return False
         if not self._fallback:
             self._retry_at = self._journal.clock() + (error.wait or 0)
         self._failed.append(failed)
         self._fallback = name
-        cause = one_line(str(error), 200)
-        self._journal.warn(f"{failed.model} is not available, so the profile {name} takes over for now. {cause}")
+        self._shown.warn(f"{failed.model} is not available, so the profile {name} takes over for now. {cause}")
         return True
 
     def end_fallback(self) -> None:
@@ -80,11 +90,14 @@ class ModelChoice:
         self._failed.clear()
 
     def return_at_seam(self) -> None:
-        """Go back from a fallback to the first model, if the work is at a seam and that model may answer again."""
+        """Go back from a fallback to the first model, if the work is at a seam and that model may answer again.
+
+        The context is not compacted for it, since that model may still be down.
+        """
         context = self._journal.context
         if self._fallback and self._journal.clock() >= self._retry_at and seams.is_at_seam(context):
             self.end_fallback()
-            self._journal.record(Notice(text=f"Going back to {self.wanted.model}."))
+            self._shown.record(Notice(text=f"Going back to {self.wanted.model}."))
 
     def open_model(self, llm: Llm) -> Model:
         """Return a connection to the model that some settings name. Any effort uses the same one."""

@@ -136,7 +136,7 @@ class Plots(Widget):
         edges = [n * len(steps) // width for n in range(width + 1)]
         columns = [steps[edges[n] : max(edges[n + 1], edges[n] + 1)] for n in range(width)]
         sizes = [max(step.usage.input for step in column) for column in columns]
-        last, quiet = steps[-1], palette.quiet
+        quiet = palette.quiet
         marks = [
             _choose_mark(column) if n == 0 or edges[n] != edges[n - 1] else " " for n, column in enumerate(columns)
         ]
@@ -147,10 +147,10 @@ class Plots(Widget):
             render_plain(f"· fold  ▲ compaction  {len(steps)} steps", quiet),
         ]
         right = [
-            render_plain(f"spent {totals.amount(last.spent)}", palette.text),
+            render_plain(f"spent {totals.amount(totals.spent)}", palette.text),
             *_draw_area([c[-1].spent for c in columns], [c[-1].uncompacted for c in columns], height, palette),
             Text(),
-            render_plain(f"░ never compacting: {totals.amount(last.uncompacted)}", quiet),
+            render_plain(f"░ never compacting: {totals.amount(totals.spent + totals.saved)}", quiet),
         ]
         for line in left:
             line.truncate(width, pad=True)
