@@ -1,6 +1,6 @@
 """Pleat's own time and memory, against a model that answers at once. Linux only.
 
-python benchmarks/speed.py [start keeper steps resume screen sandbox proxy snapshot large install review bill]
+python benchmarks/speed.py [start keeper steps resume screen sandbox proxy snapshot large install review board bill]
 """
 
 import asyncio
@@ -233,6 +233,23 @@ def measure_screen(project: Any) -> None:
         asyncio.run(time_screen(session))
 
 
+def measure_board(project: Any) -> None:
+    """Print how long the board takes to open with 200 sessions, and to search them."""
+    from pleat.transcript import search, sessions, status
+
+    first = asyncio.run(record_session(project, 100, 6000))
+    for n in range(199):
+        copy = first.with_name(f"{first.stem[:-8]}{n:08x}.jsonl")
+        copy.write_text(first.read_text().replace("Answer99 ", f"Finding{n}x "))
+        status.write(copy, status.read(first))
+    opened = median(time_until_shown(project, b"200 sessions", "board")[0] for _ in range(5))
+    print(f"200 sessions, {first.stat().st_size * 200 / 1e6:.0f} MB: on the screen in {opened:.2f} s")
+    listings = list(sessions.list_in_project(project.config.settings))
+    for query in ("finding77x", "computes", "what does part", "absent"):
+        seconds = median(time_action(functools.partial(search.search, listings, query)) for _ in range(5))
+        print(f"  {query!r} finds {len(search.search(listings, query))} in {seconds:.2f} s")
+
+
 def measure_sandbox(project: Any) -> None:
     """Print what each back end adds to the time of a command."""
 
@@ -404,6 +421,7 @@ BENCHMARKS = {
     "large": measure_large,
     "install": measure_install,
     "review": measure_review,
+    "board": measure_board,
     "bill": measure_bill,
 }
 

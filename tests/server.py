@@ -54,6 +54,10 @@ class Request:
         return '"verdict"' in json.dumps(self.body.get("tools", []))
 
     @property
+    def is_description(self):
+        return not self.body.get("tools") and "recent messages" in json.dumps(self.body)
+
+    @property
     def text(self):
         return "\n".join(dialects.render(message) for message in self.messages)
 
@@ -69,6 +73,7 @@ class Request:
 class Server:
     def __init__(self):
         self.steps, self.routes = [], {}  # routes: a subagent's own script, by a word of its prompt
+        self.descriptions = []  # the script for commits' messages and pull requests
         self.critic = []  # the critic's own script; once that is used up, it approves
         self.window, self.dialect, self.truncates, self.usage = 10**9, "", False, True
         self.react = None  # If it is set, it makes each step from the request in `asked`.
@@ -84,7 +89,11 @@ class Server:
 
     @property
     def requests(self):
-        return [request for request in self.served if not request.is_summary and not request.is_of_critic]
+        return [
+            request
+            for request in self.served
+            if not (request.is_summary or request.is_of_critic or request.is_description)
+        ]
 
     @property
     def of_critic(self):
@@ -181,6 +190,8 @@ class Server:
             )
             if request.is_of_critic:
                 script = self.critic if self.critic else [verdict()]
+            elif request.is_description:
+                script = self.descriptions or [Step("Do the work")]
             elif self.react and not request.is_summary:
                 script[:] = [self.react()]
             step = self.summary() if request.is_summary else script[0] if script else Step("Done.")

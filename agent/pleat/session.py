@@ -30,9 +30,10 @@ from pleat.models.model import Model
 from pleat.transcript import sessions, status, storage
 from pleat.transcript.answers import Answer, Asker, decline_unasked
 from pleat.transcript.events import Change, Event, Goal, Notice, Reply, Rewind, User
-from pleat.transcript.live import LiveEvent, Question, Switched
+from pleat.transcript.live import LiveEvent, Question, Retry, Switched
 from pleat.turns import attachments, goal_progress, reminders, subagents
 from pleat.turns.agent import Agent
+from pleat.turns.diff_size import DiffCounter
 from pleat.turns.inbox import Entry, Inbox
 from pleat.turns.presence import Presence
 from pleat.turns.questions import Questions
@@ -75,6 +76,7 @@ class Session:
         self._exit_stack = contextlib.ExitStack()
         model = model or ApiModel(self._loaded.settings.llm)
         self._agent = self._new_agent(resume, model, model.llm)
+        self._diff_counter = DiffCounter(self._agent, self.presence.show_diff_size)
         self._is_new = resume is None
 
     async def __aenter__(self) -> Self:
@@ -266,12 +268,14 @@ class Session:
         journal.listeners.append(self._tell)
         agent = Agent(journal, runtime, model, self._inbox, subagents.run, llm=llm)
         agent.cache_keeper.is_attached = lambda: self.presence.is_attached()
+        agent.wait_for_place = self.presence.wait_for_place
         return agent
 
     async def _open(self) -> None:
         if others := listed([id for id in sessions.list_running_ids(self.settings) if id != self.id]):
             self.journal.warn(f"Session {others} works in this folder too. `pleat --worktree` keeps work apart.")
-        self.presence.open(self.journal, self.root)
+        self._diff_counter = DiffCounter(self._agent, self.presence.show_diff_size)
+        self.presence.open(self.journal, self.root, self._is_new)
         await self._agent.open()
         self._questions.show_open_questions(self._agent)
         setting_up.tell_what_is_missing(self._agent)
@@ -281,6 +285,7 @@ class Session:
     async def _end(self, keeps_way_back: bool) -> None:
         self._questions.withdraw_all()
         try:
+            await self._diff_counter.finish()
             await self._agent.end_session()
         finally:
             self.presence.close(keeps_way_back)
@@ -307,8 +312,9 @@ class Session:
     def _tell(self, event: Event | LiveEvent) -> None:
         if isinstance(event, Goal | Rewind):
             self._questions.show_open_questions(self._agent)
-        if isinstance(event, Reply | Change | Goal | Rewind):
+        if isinstance(event, Reply | Change | Goal | Rewind | Retry):
             self.presence.publish()
+        self._diff_counter.follow(event)
         tell(self._listeners, event)
 
     async def _run_input(self, text: str, quoted: str, in_turn: bool) -> Outcome | CommandResult:

@@ -38,7 +38,7 @@ async def then(project, line):
 
 
 def has_landed(project):
-    return "Add tax." in git(project.root, "log", "--format=%s", "main") or (project.root / "tax").exists()
+    return "Do the work" in git(project.root, "log", "--format=%s", "main") or (project.root / "tax").exists()
 
 
 def install_editable(project, folder):

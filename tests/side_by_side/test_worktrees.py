@@ -89,7 +89,7 @@ async def test_a_merge_keeps_the_users_work_in_hand_and_can_be_undone(repository
     assert (git(root, "rev-parse", "HEAD^1"), git(root, "diff"), git(root, "diff", "--cached")) == before
     assert (root / "tax").exists()
     assert not top.exists()
-    assert git(root, "log", "--format=%s", "-1", "HEAD^2") == "Work on tax.\n"
+    assert git(root, "log", "--format=%s", "-1", "HEAD^2") == "Do the work\n"
     (listed,) = map(json.loads, (await repository.invoke("sessions", "--json")).stdout.splitlines())
     assert "`tax`" in (await repository.invoke("review", listed["id"], "--plain")).stdout
     assert not top.exists()

@@ -19,7 +19,7 @@ from pleat_tools.support.values import Verbatim
 When = Literal["at once", "between steps", "between turns", "between sessions"]
 
 # A front end with a screen does these. Any other prints the result's text, and that is all.
-Action = Literal["", "quit", "theme", "inspect", "diff", "copy", "edit", "detach"]
+Action = Literal["", "quit", "theme", "inspect", "diff", "copy", "edit", "detach", "publish", "board"]
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,15 @@ class CommandResult:
     review: Verbatim[Review | None] = None  # for the action "diff"; it is masked already
     menu: Verbatim[Menu | None] = None  # Its labels come from transcripts, and its choices are run.
     action: Action = ""
+    proposal: str = ""  # a commit's message or a pull request's text, which the user may edit
     then: str = ""  # the command that goes ahead, once the user has seen the review
     needs_a_look: bool = False  # Only a person may send that command.
     is_shown: bool = False  # The conversation already shows the text.
+
+    @property
+    def whole_text(self) -> str:
+        """The text and the proposal, for a front end that can only print."""
+        return "\n\n".join(filter(None, [self.text, self.proposal]))
 
 
 Handler = Callable[[Agent, str], Awaitable[CommandResult]]

@@ -2,7 +2,7 @@
 
 import re
 
-from pleat.commands import context, model, progress, review, screen, sessions, set_up, undo
+from pleat.commands import context, landing, model, progress, review, screen, sessions, set_up, undo
 from pleat.commands.command import Command, CommandResult, command
 from pleat.context.quoting import escaped
 from pleat.errors import UsageError
@@ -35,7 +35,7 @@ def _format_help_entry(listed: Command) -> str:
     return f"{usage:{USAGE_WIDTH}} {one_line(listed.help, HELP_WIDTH)}"
 
 
-_MODULES = (context, model, progress, review, screen, sessions, set_up, undo)
+_MODULES = (context, landing, model, progress, review, screen, sessions, set_up, undo)
 
 
 def _collect_built_in() -> dict[str, Command]:

@@ -1,9 +1,8 @@
-"""The commands that show the work, judge it, and merge it."""
+"""The commands that show the work and judge it."""
 
 import asyncio
 import contextlib
 import functools
-from dataclasses import replace
 
 from pleat.commands.command import CommandResult, command
 from pleat.errors import PleatError, UsageError
@@ -13,9 +12,7 @@ from pleat.transcript.events import Notice
 from pleat.transcript.live import ToolProgress
 from pleat.turns import reminders
 from pleat.turns.agent import Agent
-from pleat.views.review import Flag, Review, format_patch
-from pleat.worktrees import merging
-from pleat_tools.support.text import listed
+from pleat.views.review import Review, format_patch
 
 
 @command("/diff [SCOPE]")
@@ -69,45 +66,6 @@ async def bisect(agent: Agent, argument: str) -> CommandResult:
     agent.journal.record(Notice(text=verdict))
     reminders.add(agent.journal, "review", f"[The user has bisected `{failing}`. {verdict}]")
     return CommandResult(verdict, is_shown=True)
-
-
-@command("/merge [now|anyway]", "between turns")
-async def merge(agent: Agent, argument: str) -> CommandResult:
-    """Review this worktree's work, and merge it."""
-    base = merging.require_worktree(agent).base
-    if argument not in ("", "now", "anyway"):
-        raise UsageError(f"/merge brings the work into {base}, after its review. `/merge now` skips the review.")
-    reasons = await merging.list_reasons_to_look(agent)
-    shown = {event.text for event in agent.context.branch if isinstance(event, Notice)}
-    was_shown = _format_warning(reasons, agent) in shown
-    may_land = bool(argument)
-    if reasons:
-        may_land = argument == "anyway" and was_shown
-    if may_land:
-        if merged := await merging.merge(agent, reasons):
-            return CommandResult(merged.text, is_shown=True)
-        reasons = await merging.list_reasons_to_look(agent)
-    if reasons:
-        agent.journal.warn(_format_warning(reasons, agent))
-
-    unseen = await asyncio.to_thread(merging.list_files_outside_workspace, agent)
-    found = await build_masked_review(agent, f"refs/heads/{base}")
-    known = {flag.text for flag in found.flags}
-    flags = [Flag("commit", reason) for reason in map(agent.journal.mask, reasons) if reason not in known]
-    if unseen:
-        flags.append(
-            Flag("commit", f"Changed outside this folder, and so not shown: {listed(unseen)}", "\n".join(unseen))
-        )
-    found = replace(found, flags=(*flags, *found.flags))
-    then = "/merge anyway" if reasons else "/merge now"
-    return CommandResult(
-        format_patch(found), "diff", review=found, action="diff", then=then, needs_a_look=bool(reasons)
-    )
-
-
-def _format_warning(reasons: list[str], agent: Agent) -> str:
-    """Return the masked warning that lists why a merge needs a look."""
-    return agent.journal.mask("\n".join(["This needs a look before it lands:", *reasons]))
 
 
 async def build_masked_review(agent: Agent, scope: str) -> Review:

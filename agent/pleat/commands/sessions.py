@@ -2,7 +2,8 @@
 
 import os
 
-from pleat.commands.command import CommandResult, Menu, command, parse_event_id
+from pleat.commands.command import CommandResult, command, parse_event_id
+from pleat.commands.review import build_masked_review
 from pleat.errors import UsageError
 from pleat.history.undo.undo import Undo
 from pleat.replay import opening
@@ -24,9 +25,8 @@ async def resume(agent: Agent, argument: str) -> CommandResult:
     settings = agent.runtime.settings
     if argument:
         return CommandResult(switch=opening.make_resumable(opening.locate(argument, settings), settings))
-    choices = tuple((each.line(), f"/resume {each.path}") for each in sessions.list_in_workspace(settings))
-    text = "\n".join(label for label, _ in choices) or "No sessions yet."
-    return CommandResult(text, menu=Menu("Resume which session?", choices))
+    others = (each.line() for each in sessions.list_in_project(settings) if each.path != agent.journal.path)
+    return CommandResult("\n".join(others) or "There is no other session.", action="board")
 
 
 @command("/fork [#ID]", "between sessions")
@@ -51,14 +51,23 @@ async def rename(agent: Agent, argument: str) -> CommandResult:
     return CommandResult(f"This session is now “{name}”.")
 
 
-@command("/export [FILE]")
+@command("/export [FILE] [all]")
 async def export(agent: Agent, argument: str) -> CommandResult:
-    """Save the session as Markdown."""
-    name = argument or f"pleat-{agent.journal.path.stem.removeprefix('transcript_')}.md"
+    """Save the session as Markdown, or as FILE.html."""
+    *words, last = argument.split(" ")
+    with_output = last == "all"
+    given = " ".join(words).strip() if with_output else argument
+    name = given or f"pleat-{agent.journal.path.stem.removeprefix('transcript_')}.md"
     path = agent.runtime.workspace.root / os.path.expanduser(name)  # noqa: PTH111 (it never raises)
+    if path.suffix.lower() in (".html", ".htm"):
+        from pleat.views import page
+
+        text = page.format_page(agent.journal, await build_masked_review(agent, ""))
+    else:
+        text = rows.format_markdown(rows.Rows(agent.context).rows, with_output)
     try:
-        with path.open("x" if argument else "w", encoding="utf-8") as file:
-            file.write(rows.format_markdown(rows.Rows(agent.context).rows))
+        with path.open("x" if given else "w", encoding="utf-8") as file:
+            file.write(text)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
     return CommandResult(f"Saved {path}.")

@@ -11,12 +11,13 @@ from pleat.safety import sandbox_trust
 from pleat.safety.server_trust import approve_servers
 from pleat.transcript import storage
 from pleat.transcript.answers import decline_unasked
+from pleat.transcript.events import Event
 from pleat.turns.runtime import Runtime
 from pleat.views.review import Review
 from pleat_tools.sandbox.sandbox import find_best_back_end
 from pleat_tools.support.text import one_line
 
-__all__ = ["approve_servers", "build_review", "describe_set_up", "probe_observer", "probe_sandbox"]
+__all__ = ["approve_servers", "build_review", "describe_set_up", "format_page", "probe_observer", "probe_sandbox"]
 
 
 def build_review(path: Path, config: Configuration, scope: str) -> Review:
@@ -29,6 +30,14 @@ def build_review(path: Path, config: Configuration, scope: str) -> Review:
         asyncio.run(changes.record_pending())
         runtime.git_trace.remove()
         return journal.masked(ReviewBuilder(changes.timeline, runtime.workspace, runtime.secrets).build(scope))
+
+
+def format_page(events: list[Event], config: Configuration, review: Review | None) -> str:
+    """Return a recording as a web page, with its secrets masked. Another agent's was saved with them."""
+    from pleat.views import page
+
+    masker = Journal(events[:1], secrets=Runtime(config, decline_unasked).secrets)
+    return page.format_page(Journal([masker.masked(event) for event in events]), review)
 
 
 def probe_sandbox() -> tuple[str, dict[str, bool]]:

@@ -134,6 +134,7 @@ class AgentLoop(Section):
     ladder: tuple[str, ...] = ()
     refusal_fallback: bool = False
     idle_minutes: PositiveFloat = 30
+    max_parallel: PositiveInt = 3
 
 
 class WorktreeSettings(Section):

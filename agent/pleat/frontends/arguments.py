@@ -9,6 +9,7 @@ from pleat.version import VERSION
 
 DESCRIPTION = "A terminal coding agent for jobs of many hours. In the chat, /help lists the commands."
 COMMANDS = {
+    "board": "Show all of this repository's sessions, and answer, review or merge each.",
     "attach": "Return to a session that is detached.",
     "stop": "End a session that is running.",
     "review": "Show what a session changed, with the cause of each change and what needs a look.",
@@ -26,6 +27,7 @@ _EXAMPLES = """examples:
   pleat "make the cart total include tax"
   git diff | pleat -p "review this"
   pleat --worktree tax --detach --until "pytest -q" "add tax"
+  pleat --tasks TODO.md --until "pytest -q"
   pleat replay sample"""
 
 
@@ -90,6 +92,8 @@ def _add_chat_options(parser: argparse.ArgumentParser, with_words: bool = True) 
     add("--until", metavar="COMMAND", help="Work on until this command passes.")
     add("--detach", action="store_true", help="Start working in the background. `pleat attach` shows it.")
     add("--worktree", nargs="?", const="", metavar="NAME", help="Work on a new branch, outside this checkout.")
+    add("--tasks", type=Path, metavar="FILE", help="Start each unticked item of a checklist, in its own worktree.")
+    add("--queue", action="store_true", help=argparse.SUPPRESS)  # --tasks starts each session with this.
     add("-c", "--continue", dest="latest", action="store_true", help="Go on with this folder's last session.")
     add("-r", "--resume", nargs="?", const="", metavar="ID|FILE", help="Go on with another session.")
     _add_model_options(parser)
@@ -104,6 +108,8 @@ def _add_chat_options(parser: argparse.ArgumentParser, with_words: bool = True) 
 def add_command_options(parser: argparse.ArgumentParser, name: str) -> None:
     """Add all the arguments of the command `name` to its parser."""
     _add_own_options(parser, name)
+    if name in ("board", "sessions"):
+        parser.add_argument("--all", dest="everywhere", action="store_true", help="Show those of every folder.")
     if name in ("doctor", "acp"):
         _add_model_options(parser)
     else:
@@ -123,6 +129,7 @@ def _add_own_options(parser: argparse.ArgumentParser, name: str) -> None:
             add("--plain", dest="form", action="store_const", const="plain", help="Print it as text.")
             add("--stats", dest="form", action="store_const", const="stats", help="Print a line for each step.")
             add("--requests", dest="form", action="store_const", const="requests", help="Print each request as JSON.")
+            add("--html", dest="form", action="store_const", const="html", help="Print it as one web page.")
             add("--atif", dest="form", action="store_const", const="atif", help="Print it as Harbor's trajectory.")
         case "review":
             add("name", nargs="?", metavar="ID|FILE", help="The default is this folder's last session.")
@@ -137,7 +144,7 @@ def _add_own_options(parser: argparse.ArgumentParser, name: str) -> None:
             add("--window", type=int, metavar="TOKENS", help="Use this window, not the session's own.")
             _add_set_option(parser, "Also try this context_compact setting.")
         case "sessions":
-            add("--all", dest="everywhere", action="store_true", help="List those of every folder.")
+            add("--search", metavar="TEXT", help="List those in which all of these words were said.")
             add("--json", action="store_true", help="Print one JSON object a line.")
         case "acp":
             add("--set-up", action="store_true", help="Choose a model, and exit. An editor runs this in a terminal.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from pleat.config import paths
 from pleat.config.schema import Settings
 from pleat.errors import PleatError, UsageError
-from pleat.frontends.keeping import client, door, terminal
+from pleat.frontends.keeping import client, door
 from pleat.frontends.keeping.frames import Kind, encode_frame
 from pleat.transcript import sessions, status
 from pleat.transcript.sessions import Listing
@@ -19,18 +19,11 @@ from pleat.transcript.sessions import Listing
 STOP_SECONDS = 90  # A SessionEnd hook may take 60.
 
 
-def attach(name: str | None, settings: Settings, options: list[str]) -> int:
+def attach(name: str, settings: Settings, options: list[str]) -> int:
     """Show a session in this terminal, resuming it if it has ended, and return the exit status.
 
-    With no `name`, the user chooses one. `options` are for resuming a session that has kept none of its own.
+    `options` are for resuming a session that has kept none of its own.
     """
-    if not terminal.is_present():
-        raise UsageError("`pleat attach` needs a terminal. `pleat sessions` shows how each session stands.")
-    if not name:
-        path = _choose_session(settings)
-        if not path:
-            return 0
-        name = path.name
     chosen = sessions.find_by_name(name, settings)
     now = chosen.status
     if now.state != "ended":
@@ -48,14 +41,19 @@ def attach(name: str | None, settings: Settings, options: list[str]) -> int:
 
 
 def _resume(chosen: Listing, settings: Settings, options: list[str]) -> int:
-    """Replace this process with one that resumes the session. This one may have run a screen, so it cannot fork."""
+    """Replace this process with one that resumes the session."""
     now = chosen.status
     if now.way_back:
         os.chdir(now.way_back.folder)
         options = list(now.way_back.options)
     elif not sessions.is_of_project(chosen.path, settings):
         os.chdir(paths.map_to_checkout(Path(chosen.workspace)))
-    return os.execv(sys.executable, [sys.executable, "-P", "-m", "pleat", *options, "--resume", str(chosen.path)])
+    return restart([*options, "--resume", str(chosen.path)])
+
+
+def restart(words: list[str]) -> int:
+    """Replace this process with `pleat` and these words. This one may have run a screen, so it cannot fork."""
+    return os.execv(sys.executable, [sys.executable, "-P", "-m", "pleat", *words])
 
 
 def stop(name: str, settings: Settings) -> str:
@@ -76,28 +74,10 @@ def stop(name: str, settings: Settings) -> str:
     return f"Session {chosen.id} {'had already' if now.state == 'ended' else 'has'} ended."
 
 
-def _choose_session(settings: Settings) -> Path | None:
-    """Return the transcript of a chat that the user has not ended, asking which if there are several.
-
-    This project's chats are offered, or else those of any folder. None means that the user chose none.
-    """
-
-    def list_candidates(everywhere: bool) -> list[Listing]:
-        return [
-            each
-            for each in sessions.list_in_project(settings, everywhere)
-            if each.status.way_back or each.status.keeps_question
-        ]
-
-    everywhere = not list_candidates(everywhere=False)
-    found = list_candidates(everywhere)
-    if len(found) > 1:
-        from pleat.frontends.tui import welcome
-
-        return welcome.pick_live_session(lambda: list_candidates(everywhere), everywhere)
-    if not found:
-        raise UsageError("No session is detached. `pleat attach ID` resumes any that `pleat sessions` lists.")
-    return found[0].path
+def list_detached(settings: Settings, everywhere: bool) -> list[Listing]:
+    """Return the chats that the user has not ended: this project's, or those of any folder."""
+    found = sessions.list_in_project(settings, everywhere)
+    return [each for each in found if each.status.way_back or each.status.keeps_question]
 
 
 def _refuse_another_host(now: status.Status) -> None:

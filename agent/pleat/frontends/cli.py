@@ -19,7 +19,9 @@ from pleat.errors import PleatError, UsageError
 from pleat.frontends import arguments
 from pleat.frontends.keeping import starting, terminal
 from pleat.masking.secrets import Secrets
-from pleat.transcript import sessions, storage
+from pleat.transcript import sessions, status, storage
+from pleat.transcript.events import Event
+from pleat.views.review import Review
 from pleat.views.rows import make_printable
 
 
@@ -40,6 +42,7 @@ def run(words: list[str]) -> int:
     """Run a command line, and return its exit status."""
     try:
         given = arguments.parse(words)
+        given.line = words
         return _COMMANDS[given.command](given) or 0
     except PleatError as error:
         _tell(str(error))
@@ -61,6 +64,8 @@ def _run_chat(given: Namespace) -> int:
         raise UsageError(f"{'--json' if given.form == 'json' else '--stream-json'} goes with -p.")
     if given.until is not None and not given.until.strip():
         raise UsageError("--until needs a command.")
+    if given.tasks:
+        return _run_tasks(given)
     if given.worktree and len(given.worktree.split()) > 1:  # `--worktree "fix the cart"` names none.
         given.words = [given.worktree, *given.words]
         given.worktree = ""
@@ -70,23 +75,77 @@ def _run_chat(given: Namespace) -> int:
     if given.detach and (is_headless or given.resume == "" or not has_work):
         raise UsageError("--detach needs a prompt or --until, and goes without -p and without a list to choose from.")
     is_chat = not is_headless and (given.detach or terminal.is_present())
+    if is_chat and given.resume == "":
+        return _choose_and_resume(given)
     tether = starting.split(is_attached=not given.detach) if is_chat else None
 
     from pleat.frontends import launch
 
-    shared = {name: value for name, value in vars(given).items() if name in launch.Options.__annotations__}
-    options = launch.Options(prompt, **shared, tether=tether)
+    options = launch.Options.take_from(given, prompt, tether)
     with ExitStack() as stack:
         if is_headless:
             return launch.run_headless(options, stack, given.form or "text")
         return launch.open_chat(options, stack)
 
 
+def _run_tasks(given: Namespace) -> int:
+    from pleat.frontends import launch
+
+    is_for_one = given.printed is not None or given.worktree is not None or given.resume is not None
+    if given.words or is_for_one or given.latest or given.local:
+        raise UsageError("--tasks goes without a prompt, -p, --worktree, --continue, --resume and --local.")
+    return launch.start_tasks(given.tasks, launch.Options.take_from(given))
+
+
+def _choose_and_resume(given: Namespace) -> int:
+    """Let the user choose a session on the board, and go on with it under the rest of the command line."""
+    from pleat.frontends import attaching
+    from pleat.frontends.tui import board
+
+    settings, options = _load_settings(given.file), _list_settings_option(given)
+    if not (path := board.choose(settings, options)):
+        return 0
+    if status.read(path).state != "ended" or not sessions.is_of_project(path, settings):
+        return attaching.attach(path.name, settings, options)
+    end = given.line.index("--") if "--" in given.line else len(given.line)
+    return attaching.restart([*given.line[:end], f"--resume={path}", *given.line[end:]])
+
+
+def _run_board(given: Namespace) -> None:
+    from pleat.frontends.tui import board
+
+    _require_terminal("board")
+    board.choose(_load_settings(given.file), _list_settings_option(given), given.everywhere, visits_all=True)
+
+
 def _run_attach(given: Namespace) -> int:
+    """Attach to the named session, or to the only one that is detached, or to one that the user chooses."""
     from pleat.frontends import attaching
 
-    options = ["--settings", str(given.file.absolute())] if given.file else []
-    return attaching.attach(given.name, _load_settings(given.file), options)
+    _require_terminal("attach")
+    settings, options = _load_settings(given.file), _list_settings_option(given)
+    if given.name:
+        return attaching.attach(given.name, settings, options)
+    everywhere = not attaching.list_detached(settings, everywhere=False)
+    found = attaching.list_detached(settings, everywhere)
+    if not found:
+        raise UsageError("No session is detached. `pleat attach ID` resumes any that `pleat sessions` lists.")
+    if len(found) == 1:
+        return attaching.attach(found[0].path.name, settings, options)
+
+    from pleat.frontends.tui import board
+
+    path = board.choose(settings, options, everywhere)
+    return attaching.attach(path.name, settings, options) if path else 0
+
+
+def _require_terminal(command: str) -> None:
+    if not terminal.is_present():
+        raise UsageError(f"`pleat {command}` needs a terminal. `pleat sessions` shows how each session stands.")
+
+
+def _list_settings_option(given: Namespace) -> list[str]:
+    return [f"--settings={given.file.absolute()}"] if given.file else []
 
 
 def _run_stop(given: Namespace) -> None:
@@ -110,7 +169,9 @@ def _run_replay(given: Namespace) -> int:
         raise UsageError("Name a file, a session's id, or sample.")
     path = opening.locate(given.name, settings)
     events = opening.load_events(path, _tell)
-    if given.form == "atif":
+    if given.form == "html":
+        print(_format_page(path, events, given.file), end="")
+    elif given.form == "atif":
         print(json.dumps(atif.build_trajectory(events, path), indent=1))
     else:
         forms = {"plain": printing.render_plain, "stats": printing.render_stats, "requests": printing.render_requests}
@@ -118,14 +179,36 @@ def _run_replay(given: Namespace) -> int:
     return 0
 
 
+def _format_page(path: Path, events: list[Event], settings_file: Path | None) -> str:
+    """Return a recording as a web page. It has a review only if it is a session of this project."""
+    from pleat.commands.standalone import format_page
+
+    config, found = _load_config(settings_file), None
+    if sessions.is_of_project(path, config.settings):
+        try:
+            found = _build_review(path, config, "")
+        except PleatError as error:
+            _tell(f"The page has no review. {error}")
+    return format_page(events, config, found)
+
+
+def _build_review(path: Path, config: Configuration, scope: str) -> Review:
+    """Return the review of a session, in its worktree if it had one."""
+    from pleat.commands.standalone import build_review
+    from pleat.frontends import launch
+
+    with ExitStack() as stack:
+        there = launch.enter_workspace(config, launch.Options(resume=str(path)), stack, only_looks=True)
+        return build_review(path, there, scope)
+
+
 def _run_review(given: Namespace) -> int:
     """Show what a session changed: on the review screen, or printed as Markdown or JSON."""
     tether = starting.split(is_attached=True) if not given.form and terminal.is_present() else None
 
-    from pleat.commands.standalone import build_review
     from pleat.frontends import launch
     from pleat.replay import opening
-    from pleat.views import review
+    from pleat.views import review, summary
 
     config = _load_config(given.file)
     path = opening.locate(given.name, config.settings) if given.name else sessions.find_latest(config.settings)
@@ -134,12 +217,12 @@ def _run_review(given: Namespace) -> int:
     if not sessions.is_of_project(path, config.settings):
         folder = paths.map_to_checkout(Path(header.workspace)) if header.workspace else "another folder"
         raise UsageError(f"That session's files are in {folder}. Review it there.")
-    options = launch.Options(f"/diff {given.scope}", given.file, resume=str(path), tether=tether)
-    with ExitStack() as stack:
-        if tether:
+    if tether:
+        options = launch.Options(f"/diff {given.scope}", given.file, resume=str(path), tether=tether)
+        with ExitStack() as stack:
             return launch.open_chat(options, stack)
-        found = build_review(path, launch.enter_workspace(config, options, stack, tell=lambda text: None), given.scope)
-    print(review.format_json(found) if given.form == "json" else make_printable(review.format_markdown(found)))
+    found = _build_review(path, config, given.scope)
+    print(review.format_json(found) if given.form == "json" else make_printable(summary.format_markdown(found)))
     return 0
 
 
@@ -161,11 +244,17 @@ def _run_simulate(given: Namespace) -> None:
 
 
 def _run_sessions(given: Namespace) -> None:
-    found = sessions.list_in_project(_load_settings(given.file), given.everywhere)
+    found = list(sessions.list_in_project(_load_settings(given.file), given.everywhere))
+    if given.search is not None:
+        from pleat.transcript import search
+
+        passages = search.search(found, given.search)
+        found = [each for each in found if each.path in passages]
     if given.json:
         _print_lines(each.as_json() for each in found)
     else:
-        _print_lines([make_printable(each.line(given.everywhere)) for each in found] or ["No sessions yet."])
+        nothing = "No sessions yet." if given.search is None else "No session has those words."
+        _print_lines([make_printable(each.line(given.everywhere)) for each in found] or [nothing])
 
 
 def _run_doctor(given: Namespace) -> int:
@@ -252,6 +341,7 @@ def _run_completion(given: Namespace) -> None:
 
 _COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "chat": _run_chat,
+    "board": _run_board,
     "attach": _run_attach,
     "stop": _run_stop,
     "review": _run_review,

@@ -65,14 +65,14 @@ async def run(session: Session, prompt: str, piped: str, form: Form, needs_goal:
                     asyncio.get_running_loop().add_signal_handler(stop, session.cancel)
             session.end_after_one_turn()
             result = await session.submit(prompt, piped)
-            while isinstance(result, CommandResult) and result.then and not result.needs_a_look:
-                tell(result.text)
+            while isinstance(result, CommandResult) and _goes_ahead_unasked(result):
+                tell(result.whole_text)
                 result = await session.submit(result.then)
             await session.wait_for_evidence()
     except PleatError as error:
         _print_report(session, Outcome("failed", str(error)), "", began, form)
         raise
-    outcome = result if isinstance(result, Outcome) else Outcome("done", result.text)
+    outcome = result if isinstance(result, Outcome) else Outcome("done", result.whole_text)
 
     if needs_goal and outcome.status == "done" and session.context.active_goal:
         outcome = Outcome(
@@ -84,10 +84,17 @@ async def run(session: Session, prompt: str, piped: str, form: Form, needs_goal:
     if answer and form == "text":
         print(make_printable(answer) if sys.stdout.isatty() else answer)
     if isinstance(result, CommandResult) and result.needs_a_look:
-        tell(f"Nothing was merged, because the work needs a look. `{result.then}` goes ahead.")
+        tell(f"Nothing was merged or pushed, because the work needs a look. `{result.then}` goes ahead.")
         return NEEDS_REVIEW
+    if isinstance(result, CommandResult) and result.then:
+        tell(f"Nothing was pushed. `{result.then}` goes ahead.")
     goal = _find_goal_report(session, began)
     return NEEDS_REVIEW if goal and goal.needs_review else EXIT_STATUS[outcome.status]
+
+
+def _goes_ahead_unasked(result: CommandResult) -> bool:
+    """Return whether a command's second step follows by itself. Publishing never does, as it cannot be undone."""
+    return bool(result.then) and not result.needs_a_look and result.action != "publish"
 
 
 def _find_answer(session: Session, outcome: Outcome, began: float) -> str:

@@ -3,7 +3,8 @@
 import asyncio
 import functools
 import json
-from collections.abc import Callable, Sequence
+from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from pleat.config.loading import Configuration
 from pleat.config.schema import Settings
 from pleat.config.trust import Untrusted
 from pleat.errors import UsageError
-from pleat.frontends import headless
+from pleat.frontends import headless, tasks
 from pleat.frontends.keeping.starting import Tether
 from pleat.frontends.onboarding import local, offers
 from pleat.models import chatgpt
@@ -22,7 +23,9 @@ from pleat.replay.importers import recording
 from pleat.session import Session
 from pleat.transcript import sessions, storage
 from pleat.transcript.status import WayBack
+from pleat.views.rows import make_printable
 from pleat.worktrees import worktree
+from pleat.worktrees.tasks import read_tasks
 from pleat_tools.support.text import one_line
 from pleat_tools.support.workspace import find_repository_root
 
@@ -43,9 +46,39 @@ class Options:
     deny: Sequence[str] = ()
     changes: Sequence[str] = ()  # KEY=VALUE pairs of settings
     worktree: str | None = None  # If it is empty, a name is made up.
+    queue: bool = False  # It is a task of a list.
     tether: Tether | None = None  # A chat has one.
     with_project: bool = True
     declined: Sequence[Path] = ()  # files whose trust the user has already been asked about
+
+    @classmethod
+    def take_from(cls, given: Namespace, prompt: str = "", tether: Tether | None = None) -> "Options":
+        """Return the options that a parsed command line has."""
+        shared = {name: value for name, value in vars(given).items() if name in cls.__annotations__}
+        return cls(prompt, **shared, tether=tether)
+
+    def list_lasting_words(self) -> list[str]:
+        """Return, as words of a command line, the options that hold for a session whatever its prompt is."""
+        single = {"settings": self.file, "profile": self.profile, "model": self.model, "mode": self.mode}
+        words = [f"--{name}={value}" for name, value in single.items() if value]
+        words += [f"--{name}" for name, is_on in {"local": self.local, "queue": self.queue}.items() if is_on]
+        for name, values in {"allow": self.allow, "deny": self.deny, "set": self.changes}.items():
+            words += [f"--{name}={value}" for value in values]
+        return words
+
+
+def start_tasks(file: Path, options: Options) -> int:
+    """Start each unticked item of a checklist that has not been started before, and return the exit status."""
+    with ExitStack() as stack:
+        settings = _configure_with_model(options, stack).settings
+    words = options.list_lasting_words() + (["--yes"] if options.yes else [])
+    listed = read_tasks(file)
+    for task in listed:
+        is_new = tasks.start_once(task, settings.agent_loop.cwd.resolve(), words, options.until or "")
+        print(make_printable(f"{'Started' if is_new else 'Started before'}: {task.title}"), flush=True)
+    most = settings.agent_loop.max_parallel
+    print(f"At most {most} work at once. To see them: pleat board" if listed else "Every item is ticked.")
+    return 0
 
 
 def run_headless(options: Options, stack: ExitStack, form: headless.Form) -> int:
@@ -155,12 +188,13 @@ def _run_chat(config: Configuration, options: Options, tether: Tether, stack: Ex
     started_in = config.settings.agent_loop.cwd
     prompt = options.prompt or _make_default_prompt(options)
     config = enter_workspace(config, options, stack)
-    screen = ChatApp(
-        config, _find_transcript_to_resume(options, config.settings), prompt, options.yes, options.resume == "", tether
-    )
-    screen.session.presence.way_back = WayBack(
-        keeper=tether.socket_name, folder=str(Path.cwd()), options=_list_resume_options(options, config)
-    )
+    screen = ChatApp(config, _find_transcript_to_resume(options, config.settings), prompt, options.yes, tether)
+    presence = screen.session.presence
+    # A resume gets no key and no `--yes`.
+    kept = (word for word in options.list_lasting_words() if not any(secret in word for secret in config.secrets))
+    presence.way_back = WayBack(keeper=tether.socket_name, folder=str(Path.cwd()), options=tuple(kept))
+    if options.queue:
+        presence.join_queue(started_in.resolve(), config.settings.agent_loop.max_parallel, has_work=bool(prompt))
     screen.quoted = "" if tether.is_attached else headless.read_input_if_piped_now()
     if options.until:
         screen.session.set_goal(one_line(prompt, 2000), options.until)
@@ -174,25 +208,13 @@ def _run_chat(config: Configuration, options: Options, tether: Tether, stack: Ex
     return screen.return_code or 0
 
 
-def _list_resume_options(options: Options, config: Configuration) -> tuple[str, ...]:
-    """Return the command-line options that a resume is to have too. Keys and `--yes` are left out."""
-    single = {"settings": options.file, "profile": options.profile, "model": options.model, "mode": options.mode}
-    repeated = {"allow": options.allow, "deny": options.deny, "set": options.changes}
-    words = [f"--{name}={value}" for name, value in single.items() if value]
-    if options.local:
-        words.append("--local")
-    for name, values in repeated.items():
-        words += [f"--{name}={value}" for value in values]
-    return tuple(word for word in words if not any(secret in word for secret in config.secrets))
-
-
 def enter_workspace(
-    config: Configuration, options: Options, stack: ExitStack, tell: Callable[[str], None] = headless.tell
+    config: Configuration, options: Options, stack: ExitStack, only_looks: bool = False
 ) -> Configuration:
     """Enter the session's worktree, if it has one, and return the configuration for working there.
 
     That is the worktree that the options name, or the one that a resumed session worked in. Closing the stack tidies
-    it.
+    it. Whoever `only_looks` may enter beside a session, and is told nothing on leaving.
     """
     root = config.settings.agent_loop.cwd.resolve()
     name = options.worktree
@@ -203,10 +225,13 @@ def enter_workspace(
             name = top.name if record else None
     if name is None and (own := worktree.Worktree.find_holding(root)):
         stack.enter_context(worktree.hold_lock(own.top))  # The user's shell is in it, so it stays.
+        if not only_looks:
+            stack.enter_context(worktree.claim(own.top))
     if name is None:
         return config
     transcripts = config.settings.context_compact.transcript_dir
-    return config.at(stack.enter_context(worktree.enter_worktree(root, name, transcripts, tell)))
+    tell = (lambda text: None) if only_looks else headless.tell
+    return config.at(stack.enter_context(worktree.enter_worktree(root, name, transcripts, tell, only_looks)))
 
 
 def set_up_a_model() -> int:
@@ -308,4 +333,4 @@ def _find_transcript_to_resume(options: Options, settings: Settings) -> Path | N
     """Return the transcript that --resume or --continue asks for, or None for a new session."""
     if options.resume:
         return opening.make_resumable(opening.locate(options.resume, settings), settings)
-    return sessions.find_latest(settings) if options.latest else None
+    return sessions.find_latest(settings, prefers_chat=bool(options.tether)) if options.latest else None

@@ -47,15 +47,20 @@ class Git:
         if sandbox is None:
             self._environment["PATH"] = programs.build_search_path()
 
-    def __call__(self, *arguments: str, given: bytes = b"", filtered: bool = False, clones: bool = False) -> bytes:
+    def __call__(
+        self, *arguments: str, given: bytes = b"", filtered: bool = False, clones: bool = False, pushes: bool = False
+    ) -> bytes:
         """Run git with `given` as its input, and return its output. Raise GitError if it fails.
 
-        If it is `filtered`, git runs filters even with no sandbox. If it `clones`, it may do so from a folder.
+        If it is `filtered`, git runs filters even with no sandbox. If it `clones`, it may do so from a folder. Only
+        if it `pushes` does it reach a remote, and then it has no terminal on which to ask for a password.
         """
         if not programs.find("git"):
             raise GitError("git is not installed")
         run: Any = _import_gitpython().Git(self._folder).execute
         environment = self._environment | ({"GIT_ALLOW_PROTOCOL": "file"} if clones else {})
+        if pushes:
+            del environment["GIT_ALLOW_PROTOCOL"]
         # GitPython can only add to Pleat's own environment, which holds the keys.
         without = [f"-u{name}" for name in os.environ if name not in self._environment]
         verb = next(word for word in arguments if word[:1] != "-")
@@ -71,10 +76,11 @@ class Git:
             *settings,
             *arguments,
         ]
-        process = run(command, as_process=True, istream=subprocess.PIPE, env=environment)
+        process = run(command, as_process=True, istream=subprocess.PIPE, env=environment, start_new_session=pushes)
         output, errors = process.proc.communicate(given)
         if process.proc.returncode:
-            cause = errors.decode(errors="replace").partition("\n")[0]
+            said = errors.decode(errors="replace")
+            cause = said if pushes else said.partition("\n")[0]  # A push's first line only names the remote.
             raise GitError(f"git {arguments[0]}: {one_line(cause, 400)}")
         return bytes(output)
 

@@ -171,6 +171,7 @@ class User(Event):
     question: Said[str] = ""  # It is the answer to this question of the model's.
     is_late: bool = False  # The model has gone on since it asked that question.
     is_skill: bool = False  # What is attached is a skill.
+    is_from_pleat: bool = False  # Pleat has asked this for the user, such as to settle a merge's conflicts.
     shown: str | None = None  # what the model gets, if that is not `text` alone
     cut: bool = False
     tokens: int = 0
@@ -549,6 +550,24 @@ class Merge(Event):
     is_undo: bool = False
 
 
+class CommitMessage(Event):
+    """The message for the commit that lands a worktree's work, as the model proposed it or the user edited it."""
+
+    type: Literal["commit_message"] = "commit_message"
+    text: str
+
+
+class PullRequest(Event):
+    """A worktree's branch has been pushed, and has a pull request."""
+
+    type: Literal["pull_request"] = "pull_request"
+    address: str
+
+    @property
+    def text(self) -> str:
+        return f"Pull request: {self.address}"
+
+
 class Spend(Event):
     """A model call beside the conversation, such as a subagent's."""
 
@@ -580,6 +599,7 @@ class Notice(Event):
 AnyEvent = Annotated[
     Header | Setup | User | Reply | Result | Reminder | Fold | Abridgement | Summary | ReadySummary
     | Compaction | Uncompact | Pin | Unpin | Todo | Goal | GoalReport | Findings | CheckRun | Evidence
-    | Snapshot | Checkpoint | Change | Rewind | Merge | Spend | Notice | OpenQuestion | QuestionClosed,
+    | Snapshot | Checkpoint | Change | Rewind | Merge | CommitMessage | PullRequest | Spend | Notice
+    | OpenQuestion | QuestionClosed,
     Field(discriminator="type"),
 ]  # fmt: skip

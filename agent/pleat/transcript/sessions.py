@@ -1,6 +1,7 @@
 """Finding the transcripts in a folder, and copying one."""
 
 import contextlib
+import functools
 import itertools
 import json
 import re
@@ -18,6 +19,7 @@ from pleat.transcript.status import Status
 from pleat.transcript.storage import Transcript, belongs_to, read_header, read_lines
 from pleat.version import VERSION
 from pleat_tools.support.text import one_line
+from pleat_tools.support.workspace import find_repository_root
 
 _NAMES = "names.json"
 
@@ -27,6 +29,7 @@ class Listing:
     path: Path
     workspace: str
     title: str  # the name that the user gave it, or else its first message
+    started: float
     changed: float
     status: Status
 
@@ -36,7 +39,7 @@ class Listing:
 
     def line(self, with_workspace: bool = False) -> str:
         """Return the session's row in a list: its id, state, age, branch, cost and title."""
-        age = _describe_age(time.time() - self.changed)
+        age = describe_age(time.time() - self.changed)
         cost = "" if self.status.cost is None else f"${self.status.cost:,.2f}"
         title = one_line(self.title, 100)
         if with_workspace:
@@ -50,6 +53,9 @@ class Listing:
             "id": self.id,
             "state": self.status.shown_state,
             "question": self.status.question if self.status.shown_state != "ended" and self.status.question else None,
+            "answer": self.status.answer or None,
+            "added": self.status.added,
+            "removed": self.status.removed,
             "verdict": self.status.verdict or None,
             "branch": self.status.branch or None,
             "title": self.title,
@@ -61,7 +67,7 @@ class Listing:
         return json.dumps(fields)
 
 
-def _describe_age(seconds: float) -> str:
+def describe_age(seconds: float) -> str:
     """Return an age in its largest whole unit, such as "3 h ago"."""
     minutes = seconds / 60
     for size, unit in ((1440, "d"), (60, "h"), (1, "min")):
@@ -96,7 +102,7 @@ def _list_sessions(settings: Settings, is_wanted: Callable[[Path, Header], bool]
             first = _read_first_words(path)
             if first is not None or known.state != "ended":
                 title = str(names.get(path.name) or first or "")
-                yield Listing(path, header.workspace, title, _read_change_time(path), known)
+                yield Listing(path, header.workspace, title, header.time, _read_change_time(path), known)
 
 
 def _read_change_time(path: Path) -> float:
@@ -138,8 +144,23 @@ def list_in_workspace(settings: Settings, everywhere: bool = False) -> Iterator[
 
 
 def list_in_project(settings: Settings, everywhere: bool = False) -> Iterator[Listing]:
-    """Yield the sessions of this workspace and of the worktrees that Pleat has made of it, the latest first."""
-    return _list_sessions(settings, lambda path, header: everywhere or is_of_project(path, settings))
+    """Yield the sessions of this repository and of the worktrees that Pleat has made of it, the latest first."""
+    own = settings.agent_loop.cwd.resolve()
+
+    @functools.cache
+    def find_top(workspace: str) -> Path:
+        checkout = paths.map_to_checkout(Path(workspace))
+        return find_repository_root(checkout) or checkout
+
+    def is_wanted(path: Path, header: Header) -> bool:
+        return find_top(header.workspace) == find_top(str(own)) if header.workspace else belongs_to(path, own)
+
+    return _list_sessions(settings, lambda path, header: everywhere or is_wanted(path, header))
+
+
+def list_in_folder(settings: Settings, folder: Path) -> Iterator[Listing]:
+    """Yield the sessions whose workspace is a folder or lies in it, the latest first."""
+    return _list_sessions(settings, lambda path, header: Path(header.workspace).is_relative_to(folder))
 
 
 def is_of_project(path: Path, settings: Settings) -> bool:
@@ -165,8 +186,7 @@ def find_in_worktree(name: str, settings: Settings) -> Listing | None:
     worktree = worktrees / name
     if name in ("", "..") or worktree.parent != worktrees:
         return None
-    found = _list_sessions(settings, lambda path, header: Path(header.workspace).is_relative_to(worktree))
-    return min(found, key=lambda each: each.status.state == "ended", default=None)
+    return min(list_in_folder(settings, worktree), key=lambda each: each.status.state == "ended", default=None)
 
 
 def list_running_ids(settings: Settings) -> list[str]:
@@ -179,8 +199,9 @@ def list_running_ids(settings: Settings) -> list[str]:
     return found
 
 
-def find_latest(settings: Settings) -> Path:
-    """Return the transcript of this workspace's latest session. Raise UsageError if there is none."""
-    if not (found := next(list_in_workspace(settings), None)):
+def find_latest(settings: Settings, prefers_chat: bool = False) -> Path:
+    """Return the transcript of this workspace's latest session, or its latest chat. Raise UsageError if it has none."""
+    chats = (each for each in list_in_workspace(settings) if not each.status.is_script) if prefers_chat else ()
+    if not (found := next(itertools.chain(chats, list_in_workspace(settings)), None)):
         raise UsageError(f"There is no session to continue in {settings.agent_loop.cwd}.")
     return found.path

@@ -1,15 +1,15 @@
 """How each session stands, for other processes to see. It is a small file beside the transcript."""
 
 import contextlib
-import fcntl
 from pathlib import Path
 from typing import Literal
 
 from pydantic import ValidationError
 
+from pleat_tools.support import locks
 from pleat_tools.support.values import Value
 
-State = Literal["working", "waiting", "idle", "ended"]
+State = Literal["queued", "working", "waiting", "idle", "ended"]
 
 
 class WayBack(Value):
@@ -23,7 +23,14 @@ class WayBack(Value):
 class Status(Value):
     state: State = "ended"
     verdict: str = ""  # of its last goal, if that has ended
-    is_merged: bool = False  # Its worktree's work is, and it has done no more since.
+    is_merged: bool = False  # Its worktree's work is, and it has changed no file since.
+    is_discarded: bool = False
+    is_in_worktree: bool = False
+    is_script: bool = False  # It has never been open in the chat.
+    pull_request: str = ""  # its address
+    answer: str = ""  # the start of the model's last answer, or of why there is none
+    added: int = 0  # lines
+    removed: int = 0
     question: str = ""  # the oldest that has no answer
     keeps_question: bool = False  # It is in the transcript, so it outlasts the process.
     branch: str = ""
@@ -42,9 +49,15 @@ class Status(Value):
         """The status as a list shows it, such as "goal met" or "waiting for you"."""
         if self.shown_state == "waiting":
             return "waiting for you"
-        if self.state in ("idle", "ended") and self.is_merged:
+        if self.state in ("queued", "working"):
+            return self.state
+        if self.is_merged:
             return "merged"
-        if self.state in ("idle", "ended") and self.verdict:
+        if self.is_discarded:
+            return "discarded"
+        if self.pull_request:
+            return "pull request"
+        if self.verdict:
             verdict = self.verdict.replace("_", " ")
             return f"goal {verdict}" if verdict.endswith("met") else verdict
         return self.state
@@ -58,7 +71,7 @@ def read(transcript: Path) -> Status:
     for is_open in (True, False):
         with contextlib.suppress(OSError, ValidationError):
             found = Status.model_validate_json(_locate_file(transcript, is_open).read_bytes())
-            return found if is_open and _is_locked(transcript) else found.model_copy(update={"state": "ended"})
+            return found if is_open and locks.is_held(transcript) else found.model_copy(update={"state": "ended"})
     return Status()
 
 
@@ -83,17 +96,8 @@ def remove(transcript: Path) -> None:
 def list_open_transcripts(folder: Path) -> list[Path]:
     """Return the transcripts in a folder that a process has open now."""
     named = (folder / f"{file.stem}.jsonl" for file in folder.glob("status/*.open"))
-    return [path for path in named if _is_locked(path)]
+    return [path for path in named if locks.is_held(path)]
 
 
 def _locate_file(transcript: Path, is_open: bool) -> Path:
     return transcript.parent / "status" / f"{transcript.stem}.{'open' if is_open else 'ended'}"
-
-
-def _is_locked(transcript: Path) -> bool:
-    try:
-        with transcript.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False

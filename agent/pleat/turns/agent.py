@@ -77,6 +77,7 @@ class Agent:
         self.inbox = inbox
         self.parent = parent
         self._role = role
+        self.wait_for_place: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)  # A task of a list may queue.
         self._notifying: set[asyncio.Task[Verdict]] = set()
         self._run_subagent = functools.partial(run_subagent, self)
         self._session_start = "resume" if self.context.last_reply else "startup"  # SessionStart hooks that are due

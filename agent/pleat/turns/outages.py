@@ -13,6 +13,7 @@ from pleat.turns.agent import Agent
 FIRST_PAUSE, LONGEST_PAUSE = 15, 300  # seconds between tries of a server that is down
 FIRST_LIMIT_PAUSE, LONGEST_LIMIT_PAUSE = 900, 1800  # and of a limit that names no time
 RETRIES_BEFORE_FALLBACK = 2
+PAUSED = "The goal is paused, and goes on by itself."
 
 
 async def ask_model(agent: Agent, seconds_left: Callable[[], float]) -> Reply:
@@ -72,7 +73,7 @@ class _Pauses:
         notifies = not self._has_notified and (isinstance(error, LimitReached) or seconds > LONGEST_PAUSE)
         if notifies:
             self._has_notified = True
-            text = f"The goal is paused, and goes on by itself. The next try is {_describe_time(seconds)}. {error}"
+            text = f"{PAUSED} The next try is {_describe_time(seconds)}. {error}"
             journal.warn(text)
             self._session_agent.notify("idle_prompt", journal.mask(text))
         journal.emit(Retry(f"Waiting for the server: {error}", seconds, is_pause=notifies))

@@ -6,15 +6,20 @@ import socket
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from pleat.config import paths
 from pleat.context.context import Context
 from pleat.context.journal import Journal
 from pleat.goals.awake import WakeLock
 from pleat.history import git
 from pleat.transcript import status
-from pleat.transcript.events import GoalReport, Merge, User
-from pleat.transcript.live import Question
+from pleat.transcript.events import Change, Event, GoalReport, Merge, Notice, PullRequest, Reply, User
+from pleat.transcript.live import Question, ToolProgress
 from pleat.transcript.status import State, Status, WayBack
+from pleat.turns.outages import PAUSED
+from pleat.turns.slots import Slot
 from pleat_tools.support.text import one_line
+
+ANSWER_CHARACTERS = 300
 
 
 class Presence:
@@ -22,16 +27,18 @@ class Presence:
         self._is_busy = is_busy
         self.way_back: WayBack | None = None  # A chat that has a keeper sets this.
         self.is_attached: Callable[[], bool] = lambda: False  # A chat says by this whether a terminal shows it.
+        self.slot: Slot | None = None  # A task of a list has one.
         self._blocking: list[Question] = []  # The work waits for their answers.
         self._wake_lock = WakeLock()
         self._journal: Journal | None = None  # while a session is open
         self._root = Path()
         self._published = Status()
+        self._lasting = Status()  # the parts of the status that the transcript does not hold
 
     @property
     def state(self) -> State:
         if self._is_busy() and not self._blocking:
-            return "working"
+            return "queued" if self.slot and self.slot.is_queued else "working"
         return "waiting" if self.question else "idle"
 
     @property
@@ -51,9 +58,35 @@ class Presence:
             self._blocking.remove(question)
             self.publish()
 
-    def open(self, journal: Journal, root: Path) -> None:
+    def join_queue(self, root: Path, count: int, has_work: bool) -> None:
+        """Make this session one of a repository's tasks, of which `count` work at once."""
+        self.slot = Slot(paths.ensure_shared_folder(paths.map_to_checkout(root)) / "places", count, has_work)
+
+    async def wait_for_place(self) -> None:
+        """Return once this session may work. A task of a list waits while `max_parallel` others do."""
+
+        def show() -> None:
+            if self._journal and self.state != self._published.state and self.state == "queued":
+                self._journal.emit(ToolProgress("", "Queued, until another task is done"))
+            self.publish()
+
+        if self.slot:
+            await self.slot.take(show)
+
+    def open(self, journal: Journal, root: Path, is_new: bool) -> None:
         """Begin to keep the status file of a transcript true."""
+        earlier = status.read(journal.path)
         self._journal, self._root, self._published = journal, root, Status()
+        self._lasting = Status(
+            is_script=not self.way_back and (is_new or earlier.is_script),
+            is_in_worktree=bool(paths.find_worktree_record(root)[1]),
+            added=earlier.added,
+            removed=earlier.removed,
+        )
+        self.publish()
+
+    def show_diff_size(self, added: int, removed: int) -> None:
+        self._lasting = self._lasting.model_copy(update={"added": added, "removed": removed})
         self.publish()
 
     def publish(self) -> None:
@@ -69,13 +102,22 @@ class Presence:
         if not (journal := self._journal):
             return
         self._wake_lock.set(state == "working" and journal.context.active_goal is not None)
+        if self.slot and state != "working":
+            self.slot.release()
         question = self.question
+        landing = _find_landing(journal.context)
         now = Status(
+            is_script=self._lasting.is_script,
+            is_in_worktree=self._lasting.is_in_worktree,
+            added=self._lasting.added,
+            removed=self._lasting.removed,
+            answer=one_line(_find_answer(journal.context), ANSWER_CHARACTERS),
+            pull_request=landing.address if isinstance(landing, PullRequest) else "",
             question=f"{question.title} {one_line(question.detail, 200)}".strip() if question else "",
             keeps_question=bool(journal.context.open_questions),
             state=state,
             verdict=_find_verdict(journal.context),
-            is_merged=_is_merged(journal.context),
+            is_merged=isinstance(landing, Merge) and not landing.is_undo,
             branch=git.read_branch(self._root),
             cost=journal.usage.cost if journal.usage.input else None,
             process=os.getpid(),
@@ -87,10 +129,26 @@ class Presence:
             self._published = now
 
 
-def _is_merged(context: Context) -> bool:
-    """Return whether the work has been merged, and the model has done nothing since."""
-    last = next((event for event in reversed(context.branch) if event.type in ("merge", "reply")), None)
-    return isinstance(last, Merge) and not last.is_undo
+def _find_landing(context: Context) -> Event | None:
+    """Return the last merge or pull request, unless a call has changed files since."""
+    for event in reversed(context.branch):
+        if event.type in ("merge", "pull_request"):
+            return event
+        if event.type == "change" and isinstance(event, Change) and event.actor and event.actor.kind == "call":
+            break
+    return None
+
+
+def _find_answer(context: Context) -> str:
+    """Return the model's last words since the user's last request, or the error or the pause that came after them."""
+    for event in reversed(context.branch):
+        if event.type == "user":
+            break
+        if isinstance(event, Reply) and event.text.strip():
+            return event.text
+        if isinstance(event, Notice) and (event.level == "error" or event.text.startswith(PAUSED)):
+            return event.text
+    return ""
 
 
 def _find_verdict(context: Context) -> str:

@@ -175,12 +175,22 @@ class Turn:
         try:
             async with asyncio.timeout(self._seconds_left if self._limits.max_minutes else None) as limit:
                 await self._agent.begin_turn(message)
+                await self._queue_off_the_clock(limit)
                 return await loop.run_turn(self)
         except TimeoutError:
             if not limit.expired():
                 raise
         self._goal.was_worked_on |= bool(self._context.active_goal)
         return Outcome("limit", self._out_of_time)
+
+    async def _queue_off_the_clock(self, limit: asyncio.Timeout) -> None:
+        """Wait for a place to work in. That time does not count for agent_loop.max_minutes."""
+        deadline, began = limit.when(), time.monotonic()
+        limit.reschedule(None)
+        await self._agent.wait_for_place()
+        waited = time.monotonic() - began
+        self._began += waited
+        limit.reschedule(None if deadline is None else deadline + waited)
 
     async def _is_sent_back(self, reply: Reply) -> bool:
         """Run the Stop hooks. One that blocks keeps the turn going, and the model is told why."""

@@ -6,7 +6,6 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from pleat.views.rows import fence_code
 from pleat_tools.support.text import listed, one_line, plural
 from pleat_tools.support.values import Said, Verbatim
 
@@ -203,34 +202,6 @@ def format_patch(review: Review, with_captions: bool = True) -> str:
     return "\n".join(rows)
 
 
-def format_markdown(review: Review) -> str:
-    """Return a review as Markdown for a pull request.
-
-    Text that the model or a file wrote is set as code, so it can be no link and no mention.
-    """
-    parts = [f"# {review.title}: {review.totals}"]
-    review = hide_generated_files(review)
-    if review.answer:
-        parts += ["## The agent's closing words", fence_code(review.answer, "text")]
-    if review.flags:
-        parts += ["## Needs a look", "\n".join(f"- {_format_as_code(flag.text)}" for flag in review.flags)]
-        parts += (
-            fence_code(flag.detail, "text") for flag in review.flags if flag.kind == "check_failed" and flag.detail
-        )
-    if review.requests:
-        parts += ["## Asked for", *(fence_code(request[:2000], "text") for request in review.requests)]
-    if review.remarks:
-        parts += ["## Checks and commits", "\n".join(f"- {_format_as_code(remark)}" for remark in review.remarks)]
-    if review.hunks:
-        parts.append("## Changes")
-    for path, hunks in itertools.groupby(review.hunks, lambda hunk: hunk.path):
-        parts.append(f"### {_format_as_code(path)}")
-        for hunk in hunks:
-            why = f"For {_format_as_code(one_line(hunk.cause.request, 100))}: " if hunk.cause.request else ""
-            parts += [why + _format_as_code(hunk.caption), fence_code(hunk.diff, "diff")]
-    return "\n\n".join(parts)
-
-
 def format_json(review: Review) -> str:
     """Return a review as one JSON object, for other programs to read."""
     hunks = [_serialize_hunk(hunk) for hunk in review.hunks]
@@ -261,13 +232,3 @@ def _list_line_causes(hunk: Hunk) -> list[dict[str, object]]:
         call = None if cause.is_outside else cause.call
         found.append({"first": first, "last": last, "request": cause.request or None, "call": call})
     return found
-
-
-def _format_as_code(text: str) -> str:
-    """Return a text as one line of Markdown code that the text cannot close."""
-    text = one_line(text, 400)
-    if "`" not in text:
-        return f"`{text}`"
-    longest_run = max(len(run) for run in re.findall("`+", text))
-    ticks = "`" * (longest_run + 1)
-    return f"{ticks} {text} {ticks}"

@@ -19,6 +19,7 @@ from pleat.transcript.events import (
     Notice,
     OpenQuestion,
     Pin,
+    PullRequest,
     Reply,
     Result,
     Rewind,
@@ -183,7 +184,7 @@ def _build_remark(event: Event) -> Row | None:
             return Row("note", f"The critic:{separator}{event.text}", event)
         case Evidence():
             return Row("info", event.text, event)
-        case Merge():
+        case Merge() | PullRequest():
             return Row("note", event.text, event)
         case Unpin():
             return Row("info", f"Removed pin #{event.pin}.", event)
@@ -247,17 +248,29 @@ def fence_code(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-def format_markdown(rows: list[Row]) -> str:
-    """Return a conversation's rows as a Markdown document, without the reasoning."""
+def format_markdown(rows: list[Row], with_output: bool) -> str:
+    """Return a conversation's rows as Markdown, without the reasoning. A call is one line, or has its output."""
     parts = []
     for row in rows:
         if row.kind == "user":
             parts.append(f"## You\n\n{row.text}\n\n## Pleat")
         elif row.kind == "reply":
             parts.append(row.text)
+        elif row.kind in ("tool", "compaction") and not with_output:
+            parts.append(f"▸ {format_as_code(row.format_line())}")
         elif row.kind in ("tool", "compaction"):
             language = "diff" if row.result and row.result.output.diff else "text"
             parts.append(fence_code(f"▸ {row.format_line()}\n{row.body}", language))
         elif row.kind != "reasoning":
             parts.append(f"> {one_line(row.text, 1000)}")
     return "\n\n".join(parts) + "\n"
+
+
+def format_as_code(text: str) -> str:
+    """Return a text as one line of Markdown code that the text cannot close."""
+    text = one_line(text, 400)
+    if "`" not in text:
+        return f"`{text}`"
+    longest_run = max(len(run) for run in re.findall("`+", text))
+    ticks = "`" * (longest_run + 1)
+    return f"{ticks} {text} {ticks}"

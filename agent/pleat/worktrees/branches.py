@@ -121,24 +121,35 @@ class Branches:
         """Return whether HEAD has commits that the commit `base` lacks."""
         return not self._git.is_ancestor("HEAD", base)
 
-    def build_result_on(self, base: str) -> str:
+    def read_last_message(self) -> str:
+        return self._git.text("log", "-1", "--first-parent", "--no-merges", "--format=%B")
+
+    def build_result_on(self, base: str, squash_message: str = "") -> str:
         """Return the commit for the base branch to move to: HEAD if that is a fast-forward, or else a new merge.
 
-        A merge has that branch as its first parent, as git's would, and HEAD moves to it.
+        A merge has that branch as its first parent, as git's would. With a `squash_message`, the result is one
+        ordinary commit with all of the work. HEAD moves to the result.
         """
         if not self._git.is_ancestor(base, "HEAD"):
             raise PleatError(f"Nothing was merged: this branch lacks some of {self._base}. /merge again.")
+        if squash_message:
+            return self._replace_head([base], squash_message)
         head, parents = self._git.text("rev-parse", "HEAD"), self._list_parents("HEAD")
         oldest_own = self._git.text("rev-list", "--first-parent", "HEAD", f"^{base}").split()[-1]
         if self._list_parents(oldest_own)[:1] == [base]:
             return head  # a fast-forward
         work = parents[0] if parents[1:] == [base] else head
-        message = f"Merge branch '{self.worktree.branch}'"
-        is_signed = self._git.text("config", "--type=bool", "--default=false", "commit.gpgSign") == "true"
-        signing = ["-S"] if is_signed else []
-        merge = self._git.text("commit-tree", *signing, "-p", base, "-p", work, "-m", message, "HEAD^{tree}")
-        self._git("update-ref", "-m", message, "HEAD", merge, head)
-        return merge
+        return self._replace_head([base, work], f"Merge branch '{self.worktree.branch}'")
+
+    def _replace_head(self, parents: list[str], message: str) -> str:
+        """Make a commit that has HEAD's files and these parents, move HEAD to it, and return its id."""
+        head = self._git.text("rev-parse", "HEAD")
+        options = [word for parent in parents for word in ("-p", parent)]
+        if self._git.text("config", "--type=bool", "--default=false", "commit.gpgSign") == "true":
+            options.append("-S")
+        commit = self._git.text("commit-tree", *options, "-m", message, f"{head}^{{tree}}")
+        self._git("update-ref", "-m", message.partition("\n")[0], "HEAD", commit, head)
+        return commit
 
     def move_base(self, old: str, new: str) -> None:
         """Move the base branch from the commit `old` to `new`.

@@ -111,7 +111,7 @@ async def run_commit_hooks(agent: Agent, branches: Branches, message: str) -> No
         shutil.rmtree(agent.runtime.workspace.tmp / folder, ignore_errors=True)
     if not output.ok:
         printed = _keep_last_lines(agent.journal.mask(output.text))
-        printed += f'\nThe commit\'s message was "{one_line(message, 80)}". To give it another, commit first.'
+        printed += f'\nThe commit\'s message was "{one_line(message, 80)}". In /merge, e edits it.'
         reminders.add(
             agent.journal, "merge", f"[The merge has stopped, because a commit hook rejects the work:\n{printed}]"
         )

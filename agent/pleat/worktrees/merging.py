@@ -1,4 +1,4 @@
-"""The steps of /merge, and taking one back."""
+"""The steps of /merge and of /pr's commit, and taking a merge back."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ from pleat.worktrees import checking
 from pleat.worktrees.branches import Branches
 from pleat.worktrees.worktree import Worktree
 from pleat_tools.shell.jobs import Enclosure, Restrictions
-from pleat_tools.support.text import listed, one_line
+from pleat_tools.support.text import listed
 from pleat_tools.support.workspace import is_within
 
 _SETTLE = (
@@ -47,26 +47,18 @@ async def list_reasons_to_look(agent: Agent) -> list[str]:
         return await asyncio.to_thread(checking.list_reasons_to_look, agent, branches)
 
 
-async def merge(agent: Agent, reasons_seen: list[str]) -> Merge | None:
+async def merge(agent: Agent, reasons_seen: list[str], message: str, squashes: bool) -> Merge | None:
     """Commit the worktree's work, check it, and move the base branch to it. Return the event that records this.
 
-    Return None if there is more for the user to see first: settled conflicts, or what a hook has written.
+    `message` is for what is uncommitted, or if it `squashes` for all of the work. Return None if there is more for
+    the user to see first: settled conflicts, or what a hook has written.
     """
-    worktree = require_worktree(agent)
-    _refuse_if_others_at_work(agent)
-    await agent.changes.record_pending()
-    agent.verifier.cancel()
+    worktree = await _prepare(agent)
     with _open_branches(agent, worktree) as branches:
         conflicts = await asyncio.to_thread(branches.list_conflicts)
         if not conflicts:
-            if worktree.is_merging:
-                await _commit_all(agent, branches)
-            message = await asyncio.to_thread(_find_message, agent, branches)
-            await checking.run_commit_hooks(agent, branches, message)
-            reasons = await asyncio.to_thread(checking.list_reasons_to_look, agent, branches)
-            if not set(reasons).issubset(reasons_seen):
+            if not await _commit_with_hooks(agent, branches, message, reasons_seen):
                 return None
-            await _commit_all(agent, branches)
             base = await run_uninterrupted(branches.take_in_base)
             conflicts = await asyncio.to_thread(branches.list_conflicts)
             if not conflicts:
@@ -76,13 +68,49 @@ async def merge(agent: Agent, reasons_seen: list[str]) -> Merge | None:
     if conflicts:
         await _settle_conflicts(agent, branches, conflicts)
     with _open_branches(agent, worktree) as branches:
-        await _commit_all(agent, branches)
+        await _commit_all(branches, message)
     if conflicts:
         return None
     if not await asyncio.to_thread(branches.has_news_for, base):
         raise UsageError(f"{worktree.base} has all of this work already.")
     await checking.check_goal_on_commit(agent, branches)
-    return agent.journal.record(await run_uninterrupted(lambda: _land_work(branches, base)))
+    return agent.journal.record(
+        await run_uninterrupted(lambda: _land_work(branches, base, message if squashes else ""))
+    )
+
+
+async def commit_for_publishing(agent: Agent, reasons_seen: list[str], message: str) -> bool:
+    """Commit the worktree's work and check it, as for a merge. Return False if the user has more to see first."""
+    worktree = await _prepare(agent)
+    with _open_branches(agent, worktree) as branches:
+        if conflicts := await asyncio.to_thread(branches.list_conflicts):
+            raise UsageError(f"Nothing was pushed. Conflicts are left in {listed(conflicts)}, and /merge settles them.")
+        if not await _commit_with_hooks(agent, branches, message, reasons_seen):
+            return False
+    reminders.add(agent.journal, "merge", "[All is committed, for a pull request.]")
+    await checking.check_goal_on_commit(agent, branches)
+    return True
+
+
+async def _prepare(agent: Agent) -> Worktree:
+    """Make sure that nothing else works in the session's worktree, and return that."""
+    worktree = require_worktree(agent)
+    _refuse_if_others_at_work(agent)
+    await agent.changes.record_pending()
+    agent.verifier.cancel()
+    return worktree
+
+
+async def _commit_with_hooks(agent: Agent, branches: Branches, message: str, reasons_seen: list[str]) -> bool:
+    """Run the project's hooks, and commit. Return False, with no commit, if that gives the user more to look at."""
+    if branches.worktree.is_merging:
+        await _commit_all(branches, message)
+    await checking.run_commit_hooks(agent, branches, message or await asyncio.to_thread(branches.read_last_message))
+    reasons = await asyncio.to_thread(checking.list_reasons_to_look, agent, branches)
+    if not set(reasons).issubset(reasons_seen):
+        return False
+    await _commit_all(branches, message)
+    return True
 
 
 def _refuse_if_others_at_work(agent: Agent) -> None:
@@ -94,11 +122,11 @@ def _refuse_if_others_at_work(agent: Agent) -> None:
             )
 
 
-def _land_work(branches: Branches, base: str) -> Merge:
+def _land_work(branches: Branches, base: str, squash_message: str) -> Merge:
     """Move the base branch from the commit `base` to the work, and return the event for that. It blocks."""
     branch = branches.worktree.base
     try:
-        result = branches.build_result_on(base)
+        result = branches.build_result_on(base, squash_message)
         branches.move_base(base, result)
     except GitError as error:
         raise PleatError(f"Nothing was merged. Is a rebase or the like under way on {branch}? {error}") from error
@@ -134,17 +162,8 @@ def _open_branches(agent: Agent, worktree: Worktree) -> Iterator[Branches]:
         yield Branches(worktree, agent.runtime.environment, enclosure, agent.runtime.sandbox.enclose_checkout)
 
 
-async def _commit_all(agent: Agent, branches: Branches) -> None:
-    await run_uninterrupted(lambda: branches.commit_all(_find_message(agent, branches)))
-
-
-def _find_message(agent: Agent, branches: Branches) -> str:
-    """Return the message for what is uncommitted, or else that of the last commit. It blocks."""
-    worktree = branches.worktree
-    if not worktree.has_uncommitted_work():
-        return worktree.git.text("log", "-1", "--first-parent", "--no-merges", "--format=%B")
-    said = (event.text for event in agent.context.branch if isinstance(event, User) and event.text[:1] != "!")
-    return one_line(next(said, f"Work in {worktree.branch}"), 72)
+async def _commit_all(branches: Branches, message: str) -> None:
+    await run_uninterrupted(lambda: branches.commit_all(message or branches.read_last_message()))
 
 
 async def _settle_conflicts(agent: Agent, branches: Branches, conflicts: list[str]) -> None:
@@ -152,7 +171,8 @@ async def _settle_conflicts(agent: Agent, branches: Branches, conflicts: list[st
     worktree = branches.worktree
     title = f"The merge with {worktree.base} has conflicts. Let the model settle them?"
     if (answer := await agent.runtime.ask(Question(title, "\n".join(conflicts)))).yes:
-        outcome = await Turn(agent).run(User(text=_SETTLE.format(base=worktree.base, names=listed(conflicts, 50))))
+        request = _SETTLE.format(base=worktree.base, names=listed(conflicts, 50))
+        outcome = await Turn(agent).run(User(text=request, is_from_pleat=True))
         conflicts = await asyncio.to_thread(branches.list_conflicts)
         if not conflicts and outcome.status == "done":
             return

@@ -22,6 +22,7 @@ def is_due(agent: Agent) -> bool:
 async def run(agent: Agent) -> None:
     """Run `worktree.setup`, and say how it went. If it fails, the next session there tries again."""
     journal, command = agent.journal, agent.runtime.settings.worktree.setup
+    await agent.wait_for_place()
     journal.emit(ToolProgress("", "Setting up the worktree"))
     try:
         output = await agent.trials.run_in_the_workspace(

@@ -27,7 +27,7 @@ from pleat.safety import hook_files
 from pleat.transcript import storage
 from pleat.worktrees import submodules
 from pleat_tools.sandbox import overlays
-from pleat_tools.support import files
+from pleat_tools.support import files, locks
 from pleat_tools.support.text import listed, one_line
 from pleat_tools.support.workspace import find_repository_root
 
@@ -159,10 +159,13 @@ class Worktree:
 
 
 @contextlib.contextmanager
-def enter_worktree(root: Path, name: str, transcripts: Path, tell: Callable[[str], None]) -> Iterator[Path]:
+def enter_worktree(
+    root: Path, name: str, transcripts: Path, tell: Callable[[str], None], only_looks: bool = False
+) -> Iterator[Path]:
     """Yield the folder that corresponds to `root` in the worktree of that name, which is made if there is none.
 
-    The last session to leave removes the worktree, unless it has unmerged work.
+    Raise UsageError if a session is in it, unless this `only_looks`. The last to leave removes the worktree, unless
+    it has unmerged work.
     """
     name = name or os.urandom(3).hex()
     root = paths.map_to_checkout(root)
@@ -175,6 +178,8 @@ def enter_worktree(root: Path, name: str, transcripts: Path, tell: Callable[[str
     with contextlib.ExitStack() as stack:
         with paths.edit_store(records) as known:  # Its lock keeps other sessions from making or removing one.
             lock = stack.enter_context(hold_lock(top))
+            if not only_looks:
+                stack.enter_context(claim(top))
             if not (top / ".git").exists():
                 base, missing = _make_worktree(checkout, top, known.get(name, {}).get("base"))
                 known[name] = {"checkout": str(checkout), "base": base, "settled_at": time.time(), "missing": missing}
@@ -201,6 +206,33 @@ def hold_lock(top: Path) -> Iterator[IO[str]]:
     with top.with_suffix(".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_SH)
         yield lock
+
+
+@contextlib.contextmanager
+def claim(top: Path) -> Iterator[None]:
+    """Be the one session that works in a worktree. Raise UsageError if another does."""
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(locks.hold_if_free(top.with_suffix(".session")))
+        except BlockingIOError:
+            name = top.name
+            raise UsageError(
+                f"A session is in the worktree {name}. `pleat attach {name}` shows it, and `pleat stop {name}` ends it."
+            ) from None
+        yield
+
+
+def discard(worktree: Worktree, workspace: Path) -> None:
+    """Delete a worktree and its branch, whatever they hold. Raise UsageError if a session is in it."""
+    checkout = Git(worktree.checkout)
+    with paths.edit_store(worktree.top.with_name(paths.WORKTREE_RECORDS)), claim(worktree.top):
+        if worktree.top.exists():
+            checkout("worktree", "remove", "--force", str(worktree.top))
+        else:
+            checkout.succeeds("worktree", "remove", str(worktree.top))  # Git may still list it.
+        if checkout.succeeds("rev-parse", "--verify", "--quiet", f"refs/heads/{worktree.branch}"):
+            checkout("branch", "--delete", "--force", worktree.branch)
+        overlays.remove(paths.get_scratch_folder(workspace))
 
 
 def _name_branch(name: str) -> str:

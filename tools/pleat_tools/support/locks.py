@@ -25,3 +25,21 @@ def hold(path: Path) -> Iterator[None]:
     finally:
         _held.discard(key)
         os.close(descriptor)
+
+
+@contextlib.contextmanager
+def hold_if_free(path: Path) -> Iterator[None]:
+    """Hold the lock on a file, which is made if need be. Raise BlockingIOError if anybody holds it already."""
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+
+
+def is_held(path: Path) -> bool:
+    """Return whether anybody holds the exclusive lock on a file. A process's locks go when it dies."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

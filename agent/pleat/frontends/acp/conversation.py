@@ -104,7 +104,7 @@ class Conversation:
             result = await pending
             if not isinstance(result, Outcome):
                 if result.text:
-                    self._queue_updates([updates.build_agent_message(fence_code(result.text, result.language))])
+                    self._queue_updates([updates.build_agent_message(fence_code(result.whole_text, result.language))])
                 if result.then:
                     self._queue_updates([updates.build_agent_message(f"\nTo go ahead, send `{result.then}`.")])
                 return "end_turn"

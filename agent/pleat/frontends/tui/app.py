@@ -14,6 +14,7 @@ from pleat.config import debug_log
 from pleat.config.loading import Configuration
 from pleat.config.schema import Mode
 from pleat.errors import PleatError
+from pleat.frontends import visiting
 from pleat.frontends.keeping.starting import Tether
 from pleat.frontends.tui.chat import Chat
 from pleat.frontends.tui.detaching import Detaching
@@ -22,11 +23,13 @@ from pleat.frontends.tui.inspector import Inspector
 from pleat.frontends.tui.look import PleatApp, get_palette, tell
 from pleat.frontends.tui.picker import Picker
 from pleat.frontends.tui.review_screen import ReviewScreen
+from pleat.frontends.tui.text_editor import TextEditor
 from pleat.frontends.tui.widgets import render
 from pleat.frontends.tui.widgets.approval import Approval
 from pleat.frontends.tui.widgets.composer import Composer
 from pleat.frontends.tui.widgets.undo_list import UndoList
 from pleat.session import CommandResult, Menu, Outcome, Session
+from pleat.transcript import status, storage
 from pleat.transcript.answers import Answer
 from pleat.transcript.events import Event
 from pleat.transcript.live import LiveEvent, Question, Switched
@@ -61,16 +64,15 @@ class ChatApp(PleatApp[None]):
         resume: Path | None = None,
         prompt: str = "",
         yes: bool = False,
-        pick: bool = False,
         tether: Tether | None = None,
     ) -> None:
         super().__init__()
         self.quoted = ""  # what was piped in, to go with the first prompt
-        self._first = "/resume" if pick else prompt
+        self._first = prompt
         self.session = Session(config, resume, self._ask, yes=yes)
         self.session.presence.is_attached = lambda: not tether or tether.is_attached
         self.session.subscribe(self._on_event)
-        self._detaching = Detaching(self, self.session, tether) if tether else None
+        self._detaching = Detaching(self, self.session, tether, self._run_errand) if tether else None
         self._quit_armed = 0.0
         self._switching: asyncio.Task[None] | None = None
 
@@ -79,8 +81,14 @@ class ChatApp(PleatApp[None]):
         if self._detaching:
             self._detaching.start()
         await self.session.__aenter__()
-        if self._first:
+        if (
+            self._first and self.session.presence.slot
+        ):  # An item of a list is no command, even if it begins with / or !.
+            self.run_worker(self._await_result(self._first, self.session.steer(self._first)), group="input")
+        elif self._first:
             self.submit(self._first, self.quoted)
+        if self._detaching:
+            self._detaching.take_errand()
         if self._detaching and self._detaching.starts_detached:
             self._detaching.detach()
 
@@ -167,17 +175,53 @@ class ChatApp(PleatApp[None]):
             case "inspect":
                 self.action_inspect()
             case "diff" if result.review:
-                screen = ReviewScreen(self.session, result.review, self.submit, result.then)
+                screen = ReviewScreen(self.session, result.review, self.submit, result.then, result.proposal)
                 await self.push_screen(screen, self._offer_draft)
+            case "publish":
+                await self._confirm_pull_request(result)
+            case "board":
+                await self._show_board()
             case "detach" if self._detaching:
                 self._detaching.detach()
             case "copy":
                 self.copy_to_clipboard(result.text)
                 tell(self, "Copied.")
             case "edit" if result.file:
-                result.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                if not await open_editor(self, result.file):
-                    tell(self, "The editor failed. Check $EDITOR.")
+                await self._edit_file(result.file)
+
+    async def _edit_file(self, file: Path) -> None:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not await open_editor(self, file):
+            tell(self, "The editor failed. Check $EDITOR.")
+
+    async def _confirm_pull_request(self, result: CommandResult) -> None:
+        editor = TextEditor("the title, and then the body", result.proposal, "push and open", result.text)
+        if text := await self.push_screen_wait(editor):
+            self.submit(f"{result.then}\n{text}")
+
+    async def _show_board(self) -> None:
+        """Show the other sessions. One that has ended here is resumed in this chat, and any other is visited."""
+        from pleat.frontends.tui.board import Board
+
+        session = self.session
+        options = session.presence.way_back.options if session.presence.way_back else ()
+        while visit := await self.push_screen_wait(Board(session.settings, options, own=session.path)):
+            has_ended = status.read(visit.transcript).state == "ended"
+            if has_ended and storage.belongs_to(visit.transcript, session.root):
+                self.submit(f"/resume {visit.transcript}")
+                if visit.errand:
+                    self.submit(visit.errand)
+                return
+            with self.lend_terminal():
+                failure = await asyncio.to_thread(visiting.pay, visit, options)
+            if failure:
+                tell(self, failure)
+
+    def _run_errand(self, errand: str) -> None:
+        """Begin a visit from the board, with the command that the user chose there."""
+        tell(self, "ctrl+d returns to the board")
+        if errand and self.screen is self.chat:
+            self.submit(errand)
 
     def _offer_draft(self, draft: str | None) -> None:
         if draft:
@@ -223,7 +267,17 @@ class ChatApp(PleatApp[None]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """Return whether a key's action applies now. The chat's own keys are off while another screen covers it."""
-        chat_only = ("interrupt", "cancel", "leave", "mode", "inspect", "page", "switch_focus", "search_history")
+        chat_only = (
+            "interrupt",
+            "cancel",
+            "leave",
+            "mode",
+            "inspect",
+            "page",
+            "background",
+            "switch_focus",
+            "search_history",
+        )
         if action not in chat_only:
             return True
         if not isinstance(self.screen, Chat):
@@ -258,7 +312,7 @@ class ChatApp(PleatApp[None]):
             tell(self, "ctrl+c again to leave")
 
     def action_leave(self) -> None:
-        """Leave, unless there is unsent text. Ask first if that would stop jobs."""
+        """Leave, unless there is unsent text. Ask first if that would stop jobs. After a visit, the work goes on."""
 
         async def confirm(jobs: list[str]) -> None:
             title = f"Leaving stops {plural(len(jobs), 'job')}. Leave?"
@@ -267,6 +321,8 @@ class ChatApp(PleatApp[None]):
 
         if self.chat.composer.text:
             tell(self, "ctrl+c clears the message, and then ctrl+d leaves")
+        elif self._detaching and self._detaching.is_visited and (self.session.busy or self.session.running_jobs):
+            self._detaching.detach()
         elif jobs := self.session.running_jobs:
             self.run_worker(confirm(jobs), group="leave", exclusive=True)
         else:

@@ -4,8 +4,10 @@ import asyncio
 import os
 import signal
 import time
+from collections.abc import Callable
 from typing import Any
 
+from pleat.frontends import visiting
 from pleat.frontends.keeping.starting import Tether
 from pleat.frontends.tui.look import PleatApp
 from pleat.session import Session
@@ -14,10 +16,13 @@ LOOK_EVERY = 1  # seconds
 
 
 class Detaching:
-    def __init__(self, app: PleatApp[Any], session: Session, tether: Tether) -> None:
+    def __init__(self, app: PleatApp[Any], session: Session, tether: Tether, on_visit: Callable[[str], None]) -> None:
+        """`on_visit` is called when the user comes from the board, with the command that they chose there."""
         self._app = app
         self._session = session
         self._tether = tether
+        self._on_visit = on_visit
+        self.is_visited = False  # The terminal that shows it has come from the board.
         self._last_in_use = time.monotonic()
         self.starts_detached = not tether.is_attached
         self._outlives_terminals = self.starts_detached
@@ -28,6 +33,13 @@ class Detaching:
         loop.add_signal_handler(signal.SIGHUP, self._on_terminal_gone)
         loop.add_signal_handler(signal.SIGUSR1, self._on_attached)
         self._app.set_interval(LOOK_EVERY, self._end_if_idle)
+
+    def take_errand(self) -> None:
+        """Find out whether the terminal has come from the board, and for what."""
+        errand = visiting.take_errand(self._session.path)
+        self.is_visited = errand is not None
+        if errand is not None:
+            self._on_visit(errand)
 
     def detach(self) -> None:
         self._outlives_terminals = True
@@ -50,6 +62,7 @@ class Detaching:
         else:
             with self._app.lend_terminal():
                 pass  # Taking it back sets the terminal's modes, and draws everything.
+        self._app.call_later(self.take_errand)
 
     def _end_if_idle(self) -> None:
         """End the chat once it has been detached, with nothing to do, for `idle_minutes`."""

@@ -11,17 +11,17 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
 from textual.screen import Screen
-from textual.widgets import DataTable, Static, TextArea
+from textual.widgets import DataTable, Static
 
 from pleat.context import tokens
 from pleat.context.context import Context, Item
 from pleat.context.messages import Message
 from pleat.frontends.tui.look import get_palette, render_hints, render_plain, tell
+from pleat.frontends.tui.text_editor import TextEditor
 from pleat.frontends.tui.widgets.meters import Measured, MeterDetails, MeterLine, Plots, TopBar
 from pleat.session import ContextEdit, Session
 from pleat.transcript.events import Compaction, Fold, Pin, Result
 from pleat.transcript.text import format_event_text
-from pleat.views.rows import make_printable
 from pleat_tools.support.text import one_line
 
 PREVIEW = 30_000  # characters
@@ -266,7 +266,7 @@ class Inspector(Screen[None]):
                 self._report_outcome(self._session.context_editor.edit_summary(text))
 
         if self._session and (brief := self._session.context.brief):
-            self.app.push_screen(SummaryEditor(brief.summary), save)
+            self.app.push_screen(TextEditor("the summary in the brief", brief.summary), save)
         elif self._session:
             tell(self.app, "There is no summary until the first compaction.")
 
@@ -320,20 +320,3 @@ class Comparison(Screen[bool]):
             row.truncate(width, overflow="ellipsis")
             rows.append(row)
         return Text("\n").join(rows)
-
-
-class SummaryEditor(Screen[str | None]):
-    BINDINGS: ClassVar[list[BindingType]] = [("escape", "dismiss"), ("ctrl+s", "save")]
-
-    def __init__(self, summary: str) -> None:
-        super().__init__()
-        self._summary = summary
-
-    def compose(self) -> ComposeResult:
-        editor = TextArea(make_printable(self._summary), classes="pane")
-        yield editor
-        editor.border_title = "the summary in the brief"
-        yield Static(render_hints(get_palette(self.app), "ctrl+s save", "esc cancel"), classes="hints")
-
-    def action_save(self) -> None:
-        self.dismiss(self.query_one(TextArea).text)

@@ -45,16 +45,6 @@ class Picker(Screen[T | None], Generic[T]):
         self._matching = [each for each in self._choices if all(word in each[0].casefold() for word in words)]
         return self.query_one(OptionList).set_options(render_plain(label) for label, _ in self._matching)
 
-    def update(self, choices: list[tuple[str, T]]) -> None:
-        """Replace the choices, and keep the cursor on the same one."""
-        index = self.query_one(OptionList).highlighted
-        chosen = None if index is None else self._matching[index][1]
-        if choices != self._choices:
-            self._choices = choices
-            options = self._show_matching()
-            values = [value for _, value in self._matching]
-            options.highlighted = values.index(chosen) if chosen in values else 0
-
     def action_move(self, by: int) -> None:
         options = self.query_one(OptionList)
         options.highlighted = max((options.highlighted or 0) + by, 0)

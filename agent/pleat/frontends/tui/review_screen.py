@@ -14,6 +14,7 @@ from textual.widgets import Input, OptionList, Static
 
 from pleat.errors import PleatError
 from pleat.frontends.tui.look import Palette, get_palette, render_hints, render_plain, tell
+from pleat.frontends.tui.text_editor import TextEditor
 from pleat.frontends.tui.widgets import render
 from pleat.frontends.tui.widgets.line_input import LineInput
 from pleat.session import Session
@@ -41,17 +42,24 @@ class ReviewScreen(Screen[str]):
         ("s", "scope"),
         ("b", "bisect"),
         ("m", "merge"),
+        ("e", "edit_message"),
         Binding("pageup", "page(-1)", priority=True),
         Binding("pagedown", "page(1)", priority=True),
     ]
 
-    def __init__(self, session: Session, review: Review, send: Callable[[str, str], None], merge: str = "") -> None:
-        """`send` takes a message or a command, and what is quoted with it. `merge` is the command that m sends."""
+    def __init__(
+        self, session: Session, review: Review, send: Callable[[str, str], None], merge: str = "", message: str = ""
+    ) -> None:
+        """`send` takes a message or a command, and what is quoted with it.
+
+        `merge` is the command that m sends, and `message` is proposed for its commit.
+        """
         super().__init__()
         self._session = session
         self._review = review
         self._send = send
         self._merge = merge
+        self._proposed = self._message = message
         self._entries: list[Entry] = []
         self._lines: list[DiffLine] = []
         self._shows_why = False
@@ -65,8 +73,11 @@ class ReviewScreen(Screen[str]):
                 yield Static(id="about")
                 yield OptionList(id="lines")
         yield LineInput(select_on_focus=False)
-        keys = ["tab lines", "w why", "r revert", "u undo", "c comment", "b bisect"]
-        keys = ["m merge", *keys, "esc back"] if self._merge else [*keys, "s scope", "esc back"]
+        if self._merge:
+            yield Static(self._render_message(), id="message")
+            keys = ["m merge", "s squash", "e edit", "w why", "r revert", "u undo", "c comment", "esc back"]
+        else:
+            keys = ["tab lines", "w why", "r revert", "u undo", "c comment", "b bisect", "s scope", "esc back"]
         yield Static(render_hints(get_palette(self.app), *keys), classes="hints")
 
     def on_mount(self) -> None:
@@ -75,7 +86,8 @@ class ReviewScreen(Screen[str]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """Return whether a key's action applies now. While a comment is being written, a letter never acts."""
-        return action not in ("revert", "bring_back", "scope", "bisect", "merge") or not self.query_one(Input).display
+        changing = ("revert", "bring_back", "scope", "bisect", "merge", "edit_message")
+        return action not in changing or not self.query_one(Input).display
 
     def _show_review(self, review: Review, chosen: int) -> None:
         """List a review's entries, with the cursor on the one at index `chosen`."""
@@ -155,18 +167,34 @@ class ReviewScreen(Screen[str]):
         else:
             self.dismiss("")
 
-    def action_merge(self) -> None:
+    def action_merge(self, option: str = "") -> None:
         if self._merge:
             self.dismiss("")
-            self._send(self._merge, "")
+            edited = "" if self._message == self._proposed else self._message
+            self._send(f"{self._merge} {option}\n{edited}".strip(), "")
+
+    @work(group="review")
+    async def action_edit_message(self) -> None:
+        if self._merge and (text := await self.app.push_screen_wait(TextEditor("the commit's message", self._message))):
+            self._message = text
+            self.query_one("#message", Static).update(self._render_message())
+
+    def _render_message(self) -> Text:
+        palette = get_palette(self.app)
+        label = "Squash as: " if self._merge.endswith("squash") else "Commit as: "
+        return render_plain(label, palette.quiet) + render_plain(self._message.partition("\n")[0], palette.text)
 
     def action_bisect(self) -> None:
         self.dismiss(f"/bisect {self._review.failing_command}")
 
+    def action_scope(self) -> None:
+        if self._merge:  # What is shown is what will be merged, so s has another use.
+            self.action_merge("squash")
+        else:
+            self._show_next_scope()
+
     @work(group="review")
-    async def action_scope(self) -> None:
-        if self._merge:
-            return  # What is shown is what will be merged.
+    async def _show_next_scope(self) -> None:
         following = NEXT_SCOPE.get(self._review.scope, "session")
         try:
             self._show_review(await self._session.review(following), 0)

@@ -164,29 +164,6 @@ def pick_session(listings: list[Listing]) -> Path | None:
     return Dialog(lambda app: app.push_screen_wait(build_replay_picker(listings))).run()
 
 
-def pick_live_session(listings: Callable[[], list[Listing]], with_workspace: bool) -> Path | None:
-    """Let the user pick from a list that is renewed each second, and return the chosen transcript.
-
-    Its order is that of the sessions' starts, so that no row moves under the cursor.
-    """
-
-    def list_choices() -> list[tuple[str, Path]]:
-        newest_first = sorted(listings(), key=lambda each: each.path, reverse=True)
-        return [(each.line(with_workspace), each.path) for each in newest_first]
-
-    async def pick(app: PleatApp[Any]) -> Path | None:
-        picker = Picker("Attach to which session?", list_choices(), search=False)
-
-        def renew_choices() -> None:
-            if picker.is_current:
-                picker.update(list_choices())
-
-        app.set_interval(1, renew_choices)
-        return await app.push_screen_wait(picker)
-
-    return Dialog(pick).run()
-
-
 def offer_worktree(others: list[str]) -> bool | None:
     """Ask whether to work in a new worktree, as the sessions `others` are here. Return None if the user quits."""
     heading = f"Session {listed(others)} is working in this folder."

@@ -1,0 +1,107 @@
+"""The commands that land a worktree's work: by a merge, or by a pull request."""
+
+import asyncio
+from dataclasses import replace
+
+from pleat.commands.command import CommandResult, command
+from pleat.commands.review import build_masked_review
+from pleat.errors import UsageError
+from pleat.transcript.events import CommitMessage, Notice, PullRequest
+from pleat.turns.agent import Agent
+from pleat.views.review import Flag, Review, format_patch
+from pleat.worktrees import describing, merging
+from pleat.worktrees.pull_requests import Destination
+from pleat_tools.support.text import listed
+
+
+@command("/merge [now|anyway] [squash]", "between turns")
+async def merge(agent: Agent, argument: str) -> CommandResult:
+    """Review this worktree's work, and merge it."""
+    worktree = merging.require_worktree(agent)
+    options, message = _split_options(argument, ("now", "anyway", "squash"), "/merge", "the commit's message")
+    has_uncommitted_work = await asyncio.to_thread(worktree.has_uncommitted_work)
+    squashes = "squash" in options or (bool(message) and not has_uncommitted_work)  # No other commit could carry it.
+    if message:
+        agent.journal.record(CommitMessage(text=message))
+    reasons = await merging.list_reasons_to_look(agent)
+    if _may_land(agent, options, reasons):
+        if not message and (squashes or has_uncommitted_work):
+            message = await describing.propose_commit_message(agent, worktree, await _build_review(agent, reasons))
+        if merged := await merging.merge(agent, reasons, message, squashes):
+            return CommandResult(merged.text, is_shown=True)
+        reasons = await merging.list_reasons_to_look(agent)
+    if reasons:
+        agent.journal.warn(_format_warning(reasons, agent))
+
+    found = await _build_review(agent, reasons)
+    then = "/merge anyway" if reasons else "/merge now"
+    return CommandResult(
+        format_patch(found),
+        "diff",
+        review=found,
+        action="diff",
+        proposal=await describing.propose_commit_message(agent, worktree, found) if found.hunks else "",
+        then=f"{then} squash" if squashes else then,
+        needs_a_look=bool(reasons),
+    )
+
+
+@command("/pr [now|anyway] [prompts]", "between turns")
+async def pull_request(agent: Agent, argument: str) -> CommandResult:
+    """Push this work, and open a pull request."""
+    worktree = merging.require_worktree(agent)
+    options, text = _split_options(argument, ("now", "anyway", "prompts"), "/pr", "the title and the body")
+    destination = await asyncio.to_thread(Destination.find, worktree, agent.runtime.environment)
+    reasons = await merging.list_reasons_to_look(agent)
+    found = await _build_review(agent, reasons)
+    if not found.hunks:
+        raise UsageError(f"This worktree has no work that {worktree.base} lacks.")
+    text = text or await describing.propose_pull_request(agent, worktree, found, "prompts" in options)
+    if _may_land(agent, options, reasons):
+        title, _, body = agent.journal.mask(text, said=True).partition("\n")
+        if await merging.commit_for_publishing(agent, reasons, describing.find_commit_message(agent) or title.strip()):
+            address = await asyncio.to_thread(destination.open, title.strip(), body.strip())
+            return CommandResult(agent.journal.record(PullRequest(address=address)).text, is_shown=True)
+        reasons = await merging.list_reasons_to_look(agent)
+    if reasons:
+        agent.journal.warn(_format_warning(reasons, agent))
+    return CommandResult(
+        "\n".join([await asyncio.to_thread(destination.describe), *map(agent.journal.mask, reasons)]),
+        action="publish",
+        proposal=text,
+        then="/pr anyway" if reasons else "/pr now",
+        needs_a_look=bool(reasons),
+    )
+
+
+def _split_options(argument: str, known: tuple[str, ...], name: str, rest: str) -> tuple[set[str], str]:
+    """Return the words on an argument's first line, and the text on the others. Raise UsageError for another word."""
+    first_line, _, text = argument.partition("\n")
+    if not set(first_line.split()).issubset(known):
+        raise UsageError(f"{name} takes {', '.join(known)}. After `{name} now`, the lines that follow are {rest}.")
+    return set(first_line.split()), text.replace("\0", "").strip()
+
+
+def _may_land(agent: Agent, options: set[str], reasons: list[str]) -> bool:
+    """Return whether the user has said to go ahead, and has been shown each reason not to."""
+    if not reasons:
+        return bool(options & {"now", "anyway"})
+    shown = {event.text for event in agent.context.branch if isinstance(event, Notice)}
+    return "anyway" in options and _format_warning(reasons, agent) in shown
+
+
+def _format_warning(reasons: list[str], agent: Agent) -> str:
+    """Return the masked warning that lists why the work needs a look."""
+    return agent.journal.mask("\n".join(["This needs a look before it lands:", *reasons]))
+
+
+async def _build_review(agent: Agent, reasons: list[str]) -> Review:
+    """Return the review of all that is new on the branch, with a flag for each reason to look."""
+    unseen = await asyncio.to_thread(merging.list_files_outside_workspace, agent)
+    found = await build_masked_review(agent, f"refs/heads/{merging.require_worktree(agent).base}")
+    known = {flag.text for flag in found.flags}
+    flags = [Flag("commit", reason) for reason in map(agent.journal.mask, reasons) if reason not in known]
+    if unseen:
+        text = f"Changed outside this folder, and so not shown: {listed(unseen)}"
+        flags.append(Flag("commit", text, "\n".join(unseen)))
+    return replace(found, flags=(*flags, *found.flags))
