@@ -79,6 +79,8 @@ class Terminal:
         wait_until(lambda: all(each in self.text for each in wanted), lambda: f"{wanted} is not in:\n{self.text}")
 
     def type(self, keys):
+        if "\r" in keys:
+            time.sleep(0.25)  # An answer that comes faster than a person could react is ignored.
         os.write(self._master, keys.encode())
 
     def resize(self, size):

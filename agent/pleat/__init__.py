@@ -16,6 +16,7 @@ _HOMES = {
     "Question": "pleat.transcript.live",
     "Answer": "pleat.transcript.answers",
     "PleatError": "pleat.errors",
+    "hookimpl": "pleat.extensions.plugin_hooks",
 }
 __all__ = ["__version__"]
 __all__.extend(_HOMES)

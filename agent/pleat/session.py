@@ -5,6 +5,7 @@ Input goes in by `send`, `submit`, `steer`, `command` and `cancel`. Events come 
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -67,6 +68,8 @@ class Session:
         """
         self.yes = yes
         self._loaded = config or loading.load()
+        if model:
+            self._loaded = dataclasses.replace(self._loaded, names_model=True)
         self._tools = tuple(tools)
         self.presence = Presence(lambda: self.busy)
         self._questions = Questions(ask, yes, self.presence, self._deliver_late_answer)
@@ -196,6 +199,11 @@ class Session:
         return self.journal.path
 
     @property
+    def is_saved(self) -> bool:
+        """Whether the transcript stays once the session has ended."""
+        return self._loaded.saves_session
+
+    @property
     def id(self) -> str:
         return sessions.get_session_id(self.path)
 
@@ -265,6 +273,7 @@ class Session:
         else:
             folder = runtime.settings.context_compact.transcript_dir
             journal = Journal.create(folder, runtime.workspace.root, secrets=runtime.secrets)
+        runtime.plugins.session = self
         journal.listeners.append(self._tell)
         agent = Agent(journal, runtime, model, self._inbox, subagents.run, llm=llm)
         agent.cache_keeper.is_attached = lambda: self.presence.is_attached()
@@ -292,6 +301,8 @@ class Session:
         if self._is_new and not self.journal.is_used:
             self.path.unlink(missing_ok=True)
             status.remove(self.path)
+        if not self.is_saved:
+            self._agent.index.remove()
 
     async def _switch(self, resume: Path | None) -> None:
         """Go on in another transcript, with the same model, mode, listeners and queue."""
@@ -312,10 +323,12 @@ class Session:
     def _tell(self, event: Event | LiveEvent) -> None:
         if isinstance(event, Goal | Rewind):
             self._questions.show_open_questions(self._agent)
-        if isinstance(event, Reply | Change | Goal | Rewind | Retry):
+        if isinstance(event, User | Reply | Change | Goal | Rewind | Retry):
             self.presence.publish()
         self._diff_counter.follow(event)
         tell(self._listeners, event)
+        for failure in self._runtime.plugins.tell(event):
+            self.journal.warn(failure)
 
     async def _run_input(self, text: str, quoted: str, in_turn: bool) -> Outcome | CommandResult:
         if text.startswith("!"):

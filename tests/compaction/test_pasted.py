@@ -96,8 +96,7 @@ def test_one_long_line_of_data_folds_between_the_words_around_it():
     folded = pasted.fold(User(text=text))
     before, after = re.split(r"\[folded.*?them\]", folded.text)
     assert before + folded.removed[0] + after == text
-    assert len(folded.text) < 1000
-    assert after.endswith("refused? Keep the schema.")
+    assert (before, after) == ("Why is ", " refused? Keep the schema.")
 
 
 @pytest.mark.parametrize("kind", PROSE)

@@ -66,7 +66,7 @@ async def test_another_agents_session_is_shown_and_carried_on(project, server, t
     loaded = recording.load(file)
     shown = [row.format_plain() for row in Rows(Journal(loaded.events).context).rows[1:]]
     assert shown == ["> Fix it.", "(thinking) Hm.", "  ▸ edit_file a.py  +1 −1", "Fixed."]
-    assert loaded.skipped == 3
+    assert loaded.skipped == 2  # An entry of a new kind is not damaged.
     async with project.session(opening.make_resumable(file, project.config.settings)) as carried:
         await project.turn(carried)
     assert server.last.roles == ["user", "assistant", "tool", "assistant", "user"]

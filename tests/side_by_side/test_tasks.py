@@ -17,7 +17,7 @@ from pleat.transcript import search
 from pleat.transcript import sessions as stored
 from pleat.turns.slots import Slot
 from pleat.worktrees.tasks import Task, read_tasks
-from screens import Terminal
+from screens import Terminal, chat
 from server import Step, call
 
 CHECKLIST = """\
@@ -95,12 +95,11 @@ async def test_a_search_finds_what_was_said_and_no_tool_output(project):
 
 
 async def test_a_chat_continues_the_last_chat_and_not_a_script(project):
-    async with project.session() as chat:
-        await project.turn(chat)
-    stored.status.write(chat.path, stored.status.read(chat.path).model_copy(update={"is_script": False}))
+    async with chat(project) as (app, _):
+        await project.turn(app.session)
     async with project.session() as script:
         await project.turn(script)
-    assert stored.find_latest(project.config.settings, prefers_chat=True) == chat.path
+    assert stored.find_latest(project.config.settings, prefers_chat=True) == app.session.path
     assert stored.find_latest(project.config.settings) == script.path
 
 
@@ -141,6 +140,13 @@ async def test_a_merge_has_the_message_that_the_model_proposed_and_stays_merged(
     assert "merged" in (await repository.invoke("sessions")).stdout
 
 
+async def test_a_task_that_was_cut_short_is_unfinished_until_a_later_session_merges_its_work(repository):
+    await work(repository, write("tax.txt"), Step(faults=[401]))
+    assert "unfinished" in (await repository.invoke("sessions")).stdout
+    await repository.invoke("--worktree", "tax", "-p", "/merge")
+    assert (await repository.invoke("sessions")).stdout.count("merged") == 2
+
+
 @pytest.mark.slow
 async def test_a_squash_is_one_commit_that_undo_takes_back(repository):
     commits = [call("bash", command=f"touch {name}; git add .; git commit -m wip") for name in "ab"]
@@ -148,7 +154,11 @@ async def test_a_squash_is_one_commit_that_undo_takes_back(repository):
     repository.put("other", "")
     git(repository.root, "add", "-A")
     git(repository.root, "commit", "-m", "Other")
-    await then(repository, "/merge now squash\nAdd a, b and c")
+    repository.put("a", "mine")
+    assert "uncommitted work" in (await then(repository, "/merge now squash\nAdd a, b and c")).stderr
+    assert git(repository.root, "log", "--format=%s", "pleat-tax").count("wip") == 2
+    (repository.root / "a").unlink()
+    await then(repository, "/merge now squash")
     assert git(repository.root, "log", "--format=%s").splitlines() == ["Add a, b and c", "Other", "Start"]
     assert all((repository.root / name).exists() for name in ("a", "b", "c", "other"))
     await then(repository, "/undo")
@@ -161,14 +171,46 @@ def remote(repository, tmp_path):
     git(tmp_path, "init", "--bare", bare := tmp_path / "remote.git")
     git(repository.root, "remote", "add", "origin", f"https://{HOST}/acme/shop.git")
     git(repository.root, "config", f"url.{bare}.pushInsteadOf", f"https://{HOST}/acme/shop.git")
+    git(repository.root, "push", "origin", "main")
     return bare
 
 
-async def test_a_pull_request_is_shown_before_anything_is_pushed(repository, server, remote, home, monkeypatch):
+@pytest.fixture
+def gh(home, monkeypatch):
+    """A stand-in that writes down what it is given."""
     (tools := home / "bin").mkdir()
     (tools / "gh").write_text(f'#!/bin/sh\n(echo "$@"; cat) > {home}/given; echo https://{HOST}/acme/shop/pull/7\n')
     (tools / "gh").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
+    return home / "given"
+
+
+@pytest.mark.slow
+async def test_nothing_is_pushed_by_the_projects_script_or_without_a_base(repository, remote, gh):
+    await work(repository, write("tax.txt"))
+    repository.put("ssh.sh", "")
+    git(repository.root, "config", "core.sshCommand", "./ssh.sh")
+    assert "could have changed" in (await then(repository, "/pr now")).stderr
+    git(repository.root, "update-ref", "-d", "refs/remotes/origin/main")
+    assert "no branch main" in (await then(repository, "/pr now")).stderr
+    assert "pleat" not in git(remote, "branch")
+
+
+@pytest.mark.slow
+async def test_a_refused_push_keeps_the_text_and_a_fork_gets_the_branch_but_no_export(repository, remote, gh):
+    git(repository.root, "remote", "add", "fork", f"git@{HOST}:me/shop.git")
+    git(repository.root, "config", "remote.pushDefault", "fork")
+    git(repository.root, "config", "remote.fork.pushurl", remote.with_name("absent"))
+    await work(repository, write("tax.txt"))
+    await then(repository, "/export")
+    assert "push failed" in (await then(repository, "/pr now\nMy title\n\nMy body")).stderr
+    git(repository.root, "config", "remote.fork.pushurl", remote)
+    await then(repository, "/pr now")
+    assert gh.read_text().endswith(f"--repo={HOST}/acme/shop --head=me:pleat-tax --title=My title\nMy body")
+    assert git(remote, "ls-tree", "--name-only", "pleat-tax").split() == [".gitignore", "prices.txt", "tax.txt"]
+
+
+async def test_a_pull_request_is_shown_before_anything_is_pushed(repository, server, remote, gh):
     repository.put(".github/PULL_REQUEST_TEMPLATE.md", "## Motive\n")
     git(repository.root, "add", "-A")
     git(repository.root, "commit", "-m", "Add a template")
@@ -176,16 +218,17 @@ async def test_a_pull_request_is_shown_before_anything_is_pushed(repository, ser
     server.descriptions = [Step("Add tax\n\n## Motive\nAsk @everyone.") for _ in range(2)]
     shown = (await then(repository, "/pr")).stdout
     assert "## Motive" in next(request for request in server.served if request.is_description).text
+    assert "1 commit of main that you have not pushed" in shown
     assert len(shown.splitlines()) < 24
     assert "`@everyone`" in shown
     assert "No test or check has run" in shown
     assert "private" not in shown
-    assert not git(remote, "branch")
+    assert "pleat" not in git(remote, "branch")
     assert "private" in (await then(repository, "/pr prompts")).stdout
 
     assert "pull/7" in (await then(repository, "/pr now\n--My title\n\nMy body")).stdout
     assert "tax11.txt" in git(remote, "ls-tree", "--name-only", "pleat-tax")
-    assert (home / "given").read_text().endswith("--title=--My title\nMy body")
+    assert gh.read_text().endswith("--title=--My title\nMy body")
 
 
 @pytest.mark.slow
@@ -292,7 +335,7 @@ def test_five_tasks_from_a_file_are_dealt_with_from_the_board(repository, server
 
         choose(terminal, "loosened", "\x10")
         terminal.shows("This pushes pleat-loosen", "needs review", "How it was verified")
-        assert not git(remote, "branch")
+        assert "pleat" not in git(remote, "branch")
         terminal.type("\x13")
         terminal.shows("acme/shop/pull/1")
         leave(terminal)

@@ -223,7 +223,8 @@ def test_a_released_format_opens_whole(tmp_path, saved, released):
 def test_the_format_1_file_has_every_kind_of_event_of_its_time():
     kinds = set(typing.get_args(typing.get_args(events.AnyEvent)[0]))
     assert {type(event) for event in storage.read(FORMAT_1)[0]} == kinds - {
-        events.CommitMessage,
+        events.Description,
+        events.ModelChosen,
         events.PullRequest,
         events.Checkpoint,
         events.Snapshot,

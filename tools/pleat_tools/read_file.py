@@ -41,8 +41,8 @@ def read(path: Path, name: str, first: int = 1, limit: int | None = None, number
     with _open_for_display(path) as file:
         start = file.read(8192)
         if files.detect_image_type(start):
-            image = images.fit_image(files.load(path))
-            return Output(text=f"[image {name}]", summary=f"image, {size // 1000:,} kB", images=(image,))
+            image = images.fit_image(data := files.load(path))
+            return Output(text=f"[image {name}]", summary=f"image, {images.describe_size(data)}", images=(image,))
         if start.lstrip().startswith(b"%PDF-"):
             return pdfs.read(path, name, first, limit)
         if b"\0" in start:

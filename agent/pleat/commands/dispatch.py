@@ -1,14 +1,16 @@
 """Finding and running the command that a line names. Every front end has the same ones."""
 
+import inspect
 import re
 
 from pleat.commands import context, landing, model, progress, review, screen, sessions, set_up, undo
 from pleat.commands.command import Command, CommandResult, command
 from pleat.context.quoting import escaped
-from pleat.errors import UsageError
+from pleat.errors import PleatError, UsageError
 from pleat.extensions import arguments
 from pleat.extensions.discovery import PromptCommand
 from pleat.extensions.mcp.servers import McpPrompt
+from pleat.extensions.plugins import PluginCommand, describe_error
 from pleat.transcript.events import User
 from pleat.turns import attachments
 from pleat.turns.agent import Agent
@@ -16,7 +18,7 @@ from pleat.turns.runtime import Runtime
 from pleat_tools.support.skills import Skill
 from pleat_tools.support.text import one_line
 
-_ALIASES = {"/exit": "/quit"}
+_ALIASES = {"/exit": "/quit", "/clear": "/new"}
 USAGE_WIDTH = 22
 HELP_WIDTH = 52
 
@@ -61,6 +63,7 @@ def list_available(runtime: Runtime) -> dict[str, Command]:
         *map(_build_prompt_command, extensions.commands.values()),
         *(_build_skill_command(skill) for skill in extensions.skills.values() if skill.for_user),
         *map(_build_mcp_prompt_command, runtime.servers.prompts),
+        *map(_build_plugin_command, runtime.plugins.commands),
     ]
     commands = dict(sorted(BUILT_IN.items()))
     for each in found:
@@ -87,6 +90,21 @@ async def run(agent: Agent, name: str, argument: str) -> CommandResult:
     if found.when != "at once":
         await agent.set_up()
     return await found.run(agent, argument)
+
+
+def _build_plugin_command(given: PluginCommand) -> Command:
+    async def call(agent: Agent, argument: str) -> CommandResult:
+        try:
+            result = given.function(agent.runtime.plugins.session, argument)
+            if inspect.isawaitable(result):
+                result = await result
+        except PleatError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise PleatError(f"The plugin's command /{given.name} has failed. {describe_error(error)}") from error
+        return CommandResult(result if isinstance(result, str) else "")
+
+    return Command(f"/{given.name} [TEXT]", given.help, "at once", call)  # So it can itself wait for a turn.
 
 
 def _build_skill_command(skill: Skill) -> Command:

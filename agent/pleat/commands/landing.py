@@ -6,9 +6,10 @@ from dataclasses import replace
 from pleat.commands.command import CommandResult, command
 from pleat.commands.review import build_masked_review
 from pleat.errors import UsageError
-from pleat.transcript.events import CommitMessage, Notice, PullRequest
+from pleat.transcript.events import Description, Notice, PullRequest
 from pleat.turns.agent import Agent
 from pleat.views.review import Flag, Review, format_patch
+from pleat.views.summary import MOST_FILES
 from pleat.worktrees import describing, merging
 from pleat.worktrees.pull_requests import Destination
 from pleat_tools.support.text import listed
@@ -22,7 +23,7 @@ async def merge(agent: Agent, argument: str) -> CommandResult:
     has_uncommitted_work = await asyncio.to_thread(worktree.has_uncommitted_work)
     squashes = "squash" in options or (bool(message) and not has_uncommitted_work)  # No other commit could carry it.
     if message:
-        agent.journal.record(CommitMessage(text=message))
+        agent.journal.record(Description(of="commit", text=message))
     reasons = await merging.list_reasons_to_look(agent)
     if _may_land(agent, options, reasons):
         if not message and (squashes or has_uncommitted_work):
@@ -51,6 +52,9 @@ async def pull_request(agent: Agent, argument: str) -> CommandResult:
     """Push this work, and open a pull request."""
     worktree = merging.require_worktree(agent)
     options, text = _split_options(argument, ("now", "anyway", "prompts"), "/pr", "the title and the body")
+    if text:  # It is there to try again with, if the push fails.
+        agent.journal.record(Description(of="pull_request", text=text))
+    await merging.refuse_conflicts(agent)
     destination = await asyncio.to_thread(Destination.find, worktree, agent.runtime.environment)
     reasons = await merging.list_reasons_to_look(agent)
     found = await _build_review(agent, reasons)
@@ -59,14 +63,23 @@ async def pull_request(agent: Agent, argument: str) -> CommandResult:
     text = text or await describing.propose_pull_request(agent, worktree, found, "prompts" in options)
     if _may_land(agent, options, reasons):
         title, _, body = agent.journal.mask(text, said=True).partition("\n")
-        if await merging.commit_for_publishing(agent, reasons, describing.find_commit_message(agent) or title.strip()):
-            address = await asyncio.to_thread(destination.open, title.strip(), body.strip())
+        if await merging.commit_for_publishing(
+            agent, reasons, describing.find_description(agent, "commit") or title.strip()
+        ):
+            address, is_new = await asyncio.to_thread(destination.open, title.strip(), body.strip())
+            if not is_new:
+                agent.journal.warn("The pull request was open already. It has the new commits, but its old text.")
             return CommandResult(agent.journal.record(PullRequest(address=address)).text, is_shown=True)
         reasons = await merging.list_reasons_to_look(agent)
     if reasons:
         agent.journal.warn(_format_warning(reasons, agent))
+    about = [await asyncio.to_thread(destination.describe), *map(agent.journal.mask, reasons)]
+    if any(isinstance(event, PullRequest) for event in agent.context.branch):
+        about.append("If its pull request is still open, that gets the new commits, and keeps its old text.")
+    if len(names := list(dict.fromkeys(hunk.path for hunk in found.hunks))) > MOST_FILES:  # The body names only some.
+        about.append(f"Its files: {listed(names, 30)}")
     return CommandResult(
-        "\n".join([await asyncio.to_thread(destination.describe), *map(agent.journal.mask, reasons)]),
+        "\n".join(about),
         action="publish",
         proposal=text,
         then="/pr anyway" if reasons else "/pr now",

@@ -1,11 +1,14 @@
-"""The commands that choose the model."""
+"""The commands that choose the model, or ask it something on the side."""
 
 from pleat.commands.command import CommandResult, Menu, command
 from pleat.config.schema import EFFORTS
 from pleat.errors import UsageError
 from pleat.models import catalogue
-from pleat.transcript.events import Notice
+from pleat.transcript.events import ModelChosen, Notice
 from pleat.turns.agent import Agent
+from pleat_tools.support.text import one_line
+
+_ON_THE_SIDE = "[The user asks this on the side. Answer briefly from what you can see. Call no tool, and do no work.]"
 
 
 @command("/model [NAME]", "between steps")
@@ -18,6 +21,7 @@ async def model(agent: Agent, argument: str) -> CommandResult:
         return CommandResult(text, menu=Menu("Which model or profile?", choices))
     llm = agent.runtime.config.model(argument, agent.models.chosen)
     await agent.use(llm)
+    agent.journal.record(ModelChosen(name=argument))
     agent.journal.record(Notice(text=f"The model is now {llm.model}."))
     served = await catalogue.models(llm) or []
     if len(served) > 1 and llm.model not in (entry["id"] for entry in served):
@@ -38,4 +42,19 @@ async def effort(agent: Agent, argument: str) -> CommandResult:
         raise UsageError(f"LEVEL is one of default, {', '.join(EFFORTS)}.")
     if argument:
         await agent.use(agent.models.chosen.with_effort(argument))
+        agent.journal.record(ModelChosen(effort=argument))
     return CommandResult(f"Reasoning effort: {agent.model.llm.reasoning_effort or 'default'}.")
+
+
+@command("/btw QUESTION")
+async def btw(agent: Agent, argument: str) -> CommandResult:
+    """Ask on the side. The conversation never sees it."""
+    if not argument:
+        raise UsageError("Put a question after /btw.")
+    if reason := agent.over_budget:
+        raise UsageError(reason)
+    if not agent.inbox.busy or not agent.context.setup.model:
+        await agent.set_up()
+    answer = await agent.model.ask_on_the_side(f"{_ON_THE_SIDE}\n{argument}")
+    answer = answer.strip() or "The model gave no answer. It may need a tool for that, so ask without /btw."
+    return CommandResult(f"> btw: {one_line(argument, 200)}\n\n{answer}", "markdown")

@@ -4,6 +4,7 @@ import os
 
 from pleat.commands.command import CommandResult, command, parse_event_id
 from pleat.commands.review import build_masked_review
+from pleat.config import paths
 from pleat.errors import UsageError
 from pleat.history.undo.undo import Undo
 from pleat.replay import opening
@@ -58,7 +59,8 @@ async def export(agent: Agent, argument: str) -> CommandResult:
     with_output = last == "all"
     given = " ".join(words).strip() if with_output else argument
     name = given or f"pleat-{agent.journal.path.stem.removeprefix('transcript_')}.md"
-    path = agent.runtime.workspace.root / os.path.expanduser(name)  # noqa: PTH111 (it never raises)
+    folder = paths.map_to_checkout(agent.runtime.workspace.root)  # In a worktree, /pr would commit and publish it.
+    path = folder / os.path.expanduser(name)  # noqa: PTH111 (it never raises)
     if path.suffix.lower() in (".html", ".htm"):
         from pleat.views import page
 

@@ -65,6 +65,7 @@ def describe_set_up(config: Configuration) -> tuple[list[str], list[str]]:
     found += (f"rules for some paths, from {file}" for file in agents_md.scoped)
     found += (f"plugin {plugin.name}, from {plugin.folder}" for plugin in adopted.plugins)
     found += (f"variable {name}" for name in adopted.users_variables | adopted.projects_variables)
+    found += (f"Python plugin {name}" for name in runtime.plugins.names)
     found += runtime.extensions.found
     found += (f"MCP server {name}, from {config.sources[f'mcp_servers.{name}']}" for name in settings.mcp_servers)
     for event, groups in settings.hooks.items():

@@ -6,8 +6,10 @@ program prints repeats itself, and what a person types into it does not. Every d
 
 import functools
 import itertools
+import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -22,7 +24,7 @@ MOST_ODD = 0.1  # of a passage's lines may be unlike the rest, if it is to count
 MOST_PROSE = 0.6  # of a passage's characters may be in lines that read like sentences
 EDGE_LINES = 4  # stay at each end of a passage in which a typed line would not stand out
 LONGEST_TYPED = 4000  # characters of one line
-EDGE_CHARACTERS = 400  # stay at each end of a longer line
+MOST_JSON_STARTS = 50  # that are tried in a longer line
 
 LineKind = Literal["said", "machine", "neutral"]
 
@@ -32,6 +34,7 @@ _WORD = re.compile(r"""(?<!\S)[("'*]*(?:[A-Z]?[a-z]+|[A-Z]+)(?:['’-][a-z]+)*[)
 _TWO_WORDS = re.compile(r"[^\W\d_]{2,},? [^\W\d_]{2,}|[^\x00-\x7f\W]{2}")
 _PLAIN_WORD = re.compile(r"(?<!\S)[a-z]{2,}(?=[.,]?(?:\s|$))")
 _LETTERS = re.compile(r"[^\W\d_]{2,}")
+_JSON_START = re.compile(r"[{\[]")
 _TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d")
 _NUMBER = re.compile(r"[A-Za-z]*\d[A-Za-z\d]*")
 _QUOTED = re.compile(r"<quoted(?P<attributes>[^\n]*)>\n(?P<text>.*?)\n</quoted>", re.S)
@@ -94,10 +97,24 @@ def _find_spans(text: str) -> list[slice]:
     passages = _find_passages(rows)
     spans = [slice(starts[passage.start], starts[passage.stop] - 1) for passage in passages]
     for number, row in enumerate(rows):
-        is_data = len(row) > LONGEST_TYPED and _measure_words(row) < 0.5
-        if is_data and not any(number in passage for passage in passages):
-            spans.append(slice(starts[number] + EDGE_CHARACTERS, starts[number] + len(row) - EDGE_CHARACTERS))
+        if len(row) > LONGEST_TYPED and not any(number in passage for passage in passages):
+            spans += (slice(starts[number] + start, starts[number] + end) for start, end in _find_json(row))
     return sorted(spans, key=lambda span: span.start)
+
+
+def _find_json(row: str) -> Iterator[tuple[int, int]]:
+    """Yield the start and the end of each long JSON value in a line."""
+    end = 0
+    for _ in range(MOST_JSON_STARTS):
+        if not (bracket := _JSON_START.search(row, end)):
+            return
+        start = bracket.start()
+        try:
+            end = json.JSONDecoder().raw_decode(row, start)[1]
+        except (ValueError, RecursionError):
+            end = start + 1
+        if end - start > LONGEST_TYPED:
+            yield start, end
 
 
 def _find_passages(rows: list[str]) -> list[range]:

@@ -1,7 +1,6 @@
 """Each thing is measured as it enters the context, and truncated if it is too big for its share."""
 
 import json
-import re
 from collections.abc import Iterable
 
 from pleat.context import lines, tokens
@@ -11,7 +10,6 @@ from pleat_tools.support.text import one_line
 from pleat_tools.support.values import FileView, Image, Output
 
 RESULT_LIMIT, FILE_LIMIT = 10_000, 24_000  # tokens of one result, however large the window
-_ERROR = re.compile(r"(?i:\b(?:error|failed|failure|fatal|panic)\b)|(?:Error|Exception)\b|\bFAIL\b|^E {2,}")
 
 
 def find_error_lines(text: str, most: int) -> list[str]:
@@ -20,7 +18,7 @@ def find_error_lines(text: str, most: int) -> list[str]:
     for line in text.split("\n"):
         if len(found) == most:
             break
-        if _ERROR.search(line, 0, 1000):
+        if lines.speaks_of_error(line):
             found[one_line(line, 300)] = None
     return list(found)
 

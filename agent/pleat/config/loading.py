@@ -15,6 +15,7 @@ from pleat.config.claude_code.adoption import Adopted
 from pleat.config.claude_code.sources import get_table
 from pleat.config.json_files import FILE_LIMIT, read_object
 from pleat.config.merging import Merged
+from pleat.config.output_schema import OutputSchema
 from pleat.config.providers.known import PROVIDERS
 from pleat.config.schema import Hook, Llm, Settings, describe_fault
 from pleat.config.trust import Untrusted, is_trusted
@@ -39,6 +40,11 @@ class Configuration:
     project_files: tuple[Path, ...] = ()  # those of `files` that came with the project
     project_permissions: dict[str, Any] = field(default_factory=dict)  # the rules that came with the project
     project_hooks: frozenset[str] = frozenset()  # the commands of the hooks that only those set
+    # These come from the command line alone.
+    names_model: bool = False  # The model is not to be the one that a resumed session had.
+    appended_prompt: str = ""
+    output_schema: OutputSchema | None = None
+    saves_session: bool = True
 
     def at(self, workspace: Path) -> "Configuration":
         """Return this configuration with another folder as its workspace."""

@@ -13,6 +13,7 @@ MOST_CHARACTERS = 200_000  # of one output that are looked at
 _PLACE = re.compile(r"^(?:[^\s:]{1,200}[:-])?[ ]*\d+[:\t→-]", re.M)
 _WORD = re.compile(r"[A-Za-z_]\w{5,}", re.ASCII)
 _FAILURE = re.compile(r"^(Traceback|E  |FAIL|--- FAIL|error)", re.M)
+_ERROR = re.compile(r"(?i:\b(?:error|failed|failure|fatal|panic)\b)|(?:Error|Exception)\b|\bFAIL\b|^E {2,}")
 is_compound = re.compile(r"[a-z][A-Z]|[^_]_[A-Za-z]").search
 
 
@@ -41,6 +42,10 @@ def extract_text(message: Message) -> str:
 def looks_like_code(text: str) -> bool:
     """Return whether a quarter of the lines are indented, even after the line numbers of grep. Few of a log's are."""
     return len(re.findall(r"(?m)^(?:\S*\d[:-])?(?:\t|  )", text)) >= text.count("\n") / 4 > 0
+
+
+def speaks_of_error(line: str) -> bool:
+    return bool(_ERROR.search(line, 0, 1000))
 
 
 def is_source_code(text: str) -> bool:

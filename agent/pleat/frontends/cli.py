@@ -60,10 +60,7 @@ def run(words: list[str]) -> int:
 
 def _run_chat(given: Namespace) -> int:
     """Run the chat, or with -p one turn with no screen, and return the exit status."""
-    if given.form and given.printed is None:
-        raise UsageError(f"{'--json' if given.form == 'json' else '--stream-json'} goes with -p.")
-    if given.until is not None and not given.until.strip():
-        raise UsageError("--until needs a command.")
+    _refuse_wrong_options(given)
     if given.tasks:
         return _run_tasks(given)
     if given.worktree and len(given.worktree.split()) > 1:  # `--worktree "fix the cart"` names none.
@@ -74,7 +71,9 @@ def _run_chat(given: Namespace) -> int:
     has_work = prompt.strip() or given.until
     if given.detach and (is_headless or given.resume == "" or not has_work):
         raise UsageError("--detach needs a prompt or --until, and goes without -p and without a list to choose from.")
-    is_chat = not is_headless and (given.detach or terminal.is_present())
+    is_dumb = os.environ.get("TERM") == "dumb" and terminal.is_present()
+    is_plain = not is_headless and not given.detach and (given.plain or is_dumb)
+    is_chat = not (is_headless or is_plain) and (given.detach or terminal.is_present())
     if is_chat and given.resume == "":
         return _choose_and_resume(given)
     tether = starting.split(is_attached=not given.detach) if is_chat else None
@@ -85,7 +84,19 @@ def _run_chat(given: Namespace) -> int:
     with ExitStack() as stack:
         if is_headless:
             return launch.run_headless(options, stack, given.form or "text")
-        return launch.open_chat(options, stack)
+        return launch.open_plain_chat(options, stack) if is_plain else launch.open_chat(options, stack)
+
+
+def _refuse_wrong_options(given: Namespace) -> None:
+    if given.form and given.printed is None:
+        raise UsageError(f"{'--json' if given.form == 'json' else '--stream-json'} goes with -p.")
+    if given.output_schema and given.printed is None:
+        raise UsageError("--output-schema goes with -p.")
+    if given.until is not None and not given.until.strip():
+        raise UsageError("--until needs a command.")
+    needs_transcript = given.latest or given.resume is not None or given.worktree is not None
+    if given.no_session and (needs_transcript or given.detach or given.tasks):
+        raise UsageError("--no-session goes without --continue, --resume, --worktree, --detach and --tasks.")
 
 
 def _run_tasks(given: Namespace) -> int:

@@ -54,7 +54,9 @@ def read_piped_input() -> str:
     return data.decode(json.detect_encoding(data), "replace").strip()
 
 
-async def run(session: Session, prompt: str, piped: str, form: Form, needs_goal: bool = False) -> int:
+async def run(
+    session: Session, prompt: str, piped: str, form: Form, needs_goal: bool = False, needs_json: bool = False
+) -> int:
     """Run one turn of the session, print its answer in the given form, and return the exit status."""
     began = time.time() - 0.001  # The time of an event is rounded.
     session.subscribe(_print_as_json if form == "stream" else _Progress(session))
@@ -79,10 +81,18 @@ async def run(session: Session, prompt: str, piped: str, form: Form, needs_goal:
             "limit", "The goal's check has not run. --until needs a prompt for the model, outside plan mode."
         )
         tell(outcome.text)
-    answer = _find_answer(session, outcome, began)
+    if needs_json and isinstance(result, CommandResult):
+        outcome = Outcome("failed", "--output-schema needs a prompt for the model, not a command.")
+        tell(outcome.text)
+    answer = "" if needs_json and outcome.status != "done" else _find_answer(session, outcome, began)
     _print_report(session, outcome, answer, began, form)
     if answer and form == "text":
         print(make_printable(answer) if sys.stdout.isatty() else answer)
+    return _choose_exit_status(session, result, outcome, began)
+
+
+def _choose_exit_status(session: Session, result: Outcome | CommandResult, outcome: Outcome, began: float) -> int:
+    """Return the run's exit status. If a command still waits for the user's word, say so."""
     if isinstance(result, CommandResult) and result.needs_a_look:
         tell(f"Nothing was merged or pushed, because the work needs a look. `{result.then}` goes ahead.")
         return NEEDS_REVIEW
@@ -183,7 +193,7 @@ def _print_report(session: Session, outcome: Outcome, answer: str, began: float,
         "answer": answer,
         "error": None if outcome.status == "done" else outcome.text,
         "session": session.id,
-        "transcript": str(session.path),
+        "transcript": str(session.path) if session.is_saved else None,
         "steps": len(totals.steps),
         "context_tokens": context.tokens,
         "usage": {"input": totals.input, "cached": totals.cached, "output": totals.output},

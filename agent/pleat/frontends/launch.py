@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import json
+import tempfile
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from pleat.config import loading, paths, trust
 from pleat.config.loading import Configuration
+from pleat.config.output_schema import OutputSchema
 from pleat.config.schema import Settings
 from pleat.config.trust import Untrusted
 from pleat.errors import UsageError
@@ -46,6 +48,9 @@ class Options:
     deny: Sequence[str] = ()
     changes: Sequence[str] = ()  # KEY=VALUE pairs of settings
     worktree: str | None = None  # If it is empty, a name is made up.
+    output_schema: Path | None = None
+    append_system_prompt: str = ""
+    no_session: bool = False
     queue: bool = False  # It is a task of a list.
     tether: Tether | None = None  # A chat has one.
     with_project: bool = True
@@ -60,6 +65,7 @@ class Options:
     def list_lasting_words(self) -> list[str]:
         """Return, as words of a command line, the options that hold for a session whatever its prompt is."""
         single = {"settings": self.file, "profile": self.profile, "model": self.model, "mode": self.mode}
+        single["append-system-prompt"] = self.append_system_prompt
         words = [f"--{name}={value}" for name, value in single.items() if value]
         words += [f"--{name}" for name, is_on in {"local": self.local, "queue": self.queue}.items() if is_on]
         for name, values in {"allow": self.allow, "deny": self.deny, "set": self.changes}.items():
@@ -96,7 +102,23 @@ def run_headless(options: Options, stack: ExitStack, form: headless.Form) -> int
     session = Session(config, _find_transcript_to_resume(options, config.settings), yes=options.yes)
     if options.until:
         session.set_goal(one_line(prompt or piped, 2000), options.until)
-    return asyncio.run(headless.run(session, prompt, piped, form, needs_goal=bool(options.until)))
+    needs_json = bool(options.output_schema)
+    return asyncio.run(headless.run(session, prompt, piped, form, bool(options.until), needs_json))
+
+
+def open_plain_chat(options: Options, stack: ExitStack) -> int:
+    """Run the chat that has no screen of its own, and return the exit status."""
+    from pleat.frontends.plain import PlainChat
+
+    config = _configure_with_model(options, stack)
+    if options.resume == "":
+        raise UsageError("In the plain chat, --resume needs an id. See `pleat sessions`.")
+    config = enter_workspace(config, options, stack)
+    chat = PlainChat(config, _find_transcript_to_resume(options, config.settings, prefers_chat=True), options.yes)
+    prompt = options.prompt or _make_default_prompt(options)
+    if options.until:
+        chat.session.set_goal(one_line(prompt, 2000), options.until)
+    return asyncio.run(chat.run(prompt))
 
 
 def open_chat(options: Options, stack: ExitStack) -> int:
@@ -188,7 +210,8 @@ def _run_chat(config: Configuration, options: Options, tether: Tether, stack: Ex
     started_in = config.settings.agent_loop.cwd
     prompt = options.prompt or _make_default_prompt(options)
     config = enter_workspace(config, options, stack)
-    screen = ChatApp(config, _find_transcript_to_resume(options, config.settings), prompt, options.yes, tether)
+    resumed = _find_transcript_to_resume(options, config.settings, prefers_chat=True)
+    screen = ChatApp(config, resumed, prompt, options.yes, tether)
     presence = screen.session.presence
     # A resume gets no key and no `--yes`.
     kept = (word for word in options.list_lasting_words() if not any(secret in word for secret in config.secrets))
@@ -201,7 +224,7 @@ def _run_chat(config: Configuration, options: Options, tether: Tether, stack: Ex
     tether.take_terminal()
     screen.run()
     is_in_worktree = config.settings.agent_loop.cwd != started_in  # A worktree has its own last word.
-    if screen.session.journal.is_used and not is_in_worktree:
+    if screen.session.journal.is_used and screen.session.is_saved and not is_in_worktree:
         settings_flag = f" --settings {options.file}" if options.file else ""
         local_flag = " --local" if options.local else ""
         headless.tell(f"To go on: pleat{settings_flag}{local_flag} --resume {screen.session.id}")
@@ -302,7 +325,17 @@ def _configure(options: Options, stack: ExitStack) -> Configuration:
     elif options.model:
         flags.setdefault("llm", {})["model"] = options.model
     flags = {section: values for section, values in flags.items() if values != {}}
-    return loading.load(options.file, options.profile, flags, with_project=options.with_project)
+    if options.no_session:
+        paths.get_cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="unsaved-", dir=paths.get_cache_folder()))
+        flags.setdefault("context_compact", {})["transcript_dir"] = folder
+    return replace(
+        loading.load(options.file, options.profile, flags, with_project=options.with_project),
+        names_model=bool(options.profile or flags.get("llm")),
+        appended_prompt=options.append_system_prompt,
+        output_schema=OutputSchema.load(options.output_schema) if options.output_schema else None,
+        saves_session=not options.no_session,
+    )
 
 
 @functools.cache
@@ -329,8 +362,8 @@ def _has_model(config: Configuration) -> bool:
     return llm.is_complete
 
 
-def _find_transcript_to_resume(options: Options, settings: Settings) -> Path | None:
+def _find_transcript_to_resume(options: Options, settings: Settings, prefers_chat: bool = False) -> Path | None:
     """Return the transcript that --resume or --continue asks for, or None for a new session."""
     if options.resume:
         return opening.make_resumable(opening.locate(options.resume, settings), settings)
-    return sessions.find_latest(settings, prefers_chat=bool(options.tether)) if options.latest else None
+    return sessions.find_latest(settings, prefers_chat) if options.latest else None

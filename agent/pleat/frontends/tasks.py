@@ -38,12 +38,15 @@ def start_once(task: Task, root: Path, options: Sequence[str], until: str = "") 
 def discard(listing: Listing, settings: Settings) -> str:
     """End a session, and delete its worktree and branch if it has them. Return a sentence that says so."""
     attaching.stop(listing.path.name, settings)
+    discarded = [listing]
     if own := worktree.Worktree.find_holding(Path(listing.workspace)):
-        if any(each.started > listing.started for each in sessions.list_in_folder(settings, own.top)):
+        discarded = list(sessions.list_in_folder(settings, own.top))  # Their work goes too.
+        if any(each.started > listing.started for each in discarded):
             raise PleatError("A later session has worked in that worktree. Discard that one instead.")
         worktree.discard(own, Path(listing.workspace))
         with paths.edit_store(tasks.locate_record(Path(listing.workspace))) as started:
             started.pop(own.top.name, None)  # So its list can start it again.
-    ended = status.read(listing.path)
-    status.write(listing.path, ended.model_copy(update={"is_discarded": True, "keeps_question": False}))
+    for each in discarded:
+        ended = status.read(each.path)
+        status.write(each.path, ended.model_copy(update={"is_discarded": True, "keeps_question": False}))
     return f"Discarded. Its transcript stays, as session {listing.id}."

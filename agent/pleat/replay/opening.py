@@ -44,5 +44,5 @@ def load_events(path: Path, tell: Callable[[str], None]) -> list[Event]:
     """Return the events of any session file, and `tell` the user if entries were skipped."""
     loaded = recording.load(path)
     if loaded.skipped:
-        tell(f"{path}: skipped {loaded.skipped} unknown or damaged entries.")
+        tell(f"{path}: skipped {loaded.skipped} entries that could not be read.")
     return loaded.events

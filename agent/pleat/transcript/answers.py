@@ -26,3 +26,25 @@ Asker = Callable[[Question], Awaitable[Answer]]
 async def decline_unasked(question: Question) -> Answer:
     """Answer no to any question. This is the asker of a session that has no user to ask."""
     return Answer(False, note="This needs the user's approval, and nobody can be asked (run with --yes to allow it).")
+
+
+def map_keys(question: Question) -> dict[str, tuple[str, Answer]]:
+    """Return each key that answers a question, with its label and its answer."""
+    if question.kind in ("choice", "plan"):
+        return {str(n): (option, Answer(True, choice=option)) for n, option in enumerate(question.options, 1)}
+    keys = {"y": ("once" if question.kind == "network" else "yes", Answer(True)), "n": ("no", Answer(False))}
+    if question.rules and question.kind == "network":
+        keys["a"] = ("always here", Answer(True, always=True))
+        keys["e"] = ("always everywhere", Answer(True, always=True, everywhere=True))
+    elif question.rules:
+        keys["a"] = (f"always here: {', '.join(question.rules)}", Answer(True, always=True))
+    return keys
+
+
+def interpret(question: Question, said: str) -> Answer:
+    """Return the answer that the user has typed: one of the keys, or else their own words."""
+    keys, key = map_keys(question), {"yes": "y", "no": "n", "always": "a"}.get(said.lower(), said.lower())
+    if key in keys:
+        return keys[key][1]
+    is_open = question.kind in ("choice", "plan")
+    return Answer(True, choice=said) if is_open else Answer(False, note=f"The user said: {said}")

@@ -166,6 +166,7 @@ class User(Event):
     type: Literal["user"] = "user"
     text: Said[str]
     attached: str = ""  # files and command output that came with it: quoted, not said
+    attachments: tuple[str, ...] = ()  # a line for people on each attached file
     images: tuple[Image, ...] = ()
     steers: bool = False  # It came while a turn was running, and is part of that turn.
     question: Said[str] = ""  # It is the answer to this question of the model's.
@@ -550,10 +551,19 @@ class Merge(Event):
     is_undo: bool = False
 
 
-class CommitMessage(Event):
-    """The message for the commit that lands a worktree's work, as the model proposed it or the user edited it."""
+class ModelChosen(Event):
+    """The user has chosen a model, a profile or an effort. That holds when the session is resumed."""
 
-    type: Literal["commit_message"] = "commit_message"
+    type: Literal["model_chosen"] = "model_chosen"
+    name: Verbatim[str] = ""
+    effort: Verbatim[str] = ""
+
+
+class Description(Event):
+    """The text with which a worktree's work is to land, as the model proposed it or the user edited it."""
+
+    type: Literal["description"] = "description"
+    of: Literal["commit", "pull_request"]
     text: str
 
 
@@ -599,7 +609,7 @@ class Notice(Event):
 AnyEvent = Annotated[
     Header | Setup | User | Reply | Result | Reminder | Fold | Abridgement | Summary | ReadySummary
     | Compaction | Uncompact | Pin | Unpin | Todo | Goal | GoalReport | Findings | CheckRun | Evidence
-    | Snapshot | Checkpoint | Change | Rewind | Merge | CommitMessage | PullRequest | Spend | Notice
-    | OpenQuestion | QuestionClosed,
+    | Snapshot | Checkpoint | Change | Rewind | Merge | Description | PullRequest | Spend | Notice
+    | OpenQuestion | QuestionClosed | ModelChosen,
     Field(discriminator="type"),
 ]  # fmt: skip

@@ -26,6 +26,7 @@ class Status(Value):
     is_merged: bool = False  # Its worktree's work is, and it has changed no file since.
     is_discarded: bool = False
     is_in_worktree: bool = False
+    is_unfinished: bool = False  # The user's last request has had no final answer.
     is_script: bool = False  # It has never been open in the chat.
     pull_request: str = ""  # its address
     answer: str = ""  # the start of the model's last answer, or of why there is none
@@ -57,6 +58,8 @@ class Status(Value):
             return "discarded"
         if self.pull_request:
             return "pull request"
+        if self.is_unfinished and self.is_in_worktree and not self.verdict:
+            return "unfinished"
         if self.verdict:
             verdict = self.verdict.replace("_", " ")
             return f"goal {verdict}" if verdict.endswith("met") else verdict

@@ -7,6 +7,7 @@ from pathlib import Path
 from pleat.context.quoting import tagged
 from pleat.transcript.events import User
 from pleat_tools import read_file
+from pleat_tools.support.text import plural
 from pleat_tools.support.values import Image, ToolError
 from pleat_tools.support.workspace import Workspace
 
@@ -18,6 +19,7 @@ def attach_mentioned_files(
 ) -> User:
     """Return a message with the files that it names by @. A project's own text can attach only the project's files."""
     attached: list[str] = []
+    labels: list[str] = []
     images: list[Image] = []
     for name in dict.fromkeys(match[1] or match[2] for match in _MENTION.finditer(text)):
         try:
@@ -33,8 +35,11 @@ def attach_mentioned_files(
             warn(f"@{name} is not attached: {error}")
             continue
         attached.append(tagged("quoted", output.text, f'file="{name}"'))
+        is_cut = limit is None and output.summary.startswith("lines ")
+        total = output.text.rpartition(output.summary)[2].partition(";")[0]
+        labels.append(f"attached {path.name}: " + (f"cut to {output.summary}{total}" if is_cut else output.summary))
         images += output.images
-    return User(text=text, attached="\n".join(attached), images=tuple(images))
+    return User(text=text, attached="\n".join(attached), attachments=tuple(labels), images=tuple(images))
 
 
 def _place(name: str, workspace: Workspace) -> tuple[Path, int, int | None]:
@@ -52,4 +57,6 @@ def attach_quoted(message: User, quoted: str) -> User:
         return message
     if not message.text:
         return message.model_copy(update={"text": quoted})
-    return message.model_copy(update={"attached": f"{message.attached}\n{tagged('quoted', quoted)}".strip()})
+    attached = f"{message.attached}\n{tagged('quoted', quoted)}".strip()
+    label = f"attached: {plural(len(quoted.splitlines()), 'line')}"
+    return message.model_copy(update={"attached": attached, "attachments": (*message.attachments, label)})

@@ -1,5 +1,6 @@
 """The choice with which a plan ends."""
 
+import re
 from dataclasses import dataclass
 
 from pleat.transcript.answers import EDIT_PLAN, Asker
@@ -15,6 +16,16 @@ class Decision:
     message: str = ""  # The turn goes on with this message. With none, it ends.
     builds: bool = False
     compacts: bool = False
+
+
+def is_plan(answer: str, request: str) -> bool:
+    """Return whether an answer is a plan. The model is told to head one with that word.
+
+    For a model that forgets, numbered steps count too, unless the user has asked a question.
+    """
+    if re.search(r"(?im)^\W*(\w+ )?plan\b|\bplan\W*:\W*$", answer):
+        return True
+    return not request.rstrip().endswith(("?", "？")) and bool(re.search(r"(?m)^\W*1[.)] ", answer))
 
 
 async def decide(plan: str, ask: Asker) -> Decision:

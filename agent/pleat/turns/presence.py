@@ -27,7 +27,9 @@ class Presence:
         self._is_busy = is_busy
         self.way_back: WayBack | None = None  # A chat that has a keeper sets this.
         self.is_attached: Callable[[], bool] = lambda: False  # A chat says by this whether a terminal shows it.
+        self.is_chat = False
         self.slot: Slot | None = None  # A task of a list has one.
+        self._needs_place = False  # for the work that is under way
         self._blocking: list[Question] = []  # The work waits for their answers.
         self._wake_lock = WakeLock()
         self._journal: Journal | None = None  # while a session is open
@@ -71,14 +73,20 @@ class Presence:
             self.publish()
 
         if self.slot:
+            self._needs_place = True
             await self.slot.take(show)
+
+    async def take_place_again(self) -> None:
+        """Queue for the place that was given up while a question was open."""
+        if self._needs_place:
+            await self.wait_for_place()
 
     def open(self, journal: Journal, root: Path, is_new: bool) -> None:
         """Begin to keep the status file of a transcript true."""
         earlier = status.read(journal.path)
         self._journal, self._root, self._published = journal, root, Status()
         self._lasting = Status(
-            is_script=not self.way_back and (is_new or earlier.is_script),
+            is_script=not self.is_chat and (is_new or earlier.is_script),
             is_in_worktree=bool(paths.find_worktree_record(root)[1]),
             added=earlier.added,
             removed=earlier.removed,
@@ -102,11 +110,13 @@ class Presence:
         if not (journal := self._journal):
             return
         self._wake_lock.set(state == "working" and journal.context.active_goal is not None)
+        self._needs_place &= self._is_busy()
         if self.slot and state != "working":
             self.slot.release()
         question = self.question
         landing = _find_landing(journal.context)
         now = Status(
+            is_unfinished=_is_unfinished(journal.context),
             is_script=self._lasting.is_script,
             is_in_worktree=self._lasting.is_in_worktree,
             added=self._lasting.added,
@@ -137,6 +147,16 @@ def _find_landing(context: Context) -> Event | None:
         if event.type == "change" and isinstance(event, Change) and event.actor and event.actor.kind == "call":
             break
     return None
+
+
+def _is_unfinished(context: Context) -> bool:
+    """Return whether the work on the user's last request, or on a goal, has not come to its end."""
+    for event in reversed(context.branch):
+        if isinstance(event, Reply):
+            return bool(event.calls or event.ending != "done" or context.active_goal)
+        if isinstance(event, User) and not event.text.startswith("!"):
+            return True
+    return False
 
 
 def _find_answer(context: Context) -> str:

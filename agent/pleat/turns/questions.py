@@ -40,11 +40,9 @@ class Questions:
         if self._yes and (question.kind in ("permission", "network") or self._asker is decline_unasked):
             return Answer(True)
         agent.notify("permission_prompt", question.title)
-        had_a_place = bool(self._presence.slot and self._presence.slot.is_held)
         with self._presence.blocked_by(question):
             answer = await (self._ask_with_patience(agent, question) if holds_up_a_goal else self._asker(question))
-        if had_a_place:
-            await self._presence.wait_for_place()
+        await self._presence.take_place_again()
         return answer
 
     def show_open_questions(self, agent: Agent) -> None:

@@ -20,7 +20,8 @@ STALE_STEPS = 15
 CLOCK_SLACK = 0.001  # seconds; the time of an event is rounded
 WIDE_SEARCH = 12  # results with no edit, most of them from different files
 _MODE_NOTES = {
-    "plan_on": "[Plan mode is on: nothing can be changed. Look into it, then end with a plan for the user to approve.]",
+    "plan_on": "[Plan mode is on: nothing can be changed. Answer a question as usual. For a change, look into it, "
+    "then end with the heading `# Plan` and a plan for the user to approve.]",
     "plan_off": "[Plan mode is off: you may make changes.]",
 }
 

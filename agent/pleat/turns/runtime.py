@@ -17,6 +17,7 @@ from pleat.extensions.agents_md import AgentsMd
 from pleat.extensions.discovery import discover
 from pleat.extensions.hooks import Hooks
 from pleat.extensions.mcp.servers import McpClients
+from pleat.extensions.plugins import Plugins
 from pleat.history.observing.client import Observer
 from pleat.history.recorder import ChangeRecorder
 from pleat.history.repositories.trace import GitTrace
@@ -64,12 +65,16 @@ class Runtime:
         variables = {**os.environ, **adopted.users_variables}
         self.environment = {k: v for k, v in variables.items() if not any(key in v for key in config.secrets)}
         self._preamble = Preamble(adopted.projects_variables)
-        permissions, tool_names = settings.permissions, [tool.tool_name for tool in (*BUILT_IN, *own_tools)]
+        permissions, root = settings.permissions, settings.agent_loop.cwd.resolve()
+        writable = (root, paths.map_to_checkout(root), *permissions.writable)
+        self.plugins = Plugins(writable, (tool.tool_name for tool in (*BUILT_IN, *own_tools)))
+        own_tools = (*own_tools, *self.plugins.tools)
+        tool_names = [tool.tool_name for tool in (*BUILT_IN, *own_tools)]
         rules.refuse_unmatchable(permissions.ask + permissions.deny, tool_names)
         rules.refuse_unmatchable(permissions.allow, tool_names, to_allow=True)
 
         try:
-            (root := settings.agent_loop.cwd.resolve()).mkdir(parents=True, exist_ok=True)
+            root.mkdir(parents=True, exist_ok=True)
             store = paths.ensure_project_folder(root)
             self.workspace = space = self._workspace(root)
             self.git_trace = GitTrace(space.scratch / f"git-trace-{uuid.uuid4().hex[:8]}")
@@ -119,7 +124,7 @@ class Runtime:
     @property
     def left_out(self) -> list[str]:
         """A sentence for each part of the user's set-up that they would miss."""
-        return [*self.config.left_out, *self.extensions.left_out]
+        return [*self.config.left_out, *self.extensions.left_out, *self.plugins.left_out]
 
     def tools(self) -> dict[str, type[Tool]]:
         """Return the tools by name, in a fixed order. One that a rule denies outright is left out."""

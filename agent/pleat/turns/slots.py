@@ -19,20 +19,20 @@ class Slot:
         self._count = count
         self._ticket = folder / f"ticket-{time.time_ns():020}"
         self._held: contextlib.ExitStack | None = None
+        self._one_at_a_time = asyncio.Lock()
         self.is_queued = is_queued
-
-    @property
-    def is_held(self) -> bool:
-        return self._held is not None
 
     async def take(self, on_change: Callable[[], None]) -> None:
         """Wait until this session has a place. `on_change` is called as it joins and leaves the queue."""
-        if self._held:
-            return
+        async with self._one_at_a_time:
+            if not self._held:
+                await self._queue(on_change)
+
+    async def _queue(self, on_change: Callable[[], None]) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with locks.hold(self._ticket):
             try:
-                while not self._held and not self._try_to_take():
+                while not self._try_to_take():
                     self.is_queued = True
                     on_change()
                     await asyncio.sleep(POLL_SECONDS)

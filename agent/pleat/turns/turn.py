@@ -5,6 +5,7 @@ import math
 import time
 
 from pleat import loop
+from pleat.config import output_schema
 from pleat.context import tokens
 from pleat.errors import PleatError, TranscriptError, UsageError
 from pleat.goals import report
@@ -12,7 +13,7 @@ from pleat.loop import Outcome
 from pleat.models.errors import Overflow
 from pleat.transcript.events import GoalReport, Notice, Reply, User
 from pleat.transcript.live import TurnEnded, TurnStarted
-from pleat.turns import outages, reminders
+from pleat.turns import outages, plan_approval, reminders
 from pleat.turns.agent import Agent
 from pleat.turns.calls.loop_guard import LoopGuard
 from pleat.turns.goal_progress import GoalProgress
@@ -36,6 +37,8 @@ class Turn:
         self._steps = 0
         self._non_answers = 0  # replies in a row
         self._cut_off_parts: list[str] = []  # the texts of the replies that have just been cut off
+        self._request = ""
+        self._has_misfit = False  # The last answer did not fit the output schema.
         self._was_sent_back = False  # A Stop hook has kept the turn going.
         self._loop_guard = LoopGuard(agent.journal, agent.changes)
         self._goal = GoalProgress(agent)
@@ -43,6 +46,7 @@ class Turn:
     async def run(self, message: User) -> Outcome:
         """Answer a message. However the turn ends, the transcript and the listeners are told."""
         agent, journal = self._agent, self._journal
+        self._request = message.text
         journal.emit(TurnStarted())
         outcome = Outcome("interrupted", "Interrupted.")
         try:
@@ -145,13 +149,32 @@ class Turn:
         shell = self._agent.tools.shell
         if shell.ends_with_the_turn and await shell.wait_for_overruns():
             return None
+        schema = None if self._agent.parent else self._agent.runtime.config.output_schema
+        if schema:
+            answer = output_schema.remove_fence(answer)
+            if misfit := schema.find_fault(answer):
+                return self._send_back_misfit(misfit)
+            self._has_misfit = False
+        return await self._conclude(reply, answer)
+
+    async def _conclude(self, reply: Reply, answer: str) -> Outcome | None:
+        """Return how a whole answer ends the turn, or None if a plan, a hook or the goal calls for more work."""
         if self._agent.is_planning:
-            goes_on = not self._agent.inbox.waiting and await self._agent.approve_plan(answer)
+            is_offered = not self._agent.inbox.waiting and plan_approval.is_plan(answer, self._request)
+            goes_on = is_offered and await self._agent.approve_plan(answer)
             return None if goes_on else Outcome("done", answer)
         if await self._is_sent_back(reply):
             return None
         goal = self._context.active_goal
         return await self._goal.after_answer(goal, answer) if goal else Outcome("done", answer)
+
+    def _send_back_misfit(self, fault: str) -> Outcome | None:
+        """Ask again for an answer that fits the output schema. Return an outcome if that has been tried."""
+        if self._has_misfit:
+            return Outcome("failed", f"The answer does not fit the output schema: {fault}")
+        self._has_misfit = True
+        reminders.add(self._journal, "schema", f"[Your answer does not fit the schema: {fault}. Give the JSON alone.]")
+        return None
 
     def _continue_cut_off(self, reply: Reply) -> Outcome | None:
         """Ask for the rest of a reply that hit the output cap. Return an outcome only if that keeps happening."""

@@ -7,7 +7,7 @@ steps that need filters and merge drivers are taken in the sandbox.
 import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -120,6 +120,16 @@ class Branches:
     def has_news_for(self, base: str) -> bool:
         """Return whether HEAD has commits that the commit `base` lacks."""
         return not self._git.is_ancestor("HEAD", base)
+
+    @contextlib.contextmanager
+    def keep_head_on_failure(self) -> Iterator[None]:
+        """Put HEAD back if the block fails, so that a squash that does not land loses no commit."""
+        head = self._git.text("rev-parse", "HEAD")
+        try:
+            yield
+        except PleatError:
+            self._git("update-ref", "-m", "Nothing was merged", "HEAD", head)
+            raise
 
     def read_last_message(self) -> str:
         return self._git.text("log", "-1", "--first-parent", "--no-merges", "--format=%B")

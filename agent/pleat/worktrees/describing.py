@@ -8,15 +8,16 @@ import contextlib
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from pleat.context import tokens
 from pleat.context.quoting import tagged
 from pleat.errors import PleatError
-from pleat.transcript.events import CommitMessage, User
+from pleat.transcript.events import Description, User
 from pleat.transcript.live import ToolProgress
 from pleat.turns.agent import Agent
 from pleat.views import summary
-from pleat.views.review import Review, count_lines_by_file, format_patch, hide_generated_files
+from pleat.views.review import Flag, Review, count_lines_by_file, format_patch, hide_generated_files
 from pleat.views.rows import fence_code
 from pleat.worktrees.worktree import Worktree
 from pleat_tools.support import files
@@ -42,28 +43,36 @@ _MENTION = re.compile(r"(?<![\w`])@[\w/-]+")
 
 async def propose_commit_message(agent: Agent, worktree: Worktree, review: Review) -> str:
     """Return a message for all of the work as one commit. It is kept until the user asks for more work."""
-    if known := find_commit_message(agent):
+    if known := find_description(agent, "commit"):
         return known
     own = await asyncio.to_thread(_list_messages, worktree, f"refs/heads/{worktree.base}..HEAD")
     if len(own) == 1 and not await asyncio.to_thread(worktree.has_uncommitted_work):
         return own[0]
     subject, body = await _ask(agent, _FOR_A_COMMIT, worktree, review, "")
     message = f"{subject}\n\n{summary.shorten_description(body)}".strip()
-    return agent.journal.record(CommitMessage(text=message)).text
+    return agent.journal.record(Description(of="commit", text=message)).text
 
 
-def find_commit_message(agent: Agent) -> str:
-    """Return the message that was last proposed or edited, or "" if the user has asked for more work since."""
+def find_description(agent: Agent, of: Literal["commit", "pull_request"]) -> str:
+    """Return the text that was last proposed or edited, or "" if the work or what is known of it has changed since."""
+    outdating = ("merge", "rewind") if of == "commit" else ("merge", "rewind", "evidence", "findings")
     for event in reversed(agent.context.branch):
-        if isinstance(event, CommitMessage):
+        if isinstance(event, Description) and event.of == of:
             return event.text
-        if event.type == "merge" or (isinstance(event, User) and not event.is_from_pleat):
+        if event.type in outdating or (isinstance(event, User) and not event.is_from_pleat):
             break
     return ""
 
 
 async def propose_pull_request(agent: Agent, worktree: Worktree, review: Review, with_prompts: bool) -> str:
     """Return a pull request's title, a blank line, and its body."""
+    if not with_prompts and (known := find_description(agent, "pull_request")):
+        return known
+    # The items of a todo list often repeat the user's words.
+    flags = (
+        Flag("todo", "The agent's todo list has open items.") if each.kind == "todo" else each for each in review.flags
+    )
+    review = replace(review, flags=tuple(dict.fromkeys(flags)))
     template = await asyncio.to_thread(_read_template, worktree)
     title, description = await _ask(agent, _FOR_A_PULL_REQUEST, worktree, review, template)
     if not description:
@@ -75,9 +84,10 @@ async def propose_pull_request(agent: Agent, worktree: Worktree, review: Review,
         description = summary.shorten_description(description)
     description = _MENTION.sub(r"`\g<0>`", description)  # A model's words must notify nobody.
     parts = [title, summary.format_summary(review, description, is_from_template=bool(template))]
-    if with_prompts:
+    if with_prompts:  # This is not kept, so that a later /pr has none.
         parts += ["## Asked for", *(fence_code(request[:2000], "text") for request in review.requests)]
-    return agent.journal.mask("\n\n".join(parts))
+        return agent.journal.mask("\n\n".join(parts))
+    return agent.journal.record(Description(of="pull_request", text="\n\n".join(parts))).text
 
 
 async def _ask(agent: Agent, instruction: str, worktree: Worktree, review: Review, template: str) -> tuple[str, str]:

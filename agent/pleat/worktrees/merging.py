@@ -8,7 +8,7 @@ from dataclasses import replace
 from pleat.errors import PleatError, UsageError
 from pleat.history.git import GitError
 from pleat.history.recorder import run_uninterrupted
-from pleat.transcript import sessions
+from pleat.transcript import sessions, status
 from pleat.transcript.events import Merge, User
 from pleat.transcript.live import Question
 from pleat.turns import reminders
@@ -74,17 +74,29 @@ async def merge(agent: Agent, reasons_seen: list[str], message: str, squashes: b
     if not await asyncio.to_thread(branches.has_news_for, base):
         raise UsageError(f"{worktree.base} has all of this work already.")
     await checking.check_goal_on_commit(agent, branches)
-    return agent.journal.record(
-        await run_uninterrupted(lambda: _land_work(branches, base, message if squashes else ""))
-    )
+    merged = await run_uninterrupted(lambda: _land_work(branches, base, message if squashes else ""))
+    _mark_earlier_sessions(agent, is_merged=True)
+    return agent.journal.record(merged)
+
+
+def _mark_earlier_sessions(agent: Agent, is_merged: bool) -> None:
+    """Have the lists show the worktree's other sessions as merged or not, since their work moves with this one's."""
+    made_at = require_worktree(agent).made_at
+    for other in sessions.list_in_workspace(agent.runtime.settings):
+        if other.status.state == "ended" and other.started > made_at - 1:
+            status.write(other.path, other.status.model_copy(update={"is_merged": is_merged}))
+
+
+async def refuse_conflicts(agent: Agent) -> None:
+    """Raise a UsageError if a merge has left conflicts in the worktree."""
+    if conflicts := await asyncio.to_thread(Branches(require_worktree(agent), {}, Enclosure()).list_conflicts):
+        raise UsageError(f"Nothing was pushed. Conflicts are left in {listed(conflicts)}, and /merge settles them.")
 
 
 async def commit_for_publishing(agent: Agent, reasons_seen: list[str], message: str) -> bool:
     """Commit the worktree's work and check it, as for a merge. Return False if the user has more to see first."""
     worktree = await _prepare(agent)
     with _open_branches(agent, worktree) as branches:
-        if conflicts := await asyncio.to_thread(branches.list_conflicts):
-            raise UsageError(f"Nothing was pushed. Conflicts are left in {listed(conflicts)}, and /merge settles them.")
         if not await _commit_with_hooks(agent, branches, message, reasons_seen):
             return False
     reminders.add(agent.journal, "merge", "[All is committed, for a pull request.]")
@@ -126,8 +138,9 @@ def _land_work(branches: Branches, base: str, squash_message: str) -> Merge:
     """Move the base branch from the commit `base` to the work, and return the event for that. It blocks."""
     branch = branches.worktree.base
     try:
-        result = branches.build_result_on(base, squash_message)
-        branches.move_base(base, result)
+        with branches.keep_head_on_failure():
+            result = branches.build_result_on(base, squash_message)
+            branches.move_base(base, result)
     except GitError as error:
         raise PleatError(f"Nothing was merged. Is a rebase or the like under way on {branch}? {error}") from error
     text = f"Merged into {branch} as {result[:7]}. /undo takes it back."
@@ -150,6 +163,7 @@ async def undo(agent: Agent, made: Merge) -> None:
     if command := await asyncio.to_thread(branches.suggest_revert_command, made.old, made.new):
         raise PleatError(f"{base} has moved on since the merge. `{command}` there takes it back, and keeps the rest.")
     await run_uninterrupted(lambda: branches.move_base(made.new, made.old))
+    _mark_earlier_sessions(agent, is_merged=False)
     text = f"{base} is back at {made.old[:7]}. The work is still in this worktree, and /merge brings it in again."
     agent.journal.record(Merge(text=text, branch=base, old=made.new, new=made.old, is_undo=True))
 

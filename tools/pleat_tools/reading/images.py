@@ -9,6 +9,7 @@ from pleat_tools.support.values import Image, ToolError
 
 LONGEST_SIDE = 2000  # pixels; Anthropic's limit where a request has many images
 LARGEST = 3_750_000  # bytes, which base64 makes the 5 MB that providers take
+_FORMATS = ["PNG", "JPEG", "GIF", "WEBP"]
 
 
 def fit_image(data: bytes) -> Image:
@@ -20,7 +21,7 @@ def fit_image(data: bytes) -> Image:
     try:
         with (
             warnings.catch_warnings(action="ignore"),
-            PIL.Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP"]) as image,
+            PIL.Image.open(io.BytesIO(data), formats=_FORMATS) as image,
         ):
             if max(image.size) > LONGEST_SIDE or len(data) > LARGEST:
                 image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
@@ -31,3 +32,14 @@ def fit_image(data: bytes) -> Image:
         if len(data) > LARGEST or isinstance(error, PIL.Image.DecompressionBombError):
             raise ToolError("The image is too large, and cannot be scaled down.") from error
     return Image(media_type=media_type, data=base64.b64encode(data).decode())
+
+
+def describe_size(data: bytes) -> str:
+    """Return an image's size in pixels, such as "800×600 pixels", or in bytes if it is damaged."""
+    import PIL.Image
+
+    try:
+        with warnings.catch_warnings(action="ignore"), PIL.Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            return f"{image.width}×{image.height} pixels"
+    except (OSError, ValueError):
+        return f"{len(data):,} bytes"

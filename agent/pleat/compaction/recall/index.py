@@ -83,6 +83,12 @@ class Index:
             if self._database:
                 self._database.close()
 
+    def remove(self) -> None:
+        """Delete the index's files. It must be closed."""
+        if self._file:
+            for file in self._file.parent.glob(f"{self._file.name}*"):
+                file.unlink(missing_ok=True)
+
     def _format_hit(self, key: int, chunk: str, query: str) -> str:
         """Return the line for one hit: its event's label, its offset, and the text around the match."""
         place = f" (offset={key % CHUNKS * CHUNK})" if key % CHUNKS else ""

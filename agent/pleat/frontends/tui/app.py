@@ -27,7 +27,6 @@ from pleat.frontends.tui.text_editor import TextEditor
 from pleat.frontends.tui.widgets import render
 from pleat.frontends.tui.widgets.approval import Approval
 from pleat.frontends.tui.widgets.composer import Composer
-from pleat.frontends.tui.widgets.undo_list import UndoList
 from pleat.session import CommandResult, Menu, Outcome, Session
 from pleat.transcript import status, storage
 from pleat.transcript.answers import Answer
@@ -41,6 +40,7 @@ BELL_AFTER = 10  # seconds of work after which the user may have looked away
 
 KEYS = """
 enter send · ctrl+j newline · esc stop · tab rows · pgup/pgdn scroll
+ctrl+o all output · ctrl+v paste an image · ctrl+b make a command a job
 shift+tab mode · ctrl+t context · ctrl+g editor · ctrl+r history · ctrl+d leave
 @file attaches a file · !command runs it and shares the output · ctrl+z suspend"""
 
@@ -70,9 +70,10 @@ class ChatApp(PleatApp[None]):
         self.quoted = ""  # what was piped in, to go with the first prompt
         self._first = prompt
         self.session = Session(config, resume, self._ask, yes=yes)
+        self.session.presence.is_chat = True
         self.session.presence.is_attached = lambda: not tether or tether.is_attached
         self.session.subscribe(self._on_event)
-        self._detaching = Detaching(self, self.session, tether, self._run_errand) if tether else None
+        self._detaching = Detaching(self, self.session, tether, self._on_terminal_attached) if tether else None
         self._quit_armed = 0.0
         self._switching: asyncio.Task[None] | None = None
 
@@ -162,6 +163,8 @@ class ChatApp(PleatApp[None]):
             await self._show_menu(result.menu)
         elif result.action:
             await self._carry_out(result)
+        elif result.language == "markdown":
+            self.chat.note(result.text, "reply")
         elif result.text and not result.is_shown and result.switch != "new":
             self.chat.note(f"{result.text}\n{KEYS}" if is_help else result.text, language=result.language)
 
@@ -217,9 +220,11 @@ class ChatApp(PleatApp[None]):
             if failure:
                 tell(self, failure)
 
-    def _run_errand(self, errand: str) -> None:
-        """Begin a visit from the board, with the command that the user chose there."""
-        tell(self, "ctrl+d returns to the board")
+    def _on_terminal_attached(self, errand: str | None) -> None:
+        """Greet a terminal. One that comes from the board has an `errand`: the command chosen there, or ""."""
+        self.chat.ignore_typed_ahead()
+        if errand is not None:
+            tell(self, "ctrl+d returns to the board")
         if errand and self.screen is self.chat:
             self.submit(errand)
 
@@ -352,9 +357,7 @@ class ChatApp(PleatApp[None]):
         self.push_screen(Inspector(self.session, self.session))
 
     def action_page(self, direction: int) -> None:
-        if lists := self.chat.query(UndoList):
-            lists.first().turn_page(direction)
-        else:
+        if not any(approval.turn_page(direction) for approval in self.chat.query(Approval)):
             self.chat.view.scroll_lines(direction * max(self.chat.view.size.height - 2, 1))
 
     def action_switch_focus(self) -> None:

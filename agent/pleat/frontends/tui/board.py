@@ -99,7 +99,9 @@ class Board(Screen[Visit | None]):
         if self._passages is None:
             wanted = [each for each in self._listings if not each.status.is_discarded]
         else:
-            wanted = [each for each in self._listings if each.path in self._passages]
+            phrase = self.query_one(Input).value.strip().casefold()
+            found = (each for each in self._listings if each.path in self._passages)
+            wanted = sorted(found, key=lambda each: phrase not in each.title.casefold())
         root = paths.map_to_checkout(self._settings.agent_loop.cwd.resolve())
         heading = render_plain(f"pleat  {'all folders' if self._everywhere else root.name}  ", f"bold {palette.accent}")
         self.query_one("#title", Static).update(heading + render_plain(_count(wanted), f"not bold {palette.quiet}"))
@@ -117,7 +119,7 @@ class Board(Screen[Visit | None]):
 
     def _render_row(self, listing: Listing) -> Text:
         """Return a session's two lines: its state, title, size, cost and age, and then its question or answer."""
-        palette, now, width = get_palette(self.app), listing.status, max(self.size.width - 6, 40)
+        palette, now, width = get_palette(self.app), listing.status, max(self.size.width - 7, 40)
         figures = [
             f"+{now.added:,} −{now.removed:,}" if now.added or now.removed else "",
             "" if now.cost is None else f"${now.cost:,.2f}",
@@ -160,7 +162,11 @@ class Board(Screen[Visit | None]):
         self.action_visit("")
 
     def action_visit(self, errand: Errand) -> None:
-        if chosen := self._chosen:
+        if not (chosen := self._chosen):
+            return
+        if errand in ("/merge", "/pr") and (chosen.status.is_merged or chosen.status.is_discarded):
+            tell(self.app, f"That session is {chosen.status.words}, so it has no work to land.")
+        else:
             self.dismiss(Visit(chosen.path, errand))
 
     @work(group="actions")
@@ -178,6 +184,7 @@ class Board(Screen[Visit | None]):
             return
         if paths.find_worktree_record(Path(chosen.workspace))[1]:
             about = f"Its worktree and the branch {chosen.status.branch} are deleted, with all that is not merged."
+            about += " That includes the work of any earlier session in that worktree."
         else:
             about = "It is stopped, and leaves the board. The files that it changed stay as they are."
         choices = [("Keep it", False), ("Discard it", True)]
@@ -248,7 +255,7 @@ def _rank(listing: Listing) -> tuple[int, float]:
     is_in_hand = not (now.is_merged or now.is_discarded or now.pull_request) and (
         now.is_in_worktree or now.state == "idle"
     )
-    if is_in_hand and now.verdict in ("needs_review", "not_met"):
+    if is_in_hand and (now.verdict in ("needs_review", "not_met") or now.words == "unfinished"):
         return 1, -listing.changed
     if is_in_hand and now.is_in_worktree and (now.added or now.removed):
         return 2, -listing.changed

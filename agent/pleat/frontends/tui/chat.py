@@ -10,7 +10,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.screen import Screen
-from textual.widgets import Static
+from textual.widgets import Input, Static
 
 from pleat.config import paths
 from pleat.context import tokens
@@ -49,11 +49,13 @@ Old output folds as the job goes on, and nothing is lost.
 The bar below shows what the model holds. /help lists commands and keys."""
 
 DOUBLE_PRESS_SECONDS = 0.6
+TALL = 36  # rows from which the todo list and the goal always have panels of their own
 
 
 class Chat(Screen[None]):
     AUTO_FOCUS = "Composer"
-    BINDINGS: ClassVar[list[BindingType]] = [("tab", "app.switch_focus")]
+    VERTICAL_BREAKPOINTS = [(0, "short"), (TALL, "tall")]  # noqa: RUF012 (Textual declares it so)
+    BINDINGS: ClassVar[list[BindingType]] = [("tab", "app.switch_focus"), ("ctrl+o", "open_all")]
 
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -61,7 +63,8 @@ class Chat(Screen[None]):
         self._answered_at = 0.0
         self.rows, self.completer = Rows(session.context), Completer(session)
         self.view, self.meters = Log(), MeterLine(session)
-        history = paths.ensure_project_folder(session.root) / "history.json"
+        folder = paths.ensure_project_folder(session.root) if session.is_saved else session.path.parent
+        history = folder / "history.json"
         self.composer = Composer(self.completer.complete, history, functools.partial(session.mask, said=True))
         self.begin("Working")
         self._stale, self._next_frame = True, 0.0
@@ -81,6 +84,7 @@ class Chat(Screen[None]):
     def on_mount(self) -> None:
         self.view.show(self.rows.rows, self.session.context)
         self.app.theme_changed_signal.subscribe(self, lambda _: self.redraw())
+        self.screen_layout_refresh_signal.subscribe(self, self._place_cursor)
         self.set_interval(FRAME, self._draw_if_due)
         self.on_composer_suggested()
         self._draw()
@@ -102,9 +106,9 @@ class Chat(Screen[None]):
 
     async def ask(self, question: Question) -> Answer:
         """Show a question above the status line, and return the user's answer."""
-        approval = UndoList(question) if question.kind == "undo" else Approval(question)
-        if isinstance(approval, Approval):  # An answer that is typed twice must not also answer the next question.
-            approval.deaf_until = self._answered_at + DOUBLE_PRESS_SECONDS
+        # An answer that is typed twice must not also answer the next question.
+        deaf_until = self._answered_at + DOUBLE_PRESS_SECONDS
+        approval = UndoList(question) if question.kind == "undo" else Approval(question, deaf_until)
         await self.mount(approval, before="#status")
         self.app.bell()
         running, self.view.started = self.view.started, {}  # the clock stops while the user decides
@@ -121,6 +125,15 @@ class Chat(Screen[None]):
             self.redraw()
             self._show_one_box()
             self.composer.focus()
+
+    def ignore_typed_ahead(self) -> None:
+        """Keep the keys that were typed before this screen came into view from answering a question."""
+        self._answered_at = time.monotonic()
+        for approval in self.query(Approval):
+            approval.ignore_typed_ahead()
+
+    def action_open_all(self) -> None:
+        self.view.toggle_all()
 
     def _on_event(self, event: Event | LiveEvent) -> None:
         """Bring the rows and the status line up to date with an event."""
@@ -199,19 +212,37 @@ class Chat(Screen[None]):
         self._draw_queue()
 
     def _draw_todo(self) -> None:
-        """Show the todo list while it has open items, unless a question needs the room."""
+        """Show the todo list while it has open items: whole, as one line, or not at all, as the room allows."""
         todo_list = self.session.context.todo_list
-        has_room = self.size.height >= 36 or not self.query(Approval)
         done = len(todo_list.items) - len(todo_list.open_items)
         self.query_one("#todo").border_title = f" todo {done}/{len(todo_list.items)} "
-        if todo_list.open_items and has_room:
-            self._fill_panel("#todo", draw_todo_list(todo_list, get_palette(self.app), max(self.size.height // 8, 3)))
-        else:
+        if not todo_list.open_items or self._saves_room or (self._is_short and self.query(Approval)):
             self._fill_panel("#todo", Text())
+        elif self._is_short:
+            self._fill_panel("#todo", self._render_todo_line())
+        else:
+            self._fill_panel("#todo", draw_todo_list(todo_list, get_palette(self.app), self.size.height // 8))
+
+    def _render_todo_line(self) -> Text:
+        """Return how much of the todo list is done, and the item that is next."""
+        todo_list = self.session.context.todo_list
+        open_items = sorted(todo_list.open_items, key=lambda item: item.status != "running")
+        done = len(todo_list.items) - len(open_items)
+        line = f"todo {done}/{len(todo_list.items)}: {open_items[0].text}"
+        return render_plain(one_line(line, self.size.width - 4), get_palette(self.app).quiet)
+
+    @property
+    def _is_short(self) -> bool:
+        return self.size.height < TALL
+
+    @property
+    def _saves_room(self) -> bool:
+        """Whether the status line stands in for the panels of the goal and the todo list."""
+        return self._is_short and not self.session.busy
 
     def _draw_goal(self) -> None:
         goal = self.session.context.active_goal
-        if not goal:
+        if not goal or self._saves_room:
             self._fill_panel("#goal", Text())
             return
         palette = get_palette(self.app)
@@ -246,12 +277,21 @@ class Chat(Screen[None]):
         elif self.view.has_focus:
             left = render_hints(palette, "↑↓ choose", "enter open", "end latest", "esc type")
         else:
-            left = render_hints(palette, "ctrl+j newline", "tab rows", "ctrl+t context")
+            left = self._render_idle_status()
         mode = {"default": "", "ask": "ask mode · ", "plan": "plan mode · "}[self.session.mode]
         right = render_plain(f"{self._describe_jobs()} · " if self.session.running_jobs else "", palette.accent)
         sandbox_colour = palette.quiet if self.session.sandbox.complete else palette.warning
         right += render_plain(mode, palette.warning) + render_plain(self._describe_sandbox(), sandbox_colour)
         return spread(left, right, self.size.width - 2)
+
+    def _render_idle_status(self) -> Text:
+        """Return the goal or the next todo item if they have no panel, or else some keys."""
+        context, palette = self.session.context, get_palette(self.app)
+        if self._saves_room and context.active_goal:
+            return render_plain(f"goal: {one_line(context.active_goal.text, 200)}", palette.accent)
+        if self._saves_room and context.todo_list.open_items:
+            return self._render_todo_line()
+        return render_hints(palette, "ctrl+j newline", "ctrl+o output", "ctrl+t context")
 
     def _render_activity(self) -> Text:
         """Return a spinner, what the session is doing and for how long, and the keys that apply to it."""
@@ -325,6 +365,12 @@ class Chat(Screen[None]):
 
     def on_resize(self) -> None:
         self.redraw()
+
+    def _place_cursor(self, _: object) -> None:
+        """Move the terminal's cursor to the caret, which a new layout may have moved. An input method follows it."""
+        if isinstance(self.focused, Composer | Input) and self.app.cursor_position != self.focused.cursor_screen_offset:
+            self.focused.refresh()
+            self.app.cursor_position = self.focused.cursor_screen_offset
 
 
 def _format_wait(seconds: float) -> str:

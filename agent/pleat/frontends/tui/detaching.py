@@ -16,12 +16,14 @@ LOOK_EVERY = 1  # seconds
 
 
 class Detaching:
-    def __init__(self, app: PleatApp[Any], session: Session, tether: Tether, on_visit: Callable[[str], None]) -> None:
-        """`on_visit` is called when the user comes from the board, with the command that they chose there."""
+    def __init__(
+        self, app: PleatApp[Any], session: Session, tether: Tether, on_attached: Callable[[str | None], None]
+    ) -> None:
+        """`on_attached` is given the command that the user chose on the board, or None if they come from elsewhere."""
         self._app = app
         self._session = session
         self._tether = tether
-        self._on_visit = on_visit
+        self._greet = on_attached
         self.is_visited = False  # The terminal that shows it has come from the board.
         self._last_in_use = time.monotonic()
         self.starts_detached = not tether.is_attached
@@ -38,8 +40,7 @@ class Detaching:
         """Find out whether the terminal has come from the board, and for what."""
         errand = visiting.take_errand(self._session.path)
         self.is_visited = errand is not None
-        if errand is not None:
-            self._on_visit(errand)
+        self._greet(errand)
 
     def detach(self) -> None:
         self._outlives_terminals = True
@@ -62,7 +63,7 @@ class Detaching:
         else:
             with self._app.lend_terminal():
                 pass  # Taking it back sets the terminal's modes, and draws everything.
-        self._app.call_later(self.take_errand)
+        self.take_errand()
 
     def _end_if_idle(self) -> None:
         """End the chat once it has been detached, with nothing to do, for `idle_minutes`."""

@@ -11,14 +11,6 @@ from pleat_tools.support.text import clean
 
 Record = dict[str, Any]
 
-# These entries are known, and hold nothing that the user saw as a part of the conversation.
-_BOOKKEEPING = {
-    *("system", "summary", "file-history-snapshot", "progress", "queue-operation", "attachment"),  # Claude Code
-    *("custom-title", "ai-title", "agent-name", "last-prompt", "permission-mode", "tag", "pr-link", "mode"),
-    *("session_meta", "turn_context", "event_msg", "session_state"),  # Codex
-    *("session", "thinking_level_change", "model_change", "label", "session_info"),  # pi
-    *("custom", "custom_message", "branch_summary"),
-}
 # Agents put their own notes in the user's place, each wholly inside a tag of several words.
 _INJECTED = re.compile(r"# AGENTS.md instructions.*|<(skill|\w+[_ -][\w -]+?)(?: \w+=[^>]*)?>.*</\1>", re.S)
 _ADDED_BY_THE_AGENT = re.compile(r"<(system-reminder|ide_opened_file|ide_selection)>.*?</\1>", re.S)
@@ -133,8 +125,8 @@ def parse_entry(entry: Record) -> list[Part]:
             return list(_parse_codex_item(item))
         case {"type": "user" | "assistant" | "message", "message": dict(message)} | ({"role": _} as message):
             return [replace(part, reply=str(message.get("id") or "")) for part in _parse_message(message)]
-        case {"type": str(kind)} if kind in _BOOKKEEPING:
-            return []
+        case {"type": str(kind)} if kind not in ("user", "assistant", "message", "response_item"):
+            return []  # Agents keep their own records between the messages, and each release adds kinds.
     raise LookupError
 
 

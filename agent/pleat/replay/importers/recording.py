@@ -32,7 +32,7 @@ UNPACKED_LIMIT = 1 << 30
 @dataclass(frozen=True)
 class Recording:
     events: list[Event]
-    skipped: int  # lines that were damaged or of an unknown kind
+    skipped: int  # lines that could not be read
     charges: dict[int, list[Charge]] = field(default_factory=dict)  # by the id of a reply; its own is the last
     other_charges: tuple[Charge, ...] = ()  # for requests that left no reply here, as when the user went back
 
@@ -158,7 +158,7 @@ class _Builder:
         window = max(200_000, round(sum(len(part.text) + len(str(part.arguments)) for part in said) * 0.36, -4))
         model = next((part.model for part, _ in parts if part.model), "imported")
         journal.record(Setup(model=model, **budget.derive_sizes(int(window), 8192, ContextCompact())))
-        unknown = f" Entries that were unknown or damaged, and were skipped: {skipped}." if skipped else ""
+        unknown = f" Entries that could not be read, and were skipped: {skipped}." if skipped else ""
         journal.record(Notice(text=f"Imported from {path.name}.{unknown}"))
 
     def build(self) -> Recording:

@@ -205,6 +205,14 @@ class ModelCaller:
         self._journal.record(question.model_copy(update={"text": reply.text, "usage": usage}))
         return reply
 
+    async def ask_on_the_side(self, question: str) -> str:
+        """Ask a question after the whole conversation, so that its cache is used. Only the cost is recorded."""
+        journal, question = self._journal, self._journal.mask(question, said=True)
+        reply = await self._ask(lambda: journal.context.request(then=question), _ignore, retries=1)
+        usage = _completed(reply.usage, journal.context.tokens, tokens.count(reply.text), journal.context.setup.prices)
+        journal.record(Spend(usage=usage))
+        return reply.text
+
     async def consult(self, system: str, question: str) -> str:
         """Ask the fast model one small thing."""
         mask = self._journal.mask

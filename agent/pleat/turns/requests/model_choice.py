@@ -4,10 +4,11 @@ from pleat.compaction import seams
 from pleat.config.loading import Configuration
 from pleat.config.schema import Llm
 from pleat.context.journal import Journal
+from pleat.errors import UsageError
 from pleat.models.client import ApiModel
 from pleat.models.errors import ModelError
 from pleat.models.model import Model
-from pleat.transcript.events import Notice
+from pleat.transcript.events import ModelChosen, Notice
 from pleat_tools.support.text import one_line
 
 
@@ -69,6 +70,20 @@ class ModelChoice:
         self.end_fallback()
         if goal := self._journal.context.active_goal:
             self._overruled_goal = goal.set_at
+
+    def restore_choices(self) -> None:
+        """Choose again what the user chose earlier in this transcript, and say so."""
+        before = self.chosen
+        try:
+            for event in self._journal.context.events.values():
+                if event.type == "model_chosen" and isinstance(event, ModelChosen):
+                    llm = self._config.model(event.name, self.chosen) if event.name else self.chosen
+                    self.chosen = llm.with_effort(event.effort) if event.effort else llm
+        except UsageError as error:
+            self.chosen = before
+            self._shown.warn(f"The model that you chose in this session cannot be used. {error}")
+        if not is_same_model(self.chosen, before):
+            self._shown.record(Notice(text=f"The model is {self.chosen.model}, as you chose in this session."))
 
     def fall_back(self, error: ModelError) -> bool:
         """Move to the next profile of `agent_loop.fallback`, and say so. Return False if none is left."""

@@ -77,6 +77,11 @@ class SystemPrompt:
             width = max(SKILLS_BUDGET * 4 // len(skills) - 30, 40)
             listed = (f"- {skill.name}: {one_line(skill.description, width)}" for skill in skills.values())
             parts.append("# Skills, for load_skill\n" + "\n".join(listed))
+        config = self._runtime.config
+        if config.appended_prompt and self._craft:
+            parts.append(config.appended_prompt)
+        if config.output_schema and not self._role:
+            parts.append(config.output_schema.instruction)
         return "\n\n".join(parts)
 
 

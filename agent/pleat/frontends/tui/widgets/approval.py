@@ -11,25 +11,34 @@ from textual.containers import Vertical, VerticalScroll
 from textual.widgets import Input, Static
 
 from pleat.frontends.tui.editor import edit_text
-from pleat.frontends.tui.look import get_palette, render_hints, render_plain
+from pleat.frontends.tui.look import get_palette, render_plain
 from pleat.frontends.tui.widgets import render
+from pleat.frontends.tui.widgets.composer import Composer
 from pleat.frontends.tui.widgets.line_input import LineInput
+from pleat.transcript import answers
 from pleat.transcript.answers import EDIT_PLAN, Answer
 from pleat.transcript.live import Question
 
+REACTION_SECONDS = 0.15  # Nobody answers faster than this, so such keys were meant for something else.
+READING_SECONDS = 0.6  # An enter on its own says less than a typed key, so it counts only after this.
+
 
 class Approval(Vertical):
-    """Nothing counts until enter is pressed, because any letter or digit may be the start of a sentence."""
+    """A menu. Nothing counts until enter is pressed, because any letter or digit may be the start of a sentence."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [("up", "scroll_detail(-3)"), ("down", "scroll_detail(3)")]
+    BINDINGS: ClassVar[list[BindingType]] = [("up", "move(-1)"), ("down", "move(1)")]
     declined: ClassVar[Answer] = Answer(False)  # what esc answers, where it does not interrupt the turn
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: Question, deaf_until: float = 0) -> None:
+        """No key answers it before `deaf_until`, by `time.monotonic`."""
         super().__init__()
-        self.deaf_until = 0.0  # by `time.monotonic`
         self.question = question
         self.answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self._keys = _map_keys(question)
+        self._deaf_until = deaf_until
+        self._shown_at = time.monotonic()
+        self._keys = answers.map_keys(question)
+        self._cursor = 0
+        self._has_moved = False
 
     def compose(self) -> ComposeResult:
         question, palette = self.question, get_palette(self.app)
@@ -37,60 +46,76 @@ class Approval(Vertical):
         if question.detail and question.kind != "plan":  # A plan is already there, as the last reply.
             with VerticalScroll(can_focus=False):
                 yield Static(render.highlight(question.detail[: render.MOST_CHARACTERS], question.language, palette))
-        label_style = f"not bold {palette.text if question.options else palette.quiet}"
-        choices = []
-        for key, (label, _) in self._keys.items():
-            choices.append(render_plain(key, f"bold {palette.text}") + render_plain(f" {label}", label_style))
-        if question.kind == "permission" and question.detail.count("\n") > 8:
-            choices.append(render_hints(palette, "↑↓ scroll"))
-        if choices:
-            yield Static(Text("\n" if question.options else "  ").join(choices), id="choices")
+        if self._keys:
+            yield Static(self._render_choices(), id="choices")
         in_words = "your own answer" if question.kind in ("choice", "plan") else "what to do instead"
-        yield LineInput(placeholder=f"A key and enter, or {in_words}" if choices else "Type your answer")
+        yield LineInput(
+            placeholder=f"↑↓ and enter, a key and enter, or {in_words}" if self._keys else "Type your answer"
+        )
 
     def take_focus(self) -> None:
         self.query_one(Input).focus()
+
+    def on_descendant_focus(self) -> None:
+        self._shown_at = time.monotonic()  # The enter that sent a message must not also choose here.
+
+    def ignore_typed_ahead(self) -> None:
+        """Take no answer for a moment, as the question has only now come into view."""
+        self._shown_at = time.monotonic()
+        self._deaf_until = self._shown_at + READING_SECONDS
 
     def give(self, answer: Answer) -> None:
         """Answer the question, unless it has been answered already."""
         if not self.answer.done():
             self.answer.set_result(answer)
 
-    def action_scroll_detail(self, by: int) -> None:
-        for detail in self.query(VerticalScroll):
-            detail.scroll_relative(y=by, animate=False)
+    def turn_page(self, direction: int) -> bool:
+        """Scroll the question's detail. Return False if all of it is in view."""
+        detail = next((each for each in self.query(VerticalScroll) if each.max_scroll_y), None)
+        if detail:
+            detail.scroll_relative(y=direction * max(detail.size.height - 1, 1), animate=False)
+        return detail is not None
+
+    def action_move(self, by: int) -> None:
+        if self._keys:
+            self._cursor = (self._cursor + by) % len(self._keys)
+            self._has_moved = True
+            self.query_one("#choices", Static).update(self._render_choices())
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        if time.monotonic() < self.deaf_until and event.value.strip() in self._keys:
+        said = event.value.strip()
+        if not self._has_been_seen(is_deliberate=bool(said) or self._has_moved):
             event.input.clear()
-        elif said := event.value.strip():
-            self._answer_with(said)
+            if said and said not in self._keys:
+                self.screen.query_one(Composer).give_back(said)
+        elif said:
+            self._answer_with(answers.interpret(self.question, said))
+        elif self._keys:
+            self._answer_with(list(self._keys.values())[self._cursor][1])
 
-    def _answer_with(self, said: str) -> None:
-        """Answer with what the user typed: one of the keys, or else their own words."""
-        key = {"yes": "y", "no": "n", "always": "a"}.get(said.lower(), said.lower())
-        if self.answer.done():
-            return
-        if key not in self._keys:
-            is_open = self.question.kind in ("choice", "plan")
-            self.give(Answer(True, choice=said) if is_open else Answer(False, note=f"The user said: {said}"))
-        elif self._keys[key][1].choice == EDIT_PLAN and self.question.kind == "plan":
+    def _has_been_seen(self, is_deliberate: bool) -> bool:
+        """Return whether an enter that is pressed now can be meant for this question."""
+        now = time.monotonic()
+        if now >= max(self._deaf_until, self._shown_at + (REACTION_SECONDS if is_deliberate else READING_SECONDS)):
+            return True
+        if not is_deliberate:
+            self._shown_at = now  # A key that is held down never answers.
+        return False
+
+    def _answer_with(self, answer: Answer) -> None:
+        if answer.choice == EDIT_PLAN and self.question.kind == "plan" and not self.answer.done():
             self.app.run_worker(self._edit_plan())
         else:
-            self.give(self._keys[key][1])
+            self.give(answer)
 
     async def _edit_plan(self) -> None:
         self.give(Answer(True, edited=await edit_text(self.app, self.question.detail) or ""))
 
-
-def _map_keys(question: Question) -> dict[str, tuple[str, Answer]]:
-    """Return each key that answers a question, with its label and its answer."""
-    if question.kind in ("choice", "plan"):
-        return {str(n): (option, Answer(True, choice=option)) for n, option in enumerate(question.options, 1)}
-    keys = {"y": ("once" if question.kind == "network" else "yes", Answer(True)), "n": ("no", Answer(False))}
-    if question.rules and question.kind == "network":
-        keys["a"] = ("always here", Answer(True, always=True))
-        keys["e"] = ("always everywhere", Answer(True, always=True, everywhere=True))
-    elif question.rules:
-        keys["a"] = (f"always here: {', '.join(question.rules)}", Answer(True, always=True))
-    return keys
+    def _render_choices(self) -> Text:
+        palette, rows = get_palette(self.app), []
+        for number, (key, (label, _)) in enumerate(self._keys.items()):
+            if number == self._cursor:
+                rows.append(render_plain(f"› {key} {label}", f"bold {palette.accent}"))
+            else:
+                rows.append(render_plain(f"  {key}", palette.quiet) + render_plain(f" {label}", palette.text))
+        return Text("\n").join(rows)

@@ -1,5 +1,6 @@
 """Where the user types: history, completion, pastes as chips, and $EDITOR."""
 
+import asyncio
 import contextlib
 import re
 from collections.abc import Callable
@@ -8,11 +9,15 @@ from pathlib import Path
 from typing import ClassVar
 
 from textual import events, work
+from textual.actions import SkipAction
 from textual.binding import Binding, BindingType
 from textual.message import Message
+from textual.timer import Timer
 from textual.widgets import TextArea
 
 from pleat.config import paths
+from pleat.errors import PleatError
+from pleat.frontends.tui import pasting
 from pleat.frontends.tui.editor import edit_text
 from pleat.frontends.tui.look import tell
 from pleat.views.rows import make_printable
@@ -21,6 +26,8 @@ from pleat_tools.support.text import plural
 CHIP_LINES, CHIP_CHARACTERS = 8, 2000  # a paste past either shows as a chip
 LONGEST_OPENED = 100_000  # characters
 HISTORY, HISTORY_CHARACTERS = 200, 10_000
+BURST_GAP = 0.005  # seconds; keys that come closer together were not typed
+BURST_PATIENCE = 0.05  # seconds to wait for more of a paste
 _CHIP = re.compile(r"\[paste \d+: [\d,]+ lines?\]")
 
 Completion = tuple[str, str]  # the word, and a note on it
@@ -31,6 +38,7 @@ class Composer(TextArea):
         Binding("ctrl+j,shift+enter,alt+enter", "newline"),
         Binding("ctrl+g", "editor"),
         Binding("ctrl+o", "open_chip"),
+        Binding("ctrl+v", "paste_image"),
         Binding("ctrl+underscore", "undo"),
     ]
 
@@ -50,6 +58,9 @@ class Composer(TextArea):
         self.sent: list[str] = [each for each in paths.read_store(store).get("sent", ()) if isinstance(each, str)]
         self._recalled, self._unsent = len(self.sent), ""
         self._chips: dict[str, str] = {}
+        self._last_key_time = 0.0
+        self._is_in_paste = False  # of a terminal that does not mark its pastes
+        self._undecided_enter: Timer | None = None  # It sends, unless more of a paste follows.
 
     @property
     def message(self) -> str:
@@ -81,12 +92,32 @@ class Composer(TextArea):
         else:
             self.put(text)
 
+    @work(group="clipboard")
+    async def action_paste_image(self) -> None:
+        """Attach the clipboard's image. If it has none, paste the text that was last copied in Pleat."""
+        try:
+            file = await asyncio.to_thread(pasting.save_clipboard_image)
+            failure = "The clipboard has no image. Your terminal's own key pastes text."
+        except (PleatError, OSError) as error:
+            file, failure = None, str(error)
+        if file:
+            self._insert_mentions([str(file)])
+        elif self.app.clipboard:
+            self.action_paste()
+        else:
+            tell(self.app, failure)
+
+    def _insert_mentions(self, files: list[str]) -> None:
+        before = self.get_text_range((0, 0), self.cursor_location)
+        space = " " if before[-1:].strip() else ""
+        self.insert(f"{space}{' '.join(map(pasting.format_mention, files))} ")
+
     def action_open_chip(self) -> None:
         """Replace the chip nearest to the cursor by its paste. What the box could not show opens in the editor."""
         cursor = len(self.get_text_range((0, 0), self.cursor_location))
         chips = [chip for chip in _CHIP.finditer(self.text) if chip[0] in self._chips]
         if not chips:
-            return
+            raise SkipAction  # The key then opens the calls' output.
         nearest = min(chips, key=lambda chip: max(chip.start() - cursor, cursor - chip.end()))
         text = self._chips[nearest[0]]
         if len(text) > LONGEST_OPENED or make_printable(text) != text:
@@ -124,13 +155,20 @@ class Composer(TextArea):
 
     async def _on_key(self, event: events.Key) -> None:
         """Take the chosen completion on tab or enter, or else submit on enter. Other keys go on to the text area."""
+        is_in_burst = event.time - self._last_key_time < BURST_GAP
+        self._last_key_time = event.time
+        self._decide_enter(is_in_burst)
         self.suggest()  # keys can come faster than the messages that say the text has changed
         exact = self._find_partial_word() in (word for word, _ in self.completions)
-        if self.completions and (event.key == "tab" or (event.key == "enter" and not exact)):
+        if self._is_in_paste and event.key in ("enter", "tab"):
+            self.insert("\n" if event.key == "enter" else "\t")
+        elif self.completions and (event.key == "tab" or (event.key == "enter" and not exact)):
             row, column = self.cursor_location
             self.replace(
                 f"{self.completions[self.choice][0]} ", (row, column - len(self._find_partial_word())), (row, column)
             )
+        elif event.key == "enter" and is_in_burst:
+            self._undecided_enter = self.set_timer(BURST_PATIENCE, lambda: self._decide_enter(is_followed=False))
         elif event.key == "enter":
             self._submit()
         else:
@@ -138,9 +176,23 @@ class Composer(TextArea):
         event.stop()
         event.prevent_default()
 
+    def _decide_enter(self, is_followed: bool) -> None:
+        """Take the last enter as a line's end if a key has come straight after it, or else as sending."""
+        timer, self._undecided_enter = self._undecided_enter, None
+        self._is_in_paste = is_followed and (self._is_in_paste or timer is not None)
+        if timer:
+            timer.stop()
+            if is_followed:
+                self.insert("\n")
+            else:
+                self._submit()
+
     async def _on_paste(self, event: events.Paste) -> None:
         event.stop()
         event.prevent_default()
+        if self.text[:1] not in ("/", "!") and (files := pasting.list_dropped_files(event.text)):
+            self._insert_mentions(files)
+            return
         self.replace(
             self._fold_into_chip(re.sub(r"\r\n?", "\n", event.text), CHIP_LINES),
             *self.selection,

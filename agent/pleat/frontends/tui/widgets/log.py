@@ -42,6 +42,7 @@ class Log(Widget, can_focus=True):
         self.top: Place | None = None  # None while the view follows the end
         self.selected: int | None = None
         self._opened: dict[Row, bool] = {}
+        self._opens_all = False
         self._layouts: dict[Row, tuple[object, list[Strip]]] = {}
         self._view: list[tuple[int, Strip]] = []
         self.refresh()
@@ -60,7 +61,7 @@ class Log(Widget, can_focus=True):
         row = self._get_row(index)
         elapsed = int(time.monotonic() - self.started[row]) if row in self.started else None
         look = render.Appearance(
-            self.size.width, get_palette(self.app), self._opened.get(row), self._describe_state(row), elapsed
+            self.size.width, get_palette(self.app), self._is_opened(row), self._describe_state(row), elapsed
         )
         # Calls sit close together. Anything else has a blank line above it.
         apart = index == 0 or not {row.kind, self._get_row(index - 1).kind} <= {"tool", "reasoning", "info", "warning"}
@@ -73,6 +74,10 @@ class Log(Widget, can_focus=True):
                 strips = [Strip([]), *strips]
             self._layouts[row] = (key, strips)
         return self._layouts[row][1]
+
+    def _is_opened(self, row: Row) -> bool | None:
+        """Return whether the user has opened or closed a row, or None if they have done neither."""
+        return self._opened.get(row, True if self._opens_all and row.kind in ("tool", "user") else None)
 
     def _describe_state(self, row: Row) -> str:
         """Return what has become of a call or of reasoning in the context, such as "folded", or "" if it is whole."""
@@ -163,8 +168,14 @@ class Log(Widget, can_focus=True):
     def action_open_selected(self) -> None:
         if self.selected is not None and self.selected < self._count:
             row, first = self._get_row(self.selected), self._find_first_shown()
-            self._opened[row] = not self._opened.get(row)
+            self._opened[row] = not self._is_opened(row)
             self._scroll_to_place(min(first, (self.selected, 0)))
+
+    def toggle_all(self) -> None:
+        """Show the whole output of every call, or go back to the short form."""
+        self._opens_all = not self._opens_all
+        self._opened.clear()
+        self.refresh()
 
     def action_top(self) -> None:
         if self._count:

@@ -14,8 +14,6 @@ from rich.text import Text
 from rich.theme import Theme
 from textual.strip import Strip
 
-from pleat.context import tokens
-from pleat.context.quoting import unquoted
 from pleat.frontends.tui.look import Palette, render_plain
 from pleat.transcript.events import Compaction, Result
 from pleat.views.diff_lines import DiffLine, parse
@@ -72,9 +70,11 @@ def _draw_user(row: Row, look: Appearance) -> list[Strip]:
     )
     if row.body:
         shown = look.open or (look.open is None and row.text.startswith("!"))
-        body = unquoted(row.body).rstrip()
+        body = row.attached_text
         if shown:
             note = _clip_text(body, MOST_LINES if look.open else PEEK)
+        elif row.attachments:
+            note = "\n".join(f"▸ {label}" for label in row.attachments)
         else:
             line_count = body.count("\n") + 1
             note = f"▸ attached: {plural(line_count, 'line')}"
@@ -92,8 +92,8 @@ def _draw_reasoning(row: Row, look: Appearance) -> list[Strip]:
             _draw_heading(render_plain("▾ thinking", style), Text(), look),
             *_indent(body if look.open else body[-3:], 4),
         ]
-    size = _format_size(getattr(row.event, "thought_tokens", 0), look)
-    return [_draw_heading(render_plain(f"▸ thinking: {one_line(row.text, look.width)}", style), size, look)]
+    heading = render_plain(f"▸ thinking: {one_line(row.text, look.width)}", style)
+    return [_draw_heading(heading, _render_state(look), look)]
 
 
 def _draw_tool(row: Row, look: Appearance) -> list[Strip]:
@@ -119,17 +119,17 @@ def _draw_tool(row: Row, look: Appearance) -> list[Strip]:
         return [_draw_heading(left, render_plain(state, palette.warning), look), *_indent(body, 4)]
     outcome_colour = palette.quiet if result.output.ok else palette.bad
     outcome = render_plain(one_line(row.outcome, max(look.width * 2 // 5, 12)), outcome_colour)
-    right = outcome + _format_size(result.tokens, look)
-    if left.cell_len + right.cell_len + 4 > look.width:  # The command matters more than its size.
-        right = outcome + render_plain(f" {look.state}".rstrip(), _choose_state_colour(look))
     body = []
+    if look.open is None:
+        for line in row.failure_lines:
+            body += draw_lines(render_plain(one_line(line, width * 2 - 10), palette.bad), width, palette)
     for effect in row.effects:
         body += draw_lines(render_plain(one_line(effect, 400), palette.quiet), width, palette)
     for concern in row.concerns:
         body += draw_lines(render_plain(f"! {concern}", palette.warning), width, palette)
     if is_open:
         body += _draw_output(row, result, look)
-    return [_draw_heading(left, right, look), *_indent(body, 4)]
+    return [_draw_heading(left, outcome + _render_state(look), look), *_indent(body, 4)]
 
 
 def _draw_output(row: Row, result: Result, look: Appearance) -> list[Strip]:
@@ -161,15 +161,10 @@ def _draw_compaction(row: Row, look: Appearance) -> list[Strip]:
     return [*rule, *_indent(draw_markdown(summary, look.width - 2, look.palette), 2)]
 
 
-def _format_size(size: int, look: Appearance) -> Text:
-    """Return the end of a heading: a size in tokens, and the row's state in the context."""
-    return render_plain(f"{tokens.short(size):>6} tok ", look.palette.quiet) + render_plain(
-        f"{look.state:9}", _choose_state_colour(look)
-    )
-
-
-def _choose_state_colour(look: Appearance) -> str:
-    return look.palette.warning if look.state in ("truncated", "pinned") else look.palette.quiet
+def _render_state(look: Appearance) -> Text:
+    """Return the end of a heading: what has become of the row in the context, if it is not whole there."""
+    colour = look.palette.warning if look.state in ("truncated", "pinned") else look.palette.quiet
+    return render_plain(f"  {look.state}".rstrip(), colour)
 
 
 def _draw_heading(left: Text, right: Text, look: Appearance) -> Strip:

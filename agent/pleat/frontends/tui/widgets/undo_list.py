@@ -57,8 +57,9 @@ class UndoList(Approval):
     def take_focus(self) -> None:
         self.query_one(OptionList).focus()
 
-    def turn_page(self, direction: int) -> None:
+    def turn_page(self, direction: int) -> bool:
         self.call_later(self.query_one(Items).run_action, "page_down" if direction > 0 else "page_up")
+        return True
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self._ticked ^= {event.option_index}
@@ -66,7 +67,8 @@ class UndoList(Approval):
         self._show_keys()
 
     def on_items_confirmed(self, event: Items.Confirmed) -> None:
-        self.give(Answer(True, ticked=None if event.all else tuple(sorted(self._ticked))))
+        if self._has_been_seen(is_deliberate=True):
+            self.give(Answer(True, ticked=None if event.all else tuple(sorted(self._ticked))))
 
     def on_key(self, event: events.Key) -> None:
         """Pass typing to the composer. A sentence is no answer: its spaces must not tick, nor its enter confirm."""

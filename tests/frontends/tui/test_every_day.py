@@ -1,0 +1,122 @@
+"""Images, failures, room, menus and pastes in the chat."""
+
+import asyncio
+import os
+import time
+
+import PIL.Image
+import pytest
+from textual import events
+
+from helpers import of_type, until
+from pleat.frontends.tui.widgets.approval import READING_SECONDS
+from screens import Terminal, chat, enter, idle, shows, text, wait_until
+from server import Step, call
+
+
+async def test_an_image_comes_from_the_clipboard_or_by_a_drop(project, server, home, monkeypatch):
+    PIL.Image.new("RGB", (80, 60)).save(shot := home / "my shot.png")
+    (tools := home / "bin").mkdir()
+    (tools / "wl-paste").write_text(f'#!/bin/sh\ncat "{shot}"\n')
+    (tools / "wl-paste").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
+    monkeypatch.setenv("WAYLAND_DISPLAY", "made-up")
+    project.put("long.txt", "line\n" * 3042)
+    async with chat(project) as (app, pilot):
+        await pilot.press("a", "ctrl+v")
+        await until(lambda: ".png" in app.chat.composer.text)
+        app.post_message(events.Paste(f"{str(shot).replace(' ', chr(92) + ' ')} file://{project.root}/long.txt "))
+        await pilot.press("enter")
+        await shows(app, "my shot.png: image, 80×60 pixels", "long.txt: cut to lines 1–2000 of 3,042")
+    assert len(of_type(app.session, "user")[0].images) == 2
+
+
+async def test_a_failure_names_its_test_and_one_key_opens_everything(project, server):
+    printed = "collected\nFAIL: test_tax\nAssertionError: 1 != 2\n" + "more\n" * 5 + "Ran 3 tests\n"
+    project.put("printed", printed)
+    server.steps = [call("bash", command="cat printed; exit 1"), call("bash", command="echo qu''iet")]
+    async with chat(project, size=(80, 40)) as (app, pilot):
+        await enter(pilot, "Go.")
+        await shows(app, "FAIL: test_tax", "AssertionError: 1 != 2", "Done.")
+        assert not any(word in text(app) for word in ("collected", "quiet", " tok"))
+        await pilot.press("ctrl+o")
+        await shows(app, "collected", "quiet")
+        await pilot.press("ctrl+o")
+        await until(lambda: "quiet" not in text(app))
+
+
+async def test_an_idle_chat_leaves_18_of_24_rows_to_the_conversation(project, server):
+    server.steps = [call("todo", items=[{"id": str(n), "text": f"Part {n}"} for n in range(5)])]
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "Go.")
+        await shows(app, "Done.", "todo 0/5: Part 0")
+        await idle(pilot)
+        await until(lambda: app.chat.view.size.height == 18)
+
+
+async def test_arrows_choose_and_an_early_enter_does_not(project, server):
+    server.steps = [call("ask_user", question="Which port?", options=["80", "8080"]) for _ in range(2)]
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "Go.")
+        await shows(app, "› 1 80")
+        app.chat.ignore_typed_ahead()
+        app.chat.query_one("Approval Input").post_message(events.Key("enter", "\r"))
+        await asyncio.sleep(READING_SECONDS + 0.2)
+        await pilot.press("down")
+        await shows(app, "› 2 8080")
+        await pilot.press("enter")
+        await shows(app, "› 1 80")
+        await asyncio.sleep(READING_SECONDS + 0.2)
+        await pilot.press("enter")
+        await shows(app, "Done.")
+    assert [message.text for message in of_type(app.session, "user")] == ["Go.", "8080", "80"]
+
+
+async def test_a_side_question_is_answered_while_a_command_runs(project, server):
+    server.steps = [call("bash", command="until test -e go; do sleep .05; done"), Step("Aside."), Step("Finished.")]
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "Go.")
+        await shows(app, "running")
+        await enter(pilot, "/btw Why?")
+        await shows(app, "btw: Why?", "Aside.", "running")
+        project.put("go", "")
+        await shows(app, "Finished.")
+    assert "Aside" not in server.last.text
+
+
+@pytest.mark.parametrize(
+    ("request_", "answer", "is_offered"),
+    [
+        ("Which port is it on?", "It is on 8000.", False),
+        ("Explain the cart.", "It adds up prices.", False),
+        ("How does it start?", "1. It reads.\n2. It serves.", False),
+        ("Can you add tax?", "I have looked.\n\n# Plan\nAdd it.", True),
+        ("Add tax.", "1. Add it.\n2. Test it.", True),
+    ],
+)
+async def test_only_a_plan_is_offered_for_building(project, server, request_, answer, is_offered):
+    server.steps = [Step(answer)]
+    async with project.set(permissions={"mode": "plan"}).session() as session:
+        heard = []
+        session.subscribe(heard.append)
+        await session.send(request_)
+    assert any(event.type == "question" for event in heard) == is_offered
+
+
+@pytest.mark.slow
+def test_an_unmarked_paste_is_one_draft_and_the_cursor_stays_on_the_caret(project, server):
+    with Terminal(project.command()) as terminal:
+        terminal.shows("Ask for anything")
+        time.sleep(1)
+        terminal.type("one\rtwo\rthree\r")
+        terminal.shows("│ one", "│ two", "│ three")
+        terminal.type("four")
+        terminal.shows("│ four")
+        terminal.resize((30, 100))
+        wait_until(lambda: "─" * 90 in terminal.text and "four" in terminal.screen.display[terminal.screen.cursor.y])
+        assert not server.requests
+        terminal.type("\r")
+        terminal.shows("Done.")
+        terminal.type("/clear\r")
+        terminal.shows("Pleat works in")
+    assert server.last.messages[-1]["text"] == "one\ntwo\nthree\nfour"
