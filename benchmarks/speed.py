@@ -83,9 +83,12 @@ def start_in_terminal(command: list[str], terminal: int) -> "subprocess.Popen[by
 
 
 def find_descendant(pid: int, generations: int = 2) -> int:
-    """Return the id of a process's grandchild: from the client, by way of the keeper, to the session."""
+    """Return the id of a process's grandchild: from the client, by way of the keeper, to the session.
+
+    A process with no keeper, such as the board, is its own.
+    """
     children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return find_descendant(int(children[0]), generations - 1) if generations else pid
+    return find_descendant(int(children[0]), generations - 1) if generations and children else pid
 
 
 _ECHO = """

@@ -68,6 +68,7 @@ async def test_what_one_fold_leaves_is_marked_and_the_next_reads_it_from_the_cac
     assert all(f"[folded #{new.id}:" in longest for new in first.replacements if "read_file" in new.text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "expected"), [("claude-opus-5-5", [0, 1]), ("claude-opus-4-6", [0, 1, 2, 3, 4])])
 async def test_reasoning_is_void_only_after_a_change_and_only_where_it_is_bound(claude, server, model, expected):
     server.binds_thinking = model == "claude-opus-5-5"

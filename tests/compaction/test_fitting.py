@@ -18,6 +18,7 @@ async def test_a_context_already_past_the_window_is_summarised_in_parts(project,
     assert "Part 11." in server.summaries[-1].text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("window", "threshold"), [(4096, "auto"), (8000, "auto"), (32_000, "auto"), (32_000, 500), (1_000_000, 500)]
 )
@@ -45,6 +46,7 @@ async def test_eight_big_results_share_one_steps_budget(project, server):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", ["yes 'a line of output' | head -c 30000000", "head -c 1000000 /dev/zero | tr '\\0' ' '; echo x"]
 )
@@ -77,6 +79,7 @@ async def test_a_paste_larger_than_the_window_can_be_paged(project, server):
     assert not server.overflows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [3000, 90_000])
 async def test_the_window_is_learnt_from_the_first_refusal_and_remembered(project, server, size):
     server.window = 24_000
@@ -109,6 +112,7 @@ async def test_a_server_that_silently_drops_messages_is_noticed(project, server)
     assert "dropped the oldest" in of_type(session, "notice")[0].text
 
 
+@pytest.mark.slow
 async def test_chinese_with_no_usage_does_not_overflow(project, server):
     server.usage, server.count = False, lambda text: len(text) // 4 + sum(not c.isascii() for c in text) * 9 // 10
     for n in range(40):

@@ -97,6 +97,7 @@ async def test_failures_arguments_and_reasoning_fold_to_their_essence(project, s
     assert "you called write_file a.py" in server.last.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["reasoning", "text"])
 async def test_forty_steps_with_keep_3_end_below_14000(project, server, where):
     project.set(context_compact={"keep_recent_tool_results": 3}).put("out", "word " * 320)

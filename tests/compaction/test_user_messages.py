@@ -37,6 +37,7 @@ async def talk(project, session, *messages):
     await project.turn(session, say="Next.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("piped", [False, True])
 async def test_a_long_specification_stays_whole(project, server, piped):
     items = [
@@ -51,6 +52,7 @@ async def test_a_long_specification_stays_whole(project, server, piped):
     assert all(item.strip() in request.text for request in server.requests for item in items)
 
 
+@pytest.mark.slow
 async def test_while_they_fit_all_messages_stay_whole_in_any_language(project, server):
     messages = [
         *RULES,
@@ -82,6 +84,7 @@ async def test_past_that_the_summarisers_verified_quotes_are_carried_forward(pro
     assert "no longer all fit" in of_type(session, "compaction")[-1].warning
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("saying", "stays"), [("scrap that", False), ("words that were never said", True)])
 async def test_a_quote_goes_only_when_a_later_message_withdraws_it(project, server, saying, stays):
     rule = "Never edit tests/golden."
@@ -128,6 +131,7 @@ async def test_a_paste_that_never_fitted_does_not_crowd_out_what_came_before(pro
     assert "too long for the window" in of_type(session, "notice")[0].text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_user", [False, True])
 async def test_a_skill_stays_in_view_once(project, server, by_user):
     project.put(".agents/skills/deploy/SKILL.md", "---\ndescription: Ship it\n---\n" + "Tag first. " * 40 + "BODY-END")

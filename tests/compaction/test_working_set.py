@@ -11,6 +11,7 @@ def noise(project, count):
     return [call("bash", command=f"sort log # {n}") for n in range(count)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "look",
     [
@@ -36,6 +37,7 @@ async def test_a_file_being_worked_on_stays_in_view_once_and_as_it_is_now(projec
         assert "cost * 1200" in latest
 
 
+@pytest.mark.slow
 async def test_a_deleted_file_leaves_the_working_set(project, server):
     project.window(32_000).put("cart.py", CART)
     await project.run(call("read_file", path="cart.py"), call("bash", command="rm cart.py"), *noise(project, 24))
@@ -100,6 +102,7 @@ async def test_a_file_that_is_needed_every_sixth_step_is_seldom_fetched_again(pr
     assert 700 * (len(fetched) - 1) <= session.usage.read_again <= 1800 * (len(fetched) - 1)
 
 
+@pytest.mark.slow
 async def test_code_is_known_by_its_content_and_a_scripts_edits_are_seen(project, server):
     project.window(32_000).put("shop/cart.py", CART + "\n" * 30 + "def unrelated(order):\n    return order.nothing\n")
     script = "python3 - <<'E'\nfrom pathlib import Path\nf = next(Path().glob('*/c*.py'))\nf.write_text(f.read_text().replace('* 9', '* 9 + fee'))\nE"
@@ -111,6 +114,7 @@ async def test_code_is_known_by_its_content_and_a_scripts_edits_are_seen(project
     assert "def price_10(item):\n    return item.cost * 10" in quoted  # Only its first line had been shown.
 
 
+@pytest.mark.slow
 async def test_a_fold_keeps_outcomes_commits_and_a_helper_that_is_still_run(project, server, monkeypatch, tmp_path):
     git(project.root, "init")
     project.set(context_compact={"keep_recent_tool_results": 1})
@@ -131,6 +135,7 @@ async def test_a_fold_keeps_outcomes_commits_and_a_helper_that_is_still_run(proj
     )
 
 
+@pytest.mark.slow
 async def test_the_model_names_the_code_to_keep(project, server):
     project.put("cart.py", CART).with_name("rates.md").write_text("".join(f"Rate {n} is fixed.\n" for n in range(50)))
     server.summary = lambda: Step("Work went on. <keep>rates.md:3-4</keep>")
@@ -143,6 +148,7 @@ async def test_the_model_names_the_code_to_keep(project, server):
     assert "base_url" not in quoted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("request_", "stays"), [("Now document billing/invoice.py and send_invoice.", False), ("Go on.", True)]
 )
@@ -161,6 +167,7 @@ async def test_the_summariser_is_told_how_the_step_in_flight_came_out(project, s
     assert "count it as done" in server.summaries[0].text
 
 
+@pytest.mark.slow
 async def test_an_earlier_turns_edits_give_way_to_what_the_new_request_has_read(project, server):
     project.window(24_000).put("wanted.py", code("wanted", 9000))
     done = [call("write_file", path=f"done{n}.py", content=code(f"done{n}", 9000)) for n in range(4)]
@@ -185,6 +192,7 @@ async def test_a_helper_in_the_scratch_folder_stays_in_view_while_it_is_run(proj
     assert body in server.last.text.partition("<working_set")[2]
 
 
+@pytest.mark.slow
 async def test_a_later_fold_does_not_bring_back_the_code_of_other_work(project, server):
     async with project.window(32_000).session() as session:
         await project.turn(session, *project.reads(4, 4000, "old"))
@@ -193,6 +201,7 @@ async def test_a_later_fold_does_not_bring_back_the_code_of_other_work(project, 
     assert "value_old" not in server.last.text
 
 
+@pytest.mark.slow
 async def test_a_request_about_other_code_keeps_what_it_names(project, server):
     project.put("cart.py", CART)
     async with project.session() as session:

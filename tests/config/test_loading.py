@@ -175,6 +175,7 @@ def test_only_secrets_are_taken_for_secrets(monkeypatch):
     assert config.secrets == {KEY, "hunter2-hunter2"}
 
 
+@pytest.mark.slow
 def test_a_rules_file_that_does_not_decode_is_refused_by_name(project):
     project.put("AGENTS.md", "不要改 vendor".encode("gbk"))
     done = project.cli("-p", "Go.")
@@ -182,6 +183,7 @@ def test_a_rules_file_that_does_not_decode_is_refused_by_name(project):
     assert "AGENTS.md is not valid UTF-8 at line 1" in done.stderr
 
 
+@pytest.mark.slow
 async def test_a_models_settings_follow_it_through_every_change_of_model(project, server):
     with Server() as home:
         prices = {"input": 1, "output": 2}
@@ -198,6 +200,7 @@ async def test_a_models_settings_follow_it_through_every_change_of_model(project
     assert [request.body["model"] for request in home.summaries] == ["mine"]
 
 
+@pytest.mark.slow
 async def test_writing_out_every_default_changes_nothing(project, server):
     async def requests():
         server.served.clear()

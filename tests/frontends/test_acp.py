@@ -29,6 +29,7 @@ class Editor:
         return [update for update in self.updates if update.session_update == kind]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_sandbox")
 async def test_an_editor_drives_a_session_and_loads_it_again(project, server, tmp_path):
     (folder := tmp_path / "elsewhere").mkdir()
@@ -125,6 +126,7 @@ def test_acpx_cancels_a_turn(project, server):
         assert '"stopReason":"cancelled"' in turn.communicate(timeout=60)[0]
 
 
+@pytest.mark.slow
 async def test_sign_in_methods_a_form_a_range_of_lines_and_a_refusal(project, server):
     class WithForms(Editor):
         async def create_elicitation(self, message, mode, **_):

@@ -181,12 +181,14 @@ async def test_a_shell_command_runs_with_p_as_it_does_in_the_chat(project, serve
     assert not server.attempts
 
 
+@pytest.mark.slow
 def test_a_silent_pipe_is_named(project):
     with subprocess.Popen(project.command("-p", "/todo"), stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert b"Waiting for standard input" in process.stderr.readline()
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 def test_nothing_slow_is_imported_before_it_is_needed():
     slow = "{'openai', 'anthropic', 'git', 'mcp', 'genai_prices', 'tiktoken', 'huggingface_hub'}"
     check = f"import sys, pleat.frontends.launch, pleat.frontends.tui.app; print(sys.modules.keys() & {slow})"

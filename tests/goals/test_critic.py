@@ -43,6 +43,7 @@ async def test_it_gets_the_users_words_and_the_diff_and_changes_nothing(project,
     assert not any(request.is_of_critic for request in server.requests)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_mended", [True, False])
 async def test_a_bug_that_is_seen_to_fail_goes_back_once_with_its_script(project, server, is_mended):
     server.critic = [write("try_it.py", SCRIPT), verdict(BUG)]
@@ -104,6 +105,7 @@ DOCTEST = 'def half(n):\n    """\n    >>> half(4)\n    2\n    """\n    return n 
 UNITTEST = "import unittest, half\nclass T(unittest.TestCase):\n    def test(self): assert half.half(4) == 2\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("check", "weakening"),
     [

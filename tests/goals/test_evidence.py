@@ -51,6 +51,7 @@ async def test_the_review_opens_with_the_agents_closing_words(project, server):
     assert 0 < printed.index("I did not handle floats.") < printed.index("Needs a look")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 async def test_groups_save_runs_and_give_the_same_answer(project, monkeypatch, seed):
     monkeypatch.setattr(evidence, "ONE_BY_ONE_SECONDS", 0)

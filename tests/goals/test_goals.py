@@ -48,6 +48,7 @@ async def test_work_goes_on_until_the_check_passes_and_code_reports(project, ser
     assert "Goal met: exit 0" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sandbox", ["off", "auto"])
 @pytest.mark.parametrize(
     ("then", "verdict", "status"),
@@ -119,6 +120,7 @@ def test_a_check_is_followed_into_its_scripts_and_a_linter_owns_no_tests(project
         assert [name for name in names if OwnFiles(command, project.root).is_own(name, False)] == wanted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limits", "told"),
     [
@@ -163,6 +165,7 @@ async def test_an_outage_is_waited_out_and_an_unanswered_question_holds_nothing_
     assert "not answered" in server.last.results[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cycle",
     [

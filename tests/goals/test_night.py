@@ -80,6 +80,7 @@ async def test_an_error_that_cannot_pass_ends_the_goal_at_once(project, server, 
     assert "The cause" in outcome.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [503, LIMIT, (429, '{"error": {"code": "insufficient_quota"}}')])
 async def test_a_fallback_works_until_the_next_seam(project, server, spare, fault):
     project.set(agent_loop={"fallback": ["spare"]})
@@ -155,6 +156,7 @@ def test_an_unknown_name_is_refused_at_the_start(project, setting):
         project.set(agent_loop={setting: ["sparre"]}).session()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("provider", "model"), [("anthropic", "claude-opus-5-5"), ("openai", "gpt-6.2-sol")])
 async def test_a_climb_of_effort_keeps_the_cache_and_the_report_has_each_rung(project, server, provider, model):
     project.set(llm={"provider": provider, "model": model}, agent_loop={"ladder": ["low", "medium", "max"]})

@@ -168,6 +168,7 @@ class Play:
         return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, SEEDS))])
 async def test_no_content_becomes_unreachable(project, method, seed):
     project.put(".gitignore", "*.db*\ndata/\n.env\n")

@@ -62,6 +62,7 @@ async def test_an_edit_and_a_formatter_after_it_are_both_undone(project):
     assert read_tree(project.root) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -166,6 +167,7 @@ async def test_a_file_that_is_too_large_to_save_hinders_nothing_but_its_own_dest
     assert all("could not bring back" in title for title in asked)
 
 
+@pytest.mark.slow
 @observed_only
 @pytest.mark.parametrize("journal", ["DELETE", "WAL"])
 async def test_a_query_neither_copies_a_large_database_nor_asks_and_a_write_is_undone(project, server, journal):
@@ -223,6 +225,7 @@ async def test_a_command_does_not_hang_when_the_observer_is_killed(project, serv
     assert [path.read_text() for path in project.root.iterdir()] == ["old"]
 
 
+@pytest.mark.slow
 @observed_only
 async def test_nothing_is_left_running_when_pleat_is_killed(project, server):
     server.steps = [bash("while true; do echo marker-of-this-loop > a; done")]
@@ -339,6 +342,7 @@ os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["a-w", "000"])
 async def test_a_folder_that_a_command_made_read_only_is_restored(project, server, method, mode):
     if method == "snapshots":
@@ -375,6 +379,7 @@ async def test_the_doctor_names_the_method(project, method):
     assert ("By snapshots" in printed) == (method == "snapshots")
 
 
+@pytest.mark.slow
 @observed_only
 async def test_large_folders_that_are_renamed_come_back_whole(project):
     for n in range(600):
@@ -391,6 +396,7 @@ def execute(database, statement):
         return connection.execute(statement).fetchall()
 
 
+@pytest.mark.slow
 @observed_only
 @pytest.mark.parametrize("journal", ["DELETE", "WAL"])
 @pytest.mark.parametrize("job_writes", [False, True])

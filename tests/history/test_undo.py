@@ -64,6 +64,7 @@ def busy_repository(project):
     git(project.root / "nested", "init")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prepare", [busy_repository, lambda project: None])
 async def test_undo_and_redo_are_exact(project, server, prepare):
     for name in ("a.txt", "nested/b.txt", "dir/汉 字.txt", "run.sh", ".env"):
@@ -186,6 +187,7 @@ async def test_rewind_takes_files_or_conversation_and_fork_makes_a_new_session(p
         assert session.path != original
 
 
+@pytest.mark.slow
 async def test_large_and_ignored_files_come_back_whenever_they_appeared(project):
     project.put(".gitignore", "*.sqlite3\ndata/\n")
     git(project.root, "init")
@@ -262,6 +264,7 @@ async def test_what_a_background_job_changes_between_calls_is_undone_or_else_sta
     assert ("Left alone" in report(session)) == (method == "snapshots")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("yes", [True, False])
 @pytest.mark.parametrize("migration", ["{python} migrate.py app.db", "{python} migrate.py"])
 async def test_a_database_and_its_journals_go_back_together(project, migration, yes):
@@ -290,6 +293,7 @@ async def test_a_database_and_its_journals_go_back_together(project, migration, 
     assert tables == (["old"] if yes else ["old", "new", "served"])
 
 
+@pytest.mark.slow
 async def test_a_full_disk_fails_the_undo_and_removes_nothing(project, server):
     project.put("a.csv", b"row\n" * (1 << 20))
     server.steps = [bash("gzip a.csv")]
@@ -371,6 +375,7 @@ async def test_a_file_saved_while_the_list_is_open_is_left(project):
     assert (project.root / "a").read_text() == "mine"
 
 
+@pytest.mark.slow
 async def test_an_edit_by_hand_after_a_kill_is_left(project, server, method):
     """The observer outlives Pleat, and records the end. With snapshots, nobody does."""
     project.set(permissions={"sandbox": "auto" if method == "observed" else "off"})
@@ -559,6 +564,7 @@ async def test_undo_needs_no_git(project, monkeypatch, tmp_path):
     assert not (project.root / "a").exists()
 
 
+@pytest.mark.slow
 def test_the_store_grows_with_what_changed_and_keeps_to_its_limit(project, monkeypatch):
     file = project.put("log", os.urandom(15 << 20))
     taker = Snapshots(Layout(project.root), paths.ensure_project_folder(project.root))

@@ -61,6 +61,7 @@ def git_state(folder):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -106,6 +107,7 @@ async def test_gits_own_state_goes_back_even_after_a_git_status_of_the_users(pro
     assert "error" not in git(project.root, "fsck")
 
 
+@pytest.mark.slow
 async def test_commits_and_branches_are_named_and_the_model_is_told_what_is_so_now(project, server, repository):
     asked = []
 
@@ -143,6 +145,7 @@ async def test_what_the_user_commits_while_a_command_runs_is_not_undone(project,
     assert not of_type(session, "rewind")[-1].change.git
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent_first", [True, False])
 async def test_a_branch_that_both_have_moved_is_left(project, repository, agent_first, method):
     theirs = f"{GIT} commit --allow-empty -qm theirs"
@@ -157,6 +160,7 @@ async def test_a_branch_that_both_have_moved_is_left(project, repository, agent_
         assert "using them: branch main" in report(session)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [f"{GIT} commit --allow-empty -qm theirs", "touch b; git add b"])
 async def test_a_commit_of_the_users_since_is_left_whole_and_named(project, repository, command):
     async with project.session(ask=decline_unasked) as session:
@@ -182,6 +186,7 @@ async def test_the_users_tags_stashes_and_reflogs_stay(project, repository):
     assert "commit: second" in git(repository, "reflog")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent_is_in", ["work", "side"])
 async def test_another_worktree_is_never_touched(project, repository, agent_is_in):
     git(repository, "worktree", "add", repository.with_name("side"))

@@ -43,6 +43,7 @@ def hook(command):
     return [{"hooks": [{"command": command}]}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 async def test_no_planted_secret_passes_and_nothing_else_is_changed(project, server, monkeypatch, home, seed):
     garden = Garden(project, monkeypatch, seed)

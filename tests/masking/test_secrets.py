@@ -383,6 +383,7 @@ async def test_arguments_that_are_nested_too_deep_are_an_error_for_the_model(pro
     assert "not a valid JSON object" in result
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap")
 @pytest.mark.parametrize("rule", ["read(private/x.csv)", "read(private/)", "read(private/**)", "read(*.csv)"])
 async def test_what_a_read_rule_denies_is_shown_by_no_command(project, rule):

@@ -28,6 +28,7 @@ def commit(project, **texts):
     git(project.root, "commit", "--allow-empty", "-m", "Start")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["config/master.key", "secrets/db_password", "api_key.txt"])
 @pytest.mark.parametrize("token", [TOKEN, "q7#Lm!2vX9$pR4@zT8&w"])
 @pytest.mark.parametrize("is_saved_later", [False, True])

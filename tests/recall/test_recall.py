@@ -19,6 +19,7 @@ async def session(project):
         yield session
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "query", ["总价应当", "税费", "otaExcee", "a->b[0]", '"hi" AND NOT *', "50%", "where was the quota exceeded?"]
 )

@@ -237,6 +237,7 @@ async def test_a_revert_takes_one_hunk_keeps_the_users_bytes_and_can_be_undone(s
     assert "reverted a change in new.txt" in server.last.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sandbox", ["off", "auto"])
 async def test_a_bisection_names_the_call_and_leaves_the_workspace_alone(shop, sandbox):
     notes = [call("write_file", path=f"notes/{n}", content="a") for n in range(6)]

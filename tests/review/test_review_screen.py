@@ -1,8 +1,11 @@
+import pytest
+
 from helpers import until
 from screens import chat, enter, shows
 from server import call
 
 
+@pytest.mark.slow
 async def test_a_hunk_is_read_reverted_brought_back_and_commented_on(shop, server):
     server.steps = [call("bash", command="sed -i 's/, 2)/, 3)/' cart.py")]
     async with chat(shop, yes=True) as (app, pilot):

@@ -15,6 +15,7 @@ async def refused(project, *commands, **options):
     return [command for command, result in zip(commands, results, strict=True) if "Refused" in result]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_sandbox")
 async def test_with_no_sandbox_only_plain_looking_goes_unasked(project):
     project.put("x", "text")
@@ -48,6 +49,7 @@ async def test_an_allow_rule_must_cover_every_part(project):
     assert await refused(project, *commands, ask=decline_unasked) == asked
 
 
+@pytest.mark.slow
 async def test_deny_wins_also_under_yes(project):
     project.set(permissions={"allow": ["bash"], "deny": ["bash(git push)", "read(.env)", "write(docs/)", "glob"]})
     project.put(".env", "TOKEN=hush")

@@ -24,6 +24,7 @@ def bash(command):
     return call("bash", command=command)
 
 
+@pytest.mark.slow
 def test_a_detached_session_keeps_its_screen_its_jobs_and_its_question(project, server, sessions):
     job, told = f"sleep 301.{os.getpid()}", project.root.parent / "told"
     project.set(hooks={"Notification": [{"hooks": [{"command": f"cat >> {told}"}]}]})
@@ -69,6 +70,7 @@ def test_a_client_that_ignores_hang_ups_still_leaves_with_its_terminal(project, 
     assert sessions.reach("idle")
 
 
+@pytest.mark.slow
 def test_with_no_goal_it_ends_with_its_terminal(project, sessions):
     with Terminal(project.command("Hello.")) as terminal:
         terminal.shows("Done.")
@@ -76,6 +78,7 @@ def test_with_no_goal_it_ends_with_its_terminal(project, sessions):
     assert sessions.reach("ended")
 
 
+@pytest.mark.slow
 def test_one_that_was_started_detached_outlives_a_terminal_that_looks_at_it(project, server, sessions):
     server.steps = [bash("until test -e go; do sleep .05; done")]
     project.cli("--detach", "Hello.")
@@ -85,6 +88,7 @@ def test_one_that_was_started_detached_outlives_a_terminal_that_looks_at_it(proj
     assert sessions.reach("idle")
 
 
+@pytest.mark.slow
 def test_an_idle_one_ends_and_attach_resumes_it_with_its_rules(project, server, sessions):
     project.set(agent_loop={"idle_minutes": 0.001}).cli("--detach", "--deny", "web_fetch", "Hello.", given="piped")
     sessions.none_is_left()
@@ -99,6 +103,7 @@ def test_an_idle_one_ends_and_attach_resumes_it_with_its_rules(project, server, 
     assert "web_fetch" not in str(server.last.body["tools"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("victims", "state"),
     [
@@ -130,6 +135,7 @@ def test_after_a_kill_the_list_is_true_nothing_is_left_and_it_resumes(project, s
     assert not running(job)
 
 
+@pytest.mark.slow
 def test_the_work_goes_on_in_the_editor_and_ctrl_z_suspends(project, server, sessions, monkeypatch):
     monkeypatch.setenv("VISUAL", 'echo EDITING; read -r line; echo "$line" >')
     is_editing = threading.Event()
@@ -153,6 +159,7 @@ def test_the_work_goes_on_in_the_editor_and_ctrl_z_suspends(project, server, ses
     sessions.none_is_left()
 
 
+@pytest.mark.slow
 def test_a_client_that_is_frozen_holds_up_no_work(project, server, sessions):
     is_frozen = threading.Event()
     server.steps = [Step(calls=[("glob", {"pattern": "*"})], before=is_frozen.wait), *project.reads(30, 60)]
@@ -166,6 +173,7 @@ def test_a_client_that_is_frozen_holds_up_no_work(project, server, sessions):
         sessions.reach("idle")
 
 
+@pytest.mark.slow
 def test_no_command_and_nobody_else_gets_through_the_socket(project, server, sessions):
     knock = "from pleat.frontends.keeping import door; door.connect(open('name').read())"
     is_ready = threading.Event()
@@ -182,6 +190,7 @@ def test_no_command_and_nobody_else_gets_through_the_socket(project, server, ses
     assert paths.ensure_keepers_folder().stat().st_mode & 0o777 == 0o700
 
 
+@pytest.mark.slow
 def test_a_second_session_in_a_folder_is_offered_a_worktree(repository, sessions):
     repository.cli("--detach", "First.")
     assert "works in this folder too" in repository.cli("-p", "Second.").stderr

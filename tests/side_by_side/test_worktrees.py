@@ -24,6 +24,7 @@ async def then(project, name, line, *options):
     return await project.invoke("--worktree", name, "--continue", *options, "-p", line)
 
 
+@pytest.mark.slow
 async def test_it_starts_from_the_local_head_with_included_files_and_is_set_up_once(repository, server):
     repository.put(".worktreeinclude", ".env\nnotes.txt\n")
     repository.put(".env", "A=1\n")
@@ -39,6 +40,7 @@ async def test_it_starts_from_the_local_head_with_included_files_and_is_set_up_o
     assert not (repository.root / "escaped").exists()
 
 
+@pytest.mark.slow
 async def test_trust_rules_and_notes_are_the_repositorys(repository, server):
     hooks = {"UserPromptSubmit": [{"hooks": [{"command": "echo from-the-hook"}]}]}
     local = {"hooks": hooks, "permissions": {"deny": ["Read(.env)"]}}
@@ -55,6 +57,7 @@ async def test_trust_rules_and_notes_are_the_repositorys(repository, server):
     assert "Permission denied" in server.last.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "stays"),
     [
@@ -72,6 +75,7 @@ async def test_only_one_with_nothing_unmerged_goes_when_its_session_ends(reposit
     assert top.exists() == ("pleat-tax" in git(repository.root, "branch")) == stays
 
 
+@pytest.mark.slow
 async def test_a_merge_keeps_the_users_work_in_hand_and_can_be_undone(repository):
     root = repository.root
     top = await work(repository, "tax", write("tax"))
@@ -105,6 +109,7 @@ async def test_a_merge_keeps_the_users_work_in_hand_and_can_be_undone(repository
     assert (root / "tax").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["prices.txt", "new", ".env"])
 async def test_a_merge_never_overwrites_what_is_uncommitted(repository, name):
     await work(repository, "tax", call("bash", command=f"echo theirs > {name}; git add -f {name}"))
@@ -118,6 +123,7 @@ async def test_a_merge_never_overwrites_what_is_uncommitted(repository, name):
     assert git(repository.root, "rev-list", "--count", "main") == "1\n"
 
 
+@pytest.mark.slow
 async def test_conflicts_are_settled_in_the_worktree_and_the_goal_is_checked_on_the_result(repository, server):
     top = await work(repository, "tax", write("prices.txt", "tea 2\n"), options=["--until", "grep -q 2 prices.txt"])
     repository.put("prices.txt", "tea 3\n")
@@ -134,6 +140,7 @@ async def test_conflicts_are_settled_in_the_worktree_and_the_goal_is_checked_on_
     assert (repository.root / "prices.txt").read_text() == "tea 3\n"
 
 
+@pytest.mark.slow
 async def test_a_conflict_with_no_markers_is_still_one(repository):
     repository.put(".git/info/attributes", "prices.txt binary\n")
     await work(repository, "tax", write("prices.txt", "tea 2\n"))
@@ -144,6 +151,7 @@ async def test_a_conflict_with_no_markers_is_still_one(repository):
     assert (repository.root / "prices.txt").read_text() == "tea 3\n"
 
 
+@pytest.mark.slow
 async def test_a_result_that_git_ignores_outlasts_the_merge(repository):
     repository.put(".git/info/exclude", "results.csv\n")
     top = await work(repository, "tax", write("prices.txt", "tea 2\n"), write("results.csv", "hours of work"))
@@ -153,6 +161,7 @@ async def test_a_result_that_git_ignores_outlasts_the_merge(repository):
     assert (top / "results.csv").read_text() == "hours of work"
 
 
+@pytest.mark.slow
 async def test_an_ignored_folder_and_a_nested_repository_are_never_lost(repository):
     repository.put(".git/info/exclude", "data/\n")
     kept = repository.put("data/results", "a week's")
@@ -168,6 +177,7 @@ async def test_an_ignored_folder_and_a_nested_repository_are_never_lost(reposito
     assert (top / "app/.git").exists()
 
 
+@pytest.mark.slow
 async def test_a_filter_that_the_agent_has_changed_runs_only_in_the_sandbox(repository):
     repository.put(".git/info/attributes", "*.txt filter=loud\n")
     git(repository.root, "config", "filter.loud.clean", "test -e clean.sh && sh clean.sh || cat")
@@ -178,6 +188,7 @@ async def test_a_filter_that_the_agent_has_changed_runs_only_in_the_sandbox(repo
     assert not (repository.root / "escaped").exists()
 
 
+@pytest.mark.slow
 async def test_an_undo_moves_the_branch_that_was_merged_into(repository):
     start = git(repository.root, "rev-parse", "main")
     await work(repository, "tax", write("tax"))
@@ -187,6 +198,7 @@ async def test_an_undo_moves_the_branch_that_was_merged_into(repository):
     assert git(repository.root, "rev-parse", "main") == start != git(repository.root, "rev-parse", "feature")
 
 
+@pytest.mark.slow
 async def test_commits_come_back_after_the_folder_was_deleted_and_a_subfolder_stays_one(repository):
     repository.put("web/a", "a\n")
     git(repository.root, "add", "-A"), git(repository.root, "commit", "-m", "Web")

@@ -62,6 +62,7 @@ def files(project, registry):
     (registry.folder / "ours/a").write_text("a package")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SET_UPS)
 async def test_the_address_is_seen_and_the_token_is_not(project, home, registry, name, monkeypatch):
     monkeypatch.setenv("OURS", registry.token)
@@ -108,6 +109,7 @@ async def test_a_login_in_a_file_that_is_not_hidden_is_masked(project, home, lin
     assert "[redacted" in told
 
 
+@pytest.mark.slow
 async def test_the_token_goes_with_no_other_request(project, home, registry):
     set_up(home, registry, "npm")
     commands = [

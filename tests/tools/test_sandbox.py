@@ -177,6 +177,7 @@ async def test_a_variable_set_in_the_sandbox_cannot_steer_an_allowed_command_out
     assert asked == ["export PATH=.:/usr/bin:/bin\ntouch a"]
 
 
+@pytest.mark.slow
 @bubblewrap
 @pytest.mark.parametrize(
     ("command", "leaves"),

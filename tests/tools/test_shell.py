@@ -28,6 +28,7 @@ async def test_nothing_waits_for_a_terminal(project):
     assert password.endswith("[exit 1]")
 
 
+@pytest.mark.slow
 async def test_a_job_goes_on_can_be_read_and_stopped_and_ends_with_the_session(project, server, nap):
     start = f"(sleep .3; echo later; {nap}) & echo started"
     async with project.session() as session:
@@ -45,6 +46,7 @@ async def test_a_job_goes_on_can_be_read_and_stopped_and_ends_with_the_session(p
     await until(lambda: not running(nap))
 
 
+@pytest.mark.slow
 async def test_a_command_that_passes_its_timeout_goes_on_until_an_hour_is_over_unless_it_serves(
     project, server, nap, monkeypatch
 ):
@@ -81,6 +83,7 @@ async def test_a_job_cannot_arm_a_repository_that_is_made_after_it_began(project
     assert ("may not write" if method == "observed" else "before the repository was made") in project.server.last.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["-p", "subagent"])
 async def test_a_last_answer_waits_for_a_command_that_has_overrun(project, server, nap, by):
     slow = call("bash", command="sleep 1.5; echo whole > result", timeout=0.1)
@@ -121,6 +124,7 @@ async def test_output_is_clean_text(project):
     assert await project.run(call("bash", command=command)) == ["red\n100%\n\ufffdok\nerr"]
 
 
+@pytest.mark.slow
 async def test_the_directory_carries_over(project):
     commands = ["mkdir -p 'a b' && cd 'a b'; exit 2", "pwd", 'rmdir "$PWD"', "pwd", "exec echo replaced", "kill -9 $$"]
     moved, there, _, back, replaced, killed = await project.run(
@@ -131,6 +135,7 @@ async def test_the_directory_carries_over(project):
     assert "[exit 137]" in killed
 
 
+@pytest.mark.slow
 async def test_exported_variables_and_an_activated_environment_carry_over(project, monkeypatch):
     monkeypatch.setenv("GOING", "here")
     project.put(".venv/bin/activate", f'export PATH="{project.root}/.venv/bin:$PATH"')

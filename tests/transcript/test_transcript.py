@@ -31,6 +31,7 @@ async def test_a_session_in_which_nothing_was_said_leaves_no_file(project):
     assert not session.path.exists()
 
 
+@pytest.mark.slow
 async def test_a_transcript_cut_at_any_byte_resumes_and_takes_more(project, server):
     project.put("a.txt", "汉字" * 20)
     async with project.session() as session:
@@ -45,6 +46,7 @@ async def test_a_transcript_cut_at_any_byte_resumes_and_takes_more(project, serv
         assert of_type(Journal(storage.read(session.path)[0]), "user")[-1].text == "After the crash."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "damage"),
     [
@@ -105,6 +107,7 @@ async def test_a_resume_after_a_compaction_sends_the_same_bytes(project, server)
     assert server.last.body["tools"] == before["tools"]
 
 
+@pytest.mark.slow
 async def test_a_second_process_is_refused(project):
     async with project.session() as session:
         await project.turn(session)
@@ -126,6 +129,7 @@ async def test_the_file_grows_with_the_work_and_not_with_its_square(project):
     assert sizes[99] - sizes[79] < 1.15 * (sizes[79] - sizes[59])
 
 
+@pytest.mark.slow
 def test_an_unwritable_folder_stops_before_any_work(project, server):
     project.put("file", "")
     done = project.set(context_compact={"transcript_dir": "work/file/logs"}).cli("-p", "Go.")
@@ -135,6 +139,7 @@ def test_an_unwritable_folder_stops_before_any_work(project, server):
     assert not server.attempts
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_before_an_unrecorded_call_runs(project, server):
     server.steps = [Step("x" * 40_000, [("bash", {"command": "touch ran"})])]
     done = subprocess.run(

@@ -26,6 +26,7 @@ async def test_a_turn_runs_tools_until_the_model_answers(project, server):
     assert server.last.results == ["total = 1", "Changed cart.py (+1 −1)."]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["cut", "error", "garbage", 429, 500, 408])
 async def test_a_broken_attempt_is_retried_in_view_and_its_call_runs_once(project, server, fault):
     signals = []
@@ -45,6 +46,7 @@ async def test_silence_is_limited_but_a_slow_reply_is_not(project, server):
         assert "silent for 0.6 s" in (await session.send("Again.")).text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "shape", [{"quirk": q} for q in ("no-index", "no-id", "same-id", "index-zero")] + [{"finish": "stop"}]
 )

@@ -34,6 +34,7 @@ async def test_a_turn_shows_its_reasoning_rows_diff_answer_and_meters(project, s
         assert text(app).count("total = subtotal") == 2
 
 
+@pytest.mark.slow
 async def test_the_meter_moves_while_a_reply_streams_and_escape_loses_nothing(project, server):
     server.steps = [Step("word " * 2000 + "so far on", hang=True)]
     async with chat(project) as (app, pilot):
