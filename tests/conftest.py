@@ -9,7 +9,7 @@ from helpers import ROOT, Project, can_observe, forbid_observing
 from package_registry import registry  # noqa: F401 (a fixture)
 from pleat.config.providers.known import PROVIDERS
 from pleat.context import tokens
-from pleat.frontends.tui.widgets import approval
+from pleat.transcript import answers
 from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import Server
 
@@ -46,7 +46,7 @@ def home(tmp_path, monkeypatch):
         (home / ".gitconfig").write_text(f"[init]\ndefaultRefFormat = {refs}\n")
     monkeypatch.setenv("PLEAT_LOCAL_SERVERS", "")
     monkeypatch.chdir(home)
-    monkeypatch.setattr(approval, "REACTION_SECONDS", 0)  # A test reacts faster than a person.
+    monkeypatch.setattr(answers, "REACTION_SECONDS", 0)  # A test reacts faster than a person.
     return home
 
 

@@ -78,6 +78,7 @@ async def test_nothing_is_loaded_from_where_the_agent_can_write(project, tmp_pat
 async def test_a_broken_plugin_is_named_once_and_the_others_work(project, fault):
     add_file("broken.py", HEAD + fault)
     add_file("dice.py", EXAMPLE)
+    project.set(permissions={"ask": [] if "on_event" in fault else ["its_tool"]})
     async with project.session() as session:
         await project.turn(session)
         assert list_warnings(session).count("The plugin broken.py") == 1

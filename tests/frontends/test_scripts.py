@@ -29,6 +29,7 @@ async def test_an_answer_that_does_not_fit_goes_back_once(project, server, misfi
 
 async def test_a_bad_schema_is_named_and_no_reference_is_fetched(project, server):
     assert "no JSON Schema" in (await ask_for_json(project, schema={"type": "nonsense"})).stderr
+    assert "no JSON Schema" in (await ask_for_json(project, schema={"$schema": 5})).stderr
     assert not server.attempts
     assert "$ref" in (await ask_for_json(project, "{}", schema={"$ref": f"{server.url}/other.json"})).stderr
 
@@ -60,8 +61,9 @@ async def test_the_chosen_model_holds_unless_the_command_line_names_one(project,
         await slash(session, "/model small")
     assert "as you chose" in (await project.invoke("-c", "-p", "More.")).stderr
     assert server.last.body["model"] == "small"
-    await project.invoke("-c", "--model", "scripted", "-p", "More.")
-    assert server.last.body["model"] == "scripted"
+    for options in (["--model", "scripted"], []):
+        await project.invoke("-c", *options, "-p", "More.")
+        assert server.last.body["model"] == "scripted"
 
 
 def test_the_plain_chat_asks_shows_failures_and_sends_no_escape(project, server):

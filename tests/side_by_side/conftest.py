@@ -26,7 +26,7 @@ class Sessions:
     def processes(self):
         """The client, the keeper and the session, as far as they live. Each is the parent of the next."""
         listed = subprocess.check_output(["ps", "-Aww", "-o", "pid=,ppid=,stat=,command="], text=True).splitlines()
-        rows = [line.split() for line in listed if f"pleat --settings {self._project.file}" in line]
+        rows = [line.split() for line in listed if f"pleat --settings {self._project.file}" in line.replace("=", " ")]
         parents = {int(row[0]): int(row[1]) for row in rows if row[2][0] != "Z" and row[3] != "sh"}
 
         def depth(process):

@@ -52,8 +52,8 @@ async def pull_request(agent: Agent, argument: str) -> CommandResult:
     """Push this work, and open a pull request."""
     worktree = merging.require_worktree(agent)
     options, text = _split_options(argument, ("now", "anyway", "prompts"), "/pr", "the title and the body")
-    if text:  # It is there to try again with, if the push fails.
-        agent.journal.record(Description(of="pull_request", text=text))
+    if text:  # It is there to try again with, if the push fails. Prompts must be asked for each time.
+        agent.journal.record(Description(of="pull_request", text=text.partition(describing.PROMPTS_HEADING)[0].strip()))
     await merging.refuse_conflicts(agent)
     destination = await asyncio.to_thread(Destination.find, worktree, agent.runtime.environment)
     reasons = await merging.list_reasons_to_look(agent)

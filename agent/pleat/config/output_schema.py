@@ -33,7 +33,7 @@ class OutputSchema:
             kind.check_schema(schema)
         except (OSError, ToolError) as error:
             raise UsageError(f"Cannot read {file}: {getattr(error, 'strerror', None) or error}") from error
-        except (ValueError, TypeError, RecursionError, jsonschema.SchemaError) as error:
+        except (ValueError, TypeError, AttributeError, RecursionError, jsonschema.SchemaError) as error:
             raise UsageError(f"{file} is no JSON Schema: {getattr(error, 'message', error)}") from error
         return cls(kind(schema, registry=referencing.Registry()))  # With an empty registry, no $ref is fetched.
 
@@ -48,10 +48,12 @@ class OutputSchema:
 
         try:
             errors = list(self.validator.iter_errors(json.loads(answer, parse_constant=_refuse_constant)))
-        except (ValueError, RecursionError) as error:
+        except (ValueError, OverflowError, RecursionError) as error:
             return f"it is not JSON: {error}"
         except Unresolvable as error:
             raise UsageError(f"The output schema has a $ref that is not in its file: {error.ref}") from error
+        except (AttributeError, TypeError) as error:
+            raise UsageError("The output schema has a $ref that leads to something other than a schema.") from error
         return "; ".join(one_line(f"{error.json_path}: {error.message}", 300) for error in errors[:MOST_FAULTS])
 
 

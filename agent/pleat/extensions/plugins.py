@@ -42,7 +42,14 @@ class Plugins:
         self._listeners: dict[str, Callable[..., object]] = {}
         self._taken_tools = set(taken_tools)
         writable = [folder.resolve() for folder in writable]
-        for candidate in (*_find_files(), *_find_packages()):
+        candidates = list(_find_files())
+        try:
+            candidates += _find_packages()
+        except (TypeError, ValueError, OSError, ImportError) as error:
+            self.left_out.append(
+                f"A package's entry points are damaged, so plugins may be missing. {describe_error(error)}"
+            )
+        for candidate in candidates:
             if unsafe := next((place for place in candidate.places if _can_be_written(place, writable)), None):
                 self.left_out.append(f"The plugin {candidate.name} is not loaded, as the agent can write to {unsafe}.")
                 continue
@@ -105,8 +112,8 @@ def _build_command(function: Callable[[Any, str], Any]) -> PluginCommand:
 
 def _can_be_written(place: Path, writable: list[Path]) -> bool:
     place = place.resolve()
-    is_guarded = is_within(place, paths.get_config_folder())  # even where the workspace is the home folder
-    return not is_guarded and any(is_within(place, folder) for folder in writable)
+    is_hidden = any(is_within(place, folder) for folder in paths.list_private())  # even in the workspace
+    return not is_hidden and any(is_within(place, folder) for folder in writable)
 
 
 def _find_files() -> Iterator[_Candidate]:

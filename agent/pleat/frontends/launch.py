@@ -16,7 +16,7 @@ from pleat.config.output_schema import OutputSchema
 from pleat.config.schema import Settings
 from pleat.config.trust import Untrusted
 from pleat.errors import UsageError
-from pleat.frontends import headless, tasks
+from pleat.frontends import headless
 from pleat.frontends.keeping.starting import Tether
 from pleat.frontends.onboarding import local, offers
 from pleat.models import chatgpt
@@ -27,7 +27,6 @@ from pleat.transcript import sessions, storage
 from pleat.transcript.status import WayBack
 from pleat.views.rows import make_printable
 from pleat.worktrees import worktree
-from pleat.worktrees.tasks import read_tasks
 from pleat_tools.support.text import one_line
 from pleat_tools.support.workspace import find_repository_root
 
@@ -75,6 +74,9 @@ class Options:
 
 def start_tasks(file: Path, options: Options) -> int:
     """Start each unticked item of a checklist that has not been started before, and return the exit status."""
+    from pleat.frontends import tasks
+    from pleat.worktrees.tasks import read_tasks
+
     with ExitStack() as stack:
         settings = _configure_with_model(options, stack).settings
     words = options.list_lasting_words() + (["--yes"] if options.yes else [])

@@ -6,8 +6,8 @@ import os
 import select
 import signal
 import sys
-import termios
 import threading
+import time
 from pathlib import Path
 
 from pleat.config.loading import Configuration
@@ -32,6 +32,7 @@ class PlainChat:
         self._one_question = asyncio.Lock()
         self._pending: set[asyncio.Task[None]] = set()
         self._has_input = True
+        self._deaf_until = 0.0  # Before this, a line is no answer.
 
     async def run(self, prompt: str) -> int:
         """Chat until the user leaves, and return the exit status."""
@@ -71,9 +72,11 @@ class PlainChat:
     def _take(self, text: str | None) -> None:
         """Give what was typed to the open question, or else to the chat."""
         self._has_input = text is not None
-        is_answer = self._answer is not None and not self._answer.done()
+        is_typed_ahead = text is not None and sys.stdin.isatty() and time.monotonic() < self._deaf_until
+        is_answer = self._answer is not None and not self._answer.done() and not is_typed_ahead
         if self._answer and is_answer:
             self._answer.set_result(text)
+            self._deaf_until = time.monotonic() + answers.READING_SECONDS  # It may be typed twice.
         if text is None or not is_answer:
             self._typed.put_nowait(text)
 
@@ -140,8 +143,7 @@ class PlainChat:
         async with self._one_question:
             if not self._has_input:
                 return await answers.decline_unasked(question)
-            if sys.stdin.isatty():
-                termios.tcflush(sys.stdin, termios.TCIFLUSH)  # Half a line must not become the answer.
+            self._deaf_until = max(self._deaf_until, time.monotonic() + answers.REACTION_SECONDS)
             _say(_format_question(question))
             while (said := await self._read_answer()) is not None:
                 if answer := _interpret(question, said.strip()):

@@ -182,7 +182,7 @@ class ApiModel(Model):
         if error.status in (401, 403):
             if not self.llm.api_key:
                 return "No key was sent: set llm.api_key beside llm.base_url."
-            return f"Check llm.api_key, or the api_key of the profile that names {model}."
+            return f"Check llm.api_key. If {model} comes from a profile, check that profile's api_key."
         if (
             error.status in (400, 404, 422)
             and "model" in said

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from pleat.transcript.live import Question
 
+REACTION_SECONDS = 0.15  # Nobody answers faster than this, so such keys were meant for something else.
+READING_SECONDS = 0.6  # An enter on its own says less than a typed key, so it counts only after this.
 EDIT_PLAN = "Edit the plan, then build it"  # For this option, a front end answers with the edited plan.
 
 

@@ -552,7 +552,10 @@ class Merge(Event):
 
 
 class ModelChosen(Event):
-    """The user has chosen a model, a profile or an effort. That holds when the session is resumed."""
+    """The user has chosen a model, a profile or an effort. That holds when the session is resumed.
+
+    One with neither ends the earlier choices.
+    """
 
     type: Literal["model_chosen"] = "model_chosen"
     name: Verbatim[str] = ""

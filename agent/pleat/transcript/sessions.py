@@ -93,16 +93,22 @@ def _list_sessions(settings: Settings, is_wanted: Callable[[Path, Header], bool]
     """
     folder = settings.context_compact.transcript_dir
     names = paths.read_store(folder / _NAMES)
-    for path in sorted(folder.glob("transcript_*.jsonl"), key=_read_change_time, reverse=True):
+    times = {path: _read_change_time(path) for path in folder.glob("transcript_*.jsonl")}
+    for path in sorted(times, key=lambda each: times[each], reverse=True):
         with contextlib.suppress(UsageError):  # It is no transcript, or has just been removed.
             header = read_header(path)
             if not header or not is_wanted(path, header):
                 continue
             known = status.read(path)
-            first = _read_first_words(path)
+            first = _read_first_words(path) if known.state != "ended" else _recall_first_words(path, times[path])
             if first is not None or known.state != "ended":
                 title = str(names.get(path.name) or first or "")
-                yield Listing(path, header.workspace, title, header.time, _read_change_time(path), known)
+                yield Listing(path, header.workspace, title, header.time, times[path], known)
+
+
+@functools.lru_cache(2000)  # The board lists the sessions again and again.
+def _recall_first_words(path: Path, changed: float) -> str | None:
+    return _read_first_words(path)
 
 
 def _read_change_time(path: Path) -> float:

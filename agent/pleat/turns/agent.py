@@ -138,9 +138,8 @@ class Agent:
         """Start the servers and the hooks of a session's own agent. A subagent finds all this done."""
         journal = self.journal
         self.models.check_profiles()
-        if not self.runtime.config.names_model:
-            self.models.restore_choices()
-            self.model.use(self.models.open_model(self.models.chosen), self.models.chosen)
+        self.models.restore_choices()
+        self.model.use(self.models.open_model(self.models.chosen), self.models.chosen)
         self.runtime.on_port = self._announce_port
         self.runtime.servers.start(journal.warn)
         for problem in self.runtime.left_out:

@@ -69,9 +69,7 @@ class Runtime:
         writable = (root, paths.map_to_checkout(root), *permissions.writable)
         self.plugins = Plugins(writable, (tool.tool_name for tool in (*BUILT_IN, *own_tools)))
         own_tools = (*own_tools, *self.plugins.tools)
-        tool_names = [tool.tool_name for tool in (*BUILT_IN, *own_tools)]
-        rules.refuse_unmatchable(permissions.ask + permissions.deny, tool_names)
-        rules.refuse_unmatchable(permissions.allow, tool_names, to_allow=True)
+        self._check_rules([tool.tool_name for tool in (*BUILT_IN, *own_tools)])
 
         try:
             root.mkdir(parents=True, exist_ok=True)
@@ -120,6 +118,17 @@ class Runtime:
         built_in = (build_task_with_agents(agents) if tool is Task and agents else tool for tool in BUILT_IN)
         self._tools = (*(tool for tool in built_in if tool is not LoadSkill or self.skills), *own_tools)
         self._shells: WeakSet[Shell] = WeakSet()
+
+    def _check_rules(self, tool_names: list[str]) -> None:
+        """Raise UsageError for a permission rule that can never match."""
+        permissions = self.settings.permissions
+        try:
+            rules.refuse_unmatchable(permissions.ask + permissions.deny, tool_names)
+            rules.refuse_unmatchable(permissions.allow, tool_names, to_allow=True)
+        except UsageError as error:
+            if not self.plugins.left_out:
+                raise
+            self.plugins.left_out.append(str(error))  # The rule may name a tool of the plugin that is broken.
 
     @property
     def left_out(self) -> list[str]:

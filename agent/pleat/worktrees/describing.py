@@ -25,6 +25,7 @@ from pleat_tools.support.text import listed, one_line
 from pleat_tools.support.values import ToolError
 
 LONGEST_SUBJECT = 100
+PROMPTS_HEADING = "## Asked for"
 DIFF_TOKENS, TEMPLATE_TOKENS = 6000, 1000
 _FOR_A_COMMIT = """\
 Write the commit message for a change. Follow the style of the repository's recent messages: their prefixes, case, \
@@ -85,7 +86,7 @@ async def propose_pull_request(agent: Agent, worktree: Worktree, review: Review,
     description = _MENTION.sub(r"`\g<0>`", description)  # A model's words must notify nobody.
     parts = [title, summary.format_summary(review, description, is_from_template=bool(template))]
     if with_prompts:  # This is not kept, so that a later /pr has none.
-        parts += ["## Asked for", *(fence_code(request[:2000], "text") for request in review.requests)]
+        parts += [PROMPTS_HEADING, *(fence_code(request[:2000], "text") for request in review.requests)]
         return agent.journal.mask("\n\n".join(parts))
     return agent.journal.record(Description(of="pull_request", text="\n\n".join(parts))).text
 

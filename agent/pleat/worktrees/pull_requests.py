@@ -15,7 +15,7 @@ SECONDS = 120
 # A push runs what these settings and variables name.
 _PROGRAM_SETTINGS = re.compile(r"core\.(sshcommand|askpass|gitproxy)|credential\..*helper|remote\..*\.receivepack")
 _PROGRAM_VARIABLES = ("GIT_SSH", "GIT_SSH_COMMAND", "GIT_ASKPASS", "SSH_ASKPASS")
-_ADDRESS = re.compile(r"(?:\w+://)?(?:[^@/]+@)?(?P<host>[^:/]+)(?::\d+)?[:/](?P<path>.+?)(?:\.git)?/?")
+_ADDRESS = re.compile(r"(?:\w+://)?(?:[^/]+@)?(?P<host>[^:/]+)(?::\d+)?[:/](?P<path>.+?)(?:\.git)?/?")
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Destination:
         remote = next(name for name in for_pushes if name in addresses)
         if not git.succeeds("rev-parse", "--verify", "--quiet", f"refs/remotes/{target}/{base}"):
             raise UsageError(f"Git knows no branch {base} on {target} for a pull request to go into. Push or fetch it.")
-        _refuse_projects_programs(worktree, settings, environment)
+        _refuse_projects_programs(worktree, environment)
         has_only_glab = programs.find("glab") and not programs.find("gh") and "github" not in addresses[target]
         tool = "glab" if "gitlab" in addresses[target] or has_only_glab else "gh"
         if not programs.find(tool):
@@ -123,9 +123,11 @@ class Destination:
         return done.stdout.decode(errors="replace"), done.returncode == 0
 
 
-def _refuse_projects_programs(worktree: Worktree, settings: dict[str, str], environment: dict[str, str]) -> None:
+def _refuse_projects_programs(worktree: Worktree, environment: dict[str, str]) -> None:
     """Raise UsageError if a push, which runs outside the sandbox, would run a file that the agent can change."""
-    commands = [value.lstrip("!") for key, value in settings.items() if _PROGRAM_SETTINGS.fullmatch(key)]
+    # A setting may be given several times, and git runs every credential helper.
+    settings = (entry.partition("\n") for entry in Git(worktree.checkout, environment).names("config", "-z", "--list"))
+    commands = [value.lstrip("!") for key, _, value in settings if _PROGRAM_SETTINGS.fullmatch(key)]
     commands += (environment[name] for name in _PROGRAM_VARIABLES if name in environment)
     for command in commands:
         if hook_files.list_files_run_by(command, worktree.checkout):

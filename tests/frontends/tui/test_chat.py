@@ -88,7 +88,7 @@ async def test_folds_retries_and_the_todo_list_are_visible(project, server):
     server.steps = [*project.reads(2), todo, Step("Late.", faults=[(429, "Slow down", {"Retry-After": 30})])]
     async with chat(project) as (app, pilot):
         await enter(pilot, "Go.")
-        await shows(app, "folded", "todo 1/2", "◐ Write", "Retry 1 of 8", "in 2")
+        await shows(app, "folded", "todo 1/2: Write", "Retry 1 of 8", "in 2")
 
 
 @pytest.mark.usefixtures("no_sandbox")
@@ -156,6 +156,8 @@ async def test_approval_in_place(project, server, monkeypatch):
         await pilot.press("a", "enter")
         await shows(app, "bash(touch b)")
         await pilot.press("n", "enter")  # It comes too soon after the last answer to be meant for this question.
+        monkeypatch.setattr("pleat.frontends.tui.chat.DOUBLE_PRESS_SECONDS", 0)
+        app.chat.query_one("Approval")._deaf_until = 0
         await pilot.press(*"yes", "enter")
         await shows(app, "bash(rm a)")
         await pilot.press(*"say no", "enter")
@@ -368,7 +370,7 @@ async def test_all_of_a_paste_into_a_question_is_its_answer(project, server):
     server.steps = [call("bash", command="touch a")]
     async with chat(project) as (app, pilot):
         await enter(pilot, "Go.")
-        await shows(app, "A key and enter")
+        await shows(app, "a key and enter")
         app.post_message(events.Paste("y\nno wait"))
         await shows(app, "y no wait")
         await pilot.press("enter")
@@ -385,12 +387,12 @@ async def test_a_chip_opens_a_question_has_one_box_and_ctrl_b_frees_the_turn(pro
         app.chat.composer.post_message(events.Paste("line\n" * 11 + "last"))
         await shows(app, "[paste 1: 12 lines]", "ctrl+o opens the paste")
         await pilot.press("ctrl+o", "backspace", "enter")
-        await shows(app, "A key and enter")
+        await shows(app, "a key and enter")
         assert "Ask for anything" not in text(app)
         assert server.last.messages[-1]["text"].endswith("line\nlas")
         await pilot.press("tab")
         await shows(app, "Ask for anything")
-        assert "A key and enter" not in text(app)
+        assert "a key and enter" not in text(app)
         await pilot.press("tab", "y", "enter")
         await until(lambda: app.session._agent.tools.shell.in_foreground)
         await pilot.press("ctrl+b")

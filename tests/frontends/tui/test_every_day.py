@@ -9,7 +9,7 @@ import pytest
 from textual import events
 
 from helpers import of_type, until
-from pleat.frontends.tui.widgets.approval import READING_SECONDS
+from pleat.transcript.answers import READING_SECONDS
 from screens import Terminal, chat, enter, idle, shows, text, wait_until
 from server import Step, call
 

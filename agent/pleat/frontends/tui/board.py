@@ -25,7 +25,7 @@ from pleat.transcript import search, sessions
 from pleat.transcript.sessions import Listing
 from pleat_tools.support.text import one_line, plural
 
-REFRESH_SECONDS = 1
+REFRESH_SECONDS = 1.5
 FIRST_ROWS = 40  # More are listed as the cursor comes near the end, so that the screen opens at once.
 _KEYS = ("enter open", "^r review", "^g merge", "^p PR", "^s stop", "^x discard", "^n new")
 

@@ -72,13 +72,19 @@ class ModelChoice:
             self._overruled_goal = goal.set_at
 
     def restore_choices(self) -> None:
-        """Choose again what the user chose earlier in this transcript, and say so."""
-        before = self.chosen
+        """Choose again what the user chose earlier in this transcript, and say so. The command line overrules that."""
+        before, events = self.chosen, self._journal.context.events.values()
+        choices = [event for event in events if event.type == "model_chosen" and isinstance(event, ModelChosen)]
+        if self._config.names_model:
+            if choices and (choices[-1].name or choices[-1].effort):
+                self._journal.record(ModelChosen())
+            return
         try:
-            for event in self._journal.context.events.values():
-                if event.type == "model_chosen" and isinstance(event, ModelChosen):
-                    llm = self._config.model(event.name, self.chosen) if event.name else self.chosen
-                    self.chosen = llm.with_effort(event.effort) if event.effort else llm
+            for choice in choices:
+                llm = self._config.model(choice.name, self.chosen) if choice.name else self.chosen
+                if choice.effort:
+                    llm = llm.with_effort(choice.effort)
+                self.chosen = llm if choice.name or choice.effort else before
         except UsageError as error:
             self.chosen = before
             self._shown.warn(f"The model that you chose in this session cannot be used. {error}")

@@ -19,9 +19,6 @@ from pleat.transcript import answers
 from pleat.transcript.answers import EDIT_PLAN, Answer
 from pleat.transcript.live import Question
 
-REACTION_SECONDS = 0.15  # Nobody answers faster than this, so such keys were meant for something else.
-READING_SECONDS = 0.6  # An enter on its own says less than a typed key, so it counts only after this.
-
 
 class Approval(Vertical):
     """A menu. Nothing counts until enter is pressed, because any letter or digit may be the start of a sentence."""
@@ -62,7 +59,7 @@ class Approval(Vertical):
     def ignore_typed_ahead(self) -> None:
         """Take no answer for a moment, as the question has only now come into view."""
         self._shown_at = time.monotonic()
-        self._deaf_until = self._shown_at + READING_SECONDS
+        self._deaf_until = self._shown_at + answers.READING_SECONDS
 
     def give(self, answer: Answer) -> None:
         """Answer the question, unless it has been answered already."""
@@ -77,8 +74,8 @@ class Approval(Vertical):
         return detail is not None
 
     def action_move(self, by: int) -> None:
-        if self._keys:
-            self._cursor = (self._cursor + by) % len(self._keys)
+        if 0 <= self._cursor + by < len(self._keys):  # It does not wrap: up and enter is a habit for other things.
+            self._cursor += by
             self._has_moved = True
             self.query_one("#choices", Static).update(self._render_choices())
 
@@ -96,7 +93,9 @@ class Approval(Vertical):
     def _has_been_seen(self, is_deliberate: bool) -> bool:
         """Return whether an enter that is pressed now can be meant for this question."""
         now = time.monotonic()
-        if now >= max(self._deaf_until, self._shown_at + (REACTION_SECONDS if is_deliberate else READING_SECONDS)):
+        if now >= max(
+            self._deaf_until, self._shown_at + (answers.REACTION_SECONDS if is_deliberate else answers.READING_SECONDS)
+        ):
             return True
         if not is_deliberate:
             self._shown_at = now  # A key that is held down never answers.
