@@ -122,7 +122,7 @@ def _draw_tool(row: Row, look: Appearance) -> list[Strip]:
     body = []
     if look.open is None:
         for line in row.failure_lines:
-            body += draw_lines(render_plain(one_line(line, width * 2 - 10), palette.bad), width, palette)
+            body += draw_lines(render_plain(one_line(line, width - 1), palette.bad), width, palette)
     for effect in row.effects:
         body += draw_lines(render_plain(one_line(effect, 400), palette.quiet), width, palette)
     for concern in row.concerns:
