@@ -73,7 +73,7 @@ class Session:
         self._tools = tuple(tools)
         self.presence = Presence(lambda: self.busy)
         self._questions = Questions(ask, yes, self.presence, self._deliver_late_answer)
-        self._inbox = Inbox(self.presence.publish)
+        self._inbox = Inbox(self._on_busy_or_idle)
         self.context_editor = ContextEditor(lambda: self._agent)
         self._listeners: list[Listener] = []
         self._exit_stack = contextlib.ExitStack()
@@ -144,6 +144,7 @@ class Session:
         """Take back one hunk of a review, between turns. Returns the id that `/redo` brings it back by."""
 
         async def run(in_turn: bool) -> int:
+            await self._diff_counter.wait()
             builder = await self._agent.new_review_builder()
             return (await revert_hunk(shown.scope, hunk.key, builder, self.journal, self._agent.changes)).id
 
@@ -320,6 +321,11 @@ class Session:
         if stopped and resume:
             reminders.add(self.journal, "job", "[No job is running any more.]")
 
+    def _on_busy_or_idle(self) -> None:
+        self.presence.publish()
+        if self.presence.is_chat and not self.busy:  # A script's changes are counted as it ends.
+            self._diff_counter.start()
+
     def _tell(self, event: Event | LiveEvent) -> None:
         if isinstance(event, Goal | Rewind):
             self._questions.show_open_questions(self._agent)
@@ -337,6 +343,7 @@ class Session:
             return await self._deliver(self._message(text, quoted), in_turn)
         if named[0].startswith("/mcp__"):
             await self._runtime.servers.wait_for(self._runtime.servers.all)
+        await self._diff_counter.wait()
         result = await dispatch.run(self._agent, *named)
         if result.send:
             return await self._deliver(attachments.attach_quoted(result.send, quoted), in_turn)

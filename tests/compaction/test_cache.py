@@ -65,7 +65,9 @@ async def test_what_one_fold_leaves_is_marked_and_the_next_reads_it_from_the_cac
     at = sum(reply.id < second.id for reply in of_type(session, "reply"))
     written = {prefix for request in server.requests[:at] for prefix in marked_prefixes(request.body)}
     longest = max(written.intersection(marked_prefixes(server.requests[at].body)), key=len)
-    assert all(f"[folded #{new.id}:" in longest for new in first.replacements if "read_file" in new.text)
+    folded = [new for new in first.replacements if "read_file" in new.text]
+    assert len(folded) > 20
+    assert all(f"[folded #{new.id}:" in longest for new in folded[:-1])  # The last shares a message with what follows.
 
 
 @pytest.mark.slow

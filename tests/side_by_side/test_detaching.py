@@ -7,6 +7,7 @@ import signal
 import struct
 import sys
 import threading
+import time
 
 import pytest
 
@@ -14,6 +15,7 @@ from helpers import ROOT, git, running
 from pleat.config import paths
 from pleat.frontends.keeping import door
 from pleat.frontends.keeping.frames import Kind, encode_frame
+from pleat.transcript.answers import READING_SECONDS
 from screens import Terminal, wait_until
 from server import Step, call
 
@@ -42,6 +44,7 @@ def test_a_detached_session_keeps_its_screen_its_jobs_and_its_question(project, 
         with Terminal(project.command("attach", listed["id"][:6])) as second:
             first.shows("attached in another terminal")
             second.shows("Which port?")
+            time.sleep(READING_SECONDS)
             second.type("8080\r")
             second.shows("Serving.")
             second.resize((24, 110))
@@ -220,10 +223,10 @@ def test_three_goals_in_three_worktrees_outlive_their_terminals_and_are_merged(r
     assert {(each["branch"], each["verdict"]) for each in listed} >= {("pleat-tax", "met"), ("pleat-fee", None)}
 
     with Terminal(project.command("attach")) as terminal:
-        terminal.shows("goal met", "waiting for you", "Attach to which")
-        rows = [line for line in terminal.text.split("\n") if "Add " in line]
-        terminal.type("\x1b[B" * next(n for n, row in enumerate(rows) if "Add fee" in row) + "\r")
-        terminal.shows("How much?")
+        terminal.shows("goal met", "waiting for you Add fee")
+        terminal.type("\r")
+        terminal.shows("How much?", "Type your answer")
+        time.sleep(READING_SECONDS)
         terminal.type("Five.\r")
         terminal.shows("Goal met")
         terminal.type("/undo\r")
