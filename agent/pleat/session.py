@@ -337,13 +337,13 @@ class Session:
             self.journal.warn(failure)
 
     async def _run_input(self, text: str, quoted: str, in_turn: bool) -> Outcome | CommandResult:
+        await self._diff_counter.wait()
         if text.startswith("!"):
             return self.journal.masked(await user_shell.run(self._agent, text[1:].strip(), steers=in_turn))
         if not (named := dispatch.split(text)):
             return await self._deliver(self._message(text, quoted), in_turn)
         if named[0].startswith("/mcp__"):
             await self._runtime.servers.wait_for(self._runtime.servers.all)
-        await self._diff_counter.wait()
         result = await dispatch.run(self._agent, *named)
         if result.send:
             return await self._deliver(attachments.attach_quoted(result.send, quoted), in_turn)
@@ -365,6 +365,7 @@ class Session:
         return attachments.attach_quoted(message.model_copy(update={"images": (*message.images, *images)}), quoted)
 
     async def _turn(self, message: User) -> Outcome:
+        await self._diff_counter.wait()
         return await Turn(self._agent).run(message)
 
     async def _ask(self, question: Question) -> Answer:

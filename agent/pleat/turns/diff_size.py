@@ -12,7 +12,7 @@ from pleat.turns.agent import Agent
 
 
 class DiffCounter:
-    """It reads the files as they are, so it counts while the session is idle, and an undo waits for it."""
+    """It reads the files as they are, so it counts while the session is idle, and the next input waits for it."""
 
     def __init__(self, agent: Agent, on_count: Callable[[int, int], None]) -> None:
         self._agent = agent
