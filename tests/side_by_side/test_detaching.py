@@ -263,20 +263,24 @@ def test_three_goals_in_three_worktrees_outlive_their_terminals_and_are_merged(r
 
 
 @pytest.mark.slow
-def test_the_readmes_job_goes_from_its_start_to_its_merge(repository, server, sessions, monkeypatch):
-    example = re.search(r"(?s)## Leave it a job.*?```sh\n(.*?)```", (ROOT / "README.md").read_text())[1]
-    start, listing, review, attach = (shlex.split(line, comments=True)[1:] for line in example.splitlines())
+def test_the_readmes_job_goes_from_its_start_to_its_merge(repository, server, sessions, home, monkeypatch):
+    pattern = r"(?s)## Leave it a night.*?```markdown\n(.*?)```.*?```sh\n(.*?)```"
+    checklist, example = re.search(pattern, (ROOT / "README.md").read_text()).groups()
+    start, board = (shlex.split(line)[1:] for line in example.splitlines())
+    (home / "TODO.md").write_text(checklist)
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")  # noqa: PTH120
-    server.steps = [Step("Hm."), call("write_file", path="test_tax.py", content="def test_tax():\n    assert 1\n")]
-    assert repository.set(permissions={"sandbox": "auto"}).cli(*start).returncode == 0
-    sessions.reach("idle")
-    assert "goal met" in repository.cli(*listing).stdout
-    assert "test_tax.py" in repository.cli(*review).stdout
-    with Terminal(repository.command(*attach)) as terminal:
-        for shown, typed in [(PROMPT, "/merge\r"), ("m merge", "m"), ("Merged", "\x04")]:
+    server.routes = {
+        words: [Step("Hm."), call("write_file", path=f"test_{name}.py", content="def test_it():\n    assert 1\n")]
+        for words, name in [("Add tax", "tax"), ("Show the tax", "receipt")]
+    }
+    assert repository.cli(*start).returncode == 0
+    assert {each["verdict"] for each in sessions.reach("idle", "idle")} == {"met"}
+    with Terminal(repository.command(*board)) as terminal:
+        path = [("2 sessions", "cart"), ("  1 session", "\x07"), ("m merge", "m"), ("Merged", "\x04")]
+        for shown, typed in [*path, ("2 sessions · 1 for you", "\x1b")]:
             terminal.shows(shown)
             terminal.type(typed)
         assert terminal.exit_status() == 0
-        assert (repository.root / "test_tax.py").exists()
+    assert (repository.root / "test_tax.py").exists()
     assert b"is removed" in terminal.received
-    assert "merged" in repository.cli(*listing).stdout
+    assert "merged" in repository.cli("sessions").stdout
