@@ -128,7 +128,10 @@ class Benchmark:
     def _list_settings(self, arm: str) -> list[str]:
         """Return the settings in which one arm differs from the other."""
         if ladder := self._given.ladder:
-            return [f"agent_loop.ladder={json.dumps(ladder if arm == 'on' else ladder[-1:])}", "verify_minutes=0"]
+            return [
+                f"agent_loop.ladder={json.dumps(ladder if arm == 'on' else ladder[-1:])}",
+                "agent_loop.verify_minutes=0",
+            ]
         return [f"llm.context_window={self._given.window}"] if arm == "on" else list(ONLY_WHEN_FORCED)
 
     def _transcripts(self, run: Run) -> list[Path]:
