@@ -91,6 +91,15 @@ def test_typed_lines_that_read_like_output_stay_because_they_are_unlike_it(kind,
     assert len(folded) < len(text) / 8
 
 
+@pytest.mark.parametrize("typed", ["# Do not touch the database", "// never push this", " Do not push to main."])
+def test_a_typed_comment_in_the_middle_of_pasted_code_stays(typed):
+    rows = MACHINE["Python"].split("\n")
+    rows.insert(len(rows) // 2, typed)
+    folded = pasted.fold(User(text="\n".join(rows)))
+    assert typed in folded.text.split("\n")
+    assert len(folded.text) < len(MACHINE["Python"]) / 4
+
+
 def test_one_long_line_of_data_folds_between_the_words_around_it():
     text = f"Why is {json.dumps([{'id': n, 'name': f'item {n}'} for n in range(2000)])} refused? Keep the schema."
     folded = pasted.fold(User(text=text))

@@ -145,9 +145,15 @@ def _leave_out_typed(rows: list[str], passage: range) -> list[range]:
                 return []
             kept = set()
         kept |= {*range(EDGE_LINES), *range(len(texts) - EDGE_LINES, len(texts))}
+        kept |= {number for number, text in enumerate(texts) if _may_be_typed(text)}
     bounds = [-1, *sorted(kept), len(texts)]
     parts = [passage[before + 1 : after] for before, after in itertools.pairwise(bounds)]
     return [part for part in parts if len(part) >= SHORTEST_PASSAGE]
+
+
+def _may_be_typed(row: str) -> bool:
+    """Return whether a line among code is words at the margin, such as a comment that the user may have added."""
+    return not row.startswith(("  ", "\t")) and _measure_words(row[:1000]) >= 0.75
 
 
 def _find_odd_lines(traits: list[set[str]]) -> set[int]:
