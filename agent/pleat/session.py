@@ -79,7 +79,7 @@ class Session:
         self._exit_stack = contextlib.ExitStack()
         model = model or ApiModel(self._loaded.settings.llm)
         self._agent = self._new_agent(resume, model, model.llm)
-        self._diff_counter = DiffCounter(self._agent, self.presence.show_diff_size)
+        self._diff_counter = DiffCounter(lambda: self._agent, self.presence.show_diff_size)
         self._is_new = resume is None
 
     async def __aenter__(self) -> Self:
@@ -284,7 +284,6 @@ class Session:
     async def _open(self) -> None:
         if others := listed([id for id in sessions.list_running_ids(self.settings) if id != self.id]):
             self.journal.warn(f"Session {others} works in this folder too. `pleat --worktree` keeps work apart.")
-        self._diff_counter = DiffCounter(self._agent, self.presence.show_diff_size)
         self.presence.open(self.journal, self.root, self._is_new)
         await self._agent.open()
         self._questions.show_open_questions(self._agent)

@@ -98,8 +98,12 @@ class Git:
         return overrides
 
     def read_settings(self) -> dict[str, str]:
+        return dict(self.list_settings())
+
+    def list_settings(self) -> list[tuple[str, str]]:
+        """Return each setting with its value, as often as it is given."""
         entries = (entry.partition("\n") for entry in self.names("config", "-z", "--list"))
-        return {key: value for key, _, value in entries}
+        return [(key, value) for key, _, value in entries]
 
     def text(self, *arguments: str) -> str:
         """Run git, and return its output as text without the newlines at its end."""

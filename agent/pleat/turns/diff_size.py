@@ -14,8 +14,8 @@ from pleat.turns.agent import Agent
 class DiffCounter:
     """It reads the files as they are, so it counts while the session is idle, and the next input waits for it."""
 
-    def __init__(self, agent: Agent, on_count: Callable[[int, int], None]) -> None:
-        self._agent = agent
+    def __init__(self, get_agent: Callable[[], Agent], on_count: Callable[[int, int], None]) -> None:
+        self._get_agent = get_agent
         self._on_count = on_count
         self._task: asyncio.Task[None] | None = None
         self._is_stale = False  # Files have changed since the last count began.
@@ -41,8 +41,8 @@ class DiffCounter:
         await self.wait()
 
     async def _count(self) -> None:
-        runtime = self._agent.runtime
-        builder = ReviewBuilder(self._agent.changes.timeline, runtime.workspace, runtime.secrets)
+        agent = self._get_agent()
+        builder = ReviewBuilder(agent.changes.timeline, agent.runtime.workspace, agent.runtime.secrets)
         with contextlib.suppress(PleatError, OSError):  # The list can do without.
             changes = await asyncio.to_thread(builder.find_changes, builder.parse_scope(""))
             hunks = [located.hunk for located in changes.hunks]

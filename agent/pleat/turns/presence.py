@@ -114,7 +114,8 @@ class Presence:
         if self.slot and state != "working":
             self.slot.release()
         question = self.question
-        landing = _find_landing(journal.context)
+        # Only a worktree's work lands, and the search may read the whole conversation at every step.
+        landing = _find_landing(journal.context) if self._lasting.is_in_worktree else None
         now = Status(
             is_unfinished=_is_unfinished(journal.context),
             is_script=self._lasting.is_script,

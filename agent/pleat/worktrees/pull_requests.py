@@ -126,8 +126,8 @@ class Destination:
 def _refuse_projects_programs(worktree: Worktree, environment: dict[str, str]) -> None:
     """Raise UsageError if a push, which runs outside the sandbox, would run a file that the agent can change."""
     # A setting may be given several times, and git runs every credential helper.
-    settings = (entry.partition("\n") for entry in Git(worktree.checkout, environment).names("config", "-z", "--list"))
-    commands = [value.lstrip("!") for key, _, value in settings if _PROGRAM_SETTINGS.fullmatch(key)]
+    settings = Git(worktree.checkout, environment).list_settings()
+    commands = [value.lstrip("!") for key, value in settings if _PROGRAM_SETTINGS.fullmatch(key)]
     commands += (environment[name] for name in _PROGRAM_VARIABLES if name in environment)
     for command in commands:
         if hook_files.list_files_run_by(command, worktree.checkout):
