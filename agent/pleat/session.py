@@ -36,6 +36,7 @@ from pleat.turns import attachments, goal_progress, reminders, subagents
 from pleat.turns.agent import Agent
 from pleat.turns.diff_size import DiffCounter
 from pleat.turns.inbox import Entry, Inbox
+from pleat.turns.pastes import Pastes
 from pleat.turns.presence import Presence
 from pleat.turns.questions import Questions
 from pleat.turns.runtime import Runtime
@@ -71,6 +72,7 @@ class Session:
         if model:
             self._loaded = dataclasses.replace(self._loaded, names_model=True)
         self._tools = tuple(tools)
+        self.pastes = Pastes()  # A front end adds each paste that it sees.
         self.presence = Presence(lambda: self.busy)
         self._questions = Questions(ask, yes, self.presence, self._deliver_late_answer)
         self._inbox = Inbox(self._on_busy_or_idle)
@@ -157,7 +159,7 @@ class Session:
 
     async def review(self, scope: str = "") -> Review:
         """Return what has changed, with causes and checks. `scope` is what /diff takes."""
-        return await review.build_masked_review(self._agent, scope)
+        return await review.build_review_at_once(self._agent, scope)
 
     def end_after_one_turn(self) -> None:
         """Say that nothing will follow the turn. Its end then waits for commands that have overrun."""
@@ -361,7 +363,9 @@ class Session:
 
     def _message(self, text: str, quoted: str = "", images: tuple[Image, ...] = ()) -> User:
         message = attachments.attach_mentioned_files(text, self._runtime.workspace, self.journal.warn)
-        return attachments.attach_quoted(message.model_copy(update={"images": (*message.images, *images)}), quoted)
+        typed_lines = self.pastes.list_typed_lines(self.mask(text, said=True))  # A mask can stand for several lines.
+        message = message.model_copy(update={"images": (*message.images, *images), "typed_lines": typed_lines})
+        return attachments.attach_quoted(message, quoted)
 
     async def _turn(self, message: User) -> Outcome:
         await self._diff_counter.wait()

@@ -1,5 +1,6 @@
 """Every change is shown with its cause and its evidence."""
 
+import asyncio
 import json
 import random
 import subprocess
@@ -7,7 +8,7 @@ import sys
 
 import pytest
 
-from helpers import git, slash
+from helpers import git, of_type, read_tree, slash, until
 from pleat.errors import UsageError
 from pleat.history.review.blame import Blame, Origin
 from pleat.history.review.check_runs import list_runs
@@ -297,3 +298,55 @@ def test_hunks_rebuild_the_file_and_name_the_step_that_wrote_each_line(seed):
         rebuilt[block.old.start : block.old.stop] = [row[1:].encode() for row in rows if row[0] != "-"]
         assert {row[1] for row in rows if row[0] == "+"} <= {origin.cause.call for origin in origins}
     assert rebuilt == lines
+
+
+async def test_a_review_during_a_call_shows_finished_work_and_leaves_the_record_right(shop, server, method):
+    shop.put(".venv/pyvenv.cfg", "")
+    signals = shop.root.with_name("signals")
+    waits = f"echo new > new.py; touch {signals}/wrote; until [ -e {signals}/go ]; do sleep 0.02; done"
+    server.steps = [bash("sleep 60 &"), edit("len(items)", "len(set(items))"), bash(f"{SED}; {waits}")]
+    async with shop.session() as session:
+        turn = asyncio.create_task(session.send("Go."))
+        await until((signals / "wrote").exists)
+        during = (await session.command("/diff")).review
+        (signals / "go").touch()
+        await turn
+        after = await session.review()
+        changes = [change for change in of_type(session, "change") if change.paths]
+    assert [hunk.added for hunk in during.hunks] == [["    return len(set(items))"]]
+    assert not any(hunk.cause.is_outside for hunk in (*during.hunks, *after.hunks))
+    assert [(change.actor.kind, change.paths, change.doubtful) for change in changes[1:]] == [
+        ("call", ("cart.py", "new.py"), ())
+    ]
+
+
+async def test_a_snapshot_that_skips_installs_does_not_change_one_that_is_being_taken(shop):
+    shop.put(".venv/pyvenv.cfg", "")
+    async with shop.session() as session:
+        snapshots = session._agent.changes.snapshots
+        first, add = snapshots.take_whole(), snapshots._add
+
+        def add_and_be_overtaken(*arguments, **options):
+            snapshots._add = add
+            add(*arguments, **options)
+            snapshots.take_whole(generated=False)
+
+        snapshots._add = add_and_be_overtaken
+        assert not snapshots.find_differences(first, snapshots.take_whole())
+
+
+@pytest.mark.slow
+async def test_reviews_beside_turns_and_undos_never_block_them(shop, method):
+    async def keep_reviewing():
+        while True:
+            await session.review()
+
+    async with shop.session() as session:
+        reviewers = [asyncio.create_task(keep_reviewing()) for _ in range(2)]
+        before = read_tree(shop.root)
+        for number in range(8):
+            await shop.turn(session, bash(f"{SED}; echo {number} > new.py; {COMMIT} More"))
+            await asyncio.wait_for(session.command("/undo"), 30)
+            assert read_tree(shop.root) == before
+        for reviewer in reviewers:
+            assert reviewer.cancel()

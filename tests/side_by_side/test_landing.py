@@ -69,6 +69,15 @@ async def test_an_editable_install_leads_to_the_worktrees_code(repository, serve
     assert not git(repository.root, "status", "--short")
 
 
+@pytest.mark.parametrize(("path", "verdict"), [("", "needs_review"), ("PYTHONPATH=src ", "met")])
+async def test_with_no_sandbox_a_check_of_the_checkouts_code_meets_no_goal(repository, path, verdict):
+    check = path + install_editable(repository, ".").replace(", shop._version", "").replace("TAX", "TAX < 3")
+    repository.put("src/shop/__init__.py", "TAX = 3\n" if path else "TAX = 1\n")
+    repository.set(permissions={"sandbox": "off", "allow": ["bash"]})
+    done = await work(repository, bash("echo TAX = 2 > src/shop/__init__.py"), until=check)
+    assert json.loads(done.stdout)["goal"]["verdict"] == verdict
+
+
 @pytest.mark.skipif(not Landlock.is_available(), reason="needs Landlock")
 async def test_with_no_mounts_the_checkouts_code_cannot_be_read(repository, server, monkeypatch):
     monkeypatch.setattr(runtime, "find_best_back_end", lambda: Landlock)

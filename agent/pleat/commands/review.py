@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import functools
+from dataclasses import replace
 
 from pleat.commands.command import CommandResult, command
 from pleat.errors import PleatError, UsageError
 from pleat.goals.critic import describe_for_agent
 from pleat.history.review import bisection
+from pleat.history.review.builder import ReviewBuilder
 from pleat.transcript.events import Notice
 from pleat.transcript.live import ToolProgress
 from pleat.turns import reminders
@@ -18,7 +20,7 @@ from pleat.views.review import Review, format_patch
 @command("/diff [SCOPE]")
 async def diff(agent: Agent, argument: str) -> CommandResult:
     """Review the changes, with causes and checks."""
-    found = await build_masked_review(agent, argument)
+    found = await build_review_at_once(agent, argument)
     if found.is_empty:
         return CommandResult(f"{found.title}: no file has changed.")
     return CommandResult(format_patch(found), "diff", review=found, action="diff")
@@ -72,6 +74,15 @@ async def build_masked_review(agent: Agent, scope: str) -> Review:
     """Return the review of the changes in a scope, with secrets masked."""
     builder = await agent.new_review_builder()
     return agent.journal.masked(await asyncio.to_thread(builder.build, scope))
+
+
+async def build_review_at_once(agent: Agent, scope: str) -> Review:
+    """Return the masked review without waiting in the queue. It leaves out what a running call has written."""
+    if not agent.inbox.busy:
+        return await build_masked_review(agent, scope)
+    builder = ReviewBuilder(agent.changes.timeline_so_far, agent.runtime.workspace, agent.runtime.secrets)
+    found = await asyncio.to_thread(builder.build, scope)
+    return agent.journal.masked(replace(found, title=f"{found.title}, so far"))
 
 
 async def _choose_review(agent: Agent, argument: str) -> tuple[Review, str]:

@@ -3,7 +3,7 @@
 import os
 
 from pleat.commands.command import CommandResult, command, parse_event_id
-from pleat.commands.review import build_masked_review
+from pleat.commands.review import build_review_at_once
 from pleat.config import paths
 from pleat.errors import UsageError
 from pleat.history.undo.undo import Undo
@@ -64,7 +64,7 @@ async def export(agent: Agent, argument: str) -> CommandResult:
     if path.suffix.lower() in (".html", ".htm"):
         from pleat.views import page
 
-        text = page.format_page(agent.journal, await build_masked_review(agent, ""))
+        text = page.format_page(agent.journal, await build_review_at_once(agent, ""))
     else:
         text = rows.format_markdown(rows.Rows(agent.context).rows, with_output)
     try:

@@ -1,7 +1,8 @@
 """Folding the logs and the code that came with a message of the user's. What the user says is never folded.
 
-Nothing marks a paste, so lines are judged by how they read, and by whether they are like their neighbours. What a
-program prints repeats itself, and what a person types into it does not. Every doubt is settled by keeping the line.
+A line that the chat saw being typed always stays. A paste may hold the user's own words too, so the other lines are
+judged by how they read, and by whether they are like their neighbours. What a program prints repeats itself, and what
+a person writes into it does not. Every doubt is settled by keeping the line.
 """
 
 import functools
@@ -55,13 +56,13 @@ def fold(message: User) -> Folded:
     """Return a message with its long logs and code replaced by placeholders. A skill stays whole."""
     if message.is_skill or len(message.text) + len(message.attached) < LEAST_TOKENS * 2:
         return Folded(message.text, message.attached)
-    return _fold(message.id, message.text, message.attached)
+    return _fold(message.id, message.text, message.typed_lines, message.attached)
 
 
 @functools.lru_cache(256)  # The policy weighs each message in view before every request.
-def _fold(id: int, text: str, attached: str) -> Folded:
+def _fold(id: int, text: str, typed_lines: tuple[int, ...], attached: str) -> Folded:
     shorter, removed = text, []
-    for span in reversed(_find_spans(text)):
+    for span in reversed(_find_spans(text, typed_lines)):
         removed.append(text[span])
         line_count = text[span].count("\n") + 1
         size = plural(line_count, "pasted line") if line_count > 1 else plural(len(text[span]), "pasted character")
@@ -90,11 +91,11 @@ def _is_machine_text(text: str) -> bool:
     return counts["machine"] > counts["said"] * 2
 
 
-def _find_spans(text: str) -> list[slice]:
+def _find_spans(text: str, typed_lines: tuple[int, ...]) -> list[slice]:
     """Return the parts of a text that are to fold, in order."""
     rows = text.split("\n")
     starts = [0, *itertools.accumulate(len(row) + 1 for row in rows)]
-    passages = _find_passages(rows)
+    passages = _find_passages(rows, typed_lines)
     spans = [slice(starts[passage.start], starts[passage.stop] - 1) for passage in passages]
     for number, row in enumerate(rows):
         if len(row) > LONGEST_TYPED and not any(number in passage for passage in passages):
@@ -117,9 +118,12 @@ def _find_json(row: str) -> Iterator[tuple[int, int]]:
             yield start, end
 
 
-def _find_passages(rows: list[str]) -> list[range]:
+def _find_passages(rows: list[str], typed_lines: tuple[int, ...]) -> list[range]:
     """Return the runs of lines that are to fold. Beside much prose, such as a specification, only a long run does."""
     kinds = _classify(rows)
+    for number in typed_lines:
+        if number < len(kinds):  # A secret that became known later may have made the text shorter.
+            kinds[number] = "said"
     passages = []
     for is_said, run in itertools.groupby(range(len(rows)), lambda n: kinds[n] == "said"):
         machine = [n for n in run if kinds[n] == "machine"]

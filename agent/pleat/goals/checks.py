@@ -10,8 +10,9 @@ from pleat.goals.critic import Critic, describe_for_agent
 from pleat.goals.own_files import OwnFiles
 from pleat.goals.trials import Trials
 from pleat.history.recorder import ChangeRecorder
-from pleat.history.review import check_runs
+from pleat.history.review import check_runs, file_kinds
 from pleat.history.review.builder import ReviewBuilder
+from pleat.history.storage.versions import ABSENT
 from pleat.transcript.events import Finding, Findings, Goal
 from pleat.transcript.live import CheckStarted, ToolProgress
 from pleat.views.review import Review
@@ -20,6 +21,7 @@ from pleat_tools.support.values import Output
 
 LONGEST_OUTPUT = 200_000
 _WEAKENED = "Make the check pass with its own files as they were."
+_BLIND = "it passes even without {}. With no sandbox, it may be testing your checkout's code"
 _NO_VERDICT = "the critic gave no verdict (agent_loop.critic turns it off)"
 
 
@@ -29,7 +31,7 @@ class Check:
     outcome: str
     output: str
     objection: str = ""  # The command passes, but the work may not be done. The agent is told this.
-    is_undecided: bool = False  # The critic gave no verdict, and the agent can do nothing about that.
+    is_undecided: bool = False  # There is no verdict, and the agent can do nothing about that.
 
 
 @dataclass
@@ -48,6 +50,8 @@ class Checker:
         check = await self.run(goal.command)
         if not check.passed:
             return check
+        if blind := await self._rerun_without_the_code(goal):
+            return blind
         check = await self._rerun_with_original_tests(goal, check)
         if not self.trials.settings.critic:
             return check
@@ -63,6 +67,21 @@ class Checker:
             check_runs.build_run_from_output(self.journal.masked(output), since, first_id, is_a_check=True)
         )
         return Check(output.ok, output.summary, self._keep_end_of(output))
+
+    async def _rerun_without_the_code(self, goal: Goal) -> Check | None:
+        """Return a failure if, in a worktree with no sandbox, the command also passes without the changed code.
+
+        Nothing hides the checkout's code there, so an editable install can make the command test that instead.
+        """
+        if self.trials.sandbox.kind != "none" or not self.trials.sandbox.checkout:
+            return None
+        builder = await self.new_builder()
+        changes = await asyncio.to_thread(builder.find_changes, builder.parse_scope(""))
+        names = {each.name for each in changes.hunks}
+        code = sorted(name for name in names if not file_kinds.TEST.search(name) and not file_kinds.PROSE.search(name))
+        if not code or not (await self.trials.run_in_a_copy(goal.command, dict.fromkeys(code, ABSENT), self._show)).ok:
+            return None
+        return Check(False, _BLIND.format(listed(code, 5)), "", is_undecided=True)
 
     async def _rerun_with_original_tests(self, goal: Goal, check: Check) -> Check:
         """Return `check`, or a failure if the command does not pass in a copy with its own files as they were."""

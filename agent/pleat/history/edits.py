@@ -1,8 +1,8 @@
 """The versions that one change took files between, whichever way it was recorded."""
 
 from collections.abc import Collection
-from functools import cached_property
 
+from pleat.history.caching import cached_property
 from pleat.history.git_refs import Refs
 from pleat.history.storage import format_1
 from pleat.history.storage.layout import build_refs_name, format_name

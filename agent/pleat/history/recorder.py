@@ -23,8 +23,8 @@ from pleat.history.storage.layout import format_name
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import ABSENT, Version
-from pleat.history.timeline import Timeline
-from pleat.transcript.events import Actor, Change, Checkpoint, CheckRun, Notice, Rewind, User
+from pleat.history.timeline import Timeline, list_open_checkpoints
+from pleat.transcript.events import Actor, Change, Checkpoint, CheckRun, Notice, User
 from pleat_tools.shell.jobs import Job
 from pleat_tools.support.text import one_line
 
@@ -72,12 +72,19 @@ class ChangeRecorder:
         self._observer = observer
         self._trace = trace
         self._open: set[Recording] = set()
-        self._unattended = [Recording(each, was_cut_short=True) for each in _list_open_checkpoints(journal)]
+        cut_short = list_open_checkpoints(journal.context.events.values())
+        self._unattended = [Recording(each, was_cut_short=True) for each in cut_short]
+        self._closing_unattended = asyncio.Lock()
         trace.clear()
 
     @property
     def timeline(self) -> Timeline:
         return Timeline(self._journal.context.events.values(), self.snapshots)
+
+    @property
+    def timeline_so_far(self) -> Timeline:
+        """The timeline for a reader that does not wait for the running call."""
+        return Timeline(self._journal.context.events.values(), self.snapshots, is_growing=True)
 
     @property
     def next_id(self) -> int:
@@ -135,8 +142,8 @@ class ChangeRecorder:
 
     async def record_pending(self) -> None:
         """Record what background jobs have changed, or a call that a crash cut short."""
-        for recording in list(self._unattended):
-            if recording in self._unattended:
+        async with self._closing_unattended:  # No call may begin while a job's last snapshot is being taken.
+            for recording in list(self._unattended):
                 self._unattended.remove(recording)
                 await self._close(recording)
 
@@ -210,15 +217,3 @@ def _build_job_actor(checkpoint: Checkpoint) -> Actor | None:
     if not checkpoint.actor:
         return None
     return checkpoint.actor.model_copy(update={"kind": "job", "title": f"job {one_line(checkpoint.command, 200)}"})
-
-
-def _list_open_checkpoints(journal: Journal) -> list[Checkpoint]:
-    """Return the checkpoints that no change has closed, as after a crash."""
-    found: dict[str, Checkpoint] = {}
-    for event in journal.context.events.values():
-        change = event.change if isinstance(event, Rewind) else event
-        if isinstance(event, Checkpoint):
-            found[event.snapshot] = event
-        elif isinstance(change, Change):
-            found.pop(change.before, None)
-    return list(found.values())

@@ -10,8 +10,8 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
+from pleat.history.caching import cached_property
 from pleat.history.edits import Edits
 from pleat.history.migrations.actors import infer_actors
 from pleat.history.storage.generated import GeneratedFolders
@@ -114,11 +114,27 @@ class FileHistory:
 Files = dict[str, FileHistory]
 
 
+def list_open_checkpoints(events: Iterable[Event]) -> list[Checkpoint]:
+    """Return the checkpoints that no change has closed: those of running calls and jobs, or those that a crash left."""
+    found: dict[str, Checkpoint] = {}
+    for event in events:
+        change = event.change if isinstance(event, Rewind) else event
+        if isinstance(event, Checkpoint):
+            found[event.snapshot] = event
+        elif isinstance(change, Change):
+            found.pop(change.before, None)
+    return list(found.values())
+
+
 class Timeline:
-    def __init__(self, events: Iterable[Event], snapshots: Snapshots) -> None:
-        """`events` are all of a transcript's. Files do not follow the conversation, so every branch counts."""
+    def __init__(self, events: Iterable[Event], snapshots: Snapshots, is_growing: bool = False) -> None:
+        """`events` are all of a transcript's. Files do not follow the conversation, so every branch counts.
+
+        While a timeline `is_growing`, it leaves out the writes that a running call or job may have made.
+        """
         self.events = list(events)
         self.snapshots = snapshots
+        self._is_growing = is_growing
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -181,6 +197,8 @@ class Timeline:
         for (_, before), (event_id, after) in itertools.pairwise(marks):
             for name, (old, new) in self.snapshots.find_differences(before, after).items():
                 is_elsewhere = layout.find_repository(name) or layout.is_above(name) or name.startswith(NOTES)
+                if event_id == self._next_id and self._may_be_unrecorded(name):
+                    continue
                 if not (is_elsewhere or old.is_folder or new.is_folder or generated.find(name)):
                     history = files.setdefault(name, FileHistory(old))
                     history.observe(new, min(event_id, self._find_event_after_last_write(name)))
@@ -192,7 +210,7 @@ class Timeline:
             history = files[name]
             if history.last.matches(now):
                 history.observe(now, self._next_id)
-            else:
+            elif not self._may_be_unrecorded(name):
                 history.observe(now, self._find_event_after_last_write(name))
 
     def read_results(self, files: Files) -> None:
@@ -204,6 +222,15 @@ class Timeline:
     @property
     def _next_id(self) -> int:
         return self.events[-1].id + 1
+
+    @cached_property
+    def _last_settled_id(self) -> int:
+        """The id of the last event by which every write of the session's has been recorded."""
+        return min((each.id for each in list_open_checkpoints(self.events)), default=self.events[-1].id)
+
+    def _may_be_unrecorded(self, name: str) -> bool:
+        """Return whether a file's last write may be that of a call or a job that is still running."""
+        return self._is_growing and self._find_event_after_last_write(name) > self._last_settled_id
 
     @cached_property
     def _inferred_actors(self) -> dict[int, Actor]:

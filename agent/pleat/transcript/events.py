@@ -165,6 +165,7 @@ class Setup(Event):
 class User(Event):
     type: Literal["user"] = "user"
     text: Said[str]
+    typed_lines: tuple[int, ...] = ()  # If the text has a paste, these lines, from 0, were seen to be no part of it.
     attached: str = ""  # files and command output that came with it: quoted, not said
     attachments: tuple[str, ...] = ()  # a line for people on each attached file
     images: tuple[Image, ...] = ()

@@ -1,6 +1,8 @@
 """Images, failures, room, menus and pastes in the chat."""
 
 import asyncio
+import inspect
+import json
 import os
 import time
 
@@ -9,6 +11,7 @@ import pytest
 from textual import events
 
 from helpers import of_type, until
+from pleat.compaction import pasted
 from pleat.transcript.answers import READING_SECONDS
 from screens import Terminal, chat, enter, idle, shows, text, wait_until
 from server import Step, call
@@ -120,3 +123,19 @@ def test_an_unmarked_paste_is_one_draft_and_the_cursor_stays_on_the_caret(projec
         terminal.type("/clear\r")
         terminal.shows("Pleat works in")
     assert server.last.messages[-1]["text"] == "one\ntwo\nthree\nfour"
+
+
+async def test_a_line_that_is_typed_between_pastes_never_folds(project):
+    rows = inspect.getsource(json.decoder).split("\n")
+    typed = "        self.strict = False"
+    async with chat(project) as (app, pilot):
+        app.post_message(events.Paste("\n".join(rows[:180]) + "\n"))
+        await shows(app, "[paste 1:")
+        app.chat.composer.insert(f"{typed}\n")
+        app.post_message(events.Paste("\n".join(rows[180:])))
+        await pilot.press("enter")
+        await shows(app, "Done.")
+    (message,) = of_type(app.session, "user")
+    assert typed not in pasted.fold(message.model_copy(update={"typed_lines": ()})).text
+    assert typed in pasted.fold(message).text
+    assert len(pasted.fold(message).text) < len(message.text) / 3

@@ -127,6 +127,9 @@ class ChatApp(PleatApp[None]):
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
         self.submit(event.text)
 
+    def on_composer_pasted(self, event: Composer.Pasted) -> None:
+        self.session.pastes.add(event.text)
+
     def submit(self, text: str, quoted: str = "") -> None:
         """Send a message or a command to the session, and show its result when that comes."""
         if not self.session.busy:

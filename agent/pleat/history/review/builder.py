@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from pleat.history import git
+from pleat.history.caching import cached_property
 from pleat.history.review import check_runs, flags, scopes
 from pleat.history.review.blame import Blame, Block, Origin
 from pleat.history.review.scopes import Scope
@@ -150,7 +151,7 @@ class ReviewBuilder:
                 return snapshots.read_present([name])[name]
         return Version(mode, int(pointer[2]), coverage="uncovered")
 
-    @functools.cached_property
+    @cached_property
     def _runs(self) -> list[CheckRun]:
         return check_runs.list_runs(self.timeline.events)
 

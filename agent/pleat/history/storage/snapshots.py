@@ -105,11 +105,17 @@ class Snapshots:
         used = sum(version.size for name, (version, _) in known.items() if name not in changed and _is_kept(version))
         self._add(self._share_room(changed, KEPT_BYTES - used), pause or _skip_pause, reuses_uncovered=True)
         marks = {name: (Version(listing.signatures[name], coverage="regenerable"), 0) for name in skipped}
+        self._read_newest()  # The long read comes before the lock.
         with self.opened() as store:
+            # Meanwhile, another snapshot may have marked a folder as skipped that this one has entered.
+            newest = self._read_newest()
+            for name, (version, _) in newest.items():
+                if version.coverage == "regenerable" and name in listing.signatures and name not in skipped:
+                    marks[name] = self._read_path(name, 0, store, reuses_uncovered=True)
             snapshot = store.add_snapshot(marks)
         self.uncovered = {
             name: version
-            for name, (version, _) in self._read_newest().items()
+            for name, (version, _) in newest.items()
             if version.coverage == "uncovered" and name in listing.signatures
         }
         self.prune()

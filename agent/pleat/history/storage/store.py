@@ -6,7 +6,6 @@ changes, and not with the number of snapshots.
 """
 
 import contextlib
-import fcntl
 import hashlib
 import io
 import os
@@ -20,6 +19,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from pleat.errors import PleatError
 from pleat.history.storage.versions import ABSENT, Differences, Version, unlock_temporarily
+from pleat_tools.support import locks
 
 CHUNK_BYTES = 128 << 10  # A file up to this size is one chunk.
 DIGEST_BYTES = 16
@@ -70,6 +70,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._file = folder / "snapshots.db"
+        self._lock_file = folder / "snapshots.lock"
         self._connection: sqlite3.Connection | None = None
         self._name = ""
         self._holder: int | None = None  # the thread that has the store open
@@ -82,7 +83,7 @@ class Store:
             yield
             return
         try:
-            with self._hold_lock():
+            with locks.hold(self._lock_file):
                 if self._is_closed:
                     raise SnapshotError("The session has ended.")
                 self._connection = self._connection or self._connect()
@@ -98,7 +99,7 @@ class Store:
     def close(self) -> None:
         self._is_closed = True
         if self._connection:
-            with self._hold_lock():
+            with locks.hold(self._lock_file):
                 self._connection.close()
 
     # Content
@@ -268,16 +269,6 @@ class Store:
         )
 
     # The database
-
-    @contextlib.contextmanager
-    def _hold_lock(self) -> Iterator[None]:
-        """Hold the lock that all threads and processes share for this store."""
-        lock = os.open(f"{self.folder}/snapshots.lock", os.O_WRONLY | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(lock)
 
     def _connect(self) -> sqlite3.Connection:
         """Open the database, and create or upgrade its tables."""

@@ -8,9 +8,10 @@ import os
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
+from pleat.history.caching import cached_property
 from pleat.history.git import Git
 from pleat.history.git_refs import HEAD, GitRefs, Refs, get_current_ref, parse_stash_id
 from pleat.history.repositories.comparison import INDEX, is_object, is_under_way, stages_differ

@@ -46,6 +46,10 @@ class Composer(TextArea):
     class Submitted(Message):
         text: str
 
+    @dataclass
+    class Pasted(Message):
+        text: str
+
     class Suggested(Message):
         """The completions, or the choice among them, have changed."""
 
@@ -193,11 +197,9 @@ class Composer(TextArea):
         if self.text[:1] not in ("/", "!") and (files := pasting.list_dropped_files(event.text)):
             self._insert_mentions(files)
             return
-        self.replace(
-            self._fold_into_chip(re.sub(r"\r\n?", "\n", event.text), CHIP_LINES),
-            *self.selection,
-            maintain_selection_offset=False,
-        )
+        text = re.sub(r"\r\n?", "\n", event.text)
+        self.post_message(self.Pasted(text))
+        self.replace(self._fold_into_chip(text, CHIP_LINES), *self.selection, maintain_selection_offset=False)
 
     def _fold_into_chip(self, text: str, most_lines: int) -> str:
         """Return a new chip that stands for the text if it is long or unprintable, or else the text itself."""
