@@ -15,7 +15,7 @@ async def score(settings, window):
 
 @pytest.mark.parametrize(
     ("window", "cost", "look_ups", "rewrites"),
-    [(128_000, 0.25, 3, 12), pytest.param(32_000, 0.27, 15, 30, marks=pytest.mark.slow)],
+    [(128_000, 0.25, 3, 12), pytest.param(32_000, 0.27, 3, 30, marks=pytest.mark.slow)],
 )
 async def test_the_day_costs_no_more_than_it_did(window, cost, look_ups, rewrites):
     compacted, never = await score(ContextCompact(), window), await score(None, window)

@@ -69,7 +69,18 @@ def list_sightings(context: Context, weights: Weights) -> list[Sighting]:
                 recent_words.update(re.findall(r"[\w-]+(?:\.\w+)?", event.output.command[:2000]))
         if age > HORIZON:
             break
+    _raise_what_was_fetched_again(found, context)
     return found
+
+
+def _raise_what_was_fetched_again(found: list[Sighting], context: Context) -> None:
+    """Keep from fading what the present work has needed twice. One more read of what other work saw proves nothing."""
+    shown: set[str] = set()
+    for sighting in reversed([each for each in found if each.recency and each.worth]):
+        keys, event = lines.select_keys(sighting.lines), context.events[sighting.id]
+        if isinstance(event, Result) and event.is_look_up and len(keys & shown) > len(keys) / 2:
+            sighting.reason, sighting.worth = "read again", 1
+        shown |= keys
 
 
 def _list_pasted_code(message: User, recency: float) -> Iterator[Sighting]:
@@ -111,8 +122,4 @@ def _list_reads(result: Result, recency: float, changed_since: set[str]) -> Iter
         return
     is_outdated = file.path in changed_since if file else bool(output.command and changed_since)
     is_quotable = (bool(file) or lines.is_source_code(text)) and not is_outdated
-    reason: Reason = "read"
-    worth = recency
-    if result.is_look_up and recency:
-        reason, worth = "read again", 1  # It has proved to be needed, so it no longer fades.
-    yield Sighting(result.id, reason, text, recency, worth, file.path if file else "", start, is_quotable)
+    yield Sighting(result.id, "read", text, recency, recency, file.path if file else "", start, is_quotable)
