@@ -9,6 +9,7 @@ from helpers import ROOT, Project, can_observe, forbid_observing
 from package_registry import registry  # noqa: F401 (a fixture)
 from pleat.config.providers.known import PROVIDERS
 from pleat.context import tokens
+from pleat.models import lazy_imports
 from pleat.transcript import answers
 from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import Server
@@ -19,6 +20,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 gc.set_threshold(200_000, 20, 50)
 tokens.load()
+lazy_imports.install()
 
 
 def pytest_configure(config):

@@ -62,7 +62,10 @@ class AgentsMd:
         root, places = self._workspace.root, list(places)
         folders: list[Path] = []
         for place in places:
-            folders += [folder for folder in (*reversed(place.parents), place) if root in folder.parents]
+            folder = root
+            for name in place.parts[len(root.parts) :] if is_within(place, root) else ():
+                folder /= name
+                folders.append(folder)
         found: list[RulesFile] = []
         for folder in dict.fromkeys(folders):
             if folder.name != ".claude":
@@ -101,7 +104,7 @@ class AgentsMd:
 
     def _find_in_folder(self, folder: Path) -> list[RulesFile]:
         """Return one folder's rules files. Those of other agents are used only if it has no others."""
-        if not folder.is_dir():
+        if not rules_files.may_have_any(folder):
             return []
         found = [
             RulesFile(file, folder) for file in self._choose_first(folder / name for name in rules_files.MAIN_NAMES)

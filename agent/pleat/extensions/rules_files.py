@@ -1,5 +1,7 @@
 """The files in which each agent keeps a folder's rules, and the paths that a rule is for."""
 
+import itertools
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +19,8 @@ OF_OTHER_AGENTS = (
     (".cursorrules", ".cursor/rules/**/*.mdc"),
     (".github/copilot-instructions.md", ".github/instructions/**/*.instructions.md"),
 )
+_PATTERNS = (*MAIN_NAMES, *BESIDE_THE_MAIN, *itertools.chain(*OF_OTHER_AGENTS))
+_FIRST_PARTS = {pattern.partition("/")[0] for pattern in _PATTERNS}
 _SCOPE_KEYS = ("paths", "globs", "applyTo")
 
 
@@ -38,6 +42,11 @@ class RulesFile:
         anchor = "/" if ".claude" in self.file.parts else ""
         name = f"{anchor}{place.relative_to(self.folder)}"
         return any(matches(name, anchor + each.removeprefix("./").lstrip("/")) for each in self.patterns)
+
+
+def may_have_any(folder: Path) -> bool:
+    """Return whether a folder may hold rules. It is quick, as this is asked at every step."""
+    return any(os.access(f"{folder}/{name}", os.F_OK) for name in _FIRST_PARTS)
 
 
 def find_files(globs: tuple[str, ...], folder: Path) -> Iterator[Path]:

@@ -19,6 +19,7 @@ from pleat.errors import PleatError, UsageError
 from pleat.frontends import arguments
 from pleat.frontends.keeping import starting, terminal
 from pleat.masking.secrets import Secrets
+from pleat.models import lazy_imports
 from pleat.transcript import sessions, status, storage
 from pleat.transcript.events import Event
 from pleat.views.review import Review
@@ -33,6 +34,7 @@ def main() -> None:
     os.environ.setdefault("TEXTUAL_DISABLE_KITTY_KEY", "1")
     # Starting up and resuming make many objects and little garbage. At the default pace, collecting takes a third.
     gc.set_threshold(200_000, 20, 50)
+    lazy_imports.install()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # An ASCII locale must not lose the answer.
     sys.exit(run(sys.argv[1:]))

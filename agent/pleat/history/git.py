@@ -171,7 +171,7 @@ def read_branch(folder: Path) -> str:
     try:
         if dot_git.is_file():  # A linked worktree or a submodule keeps its HEAD elsewhere.
             dot_git = dot_git.parent / dot_git.read_text().removeprefix("gitdir:").strip()
-        head = (dot_git / "HEAD").read_text(errors="replace").strip()
+        head = (dot_git / "HEAD").read_bytes().decode(errors="replace").strip()
         if head == "ref: refs/heads/.invalid":  # Reftable keeps the real one in its tables.
             return _ask_for_branch(folder, (dot_git / "reftable/tables.list").read_bytes())
     except (OSError, ValueError):

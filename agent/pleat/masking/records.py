@@ -34,14 +34,21 @@ def _mask_nested(value: Any, secrets: Secrets, how: Masking) -> Any:
         return {key: _mask_nested(each, secrets, how) for key, each in value.items()}
     if not isinstance(value, BaseModel) and not dataclasses.is_dataclass(value):
         return value
+    return _mask_fields(value, secrets)
+
+
+def _mask_fields(value: Any, secrets: Secrets) -> Any:
+    """Return a model or a dataclass with each field masked as its type says."""
     kind: type = type(value)
-    fields = {
-        name: _mask_nested(getattr(value, name), secrets, how) for name, how in _find_field_maskings(kind).items()
-    }
-    changed = {name: each for name, each in fields.items() if each != getattr(value, name)}
+    changed = {}
+    for name, how in _find_field_maskings(kind).items():
+        if (field := getattr(value, name)) and (masked := _mask_nested(field, secrets, how)) != field:
+            changed[name] = masked
+    if not changed:
+        return value
     if isinstance(value, BaseModel):
-        return value.model_copy(update=changed) if changed else value
-    return dataclasses.replace(value, **changed)  # type: ignore[type-var]
+        return value.model_copy(update=changed)
+    return dataclasses.replace(value, **changed)
 
 
 def _mask_json(text: str, secrets: Secrets) -> str:

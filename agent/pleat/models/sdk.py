@@ -1,4 +1,4 @@
-"""The SDK client for each provider. An SDK takes a second or more to import, so only the one in use is."""
+"""The SDK client for each provider. An SDK is slow to import, so only the one in use is."""
 
 import asyncio
 import functools

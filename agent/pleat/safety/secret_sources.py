@@ -72,9 +72,9 @@ class SecretSources(Sources):
             if _shows_a_token(output):
                 self._search_for_tokens(secrets)
             places = dict.fromkeys((folder, self._workspace.root))
-            paths = (place / os.path.expanduser(word) for word in words[:MOST_FILES] for place in places)  # noqa: PTH111
-            named = {self._workspace.resolve(str(path)) for path in paths if os.path.isfile(path)}  # noqa: PTH113
-            self._watch_env_files(path for path in named if ENV_FILE.fullmatch(path.name) and path not in self._watched)
+            paths = (os.path.join(place, os.path.expanduser(word)) for word in words[:MOST_FILES] for place in places)
+            named = {self._workspace.resolve(path) for path in paths if os.path.isfile(path)}
+            self._watch_env_files(path for path in named if ENV_FILE.fullmatch(path.name))
             self._read_changed(secrets, self._watched, private=True)
             self._learn_tokens(secrets, named)
             self._named |= {path: self._named.get(path, 0) for path in named}
@@ -159,6 +159,8 @@ class SecretSources(Sources):
     def _watch_env_files(self, env_files: Iterable[Path]) -> None:
         """Start to watch some .env files, but for those that git tracks, which are public."""
         new = [path for path in env_files if path not in self._watched]
+        if not new:
+            return
         inside = [str(path.relative_to(self._top)) for path in new if is_within(path, self._top) and path.exists()]
         tracked = {self._top / name for name in git.find_tracked(self._top, inside, self._commit)}
         self._watched |= {path: 0 for path in new if path not in tracked}
@@ -172,19 +174,24 @@ class SecretSources(Sources):
         """
         variables: list[tuple[str, str | None]] = []
         for path in list(times if only is None else only):
-            with contextlib.suppress(OSError, ToolError):
-                status = path.stat()
+            try:
+                status = os.stat(path)
+                if status.st_ctime_ns == times[path]:
+                    continue
                 is_env_file = private and ENV_FILE.fullmatch(path.name)
                 largest = LARGEST_SETTINGS if private and not is_env_file else LARGEST_FILE
-                if status.st_ctime_ns == times[path] or not stat.S_ISREG(status.st_mode) or status.st_size > largest:
+                if not stat.S_ISREG(status.st_mode) or status.st_size > largest:
                     continue
                 times[path] = status.st_ctime_ns
                 text = files.load_text(path, errors="replace")
-                if is_env_file:
-                    variables += _parse_env_file(text)
-                elif "\0" not in text:
-                    secrets.add_text(text, private)
-        secrets.add_variables(variables, private=True)
+            except (OSError, ToolError):
+                continue
+            if is_env_file:
+                variables += _parse_env_file(text)
+            elif "\0" not in text:
+                secrets.add_text(text, private)
+        if variables:
+            secrets.add_variables(variables, private=True)
 
     def _list_files_without_git(self) -> list[str]:
         found = ripgrep.list_files_named(self._top, ["!node_modules/", "!.git/", "!site-packages/"], SEARCH_SECONDS)

@@ -68,7 +68,9 @@ def tell_changed_files(journal: Journal, root: Path) -> None:
         if isinstance(event, Change):
             for name in known_at.keys() & (set(event.paths) - set(event.doubtful)):
                 known_at[name] = max(known_at[name], event.time)
-    if changed := [name for name, time in known_at.items() if files.is_changed_since(root / name, time + CLOCK_SLACK)]:
+    prefix = f"{root}/"
+    paths = {name: name if name.startswith("/") else prefix + name for name in known_at}
+    if changed := [name for name, time in known_at.items() if files.is_changed_since(paths[name], time + CLOCK_SLACK)]:
         add(
             journal, "changed", f"[These files have changed on disk since you saw them: {escaped(listed(changed, 20))}]"
         )

@@ -28,12 +28,12 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def is_changed_since(path: Path, time: float) -> bool:
+def is_changed_since(path: Path | str, time: float) -> bool:
     """Return whether a file has changed after `time`. For a file that is gone, the folder that it was in tells."""
     try:
-        return path.stat().st_ctime > time
+        return os.stat(path).st_ctime > time  # noqa: PTH116 (it runs for each file in view, at every step)
     except (OSError, ValueError):
-        return is_changed_since(path.parent, time)
+        return is_changed_since(Path(path).parent, time)
 
 
 def measure_regular_file(path: Path) -> int:

@@ -1,6 +1,7 @@
 """The folder that the agent works in, and the limits that the file tools share with the sandbox."""
 
 import functools
+import itertools
 import os
 import re
 import unicodedata
@@ -24,12 +25,17 @@ CREDENTIALS = (
 )  # fmt: skip
 
 
-def is_within(path: Path, *folders: Path) -> bool:
+def is_within(path: Path | str, *folders: Path | str) -> bool:
     """Return whether a path is one of some folders, or lies in one.
 
     It compares text, because `is_relative_to` is slow enough to show in every step.
     """
-    return f"{path}/".startswith(tuple(str(folder).rstrip("/") + "/" for folder in folders))
+    return f"{path}/".startswith(_list_prefixes(folders))
+
+
+@functools.lru_cache(256)
+def _list_prefixes(folders: tuple[Path | str, ...]) -> tuple[str, ...]:
+    return tuple(str(folder).rstrip("/") + "/" for folder in folders)
 
 
 def has_a_secrets_name(path: Path) -> bool:
@@ -47,7 +53,8 @@ def _find_stored_spelling(path: Path) -> Path:
 
 
 def find_repository_root(folder: Path) -> Path | None:
-    return next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None)
+    places = itertools.chain([folder], folder.parents)
+    return next((place for place in places if os.access(f"{place}/.git", os.F_OK)), None)
 
 
 @dataclass
@@ -89,7 +96,7 @@ class Workspace:
 
     def holds(self, folders: Iterable[Path], path: Path) -> bool:
         """Return whether a path is in any of some folders, however it is spelt."""
-        return is_within(Path(self.normalize_name(path)), *(Path(self.normalize_name(folder)) for folder in folders))
+        return is_within(self.normalize_name(path), *map(self.normalize_name, folders))
 
     def resolve(self, name: str) -> Path:
         """Return where a name really leads, once `..` and symlinks are followed.
@@ -98,15 +105,21 @@ class Workspace:
         """
         if "\0" in name:
             raise ToolError("A path cannot hold a NUL character.")
-        path = Path(os.path.realpath(self.root / os.path.expanduser(name)))  # noqa: PTH111 (never raises)
+        path = Path(os.path.realpath(os.path.join(self.root, os.path.expanduser(name))))  # noqa: PTH111, PTH118
         if not name.isascii() and not os.path.lexists(path):
             path = Path(os.path.realpath(_find_stored_spelling(path)))
-        if self.private_tmp and TMP in path.parents and not (TMP / path.relative_to(TMP).parts[0]).exists():
+        if self._is_only_in_private_tmp(path):
             return Path(os.path.realpath(self.tmp / path.relative_to(TMP)))
-        if self.written_at_home and is_within(path, home := Path.home().resolve()) and not os.path.lexists(path):
+        if self.written_at_home and not os.path.lexists(path) and is_within(path, home := Path.home().resolve()):
             written = self.written_at_home / path.relative_to(home)  # such as a package that a command has fetched
             return Path(os.path.realpath(written)) if os.path.exists(written) else path  # noqa: PTH110 (never raises)
         return path
+
+    def _is_only_in_private_tmp(self, path: Path) -> bool:
+        """Return whether a path is under /tmp, in an entry that the machine's own /tmp lacks."""
+        if not self.private_tmp or not is_within(path, TMP) or path == TMP:
+            return False
+        return not os.access(f"{TMP}/{path.parts[len(TMP.parts)]}", os.F_OK)
 
     def locate_in_tmp(self, text: str) -> list[str]:
         """Return the real places of the files that a text names under the commands' own /tmp."""
@@ -115,7 +128,9 @@ class Workspace:
 
     def name(self, path: Path) -> str:
         """Return a path as it is shown: relative if it is in the workspace, and otherwise whole."""
-        return str(path.relative_to(self.root) if is_within(path, self.root) else path)
+        if not is_within(path, self.root):
+            return str(path)
+        return "/".join(path.parts[len(self.root.parts) :]) or "."
 
     def is_hidden(self, path: Path) -> bool:
         """Return whether a path must never be read, like credentials or a process's environment."""
@@ -144,4 +159,4 @@ class Workspace:
     def is_inside(self, path: Path) -> bool:
         """Return whether a path is in the workspace, its scratch folders or a writable folder, and not in .git."""
         homes = [home for home in (self.root, self.tmp, self.cache, *self.writable) if is_within(path, home)]
-        return bool(homes) and ".git" not in (part.lower() for part in path.relative_to(homes[0]).parts)
+        return bool(homes) and ".git" not in (part.lower() for part in path.parts[len(homes[0].parts) :])

@@ -24,9 +24,12 @@ def list_arguments(rules: Rules, kind: str) -> list[str]:
 
 def names_tool(rules: Rules, tool: str) -> bool:
     """Return whether one of some rules names a whole tool. `mcp__SERVER` names every tool of that server."""
-    patterns = [rule for rule in rules if "(" not in rule]
-    patterns += [f"{rule}__*" for rule in patterns if rule.startswith("mcp__")]
-    return any(fnmatchcase(tool, pattern) for pattern in patterns)
+    for rule in rules:
+        if "(" in rule:
+            continue
+        if fnmatchcase(tool, rule) or (rule.startswith("mcp__") and fnmatchcase(tool, f"{rule}__*")):
+            return True
+    return False
 
 
 def names_path(rules: Rules, kind: str, path: Path, workspace: Workspace, to_allow: bool = False) -> bool:
