@@ -70,10 +70,13 @@ class Terminal:
         return "\n".join(self.screen.display)
 
     @property
+    def is_cooked(self):
+        return termios.tcgetattr(self._slave)[3] & termios.ICANON
+
+    @property
     def is_restored(self):
         _ = self.text
-        is_cooked = termios.tcgetattr(self._slave)[3] & termios.ICANON
-        return is_cooked and self.received.rfind(b"?1049l") > self.received.rfind(b"?1049h")
+        return self.is_cooked and self.received.rfind(b"?1049l") > self.received.rfind(b"?1049h")
 
     def shows(self, *wanted):
         wait_until(lambda: all(each in self.text for each in wanted), lambda: f"{wanted} is not in:\n{self.text}")

@@ -285,7 +285,7 @@ class Session:
 
     async def _open(self) -> None:
         if others := listed([id for id in sessions.list_running_ids(self.settings) if id != self.id]):
-            self.journal.warn(f"Session {others} works in this folder too. `pleat --worktree` keeps work apart.")
+            self.journal.warn(f"This folder is also open in session {others}. `pleat --worktree` keeps work apart.")
         self.presence.open(self.journal, self.root, self._is_new)
         await self._agent.open()
         self._questions.show_open_questions(self._agent)

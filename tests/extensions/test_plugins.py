@@ -1,5 +1,6 @@
 """The user's own Python plugins."""
 
+import json
 import re
 import sys
 
@@ -96,3 +97,10 @@ async def test_a_listener_hears_the_session_and_a_failing_command_is_an_error(pr
         with pytest.raises(PleatError, match="ZeroDivisionError"):
             await slash(session, "/fail")
     assert {"user", "reply", "turn_end"} <= set(session.heard)
+
+
+async def test_what_a_plugin_prints_is_no_part_of_a_scripts_output(project):
+    add_file("noisy.py", f"{HEAD}print('loading')\n@hookimpl\ndef on_event(session, event):\n    print('heard')\n")
+    done = await project.invoke("-p", "Go.", "--json")
+    assert json.loads(done.stdout)["answer"] == "Done."
+    assert "heard" in done.stderr

@@ -71,7 +71,9 @@ def test_the_plain_chat_asks_shows_failures_and_sends_no_escape(project, server)
     server.steps = [failing, call("ask_user", question="Which port?", options=["80", "8080"]), Step("Set \x1b[2J.")]
     with Terminal(["env", "TERM=dumb", *project.command()]) as terminal:
         terminal.shows("> ")
-        terminal.type("one\rtwo\r")
+        for _ in range(10):
+            terminal.type("long " * 200)
+        terminal.type("wrong \x17é\x7f\x1b[Aone\rtwo\r")
         terminal.shows("  FAILED test_tax", "2: 8080", "Your answer:")
         terminal.type("2\r")
         terminal.shows("Pleat: Set")
@@ -79,6 +81,7 @@ def test_the_plain_chat_asks_shows_failures_and_sends_no_escape(project, server)
         terminal.shows("no command /nonsense")
         terminal.type("\x04")
         assert terminal.exit_status() == 0
+        assert terminal.is_cooked
     assert b"\x1b" not in terminal.received
-    assert "one\ntwo" in server.requests[0].text
+    assert "long " * 2000 + "one\ntwo" in server.requests[0].text
     assert "8080" in server.last.messages[-1]["text"]

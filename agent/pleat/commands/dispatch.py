@@ -102,7 +102,7 @@ def _build_plugin_command(given: PluginCommand) -> Command:
             raise
         except (Exception, SystemExit) as error:
             raise PleatError(f"The plugin's command /{given.name} has failed. {describe_error(error)}") from error
-        return CommandResult(result if isinstance(result, str) else "")
+        return CommandResult("" if result is None else str(result))
 
     return Command(f"/{given.name} [TEXT]", given.help, "at once", call)  # So it can itself wait for a turn.
 

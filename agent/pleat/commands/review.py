@@ -82,7 +82,7 @@ async def build_review_at_once(agent: Agent, scope: str) -> Review:
         return await build_masked_review(agent, scope)
     builder = ReviewBuilder(agent.changes.timeline_so_far, agent.runtime.workspace, agent.runtime.secrets)
     found = await asyncio.to_thread(builder.build, scope)
-    return agent.journal.masked(replace(found, title=f"{found.title}, so far"))
+    return agent.journal.masked(replace(found, title=f"{found.title}, up to the last finished call"))
 
 
 async def _choose_review(agent: Agent, argument: str) -> tuple[Review, str]:

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import gzip
 import threading
 from collections.abc import Iterator
@@ -79,7 +80,9 @@ def _floor_is_enough(text: str) -> bool:
     return other_characters < len(text) * 0.12 and text.count(" ") > len(text) / 12
 
 
+@functools.lru_cache(4)  # A result is counted to see whether it fits, and then for the record.
 def encoded(text: str) -> int:
+    """Return a text's tokens by the vocabulary."""
     encode = load().encode_ordinary
     return sum(len(encode(text[at : at + _CHUNK])) for at in range(0, len(text), _CHUNK))
 

@@ -1,6 +1,7 @@
 """`pleat -p`: one turn with no screen. The answer goes to stdout, and progress to stderr."""
 
 import asyncio
+import functools
 import itertools
 import json
 import select
@@ -9,7 +10,7 @@ import sys
 import threading
 import time
 from dataclasses import asdict
-from typing import Literal
+from typing import Literal, TextIO
 
 from pleat.context import tokens
 from pleat.errors import PleatError, UsageError
@@ -55,11 +56,11 @@ def read_piped_input() -> str:
 
 
 async def run(
-    session: Session, prompt: str, piped: str, form: Form, needs_goal: bool = False, needs_json: bool = False
+    session: Session, prompt: str, piped: str, form: Form, out: TextIO, needs_goal: bool, needs_json: bool
 ) -> int:
-    """Run one turn of the session, print its answer in the given form, and return the exit status."""
+    """Run one turn of the session, write its answer to `out` in the given form, and return the exit status."""
     began = time.time() - 0.001  # The time of an event is rounded.
-    session.subscribe(_print_as_json if form == "stream" else _Progress(session))
+    session.subscribe(functools.partial(_print_as_json, out) if form == "stream" else _Progress(session))
     try:
         async with session:
             if threading.current_thread() is threading.main_thread():
@@ -72,7 +73,7 @@ async def run(
                 result = await session.submit(result.then)
             await session.wait_for_evidence()
     except PleatError as error:
-        _print_report(session, Outcome("failed", str(error)), "", began, form)
+        _print_report(session, Outcome("failed", str(error)), "", began, form, out)
         raise
     outcome = result if isinstance(result, Outcome) else Outcome("done", result.whole_text)
 
@@ -85,9 +86,9 @@ async def run(
         outcome = Outcome("failed", "--output-schema needs a prompt for the model, not a command.")
         tell(outcome.text)
     answer = "" if needs_json and outcome.status != "done" else _find_answer(session, outcome, began)
-    _print_report(session, outcome, answer, began, form)
+    _print_report(session, outcome, answer, began, form, out)
     if answer and form == "text":
-        print(make_printable(answer) if sys.stdout.isatty() else answer)
+        print(make_printable(answer) if out.isatty() else answer, file=out)
     return _choose_exit_status(session, result, outcome, began)
 
 
@@ -154,9 +155,9 @@ class _Progress:
                     tell(row.format_plain())
 
 
-def _print_as_json(event: Event | LiveEvent) -> None:
+def _print_as_json(out: TextIO, event: Event | LiveEvent) -> None:
     fields = event.model_dump(mode="json") if isinstance(event, Event) else asdict(event)
-    print(json.dumps({"type": event.type, **fields}), flush=True)
+    print(json.dumps({"type": event.type, **fields}), file=out, flush=True)
 
 
 def _find_goal_report(session: Session, began: float) -> GoalReport | None:
@@ -181,7 +182,7 @@ def _list_refusals(session: Session, began: float) -> list[dict[str, object]]:
     return refusals
 
 
-def _print_report(session: Session, outcome: Outcome, answer: str, began: float, form: Form) -> None:
+def _print_report(session: Session, outcome: Outcome, answer: str, began: float, form: Form, out: TextIO) -> None:
     """Print the JSON object that sums up the run. The text form has none."""
     if form == "text":
         return
@@ -201,4 +202,4 @@ def _print_report(session: Session, outcome: Outcome, answer: str, began: float,
         "goal": {"verdict": goal.verdict, **goal.model_dump(exclude=bookkeeping)} if goal else None,
         "refused": _list_refusals(session, began),
     }
-    print(json.dumps({"type": "report", **report} if form == "stream" else report), flush=True)
+    print(json.dumps({"type": "report", **report} if form == "stream" else report), file=out, flush=True)

@@ -3,10 +3,11 @@
 import asyncio
 import functools
 import json
+import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -101,11 +102,13 @@ def run_headless(options: Options, stack: ExitStack, form: headless.Form) -> int
     if not prompt.strip() and not piped:
         raise UsageError("-p needs a prompt, as an argument or on standard input.")
     config = enter_workspace(config, options, stack)
+    out = sys.stdout
+    stack.enter_context(redirect_stdout(sys.stderr))  # What a plugin prints is no part of the answer.
     session = Session(config, _find_transcript_to_resume(options, config.settings), yes=options.yes)
     if options.until:
         session.set_goal(one_line(prompt or piped, 2000), options.until)
     needs_json = bool(options.output_schema)
-    return asyncio.run(headless.run(session, prompt, piped, form, bool(options.until), needs_json))
+    return asyncio.run(headless.run(session, prompt, piped, form, out, bool(options.until), needs_json))
 
 
 def open_plain_chat(options: Options, stack: ExitStack) -> int:

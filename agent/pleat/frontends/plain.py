@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import os
-import select
 import signal
 import sys
 import threading
@@ -12,6 +10,7 @@ from pathlib import Path
 
 from pleat.config.loading import Configuration
 from pleat.errors import PleatError
+from pleat.frontends.plain_input import Input
 from pleat.session import CommandResult, Outcome, Session
 from pleat.transcript import answers
 from pleat.transcript.answers import EDIT_PLAN, Answer
@@ -19,7 +18,6 @@ from pleat.transcript.events import Event
 from pleat.transcript.live import CheckStarted, CompactionStarted, LiveEvent, Question, Retry, Switched
 from pleat.views.rows import Row, Rows, make_printable
 
-PASTE_GAP = 0.02  # seconds; lines that come closer together are one paste
 EARLIER_ROWS = 10  # of a resumed session
 
 
@@ -29,6 +27,7 @@ class PlainChat:
         self._rows = Rows(self.session.context)
         self._typed: asyncio.Queue[str | None] = asyncio.Queue()  # None is the end of the input.
         self._answer: asyncio.Future[str | None] | None = None  # while a question is open
+        self._input = Input()
         self._one_question = asyncio.Lock()
         self._pending: set[asyncio.Task[None]] = set()
         self._has_input = True
@@ -36,6 +35,11 @@ class PlainChat:
 
     async def run(self, prompt: str) -> int:
         """Chat until the user leaves, and return the exit status."""
+        with self._input:
+            await self._chat(prompt)
+        return 0
+
+    async def _chat(self, prompt: str) -> None:
         session, loop = self.session, asyncio.get_running_loop()
         _say(f"Pleat works in {session.root}, with {session.llm.model}.")
         _say("/help lists the commands. Ctrl+c stops the work, and ctrl+d leaves.")
@@ -44,6 +48,7 @@ class PlainChat:
         session.presence.is_attached = lambda: self._has_input
         session.subscribe(self._on_event)
         loop.add_signal_handler(signal.SIGINT, self._interrupt)
+        loop.add_signal_handler(signal.SIGCONT, self._input.take_terminal)
         for ending in (signal.SIGTERM, signal.SIGHUP):
             loop.add_signal_handler(ending, self._quit)
         threading.Thread(target=self._read_input, args=[loop], daemon=True).start()
@@ -56,16 +61,12 @@ class PlainChat:
                     _show_prompt()
                 text = await self._typed.get()
             await asyncio.gather(*self._pending)
-        return 0
 
     def _read_input(self, loop: asyncio.AbstractEventLoop) -> None:
-        """Pass each line to the loop, or from a terminal each paste. It blocks until the input ends."""
-        is_terminal = sys.stdin.isatty()
-        with contextlib.suppress(OSError, RuntimeError), os.fdopen(0, "rb", buffering=0, closefd=False) as source:
-            while data := source.readline():
-                while is_terminal and select.select([source], [], [], PASTE_GAP)[0] and (more := source.readline()):
-                    data += more
-                loop.call_soon_threadsafe(self._take, data.decode(errors="replace").rstrip())
+        """Pass each message to the loop. It blocks until the input ends."""
+        with contextlib.suppress(OSError, RuntimeError):
+            for message in self._input.read_messages():
+                loop.call_soon_threadsafe(self._take, message)
         with contextlib.suppress(RuntimeError):  # The chat has ended.
             loop.call_soon_threadsafe(self._take, None)
 
@@ -107,6 +108,7 @@ class PlainChat:
             _show_prompt()
 
     def _interrupt(self) -> None:
+        self._input.drop_typing()
         if not self.session.busy:
             _say("\nCtrl+d or /quit leaves.")
             _show_prompt()

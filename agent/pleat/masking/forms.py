@@ -1,5 +1,6 @@
 """The places in which a secret shows in any text: beside a telling name, or in an address."""
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -68,17 +69,18 @@ class Found(NamedTuple):
     start: int
 
 
-def find_secrets(text: str) -> Iterator[Found]:
-    """Yield the values that stand where a secret would."""
-    yield from _find_values_of_secret_names(text)
+@functools.lru_cache(8)  # One output is searched when it is read, when it is learnt from, and when it is saved.
+def find_secrets(text: str) -> tuple[Found, ...]:
+    """Return the values that stand where a secret would."""
+    found = list(_find_values_of_secret_names(text))
     for name, pattern in _IN_PLACE.items():
         for match in pattern.finditer(text):
             if not is_no_secret(match[1]) and not _STANDS_IN.fullmatch(match[1]):
-                yield Found(name, match[1], match.start(1))
+                found.append(Found(name, match[1], match.start(1)))
     key_lines = [line for line in _KEY_LINE.finditer(text) if _has_digits_and_both_cases(line[0])]
     if len(key_lines) > 1:
-        for line in key_lines:
-            yield Found("", line[0], line.start())
+        found += (Found("", line[0], line.start()) for line in key_lines)
+    return tuple(found)
 
 
 def _has_digits_and_both_cases(text: str) -> bool:

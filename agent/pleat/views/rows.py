@@ -7,7 +7,6 @@ from typing import Literal
 
 from pleat.context import tokens
 from pleat.context.context import Context
-from pleat.context.lines import speaks_of_error
 from pleat.context.quoting import unquoted
 from pleat.transcript.events import (
     Call,
@@ -29,11 +28,11 @@ from pleat.transcript.events import (
     Unpin,
     User,
 )
+from pleat.views.failures import list_failure_lines
 from pleat_tools.support.text import listed, one_line, plural
 from pleat_tools.support.values import Output
 
 Kind = Literal["user", "reasoning", "reply", "tool", "compaction", "info", "warning", "error", "note"]
-FAILURE_LINES, FAILURE_CHARACTERS = 4, 20_000
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -95,15 +94,7 @@ class Row:
 
     @property
     def failure_lines(self) -> list[str]:
-        """The last lines in which a failed command speaks of an error, or else just its last lines."""
-        output = self.result.output if self.result else None
-        if not output or output.ok or not output.command:
-            return []
-        printed = (line.strip() for line in output.text[-FAILURE_CHARACTERS:].split("\n"))
-        # Pleat's own remarks, such as the exit status, are in brackets.
-        useful = [line for line in printed if re.search(r"\w", line) and not re.fullmatch(r"\[[a-z].*\]", line)]
-        errors = list(dict.fromkeys(line.strip("=_ ") for line in useful if speaks_of_error(line)))
-        return (errors or useful)[-FAILURE_LINES:]
+        return list_failure_lines(self.result.output) if self.result else []
 
     @property
     def effects(self) -> list[str]:

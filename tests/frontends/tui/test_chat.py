@@ -152,11 +152,11 @@ async def test_approval_in_place(project, server, monkeypatch):
         app.bell = lambda: rings.append(1)
         await enter(pilot, "Go.")
         await shows(app, "> Go.", "Run this with no sandbox?", "always here: bash(touch a)")
-        monkeypatch.setattr("pleat.frontends.tui.chat.DOUBLE_PRESS_SECONDS", 60)
+        monkeypatch.setattr("pleat.frontends.tui.chat.READING_SECONDS", 60)
         await pilot.press("a", "enter")
         await shows(app, "bash(touch b)")
         await pilot.press("n", "enter")  # It comes too soon after the last answer to be meant for this question.
-        monkeypatch.setattr("pleat.frontends.tui.chat.DOUBLE_PRESS_SECONDS", 0)
+        monkeypatch.setattr("pleat.frontends.tui.chat.READING_SECONDS", 0)
         app.chat.query_one("Approval")._deaf_until = 0
         await pilot.press(*"yes", "enter")
         await shows(app, "bash(rm a)")

@@ -12,7 +12,12 @@ from textual import events
 
 from helpers import of_type, until
 from pleat.compaction import pasted
+from pleat.frontends.tui import welcome
+from pleat.frontends.tui.look import PALETTES
+from pleat.frontends.tui.picker import Picker
+from pleat.frontends.tui.widgets import render
 from pleat.transcript.answers import READING_SECONDS
+from pleat.views import diff_lines
 from screens import Terminal, chat, enter, idle, shows, text, wait_until
 from server import Step, call
 
@@ -139,3 +144,40 @@ async def test_a_line_that_is_typed_between_pastes_never_folds(project):
     assert typed not in pasted.fold(message.model_copy(update={"typed_lines": ()})).text
     assert typed in pasted.fold(message).text
     assert len(pasted.fold(message).text) < len(message.text) / 3
+
+
+async def test_a_side_question_shows_while_it_waits_and_esc_drops_only_that(project, server):
+    server.steps = [call("bash", command="until [ -e go ]; do sleep 0.02; done"), Step("Aside.", hang=True)]
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "Go.")
+        await shows(app, "running")
+        await enter(pilot, "/btw Why?")
+        await shows(app, "/btw Why?")
+        await until(lambda: len(server.requests) == 2)
+        await pilot.press("escape")
+        await until(lambda: "/btw Why?" not in text(app))
+        project.put("go", "")
+        await shows(app, "Done.")
+    assert of_type(app.session, "result")[0].output.ok
+
+
+async def test_a_message_that_is_typed_at_a_menu_chooses_nothing():
+    app = welcome.Dialog(lambda app: app.push_screen_wait(Picker("Where?", [("Here", 1), ("There", 2)], False)))
+    async with app.run_test() as pilot:
+        await shows(app, "There")
+        await pilot.press(*"hi", "enter")
+        assert app.return_value is None
+        await pilot.press("down", "enter")
+        await until(lambda: app.return_value)
+    assert app.return_value == 1
+
+
+@pytest.mark.parametrize(
+    "start", ['     Its docstring ends here.\n     """\n', ' def f():\n     """\n     Text.\n     """\n']
+)
+def test_code_after_a_docstring_is_coloured_as_code_wherever_the_hunk_starts(start):
+    def draw_last_line(lines):
+        parsed = diff_lines.parse(f"@@ -1,4 +1,5 @@\n{lines}+    return 1")
+        return list(render.draw_diff_rows(parsed, "a.py", next(iter(PALETTES.values()))))[-1][1].markup
+
+    assert draw_last_line(start) == draw_last_line(" def f():\n")

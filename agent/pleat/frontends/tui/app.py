@@ -136,7 +136,10 @@ class ChatApp(PleatApp[None]):
             self.chat.begin("Working")
         self.chat.view.action_follow()
         self.chat.redraw()
-        self.run_worker(self._await_result(text, self.session.submit(text, quoted)), group="input")
+        pending = self.session.submit(text, quoted)
+        if text.startswith("/btw "):
+            self.chat.show_side_question(text, pending)
+        self.run_worker(self._await_result(text, pending), group="input")
 
     async def _await_result(self, text: str, pending: asyncio.Future[Outcome | CommandResult]) -> None:
         """Wait for what `text` started, and show the result. A message that failed unsaved returns to the box."""
@@ -293,12 +296,14 @@ class ChatApp(PleatApp[None]):
         return action != "leave" or self.chat.composer.cursor_at_end_of_text  # Elsewhere, ctrl+d deletes.
 
     def action_interrupt(self) -> None:
-        """Decline the open question if that is how it ends, or else stop the turn and give back what was queued."""
+        """Decline the open question or drop a side question. Otherwise stop the turn, and give back the queue."""
         declinable = list(self.chat.query(Approval))
         if self.session.busy:
             declinable = [each for each in declinable if each.question.kind in ("plan", "undo")]
         if declinable:
             declinable[0].give(declinable[0].declined)
+        elif self.chat.side_questions:
+            self.chat.side_questions.popitem()[0].cancel()
         elif unsent := self.session.cancel():
             self.chat.composer.give_back("\n\n".join(unsent))
         self.chat.composer.focus()
@@ -331,6 +336,8 @@ class ChatApp(PleatApp[None]):
             tell(self, "ctrl+c clears the message, and then ctrl+d leaves")
         elif self._detaching and self._detaching.is_visited and (self.session.busy or self.session.running_jobs):
             self._detaching.detach()
+        elif self.session.queued:
+            tell(self, "A message is still queued. Esc stops the work and gives it back")
         elif jobs := self.session.running_jobs:
             self.run_worker(confirm(jobs), group="leave", exclusive=True)
         else:

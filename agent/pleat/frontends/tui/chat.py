@@ -1,10 +1,11 @@
 """The chat's screen: it shows what the session does, and decides nothing."""
 
+import asyncio
 import datetime
 import functools
 import time
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -23,7 +24,7 @@ from pleat.frontends.tui.widgets.log import Log
 from pleat.frontends.tui.widgets.meters import MeterLine, TopBar, draw_todo_list, spread
 from pleat.frontends.tui.widgets.undo_list import UndoList
 from pleat.session import Session
-from pleat.transcript.answers import Answer
+from pleat.transcript.answers import READING_SECONDS, Answer
 from pleat.transcript.events import Event, Reply, Rewind
 from pleat.transcript.live import (
     CheckStarted,
@@ -48,7 +49,6 @@ Pleat works in {root}.
 Old output folds as the job goes on, and nothing is lost.
 The bar below shows what the model holds. /help lists commands and keys."""
 
-DOUBLE_PRESS_SECONDS = 0.6
 TALL = 36  # rows from which the todo list and the goal always have panels of their own
 
 
@@ -69,6 +69,7 @@ class Chat(Screen[None]):
         self.begin("Working")
         self._stale, self._next_frame = True, 0.0
         self._was_busy = False
+        self.side_questions: dict[asyncio.Future[Any], str] = {}  # those that have no answer yet
         if not self.rows.rows:
             self.rows.rows.append(Row("note", _GREETING.format(root=self._describe_place()[0])))
         self._unsubscribe = session.subscribe(self._on_event)
@@ -94,6 +95,16 @@ class Chat(Screen[None]):
         self.rows.rows.append(Row(kind, text, language=language))
         self.view.action_follow()
 
+    def show_side_question(self, text: str, pending: asyncio.Future[Any]) -> None:
+        """Show a question above the status line until its answer has come."""
+
+        def remove(_: object) -> None:
+            self.side_questions.pop(pending, None)
+            self.redraw()
+
+        self.side_questions[pending] = text
+        pending.add_done_callback(remove)
+
     def redraw(self) -> None:
         """Mark the screen as stale, so that the next frame draws it."""
         self._stale = True
@@ -107,7 +118,7 @@ class Chat(Screen[None]):
     async def ask(self, question: Question) -> Answer:
         """Show a question above the status line, and return the user's answer."""
         # An answer that is typed twice must not also answer the next question.
-        deaf_until = self._answered_at + DOUBLE_PRESS_SECONDS
+        deaf_until = self._answered_at + READING_SECONDS
         approval = UndoList(question) if question.kind == "undo" else Approval(question, deaf_until)
         await self.mount(approval, before="#status")
         self.app.bell()
@@ -252,9 +263,9 @@ class Chat(Screen[None]):
 
     def _draw_queue(self) -> None:
         quiet = get_palette(self.app).quiet
-        rows = [
-            render_plain(f"↳ queued: {one_line(label, self.size.width - 16)}", quiet) for label in self.session.queued
-        ]
+        labels = [f"queued: {label}" for label in self.session.queued]
+        labels += (f"asking (esc drops it): {text}" for text in self.side_questions.values())
+        rows = [render_plain(f"↳ {one_line(label, self.size.width - 8)}", quiet) for label in labels]
         self._fill_panel("#queued", Text("\n").join(rows))
 
     def _fill_panel(self, id: str, text: Text) -> None:

@@ -17,7 +17,10 @@ LONGEST_DROP = 10_000  # characters
 # Pillow runs wl-paste, xclip or osascript from PATH. A process of its own gets a PATH that the agent cannot write to.
 _GRAB = """
 import sys, PIL.Image, PIL.ImageGrab
-image = PIL.ImageGrab.grabclipboard()
+try:
+    image = PIL.ImageGrab.grabclipboard()
+except PIL.UnidentifiedImageError:  # xclip hands over text even when it is asked for an image.
+    image = None
 if isinstance(image, PIL.Image.Image):
     image.save(sys.stdout.buffer, "PNG")
 """

@@ -3,6 +3,7 @@
 from typing import ClassVar, Generic, TypeVar
 
 from rich.text import Text
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.screen import Screen
@@ -36,6 +37,11 @@ class Picker(Screen[T | None], Generic[T]):
         yield OptionList(*(render_plain(label) for label, _ in self._choices))
         yield Static(render_hints(palette, "↑↓ move", "enter choose", "esc back"), classes="hints")
 
+    def on_key(self, event: events.Key) -> None:
+        """Choose nothing once text is typed where there is no search. It was meant for the screen that follows."""
+        if event.is_printable and not self._searchable:
+            self.query_one(OptionList).highlighted = None
+
     def on_input_changed(self, event: Input.Changed) -> None:
         self._show_matching().action_first()
 
@@ -47,7 +53,7 @@ class Picker(Screen[T | None], Generic[T]):
 
     def action_move(self, by: int) -> None:
         options = self.query_one(OptionList)
-        options.highlighted = max((options.highlighted or 0) + by, 0)
+        options.highlighted = 0 if options.highlighted is None else max(options.highlighted + by, 0)
 
     def on_input_submitted(self) -> None:
         self.query_one(OptionList).action_select()

@@ -1,5 +1,6 @@
 """The review: a list of what needs a look and of the hunks, beside the one that is chosen."""
 
+import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import ClassVar
@@ -83,6 +84,15 @@ class ReviewScreen(Screen[str]):
     def on_mount(self) -> None:
         self.query_one(Input).display = False
         self._show_review(self._review, 0)
+        if self._session.busy and not self._merge:
+            self._reload_when_idle()
+
+    @work(group="waiting")
+    async def _reload_when_idle(self) -> None:
+        """Show the rest of the work, once the turn that is running has ended."""
+        while self._session.busy:
+            await asyncio.sleep(0.1)
+        await self._reload(self._review.scope)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """Return whether a key's action applies now. While a comment is being written, a letter never acts."""
@@ -92,8 +102,7 @@ class ReviewScreen(Screen[str]):
     def _show_review(self, review: Review, chosen: int) -> None:
         """List a review's entries, with the cursor on the one at index `chosen`."""
         palette, self._review = get_palette(self.app), review
-        answer = [f"The agent: {review.answer}"] if review.answer else []
-        self._entries = [*answer, *review.flags, *review.hunks, *review.remarks]
+        self._entries = _list_entries(review)
         title = render_plain(f"{review.title}: {review.totals}", f"bold {palette.accent}")
         if review.flags:
             title += render_plain(f" · {len(review.flags)} to look at", palette.warning)
@@ -138,6 +147,9 @@ class ReviewScreen(Screen[str]):
         if hunk and not self._shows_why:
             self._lines = _parse_hunk(hunk)
             rows = [gutter + text for gutter, text in render.draw_diff_rows(self._lines, hunk.path, palette)]
+        elif self._review.answer and chosen is self._entries[0]:
+            self._lines = []
+            rows = self._render_answer()
         else:
             self._lines = []
             rows = [render_plain(row) for row in self._explain_chosen().split("\n")[: render.MOST_LINES]]
@@ -145,6 +157,12 @@ class ReviewScreen(Screen[str]):
         self.query_one("#about", Static).update(Text("\n").join(about))
         lines = self.query_one("#lines", OptionList).set_options(rows)
         lines.highlighted = _find_first_change(self._lines) if rows else None
+
+    def _render_answer(self) -> list[Text]:
+        """Return the lines of the agent's closing words, drawn as Markdown."""
+        width = self.query_one("#lines").size.width or self.size.width // (2 if self.size.width >= WIDE else 1) - 4
+        strips = render.draw_markdown(self._review.answer, width - 4, get_palette(self.app))[: render.MOST_LINES]
+        return [Text.assemble(*((each.text, each.style or "") for each in strip)) for strip in strips]
 
     def _explain_chosen(self) -> str:
         """Return the causes of the chosen hunk, or the detail of the chosen flag, or the chosen remark."""
@@ -254,7 +272,15 @@ class ReviewScreen(Screen[str]):
         with self._tell_errors():
             review = await self._session.review(scope)
             if self.is_attached:  # A question closes this screen.
-                self._show_review(review, self.query_one("#entries", OptionList).highlighted or 0)
+                self._show_review(review, self._find_place_in(review))
+
+    def _find_place_in(self, review: Review) -> int:
+        """Return the index of the chosen hunk in a newer review, or else the cursor's own index."""
+        chosen = self._chosen
+        for index, entry in enumerate(_list_entries(review)):
+            if isinstance(entry, Hunk) and isinstance(chosen, Hunk) and entry.key == chosen.key:
+                return index
+        return self.query_one("#entries", OptionList).highlighted or 0
 
     def _require_idle(self) -> bool:
         """Return whether the session is idle, and tell the user to wait if it is not."""
@@ -269,6 +295,11 @@ class ReviewScreen(Screen[str]):
             yield
         except PleatError as error:
             tell(self.app, self._session.mask(str(error)))
+
+
+def _list_entries(review: Review) -> list[Entry]:
+    answer = [f"The agent: {review.answer}"] if review.answer else []
+    return [*answer, *review.flags, *review.hunks, *review.remarks]
 
 
 def _parse_hunk(hunk: Hunk) -> list[DiffLine]:

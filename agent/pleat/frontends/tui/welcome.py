@@ -166,7 +166,7 @@ def pick_session(listings: list[Listing]) -> Path | None:
 
 def offer_worktree(others: list[str]) -> bool | None:
     """Ask whether to work in a new worktree, as the sessions `others` are here. Return None if the user quits."""
-    heading = f"Session {listed(others)} is working in this folder."
+    heading = f"This folder is already open in session {listed(others)}."
     about = "Two sessions here would change the same files. A worktree has its own, and /merge brings the work back."
     choices = [("Work here too", False), ("Work in a new worktree", True)]
     return Dialog(lambda app: app.push_screen_wait(Picker(heading, choices, False, about))).run()

@@ -228,13 +228,16 @@ class ToolRunner:
 async def _output_or_failure(tool: Tool, env: Env) -> Output:
     """Run a tool, and return its failure as an output. A refusal is raised, as no hook is to hear of it."""
     try:
-        return await tool.run(env)
+        output = await tool.run(env)
     except Refused:
         raise
     except ToolError as error:
         return Output(text=f"Error: {error}", ok=False)
     except OSError as error:
         return Output(text=f"Error: {error.strerror or error}: {error.filename or ''}".rstrip(": "), ok=False)
+    if not isinstance(output, Output):
+        raise TypeError(f"its run() must return Output(text=...), and not a {type(output).__name__}")
+    return output
 
 
 def _output_of(task: "asyncio.Task[Output] | None") -> Output | None:

@@ -261,7 +261,7 @@ def _split_blocks(text: str) -> Iterator[tuple[str | None, str, bool]]:
 @functools.lru_cache(512)
 def _draw_prose(text: str, width: int, palette: Palette) -> list[Strip]:
     """Return the lines of a block of Markdown that is not code. A very long one is shown as plain text."""
-    from rich.markdown import Markdown
+    from pleat.frontends.tui.widgets.markdown import Markdown
 
     if len(text) > MOST_CHARACTERS // 10:
         return draw_lines(render_plain(text[:MOST_CHARACTERS]), width, palette)
@@ -321,9 +321,17 @@ def draw_diff(diff: str, language: str, width: int, palette: Palette) -> list[St
     return strips
 
 
+def _starts_in_a_docstring(code: str) -> bool:
+    """Return whether the first triple quote in some Python closes a string: it ends its line, and opens no value."""
+    before, quotes, after = code.partition('"""')
+    return bool(quotes) and not after.partition("\n")[0].strip() and not re.search(r"[:=(,]\s*[rfb]?\Z", before)
+
+
 def draw_diff_rows(parsed: list[DiffLine], language: str, palette: Palette) -> Iterator[tuple[Text, Text]]:
     """Yield two texts for each line of a diff: its number and sign, and its code with the changed words marked."""
-    coloured = highlight("\n".join(line.text for line in parsed), language, palette).split("\n", allow_blank=True)
+    code = "\n".join(line.text for line in parsed)
+    opening = '"""' if language.endswith(".py") and _starts_in_a_docstring(code) else ""
+    coloured = highlight(opening + code, language, palette)[len(opening) :].split("\n", allow_blank=True)
     digits = len(str(max((line.number for line in parsed), default=0)))
     for line, text in zip(parsed, coloured, strict=False):
         if not line.sign:
