@@ -414,3 +414,37 @@ async def test_what_a_read_rule_denies_is_shown_by_no_command(project, rule):
     assert [text for text in shown if "Ada" in text or "QWRh" in text or "7,2" in text] == []
     assert other == "name,pay"
     assert status == "A  b\n[changed b]"
+
+
+@pytest.mark.parametrize("command", ["cat .env", "tail -1 .env", "grep -n . .env"])
+async def test_every_line_of_a_wrapped_value_is_masked(project, server, command):
+    lines = base64.encodebytes(random.Random(1).randbytes(70)).decode().split()
+    project.put(".env", 'SESSION_SECRET="{}"\n'.format("\n".join(lines)))
+    await project.run(call("bash", command=command))
+    assert not any(line in server.last.text for line in lines)
+
+
+async def test_a_value_that_an_env_file_held_in_an_earlier_session_stays_masked(project, server):
+    project.put(".env", "API_TOKEN=zq81Kd93LmxP02vBn7\n")
+    await project.run(call("bash", command='. ./.env; echo "calling with $API_TOKEN" > run.log'))
+    project.put(".env", "API_TOKEN=another0ne8Kd93Lm\n")
+    assert await project.run(call("bash", command="cat run.log")) == ["calling with [redacted API_TOKEN]"]
+
+
+async def test_a_secret_in_a_goals_command_is_used_and_never_shown(project, server):
+    project.put(".env", "API_TOKEN=zq81Kd93LmxP02vBn7\n")
+    done = await project.invoke("-p", "Go.", "--until", "grep -q zq81Kd93LmxP02vBn7 .env", "--stream-json")
+    assert done.exit_code == 0
+    shown = done.output + (await project.invoke("-c", "-p", "/goal")).output
+    for name in ("out.md", "out.html"):
+        await project.invoke("-c", "-p", f"/export {name}")
+        shown += (project.root / name).read_text()
+    assert "grep -q [redacted API_TOKEN]" in shown
+    assert "zq81" not in shown
+
+
+async def test_a_run_with_no_session_leaves_no_copy_of_a_file(project, server, home):
+    project.put(".env", "API_TOKEN=zq81Kd93LmxP02vBn7\n")
+    server.steps = [call("bash", command="echo x >> .env")]
+    assert (await project.invoke("-p", "Go.", "--no-session")).exit_code == 0
+    assert not [path for path in home.rglob("*") if path.is_file() and b"zq81" in path.read_bytes()]

@@ -69,7 +69,7 @@ async def export(agent: Agent, argument: str) -> CommandResult:
         text = rows.format_markdown(rows.Rows(agent.context).rows, with_output)
     try:
         with path.open("x" if given else "w", encoding="utf-8") as file:
-            file.write(text)
+            file.write(agent.journal.mask(text, said=True))  # Some secrets may have become known since.
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
     return CommandResult(f"Saved {path}.")

@@ -37,7 +37,7 @@ def format_page(events: list[Event], config: Configuration, review: Review | Non
     from pleat.views import page
 
     masker = Journal(events[:1], secrets=Runtime(config, decline_unasked).secrets)
-    return page.format_page(Journal([masker.masked(event) for event in events]), review)
+    return masker.mask(page.format_page(Journal(map(masker.masked, events)), review), said=True)
 
 
 def probe_sandbox() -> tuple[str, dict[str, bool]]:

@@ -15,7 +15,7 @@ from typing import Literal, TextIO
 from pleat.context import tokens
 from pleat.errors import PleatError, UsageError
 from pleat.session import CommandResult, Outcome, Session
-from pleat.transcript.events import Event, GoalReport, Reply, Result
+from pleat.transcript.events import Event, Goal, GoalReport, Reply, Result
 from pleat.transcript.live import CompactionStarted, LiveEvent, Retry, Switched
 from pleat.views.rows import Rows, make_printable
 
@@ -87,7 +87,8 @@ async def run(
         tell(outcome.text)
     answer = "" if needs_json and outcome.status != "done" else _find_answer(session, outcome, began)
     _print_report(session, outcome, answer, began, form, out)
-    if answer and form == "text":
+    is_on_screen = isinstance(result, CommandResult) and result.is_shown and out.isatty() and sys.stderr.isatty()
+    if answer and form == "text" and not is_on_screen:
         print(make_printable(answer) if out.isatty() else answer, file=out)
     return _choose_exit_status(session, result, outcome, began)
 
@@ -157,6 +158,8 @@ class _Progress:
 
 def _print_as_json(out: TextIO, event: Event | LiveEvent) -> None:
     fields = event.model_dump(mode="json") if isinstance(event, Event) else asdict(event)
+    if isinstance(event, Goal):
+        fields["command"] = fields.pop("masked_command") or event.command
     print(json.dumps({"type": event.type, **fields}), file=out, flush=True)
 
 

@@ -132,8 +132,9 @@ class Secrets:
                 }
 
     def _add_everywhere(self, value: str, mask: str) -> None:
-        """Mask a value wherever it shows: quoted, encoded, or as one of its long lines."""
-        parts = (*values.list_spellings(value), *(line for line in value.split("\n") if len(line) >= 40))
+        """Mask a value wherever it shows: quoted, encoded, or as one of its lines that is no ordinary text."""
+        lines = (line for line in map(str.strip, value.split("\n")) if len(line) >= 40 or values.is_encoded(line))
+        parts = (*values.list_spellings(value), *lines)
         self._everywhere = dict.fromkeys(parts, mask) | self._everywhere
         self._add_encoded(value, mask)
 

@@ -33,6 +33,11 @@ def is_wordy(value: str) -> bool:
     return len(value) < 8 or bool(re.fullmatch(r"[A-Za-z][a-z_. -]*|[A-Z_]+|\d+", value))
 
 
+def is_encoded(line: str) -> bool:
+    """Return whether a line is all base64 or the like, as the short last line of a wrapped key is."""
+    return bool(re.fullmatch(r"[\w+/-]+=*", line, re.ASCII)) and not is_wordy(line)
+
+
 def is_a_random_token(text: str) -> bool:
     """Return whether a whole text is one token that is no name, path, address, date or version."""
     if re.fullmatch(r"/(?=.*[A-Z].*[A-Z])[A-Za-z0-9+/]+=*", text) and len(text) % 4 == 0 and text.count("/") < 4:

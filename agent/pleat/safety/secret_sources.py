@@ -9,7 +9,7 @@ import re
 import stat
 import subprocess
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from pleat.history import git
@@ -33,8 +33,15 @@ _WORD = re.compile(r"""[^\s'"`;|&()<>=,:@\\]+""")
 
 
 class SecretSources(Sources):
-    def __init__(self, workspace: Workspace, variables: dict[str, str], began: float | None = None) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        variables: dict[str, str],
+        began: float | None = None,
+        read_past_contents: Callable[[Path], list[bytes]] = lambda path: [],
+    ) -> None:
         """`variables` are what the settings add to the environment. `began` is when a resumed session first started."""
+        self._read_past_contents = read_past_contents
         self._workspace = workspace
         self._variables = variables
         self._began = began
@@ -57,6 +64,7 @@ class SecretSources(Sources):
                 secrets.add_variables([*os.environ.items(), *self._variables.items()])
                 self._search_for_private_files()
                 self._search_for_tokens(secrets)
+                self._learn_past_values(secrets)
             self._read_changed(secrets, self._watched, private=True)
 
     def learn_from_named_files(
@@ -118,6 +126,13 @@ class SecretSources(Sources):
                 values, Git(self._top)("cat-file", "--batch", given=asked).decode(errors="replace")
             )
         return set()
+
+    def _learn_past_values(self, secrets: Secrets) -> None:
+        """Learn what the .env files held in earlier sessions. A replaced key may still work, and lie in a log."""
+        env_files = [path for path in self._watched if ENV_FILE.fullmatch(path.name)]
+        contents = {content for path in env_files for content in self._read_past_contents(path)}
+        variables = {pair for content in contents for pair in _parse_env_file(content.decode(errors="replace"))}
+        secrets.add_variables(sorted(variables, key=str), private=True)
 
     def _search_for_tokens(self, secrets: Secrets) -> None:
         """Learn from the untracked files that hold nothing but a token."""

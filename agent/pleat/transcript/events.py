@@ -344,6 +344,7 @@ class Goal(Event):
     type: Literal["goal"] = "goal"
     text: Said[str]
     command: Verbatim[str] = ""  # The goal is met when this exits 0. With none, the critic judges.
+    masked_command: Said[str] = ""  # what people are shown, as the command may hold a secret
     state: Literal["active", "met", "needs_review", "dropped"] = "active"
     set_at: int = 0  # the id of the event that set it
     checks: int = 0

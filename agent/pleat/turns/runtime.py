@@ -103,10 +103,13 @@ class Runtime:
         self.denied_files = DeniedFiles(space, permissions.deny)
         unrecorded = [*space.hidden, *space.protected]
         layout = Layout(root, self.sandbox.git_folders, self.sandbox.work_tree, unrecorded, self.notes.folder)
-        self.snapshots = Snapshots(layout, store)
+        self.snapshots = Snapshots(layout, store if config.saves_session else settings.context_compact.transcript_dir)
         self._observer = Observer(self.snapshots)
         self._secret_sources = SecretSources(
-            space, adopted.users_variables | adopted.projects_variables, resumed.time if resumed else None
+            space,
+            adopted.users_variables | adopted.projects_variables,
+            resumed.time if resumed else None,
+            self.snapshots.read_past_contents,
         )
         self.secrets = Secrets(config.secrets, permissions.unmasked, self._secret_sources)
 

@@ -114,6 +114,9 @@ def _list_generated_folders(names: list[str], top: Path) -> list[str]:
 
 def _find_secrets(id: str, git: Git, names: list[str], mask: Callable[[str], str]) -> Iterator[str]:
     """Yield the places where a commit adds a secret to these files, such as ".env" or "app.py, line 3"."""
+    for part, text in (("its message", git.text("log", "-1", "--format=%B", id)), ("a file's name", "\n".join(names))):
+        if mask(text) != text:
+            yield f"in {part}"
     yield from (name for name in names if ENV_FILE.fullmatch(PurePath(name).name))
     others = [name for name in names[:500] if not ENV_FILE.fullmatch(PurePath(name).name)]
     if not others:

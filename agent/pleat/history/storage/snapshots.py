@@ -161,6 +161,11 @@ class Snapshots:
         with self.opened() as store:
             return b"".join(store.read_chunks(version))
 
+    def read_past_contents(self, path: Path) -> list[bytes]:
+        """Return what the snapshots have seen a small file hold."""
+        name = self.layout.name(path)
+        return self._store.read_past_contents(name) if name else []
+
     def keep(self, mode: int, content: bytes) -> Version:
         """Store a version that no snapshot holds, to compare with or to restore."""
         with self.opened() as store:

@@ -65,7 +65,7 @@ class Write(NamedTuple):
 
 
 class Store:
-    """Threads, sessions and the observer share one file. Every method but `read_history` needs `opened` around it."""
+    """Threads, sessions and the observer share one file. A method needs `opened`, unless it holds nobody up."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -163,6 +163,16 @@ class Store:
         with contextlib.closing(sqlite3.connect(self._file)) as connection:
             for moment, path, signature, *columns in connection.execute(query, [after]):
                 yield moment, os.fsdecode(path), _decode_version(*columns), signature
+
+    def read_past_contents(self, name: str) -> list[bytes]:
+        """Return what a small file has held, the newest first. It holds nobody else up, and raises nothing."""
+        query = """SELECT data FROM history JOIN chunks ON digest = content
+            WHERE path = ? AND coverage = 'kept' ORDER BY snapshot DESC LIMIT 100"""
+        if not self._file.exists():
+            return []
+        with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(self._file)) as connection:
+            return [bytes(data) for (data,) in connection.execute(query, [os.fsencode(name)])]
+        return []
 
     def read_versions(self, snapshot: str, names: Iterable[str]) -> dict[str, Version]:
         number = self._parse_moment(snapshot)
