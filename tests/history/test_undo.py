@@ -641,3 +641,16 @@ async def test_a_turn_with_format_1_snapshots_is_undone(project):
         session.journal.record(Change(before=before, after=tree(), paths=(".env", "a", "b")))
         await slash(session, "/undo")
     assert state(project.root) == expected
+
+
+async def test_what_an_earlier_turns_job_still_writes_starts_unticked(project, method):
+    log = project.root / "job.log"
+    async with project.session(ask=only_permits) as session:
+        await project.turn(session, call("bash", command="(while :; do date >> job.log; sleep 0.05; done) &"))
+        await until(log.exists)
+        await project.turn(session, call("bash", command="true; touch a"), call("bash", command="sleep 0.2; touch b"))
+        await asyncio.sleep(0.2)
+        before = log.read_text()
+        await session.command("/undo")
+        assert log.read_text().startswith(before)
+        assert not (project.root / "a").exists()

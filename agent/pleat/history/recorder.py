@@ -206,14 +206,19 @@ class ChangeRecorder:
         commands = [job.command for job in self.running_jobs() if not job.watch]
         if not commands or any(not each.watch for each in self._unattended):
             return
-        title = f"job {one_line(commands[0], 200)}" if len(commands) == 1 else "a background job"
+        title = name_job(commands[0]) if len(commands) == 1 else "a background job"
         actor = Actor(kind="job", title=title, request=self.request_id)
         checkpoint = Checkpoint(snapshot=snapshot, above=last.above, generated=last.generated, actor=actor)
         self._unattended.append(self.open(checkpoint))
+
+
+def name_job(command: str) -> str:
+    """Return the title under which a job's changes are recorded."""
+    return f"job {one_line(command, 200)}"
 
 
 def _build_job_actor(checkpoint: Checkpoint) -> Actor | None:
     """Return a checkpoint's actor as a background job, or None if it has no actor."""
     if not checkpoint.actor:
         return None
-    return checkpoint.actor.model_copy(update={"kind": "job", "title": f"job {one_line(checkpoint.command, 200)}"})
+    return checkpoint.actor.model_copy(update={"kind": "job", "title": name_job(checkpoint.command)})

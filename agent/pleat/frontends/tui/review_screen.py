@@ -64,6 +64,7 @@ class ReviewScreen(Screen[str]):
         self._entries: list[Entry] = []
         self._lines: list[DiffLine] = []
         self._shows_why = False
+        self._warned_of = ""  # the key of a hunk that has somebody else's lines
         self._reverts: list[int] = []  # the ids of their events
 
     def compose(self) -> ComposeResult:
@@ -222,6 +223,10 @@ class ReviewScreen(Screen[str]):
     @work(group="review")
     async def action_revert(self) -> None:
         if (hunk := self._hunk) and self._require_idle():
+            if any(cause.is_outside for cause in hunk.causes) and self._warned_of != hunk.key:
+                self._warned_of = hunk.key
+                tell(self.app, "The agent did not write all of this hunk. Press r again to revert it anyway.")
+                return
             with self._tell_errors():
                 self._reverts.append(await self._session.revert(self._review, hunk))
                 tell(self.app, f"Reverted {hunk.place}. u brings it back.")

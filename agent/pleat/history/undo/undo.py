@@ -9,7 +9,7 @@ from pleat.context.journal import Journal
 from pleat.errors import PleatError, UsageError
 from pleat.history.git import GitError
 from pleat.history.git_refs import GitRefs
-from pleat.history.recorder import ChangeRecorder
+from pleat.history.recorder import ChangeRecorder, name_job
 from pleat.history.reverting import Failures, put_back
 from pleat.history.storage.layout import format_name
 from pleat.history.storage.snapshots import read_time
@@ -166,7 +166,7 @@ class Undo:
             job.stop()
         if must_ask or jobs:  # Files may have changed meanwhile.
             offered = preview.items
-            preview = await self._build_preview(is_wanted, [])
+            preview = await self._build_preview(is_wanted, jobs)
             chosen = _carry_choice_over(offered, chosen, preview.items)
 
         report = Report()
@@ -189,12 +189,14 @@ class Undo:
         """Return what taking back the wanted entries would do, once `jobs` have been stopped."""
         await self.changes.record_pending()
         preview, timeline = Preview(), self.changes.timeline
+        staying = [job for job in self.changes.running_jobs() if job not in jobs]
 
         def fill(entries: list[Entry]) -> None:
             repositories.add_to_preview(preview, entries, timeline.snapshots)
             files.add_to_preview(
                 preview, timeline.trace_files(entries), timeline.snapshots, {job.process_group for job in jobs}
             )
+            _doubt_what_jobs_still_write(preview, entries, staying)
             preview.began = read_time(entries[0].change.before) / 1e6
             preview.deselect_dependents()
 
@@ -240,6 +242,15 @@ class Undo:
         reasons = listed([f"{name} ({why})" for name, why in failures.items()])
         failure = f"Could not restore {reasons}." if reasons else ""
         return Report(change, _describe_done(succeeded, change), failure=failure)
+
+
+def _doubt_what_jobs_still_write(preview: Preview, entries: list[Entry], jobs: list[Job]) -> None:
+    """Put in doubt the files that these jobs have written. The undo leaves those jobs running."""
+    titles = {name_job(job.command) for job in jobs}
+    written = {name for entry in entries if entry.actor.title in titles for name in entry.edits.differences}
+    for item in preview.items:
+        if not item.doubt and not written.isdisjoint(item.files):
+            item.doubt = "in use"
 
 
 def _carry_choice_over(offered: list[Item], chosen: list[Item], fresh: list[Item]) -> list[Item]:
