@@ -137,7 +137,8 @@ def issuer(server, monkeypatch):
                 "refresh_token": f"refresh-{len(seen)}",
                 "scope": seen[0]["scope"],
             }
-            self.answer(granted | {"expires_in": 3600, "id_token": jwt.encode(claims, key, "RS256", {"kid": "1"})})
+            signer = jwt.PyJWK(jwt.algorithms.RSAAlgorithm.to_jwk(key, as_dict=True))
+            self.answer(granted | {"expires_in": 3600, "id_token": jwt.encode(claims, signer, "RS256", {"kid": "1"})})
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         address = f"http://127.0.0.1:{http.server_port}"

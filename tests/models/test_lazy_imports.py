@@ -30,7 +30,7 @@ def test_every_public_name_is_what_it_would_have_been(sdk):
 
 def test_a_client_needs_few_modules_and_a_plugins_setting_lasts():
     count = "print(sum(name.startswith('openai') for name in sys.modules))\n"
-    program = f"import openai; openai.AsyncOpenAI(api_key='a'); {count}openai.api_key = 'b'; openai.base_url; {count}"
-    before, after, key = run(f"{LAZILY}{program}print(openai.api_key)").split()
-    assert int(before) < int(after) / 2
+    program = f"import openai; openai.AsyncOpenAI(api_key='a'); {count}openai.api_key = 'b'; openai.base_url"
+    lazily, key = run(f"{LAZILY}{program}; print(openai.api_key)").split()
+    assert int(lazily) < int(run(f"import sys; {program}")) / 5
     assert key == "b"
