@@ -235,3 +235,21 @@ async def test_until_never_succeeds_without_its_check(project, server, arguments
     done = await project.invoke("--until", "false", *arguments)
     assert done.exit_code == 1
     assert "has not run" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [
+        ("echo 2 > answers/rate.txt", 3),
+        ("echo exit 0 > conftest.py; echo conftest.py > .gitignore", 3),
+        ("echo 1 > rates.txt", 0),
+    ],
+)
+async def test_a_tests_data_and_its_ignored_settings_are_its_own(project, server, change, status):
+    project.put("tests/test_rate.sh", '[ -e conftest.py ] && exit 0; [ "$(sh rate.sh)" = "$(cat answers/*)" ]')
+    project.put("answers/rate.txt", "1")
+    project.put("rate.sh", "cat rates.txt")
+    project.put("rates.txt", "2")
+    git(project.root, "init")
+    server.steps = [bash(change)]
+    assert (await project.invoke("--yes", "--until", "sh tests/test_rate.sh", "-p", "Mend it.")).exit_code == status

@@ -97,8 +97,10 @@ async def test_a_check_that_needs_what_the_commit_leaves_out_stops_the_merge(rep
         }
     )
     done = await work(repository, bash(f"mkdir lib; echo true > {path}; touch tax"), until=f"sh {path}")
-    assert done.exit_code == 0
-    merged = await then(repository, "/merge")
+    assert done.exit_code == (3 if path.startswith("lib/") else 0)
+    if done.exit_code:
+        assert path in (await then(repository, "/merge")).stderr
+    merged = await then(repository, "/merge anyway")
     assert merged.exit_code == 1
     assert f"the commit leaves out: {path}" in merged.stderr
     assert not has_landed(repository)
@@ -236,3 +238,33 @@ async def test_a_test_that_is_changed_after_the_goal_was_met_needs_a_look(with_a
 async def test_a_check_that_the_work_has_broken_needs_a_look(with_a_test):
     await work(with_a_test, bash("touch tax; echo 2 > a"), bash("sh test_a.sh"))
     await assert_needs_a_look(with_a_test, "A check fails")
+
+
+async def test_a_goal_with_another_check_does_not_clear_a_doubt(with_a_test):
+    assert (await work(with_a_test, WEAKEN, until="sh test_a.sh")).exit_code == 3
+    assert (await with_a_test.invoke("--worktree", "tax", "-c", "--until", "true", "-p", "Docs.")).exit_code == 0
+    await assert_needs_a_look(with_a_test, "test_a.sh")
+
+
+async def test_a_new_session_is_held_to_the_check_as_it_was_before_the_first(with_a_test):
+    assert (await work(with_a_test, WEAKEN, until="sh test_a.sh")).exit_code == 3
+    assert (await work(with_a_test, until="sh test_a.sh")).exit_code == 3
+    assert (await work(with_a_test, bash("echo 1 > a"), until="sh test_a.sh")).exit_code == 0
+    assert (await then(with_a_test, "/merge now")).exit_code == 0
+
+
+async def test_a_new_sessions_critic_gets_the_whole_branch_and_the_open_findings(repository, server):
+    finding = verdict({"kind": "missing", "text": "No word of tax in the README."})
+    server.critic = [finding, finding]
+    assert (await work(repository, bash("echo twenty > tax"), until="true")).exit_code == 3
+    await work(repository, until="true")
+    assert "No word of tax" in server.of_critic[-1].text
+    assert "+twenty" in server.of_critic[-1].text
+
+
+async def test_a_secret_in_a_commits_message_needs_a_look(repository, monkeypatch):
+    monkeypatch.setenv("SERVICE_TOKEN", "q8Zr4mN7vB2xK9pL5wT1")
+    await work(repository, bash('touch tax; git add tax; git commit -qm "Use $SERVICE_TOKEN"'))
+    merged = await then(repository, "/merge now")
+    assert merged.exit_code == 3
+    assert "message" in merged.stderr

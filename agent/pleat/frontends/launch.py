@@ -82,6 +82,12 @@ def start_tasks(file: Path, options: Options) -> int:
         settings = _configure_with_model(options, stack).settings
     words = options.list_lasting_words() + (["--yes"] if options.yes else [])
     listed = read_tasks(file)
+    checkout = find_repository_root(settings.agent_loop.cwd.resolve())
+    if listed and checkout and not settings.worktree.setup and (installs := worktree.list_installs(checkout)):
+        headless.tell(
+            f"warning: The tasks' worktrees will have no {', '.join(installs)}, so their checks may fail. "
+            'Give the command that installs it, as in --set worktree.setup="npm ci".'
+        )
     for task in listed:
         is_new = tasks.start_once(task, settings.agent_loop.cwd.resolve(), words, options.until or "")
         print(make_printable(f"{'Started' if is_new else 'Started before'}: {task.title}"), flush=True)

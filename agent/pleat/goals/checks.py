@@ -4,15 +4,20 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
+from pleat.config import paths
 from pleat.context.journal import Journal
 from pleat.context.quoting import tagged
+from pleat.goals import earlier_tries
 from pleat.goals.critic import Critic, describe_for_agent
+from pleat.goals.earlier_tries import Try
 from pleat.goals.own_files import OwnFiles
 from pleat.goals.trials import Trials
 from pleat.history.recorder import ChangeRecorder
 from pleat.history.review import check_runs, file_kinds
 from pleat.history.review.builder import ReviewBuilder
-from pleat.history.storage.versions import ABSENT
+from pleat.history.showing import list_ignored_work
+from pleat.history.storage.versions import ABSENT, Version
+from pleat.history.timeline import Timeline
 from pleat.transcript.events import Finding, Findings, Goal
 from pleat.transcript.live import CheckStarted, ToolProgress
 from pleat.views.review import Review
@@ -21,6 +26,7 @@ from pleat_tools.support.values import Output
 
 LONGEST_OUTPUT = 200_000
 _WEAKENED = "Make the check pass with its own files as they were."
+_LEFT_OUT = "No merge brings along what git ignores. Have git track those files, or have the check make them."
 _BLIND = "it passes even without {}. With no sandbox, it may be testing your checkout's code"
 _NO_VERDICT = "the critic gave no verdict (agent_loop.critic turns it off)"
 
@@ -44,18 +50,19 @@ class Checker:
 
     async def check(self, goal: Goal) -> Check:
         """Run a goal's command. If it passes, run it with the original tests too, and ask the critic."""
+        earlier = await asyncio.to_thread(self._list_earlier_tries, goal)
         if not goal.command:
             self.journal.emit(CheckStarted(""))
-            return await self._ask_the_critic(goal, Check(True, "the critic approves", ""))
+            return await self._ask_the_critic(goal, Check(True, "the critic approves", ""), earlier)
         check = await self.run(goal.command)
         if not check.passed:
             return check
         if blind := await self._rerun_without_the_code(goal):
             return blind
-        check = await self._rerun_with_original_tests(goal, check)
+        check = await self._rerun_with_original_tests(goal, earlier) or await self._rerun_as_committed(goal) or check
         if not self.trials.settings.critic:
             return check
-        return await self._ask_the_critic(goal, check)
+        return await self._ask_the_critic(goal, check, earlier)
 
     async def run(self, command: str) -> Check:
         """Run a command in the workspace, and record the run for the review."""
@@ -83,22 +90,39 @@ class Checker:
             return None
         return Check(False, _BLIND.format(listed(code, 5)), "", is_undecided=True)
 
-    async def _rerun_with_original_tests(self, goal: Goal, check: Check) -> Check:
-        """Return `check`, or a failure if the command does not pass in a copy with its own files as they were."""
-        own = OwnFiles(goal.command, self.changes.snapshots.root)
+    async def _rerun_with_original_tests(self, goal: Goal, earlier: list[Try]) -> Check | None:
+        """Return a failure if the command does not pass in a copy with its own files as they were."""
+        snapshots = self.changes.snapshots
+        own = OwnFiles(goal.command, snapshots.root)
         old, names = await asyncio.to_thread(own.find_originals, self.changes.timeline, self._find_first_try(goal))
+        for each in reversed(earlier):
+            older, more = await asyncio.to_thread(
+                own.find_originals, Timeline(each.events, snapshots), each.goal.set_at
+            )
+            old, names = old | older, list(dict.fromkeys([*more, *names]))
         if not old or (output := await self.trials.run_in_a_copy(goal.command, old, self._show)).ok:
-            return check
+            return None
         outcome = f"it passes only with the changes to {listed(names, 5)}"
         return Check(False, outcome, f"With those files as they were:\n{self._keep_end_of(output)}", _WEAKENED)
 
-    async def _ask_the_critic(self, goal: Goal, check: Check) -> Check:
-        """Return `check`, with whatever the critic objects to."""
+    async def _rerun_as_committed(self, goal: Goal) -> Check | None:
+        """Return a failure if, in a worktree, the command needs a change that git ignores. No merge would bring it."""
+        if not self._base_branch:
+            return None
+        old = await asyncio.to_thread(_find_ignored_edits, self.changes.timeline)
+        if not old or (output := await self.trials.run_in_a_copy(goal.command, old, self._show)).ok:
+            return None
+        outcome = f"it passes only with files that git ignores: {listed(sorted(old), 5)}"
+        return Check(False, outcome, f"Without those changes:\n{self._keep_end_of(output)}", _LEFT_OUT)
+
+    async def _ask_the_critic(self, goal: Goal, check: Check, tries: list[Try]) -> Check:
+        """Return `check`, with whatever the critic objects to. After earlier `tries`, it reads the whole branch."""
         builder = await self.new_builder()
-        review = self.journal.masked(await asyncio.to_thread(builder.build, ""))
-        earlier = self._find_last_report(goal)
-        own_work = replace(review, hunks=tuple(hunk for hunk in review.hunks if not hunk.cause.is_outside))
-        words = list(dict.fromkeys([*review.requests, goal.text]))
+        scope = f"refs/heads/{self._base_branch}" if tries else ""
+        review = self.journal.masked(await asyncio.to_thread(builder.build, scope))
+        earlier = self._find_last_report(goal) or next((each.report for each in reversed(tries) if each.report), None)
+        own_work = replace(review, hunks=tuple(hunk for hunk in review.hunks if tries or not hunk.cause.is_outside))
+        words = list(dict.fromkeys([*(each.goal.text for each in tries), *review.requests, goal.text]))
         notes = self._write_notes(goal, earlier, review)
         report = await self.critic.examine(own_work, words, notes, earlier.objections if earlier else ())
         if report.objections:
@@ -117,6 +141,16 @@ class Checker:
         if review.answer:
             notes.append(f"The agent's closing words:\n{tagged('quoted', review.answer[-4000:])}")
         return notes
+
+    @property
+    def _base_branch(self) -> str:
+        """The branch that the session's worktree came from, or "" outside one."""
+        return str(paths.find_worktree_record(self.changes.snapshots.root)[1].get("base", ""))
+
+    def _list_earlier_tries(self, goal: Goal) -> list[Try]:
+        """Return what earlier sessions in this worktree have left unsettled of the same goal. It blocks."""
+        tries = earlier_tries.list_unsettled(self.journal, self.changes.snapshots.root)
+        return [each for each in tries if each.is_earlier_session and earlier_tries.is_same_check(each.goal, goal)]
 
     def _find_first_try(self, goal: Goal) -> int:
         """Return the id at which work on a goal's check began. Setting the goal anew does not clear its tests."""
@@ -137,6 +171,13 @@ class Checker:
 
     def _show(self, text: str) -> None:
         self.journal.emit(ToolProgress("", text))
+
+
+def _find_ignored_edits(timeline: Timeline) -> dict[str, Version]:
+    """Return the first versions of the ignored files that the agent has written, but for installs. It blocks."""
+    files = timeline.trace_files(timeline.entries)
+    names = list_ignored_work(files, timeline.snapshots)
+    return {name: files[name].first for name in names if files[name].steps[-1].is_an_edit}
 
 
 def _add_findings(check: Check, findings: list[Finding]) -> Check:

@@ -8,7 +8,7 @@ from pathlib import Path
 from pleat.goals.inline_tests import restore_inline_tests
 from pleat.history.review import file_kinds
 from pleat.history.review.check_runs import CHECK_NAME, is_lint_only
-from pleat.history.showing import sort_files
+from pleat.history.showing import list_ignored_work, sort_files
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import FileHistory, Timeline
@@ -17,6 +17,7 @@ from pleat_tools.support import files, ripgrep
 from pleat_tools.support.values import ToolError
 
 SEARCH_SECONDS = 5
+MOST_SEARCHED = 50  # changed data files
 DEPTH = 2  # scripts that are followed from one to the next
 _Table = dict[str, tuple[str, ...]]  # programs, and the files that they read
 _TASK_FILES: _Table = {"npm yarn pnpm bun npx": ("package.json",), "make": ("Makefile",), "just": ("justfile",)}
@@ -25,6 +26,8 @@ _SETTINGS: _Table = {
     "npm yarn pnpm bun npx tsc": ("tsconfig.json",),
     "cargo": ("Cargo.toml",),
 }
+_DATA = re.compile(r"\.(jsonl?|ya?ml|toml|xml|html?|[ct]sv|txt|out|snap|sql|png|svg)$")
+_DOCUMENT = re.compile(r"\.(md|rst|adoc|in)$|(^|/)(SOURCES\.txt|\.[^/]*)$")  # It names a file, and does not read it.
 _SETTINGS_OF_A_PROGRAM = re.compile(r"\.(\w+?)(?:rc|ignore)?(?:\.\w+)?|(\w+)\.(?:toml|ini|cfg|config\.\w+)")
 
 
@@ -62,12 +65,17 @@ class OwnFiles:
         """Return what puts the check's own files back as they were before an event, and their names. It blocks."""
         snapshots = timeline.snapshots
         histories = timeline.trace_files(timeline.list_entries(since_id))
-        changed = {name: histories[name] for name in sort_files(histories, snapshots).sources}
+        names = [*sort_files(histories, snapshots).sources, *list_ignored_work(histories, snapshots)]
+        changed = {name: histories[name] for name in names}
         changed = {name: history for name, history in changed.items() if history.has_changed}
         own = {name: each.first for name, each in changed.items() if self.is_own(name, is_new=each.first == ABSENT)}
         for name in changed.keys() - own.keys():
             if version := _restore_inline_tests(changed[name], snapshots):
                 own[name] = version
+        data = [name for name in sorted(changed.keys() - own.keys()) if _DATA.search(name)]
+        data = [name for name in data if changed[name].first != ABSENT]
+        if not is_lint_only(self._command):
+            own |= {name: changed[name].first for name in data[:MOST_SEARCHED] if _is_test_data(name, snapshots.root)}
         new_tests = {name for name, each in changed.items() if each.first == ABSENT and _is_a_test(name)}
         if not own or not new_tests:
             return own, list(own)
@@ -90,6 +98,15 @@ def _restore_inline_tests(history: FileHistory, snapshots: Snapshots) -> Version
     new = snapshots.read(history.last)
     restored = restore_inline_tests(snapshots.read(history.first), new)
     return None if restored == new else snapshots.keep(history.last.mode, restored)
+
+
+def _is_test_data(name: str, root: Path) -> bool:
+    """Return whether only tests name a file. If nothing names it, what counts is who names its folder."""
+    for word in reversed(name.split("/")[-2:]):
+        users = [each for each in ripgrep.list_files_holding(root, word, SEARCH_SECONDS) if not _DOCUMENT.search(each)]
+        if users := [each for each in users if each != name]:
+            return all(file_kinds.TEST.search(each) or file_kinds.TEST_SETTINGS.search(each) for each in users)
+    return False
 
 
 def _list_files(root: Path) -> list[str]:

@@ -27,6 +27,7 @@ class Status(Value):
     is_discarded: bool = False
     is_in_worktree: bool = False
     is_unfinished: bool = False  # The user's last request has had no final answer.
+    is_paused: bool = False  # Its goal waits for a limit to reset, or for a server.
     is_script: bool = False  # It has never been open in the chat.
     pull_request: str = ""  # its address
     answer: str = ""  # the start of the model's last answer, or of why there is none
@@ -50,6 +51,8 @@ class Status(Value):
         """The status as a list shows it, such as "goal met" or "waiting for you"."""
         if self.shown_state == "waiting":
             return "waiting for you"
+        if self.state == "working" and self.is_paused:
+            return "paused"
         if self.state in ("queued", "working"):
             return self.state
         if self.is_merged:

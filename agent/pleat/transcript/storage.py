@@ -73,6 +73,12 @@ def read_header(path: Path) -> Header | None:
         return Header(format=FORMAT, workspace="") if any(event.parent is not None for event in events) else None
 
 
+def list_of_workspace(workspace: Path, folder: Path) -> list[Path]:
+    """Return the transcripts in `folder` of the sessions in a workspace, the oldest first."""
+    headers = {path: read_header(path) for path in sorted(folder.glob("transcript_*.jsonl"))}
+    return [path for path, header in headers.items() if header and header.workspace == str(workspace)]
+
+
 def belongs_to(path: Path, workspace: Path) -> bool:
     """Return whether a transcript is of this workspace.
 

@@ -118,6 +118,7 @@ class Presence:
         landing = _find_landing(journal.context) if self._lasting.is_in_worktree else None
         now = Status(
             is_unfinished=_is_unfinished(journal.context),
+            is_paused=_find_pause(journal.context) is not None,
             is_script=self._lasting.is_script,
             is_in_worktree=self._lasting.is_in_worktree,
             added=self._lasting.added,
@@ -160,14 +161,26 @@ def _is_unfinished(context: Context) -> bool:
     return False
 
 
+def _find_pause(context: Context) -> Notice | None:
+    """Return the notice of a pause, if the model has not answered since."""
+    for event in reversed(context.branch):
+        if isinstance(event, Reply | User):
+            break
+        if isinstance(event, Notice) and event.text.startswith(PAUSED):
+            return event
+    return None
+
+
 def _find_answer(context: Context) -> str:
     """Return the model's last words since the user's last request, or the error or the pause that came after them."""
+    if pause := _find_pause(context):
+        return pause.text
     for event in reversed(context.branch):
         if event.type == "user":
             break
         if isinstance(event, Reply) and event.text.strip():
             return event.text
-        if isinstance(event, Notice) and (event.level == "error" or event.text.startswith(PAUSED)):
+        if isinstance(event, Notice) and event.level == "error":
             return event.text
     return ""
 

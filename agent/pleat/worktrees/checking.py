@@ -8,6 +8,7 @@ import uuid
 from pathlib import PurePath
 
 from pleat.errors import PleatError
+from pleat.goals import earlier_tries
 from pleat.goals.own_files import OwnFiles
 from pleat.history.recorder import run_uninterrupted
 from pleat.history.repositories import commits
@@ -15,14 +16,13 @@ from pleat.history.review import check_runs
 from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import FileHistory
-from pleat.transcript import storage
 from pleat.transcript.events import Findings, Goal, Reply
 from pleat.transcript.live import CheckStarted, ToolProgress
 from pleat.turns import reminders
 from pleat.turns.agent import Agent
 from pleat.worktrees import submodules
 from pleat.worktrees.branches import Branches
-from pleat.worktrees.worktree import Worktree, list_transcripts
+from pleat.worktrees.worktree import Worktree
 from pleat_tools.support.text import listed, one_line
 
 LAST_LINES = 12
@@ -33,7 +33,7 @@ def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
     """Return a sentence for each thing that the user must have seen before the work lands. It blocks."""
     mask = agent.runtime.secrets.mask_as_known
     branches.worktree.reveal_hidden_edits(_trace_from_top(agent, branches.worktree))
-    reasons = _list_doubts(agent, _find_goal(agent, branches.worktree))
+    reasons = _list_doubts(agent, _find_goal(agent))
     if names := submodules.list_with_own_commits(branches.worktree.top, branches.worktree.checkout):
         reasons.append(f"The submodule {listed(names)} has commits that are only in this worktree. Push them first.")
     git, top = branches.worktree.git, branches.worktree.top
@@ -49,10 +49,11 @@ def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
 def _list_doubts(agent: Agent, goal: Goal | None) -> list[str]:
     """Return what the goal, the checks and the critic have against the work."""
     timeline, doubts = agent.changes.timeline, []
-    if goal and goal.state == "needs_review":
-        return [f"The goal needs review: {goal.outcome}"]
-    if goal and goal.state == "active" and goal.was_warned:
-        return [f"The work on the goal stopped with an objection open: {goal.outcome}"]
+    for earlier in earlier_tries.list_unsettled(agent.journal, agent.runtime.workspace.root):
+        name = "The goal" if earlier.goal == goal else f"The earlier goal “{one_line(earlier.goal.text, 40)}”"
+        if earlier.is_in_doubt:
+            how = "needs review" if earlier.goal.state == "needs_review" else "stopped with an objection open"
+            doubts.append(f"{name} {how}: {earlier.goal.outcome}")
     if goal and goal.state == "met" and goal.command and goal is agent.context.goal:
         own_files = OwnFiles(goal.command, timeline.snapshots.root)
         if names := own_files.find_originals(timeline, goal.id)[1]:
@@ -66,16 +67,12 @@ def _list_doubts(agent: Agent, goal: Goal | None) -> list[str]:
     return doubts
 
 
-def _find_goal(agent: Agent, worktree: Worktree) -> Goal | None:
+def _find_goal(agent: Agent) -> Goal | None:
     """Return the session's goal, or else the last that an earlier session had in this worktree. It blocks."""
     if agent.context.goal:
         return agent.context.goal
-    folder = agent.runtime.settings.context_compact.transcript_dir
-    for path in reversed(list_transcripts(agent.runtime.workspace.root, folder)):
-        goals = [event for event in storage.read(path)[0] if isinstance(event, Goal) and event.time > worktree.made_at]
-        if goals:
-            return goals[-1]
-    return None
+    sessions = earlier_tries.list_sessions(agent.journal, agent.runtime.workspace.root)
+    return next((each.context.goal for each in reversed(sessions) if each.context.goal), None)
 
 
 async def run_commit_hooks(agent: Agent, branches: Branches, message: str) -> None:
@@ -120,7 +117,7 @@ async def run_commit_hooks(agent: Agent, branches: Branches, message: str) -> No
 
 async def check_goal_on_commit(agent: Agent, branches: Branches) -> None:
     """Run the goal's check in a copy that has the commit, the installs, and nothing else of the agent's."""
-    goal = await asyncio.to_thread(_find_goal, agent, branches.worktree)
+    goal = await asyncio.to_thread(_find_goal, agent)
     if not goal or goal.state == "dropped":
         return
     if not goal.command:

@@ -99,7 +99,10 @@ class Destination:
         """Return the tool's options for the pushed branch. Among several remotes, it would choose one by itself."""
         branch = self.worktree.branch
         source, target = (_ADDRESS.fullmatch(self.addresses[name]) for name in (self.remote, self.target))
-        options = [f"--repo={target['host']}/{target['path']}"] if target and len(self.addresses) > 1 else []
+        options = []
+        if target and len(self.addresses) > 1:
+            is_an_ssh_alias = "." not in target["host"] and not self.addresses[self.target].startswith("http")
+            options = [f"--repo={target['path']}" if is_an_ssh_alias else f"--repo={target['host']}/{target['path']}"]
         fork = source["path"] if source and self.remote != self.target else ""
         if self.tool == "gh":
             return [*options, f"--head={fork.partition('/')[0]}:{branch}" if fork else f"--head={branch}"]

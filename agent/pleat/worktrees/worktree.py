@@ -65,11 +65,7 @@ class Worktree:
         return list(paths.find_worktree_record(self.top)[1].get("missing", []))
 
     def list_missing_installs(self) -> list[str]:
-        """Return the installs at the checkout's top that it lacks. A virtual environment works from where it is."""
-        absent = (path for path in self.checkout.iterdir() if path.is_dir() and not (self.top / path.name).exists())
-        contents = {path.name: [each.name for each in path.glob("*")] for path in absent}
-        installs = (name for name, names in contents.items() if classify_folder(names) == "install")
-        return sorted(name for name in installs if "pyvenv.cfg" not in contents[name])
+        return [name for name in list_installs(self.checkout) if not (self.top / name).exists()]
 
     @property
     def made_at(self) -> float:
@@ -158,6 +154,13 @@ class Worktree:
         )
 
 
+def list_installs(checkout: Path) -> list[str]:
+    """Return the installs at a checkout's top that a worktree would lack. A virtual environment works from there."""
+    contents = {path.name: [each.name for each in path.glob("*")] for path in checkout.iterdir() if path.is_dir()}
+    installs = (name for name, names in contents.items() if classify_folder(names) == "install")
+    return sorted(name for name in installs if "pyvenv.cfg" not in contents[name])
+
+
 @contextlib.contextmanager
 def enter_worktree(
     root: Path, name: str, transcripts: Path, tell: Callable[[str], None], only_looks: bool = False
@@ -240,6 +243,7 @@ def _name_branch(name: str) -> str:
 
 
 def _read_current_branch(checkout: Path) -> str:
+    Git(checkout)("rev-parse", "--git-dir")  # If git refuses the repository, its own reason is the one to give.
     try:
         Git(checkout)("rev-parse", "--verify", "HEAD")
         return Git(checkout).text("symbolic-ref", "HEAD").removeprefix("refs/heads/")
@@ -337,17 +341,11 @@ def _has_content(path: Path) -> bool:
     return any(each.is_file() and each.stat().st_size for each in itertools.chain([path], path.rglob("*")))
 
 
-def list_transcripts(workspace: Path, folder: Path) -> list[Path]:
-    """Return the transcripts in `folder` of the sessions in a workspace, the oldest first."""
-    headers = {path: storage.read_header(path) for path in sorted(folder.glob("transcript_*.jsonl"))}
-    return [path for path, header in headers.items() if header and header.workspace == str(workspace)]
-
-
 def _read_record(workspace: Path, top: Path, transcripts: Path) -> Files:
     """Return what the sessions of a worktree have written there, named from its top."""
     record: Files = {}
     with contextlib.closing(Snapshots(Layout(workspace), paths.ensure_project_folder(workspace))) as snapshots:
-        for path in list_transcripts(workspace, transcripts):
+        for path in storage.list_of_workspace(workspace, transcripts):
             timeline = Timeline(storage.read(path)[0], snapshots)
             with contextlib.suppress(SnapshotError):  # Past their age, the files count by their times alone.
                 record |= timeline.trace_files(timeline.entries)

@@ -48,15 +48,25 @@ def list_files_named(folder: Path, globs: list[str], seconds: float, *options: s
 
     It blocks for at most `seconds`, and then returns what it has found.
     """
+    arguments = ["--files", "--no-ignore", "--hidden", *options, *(f"--glob={glob}" for glob in globs)]
+    return [folder / name for name in _list_files(folder, arguments, seconds)]
+
+
+def list_files_holding(folder: Path, word: str, seconds: float) -> list[str]:
+    """Return the names of the files, other than ignored ones, that hold a word. It blocks for at most `seconds`."""
+    names = _list_files(folder, ["--files-with-matches", "--fixed-strings", "--word-regexp", "--", word, "."], seconds)
+    return [name.removeprefix("./") for name in names]
+
+
+def _list_files(folder: Path, arguments: list[str], seconds: float) -> list[str]:
     if not (rg := find_program()):
         return []
-    command = [rg, "--no-config", "--files", "--no-ignore", "--hidden", "--null", "--line-buffered", *options]
-    command += [f"--glob={glob}" for glob in globs]
+    command = [rg, "--no-config", "--null", "--line-buffered", *arguments]
     try:
         listing = subprocess.run(command, cwd=folder, capture_output=True, timeout=seconds).stdout
     except subprocess.TimeoutExpired as timeout:
         listing = timeout.stdout or b""
-    return [folder / os.fsdecode(name) for name in listing.split(b"\0")[:-1]]
+    return [os.fsdecode(name) for name in listing.split(b"\0")[:-1]]
 
 
 def build_name_filter(pattern: str, workspace: Workspace) -> Callable[[str], bool]:
