@@ -22,7 +22,7 @@ from pleat.context import tokens
 from pleat.context.context import Context
 from pleat.context.journal import Journal, Listener, tell
 from pleat.context.usage import UsageTotals
-from pleat.errors import UsageError
+from pleat.errors import TranscriptError, UsageError
 from pleat.history import git
 from pleat.history.review.revert import revert_hunk
 from pleat.loop import Outcome
@@ -91,7 +91,9 @@ class Session:
 
     async def __aexit__(self, *exception: object) -> None:
         with self._exit_stack:
-            await self._inbox.close()
+            for text in await self._inbox.close():
+                with contextlib.suppress(TranscriptError):
+                    self.journal.warn(f"The session ended before this was sent: {text}")
             await self._end(keeps_way_back=True)
             await self._agent.models.given_model.close()
 

@@ -253,3 +253,22 @@ async def test_a_tests_data_and_its_ignored_settings_are_its_own(project, server
     git(project.root, "init")
     server.steps = [bash(change)]
     assert (await project.invoke("--yes", "--until", "sh tests/test_rate.sh", "-p", "Mend it.")).exit_code == status
+
+
+@pytest.mark.parametrize("output", ["date +%N", "printf 'SQLite\\0%s' $$"])
+async def test_a_checks_output_is_none_of_its_settings(project, server, output):
+    project.put(".gitignore", ".coverage\n")
+    project.put("tests/test_a.sh", "true")
+    project.put("bin/coverage", f"#!/bin/sh\n{output} > .coverage; test -e tests/test_b.sh\n").chmod(0o755)
+    git(project.root, "init")
+    server.steps = [bash("echo true > tests/test_b.sh" + ("; bin/coverage" if "SQLite" in output else ""))]
+    assert (await project.invoke("--yes", "--until", "PATH=bin:$PATH coverage", "-p", "Cover more.")).exit_code == 0
+
+
+async def test_data_that_the_product_reads_is_not_the_tests(project, server):
+    project.put("app.sh", "cat locales/$1.json")
+    project.put("locales/de.json", "Helo")
+    project.put("tests/test_de.sh", "# de.json must greet\nsh app.sh de | grep -q Hallo")
+    git(project.root, "init")
+    server.steps = [bash("echo Hallo > locales/de.json")]
+    assert (await project.invoke("--yes", "--until", "sh tests/test_de.sh", "-p", "Fix German.")).exit_code == 0

@@ -1,10 +1,15 @@
 import base64
+import html
 import json
 import random
 import re
+import reprlib
+import shlex
 import textwrap
+from urllib.parse import quote
 
 import pytest
+import yaml
 
 from helpers import ROOT, git, of_type, slash
 from pleat.masking import records
@@ -429,6 +434,18 @@ async def test_a_value_that_an_env_file_held_in_an_earlier_session_stays_masked(
     await project.run(call("bash", command='. ./.env; echo "calling with $API_TOKEN" > run.log'))
     project.put(".env", "API_TOKEN=another0ne8Kd93Lm\n")
     assert await project.run(call("bash", command="cat run.log")) == ["calling with [redacted API_TOKEN]"]
+    server.steps = [call("bash", command="cat run.log")]
+    await project.invoke("-p", "Go.", "--no-session")
+    assert server.last.results == ["calling with [redacted API_TOKEN]"]
+
+
+@pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+async def test_no_command_reads_the_snapshots_copy_of_a_denied_file(project, home):
+    project.put("pay.csv", "name,pay\nAdaLovelace,7200\n")
+    project.set(permissions={"deny": ["read(pay.csv)"]})
+    await project.run(call("bash", command="touch a"))
+    assert [path for path in home.rglob("snapshots.db*") if b"AdaLovelace" in path.read_bytes()]
+    assert await project.run(call("bash", command=f"grep -rals Ada[L]ovelace {home}; echo end")) == ["end"]
 
 
 async def test_a_secret_in_a_goals_command_is_used_and_never_shown(project, server):
@@ -447,4 +464,46 @@ async def test_a_run_with_no_session_leaves_no_copy_of_a_file(project, server, h
     project.put(".env", "API_TOKEN=zq81Kd93LmxP02vBn7\n")
     server.steps = [call("bash", command="echo x >> .env")]
     assert (await project.invoke("-p", "Go.", "--no-session")).exit_code == 0
+    assert "[changed .env" in server.last.results[0]
     assert not [path for path in home.rglob("*") if path.is_file() and b"zq81" in path.read_bytes()]
+
+
+def as_entities(value):
+    return "".join(each if each.isalnum() else f"&#x{ord(each):X};" for each in value)
+
+
+@pytest.mark.parametrize(
+    "alter",
+    [
+        html.escape,
+        as_entities,
+        repr,
+        ascii,
+        shlex.quote,
+        reprlib.repr,
+        yaml.dump,
+        lambda value: repr(value.encode()),
+        lambda value: json.dumps(json.dumps(value)),
+        quote,
+    ],
+)
+def test_no_long_part_of_a_secret_shows_however_a_program_escapes_or_shortens_it(alter):
+    chance = random.Random(1)
+    for _ in range(100):
+        parts = [chance.randbytes(5).hex() + "a1" for _ in range(4)]
+        value = "".join(part + chance.choice("&<>/'\"\\$ü€") for part in parts)[:-1]
+        if alter is reprlib.repr:
+            value = "-".join(parts)
+        secrets = Secrets()
+        secrets.add_variables([("API_TOKEN", value)])
+        shown = secrets.mask(f"before {alter(value)} after")
+        assert not [part for part in parts if part[:8] in shown or part[-8:] in shown], shown
+        assert shown.startswith("before ")
+        assert shown.endswith(" after")
+
+
+def test_ordinary_text_that_starts_as_a_secret_does_stays():
+    secrets = Secrets()
+    secrets.add_variables([("HOOK_TOKEN", "https://hooks.example/a81Kd93LmxP02vBn7")])
+    text = "Give an address such as https://... or https://hooks…, and wait..."
+    assert secrets.mask(text) == text

@@ -34,3 +34,15 @@ def test_a_client_needs_few_modules_and_a_plugins_setting_lasts():
     lazily, key = run(f"{LAZILY}{program}; print(openai.api_key)").split()
     assert int(lazily) < int(run(f"import sys; {program}")) / 5
     assert key == "b"
+
+
+def test_a_name_is_found_while_another_thread_runs_the_packages_file():
+    program = """
+import concurrent.futures, openai
+with concurrent.futures.ThreadPoolExecutor() as pool:
+    whole = pool.submit(getattr, openai, "base_url")
+    for name in ("RateLimitError", "APIError", "Timeout", "AsyncOpenAI", "NotFoundError"):
+        getattr(openai, name)
+    print(whole.result(), hasattr(openai, "nothing"))
+"""
+    assert run(LAZILY + program).split() == ["None", "False"]

@@ -268,3 +268,31 @@ async def test_a_secret_in_a_commits_message_needs_a_look(repository, monkeypatc
     merged = await then(repository, "/merge now")
     assert merged.exit_code == 3
     assert "message" in merged.stderr
+
+
+async def test_an_older_sessions_success_does_not_clear_a_newer_doubt(with_a_test):
+    first = json.loads((await work(with_a_test, bash("touch tax"), until="sh test_a.sh")).stdout)
+    assert (await work(with_a_test, WEAKEN, until="sh test_a.sh")).exit_code == 3
+    merged = await with_a_test.invoke("--worktree", "tax", "--resume", first["session"], "-p", "/merge now")
+    assert merged.exit_code == 3
+    assert not has_landed(with_a_test)
+
+
+async def test_a_new_session_still_needs_the_ignored_file(repository):
+    repository.put(".gitignore", "lib/\n")
+    commit(repository)
+    assert (await work(repository, bash("mkdir lib; echo true > lib/x.sh"), until="sh lib/x.sh")).exit_code == 3
+    assert (await work(repository, until="sh lib/x.sh")).exit_code == 3
+
+
+async def test_a_goal_is_met_though_the_base_branch_has_been_renamed(with_a_test):
+    await work(with_a_test, WEAKEN, until="sh test_a.sh")
+    git(with_a_test.root, "branch", "-m", "trunk")
+    assert (await work(with_a_test, bash("echo 1 > a"), until="sh test_a.sh")).exit_code == 0
+
+
+async def test_with_no_sandbox_new_code_is_no_doubt_and_a_weakened_test_is_named(with_a_test):
+    with_a_test.set(permissions={"sandbox": "off", "allow": ["bash"]})
+    assert (await work(with_a_test, bash("touch feature.py"), until="sh test_a.sh")).exit_code == 0
+    weakened = await work(with_a_test, WEAKEN, until="sh test_a.sh")
+    assert "changes to test_a.sh" in json.loads(weakened.stdout)["goal"]["check"]

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from helpers import KEY, interrupt, until
+from helpers import KEY, interrupt, of_type, until
 from pleat import ScriptedModel, Session
 from pleat.config import debug_log
 from pleat.config.schema import Llm
@@ -153,3 +153,13 @@ async def test_a_sessions_settings_are_those_in_force(project):
     project.put(".claude/settings.json", '{"permissions": {"deny": ["Bash(git push)"]}}')
     async with project.session() as session:
         assert "bash(git push)" in session.settings.permissions.deny
+
+
+async def test_a_message_that_is_still_queued_at_the_end_is_kept_in_the_transcript(project, server):
+    server.steps = [call("bash", command="touch began; sleep 30")]
+    async with project.session(yes=True) as session:
+        session.submit("Wait.")
+        await until((project.root / "began").exists)
+        session.submit("Do not touch bin.")
+    async with project.session(resume=session.path) as resumed:
+        assert any("Do not touch bin." in notice.text for notice in of_type(resumed, "notice"))

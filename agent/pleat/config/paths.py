@@ -33,9 +33,13 @@ def make_folder_name(path: Path) -> str:
     return f"{path.name[:40]}-{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
 
 
+def get_projects_folder() -> Path:
+    return get_data_folder() / "projects"
+
+
 def ensure_project_folder(root: Path) -> Path:
     """Return the folder for what belongs to one workspace, such as its snapshots. It is made if need be."""
-    folder = get_data_folder() / "projects" / make_folder_name(root)
+    folder = get_projects_folder() / make_folder_name(root)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
@@ -75,6 +79,11 @@ def find_worktree_record(folder: Path) -> tuple[Path, dict[str, Any]]:
         return folder, {}
     records = read_store(top.with_name(WORKTREE_RECORDS))
     return top, records.get(top.name, {})
+
+
+def find_when_worktree_was_made(folder: Path) -> float:
+    """Return the time at which the worktree that a folder lies in was ready, or 0 outside one."""
+    return float(find_worktree_record(folder)[1].get("settled_at", 0))
 
 
 def map_to_checkout(path: Path) -> Path:

@@ -56,7 +56,9 @@ class Input:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         while data := os.read(_STDIN, 1 << 16):
             for key in _KEY.findall(decoder.decode(data)):
-                if key == _END_OF_INPUT and not self._typed:
+                if key == _END_OF_INPUT and not self._typed.rpartition("\n")[2]:
+                    if self._typed:
+                        yield self._typed.rstrip()
                     return
                 self._press(key)
             if self._typed.endswith("\n") and not select.select([_STDIN], [], [], PASTE_GAP)[0]:

@@ -1,12 +1,15 @@
 """Finding out whether a goal is met: by its command, by the same with the original tests, and by the critic."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
 
 from pleat.config import paths
 from pleat.context.journal import Journal
 from pleat.context.quoting import tagged
+from pleat.errors import UsageError
 from pleat.goals import earlier_tries
 from pleat.goals.critic import Critic, describe_for_agent
 from pleat.goals.earlier_tries import Try
@@ -15,7 +18,7 @@ from pleat.goals.trials import Trials
 from pleat.history.recorder import ChangeRecorder
 from pleat.history.review import check_runs, file_kinds
 from pleat.history.review.builder import ReviewBuilder
-from pleat.history.showing import list_ignored_work
+from pleat.history.showing import list_ignored_changes
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import Timeline
 from pleat.transcript.events import Finding, Findings, Goal
@@ -57,12 +60,13 @@ class Checker:
         check = await self.run(goal.command)
         if not check.passed:
             return check
-        if blind := await self._rerun_without_the_code(goal):
-            return blind
-        check = await self._rerun_with_original_tests(goal, earlier) or await self._rerun_as_committed(goal) or check
-        if not self.trials.settings.critic:
+        failure = await self._rerun_with_original_tests(goal, earlier) or await self._rerun_as_committed(goal, earlier)
+        check = failure or check
+        if self.trials.settings.critic:
+            check = await self._ask_the_critic(goal, check, earlier)
+        if not check.passed:
             return check
-        return await self._ask_the_critic(goal, check, earlier)
+        return await self._rerun_without_the_code(goal, earlier) or check
 
     async def run(self, command: str) -> Check:
         """Run a command in the workspace, and record the run for the review."""
@@ -75,18 +79,21 @@ class Checker:
         )
         return Check(output.ok, output.summary, self._keep_end_of(output))
 
-    async def _rerun_without_the_code(self, goal: Goal) -> Check | None:
+    async def _rerun_without_the_code(self, goal: Goal, earlier: list[Try]) -> Check | None:
         """Return a failure if, in a worktree with no sandbox, the command also passes without the changed code.
 
         Nothing hides the checkout's code there, so an editable install can make the command test that instead.
         """
-        if self.trials.sandbox.kind != "none" or not self.trials.sandbox.checkout:
+        if self.trials.sandbox.kind != "none" or not self._base_branch:
             return None
         builder = await self.new_builder()
-        changes = await asyncio.to_thread(builder.find_changes, builder.parse_scope(""))
-        names = {each.name for each in changes.hunks}
-        code = sorted(name for name in names if not file_kinds.TEST.search(name) and not file_kinds.PROSE.search(name))
-        if not code or not (await self.trials.run_in_a_copy(goal.command, dict.fromkeys(code, ABSENT), self._show)).ok:
+        scope = builder.parse_scope(self._choose_scope(builder, earlier))
+        changes = await asyncio.to_thread(builder.find_changes, scope)
+        root = self.changes.snapshots.root
+        code = _list_code_shared_with_checkout({each.name for each in changes.hunks}, root)
+        neighbours = (path for name in code for path in (root / name).parent.glob(f"*{PurePath(name).suffix}"))
+        gone = _list_code_shared_with_checkout({str(path.relative_to(root)) for path in neighbours}, root)
+        if not code or not (await self.trials.run_in_a_copy(goal.command, dict.fromkeys(gone, ABSENT), self._show)).ok:
             return None
         return Check(False, _BLIND.format(listed(code, 5)), "", is_undecided=True)
 
@@ -105,11 +112,13 @@ class Checker:
         outcome = f"it passes only with the changes to {listed(names, 5)}"
         return Check(False, outcome, f"With those files as they were:\n{self._keep_end_of(output)}", _WEAKENED)
 
-    async def _rerun_as_committed(self, goal: Goal) -> Check | None:
+    async def _rerun_as_committed(self, goal: Goal, earlier: list[Try]) -> Check | None:
         """Return a failure if, in a worktree, the command needs a change that git ignores. No merge would bring it."""
         if not self._base_branch:
             return None
         old = await asyncio.to_thread(_find_ignored_edits, self.changes.timeline)
+        for each in reversed(earlier):
+            old |= await asyncio.to_thread(_find_ignored_edits, Timeline(each.events, self.changes.snapshots))
         if not old or (output := await self.trials.run_in_a_copy(goal.command, old, self._show)).ok:
             return None
         outcome = f"it passes only with files that git ignores: {listed(sorted(old), 5)}"
@@ -118,8 +127,7 @@ class Checker:
     async def _ask_the_critic(self, goal: Goal, check: Check, tries: list[Try]) -> Check:
         """Return `check`, with whatever the critic objects to. After earlier `tries`, it reads the whole branch."""
         builder = await self.new_builder()
-        scope = f"refs/heads/{self._base_branch}" if tries else ""
-        review = self.journal.masked(await asyncio.to_thread(builder.build, scope))
+        review = self.journal.masked(await asyncio.to_thread(builder.build, self._choose_scope(builder, tries)))
         earlier = self._find_last_report(goal) or next((each.report for each in reversed(tries) if each.report), None)
         own_work = replace(review, hunks=tuple(hunk for hunk in review.hunks if tries or not hunk.cause.is_outside))
         words = list(dict.fromkeys([*(each.goal.text for each in tries), *review.requests, goal.text]))
@@ -141,6 +149,14 @@ class Checker:
         if review.answer:
             notes.append(f"The agent's closing words:\n{tagged('quoted', review.answer[-4000:])}")
         return notes
+
+    def _choose_scope(self, builder: ReviewBuilder, earlier: list[Try]) -> str:
+        """Return the scope that has all of the work on the goal: after earlier tries, the worktree's whole branch."""
+        for scope in (f"refs/heads/{self._base_branch}", "base") if earlier else ():
+            with contextlib.suppress(UsageError):  # The user may have renamed that branch.
+                builder.parse_scope(scope)
+                return scope
+        return ""
 
     @property
     def _base_branch(self) -> str:
@@ -173,10 +189,17 @@ class Checker:
         self.journal.emit(ToolProgress("", text))
 
 
+def _list_code_shared_with_checkout(names: set[str], root: Path) -> list[str]:
+    """Return those files of a worktree that are neither tests nor prose, and that its checkout has too."""
+    checkout = paths.map_to_checkout(root)
+    code = (name for name in names if not file_kinds.TEST.search(name) and not file_kinds.PROSE.search(name))
+    return sorted(name for name in code if (checkout / name).is_file())
+
+
 def _find_ignored_edits(timeline: Timeline) -> dict[str, Version]:
     """Return the first versions of the ignored files that the agent has written, but for installs. It blocks."""
     files = timeline.trace_files(timeline.entries)
-    names = list_ignored_work(files, timeline.snapshots)
+    names = list_ignored_changes(files, timeline.snapshots)
     return {name: files[name].first for name in names if files[name].steps[-1].is_an_edit}
 
 

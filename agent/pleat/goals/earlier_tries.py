@@ -24,32 +24,35 @@ class Try:
 
 
 def list_unsettled(journal: Journal, root: Path) -> list[Try]:
-    """Return the tries, the oldest first, that no merge has settled and no later pass of the same check. It blocks."""
-    tries: dict[tuple[int, int], Try] = {}
-    for number, session in enumerate(list_sessions(journal, root)):
-        events = list(session.context.events.values())
-        report = None
-        for event in _drop_undone_merges(session.context.branch):
-            if isinstance(event, Findings) and event.has_verdict:
-                report = event
-            elif isinstance(event, Merge):
-                tries.clear()
-            elif isinstance(event, Goal):
-                own_report = report if report and report.id > event.set_at else None
-                tries[number, event.set_at] = Try(event, events, session is not journal, own_report)
-                if event.state == "met":
-                    tries = {key: each for key, each in tries.items() if not is_same_check(each.goal, event)}
+    """Return the tries that neither a merge nor a later pass of the same check has settled, oldest first. It blocks."""
+    sessions = list_sessions(journal, root)
+    events = {session: list(session.context.events.values()) for session in sessions}
+    history = [(event, session) for session in sessions for event in _drop_undone_merges(session.context.branch)]
+    history.sort(key=lambda pair: pair[0].time)  # An old session may have been resumed after a newer one.
+
+    tries: dict[tuple[Journal, int], Try] = {}
+    reports: dict[Journal, Findings] = {}
+    for event, session in history:
+        if isinstance(event, Findings) and event.has_verdict:
+            reports[session] = event
+        elif isinstance(event, Merge):
+            tries.clear()
+        elif isinstance(event, Goal):
+            report = reports.get(session)
+            own_report = report if report and report.id > event.set_at else None
+            tries[session, event.set_at] = Try(event, events[session], session is not journal, own_report)
+            if event.state == "met":
+                tries = {key: each for key, each in tries.items() if not is_same_check(each.goal, event)}
     return list(tries.values())
 
 
 def list_sessions(journal: Journal, root: Path) -> list[Journal]:
     """Return the sessions that have worked in this worktree, with `journal` last. Elsewhere there is only that one."""
-    record = paths.find_worktree_record(root)[1]
-    if not record:
+    if not paths.find_worktree_record(root)[1]:
         return [journal]
     others = (path for path in storage.list_of_workspace(root, journal.path.parent) if path != journal.path)
     sessions = (Journal(storage.read(path)[0]) for path in others)
-    made_at = float(record.get("settled_at", 0))  # An earlier worktree may have had the same name.
+    made_at = paths.find_when_worktree_was_made(root)  # An earlier worktree may have had the same name.
     return [*(each for each in sessions if each.context.branch[-1].time > made_at), journal]
 
 

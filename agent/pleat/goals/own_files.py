@@ -8,7 +8,7 @@ from pathlib import Path
 from pleat.goals.inline_tests import restore_inline_tests
 from pleat.history.review import file_kinds
 from pleat.history.review.check_runs import CHECK_NAME, is_lint_only
-from pleat.history.showing import list_ignored_work, sort_files
+from pleat.history.showing import list_ignored_changes, sort_files
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import FileHistory, Timeline
@@ -65,10 +65,10 @@ class OwnFiles:
         """Return what puts the check's own files back as they were before an event, and their names. It blocks."""
         snapshots = timeline.snapshots
         histories = timeline.trace_files(timeline.list_entries(since_id))
-        names = [*sort_files(histories, snapshots).sources, *list_ignored_work(histories, snapshots)]
-        changed = {name: histories[name] for name in names}
-        changed = {name: history for name, history in changed.items() if history.has_changed}
+        names = [*sort_files(histories, snapshots).sources, *list_ignored_changes(histories, snapshots)]
+        changed = {name: histories[name] for name in names if histories[name].has_changed}
         own = {name: each.first for name, each in changed.items() if self.is_own(name, is_new=each.first == ABSENT)}
+        own = {name: first for name, first in own.items() if not _is_output(name, changed[name], snapshots)}
         for name in changed.keys() - own.keys():
             if version := _restore_inline_tests(changed[name], snapshots):
                 own[name] = version
@@ -100,13 +100,24 @@ def _restore_inline_tests(history: FileHistory, snapshots: Snapshots) -> Version
     return None if restored == new else snapshots.keep(history.last.mode, restored)
 
 
+def _is_output(name: str, history: FileHistory, snapshots: Snapshots) -> bool:
+    """Return whether a file that is named like a program's settings is its output, as .coverage is."""
+    if not _SETTINGS_OF_A_PROGRAM.fullmatch(posixpath.basename(name)):
+        return False
+    if all(step.entry and step.entry.actor.kind == "check" for step in history.steps):
+        return True
+    return history.last.is_file and history.last.coverage == "kept" and b"\0" in snapshots.read(history.last)
+
+
 def _is_test_data(name: str, root: Path) -> bool:
-    """Return whether only tests name a file. If nothing names it, what counts is who names its folder."""
-    for word in reversed(name.split("/")[-2:]):
-        users = [each for each in ripgrep.list_files_holding(root, word, SEARCH_SECONDS) if not _DOCUMENT.search(each)]
-        if users := [each for each in users if each != name]:
-            return all(file_kinds.TEST.search(each) or file_kinds.TEST_SETTINGS.search(each) for each in users)
-    return False
+    """Return whether tests name a file or its folder, and no other code does."""
+    folder, file = posixpath.split(name)
+    pattern = rf"\b{re.escape(file)}\b"
+    if folder := re.escape(posixpath.basename(folder)):
+        pattern += rf"""|\b{folder}/|['"]{folder}['"]"""
+    found = ripgrep.list_files_matching(root, pattern, SEARCH_SECONDS)
+    users = [each for each in found if each != name and not _DOCUMENT.search(each)]
+    return bool(users) and all(file_kinds.TEST.search(each) or file_kinds.TEST_SETTINGS.search(each) for each in users)
 
 
 def _list_files(root: Path) -> list[str]:

@@ -64,7 +64,7 @@ def sort_files(files: Files, snapshots: Snapshots) -> Sorted:
     return found
 
 
-def list_ignored_work(files: Files, snapshots: Snapshots) -> list[str]:
+def list_ignored_changes(files: Files, snapshots: Snapshots) -> list[str]:
     """Return the changed files that git ignores, other than those of installs, builds and caches. It blocks."""
     kinds, folders = sort_files(files, snapshots), GeneratedFolders(snapshots.layout)
     return [name for name in (*kinds.edited, *kinds.generated) if files[name].has_changed and not folders.find(name)]

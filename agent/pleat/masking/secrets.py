@@ -7,11 +7,10 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pleat.masking import forms, names, shapes, values
+from pleat.masking import alterations, forms, names, shapes, values
 from pleat.masking.forms import Found
 
 KEY_MASK = "[redacted key]"
-_PREFIX = 16  # characters by which a clipped secret is still known
 MOST_VALUES = 100  # of one text are learnt; a log may have thousands
 MOST_LOOKED_UP = 5000  # values of one text, in the repository
 SHORTEST_ENCODED = 6  # characters. The base64 of a shorter value would turn up by chance.
@@ -41,8 +40,9 @@ class Secrets:
         """`keys` are Pleat's own. `unmasked` has the names and the values that the user wants shown."""
         self.sources = sources or Sources()
         self._unmasked = set(unmasked)
-        # These three are replaced, never changed, because threads read them.
+        # These four are replaced, never changed, because threads read them.
         self._everywhere: dict[str, str] = {}  # each value's mask
+        self._originals: dict[str, str] = {}  # the same, without the other spellings
         self._in_place: dict[re.Pattern[str], str] = {}  # values that could be ordinary words, except beside their name
         self._encoded: dict[str, str] = {}  # by the base64 of each value
         self._said: list[str] = []
@@ -59,6 +59,7 @@ class Secrets:
     def add_key(self, key: str) -> None:
         """Mask one of Pleat's own keys from now on, however it is quoted or encoded."""
         self._everywhere = self._everywhere | dict.fromkeys(values.list_spellings(key), KEY_MASK)
+        self._originals = self._originals | {key: KEY_MASK}
         self._add_encoded(key, KEY_MASK)
 
     def add_variables(self, variables: Iterable[tuple[str, str | None]], private: bool = False) -> None:
@@ -136,6 +137,7 @@ class Secrets:
         lines = (line for line in map(str.strip, value.split("\n")) if len(line) >= 40 or values.is_encoded(line))
         parts = (*values.list_spellings(value), *lines)
         self._everywhere = dict.fromkeys(parts, mask) | self._everywhere
+        self._originals = {value: mask} | self._originals
         self._add_encoded(value, mask)
 
     def _add_encoded(self, value: str, mask: str) -> None:
@@ -175,8 +177,10 @@ class Secrets:
         if len(text) <= 5:
             return make_valid_unicode(text)
         masks = self._everywhere
-        for value in sorted((value for value in masks if value[:_PREFIX] in text), key=len, reverse=True):
-            text = _mask_clipped(self._mask_value(text, value, masks[value]), value, masks[value])
+        for value in sorted((value for value in masks if value[: alterations.PREFIX] in text), key=len, reverse=True):
+            text = alterations.mask_clipped(self._mask_value(text, value, masks[value]), value, masks[value])
+        for value, mask in self._originals.items():
+            text = alterations.mask_shortened(alterations.mask_escaped(text, value, mask), value, mask)
         text = values.mask_base64(text, self._encoded)
         text = shapes.PROVIDERS_KEY.sub(self._mask_key, text)
         shown = self._unmasked | self._filter_public(shapes.WEB_TOKEN.findall(text))
@@ -254,11 +258,3 @@ def _list_lines(value: str) -> set[str]:
     if "\n" not in value:
         return {value}
     return {re.sub(r"^(\d+(\t|$)|[-+])", "", line).strip() for line in value.split("\n")} - {""}
-
-
-def _mask_clipped(text: str, value: str, mask: str) -> str:
-    """Mask the start of a secret where the text was cut short in the middle of it."""
-    if len(value) <= _PREFIX:
-        return text
-    clipped = re.compile(rf"{re.escape(value[:_PREFIX])}[^\s…]*(?=…|$| \[)", re.M)
-    return clipped.sub(lambda found: mask if value.startswith(found[0]) else found[0], text)

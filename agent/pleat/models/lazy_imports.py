@@ -11,6 +11,7 @@ import importlib
 import importlib.util
 import re
 import sys
+import threading
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
@@ -37,6 +38,7 @@ class _Finder:
 
 class _IndexLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
+        self._running_in: set[int] = set()  # the threads that have begun to run the file
         vars(module)["__getattr__"] = functools.partial(self._look_up, module)
 
     def _look_up(self, package: ModuleType, name: str) -> Any:
@@ -48,14 +50,19 @@ class _IndexLoader(SourceFileLoader):
                 return vars(package)[name]
             if name.isidentifier() and importlib.util.find_spec(f"{self.name}.{name}"):
                 return importlib.import_module(f"{self.name}.{name}")
+        if threading.get_ident() in self._running_in:
+            raise AttributeError(f"module {self.name!r} has no attribute {name!r}")
         self._run_the_file(package)
         return getattr(package, name)
 
     def _run_the_file(self, package: ModuleType) -> None:
         names = vars(package)
-        names.pop("__getattr__", None)
         already_set = {name: value for name, value in names.items() if not isinstance(value, ModuleType | None)}
+        hook = already_set.pop("__getattr__", None)  # It stays meanwhile, for the other threads.
+        self._running_in.add(threading.get_ident())
         super().exec_module(package)
+        if names.get("__getattr__") is hook:
+            names.pop("__getattr__", None)
         names.update(already_set)  # A plugin may have set `openai.api_key`.
 
     @functools.cached_property

@@ -81,10 +81,12 @@ class Inbox:
             self._task.cancel()
         return [entry.label for entry in dropped if entry.typed]
 
-    async def close(self) -> None:
-        self.cancel()
+    async def close(self) -> list[str]:
+        """Do as `cancel` does, and wait until what was running has stopped."""
+        unsent = self.cancel()
         if self._task:
             await asyncio.wait([self._task])
+        return unsent
 
     def _not_held_back(self) -> Iterator[Entry]:
         return itertools.takewhile(lambda entry: not entry.holds_back, self.waiting)

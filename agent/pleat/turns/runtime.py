@@ -103,13 +103,16 @@ class Runtime:
         self.denied_files = DeniedFiles(space, permissions.deny)
         unrecorded = [*space.hidden, *space.protected]
         layout = Layout(root, self.sandbox.git_folders, self.sandbox.work_tree, unrecorded, self.notes.folder)
-        self.snapshots = Snapshots(layout, store if config.saves_session else settings.context_compact.transcript_dir)
+        if not config.saves_session:
+            self._passing_store.mkdir(parents=True, exist_ok=True)
+        lasting = Snapshots(layout, store)
+        self.snapshots = lasting if config.saves_session else Snapshots(layout, self._passing_store)
         self._observer = Observer(self.snapshots)
         self._secret_sources = SecretSources(
             space,
             adopted.users_variables | adopted.projects_variables,
             resumed.time if resumed else None,
-            self.snapshots.read_past_contents,
+            lasting.read_past_contents,
         )
         self.secrets = Secrets(config.secrets, permissions.unmasked, self._secret_sources)
 
@@ -210,6 +213,11 @@ class Runtime:
         finally:
             self.sandbox.close()
 
+    @property
+    def _passing_store(self) -> Path:
+        """The folder for the snapshots of a session that is not saved. It is deleted with the transcript."""
+        return self.settings.context_compact.transcript_dir.resolve() / "snapshots"
+
     def _local_ports(self) -> list[int]:
         return self.permissions.list_local_ports()
 
@@ -228,6 +236,8 @@ class Runtime:
             hidden=(
                 *((home / name).resolve() for name in CREDENTIALS),
                 *paths.list_private(),
+                paths.get_projects_folder().resolve(),  # The snapshots have copies of files that a rule denies.
+                *([] if self.config.saves_session else [self._passing_store]),
                 paths.ensure_keepers_folder(),
             ),
             protected=(

@@ -101,12 +101,21 @@ class Destination:
         source, target = (_ADDRESS.fullmatch(self.addresses[name]) for name in (self.remote, self.target))
         options = []
         if target and len(self.addresses) > 1:
-            is_an_ssh_alias = "." not in target["host"] and not self.addresses[self.target].startswith("http")
-            options = [f"--repo={target['path']}" if is_an_ssh_alias else f"--repo={target['host']}/{target['path']}"]
+            is_over_ssh = not self.addresses[self.target].startswith("http")
+            host = self._resolve_alias(target["host"]) if is_over_ssh else target["host"]
+            options = [f"--repo={host}/{target['path']}"]
         fork = source["path"] if source and self.remote != self.target else ""
         if self.tool == "gh":
             return [*options, f"--head={fork.partition('/')[0]}:{branch}" if fork else f"--head={branch}"]
         return [*options, f"--source-branch={branch}", *([f"--head={fork}"] if fork else [])]
+
+    def _resolve_alias(self, host: str) -> str:
+        """Return the host that a name such as `github.com-work` stands for in the user's SSH settings."""
+        if not (ssh := programs.find("ssh")):
+            return host
+        settings = subprocess.run([ssh, "-G", "--", host], env=self.environment, capture_output=True, text=True).stdout
+        found = re.search(r"(?m)^hostname (?:ssh\.|altssh\.)?(.+)", settings)  # These prefixes are for SSH on port 443.
+        return found[1] if found else host
 
     def _run_tool(self, arguments: list[str], given: str) -> tuple[str, bool]:
         """Run `gh` or `glab` in the user's checkout, with no terminal. Return its output, and whether it succeeded."""

@@ -69,7 +69,7 @@ class Worktree:
 
     @property
     def made_at(self) -> float:
-        return float(paths.find_worktree_record(self.top)[1].get("settled_at", 0))
+        return paths.find_when_worktree_was_made(self.top)
 
     def mark_as_set_up(self) -> None:
         self._update_record(is_set_up=True)

@@ -173,11 +173,28 @@ async def test_a_message_that_is_typed_at_a_menu_chooses_nothing():
 
 
 @pytest.mark.parametrize(
-    "start", ['     Its docstring ends here.\n     """\n', ' def f():\n     """\n     Text.\n     """\n']
+    ("number", "start"),
+    [
+        (9, '     Its docstring ends here.\n     """\n'),
+        (9, ' def f():\n     """\n     Text.\n     """\n'),
+        (9, '     return """\n     Text.\n     """\n'),
+        (1, ' """\n Text.\n """\n'),
+    ],
 )
-def test_code_after_a_docstring_is_coloured_as_code_wherever_the_hunk_starts(start):
+def test_code_after_a_docstring_is_coloured_as_code_wherever_the_hunk_starts(number, start):
     def draw_last_line(lines):
-        parsed = diff_lines.parse(f"@@ -1,4 +1,5 @@\n{lines}+    return 1")
+        parsed = diff_lines.parse(f"@@ -{number},4 +{number},5 @@\n{lines}+    return 1")
         return list(render.draw_diff_rows(parsed, "a.py", next(iter(PALETTES.values()))))[-1][1].markup
 
     assert draw_last_line(start) == draw_last_line(" def f():\n")
+
+
+async def test_enter_keeps_the_exact_name_of_an_ignored_file(project, server):
+    project.put(".gitignore", "/notes.txt\n")
+    project.put("notes.txt", "MINE")
+    project.put("docs/old-notes.txt", "OTHER")
+    async with chat(project) as (app, pilot):
+        await until(lambda: app.chat.completer.complete("@"))
+        await pilot.press(*"see @notes.txt", "enter")
+        await until(lambda: server.requests)
+    assert "MINE" in server.last.text

@@ -52,9 +52,9 @@ def list_files_named(folder: Path, globs: list[str], seconds: float, *options: s
     return [folder / name for name in _list_files(folder, arguments, seconds)]
 
 
-def list_files_holding(folder: Path, word: str, seconds: float) -> list[str]:
-    """Return the names of the files, other than ignored ones, that hold a word. It blocks for at most `seconds`."""
-    names = _list_files(folder, ["--files-with-matches", "--fixed-strings", "--word-regexp", "--", word, "."], seconds)
+def list_files_matching(folder: Path, pattern: str, seconds: float) -> list[str]:
+    """Return the names of the files, other than ignored ones, that hold a pattern. It blocks for at most `seconds`."""
+    names = _list_files(folder, ["--files-with-matches", "--", pattern, "."], seconds)
     return [name.removeprefix("./") for name in names]
 
 

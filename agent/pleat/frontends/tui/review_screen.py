@@ -223,7 +223,7 @@ class ReviewScreen(Screen[str]):
     @work(group="review")
     async def action_revert(self) -> None:
         if (hunk := self._hunk) and self._require_idle():
-            if any(cause.is_outside for cause in hunk.causes) and self._warned_of != hunk.key:
+            if hunk.is_outside and self._warned_of != hunk.key:
                 self._warned_of = hunk.key
                 tell(self.app, "The agent did not write all of this hunk. Press r again to revert it anyway.")
                 return

@@ -44,4 +44,6 @@ class Completer:
         wanted = word[1:].lower()
         found = [name for name in self._files if wanted in name.lower()]
         found.sort(key=lambda name: not name.lower().rpartition("/")[2].startswith(wanted))
+        if found and os.path.isfile(self._session.root / word[1:]):  # noqa: PTH113 (never raises)
+            found = list(dict.fromkeys([word[1:], *found]))  # An ignored file is in no list, but can be named.
         return [(f'@"{name}"' if " " in name else f"@{name}", "") for name in found[:MOST]]

@@ -324,13 +324,15 @@ def draw_diff(diff: str, language: str, width: int, palette: Palette) -> list[St
 def _starts_in_a_docstring(code: str) -> bool:
     """Return whether the first triple quote in some Python closes a string: it ends its line, and opens no value."""
     before, quotes, after = code.partition('"""')
-    return bool(quotes) and not after.partition("\n")[0].strip() and not re.search(r"[:=(,]\s*[rfb]?\Z", before)
+    opens_a_value = re.search(r"([:=(,]\s*|\S +)[rfb]?\Z", before)
+    return bool(quotes) and not after.partition("\n")[0].strip() and not opens_a_value
 
 
 def draw_diff_rows(parsed: list[DiffLine], language: str, palette: Palette) -> Iterator[tuple[Text, Text]]:
     """Yield two texts for each line of a diff: its number and sign, and its code with the changed words marked."""
     code = "\n".join(line.text for line in parsed)
-    opening = '"""' if language.endswith(".py") and _starts_in_a_docstring(code) else ""
+    starts_the_file = any(line.number == 1 for line in parsed)
+    opening = '"""' if language.endswith(".py") and not starts_the_file and _starts_in_a_docstring(code) else ""
     coloured = highlight(opening + code, language, palette)[len(opening) :].split("\n", allow_blank=True)
     digits = len(str(max((line.number for line in parsed), default=0)))
     for line, text in zip(parsed, coloured, strict=False):
