@@ -4,6 +4,7 @@ import errno
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -131,6 +132,12 @@ async def slash(session, line):
 
 def of_type(session, kind):
     return [event for event in session.context.branch if event.type == kind]
+
+
+def lines_with(text, *facts):
+    """The lines that name all of these facts, in any order and case. A part of a longer word or number is no match."""
+    patterns = [re.sub(r"^(?=\w)|(?<=\w)$", r"\\b", re.escape(fact)) for fact in facts]
+    return [line for line in text.splitlines() if all(re.search(pattern, line, re.I) for pattern in patterns)]
 
 
 async def until(condition, seconds=20):

@@ -8,7 +8,7 @@ import time
 
 import pyte
 
-from helpers import until
+from helpers import lines_with, until
 from pleat.frontends.tui.app import ChatApp
 
 
@@ -21,6 +21,13 @@ async def shows(app, *wanted):
         await until(lambda: all(each in text(app) for each in wanted), 10)
     except AssertionError:
         raise AssertionError(f"{wanted} is not on the screen:\n{text(app)}") from None
+
+
+async def shows_line(app, *facts):
+    try:
+        await until(lambda: lines_with(text(app), *facts), 10)
+    except AssertionError:
+        raise AssertionError(f"No line of the screen has {facts}:\n{text(app)}") from None
 
 
 async def enter(pilot, line):
