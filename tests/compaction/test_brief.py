@@ -162,7 +162,7 @@ async def test_uncompact_brings_the_old_context_back_where_it_fits(project, serv
         assert len(server.last.results) == 7
         await slash(session, "/compact")
     async with project.window(8000).session(session.path) as session:
-        with pytest.raises(UsageError, match="the window has room for"):
+        with pytest.raises(UsageError, match=r"tokens.*\broom\b"):
             await slash(session, "/uncompact")
 
 

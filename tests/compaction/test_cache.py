@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from helpers import of_type, slash, until
+from helpers import lines_with, of_type, slash, until
 from pleat.config.providers import traits
 from pleat.config.providers.known import PROVIDERS
 from pleat.replay import printing
@@ -182,7 +182,8 @@ async def test_an_idle_session_writes_one_summary_before_the_lapse_and_says_what
         await asyncio.sleep(2.2)
         assert len(server.served) == 8
         assert not of_type(session, "compaction")
-        assert of_type(session, "notice")[0].text.startswith("Wrote a summary before the cache lapsed, for ")
+        assert len(of_type(session, "ready_summary")) == 1
+        assert lines_with(of_type(session, "notice")[0].text, "summary", "cache", "lapsed")
         await short_lived.turn(session, say="I am back.")
     assert len(server.summaries) == 1
     assert server.last.roles == ["user", "assistant", "user"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import code, of_type, slash
+from helpers import code, lines_with, of_type, slash
 from server import Step, call
 
 
@@ -54,7 +54,7 @@ async def test_a_huge_output_is_cut_and_says_how_to_get_the_rest(project, server
     async with project.window(16_000).session() as session:
         await project.turn(session, call("bash", command=command))
     assert not server.overflows
-    assert "are left out; get them with recall(id=" in server.last.results[0]
+    assert lines_with(server.last.results[0], "left out", f"recall(id={of_type(session, 'result')[0].id}")
     assert session.path.stat().st_size < 5e6
 
 
@@ -137,5 +137,5 @@ async def test_nothing_is_sent_that_cannot_fit(project, server):
     async with project.session() as session:
         outcome = await session.send("Go.")
     assert outcome.status == "failed"
-    assert "the window has room for" in outcome.text
+    assert lines_with(outcome.text, "tokens", "window", "room")
     assert not server.attempts

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from helpers import code, of_type, slash
+from helpers import code, lines_with, of_type, slash
 from server import Step, call
 
 DESIGNED = """{
@@ -62,7 +62,8 @@ async def test_the_users_next_message_follows_the_acknowledgement(project, serve
     async with project.session() as session:
         await project.turn(session, *project.reads(3))
         await slash(session, "/compact")
-        assert (await slash(session, "/compact")).text == "There is nothing new to compact."
+        assert lines_with((await slash(session, "/compact")).text, "nothing new")
+        assert len(of_type(session, "compaction")) == 1
         await project.turn(session, say="Next.")
     assert server.last.roles == ["user", "assistant", "user"]
     assert server.last.messages[-1]["text"] == "Next."

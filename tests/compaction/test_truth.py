@@ -7,9 +7,17 @@ import time
 
 import pytest
 
-from helpers import code, git, of_type, slash, until
+from helpers import code, git, lines_with, of_type, slash, until
 from pleat.transcript.answers import Answer
 from server import Step, call
+
+
+def reminders(session, kind):
+    return [event.text for event in of_type(session, "reminder") if event.kind.split()[0] == kind]
+
+
+def files_in(text):
+    return re.findall(r"[\w/]+\.py", text)
 
 
 @pytest.mark.parametrize("is_linked_worktree", [False, True])
@@ -24,18 +32,20 @@ async def test_a_new_branch_and_a_changed_file_are_told_once(project, server, tm
         await slash(session, "/compact")
         await project.turn(session)
     assert "=== src/m8.py" in server.last.text
-    assert "branch is now" not in server.last.text
-    assert "changed on disk" not in server.last.text
+    assert not reminders(session, "branch")
+    assert not reminders(session, "changed")
 
     git(project.root, "switch", "-c", "hotfix")
     project.put("src/m8.py", "rewritten = True\n")
     async with project.session(session.path) as session:
         await project.turn(session, say="Go on.")
         await project.turn(session, *project.reads(3, prefix="n"))
-        assert server.last.text.count("[The git branch is now hotfix.]") == 1
-        assert server.last.text.count("changed on disk since you saw them: src/m8.py]") == 1
+        (branch,), (changed,) = reminders(session, "branch"), reminders(session, "changed")
+        assert lines_with(branch, "branch", "hotfix")
+        assert files_in(changed) == ["src/m8.py"]
+        assert server.last.text.count(branch) == server.last.text.count(changed) == 1
         await project.turn(session, call("compact"))
-    assert server.last.text.count("[The git branch is now hotfix.]") == 1
+    assert server.last.text.count(branch) == 1
 
 
 async def test_a_deleted_file_is_told_and_the_models_own_changes_are_not(project, server):
@@ -44,14 +54,20 @@ async def test_a_deleted_file_is_told_and_the_models_own_changes_are_not(project
         await asyncio.sleep(0.02)  # The times of files lag behind the clock.
         (project.root / "src/m1.py").unlink()
         await project.turn(session)
-    assert "changed on disk since you saw them: src/m1.py]" in server.last.text
+    (changed,) = reminders(session, "changed")
+    assert lines_with(changed, "changed")
+    assert files_in(changed) == ["src/m1.py"]
+    assert changed in server.last.text
 
 
 async def test_a_file_that_the_user_saves_in_mid_turn_is_told_at_the_next_step(project, server):
     steps = project.reads(4)
     steps[2].before = lambda: (time.sleep(0.02), project.put("src/m0.py", "saved = True\n"))
-    await project.run(*steps)
-    assert [request.text.count("since you saw them: src/m0.py]") for request in server.requests] == [0, 0, 0, 1, 1]
+    async with project.session() as session:
+        await project.turn(session, *steps)
+    (changed,) = reminders(session, "changed")
+    assert files_in(changed) == ["src/m0.py"]
+    assert [request.text.count(changed) for request in server.requests] == [0, 0, 0, 1, 1]
 
 
 @pytest.mark.parametrize("sandbox", ["off", "auto"])
@@ -62,11 +78,14 @@ async def test_a_resume_says_what_the_shell_has_lost(project, server, sandbox):
     async with project.session(session.path) as session:
         await project.turn(session, call("bash", command=". venv/activate; cd venv"))
         await project.turn(session)
-    assert "The shell is not" not in server.last.text
+    assert not reminders(session, "new_shell")
     async with project.session(session.path) as session:
         await project.turn(session)
         await project.turn(session)
-    assert server.last.text.count("Back to their defaults: PATH, VIRTUAL_ENV, PWD]") == 1
+    (lost,) = reminders(session, "new_shell")
+    assert lines_with(lost, "defaults")
+    assert re.findall(r"\b[A-Z_]{2,}\b", lost) == ["PATH", "VIRTUAL_ENV", "PWD"]
+    assert server.last.text.count(lost) == 1
 
 
 @pytest.mark.parametrize("file", ["AGENTS.md", "src/AGENTS.md"])
@@ -141,11 +160,12 @@ async def test_the_brief_lists_a_job_for_as_long_as_it_runs(project, server):
     async with project.session() as session:
         await project.turn(session, call("bash", command="sleep 61 &"), *project.reads(2), call("compact"))
         await project.turn(session, *project.reads(2), call("compact"))
-        assert "Jobs running in the background:\njob 1: sleep 61 &" in server.last.text
+        heading = re.search(r"(.*)\njob 1: sleep 61 &", server.last.text)[1]
+        assert lines_with(heading, "jobs", "running")
         await slash(session, "/jobs stop 1")
         await until(lambda: not session.running_jobs)
         await project.turn(session, *project.reads(2), call("compact"))
-    assert "Jobs running" not in server.last.text
+    assert heading not in server.last.text
 
 
 async def test_the_briefs_opening_speaks_only_of_sections_that_it_has(project, server):

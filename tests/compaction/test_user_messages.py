@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from helpers import code, of_type, slash
+from helpers import code, lines_with, of_type, slash
 from server import Step, call
 
 RULES = [
@@ -128,7 +128,7 @@ async def test_a_paste_that_never_fitted_does_not_crowd_out_what_came_before(pro
     async with project.window(16_000).session() as session:
         await talk(project, session, RULES[0], code("log", 200_000))
     assert RULES[0] in server.last.text
-    assert "too long for the window" in of_type(session, "notice")[0].text
+    assert lines_with(of_type(session, "notice")[0].text, "too long", "window")
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import typing
 
 import pytest
 
-from helpers import KEY, ROOT, of_type, running, slash, until
+from helpers import KEY, ROOT, lines_with, of_type, running, slash, until
 from pleat.context.journal import Journal
 from pleat.errors import TranscriptError, UsageError
 from pleat.replay import printing
@@ -65,7 +65,7 @@ async def test_a_damaged_transcript_is_reported_and_goes_on_with_all_that_is_rea
     session.path.write_bytes(b"\n".join(lines))
     done = await project.invoke("-c", "-p", "Go on.")
     assert done.exit_code == 0
-    assert f"is damaged at line {line + 1}" in done.stderr
+    assert lines_with(done.stderr, "damaged", f"line {line + 1}")
     assert "Port the cart" in server.last.text
     assert server.last.results == ["42"]
     assert "older" not in server.last.text
@@ -197,7 +197,7 @@ def test_a_file_that_cannot_be_opened_says_why(tmp_path, content, told):
 def test_a_line_past_the_limit_is_refused(tmp_path):
     with (file := tmp_path / "file.jsonl").open("wb") as big:
         big.truncate(1 << 30)
-    with pytest.raises(UsageError, match="over the limit of 64 MB"):
+    with pytest.raises(UsageError, match=r"file\.jsonl .*limit.* 64 MB"):
         storage.read(file)
 
 

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from helpers import git, interrupt, of_type, slash, until
+from helpers import git, interrupt, lines_with, of_type, slash, until
 from pleat.config import loading
 from pleat.context import tokens
 from pleat.transcript.answers import decline_unasked
@@ -108,12 +108,8 @@ async def test_the_memory_tools_commands(project):
         memory("view", path="/memories"),
         memory("view"),
     )
-    assert results[4:] == [
-        "/memories/working/b.md: one two 3",
-        "Deleted /memories/working/b.md.",
-        "No notes.",
-        "Error: There is no note /memories/factual/a.md.",
-    ]
+    assert results[4:-1] == ["/memories/working/b.md: one two 3", "Deleted /memories/working/b.md.", "No notes."]
+    assert lines_with(results[-1], "Error:", "no note", "/memories/factual/a.md") == [results[-1]]
 
 
 @pytest.fixture
@@ -267,7 +263,7 @@ async def test_a_huge_subfolder_rules_file_is_cut_and_stays_unpinned(project, se
     step = call("write_file", path="vendor/a", content="")
     async with project.session() as session:
         await project.turn(session, step)
-        assert "Read the rest in vendor/AGENTS.md" in server.last.text
+        assert lines_with(server.last.text, "the rest", "vendor/AGENTS.md")
         await slash(session, f"/unpin #{of_type(session, 'pin')[0].id}")
         await project.turn(session, step)
     assert "Follow this rule" not in server.last.text

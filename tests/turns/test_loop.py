@@ -60,15 +60,16 @@ async def test_odd_calls_all_run_with_ids_of_their_own(project, server, shape):
 @pytest.mark.parametrize(
     ("step", "told"),
     [
-        (Step(calls=[("bash", '{"command": ')]), "not a valid JSON object"),
-        (Step(calls=[("bash", "[1]")]), "not a valid JSON object"),
-        (Step(calls=[("write_file", '{"path": "a", "content": "hal')], finish="length"), "cut off by the output limit"),
-        (call("no such tool"), "The tools are: bash, read_file"),
+        (Step(calls=[("bash", '{"command": ')]), "valid JSON"),
+        (Step(calls=[("bash", "[1]")]), "valid JSON"),
+        (Step(calls=[("write_file", '{"path": "a", "content": "hal')], finish="length"), "output limit"),
+        (call("no such tool"), ": bash, read_file"),
         (call("read_file", file="a"), "path: Field required"),
     ],
 )
 async def test_a_bad_call_gets_a_useful_error_and_later_requests_stay_valid(project, step, told):
     first, second = await project.run(step, call("bash", command="echo fine"))
+    assert first.startswith("Error:")
     assert told in first
     assert second == "fine"
     assert not (project.root / "a").exists()

@@ -1,6 +1,6 @@
 import pytest
 
-from helpers import of_type, slash, until
+from helpers import lines_with, of_type, slash, until
 from pleat.transcript.answers import Answer, decline_unasked
 from pleat.turns import plan_approval
 from server import Step, call
@@ -70,17 +70,17 @@ async def test_an_answer_to_ask_user_counts_as_the_users_words(project, server):
 
 
 async def test_the_end_of_a_job_reaches_the_user_and_the_model_once(project, server):
-    job = call("bash", command="(until [ -e go ]; do sleep .02; done; echo it failed; exit 3) &")
+    job = call("bash", command="(until [ -e go ]; do sleep .02; done; echo it failed; exit $((1 + 2))) &")
     async with project.session() as session:
         await project.turn(session, job)
         assert of_type(session, "result")[0].output.summary == "job 1 started"
         assert "1  running" in (await slash(session, "/jobs")).text
         project.put("go", "")
         await until(lambda: not session.running_jobs)
-        assert "Job 1 has ended (exit 3)" in of_type(session, "notice")[0].text
+        assert lines_with(of_type(session, "notice")[0].text, "job 1", "ended", "exit 3")
         assert "it failed\n[exit 3]" in (await slash(session, "/jobs 1")).text
         await project.turn(session, *project.reads(1))
-    assert server.last.text.count("Job 1 has ended: exit 3") == 1
+    assert len(lines_with(server.last.text, "job 1", "ended", "exit 3")) == 1
     assert "<quoted>\nit failed" in server.last.text
 
 

@@ -1,8 +1,9 @@
 import asyncio
+import re
 
 import pytest
 
-from helpers import KEY, interrupt, until
+from helpers import KEY, interrupt, lines_with, until
 from pleat import ScriptedModel, Session
 from pleat.config import debug_log
 from pleat.config.schema import Llm
@@ -128,10 +129,11 @@ async def test_a_message_does_not_overtake_a_switch_of_sessions_and_stopped_jobs
     server.steps = [call("bash", command="sleep 423 &"), call("bash", command="sleep 0.2")]
     async with project.session() as session:
         await asyncio.gather(*map(session.submit, ("Old.", "/new", "Meant for the new one.")))
-        assert [event.text for event in session.context.branch if event.type in ("notice", "user")] == [
-            "Stopped the last session's jobs: sleep 423 &.",
-            "Meant for the new one.",
-        ]
+        notice, message = [event for event in session.context.branch if event.type in ("notice", "user")]
+        assert notice.type == "notice"
+        assert lines_with(notice.text, "stopped")
+        assert re.findall(r"sleep [\d.]+(?: &)?", notice.text) == ["sleep 423 &"]
+        assert (message.type, message.text) == ("user", "Meant for the new one.")
 
 
 async def test_a_model_of_ones_own_needs_no_provider(project):
