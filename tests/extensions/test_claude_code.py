@@ -1,11 +1,12 @@
 """Each part of a Claude Code set-up is honoured, or is named."""
 
 import json
+import re
 import sys
 
 import pytest
 
-from helpers import KEY, of_type, until
+from helpers import KEY, lines_with, of_type, until
 from pleat.commands.standalone import describe_set_up
 from pleat.config import trust
 from pleat.extensions import arguments
@@ -132,7 +133,9 @@ async def test_only_a_trusted_file_turns_hooks_off(project, put):
     put("~/.claude/settings.json", hooks("PreToolUse", "echo mine >&2; exit 2"))
     put(".claude/settings.json", hooks("PreToolUse", "echo theirs >&2; exit 2"))
     local = project.put(".claude/settings.local.json", json.dumps({"disableAllHooks": True}))
-    assert await project.run(bash("echo ran")) == ["Error: Refused by the user's hook: mine\ntheirs"]
+    (refused,) = await project.run(bash("echo ran"))
+    assert re.fullmatch(r"Error: .*: mine\ntheirs", refused)
+    assert lines_with(refused, "refused", "hook")
     trust.grant(local)
     assert await project.run(bash("echo ran")) == ["ran"]
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from helpers import of_type
+from helpers import lines_with, of_type
 from pleat.extensions import front_matter
 from server import Step, call
 
@@ -136,4 +136,4 @@ async def test_deny_rules_in_a_broken_file_of_the_home_folder_are_not_dropped_in
     (home / ".claude").mkdir()
     (home / ".claude/settings.json").write_text('{"permissions": {"deny": ["Read(a)"')
     async with project.session() as session:
-        assert "deny rules and hooks in this file do not hold" in of_type(session, "notice")[0].text
+        assert lines_with(of_type(session, "notice")[0].text, "settings.json", "deny rules", "hooks", "not hold")

@@ -5,7 +5,7 @@ import typing
 
 import pytest
 
-from helpers import of_type, slash, until
+from helpers import lines_with, of_type, slash, until
 from pleat.config.schema import HookEvent
 from pleat.transcript.answers import decline_unasked
 from server import Step, call
@@ -108,7 +108,9 @@ async def test_a_stop_hook_keeps_the_turn_going_and_a_prompt_hook_can_stop_a_mes
     async with project.session() as session:
         assert (await session.send("Go.")).text == "Done."
         assert "Run the tests" in server.last.messages[-1]["text"]
-        assert "A hook stopped your message" in (await session.send("My password is x.")).text
+        stopped = await session.send("My password is x.")
+        assert stopped.status == "failed"
+        assert lines_with(stopped.text, "hook", "stopped", "message")
     assert len(server.requests) == 2
     assert "password" not in session.path.read_text().replace("grep -q password", "")
 

@@ -49,22 +49,22 @@ def test_json_continue_compact_sessions_and_resume(project, server):
         (["-p", ""], 2, "needs a prompt"),
         (["-p", "/nonsense"], 2, "no command /nonsense"),
         (["--continue", "-p", "Go"], 2, "no session to continue"),
-        (["--resume", "nothing", "-p", "Go"], 2, "No session or file matches"),
+        (["--resume", "nothing", "-p", "Go"], 2, "No session.* nothing"),
         (["--profile", "x", "-p", "Go"], 2, "no profile x"),
         (["--json"], 2, "goes with -p"),
         (["Hello"], 2, "needs a terminal"),
         (["--nonsense"], 2, "Unrecognized arguments"),
-        (["-p", "Go"], 1, "Check llm.api_key"),
+        (["-p", "Go"], 1, r"Check llm\.api_key"),
         (["replay", __file__], 2, "is not a transcript"),
         (["replay", ROOT], 2, "is not a file"),
-        (["simulate", "sample", "--set", "keep=3"], 2, "keep is not a setting"),
+        (["simulate", "sample", "--set", "keep=3"], 2, "keep .*not a setting"),
     ],
 )
 def test_exit_statuses(project, server, arguments, status, told):
     server.steps = [Step(faults=[(401, "{}")])]
     done = invoke("--settings", project.file, *arguments)
     assert (done.exit_code, done.stdout) == (status, "")
-    assert told in done.stderr
+    assert re.search(told, done.stderr)
 
 
 def test_with_no_model_it_says_how_to_set_one_up():

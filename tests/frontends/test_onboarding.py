@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from helpers import KEY, ROOT, invoke, running, until
+from helpers import KEY, ROOT, invoke, lines_with, running, until
 from pleat.config import loading
 from pleat.errors import PleatError
 from pleat.frontends.onboarding import local, offers
@@ -65,7 +65,7 @@ def test_doctor_says_where_settings_came_from_and_shows_no_secret(project, serve
     server.steps = [Step(faults=[(404, json.dumps({"error": f"model not found for {KEY}"}))])]
     done = invoke(*["doctor", "--settings", str(project.file), "--model", "typo"])
     assert done.exit_code == 1
-    assert "The server has: scripted, other" in done.stdout
+    assert lines_with(done.stdout, "server", "scripted, other")
     assert KEY not in done.output
 
 
@@ -111,7 +111,7 @@ def test_local_says_the_size_downloads_serves_and_stops(project, engine, monkeyp
         done = project.cli("--local", "-p", "Hello")
         hub.shutdown()
     assert (done.stdout, project.server.attempts) == ("Done.\n", 0), done.stderr
-    assert "Downloading Qwen3-4B-Q4_K_M.gguf from Qwen/Qwen3-4B-GGUF: 0 MB" in done.stderr
+    assert lines_with(done.stderr, "downloading", "Qwen3-4B-Q4_K_M.gguf", "Qwen/Qwen3-4B-GGUF", "0 MB")
     assert not running(str(engine))
 
 

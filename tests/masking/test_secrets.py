@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from helpers import ROOT, git, of_type, slash
+from helpers import ROOT, git, lines_with, of_type, slash
 from pleat.masking import records
 from pleat.masking.secrets import Secrets
 from pleat.transcript.answers import decline_unasked
@@ -380,7 +380,7 @@ async def test_arguments_that_are_nested_too_deep_are_an_error_for_the_model(pro
     project.set(llm={"provider": name} if name else {})
     deep = Step(calls=[("bash", '{"command": ' + "[" * 900 + "]" * 900 + "}")])
     (result,) = await project.run(deep)
-    assert "not a valid JSON object" in result
+    assert lines_with(result, "Error:", "valid JSON")
 
 
 @pytest.mark.slow

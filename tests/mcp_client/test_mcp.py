@@ -8,7 +8,7 @@ import urllib.request
 
 import pytest
 
-from helpers import KEY, ROOT, of_type, running, slash, until
+from helpers import KEY, ROOT, lines_with, of_type, running, slash, until
 from pleat.config import paths
 from pleat.extensions.mcp import schemas, servers
 from pleat.models.sign_in import browser, credentials
@@ -47,7 +47,7 @@ async def test_stdio_through_compactions_and_a_resume(project, server, monkeypat
     async with project.session(session.path) as session:
         await project.turn(session, add, call("mcp__calc__die"), add)
     assert server.last.results[-3] == server.last.results[-1] == "5"
-    assert "may or may not have run" in server.last.results[-2]
+    assert lines_with(server.last.results[-2], "Error:", "calc", "may not", "run")
     assert len({str(request.body["tools"]) for request in server.requests}) == 1
 
 

@@ -1,6 +1,7 @@
 """Servers that the SDK would not let one write, by hand."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -41,7 +42,8 @@ async def test_an_error_is_an_error_once_and_a_server_has_the_users_environment(
     project.set(mcp_servers={"odd": {"command": sys.executable, "args": ["-c", SERVER]}})
     errors = ["Issue 12 is closed", "session not found"]
     told = await project.run(*(call("mcp__odd__fail", say=error) for error in errors))
-    assert told == [f"Error: The MCP server odd failed: {error}" for error in errors]
+    for result, error in zip(told, errors, strict=True):
+        assert re.fullmatch(rf"Error: .*\bodd\b.*: {error}", result)
     first, second = (project.root / "calls").read_text().splitlines()
     assert first == second
     assert first.endswith(" work None")

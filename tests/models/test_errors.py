@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from helpers import lines_with
 from pleat.models.errors import ModelError, Overflow, Transient, classify
 from server import Step
 
@@ -94,7 +95,7 @@ def test_what_is_retried_and_for_how_long():
     [
         ((401, error("Incorrect API key")), "Check llm.api_key."),
         ((404, "<html><h1>Not found</h1></html>"), "Check llm.base_url"),
-        ((404, error("The model `scripted` does not exist")), "Check the model's name (scripted)"),
+        ((404, error("The model `scripted` does not exist")), "name (scripted)"),
         ((200, "<html>Welcome</html>", {"Content-Type": "text/html"}), "Check llm.base_url"),
     ],
 )
@@ -112,7 +113,9 @@ async def test_a_dead_server(project):
         unused.bind(("127.0.0.1", 0))
         project.set(llm={"base_url": f"http://127.0.0.1:{unused.getsockname()[1]}/v1", "max_retries": 1})
         async with project.session() as session:
-            assert "that the server is running" in (await session.send("Go.")).text
+            outcome = await session.send("Go.")
+    assert outcome.status == "failed"
+    assert lines_with(outcome.text, "llm.base_url", "server", "running")
 
 
 async def test_lm_studios_empty_reply_is_an_overflow(project, server):

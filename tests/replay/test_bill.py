@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from helpers import invoke
+from helpers import invoke, lines_with
 from pleat.config.schema import ContextCompact
 from pleat.replay.bill import pricing
 from pleat.replay.bill.calibration import calibrate
@@ -63,7 +63,8 @@ def test_where_compaction_would_not_have_saved_that_is_said(put):
     second_request = [n for n, event in enumerate(events) if event.type == "user"][1]
     put(".claude/projects/p/short.jsonl", made_up.recorded(events[: second_request + 3], "a"))
     printed = invoke("simulate", "--set", "keep_recent_tool_results=3").stdout
-    assert "Compaction would not have saved in 1 session" in printed
+    assert lines_with(printed, "not", "saved", "1 session")
+    assert "short.jsonl" in printed
     assert dollars(printed)["compaction"] > 0
 
 

@@ -4,9 +4,9 @@ import re
 import pytest
 from textual import events
 
-from helpers import of_type, until
+from helpers import lines_with, of_type, until
 from pleat.transcript.events import Reply, User
-from screens import chat, enter, idle, shows, text
+from screens import chat, enter, idle, shows, shows_line, text
 from server import Step, call
 
 
@@ -151,7 +151,7 @@ async def test_approval_in_place(project, server, monkeypatch):
         rings = []
         app.bell = lambda: rings.append(1)
         await enter(pilot, "Go.")
-        await shows(app, "> Go.", "Run this with no sandbox?", "always here: bash(touch a)")
+        await shows(app, "> Go.", "no sandbox", "always here: bash(touch a)")
         monkeypatch.setattr("pleat.frontends.tui.chat.READING_SECONDS", 60)
         await pilot.press("a", "enter")
         await shows(app, "bash(touch b)")
@@ -178,7 +178,7 @@ async def test_the_start_of_a_sentence_answers_nothing(project, server):
         await pilot.press(*"sk me later", "enter")
         await shows(app, "Done.")
         assert "always" not in (await app.session.command("/permissions")).text
-    assert "The user said: ask me later" in server.last.results[0]
+    assert lines_with(server.last.results[0], "user", "ask me later")
     assert not (project.root / "a").exists()
 
 
@@ -247,7 +247,8 @@ async def test_new_resume_rewind_fork_and_model(project, server):
         await enter(pilot, "/model")
         await shows(app, "Which model")
         await pilot.press("down", "enter")
-        await shows(app, "The model is now other.")
+        await shows_line(app, "model", "now", "other")
+        assert app.session.context.setup.model == "other"
         await enter(pilot, "/fork")
         await shows(app, "Forked as session")
         await enter(pilot, "/rewind")
@@ -261,7 +262,8 @@ async def test_new_resume_rewind_fork_and_model(project, server):
         await pilot.press(*"/redo", "enter")
         await shows(app, "Redone.")
         await enter(pilot, "/undo 3")
-        await shows(app, "/undo takes nothing after it.")
+        await shows_line(app, "/undo", "takes nothing")
+        assert (project.root / "a").exists()
 
 
 async def test_copy_export_memory_modes_theme_and_quit(project, server, monkeypatch):

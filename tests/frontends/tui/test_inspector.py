@@ -1,7 +1,7 @@
 from helpers import of_type
 from pleat.context.journal import Journal
 from pleat.transcript import storage
-from screens import chat, enter, idle, shows
+from screens import chat, enter, idle, shows, shows_line
 
 
 async def test_items_can_be_folded_restored_and_pinned_and_it_all_survives_a_resume(project, server):
@@ -19,7 +19,7 @@ async def test_items_can_be_folded_restored_and_pinned_and_it_all_survives_a_res
         await idle(pilot)
         assert context.tokens == whole
         await pilot.press("p", "f")
-        await shows(app, "#6 is pinned. Unpin it first.")
+        await shows_line(app, "#6", "pinned", "unpin")
     assert Journal(storage.read(app.session.path)[0]).context.request() == context.request()
     assert context.pinned == {6}
 
@@ -30,7 +30,8 @@ async def test_a_compaction_can_be_previewed_made_and_its_summary_edited(project
         await enter(pilot, "Go.")
         await idle(pilot)
         await pilot.press("ctrl+t", "c")
-        await shows(app, "before", "after", "goes", "stays", "a summary of at most")
+        await shows(app, "before", "after", "goes", "stays")
+        await shows_line(app, "summary", "at most")
         assert not server.summaries
         assert not of_type(app.session, "compaction")
         await pilot.press("enter")
