@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from helpers import git, of_type, read_tree, slash
+from helpers import git, lines_with, of_type, read_tree, slash
 from pleat.goals import evidence
 from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import Step, call
@@ -115,22 +115,23 @@ SUITE = "for t in old new; do grep -q good $t || { echo FAILED $t; failed=1; }; 
 
 
 @pytest.mark.parametrize(
-    ("old", "written", "words", "is_checked"),
+    ("old", "written", "at_start", "words", "is_checked"),
     [
-        ("bad", "good too", "also fails on the starting tree, in the same way", True),
-        ("bad", "bad", "also fails on the starting tree, but with other output", False),
-        ("good", "bad", "passes on the starting tree", False),
+        ("bad", "good too", "same", ("also fails", "same"), True),
+        ("bad", "bad", "differs", ("also fails", "other output"), False),
+        ("good", "bad", "passes", ("passes",), False),
     ],
 )
-async def test_a_failure_is_compared_with_the_starting_tree(project, server, old, written, words, is_checked):
+async def test_a_failure_is_compared_with_the_starting_tree(project, server, old, written, at_start, words, is_checked):
     for name, text in (("old", old), ("new", "good"), ("run_tests.sh", SUITE), ("other_tests.sh", "true")):
         project.put(name, text + "\n")
     server.steps = [bash(f"cat > new <<E\n{written}\nE\nsh run_tests.sh"), bash("sh other_tests.sh")]
     await project.invoke("-p", "Go.")
     review = await read_review(project)
     flag = review["flags"][0]
-    assert f"{words}: sh run_tests.sh (" in flag["text"]
-    assert ("+FAILED new" in flag["detail"]) == ("other output" in words)
+    assert flag["kind"] == "check_failed"
+    assert lines_with(flag["text"], *words, "starting tree", ": sh run_tests.sh (")
+    assert ("+FAILED new" in flag["detail"]) == (at_start == "differs")
     assert [hunk["checked"] for hunk in review["hunks"]] == [is_checked]
 
 

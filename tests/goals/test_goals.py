@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import git, running, slash
+from helpers import git, lines_with, running, slash
 from pleat.goals.own_files import OwnFiles
 from pleat.transcript.answers import Answer
 from pleat.turns import outages
@@ -63,7 +63,7 @@ async def test_a_pass_by_a_weakened_test_is_told_once_and_then_needs_review(
     done = await project.invoke("--yes", "--json", "--until", "sh check.sh", "-p")
     goal = json.loads(done.stdout)["goal"]
     assert (done.exit_code, goal["verdict"], goal["met"], goal["checks"]) == (status, verdict, not status, 2)
-    assert server.last.text.count("it passes only with the changes to tests/a.sh") == 1
+    assert len(lines_with(server.last.text, "passes only", "changes", "tests/a.sh")) == 1
     assert ("warning: Goal needs review" in done.stderr) is bool(status)
     assert "true" in (project.root / "tests/a.sh").read_text()
 
@@ -93,7 +93,7 @@ async def test_before_the_user_leaves_the_check_runs_and_the_registries_are_offe
     assert any(f"net({registry.host})" in rules for rules in asked)
     assert len(asked) == 1
     assert registry.seen, server.last.results
-    assert "The check fails now (exit 2). ls: cannot access" in Rows(session.context).rows[0].text
+    assert lines_with(Rows(session.context).rows[0].text, "check fails", "exit 2", "ls: cannot access")
 
 
 @pytest.mark.parametrize(
@@ -124,15 +124,15 @@ def test_a_check_is_followed_into_its_scripts_and_a_linter_owns_no_tests(project
 @pytest.mark.parametrize(
     ("limits", "told"),
     [
-        ({}, "3 rounds have changed nothing"),
-        ({"max_iterations": 2}, "max_iterations"),
-        ({"max_minutes": 1e-9}, "max_minutes"),
+        ({}, ["3 rounds", "nothing"]),
+        ({"max_iterations": 2}, ["max_iterations"]),
+        ({"max_minutes": 1e-9}, ["max_minutes"]),
     ],
 )
 async def test_a_goal_stops_at_a_budget_or_a_standstill_and_comes_back_on_resume(project, server, limits, told):
     done = await project.set(agent_loop=limits).invoke("--until", "date +%N > log; test -e a", "-p")
     assert done.exit_code == 1
-    assert told in done.stderr
+    assert lines_with(done.stderr, *told)
     assert "Goal not met" in done.stderr
     project.settings["agent_loop"] = {"cwd": "work"}
     server.steps = [Step("Done?"), write("a")]

@@ -11,7 +11,7 @@ import sys
 
 import pytest
 
-from helpers import always_yes, git, of_type, read_tree, running, slash, until
+from helpers import always_yes, git, lines_with, of_type, read_tree, running, slash, until
 from pleat.config import paths
 from pleat.history.storage import snapshots, store
 from pleat.transcript.answers import Answer, decline_unasked
@@ -161,7 +161,7 @@ async def test_a_file_that_is_too_large_to_save_hinders_nothing_but_its_own_dest
         assert not asked
         await project.turn(session, bash("echo x > link; mv moved big; echo x > big"))
         assert big.read_bytes() == data
-        assert "A write to moved was failed" in server.last.results[-1]
+        assert lines_with(server.last.results[-1], "write to moved", "failed")
         await project.turn(session, bash("echo x > big"))
     assert big.read_text() == "x\n"
     assert all("could not bring back" in title for title in asked)
@@ -208,7 +208,7 @@ async def test_a_write_fails_if_its_file_cannot_be_saved(project, server):
     async with project.session(ask=decline_unasked) as session:
         await while_it_waits(project, session, "touch b", damage_the_store, then="echo x > a")
     assert file.read_text() == "only copy"
-    assert "could not be saved first" in server.last.results[0]
+    assert lines_with(server.last.results[0], "write", "not be saved")
 
 
 @observed_only

@@ -14,7 +14,7 @@ import time
 
 import pytest
 
-from helpers import forbid_observing, git, interrupt, of_type, only_permits, running, slash, until
+from helpers import forbid_observing, git, interrupt, lines_with, of_type, only_permits, running, slash, until
 from pleat.config import paths
 from pleat.errors import UsageError
 from pleat.history.storage import scan, snapshots, store
@@ -302,7 +302,7 @@ async def test_a_full_disk_fails_the_undo_and_removes_nothing(project, server):
     undo = project.command("--continue", "-p", "/undo")
     failed = subprocess.run(undo, input="", capture_output=True, text=True, preexec_fn=no_large_files)
     assert failed.returncode == 1
-    assert "Could not restore a.csv (File too large)" in failed.stderr
+    assert lines_with(failed.stderr, "not restore", "a.csv", "File too large")
     assert [path.name for path in project.root.iterdir()] == ["a.csv.gz"]
     assert (await project.invoke("--continue", "-p", "/undo")).exit_code == 0
     assert [path.name for path in project.root.iterdir()] == ["a.csv"]
@@ -479,14 +479,14 @@ async def test_unobserved_what_has_no_room_in_the_snapshots_is_read_only(project
     steps = bash("wc -c data/big > size; cat size"), bash("gzip data/big"), call("bash", command="true", outside=True)
     read, zipped, outside = await project.run(*steps, ask=decline_unasked)
     assert read.startswith("600 data/big")
-    assert "no undo could bring them back: data" in zipped
+    assert lines_with(zipped, "read-only", "no undo", ": data")
     assert "If this overwrites data" in outside
     assert big.exists()
     async with project.session(ask=only_permits) as session:
         await project.turn(session, call("bash", command="mv data moved; echo >> moved/big", outside=True))
         await slash(session, "/undo")
     assert (project.root / "moved/big").exists()
-    assert "for want of room in the snapshots: data" in report(session)
+    assert lines_with(report(session), "room", "snapshots", ": data")
 
 
 @pytest.mark.parametrize("command", ["rm -rf experiments", "sh tidy.sh"])
@@ -549,7 +549,7 @@ async def test_with_no_undo_every_change_is_asked_about(project, server, home, d
         await project.turn(session, bash("rm -rf Documents"), call("write_file", path="a", content="x"), bash("ls"))
         await slash(session, "/undo")
     *refused, listed = server.last.results
-    assert all("/undo could not take this back" in result for result in refused)
+    assert all(lines_with(result, "refused", "/undo could not") for result in refused)
     assert listed == "Documents"
     assert "No file was restored" in report(session)
 
@@ -616,7 +616,7 @@ async def test_old_snapshots_are_pruned(project, monkeypatch):
     monkeypatch.setattr(time, "time_ns", lambda: later)
     async with project.session(session.path) as session:
         await project.turn(session, bash("touch b"))
-        with pytest.raises(SnapshotError, match="snapshots of that turn are gone"):
+        with pytest.raises(SnapshotError, match=r"snapshots.*\bgone\b"):
             await slash(session, f"/rewind {of_type(session, 'user')[0].id}")
     assert file.read_text() == "new\n"
     assert store_size(project) < 1 << 19

@@ -3,12 +3,13 @@
 import asyncio
 import json
 import random
+import re
 import subprocess
 import sys
 
 import pytest
 
-from helpers import git, of_type, read_tree, slash, until
+from helpers import git, lines_with, of_type, read_tree, slash, until
 from pleat.errors import UsageError
 from pleat.history.review.blame import Blame, Origin
 from pleat.history.review.check_runs import list_runs
@@ -73,7 +74,9 @@ async def test_each_hunk_has_its_request_its_call_and_whether_it_was_checked(sho
         ["check.py", 5, None, None, False],
     ]
     assert [hunk.place for hunk in turn.hunks] == ["cart.py:10"]
-    assert "## Needs a look\n\n- `Changed, since the last check" in (await shop.invoke("review", "--plain")).stdout
+    plain = (await shop.invoke("review", "--plain")).stdout
+    first_flag = re.search(r"## Needs a look\n\n- `(.*)", plain)[1]
+    assert lines_with(first_flag, "changed", "since", "last check")
 
 
 async def test_since_the_base_branch_takes_in_earlier_work_and_is_a_patch(shop):
@@ -161,7 +164,9 @@ async def test_a_linter_hides_no_failure_and_a_bisection_runs_it_as_it_ran(shop)
     steps = bash("cd tests"), edit("len(items)", "0"), bash("sh check.sh 2>&1 | tail -1"), bash("sh ../lint")
     async with shop.session() as session:
         await shop.turn(session, *steps)
-        assert "has not passed since: cd tests && sh check.sh" in (await session.review()).flags[0].text
+        flag = (await session.review()).flags[0]
+        assert flag.kind == "check_failed"
+        assert lines_with(flag.text, "not passed", ": cd tests && sh check.sh")
         assert "edit_file cart.py" in (await slash(session, "/bisect")).text
 
 
@@ -171,9 +176,10 @@ async def test_what_no_check_has_seen_is_flagged_whoever_changed_it(shop):
         review = await session.review()
         await session.revert(review, review.hunks[0])
         shop.put("mine.py", "a = 1\n")
-        assert [flag.text for flag in (await session.review()).flags] == [
-            "Changed, since the last check that passed: cart.py, mine.py"
-        ]
+        (flag,) = (await session.review()).flags
+        assert flag.kind == "unchecked"
+        assert lines_with(flag.text, "since", "last check")
+        assert flag.text.endswith(": cart.py, mine.py")
 
 
 async def test_a_test_file_that_no_runner_will_collect_is_removed(shop):
@@ -235,7 +241,7 @@ async def test_a_revert_takes_one_hunk_keeps_the_users_bytes_and_can_be_undone(s
         await session.revert(review, review.hunks[-1])
         await shop.turn(session)
     assert not (shop.root / "new.txt").exists()
-    assert "reverted a change in new.txt" in server.last.text
+    assert lines_with(server.last.text, "reverted", "new.txt")
 
 
 @pytest.mark.slow
@@ -248,7 +254,7 @@ async def test_a_bisection_names_the_call_and_leaves_the_workspace_alone(shop, s
         verdict = (await slash(session, f"/bisect cd {shop.root}; touch left; {CHECK}")).text
         assert "passes now" in (await slash(session, "/bisect true")).text
         assert "failed before" in (await slash(session, "/bisect false")).text
-    assert verdict.startswith("It broke with change 5 of 7: bash sed -i")
+    assert lines_with(verdict.splitlines()[0], "broke", "5 of 7", "bash sed -i")
     assert "Files: cart.py" in verdict
     assert (git(shop.root, "status", "--short"), (shop.root / "cart.py").stat().st_ctime_ns) == before
 

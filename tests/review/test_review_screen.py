@@ -1,7 +1,7 @@
 import pytest
 
 from helpers import until
-from screens import chat, enter, shows
+from screens import chat, enter, shows, shows_line
 from server import call
 
 
@@ -12,7 +12,8 @@ async def test_a_hunk_is_read_reverted_brought_back_and_commented_on(shop, serve
         await enter(pilot, "Round the total to mills.")
         await shows(app, "changed cart.py +2 −2 in 2 places", " 2 +     return round(sum(prices), 3)", "Done.")
         await enter(pilot, "/diff")
-        await shows(app, "This session: 1 file, +2 −2", "! Changed, and no check has passed", "? cart.py:10 +1 −1 bash")
+        await shows(app, "This session: 1 file, +2 −2", "? cart.py:10 +1 −1 bash")
+        await shows_line(app, "! ", "changed", "no check", "cart.py")
         await pilot.press("down", "down", "down", "w")
         await shows(app, "> Round the total to mills.")
         await pilot.press("w", "r")
