@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from helpers import ROOT, git, running
+from helpers import ROOT, git, lines_with, running
 from pleat.config import paths
 from pleat.frontends.keeping import door
 from pleat.frontends.keeping.frames import Kind, encode_frame
@@ -196,9 +196,11 @@ def test_no_command_and_nobody_else_gets_through_the_socket(project, server, ses
 @pytest.mark.slow
 def test_a_second_session_in_a_folder_is_offered_a_worktree(repository, sessions):
     repository.cli("--detach", "First.")
-    assert "works in this folder too" in repository.cli("-p", "Second.").stderr
+    (first,) = repository.config.settings.context_compact.transcript_dir.glob("transcript_*.jsonl")
+    named = first.stem.rpartition("_")[2]
+    assert lines_with(repository.cli("-p", "Second.").stderr, "warning:", "this folder", named)
     with Terminal(repository.command("Third.")) as terminal:
-        terminal.shows("is working in this folder", "Work in a new worktree")
+        terminal.shows(named, "This folder", "new worktree")
         terminal.type("\x1b[B\r")
         terminal.shows("Done.", "pleat-")
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from helpers import git
+from helpers import git, lines_with
 from pleat.config import paths
 from pleat.turns import runtime
 from pleat_tools.sandbox.back_ends.landlock import Landlock
@@ -84,7 +84,7 @@ async def test_with_no_mounts_the_checkouts_code_cannot_be_read(repository, serv
     check = install_editable(repository, ".")
     await work(repository.set(permissions={"allow": ["bash"]}), bash(check))
     assert "PermissionError" in server.last.results[0]
-    assert "the user's checkout, which is hidden" in server.last.results[0]
+    assert lines_with(server.last.results[0], "checkout", "hidden")
 
 
 @pytest.mark.parametrize("path", ["lib/tax.sh", "node_modules/dep.sh"])
@@ -102,7 +102,7 @@ async def test_a_check_that_needs_what_the_commit_leaves_out_stops_the_merge(rep
         assert path in (await then(repository, "/merge")).stderr
     merged = await then(repository, "/merge anyway")
     assert merged.exit_code == 1
-    assert f"the commit leaves out: {path}" in merged.stderr
+    assert lines_with(merged.stderr, "leaves out", path)
     assert not has_landed(repository)
 
 
@@ -146,7 +146,8 @@ async def test_a_commit_hook_runs_in_the_sandbox_and_can_stop_the_merge(reposito
     repository.put(".git/hooks/pre-commit", script).chmod(0o755)
     await work(repository, bash(f"echo TODO > tax; {by_agent}"))
     done = await then(repository, "/merge")
-    assert "a commit hook rejects the work" in done.stderr
+    assert done.exit_code == 1
+    assert lines_with(done.stderr, "commit hook", "rejects")
     assert not has_landed(repository)
     (paths.find_worktrees_folder(repository.root) / "tax/tax").write_text("done\n")
     assert (await then(repository, "/merge")).exit_code == 0
@@ -157,10 +158,10 @@ async def test_a_commit_hook_runs_in_the_sandbox_and_can_stop_the_merge(reposito
 DUMP = "echo A=1 > backup.env; head -c 6000000 /dev/zero > dump"
 
 
-async def assert_needs_a_look(project, why):
+async def assert_needs_a_look(project, *facts):
     done = await then(project, "/merge now")
     assert done.exit_code == 3
-    assert why in done.output
+    assert lines_with(done.output, *facts)
     assert not has_landed(project)
 
 
@@ -232,7 +233,7 @@ async def test_a_test_that_is_changed_after_the_goal_was_met_needs_a_look(with_a
     await work(with_a_test, bash("touch tax"), until="sh test_a.sh")
     with_a_test.server.steps = [WEAKEN]
     await then(with_a_test, "More.")
-    await assert_needs_a_look(with_a_test, "changed since the goal was met: test_a.sh")
+    await assert_needs_a_look(with_a_test, "changed since", "goal", ": test_a.sh")
 
 
 async def test_a_check_that_the_work_has_broken_needs_a_look(with_a_test):

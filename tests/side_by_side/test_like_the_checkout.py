@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import git
+from helpers import git, lines_with
 from pleat.config import paths
 from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import call
@@ -60,7 +60,7 @@ async def test_work_in_a_submodule_keeps_the_worktree(with_a_submodule, command)
 async def test_a_submodule_whose_commit_the_checkout_lacks_is_left_empty(with_a_submodule):
     git(with_a_submodule.root, "update-index", "--cacheinfo", f"160000,{'1' * 40},lib")
     git(with_a_submodule.root, "commit", "-m", "Move the library")
-    assert "The submodule lib is empty" in (await work(with_a_submodule)).stderr
+    assert lines_with((await work(with_a_submodule)).stderr, "submodule lib", "empty")
     assert not top_of(with_a_submodule).exists()
 
 
@@ -69,7 +69,7 @@ async def test_both_are_told_what_a_worktree_lacks(with_a_submodule, server):
     with_a_submodule.put("node_modules/.package-lock.json", "{}")
     done = await work(with_a_submodule)
     for told in (done.stderr, server.last.text):
-        assert "The submodule lib is empty" in told
+        assert lines_with(told, "submodule lib", "empty")
         assert "lacks the checkout's node_modules" in told
 
 
@@ -119,7 +119,7 @@ async def test_on_macos_a_worktrees_path_has_no_space_and_transcripts_can_be_rea
 async def test_the_branch_and_a_committed_secret_are_known_in_any_layout_of_refs(repository, server):
     await repository.run(call("bash", command=f"git switch -qc other; echo A=1 > a.env; git add a.env; {COMMIT}"))
     assert "a secret (a.env)" in server.last.text
-    assert "The git branch is now other" in server.last.text
+    assert lines_with(server.last.text, "branch", "now", "other")
 
 
 async def test_a_local_setting_that_the_set_up_hides_from_git_does_not_land(repository):

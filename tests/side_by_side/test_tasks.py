@@ -11,7 +11,7 @@ import time
 import pytest
 
 from forge import HOST, Forge
-from helpers import git, invoke, slash
+from helpers import git, invoke, lines_with, slash
 from pleat.errors import UsageError
 from pleat.transcript import search
 from pleat.transcript import sessions as stored
@@ -218,10 +218,10 @@ async def test_a_pull_request_is_shown_before_anything_is_pushed(repository, ser
     server.descriptions = [Step("Add tax\n\n## Motive\nAsk @everyone.") for _ in range(2)]
     shown = (await then(repository, "/pr")).stdout
     assert "## Motive" in next(request for request in server.served if request.is_description).text
-    assert "1 commit of main that you have not pushed" in shown
+    assert lines_with(shown, "1 commit", "main", "not pushed")
     assert len(shown.splitlines()) < 24
     assert "`@everyone`" in shown
-    assert "No test or check has run" in shown
+    assert lines_with(shown, "no test", "run")
     assert "private" not in shown
     assert "pleat" not in git(remote, "branch")
     assert "private" in (await then(repository, "/pr prompts")).stdout
@@ -325,7 +325,7 @@ def test_five_tasks_from_a_file_are_dealt_with_from_the_board(repository, server
         terminal.type("Sale: \x13")
         terminal.shows("Commit as: Sale: Do the work")
         terminal.type("s")
-        terminal.shows("Let the model settle them?")
+        terminal.shows("conflicts", "model settle")
         time.sleep(1)
         terminal.type("y\r")
         terminal.shows("Squash as: Sale: Do the work")

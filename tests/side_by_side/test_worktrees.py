@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from helpers import git
+from helpers import git, lines_with
 from pleat.config import paths, trust
 from server import call
 
@@ -129,9 +129,9 @@ async def test_conflicts_are_settled_in_the_worktree_and_the_goal_is_checked_on_
     repository.put("prices.txt", "tea 3\n")
     git(repository.root, "commit", "-am", "Mine")
     for _ in range(2):
-        assert "Conflicts are left in prices.txt" in (await then(repository, "tax", "/merge")).stderr
+        assert lines_with((await then(repository, "tax", "/merge")).stderr, "conflicts", "left", "prices.txt")
     server.steps = [write("prices.txt", "tea 5\n")]
-    assert "check fails on the result" in (await then(repository, "tax", "/merge", "--yes")).stderr
+    assert lines_with((await then(repository, "tax", "/merge", "--yes")).stderr, "check fails", "result")
     assert (repository.root / "prices.txt").read_text() == "tea 3\n"
     (top / "prices.txt").write_text("tea 2 or 3\n")
     git(repository.root, "checkout", "-b", "other")
@@ -147,7 +147,7 @@ async def test_a_conflict_with_no_markers_is_still_one(repository):
     repository.put("prices.txt", "tea 3\n")
     git(repository.root, "commit", "-am", "Mine")
     for _ in range(2):
-        assert "Conflicts are left in prices.txt" in (await then(repository, "tax", "/merge")).stderr
+        assert lines_with((await then(repository, "tax", "/merge")).stderr, "conflicts", "left", "prices.txt")
     assert (repository.root / "prices.txt").read_text() == "tea 3\n"
 
 
@@ -170,9 +170,9 @@ async def test_an_ignored_folder_and_a_nested_repository_are_never_lost(reposito
     assert kept.exists()
     nest = "git init -q app; git -C app -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m A"
     top = await work(repository, "nest", call("bash", command=nest))
-    assert "a repository of its own" in (await then(repository, "nest", "/merge")).stderr
+    assert lines_with((await then(repository, "nest", "/merge")).stderr, "app", "repository", "own")
     git(top, "add", "app")
-    assert "commits that are only in this worktree" in (await then(repository, "nest", "/merge")).stdout
+    assert lines_with((await then(repository, "nest", "/merge")).stdout, "app", "commits", "only", "worktree")
     assert (await then(repository, "nest", "/merge anyway")).exit_code == 0
     assert (top / "app/.git").exists()
 
@@ -207,7 +207,7 @@ async def test_commits_come_back_after_the_folder_was_deleted_and_a_subfolder_st
     top = await work(repository, "tax")
     assert (top / "web/b").exists()
     (top / "above").touch()
-    assert "outside this folder, and so not shown: above" in (await then(repository, "tax", "/merge")).stderr
+    assert lines_with((await then(repository, "tax", "/merge")).stderr, "outside", "not shown", ": above")
 
 
 @pytest.mark.parametrize(
