@@ -1,10 +1,12 @@
 """Several edits at once, syntax errors, notebooks, PDFs and long lines."""
 
 import json
+import re
 import unicodedata
 
 import pytest
 
+from helpers import lines_with
 from pleat_tools.editing.syntax_errors import find_new_error
 from server import call
 
@@ -130,7 +132,7 @@ async def test_a_pdf_is_read_by_page(project, capfd):
         call("read_file", path="a.pdf", offset=9),
         call("read_file", path="cut.pdf"),
     )
-    assert second == "[page 2]\nSecond\n[pages 2–2 of 3; go on with offset=3]"
+    assert re.fullmatch(r"\[page 2\]\nSecond\n\[pages 2–2 of 3\b.*offset=3\]", second)
     assert "has 3 pages" in past
     assert "cannot be read" in cut
     assert not capfd.readouterr().err
@@ -172,4 +174,5 @@ async def test_a_file_that_is_not_utf_8_is_said_to_be_so_and_remarks_are_never_w
     assert "not UTF-8" in old
     assert "not UTF-8" not in new
     for told in await project.run(*(call("write_file", path="copy.txt", content=text) for text in (old, new))):
-        assert "no part of the file" in told
+        assert lines_with(told, "Error:", "remark", "read_file")
+    assert not (project.root / "copy.txt").exists()

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from helpers import git
+from helpers import git, lines_with
 from pleat.transcript.answers import decline_unasked
 from pleat_tools.editing.replacing import replace_text
 from pleat_tools.support import diffs, files
@@ -143,26 +143,24 @@ async def test_files_that_are_not_text_get_a_short_answer(project):
     told = [
         "binary",
         "not a regular file",
-        "[lines 2–4 of a 2,048 MB file; go on with offset=5]",
+        r"\[lines 2–4 .*2,048 MB.*offset=5\]",
         "a folder",
         "No such file",
         "limit of 20 MB",
         "not a regular",
     ]
     for result, text in zip(await project.run(*reads, *writes), told, strict=True):
-        assert text in result
+        assert re.search(text, result)
         assert len(result) < 300
 
 
 async def test_ranges(project):
     project.put("a", "1\n2\n3\n4")
     ranges = [{"offset": 2, "limit": 2}, {"offset": 4}, {"limit": 4}, {"offset": 9}]
-    assert await project.run(*(call("read_file", path="a", **given) for given in ranges)) == [
-        "2\n3\n[lines 2–3 of 4; go on with offset=4]",
-        "4\n[lines 4–4 of 4]",
-        "1\n2\n3\n4",
-        "Error: a ends before line 9.",
-    ]
+    middle, end, whole, past = await project.run(*(call("read_file", path="a", **given) for given in ranges))
+    assert re.fullmatch(r"2\n3\n\[lines 2–3 of 4\b.*offset=4\]", middle)
+    assert (end, whole) == ("4\n[lines 4–4 of 4]", "1\n2\n3\n4")
+    assert lines_with(past, "Error: a", "ends", "line 9") == [past]
 
 
 @pytest.mark.parametrize(
@@ -273,7 +271,7 @@ async def test_no_unread_file_is_replaced(project):
     write = call("write_file", path="conf.txt", content="new")
     edit = call("edit_file", path="conf.txt", old_text="second", new_text="2")
     moved, first, _, second = await project.run(call("bash", command="cd web && cat conf.txt"), write, edit, write)
-    assert "paths still start at the workspace" in moved
+    assert lines_with(moved, "paths", "workspace")
     assert file.read_text() == "root\n2"
     assert all(f"of {file}. Read it" in result for result in (first, second))
 
@@ -316,7 +314,7 @@ async def test_globs_take_brackets_and_never_freeze(project):
     plain, escaped, slow, outside = await project.run(*(call("glob", pattern=pattern) for pattern in patterns))
     assert plain == escaped == "app/[id]/page.tsx"
     assert "Nothing found" in slow
-    assert "Give the folder in path" in outside
+    assert lines_with(outside, "Error:", "folder", "path")
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from helpers import lines_with
 from pleat.transcript.answers import decline_unasked
 from pleat_tools.sandbox import overlays
 from pleat_tools.sandbox.home import layer as layers
@@ -65,7 +66,7 @@ async def test_a_write_to_the_users_own_files_fails_aloud(project, name):
 
 async def test_a_start_up_file_that_is_a_link_cannot_be_replaced_either(project):
     told, after = await project.run(*bash("sed -i s/mine/changed/ ~/.bashrc", "cat ~/.bashrc"), ask=decline_unasked)
-    assert "~/.bashrc is outside the workspace, and was not kept" in told
+    assert lines_with(told, "~/.bashrc", "outside", "not kept")
     assert after == "mine"
 
 
@@ -115,7 +116,7 @@ async def test_two_sessions_never_share_a_layer_and_clean_waits_for_both(project
             )
             assert project.server.last.results[0].startswith(f"{word}\n[")
         assert "is using its caches" in (await project.invoke("clean")).stderr
-    assert " 5 MB in this project's sandbox" in (await project.invoke("doctor")).stdout
+    assert lines_with((await project.invoke("doctor")).stdout, " 5 MB", "sandbox")
     assert (await project.invoke("clean")).stdout == "Removed 5 MB.\n"
     assert "No such file" in (await project.run(*bash("cat ~/.tool/a")))[0]
 

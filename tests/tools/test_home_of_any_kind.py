@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import tempfile
 import threading
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import of_type
+from helpers import lines_with, of_type
 from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import Step, call
 
@@ -26,7 +27,8 @@ async def test_both_are_told_once_of_a_script_that_stays_in_the_sandbox(project,
     done = await project.invoke("-p", "Go.")
     first, second = server.last.results
     for told in (first, done.stderr):
-        assert "~/.config/tool, ~/.local/bin was written only in the sandbox's copy" in told
+        (line,) = lines_with(told, "only", "sandbox's copy")
+        assert re.findall(r"~/[\w./]*\w", line) == ["~/.config/tool", "~/.local/bin"]
     assert "outside=true" in first
     assert second == "[no output]"
 

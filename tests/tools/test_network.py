@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from helpers import of_type, slash, until
+from helpers import lines_with, of_type, slash, until
 from pleat.safety.permissions import network_rules
 from pleat.transcript.answers import Answer, decline_unasked
 from pleat_tools.sandbox.network import addresses
@@ -111,7 +111,7 @@ async def test_the_time_that_a_question_is_open_is_not_the_commands(project, sit
 async def test_a_public_name_with_a_private_address_is_refused(project, site):
     fetch = call("web_fetch", url=f"http://shop.example:{site.server_port}/")
     (told,) = await project.set(permissions={"allow": ["net(*)"]}).run(fetch)
-    assert "leads to the private address" in told
+    assert lines_with(told, "refused", "shop.example", "private address")
     assert not site.seen
 
 

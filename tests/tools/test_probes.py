@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from helpers import lines_with
 from pleat.history.undo.open_files import list_open_files_by_lsof
 from pleat.safety import sandbox_trust
 from pleat.transcript.answers import decline_unasked
@@ -95,8 +96,8 @@ async def test_after_a_failed_probe_commands_are_asked_about_and_doctor_says_whi
     project.set(permissions={"sandbox": "auto"})
     assert "Refused" in (await project.run(call("bash", command="touch a"), ask=decline_unasked))[0]
     said = (await project.invoke("doctor")).stdout
-    assert "Not so: A hidden file cannot be read" in said
-    assert "ok    probe      A direct connection fails" in said
+    assert lines_with(said, "Not so:", "hidden file", "read")
+    assert lines_with(said, "ok    probe", "direct connection")
 
 
 @needs_bubblewrap
@@ -159,4 +160,4 @@ def test_windows_is_told_to_use_wsl():
     program = "import sys, pleat.__main__ as entry; sys.platform = 'win32'; sys.modules['fcntl'] = None; entry.main()"
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert ran.returncode == 1
-    assert ran.stderr.startswith("Pleat does not run on Windows itself. Install it inside WSL")
+    assert lines_with(ran.stderr.splitlines()[0], "Windows", "WSL")

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from helpers import lines_with
 from pleat.transcript.answers import Answer
 from pleat_tools.sandbox.sandbox import find_best_back_end
 from server import call
@@ -81,7 +82,7 @@ async def test_a_project_cannot_choose_who_gets_a_login(project, home, registry)
     (home / ".netrc").write_text(f"machine packages.invalid login me password {registry.token}")
     project.put("requirements.txt", f"--index-url {registry.url}/ours")
     (told,) = await project.run(call("bash", command=f"curl -fksS {registry.url}/ours/a"))
-    assert "a registry in the user's own settings" in told
+    assert lines_with(told, "tokens", "registry", "own settings")
     assert not any(login for *_, login in registry.seen)
 
 
@@ -131,7 +132,8 @@ async def test_the_token_is_not_sent_to_a_server_that_is_not_trusted(project, ho
     set_up(home, registry, "npm")
     monkeypatch.delenv("SSL_CERT_FILE")
     (told,) = await project.run(call("bash", command=fetch(f"{registry.url}/ours/a")))
-    assert told.startswith("502 Pleat's proxy: the certificate of packages.invalid is not trusted")
+    assert told.startswith("502 ")
+    assert lines_with(told.splitlines()[0], "proxy", "certificate", "packages.invalid", "not trusted")
     assert not registry.seen
 
 

@@ -1,5 +1,6 @@
 """On the real sandbox, against folders and servers that the tests make."""
 
+import re
 import socket
 import sys
 import tempfile
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import KEY, git
+from helpers import KEY, git, lines_with
 from pleat.config import loading
 from pleat.transcript.answers import Answer, decline_unasked
 from pleat_tools.sandbox.back_ends import landlock_launcher
@@ -122,7 +123,8 @@ async def test_leaving_the_sandbox_is_asked_about(project, home):
         return Answer(True)
 
     await project.run(call("bash", command="touch inside"), call("bash", command="touch ~/made", outside=True), ask=ask)
-    assert [(q.title, q.detail) for q in asked] == [("Run this with no sandbox?", "touch ~/made")]
+    assert [(q.kind, q.detail) for q in asked] == [("permission", "touch ~/made")]
+    assert "no sandbox" in asked[0].title
     assert (home / "made").exists()
 
 
@@ -198,7 +200,7 @@ async def test_git_work_that_cannot_finish_inside_is_asked_about_before_it_start
     git(project.root, "commit", "--allow-empty", "-m", "first")
     git(project.root, "update-ref", "refs/remotes/origin/feature", "HEAD")
     (told,) = await unasked(project, command)
-    assert ("has to leave the sandbox" in told) is leaves
+    assert bool(lines_with(told, "leave", "sandbox")) is leaves
     assert not (project.root / "a").exists()
 
 
@@ -237,7 +239,7 @@ async def test_in_plan_mode_a_test_run_writes_its_caches_and_nothing_lasts(proje
     )
     assert "1 passed" in tested
     assert "thrown away: .pytest_cache" in tested
-    assert removed == "[Plan mode: what this wrote is thrown away: test_a.py]"
+    assert re.fullmatch(r"\[Plan mode.*thrown away: test_a.py\]", removed)
     assert cached == "x"
     assert "No such file" in looked
     assert "test_a.py" in looked

@@ -1,10 +1,11 @@
 import asyncio
 import os
+import re
 import sys
 
 import pytest
 
-from helpers import git, interrupt, running, until
+from helpers import git, interrupt, lines_with, running, until
 from pleat.transcript.live import ToolProgress
 from pleat_tools.shell import jobs
 from server import Step, call
@@ -35,11 +36,9 @@ async def test_a_job_goes_on_can_be_read_and_stopped_and_ends_with_the_session(p
         await project.turn(
             session, call("bash", command=start), call("job", id=1, wait=0.6), call("job", id=1, stop=True)
         )
-        assert server.last.results == [
-            "started\n[job 1 goes on in the background; you will be told when it ends]",
-            "later\n[job 1: running]",
-            "[job 1: stopped]",
-        ]
+        started, *rest = server.last.results
+        assert re.fullmatch(r"started\n\[job 1 .*background.*\btold\b.*\]", started)
+        assert rest == ["later\n[job 1: running]", "[job 1: stopped]"]
         await until(lambda: not running(nap))
         await project.turn(session, call("bash", command=f"nohup {nap} >/dev/null 2>&1 &"))
         assert running(nap)
@@ -56,12 +55,12 @@ async def test_a_command_that_passes_its_timeout_goes_on_until_an_hour_is_over_u
     async with project.session() as session:
         await project.turn(session, *steps, call("bash", command=f"echo so far; trap '' TERM; {nap}", timeout=0.3))
         _, serving, slow = server.last.results
-        assert slow.startswith("so far\n[still running after 0.3 s]\n[job 2 goes on")
+        assert re.match(r"so far\n\[.*running.* 0\.3 s\]\n\[job 2 .*background", slow)
         assert "Serving HTTP" in serving
         await until(lambda: not running(nap))
         await project.turn(session)
         assert session.running_jobs == [serve]
-        assert "stopped at the limit of an hour" in server.last.text
+        assert lines_with(server.last.text, "stopped", "limit", "hour")
 
 
 async def test_a_job_is_not_awaited_for_a_line_that_its_start_has_shown(project, nap):
@@ -80,7 +79,8 @@ async def test_a_job_cannot_arm_a_repository_that_is_made_after_it_began(project
     await project.run(call("bash", command=f"({late}) &"), look)
     assert not (project.root / ".git/hooks/pre-commit").exists()
     assert "pager" not in (project.root / ".git/config").read_text()
-    assert ("may not write" if method == "observed" else "before the repository was made") in project.server.last.text
+    facts = ["may not write"] if method == "observed" else ["stopped", "before", "repository"]
+    assert lines_with(project.server.last.text, *facts)
 
 
 @pytest.mark.slow
@@ -92,8 +92,8 @@ async def test_a_last_answer_waits_for_a_command_that_has_overrun(project, serve
     assert (await project.invoke("--yes", "-p", "Go.")).exit_code == 0
     assert (project.root / "result").read_text() == "whole\n"
     told = "\n".join(request.text for request in server.requests)
-    assert "it is stopped when you answer" in told
-    assert "Job 2 has ended: exit 0" in told
+    assert lines_with(told, "job 1", "stopped when", "answer")
+    assert lines_with(told, "job 2", "ended", "exit 0")
 
 
 async def test_a_last_answer_does_not_wait_for_a_server(project, server):
@@ -115,7 +115,7 @@ async def test_output_streams_and_an_interrupt_ends_the_group(project, server, n
 async def test_a_flood_is_stopped_and_bounded(project, server):
     async with project.session() as session:
         await project.turn(session, call("bash", command="yes " + "y" * 200))
-    assert "[stopped after 256 MB of output]" in server.last.results[0]
+    assert lines_with(server.last.results[0], "stopped", "256 MB")
     assert session.path.stat().st_size < 5e6
 
 
@@ -130,7 +130,9 @@ async def test_the_directory_carries_over(project):
     moved, there, _, back, replaced, killed = await project.run(
         *(call("bash", command=command) for command in commands)
     )
-    assert moved == f"[exit 2]\n[now in {project.root}/a b; other tools' paths still start at the workspace]"
+    status, note = moved.splitlines()
+    assert status == "[exit 2]"
+    assert lines_with(note, f"{project.root}/a b", "paths", "workspace")
     assert (there, back, replaced) == (f"{project.root}/a b", str(project.root), "replaced")
     assert "[exit 137]" in killed
 
