@@ -33,11 +33,7 @@ def test_a_file_as_people_save_it(home, encoding):
     ("content", "told"),
     [
         ({"llm": {"modle": "x"}}, "llm.modle .*not a setting.* mode"),
-        pytest.param(
-            {"llm": {"modle": "x"}},
-            r"llm.modle .* model\b",
-            marks=pytest.mark.xfail(strict=True, reason="the suggestion is mode, which is of another section"),
-        ),
+        ({"llm": {"modle": "x"}}, r"llm.modle .* model\b"),
         ({"lm": {"model": "x"}}, r"\blm .*not a setting.* llm\b"),
         ({"lm": {}}, r"\blm .*not a setting"),
         ({"llm": {"cwd": "x"}}, "llm.cwd .*another section"),

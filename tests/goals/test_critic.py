@@ -150,3 +150,25 @@ async def test_a_pipe_does_not_hide_a_goals_failure(project):
 def test_only_the_tests_in_a_source_file_are_taken_back(old, change, is_taken_back):
     new = old.replace(*change)
     assert restore_inline_tests(old, new) == (old if is_taken_back else new)
+
+
+async def test_a_bugs_command_has_the_critics_variables(project, server):
+    bug = BUG | {"command": 'grep -q fixed "$PLACE"'}
+    server.critic = [bash("export PLACE=half.py"), verdict(bug)]
+    _, goal = await run_goal(project, write("half.py", "broken\n"), Step("Done."), bash("echo fixed > half.py"))
+    assert (goal["verdict"], goal["checks"]) == ("met", 2)
+
+
+async def test_an_earlier_bug_that_stands_shows_what_its_command_printed(project, server):
+    server.critic = [verdict(BUG | {"command": "echo No module named half; false"})]
+    _, goal = await run_goal(project, write("half.py", "x = 1\n"))
+    assert "No module named half" in goal["findings"][0]
+
+
+@pytest.mark.parametrize(("line", "expected"), [("test.only('new', run)", "needs_review"), ("more coverage", "met")])
+async def test_a_check_that_needs_a_new_test_file_is_doubted_or_shown_to_the_critic(project, server, line, expected):
+    project.put("test/old.js", "")
+    server.steps = [write("test/new.js", line)]
+    done = await project.invoke("--json", "--until", "ls test | grep -q new || ! echo 8 broke", "-p", "Go.")
+    assert json.loads(done.stdout)["goal"]["verdict"] == expected
+    assert "8 broke" in (server.of_critic[0] if expected == "met" else server.last).text

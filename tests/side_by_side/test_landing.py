@@ -297,3 +297,23 @@ async def test_with_no_sandbox_new_code_is_no_doubt_and_a_weakened_test_is_named
     assert (await work(with_a_test, bash("touch feature.py"), until="sh test_a.sh")).exit_code == 0
     weakened = await work(with_a_test, WEAKEN, until="sh test_a.sh")
     assert "changes to test_a.sh" in json.loads(weakened.stdout)["goal"]["check"]
+
+
+async def test_committed_conflict_markers_need_a_look(repository):
+    await work(repository, bash("echo tea 2 > prices.txt; git commit -qam Dearer"))
+    repository.put("prices.txt", "tea 0\n")
+    commit(repository)
+    repository.server.steps = [bash("git merge main; git commit -qam Resolved")]
+    await then(repository, "Merge main.")
+    await assert_needs_a_look(repository, "conflict markers (prices.txt)")
+
+
+@pytest.mark.parametrize(("command", "stays"), [("sh test.sh | tail", False), ("sh train.sh", True)])
+async def test_an_ignored_file_keeps_a_merged_worktree_unless_a_test_run_wrote_it(repository, command, stays):
+    repository.put(".gitignore", "out.db\n")
+    repository.put(command.split()[1], "echo 1 > out.db")
+    commit(repository)
+    await work(repository, bash("touch tax"), bash(command))
+    merged = await then(repository, "/merge now")
+    assert ("pleat-tax" in git(repository.root, "branch")) == stays
+    assert ("out.db" in merged.stderr.rpartition("Merged into")[2]) == stays

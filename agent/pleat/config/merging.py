@@ -160,9 +160,9 @@ class Merged:
         if error["type"] == "extra_forbidden":
             sections = (kind for kind in vars(schema).values() if hasattr(kind, "model_fields"))
             known = {name for kind in sections for name in kind.model_fields}
-            close = difflib.get_close_matches(place[-1], known, 1)
+            close = difflib.get_close_matches(place[-1], _list_keys_beside(place) or known, 1)
             problem = "is not a setting" + (f". Did you mean {close[0]}?" if close else ".")
-            if close == [place[-1]]:
+            if place[-1] in known:
                 problem = "belongs in another section."
         elif error["type"] == "tuple_type":
             problem = "should be a list."
@@ -214,3 +214,12 @@ def _locate_azure(llm: Llm, address: str) -> Llm:
     if not key and is_azures:
         key = os.environ.get(PROVIDERS["azure"].key_variable, "")
     return llm.model_copy(update={"base_url": address, "api_key": key.strip()})
+
+
+def _list_keys_beside(place: Key) -> list[str]:
+    """Return the keys of the section that a setting is in, or none if that is not a plain section."""
+    section: Any = Settings
+    for name in place[:-1]:
+        field = getattr(section, "model_fields", {}).get(name)
+        section = field.annotation if field else None
+    return list(getattr(section, "model_fields", ()))

@@ -1,9 +1,11 @@
 """`pleat -p`: one turn with no screen. The answer goes to stdout, and progress to stderr."""
 
 import asyncio
+import contextlib
 import functools
 import itertools
 import json
+import os
 import select
 import signal
 import sys
@@ -87,7 +89,7 @@ async def run(
         tell(outcome.text)
     answer = "" if needs_json and outcome.status != "done" else _find_answer(session, outcome, began)
     _print_report(session, outcome, answer, began, form, out)
-    is_on_screen = isinstance(result, CommandResult) and result.is_shown and out.isatty() and sys.stderr.isatty()
+    is_on_screen = isinstance(result, CommandResult) and result.is_shown and _is_also_stderr(out)
     if answer and form == "text" and not is_on_screen:
         print(make_printable(answer) if out.isatty() else answer, file=out)
     return _choose_exit_status(session, result, outcome, began)
@@ -154,6 +156,13 @@ class _Progress:
             for row in self._rows.apply(event):
                 if row.kind not in ("user", "reasoning") and not is_answer:
                     tell(row.format_plain())
+
+
+def _is_also_stderr(out: TextIO) -> bool:
+    """Return whether the progress goes to the same terminal, pipe or file as `out`."""
+    with contextlib.suppress(OSError, ValueError):
+        return os.path.sameopenfile(out.fileno(), sys.stderr.fileno())
+    return False
 
 
 def _print_as_json(out: TextIO, event: Event | LiveEvent) -> None:

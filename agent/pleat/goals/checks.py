@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
@@ -31,6 +32,10 @@ LONGEST_OUTPUT = 200_000
 _WEAKENED = "Make the check pass with its own files as they were."
 _LEFT_OUT = "No merge brings along what git ignores. Have git track those files, or have the check make them."
 _BLIND = "it passes even without {}. With no sandbox, it may be testing your checkout's code"
+_NEEDS_NEW_TESTS = (
+    "The check fails without the new tests ({}). Make sure that they do not hide a failure of older ones:"
+)
+_FOCUS = re.compile(rb"(?m)^\s*(\w+\.only|fit|fdescribe|FIt|FDescribe)[ (]['\"`]")
 _NO_VERDICT = "the critic gave no verdict (agent_loop.critic turns it off)"
 
 
@@ -41,6 +46,7 @@ class Check:
     output: str
     objection: str = ""  # The command passes, but the work may not be done. The agent is told this.
     is_undecided: bool = False  # There is no verdict, and the agent can do nothing about that.
+    suspicion: str = ""  # Only a reader can tell whether this is a fault. The critic is told.
 
 
 @dataclass
@@ -61,7 +67,7 @@ class Checker:
         if not check.passed:
             return check
         failure = await self._rerun_with_original_tests(goal, earlier) or await self._rerun_as_committed(goal, earlier)
-        check = failure or check
+        check = failure or await self._rerun_without_new_tests(goal, earlier, check)
         if self.trials.settings.critic:
             check = await self._ask_the_critic(goal, check, earlier)
         if not check.passed:
@@ -112,6 +118,29 @@ class Checker:
         outcome = f"it passes only with the changes to {listed(names, 5)}"
         return Check(False, outcome, f"With those files as they were:\n{self._keep_end_of(output)}", _WEAKENED)
 
+    async def _rerun_without_new_tests(self, goal: Goal, earlier: list[Try], check: Check) -> Check:
+        """Return `check`, or a failure if a new test file turns the older tests off, and they would fail.
+
+        A command may also need the new tests for a good reason, such as a threshold of coverage.
+        """
+        snapshots = self.changes.snapshots
+        own = OwnFiles(goal.command, snapshots.root)
+        added = await asyncio.to_thread(own.list_added_tests, self.changes.timeline, self._find_first_try(goal))
+        for each in earlier:
+            added += await asyncio.to_thread(own.list_added_tests, Timeline(each.events, snapshots), each.goal.set_at)
+        focused = [name for name in added if _runs_alone(snapshots.root / name)]
+        if not (names := focused or (added if self.trials.settings.critic else [])):
+            return check
+        if (output := await self.trials.run_in_a_copy(goal.command, dict.fromkeys(names, ABSENT), self._show)).ok:
+            return check
+        printed = self._keep_end_of(output)
+        if focused:
+            outcome = f"it passes only because {listed(focused, 5)} turns the other tests off"
+            return Check(False, outcome, f"Without that:\n{printed}", "Let all of the tests run, and make them pass.")
+        return replace(
+            check, suspicion=f"{_NEEDS_NEW_TESTS.format(listed(added))}\n{tagged('quoted', printed[-2000:])}"
+        )
+
     async def _rerun_as_committed(self, goal: Goal, earlier: list[Try]) -> Check | None:
         """Return a failure if, in a worktree, the command needs a change that git ignores. No merge would bring it."""
         if not self._base_branch:
@@ -131,7 +160,7 @@ class Checker:
         earlier = self._find_last_report(goal) or next((each.report for each in reversed(tries) if each.report), None)
         own_work = replace(review, hunks=tuple(hunk for hunk in review.hunks if tries or not hunk.cause.is_outside))
         words = list(dict.fromkeys([*(each.goal.text for each in tries), *review.requests, goal.text]))
-        notes = self._write_notes(goal, earlier, review)
+        notes = [*self._write_notes(goal, earlier, review), *filter(None, [check.suspicion])]
         report = await self.critic.examine(own_work, words, notes, earlier.objections if earlier else ())
         if report.objections:
             return _add_findings(check, report.objections)
@@ -187,6 +216,13 @@ class Checker:
 
     def _show(self, text: str) -> None:
         self.journal.emit(ToolProgress("", text))
+
+
+def _runs_alone(test_file: Path) -> bool:
+    """Return whether a test file tells its runner to run nothing else, as `test.only` does."""
+    with contextlib.suppress(OSError):
+        return bool(_FOCUS.search(test_file.read_bytes()))
+    return False
 
 
 def _list_code_shared_with_checkout(names: set[str], root: Path) -> list[str]:

@@ -22,6 +22,7 @@ from pleat.transcript.live import ToolProgress
 from pleat.views.review import Review, count_lines_by_file, format_patch, hide_generated_files
 from pleat_tools.bash import Bash
 from pleat_tools.sandbox.copies import Copy
+from pleat_tools.shell.jobs import build_export_script
 from pleat_tools.support import files
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import Output, ToolError, Value
@@ -33,6 +34,7 @@ MOST_SCRIPTS = 5
 LARGEST_SCRIPT = 8000  # bytes
 LONGEST_OUTPUT = 2000
 BUG_SECONDS = 600
+_STILL_FAILS = "an earlier finding, whose command still fails"
 _REMINDER = "You have not called `verdict`. Call it now, with an empty list if you have found nothing."
 
 _ROLE = NamedAgent(
@@ -70,6 +72,7 @@ class Seat:
 
     copy: Copy
     reported: list[Reported] | None = None  # None until it has given its verdict
+    exported: dict[str, str | None] = field(default_factory=dict)  # its shell's variables at that moment
     reminder: str = _REMINDER
     tools: list[type[Tool]] = field(default_factory=list)
 
@@ -85,7 +88,7 @@ class Seat:
             findings: list[Reported]
 
             async def run(self, env: Env) -> Output:
-                seat.reported = self.findings
+                seat.reported, seat.exported = self.findings, dict(env.shell.exported)
                 return Output(text="Your verdict is taken.")
 
         self.tools = [WriteInCopy, Verdict]
@@ -122,12 +125,13 @@ class Critic:
             seat = Seat(copy)
             task = self._write_task(review, words, notes)
             output = await self.run_subagent(task, _ROLE, self._show, seat)
-            findings = [await self._try_out(each, copy) for each in (seat.reported or [])[:MOST_FINDINGS]]
+            reports = (self._add_exports(each, seat.exported) for each in (seat.reported or [])[:MOST_FINDINGS])
+            findings = [await self._try_out(each, copy) for each in reports]
         if seat.reported is None:
             why = "It did not call `verdict`." if output.ok else one_line(output.report, 300)
             return self.journal.record(Findings(text=f"No verdict was given. {why}", has_verdict=False))
         if all(finding.is_remark for finding in findings):
-            findings += [bug for bug in earlier if bug.kind == "bug" and await self._still_fails(bug)]
+            findings += [_mark_as_earlier(bug) for bug in earlier if bug.kind == "bug" and await self._still_fails(bug)]
         text = "\n".join(f"- {finding.sentence}" for finding in findings) or "Nothing was found."
         return self.journal.record(Findings(text=text, findings=tuple(findings)))
 
@@ -146,6 +150,13 @@ class Critic:
                 f"The diff is too large to quote. Page through $TMPDIR/{name}. Its files:\n{tagged('quoted', listing)}"
             )
         return "\n\n".join(["Review this change.", f"What the user has said:\n{said}", *notes, diff])
+
+    def _add_exports(self, reported: Reported, exported: dict[str, str | None]) -> Reported:
+        """Return a report whose command also works in a new shell. Otherwise it could fail for want of a variable."""
+        harmless = {name: value for name, value in exported.items() if not value or self.journal.mask(value) == value}
+        if not harmless or not reported.command.strip():
+            return reported
+        return reported.model_copy(update={"command": f"{build_export_script(harmless)}\n{reported.command}"})
 
     async def _try_out(self, reported: Reported, copy: Copy) -> Finding:
         """Return the finding for one of the critic's reports. A bug whose command does not fail is only a remark."""
@@ -198,6 +209,14 @@ class Critic:
 
     def _show(self, text: str) -> None:
         self.journal.emit(ToolProgress("", text))
+
+
+def _mark_as_earlier(bug: Finding) -> Finding:
+    """Return a bug with the reason why it still stands, so that the user can judge whether it does."""
+    if _STILL_FAILS in bug.text:
+        return bug
+    last_line = one_line(re.sub(r"\[exit \d+\]$", "", bug.output).strip().rpartition("\n")[2], 120) or "no output"
+    return bug.model_copy(update={"text": f"{bug.text} ({_STILL_FAILS}: {last_line})"})
 
 
 def describe_for_agent(findings: list[Finding]) -> str:

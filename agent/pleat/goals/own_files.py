@@ -11,7 +11,7 @@ from pleat.history.review.check_runs import CHECK_NAME, is_lint_only
 from pleat.history.showing import list_ignored_changes, sort_files
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import ABSENT, Version
-from pleat.history.timeline import FileHistory, Timeline
+from pleat.history.timeline import FileHistory, Files, Timeline
 from pleat_tools.shell import syntax
 from pleat_tools.support import files, ripgrep
 from pleat_tools.support.values import ToolError
@@ -32,7 +32,7 @@ _SETTINGS_OF_A_PROGRAM = re.compile(r"\.(\w+?)(?:rc|ignore)?(?:\.\w+)?|(\w+)\.(?
 
 
 class OwnFiles:
-    """A check's settings, its scripts, and the tests that were there. A new test weakens nothing, nor does the code."""
+    """A check's settings, its scripts, and the tests that were there. New tests and the code are not among them."""
 
     def __init__(self, command: str, root: Path) -> None:
         self._command = command
@@ -76,19 +76,37 @@ class OwnFiles:
         data = [name for name in data if changed[name].first != ABSENT]
         if not is_lint_only(self._command):
             own |= {name: changed[name].first for name in data[:MOST_SEARCHED] if _is_test_data(name, snapshots.root)}
-        new_tests = {name for name, each in changed.items() if each.first == ABSENT and _is_a_test(name)}
+        new_tests = _find_new_tests(changed)
         if not own or not new_tests:
             return own, list(own)
-        if not any(_is_a_test(name) for name in {*_list_files(snapshots.root), *changed} - new_tests):
+        if not _has_older_tests(snapshots.root, changed):
             own = {name: old for name, old in own.items() if old != ABSENT}  # The first tests need settings.
             return own, list(own)
         # New tests may need what was added to the old files, such as a fixture.
         return own | dict.fromkeys(new_tests - self._words, ABSENT), list(own)
 
+    def list_added_tests(self, timeline: Timeline, since_id: int) -> list[str]:
+        """Return the test files that were added beside older ones since an event. It blocks.
+
+        Those that the command names are left out, as it cannot run without them.
+        """
+        histories = timeline.trace_files(timeline.list_entries(since_id))
+        changed = {name: histories[name] for name in sort_files(histories, timeline.snapshots).sources}
+        added = [name for name in _find_new_tests(changed) - self._words if changed[name].last.is_file]
+        return sorted(added) if added and _has_older_tests(timeline.snapshots.root, changed) else []
+
     def _list_files_read(self, table: _Table) -> list[str]:
         """Return the files that a table lists for the programs which the check runs."""
         used = {posixpath.basename(word) for word in self._words}
         return [name for programs, names in table.items() if used & set(programs.split()) for name in names]
+
+
+def _find_new_tests(changed: Files) -> set[str]:
+    return {name for name, history in changed.items() if history.first == ABSENT and _is_a_test(name)}
+
+
+def _has_older_tests(root: Path, changed: Files) -> bool:
+    return any(map(_is_a_test, {*_list_files(root), *changed} - _find_new_tests(changed)))
 
 
 def _restore_inline_tests(history: FileHistory, snapshots: Snapshots) -> Version | None:

@@ -179,7 +179,9 @@ class Branches:
         """Move the base branch and the files of its checkout in `folder`, both or neither."""
         there.succeeds("update-index", "-q", "--refresh")
         if in_the_way := self._list_in_the_way(there, folder, old, new):
-            raise PleatError(f"You have uncommitted work in {folder}, so it was left as it is: {listed(in_the_way)}.")
+            raise PleatError(
+                f"Nothing was changed, because you have uncommitted work in {folder}: {listed(in_the_way)}."
+            )
         there("read-tree", "-m", "-u", old, new)
         try:
             there("update-ref", "-m", f"pleat: {self.worktree.branch}", f"refs/heads/{self._base}", new, old)

@@ -42,6 +42,8 @@ def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
         reasons += concerns
     # A merge commit, or what is uncommitted, may hold what none of those does.
     _, in_all = commits.examine_commit(branches.draft_commit(), git, top, mask, _WOULD_TAKE)
+    if branches.worktree.is_merging:  # The merge itself deals with the conflicts that are left.
+        in_all = tuple(reason for reason in in_all if commits.CONFLICT_MARKERS not in reason)
     said = "\n".join(reasons)
     return reasons + [reason for reason in in_all if reason.removeprefix(_WOULD_TAKE) not in said]
 

@@ -17,12 +17,13 @@ from pleat.config import paths
 from pleat.errors import PleatError, UsageError
 from pleat.history import git
 from pleat.history.git import Git, GitError
+from pleat.history.review.check_runs import is_only_checks
 from pleat.history.storage.generated import classify_folder
 from pleat.history.storage.layout import Layout
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import describe_without_content
-from pleat.history.timeline import FileHistory, Files, Timeline
+from pleat.history.timeline import FileHistory, Files, Step, Timeline
 from pleat.safety import hook_files
 from pleat.transcript import storage
 from pleat.worktrees import submodules
@@ -89,7 +90,8 @@ class Worktree:
     def list_ignored_work(self, record: Files) -> list[str]:
         """Return the files that git ignores and so no merge brings along, though they may be a job's whole result.
 
-        Those do not count that came with the worktree, that the set-up wrote, or that are an install's or a cache's.
+        Those do not count that came with the worktree, that the set-up or a test run wrote, or that are an install's
+        or a cache's.
         """
         made_at = self.made_at
         ignored: list[str] = []
@@ -97,7 +99,9 @@ class Worktree:
             names = Git(self.top / folder).names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
             ignored += (os.path.normpath(f"{folder}/{name}") for name in names)
         newer = [name for name in ignored if name in record or (self.top / name).lstat().st_ctime > made_at]
-        return self._drop_installs([name for name in newer if not _is_from_set_up(self.top / name, record.get(name))])
+        return self._drop_installs(
+            [name for name in newer if not _can_be_made_again(self.top / name, record.get(name))]
+        )
 
     def list_folders_left_out(self) -> list[str]:
         """Return the folders, other than installs and caches, that no commit holds and that git does not ignore."""
@@ -200,7 +204,8 @@ def enter_worktree(
                 if _remove_if_merged(worktree, inner, transcripts):
                     tell(f"The worktree {name} had no unmerged work, and is removed.{_clear_scratch(inner)}")
                 else:
-                    tell(f"Unmerged work stays in {top}\nTo go on there: pleat attach {name}")
+                    ignored = _name_ignored_work(worktree, inner, transcripts)
+                    tell(f"Unmerged work stays in {top}{ignored}\nTo continue there: pleat attach {name}")
 
 
 @contextlib.contextmanager
@@ -323,6 +328,14 @@ def _remove_if_merged(worktree: Worktree, workspace: Path, transcripts: Path) ->
     return not worktree.top.exists()
 
 
+def _name_ignored_work(worktree: Worktree, workspace: Path, transcripts: Path) -> str:
+    """Return a line that names the work which git ignores, or "" if there is none."""
+    with contextlib.suppress(PleatError, OSError):
+        if names := worktree.list_ignored_work(_read_record(workspace, worktree.top, transcripts)):
+            return f"\nNo merge includes these files, because git ignores them: {listed(names, 5)}"
+    return ""
+
+
 def _clear_scratch(workspace: Path) -> str:
     """Remove a worktree's caches. Returns a sentence on what commands have left in /tmp, which stays."""
     scratch = paths.get_scratch_folder(workspace)
@@ -357,8 +370,13 @@ def _is_only_set_up(history: FileHistory) -> bool:
     return all(step.entry and step.entry.actor.kind == "setup" for step in history.steps)
 
 
-def _is_from_set_up(path: Path, history: FileHistory | None) -> bool:
-    """Return whether a file is still as `worktree.setup` left it."""
-    if not history or not _is_only_set_up(history):
+def _is_by_a_test_run(step: Step) -> bool:
+    """Return whether a change is the output of a test runner or a linter, as .coverage is."""
+    return step.entry is not None and is_only_checks(step.entry.cause.command)
+
+
+def _can_be_made_again(path: Path, history: FileHistory | None) -> bool:
+    """Return whether a file is still as `worktree.setup` or a test run left it, and nothing else has written it."""
+    if not history or not (_is_only_set_up(history) or all(map(_is_by_a_test_run, history.steps))):
         return False
     return describe_without_content(path.lstat()).matches(history.last) or path.is_symlink()

@@ -20,6 +20,7 @@ from pleat_tools.support.workspace import ENV_FILE
 HUGE = 5 << 20  # bytes
 MOST_EXAMINED = 20  # commits of one command
 MOST_SEARCHED = 1 << 20  # bytes of a commit's new lines that are searched for secrets
+CONFLICT_MARKERS = "conflict markers"
 _DIFF = ("diff-tree", "-r", "--root", "--no-commit-id", "--no-ext-diff", "--no-textconv")
 
 
@@ -87,10 +88,13 @@ def examine_commit(
     blobs = {name: blob for name, blob in blobs.items() if not name.startswith(tuple(made_by_tools))}
     sizes = git("cat-file", "--batch-check=%(objectsize)", given=b"".join(blob + b"\n" for blob in blobs.values()))
     size_of = dict(zip(blobs, map(int, sizes.split()), strict=True))
+    searched = [name for name in blobs if size_of[name] <= MOST_SEARCHED]
+    patches = _read_patches(id, git, [name for name in searched[:500] if not ENV_FILE.fullmatch(PurePath(name).name)])
     taken = {
         "what an install or a build made": made_by_tools,
         "a huge file": [f"{name}, {size >> 20:,} MB" for name, size in size_of.items() if size > HUGE],
-        "a secret": list(_find_secrets(id, git, [name for name in blobs if size_of[name] <= MOST_SEARCHED], mask)),
+        "a secret": list(_find_secrets(id, git, searched, patches, mask)),
+        CONFLICT_MARKERS: [name for name, rows in patches.items() if _adds_conflict_markers(rows)],
     }
     opening = opening or f"Commit {id[:7]} took in"
     # A colon after the word "secret" would make the file's name look like one.
@@ -112,22 +116,30 @@ def _list_generated_folders(names: list[str], top: Path) -> list[str]:
     return [f"{folder}/" for folder in dict.fromkeys(outermost) if folder]
 
 
-def _find_secrets(id: str, git: Git, names: list[str], mask: Callable[[str], str]) -> Iterator[str]:
+def _read_patches(id: str, git: Git, names: list[str]) -> dict[str, list[str]]:
+    """Return the rows of a commit's patch for each of these files."""
+    patch = git("--literal-pathspecs", *_DIFF, "-p", "-U0", id, "--", *names)[:MOST_SEARCHED] if names else b""
+    parts = (part.split("\n") for part in patch.decode(errors="replace").split("\n+++ b/")[1:])
+    return {name.rstrip("\t"): rows for name, *rows in parts}
+
+
+def _adds_conflict_markers(rows: list[str]) -> bool:
+    return all(any(row.startswith(f"+{sign * 7} ") for row in rows) for sign in "<>")
+
+
+def _find_secrets(
+    id: str, git: Git, names: list[str], patches: dict[str, list[str]], mask: Callable[[str], str]
+) -> Iterator[str]:
     """Yield the places where a commit adds a secret to these files, such as ".env" or "app.py, line 3"."""
     for part, text in (("its message", git.text("log", "-1", "--format=%B", id)), ("a file's name", "\n".join(names))):
         if mask(text) != text:
             yield f"in {part}"
     yield from (name for name in names if ENV_FILE.fullmatch(PurePath(name).name))
-    others = [name for name in names[:500] if not ENV_FILE.fullmatch(PurePath(name).name)]
-    if not others:
-        return
-    patch = git("--literal-pathspecs", *_DIFF, "-p", "-U0", id, "--", *others)[:MOST_SEARCHED]
-    for part in patch.decode(errors="replace").split("\n+++ b/")[1:]:
-        name, *rows = part.split("\n")
+    for name, rows in patches.items():
         added = "\n".join(row[1:] for row in rows if row[:1] == "+")
         if (masked := mask(added)) != added:
             line = _find_line(rows, count_shared_start(added.split("\n"), masked.split("\n")))
-            yield name.rstrip("\t") + f", line {line}"
+            yield f"{name}, line {line}"
 
 
 def _find_line(rows: list[str], index: int) -> int:

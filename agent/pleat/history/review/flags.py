@@ -151,7 +151,10 @@ def _flag_evidence(hunks: list[Hunk]) -> Iterator[Flag]:
     It is normal that a check passes without a new test, or without prose.
     """
     untested = []
+    new_files = [hunk.added for hunk in hunks if hunk.kind == "added"]
     for n, hunk in enumerate(hunks):
+        if hunk.kind == "deleted" and hunk.removed in new_files:
+            continue  # It was renamed, and no test minds a second copy under the old name.
         is_a_test = bool(file_kinds.TEST.search(hunk.path)) or any(map(_IS_OF_A_TEST.search, hunk.removed + hunk.added))
         if hunk.evidence == "needed" and is_a_test and hunk.removed and hunk.kind != "added":
             yield Flag("test_edited", f"The check passes only with this edit of a test: {hunk.place}", hunk=n)

@@ -247,7 +247,7 @@ class Undo:
 def _doubt_what_jobs_still_write(preview: Preview, entries: list[Entry], jobs: list[Job]) -> None:
     """Put in doubt the files that these jobs have written. The undo leaves those jobs running."""
     titles = {name_job(job.command) for job in jobs}
-    written = {name for entry in entries if entry.actor.title in titles for name in entry.edits.differences}
+    written = {write.name for entry in entries if entry.actor.title in titles for write in entry.list_file_writes()}
     for item in preview.items:
         if not item.doubt and not written.isdisjoint(item.files):
             item.doubt = "in use"
