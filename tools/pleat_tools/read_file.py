@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import io
 from pathlib import Path
 from typing import BinaryIO
@@ -12,6 +13,8 @@ from pleat_tools.support.text import OUTPUT_CAP, plural
 from pleat_tools.tool import Access, Env, FileView, Output, Tool, ToolError
 
 DEFAULT_LINES = 2000
+SMALL_FILE = 32 << 10  # bytes
+_SLOW_KINDS = (".pdf", ".png", ".gif", ".webp", ".jpg", ".jpeg")  # A small one may unpack to a great deal.
 LARGEST_NOTEBOOK = 200 << 20  # bytes
 
 
@@ -30,9 +33,10 @@ class ReadFile(Tool):
     async def run(self, env: Env) -> Output:
         path = env.workspace.resolve(self.path)
         await env.allow(Access("read", str(path)))
-        return await asyncio.to_thread(
-            read, path, env.workspace.name(path), self.offset or 1, self.limit, self.numbered
-        )
+        reading = functools.partial(read, path, env.workspace.name(path), self.offset or 1, self.limit, self.numbered)
+        if path.suffix.lower() not in _SLOW_KINDS and files.measure_regular_file(path) <= SMALL_FILE:
+            return reading()  # A thread would take longer than the read.
+        return await asyncio.to_thread(reading)
 
 
 def read(path: Path, name: str, first: int = 1, limit: int | None = None, numbered: bool = False) -> Output:

@@ -10,17 +10,18 @@ from pleat_tools.support.text import one_line
 K = TypeVar("K")
 MOST_TERMS = 12
 
+# Patterns with these ranges take 5 ms to compile, so that waits until they are used.
 _HAN = r"\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_WORD = re.compile(rf"[{_HAN}]+|[^\W{_HAN}](?:[^\s{_HAN}]*[^\W{_HAN}])?")
-_HAN_RUN = re.compile(f"[{_HAN}]+")
+_WORD = rf"[{_HAN}]+|[^\W{_HAN}](?:[^\s{_HAN}]*[^\W{_HAN}])?"
+_HAN_RUN = f"[{_HAN}]+"
 _CAMEL_JOINT = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
 def split_terms(query: str) -> list[str]:
     """Return a query's words, the longest first. Chinese has no spaces, so it is taken in overlapping pairs."""
     words: list[str] = []
-    for word in _WORD.findall(query):
-        words += _pairs(word) if _HAN_RUN.match(word) else [word]
+    for word in re.findall(_WORD, query):
+        words += _pairs(word) if re.match(_HAN_RUN, word) else [word]
     return sorted(dict.fromkeys(words), key=len, reverse=True)[:MOST_TERMS]
 
 
@@ -54,4 +55,4 @@ def _pairs(run: str) -> list[str]:
 def _spaced(text: str) -> str:
     """Return a text with spaces in camelCase and Chinese, since SQLite splits words only at those."""
     text = _CAMEL_JOINT.sub(" ", text.replace("\0", " "))
-    return text if text.isascii() else _HAN_RUN.sub(lambda run: f" {' '.join(run[0])} ", text)
+    return text if text.isascii() else re.sub(_HAN_RUN, lambda run: f" {' '.join(run[0])} ", text)

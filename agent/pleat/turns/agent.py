@@ -238,13 +238,18 @@ class Agent:
             if not self.parent:
                 self.hooks.stop_reason = ""
                 await self.changes.record_pending()
-            await self._use_wanted_model()
+            # The client opens while git is asked for the prompt. If it cannot, the request will say why.
+            await asyncio.gather(self._use_wanted_model(), self._try_to_connect())
         finally:  # An interrupt must not lose what was typed.
             await self.add_prompt(message)
         reminders.tell_new_shell(self.journal, self.tools.shell)
         await self.runtime.servers.wait_for_new_servers()
         if not self.parent:
             self.changes.background.start()
+
+    async def _try_to_connect(self) -> None:
+        with contextlib.suppress(PleatError):
+            await self.model.model.connect()
 
     async def take_in_news(self) -> None:
         """Take in what the user has sent, and what has happened beside the conversation."""

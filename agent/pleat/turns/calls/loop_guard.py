@@ -33,6 +33,7 @@ class LoopGuard:
         self._changes_seen = changes.count
         self._calls: set[int] = set()  # every call of this turn
         self._seen: set[int] = set()  # calls with their results, since a new call last changed a file
+        self._unhashed: list[tuple[str, Result]] = []  # These join `_seen` only once a call is repeated.
         self._repeats = 0.0
         self._has_warned = False
 
@@ -46,20 +47,24 @@ class LoopGuard:
         """Count a step as a repeat if none of its calls and results is new."""
         context = self._journal.context
         since = itertools.takewhile(lambda event: event.id > reply.id, reversed(context.branch))
-        calls, exact, without_numbers = set(), set(), set()
-        for result in (event for event in since if isinstance(event, Result)):
-            call, text = context.calls[result.id].text(), _NOISE.sub("", result.output.text[-20_000:])
-            calls.add(hash(call))
-            exact.add(hash((call, text)))
-            # A subagent's result holds its own calls, in which numbers matter.
-            without_numbers.add(hash((call, text if result.output.report else _WORD_WITH_A_DIGIT.sub("0", text))))
-
+        results = [(context.calls[event.id].text(), event) for event in since if isinstance(event, Result)]
+        calls = {hash(call) for call, _ in results}
         has_changed_files, self._changes_seen = self._changes.count != self._changes_seen, self._changes.count
-        if has_changed_files and not calls <= self._calls:
-            self._seen.clear()  # After a new edit, it is right to run the same checks again.
+
+        if not calls <= self._calls:
+            if has_changed_files:  # After a new edit, it is right to run the same checks again.
+                self._seen.clear()
+                self._unhashed.clear()
+            self._calls |= calls
+            self._unhashed += results
+            self._repeats, self._has_warned = 0, False
+            return
+
+        self._seen.update(*_hash_results(self._unhashed))
+        self._unhashed.clear()
+        exact, without_numbers = _hash_results(results)
         weight = NEAR_REPEAT if has_changed_files or not exact <= self._seen else 1
         self._count(without_numbers, weight * (WAITING if seconds >= WAITING_SECONDS else 1))
-        self._calls |= calls
         self._seen |= exact
 
     def note_objection(self, reason: str) -> None:
@@ -72,3 +77,14 @@ class LoopGuard:
         if self._repeats >= WARN_AT and not self._has_warned:
             reminders.add(self._journal, "loop", _WARNING)
         self._has_warned = self._repeats >= WARN_AT
+
+
+def _hash_results(results: list[tuple[str, Result]]) -> tuple[set[int], set[int]]:
+    """Return two sets of hashes of calls with their results: as they are, and with the numbers left out."""
+    exact, without_numbers = set(), set()
+    for call, result in results:
+        text = _NOISE.sub("", result.output.text[-20_000:])
+        exact.add(hash((call, text)))
+        # A subagent's result holds its own calls, in which numbers matter.
+        without_numbers.add(hash((call, text if result.output.report else _WORD_WITH_A_DIGIT.sub("0", text))))
+    return exact, without_numbers

@@ -144,7 +144,8 @@ class ToolRunner:
         journal = self._journal
         latest = journal.context.branch[-2:]
         changed = [path for event in latest if isinstance(event, Change) for path in event.in_short]
-        self._runtime.look_for_secrets(call.text(), self.shell.cwd, changed, output.text)
+        named = "" if output.file and not changed else call.text()  # A file that was only read has been looked at.
+        self._runtime.look_for_secrets(named, self.shell.cwd, changed, output.text)
         journal.secrets.add_variables(self.shell.exported.items())
         journal.secrets.add_text(output.text)
         output = journal.masked(output)  # This comes before truncating, which could leave half of a key.
