@@ -1,17 +1,15 @@
-"""Makes the README's pictures, by playing the sample session in the real player, and a scripted job in the chat.
+"""Makes the manual's pictures, by playing the sample session in the real player, and a scripted job in the chat.
 
 python benchmarks/screenshots.py
 """
 
 import asyncio
 import os
-import re
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from harness import Project, Server, Step, call, git, screens, verdict
-from textual.app import App
+from pictures import build_animation, export_app
 
 from pleat.frontends.tui.player import PlayerApp
 from pleat.transcript import storage
@@ -55,28 +53,6 @@ FINDINGS = (
 )
 
 
-def export_svg(app: App[Any]) -> str:
-    """Return the screen as SVG. GitHub loads no font for an image, so the links to fonts are left out."""
-    svg = re.sub(r"@font-face \{.*?\}", "", app.export_screenshot(title="pleat", simplify=True), flags=re.S)
-    return svg.replace("<svg ", '<svg xml:space="preserve" ', 1)
-
-
-def build_animation(frames: list[str]) -> str:
-    """Return one SVG that plays the frames in a loop.
-
-    The frames lie on top of each other, and each is shown in its turn. The first is always there.
-    """
-    opening = frames[0][: frames[0].index(">") + 1]
-    layers = [frames[0]]
-    for number, frame in enumerate(frames[1:], 1):
-        timing = f'keyTimes="0;{number / len(frames):.3f}" dur="{len(frames) * FRAME_SECONDS}s"'
-        switch = (
-            f'<animate attributeName="opacity" values="0;1" calcMode="discrete" {timing} repeatCount="indefinite"/>'
-        )
-        layers.append(f'<g opacity="0">{switch}{frame}</g>')
-    return "\n".join([opening, *layers, "</svg>"])
-
-
 async def take_player() -> None:
     """Write the animation of a compaction and the picture of the inspector, from the sample session."""
     app = PlayerApp(storage.read(ROOT / "transcripts/sample.jsonl")[0], "sample")
@@ -86,14 +62,14 @@ async def take_player() -> None:
         for stop in range(compaction - FRAMES_AROUND, compaction + FRAMES_AROUND + 1):
             app.go(stop)
             await pilot.pause(0.3)
-            frames.append(export_svg(app))
-        (ROOT / "docs/compaction.svg").write_text(build_animation(frames))
+            frames.append(export_app(app))
+        (ROOT / "docs/compaction.svg").write_text(build_animation(frames, FRAME_SECONDS))
 
         await pilot.resize_terminal(100, 34)
         app.go(len(app.playback.stops) - 1)
         await pilot.press("i", "down", "down")
         await pilot.pause(0.5)
-        (ROOT / "docs/inspector.svg").write_text(export_svg(app))
+        (ROOT / "docs/inspector.svg").write_text(export_app(app))
 
 
 async def take_review(project: Project) -> None:
@@ -119,7 +95,7 @@ async def take_review(project: Project) -> None:
         await pilot.pause(0.5)
         await pilot.press("down")
         await pilot.pause(0.3)
-        (ROOT / "docs/review.svg").write_text(export_svg(app))
+        (ROOT / "docs/review.svg").write_text(export_app(app))
 
 
 if __name__ == "__main__":

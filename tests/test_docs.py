@@ -130,9 +130,9 @@ def test_every_command_line_in_the_examples_is_understood():
 
 
 @pytest.mark.slow
-def test_the_readmes_figures_are_those_of_the_benchmark():
+def test_the_made_up_days_figures_are_those_of_the_benchmark():
     printed = subprocess.check_output([sys.executable, ROOT / "benchmarks/cost.py"], text=True)
-    assert printed in (ROOT / "README.md").read_text().replace("**", "")
+    assert printed in page("benchmarks")
 
 
 async def test_the_hook_examples_format_a_file_and_report_its_types(project, server, monkeypatch):

@@ -88,7 +88,7 @@ def restore(compactor: Compactor, id: int) -> None:
     """Bring a folded item back whole, if the window has room for it."""
     context = compactor.context
     if not (item := context.items.get(id)):
-        raise UsageError("That has left the context. Pin it to bring it back.")
+        raise UsageError("That item has left the context. Pin it to bring it back.")
     if item.state == "whole" or item == context.original(item.event):
         raise UsageError("That is not folded.")
     _require_room(compactor, context.estimate - item.tokens + context.original(item.event).tokens)

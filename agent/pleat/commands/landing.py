@@ -68,14 +68,16 @@ async def pull_request(agent: Agent, argument: str) -> CommandResult:
         ):
             address, is_new = await asyncio.to_thread(destination.open, title.strip(), body.strip())
             if not is_new:
-                agent.journal.warn("The pull request was open already. It has the new commits, but its old text.")
+                agent.journal.warn(
+                    "The pull request was already open. It now has the new commits, and its text is unchanged."
+                )
             return CommandResult(agent.journal.record(PullRequest(address=address)).text, is_shown=True)
         reasons = await merging.list_reasons_to_look(agent)
     if reasons:
         agent.journal.warn(_format_warning(reasons, agent))
     about = [await asyncio.to_thread(destination.describe), *map(agent.journal.mask, reasons)]
     if any(isinstance(event, PullRequest) for event in agent.context.branch):
-        about.append("If its pull request is still open, that gets the new commits, and keeps its old text.")
+        about.append("If the pull request is still open, it gets the new commits. Its text does not change.")
     if len(names := list(dict.fromkeys(hunk.path for hunk in found.hunks))) > MOST_FILES:  # The body names only some.
         about.append(f"Its files: {listed(names, 30)}")
     return CommandResult(
@@ -105,7 +107,7 @@ def _may_land(agent: Agent, options: set[str], reasons: list[str]) -> bool:
 
 def _format_warning(reasons: list[str], agent: Agent) -> str:
     """Return the masked warning that lists why the work needs a look."""
-    return agent.journal.mask("\n".join(["This needs a look before it lands:", *reasons]))
+    return agent.journal.mask("\n".join(["Look at this before you merge or push:", *reasons]))
 
 
 async def _build_review(agent: Agent, reasons: list[str]) -> Review:

@@ -25,7 +25,7 @@ async def model(agent: Agent, argument: str) -> CommandResult:
     agent.journal.record(Notice(text=f"The model is now {llm.model}."))
     served = await catalogue.models(llm) or []
     if len(served) > 1 and llm.model not in (entry["id"] for entry in served):
-        agent.journal.warn("The server does not list it. /model shows what it has.")
+        agent.journal.warn("The server does not list that model. /model shows those that it has.")
     return CommandResult()
 
 

@@ -15,7 +15,7 @@ _BY_A_JUDGE = "Let the critic judge it"
 
 @command("/goal [TEXT] [--until COMMAND]", "between steps")
 async def goal(agent: Agent, argument: str) -> CommandResult:
-    """Work on until a check passes; `clear` drops it."""
+    """Work until a check passes; `clear` drops it."""
     journal, known = agent.journal, agent.context.active_goal
     if argument in ("", "clear") and not known:
         return CommandResult("There is no goal. Set one with /goal TEXT --until COMMAND.")

@@ -22,7 +22,7 @@ async def new(agent: Agent, argument: str) -> CommandResult:
 
 @command("/resume [ID]", "between sessions")
 async def resume(agent: Agent, argument: str) -> CommandResult:
-    """Go on with another session."""
+    """Continue another session."""
     settings = agent.runtime.settings
     if argument:
         return CommandResult(switch=opening.make_resumable(opening.locate(argument, settings), settings))
@@ -32,7 +32,7 @@ async def resume(agent: Agent, argument: str) -> CommandResult:
 
 @command("/fork [#ID]", "between sessions")
 async def fork(agent: Agent, argument: str) -> CommandResult:
-    """Go on in a copy, from here or before a message."""
+    """Continue in a copy, from here or before a message."""
     message = None
     if argument:
         message = Undo(agent.journal, agent.changes, agent.runtime.ask).find_message(parse_event_id(argument))

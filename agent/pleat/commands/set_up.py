@@ -49,7 +49,7 @@ async def mcp(agent: Agent, argument: str) -> CommandResult:
         act, _, name = argument.partition(" ")
         server = next((server for server in servers.all if server.name == name.strip()), None)
         if not server or act not in ("login", "reconnect"):
-            raise UsageError("Give login or reconnect, and one of the servers that /mcp lists.")
+            raise UsageError("Use /mcp login NAME or /mcp reconnect NAME. /mcp lists the servers.")
         if act == "login":
             await server.reconnect(lambda text: _tell_user(agent, text))
         else:
@@ -77,7 +77,9 @@ async def permissions(agent: Agent, argument: str) -> CommandResult:
     elif act == "forget" and rule in permissions.remembered.all():
         permissions.remembered.forget(rule)
     elif argument:
-        raise UsageError("Give allow and a rule, or forget and one of the rules that are listed as always.")
+        raise UsageError(
+            "Use /permissions allow RULE, or /permissions forget RULE for a rule that is listed as always."
+        )
     settings = runtime.settings.permissions
     groups = {"deny": settings.deny, "ask": settings.ask, "allow": settings.allow}
     groups |= {f"always {where}": kept for where, kept in permissions.remembered.list_by_scope().items()}

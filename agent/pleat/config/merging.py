@@ -191,7 +191,9 @@ def fill_in_endpoint(llm: Llm) -> Llm:
     if llm.provider == "chatgpt" or PROVIDERS[llm.provider].cloud:
         return llm.model_copy(update={"base_url": address})
     if not address and llm.api_key:
-        raise UsageError("llm.api_key is set, but not where it goes. Set llm.base_url or llm.provider beside it.")
+        raise UsageError(
+            "llm.api_key is set, but its server is not. Set llm.base_url or llm.provider in the same file."
+        )
     host = find_provider_at(address)
     key = llm.api_key
     if host and not key:

@@ -118,7 +118,7 @@ class ContextCompact(Section):
             try:
                 re.compile(pattern)
             except re.error as error:
-                raise ValueError(f"holds {pattern!r}, which is no regular expression: {error}") from error
+                raise ValueError(f"holds {pattern!r}, which is not a regular expression: {error}") from error
         return patterns
 
 
@@ -262,7 +262,7 @@ class Settings(Section):
         for name in self.agent_loop.ladder:
             if name not in (*self.profiles, *EFFORTS):
                 raise ValueError(
-                    f"agent_loop.ladder names {name!r}, which is no profile and none of {', '.join(EFFORTS)}"
+                    f"agent_loop.ladder names {name!r}, which is neither a profile nor one of {', '.join(EFFORTS)}"
                 )
         return self
 

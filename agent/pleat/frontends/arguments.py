@@ -12,13 +12,13 @@ COMMANDS = {
     "board": "Show all of this repository's sessions, and answer, review or merge each.",
     "attach": "Return to a session that is detached.",
     "stop": "End a session that is running.",
-    "review": "Show what a session changed, with the cause of each change and what needs a look.",
+    "review": "Review a session's changes: why each was made, and what needs a look.",
     "replay": "Play a session of Pleat, Claude Code, Codex or pi.",
     "simulate": "Show what your recorded sessions would have cost with Pleat.",
-    "sessions": "List this project's sessions, and how each stands.",
+    "sessions": "List this project's sessions and their states.",
     "doctor": "Check the settings, the model and the tools.",
     "clean": "Remove what this project's commands have cached in the sandbox.",
-    "trust": "Let this project's settings, MCP servers and hooks count, as they are now.",
+    "trust": "Trust this project's settings, MCP servers and hooks, as they are now.",
     "login": "Sign in with ChatGPT, to use your plan in place of a key.",
     "acp": "Serve an editor by the Agent Client Protocol, on stdin and stdout.",
     "completion": "Print the completion script for a shell.",
@@ -93,17 +93,17 @@ def _add_chat_options(parser: argparse.ArgumentParser, with_words: bool = True) 
     add("--plain", action="store_true", help="Chat in scrolling lines, for a screen reader or a simple terminal.")
     add("--append-system-prompt", default="", metavar="TEXT", help="Add this to the system prompt.")
     add("--no-session", action="store_true", help="Keep no transcript.")
-    add("--until", metavar="COMMAND", help="Work on until this command passes.")
+    add("--until", metavar="COMMAND", help="Keep working until this command passes.")
     add("--detach", action="store_true", help="Start working in the background. `pleat attach` shows it.")
     add("--worktree", nargs="?", const="", metavar="NAME", help="Work on a new branch, outside this checkout.")
     add("--tasks", type=Path, metavar="FILE", help="Start each unticked item of a checklist, in its own worktree.")
     add("--queue", action="store_true", help=argparse.SUPPRESS)  # --tasks starts each session with this.
-    add("-c", "--continue", dest="latest", action="store_true", help="Go on with this folder's last session.")
-    add("-r", "--resume", nargs="?", const="", metavar="ID|FILE", help="Go on with another session.")
+    add("-c", "--continue", dest="latest", action="store_true", help="Continue this folder's last session.")
+    add("-r", "--resume", nargs="?", const="", metavar="ID|FILE", help="Continue another session.")
     _add_model_options(parser)
     add("--local", action="store_true", help="Download a model and run it here.")
     add("--mode", choices=["default", "ask", "plan"], help="ask: before every change; plan: read only.")
-    add("--yes", action="store_true", help="Say yes to every question, leaving the sandbox too. Deny rules hold.")
+    add("--yes", action="store_true", help="Allow everything, even leaving the sandbox. Deny rules still apply.")
     add("--allow", action="append", default=[], metavar="RULE", help="Allow this with no question. Repeatable.")
     add("--deny", action="append", default=[], metavar="RULE", help="Refuse this. Repeatable.")
     _add_set_option(parser, "Change a setting for this run. Repeatable.")
@@ -144,11 +144,11 @@ def _add_own_options(parser: argparse.ArgumentParser, name: str) -> None:
             add(
                 "names", nargs="*", metavar="FILE|ID", help="With none, all your sessions of Claude Code, Codex and pi."
             )
-            add("--model", metavar="NAME", help="Go by this model's cache, not the recorded one's.")
+            add("--model", metavar="NAME", help="Use this model's cache rules, not those of the recorded model.")
             add("--window", type=int, metavar="TOKENS", help="Use this window, not the session's own.")
             _add_set_option(parser, "Also try this context_compact setting.")
         case "sessions":
-            add("--search", metavar="TEXT", help="List those in which all of these words were said.")
+            add("--search", metavar="TEXT", help="List only the sessions that contain all of these words.")
             add("--json", action="store_true", help="Print one JSON object a line.")
         case "acp":
             add("--set-up", action="store_true", help="Choose a model, and exit. An editor runs this in a terminal.")

@@ -72,7 +72,7 @@ def _run_chat(given: Namespace) -> int:
     is_headless = given.printed is not None
     has_work = prompt.strip() or given.until
     if given.detach and (is_headless or given.resume == "" or not has_work):
-        raise UsageError("--detach needs a prompt or --until, and goes without -p and without a list to choose from.")
+        raise UsageError("--detach needs a prompt or --until. It cannot be used with -p, or with --resume and no id.")
     is_dumb = os.environ.get("TERM") == "dumb" and terminal.is_present()
     is_plain = not is_headless and not given.detach and (given.plain or is_dumb)
     is_chat = not (is_headless or is_plain) and (given.detach or terminal.is_present())
@@ -251,7 +251,7 @@ def _run_simulate(given: Namespace) -> None:
         tried = {" ".join(given.changes): changed} if changed else {}
         simulating.compare(given.names, settings, tried, given.window, given.model or "")
     elif given.window or given.model:
-        raise UsageError("--window and --model go with files. Your own bill is at each recording's own.")
+        raise UsageError("--window and --model need a file to simulate. Without one, each recording's own are used.")
     else:
         simulating.print_own_bill(changed or settings.context_compact)
 
@@ -307,7 +307,7 @@ def _run_trust(given: Namespace) -> None:
     had_held_rules = paths.get_held_rules_file(root).exists()
     if had_held_rules:
         paths.get_held_rules_file(root).unlink()
-        _print_lines(["The project's rules are again those that its files have."])
+        _print_lines(["The project's rules now come from its files again."])
     for file in others.untrusted:
         trust.grant(file)
     from pleat.commands.standalone import approve_servers

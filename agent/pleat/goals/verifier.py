@@ -16,7 +16,7 @@ from pleat.history.review.builder import Changes, ReviewBuilder
 from pleat.transcript.events import CheckRun, Evidence
 
 MOST_FAILURES = 3  # that are compared with the starting tree
-_NO_SANDBOX = "Half-reverted code runs only in a sandbox that can keep it from the network, and there is none."
+_NO_SANDBOX = "Evidence needs a sandbox that can block the network, and there is none."
 
 
 class Verifier:

@@ -154,7 +154,7 @@ class ChangeRecorder:
         try:
             change, following = await run_uninterrupted(functools.partial(self._find_change, recording, goes_on))
         except SnapshotError as error:
-            self._journal.warn(f"/undo cannot take a step back. {error}")
+            self._journal.warn(f"/undo will not be able to take this step back. {error}")
             change = None if goes_on else Change(before=checkpoint.snapshot, after=checkpoint.snapshot, paths=())
             following = ""
         if not change:  # A job that has changed nothing keeps its record, but no longer as its call's.

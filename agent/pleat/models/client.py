@@ -192,9 +192,7 @@ class ApiModel(Model):
         if error.status == 404:
             return "Check llm.base_url: it is used as given, and most servers need /v1 at its end."
         if error.status in (400, 422) and not isinstance(error, Overflow):
-            return (
-                "If something in the conversation is the cause, /compact or /undo gets past it. /model tries another."
-            )
+            return "If something in the conversation is the cause, try /compact or /undo, or another /model."
         return "Check llm.base_url, and that the server is running." if said.startswith("cannot reach") else ""
 
 

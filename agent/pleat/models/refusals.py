@@ -16,7 +16,7 @@ _TOLD = {
     "effort": "This model takes no reasoning effort, so that is left out.",
     "thinking_between_tools": "This model's thinking cannot be turned off.",
     "responses": "The server asks for the Responses protocol for this model, so that is used.",
-    "cache_blocks": "The server refuses cache marks, so nothing is cached, and each step costs the full price.",
+    "cache_blocks": "The server refuses cache breakpoints, so nothing is cached, and each step costs the full price.",
 }
 
 
@@ -40,7 +40,7 @@ def find_remedy(quirk: Quirk, context: Context) -> Remedy | None:
         return None
     notice = _TOLD.get(new[-1], "")
     if quirk.name == "schema":
-        notice = f"The server refused the {listed(new)}. That is now given in words."
+        notice = f"The server refused the {listed(new)}. Pleat now describes that in words."
     return Remedy({"quirks": (*setup.quirks, *new)}, notice)
 
 

@@ -13,7 +13,7 @@ from pleat.turns.agent import Agent
 FIRST_PAUSE, LONGEST_PAUSE = 15, 300  # seconds between tries of a server that is down
 FIRST_LIMIT_PAUSE, LONGEST_LIMIT_PAUSE = 900, 1800  # and of a limit that names no time
 RETRIES_BEFORE_FALLBACK = 2
-PAUSED = "The goal is paused, and goes on by itself."
+PAUSED = "The goal is paused, and will continue by itself."
 
 
 async def ask_model(agent: Agent, seconds_left: Callable[[], float]) -> Reply:

@@ -206,7 +206,7 @@ def _build_remark(event: Event) -> Row | None:
         case OpenQuestion():
             title = one_line(event.question.title, 60)
             return Row(
-                "warning", f"Nobody has answered “{title}”. The work goes on, and the question stays open.", event
+                "warning", f"Nobody has answered “{title}”. The work continues, and the question stays open.", event
             )
     return Row("info", "Took the last compaction back.", event) if event.type == "uncompact" else None
 

@@ -26,7 +26,7 @@ from pleat.worktrees.worktree import Worktree
 from pleat_tools.support.text import listed, one_line
 
 LAST_LINES = 12
-_WOULD_TAKE = "The merge's commit would take in"
+_WOULD_TAKE = "The merge would include"
 
 
 def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
@@ -62,7 +62,7 @@ def _list_doubts(agent: Agent, goal: Goal | None) -> list[str]:
             doubts.append(f"The goal's check has been changed since the goal was met: {listed(names, 5)}")
     for run in check_runs.list_failures(check_runs.list_runs(timeline.events)):
         if run.at_start in ("passes", "differs"):
-            doubts.append(f"A check fails, and not as on the starting tree: {one_line(run.command_line, 80)}")
+            doubts.append(f"A check fails in a way that it did not at the start: {one_line(run.command_line, 80)}")
     report = next((event for event in reversed(agent.context.branch) if isinstance(event, Findings)), None)
     if report and not any(isinstance(event, Reply) and event.id > report.id for event in agent.context.branch):
         doubts += (f"The critic: {one_line(finding.sentence, 200)}" for finding in report.objections)

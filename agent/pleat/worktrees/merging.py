@@ -30,7 +30,7 @@ _SETTLE = (
 def require_worktree(agent: Agent) -> Worktree:
     """Return the session's worktree, or raise a UsageError if it is in none."""
     if not (worktree := Worktree.find_holding(agent.runtime.workspace.root)):
-        raise UsageError("This session is in no worktree of Pleat's. `pleat --worktree` starts one that is.")
+        raise UsageError("This session is not in one of Pleat's worktrees. Start one with `pleat --worktree`.")
     return worktree
 
 
@@ -90,7 +90,7 @@ def _mark_earlier_sessions(agent: Agent, is_merged: bool) -> None:
 async def refuse_conflicts(agent: Agent) -> None:
     """Raise a UsageError if a merge has left conflicts in the worktree."""
     if conflicts := await asyncio.to_thread(Branches(require_worktree(agent), {}, Enclosure()).list_conflicts):
-        raise UsageError(f"Nothing was pushed. Conflicts are left in {listed(conflicts)}, and /merge settles them.")
+        raise UsageError(f"Nothing was pushed. Conflicts are left in {listed(conflicts)}, and /merge can resolve them.")
 
 
 async def commit_for_publishing(agent: Agent, reasons_seen: list[str], message: str) -> bool:
@@ -183,12 +183,12 @@ async def _commit_all(branches: Branches, message: str) -> None:
 async def _settle_conflicts(agent: Agent, branches: Branches, conflicts: list[str]) -> None:
     """Offer to let the model settle a merge's conflicts. Raise a PleatError unless it settles them all."""
     worktree = branches.worktree
-    title = f"The merge with {worktree.base} has conflicts. Let the model settle them?"
+    title = f"The merge with {worktree.base} has conflicts. Let the model resolve them?"
     if (answer := await agent.runtime.ask(Question(title, "\n".join(conflicts)))).yes:
         request = _SETTLE.format(base=worktree.base, names=listed(conflicts, 50))
         outcome = await Turn(agent).run(User(text=request, is_from_pleat=True))
         conflicts = await asyncio.to_thread(branches.list_conflicts)
         if not conflicts and outcome.status == "done":
             return
-    left = f"Conflicts are left in {listed(conflicts)}. Settle them in {worktree.top}, and" if conflicts else "Then"
+    left = f"Conflicts are left in {listed(conflicts)}. Resolve them in {worktree.top}, and" if conflicts else "Then"
     raise PleatError(f"Nothing was merged. {left} /merge again. {answer.note}".strip())

@@ -43,7 +43,9 @@ class Destination:
         for_pushes = (settings.get(f"branch.{base}.pushremote", ""), settings.get("remote.pushdefault", ""), target)
         remote = next(name for name in for_pushes if name in addresses)
         if not git.succeeds("rev-parse", "--verify", "--quiet", f"refs/remotes/{target}/{base}"):
-            raise UsageError(f"Git knows no branch {base} on {target} for a pull request to go into. Push or fetch it.")
+            raise UsageError(
+                f"The pull request needs a base, but there is no branch {base} on {target}. Push or fetch it."
+            )
         _refuse_projects_programs(worktree, environment)
         has_only_glab = programs.find("glab") and not programs.find("gh") and "github" not in addresses[target]
         tool = "glab" if "gitlab" in addresses[target] or has_only_glab else "gh"

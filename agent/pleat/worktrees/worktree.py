@@ -179,7 +179,7 @@ def enter_worktree(
     if not NAME.fullmatch(name):
         raise UsageError(f"{one_line(name, 40)} cannot name a worktree. Use up to 60 letters, digits, - and _.")
     if not (checkout := find_repository_root(root)):
-        raise UsageError(f"A worktree needs a git repository, and {root} is in none.")
+        raise UsageError(f"A worktree needs a git repository, and {root} is not in one.")
     top = paths.find_worktrees_folder(root) / name
     records = top.with_name(paths.WORKTREE_RECORDS)
     with contextlib.ExitStack() as stack:
@@ -253,7 +253,9 @@ def _read_current_branch(checkout: Path) -> str:
         Git(checkout)("rev-parse", "--verify", "HEAD")
         return Git(checkout).text("symbolic-ref", "HEAD").removeprefix("refs/heads/")
     except GitError:
-        raise UsageError(f"A worktree starts from a branch that has a commit, and {checkout} is on none.") from None
+        raise UsageError(
+            f"A worktree starts from a branch. In {checkout}, check out a branch that has a commit."
+        ) from None
 
 
 def _make_worktree(checkout: Path, top: Path, earlier_base: str | None) -> tuple[str, list[str]]:

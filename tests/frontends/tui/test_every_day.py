@@ -18,6 +18,7 @@ from pleat.frontends.tui.picker import Picker
 from pleat.frontends.tui.widgets import render
 from pleat.transcript.answers import READING_SECONDS
 from pleat.views import diff_lines
+from pleat_tools.sandbox.sandbox import find_best_back_end
 from screens import Terminal, chat, enter, idle, shows, text, wait_until
 from server import Step, call
 
@@ -198,3 +199,15 @@ async def test_enter_keeps_the_exact_name_of_an_ignored_file(project, server):
         await pilot.press(*"see @notes.txt", "enter")
         await until(lambda: server.requests)
     assert "MINE" in server.last.text
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="needs bubblewrap")
+async def test_an_open_review_gets_the_evidence_when_that_is_in(project, server):
+    server.steps = [call("write_file", path="spare.py", content="x = 1\n")]
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "/goal Add it --until sleep 1")
+        await until(lambda: of_type(app.session, "goal_report"), 20)
+        await enter(pilot, "/diff")
+        await shows(app, "✓ spare.py")
+        await shows(app, "○ spare.py")

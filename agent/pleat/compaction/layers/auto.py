@@ -70,7 +70,7 @@ async def compact(
         raise
     except PleatError as error:
         text = writer.write_stand_in_summary(context, dropped, compactor.budget.summary)
-        warning = f"No summary ({str(error).rstrip('.')}). The brief has a digest in its place."
+        warning = f"No summary ({str(error).rstrip('.')}). The brief has the model's latest replies instead."
     if keep:
         text += f"\n<keep>{keep}</keep>"
     compaction = await asyncio.to_thread(draft, compactor, text, trigger, warning, instructions)

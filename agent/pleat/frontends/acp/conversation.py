@@ -23,7 +23,7 @@ from pleat.views.rows import fence_code
 from pleat_tools.support.values import Image
 
 _MODES = {
-    "default": "Edit and run in the sandbox unasked; everything can be undone",
+    "default": "Edit files and run sandboxed commands without asking; /undo takes them back",
     "ask": "Ask before every change",
     "plan": "Change nothing, and make a plan",
 }

@@ -10,7 +10,7 @@ import sys
 from pleat.frontends.keeping import terminal
 from pleat.frontends.keeping.frames import HEADER, Kind, encode_frame
 
-_KILLED = "The session was killed. All that it had done is saved, and `pleat attach` resumes it."
+_KILLED = "The session was killed. Its work so far is saved, and `pleat attach` resumes it."
 
 
 def show(keeper: socket.socket, is_new: bool) -> int:

@@ -99,22 +99,22 @@ async def _check_observer(config: Configuration) -> Check:
     """Check whether the files that a command writes can be observed here."""
     if await probe_observer(config):
         return Check("changes", True, "Observed: the sandbox reports each file that a command writes.")
-    text = "By snapshots: writes cannot be observed here, so all that changes while a command runs counts as its work."
+    text = "By snapshots: Pleat cannot observe writes here, so any change during a command counts as that command's."
     return Check("changes", False, text, needed=False)
 
 
 def _check_sandbox(settings: Settings) -> Iterator[Check]:
     """Probe the sandbox, and yield what holds and how large its caches are."""
     if settings.permissions.sandbox == "off":
-        yield Check("sandbox", False, "permissions.sandbox is off, so commands are asked about.", needed=False)
+        yield Check("sandbox", False, "permissions.sandbox is off, so Pleat asks before each command.", needed=False)
         return
     name, results = probe_sandbox()
     if results and all(results.values()):
-        yield Check("sandbox", True, f"{name}. Commands run unasked, and new hosts are asked about.")
+        yield Check("sandbox", True, f"{name}. Commands run without questions, but Pleat asks about new hosts.")
     else:
         state = f"Not every probe of {name} holds" if results else "There is none"
         advice = "" if name == "bubblewrap" else _advise_on_bubblewrap()
-        yield Check("sandbox", False, f"{state}, so commands are asked about. {advice}".strip(), needed=False)
+        yield Check("sandbox", False, f"{state}, so Pleat asks before each command. {advice}".strip(), needed=False)
     for sentence, holds in results.items():
         yield Check("probe", holds, f"{sentence}." if holds else f"Not so: {sentence}.", needed=False)
     if name == "bubblewrap" and not shutil.which("nsenter"):
@@ -131,7 +131,7 @@ def _advise_on_bubblewrap() -> str:
     if sys.platform != "linux":
         return ""
     if not shutil.which("bwrap"):
-        return "Install bubblewrap to have them run unasked."
+        return "Install bubblewrap to run them without questions."
     if APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_text().strip() == "1":
         return "bubblewrap is installed, but AppArmor blocks it. Troubleshooting, in the manual, has a profile for it."
     return "bubblewrap is installed, but this system or container allows it no user namespace."
@@ -168,7 +168,9 @@ async def _check_model(settings: Settings) -> AsyncIterator[Check]:
     else:
         yield Check("model", True, f"{llm.model} answers.")
         called = bool(first.calls or second.calls)
-        yield Check("tool call", called, "Made." if called else "None was made. Choose a model that takes tools.")
+        yield Check(
+            "tool call", called, "Made." if called else "The model made none. Choose a model that can call tools."
+        )
         cached = second.usage.cached
         advice = "None was reported. Long sessions cost less on a server that caches."
         yield Check("caching", cached > 0, f"{cached:,} tokens were cached." if cached else advice, needed=False)

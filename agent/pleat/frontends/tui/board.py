@@ -65,7 +65,7 @@ class Board(Screen[Visit | None]):
 
     def compose(self) -> ComposeResult:
         yield Static(id="title")
-        yield Input(placeholder="Type to search all that was said")
+        yield Input(placeholder="Type to search the conversations")
         options = OptionList()
         options.can_focus = False
         yield options
@@ -165,7 +165,7 @@ class Board(Screen[Visit | None]):
         if not (chosen := self._chosen):
             return
         if errand in ("/merge", "/pr") and (chosen.status.is_merged or chosen.status.is_discarded):
-            tell(self.app, f"That session is {chosen.status.words}, so it has no work to land.")
+            tell(self.app, f"That session is {chosen.status.words}, so it has nothing to merge or push.")
         else:
             self.dismiss(Visit(chosen.path, errand))
 

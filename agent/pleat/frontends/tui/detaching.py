@@ -44,7 +44,7 @@ class Detaching:
 
     def detach(self) -> None:
         self._outlives_terminals = True
-        self._tether.detach(f"Session {self._session.id} goes on. To return: pleat attach {self._session.id}")
+        self._tether.detach(f"Session {self._session.id} keeps running. To return: pleat attach {self._session.id}")
 
     def _on_terminal_gone(self) -> None:
         """End the chat when its terminal closes, unless it is meant to work on and still has its keeper."""

@@ -80,7 +80,7 @@ def _list_entries(context: Context, with_compacted: bool = True) -> list[ListedI
         )
 
     def describe_compacted(item: Item) -> ListedItem:
-        text = "Not sent. The brief stands for it, and recall has it."
+        text = "Not sent. The brief replaces it, and the model can recall it."
         about = _summarise_item(item, context)
         return ListedItem(item.id, item.kind, 0, "in the brief", about, lambda: text, lambda: _format_original(item))
 
@@ -244,7 +244,7 @@ class Inspector(Screen[None]):
     def _edit_chosen(self, edit: ContextEdit) -> None:
         if self._session and (entry := self._chosen):
             if entry.id is None:
-                tell(self.app, "That is in every request as it is.")
+                tell(self.app, "That item is always sent unchanged.")
             else:
                 self._report_outcome(self._session.context_editor.edit(edit, entry.id))
 

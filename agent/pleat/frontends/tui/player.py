@@ -143,7 +143,7 @@ class PlayerApp(PleatApp[list[Event]]):
         """Go to the next compaction, going round at the end."""
         compactions = self.playback.compactions
         if not compactions:
-            tell(self, "This recording has no compaction of Pleat's.")
+            tell(self, "Pleat made no compaction in this recording.")
             return
         following = next((stop for stop in compactions if stop > self.playback.at), compactions[0])
         self.action_step(following - self.playback.at)

@@ -85,15 +85,20 @@ class ReviewScreen(Screen[str]):
     def on_mount(self) -> None:
         self.query_one(Input).display = False
         self._show_review(self._review, 0)
-        if self._session.busy and not self._merge:
-            self._reload_when_idle()
+        if not self._merge:
+            self._reload_when_complete()
 
     @work(group="waiting")
-    async def _reload_when_idle(self) -> None:
-        """Show the rest of the work, once the turn that is running has ended."""
-        while self._session.busy:
-            await asyncio.sleep(0.1)
-        await self._reload(self._review.scope)
+    async def _reload_when_complete(self) -> None:
+        """Show the rest of the work once a running turn has ended, and then the evidence once that is in."""
+        if self._session.busy:
+            while self._session.busy:
+                await asyncio.sleep(0.1)
+            await self._reload(self._review.scope)
+        last_event = self._session.context.branch[-1]
+        await self._session.wait_for_evidence()
+        if self._session.context.branch[-1] is not last_event and not self.query_one(Input).display:
+            await self._reload(self._review.scope)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """Return whether a key's action applies now. While a comment is being written, a letter never acts."""

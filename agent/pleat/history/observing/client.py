@@ -137,7 +137,9 @@ class Watch:
             case "guarded":
                 self._notes.append(f"A job may not write {message['name']}. Do that in a command that ends in time.")
             case "failure":
-                self._notes.append(f"A write was failed, because the file could not be saved first. {message['text']}")
+                self._notes.append(
+                    f"Pleat blocked a write, because it could not save the file for /undo first. {message['text']}"
+                )
             case "question" if self._loop:
                 question = asyncio.run_coroutine_threadsafe(self._ask(message["name"], message["subject"]), self._loop)
                 self._questions.add(question)

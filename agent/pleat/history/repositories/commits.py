@@ -91,12 +91,12 @@ def examine_commit(
     searched = [name for name in blobs if size_of[name] <= MOST_SEARCHED]
     patches = _read_patches(id, git, [name for name in searched[:500] if not ENV_FILE.fullmatch(PurePath(name).name)])
     taken = {
-        "what an install or a build made": made_by_tools,
+        "installed or built files": made_by_tools,
         "a huge file": [f"{name}, {size >> 20:,} MB" for name, size in size_of.items() if size > HUGE],
         "a secret": list(_find_secrets(id, git, searched, patches, mask)),
         CONFLICT_MARKERS: [name for name, rows in patches.items() if _adds_conflict_markers(rows)],
     }
-    opening = opening or f"Commit {id[:7]} took in"
+    opening = opening or f"Commit {id[:7]} includes"
     # A colon after the word "secret" would make the file's name look like one.
     return size, tuple(f"{opening} {what} ({listed(names, 5)})" for what, names in taken.items() if names)
 

@@ -29,7 +29,7 @@ def parse_scope(words: str, events: list[Event], root: Path) -> Scope:
     if words == "turn" or re.fullmatch(r"#\d{1,9}", words):
         return _find_turn(words, events)
     if not find_repository_root(root):
-        raise UsageError("This folder is in no git repository. Name a turn, as `turn` or #ID, or nothing.")
+        raise UsageError("This folder is not in a git repository. Name a turn, as `turn` or #ID, or nothing.")
     candidates = _list_base_branches(root) if words == "base" else [words]
     for name in candidates:
         with contextlib.suppress(GitError):

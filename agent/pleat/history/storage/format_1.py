@@ -44,7 +44,7 @@ def find_differences(folder: Path, root: Path, store: Store, before: str, after:
             old_mode, new_mode, old_blob, new_blob, _ = row.removeprefix(":").split()
             found[name] = (import_version(name, old_mode, old_blob), import_version(name, new_mode, new_blob))
     except GitError as error:
-        raise SnapshotError(f"The snapshots of that turn are gone. They are kept for {KEEP_DAYS} days.") from error
+        raise SnapshotError(f"Snapshots of that turn are gone. Pleat keeps them for {KEEP_DAYS} days.") from error
     return found
 
 

@@ -390,5 +390,5 @@ def _split_digests(content: bytes) -> Iterator[bytes]:
 
 def _build_gone_error() -> SnapshotError:
     return SnapshotError(
-        f"The snapshots of that turn are gone. They are kept for {KEEP_DAYS} days, up to {STORE_LIMIT >> 30} GB."
+        f"Snapshots of that turn are gone. Pleat keeps them for {KEEP_DAYS} days, up to {STORE_LIMIT >> 30} GB."
     )

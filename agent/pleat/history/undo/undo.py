@@ -182,7 +182,7 @@ class Undo:
             # The conversation stays where it is, so that the same command can be tried again.
             text = f"Only a part went back.{report.text}" if report.has_changed_files else "Nothing went back."
             self.journal.record(Rewind(text=text, change=report.change, note=report.write_note(is_expected=False)))
-            raise PleatError(f"{report.failure} Try again once that is mended.")
+            raise PleatError(f"{report.failure} Fix that, and try again.")
         return report
 
     async def _build_preview(self, is_wanted: Callable[[Entry], bool], jobs: list[Job]) -> Preview:
@@ -289,13 +289,15 @@ def _describe_done(items: list[Item], change: Change) -> list[str]:
 def _add_remarks(report: Report, preview: Preview, left: list[Item], retry: str) -> None:
     """Add to a report what did not go back, and why."""
     reasons = {
-        "Left alone, as someone else may have changed or be using them": [item.name for item in left if item.doubt],
+        "Left alone, because someone else may have changed or be using them": [
+            item.name for item in left if item.doubt
+        ],
         "Left out": [item.name for item in left if not item.doubt],
-        "Could not restore, for want of room in the snapshots": sorted(preview.not_kept),
-        "Not covered, as an install or a build makes them again": sorted(preview.regenerable),
-        "Left, as they belong to another worktree": sorted(preview.in_other_worktrees),
+        "Could not restore, because they were too large for the snapshots": sorted(preview.not_kept),
+        "Not covered, because an install or a build can make them again": sorted(preview.regenerable),
+        "Left alone, because they belong to another worktree": sorted(preview.in_other_worktrees),
     }
     report.remarks += [f"{reason}: {listed(names)}." for reason, names in reasons.items() if names]
     if left:
-        report.remarks.append(f"{retry} offers what was left again.")
+        report.remarks.append(f"{retry} lists those items again.")
     report.left = [name for names in reasons.values() for name in names]

@@ -18,7 +18,7 @@ _PAGE = b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nConnection: close\r\n\r
 async def visit(address: str, port: int, tell: Callable[[str], None], takes_a_paste: bool = False) -> dict[str, str]:
     """Open an address, and return the query with which the browser comes back. That must carry the same state."""
     if urlsplit(address).scheme not in ("http", "https"):
-        raise PleatError("The address to sign in at is no web address.")
+        raise PleatError("The address to sign in at is not a web address.")
     state, loop = dict(parse_qsl(urlsplit(address).query)).get("state"), asyncio.get_running_loop()
     returned: asyncio.Future[dict[str, str]] = loop.create_future()
 

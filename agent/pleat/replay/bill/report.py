@@ -54,9 +54,9 @@ def render_report(bills: list[SessionBill]) -> Iterator[str]:
             for bill in losing[:MOST_NAMED]
         )
     if dearer := sum(_sum_amount(bill, "with_pleat") > _sum_amount(bill, "billed") for bill in bills):
-        yield f"\nAll told, Pleat would have cost more than the bill in {plural(dearer, 'session')}."
+        yield f"\nIn total, Pleat would have cost more than the bill in {plural(dearer, 'session')}."
     dearest = max(bills, key=lambda bill: _sum_amount(bill, "billed"))
-    yield f"\nThe context of the dearest session, {one_line(dearest.path.name, 44)}"
+    yield f"\nThe context of the most expensive session, {one_line(dearest.path.name, 44)}"
     yield from _draw_chart([step for step in dearest.steps if step.recorded_size] or list(dearest.steps))
     yield METHOD
 

@@ -22,7 +22,9 @@ def add_adopted_rules(loaded: Configuration) -> Configuration:
     of_project = {verdict: [*adopted[verdict], *loaded.project_permissions.get(verdict, ())] for verdict in adopted}
     held = held_rules.list_removed(root, of_project)
     if names := listed([rule for rules in held.values() for rule in rules]):
-        left_out.append(f"The agent took these out of the settings. They hold until you run `pleat trust`: {names}.")
+        left_out.append(
+            f"The agent took these out of the settings. They still apply until you run `pleat trust`: {names}."
+        )
     joined = {}
     for verdict in held:
         in_force = (*getattr(settings.permissions, verdict), *own[verdict], *adopted[verdict], *held[verdict])

@@ -72,7 +72,7 @@ class CacheKeeper:
         before = journal.usage.on_summaries
         await auto.prepare_summary(self.compactor)
         if spent := journal.usage.on_summaries - before:
-            journal.record(Notice(text=f"Wrote a summary before the cache lapsed, for {journal.usage.amount(spent)}."))
+            journal.record(Notice(text=f"Wrote a summary before the cache expired, for {journal.usage.amount(spent)}."))
 
     async def _wait_for_last_moment(self) -> bool:
         """Sleep until the entry is about to lapse. Return whether it can still be used: the machine may have slept."""

@@ -167,7 +167,7 @@ class ModelCaller:
             self._has_warned_of_cache = True
             self._journal.warn(
                 f"Nothing was cached in the last {UNCACHED_STEPS} steps, though {setup.model} should cache. "
-                "Each step may cost ten times what it need. `pleat doctor` checks the caching."
+                "Each step may cost ten times as much. `pleat doctor` checks the caching."
             )
 
     async def warm(self) -> None:
