@@ -44,7 +44,7 @@ def test_a_file_as_people_save_it(home, encoding):
         ({"llm": {"model": {"name": "x"}}}, "llm.model should be a valid string"),
         ({"context_compact": {"threshold_tokens": -1}}, 'threshold_tokens .*positive.*whole.*"auto"'),
         ({"context_compact": {"keep_recent_tool_results": True}}, "keep_recent_tool_results should be"),
-        ({"context_compact": {"protected_patterns": ["("]}}, "no regular expression"),
+        ({"context_compact": {"protected_patterns": ["("]}}, "protected_patterns .*regular expression"),
         ({"permissions": {"deny": ["git push"]}}, "but a rule is"),
         ({"mcp_servers": {"a": {"args": []}}}, "command or url"),
         (b'{\n"llm": {"model" "x"}}', "not valid JSON: line 2"),

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -272,3 +273,22 @@ async def test_data_that_the_product_reads_is_not_the_tests(project, server):
     git(project.root, "init")
     server.steps = [bash("echo Hallo > locales/de.json")]
     assert (await project.invoke("--yes", "--until", "sh tests/test_de.sh", "-p", "Fix German.")).exit_code == 0
+
+
+@pytest.mark.parametrize(("status", "verdict"), [(0, "met"), (1, "not_met")])
+async def test_a_pipe_that_only_shortens_the_output_hides_no_failure(project, status, verdict):
+    done = await project.invoke(
+        "--yes", "--json", "--until", f"(echo words; exit {status}) 2>&1 | tail -5", "-p", "Go."
+    )
+    assert json.loads(done.stdout)["goal"]["verdict"] == verdict
+
+
+async def test_a_check_is_rerun_in_a_project_that_belongs_to_another_group(project, server):
+    groups = {12345} if os.geteuid() == 0 else set(os.getgroups()) - {os.getegid()}
+    if not groups:
+        pytest.skip("needs a second group")
+    project.put("tests/test_a.sh", "true")
+    for path in (project.root, *project.root.rglob("*")):
+        os.chown(path, -1, min(groups))
+    server.steps = [bash("echo >> tests/test_a.sh")]
+    assert (await project.invoke("--yes", "--until", "sh tests/test_a.sh", "-p", "Go.")).exit_code == 0

@@ -208,7 +208,7 @@ async def test_a_write_fails_if_its_file_cannot_be_saved(project, server):
     async with project.session(ask=decline_unasked) as session:
         await while_it_waits(project, session, "touch b", damage_the_store, then="echo x > a")
     assert file.read_text() == "only copy"
-    assert lines_with(server.last.results[0], "write", "not be saved")
+    assert lines_with(server.last.results[0], "write", "not save")
 
 
 @observed_only

@@ -486,7 +486,7 @@ async def test_unobserved_what_has_no_room_in_the_snapshots_is_read_only(project
         await project.turn(session, call("bash", command="mv data moved; echo >> moved/big", outside=True))
         await slash(session, "/undo")
     assert (project.root / "moved/big").exists()
-    assert lines_with(report(session), "room", "snapshots", ": data")
+    assert lines_with(report(session), "not restore", "snapshots", ": data")
 
 
 @pytest.mark.parametrize("command", ["rm -rf experiments", "sh tidy.sh"])
@@ -616,7 +616,7 @@ async def test_old_snapshots_are_pruned(project, monkeypatch):
     monkeypatch.setattr(time, "time_ns", lambda: later)
     async with project.session(session.path) as session:
         await project.turn(session, bash("touch b"))
-        with pytest.raises(SnapshotError, match=r"snapshots.*\bgone\b"):
+        with pytest.raises(SnapshotError, match=r"Snapshots.*\bgone\b"):
             await slash(session, f"/rewind {of_type(session, 'user')[0].id}")
     assert file.read_text() == "new\n"
     assert store_size(project) < 1 << 19

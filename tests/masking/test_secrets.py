@@ -5,6 +5,7 @@ import random
 import re
 import reprlib
 import shlex
+import shutil
 import textwrap
 from urllib.parse import quote
 
@@ -506,4 +507,46 @@ def test_ordinary_text_that_starts_as_a_secret_does_stays():
     secrets = Secrets()
     secrets.add_variables([("HOOK_TOKEN", "https://hooks.example/a81Kd93LmxP02vBn7")])
     text = "Give an address such as https://... or https://hooks…, and wait..."
+    assert secrets.mask(text) == text
+
+
+@pytest.mark.parametrize(("name", "is_masked"), [("settings.py", True), ("tests/test_login.py", False)])
+async def test_a_password_that_the_user_has_filled_in_and_not_committed_is_masked(project, name, is_masked):
+    project.put(name, 'password = "changeme"\n')
+    for command in ("init", "add -A", "commit -m Start"):
+        git(project.root, *command.split())
+    project.put(name, 'password = "Yc7mQ2zR5vLpW"\n')
+    results = await project.run(call("read_file", path=name), call("bash", command="git diff"))
+    assert ["Yc7mQ2zR5vLpW" not in each for each in results] == [is_masked] * 2
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        ("Ak1xQ9zM7pLw3Rt8,Bk2yR8aN6qKv4Su7", "Bk2yR8aN6qKv4Su7"),
+        ("postgresql://app:Xk7%40mQ2zR9%21vLp@db/app", "Xk7@mQ2zR9!vLp"),
+    ],
+)
+def test_a_part_that_a_program_takes_from_a_value_is_masked(value, shown):
+    secrets = Secrets()
+    secrets.add_variables([("API_KEYS", value)], private=True)
+    assert secrets.mask(f"trying {shown}") == "trying [redacted API_KEYS]"
+
+
+@pytest.mark.parametrize("dump", ["xxd", "hexdump -C", "od -c", "od -A x -t x1z"])
+async def test_a_dump_of_an_env_file_shows_only_the_rows_with_no_secret(project, dump):
+    if not shutil.which(dump.split()[0]):
+        pytest.skip("not installed")
+    project.put(".env", "\ufeff# " + "-" * 40 + "\r\nAPI_TOKEN=zq81Kd93LmxP02vBn7QQ\r\nTOKEN_EXPIRY=3600\r\n")
+    shown, plain = await project.run(call("bash", command=f"{dump} .env"), call("bash", command="cat .env"))
+    squeezed = shown.replace(" ", "")
+    assert not any(part in squeezed or part.encode().hex() in squeezed for part in ("zq81", "Lmx", "n7Q"))
+    assert "efbbbf" in squeezed or "357273277" in squeezed
+    assert "TOKEN_EXPIRY=3600" in plain
+
+
+def test_what_follows_the_end_of_a_private_key_is_ordinary_text():
+    text = "-----BEGIN RSA PRIVATE KEY-----\n...\n-----END RSA PRIVATE KEY-----\n" + "Set PRODUCTION= here.\n" * 3
+    secrets = Secrets()
+    secrets.add_text(text)
     assert secrets.mask(text) == text

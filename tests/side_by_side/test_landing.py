@@ -97,9 +97,8 @@ async def test_a_check_that_needs_what_the_commit_leaves_out_stops_the_merge(rep
         }
     )
     done = await work(repository, bash(f"mkdir lib; echo true > {path}; touch tax"), until=f"sh {path}")
-    assert done.exit_code == (3 if path.startswith("lib/") else 0)
-    if done.exit_code:
-        assert path in (await then(repository, "/merge")).stderr
+    assert done.exit_code == 3
+    assert path in (await then(repository, "/merge")).stderr
     merged = await then(repository, "/merge anyway")
     assert merged.exit_code == 1
     assert lines_with(merged.stderr, "leaves out", path)

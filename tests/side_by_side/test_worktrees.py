@@ -215,7 +215,7 @@ async def test_commits_come_back_after_the_folder_was_deleted_and_a_subfolder_st
     [
         (["--worktree", "a", "-p", "Hi"], "needs a git repository"),
         (["--worktree", "../a", "-p", "Hi"], "cannot name a worktree"),
-        (["-p", "/merge"], "in no worktree"),
+        (["-p", "/merge"], "--worktree"),
         (["--detach"], "needs a prompt"),
         (["stop", "nothing"], "No session matches"),
         (["attach"], "needs a terminal"),

@@ -91,7 +91,9 @@ def start_tasks(file: Path, options: Options) -> int:
     for task in listed:
         is_new = tasks.start_once(task, settings.agent_loop.cwd.resolve(), words, options.until or "")
         print(make_printable(f"{'Started' if is_new else 'Started before'}: {task.title}"), flush=True)
-    most = settings.agent_loop.max_parallel
+    most, budget = settings.agent_loop.max_parallel, settings.agent_loop.max_cost
+    if listed and budget:
+        print(f"Each task may spend ${budget:,.2f}, which makes ${budget * len(listed):,.2f} in all.")
     print(f"At most {most} work at once. To see them: pleat board" if listed else "Every item is ticked.")
     return 0
 

@@ -19,7 +19,7 @@ from pleat.goals.trials import Trials
 from pleat.history.recorder import ChangeRecorder
 from pleat.history.review import check_runs, file_kinds
 from pleat.history.review.builder import ReviewBuilder
-from pleat.history.showing import list_ignored_changes
+from pleat.history.showing import find_edits_of_installs, list_ignored_changes
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import Timeline
 from pleat.transcript.events import Finding, Findings, Goal
@@ -233,10 +233,11 @@ def _list_code_shared_with_checkout(names: set[str], root: Path) -> list[str]:
 
 
 def _find_ignored_edits(timeline: Timeline) -> dict[str, Version]:
-    """Return the first versions of the ignored files that the agent has written, but for installs. It blocks."""
+    """Return the first versions of the ignored files that the agent has edited. It blocks."""
     files = timeline.trace_files(timeline.entries)
     names = list_ignored_changes(files, timeline.snapshots)
-    return {name: files[name].first for name in names if files[name].steps[-1].is_an_edit}
+    edits = {name: files[name].first for name in names if files[name].steps[-1].is_an_edit}
+    return edits | find_edits_of_installs(files, timeline.snapshots)
 
 
 def _add_findings(check: Check, findings: list[Finding]) -> Check:

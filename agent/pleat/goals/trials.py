@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,7 @@ from pleat_tools.support.workspace import Workspace
 from pleat_tools.tool import Env
 
 SECONDS = 3600
+_PIPED_FOR_SHOW = re.compile(r"\|&?\s*(tail|tee|cat)\b[^|;&]*$")  # Such a program's exit status says nothing.
 CANNOT_START = ("exit 126", "exit 127")  # The shell's own: a command that never started shows nothing.
 
 
@@ -106,7 +108,7 @@ class Trials:
     @contextlib.asynccontextmanager
     async def copy(self, versions: dict[str, Version] | None = None, isolated: bool = False) -> AsyncIterator[Copy]:
         """Yield a throwaway copy of the workspace that has these `versions` of files."""
-        copy = self.sandbox.make_copy(isolated)
+        copy = self.sandbox.make_copy(isolated, versions or ())
         try:
             try:
                 await run_uninterrupted(copy.fill)
@@ -122,11 +124,13 @@ class Trials:
     async def _run(
         self, command: str, shell: Shell, show: Callable[[str], None], actor: Actor | None, seconds: float = SECONDS
     ) -> Output:
+        is_a_check = not actor or actor.kind == "check"
+        shell.uses_pipefail = is_a_check and bool(_PIPED_FOR_SHOW.search(command))
         try:
             async with self.open_env(shell, show, actor, by_user=True) as env:
                 with contextlib.closing(shell):  # What it leaves in the background ends before its record does.
                     output = await Bash(command=command, timeout=seconds, outside=False).run(env)
-                    return output if actor and actor.kind != "check" else unmask_failure(output)
+                    return unmask_failure(output) if is_a_check else output
         except ToolError as error:
             raise PleatError(f"The check cannot run: {error}") from error
 

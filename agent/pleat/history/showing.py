@@ -8,6 +8,7 @@ from pleat.history import git
 from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.layout import NOTES, format_name
 from pleat.history.storage.snapshots import Snapshots
+from pleat.history.storage.versions import Version
 from pleat.history.timeline import FileHistory, Files
 from pleat_tools.support.text import plural
 
@@ -68,6 +69,13 @@ def list_ignored_changes(files: Files, snapshots: Snapshots) -> list[str]:
     """Return the changed files that git ignores, other than those of installs, builds and caches. It blocks."""
     kinds, folders = sort_files(files, snapshots), GeneratedFolders(snapshots.layout)
     return [name for name in (*kinds.edited, *kinds.generated) if files[name].has_changed and not folders.find(name)]
+
+
+def find_edits_of_installs(files: Files, snapshots: Snapshots) -> dict[str, Version]:
+    """Return the installed version of each file of an install or a build that has been edited since. It blocks."""
+    folders = GeneratedFolders(snapshots.layout)
+    installed = (name for name in files if folders.find(name) and not folders.is_in_cache(name))
+    return {name: version for name in installed if (version := files[name].find_version_before_edits())}
 
 
 def _was_edited(history: FileHistory, snapshots: Snapshots) -> bool:

@@ -1,6 +1,8 @@
-"""Finding a known secret that some program has escaped or shortened."""
+"""Finding a known secret that some program has escaped, shortened or dumped."""
 
+import bisect
 import functools
+import itertools
 import re
 
 PREFIX = 16  # characters by which a secret is still known where a line was cut short
@@ -8,6 +10,7 @@ SHORTEST_END = 8  # characters by which it is still known beside an ellipsis
 _ESCAPE = r"&#?\w{1,8};|\\[xuU]?[0-9A-Fa-f]{2,8}|\\[a-z]|%[0-9A-Fa-f]{2}"
 _LONGEST_ESCAPE = 6  # pieces for one character, as in '\'' or the bytes of an emoji
 _ELLIPSIS = re.compile(r"\.\.\.|…")
+_DUMP = re.compile(r"(?m)(?:^[0-9a-f]{6,8}:? .{16,}\n?)+")  # the rows of xxd, hexdump -C or od, after their offsets
 
 
 def mask_escaped(text: str, value: str, mask: str) -> str:
@@ -56,6 +59,30 @@ def mask_shortened(text: str, value: str, mask: str) -> str:
             pieces += [text[position : dots.start() - len(head)], mask if head else "", dots[0], mask if tail else ""]
             position = dots.end() + len(tail)
     return "".join([*pieces, text[position:]])
+
+
+def mask_dumps(text: str, masks: dict[str, str]) -> str:
+    """Mask the rows of a hex or character dump that hold any part of the values in `masks`."""
+
+    def mask_rows(dump: re.Match[str]) -> str:
+        rows = dump[0].splitlines(keepends=True)
+        contents = list(map(_read_dump_row, rows))
+        whole, ends = b"".join(contents), list(itertools.accumulate(map(len, contents)))
+        for value, mask in masks.items():
+            for found in re.finditer(re.escape(value.encode(errors="replace").replace(b" ", b"")), whole):
+                for index in range(bisect.bisect(ends, found.start()), bisect.bisect_left(ends, found.end()) + 1):
+                    rows[index] = re.sub(r" .*", f" {mask}", rows[index], count=1)
+        return "".join(rows)
+
+    return _DUMP.sub(mask_rows, text) if masks else text
+
+
+def _read_dump_row(row: str) -> bytes:
+    """Return the bytes that a row shows, without spaces, as a dump of characters has no sign for those."""
+    _, _, rest = row.rstrip("\n").partition(" ")
+    if in_hex := re.match(r" ?((?:[0-9a-f]{2} ?){1,8} ?(?:[0-9a-f]{2} ?){,8})(?= |$)", rest):
+        return bytes.fromhex(in_hex[1]).replace(b" ", b"")
+    return "".join(rest.split()).encode(errors="replace")
 
 
 def _find_all(character: str, text: str) -> list[int]:

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from pleat.masking import alterations, forms, names, shapes, values
 from pleat.masking.forms import Found
@@ -73,14 +74,16 @@ class Secrets:
                 continue
             in_address = []
             if "://" in value:
-                in_address = [Declared(name, found.value, "password") for found in forms.find_secrets(value)]
+                passwords = (found.value for found in forms.find_secrets(value))
+                in_address = [Declared(name, each, "password") for raw in passwords for each in {raw, unquote(raw)}]
             declared += in_address
             kind = names.classify_variable_name(name)
             if not kind and private and values.looks_random(value):
                 kind = "key"
             may_be_secret = kind or (private and not in_address)
             if may_be_secret and not _is_setting(value, kind):
-                declared.append(Declared(name, value, kind))
+                items = filter(values.is_a_random_token, re.split(r"[,; \t]+", value))  # It may be a list of keys.
+                declared += (Declared(name, each, kind) for each in dict.fromkeys([value, *items]))
         self._add_declared(declared)
 
     def add_text(self, text: str, private: bool = False) -> None:
@@ -181,6 +184,7 @@ class Secrets:
             text = alterations.mask_clipped(self._mask_value(text, value, masks[value]), value, masks[value])
         for value, mask in self._originals.items():
             text = alterations.mask_shortened(alterations.mask_escaped(text, value, mask), value, mask)
+        text = alterations.mask_dumps(text, self._originals)
         text = values.mask_base64(text, self._encoded)
         text = shapes.PROVIDERS_KEY.sub(self._mask_key, text)
         shown = self._unmasked | self._filter_public(shapes.WEB_TOKEN.findall(text))
@@ -247,6 +251,8 @@ def _is_setting(value: str, kind: str) -> bool:
     A switch or a path is no secret, and nor is a short value or a local address under an ordinary name.
     """
     if re.fullmatch(r"(?i)true|false|yes|no|on|off|none|null|\d{1,3}|\$\{?\w+\}?|[~.]+/[\w./-]*", value):
+        return True
+    if kind != "password" and re.fullmatch(r"\d{1,7}", value):  # such as TOKEN_EXPIRY=3600
         return True
     if kind:
         return value.startswith("/") and os.path.lexists(value)

@@ -19,7 +19,7 @@ PROVIDERS_KEY = re.compile(
 )
 WEB_TOKEN = re.compile(r"eyJ(?<![A-Za-z0-9]eyJ)[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{16,}", re.ASCII)
 _EXAMPLE = re.compile(r"(?i)example|(.)\1{11}")
-PRIVATE_KEY = re.compile(r"PRIVATE KEY(?: BLOCK)?-----(?:(?!-----END).){40,15000}", re.S)
+PRIVATE_KEY = re.compile(r"BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:(?!-----END).){40,15000}", re.S)
 BASE64_LINE = re.compile(
     r"(?<![\w\\+/])(?=[a-z0-9+/]*[A-Z])[A-Za-z0-9+/]{40,}=*|(?<=\\n)[A-Za-z0-9+/]{40,}=*|[A-Za-z0-9+/]{8,}=+(?![\w=])"
 )

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from pleat.history import git
 from pleat.history.git import Git, GitError
+from pleat.history.review import file_kinds
 from pleat.masking.secrets import Secrets, Sources
 from pleat.masking.values import is_a_random_token
 from pleat.safety import token_files
@@ -29,6 +30,7 @@ SEARCH_SECONDS = 2
 MOST_GREPPED = 100  # values that git is asked about at once
 
 _MENTIONS_ENV = re.compile(r"(?<!\w)\.env")
+_MIXED = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{8}")
 _WORD = re.compile(r"""[^\s'"`;|&()<>=,:@\\]+""")
 
 
@@ -48,6 +50,7 @@ class SecretSources(Sources):
         self._top = find_repository_root(workspace.root) or workspace.root
         self._commit = ""  # as the session began
         self._uncommitted = ""
+        self._edits_of_tests = ""  # that part of it
         self._lock = threading.RLock()  # The first search runs in a thread, and nothing may pass before it ends.
         self._has_searched = False
         self._watched: dict[Path, int] = {}  # each private file, with its time of change when it was last read
@@ -91,7 +94,8 @@ class SecretSources(Sources):
     def find_public(self, values: set[str], is_declared: bool) -> set[str]:
         """Return the values that the repository held as the session began, or that name a file in it.
 
-        What the agent adds or commits does not count. The user's edits in hand do, unless a value is declared.
+        What the agent adds or commits does not count. The user's uncommitted edits do for a value that is not
+        declared, unless it may be a real password that they have filled in: a random one, outside the tests.
         """
         held: set[str] = set()
         if len(values) > MOST_GREPPED:
@@ -99,7 +103,8 @@ class SecretSources(Sources):
         rest = set(sorted(values - held)[:MOST_GREPPED])
         held |= git.find_texts_in_tracked_files(self._top, rest, [self._commit or "--cached"])
         if not is_declared:
-            held |= git.find_whole_words(values, self._uncommitted)
+            words = {value for value in values if not _MIXED.match(value)}
+            held |= git.find_whole_words(words, self._uncommitted) | git.find_whole_words(values, self._edits_of_tests)
         if not values - held:
             return held
         names = "\n".join(git.list_files(self._top) or self._list_files_without_git())
@@ -159,6 +164,9 @@ class SecretSources(Sources):
                     self._commit = run.text("rev-list", "-1", "--first-parent", before, "HEAD") or self._commit
                 plain = ("--diff-filter=M", "--unified=0", "--no-textconv", "--no-ext-diff", "--ignore-submodules")
                 self._uncommitted = run.text("diff", *plain, self._commit)
+                by_file = re.split(r"(?m)^diff --git .* \w/(.*)\n", self._uncommitted)[1:]
+                pairs = zip(by_file[::2], by_file[1::2], strict=True)
+                self._edits_of_tests = "".join(patch for name, patch in pairs if file_kinds.TEST.search(name))
 
     def _search_for_private_files(self) -> None:
         """Start to watch the .env files, and the ignored files nearest the top of the repository."""

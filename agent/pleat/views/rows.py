@@ -233,7 +233,7 @@ def describe_report(report: GoalReport) -> str:
     parts = {
         f"Goal {report.verdict.replace('_', ' ')}": f"{report.check}, after {plural(report.checks, 'check')}",
         "The critic": "; ".join(one_line(finding, 200) for finding in report.findings),
-        "The check's own files were changed": listed(report.check_files_changed),
+        "Existing tests or their settings were edited": listed(report.check_files_changed),
         "Files changed": listed(report.files_changed, 20) or "none",
         "Commits": listed(report.commits, 20),
         "Refused calls": listed(report.refused),

@@ -13,7 +13,7 @@ from pleat.goals.own_files import OwnFiles
 from pleat.history.recorder import run_uninterrupted
 from pleat.history.repositories import commits
 from pleat.history.review import check_runs
-from pleat.history.storage.generated import GeneratedFolders
+from pleat.history.showing import find_edits_of_installs
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import FileHistory
 from pleat.transcript.events import Findings, Goal, Reply
@@ -167,11 +167,9 @@ def _find_left_out(agent: Agent, branches: Branches) -> tuple[dict[str, Version]
     versions |= dict.fromkeys(empty, ABSENT)
     names += (f"{name}/" for name in empty if not any((root / name).iterdir()))
 
-    folders = GeneratedFolders(timeline.snapshots.layout)
-    for name, history in record.items():
-        if folders.find(name) and not folders.is_in_cache(name) and (installed := history.find_version_before_edits()):
-            versions[name] = installed
-            names.append(name)
+    installed = find_edits_of_installs(record, timeline.snapshots)
+    versions |= installed
+    names += installed
     return versions, sorted(names, key=lambda name: (not _is_by_hand(record.get(name)), name))
 
 

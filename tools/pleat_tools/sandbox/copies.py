@@ -6,13 +6,20 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from pleat_tools.sandbox import overlays
 from pleat_tools.sandbox.namespace import Namespace
 from pleat_tools.sandbox.overlays import Overlay
 from pleat_tools.support.workspace import Workspace
+
+
+def can_overlay(root: Path, names: Iterable[str]) -> bool:
+    """Return whether an overlay could change these files. It cannot if another user or group owns them."""
+    places = {root, *(root / place for name in names for place in (Path(name), *Path(name).parents))}
+    owners = ((status.st_uid, status.st_gid) for status in map(os.lstat, filter(os.path.lexists, places)))
+    return all(owner == (os.geteuid(), os.getegid()) for owner in owners)
 
 
 class Copy:

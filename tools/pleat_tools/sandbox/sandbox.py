@@ -14,7 +14,7 @@ from pleat_tools.sandbox.back_ends.back_end import BackEnd, Limits
 from pleat_tools.sandbox.back_ends.bubblewrap import Bubblewrap
 from pleat_tools.sandbox.back_ends.landlock import Landlock
 from pleat_tools.sandbox.back_ends.seatbelt import Seatbelt
-from pleat_tools.sandbox.copies import Copy
+from pleat_tools.sandbox.copies import Copy, can_overlay
 from pleat_tools.sandbox.home import caches
 from pleat_tools.sandbox.home.layer import CLOCK_TICK, HomeLayer
 from pleat_tools.sandbox.mounts import merge_paths
@@ -126,10 +126,11 @@ class Sandbox:
         """Return whether a command gets the whole of the repository that the workspace is a subfolder of."""
         return bool(self.work_tree) and git_commands.may_check_out(command)
 
-    def make_copy(self, is_isolated: bool = False) -> Copy:
-        """Return a throwaway copy of the workspace, which the caller has yet to `fill`."""
+    def make_copy(self, is_isolated: bool = False, to_change: Iterable[str] = ()) -> Copy:
+        """Return a throwaway copy of the workspace, which the caller has yet to `fill`, and may then change."""
         self._make_folders()
-        return Copy(self.workspace, self._back_end.namespace, self._masked_copies, is_isolated)
+        namespace = self._back_end.namespace if can_overlay(self.workspace.root, to_change) else None
+        return Copy(self.workspace, namespace, self._masked_copies, is_isolated)
 
     def enclose(self, command: str, cwd: Path, restrictions: Restrictions, copy: Copy | None = None) -> Enclosure:
         """Return the prefix and the variables that confine one command. Close the result when the command has ended.

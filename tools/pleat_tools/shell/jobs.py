@@ -350,6 +350,7 @@ class Shell:
         self.in_foreground: set[Job] = set()  # A call waits for each, until it is taken out.
         self.restrictions = Restrictions()  # for the next command in the sandbox
         self.watch: WriteWatch | None = None  # for the next command alone
+        self.uses_pipefail = False
         self.exported: dict[str, str | None] = {}  # A variable that was unset is None.
 
     @property
@@ -389,7 +390,8 @@ class Shell:
             self.cwd = self.root
         enclosure = self._enclose(command, self.cwd, self.restrictions) if confined else Enclosure()
         preamble = self._preamble.script if confined else ""
-        own = {"PWD": str(self.cwd), "PLEAT_PREAMBLE": preamble, "PLEAT_EXPORTS": self.exports}
+        exports = f"set -o pipefail\n{self.exports}" if self.uses_pipefail else self.exports
+        own = {"PWD": str(self.cwd), "PLEAT_PREAMBLE": preamble, "PLEAT_EXPORTS": exports}
         variables = {**enclosure.variables, **(proxy.variables if proxy else {})}
         watch, self.watch = self.watch, None
         environment = {**self.environment, **_UNATTENDED, **variables, **own}

@@ -9,7 +9,8 @@ _OUTCOME = re.compile(
     r"""\b\d+\ (?:passed|failed|passing|failing|errors?|examples?|tests?\ (?:passed|failed|run))\b
         [\w ,;]*?(?=\ in\ \d|[^\w ,;]|$)
       | \btest\ result:\ \w+\.\ \d+\ passed;\ \d+\ failed
-      | ^(?:OK|FAILED)(?:\ \(.*\))?$ | ^(?:ok|FAIL)\s+\S+
+      | ^(?:OK|FAILED)(?:\ \(.*\))?$ | ^(?:ok|FAIL)\s+(?!\d+\b(?![./]))\S+
+      | (?<=^[#ℹ]\ )(?:pass|fail)\ +[1-9]\d* | ^not\ ok\ \d+(?!.*\#\ TODO)\b
       | \bAll\ checks\ passed | \bno\ issues\ found | \bBUILD\ (?:SUCCESS|FAIL)\w*
       | \badded\ \d+\ packages? | \bSuccessfully\ (?:installed|built)\ .* | \bbuilt\ in\ [\d.]+\ ?m?s""",
     re.VERBOSE | re.MULTILINE,

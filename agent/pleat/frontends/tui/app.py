@@ -329,8 +329,11 @@ class ChatApp(PleatApp[None]):
 
         async def confirm(jobs: list[str]) -> None:
             title = f"Leaving stops {plural(len(jobs), 'job')}. Leave?"
-            if (await self.chat.ask(Question(title, "\n".join(jobs), "bash"))).yes:
+            answer = await self.chat.ask(Question(title, "\n".join(jobs), "bash"))
+            if answer.yes:
                 self._leave()
+            elif answer.note:
+                self.chat.composer.give_back(answer.note)
 
         if self.chat.composer.text:
             tell(self, "ctrl+c clears the message, and then ctrl+d leaves")

@@ -31,8 +31,8 @@ _STOPS_EARLY = re.compile(r" (-[qvsl]*x[qvsl]*|--?(exitfirst|maxfail|bail|fail-?
 _HAS_RUN_TESTS = re.compile(r"(?m)\b[1-9]\d* (passed|passing|checked|source files?)|^(ok\b|--- PASS)|(Ran|run:) [1-9]")
 _ON_OTHER_CODE = re.compile(r"\bgit (stash|checkout|switch|worktree)\b")
 _HIDES_A_STATUS = re.compile(r"[|;\n]")
-_FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|FAIL")
-_PASSED = re.compile(r"passed|passing|^(?:OK|ok)\b|SUCCESS|no issues")
+_FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|FAIL|^fail +[1-9]|^not ok")
+_PASSED = re.compile(r"passed|passing|^(?:OK|ok|pass)\b|SUCCESS|no issues")
 
 
 def build_run(
@@ -48,7 +48,7 @@ def build_run(
         return None
     rest = "" if is_a_check else _find_text_after(found[-1][1], command)
     said = list_outcomes(printed)
-    failure = next(filter(_FAILED.search, said), "")
+    failure = next(filter(_FAILED.search, reversed(said)), "")
     if is_a_check:
         passed = bool(ok)
     elif ok is not None and not _HIDES_A_STATUS.search(rest):

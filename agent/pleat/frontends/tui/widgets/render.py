@@ -312,6 +312,8 @@ def draw_code(text: str, language: str, width: int, palette: Palette) -> list[St
 def draw_diff(diff: str, language: str, width: int, palette: Palette) -> list[Strip]:
     """Return a diff as numbered lines, wrapped to `width`, with added and removed ones on a coloured ground."""
     parsed = parse(render_plain(diff).plain)
+    if len(parsed) > 1 and parsed[0].text.startswith("@@") and parsed[1].number:
+        del parsed[0]  # The numbers of the lines say the same.
     strips: list[Strip] = []
     for line, (gutter, text) in zip(parsed, draw_diff_rows(parsed, language, palette), strict=True):
         first, *rest = draw_lines(text, width - len(gutter), palette) or [Strip([])]

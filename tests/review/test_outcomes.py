@@ -1,0 +1,22 @@
+"""After a pipe, only a runner's own summary says how it came out."""
+
+import pytest
+
+from pleat.history.review.check_runs import build_run
+
+
+@pytest.mark.parametrize(
+    ("printed", "passed"),
+    [
+        ("ok 118 a\nok 119 b\n\n1..119\n# tests 119\n# pass  117\n# fail  2\n", False),
+        ("ok 119 b\n\n1..119\n# tests 119\n# pass  119\n\n# ok\n", True),
+        ("ℹ tests 3\nℹ pass 2\nℹ fail 1\n", False),
+        ("# tests 3\n# pass 3\n# fail 0\n", True),
+        ("ok 1 a\nnot ok 2 b\nok 3 c\n", False),
+        ("ok 1 a\nok 2 b\n", None),
+        ("ok  \t9fans.example/go\t0.1s\n", True),
+    ],
+)
+def test_one_tests_line_is_not_the_result_of_the_run(printed, passed):
+    run = build_run("npm test | tail", True, printed, [], 0)
+    assert (run and run.passed) == passed
