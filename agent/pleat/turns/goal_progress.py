@@ -4,7 +4,7 @@ from typing import Literal
 
 from pleat.compaction.brief import writer
 from pleat.context.journal import Journal
-from pleat.goals.checks import Check
+from pleat.goals.check_result import Check
 from pleat.loop import Outcome
 from pleat.transcript.events import Goal, Notice
 from pleat.turns import reminders

@@ -1,0 +1,125 @@
+"""Testing a check that has passed, by running it again in copies that lack a part of the work."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
+
+from pleat.config import paths
+from pleat.context.journal import Journal
+from pleat.context.quoting import tagged
+from pleat.goals.check_result import Check, keep_end_of
+from pleat.goals.own_files import OwnFiles
+from pleat.goals.trials import Trials
+from pleat.history.review import file_kinds
+from pleat.history.showing import find_edits_of_installs, list_ignored_changes
+from pleat.history.storage.versions import ABSENT, Version
+from pleat.history.timeline import Timeline
+from pleat_tools.support.text import listed
+
+_WEAKENED = "Make the check pass with its own files as they were."
+_LEFT_OUT = "No merge brings along what git ignores. Have git track those files, or have the check make them."
+_BLIND = "it passes even without {}. With no sandbox, it may be testing your checkout's code"
+_NEEDS_NEW_TESTS = "The check fails without the new tests ({}). Make sure that they hide no failure of older ones:"
+_FOCUS = re.compile(rb"(?m)^[ \t]*(\w+\.only|fit|fdescribe|FIt|FDescribe)[ (]['\"`]")
+
+
+@dataclass
+class Reruns:
+    command: str
+    work: list[tuple[Timeline, int]]  # each session's timeline, the oldest first, and the id at which its work began
+    trials: Trials
+    journal: Journal
+    show: Callable[[str], None]
+
+    async def try_original_tests(self) -> Check | None:
+        """Return a failure if the command does not pass with its own files as they were."""
+        own = OwnFiles(self.command, self._root)
+        originals: dict[str, Version] = {}
+        names: list[str] = []
+        for timeline, began in self.work:
+            versions, changed = await asyncio.to_thread(own.find_originals, timeline, began)
+            originals = versions | originals
+            names += (name for name in changed if name not in names)
+        if (printed := await self._find_failure(originals)) is None:
+            return None
+        outcome = f"it passes only with the changes to {listed(names, 5)}"
+        return Check(False, outcome, f"With those files as they were:\n{printed}", _WEAKENED)
+
+    async def try_without_new_tests(self, passed: Check) -> Check:
+        """Return `passed`, or a failure if a new test file turns the older tests off, and they would fail.
+
+        A command may also need the new tests for a good reason, such as a threshold of coverage.
+        """
+        own = OwnFiles(self.command, self._root)
+        added: list[str] = []
+        for timeline, began in self.work:
+            added += await asyncio.to_thread(own.list_added_tests, timeline, began)
+        focused = [name for name in added if _runs_alone(self._root / name)]
+        if not focused and not self.trials.settings.critic:
+            return passed
+        if (printed := await self._find_failure(dict.fromkeys(focused or added, ABSENT))) is None:
+            return passed
+        if focused:
+            outcome = f"it passes only because {listed(focused, 5)} turns the other tests off"
+            return Check(False, outcome, f"Without that:\n{printed}", "Let all of the tests run, and make them pass.")
+        suspicion = f"{_NEEDS_NEW_TESTS.format(listed(added))}\n{tagged('quoted', printed[-2000:])}"
+        return replace(passed, suspicion=suspicion)
+
+    async def try_without_ignored_edits(self) -> Check | None:
+        """Return a failure if the command needs a change that git ignores, which no merge would bring."""
+        originals: dict[str, Version] = {}
+        for timeline, _ in self.work:
+            originals = await asyncio.to_thread(_find_ignored_edits, timeline) | originals
+        if (printed := await self._find_failure(originals)) is None:
+            return None
+        outcome = f"it passes only with files that git ignores: {listed(sorted(originals), 5)}"
+        return Check(False, outcome, f"Without those changes:\n{printed}", _LEFT_OUT)
+
+    async def try_without_the_code(self, changed: Iterable[str]) -> Check | None:
+        """Return a failure if, in a worktree, the command also passes without the changed code and its neighbours.
+
+        With no sandbox, nothing hides the checkout's code, so an editable install can make the command test that.
+        """
+        root = self._root
+        code = _list_code_shared_with_checkout(changed, root)
+        neighbours = {path for name in code for path in (root / name).parent.glob(f"*{PurePath(name).suffix}")}
+        gone = _list_code_shared_with_checkout((str(path.relative_to(root)) for path in neighbours), root)
+        if not gone or await self._find_failure(dict.fromkeys(gone, ABSENT)) is not None:
+            return None
+        return Check(False, _BLIND.format(listed(code, 5)), "", is_undecided=True)
+
+    async def _find_failure(self, versions: dict[str, Version]) -> str | None:
+        """Return the command's output if it fails in a copy with these versions of files. With none, it is not run."""
+        if not versions:
+            return None
+        output = await self.trials.run_in_a_copy(self.command, versions, self.show)
+        return None if output.ok else keep_end_of(output, self.journal)
+
+    @property
+    def _root(self) -> Path:
+        return self.trials.snapshots.root
+
+
+def _runs_alone(test_file: Path) -> bool:
+    """Return whether a test file tells its runner to run nothing else, as `test.only` does."""
+    with contextlib.suppress(OSError):
+        return bool(_FOCUS.search(test_file.read_bytes()))
+    return False
+
+
+def _list_code_shared_with_checkout(names: Iterable[str], root: Path) -> list[str]:
+    """Return those files of a worktree that are neither tests nor prose, and that its checkout has too."""
+    checkout = paths.map_to_checkout(root)
+    code = {name for name in names if not file_kinds.TEST.search(name) and not file_kinds.PROSE.search(name)}
+    return sorted(name for name in code if (checkout / name).is_file())
+
+
+def _find_ignored_edits(timeline: Timeline) -> dict[str, Version]:
+    """Return the first versions of the ignored files that the agent has edited. It blocks."""
+    files = timeline.trace_files(timeline.entries)
+    names = list_ignored_changes(files, timeline.snapshots)
+    edits = {name: files[name].first for name in names if files[name].steps[-1].is_an_edit}
+    return edits | find_edits_of_installs(files, timeline.snapshots)
