@@ -251,6 +251,7 @@ async def test_a_tests_data_and_its_ignored_settings_are_its_own(project, server
     project.put("answers/rate.txt", "1")
     project.put("rate.sh", "cat rates.txt")
     project.put("rates.txt", "2")
+    project.put("app.py", 'print(reply["answers"])')
     git(project.root, "init")
     server.steps = [bash(change)]
     assert (await project.invoke("--yes", "--until", "sh tests/test_rate.sh", "-p", "Mend it.")).exit_code == status
@@ -275,11 +276,17 @@ async def test_data_that_the_product_reads_is_not_the_tests(project, server):
     assert (await project.invoke("--yes", "--until", "sh tests/test_de.sh", "-p", "Fix German.")).exit_code == 0
 
 
-@pytest.mark.parametrize(("status", "verdict"), [(0, "met"), (1, "not_met")])
-async def test_a_pipe_that_only_shortens_the_output_hides_no_failure(project, status, verdict):
-    done = await project.invoke(
-        "--yes", "--json", "--until", f"(echo words; exit {status}) 2>&1 | tail -5", "-p", "Go."
-    )
+@pytest.mark.parametrize(
+    ("check", "verdict"),
+    [
+        ("true 2>&1 | tail -5", "met"),
+        ("false | tail -5 2>&1", "not_met"),
+        ("false | tee log && true", "not_met"),
+        ("seq 200000 | head -50 | tee log", "met"),
+    ],
+)
+async def test_a_pipe_that_only_shortens_the_output_hides_no_failure(project, check, verdict):
+    done = await project.invoke("--yes", "--json", "--until", check, "-p", "Go.")
     assert json.loads(done.stdout)["goal"]["verdict"] == verdict
 
 

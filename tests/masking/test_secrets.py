@@ -6,6 +6,7 @@ import re
 import reprlib
 import shlex
 import shutil
+import subprocess
 import textwrap
 from urllib.parse import quote
 
@@ -550,3 +551,30 @@ def test_what_follows_the_end_of_a_private_key_is_ordinary_text():
     secrets = Secrets()
     secrets.add_text(text)
     assert secrets.mask(text) == text
+
+
+@pytest.mark.parametrize("form", ["-c", "-tx1"])
+def test_a_dumped_secret_is_masked_wherever_its_rows_break(form):
+    secrets = Secrets(["zq81Kd93LmxP02vBn7QQ"])
+    for indent in range(16):
+        dump = subprocess.check_output(["od", form], input=f"{'#' * indent}zq81Kd93LmxP02vBn7QQ\n", text=True)
+        shown = secrets.mask(dump).replace(" ", "")
+        assert not any(part in shown or part.encode().hex() in shown for part in ("zq8", "Lmx", "7QQ"))
+
+
+async def test_an_env_file_elsewhere_is_known_by_the_name_of_its_link(project, tmp_path):
+    (tmp_path / "values").write_text("MAILGUN=Zb1nKk3eEd5sSe7cRr9tZz2x\n")
+    (link := tmp_path / ".env").symlink_to("values")
+    assert await project.run(call("bash", command=f"cat {link}")) == ["MAILGUN=[redacted MAILGUN]"]
+
+
+async def test_a_secret_in_a_format_1_transcript_is_not_sent_again(project, server):
+    project.put("a.txt", "PLACEHOLDER")
+    async with project.session() as session:
+        await project.turn(session, call("read_file", path="a.txt"))
+    old = re.sub(r'"format": ?\d+', '"format":1', session.path.read_text())
+    session.path.write_text(old.replace("PLACEHOLDER", "Ee1rTt3yUu5iOo7pZ9"))
+    project.put(".env", "API_TOKEN=Ee1rTt3yUu5iOo7pZ9\n")
+    async with project.session(resume=session.path) as resumed:
+        await project.turn(resumed)
+    assert server.last.results == ["[redacted API_TOKEN]"]

@@ -307,12 +307,12 @@ async def test_committed_conflict_markers_need_a_look(repository):
     await assert_needs_a_look(repository, "conflict markers (prices.txt)")
 
 
-@pytest.mark.parametrize(("command", "stays"), [("sh test.sh | tail", False), ("sh train.sh", True)])
-async def test_an_ignored_file_keeps_a_merged_worktree_unless_a_test_run_wrote_it(repository, command, stays):
-    repository.put(".gitignore", "out.db\n")
-    repository.put(command.split()[1], "echo 1 > out.db")
+@pytest.mark.parametrize(("name", "stays"), [(".coverage", False), ("results.csv", True)])
+async def test_an_ignored_file_keeps_a_merged_worktree_unless_it_is_a_test_report(repository, name, stays):
+    repository.put(".gitignore", name)
+    repository.put("ab_test.sh", f"echo 1 > {name}")
     commit(repository)
-    await work(repository, bash("touch tax"), bash(command))
+    await work(repository, bash("touch tax"), bash("sh ab_test.sh"))
     merged = await then(repository, "/merge now")
     assert ("pleat-tax" in git(repository.root, "branch")) == stays
-    assert ("out.db" in merged.stderr.rpartition("Merged into")[2]) == stays
+    assert (name in merged.stderr.rpartition("Merged into")[2]) == stays

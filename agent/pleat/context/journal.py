@@ -52,10 +52,14 @@ class Journal:
     @classmethod
     def reopen(cls, path: Path, secrets: Secrets | None = None) -> Self:
         """Lock a transcript, and return a journal that goes on with it."""
-        if not storage.read_header(path):
+        if not (header := storage.read_header(path)):
             raise UsageError(f"{path} is not a Pleat transcript.")
         file = Transcript(path)  # It is locked before it is read.
         events, damaged_lines = storage.read(path)
+        if secrets and header.format == 1:  # Version 0.1 masked only its own key.
+            for event in events:
+                secrets.note_said(_said_in(event))
+            events = [records.mask_record(event, secrets) for event in events]
         journal = cls(events, file, secrets)
         journal.damaged_lines = damaged_lines
         return journal

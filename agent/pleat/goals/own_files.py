@@ -132,7 +132,8 @@ def _is_test_data(name: str, root: Path) -> bool:
     folder, file = posixpath.split(name)
     pattern = rf"\b{re.escape(file)}\b"
     if folder := re.escape(posixpath.basename(folder)):
-        pattern += rf"""|\b{folder}/|['"]{folder}['"]"""
+        in_quotes = rf"""(/ ?|(?i:join|path|resolve)\(.*)['"]{folder}['"]"""  # only where it is used as a path
+        pattern += rf"|\b{folder}/|{in_quotes}"
     found = ripgrep.list_files_matching(root, pattern, SEARCH_SECONDS)
     users = [each for each in found if each != name and not _DOCUMENT.search(each)]
     return bool(users) and all(file_kinds.TEST.search(each) or file_kinds.TEST_SETTINGS.search(each) for each in users)

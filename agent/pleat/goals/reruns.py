@@ -23,7 +23,7 @@ _WEAKENED = "Make the check pass with its own files as they were."
 _LEFT_OUT = "No merge brings along what git ignores. Have git track those files, or have the check make them."
 _BLIND = "it passes even without {}. With no sandbox, it may be testing your checkout's code"
 _NEEDS_NEW_TESTS = "The check fails without the new tests ({}). Make sure that they hide no failure of older ones:"
-_FOCUS = re.compile(rb"(?m)^[ \t]*(\w+\.only|fit|fdescribe|FIt|FDescribe)[ (]['\"`]")
+_FOCUS = re.compile(rb"(?m)^[ \t]*([\w.]+\.only[.(]|(fit|fdescribe|FIt|FDescribe)[ (]\s*['\"`])")
 
 
 @dataclass

@@ -27,7 +27,6 @@ from pleat_tools.support.workspace import Workspace
 from pleat_tools.tool import Env
 
 SECONDS = 3600
-_PIPED_FOR_SHOW = re.compile(r"\|&?\s*(tail|tee|cat)\b[^|;&]*$")  # Such a program's exit status says nothing.
 CANNOT_START = ("exit 126", "exit 127")  # The shell's own: a command that never started shows nothing.
 
 
@@ -40,6 +39,12 @@ class OpenEnv(Protocol):
 
 def _show_nothing(text: str) -> None:
     pass
+
+
+def _is_piped_only_for_show(command: str) -> bool:
+    """Return whether each pipe leads to a program that reads all of its input, and whose exit status says nothing."""
+    readers = re.findall(r"(?<!\|)\|(?!\|)&?\s*(\S+)", command)
+    return bool(readers) and set(readers) <= {"tail", "tee", "cat"}
 
 
 @dataclass
@@ -125,7 +130,7 @@ class Trials:
         self, command: str, shell: Shell, show: Callable[[str], None], actor: Actor | None, seconds: float = SECONDS
     ) -> Output:
         is_a_check = not actor or actor.kind == "check"
-        shell.uses_pipefail = is_a_check and bool(_PIPED_FOR_SHOW.search(command))
+        shell.uses_pipefail = is_a_check and _is_piped_only_for_show(command)
         try:
             async with self.open_env(shell, show, actor, by_user=True) as env:
                 with contextlib.closing(shell):  # What it leaves in the background ends before its record does.

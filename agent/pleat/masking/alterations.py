@@ -10,7 +10,7 @@ SHORTEST_END = 8  # characters by which it is still known beside an ellipsis
 _ESCAPE = r"&#?\w{1,8};|\\[xuU]?[0-9A-Fa-f]{2,8}|\\[a-z]|%[0-9A-Fa-f]{2}"
 _LONGEST_ESCAPE = 6  # pieces for one character, as in '\'' or the bytes of an emoji
 _ELLIPSIS = re.compile(r"\.\.\.|…")
-_DUMP = re.compile(r"(?m)(?:^[0-9a-f]{6,8}:? .{16,}\n?)+")  # the rows of xxd, hexdump -C or od, after their offsets
+_DUMP = re.compile(r"(?m)(?:^[0-9a-f]{6,8}:? .+\n?)+")  # the rows of xxd, hexdump -C or od, after their offsets
 
 
 def mask_escaped(text: str, value: str, mask: str) -> str:

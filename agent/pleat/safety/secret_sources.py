@@ -84,8 +84,10 @@ class SecretSources(Sources):
                 self._search_for_tokens(secrets)
             places = dict.fromkeys((folder, self._workspace.root))
             paths = (os.path.join(place, os.path.expanduser(word)) for word in words[:MOST_FILES] for place in places)
-            named = {self._workspace.resolve(path) for path in paths if os.path.isfile(path)}
-            self._watch_env_files(path for path in named if ENV_FILE.fullmatch(path.name))
+            found = [path for path in paths if os.path.isfile(path)]
+            named = set(map(self._workspace.resolve, found))
+            links = (Path(os.path.abspath(path)) for path in found if os.path.islink(path))  # Their names count too.
+            self._watch_env_files(path for path in (*named, *links) if ENV_FILE.fullmatch(path.name))
             self._read_changed(secrets, self._watched, private=True)
             self._learn_tokens(secrets, named)
             self._named |= {path: self._named.get(path, 0) for path in named}

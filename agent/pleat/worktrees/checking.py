@@ -39,7 +39,7 @@ def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
     git, top = branches.worktree.git, branches.worktree.top
     for id in branches.list_own_commits():
         _, concerns = commits.examine_commit(id, git, top, mask)
-        reasons += concerns
+        reasons += (each for each in concerns if commits.CONFLICT_MARKERS not in each)  # Only the result's matter.
     # A merge commit, or what is uncommitted, may hold what none of those does.
     _, in_all = commits.examine_commit(branches.draft_commit(), git, top, mask, _WOULD_TAKE)
     if branches.worktree.is_merging:  # The merge itself deals with the conflicts that are left.

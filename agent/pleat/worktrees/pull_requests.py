@@ -115,9 +115,17 @@ class Destination:
         """Return the host that a name such as `github.com-work` stands for in the user's SSH settings."""
         if not (ssh := programs.find("ssh")):
             return host
-        settings = subprocess.run([ssh, "-G", "--", host], env=self.environment, capture_output=True, text=True).stdout
+        try:
+            done = subprocess.run([ssh, "-G", "--", host], env=self.environment, capture_output=True, timeout=10)
+        except subprocess.TimeoutExpired:
+            return host
+        settings = done.stdout.decode(errors="replace")
         found = re.search(r"(?m)^hostname (?:ssh\.|altssh\.)?(.+)", settings)  # These prefixes are for SSH on port 443.
-        return found[1] if found else host
+        # A company's own host keeps its name, even if SSH reaches it at another address.
+        is_an_alias = found and (
+            "." not in host or host.startswith(found[1]) or found[1] in ("github.com", "gitlab.com")
+        )
+        return found[1] if found and is_an_alias else host
 
     def _run_tool(self, arguments: list[str], given: str) -> tuple[str, bool]:
         """Run `gh` or `glab` in the user's checkout, with no terminal. Return its output, and whether it succeeded."""

@@ -17,13 +17,13 @@ from pleat.config import paths
 from pleat.errors import PleatError, UsageError
 from pleat.history import git
 from pleat.history.git import Git, GitError
-from pleat.history.review.check_runs import is_only_checks
+from pleat.history.review import file_kinds
 from pleat.history.storage.generated import classify_folder
 from pleat.history.storage.layout import Layout
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import describe_without_content
-from pleat.history.timeline import FileHistory, Files, Step, Timeline
+from pleat.history.timeline import FileHistory, Files, Timeline
 from pleat.safety import hook_files
 from pleat.transcript import storage
 from pleat.worktrees import submodules
@@ -90,18 +90,17 @@ class Worktree:
     def list_ignored_work(self, record: Files) -> list[str]:
         """Return the files that git ignores and so no merge brings along, though they may be a job's whole result.
 
-        Those do not count that came with the worktree, that the set-up or a test run wrote, or that are an install's
-        or a cache's.
+        Those do not count that came with the worktree, that the set-up wrote, that are an install's or a cache's,
+        or that are a test run's report.
         """
         made_at = self.made_at
         ignored: list[str] = []
         for folder in (".", *submodules.list_filled(self.top)):
             names = Git(self.top / folder).names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
             ignored += (os.path.normpath(f"{folder}/{name}") for name in names)
+        ignored = [name for name in ignored if not file_kinds.TEST_REPORT.search(name)]
         newer = [name for name in ignored if name in record or (self.top / name).lstat().st_ctime > made_at]
-        return self._drop_installs(
-            [name for name in newer if not _can_be_made_again(self.top / name, record.get(name))]
-        )
+        return self._drop_installs([name for name in newer if not _is_from_set_up(self.top / name, record.get(name))])
 
     def list_folders_left_out(self) -> list[str]:
         """Return the folders, other than installs and caches, that no commit holds and that git does not ignore."""
@@ -372,13 +371,8 @@ def _is_only_set_up(history: FileHistory) -> bool:
     return all(step.entry and step.entry.actor.kind == "setup" for step in history.steps)
 
 
-def _is_by_a_test_run(step: Step) -> bool:
-    """Return whether a change is the output of a test runner or a linter, as .coverage is."""
-    return step.entry is not None and is_only_checks(step.entry.cause.command)
-
-
-def _can_be_made_again(path: Path, history: FileHistory | None) -> bool:
-    """Return whether a file is still as `worktree.setup` or a test run left it, and nothing else has written it."""
-    if not history or not (_is_only_set_up(history) or all(map(_is_by_a_test_run, history.steps))):
+def _is_from_set_up(path: Path, history: FileHistory | None) -> bool:
+    """Return whether a file is still as `worktree.setup` left it."""
+    if not history or not _is_only_set_up(history):
         return False
     return describe_without_content(path.lstat()).matches(history.last) or path.is_symlink()

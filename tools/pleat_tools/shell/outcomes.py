@@ -10,7 +10,7 @@ _OUTCOME = re.compile(
         [\w ,;]*?(?=\ in\ \d|[^\w ,;]|$)
       | \btest\ result:\ \w+\.\ \d+\ passed;\ \d+\ failed
       | ^(?:OK|FAILED)(?:\ \(.*\))?$ | ^(?:ok|FAIL)\s+(?!\d+\b(?![./]))\S+
-      | (?<=^[#ℹ]\ )(?:pass|fail)\ +[1-9]\d* | ^not\ ok\ \d+(?!.*\#\ TODO)\b
+      | (?<=^[#ℹ]\ )(?:pass|fail)\ +[1-9]\d* | ^not\ ok\ \d+(?!.*\#\ (?i:todo))\b
       | \bAll\ checks\ passed | \bno\ issues\ found | \bBUILD\ (?:SUCCESS|FAIL)\w*
       | \badded\ \d+\ packages? | \bSuccessfully\ (?:installed|built)\ .* | \bbuilt\ in\ [\d.]+\ ?m?s""",
     re.VERBOSE | re.MULTILINE,

@@ -149,14 +149,6 @@ def _stops_early(run: CheckRun) -> bool:
     return any(map(_STOPS_EARLY.search, run.checks))
 
 
-def is_only_checks(command: str) -> bool:
-    """Return whether a command runs tests or linters, and at most shows a part of what they print."""
-    parts = syntax.parse(command).parts
-    checks = _find_checks(command)
-    others = [words for words in parts if words[0] not in ("cd", "head", "tail", "grep")]
-    return bool(checks) and len(checks) == len(others) and ">" not in command.replace("2>&1", "")
-
-
 def is_lint_only(command: str) -> bool:
     """Return whether a command has checks, and all of them are linters.
 

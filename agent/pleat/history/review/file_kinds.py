@@ -7,6 +7,9 @@ TEST = re.compile(
     rf"(^|/)(tests?|__tests__|specs?|testdata|__snapshots__)/|(^|/)test[_.-][^/]*$|{TEST_BY_NAME.pattern}"
 )
 TEST_SETTINGS = re.compile(r"(^|/)(conftest\.py|pytest\.ini|tox\.ini|sitecustomize\.py|(jest|vitest)\.config\.\w+)$")
+TEST_REPORT = re.compile(
+    r"(^|/)(\.coverage(\.[^/]*)?$|(coverage|junit)\.xml$|htmlcov/|\.nyc_output/|lcov(\.info$|-report/))"
+)
 DEPENDENCIES = re.compile(
     r"(^|/)(pyproject\.toml|setup\.(py|cfg)|requirements[^/]*\.(txt|in)|Pipfile|package\.json|go\.(mod|sum)|"
     r"Cargo\.toml|pom\.xml|[^/]*\.gradle(\.kts)?|libs\.versions\.toml|Gemfile|composer\.json|[^/]*\.csproj|"
