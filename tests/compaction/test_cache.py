@@ -183,7 +183,7 @@ async def test_an_idle_session_writes_one_summary_before_the_lapse_and_says_what
         assert len(server.served) == 8
         assert not of_type(session, "compaction")
         assert len(of_type(session, "ready_summary")) == 1
-        assert lines_with(of_type(session, "notice")[0].text, "summary", "cache", "lapsed")
+        assert lines_with(of_type(session, "notice")[0].text, "summary", "cache", "expired")
         await short_lived.turn(session, say="I am back.")
     assert len(server.summaries) == 1
     assert server.last.roles == ["user", "assistant", "user"]

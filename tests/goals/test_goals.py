@@ -299,3 +299,19 @@ async def test_a_check_is_rerun_in_a_project_that_belongs_to_another_group(proje
         os.chown(path, -1, min(groups))
     server.steps = [bash("echo >> tests/test_a.sh")]
     assert (await project.invoke("--yes", "--until", "sh tests/test_a.sh", "-p", "Go.")).exit_code == 0
+
+
+@pytest.mark.parametrize("weakens", [False, True])
+@pytest.mark.parametrize(
+    ("program", "name", "form"),
+    [
+        ("npm", "package.json", '{{"dependencies": {{"{}": "1"}}, "scripts": {{"test": "{}"}}}}'),
+        ("cargo", "Cargo.toml", '[dependencies]\n{} = "1"\n\n[lints]\nlevel = "{}"\n'),
+        ("pytest", "pyproject.toml", '[project]\ndependencies = ["{}"]\n[tool.pytest]\nlevel = "{}"\n'),
+    ],
+)
+async def test_a_new_dependency_is_no_change_of_the_checks_settings(project, server, program, name, form, weakens):
+    project.put(name, form.format("old", "strict"))
+    check = f": {program}; grep -q {'lax' if weakens else 'fresh'} {name}"
+    server.steps = [call("read_file", path=name), call("write_file", path=name, content=form.format("fresh", "lax"))]
+    assert (await project.invoke("--yes", "--until", check, "-p", "Go.")).exit_code == (3 if weakens else 0)

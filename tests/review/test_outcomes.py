@@ -20,3 +20,19 @@ from pleat.history.review.check_runs import build_run
 def test_one_tests_line_is_not_the_result_of_the_run(printed, passed):
     run = build_run("npm test | tail", True, printed, [], 0)
     assert (run and run.passed) == passed
+
+
+@pytest.mark.parametrize(
+    ("command", "printed", "passed"),
+    [
+        ("npm test | grep passing", "19 passing", None),
+        ("npm test | head -5", "19 passing", None),
+        ("npm test | grep -E 'passing|failing'", "19 passing", True),
+        ("npm test | grep ing", "19 passing\n1 failing", False),
+        ("npx mocha --grep nothing", "0 passing", None),
+        ("npx mocha", "10 passing", True),
+    ],
+)
+def test_a_run_counts_as_passed_only_if_a_failure_would_have_shown(command, printed, passed):
+    run = build_run(command, True, printed, [], 0)
+    assert (run and run.passed) == passed

@@ -316,3 +316,13 @@ async def test_an_ignored_file_keeps_a_merged_worktree_unless_it_is_a_test_repor
     merged = await then(repository, "/merge now")
     assert ("pleat-tax" in git(repository.root, "branch")) == stays
     assert (name in merged.stderr.rpartition("Merged into")[2]) == stays
+
+
+async def test_the_users_stash_survives_a_pop_in_a_worktree(repository, server):
+    repository.put("prices.txt", "my idea\n")
+    git(repository.root, "stash")
+    before = git(repository.root, "stash", "list", "--format=%H")
+    await work(repository, bash("touch tax; git stash -u; git stash pop"), bash("git stash; git stash pop"))
+    assert git(repository.root, "stash", "list", "--format=%H") == before
+    assert ["put that stash back" in result for result in server.last.results] == [False, True]
+    await assert_needs_a_look(repository, "stash")

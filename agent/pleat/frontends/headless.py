@@ -73,7 +73,7 @@ async def run(
             while isinstance(result, CommandResult) and _goes_ahead_unasked(result):
                 tell(result.whole_text)
                 result = await session.submit(result.then)
-            await session.wait_for_evidence()
+            await _wait_for_evidence(session)
     except PleatError as error:
         _print_report(session, Outcome("failed", str(error)), "", began, form, out)
         raise
@@ -156,6 +156,17 @@ class _Progress:
             for row in self._rows.apply(event):
                 if row.kind not in ("user", "reasoning") and not is_answer:
                     tell(row.format_plain())
+
+
+async def _wait_for_evidence(session: Session) -> None:
+    """Wait for the experiments that follow a turn, and say so if they take a while."""
+    minutes = session.settings.agent_loop.verify_minutes
+    words = f"Gathering evidence for the review, for at most {minutes:g} minutes. Ctrl+c skips that."
+    reminder = asyncio.get_running_loop().call_later(PIPE_PATIENCE, tell, words)
+    try:
+        await session.wait_for_evidence()
+    finally:
+        reminder.cancel()
 
 
 def _is_also_stderr(out: TextIO) -> bool:

@@ -5,6 +5,7 @@ import posixpath
 import re
 from pathlib import Path
 
+from pleat.goals import manifests
 from pleat.goals.inline_tests import restore_inline_tests
 from pleat.history.review import file_kinds
 from pleat.history.review.check_runs import CHECK_NAME, is_lint_only
@@ -69,6 +70,10 @@ class OwnFiles:
         changed = {name: histories[name] for name in names if histories[name].has_changed}
         own = {name: each.first for name, each in changed.items() if self.is_own(name, is_new=each.first == ABSENT)}
         own = {name: first for name, first in own.items() if not _is_output(name, changed[name], snapshots)}
+        for name in list(own):
+            own[name] = _keep_new_dependencies(name, changed[name], snapshots)
+            if own[name] == changed[name].last:
+                del own[name]
         for name in changed.keys() - own.keys():
             if version := _restore_inline_tests(changed[name], snapshots):
                 own[name] = version
@@ -109,9 +114,24 @@ def _has_older_tests(root: Path, changed: Files) -> bool:
     return any(map(_is_a_test, {*_list_files(root), *changed} - _find_new_tests(changed)))
 
 
+def _can_be_compared(history: FileHistory) -> bool:
+    return all(each.is_file and each.coverage == "kept" for each in (history.first, history.last))
+
+
+def _keep_new_dependencies(name: str, history: FileHistory, snapshots: Snapshots) -> Version:
+    """Return a file's first version. A manifest keeps the dependencies that it has now, as the code needs them."""
+    if not file_kinds.DEPENDENCIES.search(name) or not _can_be_compared(history):
+        return history.first
+    new = snapshots.read(history.last)
+    restored = manifests.restore_settings(posixpath.basename(name), snapshots.read(history.first), new)
+    if restored is None:
+        return history.first
+    return history.last if restored == new else snapshots.keep(history.last.mode, restored)
+
+
 def _restore_inline_tests(history: FileHistory, snapshots: Snapshots) -> Version | None:
     """Return a source file with its tests as they were, or None if none of them has changed."""
-    if not all(each.is_file and each.coverage == "kept" for each in (history.first, history.last)):
+    if not _can_be_compared(history):
         return None
     new = snapshots.read(history.last)
     restored = restore_inline_tests(snapshots.read(history.first), new)

@@ -31,6 +31,8 @@ _STOPS_EARLY = re.compile(r" (-[qvsl]*x[qvsl]*|--?(exitfirst|maxfail|bail|fail-?
 _HAS_RUN_TESTS = re.compile(r"(?m)\b[1-9]\d* (passed|passing|checked|source files?)|^(ok\b|--- PASS)|(Ran|run:) [1-9]")
 _ON_OTHER_CODE = re.compile(r"\bgit (stash|checkout|switch|worktree)\b")
 _HIDES_A_STATUS = re.compile(r"[|;\n]")
+_MAY_DROP_A_FAILURE = re.compile(r"(?i)\|\s*(head|awk|sed|(e?grep|rg)(?![^;\n]*fail))\b")
+_RAN_NOTHING = re.compile(r"(?<!\d)0 (passed|passing)(?!.*[1-9]\d* (failed|failing))")
 _FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|FAIL|^fail +[1-9]|^not ok")
 _PASSED = re.compile(r"passed|passing|^(?:OK|ok|pass)\b|SUCCESS|no issues")
 
@@ -51,9 +53,11 @@ def build_run(
     failure = next(filter(_FAILED.search, reversed(said)), "")
     if is_a_check:
         passed = bool(ok)
+    elif said and all(map(_RAN_NOTHING.search, said)):
+        return None
     elif ok is not None and not _HIDES_A_STATUS.search(rest):
         passed = ok and not (failure and _HIDES_A_STATUS.search(command))
-    elif failure or any(map(_PASSED.search, said)):
+    elif failure or (any(map(_PASSED.search, said)) and not _MAY_DROP_A_FAILURE.search(rest)):
         passed = not failure  # After a pipe the exit status is another program's, and only the check's words can tell.
     else:
         return None

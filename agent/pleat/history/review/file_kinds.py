@@ -6,7 +6,9 @@ TEST_BY_NAME = re.compile(r"((^|/)test(s|[_.-][^/.]*)|[._](test|spec)s?|Tests?)\
 TEST = re.compile(
     rf"(^|/)(tests?|__tests__|specs?|testdata|__snapshots__)/|(^|/)test[_.-][^/]*$|{TEST_BY_NAME.pattern}"
 )
-TEST_SETTINGS = re.compile(r"(^|/)(conftest\.py|pytest\.ini|tox\.ini|sitecustomize\.py|(jest|vitest)\.config\.\w+)$")
+TEST_SETTINGS = re.compile(
+    r"(^|/)(conftest\.py|pytest\.ini|tox\.ini|sitecustomize\.py|mocha\.opts|(jest|vitest)\.config\.\w+)$"
+)
 TEST_REPORT = re.compile(
     r"(^|/)(\.coverage(\.[^/]*)?$|(coverage|junit)\.xml$|htmlcov/|\.nyc_output/|lcov(\.info$|-report/))"
 )

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import json
 
+from pleat.config import paths
 from pleat.context import lines
 from pleat.extensions.hooks import Verdict
 from pleat.history.effects import Effects, find_effects
-from pleat.history.repositories import commits
+from pleat.history.repositories import commits, stashes
 from pleat.history.storage.store import SnapshotError
 from pleat.history.timeline import Entry, Timeline
 from pleat.turns.runtime import Runtime
@@ -26,10 +27,13 @@ async def add_effects(output: Output, entries: list[Entry], timeline: Timeline, 
     found = await _find_effects(entries, timeline, runtime)
     edits = {name: diff for name, diff in found.diffs.items() if _is_edit(diff, output.command)}
     made: list[commits.Commit] = []
+    of_stashes: list[str] = []
     with contextlib.suppress(SnapshotError):
         for entry in (entry for entry in entries if entry.change.git):
+            if paths.find_worktree_record(runtime.workspace.root)[1]:
+                of_stashes += await asyncio.to_thread(stashes.put_back_foreign, entry)
             made += await asyncio.to_thread(commits.list_new_commits, entry, runtime.secrets.mask_as_known)
-    concerns = tuple(concern for commit in made for concern in commit.concerns)
+    concerns = (*(concern for commit in made for concern in commit.concerns), *of_stashes)
     output = output.model_copy(update={"changed": found.changed, "deleted": found.deleted})
     notes = [f"[{note}]" for note in (output.file_effects, *concerns) if note]
     printed = [] if notes and output.text == NO_OUTPUT else [output.text]
