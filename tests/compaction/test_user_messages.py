@@ -5,6 +5,7 @@ import re
 import pytest
 
 from helpers import code, lines_with, of_type, slash
+from pleat.transcript.answers import Answer
 from server import Step, call
 
 RULES = [
@@ -157,3 +158,15 @@ async def test_a_plan_stays_with_the_yes_that_agreed_to_it(project, server):
     assert re.search(r"<earlier_answer id=\"#\d+\" followed_by=\"#\d+\">\n" + re.escape(plan), server.last.text)
     assert "yes go ahead" in server.last.text
     assert "SPECIFICATION" in server.last.text
+
+
+async def test_what_is_typed_at_a_permission_question_outlasts_a_summary(project, server):
+    async def refuse(question):
+        return Answer(False, note="Stay in the sandbox, always.")
+
+    async with project.session(ask=refuse) as session:
+        await project.turn(session, call("bash", command="touch a", outside=True))
+        await session.command("/compact")
+        await project.turn(session)
+    assert not server.last.results
+    assert "Stay in the sandbox, always." in server.last.text

@@ -470,6 +470,11 @@ async def test_a_run_with_no_session_leaves_no_copy_of_a_file(project, server, h
     assert not [path for path in home.rglob("*") if path.is_file() and b"zq81" in path.read_bytes()]
 
 
+def shorten_twice(value):
+    """As pytest's summary line does."""
+    return f"'{value[:12]}...{value[-13:-2]}..."
+
+
 def as_entities(value):
     return "".join(each if each.isalnum() else f"&#x{ord(each):X};" for each in value)
 
@@ -483,6 +488,7 @@ def as_entities(value):
         ascii,
         shlex.quote,
         reprlib.repr,
+        shorten_twice,
         yaml.dump,
         lambda value: repr(value.encode()),
         lambda value: json.dumps(json.dumps(value)),
@@ -494,7 +500,7 @@ def test_no_long_part_of_a_secret_shows_however_a_program_escapes_or_shortens_it
     for _ in range(100):
         parts = [chance.randbytes(5).hex() + "a1" for _ in range(4)]
         value = "".join(part + chance.choice("&<>/'\"\\$ü€") for part in parts)[:-1]
-        if alter is reprlib.repr:
+        if alter in (reprlib.repr, shorten_twice):
             value = "-".join(parts)
         secrets = Secrets()
         secrets.add_variables([("API_TOKEN", value)])

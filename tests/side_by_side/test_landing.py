@@ -326,3 +326,37 @@ async def test_the_users_stash_survives_a_pop_in_a_worktree(repository, server):
     assert git(repository.root, "stash", "list", "--format=%H") == before
     assert ["put that stash back" in result for result in server.last.results] == [False, True]
     await assert_needs_a_look(repository, "stash")
+
+
+async def test_a_value_of_the_checkouts_env_file_is_masked_in_a_message(repository, server):
+    repository.put(".env", "APP_TOKEN=Qm7Zp2Lx9Vb4Nc8Kd3Wf6Hs1\n")
+    await repository.invoke("--worktree", "tax", "-p", "Try Qm7Zp2Lx9Vb4Nc8Kd3Wf6Hs1.")
+    assert "Try [redacted APP_TOKEN]." in server.last.text
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_checked"),
+    [
+        (["cd $PWD; sh test_a.sh"], True),
+        (["git clone -q . /tmp/base; cd /tmp/base && sh test_a.sh"], False),
+        (["git clone -q . /tmp/base; cd /tmp/base", "sh test_a.sh"], False),
+        (["git clone -q . $TMPDIR/base; cd $TMPDIR/base; sh test_a.sh"], False),
+    ],
+)
+async def test_a_check_of_another_copy_gives_no_tick(with_a_test, steps, is_checked):
+    async with with_a_test.session() as session:
+        await with_a_test.turn(session, bash("echo tea 2 > prices.txt"), *map(bash, steps))
+        assert [hunk.checked for hunk in (await session.review()).hunks] == [is_checked]
+
+
+async def test_a_merge_that_drops_the_bases_lines_has_no_tick_until_a_check_has_run(with_a_test):
+    git(with_a_test.root, "checkout", "-b", "work")
+    async with with_a_test.session() as session:
+        await with_a_test.turn(session, bash("echo mine >> prices.txt; git commit -qam Mine"), bash("sh test_a.sh"))
+        git(with_a_test.root, "worktree", "add", other := with_a_test.root.with_name("other"), "main")
+        (other / "prices.txt").write_text("tea 1\ntheirs\n")
+        git(other, "commit", "-am", "Theirs")
+        await with_a_test.turn(session, bash("git merge -s ours main"))
+        assert [hunk.checked for hunk in (await session.review("main")).hunks] == [False]
+        await with_a_test.turn(session, bash("sh test_a.sh"))
+        assert [hunk.checked for hunk in (await session.review("main")).hunks] == [True]

@@ -17,7 +17,7 @@ from pleat.transcript import search
 from pleat.transcript import sessions as stored
 from pleat.turns.slots import Slot
 from pleat.worktrees.tasks import Task, read_tasks
-from screens import Terminal, chat
+from screens import Terminal, chat, wait_until
 from server import Step, call
 
 CHECKLIST = """\
@@ -325,7 +325,7 @@ def test_five_tasks_from_a_file_are_dealt_with_from_the_board(repository, server
         terminal.type("Sale: \x13")
         terminal.shows("Commit as: Sale: Do the work")
         terminal.type("s")
-        terminal.shows("conflicts", "model settle")
+        terminal.shows("conflicts", "Let the model")
         time.sleep(1)
         terminal.type("y\r")
         terminal.shows("Squash as: Sale: Do the work")
@@ -359,3 +359,16 @@ def test_five_tasks_from_a_file_are_dealt_with_from_the_board(repository, server
     assert "Loosen the rules" not in opened["body"]
     assert git(repository.root, "branch", "--format=%(refname:short)").split() == ["main", opened["headRefName"]]
     sessions.none_is_left()
+
+
+@pytest.mark.slow
+def test_a_stopped_session_is_attached_with_its_options(repository, server, sessions):
+    repository.cli("--model", "other", "--detach", "Hello.")
+    (listed,) = sessions.reach("idle")
+    repository.cli("stop", listed["id"])
+    with Terminal(repository.command("attach", listed["id"])) as terminal:
+        terminal.shows("Ask for anything", "Done.")
+        terminal.type("Again.")
+        terminal.type("\r")
+        wait_until(lambda: len(server.requests) == 2)
+    assert server.last.body["model"] == "other"

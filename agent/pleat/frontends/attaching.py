@@ -15,6 +15,7 @@ from pleat.frontends.keeping import client, door
 from pleat.frontends.keeping.frames import Kind, encode_frame
 from pleat.transcript import sessions, status
 from pleat.transcript.sessions import Listing
+from pleat_tools.support import locks
 
 STOP_SECONDS = 90  # A SessionEnd hook may take 60.
 
@@ -42,10 +43,10 @@ def attach(name: str, settings: Settings, options: list[str]) -> int:
 
 def _resume(chosen: Listing, settings: Settings, options: list[str]) -> int:
     """Replace this process with one that resumes the session."""
-    now = chosen.status
-    if now.way_back:
-        os.chdir(now.way_back.folder)
-        options = list(now.way_back.options)
+    way_back = chosen.status.way_back or chosen.status.last_way_back
+    if way_back and Path(way_back.folder).is_dir():
+        os.chdir(way_back.folder)
+        options = list(way_back.options)
     elif not sessions.is_of_project(chosen.path, settings):
         os.chdir(paths.map_to_checkout(Path(chosen.workspace)))
     return restart([*options, "--resume", str(chosen.path)])
@@ -70,6 +71,7 @@ def stop(name: str, settings: Settings) -> str:
                 os.kill(now.process, signal.SIGTERM)
         if not _wait_for_end(chosen):
             raise PleatError(f"Session {chosen.id} has not ended. Its process is {now.process}.")
+        _wait_for_worktree(Path(chosen.workspace))
     status.write(chosen.path, status.read(chosen.path).model_copy(update={"way_back": None}))
     return f"Session {chosen.id} {'had already' if now.state == 'ended' else 'has'} ended."
 
@@ -92,6 +94,14 @@ def _has_its_keeper_here(now: status.Status) -> bool:
             door.connect(now.way_back.keeper).close()
             return True
     return False
+
+
+def _wait_for_worktree(workspace: Path) -> None:
+    """Wait until a session that has ended has also let go of its worktree, if it has one."""
+    top, record = paths.find_worktree_record(workspace)
+    deadline = time.monotonic() + STOP_SECONDS
+    while record and locks.is_held(top.with_suffix(".session")) and time.monotonic() < deadline:
+        time.sleep(0.05)
 
 
 def _wait_for_end(chosen: Listing) -> bool:

@@ -9,7 +9,7 @@ PREFIX = 16  # characters by which a secret is still known where a line was cut 
 SHORTEST_END = 8  # characters by which it is still known beside an ellipsis
 _ESCAPE = r"&#?\w{1,8};|\\[xuU]?[0-9A-Fa-f]{2,8}|\\[a-z]|%[0-9A-Fa-f]{2}"
 _LONGEST_ESCAPE = 6  # pieces for one character, as in '\'' or the bytes of an emoji
-_ELLIPSIS = re.compile(r"\.\.\.|…")
+_ELLIPSIS = re.compile(r"\.{3,}|…")
 _DUMP = re.compile(r"(?m)(?:^[0-9a-f]{6,8}:? .+\n?)+")  # the rows of xxd, hexdump -C or od, after their offsets
 
 
@@ -44,20 +44,24 @@ def mask_clipped(text: str, value: str, mask: str) -> str:
     return clipped.sub(lambda found: mask if value.startswith(found[0]) else found[0], text)
 
 
-def mask_shortened(text: str, value: str, mask: str) -> str:
-    """Mask a secret's start before an ellipsis and its end after one, as in pytest's 'wJq8rXUt...QpZs4Lm0'."""
-    if value[:SHORTEST_END] not in text and value[-SHORTEST_END:] not in text:
-        return text
+def mask_shortened(text: str, masks: dict[str, str]) -> str:
+    """Mask the parts of the values in `masks` that stand beside an ellipsis, as in pytest's 'wJq8rXUt...QpZs4Lm0'."""
     pieces, position = [], 0
-    for dots in _ELLIPSIS.finditer(text):
-        before = text[max(position, dots.start() - len(value)) : dots.start()]
-        head = next((before[start:] for start in _find_all(value[0], before) if value.startswith(before[start:])), "")
-        after = text[dots.end() : dots.end() + len(value)]
-        tails = (value[start:] for start in _find_all(after[:1], value))
-        tail = next((each for each in tails if after.startswith(each)), "")
-        if dots.start() >= position and (_is_telling(head) or _is_telling(tail)):
-            pieces += [text[position : dots.start() - len(head)], mask if head else "", dots[0], mask if tail else ""]
-            position = dots.end() + len(tail)
+    for dots in _ELLIPSIS.finditer(text) if masks else ():
+        if dots.start() < position:
+            continue
+        before = text[max(position, dots.start() - SHORTEST_END) : dots.start()]
+        after = text[dots.end() : dots.end() + SHORTEST_END]
+        ends = [end for end in (before, after) if len(end) == SHORTEST_END]
+        for value in (value for value in masks if any(end in value for end in ends)):
+            head = _find_longest_start(text[position : dots.start()][-len(value) :][::-1], value[::-1])[::-1]
+            tail = _find_longest_start(text[dots.end() : dots.end() + len(value)], value)
+            if _is_telling(head) or _is_telling(tail):
+                head, tail = (part if len(part) >= 3 else "" for part in (head, tail))
+                pieces += [text[position : dots.start() - len(head)], masks[value] if head else ""]
+                pieces += [dots[0], masks[value] if tail else ""]
+                position = dots.end() + len(tail)
+                break
     return "".join([*pieces, text[position:]])
 
 
@@ -85,8 +89,12 @@ def _read_dump_row(row: str) -> bytes:
     return "".join(rest.split()).encode(errors="replace")
 
 
-def _find_all(character: str, text: str) -> list[int]:
-    return [index for index, each in enumerate(text) if each == character]
+def _find_longest_start(text: str, value: str) -> str:
+    """Return the longest start of a text that is a part of `value`."""
+    length = 0
+    while length < len(text) and text[: length + 1] in value:
+        length += 1
+    return text[:length]
 
 
 def _is_telling(part: str) -> bool:

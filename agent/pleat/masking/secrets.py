@@ -183,7 +183,8 @@ class Secrets:
         for value in sorted((value for value in masks if value[: alterations.PREFIX] in text), key=len, reverse=True):
             text = alterations.mask_clipped(self._mask_value(text, value, masks[value]), value, masks[value])
         for value, mask in self._originals.items():
-            text = alterations.mask_shortened(alterations.mask_escaped(text, value, mask), value, mask)
+            text = alterations.mask_escaped(text, value, mask)
+        text = alterations.mask_shortened(text, self._originals)
         text = alterations.mask_dumps(text, self._originals)
         text = values.mask_base64(text, self._encoded)
         text = shapes.PROVIDERS_KEY.sub(self._mask_key, text)

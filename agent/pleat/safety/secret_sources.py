@@ -175,6 +175,8 @@ class SecretSources(Sources):
         root = self._workspace.root
         globs = [".env", ".env.*", "*.env", ".envrc", "!node_modules/", "!.git/", "!site-packages/"]
         found = ripgrep.list_files_named(root, globs, SEARCH_SECONDS, "--follow", "--max-depth=8")
+        if checkout := find_checkout(self._top):  # A worktree has no copy of them, but the user may quote a value.
+            found += ripgrep.list_files_named(checkout, globs, SEARCH_SECONDS, "--follow", "--max-depth=8")
         found += (file for folder in root.parents if is_within(folder, self._top) for file in folder.glob(".env*"))
         self._watch_env_files(path for path in [*found[:MOST_FILES], root / ".env"] if ENV_FILE.fullmatch(path.name))
         ignored = [self._top / name for name in git.list_ignored_files(self._top)]

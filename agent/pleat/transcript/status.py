@@ -40,6 +40,7 @@ class Status(Value):
     process: int = 0
     host: str = ""
     way_back: WayBack | None = None  # A chat has it until the user ends it.
+    last_way_back: WayBack | None = None  # It stays after that, so that a deny rule or a model is not lost.
 
     @property
     def shown_state(self) -> State:

@@ -372,7 +372,8 @@ class Agent:
         run = check_runs.build_run(
             job.command, job.state == "exit 0", printed, [each for each in events if each.id == saw], saw
         )
-        self.changes.record_check(run)
+        if run and not check_runs.has_run_elsewhere(run, self.runtime.workspace.root):
+            self.changes.record_check(run)
 
     async def _delegate(self, task: str, name: str, show: Callable[[str], None]) -> Output:
         known = self.runtime.extensions.agents

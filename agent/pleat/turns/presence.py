@@ -90,6 +90,7 @@ class Presence:
             is_in_worktree=bool(paths.find_worktree_record(root)[1]),
             added=earlier.added,
             removed=earlier.removed,
+            last_way_back=earlier.last_way_back,
         )
         self.publish()
 
@@ -135,6 +136,7 @@ class Presence:
             process=os.getpid(),
             host=socket.gethostname(),
             way_back=way_back,
+            last_way_back=way_back or self._published.last_way_back or self._lasting.last_way_back,
         )
         if now != self._published:
             status.write(journal.path, now)

@@ -43,6 +43,9 @@ class Questions:
         with self._presence.blocked_by(question):
             answer = await (self._ask_with_patience(agent, question) if holds_up_a_goal else self._asker(question))
         await self._presence.take_place_again()
+        is_typed = answer.note and answer is not _NO_ANSWER_YET and self._asker is not decline_unasked
+        if is_typed and question.kind in ("permission", "network"):  # As the user's own words, they last.
+            agent.host.answers.append(User(text=answer.note, question=_describe(question), steers=True))
         return answer
 
     def show_open_questions(self, agent: Agent) -> None:
@@ -100,6 +103,9 @@ class Questions:
             self._granted[question.title, question.detail] = answer
             words = f"Yes, you may now. {answer.note}".strip()
         if words:
-            asked = f"{question.title} {one_line(question.detail, 300)}".strip()
-            self._deliver(User(text=words, question=asked, is_late=True))
+            self._deliver(User(text=words, question=_describe(question), is_late=True))
         self._presence.publish()
+
+
+def _describe(question: Question) -> str:
+    return f"{question.title} {one_line(question.detail, 300)}".strip()

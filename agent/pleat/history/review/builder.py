@@ -11,6 +11,7 @@ from typing import Literal
 
 from pleat.history import git
 from pleat.history.caching import cached_property
+from pleat.history.git_refs import get_current_ref
 from pleat.history.review import check_runs, flags, scopes
 from pleat.history.review.blame import Blame, Block, Origin
 from pleat.history.review.scopes import Scope
@@ -131,12 +132,27 @@ class ReviewBuilder:
         if not scope.base:
             return timeline.trace_outside_files() | files
         inside = [name for name in files if not name.startswith(("../", "/"))]
+        merged_at = self._find_when_merged(scope.base)
         for name, (mode, content) in scopes.read_files_at(scope.base, snapshots.root, inside).items():
             history = FileHistory(self._keep_committed(name, mode, content))
             if known := files.get(name):
-                history.steps = [Step(0, known.first), *known.steps]  # That much was done before the session.
+                history.steps = [Step(merged_at, known.first), *known.steps]  # That much is not the session's.
             files[name] = history
         return files
+
+    def _find_when_merged(self, base: str) -> int:
+        """Return the id of the change that brought a commit into the branch, or 0 if it was there from the start.
+
+        A merge that drops the commit's lines makes a hunk, though it may write nothing. No earlier check has seen that.
+        """
+        found = 0
+        for entry in (entry for entry in self.timeline.entries if entry.change.git):
+            refs = entry.edits.read_refs(entry.change.git[0].folder)[0] or {}
+            head = refs.get(get_current_ref(refs))
+            if not head or git.Git(self.workspace.root).is_ancestor(base, head):
+                break
+            found = entry.id
+        return found
 
     def _keep_committed(self, name: str, mode: int, content: bytes) -> Version:
         """Return the version for a commit's file. Of one in Git LFS, a commit has only the digest and the size."""
@@ -177,9 +193,8 @@ class ReviewBuilder:
             identity = (name, diff, (file.last.size, file.last.content) if block is None else "")
             key = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
             authors = tuple(causes.index(cause) if cause in causes else None for cause in lines)
-            hunk = Hunk(
-                format_name(name), diff, causes, is_checked(origins[-1].event_id), key, _classify_change(file), authors
-            )
+            checked = is_checked(max(each.event_id for each in origins))
+            hunk = Hunk(format_name(name), diff, causes, checked, key, _classify_change(file), authors)
             return Located(hunk, name, file, block)
 
         steps = [Origin(step.event_id, number, step.cause) for number, step in enumerate(file.steps)]

@@ -1,11 +1,12 @@
 """Which commands are tests or checks, how a run came out, and which failures still stand."""
 
 import itertools
+import os
 import posixpath
 import re
 import shlex
 from collections.abc import Iterable
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from pleat.history.migrations.check_runs import infer_command_runs
 from pleat.transcript.events import Change, Checkpoint, CheckRun, Event
@@ -13,6 +14,7 @@ from pleat_tools.shell import syntax
 from pleat_tools.shell.outcomes import list_outcomes
 from pleat_tools.shell.syntax import Words
 from pleat_tools.support.values import Output
+from pleat_tools.support.workspace import is_within
 
 LONGEST_OUTPUT = 3000
 _TESTS = r"(?<![a-z])(py|vi|unit|doc|c|next)?tests?(?-i:(?![a-z]))|\b(r?spec|[tn]ox|jest|mocha)\b"
@@ -29,7 +31,7 @@ _DOES_NO_RUN = {
 _ONLY_FOR_SHOW = re.compile(r" (-[qvx]+|--(quiet|verbose|silent|no-header|(tb|color)=\S+))(?= |$)")
 _STOPS_EARLY = re.compile(r" (-[qvsl]*x[qvsl]*|--?(exitfirst|maxfail|bail|fail-?fast)(=\S+)?)(?= |$)")
 _HAS_RUN_TESTS = re.compile(r"(?m)\b[1-9]\d* (passed|passing|checked|source files?)|^(ok\b|--- PASS)|(Ran|run:) [1-9]")
-_ON_OTHER_CODE = re.compile(r"\bgit (stash|checkout|switch|worktree)\b")
+_ON_OTHER_CODE = re.compile(r"\bgit (stash|checkout|switch|worktree)\b|\bcd .?\$(\{?TMPDIR|\(mktemp)")
 _HIDES_A_STATUS = re.compile(r"[|;\n]")
 _MAY_DROP_A_FAILURE = re.compile(r"(?i)\|\s*(head|awk|sed|(e?grep|rg)(?![^;\n]*fail))\b")
 _RAN_NOTHING = re.compile(r"(?<!\d)0 (passed|passing)(?!.*[1-9]\d* (failed|failing))")
@@ -90,6 +92,13 @@ def build_run_from_output(
     """Return the record of a call's run, or None if it is no check, is in doubt, or goes on as a job."""
     has_ended = bool(output.command) and (output.summary.startswith("exit") or not output.ok)
     return build_run(output.command, output.ok, output.text, since, saw, is_a_check) if has_ended else None
+
+
+def has_run_elsewhere(run: CheckRun, root: Path) -> bool:
+    """Return whether a run was in a folder apart from the workspace, such as a copy of the old code."""
+    folders = (found[1].strip("'") for check in run.checks if (found := re.match(r"cd (.+?) && ", check)))
+    places = ((root / os.path.expanduser(folder)).resolve() for folder in folders)  # noqa: PTH111 (never raises)
+    return any(not is_within(place, root) and not is_within(root, place) for place in places)
 
 
 def has_passed(output: Output) -> bool:

@@ -203,7 +203,8 @@ class ToolRunner:
             return Output(text=f"Error: {call.name} failed with {type(error).__name__}: {error}", ok=False)
 
     def _record_check(self, output: Output, since: list[Event], first_id: int) -> None:
-        if check_runs.build_run_from_output(output, since, first_id):
+        run = check_runs.build_run_from_output(output, since, first_id)
+        if run and not check_runs.has_run_elsewhere(run, self._workspace.root):
             self._journal.secrets.add_text(output.text)  # Its end is stored, which could hold half of a key.
             self._changes.record_check(check_runs.build_run_from_output(self._journal.masked(output), since, first_id))
 
