@@ -283,6 +283,9 @@ async def test_data_that_the_product_reads_is_not_the_tests(project, server):
         ("false | tail -5 2>&1", "not_met"),
         ("false | tee log && true", "not_met"),
         ("seq 200000 | head -50 | tee log", "met"),
+        ("sh -c 'seq 200000; exit 1' | head -3", "not_met"),
+        ("false 'A|B' | tail", "not_met"),
+        ("cd . && false 2>&1 | grep -v warn | tail", "not_met"),
     ],
 )
 async def test_a_pipe_that_only_shortens_the_output_hides_no_failure(project, check, verdict):
@@ -308,6 +311,7 @@ async def test_a_check_is_rerun_in_a_project_that_belongs_to_another_group(proje
         ("npm", "package.json", '{{"dependencies": {{"{}": "1"}}, "scripts": {{"test": "{}"}}}}'),
         ("cargo", "Cargo.toml", '[dependencies]\n{} = "1"\n\n[lints]\nlevel = "{}"\n'),
         ("pytest", "pyproject.toml", '[project]\ndependencies = ["{}"]\n[tool.pytest]\nlevel = "{}"\n'),
+        ("pytest", "pyproject.toml", '[project]\ndependencies = ["{}"]\n  [tool.pytest]\n  level = "{}"\n'),
     ],
 )
 async def test_a_new_dependency_is_no_change_of_the_checks_settings(project, server, program, name, form, weakens):
@@ -315,3 +319,11 @@ async def test_a_new_dependency_is_no_change_of_the_checks_settings(project, ser
     check = f": {program}; grep -q {'lax' if weakens else 'fresh'} {name}"
     server.steps = [call("read_file", path=name), call("write_file", path=name, content=form.format("fresh", "lax"))]
     assert (await project.invoke("--yes", "--until", check, "-p", "Go.")).exit_code == (3 if weakens else 0)
+
+
+async def test_a_folder_that_a_test_names_in_a_variable_is_its_data(project, server):
+    project.put("cases/a.txt", "1")
+    project.put("tests/test_a.sh", 'D="cases"; grep -rq 2 $D')
+    git(project.root, "init")
+    server.steps = [bash("echo 2 > cases/a.txt")]
+    assert (await project.invoke("--yes", "--until", "sh tests/test_a.sh", "-p", "Go.")).exit_code == 3

@@ -584,3 +584,10 @@ async def test_a_secret_in_a_format_1_transcript_is_not_sent_again(project, serv
     async with project.session(resume=session.path) as resumed:
         await project.turn(resumed)
     assert server.last.results == ["[redacted API_TOKEN]"]
+
+
+def test_both_sides_of_an_ellipsis_are_masked_when_they_are_of_two_secrets():
+    secrets = Secrets()
+    secrets.add_variables([("A_TOKEN", "wJq8rXUt5Kd93LmxP02vB"), ("B_TOKEN", "Zb1nKk3eEd5sSe7cRr9tZ")])
+    shown = secrets.mask("{'a': 'wJq8rXUt5Kd9...d5sSe7cRr9tZ'}")
+    assert shown == "{'a': '[redacted A_TOKEN]...[redacted B_TOKEN]'}"

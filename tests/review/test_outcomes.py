@@ -31,8 +31,17 @@ def test_one_tests_line_is_not_the_result_of_the_run(printed, passed):
         ("npm test | grep ing", "19 passing\n1 failing", False),
         ("npx mocha --grep nothing", "0 passing", None),
         ("npx mocha", "10 passing", True),
+        ("npm test | grep -v failing", "19 passing", None),
+        ("npm test | grep -v warning", "19 passing", True),
+        ("npm test | grep passing && echo no failures", "19 passing", None),
+        ("pytest | tail -3; git diff | head", "19 passed", True),
+        ("npx jest | tail", "Tests: 3 failed, 0 passed, 3 total", False),
     ],
 )
 def test_a_run_counts_as_passed_only_if_a_failure_would_have_shown(command, printed, passed):
     run = build_run(command, True, printed, [], 0)
     assert (run and run.passed) == passed
+
+
+def test_a_crash_after_an_empty_suite_is_a_failure():
+    assert not build_run("cargo test", False, "test result: ok. 0 passed; 0 failed\nSIGSEGV", [], 0).passed

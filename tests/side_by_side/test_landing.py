@@ -325,6 +325,7 @@ async def test_the_users_stash_survives_a_pop_in_a_worktree(repository, server):
     await work(repository, bash("touch tax; git stash -u; git stash pop"), bash("git stash; git stash pop"))
     assert git(repository.root, "stash", "list", "--format=%H") == before
     assert ["put that stash back" in result for result in server.last.results] == [False, True]
+    await repository.invoke("--worktree", "tax", "-p", "A new session.")
     await assert_needs_a_look(repository, "stash")
 
 
@@ -360,3 +361,9 @@ async def test_a_merge_that_drops_the_bases_lines_has_no_tick_until_a_check_has_
         assert [hunk.checked for hunk in (await session.review("main")).hunks] == [False]
         await with_a_test.turn(session, bash("sh test_a.sh"))
         assert [hunk.checked for hunk in (await session.review("main")).hunks] == [True]
+
+
+async def test_the_agents_own_stash_is_not_put_back(repository):
+    away = bash("echo x >> prices.txt; git stash; git checkout -q --detach")
+    await work(repository, away, bash("git stash pop; git checkout -q -"))
+    assert git(repository.root, "stash", "list") == ""

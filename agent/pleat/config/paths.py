@@ -81,6 +81,11 @@ def find_worktree_record(folder: Path) -> tuple[Path, dict[str, Any]]:
     return top, records.get(top.name, {})
 
 
+def name_branch(worktree: str) -> str:
+    """Return the name of a worktree's branch."""
+    return f"pleat-{worktree}"
+
+
 def find_when_worktree_was_made(folder: Path) -> float:
     """Return the time at which the worktree that a folder lies in was ready, or 0 outside one."""
     return float(find_worktree_record(folder)[1].get("settled_at", 0))

@@ -25,11 +25,8 @@ class Try:
 
 def list_unsettled(journal: Journal, root: Path) -> list[Try]:
     """Return the tries that neither a merge nor a later pass of the same check has settled, oldest first. It blocks."""
-    sessions = list_sessions(journal, root)
-    events = {session: list(session.context.events.values()) for session in sessions}
-    history = [(event, session) for session in sessions for event in _drop_undone_merges(session.context.branch)]
-    history.sort(key=lambda pair: pair[0].time)  # An old session may have been resumed after a newer one.
-
+    history = list_history(journal, root)
+    events = {session: list(session.context.events.values()) for session in {session for _, session in history}}
     tries: dict[tuple[Journal, int], Try] = {}
     reports: dict[Journal, Findings] = {}
     for event, session in history:
@@ -44,6 +41,13 @@ def list_unsettled(journal: Journal, root: Path) -> list[Try]:
             if event.state == "met":
                 tries = {key: each for key, each in tries.items() if not is_same_check(each.goal, event)}
     return list(tries.values())
+
+
+def list_history(journal: Journal, root: Path) -> list[tuple[Event, Journal]]:
+    """Return the events of all of this worktree's sessions, each with its session, oldest first. It blocks."""
+    sessions = list_sessions(journal, root)
+    history = [(event, session) for session in sessions for event in _drop_undone_merges(session.context.branch)]
+    return sorted(history, key=lambda pair: pair[0].time)  # An old session may have been resumed after a newer one.
 
 
 def list_sessions(journal: Journal, root: Path) -> list[Journal]:

@@ -5,6 +5,7 @@ import re
 
 _DEPENDENCY_KEY = re.compile(r"(?i).*dependencies.*|overrides|resolutions|version")
 _DEPENDENCY_TABLE = re.compile(rb"\[+([^\]\n]*dependenc[^\]\n]*|project|tool\.uv(\.[^\]\n]*)?)\]")
+_TABLE_START = re.compile(rb"(?m)^(?=[ \t]*\[[^\n,]*\][ \t]*(?:#.*)?\r?$)")
 
 
 def restore_settings(name: str, old: bytes, new: bytes) -> bytes | None:
@@ -35,6 +36,6 @@ def _restore_in_toml(old: bytes, new: bytes) -> bytes:
 
 def _split_tables(text: bytes) -> tuple[list[bytes], list[bytes]]:
     """Return a TOML file's tables of settings, and those of dependencies."""
-    tables = [table.strip() for table in re.split(rb"(?m)^(?=\[)", text) if table.strip()]
+    tables = [table.strip() for table in _TABLE_START.split(text) if table.strip()]
     settings = [table for table in tables if not _DEPENDENCY_TABLE.match(table)]
     return settings, [table for table in tables if _DEPENDENCY_TABLE.match(table)]

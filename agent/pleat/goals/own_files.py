@@ -150,13 +150,21 @@ def _is_output(name: str, history: FileHistory, snapshots: Snapshots) -> bool:
 def _is_test_data(name: str, root: Path) -> bool:
     """Return whether tests name a file or its folder, and no other code does."""
     folder, file = posixpath.split(name)
-    pattern = rf"\b{re.escape(file)}\b"
+    as_a_path = as_any_string = rf"\b{re.escape(file)}\b"
     if folder := re.escape(posixpath.basename(folder)):
-        in_quotes = rf"""(/ ?|(?i:join|path|resolve)\(.*)['"]{folder}['"]"""  # only where it is used as a path
-        pattern += rf"|\b{folder}/|{in_quotes}"
-    found = ripgrep.list_files_matching(root, pattern, SEARCH_SECONDS)
-    users = [each for each in found if each != name and not _DOCUMENT.search(each)]
-    return bool(users) and all(file_kinds.TEST.search(each) or file_kinds.TEST_SETTINGS.search(each) for each in users)
+        as_a_path += rf"""|\b{folder}/|(/ ?|(?i:join|path|resolve)\(.*)['"]{folder}['"]"""
+        as_any_string = rf"""{as_a_path}|['"]{folder}['"]"""
+
+    def list_users(pattern: str) -> list[str]:
+        found = ripgrep.list_files_matching(root, pattern, SEARCH_SECONDS)
+        return [each for each in found if each != name and not _DOCUMENT.search(each)]
+
+    # In other code, a folder's name in quotes is as likely to be a key, so only a path counts there.
+    return any(map(_is_of_tests, list_users(as_any_string))) and all(map(_is_of_tests, list_users(as_a_path)))
+
+
+def _is_of_tests(name: str) -> bool:
+    return bool(file_kinds.TEST.search(name) or file_kinds.TEST_SETTINGS.search(name))
 
 
 def _list_files(root: Path) -> list[str]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,12 +38,6 @@ class OpenEnv(Protocol):
 
 def _show_nothing(text: str) -> None:
     pass
-
-
-def _is_piped_only_for_show(command: str) -> bool:
-    """Return whether each pipe leads to a program that reads all of its input, and whose exit status says nothing."""
-    readers = re.findall(r"(?<!\|)\|(?!\|)&?\s*(\S+)", command)
-    return bool(readers) and set(readers) <= {"tail", "tee", "cat"}
 
 
 @dataclass
@@ -130,7 +123,7 @@ class Trials:
         self, command: str, shell: Shell, show: Callable[[str], None], actor: Actor | None, seconds: float = SECONDS
     ) -> Output:
         is_a_check = not actor or actor.kind == "check"
-        shell.uses_pipefail = is_a_check and _is_piped_only_for_show(command)
+        shell.exposes_statuses = is_a_check
         try:
             async with self.open_env(shell, show, actor, by_user=True) as env:
                 with contextlib.closing(shell):  # What it leaves in the background ends before its record does.

@@ -46,22 +46,24 @@ def mask_clipped(text: str, value: str, mask: str) -> str:
 
 def mask_shortened(text: str, masks: dict[str, str]) -> str:
     """Mask the parts of the values in `masks` that stand beside an ellipsis, as in pytest's 'wJq8rXUt...QpZs4Lm0'."""
-    pieces, position = [], 0
+    pieces, position, longest = [], 0, max(map(len, masks), default=0)
     for dots in _ELLIPSIS.finditer(text) if masks else ():
         if dots.start() < position:
             continue
-        before = text[max(position, dots.start() - SHORTEST_END) : dots.start()]
-        after = text[dots.end() : dots.end() + SHORTEST_END]
-        ends = [end for end in (before, after) if len(end) == SHORTEST_END]
-        for value in (value for value in masks if any(end in value for end in ends)):
-            head = _find_longest_start(text[position : dots.start()][-len(value) :][::-1], value[::-1])[::-1]
-            tail = _find_longest_start(text[dots.end() : dots.end() + len(value)], value)
-            if _is_telling(head) or _is_telling(tail):
-                head, tail = (part if len(part) >= 3 else "" for part in (head, tail))
-                pieces += [text[position : dots.start() - len(head)], masks[value] if head else ""]
-                pieces += [dots[0], masks[value] if tail else ""]
-                position = dots.end() + len(tail)
-                break
+        before = text[max(position, dots.start() - longest) : dots.start()]
+        after = text[dots.end() : dots.end() + longest]
+        ends = [end for end in (before[-SHORTEST_END:], after[:SHORTEST_END]) if len(end) == SHORTEST_END]
+        if not (values := [value for value in masks if any(end in value for end in ends)]):
+            continue
+        # The two sides may be of different secrets, as in a shortened dict.
+        heads = {_find_longest_start(before[::-1], value[::-1])[::-1]: masks[value] for value in values}
+        tails = {_find_longest_start(after, value): masks[value] for value in values}
+        head, tail = max(heads, key=len), max(tails, key=len)
+        if _is_telling(head) or _is_telling(tail):
+            head, tail = (part if len(part) >= 3 else "" for part in (head, tail))
+            pieces += [text[position : dots.start() - len(head)], heads[head] if head else ""]
+            pieces += [dots[0], tails[tail] if tail else ""]
+            position = dots.end() + len(tail)
     return "".join([*pieces, text[position:]])
 
 

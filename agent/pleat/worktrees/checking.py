@@ -16,7 +16,7 @@ from pleat.history.review import check_runs
 from pleat.history.showing import find_edits_of_installs
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import FileHistory
-from pleat.transcript.events import Findings, Goal, Reply, Result
+from pleat.transcript.events import Findings, Goal, Merge, Reply, Result
 from pleat.transcript.live import CheckStarted, ToolProgress
 from pleat.turns import reminders
 from pleat.turns.agent import Agent
@@ -63,12 +63,22 @@ def _list_doubts(agent: Agent, goal: Goal | None) -> list[str]:
     for run in check_runs.list_failures(check_runs.list_runs(timeline.events)):
         if run.at_start in ("passes", "differs"):
             doubts.append(f"A check fails in a way that it did not at the start: {one_line(run.command_line, 80)}")
-    concerns = (each for event in agent.context.branch if isinstance(event, Result) for each in event.output.concerns)
-    doubts += (concern for concern in concerns if concern.startswith(stashes.TOOK_A_STASH))
+    doubts += _list_taken_stashes(agent)
     report = next((event for event in reversed(agent.context.branch) if isinstance(event, Findings)), None)
     if report and not any(isinstance(event, Reply) and event.id > report.id for event in agent.context.branch):
         doubts += (f"The critic: {one_line(finding.sentence, 200)}" for finding in report.objections)
     return doubts
+
+
+def _list_taken_stashes(agent: Agent) -> list[str]:
+    """Return a sentence on each of the user's stashes that any session here has taken since the last merge."""
+    taken: list[str] = []
+    for event, _ in earlier_tries.list_history(agent.journal, agent.runtime.workspace.root):
+        if isinstance(event, Merge):
+            taken.clear()
+        elif isinstance(event, Result):
+            taken += (concern for concern in event.output.concerns if concern.startswith(stashes.TOOK_A_STASH))
+    return taken
 
 
 def _find_goal(agent: Agent) -> Goal | None:

@@ -50,7 +50,7 @@ class Worktree:
 
     @property
     def branch(self) -> str:
-        return _name_branch(self.top.name)
+        return paths.name_branch(self.top.name)
 
     @property
     def git(self) -> Git:
@@ -242,10 +242,6 @@ def discard(worktree: Worktree, workspace: Path) -> None:
         overlays.remove(paths.get_scratch_folder(workspace))
 
 
-def _name_branch(name: str) -> str:
-    return f"pleat-{name}"
-
-
 def _read_current_branch(checkout: Path) -> str:
     Git(checkout)("rev-parse", "--git-dir")  # If git refuses the repository, its own reason is the one to give.
     try:
@@ -262,7 +258,7 @@ def _make_worktree(checkout: Path, top: Path, earlier_base: str | None) -> tuple
 
     If the folder of an earlier one was deleted, its branch may hold work, and is checked out again.
     """
-    run, branch = Git(checkout), _name_branch(top.name)
+    run, branch = Git(checkout), paths.name_branch(top.name)
     is_filtered = False
     if run.succeeds("rev-parse", "--verify", "--quiet", f"refs/heads/{branch}"):
         base = earlier_base or _read_current_branch(checkout)

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from pleat_tools.shell import pipelines
 from pleat_tools.shell.listening import serves_a_port
 from pleat_tools.support import programs
 from pleat_tools.support.text import Capture
@@ -350,7 +351,7 @@ class Shell:
         self.in_foreground: set[Job] = set()  # A call waits for each, until it is taken out.
         self.restrictions = Restrictions()  # for the next command in the sandbox
         self.watch: WriteWatch | None = None  # for the next command alone
-        self.uses_pipefail = False
+        self.exposes_statuses = False  # A check must not hide its failure behind `| tail`.
         self.exported: dict[str, str | None] = {}  # A variable that was unset is None.
 
     @property
@@ -390,12 +391,12 @@ class Shell:
             self.cwd = self.root
         enclosure = self._enclose(command, self.cwd, self.restrictions) if confined else Enclosure()
         preamble = self._preamble.script if confined else ""
-        exports = f"set -o pipefail\n{self.exports}" if self.uses_pipefail else self.exports
-        own = {"PWD": str(self.cwd), "PLEAT_PREAMBLE": preamble, "PLEAT_EXPORTS": exports}
+        own = {"PWD": str(self.cwd), "PLEAT_PREAMBLE": preamble, "PLEAT_EXPORTS": self.exports}
         variables = {**enclosure.variables, **(proxy.variables if proxy else {})}
         watch, self.watch = self.watch, None
         environment = {**self.environment, **_UNATTENDED, **variables, **own}
-        job = Job(command, enclosure, self.cwd, environment, self._withhold, watch if confined else None)
+        script = pipelines.expose_statuses(command) if self.exposes_statuses else command
+        job = Job(script, enclosure, self.cwd, environment, self._withhold, watch if confined else None)
         job.proxy = proxy
         return job
 

@@ -30,13 +30,13 @@ class ParsedCommand:
 @functools.lru_cache(64)
 def parse(command: str) -> ParsedCommand:
     """Return a command line's simple commands and redirections, and whether it is plain."""
-    root = Parser(Language(tree_sitter_bash.language())).parse(command.encode()).root_node
+    root = build_tree(command)
     parts: list[Words] = []
     redirects: list[tuple[str, str]] = []
     plain = not root.has_error
     for node in walk(root):
         if node.type == "command":
-            words = _list_words(node)
+            words = list_words(node)
             parts.append(words)
             for inner in _parse_inner_commands(words):
                 parts += inner.parts
@@ -58,6 +58,10 @@ def parse(command: str) -> ParsedCommand:
         elif node.type in ("arithmetic_expansion", "expansion", "test_command", "c_style_for_statement"):
             plain = False  # each can assign, or evaluate text as code
     return ParsedCommand(tuple(parts), plain, tuple(redirects))
+
+
+def build_tree(command: str) -> Node:
+    return Parser(Language(tree_sitter_bash.language())).parse(command.encode()).root_node
 
 
 def list_possible_programs(words: Words) -> Words:
@@ -91,7 +95,7 @@ def _decode_source(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
 
 
-def _list_words(command: Node) -> Words:
+def list_words(command: Node) -> Words:
     """Return a simple command's name and arguments, unquoted."""
     nodes = [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
     if command.parent and command.parent.type == "redirected_statement":

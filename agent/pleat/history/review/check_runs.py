@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 
 from pleat.history.migrations.check_runs import infer_command_runs
 from pleat.transcript.events import Change, Checkpoint, CheckRun, Event
-from pleat_tools.shell import syntax
+from pleat_tools.shell import pipelines, syntax
 from pleat_tools.shell.outcomes import list_outcomes
 from pleat_tools.shell.syntax import Words
 from pleat_tools.support.values import Output
@@ -33,8 +33,7 @@ _STOPS_EARLY = re.compile(r" (-[qvsl]*x[qvsl]*|--?(exitfirst|maxfail|bail|fail-?
 _HAS_RUN_TESTS = re.compile(r"(?m)\b[1-9]\d* (passed|passing|checked|source files?)|^(ok\b|--- PASS)|(Ran|run:) [1-9]")
 _ON_OTHER_CODE = re.compile(r"\bgit (stash|checkout|switch|worktree)\b|\bcd .?\$(\{?TMPDIR|\(mktemp)")
 _HIDES_A_STATUS = re.compile(r"[|;\n]")
-_MAY_DROP_A_FAILURE = re.compile(r"(?i)\|\s*(head|awk|sed|(e?grep|rg)(?![^;\n]*fail))\b")
-_RAN_NOTHING = re.compile(r"(?<!\d)0 (passed|passing)(?!.*[1-9]\d* (failed|failing))")
+_RAN_NOTHING = re.compile(r"(?<!\d)0 (passed|passing)")
 _FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|FAIL|^fail +[1-9]|^not ok")
 _PASSED = re.compile(r"passed|passing|^(?:OK|ok|pass)\b|SUCCESS|no issues")
 
@@ -55,11 +54,11 @@ def build_run(
     failure = next(filter(_FAILED.search, reversed(said)), "")
     if is_a_check:
         passed = bool(ok)
-    elif said and all(map(_RAN_NOTHING.search, said)):
+    elif ok is not False and not failure and said and all(map(_RAN_NOTHING.search, said)):
         return None
     elif ok is not None and not _HIDES_A_STATUS.search(rest):
         passed = ok and not (failure and _HIDES_A_STATUS.search(command))
-    elif failure or (any(map(_PASSED.search, said)) and not _MAY_DROP_A_FAILURE.search(rest)):
+    elif failure or (any(map(_PASSED.search, said)) and not _may_hide_a_failure(command, found[-1][1])):
         passed = not failure  # After a pipe the exit status is another program's, and only the check's words can tell.
     else:
         return None
@@ -170,6 +169,19 @@ def is_lint_only(command: str) -> bool:
     heads = [" ".join(words[:3]) for words in syntax.parse(command).parts]
     checks = [head for head in heads if CHECK_NAME.search(head)]
     return bool(checks) and all(re.search(_LINTERS, head) for head in checks)
+
+
+def _may_hide_a_failure(command: str, check: Words) -> bool:
+    """Return whether a check is piped through a filter that could drop the line about its failures."""
+    for program, *arguments in pipelines.list_readers(command, check):
+        if program in ("head", "awk", "sed"):
+            return True
+        if program in pipelines.SEARCHERS:
+            is_inverted = any(re.fullmatch(r"-\w*v\w*|--invert-match", each) for each in arguments)
+            names_failures = any("fail" in each.lower() for each in arguments)
+            if names_failures == is_inverted:
+                return True
+    return False
 
 
 def _find_checks(command: str) -> list[tuple[str, Words]]:

@@ -10,7 +10,7 @@ TEST_SETTINGS = re.compile(
     r"(^|/)(conftest\.py|pytest\.ini|tox\.ini|sitecustomize\.py|mocha\.opts|(jest|vitest)\.config\.\w+)$"
 )
 TEST_REPORT = re.compile(
-    r"(^|/)(\.coverage(\.[^/]*)?$|(coverage|junit)\.xml$|htmlcov/|\.nyc_output/|lcov(\.info$|-report/))"
+    r"(^|/)(\.coverage(\.[^/]*)?$|(coverage|junit)\.xml$|(coverage|htmlcov|\.nyc_output)/|lcov\.info$)"
 )
 DEPENDENCIES = re.compile(
     r"(^|/)(pyproject\.toml|setup\.(py|cfg)|requirements[^/]*\.(txt|in)|Pipfile|package\.json|go\.(mod|sum)|"

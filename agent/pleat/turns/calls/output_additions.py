@@ -30,8 +30,9 @@ async def add_effects(output: Output, entries: list[Entry], timeline: Timeline, 
     of_stashes: list[str] = []
     with contextlib.suppress(SnapshotError):
         for entry in (entry for entry in entries if entry.change.git):
-            if paths.find_worktree_record(runtime.workspace.root)[1]:
-                of_stashes += await asyncio.to_thread(stashes.put_back_foreign, entry)
+            top, record = paths.find_worktree_record(runtime.workspace.root)
+            if record:
+                of_stashes += await asyncio.to_thread(stashes.put_back_foreign, entry, paths.name_branch(top.name))
             made += await asyncio.to_thread(commits.list_new_commits, entry, runtime.secrets.mask_as_known)
     concerns = (*(concern for commit in made for concern in commit.concerns), *of_stashes)
     output = output.model_copy(update={"changed": found.changed, "deleted": found.deleted})
