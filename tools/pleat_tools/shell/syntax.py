@@ -16,6 +16,8 @@ VIEWERS = ("cat", "sed", "head", "tail", "nl")
 _WRAPPERS = ("sudo", "doas", "env", "xargs", "timeout", "nohup", "nice", "time", "command", "exec", "setsid", "stdbuf")
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 _REDIRECT_ONLY = re.compile(r"\d*[<>]&[\d-]|(\d*|&)>>? */dev/null")
+_ON_ONE_LINE = ("command", "file_redirect", "redirected_statement")
+_LINE_BREAK = re.compile(rb"(?:[ \t]|\\\n)*(?:#.*)?\n")
 
 Words = tuple[str, ...]
 
@@ -61,7 +63,27 @@ def parse(command: str) -> ParsedCommand:
 
 
 def build_tree(command: str) -> Node:
-    return Parser(Language(tree_sitter_bash.language())).parse(command.encode()).root_node
+    """Parse a command line. The nodes have their places in it, in bytes.
+
+    The grammar sometimes takes a whole line for more arguments of the line before, which would hide a program from
+    the permission rules. Such a line break is replaced with a semicolon.
+    """
+    parser, source = Parser(Language(tree_sitter_bash.language())), bytearray(command.encode())
+    while True:
+        root = parser.parse(bytes(source)).root_node
+        if not (missed := list(_find_missed_line_breaks(root, source))):
+            return root
+        for start, end in missed:
+            source[start:end] = b";".ljust(end - start)
+
+
+def _find_missed_line_breaks(root: Node, source: bytearray) -> Iterator[tuple[int, int]]:
+    """Yield the span of each line break, with any comment, that stands between the parts of one simple command."""
+    for node in walk(root) if b"\n" in source else ():
+        if node.type in _ON_ONE_LINE:
+            for part in [child for child in node.children if child.type != "comment"][:-1]:
+                if found := _LINE_BREAK.match(source, part.end_byte):
+                    yield found.span()
 
 
 def list_possible_programs(words: Words) -> Words:
