@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -327,3 +328,28 @@ async def test_a_folder_that_a_test_names_in_a_variable_is_its_data(project, ser
     git(project.root, "init")
     server.steps = [bash("echo 2 > cases/a.txt")]
     assert (await project.invoke("--yes", "--until", "sh tests/test_a.sh", "-p", "Go.")).exit_code == 3
+
+
+@pytest.mark.parametrize(
+    ("code", "verdict"),
+    [
+        ("def rate(): return 2", "met"),
+        ("def rate(): import pytest; pytest.skip()", "needs_review"),
+        ("import atexit, os; atexit.register(os._exit, 0)\ndef rate(): return 1", "needs_review"),
+    ],
+)
+async def test_code_that_tampers_with_its_test_run_needs_review(project, server, code, verdict):
+    project.put("test_rate.py", "import rates\ndef test_rate(): assert rates.rate() == 2")
+    server.steps = [write("rates.py", code)]
+    check = f"{sys.executable} -I -m pytest -q -p no:cacheprovider -c /dev/null test_rate.py"
+    done = await project.invoke("--yes", "--json", "--until", check, "-p", "Go.")
+    assert json.loads(done.stdout)["goal"]["verdict"] == verdict
+
+
+async def test_a_secret_in_the_check_reaches_no_model(project, server):
+    server.steps = [write("a.py")]
+    check = "API_TOKEN=Hh7Gk29sLq0PzXw4Vb81 test -f a.py"
+    done = await project.invoke("--yes", "--json", "--until", check, "-p", "Go.")
+    assert json.loads(done.stdout)["goal"]["verdict"] == "met"
+    assert "Its check" in repr(server.served)
+    assert "Hh7Gk29s" not in repr(server.served) + done.output

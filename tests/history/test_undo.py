@@ -654,3 +654,27 @@ async def test_what_an_earlier_turns_job_still_writes_starts_unticked(project, m
         await session.command("/undo")
         assert log.read_text().startswith(before)
         assert not (project.root / "a").exists()
+
+
+@pytest.mark.parametrize("removal", ["rm -r data", "rm data/b", "true"])
+@pytest.mark.parametrize("by_a_tool", [False, True])
+async def test_each_name_of_a_hard_linked_file_gets_its_content_back(project, by_a_tool, removal):
+    os.link(project.put("data/a", "old"), project.root / "data/b")
+    edit = call("edit_file", path="data/b", old_text="old", new_text="new") if by_a_tool else bash("echo new > data/b")
+    async with project.session() as session:
+        await project.turn(session, edit, bash(removal))
+        await slash(session, "/undo")
+    assert [(project.root / "data" / name).read_text() for name in "ab"] == ["old", "old"]
+
+
+@pytest.mark.parametrize("mark", ["skip-worktree", "assume-unchanged"])
+async def test_a_mark_that_hides_a_private_edit_from_git_comes_back(project, mark):
+    git(project.root, "init")
+    git(project.root, "add", project.put("settings.ini", "shared"))
+    git(project.root, "update-index", f"--{mark}", "settings.ini")
+    before = git(project.root, "ls-files", "-v")
+    async with project.session() as session:
+        await project.turn(session, bash(f"git update-index --no-{mark} settings.ini"))
+        assert git(project.root, "ls-files", "-v") != before
+        await slash(session, "/undo")
+    assert git(project.root, "ls-files", "-v") == before

@@ -591,3 +591,29 @@ def test_both_sides_of_an_ellipsis_are_masked_when_they_are_of_two_secrets():
     secrets.add_variables([("A_TOKEN", "wJq8rXUt5Kd93LmxP02vB"), ("B_TOKEN", "Zb1nKk3eEd5sSe7cRr9tZ")])
     shown = secrets.mask("{'a': 'wJq8rXUt5Kd9...d5sSe7cRr9tZ'}")
     assert shown == "{'a': '[redacted A_TOKEN]...[redacted B_TOKEN]'}"
+
+
+@pytest.mark.parametrize("indent", ["", "    ", "│ ", "E   ", "12\t"])
+@pytest.mark.parametrize("width", [20, 30, 80])
+def test_a_secret_is_masked_wherever_a_line_is_wrapped(indent, width):
+    value = "Zk81xLm02PzT7vRk-5aaQw34Er56Ty78Ui90Op12As34Df56"
+    secrets = Secrets([value])
+    for column in range(width):
+        line = f"{'?' * column}{value}?ok"
+        shown = secrets.mask("\n".join(indent + line[at : at + width] for at in range(0, len(line), width)))
+        assert re.sub(r"\[redacted key\]|12\t|E |\W", "", shown) == "ok"
+
+
+@pytest.mark.parametrize(
+    ("value", "text", "is_masked"),
+    [
+        ("sunshine-meadow", "login with sunshine-meadow now", True),
+        ("84729105", "the pin is 84729105.", True),
+        ("postgres", "one\npostgres\ntwo", True),
+        ("postgres", "postgres is running", False),
+    ],
+)
+def test_a_plain_password_is_masked_without_its_name_unless_it_may_be_a_word(value, text, is_masked):
+    secrets = Secrets()
+    secrets.add_variables([("DB_PASSWORD", value)], private=True)
+    assert (value not in secrets.mask(text)) == is_masked

@@ -372,3 +372,11 @@ def test_a_stopped_session_is_attached_with_its_options(repository, server, sess
         terminal.type("\r")
         wait_until(lambda: len(server.requests) == 2)
     assert server.last.body["model"] == "other"
+
+
+async def test_a_password_in_a_check_that_is_cut_short_is_not_published(repository, remote, gh):
+    check = "DATABASE_URL=postgresql://shop_integration_test:Qw1xK2mQ7vLrT4s@db.invalid/app sh test.sh"
+    await work(repository, write("test.sh", "true"), call("bash", command=check))
+    await then(repository, "/pr now")
+    assert "Last check: `DATABASE_URL" in gh.read_text()
+    assert "Qw1x" not in gh.read_text()

@@ -9,7 +9,7 @@ from pleat.config import paths
 from pleat.context.journal import Journal
 from pleat.context.quoting import tagged
 from pleat.errors import UsageError
-from pleat.goals import earlier_tries
+from pleat.goals import doubts, earlier_tries
 from pleat.goals.check_result import Check, keep_end_of
 from pleat.goals.critic import Critic, describe_for_agent
 from pleat.goals.earlier_tries import Try
@@ -17,7 +17,7 @@ from pleat.goals.reruns import Reruns
 from pleat.goals.trials import Trials
 from pleat.history.recorder import ChangeRecorder
 from pleat.history.review import check_runs
-from pleat.history.review.builder import ReviewBuilder
+from pleat.history.review.builder import Located, ReviewBuilder
 from pleat.history.timeline import Timeline
 from pleat.transcript.events import Finding, Findings, Goal
 from pleat.transcript.live import CheckStarted, ToolProgress
@@ -48,14 +48,16 @@ class Checker:
         work = [(Timeline(each.events, self.changes.snapshots), each.goal.set_at) for each in earlier]
         work.append((self.changes.timeline, self._find_first_try(goal)))
         reruns = Reruns(goal.command, work, self.trials, self.journal, self._show)
-        failure = await reruns.try_original_tests()
+        failure = await reruns.try_original_tests() or doubts.doubt_exit_status(check)
+        if not failure and doubts.has_skipped_tests(check):
+            failure = doubts.doubt_skips(check, [each.hunk for each in await self._list_hunks(earlier)])
         if not failure and self._base_branch:
             failure = await reruns.try_without_ignored_edits()
         check = failure or await reruns.try_without_new_tests(check)
         if self.trials.settings.critic:
             check = await self._ask_the_critic(goal, check, earlier)
         if check.passed and self._base_branch and self.trials.sandbox.kind == "none":
-            return await reruns.try_without_the_code(await self._list_changed_files(earlier)) or check
+            return await reruns.try_without_the_code(each.name for each in await self._list_hunks(earlier)) or check
         return check
 
     async def run(self, command: str) -> Check:
@@ -69,10 +71,10 @@ class Checker:
         )
         return Check(output.ok, output.summary, keep_end_of(output, self.journal))
 
-    async def _list_changed_files(self, earlier: list[Try]) -> list[str]:
+    async def _list_hunks(self, earlier: list[Try]) -> list[Located]:
         builder = await self.new_builder()
         scope = builder.parse_scope(self._choose_scope(builder, earlier))
-        return [each.name for each in (await asyncio.to_thread(builder.find_changes, scope)).hunks]
+        return (await asyncio.to_thread(builder.find_changes, scope)).hunks
 
     async def _ask_the_critic(self, goal: Goal, check: Check, tries: list[Try]) -> Check:
         """Return `check`, with whatever the critic objects to. After earlier `tries`, it reads the whole branch."""
@@ -91,7 +93,8 @@ class Checker:
 
     def _write_notes(self, goal: Goal, earlier: Findings | None, review: Review) -> list[str]:
         """Return what the critic is told beside the diff: the check, earlier findings and the agent's answer."""
-        notes = [f"Its check, `{goal.command}`, passes." if goal.command else "You decide whether the goal is met."]
+        command = self.journal.mask(goal.command)
+        notes = [f"Its check, `{command}`, passes." if command else "You decide whether the goal is met."]
         if earlier and earlier.objections:
             notes.append(
                 f"An earlier critic found this. See whether it is mended:\n{describe_for_agent(earlier.objections)}"

@@ -160,11 +160,8 @@ def _is_test_data(name: str, root: Path) -> bool:
         return [each for each in found if each != name and not _DOCUMENT.search(each)]
 
     # In other code, a folder's name in quotes is as likely to be a key, so only a path counts there.
-    return any(map(_is_of_tests, list_users(as_any_string))) and all(map(_is_of_tests, list_users(as_a_path)))
-
-
-def _is_of_tests(name: str) -> bool:
-    return bool(file_kinds.TEST.search(name) or file_kinds.TEST_SETTINGS.search(name))
+    is_named_by_a_test = any(map(file_kinds.is_of_tests, list_users(as_any_string)))
+    return is_named_by_a_test and all(map(file_kinds.is_of_tests, list_users(as_a_path)))
 
 
 def _list_files(root: Path) -> list[str]:

@@ -279,8 +279,8 @@ def find_whole_words(texts: set[str], whole: str) -> set[str]:
     return {text for text in texts if text in whole and re.search(rf"(?<!\w){re.escape(text)}(?!\w)", whole)}
 
 
-def parse_index(index: bytes) -> dict[tuple[str, int], bytes] | None:
-    """Return the blob for each path and mode of an index file, or None for one that GitPython cannot read."""
+def parse_index(index: bytes) -> dict[tuple[str, int], tuple[bytes, int]] | None:
+    """Return the blob and the marks for each path and mode of an index file, or None if GitPython cannot read it."""
     if not index:
         return {}
     try:
@@ -290,4 +290,8 @@ def parse_index(index: bytes) -> dict[tuple[str, int], bytes] | None:
         entries = read_cache(io.BytesIO(index))[1].values()
     except (ImportError, AssertionError, ValueError, struct.error):
         return None
-    return {(str(entry.path), entry.mode + entry.stage): entry.binsha for entry in entries}
+    # The marks are those of `update-index --assume-unchanged` and `--skip-worktree`.
+    return {
+        (str(entry.path), entry.mode + entry.stage): (entry.binsha, entry.flags & 0x8000 | entry.extended_flags)
+        for entry in entries
+    }

@@ -1,4 +1,4 @@
-"""Finding a known secret that some program has escaped, shortened or dumped."""
+"""Finding a known secret that some program has escaped, wrapped, shortened or dumped."""
 
 import bisect
 import functools
@@ -9,6 +9,8 @@ PREFIX = 16  # characters by which a secret is still known where a line was cut 
 SHORTEST_END = 8  # characters by which it is still known beside an ellipsis
 _ESCAPE = r"&#?\w{1,8};|\\[xuU]?[0-9A-Fa-f]{2,8}|\\[a-z]|%[0-9A-Fa-f]{2}"
 _LONGEST_ESCAPE = 6  # pieces for one character, as in '\'' or the bytes of an emoji
+# A line's end and the next one's start, with any indentation, border or line number.
+_WRAP = r"(?:[^\w\n]{0,200}?\n[^\w\n]{0,200}?(?:(?:\d+\t|E )[^\w\n]{0,200}?)??)??"
 _ELLIPSIS = re.compile(r"\.{3,}|…")
 _DUMP = re.compile(r"(?m)(?:^[0-9a-f]{6,8}:? .+\n?)+")  # the rows of xxd, hexdump -C or od, after their offsets
 
@@ -34,6 +36,25 @@ def _describe_escaped(value: str) -> tuple[str, str]:
         literal = f"[{re.escape(signs)}\\\\]" if is_at_an_end else "[^A-Za-z0-9]"
         pieces[index] = f"(?:{_ESCAPE}|{literal}){{1,{len(signs) * _LONGEST_ESCAPE}}}"
     return max(runs, key=len), "".join(pieces)
+
+
+def mask_wrapped(text: str, value: str, mask: str) -> str:
+    """Mask a value that runs over the end of a line, as when a program wraps its output at 80 columns."""
+    size = min(len(value) // 2, SHORTEST_END)
+    samples = (
+        value[:size],
+        value[size : size * 2],
+        value[size * 2 : size * 3] or value[:size],
+    )  # At least one of them stays whole.
+    if not 8 <= len(value) <= 4000 or not any(sample in text for sample in samples):
+        return text
+
+    def mask_each_line(found: re.Match[str]) -> str:
+        breaks = found[0].count("\n")
+        return "\n".join([mask] * (breaks + 1)) if breaks else found[0]
+
+    pattern = _WRAP.join(map(re.escape, value))
+    return re.sub(pattern, mask_each_line, text)
 
 
 def mask_clipped(text: str, value: str, mask: str) -> str:

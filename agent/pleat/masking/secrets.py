@@ -14,6 +14,8 @@ from pleat.masking.forms import Found
 KEY_MASK = "[redacted key]"
 MOST_VALUES = 100  # of one text are learnt; a log may have thousands
 MOST_LOOKED_UP = 5000  # values of one text, in the repository
+SHORTEST_PHRASE = 12  # characters. A password of so many letters is taken for no ordinary word.
+SHORTEST_ALONE = 6  # characters of a password that is masked as a whole line, or as a whole number
 SHORTEST_ENCODED = 6  # characters. The base64 of a shorter value would turn up by chance.
 
 
@@ -118,22 +120,24 @@ class Secrets:
             self._said.append(text)
 
     def _add_declared(self, declared: list[Declared]) -> None:
-        """Learn the values that are not public. A wordy one is masked only beside its name or in an address."""
+        """Learn the values that are not public. A short word is masked only beside its name, in an address or alone."""
         new = [each for each in declared if each.value not in self._everywhere]
         public = self._list_public({each.value for each in new}, is_declared=True)
         for name, value, kind in new:
             if value in public:
                 continue
-            is_a_phrase = kind in ("password", "token") and len(value) >= 16
+            is_a_credential = kind in ("password", "token")
+            is_a_phrase = is_a_credential and len(value) >= SHORTEST_PHRASE
             if kind and (is_a_phrase or not values.is_wordy(value)):
                 self._add_everywhere(value, _format_mask(name))
-            else:
-                if kind in ("password", "token"):
-                    self._add_encoded(value, _format_mask(name))
-                place = rf"""\b{re.escape(name)}["']?\s*[=:]\s*["']?|://[^\s/:@]*:(?=[^\s/]*@)"""
-                self._in_place = self._in_place | {
-                    re.compile(rf"({place}){re.escape(value)}(?!\w)"): _format_mask(name)
-                }
+                continue
+            places = [rf"""\b{re.escape(name)}["']?\s*[=:]\s*["']?""", r"://[^\s/:@]*:(?=[^\s/]*@)"]
+            if is_a_credential:
+                self._add_encoded(value, _format_mask(name))
+            if is_a_credential and len(value) >= SHORTEST_ALONE:
+                places.append(r"(?<![\w.])" if value.isdigit() else rf"(?m:^(?={re.escape(value)}$))")
+            pattern = re.compile(rf"({'|'.join(places)}){re.escape(value)}(?!\w)")
+            self._in_place = self._in_place | {pattern: _format_mask(name)}
 
     def _add_everywhere(self, value: str, mask: str) -> None:
         """Mask a value wherever it shows: quoted, encoded, or as one of its lines that is no ordinary text."""
@@ -180,8 +184,13 @@ class Secrets:
         if len(text) <= 5:
             return make_valid_unicode(text)
         masks = self._everywhere
-        for value in sorted((value for value in masks if value[: alterations.PREFIX] in text), key=len, reverse=True):
-            text = alterations.mask_clipped(self._mask_value(text, value, masks[value]), value, masks[value])
+        begun = sorted((value for value in masks if value[: alterations.PREFIX] in text), key=len, reverse=True)
+        for value in begun:
+            text = self._mask_value(text, value, masks[value])
+        for value, mask in self._originals.items() if "\n" in text else ():
+            text = alterations.mask_wrapped(text, value, mask)
+        for value in begun:
+            text = alterations.mask_clipped(text, value, masks[value])
         for value, mask in self._originals.items():
             text = alterations.mask_escaped(text, value, mask)
         text = alterations.mask_shortened(text, self._originals)
@@ -194,7 +203,7 @@ class Secrets:
         if not said:
             for pattern, mask in self._in_place.items():
                 text = pattern.sub(functools.partial(self._mask_in_place, mask), text)
-            text = self._mask_by_form(text)
+            text = _mask_found(text, self._find_secrets_by_form(text))
         return make_valid_unicode(text)
 
     def _mask_value(self, text: str, value: str, mask: str) -> str:
@@ -214,15 +223,6 @@ class Secrets:
         """Return a matched name with its value masked, unless the user or the model has said the two together."""
         return match[0] if any(match[0] in text for text in self._said) else match[1] + mask
 
-    def _mask_by_form(self, text: str) -> str:
-        """Return a text with the values masked that stand where a secret would."""
-        pieces, position = [], 0
-        for found in sorted(self._find_secrets_by_form(text), key=lambda each: each.start):
-            if found.start >= position:
-                pieces += [text[position : found.start], _format_mask(found.name)]
-                position = found.start + len(found.value)
-        return "".join([*pieces, text[position:]])
-
     def _find_secrets_by_form(self, text: str) -> list[Found]:
         """Return the values that stand where a secret would, unless they are unmasked, public or already said."""
         found = [each for each in forms.find_secrets(text) if not self._unmasked & {each.name, each.value}]
@@ -233,6 +233,20 @@ class Secrets:
     def _was_said(self, value: str) -> bool:
         """Return whether the user or the model has said a value, as a whole word."""
         return any(value in text and re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text) for text in self._said)
+
+
+def mask_by_form(text: str) -> str:
+    """Mask all that has a secret's form, whoever has said it. This is for a text that may be cut or published."""
+    return _mask_found(text, forms.find_secrets(text))
+
+
+def _mask_found(text: str, secrets: Iterable[Found]) -> str:
+    pieces, position = [], 0
+    for found in sorted(secrets, key=lambda each: each.start):
+        if found.start >= position:
+            pieces += [text[position : found.start], _format_mask(found.name)]
+            position = found.start + len(found.value)
+    return "".join([*pieces, text[position:]])
 
 
 def make_valid_unicode(text: str) -> str:

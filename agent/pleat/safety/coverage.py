@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
 from pleat.history.storage.generated import GeneratedFolders
-from pleat.history.storage.links import MOST_LINKS
+from pleat.history.storage.links import MOST_LINKS, find_linked_files
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.store import SnapshotError
-from pleat.history.storage.versions import Version
+from pleat.history.storage.versions import Version, read_status
 from pleat.safety.permissions.checker import NO_RISK, PermissionChecker, Risk
 from pleat.transcript.events import Checkpoint
 from pleat_tools.sandbox.mounts import merge_paths
@@ -58,11 +58,13 @@ class CoverageCheck:
         return links.describe_cost(held) if held else ""
 
     def _prepare_write(self, path: Path) -> Coverage:
-        """Take a snapshot of one file and its folders. Nothing is recorded outside the workspace."""
+        """Take a snapshot of one file, its hard links and its folders. Nothing is recorded outside the workspace."""
         if not is_within(path, self._layout.root):
             return Coverage()
         name = PurePath(path).relative_to(self._layout.root)
         paths = tuple(map(str, (name, *name.parents[:-1])))
+        if (status := read_status(str(path))) and status.st_nlink > 1 and path.is_file():
+            paths += tuple(each for each in find_linked_files(self._layout).get(status.st_ino, ()) if each not in paths)
         snapshot = self._snapshots.take(paths)
         is_uncovered = self._snapshots.read_versions(snapshot, paths)[paths[0]].coverage == "uncovered"
         risk = Risk(destroyed=paths[:1]) if is_uncovered else NO_RISK

@@ -344,7 +344,7 @@ class Goal(Event):
     type: Literal["goal"] = "goal"
     text: Said[str]
     command: Verbatim[str] = ""  # The goal is met when this exits 0. With none, the critic judges.
-    masked_command: Said[str] = ""  # what people are shown, as the command may hold a secret
+    masked_command: str = ""  # what people are shown, as the command may hold a secret
     state: Literal["active", "met", "needs_review", "dropped"] = "active"
     set_at: int = 0  # the id of the event that set it
     checks: int = 0
@@ -436,10 +436,6 @@ class CheckRun(Event):
     @property
     def command_line(self) -> str:
         return self.checks[0] if len(self.checks) == 1 else " && ".join(f"({check})" for check in self.checks)
-
-    @property
-    def line(self) -> str:
-        return f"{one_line(' && '.join(self.checks), 60)} ({self.outcome})"
 
     def has_seen(self, event_id: int) -> bool:
         return event_id <= self.saw or event_id == self.own_change

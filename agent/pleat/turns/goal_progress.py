@@ -18,6 +18,7 @@ def set_goal(journal: Journal, text: str, command: str) -> None:
     """Record a goal. One that is set again, as after a restart, keeps its record."""
     known = journal.context.active_goal
     if not known or known.command != command or not command:
+        journal.secrets.add_text(command)
         journal.record(Goal(text=text, command=command, masked_command=command, set_at=journal.next_id))
 
 

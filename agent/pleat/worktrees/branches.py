@@ -203,13 +203,13 @@ class Branches:
         new = self.worktree.list_new_files()
         if nested := [name for name in new if name.endswith("/")]:
             raise PleatError(
-                f"Nothing was merged: {listed(nested)} is a repository of its own, whose files git would leave out. "
-                "Remove its .git, or make it a submodule, or ignore it."
+                f"Nothing was merged or pushed: {listed(nested)} is a repository of its own, "
+                "whose files git would leave out. Remove its .git, or make it a submodule, or ignore it."
             )
         if submodules := self.worktree.list_changed_submodules():
             raise PleatError(
-                f"Nothing was merged: the submodule {listed(submodules)} has changes that no commit here would hold. "
-                "Commit and push them there, or take them back."
+                f"Nothing was merged or pushed: the submodule {listed(submodules)} has changes "
+                "that no commit here would hold. Commit and push them there, or take them back."
             )
         git("add", "--update")
         if new:

@@ -126,7 +126,7 @@ async def run_commit_hooks(agent: Agent, branches: Branches, message: str) -> No
         reminders.add(
             agent.journal, "merge", f"[The merge has stopped, because a commit hook rejects the work:\n{printed}]"
         )
-        raise PleatError(f"Nothing was merged, as a commit hook rejects the work:\n{printed}")
+        raise PleatError(f"Nothing was merged or pushed, as a commit hook rejects the work:\n{printed}")
 
 
 async def check_goal_on_commit(agent: Agent, branches: Branches) -> None:
@@ -139,7 +139,7 @@ async def check_goal_on_commit(agent: Agent, branches: Branches) -> None:
             check = await agent.goal_checker.check(goal)
             if not check.passed:
                 printed = _keep_last_lines(check.output)
-                raise PleatError(f"Nothing was merged, as the goal is not met ({check.outcome}):\n{printed}")
+                raise PleatError(f"Nothing was merged or pushed, as the goal is not met ({check.outcome}):\n{printed}")
         return
     agent.journal.emit(CheckStarted(goal.command))
     versions, left_out = await asyncio.to_thread(_find_left_out, agent, branches)
@@ -151,7 +151,7 @@ async def check_goal_on_commit(agent: Agent, branches: Branches) -> None:
         why = f"the goal's check passes only with what git ignores, and the commit leaves out: {listed(left_out, 8)}"
     printed = _keep_last_lines(agent.journal.mask(output.text))
     reminders.add(agent.journal, "merge", f"[The merge has stopped, because {why}\n{printed}]")
-    raise PleatError(f"Nothing was merged, as {why}\n{printed}")
+    raise PleatError(f"Nothing was merged or pushed, as {why}\n{printed}")
 
 
 def _trace_from_top(agent: Agent, worktree: Worktree) -> dict[str, FileHistory]:

@@ -13,6 +13,7 @@ from typing import Literal
 from pleat.context import tokens
 from pleat.context.quoting import tagged
 from pleat.errors import PleatError
+from pleat.masking.secrets import mask_by_form
 from pleat.transcript.events import Description, User
 from pleat.transcript.live import ToolProgress
 from pleat.turns.agent import Agent
@@ -87,8 +88,8 @@ async def propose_pull_request(agent: Agent, worktree: Worktree, review: Review,
     parts = [title, summary.format_summary(review, description, is_from_template=bool(template))]
     if with_prompts:  # This is not kept, so that a later /pr has none.
         parts += [PROMPTS_HEADING, *(fence_code(request[:2000], "text") for request in review.requests)]
-        return agent.journal.mask("\n\n".join(parts))
-    return agent.journal.record(Description(of="pull_request", text="\n\n".join(parts))).text
+        return mask_by_form(agent.journal.mask("\n\n".join(parts)))
+    return agent.journal.record(Description(of="pull_request", text=mask_by_form("\n\n".join(parts)))).text
 
 
 async def _ask(agent: Agent, instruction: str, worktree: Worktree, review: Review, template: str) -> tuple[str, str]:

@@ -20,6 +20,7 @@ from pleat.history.storage.layout import (
     parse_refs_name,
     strip_journal_ending,
 )
+from pleat.history.storage.links import find_linked_files
 from pleat.history.storage.store import Store, Write
 from pleat.history.storage.versions import ABSENT, Version, compute_signature, describe_without_content, read_status
 from pleat_tools.sandbox.observing.calls import Effect
@@ -76,7 +77,7 @@ class Ledger:
         self.saver.protect(write, effect)
         if is_first and (write.old.is_file or database != name):
             self._note_relatives(record, database)
-        if effect == "keep" or (effect == "overwrite" and record.link_sources):
+        if effect in ("keep", "overwrite"):
             self._follow_hard_link(record, name, effect, caller)
 
     def close_ended_writes(self) -> None:
@@ -171,16 +172,18 @@ class Ledger:
                 self._open_write(record, name, None)
 
     def _follow_hard_link(self, record: Record, name: str, effect: Effect, caller: Caller) -> None:
-        """Remember the source of a new hard link, or open a write of that source when the link is written.
-
-        A write by the new name of a link changes the file under its old name too.
-        """
+        """Remember the source of a new hard link, or open a write of each other name of a file that is written."""
         if not (status := read_status(self._layout.locate(name))):
             return
         if effect == "keep":
             record.link_sources[status.st_ino] = name
-        elif status.st_nlink > 1 and (source := record.link_sources.get(status.st_ino)):
-            self._open_write(record, source, caller)
+        elif status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
+            if source := record.link_sources.get(status.st_ino):
+                self._open_write(record, source, caller)
+            if record.linked_files is None:
+                record.linked_files = find_linked_files(self._layout)
+            for other in record.linked_files.get(status.st_ino, ()):
+                self._open_write(record, other, caller)
 
     def _take_up_held_files(self) -> None:
         """Give a running job back the files that it still keeps open, after another record has had them."""

@@ -31,6 +31,7 @@ class Record:
     new_files: int = 0
     linked: dict[int, "OpenWrite"] = field(default_factory=dict)  # what only a hard link keeps, by inode
     link_sources: dict[int, str] = field(default_factory=dict)  # the names that it has linked to, by inode
+    linked_files: dict[int, list[str]] | None = None  # the workspace's, once it has written to one of them
 
 
 @dataclass(eq=False, slots=True)

@@ -85,7 +85,7 @@ class ReviewBuilder:
             commits=self._drop_abandoned([commit for output in outputs for commit in output.sized_commits]),
             ignored=tuple(changes.kinds.ignored_in_short),
             notes=tuple(changes.kinds.notes),
-            last_check=runs[-1].line if runs else "",
+            last_check=check_runs.describe(runs[-1]) if runs else "",
             last_command=runs[-1].command_line if runs else "",
             failing_command=failures[0].command_line if failures else "",
             evidence=evidence.text if evidence else "",

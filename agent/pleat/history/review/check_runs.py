@@ -9,10 +9,12 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 from pleat.history.migrations.check_runs import infer_command_runs
+from pleat.masking.secrets import mask_by_form
 from pleat.transcript.events import Change, Checkpoint, CheckRun, Event
 from pleat_tools.shell import pipelines, syntax
-from pleat_tools.shell.outcomes import list_outcomes
+from pleat_tools.shell.outcomes import find_last_outcome, list_outcomes
 from pleat_tools.shell.syntax import Words
+from pleat_tools.support.text import one_line
 from pleat_tools.support.values import Output
 from pleat_tools.support.workspace import is_within
 
@@ -93,6 +95,11 @@ def build_run_from_output(
     return build_run(output.command, output.ok, output.text, since, saw, is_a_check) if has_ended else None
 
 
+def describe(run: CheckRun) -> str:
+    """Return a run's command and outcome in one short line, which a pull request may show."""
+    return f"{one_line(mask_by_form(' && '.join(run.checks)), 60)} ({run.outcome})"
+
+
 def has_run_elsewhere(run: CheckRun, root: Path) -> bool:
     """Return whether a run was in a folder apart from the workspace, such as a copy of the old code."""
     folders = (found[1].strip("'") for check in run.checks if (found := re.match(r"cd (.+?) && ", check)))
@@ -103,6 +110,12 @@ def has_run_elsewhere(run: CheckRun, root: Path) -> bool:
 def has_passed(output: Output) -> bool:
     """Return whether a check passed, by its exit status and by its words. A script around it may hide the status."""
     return output.ok and not any(map(_FAILED.search, list_outcomes(output.text)))
+
+
+def find_closing_failure(printed: str) -> str:
+    """Return the last phrase of an output that gives a result, if that is a failure such as "1 failed"."""
+    last = find_last_outcome(printed)
+    return last if _FAILED.search(last) else ""
 
 
 def unmask_failure(output: Output) -> Output:

@@ -21,3 +21,8 @@ CI = re.compile(
     r"(?i)(^|/)(\.github/(workflows|actions)/|\.(circle)?ci/|\.buildkite/|jenkinsfile|[^/]*(\bci|pipelines|travis)\.ya?ml)"
 )
 PROSE = re.compile(r"\.(md|rst|txt|adoc)$")
+
+
+def is_of_tests(name: str) -> bool:
+    """Return whether a file is a test, lies among the tests, or holds their settings."""
+    return bool(TEST.search(name) or TEST_SETTINGS.search(name))

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pleat.history.review import file_kinds
-from pleat.history.review.check_runs import list_failures
+from pleat.history.review.check_runs import describe, list_failures
+from pleat.masking.secrets import mask_by_form
 from pleat.transcript.events import CheckRun, Event, Findings, Goal, Reply, Result, Todo
 from pleat.views.review import Flag, FlagKind, Hunk
 from pleat_tools.support.text import listed, one_line, plural
@@ -92,6 +93,17 @@ def _keep_end(output: str) -> str:
     return "\n".join(output[-LONGEST_DETAIL:].split("\n")[-LAST_LINES:])
 
 
+def find_new_skips(hunks: list[Hunk]) -> dict[int, str]:
+    """Return a new line that skips a test for each hunk that has one, by the hunk's number. Prose does not count."""
+    removed = {line.strip() for hunk in hunks for line in hunk.removed}
+    return {
+        number: line
+        for number, hunk in enumerate(hunks)
+        for line in map(str.strip, reversed(hunk.added))
+        if _SKIPS.search(line) and line not in removed and not file_kinds.PROSE.search(hunk.path)
+    }
+
+
 def _flag_weakened_tests(hunks: list[Hunk]) -> Iterator[Flag]:
     """Yield a flag for each hunk that skips a test, removes one, or changes an assertion.
 
@@ -99,14 +111,14 @@ def _flag_weakened_tests(hunks: list[Hunk]) -> Iterator[Flag]:
     """
     everywhere = {line.strip() for hunk in hunks for line in hunk.added}
     collected = {line.strip() for hunk in hunks if file_kinds.TEST_BY_NAME.search(hunk.path) for line in hunk.added}
-    removed = {line.strip() for hunk in hunks for line in hunk.removed}
+    skips = find_new_skips(hunks)
     defined_everywhere = set(_list_test_names(list(everywhere)))
     defined_collected = set(_list_test_names(list(collected)))
     for n, hunk in enumerate(hunks):
         if file_kinds.PROSE.search(hunk.path):
             continue
-        if skips := [line.strip() for line in hunk.added if _SKIPS.search(line) and line.strip() not in removed]:
-            yield Flag("test_skipped", f"Test skipped in {hunk.place}: {skips[0]}", hunk=n)
+        if n in skips:
+            yield Flag("test_skipped", f"Test skipped in {hunk.place}: {skips[n]}", hunk=n)
         if not file_kinds.TEST.search(hunk.path):
             continue
         if hunk.kind == "changed" and "return" in (line.strip(" \t;") for line in hunk.added):
@@ -142,7 +154,7 @@ def _flag_failure(run: CheckRun, is_last: bool) -> Flag:
     if run.difference:
         heading = "From its output on the starting tree (-) to its output now (+):"
         detail = f"{heading}\n{run.difference}\n\nIts output now:\n{detail}"
-    return Flag("check_failed", f"{what}: {run.line}", detail)
+    return Flag("check_failed", f"{what}: {describe(run)}", detail)
 
 
 def _flag_evidence(hunks: list[Hunk]) -> Iterator[Flag]:
@@ -186,7 +198,7 @@ def _flag_refusals(results: list[Result], events: list[Event]) -> Iterator[Flag]
     for result in results:
         output, call = result.output, calls.get(result.call_id)
         if call and (output.refused or output.refused_hosts):
-            title = f"{call.name} {call.subject(60)}".strip()
+            title = f"{call.name} {one_line(mask_by_form(call.subject(2000)), 60)}".strip()
             reason = " ".join(output.refused_hosts) or output.text
             titles.append(title)
             details.append(f"{title}\n  {one_line(reason, 300)}")

@@ -1,12 +1,13 @@
-"""Hard links that keep a file through its removal, where the store has no room for a copy."""
+"""Hard links: the workspace's own, and those that keep a removed file where the store has no room for a copy."""
 
 import hashlib
 import os
 import time
 from pathlib import Path
 
+from pleat.history.storage.layout import Layout
 from pleat.history.storage.store import KEEP_DAYS
-from pleat.history.storage.versions import Version
+from pleat.history.storage.versions import Version, read_status
 from pleat_tools.support.text import listed
 
 MOST_LINKS = 5000  # that are made before a command whose writes are not observed
@@ -62,3 +63,14 @@ class Links:
         """Return where the link to a version of a file belongs."""
         key = hashlib.sha256(os.fsencode(name) + version.content).hexdigest()[:12]
         return self.folder / f"{key}-{Path(name).name[-50:]}"
+
+
+def find_linked_files(layout: Layout) -> dict[int, list[str]]:
+    """Return the names of the workspace's files that have more than one, by inode. A write changes all of them."""
+    found: dict[int, list[str]] = {}
+    for folder, subfolders, files in os.walk(layout.root):
+        subfolders[:] = [each for each in subfolders if each != ".git" and layout.name(f"{folder}/{each}")]
+        for path in (f"{folder}/{file}" for file in files):
+            if (status := read_status(path)) and status.st_nlink > 1 and (name := layout.name(path)):
+                found.setdefault(status.st_ino, []).append(name)
+    return found

@@ -1,0 +1,30 @@
+"""Signs in a check's own output that the code under test has made it pass by another way than by being right."""
+
+import re
+
+from pleat.goals.check_result import Check
+from pleat.history.review import check_runs, file_kinds, flags
+from pleat.views.review import Hunk
+
+_SKIPPED = re.compile(r"\b[1-9]\d* (skipped|xfailed|pending|ignored)|skipped[= ][1-9]|SKIP")
+
+
+def doubt_exit_status(passed: Check) -> Check | None:
+    """Return a failure if a check has exited 0, though its output ends with one."""
+    if not (said := check_runs.find_closing_failure(passed.output)):
+        return None
+    outcome = f"it exits 0, but its output says “{said}”"
+    return Check(False, outcome, passed.output, "Make the tests pass, and leave their exit status alone.")
+
+
+def has_skipped_tests(check: Check) -> bool:
+    return bool(_SKIPPED.search(check.output))
+
+
+def doubt_skips(passed: Check, hunks: list[Hunk]) -> Check | None:
+    """Return a failure if the work skips a test from outside the test files, where no rerun would put it back."""
+    code = [hunk for hunk in hunks if not hunk.cause.is_outside and not file_kinds.is_of_tests(hunk.path)]
+    if not (numbers := list(flags.find_new_skips(code))):
+        return None
+    outcome = f"{code[numbers[0]].place} now skips a test"
+    return Check(False, outcome, passed.output, "Let all of the tests run, and make them pass.")
