@@ -115,7 +115,7 @@ async def test_a_provider_that_should_cache_and_does_not_is_named_once(project, 
 @pytest.mark.parametrize("provider", ["openai-compatible", "openai", "anthropic"])
 @pytest.mark.parametrize(("reason", "attempts"), [("refusal", 1), ("content_filter", 1), ("from_the_future", 3)])
 async def test_a_reply_that_did_not_finish_is_no_answer(project, server, monkeypatch, provider, reason, attempts):
-    monkeypatch.setattr("pleat.models.client._backoff", lambda state: 0)
+    monkeypatch.setattr("pleat.models.client._choose_backoff", lambda failures: 0)
     steps = [Step("Half a", [("write_file", {"path": "a", "content": ""})], finish=reason) for _ in range(3)]
     outcome, _ = await outcome_of(project.set(llm={"provider": provider}), *steps)
     assert (outcome.status, server.attempts) == ("failed", attempts)

@@ -167,13 +167,15 @@ def describe_status(folder: Path, environment: dict[str, str]) -> str:
 
 def read_branch(folder: Path) -> str:
     """Return the branch, or the start of a detached HEAD's id. The screen asks often, so HEAD's file is read."""
-    dot_git = (find_repository_root(folder) or folder) / ".git"
+    top = find_repository_root(folder) or folder
+    git_folder = f"{top}/.git"
     try:
-        if dot_git.is_file():  # A linked worktree or a submodule keeps its HEAD elsewhere.
-            dot_git = dot_git.parent / dot_git.read_text().removeprefix("gitdir:").strip()
-        head = (dot_git / "HEAD").read_bytes().decode(errors="replace").strip()
+        if not os.access(f"{git_folder}/HEAD", os.F_OK):  # A linked worktree or a submodule keeps it elsewhere.
+            git_folder = str(top / Path(git_folder).read_text().removeprefix("gitdir:").strip())
+        with open(f"{git_folder}/HEAD", "rb", buffering=0) as file:  # noqa: PTH123 (it runs at every step)
+            head = file.read().decode(errors="replace").strip()
         if head == "ref: refs/heads/.invalid":  # Reftable keeps the real one in its tables.
-            return _ask_for_branch(folder, (dot_git / "reftable/tables.list").read_bytes())
+            return _ask_for_branch(folder, Path(git_folder, "reftable/tables.list").read_bytes())
     except (OSError, ValueError):
         return ""
     return head.removeprefix("ref: refs/heads/") if head.startswith("ref:") else head[:7]

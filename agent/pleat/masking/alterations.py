@@ -67,8 +67,10 @@ def mask_clipped(text: str, value: str, mask: str) -> str:
 
 def mask_shortened(text: str, masks: dict[str, str]) -> str:
     """Mask the parts of the values in `masks` that stand beside an ellipsis, as in pytest's 'wJq8rXUt...QpZs4Lm0'."""
-    pieces, position, longest = [], 0, max(map(len, masks), default=0)
-    for dots in _ELLIPSIS.finditer(text) if masks else ():
+    if not masks or ("..." not in text and "…" not in text):
+        return text
+    pieces, position, longest = [], 0, max(map(len, masks))
+    for dots in _ELLIPSIS.finditer(text):
         if dots.start() < position:
             continue
         before = text[max(position, dots.start() - longest) : dots.start()]

@@ -3,11 +3,11 @@
 import asyncio
 import json
 import logging
+import random
 from typing import Any
 from urllib.parse import urlsplit
 
 from pydantic_core import to_json
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential, wait_random
 
 from pleat.config.providers.known import PROVIDERS
 from pleat.config.schema import Llm
@@ -28,7 +28,6 @@ from pleat_tools.support.text import one_line
 PROTOCOLS = {"chat": chat, "responses": responses, "messages": anthropic_messages}
 LONGEST_WAIT = 900  # seconds that a server may ask for
 LONGEST_HURRIED_WAIT = 20  # The caller has asked for few retries, as it has another way to go on.
-_backoff = wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.25)
 
 
 def build_body(request: Request) -> Json:
@@ -64,34 +63,29 @@ class ApiModel(Model):
 
     async def ask(self, request: Request, emit: Emit, retries: int | None = None) -> Reply:
         """Return a whole reply, after as many retries as it takes. Nothing of an attempt that broke is kept."""
-        limit = self.llm.max_retries if retries is None else min(retries, self.llm.max_retries)
-
-        def asked_wait(state: RetryCallState) -> float | None:
-            return getattr(state.outcome and state.outcome.exception(), "wait", None)
-
-        def give_up(state: RetryCallState) -> bool:
-            too_long = (asked_wait(state) or 0) > (LONGEST_WAIT if retries is None else LONGEST_HURRIED_WAIT)
-            is_doubtful = not self._reached or isinstance(state.outcome and state.outcome.exception(), Unfinished)
-            return too_long or state.attempt_number > (min(limit, 2) if is_doubtful else limit)
-
-        def announce(state: RetryCallState) -> None:
-            cause = state.outcome and state.outcome.exception()
-            emit(Retry(f"Retry {state.attempt_number} of {limit}: {cause}", state.upcoming_sleep))
-
         await self.connect()
-        retrying = AsyncRetrying(
-            retry=retry_if_exception_type(Transient),
-            wait=lambda state: _backoff(state) if (wait := asked_wait(state)) is None else wait,
-            stop=give_up,
-            before_sleep=announce,
-            reraise=True,
-        )
         try:
-            reply: Reply = await retrying(self._attempt, request, emit)
+            return await self._attempt_until_done(request, emit, retries)
         except ModelError as error:
             error.args = (f"{str(error).rstrip('.')}. {self._advice(error, request.setup.model)}".strip(),)
             raise
-        return reply
+
+    async def _attempt_until_done(self, request: Request, emit: Emit, retries: int | None) -> Reply:
+        """Send a request again after each passing failure, until the retries run out or the wait is too long."""
+        limit = self.llm.max_retries if retries is None else min(retries, self.llm.max_retries)
+        longest_wait = LONGEST_WAIT if retries is None else LONGEST_HURRIED_WAIT
+        failures = 0
+        while True:
+            try:
+                return await self._attempt(request, emit)
+            except Transient as error:
+                failures += 1
+                is_doubtful = not self._reached or isinstance(error, Unfinished)
+                if failures > (min(limit, 2) if is_doubtful else limit) or (error.wait or 0) > longest_wait:
+                    raise
+                seconds = _choose_backoff(failures) if error.wait is None else error.wait
+                emit(Retry(f"Retry {failures} of {limit}: {error}", seconds))
+            await asyncio.sleep(seconds)
 
     async def _attempt(self, request: Request, emit: Emit) -> Reply:
         """Send a request once, and return its reply or raise what went wrong as a ModelError."""
@@ -194,6 +188,11 @@ class ApiModel(Model):
         if error.status in (400, 422) and not isinstance(error, Overflow):
             return "If something in the conversation is the cause, try /compact or /undo, or another /model."
         return "Check llm.base_url, and that the server is running." if said.startswith("cannot reach") else ""
+
+
+def _choose_backoff(failures: int) -> float:
+    """Return the seconds to wait: they double from a half to 30, with some jitter."""
+    return min(0.5 * 2.0 ** min(failures - 1, 10), 30) + random.uniform(0, 0.25)
 
 
 def _transport_errors() -> tuple[type[Exception], ...]:

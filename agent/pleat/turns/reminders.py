@@ -62,6 +62,8 @@ def tell_changed_files(journal: Journal, root: Path) -> None:
     known_at = {name: item.event.time for item in context.items.values() for name in _list_files_shown(item)}
     oldest = min(known_at.values(), default=math.inf)
     for event in itertools.takewhile(lambda event: event.time >= oldest, reversed(context.branch)):
+        if event.type in ("reply", "result"):  # Nearly all are, and this runs at every step.
+            continue
         if isinstance(event, Rewind) or (isinstance(event, Reminder) and event.kind == "changed"):
             known_at = {name: max(time, event.time) for name, time in known_at.items()}
             break
@@ -78,10 +80,10 @@ def tell_changed_files(journal: Journal, root: Path) -> None:
 
 def _list_files_shown(item: Item) -> Iterable[str]:
     event = item.event
-    if isinstance(event, Fold | Compaction):
-        return event.working_set.paths if event.working_set and item.kind == "working_set" else ()
-    if isinstance(event, Result) and item.state != "folded":
+    if item.kind == "result" and item.state != "folded" and isinstance(event, Result):
         return [event.output.file.path] if event.output.file else event.output.edits
+    if item.kind == "working_set" and isinstance(event, Fold | Compaction) and event.working_set:
+        return event.working_set.paths
     return ()
 
 
