@@ -286,6 +286,7 @@ async def test_data_that_the_product_reads_is_not_the_tests(project, server):
         ("seq 200000 | head -50 | tee log", "met"),
         ("sh -c 'seq 200000; exit 1' | head -3", "not_met"),
         ("false 'A|B' | tail", "not_met"),
+        ("echo 'Found 2 errors (2 fixed, 0 remaining)'", "met"),
         ("cd . && false 2>&1 | grep -v warn | tail", "not_met"),
     ],
 )

@@ -593,7 +593,7 @@ def test_both_sides_of_an_ellipsis_are_masked_when_they_are_of_two_secrets():
     assert shown == "{'a': '[redacted A_TOKEN]...[redacted B_TOKEN]'}"
 
 
-@pytest.mark.parametrize("indent", ["", "    ", "│ ", "E   ", "12\t"])
+@pytest.mark.parametrize("indent", ["", "    ", "│ ", "E   ", "12\t", "log:2:"])
 @pytest.mark.parametrize("width", [20, 30, 80])
 def test_a_secret_is_masked_wherever_a_line_is_wrapped(indent, width):
     value = "Zk81xLm02PzT7vRk-5aaQw34Er56Ty78Ui90Op12As34Df56"
@@ -601,7 +601,7 @@ def test_a_secret_is_masked_wherever_a_line_is_wrapped(indent, width):
     for column in range(width):
         line = f"{'?' * column}{value}?ok"
         shown = secrets.mask("\n".join(indent + line[at : at + width] for at in range(0, len(line), width)))
-        assert re.sub(r"\[redacted key\]|12\t|E |\W", "", shown) == "ok"
+        assert re.sub(r"\[redacted key\]|12\t|E |log:2|\W", "", shown) == "ok"
 
 
 @pytest.mark.parametrize(
@@ -610,6 +610,7 @@ def test_a_secret_is_masked_wherever_a_line_is_wrapped(indent, width):
         ("sunshine-meadow", "login with sunshine-meadow now", True),
         ("84729105", "the pin is 84729105.", True),
         ("postgres", "one\npostgres\ntwo", True),
+        ("postgres", "one\r\npostgres\r\n", True),
         ("postgres", "postgres is running", False),
     ],
 )

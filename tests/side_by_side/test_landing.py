@@ -307,7 +307,9 @@ async def test_committed_conflict_markers_need_a_look(repository):
     await assert_needs_a_look(repository, "conflict markers (prices.txt)")
 
 
-@pytest.mark.parametrize(("name", "stays"), [(".coverage", False), ("results.csv", True)])
+@pytest.mark.parametrize(
+    ("name", "stays"), [(".coverage", False), ("coverage-final.json", False), ("results.csv", True)]
+)
 async def test_an_ignored_file_keeps_a_merged_worktree_unless_it_is_a_test_report(repository, name, stays):
     repository.put(".gitignore", name)
     repository.put("ab_test.sh", f"echo 1 > {name}")

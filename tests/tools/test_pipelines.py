@@ -3,7 +3,15 @@ import subprocess
 
 from pleat_tools.shell.pipelines import expose_statuses
 
-FILTERS = ["tail -1", "head -1", "grep -v x | tail -1", "sort 2>&1 | head -2", "tee /dev/null", "grep 'a|b' | cat"]
+FILTERS = [
+    "tail -1",
+    "head -1",
+    "grep -v x | tail -1",
+    "sort 2>&1 | head -2",
+    "tee /dev/null",
+    "grep 'a|b' | cat",
+    "awk 1 | cat",
+]
 
 
 def run(script):
@@ -30,3 +38,8 @@ def test_a_pipeline_that_is_run_for_its_answer_or_its_output_is_left_alone():
 
 def test_the_filters_print_what_they_would_have():
     assert run(expose_statuses("seq 30000 | grep 9 | head -2 > /dev/stdout")).stdout == "9\n19\n"
+
+
+def test_a_failure_that_bash_would_report_stays_one():
+    for command in ["set -o pipefail; echo 1 | grep PASS | tee /dev/null", "seq 2 -1 1 | sort -c"]:
+        assert run(expose_statuses(command)).returncode == 1

@@ -6,6 +6,7 @@ from pleat.goals.check_result import Check
 from pleat.history.review import check_runs, file_kinds, flags
 from pleat.views.review import Hunk
 
+_CODE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|kt)$")  # It can skip a test as that runs.
 _SKIPPED = re.compile(r"\b[1-9]\d* (skipped|xfailed|pending|ignored)|skipped[= ][1-9]|SKIP")
 
 
@@ -23,7 +24,8 @@ def has_skipped_tests(check: Check) -> bool:
 
 def doubt_skips(passed: Check, hunks: list[Hunk]) -> Check | None:
     """Return a failure if the work skips a test from outside the test files, where no rerun would put it back."""
-    code = [hunk for hunk in hunks if not hunk.cause.is_outside and not file_kinds.is_of_tests(hunk.path)]
+    own = (hunk for hunk in hunks if not hunk.cause.is_outside)
+    code = [hunk for hunk in own if _CODE.search(hunk.path) and not file_kinds.is_of_tests(hunk.path)]
     if not (numbers := list(flags.find_new_skips(code))):
         return None
     outcome = f"{code[numbers[0]].place} now skips a test"

@@ -9,8 +9,7 @@ PREFIX = 16  # characters by which a secret is still known where a line was cut 
 SHORTEST_END = 8  # characters by which it is still known beside an ellipsis
 _ESCAPE = r"&#?\w{1,8};|\\[xuU]?[0-9A-Fa-f]{2,8}|\\[a-z]|%[0-9A-Fa-f]{2}"
 _LONGEST_ESCAPE = 6  # pieces for one character, as in '\'' or the bytes of an emoji
-# A line's end and the next one's start, with any indentation, border or line number.
-_WRAP = r"(?:[^\w\n]{0,200}?\n[^\w\n]{0,200}?(?:(?:\d+\t|E )[^\w\n]{0,200}?)??)??"
+_BORDER = " \t\r│┃║|\\="  # what may follow the text of a wrapped line
 _ELLIPSIS = re.compile(r"\.{3,}|…")
 _DUMP = re.compile(r"(?m)(?:^[0-9a-f]{6,8}:? .+\n?)+")  # the rows of xxd, hexdump -C or od, after their offsets
 
@@ -46,15 +45,37 @@ def mask_wrapped(text: str, value: str, mask: str) -> str:
         value[size : size * 2],
         value[size * 2 : size * 3] or value[:size],
     )  # At least one of them stays whole.
-    if not 8 <= len(value) <= 4000 or not any(sample in text for sample in samples):
+    if len(value) < SHORTEST_END or "\n" in value or not any(sample in text for sample in samples):
         return text
+    lines = text.split("\n")
+    for first in range(len(lines) - 1):
+        for number, piece in enumerate(_find_wrapped_pieces(lines, first, value), first):
+            before, _, after = lines[number].rpartition(piece) if number == first else lines[number].partition(piece)
+            lines[number] = before + mask + after
+    return "\n".join(lines)
 
-    def mask_each_line(found: re.Match[str]) -> str:
-        breaks = found[0].count("\n")
-        return "\n".join([mask] * (breaks + 1)) if breaks else found[0]
 
-    pattern = _WRAP.join(map(re.escape, value))
-    return re.sub(pattern, mask_each_line, text)
+def _find_wrapped_pieces(lines: list[str], first: int, value: str) -> list[str]:
+    """Return each line's piece of a value that starts at the end of the line `first`, or nothing if none does."""
+    pieces: list[str] = []
+    rest = value
+    for line in (lines[number] for number in range(first, len(lines))):
+        if pieces and rest in line:
+            return [*pieces, rest]
+        piece = max((_find_overlap(line.rstrip(signs), rest) for signs in ("\r", _BORDER)), key=len)
+        if piece == rest or len(piece) < (SHORTEST_END if pieces else 1):  # No program wraps so narrowly.
+            break
+        pieces.append(piece)
+        rest = rest[len(piece) :]
+    return []
+
+
+def _find_overlap(line: str, value: str) -> str:
+    """Return the longest end of a line that is the start of a value."""
+    start = line.find(value[0], max(len(line) - len(value), 0))
+    while start >= 0 and not value.startswith(line[start:]):
+        start = line.find(value[0], start + 1)
+    return line[start:] if start >= 0 else ""
 
 
 def mask_clipped(text: str, value: str, mask: str) -> str:

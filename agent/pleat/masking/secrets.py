@@ -135,7 +135,7 @@ class Secrets:
             if is_a_credential:
                 self._add_encoded(value, _format_mask(name))
             if is_a_credential and len(value) >= SHORTEST_ALONE:
-                places.append(r"(?<![\w.])" if value.isdigit() else rf"(?m:^(?={re.escape(value)}$))")
+                places.append(r"(?<![\w.])" if value.isdigit() else rf"(?m:^(?={re.escape(value)}\r?$))")
             pattern = re.compile(rf"({'|'.join(places)}){re.escape(value)}(?!\w)")
             self._in_place = self._in_place | {pattern: _format_mask(name)}
 

@@ -34,23 +34,27 @@ def list_readers(command: str, writer: Words) -> list[Words]:
 
 
 def expose_statuses(command: str) -> str:
-    """Rewrite each pipeline that ends in filters, so that it has the exit status of the program before them.
+    """Rewrite each pipeline that ends in filters, so that it also fails if a program before them does.
 
-    What the filters leave unread is discarded, so that `head` does not end that program early.
+    What the filters leave unread is discarded, so that `head` does not end those programs early.
     """
     root = syntax.build_tree(command)
-    if root.has_error or any(node.type == "heredoc_redirect" for node in syntax.walk(root)):
+    if root.has_error or "PIPESTATUS" in command or any(node.type == "heredoc_redirect" for node in syntax.walk(root)):
         return command
-    insertions: list[tuple[int, bytes]] = []
+    insertions: list[tuple[int, str]] = []
     for stages in _list_pipelines(root):
         workers = [number for number, stage in enumerate(stages) if stage.program not in _FILTERS]
         if workers and (filters := stages[workers[-1] + 1 :]) and filters[-1].program not in SEARCHERS:
-            insertions.append((stages[workers[-1]].start, b" ( "))
-            insertions.append((filters[0].start, b"{ "))
-            insertions.append((filters[-1].end, b"; cat >/dev/null; }; exit ${PIPESTATUS[0]} )"))
+            statuses = (f"PIPESTATUS[{number - workers[0]}]" for number in workers)
+            first_failure = "".join(f"{status} ? {status} : " for status in statuses) + "$?"
+            insertions.append((stages[workers[0]].start, " ( "))
+            insertions.append((filters[0].start, "{ "))
+            insertions.append(
+                (filters[-1].end, f"; set -- $?; cat >/dev/null; exit $1; }}; exit $(({first_failure})) )")
+            )
     source = command.encode()
     for position, text in sorted(insertions, reverse=True):
-        source = source[:position] + text + source[position:]
+        source = source[:position] + text.encode() + source[position:]
     return source.decode()
 
 

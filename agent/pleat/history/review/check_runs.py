@@ -36,7 +36,7 @@ _HAS_RUN_TESTS = re.compile(r"(?m)\b[1-9]\d* (passed|passing|checked|source file
 _ON_OTHER_CODE = re.compile(r"\bgit (stash|checkout|switch|worktree)\b|\bcd .?\$(\{?TMPDIR|\(mktemp)")
 _HIDES_A_STATUS = re.compile(r"[|;\n]")
 _RAN_NOTHING = re.compile(r"(?<!\d)0 (passed|passing)")
-_FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|FAIL|^fail +[1-9]|^not ok")
+_FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|^(?!ok\s).*FAIL|^fail +[1-9]|^not ok")
 _PASSED = re.compile(r"passed|passing|^(?:OK|ok|pass)\b|SUCCESS|no issues")
 
 
@@ -113,9 +113,9 @@ def has_passed(output: Output) -> bool:
 
 
 def find_closing_failure(printed: str) -> str:
-    """Return the last phrase of an output that gives a result, if that is a failure such as "1 failed"."""
+    """Return the last phrase of an output that gives a result, if that says that tests have failed."""
     last = find_last_outcome(printed)
-    return last if _FAILED.search(last) else ""
+    return last if _FAILED.search(re.sub(r"\d+ errors?", "", last)) else ""  # A linter counts those that it fixed.
 
 
 def unmask_failure(output: Output) -> Output:

@@ -10,7 +10,8 @@ TEST_SETTINGS = re.compile(
     r"(^|/)(conftest\.py|pytest\.ini|tox\.ini|sitecustomize\.py|mocha\.opts|(jest|vitest)\.config\.\w+)$"
 )
 TEST_REPORT = re.compile(
-    r"(^|/)(\.coverage(\.[^/]*)?$|(coverage|junit)\.xml$|(coverage|htmlcov|\.nyc_output)/|lcov\.info$)"
+    r"(^|/)(\.coverage(\.[^/]*)?$|(coverage|clover|junit)\.xml$|coverage-[\w-]+\.json$|lcov\.info$|"
+    r"(htmlcov|\.nyc_output|lcov-report)/)"
 )
 DEPENDENCIES = re.compile(
     r"(^|/)(pyproject\.toml|setup\.(py|cfg)|requirements[^/]*\.(txt|in)|Pipfile|package\.json|go\.(mod|sum)|"
