@@ -354,3 +354,11 @@ async def test_a_secret_in_the_check_reaches_no_model(project, server):
     assert json.loads(done.stdout)["goal"]["verdict"] == "met"
     assert "Its check" in repr(server.served)
     assert "Hh7Gk29s" not in repr(server.served) + done.output
+
+
+@pytest.mark.skipif(find_best_back_end().__name__ != "Bubblewrap", reason="Only there do commands have their own /tmp.")
+@pytest.mark.parametrize(("test", "verdict"), [("cat /tmp/sample", "needs_review"), ("echo > /tmp/sample", "met")])
+async def test_a_check_must_not_need_what_the_agent_left_in_tmp(project, server, test, verdict):
+    server.steps = [bash("echo 1 > /tmp/sample"), write("test.sh", test)]
+    done = await project.invoke("--yes", "--json", "--until", "sh test.sh", "-p", "Go.")
+    assert json.loads(done.stdout)["goal"]["verdict"] == verdict

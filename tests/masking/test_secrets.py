@@ -618,3 +618,20 @@ def test_a_plain_password_is_masked_without_its_name_unless_it_may_be_a_word(val
     secrets = Secrets()
     secrets.add_variables([("DB_PASSWORD", value)], private=True)
     assert (value not in secrets.mask(text)) == is_masked
+
+
+@pytest.mark.parametrize("path", ["/services/T01AB/{}", "/bot1234:{}/send", "/v3?k={}&a=1"])
+def test_the_token_in_an_address_is_masked_without_its_host(path):
+    secrets = Secrets()
+    secrets.add_variables([("ALERTS_URL", f"https://hooks.example{path.format('Xy7Zq9Lm3Np5Rs8Tu2Vw4Kj6')}")], True)
+    shown = secrets.mask(f"with url: {path.format('Xy7Zq9Lm3Np5Rs8Tu2Vw4Kj6')}")
+    assert shown == f"with url: {path.format('[redacted ALERTS_URL]')}"
+
+
+@pytest.mark.parametrize("cut", ["", "...", "…"])
+@pytest.mark.parametrize("value", ["Summer-Lake-Tiger-2026", "correct horse battery staple9", "Vq7%40rT9xLm2%23pw"])
+def test_a_password_is_masked_wherever_it_is_cut_short(value, cut):
+    secrets = Secrets()
+    secrets.add_variables([("DB_PASSWORD", value)], private=True)
+    for length in range(10, len(value)):
+        assert secrets.mask(f"got '{value[:length]}{cut}\nnext") == f"got '[redacted DB_PASSWORD]{cut}\nnext"

@@ -88,7 +88,9 @@ async def test_effort_limits_and_a_cut_off_reply(project, server, provider, sent
     assert sent.items() <= server.last.body.items()
 
 
-PICTURE = b"\x89PNG\r\n\x1a\n" + bytes(200)
+PICTURE = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
 
 
 @pytest.mark.parametrize("provider", ["openai-compatible", "openai", "anthropic"])
@@ -132,3 +134,8 @@ async def test_the_fast_model_writes_summaries(project, server):
     await project.set(llm={"fast_model": "other"}).run(*project.reads(2), call("compact"))
     assert server.summaries[0].body["model"] == "other"
     assert "value_m1_3" in server.summaries[0].text
+
+
+async def test_a_picture_that_is_cut_short_is_refused(project):
+    project.put("a.png", PICTURE[:45])
+    assert "damaged" in (await project.run(call("read_file", path="a.png")))[0]

@@ -369,3 +369,11 @@ async def test_the_agents_own_stash_is_not_put_back(repository):
     away = bash("echo x >> prices.txt; git stash; git checkout -q --detach")
     await work(repository, away, bash("git stash pop; git checkout -q -"))
     assert git(repository.root, "stash", "list") == ""
+
+
+@pytest.mark.parametrize(("then_run", "stays"), [("true", True), ("git branch kept HEAD@{1}", False)])
+async def test_a_commit_on_a_detached_head_keeps_its_worktree(repository, server, then_run, stays):
+    server.steps = [bash(f"git checkout --detach; touch a; git add a; git commit -m A; git checkout -; {then_run}")]
+    done = await repository.invoke("--worktree", "tax", "-p", "Go.")
+    assert ("pleat-tax" in git(repository.root, "branch")) == stays
+    assert ("on no branch" in done.stderr) == stays

@@ -380,3 +380,16 @@ async def test_a_password_in_a_check_that_is_cut_short_is_not_published(reposito
     await then(repository, "/pr now")
     assert "Last check: `DATABASE_URL" in gh.read_text()
     assert "Qw1x" not in gh.read_text()
+
+
+async def test_a_secret_in_an_unpushed_commit_of_the_base_stops_a_pull_request(repository, remote, gh):
+    repository.put(".env", "MAILER=Zb1nKk3eEd5sSe7cRr9tZz2x\n")
+    git(repository.root, "add", repository.put("mail.py", 'connect("Zb1nKk3eEd5sSe7cRr9tZz2x")'))
+    git(repository.root, "commit", "-m", "Send mail")
+    await work(repository, write("tax.txt"))
+    stopped = await then(repository, "/pr now")
+    assert stopped.exit_code == 3
+    assert "a secret (mail.py" in stopped.stderr
+    assert "pleat" not in git(remote, "branch")
+    await then(repository, "/pr anyway")
+    assert "pleat" in git(remote, "branch")

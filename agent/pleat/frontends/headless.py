@@ -98,7 +98,7 @@ async def run(
 def _choose_exit_status(session: Session, result: Outcome | CommandResult, outcome: Outcome, began: float) -> int:
     """Return the run's exit status. If a command still waits for the user's word, say so."""
     if isinstance(result, CommandResult) and result.needs_a_look:
-        tell(f"Nothing was merged or pushed, because the work needs a look. `{result.then}` goes ahead.")
+        tell(f"Nothing was merged or pushed, because the work needs a look. After that, run `{result.then}`.")
         return NEEDS_REVIEW
     if isinstance(result, CommandResult) and result.then:
         tell(f"Nothing was pushed. `{result.then}` goes ahead.")

@@ -48,16 +48,21 @@ class Checker:
         work = [(Timeline(each.events, self.changes.snapshots), each.goal.set_at) for each in earlier]
         work.append((self.changes.timeline, self._find_first_try(goal)))
         reruns = Reruns(goal.command, work, self.trials, self.journal, self._show)
-        failure = await reruns.try_original_tests() or doubts.doubt_exit_status(check)
-        if not failure and doubts.has_skipped_tests(check):
-            failure = doubts.doubt_skips(check, [each.hunk for each in await self._list_hunks(earlier)])
+        located = await self._list_hunks(earlier)
+        hunks = [each.hunk for each in located]
+        failure = (
+            await reruns.try_original_tests()
+            or doubts.doubt_exit_status(check)
+            or doubts.doubt_skips(check, hunks)
+            or await reruns.try_with_empty_tmp(hunks)
+        )
         if not failure and self._base_branch:
             failure = await reruns.try_without_ignored_edits()
         check = failure or await reruns.try_without_new_tests(check)
         if self.trials.settings.critic:
             check = await self._ask_the_critic(goal, check, earlier)
         if check.passed and self._base_branch and self.trials.sandbox.kind == "none":
-            return await reruns.try_without_the_code(each.name for each in await self._list_hunks(earlier)) or check
+            return await reruns.try_without_the_code(each.name for each in located) or check
         return check
 
     async def run(self, command: str) -> Check:

@@ -18,15 +18,11 @@ def doubt_exit_status(passed: Check) -> Check | None:
     return Check(False, outcome, passed.output, "Make the tests pass, and leave their exit status alone.")
 
 
-def has_skipped_tests(check: Check) -> bool:
-    return bool(_SKIPPED.search(check.output))
-
-
 def doubt_skips(passed: Check, hunks: list[Hunk]) -> Check | None:
     """Return a failure if the work skips a test from outside the test files, where no rerun would put it back."""
     own = (hunk for hunk in hunks if not hunk.cause.is_outside)
     code = [hunk for hunk in own if _CODE.search(hunk.path) and not file_kinds.is_of_tests(hunk.path)]
-    if not (numbers := list(flags.find_new_skips(code))):
+    if not _SKIPPED.search(passed.output) or not (numbers := list(flags.find_new_skips(code))):
         return None
     outcome = f"{code[numbers[0]].place} now skips a test"
     return Check(False, outcome, passed.output, "Let all of the tests run, and make them pass.")

@@ -17,10 +17,12 @@ from pleat.history.review import file_kinds
 from pleat.history.showing import find_edits_of_installs, list_ignored_changes
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import Timeline
+from pleat.views.review import Hunk
 from pleat_tools.support.text import listed
 
 _WEAKENED = "Make the check pass with its own files as they were."
 _LEFT_OUT = "No merge brings along what git ignores. Have git track those files, or have the check make them."
+_IN_TMP = "Nobody else has your /tmp. Put those files in the project, or have the check make them."
 _BLIND = "it passes even without {}. With no sandbox, it may be testing your checkout's code"
 _NEEDS_NEW_TESTS = "The check fails without the new tests ({}). Make sure that they hide no failure of older ones:"
 _FOCUS = re.compile(rb"(?m)^[ \t]*([\w.]+\.only[.(]|(fit|fdescribe|FIt|FDescribe)[ (]\s*['\"`])")
@@ -77,6 +79,17 @@ class Reruns:
             return None
         outcome = f"it passes only with files that git ignores: {listed(sorted(originals), 5)}"
         return Check(False, outcome, f"Without those changes:\n{printed}", _LEFT_OUT)
+
+    async def try_with_empty_tmp(self, hunks: list[Hunk]) -> Check | None:
+        """Return a failure if the work names /tmp, and the command needs a file there. The user has another /tmp."""
+        is_named = any("/tmp" in line for hunk in hunks for line in hunk.added)
+        if not is_named or not self.trials.workspace.private_tmp or re.search("/tmp|TMPDIR", self.command):
+            return None
+        output = await self.trials.run_in_a_copy(self.command, {}, self.show, with_empty_tmp=True)
+        if output.ok:
+            return None
+        printed = f"With an empty /tmp:\n{keep_end_of(output, self.journal)}"
+        return Check(False, "it passes only with files in this session's /tmp", printed, _IN_TMP)
 
     async def try_without_the_code(self, changed: Iterable[str]) -> Check | None:
         """Return a failure if, in a worktree, the command also passes without the changed code and its neighbours.

@@ -84,12 +84,15 @@ class Trials:
         isolated: bool = False,
         seconds: float = SECONDS,
         as_the_agent: bool = False,
+        with_empty_tmp: bool = False,
     ) -> Output:
         """Run a command in a new copy that has these `versions` of files, and return its output.
 
         An `isolated` run has no network, and nothing that it writes lasts. `as_the_agent` passes on its variables.
         """
         async with self.copy(versions, isolated) as copy:
+            if with_empty_tmp:
+                copy.start_with_empty_tmp()
             shell = self.new_shell(copy=copy)
             if as_the_agent:
                 shell.exported = dict(self.agents_shell.exported)

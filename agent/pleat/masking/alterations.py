@@ -5,11 +5,12 @@ import functools
 import itertools
 import re
 
-PREFIX = 16  # characters by which a secret is still known where a line was cut short
+PREFIX = 10  # characters by which a secret is still known where a line was cut short
 SHORTEST_END = 8  # characters by which it is still known beside an ellipsis
 _ESCAPE = r"&#?\w{1,8};|\\[xuU]?[0-9A-Fa-f]{2,8}|\\[a-z]|%[0-9A-Fa-f]{2}"
 _LONGEST_ESCAPE = 6  # pieces for one character, as in '\'' or the bytes of an emoji
 _BORDER = " \t\r│┃║|\\="  # what may follow the text of a wrapped line
+_CUT = re.compile(r"(?m)…|\r?$| \[")
 _ELLIPSIS = re.compile(r"\.{3,}|…")
 _DUMP = re.compile(r"(?m)(?:^[0-9a-f]{6,8}:? .+\n?)+")  # the rows of xxd, hexdump -C or od, after their offsets
 
@@ -80,10 +81,14 @@ def _find_overlap(line: str, value: str) -> str:
 
 def mask_clipped(text: str, value: str, mask: str) -> str:
     """Mask the start of a secret where the text was cut short in the middle of it."""
-    if len(value) <= PREFIX:
-        return text
-    clipped = re.compile(rf"{re.escape(value[:PREFIX])}[^\s…]*(?=…|$| \[)", re.M)
-    return clipped.sub(lambda found: mask if value.startswith(found[0]) else found[0], text)
+    pieces, position = [], 0
+    for found in re.finditer(re.escape(value[:PREFIX]), text):
+        part = _find_longest_start(text[found.start() : found.start() + len(value)], value)
+        end = found.start() + len(part)
+        if found.start() >= position and part != value and _CUT.match(text, end) and _is_telling(part, value):
+            pieces += [text[position : found.start()], mask]
+            position = end
+    return "".join([*pieces, text[position:]])
 
 
 def mask_shortened(text: str, masks: dict[str, str]) -> str:
@@ -100,13 +105,13 @@ def mask_shortened(text: str, masks: dict[str, str]) -> str:
         if not (values := [value for value in masks if any(end in value for end in ends)]):
             continue
         # The two sides may be of different secrets, as in a shortened dict.
-        heads = {_find_longest_start(before[::-1], value[::-1])[::-1]: masks[value] for value in values}
-        tails = {_find_longest_start(after, value): masks[value] for value in values}
+        heads = {_find_longest_start(before[::-1], value[::-1])[::-1]: value for value in values}
+        tails = {_find_longest_start(after, value): value for value in values}
         head, tail = max(heads, key=len), max(tails, key=len)
-        if _is_telling(head) or _is_telling(tail):
+        if _is_telling(head, heads[head]) or _is_telling(tail, tails[tail]):
             head, tail = (part if len(part) >= 3 else "" for part in (head, tail))
-            pieces += [text[position : dots.start() - len(head)], heads[head] if head else ""]
-            pieces += [dots[0], tails[tail] if tail else ""]
+            pieces += [text[position : dots.start() - len(head)], masks[heads[head]] if head else ""]
+            pieces += [dots[0], masks[tails[tail]] if tail else ""]
             position = dots.end() + len(tail)
     return "".join([*pieces, text[position:]])
 
@@ -143,7 +148,8 @@ def _find_longest_start(text: str, value: str) -> str:
     return text[:length]
 
 
-def _is_telling(part: str) -> bool:
-    """Return whether a part of a secret is too long and too odd to be ordinary text, as `https://` is."""
+def _is_telling(part: str, value: str) -> bool:
+    """Return whether a part of a secret is too long or too odd to be ordinary text, as an address's host is."""
     is_odd = re.search(r"\d[A-Za-z]|[A-Za-z]\d|[a-z][A-Z].*[a-z][A-Z]|\d{8}", part)
-    return len(part) >= SHORTEST_END and bool(is_odd)
+    is_long = len(part) >= PREFIX and "://" not in value
+    return is_long or (len(part) >= SHORTEST_END and bool(is_odd))

@@ -86,6 +86,8 @@ class Secrets:
             if may_be_secret and not _is_setting(value, kind):
                 items = filter(values.is_a_random_token, re.split(r"[,; \t]+", value))  # It may be a list of keys.
                 declared += (Declared(name, each, kind) for each in dict.fromkeys([value, *items]))
+            if private or kind:  # An error message may show an address's path without its host.
+                declared += (Declared(name, each, "key") for each in values.list_tokens_in_address(value))
         self._add_declared(declared)
 
     def add_text(self, text: str, private: bool = False) -> None:

@@ -50,6 +50,13 @@ def is_a_random_token(text: str) -> bool:
     return looks_random(text) or is_jumbled or bool(_PLAIN_TOKEN.fullmatch(text))
 
 
+def list_tokens_in_address(value: str) -> list[str]:
+    """Return the random parts of an address's path and query, such as a webhook's key. Any other value has none."""
+    address = re.fullmatch(r"\w+://[^/?]*(\S*)", value)
+    parts = re.split(r"[/?&=:#]", address[1]) if address else []
+    return [part for part in parts if re.search(r"\d", part) and is_a_random_token(part)]
+
+
 def list_spellings(value: str) -> set[str]:
     """Return a value as it is, and as JSON, the shell and an address quote it."""
     raw = value.encode(errors="replace")

@@ -41,8 +41,13 @@ class SecretSources(Sources):
         variables: dict[str, str],
         began: float | None = None,
         read_past_contents: Callable[[Path], list[bytes]] = lambda path: [],
+        public_commit: str = "HEAD",
     ) -> None:
-        """`variables` are what the settings add to the environment. `began` is when a resumed session first started."""
+        """`variables` are what the settings add to the environment. `began` is when a resumed session first started.
+
+        What `public_commit` holds is no secret.
+        """
+        self._public_commit = public_commit
         self._read_past_contents = read_past_contents
         self._workspace = workspace
         self._variables = variables
@@ -160,7 +165,7 @@ class SecretSources(Sources):
         with contextlib.suppress(GitError):  # There may be no repository, or no commit yet.
             if find_repository_root(self._top):
                 run = Git(self._top)
-                self._commit = run.text("rev-parse", "--verify", "HEAD")
+                self._commit = run.text("rev-parse", "--verify", self._public_commit)
                 if self._began:
                     before = f"--before=@{int(self._began)}"
                     self._commit = run.text("rev-list", "-1", "--first-parent", before, "HEAD") or self._commit

@@ -44,7 +44,9 @@ def map_keys(question: Question) -> dict[str, tuple[str, Answer]]:
 
 
 def interpret(question: Question, said: str) -> Answer:
-    """Return the answer that the user has typed: one of the keys, or else their own words."""
+    """Return the answer that the user has typed: an option, one of the keys, or else their own words."""
+    if said in question.options and question.kind == "choice":  # Among 2, 4 and 8, a typed 2 is not the second.
+        return Answer(True, choice=said)
     keys, key = map_keys(question), {"yes": "y", "no": "n", "always": "a"}.get(said.lower(), said.lower())
     if key in keys:
         return keys[key][1]

@@ -108,9 +108,10 @@ class Runtime:
         lasting = Snapshots(layout, store)
         self.snapshots = lasting if config.saves_session else Snapshots(layout, self._passing_store)
         self._observer = Observer(self.snapshots)
+        self._added_variables = adopted.users_variables | adopted.projects_variables
         self._secret_sources = SecretSources(
             space,
-            adopted.users_variables | adopted.projects_variables,
+            self._added_variables,
             resumed.time if resumed else None,
             lasting.read_past_contents,
         )
@@ -189,6 +190,13 @@ class Runtime:
             self.permissions, recordings, self.denied_files, environment, self.config.project_hooks, self._preamble
         )
         return Hooks(self.settings, journal, runner, lambda: self.permissions.mode)
+
+    def find_secrets_as_of(self, commit: str) -> Secrets:
+        """Return the secrets for which only what an earlier commit holds counts as public. It blocks."""
+        sources = SecretSources(self.workspace, self._added_variables, public_commit=commit)
+        secrets = Secrets(self.config.secrets, self.settings.permissions.unmasked, sources)
+        secrets.refresh()
+        return secrets
 
     def look_for_secrets(self, text: str, folder: Path, changed: Iterable[str] = (), output: str = "") -> None:
         self._secret_sources.learn_from_named_files(self.secrets, text, folder, changed, output)

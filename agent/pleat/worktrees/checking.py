@@ -22,6 +22,7 @@ from pleat.turns import reminders
 from pleat.turns.agent import Agent
 from pleat.worktrees import submodules
 from pleat.worktrees.branches import Branches
+from pleat.worktrees.pull_requests import Destination
 from pleat.worktrees.worktree import Worktree
 from pleat_tools.support.text import listed, one_line
 
@@ -46,6 +47,20 @@ def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
         in_all = tuple(reason for reason in in_all if commits.CONFLICT_MARKERS not in reason)
     said = "\n".join(reasons)
     return reasons + [reason for reason in in_all if reason.removeprefix(_WOULD_TAKE) not in said]
+
+
+def list_unpushed_secrets(agent: Agent, destination: Destination) -> list[str]:
+    """Return a sentence on each secret in the base branch's commits that a push would publish too. It blocks."""
+    if not (ids := destination.list_unpushed_commits()):
+        return []
+    worktree = destination.worktree
+    reasons: list[str] = []
+    mask = agent.runtime.find_secrets_as_of(destination.published_base).mask_as_known
+    for id in ids:
+        opening = f"The push would publish {id[:7]} of {worktree.base}, which includes"
+        _, concerns = commits.examine_commit(id, worktree.git, worktree.top, mask, opening)
+        reasons += (each for each in concerns if each.startswith(f"{opening} {commits.SECRET}"))
+    return reasons
 
 
 def _list_doubts(agent: Agent, goal: Goal | None) -> list[str]:

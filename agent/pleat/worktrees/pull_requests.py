@@ -55,14 +55,22 @@ class Destination:
 
     def describe(self) -> str:
         """Return what going ahead will publish, in a sentence or two."""
-        base, git = self.worktree.base, self.worktree.git
+        base = self.worktree.base
         text = (
             f"This pushes {self.worktree.branch} to {self.remote}, and opens a pull request into {self.target}/{base}."
         )
-        start = git.text("merge-base", f"refs/heads/{base}", "HEAD")
-        if unpushed := int(git.text("rev-list", "--count", f"refs/remotes/{self.target}/{base}..{start}")):
-            text += f" That also publishes {plural(unpushed, 'commit')} of {base} that you have not pushed."
+        if unpushed := self.list_unpushed_commits():
+            text += f" That also publishes {plural(len(unpushed), 'commit')} of {base} that you have not pushed."
         return text
+
+    @property
+    def published_base(self) -> str:
+        return f"refs/remotes/{self.target}/{self.worktree.base}"
+
+    def list_unpushed_commits(self) -> list[str]:
+        """Return the ids of the base branch's commits that the push would publish too."""
+        start = self.worktree.git.text("merge-base", f"refs/heads/{self.worktree.base}", "HEAD")
+        return self.worktree.git.text("rev-list", f"{self.published_base}..{start}").split()
 
     def open(self, title: str, body: str) -> tuple[str, bool]:
         """Push the work. Return the address of its pull request, and whether that is new."""

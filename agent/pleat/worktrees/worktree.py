@@ -144,6 +144,13 @@ class Worktree:
         changed = self.git("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=none")
         return bool(changed or self.list_new_files() or self.is_merging)
 
+    def list_abandoned_commits(self) -> list[str]:
+        """Return the commits that were left behind on a detached HEAD. Only this worktree's reflog keeps them."""
+        moves = self.git.text("reflog", "--format=%gs", "HEAD")
+        left = dict.fromkeys(re.findall(r"(?m)^checkout: moving from ([0-9a-f]{40,64}) to ", moves))
+        unnamed = (id for id in left if self.git.text("rev-list", "-1", id, "--not", "--glob=refs", "HEAD"))
+        return [id for id in unnamed if "+" in self.git.text("cherry", "HEAD", id)]  # It may have been cherry-picked.
+
     def is_merged(self, record: Files) -> bool:
         """Return whether the base branch has all of the work, so that removing the worktree would lose nothing."""
         base = f"refs/heads/{self.base}"
@@ -153,6 +160,7 @@ class Worktree:
             tips_are_in
             and not submodules.list_with_own_commits(self.top, self.checkout)
             and not self.has_uncommitted_work()
+            and not self.list_abandoned_commits()
             and not self.list_ignored_work(record)
         )
 
@@ -203,8 +211,8 @@ def enter_worktree(
                 if _remove_if_merged(worktree, inner, transcripts):
                     tell(f"The worktree {name} had no unmerged work, and is removed.{_clear_scratch(inner)}")
                 else:
-                    ignored = _name_ignored_work(worktree, inner, transcripts)
-                    tell(f"Unmerged work stays in {top}{ignored}\nTo continue there: pleat attach {name}")
+                    left_out = _describe_left_out(worktree, inner, transcripts)
+                    tell(f"Unmerged work stays in {top}{left_out}\nTo continue there: pleat attach {name}")
 
 
 @contextlib.contextmanager
@@ -325,12 +333,15 @@ def _remove_if_merged(worktree: Worktree, workspace: Path, transcripts: Path) ->
     return not worktree.top.exists()
 
 
-def _name_ignored_work(worktree: Worktree, workspace: Path, transcripts: Path) -> str:
-    """Return a line that names the work which git ignores, or "" if there is none."""
+def _describe_left_out(worktree: Worktree, workspace: Path, transcripts: Path) -> str:
+    """Return a line for each kind of work that no merge would include, or "" if there is none."""
+    lines = ""
     with contextlib.suppress(PleatError, OSError):
         if names := worktree.list_ignored_work(_read_record(workspace, worktree.top, transcripts)):
-            return f"\nNo merge includes these files, because git ignores them: {listed(names, 5)}"
-    return ""
+            lines += f"\nNo merge includes these files, because git ignores them: {listed(names, 5)}"
+        if ids := [id[:7] for id in worktree.list_abandoned_commits()]:
+            lines += f"\nNo merge includes these commits, because they are on no branch: {listed(ids, 5)}"
+    return lines
 
 
 def _clear_scratch(workspace: Path) -> str:

@@ -28,18 +28,18 @@ def fit_image(data: bytes) -> Image:
                 smaller = io.BytesIO()
                 image.convert("RGB").save(smaller, "JPEG", quality=88)
                 data, media_type = smaller.getvalue(), "image/jpeg"
-    except (OSError, ValueError, PIL.Image.DecompressionBombError) as error:
-        if len(data) > LARGEST or isinstance(error, PIL.Image.DecompressionBombError):
-            raise ToolError("The image is too large, and cannot be scaled down.") from error
+            else:
+                image.load()  # Only this shows that a file was cut short.
+    except PIL.Image.DecompressionBombError as error:
+        raise ToolError("The image is too large, and cannot be scaled down.") from error
+    except (OSError, ValueError, SyntaxError) as error:
+        raise ToolError("The image is damaged or incomplete.") from error
     return Image(media_type=media_type, data=base64.b64encode(data).decode())
 
 
 def describe_size(data: bytes) -> str:
-    """Return an image's size in pixels, such as "800×600 pixels", or in bytes if it is damaged."""
+    """Return the size of an image that `fit_image` has taken, such as "800×600 pixels"."""
     import PIL.Image
 
-    try:
-        with warnings.catch_warnings(action="ignore"), PIL.Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            return f"{image.width}×{image.height} pixels"
-    except (OSError, ValueError):
-        return f"{len(data):,} bytes"
+    with warnings.catch_warnings(action="ignore"), PIL.Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+        return f"{image.width}×{image.height} pixels"

@@ -33,6 +33,7 @@ class Copy:
         A command in a copy that `is_isolated` has no network, and what it writes elsewhere is thrown away too.
         """
         self.is_isolated = is_isolated
+        self.own_tmp: Path | None = None  # Its commands see this as /tmp, in place of the session's.
         self._filled_at = 0.0
         self._workspace = workspace
         self._with_keys = with_keys
@@ -52,6 +53,10 @@ class Copy:
         if not self._overlay:
             shutil.copytree(self._root, self.folder, symlinks=True, ignore=self._list_left_out)
             self._filled_at = time.time()
+
+    def start_with_empty_tmp(self) -> None:
+        """Give its commands a /tmp without what the session's commands have left there."""
+        self.own_tmp = Path(tempfile.mkdtemp(dir=self._place, prefix="tmp-"))
 
     def list_written(self) -> list[str]:
         """Return the files that commands have written in it, other than in hidden folders and caches. It blocks."""

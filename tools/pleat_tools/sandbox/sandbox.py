@@ -255,6 +255,8 @@ class Sandbox:
             views.read_only.append(space.root / ".git")
             if copy.is_isolated:
                 self._make_temporary(views, [space.tmp, space.cache])
+            if copy.own_tmp:
+                views.folders[space.tmp] = copy.own_tmp
         elif is_planning:  # A test run must write its caches, and nothing may last.
             self._make_temporary(views, [space.root])
             if space.root in views.temporary:

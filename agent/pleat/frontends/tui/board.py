@@ -184,7 +184,7 @@ class Board(Screen[Visit | None]):
             return
         if paths.find_worktree_record(Path(chosen.workspace))[1]:
             about = f"Its worktree and the branch {chosen.status.branch} are deleted, with all that is not merged."
-            about += " That includes the work of any earlier session in that worktree."
+            about += " That includes files that git ignores, and the work of any earlier session there."
         else:
             about = "It is stopped, and leaves the board. The files that it changed stay as they are."
         choices = [("Keep it", False), ("Discard it", True)]

@@ -20,6 +20,7 @@ from pleat_tools.support.workspace import ENV_FILE
 HUGE = 5 << 20  # bytes
 MOST_EXAMINED = 20  # commits of one command
 MOST_SEARCHED = 1 << 20  # bytes of a commit's new lines that are searched for secrets
+SECRET = "a secret"
 CONFLICT_MARKERS = "conflict markers"
 _DIFF = ("diff-tree", "-r", "--root", "--no-commit-id", "--no-ext-diff", "--no-textconv")
 
@@ -93,7 +94,7 @@ def examine_commit(
     taken = {
         "installed or built files": made_by_tools,
         "a huge file": [f"{name}, {size >> 20:,} MB" for name, size in size_of.items() if size > HUGE],
-        "a secret": list(_find_secrets(id, git, searched, patches, mask)),
+        SECRET: list(_find_secrets(id, git, searched, patches, mask)),
         CONFLICT_MARKERS: [name for name, rows in patches.items() if _adds_conflict_markers(rows)],
     }
     opening = opening or f"Commit {id[:7]} includes"
