@@ -286,6 +286,7 @@ async def test_data_that_the_product_reads_is_not_the_tests(project, server):
         ("seq 200000 | head -50 | tee log", "met"),
         ("sh -c 'seq 200000; exit 1' | head -3", "not_met"),
         ("false 'A|B' | tail", "not_met"),
+        ("pytest() { echo no tests ran; }; pytest; echo done", "needs_review"),
         ("echo 'Found 2 errors (2 fixed, 0 remaining)'", "met"),
         ("cd . && false 2>&1 | grep -v warn | tail", "not_met"),
     ],
@@ -356,7 +357,7 @@ async def test_a_secret_in_the_check_reaches_no_model(project, server):
     assert "Hh7Gk29s" not in repr(server.served) + done.output
 
 
-@pytest.mark.skipif(find_best_back_end().__name__ != "Bubblewrap", reason="Only there do commands have their own /tmp.")
+@pytest.mark.skipif(find_best_back_end().name != "bubblewrap", reason="Only there do commands have their own /tmp.")
 @pytest.mark.parametrize(("test", "verdict"), [("cat /tmp/sample", "needs_review"), ("echo > /tmp/sample", "met")])
 async def test_a_check_must_not_need_what_the_agent_left_in_tmp(project, server, test, verdict):
     server.steps = [bash("echo 1 > /tmp/sample"), write("test.sh", test)]

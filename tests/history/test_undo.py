@@ -678,3 +678,20 @@ async def test_a_mark_that_hides_a_private_edit_from_git_comes_back(project, mar
         assert git(project.root, "ls-files", "-v") != before
         await slash(session, "/undo")
     assert git(project.root, "ls-files", "-v") == before
+
+
+async def test_git_ignores_what_a_killed_undo_leaves_and_the_next_one_removes_it(project, monkeypatch):
+    project.put(".gitignore", "local/\n")
+    project.put("local/key", "private")
+    git(project.root, "init")
+    async with project.session() as session:
+        await project.turn(session, bash("rm -r local"))
+        with monkeypatch.context() as killed:
+            killed.setattr("pleat.history.storage.restoring._Restorer._swap_in", None)
+            killed.setattr("pleat.history.storage.restoring._remove_drafts", lambda _: None)
+            with pytest.raises(TypeError):
+                await slash(session, "/undo")
+        assert any(path.is_file() and path.read_text() == "private" for path in project.root.glob(".pleat*/*"))
+        assert git(project.root, "status", "--porcelain") == "?? .gitignore\n"
+        await slash(session, "/undo")
+    assert sorted(path.name for path in project.root.iterdir()) == [".git", ".gitignore", "local"]

@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 from helpers import ROOT, git, lines_with, of_type, slash
+from pleat.config import paths
 from pleat.masking import records
 from pleat.masking.secrets import Secrets
 from pleat.transcript.answers import decline_unasked
@@ -464,6 +465,8 @@ async def test_a_secret_in_a_goals_command_is_used_and_never_shown(project, serv
 
 async def test_a_run_with_no_session_leaves_no_copy_of_a_file(project, server, home):
     project.put(".env", "API_TOKEN=zq81Kd93LmxP02vBn7\n")
+    (left := paths.get_cache_folder() / "unsaved-killed").mkdir(parents=True)
+    (left / "snapshots.db").write_text("zq81")
     server.steps = [call("bash", command="echo x >> .env")]
     assert (await project.invoke("-p", "Go.", "--no-session")).exit_code == 0
     assert "[changed .env" in server.last.results[0]
@@ -635,3 +638,20 @@ def test_a_password_is_masked_wherever_it_is_cut_short(value, cut):
     secrets.add_variables([("DB_PASSWORD", value)], private=True)
     for length in range(10, len(value)):
         assert secrets.mask(f"got '{value[:length]}{cut}\nnext") == f"got '[redacted DB_PASSWORD]{cut}\nnext"
+
+
+@pytest.mark.parametrize(
+    "command", ["od -An -tx1 .env", "od -An -tx1 .env | tr -d ' '", "od -An -tx1 .env | tr a-f A-F | xargs"]
+)
+async def test_a_secret_in_hex_with_no_offsets_is_masked(project, command):
+    project.put(".env", "API_TOKEN=Ea83kfJd82mZq1Xc5v\n")
+    [shown] = await project.run(call("bash", command=command))
+    assert shown.strip() == "[redacted API_TOKEN]"
+
+
+async def test_a_utf_16_file_is_shown_without_its_secret(project):
+    project.put(".env", "DEBUG=1\r\nAPI_TOKEN=Ea83kfJd82mZq1Xc5v\r\n".encode("utf-16"))
+    as_bytes = """python3 -c 'print(open(".env", "rb").read())'"""
+    shown = await project.run(call("bash", command="cat .env"), call("bash", command=as_bytes))
+    assert "DEBUG=1" in shown[0]
+    assert all("[redacted API_TOKEN]" in each for each in shown)

@@ -377,3 +377,36 @@ async def test_a_commit_on_a_detached_head_keeps_its_worktree(repository, server
     done = await repository.invoke("--worktree", "tax", "-p", "Go.")
     assert ("pleat-tax" in git(repository.root, "branch")) == stays
     assert ("on no branch" in done.stderr) == stays
+
+
+@pytest.mark.parametrize(
+    "before", ["seq 200000 > z.json", "seq 200000 > a.json", "echo '* -diff' > .gitattributes", "printf '\\0' > z.json"]
+)
+async def test_a_secret_is_found_in_a_large_file_and_in_one_that_git_takes_for_binary(repository, monkeypatch, before):
+    monkeypatch.setenv("WORDS_TOKEN", "Zb1nKk3eEd5sSe7cRr9tZz2x")
+    await work(repository, bash(f"{before}; echo $WORDS_TOKEN >> z.json"))
+    await assert_needs_a_look(repository, "a secret (z.json")
+
+
+async def test_a_finding_stays_open_until_the_work_changes(repository, server):
+    await work(repository, bash("touch tax"))
+    server.critic = [verdict({"kind": "missing", "text": "No rate is set."})]
+    await then(repository, "/review")
+    await then(repository, "Explain that.")
+    await repository.invoke("--worktree", "tax", "-p", "A new session.")
+    assert "No rate is set" in (await then(repository, "/merge now")).stderr
+    assert not has_landed(repository)
+    await work(repository, bash("echo 20 > tax"))
+    assert (await then(repository, "/merge now")).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("squash", "status"), [("git reset --soft main && git commit -m Tax", 3), ("git rebase main", 0)]
+)
+async def test_a_squash_that_takes_back_the_users_commit_needs_a_look(repository, server, squash, status):
+    await work(repository, bash("touch tax; git add tax; git commit -m Tax"))
+    repository.put("NOTES.md", "Mine\n")
+    commit(repository)
+    await work(repository, bash(squash))
+    assert (await then(repository, "/merge now")).exit_code == status
+    assert (repository.root / "NOTES.md").exists()

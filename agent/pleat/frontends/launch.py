@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import json
+import shutil
 import sys
 import tempfile
 from argparse import Namespace
@@ -28,6 +29,7 @@ from pleat.transcript import sessions, storage
 from pleat.transcript.status import WayBack
 from pleat.views.rows import make_printable
 from pleat.worktrees import worktree
+from pleat_tools.support import locks
 from pleat_tools.support.text import one_line
 from pleat_tools.support.workspace import find_repository_root
 
@@ -339,9 +341,7 @@ def _configure(options: Options, stack: ExitStack) -> Configuration:
         flags.setdefault("llm", {})["model"] = options.model
     flags = {section: values for section, values in flags.items() if values != {}}
     if options.no_session:
-        paths.get_cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="unsaved-", dir=paths.get_cache_folder()))
-        flags.setdefault("context_compact", {})["transcript_dir"] = folder
+        flags.setdefault("context_compact", {})["transcript_dir"] = _make_unsaved_folder(stack)
     return replace(
         loading.load(options.file, options.profile, flags, with_project=options.with_project),
         names_model=bool(options.profile or flags.get("llm")),
@@ -349,6 +349,20 @@ def _configure(options: Options, stack: ExitStack) -> Configuration:
         output_schema=OutputSchema.load(options.output_schema) if options.output_schema else None,
         saves_session=not options.no_session,
     )
+
+
+def _make_unsaved_folder(stack: ExitStack) -> str:
+    """Return a folder that lasts as long as `stack`. Remove any that a killed process has left."""
+    cache = paths.get_cache_folder()
+    cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with locks.hold(cache):  # A new folder must not be taken for one that was left.
+        for old in cache.glob("unsaved-*"):
+            if not locks.is_held(old / "lock"):
+                shutil.rmtree(old, ignore_errors=True)
+        folder = tempfile.mkdtemp(prefix="unsaved-", dir=cache)
+        stack.enter_context(locks.hold_if_free(Path(folder, "lock")))
+    stack.callback(shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Signs in a check's own output that the code under test has made it pass by another way than by being right."""
+"""Signs in a check's own output that it has passed without showing that the code is right."""
 
 import re
 
@@ -11,7 +11,9 @@ _SKIPPED = re.compile(r"\b[1-9]\d* (skipped|xfailed|pending|ignored)|skipped[= ]
 
 
 def doubt_exit_status(passed: Check) -> Check | None:
-    """Return a failure if a check has exited 0, though its output ends with one."""
+    """Return a failure if a check has exited 0, though its output ends with one or says that no test ran."""
+    if check_runs.has_run_no_tests(passed.output):
+        return Check(False, "it exits 0, but runs no test", passed.output, "Make the check find and run the tests.")
     if not (said := check_runs.find_closing_failure(passed.output)):
         return None
     outcome = f"it exits 0, but its output says “{said}”"

@@ -12,6 +12,7 @@ _LONGEST_ESCAPE = 6  # pieces for one character, as in '\'' or the bytes of an e
 _BORDER = " \t\r│┃║|\\="  # what may follow the text of a wrapped line
 _CUT = re.compile(r"(?m)…|\r?$| \[")
 _ELLIPSIS = re.compile(r"\.{3,}|…")
+_HEX_BYTES = re.compile(r"(?i)\b(?:[0-9a-f]{2}\s{0,3}){7,}[0-9a-f]{2}\b", re.ASCII)
 _DUMP = re.compile(r"(?m)(?:^[0-9a-f]{6,8}:? .+\n?)+")  # the rows of xxd, hexdump -C or od, after their offsets
 
 
@@ -130,6 +131,17 @@ def mask_dumps(text: str, masks: dict[str, str]) -> str:
         return "".join(rows)
 
     return _DUMP.sub(mask_rows, text) if masks else text
+
+
+def mask_hex(text: str, masks: dict[str, str]) -> str:
+    """Mask each run of bytes in hex that holds the start of a value in `masks`, as in Node's `<Buffer 41 50 …>`."""
+
+    def mask_run(run: re.Match[str]) -> str:
+        content = bytes.fromhex(run[0])
+        starts = ((value.encode(errors="replace")[:SHORTEST_END], mask) for value, mask in masks.items())
+        return next((mask for start, mask in starts if start in content), run[0])
+
+    return _HEX_BYTES.sub(mask_run, text) if masks else text
 
 
 def _read_dump_row(row: str) -> bytes:

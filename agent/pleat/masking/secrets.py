@@ -197,6 +197,7 @@ class Secrets:
             text = alterations.mask_escaped(text, value, mask)
         text = alterations.mask_shortened(text, self._originals)
         text = alterations.mask_dumps(text, self._originals)
+        text = alterations.mask_hex(text, self._originals)
         text = values.mask_base64(text, self._encoded)
         text = shapes.PROVIDERS_KEY.sub(self._mask_key, text)
         shown = self._unmasked | self._filter_public(shapes.WEB_TOKEN.findall(text))

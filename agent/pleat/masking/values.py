@@ -58,11 +58,11 @@ def list_tokens_in_address(value: str) -> list[str]:
 
 
 def list_spellings(value: str) -> set[str]:
-    """Return a value as it is, and as JSON, the shell and an address quote it."""
+    """Return a value as it is, and as JSON, the shell, an address and a print of UTF-16 spell it."""
     raw = value.encode(errors="replace")
     in_the_shell = {re.sub(r'([$`"\\])', r"\\\1", value), value.replace("'", "'\\''")}
     in_an_address = {quote(raw), quote(raw, safe=""), quote(raw, safe="!*'()"), quote_plus(raw)}
-    return {value, json.dumps(value)[1:-1], *in_the_shell, *in_an_address}
+    return {value, json.dumps(value)[1:-1], r"\x00".join(value), *in_the_shell, *in_an_address}
 
 
 def list_base64_cores(value: str) -> set[str]:

@@ -16,11 +16,11 @@ from pleat.history.review import check_runs
 from pleat.history.showing import find_edits_of_installs
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import FileHistory
-from pleat.transcript.events import Findings, Goal, Merge, Reply, Result
+from pleat.transcript.events import Event, Findings, Goal, Merge, Result
 from pleat.transcript.live import CheckStarted, ToolProgress
 from pleat.turns import reminders
 from pleat.turns.agent import Agent
-from pleat.worktrees import submodules
+from pleat.worktrees import reverts, submodules
 from pleat.worktrees.branches import Branches
 from pleat.worktrees.pull_requests import Destination
 from pleat.worktrees.worktree import Worktree
@@ -32,17 +32,25 @@ _WOULD_TAKE = "The merge would include"
 
 def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
     """Return a sentence for each thing that the user must have seen before the work lands. It blocks."""
-    mask = agent.runtime.secrets.mask_as_known
+    secrets = agent.runtime.secrets
     branches.worktree.reveal_hidden_edits(_trace_from_top(agent, branches.worktree))
+    draft = branches.draft_commit()
+    history = [event for event, _ in earlier_tries.list_history(agent.journal, agent.runtime.workspace.root)]
+    merges = [number for number, event in enumerate(history) if isinstance(event, Merge)]
+    unmerged = history[merges[-1] :] if merges else history
     reasons = _list_doubts(agent, _find_goal(agent))
+    reasons += _list_taken_stashes(unmerged) + _list_open_findings(unmerged, branches.worktree, draft)
+    last_merged = unmerged[0].new if isinstance(unmerged[0], Merge) else ""
+    if names := reverts.list_reverted_files(branches.worktree, draft, last_merged):
+        reasons.append(f"The work takes back what was committed to {branches.worktree.base}, in {listed(names, 5)}")
     if names := submodules.list_with_own_commits(branches.worktree.top, branches.worktree.checkout):
         reasons.append(f"The submodule {listed(names)} has commits that are only in this worktree. Push them first.")
     git, top = branches.worktree.git, branches.worktree.top
     for id in branches.list_own_commits():
-        _, concerns = commits.examine_commit(id, git, top, mask)
+        _, concerns = commits.examine_commit(id, git, top, secrets)
         reasons += (each for each in concerns if commits.CONFLICT_MARKERS not in each)  # Only the result's matter.
     # A merge commit, or what is uncommitted, may hold what none of those does.
-    _, in_all = commits.examine_commit(branches.draft_commit(), git, top, mask, _WOULD_TAKE)
+    _, in_all = commits.examine_commit(draft, git, top, secrets, _WOULD_TAKE)
     if branches.worktree.is_merging:  # The merge itself deals with the conflicts that are left.
         in_all = tuple(reason for reason in in_all if commits.CONFLICT_MARKERS not in reason)
     said = "\n".join(reasons)
@@ -55,16 +63,16 @@ def list_unpushed_secrets(agent: Agent, destination: Destination) -> list[str]:
         return []
     worktree = destination.worktree
     reasons: list[str] = []
-    mask = agent.runtime.find_secrets_as_of(destination.published_base).mask_as_known
+    secrets = agent.runtime.find_secrets_as_of(destination.published_base)
     for id in ids:
         opening = f"The push would publish {id[:7]} of {worktree.base}, which includes"
-        _, concerns = commits.examine_commit(id, worktree.git, worktree.top, mask, opening)
+        _, concerns = commits.examine_commit(id, worktree.git, worktree.top, secrets, opening)
         reasons += (each for each in concerns if each.startswith(f"{opening} {commits.SECRET}"))
     return reasons
 
 
 def _list_doubts(agent: Agent, goal: Goal | None) -> list[str]:
-    """Return what the goal, the checks and the critic have against the work."""
+    """Return what the goal and the checks have against the work."""
     timeline, doubts = agent.changes.timeline, []
     for earlier in earlier_tries.list_unsettled(agent.journal, agent.runtime.workspace.root):
         name = "The goal" if earlier.goal == goal else f"The earlier goal “{one_line(earlier.goal.text, 40)}”"
@@ -78,22 +86,24 @@ def _list_doubts(agent: Agent, goal: Goal | None) -> list[str]:
     for run in check_runs.list_failures(check_runs.list_runs(timeline.events)):
         if run.at_start in ("passes", "differs"):
             doubts.append(f"A check fails in a way that it did not at the start: {one_line(run.command_line, 80)}")
-    doubts += _list_taken_stashes(agent)
-    report = next((event for event in reversed(agent.context.branch) if isinstance(event, Findings)), None)
-    if report and not any(isinstance(event, Reply) and event.id > report.id for event in agent.context.branch):
-        doubts += (f"The critic: {one_line(finding.sentence, 200)}" for finding in report.objections)
     return doubts
 
 
-def _list_taken_stashes(agent: Agent) -> list[str]:
-    """Return a sentence on each of the user's stashes that any session here has taken since the last merge."""
-    taken: list[str] = []
-    for event, _ in earlier_tries.list_history(agent.journal, agent.runtime.workspace.root):
-        if isinstance(event, Merge):
-            taken.clear()
-        elif isinstance(event, Result):
-            taken += (concern for concern in event.output.concerns if concern.startswith(stashes.TOOK_A_STASH))
-    return taken
+def _list_taken_stashes(events: list[Event]) -> list[str]:
+    """Return a sentence on each of the user's stashes that a command has taken."""
+    concerns = (each for event in events if isinstance(event, Result) for each in event.output.concerns)
+    return [concern for concern in concerns if concern.startswith(stashes.TOOK_A_STASH)]
+
+
+def _list_open_findings(events: list[Event], worktree: Worktree, draft: str) -> list[str]:
+    """Return what the critic last objected to, unless a file of the work has been written since."""
+    report = next((event for event in reversed(events) if isinstance(event, Findings) and event.has_verdict), None)
+    if not report:
+        return []
+    paths = (worktree.top / name for name in worktree.git.names("diff", "-z", "--name-only", f"{draft}^", draft))
+    if any(path.is_file() and path.stat().st_mtime > report.time + reminders.CLOCK_SLACK for path in paths):
+        return []
+    return [f"The critic: {one_line(finding.sentence, 200)}" for finding in report.objections]
 
 
 def _find_goal(agent: Agent) -> Goal | None:

@@ -148,7 +148,7 @@ class Worktree:
         """Return the commits that were left behind on a detached HEAD. Only this worktree's reflog keeps them."""
         moves = self.git.text("reflog", "--format=%gs", "HEAD")
         left = dict.fromkeys(re.findall(r"(?m)^checkout: moving from ([0-9a-f]{40,64}) to ", moves))
-        unnamed = (id for id in left if self.git.text("rev-list", "-1", id, "--not", "--glob=refs", "HEAD"))
+        unnamed = (id for id in left if self.git.text("rev-list", "-1", id, "--not", "--glob=refs/*", "HEAD"))
         return [id for id in unnamed if "+" in self.git.text("cherry", "HEAD", id)]  # It may have been cherry-picked.
 
     def is_merged(self, record: Files) -> bool:

@@ -11,7 +11,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def clean(data: bytes) -> str:
     """Return output as a terminal would leave it: no colours, and only the last state of a progress bar."""
-    text = _ESCAPES.sub("", data.decode(errors="replace"))
+    text = _ESCAPES.sub("", data.decode(errors="replace")).replace("\0", "")  # In UTF-16, one follows each \r.
     if "\r" in text:
         text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
     return _CONTROLS.sub("", text)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -12,6 +12,7 @@ from pleat.history.git import Git, GitError
 from pleat.history.storage.generated import classify_folder
 from pleat.history.storage.snapshots import read_time
 from pleat.history.timeline import Entry
+from pleat.masking.secrets import Secrets
 from pleat.views import diff_lines
 from pleat_tools.support.diffs import count_shared_start
 from pleat_tools.support.text import listed, plural
@@ -19,7 +20,7 @@ from pleat_tools.support.workspace import ENV_FILE
 
 HUGE = 5 << 20  # bytes
 MOST_EXAMINED = 20  # commits of one command
-MOST_SEARCHED = 1 << 20  # bytes of a commit's new lines that are searched for secrets
+MOST_SEARCHED = 64 << 20  # bytes of a commit's files that are searched for secrets
 SECRET = "a secret"
 CONFLICT_MARKERS = "conflict markers"
 _DIFF = ("diff-tree", "-r", "--root", "--no-commit-id", "--no-ext-diff", "--no-textconv")
@@ -32,7 +33,7 @@ class Commit:
     concerns: tuple[str, ...] = ()
 
 
-def list_new_commits(entry: Entry, mask: Callable[[str], str]) -> list[Commit]:
+def list_new_commits(entry: Entry, secrets: Secrets) -> list[Commit]:
     """Return the commits that a change added to the reflog of HEAD."""
     layout = entry.edits.snapshots.layout
     found: list[Commit] = []
@@ -43,7 +44,7 @@ def list_new_commits(entry: Entry, mask: Callable[[str], str]) -> list[Commit]:
             commit = Commit(f"{id[:7]} {subject}")
             with contextlib.suppress(GitError):
                 if len(found) < MOST_EXAMINED:
-                    commit = Commit(commit.title, *examine_commit(id, git, top, mask))
+                    commit = Commit(commit.title, *examine_commit(id, git, top, secrets))
             found.append(commit)
     return found
 
@@ -68,9 +69,7 @@ def _read_reflog(entry: Entry, folder: str, git: Git) -> list[tuple[str, str]]:
     return found[::-1]
 
 
-def examine_commit(
-    id: str, git: Git, top: Path, mask: Callable[[str], str], opening: str = ""
-) -> tuple[str, tuple[str, ...]]:
+def examine_commit(id: str, git: Git, top: Path, secrets: Secrets, opening: str = "") -> tuple[str, tuple[str, ...]]:
     """Return a commit's size in words, and a sentence on each kind of thing in it that does not belong in git."""
     fields = git(*_DIFF, "-z", "--raw", "--shortstat", id).split(b"\0")
     entries = {os.fsdecode(path): about.split() for about, path in zip(fields[::2], fields[1::2], strict=False)}
@@ -89,12 +88,15 @@ def examine_commit(
     blobs = {name: blob for name, blob in blobs.items() if not name.startswith(tuple(made_by_tools))}
     sizes = git("cat-file", "--batch-check=%(objectsize)", given=b"".join(blob + b"\n" for blob in blobs.values()))
     size_of = dict(zip(blobs, map(int, sizes.split()), strict=True))
-    searched = [name for name in blobs if size_of[name] <= MOST_SEARCHED]
-    patches = _read_patches(id, git, [name for name in searched[:500] if not ENV_FILE.fullmatch(PurePath(name).name)])
+    huge = [name for name in blobs if size_of[name] > HUGE]
+    searched = [name for name in blobs if size_of[name] <= HUGE]
+    total = sum(size_of[name] for name in searched)
+    patches = _read_patches(id, git, [*made_by_tools, *huge]) if total <= MOST_SEARCHED else {}
     taken = {
         "installed or built files": made_by_tools,
-        "a huge file": [f"{name}, {size >> 20:,} MB" for name, size in size_of.items() if size > HUGE],
-        SECRET: list(_find_secrets(id, git, searched, patches, mask)),
+        "a huge file": [f"{name}, {size_of[name] >> 20:,} MB" for name in huge],
+        "too much to search for secrets": [f"{total >> 20:,} MB"] if total > MOST_SEARCHED else [],
+        SECRET: list(_find_secrets(id, git, searched, patches, secrets)),
         CONFLICT_MARKERS: [name for name, rows in patches.items() if _adds_conflict_markers(rows)],
     }
     opening = opening or f"Commit {id[:7]} includes"
@@ -117,11 +119,12 @@ def _list_generated_folders(names: list[str], top: Path) -> list[str]:
     return [f"{folder}/" for folder in dict.fromkeys(outermost) if folder]
 
 
-def _read_patches(id: str, git: Git, names: list[str]) -> dict[str, list[str]]:
-    """Return the rows of a commit's patch for each of these files."""
-    patch = git("--literal-pathspecs", *_DIFF, "-p", "-U0", id, "--", *names)[:MOST_SEARCHED] if names else b""
-    parts = (part.split("\n") for part in patch.decode(errors="replace").split("\n+++ b/")[1:])
-    return {name.rstrip("\t"): rows for name, *rows in parts}
+def _read_patches(id: str, git: Git, left_out: list[str]) -> dict[str, list[str]]:
+    """Return the rows of a commit's patch for each file, also for one that git takes for binary."""
+    paths = (f":(exclude,literal){name}" for name in left_out)
+    patch = git(*_DIFF, "-p", "-U0", "--text", "--diff-filter=d", id, "--", *paths).decode(errors="replace")
+    parts = (part.split("\n") for part in re.split(r'\n\+\+\+ "?b/', patch)[1:])
+    return {name.rstrip('\t"'): rows for name, *rows in parts}
 
 
 def _adds_conflict_markers(rows: list[str]) -> bool:
@@ -129,16 +132,17 @@ def _adds_conflict_markers(rows: list[str]) -> bool:
 
 
 def _find_secrets(
-    id: str, git: Git, names: list[str], patches: dict[str, list[str]], mask: Callable[[str], str]
+    id: str, git: Git, names: list[str], patches: dict[str, list[str]], secrets: Secrets
 ) -> Iterator[str]:
     """Yield the places where a commit adds a secret to these files, such as ".env" or "app.py, line 3"."""
     for part, text in (("its message", git.text("log", "-1", "--format=%B", id)), ("a file's name", "\n".join(names))):
-        if mask(text) != text:
+        if secrets.mask_as_known(text) != text:
             yield f"in {part}"
     yield from (name for name in names if ENV_FILE.fullmatch(PurePath(name).name))
     for name, rows in patches.items():
         added = "\n".join(row[1:] for row in rows if row[:1] == "+")
-        if (masked := mask(added)) != added:
+        is_binary = "\0" in added  # There, only a known secret counts, as noise can have a secret's form.
+        if not ENV_FILE.fullmatch(PurePath(name).name) and (masked := secrets.mask_as_known(added, is_binary)) != added:
             line = _find_line(rows, count_shared_start(added.split("\n"), masked.split("\n")))
             yield f"{name}, line {line}"
 

@@ -35,7 +35,13 @@ _STOPS_EARLY = re.compile(r" (-[qvsl]*x[qvsl]*|--?(exitfirst|maxfail|bail|fail-?
 _HAS_RUN_TESTS = re.compile(r"(?m)\b[1-9]\d* (passed|passing|checked|source files?)|^(ok\b|--- PASS)|(Ran|run:) [1-9]")
 _ON_OTHER_CODE = re.compile(r"\bgit (stash|checkout|switch|worktree)\b|\bcd .?\$(\{?TMPDIR|\(mktemp)")
 _HIDES_A_STATUS = re.compile(r"[|;\n]")
-_RAN_NOTHING = re.compile(r"(?<!\d)0 (passed|passing)")
+_RAN_NONE = re.compile(
+    r"(?m)(?<!\d)0 (passed|passing|examples)\b|^Ran 0 tests|^[#ℹ] tests +0$|\bno tests ran\b|^No tests found"
+    r"|\[no (tests to run|test files)\]"
+)
+_RAN_SOME = re.compile(
+    r"(?m)\b[1-9]\d* (passed|passing|failed|failing|examples?)\b|^Ran [1-9]|^[#ℹ] tests +[1-9]|^ok\s(?!.*\[no tests)"
+)
 _FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|^(?!ok\s).*FAIL|^fail +[1-9]|^not ok")
 _PASSED = re.compile(r"passed|passing|^(?:OK|ok|pass)\b|SUCCESS|no issues")
 
@@ -54,10 +60,10 @@ def build_run(
     rest = "" if is_a_check else _find_text_after(found[-1][1], command)
     said = list_outcomes(printed)
     failure = next(filter(_FAILED.search, reversed(said)), "")
+    if ok is not False and has_run_no_tests(printed):
+        return None
     if is_a_check:
         passed = bool(ok)
-    elif ok is not False and not failure and said and all(map(_RAN_NOTHING.search, said)):
-        return None
     elif ok is not None and not _HIDES_A_STATUS.search(rest):
         passed = ok and not (failure and _HIDES_A_STATUS.search(command))
     elif failure or (any(map(_PASSED.search, said)) and not _may_hide_a_failure(command, found[-1][1])):
@@ -110,6 +116,11 @@ def has_run_elsewhere(run: CheckRun, root: Path) -> bool:
 def has_passed(output: Output) -> bool:
     """Return whether a check passed, by its exit status and by its words. A script around it may hide the status."""
     return output.ok and not any(map(_FAILED.search, list_outcomes(output.text)))
+
+
+def has_run_no_tests(printed: str) -> bool:
+    """Return whether a runner says that it found no tests, and none says that it ran some. Many exit 0 then."""
+    return bool(_RAN_NONE.search(printed)) and not _RAN_SOME.search(printed)
 
 
 def find_closing_failure(printed: str) -> str:

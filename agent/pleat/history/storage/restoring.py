@@ -16,6 +16,7 @@ from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import ABSENT, CLOCK_TICK, Version, is_behind_link, read_status, unlock_temporarily
 from pleat_tools.support.workspace import is_within
 
+DRAFTS = ".pleat-drafts"
 Group = dict[str, Version]  # what some paths are to become, all of them or none
 
 
@@ -60,16 +61,19 @@ class _Restorer:
         self._ignored = ignored
         self._began = began
         self._drafts: dict[str, Path] = {}
+        self._draft_folders: set[Path] = set()
 
     def run(self, groups: list[Group]) -> None:
         """Write each group's drafts, swap in the groups that are complete, and remove the drafts that are left."""
+        above = {parent for group in groups for name in group for parent in self._locate(name).parents}
+        for folder in filter(_is_folder, (parent / DRAFTS for parent in above)):
+            _remove_drafts(folder)  # A restore that was killed has left them.
         try:
             ready = [group for group in groups if self._write_drafts(group)]
             self._swap_in(ready)
         finally:
-            for draft in self._drafts.values():
-                with contextlib.suppress(OSError), _make_writable(draft.parent):
-                    draft.unlink()
+            for folder in self._draft_folders:
+                _remove_drafts(folder)
 
     def _swap_in(self, groups: list[Group]) -> None:
         """Move the drafts into place, and remove the paths that are to be absent."""
@@ -112,8 +116,8 @@ class _Restorer:
         """Write a version under a temporary name, in the nearest real folder above its path."""
         path = self._locate(name)
         folder = next(each for each in path.parents if _is_folder(each) and not self._is_behind_link(each))
-        self._drafts[name] = draft = folder / f".pleat-{secrets.token_hex(4)}.tmp"
         with _make_writable(folder):
+            self._drafts[name] = draft = self._ensure_draft_folder(folder) / secrets.token_hex(8)
             if version.coverage == "uncovered":
                 draft.hardlink_to(self._snapshots.links.find(name, version) or "")
             elif stat.S_ISLNK(version.mode):
@@ -122,6 +126,16 @@ class _Restorer:
             else:
                 self._fill(draft, name, version)
             draft.chmod(stat.S_IMODE(version.mode))
+
+    def _ensure_draft_folder(self, parent: Path) -> Path:
+        """Return a folder for drafts that git ignores. A draft may be of a secret file, and a crash may leave it."""
+        folder = parent / DRAFTS
+        if folder not in self._draft_folders:
+            _remove_drafts(folder)
+            folder.mkdir(0o700)
+            self._draft_folders.add(folder)
+            (folder / ".gitignore").write_text("*\n")
+        return folder
 
     def _fill(self, draft: Path, name: str, version: Version) -> None:
         """Write a version's content, and give it the time that makes build tools do the right thing.
@@ -206,11 +220,16 @@ def _put_file(path: Path, draft: Path, in_place: bool) -> None:
     if _is_folder(path):
         path.rmdir()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with _make_writable(draft.parent):
+    with _make_writable(draft.parent.parent):
         if in_place:
             shutil.copy2(draft, path)
         else:
             draft.replace(path)
+
+
+def _remove_drafts(folder: Path) -> None:
+    with contextlib.suppress(OSError), _make_writable(folder.parent):
+        shutil.rmtree(folder)
 
 
 def _put_folder(path: Path, version: Version) -> None:

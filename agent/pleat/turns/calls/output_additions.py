@@ -33,7 +33,7 @@ async def add_effects(output: Output, entries: list[Entry], timeline: Timeline, 
             top, record = paths.find_worktree_record(runtime.workspace.root)
             if record:
                 of_stashes += await asyncio.to_thread(stashes.put_back_foreign, entry, paths.name_branch(top.name))
-            made += await asyncio.to_thread(commits.list_new_commits, entry, runtime.secrets.mask_as_known)
+            made += await asyncio.to_thread(commits.list_new_commits, entry, runtime.secrets)
     concerns = (*(concern for commit in made for concern in commit.concerns), *of_stashes)
     output = output.model_copy(update={"changed": found.changed, "deleted": found.deleted})
     notes = [f"[{note}]" for note in (output.file_effects, *concerns) if note]
