@@ -655,3 +655,22 @@ async def test_a_utf_16_file_is_shown_without_its_secret(project):
     shown = await project.run(call("bash", command="cat .env"), call("bash", command=as_bytes))
     assert "DEBUG=1" in shown[0]
     assert all("[redacted API_TOKEN]" in each for each in shown)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "text"),
+    [
+        ("SECRET_KEY", "development-secret-key-1", "stage: development\nStarting in development..."),
+        ("DB_PASSWORD", "postgres1", "image: postgres\nport: 5431"),
+        ("DATABASE_URL", "postgres://localhost/shop_db_v2_dev_eu", "createdb shop_db_v2_dev_eu"),
+    ],
+)
+def test_an_ordinary_word_in_a_secret_is_not_masked_elsewhere(name, value, text):
+    secrets = Secrets()
+    secrets.add_variables([(name, value)], private=True)
+    assert secrets.mask(text) == text
+
+
+def test_a_secret_is_masked_in_a_string_that_is_continued_on_the_next_line():
+    shown = Secrets(["Zk81xLm02PzT7vRk5aaQw34Er56"]).mask('("Zk81xLm02PzT"\n "7vRk5aaQw34Er56")')
+    assert shown == '("[redacted key]"\n "[redacted key]")'

@@ -392,11 +392,11 @@ async def test_a_finding_stays_open_until_the_work_changes(repository, server):
     await work(repository, bash("touch tax"))
     server.critic = [verdict({"kind": "missing", "text": "No rate is set."})]
     await then(repository, "/review")
-    await then(repository, "Explain that.")
+    await work(repository, bash("git stash -u; git stash pop"))
     await repository.invoke("--worktree", "tax", "-p", "A new session.")
     assert "No rate is set" in (await then(repository, "/merge now")).stderr
     assert not has_landed(repository)
-    await work(repository, bash("echo 20 > tax"))
+    await work(repository, bash("mv tax rate"))
     assert (await then(repository, "/merge now")).exit_code == 0
 
 

@@ -43,3 +43,7 @@ def test_the_filters_print_what_they_would_have():
 def test_a_failure_that_bash_would_report_stays_one():
     for command in ["set -o pipefail; echo 1 | grep PASS | tee /dev/null", "seq 2 -1 1 | sort -c"]:
         assert run(expose_statuses(command)).returncode == 1
+
+
+def test_a_program_that_the_next_one_stops_reading_has_not_failed():
+    assert run(expose_statuses("seq 200000 | awk '{print; exit}' | cat")).returncode == 0

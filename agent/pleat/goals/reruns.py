@@ -86,8 +86,8 @@ class Reruns:
         if not is_named or not self.trials.workspace.private_tmp or re.search("/tmp|TMPDIR", self.command):
             return None
         output = await self.trials.run_in_a_copy(self.command, {}, self.show, with_empty_tmp=True)
-        if output.ok:
-            return None
+        if output.ok or not (await self.trials.run_in_a_copy(self.command, {}, self.show)).ok:
+            return None  # It may fail in any copy, as one that writes to .git does.
         printed = f"With an empty /tmp:\n{keep_end_of(output, self.journal)}"
         return Check(False, "it passes only with files in this session's /tmp", printed, _IN_TMP)
 

@@ -9,7 +9,7 @@ PREFIX = 10  # characters by which a secret is still known where a line was cut 
 SHORTEST_END = 8  # characters by which it is still known beside an ellipsis
 _ESCAPE = r"&#?\w{1,8};|\\[xuU]?[0-9A-Fa-f]{2,8}|\\[a-z]|%[0-9A-Fa-f]{2}"
 _LONGEST_ESCAPE = 6  # pieces for one character, as in '\'' or the bytes of an emoji
-_BORDER = " \t\r│┃║|\\="  # what may follow the text of a wrapped line
+_BORDER = " \t\r│┃║|\\=$\"'+"  # what may stand around the text of a wrapped line
 _CUT = re.compile(r"(?m)…|\r?$| \[")
 _ELLIPSIS = re.compile(r"\.{3,}|…")
 _HEX_BYTES = re.compile(r"(?i)\b(?:[0-9a-f]{2}\s{0,3}){7,}[0-9a-f]{2}\b", re.ASCII)
@@ -62,7 +62,8 @@ def _find_wrapped_pieces(lines: list[str], first: int, value: str) -> list[str]:
     pieces: list[str] = []
     rest = value
     for line in (lines[number] for number in range(first, len(lines))):
-        if pieces and rest in line:
+        # Of a short secret, the start may be an ordinary word, and the rest may turn up by chance.
+        if pieces and (rest in line if len(value) >= 2 * SHORTEST_END else line.lstrip(_BORDER).startswith(rest)):
             return [*pieces, rest]
         piece = max((_find_overlap(line.rstrip(signs), rest) for signs in ("\r", _BORDER)), key=len)
         if piece == rest or len(piece) < (SHORTEST_END if pieces else 1):  # No program wraps so narrowly.
@@ -163,5 +164,6 @@ def _find_longest_start(text: str, value: str) -> str:
 def _is_telling(part: str, value: str) -> bool:
     """Return whether a part of a secret is too long or too odd to be ordinary text, as an address's host is."""
     is_odd = re.search(r"\d[A-Za-z]|[A-Za-z]\d|[a-z][A-Z].*[a-z][A-Z]|\d{8}", part)
-    is_long = len(part) >= PREFIX and "://" not in value
+    is_one_word = bool(re.fullmatch(r"[\W_]*[A-Za-z]{,15}[\W_]*", part))
+    is_long = len(part) >= PREFIX and not is_one_word and "://" not in value
     return is_long or (len(part) >= SHORTEST_END and bool(is_odd))

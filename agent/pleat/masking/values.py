@@ -54,7 +54,7 @@ def list_tokens_in_address(value: str) -> list[str]:
     """Return the random parts of an address's path and query, such as a webhook's key. Any other value has none."""
     address = re.fullmatch(r"\w+://[^/?]*(\S*)", value)
     parts = re.split(r"[/?&=:#]", address[1]) if address else []
-    return [part for part in parts if re.search(r"\d", part) and is_a_random_token(part)]
+    return [part for part in parts if looks_random(part) and is_a_random_token(part)]
 
 
 def list_spellings(value: str) -> set[str]:

@@ -13,9 +13,9 @@ from pleat.goals.own_files import OwnFiles
 from pleat.history.recorder import run_uninterrupted
 from pleat.history.repositories import commits, stashes
 from pleat.history.review import check_runs
-from pleat.history.showing import find_edits_of_installs
+from pleat.history.showing import find_edits_of_installs, sort_files
 from pleat.history.storage.versions import ABSENT, Version
-from pleat.history.timeline import FileHistory
+from pleat.history.timeline import FileHistory, Timeline
 from pleat.transcript.events import Event, Findings, Goal, Merge, Result
 from pleat.transcript.live import CheckStarted, ToolProgress
 from pleat.turns import reminders
@@ -39,7 +39,7 @@ def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
     merges = [number for number, event in enumerate(history) if isinstance(event, Merge)]
     unmerged = history[merges[-1] :] if merges else history
     reasons = _list_doubts(agent, _find_goal(agent))
-    reasons += _list_taken_stashes(unmerged) + _list_open_findings(unmerged, branches.worktree, draft)
+    reasons += _list_taken_stashes(unmerged) + _list_open_findings(agent, unmerged)
     last_merged = unmerged[0].new if isinstance(unmerged[0], Merge) else ""
     if names := reverts.list_reverted_files(branches.worktree, draft, last_merged):
         reasons.append(f"The work takes back what was committed to {branches.worktree.base}, in {listed(names, 5)}")
@@ -95,14 +95,16 @@ def _list_taken_stashes(events: list[Event]) -> list[str]:
     return [concern for concern in concerns if concern.startswith(stashes.TOOK_A_STASH)]
 
 
-def _list_open_findings(events: list[Event], worktree: Worktree, draft: str) -> list[str]:
-    """Return what the critic last objected to, unless a file of the work has been written since."""
+def _list_open_findings(agent: Agent, events: list[Event]) -> list[str]:
+    """Return what the critic last objected to, unless a session has changed a source file since."""
     report = next((event for event in reversed(events) if isinstance(event, Findings) and event.has_verdict), None)
-    if not report:
+    if not report or not report.objections:
         return []
-    paths = (worktree.top / name for name in worktree.git.names("diff", "-z", "--name-only", f"{draft}^", draft))
-    if any(path.is_file() and path.stat().st_mtime > report.time + reminders.CLOCK_SLACK for path in paths):
-        return []
+    for session in earlier_tries.list_sessions(agent.journal, agent.runtime.workspace.root):
+        timeline = Timeline(list(session.context.events.values()), agent.changes.snapshots)
+        files = timeline.trace_files([entry for entry in timeline.entries if entry.change.time > report.time])
+        if any(files[name].has_changed for name in sort_files(files, timeline.snapshots).sources):
+            return []
     return [f"The critic: {one_line(finding.sentence, 200)}" for finding in report.objections]
 
 

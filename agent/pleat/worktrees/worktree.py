@@ -147,7 +147,8 @@ class Worktree:
     def list_abandoned_commits(self) -> list[str]:
         """Return the commits that were left behind on a detached HEAD. Only this worktree's reflog keeps them."""
         moves = self.git.text("reflog", "--format=%gs", "HEAD")
-        left = dict.fromkeys(re.findall(r"(?m)^checkout: moving from ([0-9a-f]{40,64}) to ", moves))
+        # The newest move comes first. A checkout straight after another has only looked at a commit.
+        left = dict.fromkeys(re.findall(r"(?m)^checkout: moving from ([0-9a-f]{40,64}) to .*\n(?!checkout:)", moves))
         unnamed = (id for id in left if self.git.text("rev-list", "-1", id, "--not", "--glob=refs/*", "HEAD"))
         return [id for id in unnamed if "+" in self.git.text("cherry", "HEAD", id)]  # It may have been cherry-picked.
 

@@ -10,6 +10,7 @@ from pleat_tools.shell import syntax
 from pleat_tools.shell.syntax import UNKNOWN, Words
 
 SEARCHERS = ("grep", "egrep", "rg")  # At the end of a pipeline, the exit status of one is the answer.
+_SIGPIPE = 141
 _FILTERS = ("head", "tail", "tee", "cat", "cut", "sort", "uniq", "sed", "tr", "wc", "yes", *SEARCHERS)
 
 
@@ -45,8 +46,10 @@ def expose_statuses(command: str) -> str:
     for stages in _list_pipelines(root):
         workers = [number for number, stage in enumerate(stages) if stage.program not in _FILTERS]
         if workers and (filters := stages[workers[-1] + 1 :]) and filters[-1].program not in SEARCHERS:
-            statuses = (f"PIPESTATUS[{number - workers[0]}]" for number in workers)
-            first_failure = "".join(f"{status} ? {status} : " for status in statuses) + "$?"
+            *earlier, last = (f"PIPESTATUS[{number - workers[0]}]" for number in workers)
+            # An earlier program gets SIGPIPE when the next has read all that it wants.
+            tests = [*(f"{each} && {each} != {_SIGPIPE} ? {each}" for each in earlier), f"{last} ? {last}", "$?"]
+            first_failure = " : ".join(tests)
             insertions.append((stages[workers[0]].start, " ( "))
             insertions.append((filters[0].start, "{ "))
             insertions.append(

@@ -36,11 +36,11 @@ _HAS_RUN_TESTS = re.compile(r"(?m)\b[1-9]\d* (passed|passing|checked|source file
 _ON_OTHER_CODE = re.compile(r"\bgit (stash|checkout|switch|worktree)\b|\bcd .?\$(\{?TMPDIR|\(mktemp)")
 _HIDES_A_STATUS = re.compile(r"[|;\n]")
 _RAN_NONE = re.compile(
-    r"(?m)(?<!\d)0 (passed|passing|examples)\b|^Ran 0 tests|^[#ℹ] tests +0$|\bno tests ran\b|^No tests found"
-    r"|\[no (tests to run|test files)\]"
+    r"(?m)(?<![\d.])0 (passed|passing|examples)\b|^Ran 0 tests|^[#ℹ] tests +0$|\bno tests ran\b|^No tests found"
+    r"|\[no tests to run\]"
 )
 _RAN_SOME = re.compile(
-    r"(?m)\b[1-9]\d* (passed|passing|failed|failing|examples?)\b|^Ran [1-9]|^[#ℹ] tests +[1-9]|^ok\s(?!.*\[no tests)"
+    r"(?m)\b[1-9]\d* (passed|passing|failed|failing|examples?)\b|^Ran [1-9]|^[#ℹ] tests +[1-9]|\bok\s(?!.*\[no tests)"
 )
 _FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|^(?!ok\s).*FAIL|^fail +[1-9]|^not ok")
 _PASSED = re.compile(r"passed|passing|^(?:OK|ok|pass)\b|SUCCESS|no issues")
@@ -126,7 +126,8 @@ def has_run_no_tests(printed: str) -> bool:
 def find_closing_failure(printed: str) -> str:
     """Return the last phrase of an output that gives a result, if that says that tests have failed."""
     last = find_last_outcome(printed)
-    return last if _FAILED.search(re.sub(r"\d+ errors?", "", last)) else ""  # A linter counts those that it fixed.
+    counts_tests = re.search(r"\d errors? in [\d.]+s", printed[-LONGEST_OUTPUT:])  # A linter counts what it has fixed.
+    return last if _FAILED.search(last if counts_tests else re.sub(r"\d+ errors?", "", last)) else ""
 
 
 def unmask_failure(output: Output) -> Output:

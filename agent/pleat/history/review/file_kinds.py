@@ -10,7 +10,7 @@ TEST_SETTINGS = re.compile(
     r"(^|/)(conftest\.py|pytest\.ini|tox\.ini|sitecustomize\.py|mocha\.opts|(jest|vitest)\.config\.\w+)$"
 )
 TEST_REPORT = re.compile(
-    r"(^|/)(\.coverage(\.[^/]*)?$|(coverage|clover|junit)\.xml$|coverage-[\w-]+\.json$|lcov\.info$|"
+    r"(^|/)(\.coverage(\.[^/]*)?$|((\w+-)?coverage|clover|junit)\.xml$|coverage-[\w-]+\.json$|lcov\.info$|"
     r"(htmlcov|\.nyc_output|lcov-report)/)"
 )
 DEPENDENCIES = re.compile(
