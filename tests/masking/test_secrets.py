@@ -674,3 +674,19 @@ def test_an_ordinary_word_in_a_secret_is_not_masked_elsewhere(name, value, text)
 def test_a_secret_is_masked_in_a_string_that_is_continued_on_the_next_line():
     shown = Secrets(["Zk81xLm02PzT7vRk5aaQw34Er56"]).mask('("Zk81xLm02PzT"\n "7vRk5aaQw34Er56")')
     assert shown == '("[redacted key]"\n "[redacted key]")'
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("BASIC_AUTH", "admin:{}"),
+        ("NEO4J_AUTH", "neo4j/{}"),
+        ("ODBC", "Server=db;Uid=sa;Pwd={};"),
+        ("CLIENT", '{{"client_id":"abc","client_secret":"{}"}}'),
+    ],
+)
+def test_the_secret_part_of_a_value_is_masked_on_its_own(name, form):
+    secrets = Secrets()
+    secrets.add_variables([(name, form.format("Od6Bc9Pw3Dq7Xs"))], private=True)
+    assert secrets.mask("s = 'Od6Bc9Pw3Dq7Xs'") == f"s = '[redacted {name}]'"
+    assert secrets.mask("cut Od6Bc9Pw3Dq\t| other") == f"cut [redacted {name}]\t| other"

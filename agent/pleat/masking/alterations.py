@@ -10,7 +10,7 @@ SHORTEST_END = 8  # characters by which it is still known beside an ellipsis
 _ESCAPE = r"&#?\w{1,8};|\\[xuU]?[0-9A-Fa-f]{2,8}|\\[a-z]|%[0-9A-Fa-f]{2}"
 _LONGEST_ESCAPE = 6  # pieces for one character, as in '\'' or the bytes of an emoji
 _BORDER = " \t\r│┃║|\\=$\"'+"  # what may stand around the text of a wrapped line
-_CUT = re.compile(r"(?m)…|\r?$| \[")
+_CUT = re.compile(r"…|\s|$")
 _ELLIPSIS = re.compile(r"\.{3,}|…")
 _HEX_BYTES = re.compile(r"(?i)\b(?:[0-9a-f]{2}\s{0,3}){7,}[0-9a-f]{2}\b", re.ASCII)
 _DUMP = re.compile(r"(?m)(?:^[0-9a-f]{6,8}:? .+\n?)+")  # the rows of xxd, hexdump -C or od, after their offsets
@@ -41,6 +41,8 @@ def _describe_escaped(value: str) -> tuple[str, str]:
 
 def mask_wrapped(text: str, value: str, mask: str) -> str:
     """Mask a value that runs over the end of a line, as when a program wraps its output at 80 columns."""
+    if "\n" not in text:
+        return text
     size = min(len(value) // 2, SHORTEST_END)
     samples = (
         value[:size],

@@ -17,6 +17,7 @@ MOST_LOOKED_UP = 5000  # values of one text, in the repository
 SHORTEST_PHRASE = 12  # characters. A password of so many letters is taken for no ordinary word.
 SHORTEST_ALONE = 6  # characters of a password that is masked as a whole line, or as a whole number
 SHORTEST_ENCODED = 6  # characters. The base64 of a shorter value would turn up by chance.
+_LOGIN = re.compile(r"[\w.@-]+(?::(?!//)|/(?!.*[/.]))(\S+)")  # user:password, or user/password
 
 
 class Declared(NamedTuple):
@@ -70,24 +71,10 @@ class Secrets:
 
         In a `private` file any value may be a secret. Elsewhere only a name or a password in an address tells.
         """
-        declared = []
+        declared: list[Declared] = []
         for name, value in variables:
-            if not value or self._unmasked & {name, value}:
-                continue
-            in_address = []
-            if "://" in value:
-                passwords = (found.value for found in forms.find_secrets(value))
-                in_address = [Declared(name, each, "password") for raw in passwords for each in {raw, unquote(raw)}]
-            declared += in_address
-            kind = names.classify_variable_name(name)
-            if not kind and private and values.looks_random(value):
-                kind = "key"
-            may_be_secret = kind or (private and not in_address)
-            if may_be_secret and not _is_setting(value, kind):
-                items = filter(values.is_a_random_token, re.split(r"[,; \t]+", value))  # It may be a list of keys.
-                declared += (Declared(name, each, kind) for each in dict.fromkeys([value, *items]))
-            if private or kind:  # An error message may show an address's path without its host.
-                declared += (Declared(name, each, "key") for each in values.list_tokens_in_address(value))
+            if value and not self._unmasked & {name, value}:
+                declared += _list_declared(name, value, private)
         self._add_declared(declared)
 
     def add_text(self, text: str, private: bool = False) -> None:
@@ -146,7 +133,8 @@ class Secrets:
         lines = (line for line in map(str.strip, value.split("\n")) if len(line) >= 40 or values.is_encoded(line))
         parts = (*values.list_spellings(value), *lines)
         self._everywhere = dict.fromkeys(parts, mask) | self._everywhere
-        self._originals = {value: mask} | self._originals
+        originals = {value: mask} | self._originals
+        self._originals = {each: originals[each] for each in sorted(originals, key=len, reverse=True)}
         self._add_encoded(value, mask)
 
     def _add_encoded(self, value: str, mask: str) -> None:
@@ -185,16 +173,11 @@ class Secrets:
         """Return a text with its secrets masked, without a look at the sources. This suits many texts in a row."""
         if len(text) <= 5:
             return make_valid_unicode(text)
+        for value, mask in self._originals.items():  # This comes first, as a part of a value may be a secret too.
+            text = alterations.mask_wrapped(alterations.mask_escaped(text, value, mask), value, mask)
         masks = self._everywhere
-        begun = sorted((value for value in masks if value[: alterations.PREFIX] in text), key=len, reverse=True)
-        for value in begun:
-            text = self._mask_value(text, value, masks[value])
-        for value, mask in self._originals.items() if "\n" in text else ():
-            text = alterations.mask_wrapped(text, value, mask)
-        for value in begun:
-            text = alterations.mask_clipped(text, value, masks[value])
-        for value, mask in self._originals.items():
-            text = alterations.mask_escaped(text, value, mask)
+        for value in sorted((value for value in masks if value[: alterations.PREFIX] in text), key=len, reverse=True):
+            text = alterations.mask_clipped(self._mask_value(text, value, masks[value]), value, masks[value])
         text = alterations.mask_shortened(text, self._originals)
         text = alterations.mask_dumps(text, self._originals)
         text = alterations.mask_hex(text, self._originals)
@@ -261,6 +244,26 @@ def _format_mask(name: str) -> str:
     """Return what stands in for a name's value: `db.password` gives `[redacted DB_PASSWORD]`."""
     words = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_").upper()
     return f"[redacted {words}]" if words else KEY_MASK
+
+
+def _list_declared(name: str, value: str, private: bool) -> list[Declared]:
+    """Return the secrets in a variable: its whole value, and each part that a program may take out and print."""
+    kind = names.classify_variable_name(name)
+    is_an_address = "://" in value
+    named = [found.value for found in forms.find_secrets(value)] if is_an_address or private or kind else []
+    declared = [Declared(name, each, "password") for raw in named for each in {raw, unquote(raw)}]
+    if kind and (login := _LOGIN.fullmatch(value)) and not values.is_wordy(login[1]):
+        declared.append(Declared(name, login[1], "password"))
+    if private or kind:
+        declared += (Declared(name, each, "key") for each in values.list_tokens_in_address(value))
+
+    if not kind and private and values.looks_random(value):
+        kind = "key"
+    may_be_secret = kind or (private and not (is_an_address and named))
+    if may_be_secret and not _is_setting(value, kind):
+        items = filter(values.is_a_random_token, re.split(r"[,; \t]+", value))  # It may be a list of keys.
+        declared += (Declared(name, each, kind) for each in dict.fromkeys([value, *items]))
+    return declared
 
 
 def _is_setting(value: str, kind: str) -> bool:

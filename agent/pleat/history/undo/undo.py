@@ -96,7 +96,7 @@ class Undo:
         if files and conversation:
             what = "Went"
         elif files:
-            what = "The files went"
+            what = "Nothing went" if report.left and not report.has_changed_files else "The files went"
         else:
             what = "The conversation went"
         text = f"{what} {words}.{report.text} /redo returns."
