@@ -410,3 +410,10 @@ async def test_a_squash_that_takes_back_the_users_commit_needs_a_look(repository
     await work(repository, bash(squash))
     assert (await then(repository, "/merge now")).exit_code == status
     assert (repository.root / "NOTES.md").exists()
+
+
+async def test_a_file_that_is_no_longer_tracked_is_named_and_left_out_of_the_check(repository):
+    await work(repository, bash("echo prices.txt >> .gitignore; git rm --cached prices.txt"), until="cat prices.txt")
+    assert "no longer tracks prices.txt" in (await then(repository, "/merge now")).stderr
+    assert "the commit leaves out: prices.txt" in (await then(repository, "/merge anyway")).stderr
+    assert (repository.root / "prices.txt").exists()

@@ -43,6 +43,8 @@ def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
     last_merged = unmerged[0].new if isinstance(unmerged[0], Merge) else ""
     if names := reverts.list_reverted_files(branches.worktree, draft, last_merged):
         reasons.append(f"The work takes back what was committed to {branches.worktree.base}, in {listed(names, 5)}")
+    if names := branches.worktree.list_no_longer_tracked(draft):
+        reasons.append(f"Git no longer tracks {listed(names, 5)}, so a merge deletes that from your checkout")
     if names := submodules.list_with_own_commits(branches.worktree.top, branches.worktree.checkout):
         reasons.append(f"The submodule {listed(names)} has commits that are only in this worktree. Push them first.")
     git, top = branches.worktree.git, branches.worktree.top
@@ -195,6 +197,7 @@ def _find_left_out(agent: Agent, branches: Branches) -> tuple[dict[str, Version]
     worktree = branches.worktree
     start = "" if root == worktree.top else f"{root.relative_to(worktree.top)}/"
     ignored = worktree.list_ignored_work({start + name: history for name, history in record.items()})
+    ignored += (name for name in worktree.list_no_longer_tracked("HEAD") if name not in ignored)
     names = [name.removeprefix(start) for name in ignored if name.startswith(start)]
     # What `.worktreeinclude` has brought along stays, as the checkout has it.
     included = {name.removeprefix(start) for name in worktree.list_included()}

@@ -142,7 +142,7 @@ def _land_work(branches: Branches, base: str, squash_message: str) -> Merge:
             result = branches.build_result_on(base, squash_message)
             branches.move_base(base, result)
     except GitError as error:
-        raise PleatError(f"Nothing was merged. Is a rebase or the like under way on {branch}? {error}") from error
+        raise PleatError(f"Nothing was merged, as git could not update {branch}. {error}") from error
     text = f"Merged into {branch} as {result[:7]}. /undo takes it back."
     return Merge(text=text, branch=branch, old=base, new=result)
 
@@ -191,4 +191,5 @@ async def _settle_conflicts(agent: Agent, branches: Branches, conflicts: list[st
         if not conflicts and outcome.status == "done":
             return
     left = f"Conflicts are left in {listed(conflicts)}. Resolve them in {worktree.top}, and" if conflicts else "Then"
-    raise PleatError(f"Nothing was merged. {left} /merge again. {answer.note}".strip())
+    advice = "" if answer.yes else "In a script, --yes lets the model resolve them."
+    raise PleatError(f"Nothing was merged. {left} /merge again. {advice}".strip())

@@ -144,6 +144,11 @@ class Worktree:
         changed = self.git("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=none")
         return bool(changed or self.list_new_files() or self.is_merging)
 
+    def list_no_longer_tracked(self, commit: str) -> list[str]:
+        """Return the files that a commit of the work deletes and that are still here, as after `git rm --cached`."""
+        deleted = ("diff", "-z", "--name-only", "--no-renames", "--diff-filter=D", f"refs/heads/{self.base}...{commit}")
+        return [name for name in self.git.names(*deleted) if _is_a_file_by_that_name(self.top / name)]
+
     def list_abandoned_commits(self) -> list[str]:
         """Return the commits that were left behind on a detached HEAD. Only this worktree's reflog keeps them."""
         moves = self.git.text("reflog", "--format=%gs", "HEAD")
@@ -372,6 +377,11 @@ def _read_record(workspace: Path, top: Path, transcripts: Path) -> Files:
             with contextlib.suppress(SnapshotError):  # Past their age, the files count by their times alone.
                 record |= timeline.trace_files(timeline.entries)
     return {os.path.relpath(workspace / name, top): history for name, history in record.items()}
+
+
+def _is_a_file_by_that_name(path: Path) -> bool:
+    """Return whether a file is there, and not only through a linked folder or under a name in another case."""
+    return path.is_file() and path.parent.resolve() == path.parent and path in path.parent.iterdir()
 
 
 def _is_only_set_up(history: FileHistory) -> bool:
