@@ -10,7 +10,7 @@ from pleat.transcript.events import Description, Notice, PullRequest
 from pleat.turns.agent import Agent
 from pleat.views.review import Flag, Review, format_patch
 from pleat.views.summary import MOST_FILES
-from pleat.worktrees import checking, describing, merging
+from pleat.worktrees import concerns, describing, merging
 from pleat.worktrees.pull_requests import Destination
 from pleat_tools.support.text import listed
 
@@ -56,7 +56,7 @@ async def pull_request(agent: Agent, argument: str) -> CommandResult:
         agent.journal.record(Description(of="pull_request", text=text.partition(describing.PROMPTS_HEADING)[0].strip()))
     await merging.refuse_conflicts(agent)
     destination = await asyncio.to_thread(Destination.find, worktree, agent.runtime.environment)
-    of_the_base = await asyncio.to_thread(checking.list_unpushed_secrets, agent, destination)
+    of_the_base = await asyncio.to_thread(concerns.list_unpushed_secrets, agent, destination)
     reasons = await merging.list_reasons_to_look(agent) + of_the_base
     found = await _build_review(agent, reasons)
     if not found.hunks:

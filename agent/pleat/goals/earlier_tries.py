@@ -60,6 +60,13 @@ def list_sessions(journal: Journal, root: Path) -> list[Journal]:
     return [*(each for each in sessions if each.context.branch[-1].time > made_at), journal]
 
 
+def find_goal(journal: Journal, root: Path) -> Goal | None:
+    """Return the session's goal, or else the last that an earlier session had in this worktree. It blocks."""
+    if journal.context.goal:
+        return journal.context.goal
+    return next((each.context.goal for each in reversed(list_sessions(journal, root)) if each.context.goal), None)
+
+
 def is_same_check(one: Goal, other: Goal) -> bool:
     return one.command == other.command and (bool(one.command) or one.text == other.text)
 

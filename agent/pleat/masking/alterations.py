@@ -44,11 +44,7 @@ def mask_wrapped(text: str, value: str, mask: str) -> str:
     if "\n" not in text:
         return text
     size = min(len(value) // 2, SHORTEST_END)
-    samples = (
-        value[:size],
-        value[size : size * 2],
-        value[size * 2 : size * 3] or value[:size],
-    )  # At least one of them stays whole.
+    samples = (value[size * n :][:size] for n in range(3) if size * (n + 1) <= len(value))  # One stays whole.
     if len(value) < SHORTEST_END or "\n" in value or not any(sample in text for sample in samples):
         return text
     lines = text.split("\n")

@@ -14,7 +14,7 @@ from pleat.transcript.live import Question
 from pleat.turns import reminders
 from pleat.turns.agent import Agent
 from pleat.turns.turn import Turn
-from pleat.worktrees import checking
+from pleat.worktrees import checking, concerns
 from pleat.worktrees.branches import Branches
 from pleat.worktrees.worktree import Worktree
 from pleat_tools.shell.jobs import Enclosure, Restrictions
@@ -44,7 +44,7 @@ def list_files_outside_workspace(agent: Agent) -> list[str]:
 async def list_reasons_to_look(agent: Agent) -> list[str]:
     """Return a sentence for each thing that the user must have seen before the work lands."""
     with _open_branches(agent, require_worktree(agent)) as branches:
-        return await asyncio.to_thread(checking.list_reasons_to_look, agent, branches)
+        return await asyncio.to_thread(concerns.list_reasons_to_look, agent, branches)
 
 
 async def merge(agent: Agent, reasons_seen: list[str], message: str, squashes: bool) -> Merge | None:
@@ -118,7 +118,7 @@ async def _commit_with_hooks(agent: Agent, branches: Branches, message: str, rea
     if branches.worktree.is_merging:
         await _commit_all(branches, message)
     await checking.run_commit_hooks(agent, branches, message or await asyncio.to_thread(branches.read_last_message))
-    reasons = await asyncio.to_thread(checking.list_reasons_to_look, agent, branches)
+    reasons = await asyncio.to_thread(concerns.list_reasons_to_look, agent, branches)
     if not set(reasons).issubset(reasons_seen):
         return False
     await _commit_all(branches, message)

@@ -1,0 +1,121 @@
+"""The reasons why the user must look at a worktree's work before it lands."""
+
+import os
+
+from pleat.goals import earlier_tries
+from pleat.goals.own_files import OwnFiles
+from pleat.history.repositories import commits, stashes
+from pleat.history.review import check_runs
+from pleat.history.showing import sort_files
+from pleat.history.timeline import FileHistory, Timeline
+from pleat.transcript.events import Event, Findings, Merge, Result
+from pleat.turns.agent import Agent
+from pleat.worktrees import reverts, submodules
+from pleat.worktrees.branches import Branches
+from pleat.worktrees.pull_requests import Destination
+from pleat.worktrees.worktree import Worktree
+from pleat_tools.support.text import listed, one_line
+
+_WOULD_TAKE = "The merge would include"
+
+
+def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
+    """Return a sentence for each thing that the user must have seen before the work lands. It blocks."""
+    worktree = branches.worktree
+    worktree.reveal_hidden_edits(_trace_from_top(agent, worktree))
+    draft = branches.draft_commit()
+    last_merged, events = _split_at_last_merge(agent)
+    reasons = _list_doubts(agent) + _list_taken_stashes(events) + _list_open_findings(agent, events)
+    if names := reverts.list_reverted_files(worktree, draft, last_merged):
+        reasons.append(f"The work takes back what was committed to {worktree.base}, in {listed(names, 5)}")
+    if names := worktree.list_no_longer_tracked(draft):
+        reasons.append(f"Git no longer tracks {listed(names, 5)}, so a merge deletes that from your checkout")
+    if names := submodules.list_with_own_commits(worktree.top, worktree.checkout):
+        reasons.append(f"The submodule {listed(names)} has commits that are only in this worktree. Push them first.")
+    return reasons + _examine_commits(agent, branches, draft)
+
+
+def list_unpushed_secrets(agent: Agent, destination: Destination) -> list[str]:
+    """Return a sentence on each secret in the base branch's commits that a push would publish too. It blocks."""
+    if not (ids := destination.list_unpushed_commits()):
+        return []
+    worktree = destination.worktree
+    reasons: list[str] = []
+    secrets = agent.runtime.find_secrets_as_of(destination.published_base)
+    for id in ids:
+        opening = f"The push would publish {id[:7]} of {worktree.base}, which includes"
+        _, concerns = commits.examine_commit(id, worktree.git, worktree.top, secrets, opening)
+        reasons += (each for each in concerns if each.startswith(f"{opening} {commits.SECRET}"))
+    return reasons
+
+
+def _split_at_last_merge(agent: Agent) -> tuple[str, list[Event]]:
+    """Return the commit that this worktree last merged, or "", and the events of all its sessions since then."""
+    commit = ""
+    events: list[Event] = []
+    for event, _ in earlier_tries.list_history(agent.journal, agent.runtime.workspace.root):
+        if isinstance(event, Merge):
+            commit, events = event.new, []
+        events.append(event)
+    return commit, events
+
+
+def _examine_commits(agent: Agent, branches: Branches, draft: str) -> list[str]:
+    """Return a sentence on each thing that does not belong in git, in the work's commits or in its `draft`."""
+    secrets = agent.runtime.secrets
+    reasons: list[str] = []
+    git, top = branches.worktree.git, branches.worktree.top
+    for id in branches.list_own_commits():
+        _, concerns = commits.examine_commit(id, git, top, secrets)
+        reasons += (each for each in concerns if commits.CONFLICT_MARKERS not in each)  # Only the result's matter.
+    # A merge commit, or what is uncommitted, may hold what none of those does.
+    _, in_all = commits.examine_commit(draft, git, top, secrets, _WOULD_TAKE)
+    if branches.worktree.is_merging:  # The merge itself deals with the conflicts that are left.
+        in_all = tuple(reason for reason in in_all if commits.CONFLICT_MARKERS not in reason)
+    said = "\n".join(reasons)
+    return reasons + [reason for reason in in_all if reason.removeprefix(_WOULD_TAKE) not in said]
+
+
+def _list_doubts(agent: Agent) -> list[str]:
+    """Return what the goal and the checks have against the work."""
+    timeline, doubts = agent.changes.timeline, []
+    goal = earlier_tries.find_goal(agent.journal, agent.runtime.workspace.root)
+    for earlier in earlier_tries.list_unsettled(agent.journal, agent.runtime.workspace.root):
+        name = "The goal" if earlier.goal == goal else f"The earlier goal “{one_line(earlier.goal.text, 40)}”"
+        if earlier.is_in_doubt:
+            how = "needs review" if earlier.goal.state == "needs_review" else "stopped with an objection open"
+            doubts.append(f"{name} {how}: {earlier.goal.outcome}")
+    if goal and goal.state == "met" and goal.command and goal is agent.context.goal:
+        own_files = OwnFiles(goal.command, timeline.snapshots.root)
+        if names := own_files.find_originals(timeline, goal.id)[1]:
+            doubts.append(f"The goal's check has been changed since the goal was met: {listed(names, 5)}")
+    for run in check_runs.list_failures(check_runs.list_runs(timeline.events)):
+        if run.at_start in ("passes", "differs"):
+            doubts.append(f"A check fails in a way that it did not at the start: {one_line(run.command_line, 80)}")
+    return doubts
+
+
+def _list_taken_stashes(events: list[Event]) -> list[str]:
+    """Return a sentence on each of the user's stashes that a command has taken."""
+    concerns = (each for event in events if isinstance(event, Result) for each in event.output.concerns)
+    return [concern for concern in concerns if concern.startswith(stashes.TOOK_A_STASH)]
+
+
+def _list_open_findings(agent: Agent, events: list[Event]) -> list[str]:
+    """Return what the critic last objected to, unless a session has changed a source file since."""
+    report = next((event for event in reversed(events) if isinstance(event, Findings) and event.has_verdict), None)
+    if not report or not report.objections:
+        return []
+    for session in earlier_tries.list_sessions(agent.journal, agent.runtime.workspace.root):
+        timeline = Timeline(list(session.context.events.values()), agent.changes.snapshots)
+        files = timeline.trace_files([entry for entry in timeline.entries if entry.change.time > report.time])
+        if any(files[name].has_changed for name in sort_files(files, timeline.snapshots).sources):
+            return []
+    return [f"The critic: {one_line(finding.sentence, 200)}" for finding in report.objections]
+
+
+def _trace_from_top(agent: Agent, worktree: Worktree) -> dict[str, FileHistory]:
+    """Return what the session has written, named from the top of the worktree."""
+    timeline, root = agent.changes.timeline, agent.runtime.workspace.root
+    record = timeline.trace_files(timeline.entries)
+    return {os.path.relpath(root / name, worktree.top): history for name, history in record.items()}
