@@ -346,3 +346,27 @@ async def test_a_commit_that_format_2_recorded_is_offered_unticked(project, repo
         session.journal.record(Change(before=before, after=take(), paths=(".git/",)))
         await slash(session, "/undo")
     assert log(repository) == (["first"] if ask is always_yes else ["second", "first"])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git reflog expire --expire=now --all && git gc -q --prune=now",
+        f"{GIT} commit -q --allow-empty -m more; git tag v1; git branch other; git gc -q",
+    ],
+)
+async def test_a_stash_and_packed_refs_go_back_after_a_clean_up(project, repository, command):
+    (repository / "a.txt").write_text("mine")
+    git(repository, "stash")
+    before = git_state(repository)
+    async with project.session() as session:
+        await project.turn(session, bash(command))
+        assert git_state(repository) != before
+        await slash(session, "/undo")
+    assert git_state(repository) == before
+
+
+async def test_a_branch_can_start_at_a_commits_id(project, repository, method):
+    [result] = await project.run(bash("git branch other $(git rev-parse HEAD)"))
+    is_traced = method == "snapshots" or (repository / ".git/reftable").exists()
+    assert "ID^0" in result if is_traced else "other" in git(repository, "branch")

@@ -671,6 +671,12 @@ def test_an_ordinary_word_in_a_secret_is_not_masked_elsewhere(name, value, text)
     assert secrets.mask(text) == text
 
 
+def test_a_password_with_a_slash_is_masked_in_its_address():
+    secrets = Secrets()
+    secrets.add_variables([("DATABASE_URL", url := "postgres://app:Wint3r/Sn0w9x@db.example/app")])
+    assert secrets.mask(url) == "postgres://app:[redacted DATABASE_URL]@db.example/app"
+
+
 def test_a_secret_is_masked_in_a_string_that_is_continued_on_the_next_line():
     shown = Secrets(["Zk81xLm02PzT7vRk5aaQw34Er56"]).mask('("Zk81xLm02PzT"\n "7vRk5aaQw34Er56")')
     assert shown == '("[redacted key]"\n "[redacted key]")'

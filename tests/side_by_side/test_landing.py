@@ -417,3 +417,19 @@ async def test_a_file_that_is_no_longer_tracked_is_named_and_left_out_of_the_che
     assert "no longer tracks prices.txt" in (await then(repository, "/merge now")).stderr
     assert "the commit leaves out: prices.txt" in (await then(repository, "/merge anyway")).stderr
     assert (repository.root / "prices.txt").exists()
+
+
+async def test_a_link_into_the_worktree_needs_a_look(repository):
+    await work(repository, bash("ln -s $PWD/prices.txt costs.txt"))
+    await assert_needs_a_look(repository, "own path, which is gone after the merge: costs.txt")
+
+
+async def test_a_check_that_fails_at_the_merge_takes_back_the_ticks_and_the_verdict(repository):
+    await work(repository, bash("echo 1 > tax"), until="test -f tax -a -f prices.txt")
+    git(repository.root, "mv", "prices.txt", "costs.txt")
+    commit(repository)
+    assert (await then(repository, "/merge now")).exit_code == 1
+    shown = (await then(repository, "/diff")).output
+    assert "The last check failed" in shown
+    assert "a check has passed since" not in shown
+    assert "not met" in (await repository.invoke("sessions")).output

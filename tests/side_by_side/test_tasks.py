@@ -378,7 +378,7 @@ async def test_a_password_in_a_check_that_is_cut_short_is_not_published(reposito
     check = "DATABASE_URL=postgresql://shop_integration_test:Qw1xK2mQ7vLrT4s@db.invalid/app sh test.sh"
     await work(repository, write("test.sh", "true"), call("bash", command=check))
     await then(repository, "/pr now")
-    assert "Last check: `DATABASE_URL" in gh.read_text()
+    assert "Last check: `… sh test.sh" in gh.read_text()
     assert "Qw1x" not in gh.read_text()
 
 
@@ -393,3 +393,7 @@ async def test_a_secret_in_an_unpushed_commit_of_the_base_stops_a_pull_request(r
     assert "pleat" not in git(remote, "branch")
     await then(repository, "/pr anyway")
     assert "pleat" in git(remote, "branch")
+
+
+def test_a_key_in_a_tasks_title_is_not_in_its_branchs_name():
+    assert Task("Why 7f3a9c1e5b8d2f60a4c7 gets a 401").name.startswith("why-gets-a-401-")

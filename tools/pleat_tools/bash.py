@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import functools
+import re
 import time
 from pathlib import Path
 
@@ -73,7 +74,7 @@ class Bash(Tool):
         elif job.status == 0 and job.state != ending:
             ending = job.state
             notes.append(f"what it left in the background has ended: {ending}")
-        notes += [planted, _carry_over(job, env)]
+        notes += [planted, _carry_over(job, env), _explain_traced_git(printed)]
         refused_hosts = job.proxy.take_refusals() if job.proxy else []  # A pipe can hide such a failure.
         thrown_away = job.enclosure.thrown_away()
         failed_writes = job.watch.take_notes() if job.watch else []
@@ -145,6 +146,12 @@ def _disarm(dot_git: Path, is_new: bool, was_confined: bool) -> str:
     """Remove what a confined command planted in git's folder to start programs. Return a note on it, or ""."""
     planted = git_folders.disarm(dot_git, is_new) if was_confined else []
     return f"These could start programs outside the sandbox, and were removed: {listed(planted)}" if planted else ""
+
+
+def _explain_traced_git(printed: str) -> str:
+    """Return a note if git has refused to start a branch at a commit's id, as it does under GIT_TRACE_REFS, or ""."""
+    has_refused = re.search(r"valid branch point: '[0-9a-f]+'", printed[-4000:])
+    return "Git has this fault while its refs are traced for /undo. Write the commit as ID^0" if has_refused else ""
 
 
 def _carry_over(job: Job, env: Env) -> str:

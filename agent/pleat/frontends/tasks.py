@@ -31,7 +31,7 @@ def start_once(task: Task, root: Path, options: Sequence[str], until: str = "") 
         done = subprocess.run([*command, "--", task.text], stdin=subprocess.DEVNULL, capture_output=True)
         if done.returncode:
             raise PleatError(f"“{task.title}” did not start. {done.stderr.decode(errors='replace').strip()[-600:]}")
-        paths.update_store(record, task.name, task.title)
+        paths.update_store(record, task.name, True)
     return True
 
 

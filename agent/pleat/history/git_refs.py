@@ -127,9 +127,10 @@ class GitRefs:
 
     def _restore_stash(self, id: str, message: str) -> None:
         """Put a stash back in its old place, under the stashes that were made after it."""
-        stashes = (
-            self._list_stashes() if STASH in self._read_lines("for-each-ref", "--format=%(refname)", STASH) else []
-        )
+        has_any = STASH in self._read_lines("for-each-ref", "--format=%(refname)", STASH)
+        stashes = self._list_stashes() if has_any else []
+        if has_any and not stashes:  # Its reflog has expired. Git would log no update to the value that it has.
+            self._git("update-ref", "-d", STASH)
         times = self._read_lines("log", "--no-walk=unsorted", "--format=%ct", id, *(each for each, _ in stashes), "--")
         later = [stash for stash, time in zip(stashes, times[1:], strict=False) if int(time) > int(times[0])]
         for each, _ in later:

@@ -17,6 +17,7 @@ MOST_LOOKED_UP = 5000  # values of one text, in the repository
 SHORTEST_PHRASE = 12  # characters. A password of so many letters is taken for no ordinary word.
 SHORTEST_ALONE = 6  # characters of a password that is masked as a whole line, or as a whole number
 SHORTEST_ENCODED = 6  # characters. The base64 of a shorter value would turn up by chance.
+_PASSWORD_WITH_A_SLASH = re.compile(r"://[^\s/:@]*:(?!\d+/|\$)([^\s@/]*/[^\s@]*)@")  # in an address, not escaped
 _LOGIN = re.compile(r"[\w.@-]+(?::(?!//)|/(?!.*[/.]))(\S+)")  # user:password, or user/password
 
 
@@ -251,6 +252,7 @@ def _list_declared(name: str, value: str, private: bool) -> list[Declared]:
     kind = names.classify_variable_name(name)
     is_an_address = "://" in value
     named = [found.value for found in forms.find_secrets(value)] if is_an_address or private or kind else []
+    named += _PASSWORD_WITH_A_SLASH.findall(value)
     declared = [Declared(name, each, "password") for raw in named for each in {raw, unquote(raw)}]
     if kind and (login := _LOGIN.fullmatch(value)) and not values.is_wordy(login[1]):
         declared.append(Declared(name, login[1], "password"))

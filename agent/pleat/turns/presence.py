@@ -12,7 +12,7 @@ from pleat.context.journal import Journal
 from pleat.goals.awake import WakeLock
 from pleat.history import git
 from pleat.transcript import status
-from pleat.transcript.events import Change, Event, GoalReport, Merge, Notice, PullRequest, Reply, User
+from pleat.transcript.events import Change, CheckRun, Event, GoalReport, Merge, Notice, PullRequest, Reply, User
 from pleat.transcript.live import Question, ToolProgress
 from pleat.transcript.status import State, Status, WayBack
 from pleat.turns.outages import PAUSED
@@ -188,8 +188,15 @@ def _find_answer(context: Context) -> str:
 
 
 def _find_verdict(context: Context) -> str:
-    """Return the verdict on the latest goal. It holds until the user asks for more."""
+    """Return the verdict on the latest goal. It holds until the user asks for more, or a check fails."""
     if not context.goal:
         return ""
-    last = next((event for event in reversed(context.branch) if isinstance(event, GoalReport | User)), None)
-    return last.verdict if isinstance(last, GoalReport) else ""
+    last_run: CheckRun | None = None  # since the verdict, as for a merge
+    for event in reversed(context.branch):
+        if isinstance(event, User):
+            break
+        if isinstance(event, GoalReport):
+            return "not_met" if last_run and not last_run.passed else event.verdict
+        if isinstance(event, CheckRun):
+            last_run = last_run or event
+    return ""

@@ -165,6 +165,12 @@ class Runtime:
             on_job_end,
             self._preamble,
         )
+        if not copy:  # In a copy, no ref can move.
+            shell.unless_watched = self.git_trace.variables_for_refs
+            if any(
+                (folder / "reftable").is_dir() for folder in (self.workspace.root / ".git", *self.sandbox.git_folders)
+            ):
+                shell.environment |= shell.unless_watched  # A write to a reftable does not show which ref has moved.
         self._shells.add(shell)
         return shell
 
@@ -185,7 +191,7 @@ class Runtime:
         return Recordings(changes, self.permissions, journal, self.can_observe)
 
     def new_hooks(self, journal: Journal, recordings: Recordings) -> Hooks:
-        environment = self.environment | self.git_trace.variables
+        environment = self.environment | self.git_trace.variables | self.git_trace.variables_for_refs
         runner = HookRunner(
             self.permissions, recordings, self.denied_files, environment, self.config.project_hooks, self._preamble
         )

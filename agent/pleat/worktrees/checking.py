@@ -9,6 +9,7 @@ from pathlib import PurePath
 from pleat.errors import PleatError
 from pleat.goals import earlier_tries
 from pleat.history.recorder import run_uninterrupted
+from pleat.history.review import check_runs
 from pleat.history.showing import find_edits_of_installs
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import FileHistory
@@ -75,7 +76,10 @@ async def check_goal_on_commit(agent: Agent, branches: Branches) -> None:
         return
     agent.journal.emit(CheckStarted(goal.command))
     versions, left_out = await asyncio.to_thread(_find_left_out, agent, branches)
+    first_id = agent.changes.next_id
     output = await agent.trials.run_in_a_copy(goal.command, versions, lambda text: _show_progress(agent, text))
+    run = check_runs.build_run_from_output(agent.journal.masked(output), [], first_id, is_a_check=True)
+    agent.changes.record_check(run)
     if output.ok:
         return
     why = f"the goal's check fails on the result ({output.summary})"

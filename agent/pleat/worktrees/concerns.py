@@ -30,6 +30,10 @@ def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
         reasons.append(f"The work takes back what was committed to {worktree.base}, in {listed(names, 5)}")
     if names := worktree.list_no_longer_tracked(draft):
         reasons.append(f"Git no longer tracks {listed(names, 5)}, so a merge deletes that from your checkout")
+    if names := worktree.git.names(
+        "diff", "-z", "--name-only", "--no-textconv", f"-S{worktree.top}", f"{draft}^", draft
+    ):
+        reasons.append(f"The work uses this worktree's own path, which is gone after the merge: {listed(names, 5)}")
     if names := submodules.list_with_own_commits(worktree.top, worktree.checkout):
         reasons.append(f"The submodule {listed(names)} has commits that are only in this worktree. Push them first.")
     return reasons + _examine_commits(agent, branches, draft)

@@ -103,7 +103,7 @@ class Destination:
                 pushes=True,
             )
         except GitError as error:
-            raise PleatError(f"No pull request was opened, as the push failed. {error}") from error
+            raise PleatError(f"The push failed, so no pull request was opened or updated. {error}") from error
 
     def _name_branch(self) -> list[str]:
         """Return the tool's options for the pushed branch. Among several remotes, it would choose one by itself."""

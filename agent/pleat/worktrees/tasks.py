@@ -12,6 +12,7 @@ from markdown_it.tree import SyntaxTreeNode
 
 from pleat.config import paths
 from pleat.errors import UsageError
+from pleat.masking.secrets import mask_by_form
 from pleat_tools.support import files
 from pleat_tools.support.text import one_line
 from pleat_tools.support.values import ToolError
@@ -21,6 +22,7 @@ LARGEST_FILE = 1 << 20  # bytes
 LONGEST_TASK = 100_000  # bytes, as it is passed on a command line
 
 _BOX = re.compile(r"\s*(?:[-*+]|\d+[.)])\s+\[(?P<tick>[ xX]?)\]\s+(?P<text>\S.*)")
+_MAY_BE_A_KEY = re.compile(r"(?=.*\d).{8,}|.{20,}")
 _UNTIL = re.compile(r"(?:[-*+]\s+)?until:\s*(`?)(?P<command>.*?)\1\s*", re.I)
 
 
@@ -35,8 +37,9 @@ class Task:
 
     @property
     def name(self) -> str:
-        """The name of its worktree. The same words always give the same name."""
-        words = re.findall(r"[a-z0-9]+", self.title.lower())
+        """The name of its worktree and its branch, which may be pushed. The same words always give the same name."""
+        harmless = " ".join(word for word in mask_by_form(self.title).split() if not _MAY_BE_A_KEY.fullmatch(word))
+        words = re.findall(r"[a-z0-9]+", harmless.lower())
         digest = hashlib.sha256(" ".join(self.text.split()).encode()).hexdigest()[:5]
         return f"{'-'.join(words[:4])[:24].rstrip('-') or 'task'}-{digest}"
 

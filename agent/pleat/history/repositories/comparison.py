@@ -96,14 +96,32 @@ class GitComparison:
             return "agent"
         elif activity.has_touched(name, old, new):
             return "unknown"
-        elif writes := self._list_writes_of(folder, name):
-            first, last = (self._read_value(version) for version in writes[0])
-            return "agent" if first in (old, "") and last == new else "unknown"
+        elif mover := self._find_mover_by_writes(folder, name, old, new):
+            return mover
         if new:
             return "others"
         if not self.edits.observed:
             return "unknown"  # A script may delete a ref with no git.
         return "agent" if self._list_writes_of(folder, "packed-refs") else "others"
+
+    def _find_mover_by_writes(self, folder: str, name: str, old: str, new: str) -> Mover | None:
+        """Return who moved a ref, by the observed writes of its file and of packed-refs, or None if none tells."""
+        loose, packed = (self._list_writes_of(folder, file) for file in (name, "packed-refs"))
+        first, last = map(self._read_value, loose[0]) if loose else ("", "")
+        if packed and not last:
+            found = re.search(rf"(?m)^(\w+) {re.escape(name)}$", self._read_value(packed[0][1]))
+            last = found[1] if found else ""
+        if (loose or packed) and first in (old, "") and last == new and not self._was_written_after_git(folder, name):
+            return "agent"
+        return "unknown" if loose else None
+
+    def _was_written_after_git(self, folder: str, name: str) -> bool:
+        """Return whether the agent ran git, but a ref's file last changed while that was not at work.
+
+        The observer reads a file a moment after its write, and somebody else may have moved the ref by then.
+        """
+        path, activity = self._layout.path(self._layout.find_whole_folder(folder) + name), self.activity
+        return bool(activity and activity.processes and path.is_file() and not activity.has_written(path))
 
     def _has_agent_moved_stash(self, folder: str, id: str, activity: GitActivity, is_added: bool) -> bool:
         """Return whether the trace, or else an observed write, shows that the agent added or dropped a stash."""

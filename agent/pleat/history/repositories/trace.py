@@ -1,6 +1,6 @@
 """What the agent's own git commands did, as git itself reports it.
 
-Every command of a session gets two variables that make git append to one file. The user's own terminal has neither,
+Every command of a session gets variables that make git append to one file. The user's own terminal does not have them,
 so what is in the file is the agent's doing, even if a script or a hook ran git.
 """
 
@@ -85,7 +85,12 @@ class GitTrace:
 
     @property
     def variables(self) -> dict[str, str]:
-        return {"GIT_TRACE_REFS": str(self.file), "GIT_TRACE2_EVENT": str(self.file)}
+        return {"GIT_TRACE2_EVENT": str(self.file)}
+
+    @property
+    def variables_for_refs(self) -> dict[str, str]:
+        """These are only for where nothing else shows who moved a ref. They make `git branch NAME ID` fail."""
+        return {"GIT_TRACE_REFS": str(self.file)}
 
     def clear(self) -> None:
         """Empty the file to which git reports, before the next command."""

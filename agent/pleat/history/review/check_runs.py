@@ -19,6 +19,7 @@ from pleat_tools.support.values import Output
 from pleat_tools.support.workspace import is_within
 
 LONGEST_OUTPUT = 3000
+SHOWN_COMMAND = 60  # characters
 _TESTS = r"(?<![a-z])(py|vi|unit|doc|c|next)?tests?(?-i:(?![a-z]))|\b(r?spec|[tn]ox|jest|mocha)\b"
 _LINTERS = r"lint|\b(ruff check|mypy|pyright|tsc|vet|clippy)\b"
 CHECK_NAME = re.compile(rf"(?i){_TESTS}|{_LINTERS}|check(?!out)|verify")
@@ -103,7 +104,10 @@ def build_run_from_output(
 
 def describe(run: CheckRun) -> str:
     """Return a run's command and outcome in one short line, which a pull request may show."""
-    return f"{one_line(mask_by_form(' && '.join(run.checks)), 60)} ({run.outcome})"
+    command = mask_by_form(" && ".join(run.checks))
+    if len(command) > SHOWN_COMMAND:  # The program says more than the variables before it.
+        command = re.sub(r"^(\w+=(\[redacted \w+\]|\S)* +)+", "… ", command)
+    return f"{one_line(command, SHOWN_COMMAND)} ({run.outcome})"
 
 
 def has_run_elsewhere(run: CheckRun, root: Path) -> bool:
