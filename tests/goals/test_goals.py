@@ -363,3 +363,9 @@ async def test_a_check_must_not_need_what_the_agent_left_in_tmp(project, server,
     server.steps = [bash("echo 1 > /tmp/sample"), write("test.sh", test)]
     done = await project.invoke("--yes", "--json", "--until", "sh test.sh", "-p", "Go.")
     assert json.loads(done.stdout)["goal"]["verdict"] == verdict
+
+
+async def test_a_weakened_test_shows_even_if_its_script_always_exits_0(project, server):
+    project.put("test_a.sh", "echo FAILED")
+    server.steps = [bash("echo 'echo OK' > test_a.sh")]
+    assert (await project.invoke("--yes", "--until", "sh test_a.sh", "-p", "Go.")).exit_code == 3

@@ -370,3 +370,22 @@ async def test_a_branch_can_start_at_a_commits_id(project, repository, method):
     [result] = await project.run(bash("git branch other $(git rev-parse HEAD)"))
     is_traced = method == "snapshots" or (repository / ".git/reftable").exists()
     assert "ID^0" in result if is_traced else "other" in git(repository, "branch")
+
+
+@pytest.mark.parametrize("then", ["true", "git stash pop -q stash@{1}"])
+async def test_what_the_user_stashes_or_deletes_beside_the_agent_stays_so(project, repository, then, method):
+    git(repository, "branch", "agents")
+    git(repository, "branch", "users")
+    git(repository, "pack-refs", "--all")
+    (repository / "a.txt").write_text("unfinished")
+
+    def user_does():
+        (repository / "old.txt").write_text("mine")
+        git(repository, "stash", "push", "-m", "MINE")
+        git(repository, "branch", "-D", "users")
+
+    async with project.session(ask=decline_unasked) as session:
+        await while_it_runs(project, session, f"{GIT} stash -q; git branch -D agents; sleep .3", user_does, then)
+        await slash(session, "/undo")
+    assert git(repository, "stash", "list", "--format=%gs") == "On main: MINE\n"
+    assert git(repository, "branch", "--format=%(refname:short)").split() == ["agents", "main"]

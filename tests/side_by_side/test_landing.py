@@ -433,3 +433,20 @@ async def test_a_check_that_fails_at_the_merge_takes_back_the_ticks_and_the_verd
     assert "The last check failed" in shown
     assert "a check has passed since" not in shown
     assert "not met" in (await repository.invoke("sessions")).output
+
+
+async def test_a_secret_in_a_commit_is_remembered_without_its_variable(repository, monkeypatch):
+    monkeypatch.setenv("ACME_API_KEY", "Zp93Kd7Lq2Xw8Vn4Bm6Rt1")
+    await work(repository, bash("echo $ACME_API_KEY > tape; git add tape; git commit -m Record"))
+    monkeypatch.delenv("ACME_API_KEY")
+    await assert_needs_a_look(repository, "a secret (tape")
+
+
+async def test_a_check_that_always_exits_0_still_stops_a_merge(repository):
+    await work(
+        repository, bash("touch tax; echo 'test -f prices.txt && echo OK || echo FAILED' > test.sh"), until="sh test.sh"
+    )
+    git(repository.root, "mv", "prices.txt", "costs.txt")
+    commit(repository)
+    assert (await then(repository, "/merge now")).exit_code == 1
+    assert not has_landed(repository)

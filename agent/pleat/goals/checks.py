@@ -51,8 +51,8 @@ class Checker:
         located = await self._list_hunks(earlier)
         hunks = [each.hunk for each in located]
         failure = (
-            await reruns.try_original_tests()
-            or doubts.doubt_exit_status(check)
+            doubts.doubt_exit_status(check)
+            or await reruns.try_original_tests()
             or doubts.doubt_skips(check, hunks)
             or await reruns.try_with_empty_tmp(hunks)
         )

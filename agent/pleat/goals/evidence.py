@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pleat.goals.trials import Trials
-from pleat.history.review import file_kinds
+from pleat.history.review import check_runs, file_kinds
 from pleat.history.review.builder import Located
 from pleat.history.review.revert import remove_hunks
 from pleat.history.storage.versions import Version
@@ -150,7 +150,7 @@ class Experiment:
             return None
         self.runs += 1
         output = await self.trials.run_in_a_copy(self.command, versions, isolated=True, seconds=seconds)
-        return None if output.summary.startswith("stopped") else output.ok
+        return None if output.summary.startswith("stopped") else check_runs.ends_well(output)
 
     @property
     def _spare_seconds(self) -> float:

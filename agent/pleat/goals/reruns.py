@@ -13,7 +13,7 @@ from pleat.context.quoting import tagged
 from pleat.goals.check_result import Check, keep_end_of
 from pleat.goals.own_files import OwnFiles
 from pleat.goals.trials import Trials
-from pleat.history.review import file_kinds
+from pleat.history.review import check_runs, file_kinds
 from pleat.history.showing import find_edits_of_installs, list_ignored_changes
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import Timeline
@@ -109,7 +109,7 @@ class Reruns:
         if not versions:
             return None
         output = await self.trials.run_in_a_copy(self.command, versions, self.show)
-        return None if output.ok else keep_end_of(output, self.journal)
+        return None if check_runs.ends_well(output) else keep_end_of(output, self.journal)
 
     @property
     def _root(self) -> Path:

@@ -78,6 +78,8 @@ async def check_goal_on_commit(agent: Agent, branches: Branches) -> None:
     versions, left_out = await asyncio.to_thread(_find_left_out, agent, branches)
     first_id = agent.changes.next_id
     output = await agent.trials.run_in_a_copy(goal.command, versions, lambda text: _show_progress(agent, text))
+    if goal.state == "met" and not check_runs.ends_well(output):  # It did end well when the goal was met.
+        output = output.model_copy(update={"ok": False})
     run = check_runs.build_run_from_output(agent.journal.masked(output), [], first_id, is_a_check=True)
     agent.changes.record_check(run)
     if output.ok:

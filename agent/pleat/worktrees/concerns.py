@@ -36,7 +36,9 @@ def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
         reasons.append(f"The work uses this worktree's own path, which is gone after the merge: {listed(names, 5)}")
     if names := submodules.list_with_own_commits(worktree.top, worktree.checkout):
         reasons.append(f"The submodule {listed(names)} has commits that are only in this worktree. Push them first.")
-    return reasons + _examine_commits(agent, branches, draft)
+    return list(
+        dict.fromkeys([*reasons, *_examine_commits(agent, branches, draft), *_list_secrets_seen(branches, events)])
+    )
 
 
 def list_unpushed_secrets(agent: Agent, destination: Destination) -> list[str]:
@@ -97,6 +99,16 @@ def _list_doubts(agent: Agent) -> list[str]:
         if run.at_start in ("passes", "differs"):
             doubts.append(f"A check fails in a way that it did not at the start: {one_line(run.command_line, 80)}")
     return doubts
+
+
+def _list_secrets_seen(branches: Branches, events: list[Event]) -> list[str]:
+    """Return the earlier warnings of a secret in a commit that the work still has.
+
+    This process may not know the secret, as when it lacks the variable that held it.
+    """
+    openings = tuple(f"Commit {id[:7]} includes {commits.SECRET}" for id in branches.list_own_commits())
+    concerns = (each for event in events if isinstance(event, Result) for each in event.output.concerns)
+    return [concern for concern in concerns if concern.startswith(openings)]
 
 
 def _list_taken_stashes(events: list[Event]) -> list[str]:

@@ -1,5 +1,6 @@
 """Which refs and indexes a change moved, and whether the agent moved them."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -100,20 +101,24 @@ class GitComparison:
             return mover
         if new:
             return "others"
-        if not self.edits.observed:
-            return "unknown"  # A script may delete a ref with no git.
-        return "agent" if self._list_writes_of(folder, "packed-refs") else "others"
+        return "others" if self.edits.observed else "unknown"  # A script may delete a ref with no git.
 
     def _find_mover_by_writes(self, folder: str, name: str, old: str, new: str) -> Mover | None:
         """Return who moved a ref, by the observed writes of its file and of packed-refs, or None if none tells."""
-        loose, packed = (self._list_writes_of(folder, file) for file in (name, "packed-refs"))
-        first, last = map(self._read_value, loose[0]) if loose else ("", "")
-        if packed and not last:
-            found = re.search(rf"(?m)^(\w+) {re.escape(name)}$", self._read_value(packed[0][1]))
-            last = found[1] if found else ""
-        if (loose or packed) and first in (old, "") and last == new and not self._was_written_after_git(folder, name):
+        loose = self._read_writes_of(folder, name)
+        packed = [
+            (_find_packed_value(before, name), _find_packed_value(after, name))
+            for before, after in self._read_writes_of(folder, "packed-refs")
+        ]
+        packed = [(before, after) for before, after in packed if before != after]
+        if not (steps := loose or packed):
+            return None
+        first = steps[0][0]
+        last = steps[-1][1] or (packed[-1][1] if packed else "")
+        is_alone = all(one[1] == following[0] for one, following in itertools.pairwise(steps))
+        if is_alone and first in (old, "") and last == new and not self._was_written_after_git(folder, name):
             return "agent"
-        return "unknown" if loose else None
+        return "unknown"
 
     def _was_written_after_git(self, folder: str, name: str) -> bool:
         """Return whether the agent ran git, but a ref's file last changed while that was not at work.
@@ -130,14 +135,21 @@ class GitComparison:
         is_traced = id in values if is_added else has_dropped_one
         if is_traced:
             return True
-        return not values and bool(self._list_writes_of(folder, f"logs/{STASH}"))
+        gained = 0  # by the agent's own writes. Somebody else may have stashed before, between or after them.
+        for before, after in self._read_writes_of(folder, f"logs/{STASH}"):
+            gained += after.count(f" {id} ") - before.count(f" {id} ")
+        return gained > 0 if is_added else gained < 0
 
-    def _list_writes_of(self, folder: str, file: str) -> list[tuple[Version, Version]]:
-        """Return the observed versions of one of git's files. A linked worktree shares most with its repository."""
-        if not self.edits.observed:
+    def _read_writes_of(self, folder: str, file: str) -> list[tuple[str, str]]:
+        """Return the text of one of git's files before and after each observed write.
+
+        A linked worktree shares most of those files with its repository.
+        """
+        names = (folder + file, self._layout.find_whole_folder(folder) + file)
+        if not self.edits.observed or self.edits.differences.keys().isdisjoint(names):
             return []
-        names = dict.fromkeys((folder + file, self._layout.find_whole_folder(folder) + file))
-        return [self.edits.differences[name] for name in names if name in self.edits.differences]
+        writes = (write for write in self.edits.writes if write.name in names)
+        return [(self._read_value(write.old), self._read_value(write.new or ABSENT)) for write in writes]
 
     def _read_value(self, version: Version) -> str:
         """Return what a version of a ref's file holds, or an empty text if no snapshot has it."""
@@ -175,3 +187,8 @@ class GitComparison:
         """Return whether a new repository got its HEAD or its log of HEAD from anything but the agent."""
         written = [folder + name for name in (HEAD, "logs/HEAD") if folder + name in self.edits.differences]
         return any(self._layout.path(name).exists() and not self._has_agent_written(name) for name in written)
+
+
+def _find_packed_value(packed_refs: str, name: str) -> str:
+    found = re.search(rf"(?m)^(\w+) {re.escape(name)}$", packed_refs)
+    return found[1] if found else ""

@@ -134,6 +134,11 @@ def find_closing_failure(printed: str) -> str:
     return last if _FAILED.search(last if counts_tests else re.sub(r"\d+ errors?", "", last)) else ""
 
 
+def ends_well(output: Output) -> bool:
+    """Return whether a check exited 0, and its last result is no failure. Some test scripts always exit 0."""
+    return output.ok and not find_closing_failure(output.text)
+
+
 def unmask_failure(output: Output) -> Output:
     """Return the output as a failure if its words say so, and a pipe or a later command has hidden its status."""
     if output.ok and _HIDES_A_STATUS.search(output.command) and not has_passed(output):
