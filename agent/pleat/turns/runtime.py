@@ -167,10 +167,10 @@ class Runtime:
         )
         if not copy:  # In a copy, no ref can move.
             shell.unless_watched = self.git_trace.variables_for_refs
-            if any(
-                (folder / "reftable").is_dir() for folder in (self.workspace.root / ".git", *self.sandbox.git_folders)
-            ):
-                shell.environment |= shell.unless_watched  # A write to a reftable does not show which ref has moved.
+            folders = (self.workspace.root / ".git", *self.sandbox.git_folders)
+            if not any((folder / "refs/heads").is_dir() for folder in folders):
+                # The repository has a reftable, or may be made with one. A write to that does not name the ref.
+                shell.environment |= shell.unless_watched
         self._shells.add(shell)
         return shell
 

@@ -99,6 +99,8 @@ class GitComparison:
             return "unknown"
         elif mover := self._find_mover_by_writes(folder, name, old, new):
             return mover
+        elif not activity.updates and self._read_writes_of(folder, "reftable/tables.list"):
+            return "unknown"  # It is a nested repository's, and was not traced.
         if new:
             return "others"
         return "others" if self.edits.observed else "unknown"  # A script may delete a ref with no git.
