@@ -25,7 +25,8 @@ def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
     worktree.reveal_hidden_edits(_trace_from_top(agent, worktree))
     draft = branches.draft_commit()
     last_merged, events = _split_at_last_merge(agent)
-    reasons = _list_doubts(agent) + _list_taken_stashes(events) + _list_open_findings(agent, events)
+    taken_stashes = _list_earlier_warnings(events, (stashes.TOOK_A_STASH,))
+    reasons = _list_doubts(agent) + taken_stashes + _list_open_findings(agent, events)
     if names := reverts.list_reverted_files(worktree, draft, last_merged):
         reasons.append(f"The work takes back what was committed to {worktree.base}, in {listed(names, 5)}")
     if names := worktree.list_no_longer_tracked(draft):
@@ -97,7 +98,7 @@ def _list_doubts(agent: Agent) -> list[str]:
             doubts.append(f"The goal's check has been changed since the goal was met: {listed(names, 5)}")
     for run in check_runs.list_failures(check_runs.list_runs(timeline.events)):
         if run.at_start in ("passes", "differs"):
-            doubts.append(f"A check fails in a way that it did not at the start: {one_line(run.command_line, 80)}")
+            doubts.append(f"A check fails in a way that it did not at the start: {check_runs.describe(run)}")
     return doubts
 
 
@@ -107,14 +108,13 @@ def _list_secrets_seen(branches: Branches, events: list[Event]) -> list[str]:
     This process may not know the secret, as when it lacks the variable that held it.
     """
     openings = tuple(f"Commit {id[:7]} includes {commits.SECRET}" for id in branches.list_own_commits())
+    return _list_earlier_warnings(events, openings)
+
+
+def _list_earlier_warnings(events: list[Event], openings: tuple[str, ...]) -> list[str]:
+    """Return the warnings in the calls' results that start with one of `openings`."""
     concerns = (each for event in events if isinstance(event, Result) for each in event.output.concerns)
     return [concern for concern in concerns if concern.startswith(openings)]
-
-
-def _list_taken_stashes(events: list[Event]) -> list[str]:
-    """Return a sentence on each of the user's stashes that a command has taken."""
-    concerns = (each for event in events if isinstance(event, Result) for each in event.output.concerns)
-    return [concern for concern in concerns if concern.startswith(stashes.TOOK_A_STASH)]
 
 
 def _list_open_findings(agent: Agent, events: list[Event]) -> list[str]:

@@ -131,7 +131,6 @@ class _Restorer:
         """Return a folder for drafts that git ignores. A draft may be of a secret file, and a crash may leave it."""
         folder = parent / DRAFTS
         if folder not in self._draft_folders:
-            _remove_drafts(folder)
             folder.mkdir(0o700)
             self._draft_folders.add(folder)
             (folder / ".gitignore").write_text("*\n")
