@@ -22,7 +22,7 @@ from pleat.context import tokens
 from pleat.context.context import Context
 from pleat.context.journal import Journal, Listener, tell
 from pleat.context.usage import UsageTotals
-from pleat.errors import TranscriptError, UsageError
+from pleat.errors import PleatError, TranscriptError, UsageError
 from pleat.history import git
 from pleat.history.review.revert import revert_hunk
 from pleat.loop import Outcome
@@ -133,7 +133,7 @@ class Session:
 
     def set_goal(self, text: str, command: str = "") -> None:
         """Make each turn go on until `command` exits 0. With no command, the critic judges `text`."""
-        goal_progress.set_goal(self.journal, text, command)
+        goal_progress.set_goal(self._agent, text, command)
 
     def cancel(self) -> list[str]:
         """Interrupt what is running, and empty the queue. Returns the texts that were never sent."""
@@ -347,7 +347,11 @@ class Session:
             return await self._deliver(self._message(text, quoted), in_turn)
         if named[0].startswith("/mcp__"):
             await self._runtime.servers.wait_for(self._runtime.servers.all)
-        result = await dispatch.run(self._agent, *named)
+        try:
+            result = await dispatch.run(self._agent, *named)
+        except PleatError as error:
+            error.args = (self.mask(str(error)),)
+            raise
         if result.send:
             return await self._deliver(attachments.attach_quoted(result.send, quoted), in_turn)
         if result.switch and result.switch != self.path:

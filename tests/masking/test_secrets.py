@@ -459,8 +459,21 @@ async def test_a_secret_in_a_goals_command_is_used_and_never_shown(project, serv
     for name in ("out.md", "out.html"):
         await project.invoke("-c", "-p", f"/export {name}")
         shown += (project.root / name).read_text()
+    shown += "".join(
+        path.read_text() for path in project.config.settings.context_compact.transcript_dir.glob("*.jsonl")
+    )
     assert "grep -q [redacted API_TOKEN]" in shown
     assert "zq81" not in shown
+
+
+async def test_a_check_with_a_secret_runs_as_it_was_given_after_a_resume(project, server):
+    project.put(".env", "API_TOKEN=zq81Kd93LmxP02vBn7\n")
+    async with project.session() as session:
+        session.set_goal("Copy it.", "grep -q zq81Kd93LmxP02vBn7 copy")
+        await slash(session, "/pin Go on.")
+    server.steps = [call("bash", command="cp .env copy")]
+    done = await project.invoke("-c", "--json", "-p", "Go.")
+    assert json.loads(done.stdout)["goal"]["verdict"] == "met"
 
 
 async def test_a_run_with_no_session_leaves_no_copy_of_a_file(project, server, home):

@@ -109,3 +109,23 @@ async def test_the_comparison_with_the_starting_tree_holds_no_part_of_a_key(proj
         await session.wait_for_evidence()
         lines = [line for run in of_type(session, "check_run") for line in (run.output + run.difference).split("\n")]
     assert max(map(len, lines)) < 60
+
+
+@pytest.mark.parametrize(
+    ("password", "is_masked"), [("hunter2", True), ("bluewhale", True), ("Xk3!pq", True), ("postgres", False)]
+)
+async def test_a_short_password_is_masked_in_a_sentence_unless_it_is_a_common_word(project, password, is_masked):
+    project.put(".env", f"DB_PASSWORD={password}\n")
+    (shown,) = await project.run(call("bash", command='. ./.env; echo "login with $DB_PASSWORD failed"'))
+    assert shown == f"login with {'[redacted DB_PASSWORD]' if is_masked else password} failed"
+
+
+async def test_an_ignored_file_of_variables_is_an_env_file_whatever_its_name(project):
+    git(project.root, "init")
+    project.put(".gitignore", "*.vars\n")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
+    commit = git(project.root, "rev-parse", "HEAD").strip()
+    project.put(".dev.vars", f"# Local\r\nMAPS=q8Lm2Xv7Tz4Rk9Wb\r\n\r\nADMIN_PIN=482193\r\nPORT=8787\r\nBUILT={commit}")
+    (shown,) = await project.run(call("bash", command="cut -s -d= -f2 .dev.vars"))
+    assert shown.split() == ["[redacted", "MAPS]", "[redacted", "ADMIN_PIN]", "8787", commit]

@@ -450,3 +450,12 @@ async def test_a_check_that_always_exits_0_still_stops_a_merge(repository):
     commit(repository)
     assert (await then(repository, "/merge now")).exit_code == 1
     assert not has_landed(repository)
+
+
+@pytest.mark.parametrize(
+    "pack", ["gzip log", "tar czf log.tgz log && rm log", f"{sys.executable} -m zipfile -c log.zip log && rm log"]
+)
+async def test_a_secret_is_found_in_a_compressed_file(repository, monkeypatch, pack):
+    monkeypatch.setenv("WORDS_TOKEN", "Zb1nKk3eEd5sSe7cRr9tZz2x")
+    await work(repository, bash(f"(seq 500; echo $WORDS_TOKEN) > log; {pack}; head -c 40 log.* > cut.gz"))
+    await assert_needs_a_look(repository, "a secret (log.")

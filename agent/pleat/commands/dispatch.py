@@ -101,8 +101,7 @@ def _build_plugin_command(given: PluginCommand) -> Command:
         except PleatError:
             raise
         except (Exception, SystemExit) as error:
-            cause = agent.journal.mask(describe_error(error))
-            raise PleatError(f"The plugin's command /{given.name} has failed. {cause}") from error
+            raise PleatError(f"The plugin's command /{given.name} has failed. {describe_error(error)}") from error
         return CommandResult("" if result is None else str(result))
 
     return Command(f"/{given.name} [TEXT]", given.help, "at once", call)  # So it can itself wait for a turn.

@@ -35,7 +35,7 @@ async def goal(agent: Agent, argument: str) -> CommandResult:
     await agent.runtime.permissions.offer_registries()
     if check:  # The user is still here, to mend the command or to answer what it asks.
         await _try_check(agent, check)
-    goal_progress.set_goal(journal, text, check)
+    goal_progress.set_goal(agent, text, check)
     return CommandResult(send=attachments.attach_mentioned_files(text, agent.runtime.workspace, journal.warn))
 
 

@@ -17,7 +17,7 @@ from typing import Literal, TextIO
 from pleat.context import tokens
 from pleat.errors import PleatError, UsageError
 from pleat.session import CommandResult, Outcome, Session
-from pleat.transcript.events import Event, Goal, GoalReport, Reply, Result
+from pleat.transcript.events import Event, GoalReport, Reply, Result
 from pleat.transcript.live import CompactionStarted, LiveEvent, Retry, Switched
 from pleat.views.rows import Rows, make_printable
 
@@ -178,8 +178,6 @@ def _is_also_stderr(out: TextIO) -> bool:
 
 def _print_as_json(out: TextIO, event: Event | LiveEvent) -> None:
     fields = event.model_dump(mode="json") if isinstance(event, Event) else asdict(event)
-    if isinstance(event, Goal):
-        fields["command"] = fields.pop("masked_command") or event.command
     print(json.dumps({"type": event.type, **fields}), file=out, flush=True)
 
 

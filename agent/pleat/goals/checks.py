@@ -55,6 +55,7 @@ class Checker:
             or await reruns.try_original_tests()
             or doubts.doubt_skips(check, hunks)
             or await reruns.try_with_empty_tmp(hunks)
+            or await reruns.try_without_undeclared_packages(hunks)
         )
         if not failure and self._base_branch:
             failure = await reruns.try_without_ignored_edits()
@@ -123,7 +124,7 @@ class Checker:
 
     def _list_earlier_tries(self, goal: Goal) -> list[Try]:
         """Return what earlier sessions in this worktree have left unsettled of the same goal. It blocks."""
-        tries = earlier_tries.list_unsettled(self.journal, self.changes.snapshots.root)
+        tries = earlier_tries.list_unsettled(earlier_tries.list_sessions(self.journal, self.changes.snapshots.root))
         return [each for each in tries if each.is_earlier_session and earlier_tries.is_same_check(each.goal, goal)]
 
     def _find_first_try(self, goal: Goal) -> int:

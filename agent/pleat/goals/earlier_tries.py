@@ -23,13 +23,12 @@ class Try:
         return self.goal.state == "needs_review" or (self.goal.state == "active" and self.goal.was_warned)
 
 
-def list_unsettled(journal: Journal, root: Path) -> list[Try]:
-    """Return the tries that neither a merge nor a later pass of the same check has settled, oldest first. It blocks."""
-    history = list_history(journal, root)
-    events = {session: list(session.context.events.values()) for session in {session for _, session in history}}
+def list_unsettled(sessions: list[Journal]) -> list[Try]:
+    """Return the tries that neither a merge nor a later pass of the same check has settled, oldest first."""
+    events = {session: list(session.context.events.values()) for session in sessions}
     tries: dict[tuple[Journal, int], Try] = {}
     reports: dict[Journal, Findings] = {}
-    for event, session in history:
+    for event, session in list_history(sessions):
         if isinstance(event, Findings) and event.has_verdict:
             reports[session] = event
         elif isinstance(event, Merge):
@@ -37,21 +36,23 @@ def list_unsettled(journal: Journal, root: Path) -> list[Try]:
         elif isinstance(event, Goal):
             report = reports.get(session)
             own_report = report if report and report.id > event.set_at else None
-            tries[session, event.set_at] = Try(event, events[session], session is not journal, own_report)
+            tries[session, event.set_at] = Try(event, events[session], session is not sessions[-1], own_report)
             if event.state == "met":
                 tries = {key: each for key, each in tries.items() if not is_same_check(each.goal, event)}
     return list(tries.values())
 
 
-def list_history(journal: Journal, root: Path) -> list[tuple[Event, Journal]]:
-    """Return the events of all of this worktree's sessions, each with its session, oldest first. It blocks."""
-    sessions = list_sessions(journal, root)
+def list_history(sessions: list[Journal]) -> list[tuple[Event, Journal]]:
+    """Return the events of some sessions, each with its session, oldest first."""
     history = [(event, session) for session in sessions for event in _drop_undone_merges(session.context.branch)]
     return sorted(history, key=lambda pair: pair[0].time)  # An old session may have been resumed after a newer one.
 
 
 def list_sessions(journal: Journal, root: Path) -> list[Journal]:
-    """Return the sessions that have worked in this worktree, with `journal` last. Elsewhere there is only that one."""
+    """Return the sessions that have worked in this worktree, with `journal` last. It blocks.
+
+    Outside a worktree there is only that one.
+    """
     if not paths.find_worktree_record(root)[1]:
         return [journal]
     others = (path for path in storage.list_of_workspace(root, journal.path.parent) if path != journal.path)
@@ -60,11 +61,9 @@ def list_sessions(journal: Journal, root: Path) -> list[Journal]:
     return [*(each for each in sessions if each.context.branch[-1].time > made_at), journal]
 
 
-def find_goal(journal: Journal, root: Path) -> Goal | None:
-    """Return the session's goal, or else the last that an earlier session had in this worktree. It blocks."""
-    if journal.context.goal:
-        return journal.context.goal
-    return next((each.context.goal for each in reversed(list_sessions(journal, root)) if each.context.goal), None)
+def find_goal(sessions: list[Journal]) -> Goal | None:
+    """Return the goal of the last session that has had one."""
+    return next((each.context.goal for each in reversed(sessions) if each.context.goal), None)
 
 
 def is_same_check(one: Goal, other: Goal) -> bool:

@@ -36,7 +36,7 @@ class OwnFiles:
     """A check's settings, its scripts, and the tests that were there. New tests and the code are not among them."""
 
     def __init__(self, command: str, root: Path) -> None:
-        self._command = command
+        self._command = command = re.sub(r"\[redacted \w+\]", "_", command)  # To the shell, a mask is two words.
         self._words = _extract_words(command)
         for _ in range(DEPTH):  # What `make test` or `sh check.sh` runs stands in a file.
             scripts = [word for word in self._words if word.endswith(".sh") and CHECK_NAME.search(word)]

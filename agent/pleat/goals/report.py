@@ -9,7 +9,9 @@ from pleat.history.storage.layout import format_name
 from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import ABSENT
 from pleat.history.timeline import Timeline
-from pleat.transcript.events import Event, Findings, Goal, GoalReport, Reply, Result, RungCost, Spend, Summary
+from pleat.masking.secrets import mask_by_form
+from pleat.transcript.events import Call, Event, Findings, Goal, GoalReport, Reply, Result, RungCost, Spend, Summary
+from pleat_tools.support.text import one_line
 
 
 async def record(journal: Journal, timeline: Timeline, ladder: tuple[str, ...]) -> None:
@@ -32,7 +34,7 @@ async def record(journal: Journal, timeline: Timeline, ladder: tuple[str, ...]) 
         check_files_changed=tuple(name for name in changed if own.is_own(name, name in created)),
         files_changed=tuple(changed),
         commits=tuple(commit for each in results for commit in each.output.commits),
-        refused=tuple(f"{call.name} {call.subject(60)}".strip() for call in refused),
+        refused=tuple(map(_describe_call, refused)),
         findings=tuple(each.sentence for report in reports[-1:] for each in report.findings),
         rungs=_count_rungs(since, ladder),
         steps=sum(event.type == "reply" for event in since),
@@ -41,6 +43,11 @@ async def record(journal: Journal, timeline: Timeline, ladder: tuple[str, ...]) 
         cost=None if journal.usage.cost is None else sum(usage.cost or 0 for usage in usages),
     )
     journal.record(report)
+
+
+def _describe_call(call: Call) -> str:
+    """Return a call in a few words. It is masked before it is cut, as a pull request may show it."""
+    return f"{call.name} {one_line(mask_by_form(call.subject(4000)), 60)}".strip()
 
 
 def _count_rungs(events: list[Event], ladder: tuple[str, ...]) -> tuple[RungCost, ...]:

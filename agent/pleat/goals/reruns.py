@@ -13,6 +13,7 @@ from pleat.context.quoting import tagged
 from pleat.goals.check_result import Check, keep_end_of
 from pleat.goals.own_files import OwnFiles
 from pleat.goals.trials import Trials
+from pleat.goals.undeclared import find_undeclared
 from pleat.history.review import check_runs, file_kinds
 from pleat.history.showing import find_edits_of_installs, list_ignored_changes
 from pleat.history.storage.versions import ABSENT, Version
@@ -23,6 +24,7 @@ from pleat_tools.support.text import listed
 _WEAKENED = "Make the check pass with its own files as they were."
 _LEFT_OUT = "No merge brings along what git ignores. Have git track those files, or have the check make them."
 _IN_TMP = "Nobody else has your /tmp. Put those files in the project, or have the check make them."
+_UNDECLARED = "A fresh install would lack that. Add it to the project's dependencies, or do without it."
 _BLIND = "it passes even without {}. With no sandbox, it may be testing your checkout's code"
 _NEEDS_NEW_TESTS = "The check fails without the new tests ({}). Make sure that they hide no failure of older ones:"
 _FOCUS = re.compile(rb"(?m)^[ \t]*([\w.]+\.only[.(]|(fit|fdescribe|FIt|FDescribe)[ (]\s*['\"`])")
@@ -80,13 +82,27 @@ class Reruns:
         outcome = f"it passes only with files that git ignores: {listed(sorted(originals), 5)}"
         return Check(False, outcome, f"Without those changes:\n{printed}", _LEFT_OUT)
 
+    async def try_without_undeclared_packages(self, hunks: list[Hunk]) -> Check | None:
+        """Return a failure if the command needs a package that the agent has installed and not declared."""
+        added = [line for hunk in hunks for line in hunk.added]
+        packages: dict[str, list[str]] = {}
+        for timeline, _ in self.work:
+            packages |= await asyncio.to_thread(find_undeclared, timeline, added)
+        gone = {name: ABSENT for names in packages.values() for name in names}
+        if (printed := await self._find_failure(gone)) is None:
+            return None
+        outcome = f"it passes only with {listed(sorted(packages), 5)}, which is not among the project's dependencies"
+        return Check(False, outcome, f"Without that:\n{printed}", _UNDECLARED)
+
     async def try_with_empty_tmp(self, hunks: list[Hunk]) -> Check | None:
         """Return a failure if the work names /tmp, and the command needs a file there. The user has another /tmp."""
         is_named = any("/tmp" in line for hunk in hunks for line in hunk.added)
         if not is_named or not self.trials.workspace.private_tmp or re.search("/tmp|TMPDIR", self.command):
             return None
         output = await self.trials.run_in_a_copy(self.command, {}, self.show, with_empty_tmp=True)
-        if output.ok or not (await self.trials.run_in_a_copy(self.command, {}, self.show)).ok:
+        if check_runs.ends_well(output):
+            return None
+        if not check_runs.ends_well(await self.trials.run_in_a_copy(self.command, {}, self.show)):
             return None  # It may fail in any copy, as one that writes to .git does.
         printed = f"With an empty /tmp:\n{keep_end_of(output, self.journal)}"
         return Check(False, "it passes only with files in this session's /tmp", printed, _IN_TMP)

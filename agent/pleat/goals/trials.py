@@ -9,6 +9,7 @@ from typing import Literal, Protocol
 
 from pleat.config.schema import AgentLoop
 from pleat.errors import PleatError
+from pleat.goals.sealing import SealedCommands
 from pleat.history.recorder import run_uninterrupted
 from pleat.history.review.check_runs import unmask_failure
 from pleat.history.storage.restoring import restore
@@ -51,6 +52,7 @@ class Trials:
     agents_shell: Shell
     new_shell: Callable[..., Shell]  # It takes the `copy` that the shell is to work in, if any.
     open_env: OpenEnv
+    sealed: SealedCommands
 
     @property
     def workspace(self) -> Workspace:
@@ -74,7 +76,7 @@ class Trials:
     ) -> Output:
         """Run a command in the workspace itself, and record what it changes."""
         actor = Actor(kind=kind, title=title or one_line(command, 200))
-        return await self._run(command, self.new_shell(), show, actor)
+        return await self._run(self.sealed.unseal(command), self.new_shell(), show, actor)
 
     async def run_in_a_copy(
         self,
@@ -96,7 +98,7 @@ class Trials:
             shell = self.new_shell(copy=copy)
             if as_the_agent:
                 shell.exported = dict(self.agents_shell.exported)
-            return await self._run(self._point_at(copy, command), shell, show, None, seconds)
+            return await self._run(self._point_at(copy, self.sealed.unseal(command)), shell, show, None, seconds)
 
     async def run_for_the_critic(self, command: str, copy: Copy, seconds: float) -> Output:
         """Run a command of the critic's in its copy. Raise ToolError if the user's rules refuse it, as for any call."""

@@ -9,13 +9,14 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from pleat.masking import alterations, forms, names, shapes, values
+from pleat.masking.fingerprints import Fingerprints
 from pleat.masking.forms import Found
 
 KEY_MASK = "[redacted key]"
 MOST_VALUES = 100  # of one text are learnt; a log may have thousands
 MOST_LOOKED_UP = 5000  # values of one text, in the repository
 SHORTEST_PHRASE = 12  # characters. A password of so many letters is taken for no ordinary word.
-SHORTEST_ALONE = 6  # characters of a password that is masked as a whole line, or as a whole number
+SHORTEST_ALONE = 6  # characters of a password that is masked without its name
 SHORTEST_ENCODED = 6  # characters. The base64 of a shorter value would turn up by chance.
 _PASSWORD_WITH_A_SLASH = re.compile(r"://[^\s/:@]*:(?!\d+/|\$)([^\s@/]*/[^\s@]*)@")  # in an address, not escaped
 _LOGIN = re.compile(r"[\w.@-]+(?::(?!//)|/(?!.*[/.]))(\S+)")  # user:password, or user/password
@@ -37,18 +38,30 @@ class Sources:
         """Return the values that the repository's tracked files already hold, or that name a file in it."""
         return set()
 
+    def is_ordinary_word(self, word: str) -> bool:
+        """Return whether a word turns up in texts for reasons of its own, as "postgres" does."""
+        return True
+
 
 class Secrets:
     """A secret is declared by a variable or a private file, or has a secret's form where it shows."""
 
-    def __init__(self, keys: Iterable[str] = (), unmasked: Iterable[str] = (), sources: Sources | None = None) -> None:
+    def __init__(
+        self,
+        keys: Iterable[str] = (),
+        unmasked: Iterable[str] = (),
+        sources: Sources | None = None,
+        fingerprints: Fingerprints | None = None,
+    ) -> None:
         """`keys` are Pleat's own. `unmasked` has the names and the values that the user wants shown."""
         self.sources = sources or Sources()
         self._unmasked = set(unmasked)
-        # These four are replaced, never changed, because threads read them.
+        self._fingerprints = fingerprints
+        # These five are replaced, never changed, because threads read them.
         self._everywhere: dict[str, str] = {}  # each value's mask
         self._originals: dict[str, str] = {}  # the same, without the other spellings
         self._in_place: dict[re.Pattern[str], str] = {}  # values that could be ordinary words, except beside their name
+        self._words: dict[str, str] = {}  # those of them that are passwords or tokens
         self._encoded: dict[str, str] = {}  # by the base64 of each value
         self._said: list[str] = []
         self._is_public: dict[str, bool] = {}
@@ -67,16 +80,24 @@ class Secrets:
         self._originals = self._originals | {key: KEY_MASK}
         self._add_encoded(key, KEY_MASK)
 
-    def add_variables(self, variables: Iterable[tuple[str, str | None]], private: bool = False) -> None:
+    def add_variables(
+        self, variables: Iterable[tuple[str, str | None]], private: bool = False, lasting: bool = False
+    ) -> None:
         """Learn the secrets among some pairs of a name and a value.
 
         In a `private` file any value may be a secret. Elsewhere only a name or a password in an address tells.
+        Those that are `lasting` stay secret in later sessions, even if they are committed.
         """
         declared: list[Declared] = []
         for name, value in variables:
             if value and not self._unmasked & {name, value}:
                 declared += _list_declared(name, value, private)
         self._add_declared(declared)
+        if lasting and self._fingerprints:
+            for name, value, _ in declared:
+                if value in self._originals and not self._was_said(value):
+                    for word in (word for word in value.split() if word == value or not values.is_wordy(word)):
+                        self._fingerprints.add(name, word)
 
     def add_text(self, text: str, private: bool = False) -> None:
         """Learn what has a secret's form, so that it is masked too where it shows without its name.
@@ -114,7 +135,7 @@ class Secrets:
         new = [each for each in declared if each.value not in self._everywhere]
         public = self._list_public({each.value for each in new}, is_declared=True)
         for name, value, kind in new:
-            if value in public:
+            if value in public and not (self._fingerprints and value in self._fingerprints):
                 continue
             is_a_credential = kind in ("password", "token")
             is_a_phrase = is_a_credential and len(value) >= SHORTEST_PHRASE
@@ -125,6 +146,7 @@ class Secrets:
             if is_a_credential:
                 self._add_encoded(value, _format_mask(name))
             if is_a_credential and len(value) >= SHORTEST_ALONE:
+                self._words = self._words | {value: _format_mask(name)}
                 places.append(r"(?<![\w.])" if value.isdigit() else rf"(?m:^(?={re.escape(value)}\r?$))")
             pattern = re.compile(rf"({'|'.join(places)}){re.escape(value)}(?!\w)")
             self._in_place = self._in_place | {pattern: _format_mask(name)}
@@ -174,6 +196,9 @@ class Secrets:
         """Return a text with its secrets masked, without a look at the sources. This suits many texts in a row."""
         if len(text) <= 5:
             return make_valid_unicode(text)
+        for value, name in self._fingerprints.recognise(text).items() if self._fingerprints else ():
+            if not self._unmasked & {name, value}:
+                self._add_everywhere(value, _format_mask(name))
         for value, mask in self._originals.items():  # This comes first, as a part of a value may be a secret too.
             text = alterations.mask_wrapped(alterations.mask_escaped(text, value, mask), value, mask)
         masks = self._everywhere
@@ -190,6 +215,9 @@ class Secrets:
         if not said:
             for pattern, mask in self._in_place.items():
                 text = pattern.sub(functools.partial(self._mask_in_place, mask), text)
+            for word, mask in self._words.items():
+                if word in text and not self.sources.is_ordinary_word(word) and not self._was_said(word):
+                    text = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", mask, text)
             text = _mask_found(text, self._find_secrets_by_form(text))
         return make_valid_unicode(text)
 

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from pleat.context import tokens
 from pleat.history import git
 from pleat.history.git import Git, GitError
 from pleat.history.review import file_kinds
@@ -30,6 +31,7 @@ SEARCH_SECONDS = 2
 MOST_GREPPED = 100  # values that git is asked about at once
 
 _MENTIONS_ENV = re.compile(r"(?<!\w)\.env")
+_ONLY_VARIABLES = re.compile(r"(?:[ \t]*(?:(?:export )?[A-Z][A-Z0-9_]* ?=.*|#.*)?(?:\r?\n|\Z))*+")  # as in .dev.vars
 _MIXED = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{8}")
 _WORD = re.compile(r"""[^\s'"`;|&()<>=,:@\\]+""")
 
@@ -69,7 +71,7 @@ class SecretSources(Sources):
             if not self._has_searched:
                 self._has_searched = True
                 self._note_the_repository()
-                secrets.add_variables([*os.environ.items(), *self._variables.items()])
+                secrets.add_variables([*os.environ.items(), *self._variables.items()], lasting=True)
                 self._search_for_private_files()
                 self._search_for_tokens(secrets)
                 self._learn_past_values(secrets)
@@ -109,7 +111,9 @@ class SecretSources(Sources):
             held = self._find_in_committed_files(values)
         rest = set(sorted(values - held)[:MOST_GREPPED])
         held |= git.find_texts_in_tracked_files(self._top, rest, [self._commit or "--cached"])
-        if not is_declared:
+        if is_declared:  # A build may note the commit that it was made from.
+            held |= {value for value in rest if token_files.is_a_commit(value, self._top)}
+        else:
             words = {value for value in values if not _MIXED.match(value)}
             held |= git.find_whole_words(words, self._uncommitted) | git.find_whole_words(values, self._edits_of_tests)
         if not values - held:
@@ -120,6 +124,10 @@ class SecretSources(Sources):
             if path in names and re.search(rf"(?m)(^|/){re.escape(path)}([./]|$)", names):
                 held.add(value)
         return held
+
+    def is_ordinary_word(self, word: str) -> bool:
+        """Return whether a word is common enough to be one of the tokenizer's tokens, or is in the user's paths."""
+        return word in f"{self._top} {Path.home()}" or tokens.encoded(f" {word.lower()}") == 1
 
     def _find_in_committed_files(self, values: set[str]) -> set[str]:
         """Return the values that committed files hold.
@@ -154,11 +162,11 @@ class SecretSources(Sources):
     def _learn_tokens(self, secrets: Secrets, paths: Iterable[Path]) -> None:
         """Learn from those of some files that hold nothing but a token, unless the agent wrote them."""
         space = self._workspace
-        tokens = {path: token for path in paths if (token := token_files.read_token(path))}
+        found = {path: token for path in paths if (token := token_files.read_token(path))}
         the_users = (
-            path for path in tokens if space.name(path) not in self.written and not is_within(path, space.scratch)
+            path for path in found if space.name(path) not in self.written and not is_within(path, space.scratch)
         )
-        secrets.add_tokens({tokens[path]: path.name for path in itertools.islice(the_users, MOST_FILES)})
+        secrets.add_tokens({found[path]: path.name for path in itertools.islice(the_users, MOST_FILES)})
 
     def _note_the_repository(self) -> None:
         """Remember the commit at which the session began, and the edits made to tracked files since."""
@@ -218,12 +226,12 @@ class SecretSources(Sources):
                 text = files.load_text(path, errors="replace")
             except (OSError, ToolError):
                 continue
-            if is_env_file:
+            if is_env_file or (private and _ONLY_VARIABLES.fullmatch(text)):
                 variables += _parse_env_file(text)
             elif "\0" not in text:
                 secrets.add_text(text, private)
         if variables:
-            secrets.add_variables(variables, private=True)
+            secrets.add_variables(variables, private=True, lasting=True)
 
     def _list_files_without_git(self) -> list[str]:
         found = ripgrep.list_files_named(self._top, ["!node_modules/", "!.git/", "!site-packages/"], SEARCH_SECONDS)

@@ -27,7 +27,7 @@ def read_token(path: Path) -> str:
         is_a_checksum = path.suffix.removeprefix(".").removesuffix("sum") in hashlib.algorithms_guaranteed
         if not is_a_checksum and path.stat().st_size in SIZES and path.is_file():
             text = files.load_text(path, errors="replace").strip()
-            return text if is_a_random_token(text) and not _is_a_commit(text, path.parent) else ""
+            return text if is_a_random_token(text) and not is_a_commit(text, path.parent) else ""
     return ""
 
 
@@ -51,6 +51,6 @@ def list_untracked(top: Path) -> Iterator[Path]:
                     waiting += (path / name for name in inside)
 
 
-def _is_a_commit(text: str, folder: Path) -> bool:
+def is_a_commit(text: str, folder: Path) -> bool:
     """Return whether a text is the id of a commit here. A build may note the commit that it was made from."""
     return bool(re.fullmatch("[0-9a-f]{40}", text)) and Git(folder).succeeds("cat-file", "-e", text)

@@ -343,8 +343,8 @@ class Goal(Event):
 
     type: Literal["goal"] = "goal"
     text: Said[str]
-    command: Verbatim[str] = ""  # The goal is met when this exits 0. With none, the critic judges.
-    masked_command: str = ""  # what people are shown, as the command may hold a secret
+    # The goal is met when this exits 0. With none, the critic judges. It is masked once, when the goal is set.
+    command: Verbatim[str] = ""
     state: Literal["active", "met", "needs_review", "dropped"] = "active"
     set_at: int = 0  # the id of the event that set it
     checks: int = 0

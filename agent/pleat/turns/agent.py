@@ -124,6 +124,7 @@ class Agent:
             shell,
             runtime.new_shell,
             self.tools.outside_a_step,
+            runtime.sealed_commands,
         )
         if seat:
             self.tools.own_tools, self.tools.works_in_a_copy = seat.tools, True

@@ -3,7 +3,6 @@
 from typing import Literal
 
 from pleat.compaction.brief import writer
-from pleat.context.journal import Journal
 from pleat.goals.check_result import Check
 from pleat.loop import Outcome
 from pleat.transcript.events import Goal, Notice
@@ -14,12 +13,14 @@ IDLE_ROUNDS = 3  # failed checks in a row, with no change before them, that stop
 _LAST_WORD = "If that is wrong, or the goal truly needs it so, say why and end your turn: the user will review it."
 
 
-def set_goal(journal: Journal, text: str, command: str) -> None:
+def set_goal(agent: Agent, text: str, command: str) -> None:
     """Record a goal. One that is set again, as after a restart, keeps its record."""
-    known = journal.context.active_goal
-    if not known or known.command != command or not command:
-        journal.secrets.add_text(command)
-        journal.record(Goal(text=text, command=command, masked_command=command, set_at=journal.next_id))
+    journal, known = agent.journal, agent.context.active_goal
+    journal.secrets.add_text(command)
+    masked = journal.mask(command)
+    agent.runtime.sealed_commands.seal(masked, command)
+    if not known or known.command != masked or not command:
+        journal.record(Goal(text=text, command=masked, set_at=journal.next_id))
 
 
 class GoalProgress:

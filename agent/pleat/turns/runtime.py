@@ -18,12 +18,14 @@ from pleat.extensions.discovery import discover
 from pleat.extensions.hooks import Hooks
 from pleat.extensions.mcp.servers import McpClients
 from pleat.extensions.plugins import Plugins
+from pleat.goals.sealing import SealedCommands
 from pleat.history.observing.client import Observer
 from pleat.history.recorder import ChangeRecorder
 from pleat.history.repositories.trace import GitTrace
 from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.layout import Layout
 from pleat.history.storage.snapshots import Snapshots
+from pleat.masking.fingerprints import Fingerprints
 from pleat.masking.secrets import KEY_MASK, Secrets
 from pleat.safety import hook_files, sandbox_trust, server_trust
 from pleat.safety.checkouts import StandIns, find_checkout
@@ -115,7 +117,8 @@ class Runtime:
             resumed.time if resumed else None,
             lasting.read_past_contents,
         )
-        self.secrets = Secrets(config.secrets, permissions.unmasked, self._secret_sources)
+        self.secrets = self._new_secrets(self._secret_sources)
+        self.sealed_commands = SealedCommands((store if config.saves_session else self._passing_store) / "checks")
 
         for_servers = {**self.environment, "CLAUDE_PROJECT_DIR": str(root)}
         server_trust.register(settings.mcp_servers.values(), root)
@@ -200,9 +203,14 @@ class Runtime:
     def find_secrets_as_of(self, commit: str) -> Secrets:
         """Return the secrets for which only what an earlier commit holds counts as public. It blocks."""
         sources = SecretSources(self.workspace, self._added_variables, public_commit=commit)
-        secrets = Secrets(self.config.secrets, self.settings.permissions.unmasked, sources)
+        secrets = self._new_secrets(sources)
         secrets.refresh()
         return secrets
+
+    def _new_secrets(self, sources: SecretSources) -> Secrets:
+        file = paths.ensure_shared_folder(self.workspace.root) / "fingerprints"
+        fingerprints = Fingerprints(file, self.config.saves_session)
+        return Secrets(self.config.secrets, self.settings.permissions.unmasked, sources, fingerprints)
 
     def look_for_secrets(self, text: str, folder: Path, changed: Iterable[str] = (), output: str = "") -> None:
         self._secret_sources.learn_from_named_files(self.secrets, text, folder, changed, output)

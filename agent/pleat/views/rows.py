@@ -219,7 +219,7 @@ def describe_goal(goal: Goal) -> str:
         return f"Check {goal.checks} needs review: {goal.outcome}"
     if goal.checks:
         return f"Check {goal.checks} {'passed' if goal.state == 'met' else 'failed'}: {goal.outcome}"
-    return f"Goal: {one_line(goal.text, 200)} · until {goal.masked_command or goal.command or 'the critic approves'}"
+    return f"Goal: {one_line(goal.text, 200)} · until {goal.command or 'the critic approves'}"
 
 
 def _describe_rung(rung: RungCost) -> str:

@@ -64,7 +64,8 @@ async def run_commit_hooks(agent: Agent, branches: Branches, message: str) -> No
 
 async def check_goal_on_commit(agent: Agent, branches: Branches) -> None:
     """Run the goal's check in a copy that has the commit, the installs, and nothing else of the agent's."""
-    goal = await asyncio.to_thread(earlier_tries.find_goal, agent.journal, agent.runtime.workspace.root)
+    sessions = await asyncio.to_thread(earlier_tries.list_sessions, agent.journal, agent.runtime.workspace.root)
+    goal = earlier_tries.find_goal(sessions)
     if not goal or goal.state == "dropped":
         return
     if not goal.command:
@@ -85,7 +86,7 @@ async def check_goal_on_commit(agent: Agent, branches: Branches) -> None:
     if output.ok:
         return
     why = f"the goal's check fails on the result ({output.summary})"
-    if versions and (await agent.trials.run_in_a_copy(goal.command, {})).ok:
+    if versions and check_runs.ends_well(await agent.trials.run_in_a_copy(goal.command, {})):
         why = f"the goal's check passes only with what git ignores, and the commit leaves out: {listed(left_out, 8)}"
     printed = _keep_last_lines(agent.journal.mask(output.text))
     reminders.add(agent.journal, "merge", f"[The merge has stopped, because {why}\n{printed}]")

@@ -2,6 +2,7 @@
 
 import os
 
+from pleat.context.journal import Journal
 from pleat.goals import earlier_tries
 from pleat.goals.own_files import OwnFiles
 from pleat.history.repositories import commits, stashes
@@ -24,9 +25,10 @@ def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
     worktree = branches.worktree
     worktree.reveal_hidden_edits(_trace_from_top(agent, worktree))
     draft = branches.draft_commit()
-    last_merged, events = _split_at_last_merge(agent)
+    sessions = earlier_tries.list_sessions(agent.journal, agent.runtime.workspace.root)
+    last_merged, events = _split_at_last_merge(sessions)
     taken_stashes = _list_earlier_warnings(events, (stashes.TOOK_A_STASH,))
-    reasons = _list_doubts(agent) + taken_stashes + _list_open_findings(agent, events)
+    reasons = _list_doubts(agent, sessions) + taken_stashes + _list_open_findings(agent, sessions, events)
     if names := reverts.list_reverted_files(worktree, draft, last_merged):
         reasons.append(f"The work takes back what was committed to {worktree.base}, in {listed(names, 5)}")
     if names := worktree.list_no_longer_tracked(draft):
@@ -56,11 +58,11 @@ def list_unpushed_secrets(agent: Agent, destination: Destination) -> list[str]:
     return reasons
 
 
-def _split_at_last_merge(agent: Agent) -> tuple[str, list[Event]]:
+def _split_at_last_merge(sessions: list[Journal]) -> tuple[str, list[Event]]:
     """Return the commit that this worktree last merged, or "", and the events of all its sessions since then."""
     commit = ""
     events: list[Event] = []
-    for event, _ in earlier_tries.list_history(agent.journal, agent.runtime.workspace.root):
+    for event, _ in earlier_tries.list_history(sessions):
         if isinstance(event, Merge):
             commit, events = event.new, []
         events.append(event)
@@ -83,11 +85,11 @@ def _examine_commits(agent: Agent, branches: Branches, draft: str) -> list[str]:
     return reasons + [reason for reason in in_all if reason.removeprefix(_WOULD_TAKE) not in said]
 
 
-def _list_doubts(agent: Agent) -> list[str]:
+def _list_doubts(agent: Agent, sessions: list[Journal]) -> list[str]:
     """Return what the goal and the checks have against the work."""
     timeline, doubts = agent.changes.timeline, []
-    goal = earlier_tries.find_goal(agent.journal, agent.runtime.workspace.root)
-    for earlier in earlier_tries.list_unsettled(agent.journal, agent.runtime.workspace.root):
+    goal = earlier_tries.find_goal(sessions)
+    for earlier in earlier_tries.list_unsettled(sessions):
         name = "The goal" if earlier.goal == goal else f"The earlier goal “{one_line(earlier.goal.text, 40)}”"
         if earlier.is_in_doubt:
             how = "needs review" if earlier.goal.state == "needs_review" else "stopped with an objection open"
@@ -117,12 +119,12 @@ def _list_earlier_warnings(events: list[Event], openings: tuple[str, ...]) -> li
     return [concern for concern in concerns if concern.startswith(openings)]
 
 
-def _list_open_findings(agent: Agent, events: list[Event]) -> list[str]:
+def _list_open_findings(agent: Agent, sessions: list[Journal], events: list[Event]) -> list[str]:
     """Return what the critic last objected to, unless a session has changed a source file since."""
     report = next((event for event in reversed(events) if isinstance(event, Findings) and event.has_verdict), None)
     if not report or not report.objections:
         return []
-    for session in earlier_tries.list_sessions(agent.journal, agent.runtime.workspace.root):
+    for session in sessions:
         timeline = Timeline(list(session.context.events.values()), agent.changes.snapshots)
         files = timeline.trace_files([entry for entry in timeline.entries if entry.change.time > report.time])
         if any(files[name].has_changed for name in sort_files(files, timeline.snapshots).sources):

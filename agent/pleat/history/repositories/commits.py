@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import os
 import re
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from pleat.history.git import Git, GitError
+from pleat.history.repositories import archives
 from pleat.history.storage.generated import classify_folder
 from pleat.history.storage.snapshots import read_time
 from pleat.history.timeline import Entry
@@ -92,11 +94,12 @@ def examine_commit(id: str, git: Git, top: Path, secrets: Secrets, opening: str 
     searched = [name for name in blobs if size_of[name] <= HUGE]
     total = sum(size_of[name] for name in searched)
     patches = _read_patches(id, git, [*made_by_tools, *huge]) if total <= MOST_SEARCHED else {}
+    binary = {name: blobs[name] for name in searched if any("\ufffd" in row for row in patches.get(name, ()))}
     taken = {
         "installed or built files": made_by_tools,
         "a huge file": [f"{name}, {size_of[name] >> 20:,} MB" for name in huge],
         "too much to search for secrets": [f"{total >> 20:,} MB"] if total > MOST_SEARCHED else [],
-        SECRET: list(_find_secrets(id, git, searched, patches, secrets)),
+        SECRET: [*_find_secrets(id, git, searched, patches, secrets), *_find_packed_secrets(binary, git, secrets)],
         CONFLICT_MARKERS: [name for name, rows in patches.items() if _adds_conflict_markers(rows)],
     }
     opening = opening or f"Commit {id[:7]} includes"
@@ -145,6 +148,21 @@ def _find_secrets(
         if not ENV_FILE.fullmatch(PurePath(name).name) and (masked := secrets.mask_as_known(added, is_binary)) != added:
             line = _find_line(rows, count_shared_start(added.split("\n"), masked.split("\n")))
             yield f"{name}, line {line}"
+
+
+def _find_packed_secrets(blobs: dict[str, bytes], git: Git, secrets: Secrets) -> Iterator[str]:
+    """Yield the names of those files that are compressed, and hold a known secret."""
+    if not blobs:
+        return
+    contents = io.BytesIO(git("cat-file", "--batch=%(objectsize)", given=b"\n".join([*blobs.values(), b""])))
+    room = MOST_SEARCHED
+    for name in blobs:
+        size = int(contents.readline())
+        unpacked = archives.unpack(contents.read(size + 1)[:size], room)
+        room -= len(unpacked)
+        text = unpacked.decode(errors="replace")
+        if secrets.mask_as_known(text, said=True) != text:
+            yield name
 
 
 def _find_line(rows: list[str], index: int) -> int:

@@ -1,0 +1,48 @@
+"""A goal is not met by a package that a fresh install would lack."""
+
+import json
+import sys
+
+import pytest
+
+from helpers import git
+from server import call
+
+SITE = ".venv/lib/site-packages"
+KINDS = {
+    "python": (
+        "requirements.txt",
+        f"mkdir -p {SITE}/tz {SITE}/py_tz-1.0.dist-info; touch .venv/pyvenv.cfg; echo zone=1 > {SITE}/tz/__init__.py;"
+        f"echo tz/__init__.py,, > {SITE}/py_tz-1.0.dist-info/RECORD",
+        "from tz import zone",
+        f"PYTHONPATH={SITE} {sys.executable} -B app",
+    ),
+    "node": (
+        "package.json",
+        "mkdir -p node_modules/py-tz; cd node_modules; touch .package-lock.json py-tz/package.json; cd ..",
+        "test -e node_modules/py-tz/package.json # require('py-tz')",
+        "sh app",
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("how", ["undeclared", "declared", "along with another", "optional"])
+async def test_a_package_that_the_agent_installs_must_be_declared(project, server, kind, how):
+    manifest, install, code, check = KINDS[kind]
+    git(project.root, "init")
+    project.put(".gitignore", ".venv/\nnode_modules/\n")
+    project.put(manifest, "{}\n")
+    project.put("install", install)
+    if how == "optional":
+        code = f"exit(0)\n{code}" if kind == "python" else f"exit 0\n{code}"
+    server.steps = [
+        call("bash", command=f"sh install {'calendar' if how == 'along with another' else 'Py-TZ==1.0'}"),
+        call("write_file", path="app", content=code),
+    ]
+    if how == "declared":
+        server.steps.append(call("bash", command=f"""echo '{{"dependencies": {{"py-tz": "1"}}}}' > {manifest}"""))
+    goal = json.loads((await project.invoke("--json", "--until", check, "-p", "Use time zones.")).stdout)["goal"]
+    assert goal["verdict"] == ("needs_review" if how == "undeclared" else "met")
+    assert ("dependencies" in goal["check"]) == (how == "undeclared")
