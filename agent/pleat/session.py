@@ -332,7 +332,9 @@ class Session:
     def _tell(self, event: Event | LiveEvent) -> None:
         if isinstance(event, Goal | Rewind):
             self._questions.show_open_questions(self._agent)
-        if isinstance(event, User | Reply | Change | Goal | Rewind | Retry):
+        if isinstance(event, Reply):
+            self.presence.publish_soon()
+        elif isinstance(event, User | Change | Goal | Rewind | Retry):
             self.presence.publish()
         self._diff_counter.follow(event)
         tell(self._listeners, event)

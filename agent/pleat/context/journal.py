@@ -16,7 +16,7 @@ from pleat.masking import records
 from pleat.masking.secrets import Secrets
 from pleat.transcript import storage
 from pleat.transcript.events import FORMAT, Event, Header, Notice, Reply, User
-from pleat.transcript.live import LiveEvent
+from pleat.transcript.live import Delta, LiveEvent, StepStarted, ToolStarted
 from pleat.transcript.storage import Transcript
 from pleat.version import VERSION
 
@@ -95,7 +95,9 @@ class Journal:
 
     def emit(self, event: LiveEvent) -> None:
         """Tell the listeners of something that is not saved."""
-        tell(self.listeners, self.masked(event))
+        is_the_models = isinstance(event, Delta | StepStarted | ToolStarted)  # It knows no secret that is new on disk.
+        mask = records.mask_record_as_known if is_the_models else records.mask_record
+        tell(self.listeners, mask(event, self.secrets))
 
     def warn(self, text: str) -> None:
         self.record(Notice(text=text, level="warning"))

@@ -95,9 +95,11 @@ def _close_step(out: list[Message], waiting: list[str], held: list[Message]) -> 
 
 
 def _with_json_arguments(message: Message) -> Message:
-    broken = [call for call in message.calls if not call.arguments or call.parsed() is None]
+    broken = [call for call in message.calls if not call.has_json_arguments()]
+    if not broken:
+        return message
     calls = (call.model_copy(update={"arguments": "{}"}) if call in broken else call for call in message.calls)
-    return replace(message, calls=tuple(calls)) if broken else message
+    return replace(message, calls=tuple(calls))
 
 
 def _append(out: list[Message], new: Message) -> None:

@@ -17,6 +17,11 @@ T = TypeVar("T")
 def mask_record(record: T, secrets: Secrets) -> T:
     """Return a model or a dataclass with its secrets masked. The original is never changed."""
     secrets.refresh()
+    return mask_record_as_known(record, secrets)
+
+
+def mask_record_as_known(record: T, secrets: Secrets) -> T:
+    """Do as `mask_record` does, without a look at the secrets' sources."""
     return cast(T, _mask_nested(record, secrets, Masking.WHOLLY))
 
 

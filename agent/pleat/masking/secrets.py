@@ -15,6 +15,7 @@ from pleat.masking.forms import Found
 KEY_MASK = "[redacted key]"
 MOST_VALUES = 100  # of one text are learnt; a log may have thousands
 MOST_LOOKED_UP = 5000  # values of one text, in the repository
+LONGEST_CACHED = 100_000  # characters of a text whose masked form is kept
 SHORTEST_PHRASE = 12  # characters. A password of so many letters is taken for no ordinary word.
 SHORTEST_ALONE = 6  # characters of a password that is masked without its name
 SHORTEST_ENCODED = 6  # characters. The base64 of a shorter value would turn up by chance.
@@ -65,6 +66,7 @@ class Secrets:
         self._encoded: dict[str, str] = {}  # by the base64 of each value
         self._said: list[str] = []
         self._is_public: dict[str, bool] = {}
+        self._mask_once = functools.lru_cache(32)(lambda text, said, knowledge: self._mask_anew(text, said))
         for key in keys:
             self.add_key(key)
 
@@ -196,6 +198,13 @@ class Secrets:
         """Return a text with its secrets masked, without a look at the sources. This suits many texts in a row."""
         if len(text) <= 5:
             return make_valid_unicode(text)
+        if len(text) > LONGEST_CACHED:
+            return self._mask_anew(text, said)
+        # A step masks one text several times. What is known only ever grows, so its size shows any change.
+        knowledge = (len(self._everywhere), len(self._in_place), 0 if said else len(self._said))
+        return self._mask_once(text, said, knowledge)
+
+    def _mask_anew(self, text: str, said: bool) -> str:
         for value, name in self._fingerprints.recognise(text).items() if self._fingerprints else ():
             if not self._unmasked & {name, value}:
                 self._add_everywhere(value, _format_mask(name))

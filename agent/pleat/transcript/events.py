@@ -48,6 +48,14 @@ class Call(Value):
     def parsed(self) -> dict[str, Any] | None:
         return _parsed(self.arguments)
 
+    def has_json_arguments(self) -> bool:
+        return _is_json_object(self.arguments)
+
+
+@functools.lru_cache(4096)  # Every call in view is checked before each request.
+def _is_json_object(arguments: str) -> bool:
+    return bool(arguments) and _parsed(arguments) is not None
+
 
 def _parsed(arguments: str) -> dict[str, Any] | None:
     try:

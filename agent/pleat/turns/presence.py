@@ -1,5 +1,6 @@
 """How an open session looks from outside: its status file, and whether anybody is in front of it."""
 
+import asyncio
 import contextlib
 import os
 import socket
@@ -20,6 +21,7 @@ from pleat.turns.slots import Slot
 from pleat_tools.support.text import one_line
 
 ANSWER_CHARACTERS = 300
+PUBLISH_SECONDS = 0.1  # for which news of the work may wait
 
 
 class Presence:
@@ -35,6 +37,7 @@ class Presence:
         self._journal: Journal | None = None  # while a session is open
         self._root = Path()
         self._published = Status()
+        self._timer: asyncio.TimerHandle | None = None
         self._lasting = Status()  # the parts of the status that the transcript does not hold
 
     @property
@@ -102,12 +105,19 @@ class Presence:
         """Write the status file, if anything in it has changed."""
         self._write(self.state, self.way_back)
 
+    def publish_soon(self) -> None:
+        """Write the status file in a moment, when the next request is under way and no step waits for it."""
+        self._timer = self._timer or asyncio.get_running_loop().call_later(PUBLISH_SECONDS, self.publish)
+
     def close(self, keeps_way_back: bool) -> None:
         """Write that the session has ended, and stop publishing."""
         self._write("ended", self.way_back if keeps_way_back else None)
         self._journal = None
 
     def _write(self, state: State, way_back: WayBack | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
         if not (journal := self._journal):
             return
         self._wake_lock.set(state == "working" and journal.context.active_goal is not None)

@@ -111,10 +111,11 @@ def _assistant(message: Message, request: Request) -> Json:
 
 def _call(call: Call, first: bool, request: Request) -> Json:
     signed = PROVIDERS[request.setup.provider].signed_calls or "needs_signatures" in request.setup.quirks
-    if call.extra.get("by") == wire.author(request.setup) and "reasoning" not in request.setup.quirks:
+    is_its_own = bool(call.extra) and call.extra.get("by") == wire.author(request.setup)
+    if is_its_own and "reasoning" not in request.setup.quirks:
         extra = {"extra_content": call.extra["extra_content"]}
     else:
-        extra = _UNSIGNED if (signed or call.extra.get("by") == wire.author(request.setup)) and first else {}
+        extra = _UNSIGNED if (signed or is_its_own) and first else {}
     function = {"name": wire.call_name(call), "arguments": call.arguments}
     return {"id": _id(call.id, request), "type": "function", "function": function, **extra}
 
