@@ -131,6 +131,11 @@ class Session:
             raise UsageError(f"{line} is not a command. /help lists them.")
         return await self.submit(line)
 
+    def is_command(self, text: str) -> bool:
+        """Return whether a text starts with one of the session's /commands."""
+        named = dispatch.split(text)
+        return bool(named and named[0] in self.commands)
+
     def set_goal(self, text: str, command: str = "") -> None:
         """Make each turn go on until `command` exits 0. With no command, the critic judges `text`."""
         goal_progress.set_goal(self._agent, text, command)

@@ -38,6 +38,7 @@ class CommandResult:
     draft: str = ""  # offered for the user to edit and send
     switch: Path | Literal["new"] | None = None  # the transcript to go on in
     file: Path | None = None  # for the action "edit"
+    theme: str = ""  # for the action "theme"; with none, it is the other one
     review: Verbatim[Review | None] = None  # for the action "diff"; it is masked already
     menu: Verbatim[Menu | None] = None  # Its labels come from transcripts, and its choices are run.
     action: Action = ""

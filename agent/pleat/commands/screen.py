@@ -6,10 +6,12 @@ from pleat.transcript.events import Reply
 from pleat.turns.agent import Agent
 
 
-@command("/theme")
+@command("/theme [light|dark]")
 async def theme(agent: Agent, argument: str) -> CommandResult:
     """Switch between light and dark."""
-    return CommandResult("/theme is for the chat.", action="theme")
+    if argument not in ("", "light", "dark"):
+        raise UsageError("The themes are light and dark.")
+    return CommandResult("/theme is for the chat.", action="theme", theme=argument)
 
 
 @command("/copy [code]")

@@ -18,6 +18,7 @@ from pleat.transcript.events import Event
 from pleat.transcript.live import CheckStarted, CompactionStarted, LiveEvent, Question, Retry, Switched
 from pleat.views.rows import Row, Rows, make_printable
 
+_UNDO_ANSWERS = "Type y for the chosen ones, all, some numbers, or n to cancel."
 EARLIER_ROWS = 10  # of a resumed session
 
 
@@ -74,7 +75,8 @@ class PlainChat:
         """Give what was typed to the open question, or else to the chat."""
         self._has_input = text is not None
         is_typed_ahead = text is not None and sys.stdin.isatty() and time.monotonic() < self._deaf_until
-        is_answer = self._answer is not None and not self._answer.done() and not is_typed_ahead
+        is_for_chat = is_typed_ahead or self.session.is_command(text or "")
+        is_answer = self._answer is not None and not self._answer.done() and not is_for_chat
         if self._answer and is_answer:
             self._answer.set_result(text)
             self._deaf_until = time.monotonic() + answers.READING_SECONDS  # It may be typed twice.
@@ -150,6 +152,7 @@ class PlainChat:
             while (said := await self._read_answer()) is not None:
                 if answer := _interpret(question, said.strip()):
                     return answer
+                _say(_UNDO_ANSWERS if question.kind == "undo" else "Type a key from the list, or your own words.")
             return Answer(False, cancels=True)
 
     async def _read_answer(self) -> str | None:
@@ -163,7 +166,7 @@ def _format_question(question: Question) -> str:
     if question.kind == "undo":
         for number, item in enumerate(question.options):
             lines.append(f"  {number + 1}: {item}{'' if number in question.ticked else ' (not chosen)'}")
-        return "\n".join([*lines, "Type y for the chosen ones, all, some numbers, or n to cancel."])
+        return "\n".join([*lines, _UNDO_ANSWERS])
     if question.detail and question.kind != "plan":  # A plan has just been printed.
         lines.append(question.detail)
     lines += (f"  {key}: {label}" for key, (label, _) in answers.map_keys(question).items() if label != EDIT_PLAN)

@@ -184,12 +184,14 @@ def _find_pause(context: Context) -> Notice | None:
 
 
 def _find_answer(context: Context) -> str:
-    """Return the model's last words since the user's last request, or the error or the pause that came after them."""
+    """Return the model's last words since the user's last request, or the error, pause or doubt that came after."""
     if pause := _find_pause(context):
         return pause.text
     for event in reversed(context.branch):
         if event.type == "user":
             break
+        if isinstance(event, GoalReport) and event.needs_review:
+            return event.check
         if isinstance(event, Reply) and event.text.strip():
             return event.text
         if isinstance(event, Notice) and event.level == "error":

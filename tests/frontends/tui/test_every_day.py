@@ -211,3 +211,28 @@ async def test_an_open_review_gets_the_evidence_when_that_is_in(project, server)
         await enter(pilot, "/diff")
         await shows(app, "✓ spare.py")
         await shows(app, "○ spare.py")
+
+
+async def test_a_command_that_is_typed_at_a_question_runs_and_leaves_it_open(project, server):
+    server.steps = [call("ask_user", question="Which rate?", options=["Low", "High"])]
+    async with chat(project) as (app, pilot):
+        await enter(pilot, "Go.")
+        await shows(app, "Which rate?", "High")
+        await asyncio.sleep(READING_SECONDS)
+        await pilot.press(*"/theme light", "enter")
+        await until(lambda: app.theme == "light")
+        await pilot.press(*"/usr/rate", "enter")
+        await shows(app, "Done.")
+    assert "/usr/rate" in server.last.text
+    assert "/theme" not in server.last.text
+
+
+def test_a_gap_parts_the_hunks_of_a_diff():
+    diff = "@@ -1 +1 @@\n-a\n+b\n@@ -9 +9 @@\n-c\n+d\n@@ -20 +20 @@\n… 2 more lines"
+    drawn = [strip.text.strip() for strip in render.draw_diff(diff, "text", 40, PALETTES["dark"])]
+    assert drawn == ["1 - a", "1 + b", "⋮", "9 - c", "9 + d", "… 2 more lines"]
+
+
+@pytest.mark.parametrize(("seconds", "shown"), [(59.4, "59 s"), (329, "5 min 29 s"), (7500, "2 h 5 min")])
+def test_a_clock_counts_in_minutes_and_hours(seconds, shown):
+    assert render.format_clock(seconds) == shown

@@ -180,7 +180,7 @@ class ChatApp(PleatApp[None]):
             case "quit":
                 self.action_leave()
             case "theme":
-                self.action_theme()
+                self.action_theme(result.theme)
             case "inspect":
                 self.action_inspect()
             case "diff" if result.review:

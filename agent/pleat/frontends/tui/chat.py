@@ -1,7 +1,6 @@
 """The chat's screen: it shows what the session does, and decides nothing."""
 
 import asyncio
-import datetime
 import functools
 import time
 from pathlib import Path
@@ -22,6 +21,7 @@ from pleat.frontends.tui.widgets.completion import Completer
 from pleat.frontends.tui.widgets.composer import Composer
 from pleat.frontends.tui.widgets.log import Log
 from pleat.frontends.tui.widgets.meters import MeterLine, TopBar, draw_todo_list, spread
+from pleat.frontends.tui.widgets.render import format_clock
 from pleat.frontends.tui.widgets.undo_list import UndoList
 from pleat.session import Session
 from pleat.transcript.answers import READING_SECONDS, Answer
@@ -119,7 +119,9 @@ class Chat(Screen[None]):
         """Show a question above the status line, and return the user's answer."""
         # An answer that is typed twice must not also answer the next question.
         deaf_until = self._answered_at + READING_SECONDS
-        approval = UndoList(question) if question.kind == "undo" else Approval(question, deaf_until)
+        approval = (
+            UndoList(question) if question.kind == "undo" else Approval(question, deaf_until, self.session.is_command)
+        )
         await self.mount(approval, before="#status")
         self.app.bell()
         running, self.view.started = self.view.started, {}  # the clock stops while the user decides
@@ -132,6 +134,8 @@ class Chat(Screen[None]):
         finally:
             self._answered_at = time.monotonic()
             self.view.started |= dict.fromkeys(running, self._answered_at)
+            if running:
+                self._since = self._answered_at
             await approval.remove()
             self.redraw()
             self._show_one_box()
@@ -309,7 +313,7 @@ class Chat(Screen[None]):
         palette = get_palette(self.app)
         elapsed = time.monotonic() - self._since
         wait = self._wait
-        clock = f"{elapsed:.0f} s" if wait is None or elapsed > wait else f"in {_format_wait(wait - elapsed)}"
+        clock = format_clock(elapsed) if wait is None or elapsed > wait else f"in {format_clock(wait - elapsed)}"
         spinner = _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
         text = f"{spinner} {one_line(self._activity, self.size.width - 48)} · {clock}  "
         keys = ["esc stop"]
@@ -382,7 +386,3 @@ class Chat(Screen[None]):
         if isinstance(self.focused, Composer | Input) and self.app.cursor_position != self.focused.cursor_screen_offset:
             self.focused.refresh()
             self.app.cursor_position = self.focused.cursor_screen_offset
-
-
-def _format_wait(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 100 else str(datetime.timedelta(seconds=round(seconds)))

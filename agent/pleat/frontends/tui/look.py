@@ -139,8 +139,8 @@ class PleatApp(App[T]):
         """Exit with a plain traceback. Textual's own prints every local variable, and one of them may be a key."""
         self.panic(render_plain(traceback.format_exc()))
 
-    def action_theme(self) -> None:
-        self.theme = "light" if self.theme == "dark" else "dark"
+    def action_theme(self, name: str = "") -> None:
+        self.theme = name or ("light" if self.theme == "dark" else "dark")
         paths.update_store(paths.get_data_folder() / "screen.json", "theme", self.theme)
 
     def copy_to_clipboard(self, text: str) -> None:

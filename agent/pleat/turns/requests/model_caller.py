@@ -307,7 +307,9 @@ class ModelCaller:
             id = call.id if call.id and call.id not in taken else secrets.token_hex(5)[:9]
             taken.add(id)
             calls.append(call.model_copy(update={"id": id, "arguments": make_valid_unicode(call.arguments)}))
-        masked = {part: journal.secrets.mask_as_known(getattr(reply, part), said=True) for part in ("text", "reasoning")}
+        masked = {
+            part: journal.secrets.mask_as_known(getattr(reply, part), said=True) for part in ("text", "reasoning")
+        }
         reply = truncate.measure_reply(reply.model_copy(update={"calls": tuple(calls), **masked}))
         usage = _completed(reply.usage, context.tokens, reply.tokens, context.setup.prices)
         saved = journal.record(reply.model_copy(update={"usage": usage, "asked": self._asked}))

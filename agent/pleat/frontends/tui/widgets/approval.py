@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import ClassVar
 
 from rich.text import Text
@@ -26,12 +27,15 @@ class Approval(Vertical):
     BINDINGS: ClassVar[list[BindingType]] = [("up", "move(-1)"), ("down", "move(1)")]
     declined: ClassVar[Answer] = Answer(False)  # what esc answers, where it does not interrupt the turn
 
-    def __init__(self, question: Question, deaf_until: float = 0) -> None:
-        """No key answers it before `deaf_until`, by `time.monotonic`."""
+    def __init__(
+        self, question: Question, deaf_until: float = 0, is_command: Callable[[str], bool] = lambda text: False
+    ) -> None:
+        """No key answers it before `deaf_until`, by `time.monotonic`. A /command runs, and leaves it open."""
         super().__init__()
         self.question = question
         self.answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._deaf_until = deaf_until
+        self._is_command = is_command
         self._shown_at = time.monotonic()
         self._keys = answers.map_keys(question)
         self._cursor = 0
@@ -81,7 +85,10 @@ class Approval(Vertical):
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         said = event.value.strip()
-        if not self._has_been_seen(is_deliberate=bool(said) or self._has_moved):
+        if self._is_command(said):
+            event.input.clear()
+            self.post_message(Composer.Submitted(said))
+        elif not self._has_been_seen(is_deliberate=bool(said) or self._has_moved):
             event.input.clear()
             if said and said not in self._keys:
                 self.screen.query_one(Composer).give_back(said)

@@ -110,7 +110,7 @@ def _draw_tool(row: Row, look: Appearance) -> list[Strip]:
     )
     left += render_plain(f" {subject}", palette.quiet if faded else palette.text)
     if not result:
-        state = "" if look.elapsed is None else f"running · {look.elapsed} s"
+        state = "" if look.elapsed is None else f"running · {format_clock(look.elapsed)}"
         body = (
             draw_lines(render_plain(row.text[-5 * width :].rstrip(), palette.quiet), width, palette)[-5:]
             if row.text
@@ -130,6 +130,14 @@ def _draw_tool(row: Row, look: Appearance) -> list[Strip]:
     if is_open:
         body += _draw_output(row, result, look)
     return [_draw_heading(left, outcome + _render_state(look), look), *_indent(body, 4)]
+
+
+def format_clock(seconds: float) -> str:
+    """Return a time for a running clock: "12 s", "5 min 29 s" or "2 h 5 min"."""
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
 def _draw_output(row: Row, result: Result, look: Appearance) -> list[Strip]:
@@ -270,7 +278,8 @@ def _draw_prose(text: str, width: int, palette: Palette) -> list[Strip]:
     for token in rendered.parsed:
         token.tag = "h2" if token.tag == "h1" else token.tag  # which Rich does not centre
     strips = draw_lines(rendered, width, palette)
-    return strips[1:] if strips and not strips[0].text.strip() else strips
+    filled = [number for number, strip in enumerate(strips) if strip.text.strip()]  # Rich pads lists and tables.
+    return strips[filled[0] : filled[-1] + 1] if filled else []
 
 
 @functools.lru_cache(256)
@@ -311,9 +320,7 @@ def draw_code(text: str, language: str, width: int, palette: Palette) -> list[St
 
 def draw_diff(diff: str, language: str, width: int, palette: Palette) -> list[Strip]:
     """Return a diff as numbered lines, wrapped to `width`, with added and removed ones on a coloured ground."""
-    parsed = parse(render_plain(diff).plain)
-    if len(parsed) > 1 and parsed[0].text.startswith("@@") and parsed[1].number:
-        del parsed[0]  # The numbers of the lines say the same.
+    parsed = list(_shorten_headings(parse(render_plain(diff).plain)))
     strips: list[Strip] = []
     for line, (gutter, text) in zip(parsed, draw_diff_rows(parsed, language, palette), strict=True):
         first, *rest = draw_lines(text, width - len(gutter), palette) or [Strip([])]
@@ -321,6 +328,15 @@ def draw_diff(diff: str, language: str, width: int, palette: Palette) -> list[St
         ground = {"+": palette.added, "-": palette.removed}.get(line.sign)
         strips += _fill_background(wrapped, ground, width) if ground else wrapped
     return strips
+
+
+def _shorten_headings(lines: list[DiffLine]) -> Iterator[DiffLine]:
+    """Yield a diff's lines with a plain gap between hunks. The lines' numbers say what a hunk's heading would."""
+    for before, line, after in zip([None, *lines], lines, [*lines[1:], None], strict=False):
+        if line.sign or not re.fullmatch(r"@@ -\S+ \+\S+ @@", line.text):
+            yield line
+        elif before and before.sign and after and after.sign:
+            yield DiffLine("", "⋮")
 
 
 def _starts_in_a_docstring(code: str) -> bool:
