@@ -9,6 +9,7 @@ import pytest
 from helpers import git, lines_with, running, slash
 from pleat.goals.own_files import OwnFiles
 from pleat.transcript.answers import Answer
+from pleat.transcript.events import Goal
 from pleat.turns import outages
 from pleat.views.rows import Rows
 from pleat_tools.sandbox.sandbox import find_best_back_end
@@ -369,3 +370,29 @@ async def test_a_weakened_test_shows_even_if_its_script_always_exits_0(project, 
     project.put("test_a.sh", "echo FAILED")
     server.steps = [bash("echo 'echo OK' > test_a.sh")]
     assert (await project.invoke("--yes", "--until", "sh test_a.sh", "-p", "Go.")).exit_code == 3
+
+
+async def test_two_checks_that_differ_only_in_a_secret_stay_apart(project):
+    async with project.session() as first, project.session() as second:
+        first.set_goal("Pass.", "API_TOKEN=zq81Kd93LmxP02vBn7 printenv API_TOKEN | grep -q ^z")
+        second.set_goal("Pass.", "API_TOKEN=Yy77Kd93LmxP02vQq1 printenv API_TOKEN | grep -q ^z")
+        await project.turn(first)
+        await second.send("Go.")
+        assert (first.context.goal.state, second.context.goal.state) == ("met", "active")
+
+
+async def test_a_check_that_was_stored_as_typed_is_masked_once_the_goal_goes_on(project):
+    project.put(".env", "API_TOKEN=zq81Kd93LmxP02vBn7\n")
+    async with project.session() as session:
+        await project.turn(session)
+        session.journal.record(Goal(text="Pass.", command="grep -q zq81Kd93LmxP02vBn7 .env"))
+    done = await project.invoke("-c", "--stream-json", "-p", "Go.")
+    assert '"verdict": "met"' in done.stdout
+    assert "zq81" not in done.output
+
+
+async def test_a_goal_stays_met_when_another_check_fails(project, server):
+    project.put("test_other.sh", "exit 1")
+    server.steps = [call("bash", command="touch a"), call("bash", command="sh test_other.sh")]
+    assert (await project.invoke("--until", "test -e a", "-p", "Make a.")).exit_code == 0
+    assert "goal met" in (await project.invoke("sessions")).stdout

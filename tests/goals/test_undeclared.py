@@ -13,7 +13,7 @@ KINDS = {
     "python": (
         "requirements.txt",
         f"mkdir -p {SITE}/tz {SITE}/py_tz-1.0.dist-info; touch .venv/pyvenv.cfg; echo zone=1 > {SITE}/tz/__init__.py;"
-        f"echo tz/__init__.py,, > {SITE}/py_tz-1.0.dist-info/RECORD",
+        f"(echo; echo tz/__init__.py,,) > {SITE}/py_tz-1.0.dist-info/RECORD",
         "from tz import zone",
         f"PYTHONPATH={SITE} {sys.executable} -B app",
     ),
@@ -28,7 +28,7 @@ KINDS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("how", ["undeclared", "declared", "along with another", "optional"])
+@pytest.mark.parametrize("how", ["undeclared", "declared", "declared elsewhere", "along with another", "optional"])
 async def test_a_package_that_the_agent_installs_must_be_declared(project, server, kind, how):
     manifest, install, code, check = KINDS[kind]
     git(project.root, "init")
@@ -43,6 +43,8 @@ async def test_a_package_that_the_agent_installs_must_be_declared(project, serve
     ]
     if how == "declared":
         server.steps.append(call("bash", command=f"""echo '{{"dependencies": {{"py-tz": "1"}}}}' > {manifest}"""))
+    if how == "declared elsewhere":
+        project.put("requirements/base.txt", "py_tz\n")
     goal = json.loads((await project.invoke("--json", "--until", check, "-p", "Use time zones.")).stdout)["goal"]
     assert goal["verdict"] == ("needs_review" if how == "undeclared" else "met")
     assert ("dependencies" in goal["check"]) == (how == "undeclared")

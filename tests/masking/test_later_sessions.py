@@ -21,7 +21,8 @@ async def test_a_variables_secret_is_masked_in_a_session_that_lacks_it(project, 
     monkeypatch.setenv("SHOP_TOKEN", TOKEN)
     await project.run(bash(f"printf '{line}' $SHOP_TOKEN > app.log"))
     monkeypatch.delenv("SHOP_TOKEN")
-    shown, encoded = await project.run(bash("cat app.log"), bash("base64 app.log"))
+    (shown,) = await project.run(bash("cat *.log"))
+    (encoded,) = await project.run(bash("base64 app.log"))
     assert "[redacted SHOP_TOKEN]" in shown
     assert "[redacted SHOP_TOKEN]" in encoded
     assert TOKEN not in server.last.text
@@ -51,6 +52,7 @@ async def test_test_data_that_the_model_made_up_is_public_once_it_is_committed(p
     git(project.root, "init")
     project.put(".gitignore", ".env\n")
     await project.run(bash(f"echo SHOP_TOKEN={TOKEN} | tee .env > .env.example"))
+    await project.run()
     git(project.root, "add", ".")
     git(project.root, "commit", "-m", "Example")
     assert await project.run(bash("cat .env.example")) == [f"SHOP_TOKEN={TOKEN}"]

@@ -129,3 +129,12 @@ async def test_an_ignored_file_of_variables_is_an_env_file_whatever_its_name(pro
     project.put(".dev.vars", f"# Local\r\nMAPS=q8Lm2Xv7Tz4Rk9Wb\r\n\r\nADMIN_PIN=482193\r\nPORT=8787\r\nBUILT={commit}")
     (shown,) = await project.run(call("bash", command="cut -s -d= -f2 .dev.vars"))
     assert shown.split() == ["[redacted", "MAPS]", "[redacted", "ADMIN_PIN]", "8787", commit]
+
+
+@pytest.mark.parametrize("text", ['API_TOKEN = "%s";', "# password: %s\nA=1"])
+async def test_a_file_that_only_looks_like_variables_gives_up_its_secret_too(project, text):
+    git(project.root, "init")
+    project.put(".gitignore", "local.cfg\n")
+    project.put("local.cfg", text % "Zq81Kd93LmxP02vBn7")
+    project.put("app.log", "sent Zq81Kd93LmxP02vBn7 twice")
+    assert "Zq81" not in (await project.run(call("bash", command="cat app.log")))[0]

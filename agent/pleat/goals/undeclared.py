@@ -1,13 +1,11 @@
 """Finding the packages that the agent has installed and imported, but that a fresh install would not bring."""
 
-import contextlib
 import re
 from collections.abc import Iterator
-from importlib.metadata import PathDistribution
 from pathlib import Path
 from typing import NamedTuple
 
-from pleat.history import git
+from pleat.history.git import Git, GitError
 from pleat.history.review import file_kinds
 from pleat.history.storage.versions import ABSENT
 from pleat.history.timeline import Timeline
@@ -16,6 +14,7 @@ from pleat_tools.support.values import ToolError
 
 _NODE_PACKAGE = re.compile(r"(.*?\bnode_modules/((?:@[^/]+/)?[^/]+))/package\.json")
 _PYTHON_PACKAGE = re.compile(r"(.*/site-packages)/(([^/-]+)-[^/]*\.dist-info)/RECORD")
+_MAY_LIST_PACKAGES = re.compile(r"\.(txt|in|ya?ml|toml|ini|cfg|nix|sh)$|file(\.py)?$")  # such as a Dockerfile
 _IMPORT = re.compile(r"\b(import|require|from)\b")
 
 
@@ -52,21 +51,27 @@ def _list_packages(names: tuple[str, ...], root: Path) -> Iterator[Package]:
         if found := _NODE_PACKAGE.fullmatch(name):
             yield Package(found[2], {found[2]: found[1]})
         elif found := _PYTHON_PACKAGE.fullmatch(name):
-            tops = {file.parts[0] for file in PathDistribution(root / found[1] / found[2]).files or ()}
+            tops = set(re.findall(r"(?m)^[^/,\n]+", _read(root / name)))
             yield Package(found[3], {top.partition(".")[0]: f"{found[1]}/{top}" for top in tops - {"..", found[2]}})
 
 
 def _is_declared(package: str, root: Path) -> bool:
-    """Return whether a manifest or a lock file that git would take along names a package."""
-    names = git.list_files(root)
-    ignored = git.find_ignored(root, manifests := list(filter(file_kinds.DEPENDENCIES.search, names)))
-    if not (manifests := [name for name in manifests if name not in ignored]):
+    """Return whether a file that git would take along names a package, among its dependencies or settings."""
+    try:
+        names = Git(root).names("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    except GitError:
+        return True
+    if not any(map(file_kinds.DEPENDENCIES.search, names)):
         return True  # The project declares nothing, so the user installs by hand.
-    for name in manifests:
-        with contextlib.suppress(OSError, ToolError):
-            if _names(_normalise(files.load_text(root / name, errors="replace")), package):
-                return True
-    return False
+    lists = (name for name in names if file_kinds.DEPENDENCIES.search(name) or _MAY_LIST_PACKAGES.search(name))
+    return any(_names(_normalise(_read(root / name)), package) for name in lists)
+
+
+def _read(path: Path) -> str:
+    try:
+        return files.load_text(path, errors="replace")
+    except (OSError, ToolError):
+        return ""
 
 
 def _names(text: str, name: str) -> bool:

@@ -97,15 +97,15 @@ class Secrets:
         self._add_declared(declared)
         if lasting and self._fingerprints:
             for name, value, _ in declared:
-                if value in self._originals and not self._was_said(value):
-                    for word in (word for word in value.split() if word == value or not values.is_wordy(word)):
-                        self._fingerprints.add(name, word)
+                if value in self._originals:
+                    self._fingerprints.add("" if self._was_said(value) else name, value)
 
     def add_text(self, text: str, private: bool = False) -> None:
         """Learn what has a secret's form, so that it is masked too where it shows without its name.
 
         A `private` text that holds one secret is taken to hold only secrets in its other random values.
         """
+        self._add_remembered(text)
         self.add_key_files(text)
         found = self._find_secrets_by_form(text)
         if private and found:
@@ -132,12 +132,18 @@ class Secrets:
         if text:
             self._said.append(text)
 
+    def _add_remembered(self, text: str) -> None:
+        """Learn the secrets of earlier sessions that show in a text."""
+        for value, name in self._fingerprints.recognise(text).items() if self._fingerprints else ():
+            if not self._unmasked & {name, value}:
+                self._add_everywhere(value, _format_mask(name))
+
     def _add_declared(self, declared: list[Declared]) -> None:
         """Learn the values that are not public. A short word is masked only beside its name, in an address or alone."""
         new = [each for each in declared if each.value not in self._everywhere]
         public = self._list_public({each.value for each in new}, is_declared=True)
         for name, value, kind in new:
-            if value in public and not (self._fingerprints and value in self._fingerprints):
+            if value in public and not (self._fingerprints and self._fingerprints.is_secret(value)):
                 continue
             is_a_credential = kind in ("password", "token")
             is_a_phrase = is_a_credential and len(value) >= SHORTEST_PHRASE
@@ -205,9 +211,7 @@ class Secrets:
         return self._mask_once(text, said, knowledge)
 
     def _mask_anew(self, text: str, said: bool) -> str:
-        for value, name in self._fingerprints.recognise(text).items() if self._fingerprints else ():
-            if not self._unmasked & {name, value}:
-                self._add_everywhere(value, _format_mask(name))
+        self._add_remembered(text)
         for value, mask in self._originals.items():  # This comes first, as a part of a value may be a secret too.
             text = alterations.mask_wrapped(alterations.mask_escaped(text, value, mask), value, mask)
         masks = self._everywhere
@@ -286,7 +290,8 @@ def _format_mask(name: str) -> str:
 
 def _list_declared(name: str, value: str, private: bool) -> list[Declared]:
     """Return the secrets in a variable: its whole value, and each part that a program may take out and print."""
-    kind = names.classify_variable_name(name)
+    is_a_pin = name.endswith("_PIN") and value.isdigit()
+    kind = "password" if is_a_pin else names.classify_variable_name(name)
     is_an_address = "://" in value
     named = [found.value for found in forms.find_secrets(value)] if is_an_address or private or kind else []
     named += _PASSWORD_WITH_A_SLASH.findall(value)

@@ -228,7 +228,7 @@ class SecretSources(Sources):
                 continue
             if is_env_file or (private and _ONLY_VARIABLES.fullmatch(text)):
                 variables += _parse_env_file(text)
-            elif "\0" not in text:
+            if not is_env_file and "\0" not in text:
                 secrets.add_text(text, private)
         if variables:
             secrets.add_variables(variables, private=True, lasting=True)

@@ -16,11 +16,15 @@ _LAST_WORD = "If that is wrong, or the goal truly needs it so, say why and end y
 def set_goal(agent: Agent, text: str, command: str) -> None:
     """Record a goal. One that is set again, as after a restart, keeps its record."""
     journal, known = agent.journal, agent.context.active_goal
-    journal.secrets.add_text(command)
-    masked = journal.mask(command)
-    agent.runtime.sealed_commands.seal(masked, command)
+    masked = _seal(agent, command)
     if not known or known.command != masked or not command:
         journal.record(Goal(text=text, command=masked, set_at=journal.next_id))
+
+
+def _seal(agent: Agent, command: str) -> str:
+    """Return a check with its secrets masked, which stands for it from now on."""
+    agent.journal.secrets.add_text(command)
+    return agent.runtime.sealed_commands.seal(agent.journal.mask(command), command)
 
 
 class GoalProgress:
@@ -41,6 +45,9 @@ class GoalProgress:
         goal = self._journal.context.goal
         if not goal or goal.id == self._told:
             return
+        is_sealed = self._agent.runtime.sealed_commands.unseal(goal.command) != goal.command
+        if goal.state == "active" and not is_sealed and (masked := _seal(self._agent, goal.command)) != goal.command:
+            goal = self._journal.record(goal.model_copy(update={"command": masked}))  # Version 0.3 stored it as typed.
         if goal.state == "active":
             self.was_worked_on = True
             reminders.add(

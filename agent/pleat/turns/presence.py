@@ -209,6 +209,6 @@ def _find_verdict(context: Context) -> str:
             break
         if isinstance(event, GoalReport):
             return "not_met" if last_run and not last_run.passed else event.verdict
-        if isinstance(event, CheckRun):
+        if isinstance(event, CheckRun) and not event.at_start:  # A comparison only repeats an earlier failure.
             last_run = last_run or event
     return ""

@@ -343,7 +343,10 @@ def _render_label(entry: Entry, palette: Palette) -> Text:
         render_plain(f"+{len(entry.added)} ", palette.good),
         render_plain(f"−{len(entry.removed)} ", palette.bad),
         render_plain("outside " if entry.is_outside else "", palette.accent),
-        render_plain("" if entry.cause.is_outside else one_line(entry.cause.line, 100), palette.quiet),
+        render_plain(
+            "" if entry.cause.is_outside else one_line(entry.cause.line.removesuffix(f" {entry.path}"), 100),
+            palette.quiet,
+        ),
     )
 
 

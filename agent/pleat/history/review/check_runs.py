@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path, PurePath
 
 from pleat.history.migrations.check_runs import infer_command_runs
@@ -43,6 +43,7 @@ _RAN_NONE = re.compile(
 _RAN_SOME = re.compile(
     r"(?m)\b[1-9]\d* (passed|passing|failed|failing|examples?)\b|^Ran [1-9]|^[#ℹ] tests +[1-9]|\bok\s(?!.*\[no tests)"
 )
+_COUNTS_TESTS = re.compile(r"\d+ (passed|failed|passing|failing)")
 _FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|^(?!ok\s).*FAIL|^fail +[1-9]|^not ok")
 _PASSED = re.compile(r"passed|passing|^(?:OK|ok|pass)\b|SUCCESS|no issues")
 
@@ -55,7 +56,9 @@ def build_run(
     `since` has the events from the command's start, and `saw` is the id of the first. `ok` is None if the exit status
     is not known. A command that `is_a_check` need not look like one.
     """
-    found = _find_checks(command) if CHECK_NAME.search(command) else []
+    found = _find_parts(command, _is_check) if CHECK_NAME.search(command) else []
+    if not found and not is_a_check and _COUNTS_TESTS.search(find_last_outcome(printed)):
+        found = _find_only_script(command)
     if not is_a_check and (not found or _ON_OTHER_CODE.search(command)):
         return None
     rest = "" if is_a_check else _find_text_after(found[-1][1], command)
@@ -213,14 +216,20 @@ def _may_hide_a_failure(command: str, check: Words) -> bool:
     return False
 
 
-def _find_checks(command: str) -> list[tuple[str, Words]]:
-    """Return each check of a command line, with the folder that the line has changed to by then."""
+def _find_only_script(command: str) -> list[tuple[str, Words]]:
+    """Return the one script of the project that a command line runs, such as `./dev t`, if it runs only one."""
+    scripts = _find_parts(command, lambda program, words: "/" in words[0] and words[0][0] not in "/~")
+    return scripts if len(scripts) == 1 else []
+
+
+def _find_parts(command: str, is_wanted: Callable[[str, Words], bool]) -> list[tuple[str, Words]]:
+    """Return each wanted part of a command line, with the folder that the line has changed to by then."""
     found, folder = [], ""
     for words in syntax.parse(command).parts:
         name = PurePath(words[0]).name
         if name == "cd" and syntax.UNKNOWN not in words:
             folder = posixpath.join(folder, words[-1])
-        elif _is_check(name, words):
+        elif is_wanted(name, words):
             found.append((folder, words))
     return found
 
