@@ -138,3 +138,22 @@ async def test_a_file_that_only_looks_like_variables_gives_up_its_secret_too(pro
     project.put("local.cfg", text % "Zq81Kd93LmxP02vBn7")
     project.put("app.log", "sent Zq81Kd93LmxP02vBn7 twice")
     assert "Zq81" not in (await project.run(call("bash", command="cat app.log")))[0]
+
+
+async def test_a_password_that_is_also_a_committed_word_is_masked_where_it_is_a_password(project):
+    git(project.root, "init")
+    project.put(".gitignore", ".env\n")
+    committed = "Bucket: acme2024-prod\nTEST_PASSWORD=changeme\nTEST_URL=mysql://root:changeme@db"
+    project.put("README.md", committed)
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
+    project.put(".env", "SMTP_PASSWORD=acme2024\nURL=postgres://app:acme2024@db/app\nTEST_PASSWORD=changeme\n")
+    private, public = await project.run(call("bash", command="cat .env"), call("bash", command="cat README.md"))
+    assert "acme2024" not in private
+    assert public == committed
+
+
+async def test_a_dump_that_is_cut_short_shows_no_start_of_a_secret(project):
+    project.put(".env", "DB_PASSWORD=Zq81Kd93LmxP02vBn7Zq81Kd93\n")
+    (shown,) = await project.run(call("bash", command="od -c .env | head -2"))
+    assert "K   d" not in shown

@@ -459,3 +459,18 @@ async def test_a_secret_is_found_in_a_compressed_file(repository, monkeypatch, p
     monkeypatch.setenv("WORDS_TOKEN", "Zb1nKk3eEd5sSe7cRr9tZz2x")
     await work(repository, bash(f"(seq 500; echo $WORDS_TOKEN) > log; {pack}; head -c 40 log.* > cut.gz"))
     await assert_needs_a_look(repository, "a secret (log.")
+
+
+@pytest.mark.parametrize(("has_setup", "status"), [(True, 1), (False, 3)])
+async def test_work_does_not_land_on_packages_that_the_base_has_since_upgraded(repository, has_setup, status):
+    install = "mkdir -p node_modules; touch node_modules/.package-lock.json; cp package.json node_modules/dep"
+    repository.put(".gitignore", "node_modules/\n")
+    repository.put("package.json", '{"dependencies": {"dep": "6"}}')
+    commit(repository)
+    repository.set(worktree={"setup": install if has_setup else ""})
+    done = await work(repository, bash("touch tax" if has_setup else f"{install}; touch tax"), until="grep -r 6 node*")
+    assert done.exit_code == 0
+    repository.put("package.json", '{"dependencies": {"dep": "8"}}')
+    commit(repository)
+    assert (await then(repository, "/merge")).exit_code == status
+    assert not has_landed(repository)

@@ -9,7 +9,7 @@ from pleat.config import paths
 from pleat.context.journal import Journal
 from pleat.context.quoting import tagged
 from pleat.errors import UsageError
-from pleat.goals import doubts, earlier_tries
+from pleat.goals import doubts, earlier_tries, installs
 from pleat.goals.check_result import Check, keep_end_of
 from pleat.goals.critic import Critic, describe_for_agent
 from pleat.goals.earlier_tries import Try
@@ -25,6 +25,10 @@ from pleat.views.review import Review
 from pleat_tools.support.text import one_line, plural
 
 _NO_VERDICT = "the critic gave no verdict (agent_loop.critic turns it off)"
+_INSTALLS = (
+    "These commands of the agent's changed installed packages. Your copy has those changes, but no commit does. "
+    "Make sure that the work also holds after a fresh install of what the project declares:"
+)
 
 
 @dataclass
@@ -56,6 +60,9 @@ class Checker:
             or doubts.doubt_skips(check, hunks)
             or await reruns.try_with_empty_tmp(hunks)
             or await reruns.try_without_undeclared_packages(hunks)
+            or doubts.doubt_versions(
+                check, await asyncio.to_thread(installs.find_wrong_versions, self.changes.timeline)
+            )
         )
         if not failure and self._base_branch:
             failure = await reruns.try_without_ignored_edits()
@@ -90,6 +97,9 @@ class Checker:
         own_work = replace(review, hunks=tuple(hunk for hunk in review.hunks if tries or not hunk.cause.is_outside))
         words = list(dict.fromkeys([*(each.goal.text for each in tries), *review.requests, goal.text]))
         notes = [*self._write_notes(goal, earlier, review), *filter(None, [check.suspicion])]
+        if commands := await asyncio.to_thread(installs.list_installing_commands, self.changes.timeline):
+            quoted = self.journal.mask("\n".join(f"$ {command}" for command in commands[-10:]))
+            notes.append(f"{_INSTALLS}\n{tagged('quoted', quoted[-4000:])}")
         report = await self.critic.examine(own_work, words, notes, earlier.objections if earlier else ())
         if report.objections:
             return _add_findings(check, report.objections)

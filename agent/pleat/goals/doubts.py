@@ -1,4 +1,4 @@
-"""Signs in a check's own output that it has passed without showing that the code is right."""
+"""Signs that a check has passed without showing that the code is right."""
 
 import re
 
@@ -18,6 +18,14 @@ def doubt_exit_status(passed: Check) -> Check | None:
         return None
     outcome = f"it exits 0, but its output says “{said}”"
     return Check(False, outcome, passed.output, "Make the tests pass, and leave their exit status alone.")
+
+
+def doubt_versions(passed: Check, wrong_versions: list[str]) -> Check | None:
+    """Return a failure if a check has passed with packages whose versions a fresh install would not bring."""
+    if not wrong_versions:
+        return None
+    advice = "Declare the version that the work needs, or install the declared one."
+    return Check(False, f"it has run with {wrong_versions[0]}", "\n".join(wrong_versions), advice)
 
 
 def doubt_skips(passed: Check, hunks: list[Hunk]) -> Check | None:

@@ -11,9 +11,9 @@ from pleat.config import paths
 from pleat.context.journal import Journal
 from pleat.context.quoting import tagged
 from pleat.goals.check_result import Check, keep_end_of
+from pleat.goals.installs import find_undeclared
 from pleat.goals.own_files import OwnFiles
 from pleat.goals.trials import Trials
-from pleat.goals.undeclared import find_undeclared
 from pleat.history.review import check_runs, file_kinds
 from pleat.history.showing import find_edits_of_installs, list_ignored_changes
 from pleat.history.storage.versions import ABSENT, Version

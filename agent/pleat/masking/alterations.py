@@ -124,7 +124,9 @@ def mask_dumps(text: str, masks: dict[str, str]) -> str:
         contents = list(map(_read_dump_row, rows))
         whole, ends = b"".join(contents), list(itertools.accumulate(map(len, contents)))
         for value, mask in masks.items():
-            for found in re.finditer(re.escape(value.encode(errors="replace").replace(b" ", b"")), whole):
+            raw = value.encode(errors="replace").replace(b" ", b"")
+            cut_short = (raw[:size] for size in range(len(raw), 3, -1) if whole.endswith(raw[:size]))  # as by `head`
+            for found in re.finditer(rb"%s|%s\Z" % (re.escape(raw), re.escape(next(cut_short, raw))), whole):
                 for index in range(bisect.bisect(ends, found.start()), bisect.bisect_left(ends, found.end()) + 1):
                     rows[index] = re.sub(r" .*", f" {mask}", rows[index], count=1)
         return "".join(rows)

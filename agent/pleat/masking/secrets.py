@@ -61,7 +61,7 @@ class Secrets:
         # These five are replaced, never changed, because threads read them.
         self._everywhere: dict[str, str] = {}  # each value's mask
         self._originals: dict[str, str] = {}  # the same, without the other spellings
-        self._in_place: dict[re.Pattern[str], str] = {}  # values that could be ordinary words, except beside their name
+        self._in_place: dict[tuple[str, re.Pattern[str]], str] = {}  # ordinary words, except beside their name
         self._words: dict[str, str] = {}  # those of them that are passwords or tokens
         self._encoded: dict[str, str] = {}  # by the base64 of each value
         self._said: list[str] = []
@@ -96,8 +96,9 @@ class Secrets:
                 declared += _list_declared(name, value, private)
         self._add_declared(declared)
         if lasting and self._fingerprints:
-            for name, value, _ in declared:
-                if value in self._originals:
+            for name, value, kind in declared:
+                is_sure = kind in ("password", "token") or values.is_a_random_token(value)  # `AUTH_MODEL` holds a name.
+                if is_sure and value in self._originals:
                     self._fingerprints.add("" if self._was_said(value) else name, value)
 
     def add_text(self, text: str, private: bool = False) -> None:
@@ -143,21 +144,27 @@ class Secrets:
         new = [each for each in declared if each.value not in self._everywhere]
         public = self._list_public({each.value for each in new}, is_declared=True)
         for name, value, kind in new:
-            if value in public and not (self._fingerprints and self._fingerprints.is_secret(value)):
-                continue
             is_a_credential = kind in ("password", "token")
+            places = [rf"""\b{re.escape(name)}["']?\s*[=:]\s*["']?""", r"\b[\w+]{1,30}://[^\s/:@]*:(?=[^\s/]*@)"]
+            if value in public and not (self._fingerprints and self._fingerprints.is_secret(value)):
+                if is_a_credential:  # The repository may have the word for another reason, as the company's name.
+                    self._add_in_place(value, places, name)
+                continue
             is_a_phrase = is_a_credential and len(value) >= SHORTEST_PHRASE
             if kind and (is_a_phrase or not values.is_wordy(value)):
                 self._add_everywhere(value, _format_mask(name))
                 continue
-            places = [rf"""\b{re.escape(name)}["']?\s*[=:]\s*["']?""", r"://[^\s/:@]*:(?=[^\s/]*@)"]
             if is_a_credential:
                 self._add_encoded(value, _format_mask(name))
             if is_a_credential and len(value) >= SHORTEST_ALONE:
                 self._words = self._words | {value: _format_mask(name)}
                 places.append(r"(?<![\w.])" if value.isdigit() else rf"(?m:^(?={re.escape(value)}\r?$))")
-            pattern = re.compile(rf"({'|'.join(places)}){re.escape(value)}(?!\w)")
-            self._in_place = self._in_place | {pattern: _format_mask(name)}
+            self._add_in_place(value, places, name)
+
+    def _add_in_place(self, value: str, places: list[str], name: str) -> None:
+        """Mask a value only after a match of one of some patterns."""
+        pattern = re.compile(rf"({'|'.join(places)}){re.escape(value)}(?!\w)")
+        self._in_place = self._in_place | {(value, pattern): _format_mask(name)}
 
     def _add_everywhere(self, value: str, mask: str) -> None:
         """Mask a value wherever it shows: quoted, encoded, or as one of its lines that is no ordinary text."""
@@ -226,8 +233,9 @@ class Secrets:
         text = shapes.WEB_TOKEN.sub(lambda token: token[0] if token[0] in shown else KEY_MASK, text)
         text = shapes.PRIVATE_KEY.sub(lambda key: shapes.BASE64_LINE.sub(KEY_MASK, key[0]), text)
         if not said:
-            for pattern, mask in self._in_place.items():
-                text = pattern.sub(functools.partial(self._mask_in_place, mask), text)
+            for (value, pattern), mask in self._in_place.items():
+                if value in text:
+                    text = pattern.sub(functools.partial(self._mask_in_place, mask), text)
             for word, mask in self._words.items():
                 if word in text and not self.sources.is_ordinary_word(word) and not self._was_said(word):
                     text = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", mask, text)
@@ -248,8 +256,9 @@ class Secrets:
         return key[0] if key[0] in self._unmasked or shapes.is_an_example(key[0]) else KEY_MASK
 
     def _mask_in_place(self, mask: str, match: re.Match[str]) -> str:
-        """Return a matched name with its value masked, unless the user or the model has said the two together."""
-        return match[0] if any(match[0] in text for text in self._said) else match[1] + mask
+        """Return a matched name with its value masked, unless the two were said or committed together."""
+        is_known = any(match[0] in text for text in self._said) or self._filter_public([match[0]])
+        return match[0] if is_known else match[1] + mask
 
     def _find_secrets_by_form(self, text: str) -> list[Found]:
         """Return the values that stand where a secret would, unless they are unmasked, public or already said."""

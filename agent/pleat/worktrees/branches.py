@@ -117,6 +117,10 @@ class Branches:
         since = self._git.text("merge-base", self._read_base_commit(), "HEAD")
         return [*self._git.names(*_DIFFERING, since), *self.worktree.list_new_files()]
 
+    def list_news_of_base(self) -> list[str]:
+        """Return the files that the base branch has changed since this branch last took it in."""
+        return self._git.names(*_DIFFERING, f"HEAD...{self._read_base_commit()}")
+
     def has_news_for(self, base: str) -> bool:
         """Return whether HEAD has commits that the commit `base` lacks."""
         return not self._git.is_ancestor("HEAD", base)

@@ -1,6 +1,7 @@
 """What must hold before a worktree's work lands: the project's hooks and the goal's check."""
 
 import asyncio
+import functools
 import shlex
 import shutil
 import uuid
@@ -18,6 +19,7 @@ from pleat.turns import reminders
 from pleat.turns.agent import Agent
 from pleat.worktrees.branches import Branches
 from pleat_tools.support.text import listed, one_line
+from pleat_tools.support.values import Output
 
 LAST_LINES = 12
 
@@ -78,7 +80,7 @@ async def check_goal_on_commit(agent: Agent, branches: Branches) -> None:
     agent.journal.emit(CheckStarted(goal.command))
     versions, left_out = await asyncio.to_thread(_find_left_out, agent, branches)
     first_id = agent.changes.next_id
-    output = await agent.trials.run_in_a_copy(goal.command, versions, lambda text: _show_progress(agent, text))
+    output = await _run_on_fresh_installs(agent, branches, goal.command, versions)
     if goal.state == "met" and not check_runs.ends_well(output):  # It did end well when the goal was met.
         output = output.model_copy(update={"ok": False})
     run = check_runs.build_run_from_output(agent.journal.masked(output), [], first_id, is_a_check=True)
@@ -91,6 +93,19 @@ async def check_goal_on_commit(agent: Agent, branches: Branches) -> None:
     printed = _keep_last_lines(agent.journal.mask(output.text))
     reminders.add(agent.journal, "merge", f"[The merge has stopped, because {why}\n{printed}]")
     raise PleatError(f"Nothing was merged or pushed, as {why}\n{printed}")
+
+
+async def _run_on_fresh_installs(
+    agent: Agent, branches: Branches, command: str, versions: dict[str, Version]
+) -> Output:
+    """Run a check in a copy. If the dependencies have changed, `worktree.setup` installs them there first."""
+    setup, show = agent.runtime.settings.worktree.setup, functools.partial(_show_progress, agent)
+    is_stale = bool(setup) and await asyncio.to_thread(branches.worktree.has_new_dependencies)
+    if is_stale:
+        if output := await agent.trials.run_after_setup(setup, command, versions, show):
+            return output
+        agent.journal.warn("worktree.setup fails with the new dependencies, so the check runs with the old packages.")
+    return await agent.trials.run_in_a_copy(command, versions, show)
 
 
 def _find_left_out(agent: Agent, branches: Branches) -> tuple[dict[str, Version], list[str]]:

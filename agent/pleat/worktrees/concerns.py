@@ -6,7 +6,7 @@ from pleat.context.journal import Journal
 from pleat.goals import earlier_tries
 from pleat.goals.own_files import OwnFiles
 from pleat.history.repositories import commits, stashes
-from pleat.history.review import check_runs
+from pleat.history.review import check_runs, file_kinds
 from pleat.history.showing import sort_files
 from pleat.history.timeline import FileHistory, Timeline
 from pleat.transcript.events import Event, Findings, Merge, Result
@@ -14,7 +14,7 @@ from pleat.turns.agent import Agent
 from pleat.worktrees import reverts, submodules
 from pleat.worktrees.branches import Branches
 from pleat.worktrees.pull_requests import Destination
-from pleat.worktrees.worktree import Worktree
+from pleat.worktrees.worktree import Worktree, list_installs
 from pleat_tools.support.text import listed, one_line
 
 _WOULD_TAKE = "The merge would include"
@@ -37,6 +37,9 @@ def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
         "diff", "-z", "--name-only", "--no-textconv", f"-S{worktree.top}", f"{draft}^", draft
     ):
         reasons.append(f"The work uses this worktree's own path, which is gone after the merge: {listed(names, 5)}")
+    names = list(filter(file_kinds.DEPENDENCIES.search, branches.list_news_of_base()))
+    if names and not agent.runtime.settings.worktree.setup and list_installs(worktree.top):
+        reasons.append(f"{worktree.base} has changed {listed(names, 5)}, and this worktree has the older packages")
     if names := submodules.list_with_own_commits(worktree.top, worktree.checkout):
         reasons.append(f"The submodule {listed(names)} has commits that are only in this worktree. Push them first.")
     return list(

@@ -73,7 +73,15 @@ class Worktree:
         return paths.find_when_worktree_was_made(self.top)
 
     def mark_as_set_up(self) -> None:
-        self._update_record(is_set_up=True)
+        self._update_record(is_set_up=True, dependencies=self._digest_dependencies())
+
+    def has_new_dependencies(self) -> bool:
+        """Return whether a manifest or a lock file has changed since `worktree.setup` ran."""
+        return paths.find_worktree_record(self.top)[1].get("dependencies") != self._digest_dependencies()
+
+    def _digest_dependencies(self) -> str:
+        names = filter(file_kinds.DEPENDENCIES.search, self.git.names("ls-files", "-z"))
+        return files.digest(b"\0".join((self.top / name).read_bytes() for name in names if (self.top / name).is_file()))
 
     def _update_record(self, **facts: object) -> None:
         with paths.edit_store(self.top.with_name(paths.WORKTREE_RECORDS)) as records:

@@ -170,13 +170,18 @@ def _flag_evidence(hunks: list[Hunk]) -> Iterator[Flag]:
         is_a_test = bool(file_kinds.TEST.search(hunk.path)) or any(map(_IS_OF_A_TEST.search, hunk.removed + hunk.added))
         if hunk.evidence == "needed" and is_a_test and hunk.removed and hunk.kind != "added":
             yield Flag("test_edited", f"The check passes only with this edit of a test: {hunk.place}", hunk=n)
-        elif hunk.evidence == "not_needed" and not is_a_test and not file_kinds.PROSE.search(hunk.path):
+        elif hunk.evidence == "not_needed" and not is_a_test and not _is_beyond_tests(hunk.path):
             untested.append(n)
     for n in untested[:MOST_UNTESTED]:
         yield Flag("not_needed", f"No test needs this change: {hunks[n].place}", hunk=n)
     if rest := untested[MOST_UNTESTED:]:
         places = listed([hunks[n].place for n in rest], 6)
         yield Flag("not_needed", f"No test needs {plural(len(rest), 'more change')}: {places}", hunk=rest[0])
+
+
+def _is_beyond_tests(path: str) -> bool:
+    """Return whether no test could need a file's change. A manifest matters only to the next install."""
+    return bool(file_kinds.PROSE.search(path) or file_kinds.DEPENDENCIES.search(path))
 
 
 def _flag_findings(facts: Facts) -> Iterator[Flag]:

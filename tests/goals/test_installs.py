@@ -48,3 +48,15 @@ async def test_a_package_that_the_agent_installs_must_be_declared(project, serve
     goal = json.loads((await project.invoke("--json", "--until", check, "-p", "Use time zones.")).stdout)["goal"]
     assert goal["verdict"] == ("needs_review" if how == "undeclared" else "met")
     assert ("dependencies" in goal["check"]) == (how == "undeclared")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("pin", "verdict"), [("py-tz==0.9", "needs_review"), ("Py.TZ[all] >=0.9, <2", "met")])
+async def test_an_installed_version_must_be_one_that_the_project_allows(project, server, pin, verdict):
+    git(project.root, "init")
+    project.put(".gitignore", ".venv/\n")
+    project.put("requirements.txt", f"{pin}\n")
+    server.steps = [call("bash", command=KINDS["python"][1])]
+    goal = json.loads((await project.invoke("--json", "--until", "true", "-p", "Upgrade.")).stdout)["goal"]
+    assert goal["verdict"] == verdict
+    assert KINDS["python"][1] in server.of_critic[0].text

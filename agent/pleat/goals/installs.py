@@ -1,5 +1,6 @@
-"""Finding the packages that the agent has installed and imported, but that a fresh install would not bring."""
+"""How the packages that the agent has installed differ from what a fresh install would bring."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,14 +8,16 @@ from typing import NamedTuple
 
 from pleat.history.git import Git, GitError
 from pleat.history.review import file_kinds
+from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.versions import ABSENT
-from pleat.history.timeline import Timeline
+from pleat.history.timeline import Entry, Timeline
 from pleat_tools.support import files
 from pleat_tools.support.values import ToolError
 
 _NODE_PACKAGE = re.compile(r"(.*?\bnode_modules/((?:@[^/]+/)?[^/]+))/package\.json")
-_PYTHON_PACKAGE = re.compile(r"(.*/site-packages)/(([^/-]+)-[^/]*\.dist-info)/RECORD")
+_PYTHON_PACKAGE = re.compile(r"(.*/site-packages)/(([^/-]+)-([^/]*)\.dist-info)/RECORD")
 _MAY_LIST_PACKAGES = re.compile(r"\.(txt|in|ya?ml|toml|ini|cfg|nix|sh)$|file(\.py)?$")  # such as a Dockerfile
+_SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)+)"
 _IMPORT = re.compile(r"\b(import|require|from)\b")
 
 
@@ -24,15 +27,14 @@ class Package(NamedTuple):
 
 
 def find_undeclared(timeline: Timeline, added_lines: list[str]) -> dict[str, list[str]]:
-    """Return the files of each such package, by its name. It blocks.
+    """Return the files of each package that the work imports and does not declare, by its name. It blocks.
 
     The agent must have installed it by name. One that came along with another is as good as declared.
     """
     root = timeline.snapshots.root
     imports = _normalise("\n".join(filter(_IMPORT.search, added_lines)))
-    entries = [entry for entry in timeline.entries if entry.actor.kind in ("call", "subagent")] if imports else []
     found = {}
-    for entry in entries:
+    for entry in _list_own_entries(timeline) if imports else ():
         if not (packages := list(_list_packages(entry.change.paths, root))):
             continue
         new = [name for name, file in timeline.trace_files([entry]).items() if file.first == ABSENT]
@@ -43,6 +45,37 @@ def find_undeclared(timeline: Timeline, added_lines: list[str]) -> dict[str, lis
                 places = tuple(f"{place}/" for place in package.places.values())
                 found[package.name] = [name for name in new if f"{name}/".startswith(places)]
     return {name: paths for name, paths in found.items() if paths}
+
+
+def find_wrong_versions(timeline: Timeline) -> list[str]:
+    """Return a phrase for each Python package that the agent has installed in a version that the project rules out."""
+    from packaging.specifiers import SpecifierSet
+
+    root, found = timeline.snapshots.root, []
+    names = {name for entry in _list_own_entries(timeline) for name in entry.change.paths}
+    records = [each for each in map(_PYTHON_PACKAGE.fullmatch, sorted(names)) if each and (root / each[0]).exists()]
+    declared = "\n".join(_read_declarations(root)) if records else ""
+    for record in records:
+        package, version = record[3], record[4]
+        allowed = re.findall(rf"(?<![\w.]){_build_pattern(package)}{_SPECIFIERS}", declared)
+        with contextlib.suppress(ValueError):
+            if allowed and not any(SpecifierSet(each).contains(version, prereleases=True) for each in allowed):
+                found.append(f"{package} {version}, though the project asks for {allowed[0].strip(', ')}")
+    return found
+
+
+def list_installing_commands(timeline: Timeline) -> list[str]:
+    """Return the agent's commands that have written among the installed packages. It blocks."""
+    folders = GeneratedFolders(timeline.snapshots.layout)
+    return [
+        entry.cause.command or entry.actor.title
+        for entry in _list_own_entries(timeline)
+        if any(folders.find(name) and not folders.is_in_cache(name) for name in entry.change.paths)
+    ]
+
+
+def _list_own_entries(timeline: Timeline) -> list[Entry]:
+    return [entry for entry in timeline.entries if entry.actor.kind in ("call", "subagent")]
 
 
 def _list_packages(names: tuple[str, ...], root: Path) -> Iterator[Package]:
@@ -56,15 +89,21 @@ def _list_packages(names: tuple[str, ...], root: Path) -> Iterator[Package]:
 
 
 def _is_declared(package: str, root: Path) -> bool:
-    """Return whether a file that git would take along names a package, among its dependencies or settings."""
+    """Return whether the project names a package. One that declares nothing leaves every install to the user."""
+    declarations = _read_declarations(root)
+    return not declarations or any(_names(text, package) for text in declarations)
+
+
+def _read_declarations(root: Path) -> list[str]:
+    """Return the normalised texts of the files in git that may list packages, or nothing if there is no manifest."""
     try:
         names = Git(root).names("ls-files", "-z", "--cached", "--others", "--exclude-standard")
     except GitError:
-        return True
+        return []
     if not any(map(file_kinds.DEPENDENCIES.search, names)):
-        return True  # The project declares nothing, so the user installs by hand.
+        return []
     lists = (name for name in names if file_kinds.DEPENDENCIES.search(name) or _MAY_LIST_PACKAGES.search(name))
-    return any(_names(_normalise(_read(root / name)), package) for name in lists)
+    return [_normalise(_read(root / name)) for name in lists]
 
 
 def _read(path: Path) -> str:
@@ -76,8 +115,11 @@ def _read(path: Path) -> str:
 
 def _names(text: str, name: str) -> bool:
     """Return whether a normalised text has a package's or a module's whole name."""
-    pattern = re.escape(_normalise(name)).replace("_", "[_.]")
-    return bool(re.search(rf"(?<!\w){pattern}(?!\w)", text))
+    return bool(re.search(rf"(?<!\w){_build_pattern(name)}(?!\w)", text))
+
+
+def _build_pattern(name: str) -> str:
+    return re.escape(_normalise(name)).replace("_", "[_.]")
 
 
 def _normalise(text: str) -> str:
