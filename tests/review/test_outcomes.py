@@ -2,7 +2,7 @@
 
 import pytest
 
-from pleat.history.review.check_runs import build_run
+from pleat.history.review.check_runs import build_run, describe
 
 
 @pytest.mark.parametrize(
@@ -53,3 +53,8 @@ def test_a_run_counts_as_passed_only_if_a_failure_would_have_shown(command, prin
 
 def test_a_crash_after_an_empty_suite_is_a_failure():
     assert not build_run("cargo test", False, "test result: ok. 0 passed; 0 failed\nSIGSEGV", [], 0).passed
+
+
+def test_a_runs_command_is_masked_before_it_is_cut():
+    run = build_run(f"pytest --db postgres://shop:{'Zq81Kd93' * 6}@db/shop", False, "1 failed", [], 0)
+    assert "Zq81" not in describe(run)

@@ -107,6 +107,8 @@ async def test_a_merge_keeps_the_users_work_in_hand_and_can_be_undone(repository
     git(root, "commit", "-am", "Later")
     assert "git revert -m 1" in (await then(repository, "tax", "/undo")).stderr
     assert (root / "tax").exists()
+    git(root, "reset", "--hard", before[0].strip())
+    assert "no longer has" in (await then(repository, "tax", "/undo")).stderr
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pleat.history import git
-from pleat.history.storage.generated import GeneratedFolders
+from pleat.history.storage.generated import GeneratedFolders, is_an_installers_record
 from pleat.history.storage.layout import NOTES, format_name
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import Version
@@ -60,7 +60,8 @@ def sort_files(files: Files, snapshots: Snapshots) -> Sorted:
     found = Sorted([name for name in names if name not in ignored], [], [], sorted(notes))
     for name in names:
         if name in ignored and not folders.is_in_cache(name):
-            kind = found.edited if _was_edited(files[name], snapshots) else found.generated
+            is_edited = not is_an_installers_record(name) and _was_edited(files[name], snapshots)
+            kind = found.edited if is_edited else found.generated
             kind.append(name)
     return found
 

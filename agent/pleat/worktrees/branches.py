@@ -197,6 +197,8 @@ class Branches:
         """Return the git command that reverts a merge, or an empty text if the base branch is still at `new`."""
         if self._read_base_commit() == new:
             return ""
+        if not self._git.is_ancestor(new, self._read_base_commit()):
+            raise PleatError(f"Nothing was undone, as {self._base} no longer has the merge {new[:7]}.")
         parents = self._list_parents(new)
         if len(parents) > 1 and parents[0] == old:
             return f"git revert -m 1 {new[:10]}"

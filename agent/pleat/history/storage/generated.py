@@ -14,6 +14,11 @@ _OF_A_VIRTUAL_ENVIRONMENT = {
 }  # fmt: skip
 
 
+def is_an_installers_record(name: str) -> bool:
+    """Return whether a file is one that a package manager rewrites at each install."""
+    return name.rpartition("/")[2] in _INSTALL_MARKS
+
+
 def classify_folder(entries: Collection[str]) -> Kind | None:
     """Judge a folder by what it holds. Its name says nothing: `out` may hold a week of training."""
     is_virtual_environment = "pyvenv.cfg" in entries and _OF_A_VIRTUAL_ENVIRONMENT.issuperset(entries)
