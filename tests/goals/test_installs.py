@@ -51,11 +51,15 @@ async def test_a_package_that_the_agent_installs_must_be_declared(project, serve
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("pin", "verdict"), [("py-tz==0.9", "needs_review"), ("Py.TZ[all] >=0.9, <2", "met")])
+@pytest.mark.parametrize(
+    ("pin", "verdict"),
+    [("py-tz==0.9", "needs_review"), ("Py.TZ[all] >=0.9, <2", "met"), ("py-tz\npy-tz<0.9; python_version<'3'", "met")],
+)
 async def test_an_installed_version_must_be_one_that_the_project_allows(project, server, pin, verdict):
     git(project.root, "init")
     project.put(".gitignore", ".venv/\n")
     project.put("requirements.txt", f"{pin}\n")
+    project.put("docs/requirements.txt", "py-tz>=0.1\n" if verdict != "met" else "py-tz==0.5\n")
     server.steps = [call("bash", command=KINDS["python"][1])]
     goal = json.loads((await project.invoke("--json", "--until", "true", "-p", "Upgrade.")).stdout)["goal"]
     assert goal["verdict"] == verdict

@@ -56,3 +56,13 @@ async def test_test_data_that_the_model_made_up_is_public_once_it_is_committed(p
     git(project.root, "add", ".")
     git(project.root, "commit", "-m", "Example")
     assert await project.run(bash("cat .env.example")) == [f"SHOP_TOKEN={TOKEN}"]
+
+
+async def test_a_key_that_the_user_has_pasted_is_not_taken_for_made_up(project):
+    git(project.root, "init")
+    project.put(".gitignore", ".env\n")
+    async with project.session() as session:
+        await project.turn(session, bash(f"echo SHOP_TOKEN={TOKEN} | tee .env > conf"), say=f"My key is {TOKEN}")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Conf")
+    assert TOKEN not in (await project.run(bash("cat conf")))[0]

@@ -38,6 +38,8 @@ def test_one_tests_line_is_not_the_result_of_the_run(printed, passed):
         ("./dev t", "19 passed in 1s", True),
         ("cd api && scripts/ci | tail", "1 failed, 18 passed in 1s", False),
         ("./dev build", "built in 2s", None),
+        ("./dev build && tail -1 ci.log", "19 passed in 1s", None),
+        ("./upload.sh", "12 uploaded, 0 failed", None),
         ("cat ci.log", "19 passed in 1s", None),
         ("npm test | grep -v failing", "19 passing", None),
         ("npm test | grep -v warning", "19 passing", True),

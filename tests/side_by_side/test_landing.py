@@ -474,3 +474,12 @@ async def test_work_does_not_land_on_packages_that_the_base_has_since_upgraded(r
     commit(repository)
     assert (await then(repository, "/merge")).exit_code == status
     assert not has_landed(repository)
+
+
+async def test_work_does_not_land_if_its_dependencies_cannot_be_installed(repository):
+    repository.put("requirements/base.txt", "dep==6")
+    commit(repository)
+    repository.set(worktree={"setup": "grep 6 requirements/base.txt"})
+    await work(repository, bash("touch tax; echo dep==99 > requirements/base.txt"), until="test -e tax")
+    assert "worktree.setup fails" in (await then(repository, "/merge")).stderr
+    assert not has_landed(repository)

@@ -12,6 +12,7 @@ from helpers import git, interrupt, lines_with, of_type, slash, until
 from pleat.config import loading
 from pleat.context import tokens
 from pleat.transcript.answers import decline_unasked
+from pleat.turns import reminders
 from pleat_tools.editing import notes as notes_module
 from pleat_tools.editing.notes import Notes
 from pleat_tools.tool import ToolError
@@ -273,3 +274,15 @@ def test_notes_on_different_things_are_both_kept(notes):
     notes.write("factual/c++.md", "Use clang.")
     notes.write("factual/c#.md", "Use dotnet.")
     assert len(notes.all()) == 2
+
+
+async def test_the_model_is_told_once_of_a_file_that_is_gone(project, server, monkeypatch):
+    monkeypatch.setattr(reminders, "CLOCK_SLACK", 0)
+    old = project.put("src/old.py", "a = 1")
+    async with project.session() as session:
+        await project.turn(session, call("read_file", path="src/old.py"))
+        for change in (old.unlink, old.with_name("new.py").touch):
+            await asyncio.sleep(0.05)
+            change()
+            await project.turn(session)
+    assert len(lines_with(server.last.text, "changed on disk", "old.py")) == 1

@@ -17,7 +17,7 @@ from pleat_tools.support.values import ToolError
 _NODE_PACKAGE = re.compile(r"(.*?\bnode_modules/((?:@[^/]+/)?[^/]+))/package\.json")
 _PYTHON_PACKAGE = re.compile(r"(.*/site-packages)/(([^/-]+)-([^/]*)\.dist-info)/RECORD")
 _MAY_LIST_PACKAGES = re.compile(r"\.(txt|in|ya?ml|toml|ini|cfg|nix|sh)$|file(\.py)?$")  # such as a Dockerfile
-_SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)+)"
+_SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)++)(?!;)"  # A marker may not apply here.
 _IMPORT = re.compile(r"\b(import|require|from)\b")
 
 
@@ -54,13 +54,17 @@ def find_wrong_versions(timeline: Timeline) -> list[str]:
     root, found = timeline.snapshots.root, []
     names = {name for entry in _list_own_entries(timeline) for name in entry.change.paths}
     records = [each for each in map(_PYTHON_PACKAGE.fullmatch, sorted(names)) if each and (root / each[0]).exists()]
-    declared = "\n".join(_read_declarations(root)) if records else ""
+    declarations = _read_declarations(root) if records else {}
+    manifests = [name for name in declarations if file_kinds.DEPENDENCIES.search(name) and "lock" not in name]
     for record in records:
         package, version = record[3], record[4]
-        allowed = re.findall(rf"(?<![\w.]){_build_pattern(package)}{_SPECIFIERS}", declared)
+        # The project's own manifests lie nearest the top. Those of its documents or examples may differ.
+        depths = {name: name.count("/") for name in manifests if _names(declarations[name], package)}
+        declared = "\n".join(declarations[name] for name in depths if depths[name] == min(depths.values()))
+        asked = re.findall(rf"(?<![\w.]){_build_pattern(package)}{_SPECIFIERS}", re.sub(r"(?m)#.*", "", declared))
         with contextlib.suppress(ValueError):
-            if allowed and not any(SpecifierSet(each).contains(version, prereleases=True) for each in allowed):
-                found.append(f"{package} {version}, though the project asks for {allowed[0].strip(', ')}")
+            if asked and not any(SpecifierSet(each).contains(version, prereleases=True) for each in asked):
+                found.append(f"{package} {version}, though the project asks for {asked[0].strip(', ')}")
     return found
 
 
@@ -91,19 +95,19 @@ def _list_packages(names: tuple[str, ...], root: Path) -> Iterator[Package]:
 def _is_declared(package: str, root: Path) -> bool:
     """Return whether the project names a package. One that declares nothing leaves every install to the user."""
     declarations = _read_declarations(root)
-    return not declarations or any(_names(text, package) for text in declarations)
+    return not declarations or any(_names(text, package) for text in declarations.values())
 
 
-def _read_declarations(root: Path) -> list[str]:
+def _read_declarations(root: Path) -> dict[str, str]:
     """Return the normalised texts of the files in git that may list packages, or nothing if there is no manifest."""
     try:
         names = Git(root).names("ls-files", "-z", "--cached", "--others", "--exclude-standard")
     except GitError:
-        return []
+        return {}
     if not any(map(file_kinds.DEPENDENCIES.search, names)):
-        return []
+        return {}
     lists = (name for name in names if file_kinds.DEPENDENCIES.search(name) or _MAY_LIST_PACKAGES.search(name))
-    return [_normalise(_read(root / name)) for name in lists]
+    return {name: _normalise(_read(root / name)) for name in lists}
 
 
 def _read(path: Path) -> str:

@@ -108,15 +108,9 @@ class Trials:
                 call = Bash(command=self._point_at(copy, command), timeout=seconds, outside=False)
                 return unmask_failure(await call.run(env))
 
-    async def run_after_setup(
-        self, setup: str, command: str, versions: dict[str, Version], show: Callable[[str], None]
-    ) -> Output | None:
-        """Run `setup` and then a command in one new copy. Return the command's output, or None if `setup` fails."""
-        async with self.copy(versions) as copy:
-            if not (await self._run(self._point_at(copy, setup), self.new_shell(copy=copy), show, None)).ok:
-                return None
-            command = self._point_at(copy, self.sealed.unseal(command))
-            return await self._run(command, self.new_shell(copy=copy), show, None)
+    async def run_in(self, copy: Copy, command: str, show: Callable[[str], None]) -> Output:
+        """Run a command in a copy that is already there, and return its output."""
+        return await self._run(self._point_at(copy, self.sealed.unseal(command)), self.new_shell(copy=copy), show, None)
 
     @contextlib.asynccontextmanager
     async def copy(self, versions: dict[str, Version] | None = None, isolated: bool = False) -> AsyncIterator[Copy]:

@@ -52,7 +52,7 @@ _IN_PLACE = {
 # A key file's lines are of one width. They are known without the heading, as when a range of the file is read.
 _KEY_LINE = re.compile(r"(?m)(?<![\w+/])(?:[A-Za-z0-9+/]{64}|[A-Za-z0-9+/]{70})$")
 
-_STANDS_IN = re.compile(r"(?i)pass(word|wd)?|pwd?|secret")
+STANDS_IN = re.compile(r"(?i)pass(word|wd)?|pwd?|secret")
 _PHRASE = re.compile(r"[a-z]+( [a-z\d]+){2,7}$", re.M)
 _NAME_IN_CODE = re.compile(r"[-*&!@:]{0,2}[A-Za-z_$][\w$]*([?!]?(\.|->|::)[A-Za-z_]\w*)*[.:,;)}\]]*")
 _EXPRESSION = re.compile(
@@ -75,7 +75,7 @@ def find_secrets(text: str) -> tuple[Found, ...]:
     found = list(_find_values_of_secret_names(text))
     for name, pattern in _IN_PLACE.items():
         for match in pattern.finditer(text):
-            if not is_no_secret(match[1]) and not _STANDS_IN.fullmatch(match[1]):
+            if not is_no_secret(match[1]) and not STANDS_IN.fullmatch(match[1]):
                 found.append(Found(name, match[1], match.start(1)))
     key_lines = [line for line in _KEY_LINE.finditer(text) if _has_digits_and_both_cases(line[0])]
     if len(key_lines) > 1:

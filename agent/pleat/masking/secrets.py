@@ -65,6 +65,7 @@ class Secrets:
         self._words: dict[str, str] = {}  # those of them that are passwords or tokens
         self._encoded: dict[str, str] = {}  # by the base64 of each value
         self._said: list[str] = []
+        self._said_by_user: list[str] = []
         self._is_public: dict[str, bool] = {}
         self._mask_once = functools.lru_cache(32)(lambda text, said, knowledge: self._mask_anew(text, said))
         for key in keys:
@@ -97,9 +98,10 @@ class Secrets:
         self._add_declared(declared)
         if lasting and self._fingerprints:
             for name, value, kind in declared:
-                is_sure = kind in ("password", "token") or values.is_a_random_token(value)  # `AUTH_MODEL` holds a name.
+                is_sure = kind in ("password", "token") or not values.is_a_name_or_path(value)
                 if is_sure and value in self._originals:
-                    self._fingerprints.add("" if self._was_said(value) else name, value)
+                    is_made_up = self._was_said(value) and not any(value in text for text in self._said_by_user)
+                    self._fingerprints.add("" if is_made_up else name, value)
 
     def add_text(self, text: str, private: bool = False) -> None:
         """Learn what has a secret's form, so that it is masked too where it shows without its name.
@@ -128,10 +130,12 @@ class Secrets:
         for token in wanted.keys() - self._everywhere.keys() - self._list_public(set(wanted), is_declared=True):
             self._add_everywhere(token, _format_mask(wanted[token]))
 
-    def note_said(self, text: str) -> None:
+    def note_said(self, text: str, by_user: bool) -> None:
         """Remember a text of the user's or the model's, so that no value in it is a secret by its form alone."""
         if text:
             self._said.append(text)
+        if text and by_user:
+            self._said_by_user.append(text)
 
     def _add_remembered(self, text: str) -> None:
         """Learn the secrets of earlier sessions that show in a text."""
@@ -147,7 +151,8 @@ class Secrets:
             is_a_credential = kind in ("password", "token")
             places = [rf"""\b{re.escape(name)}["']?\s*[=:]\s*["']?""", r"\b[\w+]{1,30}://[^\s/:@]*:(?=[^\s/]*@)"]
             if value in public and not (self._fingerprints and self._fingerprints.is_secret(value)):
-                if is_a_credential:  # The repository may have the word for another reason, as the company's name.
+                # The repository may have the word for another reason, as the company's name.
+                if is_a_credential and not forms.STANDS_IN.fullmatch(value):
                     self._add_in_place(value, places, name)
                 continue
             is_a_phrase = is_a_credential and len(value) >= SHORTEST_PHRASE
@@ -299,8 +304,7 @@ def _format_mask(name: str) -> str:
 
 def _list_declared(name: str, value: str, private: bool) -> list[Declared]:
     """Return the secrets in a variable: its whole value, and each part that a program may take out and print."""
-    is_a_pin = name.endswith("_PIN") and value.isdigit()
-    kind = "password" if is_a_pin else names.classify_variable_name(name)
+    kind = names.classify_variable_name(name)
     is_an_address = "://" in value
     named = [found.value for found in forms.find_secrets(value)] if is_an_address or private or kind else []
     named += _PASSWORD_WITH_A_SLASH.findall(value)

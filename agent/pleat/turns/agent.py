@@ -297,7 +297,7 @@ class Agent:
         if len(message.text) + len(message.attached) > PASTE_LIMIT:
             raise UsageError(f"A message holds at most {PASTE_LIMIT:,} characters. Save it as a file, and name that.")
         self.runtime.look_for_secrets(message.text, self.tools.shell.cwd)
-        journal.secrets.note_said(message.text)
+        journal.secrets.note_said(message.text, by_user=True)
         message = journal.masked(message)
         hints = ""
         try:

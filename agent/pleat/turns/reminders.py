@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -72,10 +73,22 @@ def tell_changed_files(journal: Journal, root: Path) -> None:
                 known_at[name] = max(known_at[name], event.time)
     prefix = f"{root}/"
     paths = {name: name if name.startswith("/") else prefix + name for name in known_at}
-    if changed := [name for name, time in known_at.items() if files.is_changed_since(paths[name], time + CLOCK_SLACK)]:
+    changed = [name for name, time in known_at.items() if files.is_changed_since(paths[name], time + CLOCK_SLACK)]
+    # A file that is gone seems to change whenever its folder does.
+    if changed := [name for name in changed if os.path.lexists(paths[name]) or not _was_told_of(name, context)]:
         add(
             journal, "changed", f"[These files have changed on disk since you saw them: {escaped(listed(changed, 20))}]"
         )
+
+
+def _was_told_of(name: str, context: Context) -> bool:
+    """Return whether a note has named a file as changed since the model last saw it."""
+    for item in reversed(context.items.values()):
+        if name in _list_files_shown(item):
+            break
+        if isinstance(item.event, Reminder) and item.event.kind == "changed" and name in item.event.text:
+            return True
+    return False
 
 
 def _list_files_shown(item: Item) -> Iterable[str]:

@@ -88,7 +88,7 @@ async def check_goal_on_commit(agent: Agent, branches: Branches) -> None:
     if output.ok:
         return
     why = f"the goal's check fails on the result ({output.summary})"
-    if versions and check_runs.ends_well(await agent.trials.run_in_a_copy(goal.command, {})):
+    if versions and check_runs.ends_well(await _run_on_fresh_installs(agent, branches, goal.command, {})):
         why = f"the goal's check passes only with what git ignores, and the commit leaves out: {listed(left_out, 8)}"
     printed = _keep_last_lines(agent.journal.mask(output.text))
     reminders.add(agent.journal, "merge", f"[The merge has stopped, because {why}\n{printed}]")
@@ -101,11 +101,16 @@ async def _run_on_fresh_installs(
     """Run a check in a copy. If the dependencies have changed, `worktree.setup` installs them there first."""
     setup, show = agent.runtime.settings.worktree.setup, functools.partial(_show_progress, agent)
     is_stale = bool(setup) and await asyncio.to_thread(branches.worktree.has_new_dependencies)
-    if is_stale:
-        if output := await agent.trials.run_after_setup(setup, command, versions, show):
-            return output
-        agent.journal.warn("worktree.setup fails with the new dependencies, so the check runs with the old packages.")
-    return await agent.trials.run_in_a_copy(command, versions, show)
+    if not is_stale:
+        return await agent.trials.run_in_a_copy(command, versions, show)
+    async with agent.trials.copy(versions) as copy:
+        output = await agent.trials.run_in(copy, setup, show)
+        if output.ok:
+            return await agent.trials.run_in(copy, command, show)
+    printed = _keep_last_lines(agent.journal.mask(output.text))
+    why = "worktree.setup fails with the new dependencies"
+    reminders.add(agent.journal, "merge", f"[The merge has stopped, because {why}\n{printed}]")
+    raise PleatError(f"Nothing was merged or pushed, as {why}:\n{printed}\nAfter `/goal clear`, no check runs.")
 
 
 def _find_left_out(agent: Agent, branches: Branches) -> tuple[dict[str, Version], list[str]]:

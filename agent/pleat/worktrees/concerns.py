@@ -14,7 +14,7 @@ from pleat.turns.agent import Agent
 from pleat.worktrees import reverts, submodules
 from pleat.worktrees.branches import Branches
 from pleat.worktrees.pull_requests import Destination
-from pleat.worktrees.worktree import Worktree, list_installs
+from pleat.worktrees.worktree import Worktree, has_installs
 from pleat_tools.support.text import listed, one_line
 
 _WOULD_TAKE = "The merge would include"
@@ -38,7 +38,7 @@ def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
     ):
         reasons.append(f"The work uses this worktree's own path, which is gone after the merge: {listed(names, 5)}")
     names = list(filter(file_kinds.DEPENDENCIES.search, branches.list_news_of_base()))
-    if names and not agent.runtime.settings.worktree.setup and list_installs(worktree.top):
+    if names and not agent.runtime.settings.worktree.setup and has_installs(worktree.top):
         reasons.append(f"{worktree.base} has changed {listed(names, 5)}, and this worktree has the older packages")
     if names := submodules.list_with_own_commits(worktree.top, worktree.checkout):
         reasons.append(f"The submodule {listed(names)} has commits that are only in this worktree. Push them first.")

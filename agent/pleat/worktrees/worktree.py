@@ -179,6 +179,11 @@ class Worktree:
         )
 
 
+def has_installs(top: Path) -> bool:
+    """Return whether a folder has installed packages at its top, in a virtual environment too."""
+    return any(classify_folder([each.name for each in path.glob("*")]) == "install" for path in top.iterdir())
+
+
 def list_installs(checkout: Path) -> list[str]:
     """Return the installs at a checkout's top that a worktree would lack. A virtual environment works from there."""
     contents = {path.name: [each.name for each in path.glob("*")] for path in checkout.iterdir() if path.is_dir()}

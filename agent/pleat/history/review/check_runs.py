@@ -43,7 +43,7 @@ _RAN_NONE = re.compile(
 _RAN_SOME = re.compile(
     r"(?m)\b[1-9]\d* (passed|passing|failed|failing|examples?)\b|^Ran [1-9]|^[#ℹ] tests +[1-9]|\bok\s(?!.*\[no tests)"
 )
-_COUNTS_TESTS = re.compile(r"\d+ (passed|failed|passing|failing)")
+_COUNTS_TESTS = re.compile(r"\d+ (passed|passing)\b|\d+ failed in [\d.]+s")
 _FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|^(?!ok\s).*FAIL|^fail +[1-9]|^not ok")
 _PASSED = re.compile(r"passed|passing|^(?:OK|ok|pass)\b|SUCCESS|no issues")
 
@@ -57,7 +57,7 @@ def build_run(
     is not known. A command that `is_a_check` need not look like one.
     """
     found = _find_parts(command, _is_check) if CHECK_NAME.search(command) else []
-    if not found and not is_a_check and _COUNTS_TESTS.search(find_last_outcome(printed)):
+    if not found and not is_a_check and _COUNTS_TESTS.search(printed[-500:]):
         found = _find_only_script(command)
     if not is_a_check and (not found or _ON_OTHER_CODE.search(command)):
         return None
@@ -217,9 +217,10 @@ def _may_hide_a_failure(command: str, check: Words) -> bool:
 
 
 def _find_only_script(command: str) -> list[tuple[str, Words]]:
-    """Return the one script of the project that a command line runs, such as `./dev t`, if it runs only one."""
+    """Return the one script of the project that a command line runs, such as `./dev t`, if it ends with that."""
     scripts = _find_parts(command, lambda program, words: "/" in words[0] and words[0][0] not in "/~")
-    return scripts if len(scripts) == 1 else []
+    is_last = len(scripts) == 1 and not re.search(r"&&|\|\||[;\n]", _find_text_after(scripts[0][1], command))
+    return scripts if is_last else []  # What comes after it may have printed the count.
 
 
 def _find_parts(command: str, is_wanted: Callable[[str, Words], bool]) -> list[tuple[str, Words]]:

@@ -14,8 +14,8 @@ TEST_REPORT = re.compile(
     r"(htmlcov|\.nyc_output|lcov-report)/)"
 )
 DEPENDENCIES = re.compile(
-    r"(^|/)(pyproject\.toml|setup\.(py|cfg)|requirements[^/]*\.(txt|in)|Pipfile|package\.json|go\.(mod|sum)|"
-    r"Cargo\.toml|pom\.xml|[^/]*\.gradle(\.kts)?|libs\.versions\.toml|Gemfile|composer\.json|[^/]*\.csproj|"
+    r"(^|/)(pyproject\.toml|setup\.(py|cfg)|requirements/?[^/]*\.(txt|in)|Pipfile|package\.json|go\.(mod|sum)|"
+    r"environment\.ya?ml|Cargo\.toml|pom\.xml|[^/]*\.gradle(\.kts)?|libs\.versions\.toml|Gemfile|composer\.json|[^/]*\.csproj|"
     r"[^/]*[.-]lock(\.json|\.yaml)?)$"
 )
 CI = re.compile(
