@@ -188,3 +188,12 @@ async def test_what_came_with_the_request_is_quoted_in_the_brief(project, server
         await project.turn(session, *project.reads(1), call("compact"), say="Do what @task.md says.")
     assert "Rename Basket" in section(server.last, "quoted")
     assert "Rename Basket" not in section(server.last, "user_words")
+
+
+async def test_the_brief_lists_no_file_of_a_turn_that_was_undone(project, server):
+    async with project.session() as session:
+        await project.turn(session, call("write_file", path="gone.txt", content="a"))
+        await session.command("/undo")
+        await project.turn(session, *project.reads(4), call("write_file", path="kept.txt", content="a"))
+        await session.command("/compact")
+        assert "Files changed: kept.txt\n" in f"{session.context.brief.brief}\n"

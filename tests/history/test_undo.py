@@ -389,7 +389,7 @@ async def test_an_edit_by_hand_after_a_kill_is_left(project, server, method):
     done = await project.invoke("--continue", "-p", "/undo")
     left = {path.name: path.read_text() for path in project.root.iterdir()}
     assert left == ({"a.txt": "mine"} if method == "observed" else {"a.txt": "mine", "b.txt": "x\n"})
-    assert "using them: a.txt" in done.stderr
+    assert "Left alone: a.txt" in done.stderr
 
 
 async def test_a_database_that_is_open_is_asked_about(project):
@@ -398,7 +398,7 @@ async def test_a_database_that_is_open_is_asked_about(project):
         async with project.session(ask=decline_unasked) as session:
             await project.turn(session, bash("echo >> app.db"))
             await slash(session, "/undo")
-    assert "using them: app.db" in report(session)
+    assert "Left alone: app.db" in report(session)
 
 
 async def test_hard_links_tracked_fixtures_renamed_environments_and_jobs(project):

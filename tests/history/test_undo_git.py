@@ -157,7 +157,7 @@ async def test_a_branch_that_both_have_moved_is_left(project, repository, agent_
         assert log(repository) == ["mine", "first"]
     else:
         assert sorted(log(repository)) == ["first", "mine", "theirs"]
-        assert "using them: branch main" in report(session)
+        assert "Left alone: branch main" in report(session)
 
 
 @pytest.mark.slow
@@ -169,7 +169,7 @@ async def test_a_commit_of_the_users_since_is_left_whole_and_named(project, repo
         await slash(session, "/undo")
     assert log(repository)[0] == "mine"
     assert not git(repository, "diff", "--cached")
-    assert "using them: branch main" in report(session)
+    assert "Left alone: branch main" in report(session)
 
 
 async def test_the_users_tags_stashes_and_reflogs_stay(project, repository):
@@ -389,3 +389,19 @@ async def test_what_the_user_stashes_or_deletes_beside_the_agent_stays_so(projec
         await slash(session, "/undo")
     assert git(repository, "stash", "list", "--format=%gs") == "On main: MINE\n"
     assert git(repository, "branch", "--format=%(refname:short)").split() == ["agents", "main"]
+
+
+@pytest.mark.parametrize("update", ["rebase origin/main", "merge --no-edit origin/main"])
+async def test_commits_that_came_from_the_remote_are_not_taken_for_pushed(project, repository, monkeypatch, update):
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2026-01-01T00:00:00Z")
+    commit(repository, "upstream", "up.txt")
+    git(repository, "update-ref", "refs/remotes/origin/main", "HEAD")
+    git(repository, "reset", "--hard", "HEAD~")
+    commit(repository, "local", "local.txt")
+    monkeypatch.delenv("GIT_COMMITTER_DATE")
+    async with project.session(ask=decline_unasked) as session:
+        await project.turn(session, bash(f"{GIT} {update}"))
+        assert "upstream" in log(repository)
+        await slash(session, "/undo")
+    assert log(repository) == ["local", "first"]
+    assert not git(repository, "status", "-s")

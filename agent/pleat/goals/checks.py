@@ -96,7 +96,7 @@ class Checker:
         earlier = self._find_last_report(goal) or next((each.report for each in reversed(tries) if each.report), None)
         own_work = replace(review, hunks=tuple(hunk for hunk in review.hunks if tries or not hunk.cause.is_outside))
         words = list(dict.fromkeys([*(each.goal.text for each in tries), *review.requests, goal.text]))
-        notes = [*self._write_notes(goal, earlier, review), *filter(None, [check.suspicion])]
+        notes = [*self._write_notes(goal, check, earlier, review), *filter(None, [check.suspicion])]
         if commands := await asyncio.to_thread(installs.list_installing_commands, self.changes.timeline):
             quoted = self.journal.mask("\n".join(f"$ {command}" for command in commands[-10:]))
             notes.append(f"{_INSTALLS}\n{tagged('quoted', quoted[-4000:])}")
@@ -107,10 +107,12 @@ class Checker:
             return Check(False, _NO_VERDICT, report.text, is_undecided=True)
         return check
 
-    def _write_notes(self, goal: Goal, earlier: Findings | None, review: Review) -> list[str]:
+    def _write_notes(self, goal: Goal, check: Check, earlier: Findings | None, review: Review) -> list[str]:
         """Return what the critic is told beside the diff: the check, earlier findings and the agent's answer."""
         command = self.journal.mask(goal.command)
         notes = [f"Its check, `{command}`, passes." if command else "You decide whether the goal is met."]
+        if command and check.passed and check.output.strip():
+            notes.append(f"Its output ends:\n{tagged('quoted', check.output[-500:])}")
         if earlier and earlier.objections:
             notes.append(
                 f"An earlier critic found this. See whether it is mended:\n{describe_for_agent(earlier.objections)}"

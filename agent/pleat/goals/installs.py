@@ -18,6 +18,7 @@ _NODE_PACKAGE = re.compile(r"(.*?\bnode_modules/((?:@[^/]+/)?[^/]+))/package\.js
 _PYTHON_PACKAGE = re.compile(r"(.*/site-packages)/(([^/-]+)-([^/]*)\.dist-info)/RECORD")
 _MAY_LIST_PACKAGES = re.compile(r"\.(txt|in|ya?ml|toml|ini|cfg|nix|sh)$|file(\.py)?$")  # such as a Dockerfile
 _SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)++)(?!;)"  # A marker may not apply here.
+_COMMENT = re.compile(r"(?<!\S)#.*")
 _IMPORT = re.compile(r"\b(import|require|from)\b")
 
 
@@ -61,7 +62,7 @@ def find_wrong_versions(timeline: Timeline) -> list[str]:
         # The project's own manifests lie nearest the top. Those of its documents or examples may differ.
         depths = {name: name.count("/") for name in manifests if _names(declarations[name], package)}
         declared = "\n".join(declarations[name] for name in depths if depths[name] == min(depths.values()))
-        asked = re.findall(rf"(?<![\w.]){_build_pattern(package)}{_SPECIFIERS}", re.sub(r"(?m)#.*", "", declared))
+        asked = re.findall(rf"(?<![\w.]){_build_pattern(package)}{_SPECIFIERS}", declared)
         with contextlib.suppress(ValueError):
             if asked and not any(SpecifierSet(each).contains(version, prereleases=True) for each in asked):
                 found.append(f"{package} {version}, though the project asks for {asked[0].strip(', ')}")
@@ -107,7 +108,7 @@ def _read_declarations(root: Path) -> dict[str, str]:
     if not any(map(file_kinds.DEPENDENCIES.search, names)):
         return {}
     lists = (name for name in names if file_kinds.DEPENDENCIES.search(name) or _MAY_LIST_PACKAGES.search(name))
-    return {name: _normalise(_read(root / name)) for name in lists}
+    return {name: _normalise(_COMMENT.sub("", _read(root / name))) for name in lists}
 
 
 def _read(path: Path) -> str:

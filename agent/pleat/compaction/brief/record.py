@@ -64,8 +64,8 @@ def _list_changed_files(context: Context) -> list[str]:
     for event in reversed(context.branch):
         if isinstance(event, Change):
             paths += event.in_short
-        elif isinstance(event, Rewind) and event.change:
-            paths += event.change.in_short
+        elif isinstance(event, Rewind) and event.change and event.left in (None, event.parent):
+            paths += event.change.in_short  # The files went back, and the conversation did not.
         elif isinstance(event, Result) and event.output.file and event.output.diff:
             paths.append(event.output.file.path)  # A workspace may have no record of changes.
     return [path for path in dict.fromkeys(paths) if not path.endswith("/")]

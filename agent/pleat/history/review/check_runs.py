@@ -40,6 +40,12 @@ _RAN_NONE = re.compile(
     r"(?m)(?<![\d.])0 (passed|passing|examples)\b|^Ran 0 tests|^[#ℹ] tests +0$|\bno tests ran\b|^No tests found"
     r"|\[no tests to run\]"
 )
+_ALL_SKIPPED = re.compile(
+    r"""^=*\ ?\d+\ (?:skipped|deselected)(?:,\ \d+\ (?:deselected|warnings?))*\ in\ [\d.]+s
+      | ^Ran\ (\d+)\ tests?\ in\ \S+\s+OK\ \(skipped=\1\)
+      | ^\ *Tests:?\ +(\d+)\ skipped(?:,\ \2\ total|\ \(\2\))""",
+    re.VERBOSE | re.MULTILINE,
+)
 _RAN_SOME = re.compile(
     r"(?m)\b[1-9]\d* (passed|passing|failed|failing|examples?)\b|^Ran [1-9]|^[#ℹ] tests +[1-9]|\bok\s(?!.*\[no tests)"
 )
@@ -121,8 +127,9 @@ def has_run_elsewhere(run: CheckRun, root: Path) -> bool:
 
 
 def has_run_no_tests(printed: str) -> bool:
-    """Return whether a runner says that it found no tests, and none says that it ran some. Many exit 0 then."""
-    return bool(_RAN_NONE.search(printed)) and not _RAN_SOME.search(printed)
+    """Return whether a runner says that it found no tests or skipped all, and none says that it ran some. Many exit 0 then."""
+    rest, runs_all_skipped = _ALL_SKIPPED.subn("", printed)
+    return bool(runs_all_skipped or _RAN_NONE.search(rest)) and not _RAN_SOME.search(rest)
 
 
 def find_closing_failure(printed: str) -> str:

@@ -16,7 +16,7 @@ from pleat.history.git import Git
 from pleat.history.git_refs import HEAD, GitRefs, Refs, get_current_ref, parse_stash_id
 from pleat.history.repositories.comparison import INDEX, is_object, is_under_way, stages_differ
 from pleat.history.storage.layout import build_refs_name, parse_refs_name
-from pleat.history.storage.snapshots import Snapshots
+from pleat.history.storage.snapshots import Snapshots, read_time
 from pleat.history.storage.versions import ABSENT, Differences, Version
 from pleat.history.timeline import Entry
 from pleat.history.undo.preview import CHANGED_SINCE, GitHistory, Item, Preview, RefMove
@@ -203,8 +203,10 @@ class _Repository:
         actions = [self._describe_move(move) for move in reversed(moves)]
         if any(is_under_way(path, self.folder) and old != ABSENT for path, old in files.items()):
             actions.append(("restore", "the merge or the rebase that was under way"))
-        name = f"{name} in {layout.find_whole_folder(self.folder)}"
+        if self.folder != ".git/":
+            name += f" in {layout.find_whole_folder(self.folder)}"
         item = Item(name, actions or [("restore", "what was staged")], doubt, files, refs=moves, git_folder=self.folder)
+        since = f"--max-age={read_time(self.steps[0][0].change.before) // 1_000_000}"
         for move in moves:
             if not move.old or move.old.startswith("refs/"):
                 continue  # It is at no commit.
@@ -213,7 +215,8 @@ class _Repository:
             for path in self._git.list_changed_files(tip, ends):
                 if committed := layout.name(layout.path(layout.find_work_tree(self.folder) + path)):
                     item.committed.add(committed)
-            if self._git.list_commits(tip, ends) != self._git.list_commits(tip, ends, "--not", "--remotes"):
+            made = self._git.list_commits(tip, ends, since)  # Older ones came from the remote, as by a pull.
+            if made != self._git.list_commits(tip, ends, since, "--not", "--remotes"):
                 item.doubt = item.doubt or "already pushed"
         return item
 

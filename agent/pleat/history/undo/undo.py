@@ -289,9 +289,7 @@ def _describe_done(items: list[Item], change: Change) -> list[str]:
 def _add_remarks(report: Report, preview: Preview, left: list[Item], retry: str) -> None:
     """Add to a report what did not go back, and why."""
     reasons = {
-        "Left alone, because someone else may have changed or be using them": [
-            item.name for item in left if item.doubt
-        ],
+        "Left alone": [f"{item.name} ({item.doubt})" for item in left if item.doubt],
         "Left out": [item.name for item in left if not item.doubt],
         "Could not restore, because they were too large for the snapshots": sorted(preview.not_kept),
         "Not covered, because an install or a build can make them again": sorted(preview.regenerable),
