@@ -47,6 +47,7 @@ def home(tmp_path, monkeypatch):
     if refs := os.environ.get("PLEAT_TEST_REFS"):
         (home / ".gitconfig").write_text(f"[init]\ndefaultRefFormat = {refs}\n")
     monkeypatch.setenv("PLEAT_LOCAL_SERVERS", "")
+    monkeypatch.setenv("TERM", "xterm-256color")
     monkeypatch.chdir(home)
     monkeypatch.setattr(answers, "REACTION_SECONDS", 0)  # A test reacts faster than a person.
     return home

@@ -64,3 +64,11 @@ async def test_an_installed_version_must_be_one_that_the_project_allows(project,
     goal = json.loads((await project.invoke("--json", "--until", "true", "-p", "Upgrade.")).stdout)["goal"]
     assert goal["verdict"] == verdict
     assert KINDS["python"][1] in server.of_critic[0].text
+
+
+@pytest.mark.parametrize(("key", "reported"), [("dependencies", []), ("scripts", ["package.json"])])
+async def test_a_new_dependency_is_no_change_of_the_check(project, server, key, reported):
+    project.put("package.json", "{}")
+    server.steps = [call("bash", command=f"""echo '{{"{key}": {{"a": "1"}}}}' > package.json""")]
+    goal = json.loads((await project.invoke("--json", "--until", "true || npm test", "-p", "Go.")).stdout)["goal"]
+    assert goal["check_files_changed"] == reported

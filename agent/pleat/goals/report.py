@@ -1,9 +1,11 @@
 """The report with which the work on a goal ends. Code makes it from the transcript, and no model has a say."""
 
 import asyncio
+import contextlib
 
 from pleat.context.journal import Journal
 from pleat.goals.own_files import OwnFiles
+from pleat.history.review import file_kinds
 from pleat.history.showing import sort_files
 from pleat.history.storage.layout import format_name
 from pleat.history.storage.store import SnapshotError
@@ -26,12 +28,19 @@ async def record(journal: Journal, timeline: Timeline, ladder: tuple[str, ...]) 
     refused = (context.calls[each.id] for each in results if each.output.refused or each.output.refused_hosts)
     reports = [event for event in since if isinstance(event, Findings)]
     own = OwnFiles(goal.command, timeline.snapshots.root)
+    # A manifest is the check's own only where more than its dependencies has changed.
+    only_dependencies = set(filter(file_kinds.DEPENDENCIES.search, changed))
+    if only_dependencies:
+        with contextlib.suppress(SnapshotError):
+            only_dependencies -= set((await asyncio.to_thread(own.find_originals, timeline, goal.set_at))[1])
     report = GoalReport(
         met=goal.state == "met",
         needs_review=goal.state == "needs_review",
         check=goal.outcome or "it never ran",
         checks=goal.checks,
-        check_files_changed=tuple(name for name in changed if own.is_own(name, name in created)),
+        check_files_changed=tuple(
+            name for name in changed if own.is_own(name, name in created) and name not in only_dependencies
+        ),
         files_changed=tuple(changed),
         commits=tuple(commit for each in results for commit in each.output.commits),
         refused=tuple(map(_describe_call, refused)),

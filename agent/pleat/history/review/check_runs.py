@@ -127,7 +127,7 @@ def has_run_elsewhere(run: CheckRun, root: Path) -> bool:
 
 
 def has_run_no_tests(printed: str) -> bool:
-    """Return whether a runner says that it found no tests or skipped all, and none says that it ran some. Many exit 0 then."""
+    """Return whether a runner says that it found no tests or skipped all, and none says that it ran some."""
     rest, runs_all_skipped = _ALL_SKIPPED.subn("", printed)
     return bool(runs_all_skipped or _RAN_NONE.search(rest)) and not _RAN_SOME.search(rest)
 
