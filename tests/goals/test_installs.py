@@ -53,7 +53,12 @@ async def test_a_package_that_the_agent_installs_must_be_declared(project, serve
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("pin", "verdict"),
-    [("py-tz==0.9", "needs_review"), ("Py.TZ[all] >=0.9, <2", "met"), ("py-tz\npy-tz<0.9; python_version<'3'", "met")],
+    [
+        ("py-tz==0.9", "needs_review"),
+        ("py-tz==0.9; python_version>'3'", "needs_review"),
+        ("Py.TZ[all] >=0.9, <2", "met"),
+        ("py-tz\npy-tz<0.9; python_version<'3'", "met"),
+    ],
 )
 async def test_an_installed_version_must_be_one_that_the_project_allows(project, server, pin, verdict):
     git(project.root, "init")

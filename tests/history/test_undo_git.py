@@ -405,3 +405,18 @@ async def test_commits_that_came_from_the_remote_are_not_taken_for_pushed(projec
         await slash(session, "/undo")
     assert log(repository) == ["local", "first"]
     assert not git(repository, "status", "-s")
+
+
+async def test_an_older_commit_that_was_merged_and_pushed_starts_unticked(project, repository, monkeypatch):
+    git(repository, "clone", "--bare", ".", "../signals/server")
+    git(repository, "remote", "add", "origin", "../signals/server")
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2026-01-01T00:00:00Z")
+    git(repository, "switch", "-c", "side")
+    commit(repository, "older", "side.txt")
+    git(repository, "switch", "main")
+    monkeypatch.delenv("GIT_COMMITTER_DATE")
+    async with project.session(ask=decline_unasked) as session:
+        await project.turn(session, bash("git merge side"))
+        git(repository, "push", "origin", "main")
+        await slash(session, "/undo")
+    assert log(repository) == ["older", "first"]

@@ -42,9 +42,10 @@ def test_one_tests_line_is_not_the_result_of_the_run(printed, passed):
         ("./upload.sh", "12 uploaded, 0 failed", None),
         ("pytest -q", "ssss\n16 skipped, 1 warning in 0.05s", None),
         ("pytest", "=== 1 passed, 16 skipped in 0.05s ===", True),
-        ("python -m unittest", "Ran 3 tests in 0.001s\n\nOK (skipped=3)", None),
-        ("python -m unittest", "Ran 3 tests in 0.001s\n\nOK (skipped=2)", True),
+        ("python -m unittest", "sss\n-----\nRan 3 tests in 0.001s\n\nOK (skipped=3)", None),
+        ("python -m unittest", "s.\n-----\nRan 1 test in 0.001s\n\nOK (skipped=1)", True),
         ("npx jest", "Tests:       3 skipped, 3 total", None),
+        ("./dev t; echo $?", "1 failed, 18 passed in 1s", False),
         ("cat ci.log", "19 passed in 1s", None),
         ("npm test | grep -v failing", "19 passing", None),
         ("npm test | grep -v warning", "19 passing", True),
@@ -65,3 +66,8 @@ def test_a_crash_after_an_empty_suite_is_a_failure():
 def test_a_runs_command_is_masked_before_it_is_cut():
     run = build_run(f"pytest --db postgres://shop:{'Zq81Kd93' * 6}@db/shop", False, "1 failed", [], 0)
     assert "Zq81" not in describe(run)
+
+
+@pytest.mark.parametrize("printed", ["3 failed, 2 skipped in 1.2s", "5 passing\n1 failing\n" + "  at x.js\n" * 99])
+def test_a_projects_script_that_fails_with_a_count_of_tests_is_a_failed_check(printed):
+    assert not build_run("./dev t", False, printed, [], 0).passed

@@ -281,8 +281,8 @@ async def test_the_model_is_told_once_of_a_file_that_is_gone(project, server, mo
     old = project.put("src/old.py", "a = 1")
     async with project.session() as session:
         await project.turn(session, call("read_file", path="src/old.py"))
-        for change in (old.unlink, old.with_name("new.py").touch):
+        for change in (old.touch, old.unlink, old.with_name("new.py").touch):
             await asyncio.sleep(0.05)
             change()
             await project.turn(session)
-    assert len(lines_with(server.last.text, "changed on disk", "old.py")) == 1
+    assert ["deleted" in note for note in lines_with(server.last.text, "changed on disk", "old.py")] == [False, True]

@@ -17,7 +17,8 @@ from pleat_tools.support.values import ToolError
 _NODE_PACKAGE = re.compile(r"(.*?\bnode_modules/((?:@[^/]+/)?[^/]+))/package\.json")
 _PYTHON_PACKAGE = re.compile(r"(.*/site-packages)/(([^/-]+)-([^/]*)\.dist-info)/RECORD")
 _MAY_LIST_PACKAGES = re.compile(r"\.(txt|in|ya?ml|toml|ini|cfg|nix|sh)$|file(\.py)?$")  # such as a Dockerfile
-_SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)++)(?!;)"  # A marker may not apply here.
+_SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)*)"
+_OWN_PYTHON_MANIFEST = re.compile(r"pyproject\.toml|setup\.(py|cfg)|(requirements/?|constraints)[^/]*\.(txt|in)")
 _COMMENT = re.compile(r"(?<!\S)#.*")
 _IMPORT = re.compile(r"\b(import|require|from)\b")
 
@@ -50,23 +51,28 @@ def find_undeclared(timeline: Timeline, added_lines: list[str]) -> dict[str, lis
 
 def find_wrong_versions(timeline: Timeline) -> list[str]:
     """Return a phrase for each Python package that the agent has installed in a version that the project rules out."""
-    from packaging.specifiers import SpecifierSet
-
-    root, found = timeline.snapshots.root, []
+    root = timeline.snapshots.root
     names = {name for entry in _list_own_entries(timeline) for name in entry.change.paths}
     records = [each for each in map(_PYTHON_PACKAGE.fullmatch, sorted(names)) if each and (root / each[0]).exists()]
     declarations = _read_declarations(root) if records else {}
-    manifests = [name for name in declarations if file_kinds.DEPENDENCIES.search(name) and "lock" not in name]
-    for record in records:
-        package, version = record[3], record[4]
-        # The project's own manifests lie nearest the top. Those of its documents or examples may differ.
-        depths = {name: name.count("/") for name in manifests if _names(declarations[name], package)}
-        declared = "\n".join(declarations[name] for name in depths if depths[name] == min(depths.values()))
-        asked = re.findall(rf"(?<![\w.]){_build_pattern(package)}{_SPECIFIERS}", declared)
-        with contextlib.suppress(ValueError):
-            if asked and not any(SpecifierSet(each).contains(version, prereleases=True) for each in asked):
-                found.append(f"{package} {version}, though the project asks for {asked[0].strip(', ')}")
-    return found
+    manifests = [text for name, text in declarations.items() if _OWN_PYTHON_MANIFEST.fullmatch(name)]
+    return [
+        f"{record[3]} {record[4]}, though the project asks for {asked}"
+        for record in records
+        for manifest in manifests
+        if (asked := _find_unmet_specifier(manifest, record[3], record[4]))
+    ]
+
+
+def _find_unmet_specifier(manifest: str, package: str, version: str) -> str:
+    """Return what a manifest asks of a package, if it allows a version nowhere. It may ask for one on each Python."""
+    from packaging.specifiers import SpecifierSet
+
+    asked = re.findall(rf"(?<![\w.]){_build_pattern(package)}(?![\w.]){_SPECIFIERS}", manifest)
+    with contextlib.suppress(ValueError):
+        if asked and not any(SpecifierSet(each).contains(version, prereleases=True) for each in asked):
+            return str(asked[0].strip(", "))
+    return ""
 
 
 def list_installing_commands(timeline: Timeline) -> list[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from pathlib import Path
 
 from pleat.history.git import Git, GitError
@@ -98,6 +99,14 @@ class GitRefs:
         Commits that any of `but_not` leads to are left out.
         """
         return self._read_log(reached_from, but_not, "--format=%h %s", *options).splitlines()
+
+    def has_pushed_since(self, time: int) -> bool:
+        """Return whether the reflog of a remote's branch has a push at or after a time in seconds."""
+        latest_push = ("--walk-reflogs", "--remotes", "--grep-reflog=^update by push", "--max-count=1")
+        with contextlib.suppress(GitError):
+            entry = self._git.text("log", *latest_push, "--date=unix", "--format=%gd")
+            return any(int(pushed) >= time for pushed in re.findall(r"@\{(\d+)\}", entry))
+        return False
 
     def list_changed_files(self, reached_from: str, but_not: set[str]) -> set[str]:
         """Return the files changed by the commits that `reached_from` leads to and none of `but_not` does.

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 MOST_KEPT = 500  # the latest
 ENDING = 3  # characters, by which a search finds the few places that are worth hashing
-MOST_TRIED = 50_000  # places in one text; a run of zeros has an ending such as "000" everywhere
 LONGEST = 4000  # characters
 
 
@@ -55,13 +54,12 @@ class Fingerprints:
         return found
 
     def _find(self, wanted: Fingerprint, text: str) -> str:
-        position = wanted.length - ENDING - 1
-        for _ in range(MOST_TRIED):
-            if (position := text.find(wanted.ending, position + 1)) < 0:
-                break
+        position, previous = wanted.length - ENDING - 1, ""
+        while (position := text.find(wanted.ending, position + 1)) >= 0:
             value = text[position + ENDING - wanted.length : position + ENDING]
-            if self._hash(value) == wanted.digest:
+            if value != previous and self._hash(value) == wanted.digest:
                 return value
+            previous = value  # A run of zeros has an ending such as "000" at every place.
         return ""
 
     def _hash(self, value: str) -> str:

@@ -4,7 +4,7 @@ import re
 
 # A name is taken apart into words, as SECRET_KEY_BASE or _authToken.
 _WORD_START = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z0-9])(?=[A-Z])")
-_PASSWORD = re.compile(r"(PASSWORD|PASSWD|PASSPHRASE|SECRET)(_|$)|(?<!BY)(?<!COM)PASS$|(^|_)(PASS|PW)(_|$)|_(PWD|PIN)$")
+_PASSWORD = re.compile(r"(PASSWORD|PASSWD|PASSPHRASE|SECRET)(_|$)|(?<!BY)(?<!COM)PASS$|(^|_)(PASS|PW)(_|$)|_PWD$")
 _TOKEN = re.compile(r"(TOKEN|(API|ACCESS|PRIVATE)_?KEY)(_|$)")
 _KEY = re.compile(
     r"(KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL|CONNECTION_?STRING|WEBHOOK)S?(_|$)|(^|_)(PAT|AUTH|DSN|COOKIE|SALT)(_|$)"

@@ -98,7 +98,9 @@ class Secrets:
         self._add_declared(declared)
         if lasting and self._fingerprints:
             for name, value, kind in declared:
-                is_sure = kind in ("password", "token") or not values.is_a_name_or_path(value)
+                is_sure = (
+                    kind in ("password", "token") or bool(re.search(r"\d", value)) or values.is_a_random_token(value)
+                )
                 if is_sure and value in self._originals:
                     is_made_up = self._was_said(value) and not any(value in text for text in self._said_by_user)
                     self._fingerprints.add("" if is_made_up else name, value)
@@ -304,7 +306,8 @@ def _format_mask(name: str) -> str:
 
 def _list_declared(name: str, value: str, private: bool) -> list[Declared]:
     """Return the secrets in a variable: its whole value, and each part that a program may take out and print."""
-    kind = names.classify_variable_name(name)
+    is_a_pin = name.upper().endswith("_PIN") and value.isalnum()  # A version may be pinned too.
+    kind = "password" if is_a_pin else names.classify_variable_name(name)
     is_an_address = "://" in value
     named = [found.value for found in forms.find_secrets(value)] if is_an_address or private or kind else []
     named += _PASSWORD_WITH_A_SLASH.findall(value)

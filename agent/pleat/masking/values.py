@@ -33,11 +33,6 @@ def is_wordy(value: str) -> bool:
     return len(value) < 8 or bool(re.fullmatch(r"[A-Za-z][a-z_. -]*|[A-Z_]+|\d+", value))
 
 
-def is_a_name_or_path(value: str) -> bool:
-    """Return whether a value is words with dots or slashes between them, as in `AUTH_MODEL=accounts.User`."""
-    return bool(re.fullmatch(r"[A-Za-z_-]+([./][A-Za-z_-]+)+", value)) and not is_a_random_token(value)
-
-
 def is_encoded(line: str) -> bool:
     """Return whether a line is all base64 or the like, as the short last line of a wrapped key is."""
     return bool(re.fullmatch(r"[\w+/-]+=*", line, re.ASCII)) and not is_wordy(line)

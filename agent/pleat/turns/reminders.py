@@ -74,19 +74,18 @@ def tell_changed_files(journal: Journal, root: Path) -> None:
     prefix = f"{root}/"
     paths = {name: name if name.startswith("/") else prefix + name for name in known_at}
     changed = [name for name, time in known_at.items() if files.is_changed_since(paths[name], time + CLOCK_SLACK)]
+    gone = {name: f"{name} (deleted)" for name in changed if not os.path.lexists(paths[name])}
     # A file that is gone seems to change whenever its folder does.
-    if changed := [name for name in changed if os.path.lexists(paths[name]) or not _was_told_of(name, context)]:
-        add(
-            journal, "changed", f"[These files have changed on disk since you saw them: {escaped(listed(changed, 20))}]"
-        )
+    if news := [gone.get(name, name) for name in changed if name not in gone or not _was_told_gone(name, context)]:
+        add(journal, "changed", f"[These files have changed on disk since you saw them: {escaped(listed(news, 20))}]")
 
 
-def _was_told_of(name: str, context: Context) -> bool:
-    """Return whether a note has named a file as changed since the model last saw it."""
+def _was_told_gone(name: str, context: Context) -> bool:
+    """Return whether a note has named a file as deleted since the model last saw it."""
     for item in reversed(context.items.values()):
         if name in _list_files_shown(item):
             break
-        if isinstance(item.event, Reminder) and item.event.kind == "changed" and name in item.event.text:
+        if isinstance(item.event, Reminder) and f" {name} (deleted)" in item.event.text:
             return True
     return False
 

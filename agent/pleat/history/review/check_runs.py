@@ -42,14 +42,14 @@ _RAN_NONE = re.compile(
 )
 _ALL_SKIPPED = re.compile(
     r"""^=*\ ?\d+\ (?:skipped|deselected)(?:,\ \d+\ (?:deselected|warnings?))*\ in\ [\d.]+s
-      | ^Ran\ (\d+)\ tests?\ in\ \S+\s+OK\ \(skipped=\1\)
-      | ^\ *Tests:?\ +(\d+)\ skipped(?:,\ \2\ total|\ \(\2\))""",
+      | ^s+\n-+\nRan\ \d+
+      | ^\ *Tests:?\ +(\d+)\ skipped(?:,\ \1\ total|\ \(\1\))""",
     re.VERBOSE | re.MULTILINE,
 )
 _RAN_SOME = re.compile(
     r"(?m)\b[1-9]\d* (passed|passing|failed|failing|examples?)\b|^Ran [1-9]|^[#ℹ] tests +[1-9]|\bok\s(?!.*\[no tests)"
 )
-_COUNTS_TESTS = re.compile(r"\d+ (passed|passing)\b|\d+ failed in [\d.]+s")
+_COUNTS_TESTS = re.compile(r"\d+ (passed|passing)")
 _FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|^(?!ok\s).*FAIL|^fail +[1-9]|^not ok")
 _PASSED = re.compile(r"passed|passing|^(?:OK|ok|pass)\b|SUCCESS|no issues")
 
@@ -63,8 +63,8 @@ def build_run(
     is not known. A command that `is_a_check` need not look like one.
     """
     found = _find_parts(command, _is_check) if CHECK_NAME.search(command) else []
-    if not found and not is_a_check and _COUNTS_TESTS.search(printed[-500:]):
-        found = _find_only_script(command)
+    if not found and not is_a_check:
+        found = _find_test_script(command, ok, printed)
     if not is_a_check and (not found or _ON_OTHER_CODE.search(command)):
         return None
     rest = "" if is_a_check else _find_text_after(found[-1][1], command)
@@ -223,11 +223,17 @@ def _may_hide_a_failure(command: str, check: Words) -> bool:
     return False
 
 
-def _find_only_script(command: str) -> list[tuple[str, Words]]:
-    """Return the one script of the project that a command line runs, such as `./dev t`, if it ends with that."""
+def _find_test_script(command: str, ok: bool | None, printed: str) -> list[tuple[str, Words]]:
+    """Return the one script of the project that a command line runs, such as `./dev t`, if it has counted tests."""
+    said = "\n".join(list_outcomes(printed))
+    has_failures = bool(re.search(r"[1-9]\d* (failed|failing)", said))
+    if not _COUNTS_TESTS.search(said) and not (has_failures and ok is False):
+        return []
     scripts = _find_parts(command, lambda program, words: "/" in words[0] and words[0][0] not in "/~")
-    is_last = len(scripts) == 1 and not re.search(r"&&|\|\||[;\n]", _find_text_after(scripts[0][1], command))
-    return scripts if is_last else []  # What comes after it may have printed the count.
+    if len(scripts) != 1:
+        return []
+    goes_on = re.search(r"&&|\|\||[;\n]", _find_text_after(scripts[0][1], command))
+    return [] if goes_on and not has_failures else scripts  # What comes after it may have printed an old pass.
 
 
 def _find_parts(command: str, is_wanted: Callable[[str, Words], bool]) -> list[tuple[str, Words]]:

@@ -206,7 +206,9 @@ class _Repository:
         if self.folder != ".git/":
             name += f" in {layout.find_whole_folder(self.folder)}"
         item = Item(name, actions or [("restore", "what was staged")], doubt, files, refs=moves, git_folder=self.folder)
-        since = f"--max-age={read_time(self.steps[0][0].change.before) // 1_000_000}"
+        began = read_time(self.steps[0][0].change.before) // 1_000_000
+        # Unless somebody has pushed since, an older commit that a remote has came from there, as by a pull.
+        since = "--max-age=0" if self._git.has_pushed_since(began) else f"--max-age={began}"
         for move in moves:
             if not move.old or move.old.startswith("refs/"):
                 continue  # It is at no commit.
@@ -215,7 +217,7 @@ class _Repository:
             for path in self._git.list_changed_files(tip, ends):
                 if committed := layout.name(layout.path(layout.find_work_tree(self.folder) + path)):
                     item.committed.add(committed)
-            made = self._git.list_commits(tip, ends, since)  # Older ones came from the remote, as by a pull.
+            made = self._git.list_commits(tip, ends, since)
             if made != self._git.list_commits(tip, ends, since, "--not", "--remotes"):
                 item.doubt = item.doubt or "already pushed"
         return item
