@@ -396,3 +396,18 @@ async def test_a_goal_stays_met_when_another_check_fails(project, server):
     server.steps = [call("bash", command="touch a"), call("bash", command="sh test_other.sh")]
     assert (await project.invoke("--until", "test -e a", "-p", "Make a.")).exit_code == 0
     assert "goal met" in (await project.invoke("sessions")).stdout
+
+
+@pytest.mark.slow
+async def test_running_a_goal_again_clears_no_doubt_until_the_user_commits(project, server, monkeypatch):
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2026-01-01T00:00:00Z")
+    project.put("test_tax.sh", "exit 1")
+    git(project.root, "init")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
+    monkeypatch.delenv("GIT_COMMITTER_DATE")
+    server.steps = [call("bash", command="echo true > test_tax.sh")]
+    goal = ("--until", "sh test_tax.sh", "-p", "Pass.")
+    assert [(await project.invoke(*goal)).exit_code for _ in range(3)] == [3, 3, 3]
+    git(project.root, "commit", "-am", "Accepted")
+    assert (await project.invoke(*goal)).exit_code == 0

@@ -420,3 +420,12 @@ async def test_an_older_commit_that_was_merged_and_pushed_starts_unticked(projec
         git(repository, "push", "origin", "main")
         await slash(session, "/undo")
     assert log(repository) == ["older", "first"]
+
+
+async def test_the_report_says_that_what_is_staged_has_stayed(project, repository):
+    async with project.session(ask=decline_unasked) as session:
+        await project.turn(session, bash("echo x >> a.txt; git add a.txt"))
+        project.put("old.txt", "mine")
+        git(repository, "add", "old.txt")
+        await slash(session, "/undo")
+    assert "Left alone: what is staged" in report(session)

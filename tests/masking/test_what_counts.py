@@ -157,3 +157,11 @@ async def test_a_dump_that_is_cut_short_shows_no_start_of_a_secret(project):
     project.put(".env", "DB_PASSWORD=Zq81Kd93LmxP02vBn7Zq81Kd93\n")
     (shown,) = await project.run(call("bash", command="od -c .env | head -2"))
     assert "K   d" not in shown
+
+
+@pytest.mark.parametrize("sign", ["&", "|", ";", " ", "$$", "$none."])
+async def test_a_shell_that_breaks_a_secret_apart_shows_no_long_piece(project, sign):
+    project.put(".env", f"DB_PASSWORD=x{sign}Pn47GhTs29KcVb6Qe1Ru\n")
+    (shown,) = await project.run(call("bash", command='. ./.env; wait; echo "got $DB_PASSWORD"'))
+    assert "got" in shown
+    assert "Ts29Kc" not in shown

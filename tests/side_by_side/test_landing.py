@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -483,3 +484,15 @@ async def test_work_does_not_land_if_its_dependencies_cannot_be_installed(reposi
     await work(repository, bash("touch tax; echo dep==99 > requirements/base.txt"), until="test -e tax")
     assert "worktree.setup fails" in (await then(repository, "/merge")).stderr
     assert not has_landed(repository)
+
+
+@pytest.mark.parametrize("check", ["API_TOKEN=%s sh test.sh", "sh test.sh db=postgres://app:%s@localhost/shop"])
+async def test_a_merge_stores_no_secret_of_the_goals_check(repository, check):
+    repository.put("test.sh", "test -e tax")
+    commit(repository)
+    await work(repository, bash("touch tax"), until=check % "r2Nv7Ty4Gk9Dm3Qa6Ws1")
+    assert (await then(repository, "/merge")).exit_code == 0
+    stored = "".join(map(Path.read_text, repository.config.settings.context_compact.transcript_dir.glob("*.jsonl")))
+    assert "sh test.sh" in stored
+    assert "r2Nv7Ty4" not in stored
+    assert "[redacted'" not in stored

@@ -122,8 +122,9 @@ class Checker:
         return notes
 
     def _choose_scope(self, builder: ReviewBuilder, earlier: list[Try]) -> str:
-        """Return the scope that has all of the work on the goal: after earlier tries, the worktree's whole branch."""
-        for scope in (f"refs/heads/{self._base_branch}", "base") if earlier else ():
+        """Return the scope that has all of the work on the goal: after earlier tries, all that has not landed."""
+        scopes = (f"refs/heads/{self._base_branch}", "base") if self._base_branch else ("HEAD",)
+        for scope in scopes if earlier else ():
             with contextlib.suppress(UsageError):  # The user may have renamed that branch.
                 builder.parse_scope(scope)
                 return scope
@@ -135,8 +136,12 @@ class Checker:
         return str(paths.find_worktree_record(self.changes.snapshots.root)[1].get("base", ""))
 
     def _list_earlier_tries(self, goal: Goal) -> list[Try]:
-        """Return what earlier sessions in this worktree have left unsettled of the same goal. It blocks."""
-        tries = earlier_tries.list_unsettled(earlier_tries.list_sessions(self.journal, self.changes.snapshots.root))
+        """Return what earlier sessions in this workspace have left unsettled of the same goal. It blocks."""
+        root = self.changes.snapshots.root
+        if paths.find_worktree_record(root)[1]:
+            tries = earlier_tries.list_unsettled(earlier_tries.list_sessions(self.journal, root))
+        else:
+            tries = earlier_tries.list_doubts_since_commit(self.journal, root)
         return [each for each in tries if each.is_earlier_session and earlier_tries.is_same_check(each.goal, goal)]
 
     def _find_first_try(self, goal: Goal) -> int:

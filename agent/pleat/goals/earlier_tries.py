@@ -1,11 +1,12 @@
-"""The goals of a worktree's sessions. Its work lands as a whole, so a doubt outlasts the goal that raised it."""
+"""The goals of a workspace's sessions. Work lands as a whole, so a doubt outlasts the goal that raised it."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from pleat.config import paths
 from pleat.context.journal import Journal
-from pleat.transcript import storage
+from pleat.history.git import Git, GitError
+from pleat.transcript import status, storage
 from pleat.transcript.events import Event, Findings, Goal, Merge
 
 
@@ -59,6 +60,22 @@ def list_sessions(journal: Journal, root: Path) -> list[Journal]:
     sessions = (Journal(storage.read(path)[0]) for path in others)
     made_at = paths.find_when_worktree_was_made(root)  # An earlier worktree may have had the same name.
     return [*(each for each in sessions if each.context.branch[-1].time > made_at), journal]
+
+
+def list_doubts_since_commit(journal: Journal, root: Path) -> list[Try]:
+    """Return the tries in a checkout that have ended in doubt since its last commit. It blocks.
+
+    A commit of the user's accepts their work. Until then, a script that runs a goal again must not clear the doubt.
+    """
+    before_this_session = f"--before=@{int(journal.context.branch[0].time)}"  # A later one may be the agent's.
+    try:
+        committed = int(Git(root).text("log", "-1", "--format=%ct", before_this_session))
+    except (GitError, ValueError):
+        return []
+    others = (path for path in storage.list_of_workspace(root, journal.path.parent) if path != journal.path)
+    with_goals = (path for path in others if path.stat().st_mtime > committed + 1 and status.read(path).verdict)
+    sessions = [Journal(storage.read(path)[0]) for path in with_goals]
+    return [each for each in list_unsettled([*sessions, journal]) if each.is_in_doubt]
 
 
 def find_goal(sessions: list[Journal]) -> Goal | None:

@@ -76,7 +76,7 @@ class Trials:
     ) -> Output:
         """Run a command in the workspace itself, and record what it changes."""
         actor = Actor(kind=kind, title=title or one_line(command, 200))
-        return await self._run(self.sealed.unseal(command), self.new_shell(), show, actor)
+        return await self._run(self._unseal(command), self.new_shell(), show, actor)
 
     async def run_in_a_copy(
         self,
@@ -98,7 +98,7 @@ class Trials:
             shell = self.new_shell(copy=copy)
             if as_the_agent:
                 shell.exported = dict(self.agents_shell.exported)
-            return await self._run(self._point_at(copy, self.sealed.unseal(command)), shell, show, None, seconds)
+            return await self._run(self._point_at(copy, self._unseal(command)), shell, show, None, seconds)
 
     async def run_for_the_critic(self, command: str, copy: Copy, seconds: float) -> Output:
         """Run a command of the critic's in its copy. Raise ToolError if the user's rules refuse it, as for any call."""
@@ -110,7 +110,7 @@ class Trials:
 
     async def run_in(self, copy: Copy, command: str, show: Callable[[str], None]) -> Output:
         """Run a command in a copy that is already there, and return its output."""
-        return await self._run(self._point_at(copy, self.sealed.unseal(command)), self.new_shell(copy=copy), show, None)
+        return await self._run(self._point_at(copy, self._unseal(command)), self.new_shell(copy=copy), show, None)
 
     @contextlib.asynccontextmanager
     async def copy(self, versions: dict[str, Version] | None = None, isolated: bool = False) -> AsyncIterator[Copy]:
@@ -140,6 +140,13 @@ class Trials:
                     return unmask_failure(output) if is_a_check else output
         except ToolError as error:
             raise PleatError(f"The check cannot run: {error}") from error
+
+    def _unseal(self, masked: str) -> str:
+        """Return the command that a goal's check stands for, and learn its secrets. They may be new here."""
+        command = self.sealed.unseal(masked)
+        if command != masked:
+            self.secrets.add_text(command)
+        return command
 
     def _point_at(self, copy: Copy, command: str) -> str:
         """Return a command with the workspace's path replaced by the copy's."""

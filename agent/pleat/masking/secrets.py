@@ -176,7 +176,7 @@ class Secrets:
     def _add_everywhere(self, value: str, mask: str) -> None:
         """Mask a value wherever it shows: quoted, encoded, or as one of its lines that is no ordinary text."""
         lines = (line for line in map(str.strip, value.split("\n")) if len(line) >= 40 or values.is_encoded(line))
-        parts = (*values.list_spellings(value), *lines)
+        parts = (*values.list_spellings(value), *lines, *values.list_shell_pieces(value))
         self._everywhere = dict.fromkeys(parts, mask) | self._everywhere
         originals = {value: mask} | self._originals
         self._originals = {each: originals[each] for each in sorted(originals, key=len, reverse=True)}

@@ -65,6 +65,12 @@ def list_spellings(value: str) -> set[str]:
     return {value, json.dumps(value)[1:-1], r"\x00".join(value), *in_the_shell, *in_an_address}
 
 
+def list_shell_pieces(value: str) -> list[str]:
+    """Return the telling pieces into which a shell breaks a value with no quotes, as when it sources an .env file."""
+    pieces = re.split(r"[&|;<>()` \t]+|\$\$|\$\w*", value) if "\n" not in value else []
+    return [piece for piece in pieces if len(piece) >= 8 and re.search(r"\d[A-Za-z]|[A-Za-z]\d", piece)]
+
+
 def list_base64_cores(value: str) -> set[str]:
     """Return the characters that base64 has for a value, at each of the three places where it can start in a group."""
     raw, cores = value.encode(errors="replace"), set()

@@ -85,8 +85,8 @@ def build_run(
     goes_on = re.search(r"&&|\|\||[;\n]", rest)  # Then the command's own changes may have come after the check.
     cwd = checkpoint.cwd if checkpoint else ""
     checks = [_spell_out_check(words, posixpath.join(cwd, folder), command) for folder, words in found]
-    if is_a_check and len(checks) != len(syntax.parse(command).parts):
-        checks = [command]  # Its other parts may decide the result too.
+    if is_a_check and (len(checks) != len(syntax.parse(command).parts) or "[redacted " in command):
+        checks = [command]  # Its other parts may decide the result too, and a mask would be split into words.
     if failure and not passed:
         outcome = failure
     elif said:

@@ -142,7 +142,10 @@ class _Repository:
                 break
             doubt = histories[move.name].find_doubt(move.old) if move.name in histories else CHANGED_SINCE
         branches = [move.name for move in moves if move.name != HEAD] or [get_current_ref(self._present)]
-        return [self._build_item(" and ".join(map(_shorten_ref, sorted(branches))), moves, doubt, files)]
+        parts = [*map(_shorten_ref, sorted(branches))] if moves else []
+        if files:
+            parts.append("what is staged")
+        return [self._build_item(" and ".join(parts), moves, doubt, files)]
 
     def _plan_index(self, since: list[Entry]) -> tuple[dict[str, Version], str]:
         """Return what the index and the files of an unfinished merge are to become, and any doubt about that."""
