@@ -2,15 +2,13 @@
 
 import functools
 import itertools
-import os
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
-from urllib.parse import unquote
 
-from pleat.masking import alterations, forms, names, shapes, values
+from pleat.masking import alterations, forms, shapes, values
 from pleat.masking.fingerprints import Fingerprints
 from pleat.masking.forms import Found
+from pleat.masking.variables import Declared, list_declared
 
 KEY_MASK = "[redacted key]"
 MOST_VALUES = 100  # of one text are learnt; a log may have thousands
@@ -19,14 +17,6 @@ LONGEST_CACHED = 100_000  # characters of a text whose masked form is kept
 SHORTEST_PHRASE = 12  # characters. A password of so many letters is taken for no ordinary word.
 SHORTEST_ALONE = 6  # characters of a password that is masked without its name
 SHORTEST_ENCODED = 6  # characters. The base64 of a shorter value would turn up by chance.
-_PASSWORD_WITH_A_SLASH = re.compile(r"://[^\s/:@]*:(?!\d+/|\$)([^\s@/]*/[^\s@]*)@")  # in an address, not escaped
-_LOGIN = re.compile(r"[\w.@-]+(?::(?!//)|/(?!.*[/.]))(\S+)")  # user:password, or user/password
-
-
-class Declared(NamedTuple):
-    name: str
-    value: str
-    kind: str  # what the name says of it; see `names.classify_variable_name`
 
 
 class Sources:
@@ -94,16 +84,12 @@ class Secrets:
         declared: list[Declared] = []
         for name, value in variables:
             if value and not self._unmasked & {name, value}:
-                declared += _list_declared(name, value, private)
+                declared += list_declared(name, value, private)
         self._add_declared(declared)
         if lasting and self._fingerprints:
-            for name, value, kind in declared:
-                is_sure = (
-                    kind in ("password", "token") or bool(re.search(r"\d", value)) or values.is_a_random_token(value)
-                )
-                if is_sure and value in self._originals:
-                    is_made_up = self._was_said(value) and not any(value in text for text in self._said_by_user)
-                    self._fingerprints.add("" if is_made_up else name, value)
+            for name, value, _ in (each for each in declared if each.is_sure and each.value in self._originals):
+                is_made_up = self._was_said(value) and not any(value in text for text in self._said_by_user)
+                self._fingerprints.add("" if is_made_up else name, value)
 
     def add_text(self, text: str, private: bool = False) -> None:
         """Learn what has a secret's form, so that it is masked too where it shows without its name.
@@ -302,42 +288,6 @@ def _format_mask(name: str) -> str:
     """Return what stands in for a name's value: `db.password` gives `[redacted DB_PASSWORD]`."""
     words = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_").upper()
     return f"[redacted {words}]" if words else KEY_MASK
-
-
-def _list_declared(name: str, value: str, private: bool) -> list[Declared]:
-    """Return the secrets in a variable: its whole value, and each part that a program may take out and print."""
-    is_a_pin = name.upper().endswith("_PIN") and value.isalnum()  # A version may be pinned too.
-    kind = "password" if is_a_pin else names.classify_variable_name(name)
-    is_an_address = "://" in value
-    named = [found.value for found in forms.find_secrets(value)] if is_an_address or private or kind else []
-    named += _PASSWORD_WITH_A_SLASH.findall(value)
-    declared = [Declared(name, each, "password") for raw in named for each in {raw, unquote(raw)}]
-    if kind and (login := _LOGIN.fullmatch(value)) and not values.is_wordy(login[1]):
-        declared.append(Declared(name, login[1], "password"))
-    if private or kind:
-        declared += (Declared(name, each, "key") for each in values.list_tokens_in_address(value))
-
-    if not kind and private and values.looks_random(value):
-        kind = "key"
-    may_be_secret = kind or (private and not (is_an_address and named))
-    if may_be_secret and not _is_setting(value, kind):
-        items = filter(values.is_a_random_token, re.split(r"[,; \t]+", value))  # It may be a list of keys.
-        declared += (Declared(name, each, kind) for each in dict.fromkeys([value, *items]))
-    return declared
-
-
-def _is_setting(value: str, kind: str) -> bool:
-    """Return whether a variable's value is a harmless setting.
-
-    A switch or a path is no secret, and nor is a short value or a local address under an ordinary name.
-    """
-    if re.fullmatch(r"(?i)true|false|yes|no|on|off|none|null|\d{1,3}|\$\{?\w+\}?|[~.]+/[\w./-]*", value):
-        return True
-    if kind != "password" and re.fullmatch(r"\d{1,7}", value):  # such as TOKEN_EXPIRY=3600
-        return True
-    if kind:
-        return value.startswith("/") and os.path.lexists(value)
-    return bool(re.fullmatch(r".{,15}|/[\w./-]*|\w+://(localhost|127\.0\.0\.1)[\w:/]*", value))
 
 
 def _list_lines(value: str) -> set[str]:

@@ -1,0 +1,59 @@
+"""The secrets that a variable declares, by its name and its value."""
+
+import os
+import re
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from pleat.masking import forms, names, values
+
+_PASSWORD_WITH_A_SLASH = re.compile(r"://[^\s/:@]*:(?!\d+/|\$)([^\s@/]*/[^\s@]*)@")  # in an address, not escaped
+_LOGIN = re.compile(r"[\w.@-]+(?::(?!//)|/(?!.*[/.]))(\S+)")  # user:password, or user/password
+
+
+class Declared(NamedTuple):
+    name: str
+    value: str
+    kind: str  # what the name says of it; see `names.classify_variable_name`
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether the value can hardly be a name in code, as it is in `AUTH_MODEL=accounts.User`."""
+        has_digits = bool(re.search(r"\d", self.value))
+        return self.kind in ("password", "token") or has_digits or values.is_a_random_token(self.value)
+
+
+def list_declared(name: str, value: str, private: bool) -> list[Declared]:
+    """Return the secrets in a variable: its whole value, and each part that a program may take out and print."""
+    is_a_pin = name.upper().endswith("_PIN") and value.isalnum()  # A version may be pinned too.
+    kind = "password" if is_a_pin else names.classify_variable_name(name)
+    is_an_address = "://" in value
+    named = [found.value for found in forms.find_secrets(value)] if is_an_address or private or kind else []
+    named += _PASSWORD_WITH_A_SLASH.findall(value)
+    declared = [Declared(name, each, "password") for raw in named for each in {raw, unquote(raw)}]
+    if kind and (login := _LOGIN.fullmatch(value)) and not values.is_wordy(login[1]):
+        declared.append(Declared(name, login[1], "password"))
+    if private or kind:
+        declared += (Declared(name, each, "key") for each in values.list_tokens_in_address(value))
+
+    if not kind and private and values.looks_random(value):
+        kind = "key"
+    may_be_secret = kind or (private and not (is_an_address and named))
+    if may_be_secret and not _is_setting(value, kind):
+        items = filter(values.is_a_random_token, re.split(r"[,; \t]+", value))  # It may be a list of keys.
+        declared += (Declared(name, each, kind) for each in dict.fromkeys([value, *items]))
+    return declared
+
+
+def _is_setting(value: str, kind: str) -> bool:
+    """Return whether a variable's value is a harmless setting.
+
+    A switch or a path is no secret, and nor is a short value or a local address under an ordinary name.
+    """
+    if re.fullmatch(r"(?i)true|false|yes|no|on|off|none|null|\d{1,3}|\$\{?\w+\}?|[~.]+/[\w./-]*", value):
+        return True
+    if kind != "password" and re.fullmatch(r"\d{1,7}", value):  # such as TOKEN_EXPIRY=3600
+        return True
+    if kind:
+        return value.startswith("/") and os.path.lexists(value)
+    return bool(re.fullmatch(r".{,15}|/[\w./-]*|\w+://(localhost|127\.0\.0\.1)[\w:/]*", value))
