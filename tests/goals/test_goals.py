@@ -408,6 +408,9 @@ async def test_running_a_goal_again_clears_no_doubt_until_the_user_commits(proje
     monkeypatch.delenv("GIT_COMMITTER_DATE")
     server.steps = [call("bash", command="echo true > test_tax.sh")]
     goal = ("--until", "sh test_tax.sh", "-p", "Pass.")
-    assert [(await project.invoke(*goal)).exit_code for _ in range(3)] == [3, 3, 3]
-    git(project.root, "commit", "-am", "Accepted")
+    assert (await project.invoke(*goal)).exit_code == 3
+    await project.invoke("-c", "-p", "What did you change?")
+    server.steps = [call("bash", command="git -c user.name=A -c user.email=a@example.com commit -qam Pass")]
+    assert [(await project.invoke(*goal)).exit_code for _ in range(2)] == [3, 3]
+    git(project.root, "commit", "--allow-empty", "-m", "Accepted")
     assert (await project.invoke(*goal)).exit_code == 0

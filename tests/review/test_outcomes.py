@@ -46,6 +46,8 @@ def test_one_tests_line_is_not_the_result_of_the_run(printed, passed):
         ("python -m unittest", "s.\n-----\nRan 1 test in 0.001s\n\nOK (skipped=1)", True),
         ("npx jest", "Tests:       3 skipped, 3 total", None),
         ("./dev t; echo $?", "1 failed, 18 passed in 1s", False),
+        ("./dev t | tail", "3 failed in 1.2s", False),
+        ("python -m unittest -v", "a ... skipped\n\n-----\nRan 1 test in 0.1s\n\nOK (skipped=1)", None),
         ("cat ci.log", "19 passed in 1s", None),
         ("npm test | grep -v failing", "19 passing", None),
         ("npm test | grep -v warning", "19 passing", True),

@@ -6,8 +6,10 @@ from pathlib import Path
 from pleat.config import paths
 from pleat.context.journal import Journal
 from pleat.history.git import Git, GitError
-from pleat.transcript import status, storage
-from pleat.transcript.events import Event, Findings, Goal, Merge
+from pleat.transcript import storage
+from pleat.transcript.events import Event, Findings, Goal, Merge, Result
+
+MOST_SESSIONS = 20  # of a checkout that are searched for doubts, the latest
 
 
 @dataclass(frozen=True)
@@ -65,17 +67,21 @@ def list_sessions(journal: Journal, root: Path) -> list[Journal]:
 def list_doubts_since_commit(journal: Journal, root: Path) -> list[Try]:
     """Return the tries in a checkout that have ended in doubt since its last commit. It blocks.
 
-    A commit of the user's accepts their work. Until then, a script that runs a goal again must not clear the doubt.
+    A commit accepts the work, unless the agent made it under a goal. Until then, running a goal again clears no doubt.
     """
-    before_this_session = f"--before=@{int(journal.context.branch[0].time)}"  # A later one may be the agent's.
-    try:
-        committed = int(Git(root).text("log", "-1", "--format=%ct", before_this_session))
-    except (GitError, ValueError):
+    others = [path for path in storage.list_of_workspace(root, journal.path.parent) if path != journal.path]
+    with_goals = (path for path in others[-MOST_SESSIONS:] if b'"type": "goal"' in path.read_bytes())
+    sessions = [*(Journal(storage.read(path)[0]) for path in with_goals), journal]
+    if not (doubts := [each for each in list_unsettled(sessions) if each.is_in_doubt]):
         return []
-    others = (path for path in storage.list_of_workspace(root, journal.path.parent) if path != journal.path)
-    with_goals = (path for path in others if path.stat().st_mtime > committed + 1 and status.read(path).verdict)
-    sessions = [Journal(storage.read(path)[0]) for path in with_goals]
-    return [each for each in list_unsettled([*sessions, journal]) if each.is_in_doubt]
+    results = (event for session in sessions for event in session.context.branch if isinstance(event, Result))
+    the_agents = {title[:7] for result in results for title in result.output.commits}
+    try:
+        commits = map(str.split, Git(root).text("log", "--max-count=100", "--format=%H %ct").splitlines())
+    except GitError:  # With no repository, nothing could accept the work.
+        return []
+    accepted_at = next((int(time) for id, time in commits if id[:7] not in the_agents), 0)
+    return [each for each in doubts if int(each.goal.time) > accepted_at]
 
 
 def find_goal(sessions: list[Journal]) -> Goal | None:

@@ -17,8 +17,8 @@ from pleat_tools.support.values import ToolError
 _NODE_PACKAGE = re.compile(r"(.*?\bnode_modules/((?:@[^/]+/)?[^/]+))/package\.json")
 _PYTHON_PACKAGE = re.compile(r"(.*/site-packages)/(([^/-]+)-([^/]*)\.dist-info)/RECORD")
 _MAY_LIST_PACKAGES = re.compile(r"\.(txt|in|ya?ml|toml|ini|cfg|nix|sh)$|file(\.py)?$")  # such as a Dockerfile
-_SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)*)"
-_OWN_PYTHON_MANIFEST = re.compile(r"pyproject\.toml|setup\.(py|cfg)|(requirements/?|constraints)[^/]*\.(txt|in)")
+_SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)++)(?!;)"  # A marker may not apply here.
+_OF_OTHER_CODE = re.compile(r"(^|/)(docs?|examples?)/|lock")
 _COMMENT = re.compile(r"(?<!\S)#.*")
 _IMPORT = re.compile(r"\b(import|require|from)\b")
 
@@ -52,23 +52,23 @@ def find_undeclared(timeline: Timeline, added_lines: list[str]) -> dict[str, lis
 def find_wrong_versions(timeline: Timeline) -> list[str]:
     """Return a phrase for each Python package that the agent has installed in a version that the project rules out."""
     root = timeline.snapshots.root
-    names = {name for entry in _list_own_entries(timeline) for name in entry.change.paths}
-    records = [each for each in map(_PYTHON_PACKAGE.fullmatch, sorted(names)) if each and (root / each[0]).exists()]
+    written = sorted({name for entry in _list_own_entries(timeline) for name in entry.change.paths})
+    records = [each for each in map(_PYTHON_PACKAGE.fullmatch, written) if each and (root / each[0]).exists()]
     declarations = _read_declarations(root) if records else {}
-    manifests = [text for name, text in declarations.items() if _OWN_PYTHON_MANIFEST.fullmatch(name)]
+    names = {name for name in declarations if file_kinds.DEPENDENCIES.search(name) or "constraints" in name}
+    manifests = "\n".join(declarations[name] for name in sorted(names) if not _OF_OTHER_CODE.search(name))
     return [
         f"{record[3]} {record[4]}, though the project asks for {asked}"
         for record in records
-        for manifest in manifests
-        if (asked := _find_unmet_specifier(manifest, record[3], record[4]))
+        if (asked := _find_unmet_specifier(manifests, record[3], record[4]))
     ]
 
 
-def _find_unmet_specifier(manifest: str, package: str, version: str) -> str:
-    """Return what a manifest asks of a package, if it allows a version nowhere. It may ask for one on each Python."""
+def _find_unmet_specifier(manifests: str, package: str, version: str) -> str:
+    """Return what some manifests ask of a package, if none of them allows a version."""
     from packaging.specifiers import SpecifierSet
 
-    asked = re.findall(rf"(?<![\w.]){_build_pattern(package)}(?![\w.]){_SPECIFIERS}", manifest)
+    asked = re.findall(rf"(?<![\w.]){_build_pattern(package)}{_SPECIFIERS}", manifests)
     with contextlib.suppress(ValueError):
         if asked and not any(SpecifierSet(each).contains(version, prereleases=True) for each in asked):
             return str(asked[0].strip(", "))

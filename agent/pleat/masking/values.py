@@ -68,7 +68,8 @@ def list_spellings(value: str) -> set[str]:
 def list_shell_pieces(value: str) -> list[str]:
     """Return the telling pieces into which a shell breaks a value with no quotes, as when it sources an .env file."""
     pieces = re.split(r"[&|;<>()` \t]+|\$\$|\$\w*", value) if "\n" not in value else []
-    return [piece for piece in pieces if len(piece) >= 8 and re.search(r"\d[A-Za-z]|[A-Za-z]\d", piece)]
+    pieces = [piece for piece in pieces if len(piece) >= 8 and not re.match(r"[a-z_]+=", piece)]  # such as a charset
+    return [piece for piece in pieces if looks_random(piece) or len(re.findall(r"[A-Za-z]\d", piece)) > 1]
 
 
 def list_base64_cores(value: str) -> set[str]:

@@ -25,7 +25,7 @@ class Declared(NamedTuple):
 
 def list_declared(name: str, value: str, private: bool) -> list[Declared]:
     """Return the secrets in a variable: its whole value, and each part that a program may take out and print."""
-    is_a_pin = name.upper().endswith("_PIN") and value.isalnum()  # A version may be pinned too.
+    is_a_pin = names.to_upper_snake_case(name).endswith("_PIN") and value.replace("-", "").isalnum()  # Not a version.
     kind = "password" if is_a_pin else names.classify_variable_name(name)
     is_an_address = "://" in value
     named = [found.value for found in forms.find_secrets(value)] if is_an_address or private or kind else []

@@ -42,14 +42,15 @@ _RAN_NONE = re.compile(
 )
 _ALL_SKIPPED = re.compile(
     r"""^=*\ ?\d+\ (?:skipped|deselected)(?:,\ \d+\ (?:deselected|warnings?))*\ in\ [\d.]+s
-      | ^s+\n-+\nRan\ \d+
-      | ^\ *Tests:?\ +(\d+)\ skipped(?:,\ \1\ total|\ \(\1\))""",
+      | ^Ran\ (\d+)\ tests?\ in\ \S+\s+OK\ \(skipped=\1\)  # A skipped class is not counted as run, so see _RAN_SOME.
+      | ^\ *Tests:?\ +(\d+)\ skipped(?:,\ \2\ total|\ \(\2\))""",
     re.VERBOSE | re.MULTILINE,
 )
 _RAN_SOME = re.compile(
     r"(?m)\b[1-9]\d* (passed|passing|failed|failing|examples?)\b|^Ran [1-9]|^[#ℹ] tests +[1-9]|\bok\s(?!.*\[no tests)"
+    r"|^s*\.[.s]*\n-{5}"
 )
-_COUNTS_TESTS = re.compile(r"\d+ (passed|passing)")
+_COUNTS_TESTS = re.compile(r"\b\d+ (passed|passing)\b|\b\d+ failed[\w ,]* in [\d.]+s")
 _FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|^(?!ok\s).*FAIL|^fail +[1-9]|^not ok")
 _PASSED = re.compile(r"passed|passing|^(?:OK|ok|pass)\b|SUCCESS|no issues")
 
@@ -227,7 +228,7 @@ def _find_test_script(command: str, ok: bool | None, printed: str) -> list[tuple
     """Return the one script of the project that a command line runs, such as `./dev t`, if it has counted tests."""
     said = "\n".join(list_outcomes(printed))
     has_failures = bool(re.search(r"[1-9]\d* (failed|failing)", said))
-    if not _COUNTS_TESTS.search(said) and not (has_failures and ok is False):
+    if not _COUNTS_TESTS.search(printed[-LONGEST_OUTPUT:]) and not (has_failures and ok is False):
         return []
     scripts = _find_parts(command, lambda program, words: "/" in words[0] and words[0][0] not in "/~")
     if len(scripts) != 1:
