@@ -14,7 +14,18 @@ import time
 
 import pytest
 
-from helpers import forbid_observing, git, interrupt, lines_with, of_type, only_permits, running, slash, until
+from helpers import (
+    forbid_observing,
+    git,
+    interrupt,
+    lines_with,
+    of_type,
+    only_permits,
+    read_tree,
+    running,
+    slash,
+    until,
+)
 from pleat.config import paths
 from pleat.errors import UsageError
 from pleat.history.storage import scan, snapshots, store
@@ -695,3 +706,18 @@ async def test_git_ignores_what_a_killed_undo_leaves_and_the_next_one_removes_it
         assert git(project.root, "status", "--porcelain") == "?? .gitignore\n"
         await slash(session, "/undo")
     assert sorted(path.name for path in project.root.iterdir()) == [".git", ".gitignore", "local"]
+
+
+async def test_an_undo_in_a_fork_brings_back_no_turn_that_was_undone(project, server):
+    project.put("old.txt", "mine")
+    before = read_tree(project.root)
+    async with project.session() as session:
+        await project.turn(session, bash("echo 1 > one.txt"))
+        await project.turn(session, bash("rm old.txt; echo 2 > two.txt"), say="Drop the zebra.")
+        await slash(session, "/undo")
+        await slash(session, "/fork")
+        await project.turn(session, call("recall", query="zebra"))
+        assert "undone" in server.last.results[-1]
+        await slash(session, "/undo")
+        await slash(session, "/undo")
+    assert read_tree(project.root) == before

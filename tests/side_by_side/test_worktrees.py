@@ -98,7 +98,11 @@ async def test_a_merge_keeps_the_users_work_in_hand_and_can_be_undone(repository
     assert "`tax`" in (await repository.invoke("review", listed["id"], "--plain")).stdout
     assert not top.exists()
 
-    assert (await repository.invoke("--resume", listed["id"], "-p", "/undo")).exit_code == 0
+    git(root, "branch", "published")
+    git(root, "branch", "--set-upstream-to=published")
+    undone = await repository.invoke("--resume", listed["id"], "-p", "/undo")
+    assert undone.exit_code == 0
+    assert "pushed" in undone.output
     assert (git(root, "rev-parse", "HEAD"), git(root, "diff"), git(root, "diff", "--cached")) == before
     assert not (root / "tax").exists()
     assert (top / "tax").exists()

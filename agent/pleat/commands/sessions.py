@@ -36,7 +36,8 @@ async def fork(agent: Agent, argument: str) -> CommandResult:
     message = None
     if argument:
         message = Undo(agent.journal, agent.changes, agent.runtime.ask).find_message(parse_event_id(argument))
-    events = [event for event in agent.context.branch if not message or event.id < message.id]
+    # Undone turns come along, or their undoing would count as a change that a later /undo takes back.
+    events = [event for event in agent.context.events.values() if not message or event.id < message.id]
     path = sessions.copy(events, agent.runtime.settings, agent.journal.path)
     text = f"Forked as session {sessions.get_session_id(path)}."
     return CommandResult(text, draft=message.text if message else "", switch=path)

@@ -193,6 +193,10 @@ class Branches:
             there("read-tree", "-m", "-u", new, old)
             raise
 
+    def is_pushed(self, commit: str) -> bool:
+        """Return whether the base branch's upstream has a commit."""
+        return self._git.is_ancestor(commit, f"{self._base}@{{upstream}}")
+
     def suggest_revert_command(self, old: str, new: str) -> str:
         """Return the git command that reverts a merge, or an empty text if the base branch is still at `new`."""
         if self._read_base_commit() == new:

@@ -165,6 +165,8 @@ async def undo(agent: Agent, made: Merge) -> None:
     await run_uninterrupted(lambda: branches.move_base(made.new, made.old))
     _mark_earlier_sessions(agent, is_merged=False)
     text = f"{base} is back at {made.old[:7]}. The work is still in this worktree, and /merge brings it in again."
+    if await asyncio.to_thread(branches.is_pushed, made.new):
+        text += " You have pushed the merge, so the remote still has it."
     agent.journal.record(Merge(text=text, branch=base, old=made.new, new=made.old, is_undo=True))
 
 

@@ -92,7 +92,10 @@ class Index:
     def _format_hit(self, key: int, chunk: str, query: str) -> str:
         """Return the line for one hit: its event's label, its offset, and the text around the match."""
         place = f" (offset={key % CHUNKS * CHUNK})" if key % CHUNKS else ""
-        label = format_label(self._context.events[key // CHUNKS], self._context)
+        event = self._context.events[key // CHUNKS]
+        label = format_label(event, self._context)
+        if not any(each is event for each in self._context.branch):
+            label += " (the user has undone this)"
         return f"{label}{place}: {ranking.cut_snippet(chunk, query)}"
 
     def _find_candidates(self, terms: list[str]) -> dict[int, str]:

@@ -186,4 +186,4 @@ class PlayerApp(PleatApp[list[Event]]):
             open_inspector()
 
     def action_fork(self) -> None:
-        self.exit(self.playback.context.branch)
+        self.exit(list(self.playback.context.events.values()))

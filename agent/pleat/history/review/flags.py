@@ -205,7 +205,7 @@ def _flag_refusals(results: list[Result], events: list[Event]) -> Iterator[Flag]
         if call and (output.refused or output.refused_hosts):
             title = f"{call.name} {one_line(mask_by_form(call.subject(2000)), 60)}".strip()
             reason = " ".join(output.refused_hosts) or output.text
-            titles.append(title if output.refused else f"the connection to {listed(output.refused_hosts)} of {title}")
+            titles.append(title if output.refused else f"a connection of {title}")
             details.append(f"{title}\n  {one_line(reason, 300)}")
     if titles:
         detail = "\n".join(details)[:LONGEST_DETAIL]
