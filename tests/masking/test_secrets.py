@@ -709,3 +709,28 @@ def test_the_secret_part_of_a_value_is_masked_on_its_own(name, form):
     secrets.add_variables([(name, form.format("Od6Bc9Pw3Dq7Xs"))], private=True)
     assert secrets.mask("s = 'Od6Bc9Pw3Dq7Xs'") == f"s = '[redacted {name}]'"
     assert secrets.mask("cut Od6Bc9Pw3Dq\t| other") == f"cut [redacted {name}]\t| other"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'API_TOKEN = (\n    "Par3nV4l8822aabbQq81LmZx0TtYy"\n)',
+        'API_TOKEN = (\n    "Zb1nKk3eEd5sSe7c"\n    "Par3nV4l8822aabbQq81LmZx0TtYy"\n)',
+        '{"password":\n  "Par3nV4l8822aabbQq81LmZx0TtYy"}',
+        f"-----BEGIN PRIVATE KEY-----\n{'Zb1nKk3e' * 8}\nPar3nV4l8822aabbQq81LmZx\n-----END PRIVATE KEY-----",
+    ],
+)
+def test_a_secret_on_a_later_line_is_masked(text):
+    assert "V4l8822" not in Secrets().mask(text)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+@pytest.mark.parametrize("kind", ["ed25519", "rsa"])
+def test_the_numbers_of_a_private_key_are_masked(kind):
+    printed = subprocess.check_output(["openssl", "genpkey", "-quiet", "-algorithm", kind, "-text"], text=True)
+    public, *private = re.split(r"(?m)^priv\w*:", re.split(r"(?m)^pub:", printed)[0])
+    lines = re.findall(r"(?:\w\w:){7,}", "".join(private))
+    masked = Secrets().mask(printed)
+    assert lines
+    assert not any(line in masked for line in lines)
+    assert all(line in masked for line in re.findall(r"(?:\w\w:){7,}", public))

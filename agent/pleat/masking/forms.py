@@ -12,9 +12,12 @@ _VALUE = r"""
     (?: \$?(?P<quotes>\"{3}|'{3})\s*(?P<long>(?s:.){1,4000}?)\s*(?P=quotes)
       | \\"(?P<escaped>[^"\\\n]{1,2000})\\"
       | \$?(?P<quote>["'`])(?P<quoted>(?:\\.|(?!(?P=quote))[^\\\n]){1,2000})(?P=quote)
+      | \(\s*["'](?P<wrapped>(?:[^"'\n]{1,500}["']\s+["']){0,50}[^"'\n]{1,2000})["']\s*\)  # by a formatter
+      | (?<=["']:)\r?\n[ \t]*"(?P<below>[^"\n]{1,2000})"(?!:)
       | [|>][-+]?\n[ \t]+(?P<block>\S[^\n]{0,2000})
       | (?P<bare>[^\s"'`][^\s"`]{0,2000})
     )"""
+_VALUE_GROUPS = ("element", "long", "escaped", "quoted", "wrapped", "below", "block", "bare")
 _SECRET_WORD = re.compile(r"pass|pw|secret|token|key|credential|auth|salt|webhook")
 _NAME_START = re.compile(r"[\w.-]{0,60}\Z", re.ASCII)
 _ASSIGNMENT = re.compile(
@@ -46,6 +49,9 @@ _IN_PLACE = {
     ),
     "AUTHORIZATION": re.compile(
         r"(?:Bearer|[Aa]uthorization\W{1,4}(?:Basic|[Tt]oken)) (?=[\w.~+/-]*[\d=])([\w.~+/=-]{12,})"
+    ),
+    "PRIVATE_KEY": re.compile(  # as `openssl pkey -text` prints its numbers
+        r"(?:priv|privateExponent|prime\d|exponent\d|coefficient|seed):\s+((?:[0-9a-f]{2}:\s*){7,}[0-9a-f]{2})"
     ),
     "NETRC": re.compile(r"login[ \t]+\S+\s+password[ \t]+(\S+)(?=[ \t]*$)", re.M),
 }
@@ -144,7 +150,7 @@ def _is_surely_a_secret(value: str, kind: str) -> bool:
 def _extract_value(match: re.Match[str]) -> Found:
     """Return the name and the value of a matched assignment, without the value's quotes."""
     groups = match.groupdict()
-    group = next(name for name in ("element", "long", "escaped", "quoted", "block", "bare") if groups.get(name))
+    group = next(name for name in _VALUE_GROUPS if groups.get(name))
     value = match[group]
     if group == "bare":  # It ends where the next setting of an address or a connection string begins.
         value = re.split(r"[;&](?=[\w ]+=)|\\n|[;')]+$", value)[0]
@@ -156,7 +162,7 @@ def _extract_value(match: re.Match[str]) -> Found:
 
 def _is_a_secret(found: Found, match: re.Match[str]) -> bool:
     """Return whether a matched assignment gives a secret, and not code, a label or a harmless setting."""
-    name, value = to_upper_snake_case(found.name), found.value
+    name, value = to_upper_snake_case(found.name), re.sub(r"""["']\s+["']""", "", found.value)  # Python joins those.
     is_a_variable = match["sign"] == "=" and (found.name.isupper() or found.name.startswith("--"))
     kind = classify_variable_name(found.name) if is_a_variable else classify_name_in_text(found.name)
     is_a_folder = name == "PWD" and "/" in value

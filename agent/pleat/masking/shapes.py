@@ -22,6 +22,7 @@ _EXAMPLE = re.compile(r"(?i)example|(.)\1{11}")
 PRIVATE_KEY = re.compile(r"BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:(?!-----END).){40,15000}", re.S)
 BASE64_LINE = re.compile(
     r"(?<![\w\\+/])(?=[a-z0-9+/]*[A-Z])[A-Za-z0-9+/]{40,}=*|(?<=\\n)[A-Za-z0-9+/]{40,}=*|[A-Za-z0-9+/]{8,}=+(?![\w=])"
+    r"|(?<![\w\\+/])(?=[a-z0-9+/]*[A-Z])[A-Za-z0-9+/]{8,}(?=(?:\r?\n|\\n)[-+\d \t]*\Z)"  # a last line with no padding
 )
 
 
