@@ -734,3 +734,20 @@ def test_the_numbers_of_a_private_key_are_masked(kind):
     assert lines
     assert not any(line in masked for line in lines)
     assert all(line in masked for line in re.findall(r"(?:\w\w:){7,}", public))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_secret_of_many_in_a_row_is_taken_for_a_part_of_its_neighbour(seed):
+    dice = random.Random(seed)
+    variables = [(f"N{n}_SECRET", "".join(dice.choices("ab12", k=dice.randint(24, 40)))) for n in range(30)]
+    secrets = Secrets()
+    secrets.add_variables(variables, private=True)
+    assert secrets.mask("\n".join(map("=".join, variables))).split("\n") == [
+        f"{name}=[redacted {name}]" for name, _ in variables
+    ]
+
+
+def test_a_password_is_masked_after_a_shell_has_expanded_a_part_of_it():
+    secrets = Secrets()
+    secrets.add_variables([("SMTP_PASSWORD", "Wint3r$now-Fall")], private=True)
+    assert "Wint3r" not in secrets.mask("login with Wint3r-Fall failed")

@@ -53,5 +53,6 @@ def _build_rewind_menu(messages: list[User]) -> CommandResult:
         return Menu("What goes back?", tuple((label, f"/rewind #{id} {what}") for what, label in _PARTS.items()))
 
     choices = tuple((f"#{each.id:<5} {one_line(each.text, 200)}", ask_what(each.id)) for each in reversed(messages))
-    text = "\n".join(f"#{each.id} {one_line(each.text, 70)}" for each in messages) or "No messages."
+    lines = [f"#{each.id} {one_line(each.text, 70)}" for each in messages]
+    text = "\n".join([*lines, "To go back to before one, type /rewind and its #id."]) if lines else "No messages."
     return CommandResult(text, menu=Menu("Go back to before which message?", choices))

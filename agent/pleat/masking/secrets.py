@@ -213,7 +213,10 @@ class Secrets:
     def _mask_anew(self, text: str, said: bool) -> str:
         self._add_remembered(text)
         for value, mask in self._originals.items():  # This comes first, as a part of a value may be a secret too.
-            text = alterations.mask_wrapped(alterations.mask_escaped(text, value, mask), value, mask)
+            text = alterations.mask_escaped(text, value, mask)
+            if value in text:  # Left whole, it could pass for a wrapped one that starts at the end of the line before.
+                text = self._mask_value(text, value, mask)
+            text = alterations.mask_wrapped(text, value, mask)
         masks = self._everywhere
         for value in sorted((value for value in masks if value[: alterations.PREFIX] in text), key=len, reverse=True):
             text = alterations.mask_clipped(self._mask_value(text, value, masks[value]), value, masks[value])

@@ -66,10 +66,12 @@ def list_spellings(value: str) -> set[str]:
 
 
 def list_shell_pieces(value: str) -> list[str]:
-    """Return the telling pieces into which a shell breaks a value with no quotes, as when it sources an .env file."""
+    """Return what a shell leaves of a value that lacks single quotes, as when it sources an .env file."""
     pieces = re.split(r"[&|;<>()` \t]+|\$\$|\$\w*", value) if "\n" not in value else []
     pieces = [piece for piece in pieces if len(piece) >= 8 and not re.match(r"[a-z_]+=", piece)]  # such as a charset
-    return [piece for piece in pieces if looks_random(piece) or len(re.findall(r"[A-Za-z]\d", piece)) > 1]
+    telling = [piece for piece in pieces if looks_random(piece) or len(re.findall(r"[A-Za-z]\d", piece)) > 1]
+    expanded = re.sub(r"\$[A-Za-z_]\w*", "", value)  # Each variable is unset.
+    return telling if is_wordy(expanded) else [*telling, expanded]
 
 
 def list_base64_cores(value: str) -> set[str]:
