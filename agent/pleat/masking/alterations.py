@@ -7,6 +7,7 @@ import re
 
 PREFIX = 10  # characters by which a secret is still known where a line was cut short
 SHORTEST_END = 8  # characters by which it is still known beside an ellipsis
+SHORTEST_PIECE = 4  # characters of a wrapped secret that are masked on their line
 _ESCAPE = r"&#?\w{1,8};|\\[xuU]?[0-9A-Fa-f]{2,8}|\\[a-z]|%[0-9A-Fa-f]{2}"
 _LONGEST_ESCAPE = 6  # pieces for one character, as in '\'' or the bytes of an emoji
 _BORDER = " \t\r│┃║|\\=$\"'+"  # what may stand around the text of a wrapped line
@@ -50,6 +51,8 @@ def mask_wrapped(text: str, value: str, mask: str) -> str:
     lines = text.split("\n")
     for first in range(len(lines) - 1):
         for number, piece in enumerate(_find_wrapped_pieces(lines, first, value), first):
+            if len(piece) < SHORTEST_PIECE and len(value) >= 2 * SHORTEST_END:
+                continue  # It tells nothing. It may be there by chance in another secret, which a mask would split.
             before, _, after = lines[number].rpartition(piece) if number == first else lines[number].partition(piece)
             lines[number] = before + mask + after
     return "\n".join(lines)

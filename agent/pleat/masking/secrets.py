@@ -217,10 +217,10 @@ class Secrets:
             if value in text:  # Left whole, it could pass for a wrapped one that starts at the end of the line before.
                 text = self._mask_value(text, value, mask)
             text = alterations.mask_wrapped(text, value, mask)
+        text = alterations.mask_shortened(text, self._originals)
         masks = self._everywhere
         for value in sorted((value for value in masks if value[: alterations.PREFIX] in text), key=len, reverse=True):
             text = alterations.mask_clipped(self._mask_value(text, value, masks[value]), value, masks[value])
-        text = alterations.mask_shortened(text, self._originals)
         text = alterations.mask_dumps(text, self._originals)
         text = alterations.mask_hex(text, self._originals)
         text = values.mask_base64(text, self._encoded)
