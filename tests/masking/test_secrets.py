@@ -757,3 +757,17 @@ def test_a_password_is_masked_after_a_shell_has_expanded_a_part_of_it():
     secrets = Secrets()
     secrets.add_variables([("SMTP_PASSWORD", "Wint3r$now-Fall")], private=True)
     assert "Wint3r" not in secrets.mask("login with Wint3r-Fall failed")
+
+
+@pytest.mark.parametrize("name", ["API_KEYS", "CLIENTS"])
+@pytest.mark.parametrize(
+    "form",
+    ['{"web":"%s","ios":"%s"}', '["%s","%s"]', "web:%s|ios:%s", "web=%s,ios=%s", "{'a': {'b': ['%s']}, 'c': '%s'}"],
+)
+def test_each_key_inside_a_structured_value_is_masked_on_its_own(name, form):
+    keys = ("Zb1nKk3eEd5sSe7cRr9tZz2xQq81", "Par3nV4l8822aabbQq81LmZx0TtY")
+    secrets = Secrets()
+    secrets.add_variables([(name, form % keys)], private=True)
+    assert (
+        secrets.mask(f"web has {keys[0]}, and ios {keys[1]}") == f"web has [redacted {name}], and ios [redacted {name}]"
+    )

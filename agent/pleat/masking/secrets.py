@@ -217,6 +217,8 @@ class Secrets:
             if value in text:  # Left whole, it could pass for a wrapped one that starts at the end of the line before.
                 text = self._mask_value(text, value, mask)
             text = alterations.mask_wrapped(text, value, mask)
+            if value[: alterations.PREFIX] in text:
+                text = alterations.mask_shortened(alterations.mask_clipped(text, value, mask), self._originals)
         text = alterations.mask_shortened(text, self._originals)
         masks = self._everywhere
         for value in sorted((value for value in masks if value[: alterations.PREFIX] in text), key=len, reverse=True):

@@ -8,6 +8,8 @@ from urllib.parse import unquote
 from pleat.masking import forms, names, values
 
 _PASSWORD_WITH_A_SLASH = re.compile(r"://[^\s/:@]*:(?!\d+/|\$)([^\s@/]*/[^\s@]*)@")  # in an address, not escaped
+_PAIR = re.compile(r"(?:^|[,;|\s])[A-Za-z_-]{1,30}[:=]([^,;|\s]+)")
+_QUOTED = re.compile(r"""["']([^"'\s]+)["']""")
 _LOGIN = re.compile(r"[\w.@-]+(?::(?!//)|/(?!.*[/.]))(\S+)")  # user:password, or user/password
 
 
@@ -40,9 +42,17 @@ def list_declared(name: str, value: str, private: bool) -> list[Declared]:
         kind = "key"
     may_be_secret = kind or (private and not (is_an_address and named))
     if may_be_secret and not _is_setting(value, kind):
-        items = filter(values.is_a_random_token, re.split(r"[,; \t]+", value))  # It may be a list of keys.
+        items = filter(values.is_a_random_token, _list_items(value))
         declared += (Declared(name, each, kind) for each in dict.fromkeys([value, *items]))
     return declared
+
+
+def _list_items(value: str) -> list[str]:
+    """Return the items of a value that is JSON, some pairs such as `web:KEY|ios:KEY`, or a plain list."""
+    if value.startswith(("{", "[")) and (quoted := _QUOTED.findall(value)):
+        return quoted
+    pairs = _PAIR.findall(value)
+    return pairs if len(pairs) > 1 else re.split(r"[,; \t]+", value)
 
 
 def _is_setting(value: str, kind: str) -> bool:
