@@ -172,3 +172,9 @@ async def test_a_check_that_needs_a_new_test_file_is_doubted_or_shown_to_the_cri
     done = await project.invoke("--json", "--until", "ls test | grep -q new || ! echo 8 broke", "-p", "Go.")
     assert json.loads(done.stdout)["goal"]["verdict"] == expected
     assert "8 broke" in (server.of_critic[0] if expected == "met" else server.last).text
+
+
+async def test_it_sees_what_was_added_to_a_file_that_a_command_moved(project, server):
+    project.put("old.py", "one = 1\ntwo = 2\nthree = 3\n")
+    await run_goal(project, bash("mv old.py half.py; echo 'four = 4' >> half.py"))
+    assert "+four = 4" in server.of_critic[0].text

@@ -771,3 +771,12 @@ def test_each_key_inside_a_structured_value_is_masked_on_its_own(name, form):
     assert (
         secrets.mask(f"web has {keys[0]}, and ios {keys[1]}") == f"web has [redacted {name}], and ios [redacted {name}]"
     )
+
+
+def test_a_webhooks_token_is_masked_on_its_own_even_with_no_digit():
+    dice = random.Random(1)
+    for _ in range(100):
+        path = f"/services/T04K7QX2M9B/{(token := ''.join(dice.choices(string.ascii_letters, k=24)))}"
+        secrets = Secrets()
+        secrets.add_variables([("ALERTS_WEBHOOK", f"https://hooks.example{path}")], private=True)
+        assert token not in secrets.mask(path)

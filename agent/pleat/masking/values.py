@@ -12,6 +12,7 @@ _NO_SECRET = re.compile(
     re.S,
 )
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
+_MIXED_CASE = re.compile(r"(?=(?:[a-z]*[A-Z]){5})[A-Za-z]{20,}")  # One random token in seventy has no digit.
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{4,}")
 _ONE_TOKEN = re.compile(r"(?![/~.]|\w+://|[A-Z_]+=[^=]|[\w.+-]+@[\w-]+\.[a-z.]+$|\{\"|<\w+>)[!-~]{16,}")
 _PLAIN_TOKEN = re.compile(r"[a-z]+|[A-Z]+|[0-9a-f]{8}(-[0-9a-f]{4,12}){4}")
@@ -54,7 +55,7 @@ def list_tokens_in_address(value: str) -> list[str]:
     """Return the random parts of an address's path and query, such as a webhook's key. Any other value has none."""
     address = re.fullmatch(r"\w+://[^/?]*(\S*)", value)
     parts = re.split(r"[/?&=:#]", address[1]) if address else []
-    return [part for part in parts if looks_random(part) and is_a_random_token(part)]
+    return [part for part in parts if (looks_random(part) and is_a_random_token(part)) or _MIXED_CASE.fullmatch(part)]
 
 
 def list_spellings(value: str) -> set[str]:

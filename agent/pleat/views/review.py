@@ -159,18 +159,22 @@ class Review:
 def hide_generated_files(review: Review) -> Review:
     """Return a review without the lines of short generated files. One may be a key, which no mask would know."""
     remark = "A command generated it, so its lines are not shown."
-    hunks = (replace(hunk, diff=remark) if _is_short_and_generated(hunk) else hunk for hunk in review.hunks)
+    removed = {line.strip() for hunk in review.hunks for line in hunk.removed}
+    hunks = (replace(hunk, diff=remark) if _is_short_and_generated(hunk, removed) else hunk for hunk in review.hunks)
     return replace(review, hunks=tuple(hunks))
 
 
-def _is_short_and_generated(hunk: Hunk) -> bool:
-    """Return whether a hunk is a short new file, made by a command that spells out at most half of its lines."""
+def _is_short_and_generated(hunk: Hunk, removed: set[str]) -> bool:
+    """Return whether a hunk is a short new file, made by a command that spells out at most half of its lines.
+
+    A line that was `removed` elsewhere has only been moved, and counts as spelled out.
+    """
     command = hunk.cause.command
     is_by_a_file_tool = any(not cause.command and not cause.is_outside for cause in hunk.causes)
     if hunk.kind != "added" or not command or is_by_a_file_tool:
         return False
     lines = [line.strip() for line in hunk.added if line.strip()]
-    spelled_out = [line for line in lines if line in command]
+    spelled_out = [line for line in lines if line in command or line in removed]
     return 0 < len(lines) <= LONGEST_KEY and len(spelled_out) <= len(lines) / 2
 
 
