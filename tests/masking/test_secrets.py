@@ -780,3 +780,9 @@ def test_a_webhooks_token_is_masked_on_its_own_even_with_no_digit():
         secrets = Secrets()
         secrets.add_variables([("ALERTS_WEBHOOK", f"https://hooks.example{path}")], private=True)
         assert token not in secrets.mask(path)
+
+
+def test_a_plain_item_beside_some_pairs_is_masked_on_its_own():
+    secrets = Secrets()
+    secrets.add_variables([("API_KEYS", "env=prod,region=eu,Zb1nKk3eEd5sSe7cRr9tZz2xQq81")], private=True)
+    assert secrets.mask("sent Zb1nKk3eEd5sSe7cRr9tZz2xQq81") == "sent [redacted API_KEYS]"

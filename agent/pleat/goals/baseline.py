@@ -30,7 +30,7 @@ async def compare_with_start(
 
     now = await trials.run_in_a_copy(command, {}, isolated=True, seconds=seconds / 2, as_the_agent=True)
     now = mask(now)
-    run = check_runs.build_run(command, check_runs.ends_well(now), now.text, (), saw, is_a_check=True)
+    run = check_runs.build_run(command, check_runs.has_passed(now), now.text, (), saw, is_a_check=True)
     if not run or _has_not_run(now):
         return None
     run = run.model_copy(update={"checks": failure.checks})
@@ -39,7 +39,7 @@ async def compare_with_start(
     then = mask(await trials.run_in_a_copy(command, start, isolated=True, seconds=seconds / 2, as_the_agent=True))
     if _has_not_run(then):
         return None
-    if check_runs.ends_well(then):
+    if check_runs.has_passed(then):
         return run.model_copy(update={"at_start": "passes"})
     # What fails for want of a network fails alike on both trees, and may hide the failure that was seen.
     is_the_failure_seen = has_changed_since or _list_failure_lines(failure.output) <= _list_failure_lines(now.text)

@@ -49,10 +49,9 @@ def list_declared(name: str, value: str, private: bool) -> list[Declared]:
 
 def _list_items(value: str) -> list[str]:
     """Return the items of a value that is JSON, some pairs such as `web:KEY|ios:KEY`, or a plain list."""
-    if value.startswith(("{", "[")) and (quoted := _QUOTED.findall(value)):
-        return quoted
+    quoted = _QUOTED.findall(value) if value.startswith(("{", "[")) else []
     pairs = _PAIR.findall(value)
-    return pairs if len(pairs) > 1 else re.split(r"[,; \t]+", value)
+    return [*quoted, *(pairs if len(pairs) > 1 else ()), *re.split(r"[,; \t]+", value)]
 
 
 def _is_setting(value: str, kind: str) -> bool:

@@ -29,7 +29,7 @@ async def bisect(command: str, builder: ReviewBuilder, run_in_copy: RunInCopy, s
         nonlocal runs
         runs += 1
         show(f"Bisecting: run {runs}, after {n} of {plural(len(moments) - 1, 'change')}")
-        return check_runs.ends_well(await run_in_copy(command, changes.list_versions_at(moments[n])))
+        return check_runs.has_passed(await run_in_copy(command, changes.list_versions_at(moments[n])))
 
     good, bad = 0, len(moments) - 1
     if await passes(bad):

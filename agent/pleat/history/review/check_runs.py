@@ -127,6 +127,11 @@ def has_run_elsewhere(run: CheckRun, root: Path) -> bool:
     return any(not is_within(place, root) and not is_within(root, place) for place in places)
 
 
+def has_passed(output: Output) -> bool:
+    """Return whether a check passed, by its exit status and by its words. A script around it may hide the status."""
+    return output.ok and not any(map(_FAILED.search, list_outcomes(output.text)))
+
+
 def has_run_no_tests(printed: str) -> bool:
     """Return whether a runner says that it found no tests or skipped all, and none says that it ran some."""
     rest, runs_all_skipped = _ALL_SKIPPED.subn("", printed)
@@ -147,7 +152,7 @@ def ends_well(output: Output) -> bool:
 
 def unmask_failure(output: Output) -> Output:
     """Return the output as a failure if its words say so, and a pipe or a later command has hidden its status."""
-    if output.ok and _HIDES_A_STATUS.search(output.command) and any(map(_FAILED.search, list_outcomes(output.text))):
+    if output.ok and _HIDES_A_STATUS.search(output.command) and not has_passed(output):
         return output.model_copy(update={"ok": False})
     return output
 
