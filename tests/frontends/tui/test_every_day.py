@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import os
+import signal
 import time
 
 import PIL.Image
@@ -129,6 +130,24 @@ def test_an_unmarked_paste_is_one_draft_and_the_cursor_stays_on_the_caret(projec
         terminal.type("/clear\r")
         terminal.shows("Pleat works in")
     assert server.last.messages[-1]["text"] == "one\ntwo\nthree\nfour"
+
+
+@pytest.mark.slow
+def test_an_unmarked_paste_is_one_draft_though_the_machine_stalls_all_through_it(project, server):
+    lines = [f"line {number}\tof the paste" for number in range(150)]
+    with Terminal(project.command()) as terminal:
+        terminal.shows("Ask for anything")
+        time.sleep(1)
+        terminal.type("\r".join(lines))
+        for _ in range(20):
+            terminal.process.send_signal(signal.SIGSTOP)
+            time.sleep(0.06)
+            terminal.process.send_signal(signal.SIGCONT)
+            time.sleep(0.002)
+        terminal.shows("[paste 1: 150 lines]")
+        terminal.type("\r")
+        terminal.shows("Done.")
+    assert [request.messages[-1]["text"] for request in server.requests] == ["\n".join(lines)]
 
 
 async def test_a_line_that_is_typed_between_pastes_never_folds(project):

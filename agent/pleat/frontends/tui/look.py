@@ -15,6 +15,7 @@ from textual.binding import Binding, BindingType
 from textual.theme import Theme
 
 from pleat.config import paths
+from pleat.frontends.tui.driver import TerminalDriver
 from pleat.views.rows import make_printable
 from pleat_tools.support import programs
 
@@ -101,7 +102,7 @@ class PleatApp(App[T]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+z", "suspend_process", priority=True)]
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(driver_class=TerminalDriver)
         self.has_lent_terminal = False
         for palette in PALETTES.values():
             self.register_theme(palette.build_theme())

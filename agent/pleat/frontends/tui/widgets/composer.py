@@ -12,7 +12,6 @@ from textual import events, work
 from textual.actions import SkipAction
 from textual.binding import Binding, BindingType
 from textual.message import Message
-from textual.timer import Timer
 from textual.widgets import TextArea
 
 from pleat.config import paths
@@ -26,8 +25,6 @@ from pleat_tools.support.text import plural
 CHIP_LINES, CHIP_CHARACTERS = 8, 2000  # a paste past either shows as a chip
 LONGEST_OPENED = 100_000  # characters
 HISTORY, HISTORY_CHARACTERS = 200, 10_000
-BURST_GAP = 0.005  # seconds; keys that come closer together were not typed
-BURST_PATIENCE = 0.05  # seconds to wait for more of a paste
 _CHIP = re.compile(r"\[paste \d+: [\d,]+ lines?\]")
 
 Completion = tuple[str, str]  # the word, and a note on it
@@ -62,9 +59,6 @@ class Composer(TextArea):
         self.sent: list[str] = [each for each in paths.read_store(store).get("sent", ()) if isinstance(each, str)]
         self._recalled, self._unsent = len(self.sent), ""
         self._chips: dict[str, str] = {}
-        self._last_key_time = 0.0
-        self._is_in_paste = False  # of a terminal that does not mark its pastes
-        self._undecided_enter: Timer | None = None  # It sends, unless more of a paste follows.
 
     @property
     def message(self) -> str:
@@ -159,37 +153,19 @@ class Composer(TextArea):
 
     async def _on_key(self, event: events.Key) -> None:
         """Take the chosen completion on tab or enter, or else submit on enter. Other keys go on to the text area."""
-        is_in_burst = event.time - self._last_key_time < BURST_GAP
-        self._last_key_time = event.time
-        self._decide_enter(is_in_burst)
         self.suggest()  # keys can come faster than the messages that say the text has changed
         exact = self._find_partial_word() in (word for word, _ in self.completions)
-        if self._is_in_paste and event.key in ("enter", "tab"):
-            self.insert("\n" if event.key == "enter" else "\t")
-        elif self.completions and (event.key == "tab" or (event.key == "enter" and not exact)):
+        if self.completions and (event.key == "tab" or (event.key == "enter" and not exact)):
             row, column = self.cursor_location
             self.replace(
                 f"{self.completions[self.choice][0]} ", (row, column - len(self._find_partial_word())), (row, column)
             )
-        elif event.key == "enter" and is_in_burst:
-            self._undecided_enter = self.set_timer(BURST_PATIENCE, lambda: self._decide_enter(is_followed=False))
         elif event.key == "enter":
             self._submit()
         else:
             return
         event.stop()
         event.prevent_default()
-
-    def _decide_enter(self, is_followed: bool) -> None:
-        """Take the last enter as a line's end if a key has come straight after it, or else as sending."""
-        timer, self._undecided_enter = self._undecided_enter, None
-        self._is_in_paste = is_followed and (self._is_in_paste or timer is not None)
-        if timer:
-            timer.stop()
-            if is_followed:
-                self.insert("\n")
-            else:
-                self._submit()
 
     async def _on_paste(self, event: events.Paste) -> None:
         event.stop()
