@@ -619,7 +619,7 @@ def test_a_secret_is_masked_wherever_a_line_is_wrapped(indent, width):
         line = f"{'?' * column}{value}?ok"
         shown = secrets.mask("\n".join(indent + line[at : at + width] for at in range(0, len(line), width)))
         left = re.sub(r"12\t|E |log:2|[^\w\[\]]", "", shown)
-        assert re.fullmatch(r"(Zk8|Zk|Z)?(\[redactedkey\])+(f56|56|6)?ok", left)
+        assert re.fullmatch(r"(\[redactedkey\])+ok", left)
 
 
 @pytest.mark.parametrize(
@@ -786,3 +786,21 @@ def test_a_plain_item_beside_some_pairs_is_masked_on_its_own():
     secrets = Secrets()
     secrets.add_variables([("API_KEYS", "env=prod,region=eu,Zb1nKk3eEd5sSe7cRr9tZz2xQq81")], private=True)
     assert secrets.mask("sent Zb1nKk3eEd5sSe7cRr9tZz2xQq81") == "sent [redacted API_KEYS]"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffAccess key ID,Secret access key\r\nfirst,{}\r\n",
+        'name,password,note\n"Lee, A",{},x\nb,"{}",y\n',
+        "1\tuser;api_token\n2\tapp;{}",
+        "user\tpassword\napp\t{}",
+        " id | email |  api_key  \n----+-------+------\n  1 | a@b.example | {} \n(1 row)",
+        "+--+\n| user | password |\n+--+\n| app  | {} |\n+--+",
+        'AUTH = ("admin", "{}")',
+        "get(url, auth=HTTPBasicAuth('admin', '{}'))",
+    ],
+)
+def test_a_secret_is_masked_under_a_telling_heading_or_after_its_user(text):
+    given = text.replace("{}", "Zb1nKk3eEd5sSe7cRr9t")
+    assert re.sub(r"\[redacted \w+\]", "{}", Secrets().mask(given)) == text

@@ -1,28 +1,30 @@
-"""Finding a known secret that some program has escaped, wrapped, shortened or dumped."""
+"""Finding a whole known secret that some program has escaped, wrapped, encoded or dumped."""
 
 import bisect
 import functools
 import itertools
 import re
+from collections.abc import Iterator
 
-PREFIX = 10  # characters by which a secret is still known where a line was cut short
-SHORTEST_END = 8  # characters by which it is still known beside an ellipsis
-SHORTEST_PIECE = 4  # characters of a wrapped secret that are masked on their line
+from pleat.masking.spans import Span
+
+SHORTEST_END = 8  # characters by which a secret is still known on one line
 _ESCAPE = r"&#?\w{1,8};|\\[xuU]?[0-9A-Fa-f]{2,8}|\\[a-z]|%[0-9A-Fa-f]{2}"
 _LONGEST_ESCAPE = 6  # pieces for one character, as in '\'' or the bytes of an emoji
 _BORDER = " \t\r│┃║|\\=$\"'+"  # what may stand around the text of a wrapped line
-_CUT = re.compile(r"…|\s|$")
-_ELLIPSIS = re.compile(r"\.{3,}|…")
+_BASE64_RUN = re.compile(r"(?:[\w+/-]{60,}\r?\n(?=[\w+/-]+=*\r?$))*[\w+/-]+=*", re.ASCII | re.M)
 _HEX_BYTES = re.compile(r"(?i)\b(?:[0-9a-f]{2}\s{0,3}){7,}[0-9a-f]{2}\b", re.ASCII)
 _DUMP = re.compile(r"(?m)(?:^[0-9a-f]{6,8}:? .+\n?)+")  # the rows of xxd, hexdump -C or od, after their offsets
+_DUMP_ROW = re.compile(r"[0-9a-f:]+ (.+)")
 
 
-def mask_escaped(text: str, value: str, mask: str) -> str:
-    """Mask a value whose signs are escaped in any of the usual ways, as `a&b` is in `a&amp;b` or `a\\x26b`."""
+def find_escaped(text: str, value: str, mask: str) -> Iterator[Span]:
+    """Find a value whose signs are escaped in any of the usual ways, as `a&b` is in `a&amp;b` or `a\\x26b`."""
     longest_run, pattern = _describe_escaped(value)
-    if not pattern or longest_run not in text:
-        return text
-    return re.sub(pattern, lambda found: mask if re.search(rf"{_ESCAPE}|[\\']", found[0]) else found[0], text)
+    if pattern and longest_run in text:
+        for found in re.finditer(pattern, text):
+            if re.search(rf"{_ESCAPE}|[\\']", found[0]):
+                yield Span(*found.span(), mask)
 
 
 @functools.lru_cache(1024)
@@ -40,32 +42,35 @@ def _describe_escaped(value: str) -> tuple[str, str]:
     return max(runs, key=len), "".join(pieces)
 
 
-def mask_wrapped(text: str, value: str, mask: str) -> str:
-    """Mask a value that runs over the end of a line, as when a program wraps its output at 80 columns."""
-    if "\n" not in text:
-        return text
+def find_wrapped(text: str, value: str, mask: str) -> Iterator[Span]:
+    """Find a value that runs over the end of a line, as when a program wraps its output at 80 columns."""
+    if len(value) < SHORTEST_END or "\n" in value or "\n" not in text:
+        return
     size = min(len(value) // 2, SHORTEST_END)
     samples = (value[size * n :][:size] for n in range(3) if size * (n + 1) <= len(value))  # One stays whole.
-    if len(value) < SHORTEST_END or "\n" in value or not any(sample in text for sample in samples):
-        return text
+    if not any(sample in text for sample in samples):
+        return
     lines = text.split("\n")
+    starts = [0, *itertools.accumulate(len(line) + 1 for line in lines)]
     for first in range(len(lines) - 1):
-        for number, piece in enumerate(_find_wrapped_pieces(lines, first, value), first):
-            if len(piece) < SHORTEST_PIECE and len(value) >= 2 * SHORTEST_END:
-                continue  # It tells nothing. It may be there by chance in another secret, which a mask would split.
-            before, _, after = lines[number].rpartition(piece) if number == first else lines[number].partition(piece)
-            lines[number] = before + mask + after
-    return "\n".join(lines)
+        for number, piece in enumerate(_list_wrapped_pieces(lines, first, value), first):
+            column = lines[number].rfind(piece) if number == first else _find_continuation(lines[number], piece)
+            yield Span(starts[number] + column, starts[number] + column + len(piece), mask)
 
 
-def _find_wrapped_pieces(lines: list[str], first: int, value: str) -> list[str]:
+def _find_continuation(line: str, piece: str) -> int:
+    """Return where a line goes on with a piece. A short one may also be in the line's number, before a tab."""
+    return max(line.find(piece), line.find(piece, line.find("\t") + 1) if re.match(r" *\d+\t", line) else 0)
+
+
+def _list_wrapped_pieces(lines: list[str], first: int, value: str) -> list[str]:
     """Return each line's piece of a value that starts at the end of the line `first`, or nothing if none does."""
     pieces: list[str] = []
     rest = value
     for line in (lines[number] for number in range(first, len(lines))):
         # Of a short secret, the start may be an ordinary word, and the rest may turn up by chance.
         if pieces and (rest in line if len(value) >= 2 * SHORTEST_END else line.lstrip(_BORDER).startswith(rest)):
-            return [*pieces, rest]
+            return [] if len(pieces) == 1 and line.count(value) == line.count(rest) else [*pieces, rest]
         piece = max((_find_overlap(line.rstrip(signs), rest) for signs in ("\r", _BORDER)), key=len)
         if piece == rest or len(piece) < (SHORTEST_END if pieces else 1):  # No program wraps so narrowly.
             break
@@ -82,91 +87,39 @@ def _find_overlap(line: str, value: str) -> str:
     return line[start:] if start >= 0 else ""
 
 
-def mask_clipped(text: str, value: str, mask: str) -> str:
-    """Mask the start of a secret where the text was cut short in the middle of it."""
-    pieces, position = [], 0
-    for found in re.finditer(re.escape(value[:PREFIX]), text):
-        part = _find_longest_start(text[found.start() : found.start() + len(value)], value)
-        end = found.start() + len(part)
-        if found.start() >= position and part != value and _CUT.match(text, end) and _is_telling(part, value):
-            pieces += [text[position : found.start()], mask]
-            position = end
-    return "".join([*pieces, text[position:]])
+def find_in_base64(text: str, masks: dict[str, str]) -> Iterator[Span]:
+    """Find each run of base64, even a wrapped one, that holds one of the cores in `masks`."""
+    unwrapped = text.replace("\n", "").replace("\r", "")
+    if cores := [core for core in masks if core in unwrapped]:
+        for run in _BASE64_RUN.finditer(text):
+            joined = "".join(run[0].split())
+            yield from (Span(*run.span(), masks[core]) for core in cores if core in joined)
 
 
-def mask_shortened(text: str, masks: dict[str, str]) -> str:
-    """Mask the parts of the values in `masks` that stand beside an ellipsis, as in pytest's 'wJq8rXUt...QpZs4Lm0'."""
-    if not masks or ("..." not in text and "…" not in text):
-        return text
-    pieces, position, longest = [], 0, max(map(len, masks))
-    for dots in _ELLIPSIS.finditer(text):
-        if dots.start() < position:
-            continue
-        before = text[max(position, dots.start() - longest) : dots.start()]
-        after = text[dots.end() : dots.end() + longest]
-        ends = [end for end in (before[-SHORTEST_END:], after[:SHORTEST_END]) if len(end) == SHORTEST_END]
-        if not (values := [value for value in masks if any(end in value for end in ends)]):
-            continue
-        # The two sides may be of different secrets, as in a shortened dict.
-        heads = {_find_longest_start(before[::-1], value[::-1])[::-1]: value for value in values}
-        tails = {_find_longest_start(after, value): value for value in values}
-        head, tail = max(heads, key=len), max(tails, key=len)
-        if _is_telling(head, heads[head]) or _is_telling(tail, tails[tail]):
-            head, tail = (part if len(part) >= 3 else "" for part in (head, tail))
-            pieces += [text[position : dots.start() - len(head)], masks[heads[head]] if head else ""]
-            pieces += [dots[0], masks[tails[tail]] if tail else ""]
-            position = dots.end() + len(tail)
-    return "".join([*pieces, text[position:]])
+def find_in_hex(text: str, masks: dict[str, str]) -> Iterator[Span]:
+    """Find each run of bytes in hex that holds the start of a value in `masks`, as in Node's `<Buffer 41 50 …>`."""
+    starts = {value.encode(errors="replace")[:SHORTEST_END]: mask for value, mask in masks.items()}
+    for run in _HEX_BYTES.finditer(text):
+        content = bytes.fromhex(run[0])
+        yield from (Span(*run.span(), mask) for start, mask in starts.items() if start in content)
 
 
-def mask_dumps(text: str, masks: dict[str, str]) -> str:
-    """Mask the rows of a hex or character dump that hold any part of the values in `masks`."""
-
-    def mask_rows(dump: re.Match[str]) -> str:
-        rows = dump[0].splitlines(keepends=True)
-        contents = list(map(_read_dump_row, rows))
+def find_in_dumps(text: str, masks: dict[str, str]) -> Iterator[Span]:
+    """Find the rows of a hex or character dump that hold any part of the values in `masks`."""
+    for dump in _DUMP.finditer(text):
+        rows = list(_DUMP_ROW.finditer(text, *dump.span()))
+        contents = [_read_dump_row(row[1]) for row in rows]
         whole, ends = b"".join(contents), list(itertools.accumulate(map(len, contents)))
         for value, mask in masks.items():
             raw = value.encode(errors="replace").replace(b" ", b"")
             cut_short = (raw[:size] for size in range(len(raw), 3, -1) if whole.endswith(raw[:size]))  # as by `head`
             for found in re.finditer(rb"%s|%s\Z" % (re.escape(raw), re.escape(next(cut_short, raw))), whole):
-                for index in range(bisect.bisect(ends, found.start()), bisect.bisect_left(ends, found.end()) + 1):
-                    rows[index] = re.sub(r" .*", f" {mask}", rows[index], count=1)
-        return "".join(rows)
-
-    return _DUMP.sub(mask_rows, text) if masks else text
-
-
-def mask_hex(text: str, masks: dict[str, str]) -> str:
-    """Mask each run of bytes in hex that holds the start of a value in `masks`, as in Node's `<Buffer 41 50 …>`."""
-
-    def mask_run(run: re.Match[str]) -> str:
-        content = bytes.fromhex(run[0])
-        starts = ((value.encode(errors="replace")[:SHORTEST_END], mask) for value, mask in masks.items())
-        return next((mask for start, mask in starts if start in content), run[0])
-
-    return _HEX_BYTES.sub(mask_run, text) if masks else text
+                for row in rows[bisect.bisect(ends, found.start()) : bisect.bisect_left(ends, found.end()) + 1]:
+                    yield Span(*row.span(1), mask)
 
 
 def _read_dump_row(row: str) -> bytes:
     """Return the bytes that a row shows, without spaces, as a dump of characters has no sign for those."""
-    _, _, rest = row.rstrip("\n").partition(" ")
-    if in_hex := re.match(r" ?((?:[0-9a-f]{2} ?){1,8} ?(?:[0-9a-f]{2} ?){,8})(?= |$)", rest):
+    if in_hex := re.match(r" ?((?:[0-9a-f]{2} ?){1,8} ?(?:[0-9a-f]{2} ?){,8})(?= |$)", row):
         return bytes.fromhex(in_hex[1]).replace(b" ", b"")
-    return "".join(rest.split()).encode(errors="replace")
-
-
-def _find_longest_start(text: str, value: str) -> str:
-    """Return the longest start of a text that is a part of `value`."""
-    length = 0
-    while length < len(text) and text[: length + 1] in value:
-        length += 1
-    return text[:length]
-
-
-def _is_telling(part: str, value: str) -> bool:
-    """Return whether a part of a secret is too long or too odd to be ordinary text, as an address's host is."""
-    is_odd = re.search(r"\d[A-Za-z]|[A-Za-z]\d|[a-z][A-Z].*[a-z][A-Z]|\d{8}", part)
-    is_one_word = bool(re.fullmatch(r"[\W_]*[A-Za-z]{,15}[\W_]*", part))
-    is_long = len(part) >= PREFIX and not is_one_word and "://" not in value
-    return is_long or (len(part) >= SHORTEST_END and bool(is_odd))
+    return "".join(row.split()).encode(errors="replace")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pleat.masking import tables
 from pleat.masking.names import classify_name_in_text, classify_variable_name, to_upper_snake_case
 from pleat.masking.values import is_no_secret, looks_random
 
@@ -40,6 +41,9 @@ _ANY_ASSIGNMENT = re.compile(rf"""(?m)^[ \t]*(?:export[ ])?["']?(?P<name>[\w.-]+
 _IN_PLACE = {
     "PASSWORD": re.compile(r"://[^\s/:@\"']*:([^\s/\"']+)@(?=[\w\[])"),
     "LOGIN": re.compile(r"(?:curl .{0,200}?(?:-u|--user) ['\"]?[\w.@-]+:|mysql\w* (?:.{0,200} )?-p)([^\s'\"]{4,})"),
+    "AUTH": re.compile(  # a user and a password, as requests and smtplib take them
+        r"""(?:(?:auth|AUTH|Auth|login)(?: ?= ?)?[(\[])\s*["'][^"'\n]{1,100}["'],\s*["']([^"'\s]{6,200})["']"""
+    ),
     "DSN": re.compile(r":([^\s:/\"']{4,200})@tcp\("),
     "PGPASS": re.compile(r"(?m)^[\w.*-]{1,100}:(?:\d{4,5}|\*):[\w*-]+:[\w*-]+:(\S+)$"),
     "TOKEN": re.compile(r"://(?=[\w-]*\d|[\w-]{20})([\w-]{12,})(?::[\w-]{0,15})?@"),
@@ -102,10 +106,13 @@ def find_random_values(text: str) -> Iterator[Found]:
 def _find_values_of_secret_names(text: str) -> Iterator[Found]:
     """Yield the secrets that follow a name with a telling word in it, such as `db_password`."""
     lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
-    position = 0
+    position = line_end = 0
     while word := _SECRET_WORD.search(lowered, position):
         name_start = _NAME_START.search(text, max(word.start() - 60, 0), word.start())
         position = word.end()
+        if word.start() >= line_end:
+            line_end = max(text.find("\n", position), 0) or len(text)
+            yield from map(Found._make, tables.find_in_columns(text, text.rfind("\n", 0, position) + 1))
         if not name_start:
             continue
         for found in _find_values_after_name(text, name_start.start()):

@@ -3,11 +3,13 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from pleat.masking import alterations, forms, shapes, values
+from pleat.masking import alterations, forms, shapes, spans, values
 from pleat.masking.fingerprints import Fingerprints
 from pleat.masking.forms import Found
+from pleat.masking.parts import SHORTEST, Parts
+from pleat.masking.spans import Span
 from pleat.masking.variables import Declared, list_declared
 
 KEY_MASK = "[redacted key]"
@@ -17,6 +19,7 @@ LONGEST_CACHED = 100_000  # characters of a text whose masked form is kept
 SHORTEST_PHRASE = 12  # characters. A password of so many letters is taken for no ordinary word.
 SHORTEST_ALONE = 6  # characters of a password that is masked without its name
 SHORTEST_ENCODED = 6  # characters. The base64 of a shorter value would turn up by chance.
+_REST_OF_A_WORD = re.compile(r"\w*")
 
 
 class Sources:
@@ -54,9 +57,11 @@ class Secrets:
         self._in_place: dict[tuple[str, re.Pattern[str]], str] = {}  # ordinary words, except beside their name
         self._words: dict[str, str] = {}  # those of them that are passwords or tokens
         self._encoded: dict[str, str] = {}  # by the base64 of each value
+        self._parts = Parts()
         self._said: list[str] = []
         self._said_by_user: list[str] = []
         self._is_public: dict[str, bool] = {}
+        self._is_committed = functools.cache(lambda value: bool(self.sources.find_public({value}, is_declared=True)))
         self._mask_once = functools.lru_cache(32)(lambda text, said, knowledge: self._mask_anew(text, said))
         for key in keys:
             self.add_key(key)
@@ -72,6 +77,7 @@ class Secrets:
         self._everywhere = self._everywhere | dict.fromkeys(values.list_spellings(key), KEY_MASK)
         self._originals = self._originals | {key: KEY_MASK}
         self._add_encoded(key, KEY_MASK)
+        self._parts.add(key, KEY_MASK)
 
     def add_variables(
         self, variables: Iterable[tuple[str, str | None]], private: bool = False, lasting: bool = False
@@ -110,7 +116,10 @@ class Secrets:
         A line of a private key has no form of its own, so it is learnt where the whole key shows.
         """
         for key in shapes.PRIVATE_KEY.findall(text):
-            self._everywhere = self._everywhere | dict.fromkeys(shapes.BASE64_LINE.findall(key), KEY_MASK)
+            lines = shapes.BASE64_LINE.findall(key)
+            for line in lines:
+                self._parts.add(line, KEY_MASK, is_shared=True)
+            self._everywhere = self._everywhere | dict.fromkeys(lines, KEY_MASK)
 
     def add_tokens(self, tokens: dict[str, str]) -> None:
         """Learn the random tokens that are all that some private files hold, by the files' names."""
@@ -162,10 +171,12 @@ class Secrets:
     def _add_everywhere(self, value: str, mask: str) -> None:
         """Mask a value wherever it shows: quoted, encoded, or as one of its lines that is no ordinary text."""
         lines = (line for line in map(str.strip, value.split("\n")) if len(line) >= 40 or values.is_encoded(line))
-        parts = (*values.list_spellings(value), *lines, *values.list_shell_pieces(value))
-        self._everywhere = dict.fromkeys(parts, mask) | self._everywhere
-        originals = {value: mask} | self._originals
-        self._originals = {each: originals[each] for each in sorted(originals, key=len, reverse=True)}
+        spellings = [*values.list_spellings(value), *lines]
+        if not values.is_wordy(expanded := values.expand_as_a_shell(value)):
+            spellings.append(expanded)
+        self._parts.add(value, mask)
+        self._everywhere = dict.fromkeys(spellings, mask) | self._everywhere
+        self._originals = {value: mask} | self._originals
         self._add_encoded(value, mask)
 
     def _add_encoded(self, value: str, mask: str) -> None:
@@ -211,52 +222,74 @@ class Secrets:
         return self._mask_once(text, said, knowledge)
 
     def _mask_anew(self, text: str, said: bool) -> str:
+        """Mask a text in one go. Each search sees all of it, so that no mask can hide a secret from a search."""
         self._add_remembered(text)
-        for value, mask in self._originals.items():  # This comes first, as a part of a value may be a secret too.
-            text = alterations.mask_escaped(text, value, mask)
-            if value in text:  # Left whole, it could pass for a wrapped one that starts at the end of the line before.
-                text = self._mask_value(text, value, mask)
-            text = alterations.mask_wrapped(text, value, mask)
-            if value[: alterations.PREFIX] in text:
-                text = alterations.mask_shortened(alterations.mask_clipped(text, value, mask), self._originals)
-        text = alterations.mask_shortened(text, self._originals)
-        masks = self._everywhere
-        for value in sorted((value for value in masks if value[: alterations.PREFIX] in text), key=len, reverse=True):
-            text = alterations.mask_clipped(self._mask_value(text, value, masks[value]), value, masks[value])
-        text = alterations.mask_dumps(text, self._originals)
-        text = alterations.mask_hex(text, self._originals)
-        text = values.mask_base64(text, self._encoded)
-        text = shapes.PROVIDERS_KEY.sub(self._mask_key, text)
-        shown = self._unmasked | self._filter_public(shapes.WEB_TOKEN.findall(text))
-        text = shapes.WEB_TOKEN.sub(lambda token: token[0] if token[0] in shown else KEY_MASK, text)
-        text = shapes.PRIVATE_KEY.sub(lambda key: shapes.BASE64_LINE.sub(KEY_MASK, key[0]), text)
+        found = [*self._find_known(text), *self._find_parts(text), *self._find_by_shape(text)]
         if not said:
-            for (value, pattern), mask in self._in_place.items():
-                if value in text:
-                    text = pattern.sub(functools.partial(self._mask_in_place, mask), text)
-            for word, mask in self._words.items():
-                if word in text and not self.sources.is_ordinary_word(word) and not self._was_said(word):
-                    text = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", mask, text)
-            text = _mask_found(text, self._find_secrets_by_form(text))
-        return make_valid_unicode(text)
+            found += self._find_words(text)
+            found += map(_locate, self._find_secrets_by_form(text))
+        return make_valid_unicode(spans.replace(text, found))
 
-    def _mask_value(self, text: str, value: str, mask: str) -> str:
-        """Return a text with one value replaced by its mask.
+    def _find_known(self, text: str) -> Iterator[Span]:
+        """Find the known secrets that are whole, in any spelling."""
+        for value, mask in self._everywhere.items():
+            if value in text:
+                yield from self._find_value(text, value, mask)
+        if not (originals := self._originals):
+            return
+        for value, mask in originals.items():
+            yield from alterations.find_escaped(text, value, mask)
+            yield from alterations.find_wrapped(text, value, mask)
+        yield from alterations.find_in_dumps(text, originals)
+        yield from alterations.find_in_hex(text, originals)
 
-        A longer word that was committed stays, as `accounts.Users` does where `accounts.User` is a secret.
-        """
-        words = re.compile(rf"{re.escape(value)}\w*")
-        public = self._filter_public([word for word in words.findall(text) if word != value])
-        return words.sub(lambda word: word[0] if word[0] in public else word[0].replace(value, mask), text)
+    def _find_value(self, text: str, value: str, mask: str) -> Iterator[Span]:
+        """Find one value. A longer word that was committed stays, as `accounts.Users` does beside `accounts.User`."""
+        words = {
+            span: value + _REST_OF_A_WORD.findall(text, span.end, span.end + 200)[0]
+            for span in spans.find_all(text, value, mask)
+        }
+        public = self._filter_public([word for word in words.values() if word != value])
+        return (span for span, word in words.items() if word not in public)
 
-    def _mask_key(self, key: re.Match[str]) -> str:
-        """Return the mask for a provider's key, or the key itself if it is an example or the user wants it shown."""
-        return key[0] if key[0] in self._unmasked or shapes.is_an_example(key[0]) else KEY_MASK
+    def _find_parts(self, text: str) -> Iterator[Span]:
+        """Find the parts of known secrets, but for those that the repository has for reasons of its own."""
+        yield from alterations.find_in_base64(text, self._encoded)
+        parts = [part for part in self._parts.find(text) if self._tells_more(part.shown)]
+        public = self._filter_public([part.shown for part in parts])
+        for part in parts:
+            if part.shown not in public or self._is_committed(part.value):
+                yield from part.spans
 
-    def _mask_in_place(self, mask: str, match: re.Match[str]) -> str:
-        """Return a matched name with its value masked, unless the two were said or committed together."""
-        is_known = any(match[0] in text for text in self._said) or self._filter_public([match[0]])
-        return match[0] if is_known else match[1] + mask
+    def _tells_more(self, part: str) -> bool:
+        """Return whether a part of a secret needs a mask. One that is a whole secret between some words has its own."""
+        rest = part
+        for value in sorted((value for value in self._originals if value in part), key=len, reverse=True):
+            rest = rest.replace(value, " ")
+        return part not in self._unmasked and (rest == part or values.count_random(rest) >= SHORTEST)
+
+    def _find_by_shape(self, text: str) -> Iterator[Span]:
+        """Find providers' keys, web tokens and private keys, but for examples and those that the user wants shown."""
+        for key in shapes.PROVIDERS_KEY.finditer(text):
+            if key[0] not in self._unmasked and not shapes.is_an_example(key[0]):
+                yield Span(*key.span(), KEY_MASK)
+        tokens = list(shapes.WEB_TOKEN.finditer(text))
+        shown = self._unmasked | self._filter_public([token[0] for token in tokens])
+        yield from (Span(*token.span(), KEY_MASK) for token in tokens if token[0] not in shown)
+        for key in shapes.PRIVATE_KEY.finditer(text):
+            yield from (Span(*line.span(), KEY_MASK) for line in shapes.BASE64_LINE.finditer(text, *key.span()))
+
+    def _find_words(self, text: str) -> Iterator[Span]:
+        """Find the secrets that could be words: beside their names, unless said or committed so, or if uncommon."""
+        for (value, pattern), mask in self._in_place.items():
+            for match in pattern.finditer(text) if value in text else ():
+                if not any(match[0] in said for said in self._said) and not self._filter_public([match[0]]):
+                    yield Span(match.end(1), match.end(), mask)
+        for word, mask in self._words.items():
+            if word in text and not self.sources.is_ordinary_word(word) and not self._was_said(word):
+                yield from (
+                    Span(*match.span(), mask) for match in re.finditer(rf"(?<!\w){re.escape(word)}(?!\w)", text)
+                )
 
     def _find_secrets_by_form(self, text: str) -> list[Found]:
         """Return the values that stand where a secret would, unless they are unmasked, public or already said."""
@@ -272,16 +305,11 @@ class Secrets:
 
 def mask_by_form(text: str) -> str:
     """Mask all that has a secret's form, whoever has said it. This is for a text that may be cut or published."""
-    return _mask_found(text, forms.find_secrets(text))
+    return spans.replace(text, map(_locate, forms.find_secrets(text)))
 
 
-def _mask_found(text: str, secrets: Iterable[Found]) -> str:
-    pieces, position = [], 0
-    for found in sorted(secrets, key=lambda each: each.start):
-        if found.start >= position:
-            pieces += [text[position : found.start], _format_mask(found.name)]
-            position = found.start + len(found.value)
-    return "".join([*pieces, text[position:]])
+def _locate(found: Found) -> Span:
+    return Span(found.start, found.start + len(found.value), _format_mask(found.name))
 
 
 def make_valid_unicode(text: str) -> str:

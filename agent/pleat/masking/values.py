@@ -16,7 +16,16 @@ _MIXED_CASE = re.compile(r"(?=(?:[a-z]*[A-Z]){5})[A-Za-z]{20,}")  # One random t
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{4,}")
 _ONE_TOKEN = re.compile(r"(?![/~.]|\w+://|[A-Z_]+=[^=]|[\w.+-]+@[\w-]+\.[a-z.]+$|\{\"|<\w+>)[!-~]{16,}")
 _PLAIN_TOKEN = re.compile(r"[a-z]+|[A-Z]+|[0-9a-f]{8}(-[0-9a-f]{4,12}){4}")
-_BASE64_RUN = re.compile(r"(?:[\w+/-]{60,}\r?\n(?=[\w+/-]+=*\r?$))*[\w+/-]+=*", re.ASCII | re.M)
+_NO_WORD = re.compile(r"(?i)[b-df-hj-np-tv-xz]{6}|[a-z]{21}|[jqxz].*[jqxz]")
+_SHORT_GAP = re.compile(r"(?<=\S) {1,20}(?=\S)")
+_WORDS = r"(?:[A-Za-z]?[a-z]{1,20}(?:[A-Z][a-z]{2,20}){0,5}|[A-Z]{1,20})"
+_JOINT = r"[-_./:\s]"  # of a name or a path
+_SEPARATOR = r"""[-_./:\s@,;=?&|"'{}\[\]]"""  # of an address or JSON too. Between these, a word has three letters.
+_SEGMENT = re.compile(
+    rf"(?:^|{_SEPARATOR}{{1,9}}|(?<={_SEPARATOR}))(?=[A-Za-z]{{3}}){_WORDS}\d{{0,4}}(?:{_SEPARATOR}+|$)"
+    rf"|(?:^|{_JOINT}|(?<={_JOINT}))(?:[A-Za-z]{{1,2}}\d{{0,2}}|\d{{1,5}})(?:{_JOINT}+|$)"
+)
+_ONLY_WORDS = re.compile(rf"[\W_]*{_WORDS}(?:[-_. ]{_WORDS}){{0,5}}[\W_]*")
 
 
 def is_no_secret(value: str) -> bool:
@@ -34,6 +43,38 @@ def is_wordy(value: str) -> bool:
     return len(value) < 8 or bool(re.fullmatch(r"[A-Za-z][a-z_. -]*|[A-Z_]+|\d+", value))
 
 
+def blank_words(value: str) -> str:
+    """Return a value with spaces for its words and short numbers, such as `sk_live_`. What is left is random."""
+
+    def keep_if_chance(gap: re.Match[str]) -> str:
+        """Put back a few digits or letters between two random stretches, as in a UUID."""
+        original = value[gap.start() : gap.end()]
+        return gap[0] if re.search(r"[A-Za-z]{3}|[@\s]", original) else original
+
+    blanked = _SEGMENT.sub(lambda found: found[0] if _NO_WORD.search(found[0]) else " " * len(found[0]), value)
+    return _SHORT_GAP.sub(keep_if_chance, blanked)
+
+
+def count_random(value: str) -> int:
+    """Return how many of a value's letters and digits are in no word or short number."""
+    return sum(map(str.isalnum, blank_words(value)))
+
+
+def reads_as_words(text: str) -> bool:
+    """Return whether a text could be some words of a sentence or of a name."""
+    return bool(_ONLY_WORDS.fullmatch(text)) and not _NO_WORD.search(text)
+
+
+def is_jumbled(value: str) -> bool:
+    """Return whether a value has a long stretch with no word, or a shorter one of digits and both cases."""
+    for stretch in blank_words(value).split():
+        has_both_cases = stretch not in (stretch.lower(), stretch.upper())
+        shortest = (8 if re.search(r"\d", stretch) else 16) if has_both_cases else 20
+        if sum(map(str.isalnum, stretch)) >= shortest:
+            return True
+    return False
+
+
 def is_encoded(line: str) -> bool:
     """Return whether a line is all base64 or the like, as the short last line of a wrapped key is."""
     return bool(re.fullmatch(r"[\w+/-]+=*", line, re.ASCII)) and not is_wordy(line)
@@ -47,8 +88,8 @@ def is_a_random_token(text: str) -> bool:
         return False
     letters, in_words = len(re.findall("[A-Za-z]", text)), len("".join(_WORD.findall(text)))
     signs = len(re.findall(r"[!#$%&*?@^]", text))
-    is_jumbled = (letters + signs) * 2 > len(text) and in_words < letters * 0.7
-    return looks_random(text) or is_jumbled or bool(_PLAIN_TOKEN.fullmatch(text))
+    has_few_words = (letters + signs) * 2 > len(text) and in_words < letters * 0.7
+    return looks_random(text) or has_few_words or bool(_PLAIN_TOKEN.fullmatch(text))
 
 
 def list_tokens_in_address(value: str) -> list[str]:
@@ -66,13 +107,15 @@ def list_spellings(value: str) -> set[str]:
     return {value, json.dumps(value)[1:-1], r"\x00".join(value), *in_the_shell, *in_an_address}
 
 
-def list_shell_pieces(value: str) -> list[str]:
+def expand_as_a_shell(value: str) -> str:
     """Return what a shell leaves of a value that lacks single quotes, as when it sources an .env file."""
-    pieces = re.split(r"[&|;<>()` \t]+|\$\$|\$\w*", value) if "\n" not in value else []
-    pieces = [piece for piece in pieces if len(piece) >= 8 and not re.match(r"[a-z_]+=", piece)]  # such as a charset
-    telling = [piece for piece in pieces if looks_random(piece) or len(re.findall(r"[A-Za-z]\d", piece)) > 1]
-    expanded = re.sub(r"\$[A-Za-z_]\w*", "", value)  # Each variable is unset.
-    return telling if is_wordy(expanded) else [*telling, expanded]
+    return re.sub(r"\$[A-Za-z_]\w*", "", value)  # Each variable is unset.
+
+
+def list_encodings(value: str) -> set[str]:
+    """Return a value in base64, in hex, and as the list of numbers that many languages print for bytes."""
+    raw = value.encode(errors="replace")
+    return {*list_base64_cores(value), raw.hex(), " ".join(map(str, raw))}
 
 
 def list_base64_cores(value: str) -> set[str]:
@@ -83,16 +126,3 @@ def list_base64_cores(value: str) -> set[str]:
             first, end = (offset * 8 + 5) // 6, (offset + len(raw)) * 8 // 6
             cores.add(encode(b"\0" * offset + raw).decode()[first:end])
     return cores
-
-
-def mask_base64(text: str, masks: dict[str, str]) -> str:
-    """Mask each run of base64, even a wrapped one, that holds one of the cores in `masks`."""
-    unwrapped = text.replace("\n", "").replace("\r", "")
-    if not (cores := [core for core in masks if core in unwrapped]):
-        return text
-
-    def mask(run: re.Match[str]) -> str:
-        joined = "".join(run[0].split())
-        return next((masks[core] for core in cores if core in joined), run[0])
-
-    return _BASE64_RUN.sub(mask, text)

@@ -38,7 +38,7 @@ def list_declared(name: str, value: str, private: bool) -> list[Declared]:
     if private or kind:
         declared += (Declared(name, each, "key") for each in values.list_tokens_in_address(value))
 
-    if not kind and private and values.looks_random(value):
+    if not kind and private and (values.looks_random(value) or (values.is_jumbled(value) and not named)):
         kind = "key"
     may_be_secret = kind or (private and not (is_an_address and named))
     if may_be_secret and not _is_setting(value, kind):

@@ -1,0 +1,28 @@
+"""The stretches of a text that are to be masked."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    mask: str
+
+
+def find_all(text: str, value: str, mask: str) -> Iterator[Span]:
+    """Yield each place where a value stands in a text."""
+    start = text.find(value)
+    while start >= 0:
+        yield Span(start, start + len(value), mask)
+        start = text.find(value, start + len(value))
+
+
+def replace(text: str, spans: Iterable[Span]) -> str:
+    """Return a text with each span replaced by its mask. Spans that overlap get one mask, that of the first."""
+    pieces, position = [], 0
+    for start, end, mask in sorted(spans, key=lambda span: (span.start, -span.end)):
+        if start >= position:
+            pieces += [text[position:start], mask]
+        position = max(position, end)
+    return "".join([*pieces, text[position:]])

@@ -1,0 +1,151 @@
+"""Whatever holds a random key in an .env file, and whatever a program does to it, no long part of the key shows."""
+
+import base64
+import difflib
+import html
+import inspect
+import io
+import json
+import pprint
+import random
+import re
+import reprlib
+import string
+import subprocess
+import textwrap
+import uuid
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+import rich.console
+import rich.table
+import yaml
+
+from helpers import git
+from pleat.masking.secrets import Secrets
+from server import call
+
+LETTERS_AND_DIGITS = string.ascii_letters + string.digits
+KEYS = {
+    "hex": lambda dice: dice.randbytes(dice.choice([16, 20, 32])).hex(),
+    "uuid": lambda dice: str(uuid.UUID(bytes=dice.randbytes(16), version=4)),
+    "base64": lambda dice: base64.b64encode(dice.randbytes(dice.choice([24, 32, 64]))).decode(),
+    "urlsafe": lambda dice: base64.urlsafe_b64encode(dice.randbytes(32)).decode().rstrip("="),
+    "base32": lambda dice: base64.b32encode(dice.randbytes(20)).decode(),
+    "letters": lambda dice: "".join(dice.choices(string.ascii_letters, k=dice.randint(24, 40))),
+    "mixed": lambda dice: "".join(dice.choices(LETTERS_AND_DIGITS, k=dice.randint(20, 48))),
+    "signs": lambda dice: "".join(dice.choices(LETTERS_AND_DIGITS + "!@#%^&*()-_=+.,;", k=dice.randint(24, 50))),
+}
+HOLDERS = [
+    ("API_TOKEN", "{}"),
+    ("MAILER", "{}"),
+    ("SECRET_KEY", "django-insecure-{}"),
+    ("PAYMENTS", "pay_live_{}"),
+    ("BASIC_AUTH", "admin:{}"),
+    ("DATABASE_URL", "postgres://app:{}@db.internal:5432/shop?sslmode=require"),
+    ("ALERTS", "https://hooks.example/services/team/{}/send"),
+    ("MAPS_URL", "https://maps.example/v3?format=json&k={}"),
+    ("STORAGE", "Endpoint=https://shop.example/;Account=shop;Shared={};Retry=3"),
+    ("CLIENTS", '{{"web": {{"id": "shop", "value": "{}"}}, "debug": false}}'),
+    ("FLAGS", "--region eu --sign-with {} --verbose"),
+]
+
+
+def in_a_table(text):
+    table = rich.table.Table("name", "value", "note")
+    table.columns[1].overflow = "fold"
+    table.add_row("first", text, "some words that take up several lines of their own")
+    rich.console.Console(file=(shown := io.StringIO()), width=60).print(table)
+    return shown.getvalue()
+
+
+CHANGES = {
+    "alone": str,
+    "start": lambda text: f"using {text[:16]!r}",
+    "end": lambda text: f"ends in {text[-16:]}",
+    "middle": lambda text: f"****{text[3:-3]}****",
+    "glued": lambda text: f"cache/item{text[2:-2]}lock",
+    "lower": str.lower,
+    "upper": str.upper,
+    "stripped": lambda text: re.sub("[-_/+]", "", text),
+    "groups": lambda text: " ".join(textwrap.wrap(text, 4, break_on_hyphens=False)),
+    "list": lambda text: repr(list(text)),
+    "lines": lambda text: pprint.pformat(list(text), width=20),
+    "bytes": lambda text: pprint.pformat(text.encode(), width=30),
+    "numbers": lambda text: str(list(text.encode())[1:]),
+    "hex": lambda text: text.encode().hex(":")[6:],
+    "base64": lambda text: base64.b64encode(f"me:{text}".encode()).decode()[:-4],
+    "quoted": lambda text: quote(text, safe="")[:-2],
+    "html": lambda text: html.escape(text)[:-2],
+    "json": lambda text: json.dumps(text).replace("/", "\\/")[:-3],
+    "yaml": lambda text: yaml.dump({"value": text}, width=20, default_style='"'),
+    "shortened": lambda text: reprlib.repr(text * 2),
+    "diff": lambda text: "\n".join(difflib.ndiff([text], [f"{text[:9]}?{text[10:]}"])),
+    "table": in_a_table,
+}
+
+
+def squeeze(text):
+    return re.sub(r"[^a-z0-9]", "", text.lower())
+
+
+@pytest.mark.parametrize("kind", KEYS)
+def test_no_long_part_of_a_key_shows(kind):
+    dice = random.Random(kind)
+    for name, holder in HOLDERS * 3:
+        key = KEYS[kind](dice)
+        secrets = Secrets()
+        secrets.add_variables([(name, holder.format(key))], private=True)
+        for how, change in CHANGES.items():
+            for given in (key, holder.format(key)):
+                shown = secrets.mask(change(given))
+                left = squeeze(re.sub(r"\[redacted \w+\]", "qqq", shown))
+                for piece in (key[at : at + 14] for at in range(len(key) - 13)):
+                    forms = [piece.encode().hex(), "".join(map(str, piece.encode()))]
+                    forms += [base64.b64encode(f"{'x' * n}{piece}".encode()).decode()[4:-4] for n in range(3)]
+                    assert not any(form in left for form in map(squeeze, [piece, *forms]) if len(form) >= 12), (
+                        f"{how} of {holder.format(key)}: {shown}"
+                    )
+
+
+ORDINARY_SETTINGS = [
+    ("SECRET_KEY", "development-secret-key-for-local-use"),
+    ("ADMIN_PASSWORD", "Password123!"),
+    ("ROOT_PASSWORD", "MyDefaultPassword2024!"),
+    ("LOG_FORMAT", "%(asctime)s %(levelname)s %(message)s"),
+    ("SINCE", "2026-10-01T12:00:00Z"),
+    ("MODEL", "meta-llama/Llama-3.1-8B-Instruct"),
+]
+
+
+def test_a_large_body_of_code_and_hashes_is_not_changed_by_any_of_these_secrets():
+    dice = random.Random(0)
+    secrets = Secrets()
+    keyed = [(name, holder.format(make(dice))) for name, holder in HOLDERS for make in KEYS.values()]
+    secrets.add_variables([*keyed, *ORDINARY_SETTINGS], private=True)
+    library = Path(inspect.getfile(json)).parent.parent
+    code = "".join(file.read_text() for name in ("logging", "http", "urllib") for file in (library / name).glob("*.py"))
+    hashes = "\n".join(f"{dice.randbytes(32).hex()} {KEYS['base64'](dice)} {KEYS['uuid'](dice)}" for _ in range(2000))
+    for text in (code, hashes, "if key.startswith(('django-insecure-', 'pay_live_')): connect('postgres://app')"):
+        assert secrets.mask(text, said=True) == text
+
+
+async def test_a_part_that_the_repository_has_for_its_own_reasons_is_shown(project):
+    git(project.root, "init")
+    project.put("app.py", code := "TENANT = 'a81kd93lmx02'")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
+    project.put(".env", "API_TOKEN=a81kd93lmx02.Zb1nKk3eEd5sSe7cRr9t\n")
+    shown = await project.run(call("bash", command="cat app.py"), call("bash", command="cut -d. -f2 .env | cut -c2-"))
+    assert shown == [code, "[redacted API_TOKEN]"]
+
+
+def test_a_certificate_is_shown_and_a_cut_line_of_its_private_key_is_not(tmp_path):
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=shop -keyout key -out cert"
+    subprocess.run(request.split(), cwd=tmp_path, check=True, capture_output=True)
+    key, certificate = (tmp_path / "key").read_text(), (tmp_path / "cert").read_text()
+    secrets = Secrets()
+    secrets.add_text(key, private=True)
+    assert secrets.mask(certificate, said=True) == certificate
+    assert secrets.mask(key.split("\n")[12][:30]) == "[redacted key]"
