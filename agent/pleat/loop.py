@@ -68,11 +68,11 @@ async def run_turn(agent: AgentProtocol) -> Outcome:
 
 async def compact_if_due(compactor: Compactor) -> None:
     """Weigh the layers, and apply those that are due. This runs before every request, in a simulation too."""
-    policy, now = compactor.policy, compactor.journal.clock()
-    move = policy.decide(now)
+    now = compactor.journal.clock()
+    move = compactor.policy.decide(now)
     if move == "fold":
         await micro.fold(compactor)  # Layer 1: old results become placeholders.
-        move = policy.decide(now)
+        move = compactor.policy.decide(now)
     if move == "summarise":
         await auto.compact(compactor)  # Layer 2: a summary replaces the conversation.
     elif move == "prepare":

@@ -65,7 +65,7 @@ def read(path: Path, name: str, first: int = 1, limit: int | None = None, number
         text = "\n".join(f"{n}\t{line}" for n, line in enumerate(text.split("\n"), first))
     if "\ufffd" in text[: -1 if more else None] and not files.is_utf8(b"\n".join(lines)):
         text += f"\n{writing.NOT_UTF8}"
-    whole = path.read_bytes() if size <= files.FILE_LIMIT else None
+    whole = files.load(path) if size <= files.FILE_LIMIT else None
     last = first + len(lines) - 1
     summary = plural(len(lines), "line")
     if first > 1 or rest or more:

@@ -5,12 +5,13 @@ that follows its first change, and the model loses some of what it knew. The pol
 wasted equals that price. For a context that grows steadily, that is the cheapest moment.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import Literal
 
 from pleat.compaction import pasted, placeholders, seams, selection
 from pleat.compaction.brief import user_messages
-from pleat.compaction.budget import Budget, find_limits
+from pleat.compaction.budget import Budget, Limits, find_limits
 from pleat.compaction.weights import FITTED, Weights
 from pleat.config.schema import ContextCompact
 from pleat.context import cache, tokens
@@ -32,6 +33,8 @@ BRIEF_OPENING_TOKENS = 130
 
 @dataclass(frozen=True)
 class Policy:
+    """The decisions for a context as it is now. Make a new one once the context has changed."""
+
     context: Context
     settings: ContextCompact
     weights: Weights = FITTED
@@ -69,7 +72,7 @@ class Policy:
         is_auto = settings.threshold_tokens == settings.keep_recent_tool_results == "auto"
         if context.ready_summary or context.setup.free or not is_auto:
             return False
-        is_nearly_full = context.tokens > find_limits(context.setup, settings).fold * NEARLY_FULL
+        is_nearly_full = context.tokens > self._limits.fold * NEARLY_FULL
         if not is_nearly_full and not self._rewrite_pays(now, is_seam=True, by_summary=True):
             return False
         return self._count_unfoldable() > self._budget.most_unfoldable and self.summary_pays()
@@ -90,7 +93,11 @@ class Policy:
         expected = summary + self._estimate_brief_without_summary(dropped)
         return expected < min(size * MOST_LEFT_SHARE, size - budget.least_gain)
 
-    @property
+    @functools.cached_property
+    def _limits(self) -> Limits:
+        return find_limits(self.context.setup, self.settings)
+
+    @functools.cached_property
     def _budget(self) -> Budget:
         return Budget.of(self.context, self.settings, self.weights)
 
@@ -112,9 +119,10 @@ class Policy:
         return sum(_estimate_folded_size(item) for item in steps if item.id not in digested)
 
     def _window_forces_fold(self) -> bool:
-        context, budget = self.context, self._budget
-        if context.tokens <= find_limits(context.setup, self.settings).fold:
+        context = self.context
+        if context.tokens <= self._limits.fold:
             return False
+        budget = self._budget
         has_grown = any(item.id > context.last_fold_event_id for item in context.items.values())
         return has_grown and _count_freed(selection.list_foldable(context, budget)) > budget.least_gain
 

@@ -5,6 +5,7 @@ Resume, replay, rewind and simulation all build it this way. It decides nothing:
 
 import itertools
 import operator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -53,9 +54,19 @@ class Item:
     state: State = "whole"
     digest: str = ""  # of the dropped steps before it; its message begins with this, however it is folded or restored
     id: int = field(init=False)  # its event's; negated for a working set, which may share its event with a brief
+    files_shown: tuple[str, ...] = field(init=False)  # Each step asks whether they have changed.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "id", -self.event.id if self.kind == "working_set" else self.event.id)
+        object.__setattr__(self, "files_shown", tuple(self._list_files_shown()))
+
+    def _list_files_shown(self) -> Iterable[str]:
+        event = self.event
+        if self.kind == "result" and self.state != "folded" and isinstance(event, Result):
+            return [event.output.file.path] if event.output.file else event.output.edits
+        if self.kind == "working_set" and isinstance(event, Fold | Compaction) and event.working_set:
+            return event.working_set.paths
+        return ()
 
 
 def count_unchanged(earlier: list[Item], later: list[Item]) -> int:
@@ -356,6 +367,7 @@ class Context:
         acknowledgement = ""
         step_is_a_note = False
         marks = self.marks if self.setup.traits.keeps_prefix else ()
+        may_differ = bool(marks or self.void_reasoning or self._later_efforts)
         for id, item in self.items.items():
             if id == before:
                 break
@@ -365,7 +377,7 @@ class Context:
                 acknowledgement = ""
             if item.kind == "reply":
                 step_is_a_note = item.message.role == "note"
-            message = self._as_sent(item, marks)
+            message = self._as_sent(item, marks) if may_differ else item.message
             messages.append(_as_note(message, item) if item.kind == "result" and step_is_a_note else message)
             if item.kind == "brief" and isinstance(item.event, Compaction):
                 acknowledgement = item.event.acknowledgement

@@ -1,6 +1,6 @@
 """Requests in no provider's dialect, and the one place that makes them valid."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -25,6 +25,8 @@ class Message:
     ok: bool = True
     effort: str | None = None  # The assistant wrote it at this effort, after the effort had been changed.
     is_marked: bool = False  # The cache is to keep an entry up to here, because the next rewrite will keep it.
+    # A protocol keeps its form of the message here, by all else that shapes it. It is sent again at every step.
+    wire_forms: dict[Hashable, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,10 @@ def make_well_formed(messages: Iterable[Message]) -> list[Message]:
         elif message.role != "assistant":
             held.append(message)
         elif message.calls or message.text.strip():
-            _close_step(out, waiting, held)
+            if waiting or held:
+                _close_step(out, waiting, held)
             _append(out, _with_json_arguments(message))
-            waiting.extend(call.id for call in message.calls)
+            waiting += [call.id for call in message.calls]
         if held and not waiting:
             _close_step(out, waiting, held)
     _close_step(out, waiting, held)
@@ -95,10 +98,11 @@ def _close_step(out: list[Message], waiting: list[str], held: list[Message]) -> 
 
 
 def _with_json_arguments(message: Message) -> Message:
-    broken = [call for call in message.calls if not call.has_json_arguments()]
-    if not broken:
+    if all(map(Call.has_json_arguments, message.calls)):
         return message
-    calls = (call.model_copy(update={"arguments": "{}"}) if call in broken else call for call in message.calls)
+    calls = (
+        each if each.has_json_arguments() else each.model_copy(update={"arguments": "{}"}) for each in message.calls
+    )
     return replace(message, calls=tuple(calls))
 
 

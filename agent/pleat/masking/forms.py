@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pleat.masking import tables
 from pleat.masking.names import classify_name_in_text, classify_variable_name, to_upper_snake_case
-from pleat.masking.values import is_no_secret, looks_random
+from pleat.masking.values import has_a_run, is_no_secret, looks_random
 
 _VALUE = r"""
     (?: \$?(?P<quotes>\"{3}|'{3})\s*(?P<long>(?s:.){1,4000}?)\s*(?P=quotes)
@@ -59,6 +59,14 @@ _IN_PLACE = {
     ),
     "NETRC": re.compile(r"login[ \t]+\S+\s+password[ \t]+(\S+)(?=[ \t]*$)", re.M),
 }
+# Most texts have none of a pattern's words, and to look for those is many times quicker.
+_WORDS_IN_PLACE = {
+    "LOGIN": ("curl ", "mysql"),
+    "AUTH": ("auth", "login"),
+    "REGISTRY": ("bundle_", "npmauthident", "[pypi-token]"),
+    "AUTHORIZATION": ("bearer", "authorization"),
+    "PRIVATE_KEY": ("priv", "prime", "exponent", "coefficient", "seed"),
+}
 # A key file's lines are of one width. They are known without the heading, as when a range of the file is read.
 _KEY_LINE = re.compile(r"(?m)(?<![\w+/])(?:[A-Za-z0-9+/]{64}|[A-Za-z0-9+/]{70})$")
 
@@ -82,15 +90,23 @@ class Found(NamedTuple):
 @functools.lru_cache(8)  # One output is searched when it is read, when it is learnt from, and when it is saved.
 def find_secrets(text: str) -> tuple[Found, ...]:
     """Return the values that stand where a secret would."""
-    found = list(_find_values_of_secret_names(text))
+    lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
+    found = list(_find_values_of_secret_names(text, lowered))
     for name, pattern in _IN_PLACE.items():
+        if name in _WORDS_IN_PLACE and not any(map(lowered.__contains__, _WORDS_IN_PLACE[name])):
+            continue
         for match in pattern.finditer(text):
             if not is_no_secret(match[1]) and not STANDS_IN.fullmatch(match[1]):
                 found.append(Found(name, match[1], match.start(1)))
-    key_lines = [line for line in _KEY_LINE.finditer(text) if _has_digits_and_both_cases(line[0])]
-    if len(key_lines) > 1:
-        found += (Found("", line[0], line.start()) for line in key_lines)
-    return tuple(found)
+    return (*found, *_list_key_lines(text))
+
+
+def _list_key_lines(text: str) -> list[Found]:
+    """Return the lines of base64 that are as wide as those of a key file, if there are several."""
+    if not has_a_run(text, 64):
+        return []
+    lines = [line for line in _KEY_LINE.finditer(text) if _has_digits_and_both_cases(line[0])]
+    return [Found("", line[0], line.start()) for line in lines] if len(lines) > 1 else []
 
 
 def _has_digits_and_both_cases(text: str) -> bool:
@@ -103,9 +119,8 @@ def find_random_values(text: str) -> Iterator[Found]:
     return (each for each in found if looks_random(each.value) and not re.search(r"\s|://", each.value))
 
 
-def _find_values_of_secret_names(text: str) -> Iterator[Found]:
+def _find_values_of_secret_names(text: str, lowered: str) -> Iterator[Found]:
     """Yield the secrets that follow a name with a telling word in it, such as `db_password`."""
-    lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
     position = line_end = 0
     while word := _SECRET_WORD.search(lowered, position):
         name_start = _NAME_START.search(text, max(word.start() - 60, 0), word.start())

@@ -79,9 +79,8 @@ class Parts:
 
     def find(self, text: str) -> Iterator[Part]:
         """Yield the parts of secrets that a text gives away."""
-        if not self._index:
+        if not self._index or len(skeleton := _make_skeleton(text)) < SHORTEST:
             return
-        skeleton = _make_skeleton(text)
         hits = self._list_hits(skeleton)
         places = _list_places(text) if hits else ()
         reached: dict[_Spelling, int] = {}

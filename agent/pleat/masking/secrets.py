@@ -142,7 +142,8 @@ class Secrets:
 
     def _add_declared(self, declared: list[Declared]) -> None:
         """Learn the values that are not public. A short word is masked only beside its name, in an address or alone."""
-        new = [each for each in declared if each.value not in self._everywhere]
+        if not (new := [each for each in declared if each.value not in self._everywhere]):
+            return
         public = self._list_public({each.value for each in new}, is_declared=True)
         for name, value, kind in new:
             is_a_credential = kind in ("password", "token")
@@ -195,6 +196,8 @@ class Secrets:
 
     def _filter_public(self, texts: list[str]) -> set[str]:
         """Return those of some undeclared values that are public. The answers are cached."""
+        if not texts:
+            return set()
         texts = list(dict.fromkeys(texts))[:MOST_LOOKED_UP]
         if unknown := set(texts) - self._is_public.keys():
             public = self._list_public(unknown, is_declared=False)
@@ -270,6 +273,8 @@ class Secrets:
 
     def _find_by_shape(self, text: str) -> Iterator[Span]:
         """Find providers' keys, web tokens and private keys, but for examples and those that the user wants shown."""
+        if not values.has_a_run(text, shapes.SHORTEST_RUN) and "PRIVATE KEY" not in text:
+            return
         for key in shapes.PROVIDERS_KEY.finditer(text):
             if key[0] not in self._unmasked and not shapes.is_an_example(key[0]):
                 yield Span(*key.span(), KEY_MASK)

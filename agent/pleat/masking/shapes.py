@@ -2,6 +2,7 @@
 
 import re
 
+SHORTEST_RUN = 16  # characters with no dot or space that each of these keys and tokens has
 PROVIDERS_KEY = re.compile(
     r"""(?=[sgxAhnprdSy])(?<![A-Za-z0-9])(?:
         sk-(?=[\w-]*\d)(?=[\w-]*[A-Za-z0-9]{16})[\w-]{24,}  # OpenAI, Anthropic and many others

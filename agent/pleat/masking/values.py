@@ -16,6 +16,7 @@ _MIXED_CASE = re.compile(r"(?=(?:[a-z]*[A-Z]){5})[A-Za-z]{20,}")  # One random t
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{4,}")
 _ONE_TOKEN = re.compile(r"(?![/~.]|\w+://|[A-Z_]+=[^=]|[\w.+-]+@[\w-]+\.[a-z.]+$|\{\"|<\w+>)[!-~]{16,}")
 _PLAIN_TOKEN = re.compile(r"[a-z]+|[A-Z]+|[0-9a-f]{8}(-[0-9a-f]{4,12}){4}")
+_TOKENS_TO_X = bytes(ord("x" if re.match(rb"[\w+/-]", bytes([byte])) else " ") for byte in range(256))
 _NO_WORD = re.compile(r"(?i)[b-df-hj-np-tv-xz]{6}|[a-z]{21}|[jqxz].*[jqxz]")
 _SHORT_GAP = re.compile(r"(?<=\S) {1,20}(?=\S)")
 _WORDS = r"(?:[A-Za-z]?[a-z]{1,20}(?:[A-Z][a-z]{2,20}){0,5}|[A-Z]{1,20})"
@@ -36,6 +37,11 @@ def is_no_secret(value: str) -> bool:
 def looks_random(value: str) -> bool:
     """Return whether a value has a run of twelve letters and digits that mixes the two."""
     return bool(_RANDOM.search(value))
+
+
+def has_a_run(text: str, length: int) -> bool:
+    """Return whether a text has so many characters of a token in a row. This is far quicker than a pattern."""
+    return b"x" * length in text.encode(errors="replace").translate(_TOKENS_TO_X)
 
 
 def is_wordy(value: str) -> bool:

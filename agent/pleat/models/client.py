@@ -95,9 +95,11 @@ class ApiModel(Model):
         try:
             # The untyped call: the typed one spends 40 ms on every 500 messages, checking what we built.
             # A cloud's client moves the model's name into the path, so it must be given the body unencoded.
+            # Any other is given the whole address, which it would otherwise put together again for each request.
+            is_a_cloud = PROVIDERS[self.llm.provider].cloud
             stream = await self._client.post(
-                protocol.PATH,
-                **({"body": body} if PROVIDERS[self.llm.provider].cloud else {"content": to_json(body)}),
+                protocol.PATH if is_a_cloud else str(self._client.base_url).rstrip("/") + protocol.PATH,
+                **({"body": body} if is_a_cloud else {"content": to_json(body)}),
                 options={"headers": protocol.headers(request)},
                 cast_to=object,
                 stream=True,

@@ -83,6 +83,7 @@ class SecretSources(Sources):
         """Learn from the files that a call or a message names, and from those that a call has changed."""
         with self._lock:
             self.refresh(secrets)
+            watched_before = len(self._watched)
             text = text[:20_000].replace("\0", " ")
             words = list(dict.fromkeys([*_WORD.findall(text), *text.split("\n"), *changed]))
             if any(map(_MENTIONS_ENV.search, (*words, output))):
@@ -95,10 +96,13 @@ class SecretSources(Sources):
             named = set(map(self._workspace.resolve, found))
             links = (Path(os.path.abspath(path)) for path in found if os.path.islink(path))  # Their names count too.
             self._watch_env_files(path for path in (*named, *links) if ENV_FILE.fullmatch(path.name))
-            self._read_changed(secrets, self._watched, private=True)
-            self._learn_tokens(secrets, named)
+            if len(self._watched) > watched_before:
+                self._read_changed(secrets, self._watched, private=True)
             self._named |= {path: self._named.get(path, 0) for path in named}
-            self._read_changed(secrets, self._named, private=False, only=named - self._watched.keys())
+            texts = self._read_changed(secrets, self._named, private=False, only=named - self._watched.keys())
+            found_tokens = {path: token_files.extract_token(path, text) for path, text in texts.items()}
+            found_tokens |= {path: token_files.read_token(path) for path in named & self._watched.keys()}
+            self._learn_tokens(secrets, found_tokens)
 
     def find_public(self, values: set[str], is_declared: bool) -> set[str]:
         """Return the values that the repository held as the session began, or that name a file in it.
@@ -157,12 +161,15 @@ class SecretSources(Sources):
     def _search_for_tokens(self, secrets: Secrets) -> None:
         """Learn from the untracked files that hold nothing but a token."""
         for top in filter(None, [self._top, find_checkout(self._top)]):  # A command can copy the checkout's keys.
-            self._learn_tokens(secrets, token_files.list_untracked(top))
+            self._learn_tokens(
+                secrets, {path: token_files.read_token(path) for path in token_files.list_untracked(top)}
+            )
 
-    def _learn_tokens(self, secrets: Secrets, paths: Iterable[Path]) -> None:
-        """Learn from those of some files that hold nothing but a token, unless the agent wrote them."""
+    def _learn_tokens(self, secrets: Secrets, by_file: dict[Path, str]) -> None:
+        """Learn the tokens that are all that some files hold, unless the agent wrote them."""
         space = self._workspace
-        found = {path: token for path in paths if (token := token_files.read_token(path))}
+        if not (found := {path: token for path, token in by_file.items() if token}):
+            return
         the_users = (
             path for path in found if space.name(path) not in self.written and not is_within(path, space.scratch)
         )
@@ -207,12 +214,13 @@ class SecretSources(Sources):
 
     def _read_changed(
         self, secrets: Secrets, times: dict[Path, int], private: bool, only: Iterable[Path] | None = None
-    ) -> None:
-        """Learn from each file that has changed since its time in `times`, and update that time.
+    ) -> dict[Path, str]:
+        """Learn from each file that has changed since its time in `times`, update that time, and return their texts.
 
         `only` limits which files are looked at.
         """
         variables: list[tuple[str, str | None]] = []
+        texts = {}
         for path in list(times if only is None else only):
             try:
                 status = os.stat(path)
@@ -223,7 +231,7 @@ class SecretSources(Sources):
                 if not stat.S_ISREG(status.st_mode) or status.st_size > largest:
                     continue
                 times[path] = status.st_ctime_ns
-                text = files.load_text(path, errors="replace")
+                texts[path] = text = files.load_text(path, errors="replace")
             except (OSError, ToolError):
                 continue
             if is_env_file or (private and _ONLY_VARIABLES.fullmatch(text)):
@@ -232,6 +240,7 @@ class SecretSources(Sources):
                 secrets.add_text(text, private)
         if variables:
             secrets.add_variables(variables, private=True, lasting=True)
+        return texts
 
     def _list_files_without_git(self) -> list[str]:
         found = ripgrep.list_files_named(self._top, ["!node_modules/", "!.git/", "!site-packages/"], SEARCH_SECONDS)
@@ -243,7 +252,8 @@ def _shows_a_token(output: str) -> bool:
 
     The user may have saved a key since the last search, and a wildcard may have reached it.
     """
-    return any(map(is_a_random_token, token_files.LINE_OF_A_TOKEN.findall(output[:100_000])))
+    ends = (line.rpartition("\t")[2].rpartition(":")[2] for line in output[:100_000].split("\n"))
+    return any(is_a_random_token(end) for end in ends if len(end) >= token_files.SIZES.start and " " not in end)
 
 
 def _parse_env_file(text: str) -> Iterator[tuple[str, str | None]]:

@@ -18,17 +18,22 @@ from pleat_tools.support.workspace import find_repository_root
 SIZES = range(16, 2049)  # bytes
 MOST_ENTRIES = 20_000  # of one search, which takes the nearest first
 MOST_IN_A_FOLDER = 500  # A fuller one holds data.
-LINE_OF_A_TOKEN = re.compile(r"(?m)(?:^|[:\t])([!-9;-~]{16,})$")
 
 
 def read_token(path: Path) -> str:
     """Return the token that is all that a file holds, or an empty text."""
     with contextlib.suppress(OSError, ToolError):
-        is_a_checksum = path.suffix.removeprefix(".").removesuffix("sum") in hashlib.algorithms_guaranteed
-        if not is_a_checksum and path.stat().st_size in SIZES and path.is_file():
-            text = files.load_text(path, errors="replace").strip()
-            return text if is_a_random_token(text) and not is_a_commit(text, path.parent) else ""
+        if path.stat().st_size in SIZES:
+            return extract_token(path, files.load_text(path, errors="replace"))
     return ""
+
+
+def extract_token(path: Path, text: str) -> str:
+    """Return a file's text if that is one token, and no checksum or commit. Return an empty text otherwise."""
+    if len(text) >= SIZES.stop or not is_a_random_token(token := text.strip()):
+        return ""
+    is_a_checksum = path.suffix.removeprefix(".").removesuffix("sum") in hashlib.algorithms_guaranteed
+    return "" if is_a_checksum or is_a_commit(token, path.parent) else token
 
 
 def list_untracked(top: Path) -> Iterator[Path]:

@@ -3,16 +3,15 @@
 import itertools
 import math
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
 from pleat.compaction import truncate
 from pleat.config.schema import Mode, Thresholds
 from pleat.context import tokens
-from pleat.context.context import Context, Item
+from pleat.context.context import Context
 from pleat.context.journal import Journal
 from pleat.context.quoting import escaped, tagged
-from pleat.transcript.events import Change, Compaction, Fold, Reminder, Reply, Result, Rewind, Todo
+from pleat.transcript.events import Change, Reminder, Reply, Result, Rewind, Todo
 from pleat_tools.shell.jobs import Job, Shell
 from pleat_tools.support import files
 from pleat_tools.support.text import listed, one_line
@@ -60,7 +59,7 @@ def tell_restored_files(journal: Journal) -> None:
 def tell_changed_files(journal: Journal, root: Path) -> None:
     """Name the files in view that have changed since, other than by a call that is known to have changed them."""
     context = journal.context
-    known_at = {name: item.event.time for item in context.items.values() for name in _list_files_shown(item)}
+    known_at = {name: item.event.time for item in context.items.values() for name in item.files_shown}
     oldest = min(known_at.values(), default=math.inf)
     for event in itertools.takewhile(lambda event: event.time >= oldest, reversed(context.branch)):
         if event.type in ("reply", "result"):  # Nearly all are, and this runs at every step.
@@ -83,20 +82,11 @@ def tell_changed_files(journal: Journal, root: Path) -> None:
 def _was_told_gone(name: str, context: Context) -> bool:
     """Return whether a note has named a file as deleted since the model last saw it."""
     for item in reversed(context.items.values()):
-        if name in _list_files_shown(item):
+        if name in item.files_shown:
             break
         if isinstance(item.event, Reminder) and f" {name} (deleted)" in item.event.text:
             return True
     return False
-
-
-def _list_files_shown(item: Item) -> Iterable[str]:
-    event = item.event
-    if item.kind == "result" and item.state != "folded" and isinstance(event, Result):
-        return [event.output.file.path] if event.output.file else event.output.edits
-    if item.kind == "working_set" and isinstance(event, Fold | Compaction) and event.working_set:
-        return event.working_set.paths
-    return ()
 
 
 def tell_branch(journal: Journal, branch: str) -> None:

@@ -149,7 +149,7 @@ class Runtime:
         """Return the tools by name, in a fixed order. One that a rule denies outright is left out."""
         deny = self.settings.permissions.deny
         offered = (*self._tools, *self.servers.list_offered_tools())
-        return {tool.tool_name: tool for tool in offered if not rules.names_tool(deny, tool.tool_name)}
+        return {tool.tool_name: tool for tool in offered if not (deny and rules.names_tool(deny, tool.tool_name))}
 
     def unlisted_tool(self, name: str) -> type[Tool] | None:
         if rules.names_tool(self.settings.permissions.deny, name):

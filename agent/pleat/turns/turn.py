@@ -130,7 +130,7 @@ class Turn:
                 await agent.add_message(agent.host.answers.pop(0))
         self._loop_guard.note_step(reply, time.monotonic() - began)
         reminders.remind_of_todo_list(self._journal, self._limits.max_iterations - self._steps)
-        if Task.tool_name in agent.tools.offered():
+        if any(tool["name"] == Task.tool_name for tool in self._context.setup.tools):
             reminders.suggest_subagents(self._journal, self._settings.context_compact.thresholds)
 
     async def finish(self, reply: Reply) -> Outcome | None:

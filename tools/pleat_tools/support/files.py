@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import difflib
 import hashlib
+import io
 import itertools
 import json
 import os
@@ -92,7 +93,8 @@ def load(path: Path) -> bytes:
     """Return a file's bytes. Raise ToolError if it is no regular file, or too large to edit."""
     if measure_regular_file(path) > FILE_LIMIT:
         raise ToolError(f"{path} is over the limit of {FILE_LIMIT >> 20} MB for editing. Use a shell command.")
-    return path.read_bytes()
+    with io.FileIO(path) as file:
+        return file.readall()
 
 
 def load_text(path: Path, errors: str = "strict") -> str:

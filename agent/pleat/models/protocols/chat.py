@@ -33,7 +33,7 @@ def body(request: Request) -> Json:
         mark = {_BREAKPOINT: {"mode": "explicit"}}
     messages = _messages(request, mark)
     if marks_the_end:
-        _mark(messages[-1], mark)
+        messages[-1] = _with_mark(messages[-1], mark)
     optional: Json = {
         "tools": [{"type": "function", "function": tool} for tool in wire.tools(setup)],
         "tool_choice": "none" if request.text_only and setup.tools and not setup.traits.choice_voids_cache else None,
@@ -53,33 +53,40 @@ def headers(request: Request) -> dict[str, str]:
     return {}
 
 
-def _mark(message: Json, mark: Json) -> None:
-    """Put a cache mark on the last part of a message."""
+def _with_mark(message: Json, mark: Json) -> Json:
+    """Return a message with a cache mark on its last part."""
     content = message["content"]
     *others, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    message["content"] = [*others, last | mark]
+    return message | {"content": [*others, last | mark]}
 
 
 def _messages(request: Request, mark: Json) -> list[Json]:
     out: list[Json] = [{"role": "system", "content": request.setup.system}] if request.setup.system else []
     if out and mark:
-        _mark(out[0], mark)
+        out[0] = _with_mark(out[0], mark)
     returned: list[Image] = []  # a tool's message cannot carry them, so they follow its step
+    setup = request.setup
+    dialect = repr(
+        (PATH, setup.provider, setup.model, setup.quirks, setup.traits.bound_reasoning, request.reasoning_field)
+    )
     for message, following in zip(request.messages, [*request.messages[1:], None], strict=True):
-        text, images = wire.visible(message, request.setup)
-        if message.role == "assistant":
-            out.append(_assistant(message, request))
+        if known := message.wire_forms.get(dialect):
+            out.append(known)
+        elif message.role == "assistant":
+            out.append(message.wire_forms.setdefault(dialect, _assistant(message, request)))
         elif message.role == "user":
+            text, images = wire.visible(message, setup)
             out += _user(text, [*returned, *images], out, request)
             returned.clear()
         else:
+            text, images = wire.visible(message, setup)
             out.append({"role": "tool", "tool_call_id": _id(message.call_id, request), "content": text})
             returned += images
             if returned and (following is None or following.role == "assistant"):
                 out += _user("[The pictures that the tools returned.]", returned, out, request)
                 returned.clear()
         if mark and message.is_marked:
-            _mark(out[-1], mark)
+            out[-1] = _with_mark(out[-1], mark)
     return out
 
 

@@ -117,7 +117,7 @@ class ToolRunner:
         try:
             for _, group in itertools.groupby(reply.calls, lambda c: getattr(tools.get(c.name), "parallel", 0) or c.id):
                 calls = list(group)
-                tasks |= {call.id: asyncio.create_task(self._call(call, reply)) for call in calls}
+                tasks |= {call.id: asyncio.create_task(self._call(call, reply, tools)) for call in calls}
                 if len(calls) > 1:  # Their sizes decide their shares.
                     await asyncio.wait([tasks[call.id] for call in calls], timeout=1)
                 for call in calls:
@@ -161,7 +161,7 @@ class ToolRunner:
             text=f"{self._printed.get(call.id, '').rstrip()}\n{state}".lstrip("\n"), summary="interrupted", ok=False
         )
 
-    async def _call(self, call: Call, reply: Reply) -> Output:
+    async def _call(self, call: Call, reply: Reply, tools: dict[str, type[Tool]]) -> Output:
         runtime, journal = self._runtime, self._journal
 
         def show(text: str) -> None:
@@ -171,7 +171,7 @@ class ToolRunner:
         is_cut_off = reply.ending == "length" and call is reply.calls[-1]
         try:
             call, before = await self._gate.before(runtime.servers.unwrap_call(call))
-            tool = self._parse(call, is_cut_off)
+            tool = self._parse(call, is_cut_off, tools)
             journal.emit(ToolStarted(call.id, call.name, call.subject(200)))
             runtime.look_for_secrets(call.text(), self.shell.cwd)
             first_id = self._changes.next_id
@@ -208,8 +208,7 @@ class ToolRunner:
             self._journal.secrets.add_text(output.text)  # Its end is stored, which could hold half of a key.
             self._changes.record_check(check_runs.build_run_from_output(self._journal.masked(output), since, first_id))
 
-    def _parse(self, call: Call, is_cut_off: bool) -> Tool:
-        tools = self.offered()
+    def _parse(self, call: Call, is_cut_off: bool, tools: dict[str, type[Tool]]) -> Tool:
         if not (kind := tools.get(call.name) or self._unlisted_tool(call.name)):
             raise ToolError(f"There is no tool {one_line(call.name, 80)}. The tools are: {', '.join(tools)}.")
         given = call.parsed()

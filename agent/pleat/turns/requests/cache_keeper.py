@@ -15,6 +15,7 @@ from pleat.transcript.events import Notice
 from pleat.turns.requests.model_caller import ModelCaller
 
 LAST_MOMENT = 0.9  # of an entry's life
+QUICK_STEP = 0.1  # seconds. Most steps end sooner, and need no watching.
 RETURN_CHANCE = 1 / 8  # that a user who has not answered within one life of the cache does so within the next
 
 
@@ -25,17 +26,20 @@ class CacheKeeper:
     is_over_budget: Callable[[], bool]
     is_asking: Callable[[], bool]  # A question waits for the user.
     is_attached: Callable[[], bool] = lambda: False  # The user has a chat in front of them.
-    _task: asyncio.Task[None] | None = None
+    _task: asyncio.Task[None] | asyncio.TimerHandle | None = None
 
     def watch_step(self) -> None:
         """Keep the cache warm while a step's calls run, since another step will follow."""
         self.stop()
-        self._task = asyncio.create_task(self._watch(is_idle=False))
+        self._task = asyncio.get_running_loop().call_later(min(QUICK_STEP, self._seconds_left), self._start, False)
 
     def watch_idle_time(self) -> None:
         """Keep the cache warm while the user may be reading. Then write a summary that is due, while that is cheap."""
         self.stop()
-        self._task = asyncio.create_task(self._watch(is_idle=True))
+        self._start(is_idle=True)
+
+    def _start(self, is_idle: bool) -> None:
+        self._task = asyncio.create_task(self._watch(is_idle))
 
     def stop(self) -> None:
         if self._task:
@@ -74,10 +78,15 @@ class CacheKeeper:
         if spent := journal.usage.on_summaries - before:
             journal.record(Notice(text=f"Wrote a summary before the cache expired, for {journal.usage.amount(spent)}."))
 
+    @property
+    def _seconds_left(self) -> float:
+        context = self.compactor.context
+        return context.cache_used + context.setup.cache_seconds * LAST_MOMENT - self.compactor.journal.clock()
+
     async def _wait_for_last_moment(self) -> bool:
         """Sleep until the entry is about to lapse. Return whether it can still be used: the machine may have slept."""
         journal, context = self.compactor.journal, self.compactor.context
-        await asyncio.sleep(context.cache_used + context.setup.cache_seconds * LAST_MOMENT - journal.clock())
+        await asyncio.sleep(self._seconds_left)
         reply = context.last_reply
         if not reply or not reply.usage.cached + reply.usage.written or context.last_rewrite_event_id > reply.id:
             return False

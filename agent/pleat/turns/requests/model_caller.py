@@ -39,6 +39,7 @@ class ModelCaller:
         self._journal, self._settings = journal, settings
         self._streamed: list[Delta] = []
         self._last_step: Request | None = None
+        self._last_given: tuple[object, ...] = ()  # all that the last setup was made from
         self._asked = 0.0
         self._stream = WholeWords(journal.emit)
         self._cache_key = journal.context.setup.cache_key or secrets.token_hex(8)
@@ -65,6 +66,9 @@ class ModelCaller:
         """Record the prompt, the tools and the model, if they are not what the transcript last said."""
         sizes = await self._look_up_model()
         llm, last = self.llm, self._journal.context.setup
+        given = (llm, last, prompt.text, prompt.opening, prompt.branch, tools, refusal_fallback, *vars(sizes).values())
+        if given == self._last_given:  # It is so at nearly every step.
+            return
         is_same_model = (last.provider, last.model) == (llm.provider, llm.model)
         learnt_quirks = last.quirks if is_same_model else ()
         traits = _traits_of(llm.provider, llm.model, llm.base_url)
@@ -86,6 +90,7 @@ class ModelCaller:
             prices=sizes.info.prices,
             **sizes.describe(llm, traits, self._settings),
         )
+        self._last_given = given
 
     async def _look_up_model(self) -> Sizes:
         """Return the model's sizes. Ask for them the first time, and again once what was said of it has expired."""
