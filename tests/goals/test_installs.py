@@ -56,6 +56,9 @@ async def test_a_package_that_the_agent_installs_must_be_declared(project, serve
     [
         ("py-tz==0.9", "needs_review"),
         ("py-tz==0.9\npy-tz-extra", "needs_review"),
+        ("py-tz==0.9; python_version>'3'", "needs_review"),
+        ('py-tz==0.9 ; platform_system != "Windows" and (python_version >= "3")', "needs_review"),
+        ("py-tz==0.9; sys_platform == 'win32'", "met"),
         ("Py.TZ[all] >=0.9, <2", "met"),
         ("py-tz\npy-tz<0.9; python_version<'3'", "met"),
     ],

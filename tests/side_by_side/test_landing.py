@@ -454,12 +454,24 @@ async def test_a_check_that_always_exits_0_still_stops_a_merge(repository):
 
 
 @pytest.mark.parametrize(
-    "pack", ["gzip log", "tar czf log.tgz log && rm log", f"{sys.executable} -m zipfile -c log.zip log && rm log"]
+    "pack",
+    [
+        "gzip log",
+        "tar czf log.tgz log && rm log",
+        f"{sys.executable} -m zipfile -c log.zip log && rm log",
+        f"gzip -c log > in.gz; tar czf in.tgz in.gz; {sys.executable} -m zipfile -c log.zip in.tgz; rm log in.*",
+    ],
 )
 async def test_a_secret_is_found_in_a_compressed_file(repository, monkeypatch, pack):
     monkeypatch.setenv("WORDS_TOKEN", "Zb1nKk3eEd5sSe7cRr9tZz2x")
     await work(repository, bash(f"(seq 500; echo $WORDS_TOKEN) > log; {pack}; head -c 40 log.* > cut.gz"))
     await assert_needs_a_look(repository, "a secret (log.")
+
+
+@pytest.mark.parametrize("pack", ["seq 9999 | gzip | head -c 999", "head -c 70M /dev/zero | gzip"])
+async def test_an_archive_that_cannot_be_read_to_its_end_is_named(repository, pack):
+    await work(repository, bash(f"{pack} > log.gz"))
+    await assert_needs_a_look(repository, "could not be searched for secrets (log.gz")
 
 
 @pytest.mark.parametrize(("has_setup", "status"), [(True, 1), (False, 3)])

@@ -40,7 +40,7 @@ class Journal:
         for event in events:
             self.apply(event)
             if secrets:
-                secrets.note_said(_said_in(event), isinstance(event, User))
+                _note_said(event, secrets)
 
     @classmethod
     def create(cls, folder: Path, workspace: Path, origin: str = "", secrets: Secrets | None = None) -> Self:
@@ -58,7 +58,7 @@ class Journal:
         events, damaged_lines = storage.read(path)
         if secrets and header.format == 1:  # Version 0.1 masked only its own key.
             for event in events:
-                secrets.note_said(_said_in(event), isinstance(event, User))
+                _note_said(event, secrets)
             events = [records.mask_record(event, secrets) for event in events]
         journal = cls(events, file, secrets)
         journal.damaged_lines = damaged_lines
@@ -80,7 +80,7 @@ class Journal:
             parent = self.context.branch[-1].id
         event = event.model_copy(update={"id": self.next_id, "parent": parent, "time": round(self.clock(), 3)})
         if self.file:
-            self.secrets.note_said(_said_in(event), isinstance(event, User))
+            _note_said(event, self.secrets)
             line = storage.encode(self.masked(event))
             self.file.append(line)
             event = cast(E, storage.decode(line))  # A resume must apply the very same values.
@@ -119,7 +119,10 @@ def tell(listeners: list[Listener], event: Event | LiveEvent) -> None:
             logging.getLogger(__name__).exception("A listener failed on a %s event.", event.type)
 
 
-def _said_in(event: Event) -> str:
+def _note_said(event: Event, secrets: Secrets) -> None:
     if isinstance(event, Reply):
-        return "\n".join([event.text, event.reasoning, *(call.text() for call in event.calls)])
-    return event.text if isinstance(event, User) else ""
+        secrets.note_said(
+            "\n".join([event.text, event.reasoning, *(call.text() for call in event.calls)]), by_user=False
+        )
+    elif isinstance(event, User):
+        secrets.note_said(event.text, by_user=True)

@@ -1,6 +1,7 @@
 """How the packages that the agent has installed differ from what a fresh install would bring."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +18,8 @@ from pleat_tools.support.values import ToolError
 _NODE_PACKAGE = re.compile(r"(.*?\bnode_modules/((?:@[^/]+/)?[^/]+))/package\.json")
 _PYTHON_PACKAGE = re.compile(r"(.*/site-packages)/(([^/-]+)-([^/]*)\.dist-info)/RECORD")
 _MAY_LIST_PACKAGES = re.compile(r"\.(txt|in|ya?ml|toml|ini|cfg|nix|sh)$|file(\.py)?$")  # such as a Dockerfile
-_SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)++)(?!;)"  # A marker may not apply here.
+_SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)++)"
+_MARKER = r"""(?:(?:\(|\)|and|or|\w+ *(?:[=!~<>]=|[<>]|in|not in) *\\?["'][^"'\n]*["']) *)*"""
 _OF_OTHER_CODE = re.compile(r"(^|/)(docs?|examples?)/|lock")
 _COMMENT = re.compile(r"(?<!\S)#.*")
 _IMPORT = re.compile(r"\b(import|require|from)\b")
@@ -35,6 +37,7 @@ def find_undeclared(timeline: Timeline, added_lines: list[str]) -> dict[str, lis
     """
     root = timeline.snapshots.root
     imports = _normalise("\n".join(filter(_IMPORT.search, added_lines)))
+    read_declarations = functools.cache(lambda: _read_declarations(root))
     found = {}
     for entry in _list_own_entries(timeline) if imports else ():
         if not (packages := list(_list_packages(entry.change.paths, root))):
@@ -43,7 +46,7 @@ def find_undeclared(timeline: Timeline, added_lines: list[str]) -> dict[str, lis
         command = _normalise(entry.cause.detail or entry.actor.title)
         for package in packages:
             is_imported = any(_names(imports, module) for module in package.places)
-            if is_imported and _names(command, package.name) and not _is_declared(package.name, root):
+            if is_imported and _names(command, package.name) and not _is_declared(package.name, read_declarations()):
                 places = tuple(f"{place}/" for place in package.places.values())
                 found[package.name] = [name for name in new if f"{name}/".startswith(places)]
     return {name: paths for name, paths in found.items() if paths}
@@ -60,19 +63,33 @@ def find_wrong_versions(timeline: Timeline) -> list[str]:
     return [
         f"{record[3]} {record[4]}, though the project asks for {asked}"
         for record in records
-        if (asked := _find_unmet_specifier(manifests, record[3], record[4]))
+        if (asked := _find_unmet_specifier(manifests, record[3], record[4], record[1]))
     ]
 
 
-def _find_unmet_specifier(manifests: str, package: str, version: str) -> str:
-    """Return what some manifests ask of a package, if none of them allows a version."""
+def _find_unmet_specifier(manifests: str, package: str, version: str, site_packages: str) -> str:
+    """Return what some manifests ask of a package in an environment, if none of them allows a version."""
     from packaging.specifiers import SpecifierSet
 
-    asked = re.findall(rf"(?<![\w.]){_build_pattern(package)}{_SPECIFIERS}", manifests)
+    pins = re.findall(rf"(?<![\w.]){_build_pattern(package)}{_SPECIFIERS}(; *{_MARKER})?", manifests)
+    asked = [specifiers for specifiers, marker in pins if not marker or _applies(marker[1:], site_packages)]
     with contextlib.suppress(ValueError):
         if asked and not any(SpecifierSet(each).contains(version, prereleases=True) for each in asked):
             return str(asked[0].strip(", "))
     return ""
+
+
+def _applies(marker: str, site_packages: str) -> bool:
+    """Return whether a normalised marker, such as `python_version < "3.11"`, holds where some packages are."""
+    from packaging.markers import Marker, default_environment
+
+    environment = {name: _normalise(str(value)) for name, value in default_environment().items()}
+    if (python := re.search(r"python(\d\.\d+)", site_packages)) and python[1] != environment["python_version"]:
+        environment |= {"python_version": python[1], "python_full_version": f"{python[1]}.0"}
+    try:
+        return Marker(marker.replace("\\", "")).evaluate(environment)
+    except (ValueError, LookupError):
+        return False
 
 
 def list_installing_commands(timeline: Timeline) -> list[str]:
@@ -99,9 +116,8 @@ def _list_packages(names: tuple[str, ...], root: Path) -> Iterator[Package]:
             yield Package(found[3], {top.partition(".")[0]: f"{found[1]}/{top}" for top in tops - {"..", found[2]}})
 
 
-def _is_declared(package: str, root: Path) -> bool:
+def _is_declared(package: str, declarations: dict[str, str]) -> bool:
     """Return whether the project names a package. One that declares nothing leaves every install to the user."""
-    declarations = _read_declarations(root)
     return not declarations or any(_names(text, package) for text in declarations.values())
 
 

@@ -5,15 +5,13 @@ import contextlib
 
 from pleat.context.journal import Journal
 from pleat.goals.own_files import OwnFiles
-from pleat.history.review import file_kinds
+from pleat.history.review import file_kinds, flags
 from pleat.history.showing import sort_files
 from pleat.history.storage.layout import format_name
 from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import ABSENT
 from pleat.history.timeline import Timeline
-from pleat.masking.secrets import mask_by_form
-from pleat.transcript.events import Call, Event, Findings, Goal, GoalReport, Reply, Result, RungCost, Spend, Summary
-from pleat_tools.support.text import one_line
+from pleat.transcript.events import Event, Findings, Goal, GoalReport, Reply, Result, RungCost, Spend, Summary
 
 
 async def record(journal: Journal, timeline: Timeline, ladder: tuple[str, ...]) -> None:
@@ -43,7 +41,7 @@ async def record(journal: Journal, timeline: Timeline, ladder: tuple[str, ...]) 
         ),
         files_changed=tuple(changed),
         commits=tuple(commit for each in results for commit in each.output.commits),
-        refused=tuple(map(_describe_call, refused)),
+        refused=tuple(map(flags.describe_call, refused)),
         findings=tuple(each.sentence for report in reports[-1:] for each in report.findings),
         rungs=_count_rungs(since, ladder),
         steps=sum(event.type == "reply" for event in since),
@@ -52,11 +50,6 @@ async def record(journal: Journal, timeline: Timeline, ladder: tuple[str, ...]) 
         cost=None if journal.usage.cost is None else sum(usage.cost or 0 for usage in usages),
     )
     journal.record(report)
-
-
-def _describe_call(call: Call) -> str:
-    """Return a call in a few words. It is masked before it is cut, as a pull request may show it."""
-    return f"{call.name} {one_line(mask_by_form(call.subject(4000)), 60)}".strip()
 
 
 def _count_rungs(events: list[Event], ladder: tuple[str, ...]) -> tuple[RungCost, ...]:

@@ -57,7 +57,7 @@ def list_unpushed_secrets(agent: Agent, destination: Destination) -> list[str]:
     for id in ids:
         opening = f"The push would publish {id[:7]} of {worktree.base}, which includes"
         _, concerns = commits.examine_commit(id, worktree.git, worktree.top, secrets, opening)
-        reasons += (each for each in concerns if each.startswith(f"{opening} {commits.SECRET}"))
+        reasons += (each for each in concerns if each.removeprefix(f"{opening} ").startswith(commits.OF_SECRETS))
     return reasons
 
 

@@ -50,7 +50,10 @@ class Destination:
         has_only_glab = programs.find("glab") and not programs.find("gh") and "github" not in addresses[target]
         tool = "glab" if "gitlab" in addresses[target] or has_only_glab else "gh"
         if not programs.find(tool):
-            raise UsageError(f"A pull request is opened with `{tool}`, which is not installed. Nothing was pushed.")
+            where = "outside the project and its virtual environments"
+            raise UsageError(
+                f"A pull request is opened with `{tool}`, which is not installed {where}. Nothing was pushed."
+            )
         return cls(worktree, environment, remote, target, addresses, tool)
 
     def describe(self) -> str:

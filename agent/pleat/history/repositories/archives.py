@@ -1,34 +1,59 @@
 """Reading what a compressed file holds, so that it can be searched for secrets."""
 
 import bz2
-import contextlib
 import gzip
 import io
 import lzma
+import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
+DEEPEST = 5  # archives within archives. A .tar.gz counts as two.
 _OPENERS: dict[bytes, Callable[[io.BytesIO], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
-_DAMAGED = (OSError, EOFError, ValueError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_DAMAGED = (
+    OSError, EOFError, ValueError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError
+)  # fmt: skip
+_PIECE = 1 << 16  # bytes that are read at once, so that what comes before any damage is kept
 
 
-def unpack(content: bytes, limit: int) -> bytes:
-    """Return up to `limit` bytes of what a gzip, bzip2, xz or zip file holds. Any other file holds nothing."""
-    unpacked = bytearray()
-    with contextlib.suppress(*_DAMAGED):
-        for member in _open_members(content):
+@dataclass
+class Unpacked:
+    content: bytearray = field(default_factory=bytearray)
+    is_whole: bool = True  # It is not if the archive is damaged, encrypted, or too large or deep.
+
+
+def unpack(content: bytes, limit: int) -> Unpacked:
+    """Return up to about `limit` bytes of what a gzip, bzip2, xz, tar or zip file holds. Another file holds nothing."""
+    unpacked = Unpacked()
+    _add_members(unpacked, content, limit, depth=0)
+    return unpacked
+
+
+def _add_members(unpacked: Unpacked, archive: bytes, limit: int, depth: int) -> None:
+    try:
+        for member in _open_members(archive):
+            start = len(unpacked.content)
             with member:
-                unpacked += member.read(limit - len(unpacked))
-            if len(unpacked) >= limit:
-                break
-            unpacked += b"\n"
-    return bytes(unpacked)
+                while len(unpacked.content) <= limit and (piece := member.read(_PIECE)):
+                    unpacked.content += piece
+            if len(unpacked.content) > limit or depth == DEEPEST:
+                unpacked.is_whole = False
+                return
+            inner = bytes(unpacked.content[start:])
+            unpacked.content += b"\n"
+            _add_members(unpacked, inner, limit, depth + 1)
+    except _DAMAGED:
+        unpacked.is_whole = False
 
 
-def _open_members(content: bytes) -> Iterator[io.BufferedIOBase]:
+def _open_members(content: bytes) -> Iterator[Any]:
     yield from (opener(io.BytesIO(content)) for start, opener in _OPENERS.items() if content.startswith(start))
     if content.startswith(b"PK\x03\x04"):
-        archive: Any = zipfile.ZipFile(io.BytesIO(content))
-        yield from map(archive.open, archive.infolist())
+        with zipfile.ZipFile(io.BytesIO(content)) as zipped:
+            yield from map(zipped.open, zipped.infolist())
+    elif content[257:262] == b"ustar":
+        with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as tar:
+            yield from (tar.extractfile(member) for member in tar if member.isfile())

@@ -24,6 +24,9 @@ HUGE = 5 << 20  # bytes
 MOST_EXAMINED = 20  # commits of one command
 MOST_SEARCHED = 64 << 20  # bytes of a commit's files that are searched for secrets
 SECRET = "a secret"
+UNREAD = "an archive that could not be searched for secrets"
+TOO_MUCH = "too much to search for secrets"
+OF_SECRETS = (SECRET, UNREAD, TOO_MUCH)
 CONFLICT_MARKERS = "conflict markers"
 _DIFF = ("diff-tree", "-r", "--root", "--no-commit-id", "--no-ext-diff", "--no-textconv")
 
@@ -95,11 +98,13 @@ def examine_commit(id: str, git: Git, top: Path, secrets: Secrets, opening: str 
     total = sum(size_of[name] for name in searched)
     patches = _read_patches(id, git, [*made_by_tools, *huge]) if total <= MOST_SEARCHED else {}
     binary = {name: blobs[name] for name in searched if any("\ufffd" in row for row in patches.get(name, ()))}
+    packed_secrets, unread = _search_archives(binary, git, secrets)
     taken = {
         "installed or built files": made_by_tools,
         "a huge file": [f"{name}, {size_of[name] >> 20:,} MB" for name in huge],
-        "too much to search for secrets": [f"{total >> 20:,} MB"] if total > MOST_SEARCHED else [],
-        SECRET: [*_find_secrets(id, git, searched, patches, secrets), *_find_packed_secrets(binary, git, secrets)],
+        TOO_MUCH: [f"{total >> 20:,} MB"] if total > MOST_SEARCHED else [],
+        UNREAD: unread,
+        SECRET: [*_find_secrets(id, git, searched, patches, secrets), *packed_secrets],
         CONFLICT_MARKERS: [name for name, rows in patches.items() if _adds_conflict_markers(rows)],
     }
     opening = opening or f"Commit {id[:7]} includes"
@@ -150,19 +155,24 @@ def _find_secrets(
             yield f"{name}, line {line}"
 
 
-def _find_packed_secrets(blobs: dict[str, bytes], git: Git, secrets: Secrets) -> Iterator[str]:
-    """Yield the names of those files that are compressed, and hold a known secret."""
+def _search_archives(blobs: dict[str, bytes], git: Git, secrets: Secrets) -> tuple[list[str], list[str]]:
+    """Return the names of the compressed files that hold a known secret, and of those that cannot be read whole."""
+    with_secrets: list[str] = []
+    unread: list[str] = []
     if not blobs:
-        return
+        return with_secrets, unread
     contents = io.BytesIO(git("cat-file", "--batch=%(objectsize)", given=b"\n".join([*blobs.values(), b""])))
     room = MOST_SEARCHED
     for name in blobs:
         size = int(contents.readline())
         unpacked = archives.unpack(contents.read(size + 1)[:size], room)
-        room -= len(unpacked)
-        text = unpacked.decode(errors="replace")
+        room -= len(unpacked.content)
+        text = unpacked.content.decode(errors="replace")
         if secrets.mask_as_known(text, said=True) != text:
-            yield name
+            with_secrets.append(name)
+        elif not unpacked.is_whole:
+            unread.append(name)
+    return with_secrets, unread
 
 
 def _find_line(rows: list[str], index: int) -> int:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pleat.history.review import file_kinds
 from pleat.history.review.check_runs import describe, list_failures
 from pleat.masking.secrets import mask_by_form
-from pleat.transcript.events import CheckRun, Event, Findings, Goal, Reply, Result, Todo
+from pleat.transcript.events import Call, CheckRun, Event, Findings, Goal, Reply, Result, Todo
 from pleat.views.review import Flag, FlagKind, Hunk
 from pleat_tools.support.text import listed, one_line, plural
 
@@ -196,6 +196,11 @@ def _flag_findings(facts: Facts) -> Iterator[Flag]:
         yield Flag("finding", finding.sentence, detail, nearest)
 
 
+def describe_call(call: Call) -> str:
+    """Return a call in a few words. It is masked before it is cut, as a pull request may show it."""
+    return f"{call.name} {one_line(mask_by_form(call.subject(4000)), 60)}".strip()
+
+
 def _flag_refusals(results: list[Result], events: list[Event]) -> Iterator[Flag]:
     """Yield one flag for all the calls that were refused, or that were refused a host."""
     calls = {call.id: call for event in events if isinstance(event, Reply) for call in event.calls}
@@ -203,7 +208,7 @@ def _flag_refusals(results: list[Result], events: list[Event]) -> Iterator[Flag]
     for result in results:
         output, call = result.output, calls.get(result.call_id)
         if call and (output.refused or output.refused_hosts):
-            title = f"{call.name} {one_line(mask_by_form(call.subject(2000)), 60)}".strip()
+            title = describe_call(call)
             reason = " ".join(output.refused_hosts) or output.text
             titles.append(title if output.refused else f"a connection of {title}")
             details.append(f"{title}\n  {one_line(reason, 300)}")

@@ -40,6 +40,10 @@ class Report:
         return bool(self.change and self.change.paths)
 
     @property
+    def has_left_everything(self) -> bool:
+        return bool(self.left) and not (self.change and (self.change.paths or self.change.git))
+
+    @property
     def text(self) -> str:
         """All of its sentences, each after a space."""
         return " ".join(["", *self.done, *self.remarks])
@@ -94,9 +98,9 @@ class Undo:
             report = await self._take_back(lambda entry: entry.id > id, f"Go {words}?", f"/rewind #{id} files", jobs)
             report.remarks += uncovered
         if files and conversation:
-            what = "Went"
+            what = "Only the conversation went" if report.has_left_everything else "Went"
         elif files:
-            what = "Nothing went" if report.left and not report.has_changed_files else "The files went"
+            what = "Nothing went" if report.has_left_everything else "The files went"
         else:
             what = "The conversation went"
         text = f"{what} {words}.{report.text} /redo returns."
@@ -114,6 +118,8 @@ class Undo:
         with_conversation = undone is just_made
         report = await self._take_back(lambda entry: entry.id == undone.id, "Redo?", f"/redo #{undone.id}", [])
         what = "Redone" if with_conversation else "The files are back, and the conversation stays"
+        if report.has_left_everything:
+            what = "Only the conversation is back" if with_conversation else "Nothing is back"
         text = f"{what}.{report.text}"
         if report.has_changed_files:
             text += f" /redo #{self.journal.next_id} reverses this."
