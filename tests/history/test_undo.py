@@ -721,3 +721,14 @@ async def test_an_undo_in_a_fork_brings_back_no_turn_that_was_undone(project, se
         await slash(session, "/undo")
         await slash(session, "/undo")
     assert read_tree(project.root) == before
+
+
+async def test_a_redo_that_leaves_every_file_alone_says_so(project):
+    project.put("a.txt", "old")
+    async with project.session(ask=decline_unasked) as session:
+        await project.turn(session, bash("echo new > a.txt"))
+        await slash(session, "/undo")
+        project.put("a.txt", "mine")
+        await slash(session, "/redo")
+    assert report(session).startswith("Only the conversation is back.")
+    assert (project.root / "a.txt").read_text() == "mine"

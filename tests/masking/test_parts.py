@@ -149,3 +149,65 @@ def test_a_certificate_is_shown_and_a_cut_line_of_its_private_key_is_not(tmp_pat
     secrets.add_text(key, private=True)
     assert secrets.mask(certificate, said=True) == certificate
     assert secrets.mask(key.split("\n")[12][:30]) == "[redacted key]"
+
+
+def test_a_password_of_joined_words_is_masked_where_it_is_shortened():
+    secrets = Secrets()
+    secrets.add_variables([("PASSWORD", "BlueElephantDancing42")], private=True)
+    shown = secrets.mask("'BlueElephant...ancing42' and BlueElephantDan")
+    assert shown == "'[redacted PASSWORD]...[redacted PASSWORD]' and [redacted PASSWORD]"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "text"),
+    [
+        ("API_KEY", "sk-test-1234567890abcdef", "xs = [1, 2, 3, 4, 5, 6, 7, 8, 9]"),
+        ("API_KEY", "0123456789abcdef0123456789abcdef", "digits = '0123456789abcdef'"),
+        ("API_KEY", "00000000-0000-0000-0000-000000000000", str([0] * 20)),
+        ("JAVA_OPTS", "-Xms512m -Xmx2048m -XX:+UseG1GC", "java -Xmx2048m -XX:+UseG1GC"),
+        ("DB_PASSWORD", "my_application_password", "createdb my_application_db"),
+        ("JWT_SECRET", "your-jwt-secret-key-here", "YOUR_JWT_SECRET_KEY_HERE = yourJwtSecretKeyHere"),
+        ("PASSWORD_HASHER", "argon2id", "use argon2id"),
+        ("PORT", "1", 'auth = ["okta", "gitlab"]'),
+        ("PORT", "1", "| user | password |\n|---|---|\n| text | varchar(255) |\n| none | argon2id |"),
+    ],
+)
+def test_text_that_only_resembles_a_setting_is_shown(name, value, text):
+    secrets = Secrets()
+    secrets.add_variables([(name, value)], private=True)
+    assert secrets.mask(text) == text
+
+
+@pytest.mark.parametrize("name", ["AUTH_HEADER", "DB_PASSWORD_B64", "MAILER"])
+@pytest.mark.parametrize("plain", ["{}", "svc:{}", '{{"user": "svc", "password": "{}"}}', "user: svc\npassword: {}\n"])
+def test_what_a_value_holds_in_base64_is_masked_once_it_is_decoded(name, plain):
+    secrets = Secrets()
+    text = plain.format("Rk47nBq2xW9e")
+    secrets.add_variables([(name, f"Basic {base64.b64encode(text.encode()).decode()}")], private=True)
+    assert "nBq2" not in secrets.mask(f"{text} and Rk47nBq2xW9e")
+
+
+@pytest.mark.parametrize("stored", [bytes.hex, lambda key: base64.b64encode(key).decode()])
+def test_a_binary_key_is_masked_in_the_other_forms_of_its_bytes(stored):
+    key = random.Random(0).randbytes(32)
+    secrets = Secrets()
+    secrets.add_variables([("SIGNING_KEY", stored(key))])
+    for form in (key.hex(), key.hex(" "), base64.b64encode(key).decode(), repr(key)[2:-1], str(list(key))[1:-1]):
+        assert secrets.mask(f"<{form}>") == "<[redacted SIGNING_KEY]>"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("MAIL_PASSWORD", "hkdw ypqe mvzr tcna"),
+        ("MAIL_PASSWORD", "hedo-yupe-mazr-tona"),
+        ("WALLET", "canyon velvet orbit maple signal harbor"),
+    ],
+)
+@pytest.mark.parametrize("join", ["".join, "\n".join, repr, lambda words: json.dumps(words, indent=2)])
+def test_a_passphrase_is_masked_when_its_words_are_joined_or_listed(name, value, join):
+    secrets = Secrets()
+    secrets.add_variables([(name, value)], private=True)
+    words = re.split("[ -]", value)
+    shown = secrets.mask(f"4 {join(words)}")
+    assert not [word for word in words if word in shown]

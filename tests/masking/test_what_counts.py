@@ -2,6 +2,7 @@
 
 import base64
 import random
+import re
 import string
 import subprocess
 from urllib.parse import quote
@@ -165,3 +166,20 @@ async def test_a_shell_that_breaks_a_secret_apart_shows_no_long_piece(project, s
     (shown,) = await project.run(call("bash", command='. ./.env; wait; echo "got $DB_PASSWORD"'))
     assert "got" in shown
     assert "Ts29Kc" not in shown
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".env", "# The old one, until Friday: %s.\nPORT=1"),
+        (".env", "PORT=1 # was %s"),
+        (".env", "MAILER: %s"),
+        (".env", "%s"),
+        ("secrets.yaml", "mailer: %s"),
+    ],
+)
+async def test_a_random_word_in_a_file_for_secrets_needs_no_telling_name(project, name, text):
+    commit(project, **{".gitignore": name})
+    project.put(name, text % "Zq81Kd93LmxP02vBn7")
+    (shown,) = await project.run(call("bash", command=f"cat {name}"))
+    assert re.sub(r"\[redacted \w+\]", "%s", shown) == text

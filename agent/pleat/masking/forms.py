@@ -42,7 +42,8 @@ _IN_PLACE = {
     "PASSWORD": re.compile(r"://[^\s/:@\"']*:([^\s/\"']+)@(?=[\w\[])"),
     "LOGIN": re.compile(r"(?:curl .{0,200}?(?:-u|--user) ['\"]?[\w.@-]+:|mysql\w* (?:.{0,200} )?-p)([^\s'\"]{4,})"),
     "AUTH": re.compile(  # a user and a password, as requests and smtplib take them
-        r"""(?:(?:auth|AUTH|Auth|login)(?: ?= ?)?[(\[])\s*["'][^"'\n]{1,100}["'],\s*["']([^"'\s]{6,200})["']"""
+        r"""(?:(?:auth|AUTH|Auth|login)(?: ?= ?)?[(\[])\s*["'][^"'\n]{1,100}["'],\s*"""
+        r"""["'](?![A-Za-z_.-]+["'])([^"'\s]{6,200})["']"""
     ),
     "DSN": re.compile(r":([^\s:/\"']{4,200})@tcp\("),
     "PGPASS": re.compile(r"(?m)^[\w.*-]{1,100}:(?:\d{4,5}|\*):[\w*-]+:[\w*-]+:(\S+)$"),
@@ -92,6 +93,7 @@ def find_secrets(text: str) -> tuple[Found, ...]:
     """Return the values that stand where a secret would."""
     lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
     found = list(_find_values_of_secret_names(text, lowered))
+    found += map(Found._make, tables.find_in_columns(text, (word.start() for word in _SECRET_WORD.finditer(lowered))))
     for name, pattern in _IN_PLACE.items():
         if name in _WORDS_IN_PLACE and not any(map(lowered.__contains__, _WORDS_IN_PLACE[name])):
             continue
@@ -121,13 +123,10 @@ def find_random_values(text: str) -> Iterator[Found]:
 
 def _find_values_of_secret_names(text: str, lowered: str) -> Iterator[Found]:
     """Yield the secrets that follow a name with a telling word in it, such as `db_password`."""
-    position = line_end = 0
+    position = 0
     while word := _SECRET_WORD.search(lowered, position):
         name_start = _NAME_START.search(text, max(word.start() - 60, 0), word.start())
         position = word.end()
-        if word.start() >= line_end:
-            line_end = max(text.find("\n", position), 0) or len(text)
-            yield from map(Found._make, tables.find_in_columns(text, text.rfind("\n", 0, position) + 1))
         if not name_start:
             continue
         for found in _find_values_after_name(text, name_start.start()):

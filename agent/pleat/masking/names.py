@@ -4,7 +4,9 @@ import re
 
 # A name is taken apart into words, as SECRET_KEY_BASE or _authToken.
 _WORD_START = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z0-9])(?=[A-Z])")
-_PASSWORD = re.compile(r"(PASSWORD|PASSWD|PASSPHRASE|SECRET)(_|$)|(?<!BY)(?<!COM)PASS$|(^|_)(PASS|PW)(_|$)|_PWD$")
+_PASSWORD = re.compile(
+    r"(PASSWORD|PASSWD|(PASS|SEED|RECOVERY)_?PHRASE|MNEMONIC|SECRET)(_|$)|(?<!BY)(?<!COM)PASS$|(^|_)(PASS|PW)(_|$)|_PWD$"
+)
 _TOKEN = re.compile(r"(TOKEN|(API|ACCESS|PRIVATE)_?KEY)(_|$)")
 _KEY = re.compile(
     r"(KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL|CONNECTION_?STRING|WEBHOOK)S?(_|$)|(^|_)(PAT|AUTH|DSN|COOKIE|SALT)(_|$)"
@@ -15,7 +17,7 @@ _IS_ONE = re.compile(
 )
 _SETTING = re.compile(
     r"_(FILE|PATH|DIR|SOCK|HOST|NAME|TYPE|METHOD|PROVIDER|FIELD|LABEL|HEADER|LENGTH|MODE|TTL|COUNT|REF)$"
-    r"|(?<!WEBHOOK)_UR[LI]$|^GIT_CONFIG_KEY|ASKPASS|(^|_)(MAX|MIN|IS|HAS|USE)_"
+    r"|_(ALGORITHM|ALG|HASHER|BACKEND|ENGINE|SCHEME|POLICY)$|(?<!WEBHOOK)_UR[LI]$|^GIT_CONFIG_KEY|ASKPASS|(^|_)(MAX|MIN|IS|HAS|USE)_"
 )
 
 

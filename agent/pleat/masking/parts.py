@@ -20,8 +20,9 @@ from pleat_tools.support.diffs import count_shared_start
 
 SHORTEST = 8  # characters of a random part that stands as a word of its own. It is the size of the index's keys too.
 SHORTEST_INSIDE = 12  # characters of one inside a longer word. A shorter one would turn up by chance among hashes.
-SHORTEST_END = 6  # random characters in such a word, if it is the start or the end of the secret
+SHORTEST_AT_AN_END = 6  # random characters in such a word, if it is the start or the end of the secret
 SHORTEST_OF_A_PHRASE = 10  # characters of the start or the end of a secret that is made of words
+SHORTEST_LAID_OUT = 16  # letters of such a secret, anywhere in it and with other signs between its words
 SHORTEST_OTHER_END = 3  # characters on the other side of an ellipsis
 STRONG = 16  # random characters. A secret with so many loses nothing by its label, such as `sk_live_`.
 
@@ -31,6 +32,7 @@ _IS_KEPT = bytes(byte not in _LAYOUT for byte in range(256))
 _ELLIPSIS_AFTER, _ELLIPSIS_BEFORE = re.compile(r"\.{3,}|…"), re.compile(r"(?:\.{3,}|…)\Z")
 _CHANCE_EDGE = re.compile(r"""(\w{1,2})[\s"',:]+[^\s"',:]{3}""")
 _INSIDE_BASE64 = re.compile(r"[\w+/]{2}")
+_ONE_WORD = re.compile(r"[\W_]*([A-Za-z]?[a-z]{,14}|[A-Z]{,15})[\W_]*")
 _ON_ONE_LINE = re.compile(r"""[^\s"',\\|│┃](?:.*[^\s"',\\|│┃])?""")
 
 
@@ -93,8 +95,8 @@ class Parts:
             after = count_shared_start(skeleton[hit : hit + len(own) - offset], own[offset:])
             reached[spelling] = hit + after
             in_text, in_spelling = places[hit - before : hit + after], spelling.places[offset - before : offset + after]
-            if part := _judge(text, in_text, spelling, in_spelling):
-                yield part
+            if (match := _Match.of(text, in_text, spelling, in_spelling)).is_telling:
+                yield Part(spelling.value, match.shown, match.list_spans())
 
     def _list_hits(self, skeleton: bytes) -> list[int]:
         """Return where a skeleton has a key of the index. Read as numbers, the bytes are looked up at C's speed."""
@@ -121,60 +123,116 @@ def _list_places(text: str) -> Sequence[int]:
     return array.array("I", itertools.compress(itertools.count(), _to_bytes(text).translate(_IS_KEPT)))
 
 
-def _judge(text: str, in_text: Sequence[int], spelling: _Spelling, in_spelling: Sequence[int]) -> Part | None:
-    """Return what a text shares with a spelling at these positions of the two, if it tells of the secret."""
-    kept = _drop_chance_edges(text, in_text)
-    in_text, in_spelling = in_text[kept], in_spelling[kept]
-    start, end, first, last = in_text[0], in_text[-1] + 1, in_spelling[0], in_spelling[-1] + 1
-    while first and start and text[start - 1] == spelling.text[first - 1] != "\n":  # The skeleton lacks these signs.
-        start, first = start - 1, first - 1
-    signs = count_shared_start(text[end : end + SHORTEST].partition("\n")[0], spelling.text[last : last + SHORTEST])
-    end, last = end + signs, last + signs
+@dataclass(frozen=True)
+class _Match:
+    """A stretch of a text that agrees with a stretch of a secret."""
 
-    value = spelling.value
-    first, last = (round(index * len(value) / len(spelling.text)) for index in (first, last))  # now in the value
-    follows_a_word = first > 0 and text[start - 1 : start + 1].isalnum()
-    runs_on = last < len(value) and text[end - 1 : end + 1].isalnum() and end < len(text)
-    if spelling.is_shared and (first or runs_on or _INSIDE_BASE64.fullmatch(text, max(start - 2, 0), start)):
-        return None
-    is_a_word = not follows_a_word and not runs_on
-    dots_before, dots_after = _ELLIPSIS_BEFORE.search(text, max(start - 9, 0), start), _ELLIPSIS_AFTER.match(text, end)
-    is_an_end = bool(first == 0 or last == len(value) or dots_before or dots_after)
-    shown = text[start:end]
-    shortest = SHORTEST_INSIDE if not is_a_word else SHORTEST_END if is_an_end else SHORTEST
-    is_random = _is_random(spelling, first, last, shortest)
-    if not is_random and not (is_a_word and is_an_end and _is_much_of_a_phrase(shown, spelling)):
-        return None
+    text: str
+    start: int
+    end: int
+    spelling: _Spelling
+    first: int  # where it starts in the secret itself, near enough
+    last: int
 
-    lines = [line.span() for line in _ON_ONE_LINE.finditer(text, start, end)] if "\n" in shown else [(start, end)]
-    if dots_before:
-        dots = dots_before.start()
-        lines.append((dots - _measure_other_end(text[max(dots - len(value), 0) : dots][::-1], value[::-1]), dots))
-    if dots_after:
-        dots = dots_after.end()
-        lines.append((dots, dots + _measure_other_end(text[dots : dots + len(value)], value)))
-    return Part(value, shown, [Span(*line, spelling.mask) for line in lines if line[0] < line[1]])
+    @classmethod
+    def of(cls, text: str, in_text: Sequence[int], spelling: _Spelling, in_spelling: Sequence[int]) -> "_Match":
+        """Return the match of two skeletons at these positions, with the signs around it that agree too."""
+        kept = _drop_chance_edges(text[in_text[0] : in_text[-1] + 1])
+        start, end = in_text[kept][0], in_text[kept][-1] + 1
+        first, last = in_spelling[kept][0], in_spelling[kept][-1] + 1
+        own = spelling.text
+        before = count_shared_start(text[max(start - SHORTEST, 0) : start][::-1].partition("\n")[0], own[:first][::-1])
+        after = count_shared_start(text[end : end + SHORTEST].partition("\n")[0], own[last:])
+        scale = len(spelling.value) / len(own)
+        first, last = round((first - before) * scale), round((last + after) * scale)
+        return cls(text, start - before, end + after, spelling, first, last)
+
+    @property
+    def shown(self) -> str:
+        return self.text[self.start : self.end]
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether it gives a part of the secret away, and is not there for reasons of its own."""
+        if self.spelling.is_shared and not self._is_a_cut_line:
+            return False
+        if not self._is_a_word:
+            return self._has_random(SHORTEST_INSIDE)
+        if self._is_a_phrase_laid_out_anew:
+            return True
+        if self.first == 0 or self.last == len(self.spelling.value) or self._dots_before or self._dots_after:
+            return self._has_random(SHORTEST_AT_AN_END) or self._is_much_of_a_phrase
+        return self._has_random(SHORTEST)
+
+    def list_spans(self) -> list[Span]:
+        """Return a span for each of its lines, and for more of the secret that stands beyond an ellipsis."""
+        text, value = self.text, self.spelling.value
+        found = [(self.start, self.end)]
+        if "\n" in self.shown:
+            found = [line.span() for line in _ON_ONE_LINE.finditer(text, self.start, self.end)]
+        if dots := self._dots_before:
+            head = text[max(dots.start() - len(value), 0) : dots.start()]
+            found.append((dots.start() - _measure_other_end(head[::-1], value[::-1]), dots.start()))
+        if dots := self._dots_after:
+            tail = text[dots.end() : dots.end() + len(value)]
+            found.append((dots.end(), dots.end() + _measure_other_end(tail, value)))
+        return [Span(start, end, self.spelling.mask) for start, end in found if start < end]
+
+    @property
+    def _dots_before(self) -> re.Match[str] | None:
+        return _ELLIPSIS_BEFORE.search(self.text, max(self.start - SHORTEST, 0), self.start)
+
+    @property
+    def _dots_after(self) -> re.Match[str] | None:
+        return _ELLIPSIS_AFTER.match(self.text, self.end)
+
+    @property
+    def _is_a_word(self) -> bool:
+        """Whether no word of the text goes on where the match breaks off."""
+        follows_a_word = self.first > 0 and self._is_inside_a_word(self.start)
+        runs_on = self.last < len(self.spelling.value) and self._is_inside_a_word(self.end)
+        return not follows_a_word and not runs_on
+
+    def _is_inside_a_word(self, position: int) -> bool:
+        return 0 < position < len(self.text) and self.text[position - 1 : position + 1].isalnum()
+
+    @property
+    def _is_a_cut_line(self) -> bool:
+        follows_base64 = _INSIDE_BASE64.fullmatch(self.text, max(self.start - 2, 0), self.start)
+        return self.first == 0 and self._is_a_word and not follows_base64
+
+    def _has_random(self, count: int) -> bool:
+        """Return whether it has so many random characters, and is not a word that happens to be in the secret."""
+        jumbled = len(self.spelling.jumble[self.first : self.last].replace(" ", ""))
+        may_be_a_word = jumbled < SHORTEST_INSIDE and values.reads_as_words(self.spelling.value[self.first : self.last])
+        return jumbled >= count and not may_be_a_word
+
+    @property
+    def _may_be_of_a_phrase(self) -> bool:
+        """Whether the secret is little but words, and the match is no part of a name, as in `my_shop_db`."""
+        around = self.text[max(self.start - 1, 0) : self.start] + self.text[self.end : self.end + 1]
+        is_words = len(self.spelling.jumble.replace(" ", "")) < STRONG and "://" not in self.spelling.value
+        return is_words and not re.search(r"\w", around)
+
+    @property
+    def _is_much_of_a_phrase(self) -> bool:
+        """Whether it is more than one word of a passphrase, just as they stand there."""
+        shown = self.shown
+        is_much = len(shown) >= SHORTEST_OF_A_PHRASE and not _ONE_WORD.fullmatch(values.blank_sequences(shown))
+        return is_much and shown in self.spelling.value and self._may_be_of_a_phrase
+
+    @property
+    def _is_a_phrase_laid_out_anew(self) -> bool:
+        """Whether it is many words of a passphrase, which a program has joined or split."""
+        letters, own = (re.sub(r"\W", "", values.blank_sequences(each)) for each in (self.shown, self.spelling.value))
+        is_all_of_it = letters == own and " " in self.spelling.value
+        return (len(letters) >= SHORTEST_LAID_OUT or is_all_of_it) and letters in own and self._may_be_of_a_phrase
 
 
-def _drop_chance_edges(text: str, places: Sequence[int]) -> slice:
-    """Return which of a match's positions to keep. A letter or two of a neighbouring word may agree by chance."""
-    start, end = places[0], places[-1] + 1
-    head, tail = _CHANCE_EDGE.match(text[start:end]), _CHANCE_EDGE.match(text[start:end][::-1])
-    return slice(len(head[1]) if head else 0, -len(tail[1]) if tail else None)
-
-
-def _is_random(spelling: _Spelling, first: int, last: int, shortest: int) -> bool:
-    """Return whether a stretch of a secret has enough random characters, and is not a word that happens to be in it."""
-    jumbled = len(spelling.jumble[first:last].replace(" ", ""))
-    is_too_long_for_chance = jumbled >= SHORTEST_INSIDE
-    return jumbled >= shortest and (is_too_long_for_chance or not values.reads_as_words(spelling.value[first:last]))
-
-
-def _is_much_of_a_phrase(shown: str, spelling: _Spelling) -> bool:
-    """Return whether a text has more than one word of a secret that has little else, such as a passphrase."""
-    is_a_phrase = len(spelling.jumble.replace(" ", "")) < STRONG and "://" not in spelling.value
-    is_one_word = re.fullmatch(r"[\W_]*[A-Za-z]{,15}[\W_]*", shown)
-    return is_a_phrase and len(shown) >= SHORTEST_OF_A_PHRASE and shown in spelling.value and not is_one_word
+def _drop_chance_edges(shown: str) -> slice:
+    """Return which of a match's characters to keep. A letter or two of a neighbouring word may agree by chance."""
+    head, tail = _CHANCE_EDGE.match(shown), _CHANCE_EDGE.match(shown[::-1])
+    return slice(len(_make_skeleton(head[1])) if head else 0, (-len(_make_skeleton(tail[1])) if tail else 0) or None)
 
 
 def _measure_other_end(text: str, value: str) -> int:

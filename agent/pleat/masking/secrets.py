@@ -74,10 +74,8 @@ class Secrets:
 
     def add_key(self, key: str) -> None:
         """Mask one of Pleat's own keys from now on, however it is quoted or encoded."""
+        self._add_original(key, KEY_MASK)
         self._everywhere = self._everywhere | dict.fromkeys(values.list_spellings(key), KEY_MASK)
-        self._originals = self._originals | {key: KEY_MASK}
-        self._add_encoded(key, KEY_MASK)
-        self._parts.add(key, KEY_MASK)
 
     def add_variables(
         self, variables: Iterable[tuple[str, str | None]], private: bool = False, lasting: bool = False
@@ -97,15 +95,15 @@ class Secrets:
                 is_made_up = self._was_said(value) and not any(value in text for text in self._said_by_user)
                 self._fingerprints.add("" if is_made_up else name, value)
 
-    def add_text(self, text: str, private: bool = False) -> None:
+    def add_text(self, text: str, private: bool = False, is_named_so: bool = False) -> None:
         """Learn what has a secret's form, so that it is masked too where it shows without its name.
 
-        A `private` text that holds one secret is taken to hold only secrets in its other random values.
+        All random values of a `private` text are secrets if it holds one, or if its file `is_named_so`.
         """
         self._add_remembered(text)
         self.add_key_files(text)
         found = self._find_secrets_by_form(text)
-        if private and found:
+        if private and (found or is_named_so):
             found += (each for each in forms.find_random_values(text) if not self._unmasked & {each.name, each.value})
         strong = (each for each in found if len(each.value) >= 10 and not values.is_wordy(each.value))
         self._add_declared([Declared(each.name, each.value, "key") for each in itertools.islice(strong, MOST_VALUES)])
@@ -175,8 +173,12 @@ class Secrets:
         spellings = [*values.list_spellings(value), *lines]
         if not values.is_wordy(expanded := values.expand_as_a_shell(value)):
             spellings.append(expanded)
-        self._parts.add(value, mask)
+        self._add_original(value, mask)
         self._everywhere = dict.fromkeys(spellings, mask) | self._everywhere
+
+    def _add_original(self, value: str, mask: str) -> None:
+        """Mask a value's parts and altered forms. Call it before `_everywhere` grows, which ends the cached masks."""
+        self._parts.add(value, mask)
         self._originals = {value: mask} | self._originals
         self._add_encoded(value, mask)
 
@@ -238,6 +240,7 @@ class Secrets:
         for value, mask in self._everywhere.items():
             if value in text:
                 yield from self._find_value(text, value, mask)
+        yield from alterations.find_in_base64(text, self._encoded)
         if not (originals := self._originals):
             return
         for value, mask in originals.items():
@@ -257,7 +260,6 @@ class Secrets:
 
     def _find_parts(self, text: str) -> Iterator[Span]:
         """Find the parts of known secrets, but for those that the repository has for reasons of its own."""
-        yield from alterations.find_in_base64(text, self._encoded)
         parts = [part for part in self._parts.find(text) if self._tells_more(part.shown)]
         public = self._filter_public([part.shown for part in parts])
         for part in parts:

@@ -1,42 +1,62 @@
 """The secrets in a table's column, as in a CSV file of credentials or the output of a database's client."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pleat.masking.names import classify_name_in_text
-from pleat.masking.values import is_no_secret, is_wordy, looks_random
+from pleat.masking.values import is_jumbled, is_no_secret, looks_random
 
-LONGEST_HEADING = 1000  # characters
-_TITLE = re.compile(r"""[-+]?\s*(?:\d+\t)?\ufeff?"?(?P<name>[\w .#/-]{0,40})"?\s*""")
+LONGEST_HEADING, LONGEST_VALUE = 1000, 2000  # characters
+_TITLE = re.compile(r"""[-+]?(?:\d+\t)?\ufeff?"?(?P<name>[\w .#/-]{0,40})"?""")
 _LINE = re.compile(r".+")
 _RULE = re.compile(r"[-+|=─│┼├┤:\s]+")
+_PASSWORD = re.compile(r"[A-Za-z]{4,}\d{2,}\W?|(?=.*\d)(?=.*[A-Za-z]).*[!@#$%^&*].*")
 
 
-def find_in_columns(text: str, start: int) -> Iterator[tuple[str, str, int]]:
-    """Yield the name, the value and the position of each secret below the line at `start`, if that is a heading."""
-    end = text.find("\n", start, start + LONGEST_HEADING)
-    heading = text[start:end] if end > 0 else ""
-    delimiter = next((sign for sign in "|│,;\t" if sign in heading), "")
-    if not delimiter or ", " in heading:  # With a space, it is a list in code.
-        return
-    titles = [_TITLE.fullmatch(cell) for cell in heading.split(delimiter)]
-    if not all(titles):
-        return
-    names = [title["name"].strip() for title in titles if title]
-    kinds = {column: kind for column, name in enumerate(names) if (kind := classify_name_in_text(name))}
-    cell_pattern = re.compile(rf' *(?:"(?P<quoted>[^"]*)"|(?P<bare>[^{delimiter}]*?)) *\r?(?:[{delimiter}]|$)')
-    for line in _LINE.finditer(text, end) if kinds else ():
-        cells = list(cell_pattern.finditer(text, *line.span()))
-        if _RULE.fullmatch(line[0]):
+def find_in_columns(text: str, words: Iterable[int]) -> Iterator[tuple[str, str, int]]:
+    """Yield the name, the value and the position of each secret under a heading that has one of these `words`."""
+    position = 0
+    for word in words:
+        if word < position:
             continue
-        if len(cells) < len(names):
-            return
-        for column, kind in kinds.items():
-            group = cells[column].lastgroup or "bare"
-            value = cells[column][group]
-            if " " not in value and not is_no_secret(value) and (looks_random(value) or _is_a_password(value, kind)):
-                yield names[column], value, cells[column].start(group)
+        delimiter, width = "", 0
+        names: dict[int, str] = {}
+        for line in _LINE.finditer(text, text.rfind("\n", 0, word) + 1):
+            cells = _split(line, delimiter) if names else []
+            if len(cells) >= width:
+                yield from _pick_secrets(cells, names)
+            elif not _RULE.fullmatch(line[0]):
+                names = {}
+            position = line.end()
+            if heading := _read_heading(line[0]):  # A row may only look like one, so the old columns stay.
+                delimiter, width, names = heading[0], heading[1], names | heading[2]
+            if not names:
+                break
 
 
-def _is_a_password(value: str, kind: str) -> bool:
-    return kind == "password" and not is_wordy(value) and bool(re.search(r"\d", value))
+def _read_heading(line: str) -> tuple[str, int, dict[int, str]] | None:
+    """Return a heading's delimiter, its number of columns, and the names of those for secrets. Most lines are none."""
+    delimiter = next((sign for sign in "|│,;\t" if sign in line), "")
+    if not delimiter or len(line) > LONGEST_HEADING or ", " in line:  # With a space, it is a list in code.
+        return None
+    titles = [_TITLE.fullmatch(cell.strip()) for cell in line.split(delimiter)]
+    if not all(titles):
+        return None
+    names = {
+        n: title["name"].strip() for n, title in enumerate(titles) if title and classify_name_in_text(title["name"])
+    }
+    return (delimiter, len(titles), names) if names else None
+
+
+def _split(line: re.Match[str], delimiter: str) -> list[re.Match[str]]:
+    cell = re.compile(rf'(?:^|(?<=[{delimiter}]))(?: *"[^"]*")?[^{delimiter}]*', re.M)
+    return list(cell.finditer(line.string, *line.span()))
+
+
+def _pick_secrets(cells: list[re.Match[str]], names: dict[int, str]) -> Iterator[tuple[str, str, int]]:
+    for column, cell in enumerate(cells):
+        if column not in names or len(value := cell[0].strip(' "\r')) > LONGEST_VALUE:
+            continue
+        is_a_password = classify_name_in_text(names[column]) == "password" and _PASSWORD.fullmatch(value)
+        if " " not in value and not is_no_secret(value) and (is_a_password or looks_random(value) or is_jumbled(value)):
+            yield names[column], value, cell.start() + cell[0].index(value)

@@ -3,8 +3,12 @@
 import base64
 import json
 import re
+import string
+from itertools import pairwise
 from urllib.parse import quote, quote_plus
 
+SHORTEST_KEY = 16  # bytes
+_ENCODED = re.compile(r"[\w+/-]{8,}={0,2}", re.ASCII)
 _NO_SECRET = re.compile(
     r"(?i:true|false|yes|no|on|off|none|null|nil|undefined|str|string|bytes|bool|boolean|int|number|any|required)"
     r"|\d{1,3}|[~.]+/[\w./-]*|[*xX.…•]+|\W{1,4}"
@@ -18,6 +22,8 @@ _ONE_TOKEN = re.compile(r"(?![/~.]|\w+://|[A-Z_]+=[^=]|[\w.+-]+@[\w-]+\.[a-z.]+$
 _PLAIN_TOKEN = re.compile(r"[a-z]+|[A-Z]+|[0-9a-f]{8}(-[0-9a-f]{4,12}){4}")
 _TOKENS_TO_X = bytes(ord("x" if re.match(rb"[\w+/-]", bytes([byte])) else " ") for byte in range(256))
 _NO_WORD = re.compile(r"(?i)[b-df-hj-np-tv-xz]{6}|[a-z]{21}|[jqxz].*[jqxz]")
+_STEPS = "|".join(f"{a}(?={b})" for row in (string.digits + "0", string.ascii_lowercase) for a, b in pairwise(row))
+_SEQUENCE = re.compile(rf"(?i)(?:{_STEPS}){{5,}}.|(\w)(?:-?\1){{5,}}")
 _SHORT_GAP = re.compile(r"(?<=\S) {1,20}(?=\S)")
 _WORDS = r"(?:[A-Za-z]?[a-z]{1,20}(?:[A-Z][a-z]{2,20}){0,5}|[A-Z]{1,20})"
 _JOINT = r"[-_./:\s]"  # of a name or a path
@@ -58,7 +64,12 @@ def blank_words(value: str) -> str:
         return gap[0] if re.search(r"[A-Za-z]{3}|[@\s]", original) else original
 
     blanked = _SEGMENT.sub(lambda found: found[0] if _NO_WORD.search(found[0]) else " " * len(found[0]), value)
-    return _SHORT_GAP.sub(keep_if_chance, blanked)
+    return blank_sequences(_SHORT_GAP.sub(keep_if_chance, blanked))
+
+
+def blank_sequences(value: str) -> str:
+    """Return a value with spaces for what people type in a made-up key, such as `123456`, `abcdef` or `00000000`."""
+    return _SEQUENCE.sub(lambda found: " " * len(found[0]), value)
 
 
 def count_random(value: str) -> int:
@@ -75,7 +86,8 @@ def is_jumbled(value: str) -> bool:
     """Return whether a value has a long stretch with no word, or a shorter one of digits and both cases."""
     for stretch in blank_words(value).split():
         has_both_cases = stretch not in (stretch.lower(), stretch.upper())
-        shortest = (8 if re.search(r"\d", stretch) else 16) if has_both_cases else 20
+        numbers = len(re.findall(r"\d+", stretch))
+        shortest = {0: 16, 1: 10}.get(numbers, 8) if has_both_cases else 20
         if sum(map(str.isalnum, stretch)) >= shortest:
             return True
     return False
@@ -119,9 +131,25 @@ def expand_as_a_shell(value: str) -> str:
 
 
 def list_encodings(value: str) -> set[str]:
-    """Return a value in base64, in hex, and as the list of numbers that many languages print for bytes."""
+    """Return a value in base64, in hex and as a program prints bytes, and the same for the bytes that it encodes."""
     raw = value.encode(errors="replace")
-    return {*list_base64_cores(value), raw.hex(), " ".join(map(str, raw))}
+    found = {*list_base64_cores(value), raw.hex(), " ".join(map(str, raw))}
+    if len(key := _decode(value)) >= SHORTEST_KEY:
+        found |= {base64.b64encode(key).decode(), key.hex(), " ".join(map(str, key)), repr(key)[2:-1]}
+    return found
+
+
+def list_decoded(value: str) -> list[str]:
+    """Return the texts that a value holds in base64 or hex, as `Basic dXNlcjpwYXNz` does."""
+    texts = (_decode(word).decode(errors="replace").strip() for word in _ENCODED.findall(value))
+    return [text for text in texts if text.isascii() and len(text) >= 6 and "".join(text.split()).isprintable()]
+
+
+def _decode(word: str) -> bytes:
+    """Return the bytes that a word stands for in hex or in either kind of base64, or none if it is neither."""
+    if not _ENCODED.fullmatch(word) or len(bare := word.rstrip("=")) % 4 == 1:
+        return b""
+    return bytes.fromhex(word) if re.fullmatch(r"(?i)([0-9a-f]{2})+", word) else base64.urlsafe_b64decode(f"{bare}==")
 
 
 def list_base64_cores(value: str) -> set[str]:

@@ -10,6 +10,7 @@ from pleat.masking import forms, names, values
 _PASSWORD_WITH_A_SLASH = re.compile(r"://[^\s/:@]*:(?!\d+/|\$)([^\s@/]*/[^\s@]*)@")  # in an address, not escaped
 _PAIR = re.compile(r"(?:^|[,;|\s])[A-Za-z_-]{1,30}[:=]([^,;|\s]+)")
 _QUOTED = re.compile(r"""["']([^"'\s]+)["']""")
+_PASSPHRASE = re.compile(r"[a-z]{3,}( [a-z]{3,}){5,}")  # such as the words that restore a wallet
 _LOGIN = re.compile(r"[\w.@-]+(?::(?!//)|/(?!.*[/.]))(\S+)")  # user:password, or user/password
 
 
@@ -26,9 +27,17 @@ class Declared(NamedTuple):
 
 
 def list_declared(name: str, value: str, private: bool) -> list[Declared]:
-    """Return the secrets in a variable: its whole value, and each part that a program may take out and print."""
+    """Return the secrets in a variable: its whole value, and each part that a program may take out or decode."""
     is_a_pin = names.to_upper_snake_case(name).endswith("_PIN") and value.replace("-", "").isalnum()  # Not a version.
-    kind = "password" if is_a_pin else names.classify_variable_name(name)
+    is_a_passphrase = private and _PASSPHRASE.fullmatch(value)
+    kind = "password" if is_a_pin or is_a_passphrase else names.classify_variable_name(name)
+    declared = _list_in_value(name, value, private, kind)
+    for text in values.list_decoded(value) if declared else ():
+        declared += _list_in_value(name, text, private, kind or "key")
+    return declared
+
+
+def _list_in_value(name: str, value: str, private: bool, kind: str) -> list[Declared]:
     is_an_address = "://" in value
     named = [found.value for found in forms.find_secrets(value)] if is_an_address or private or kind else []
     named += _PASSWORD_WITH_A_SLASH.findall(value)

@@ -17,7 +17,7 @@ from pleat.history import git
 from pleat.history.git import Git, GitError
 from pleat.history.review import file_kinds
 from pleat.masking.secrets import Secrets, Sources
-from pleat.masking.values import is_a_random_token
+from pleat.masking.values import is_a_random_token, is_jumbled, looks_random
 from pleat.safety import token_files
 from pleat.safety.checkouts import find_checkout
 from pleat_tools.support import files, ripgrep
@@ -32,6 +32,8 @@ MOST_GREPPED = 100  # values that git is asked about at once
 
 _MENTIONS_ENV = re.compile(r"(?<!\w)\.env")
 _ONLY_VARIABLES = re.compile(r"(?:[ \t]*(?:(?:export )?[A-Z][A-Z0-9_]* ?=.*|#.*)?(?:\r?\n|\Z))*+")  # as in .dev.vars
+_WORD_OF_A_COMMENT = re.compile(r"""[^\s"'`=#\\]{8,}""")
+_OF_SECRETS = re.compile(r"(?i)secret|credential|password|(?<![a-z])(creds|keys|tokens)(?![a-z])")
 _MIXED = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{8}")
 _WORD = re.compile(r"""[^\s'"`;|&()<>=,:@\\]+""")
 
@@ -237,7 +239,7 @@ class SecretSources(Sources):
             if is_env_file or (private and _ONLY_VARIABLES.fullmatch(text)):
                 variables += _parse_env_file(text)
             if not is_env_file and "\0" not in text:
-                secrets.add_text(text, private)
+                secrets.add_text(text, private, is_named_so=bool(_OF_SECRETS.search(path.name)))
         if variables:
             secrets.add_variables(variables, private=True, lasting=True)
         return texts
@@ -260,9 +262,14 @@ def _parse_env_file(text: str) -> Iterator[tuple[str, str | None]]:
     """Yield the names and values in a .env file.
 
     It is parsed whole, and then line by line: an old value that is commented out or overridden is secret too.
+    So is a random word anywhere else in the file, as in a comment.
     """
     from dotenv import dotenv_values
 
     logging.getLogger("dotenv").addHandler(logging.NullHandler())  # It would report odd lines on the screen.
-    for part in (text, *(line.lstrip("# ") for line in text.split("\n")[:2000] if "=" in line)):
-        yield from dotenv_values(stream=io.StringIO(part), interpolate=False).items()
+    parts = (text, *(line.lstrip("# ") for line in text.split("\n")[:2000] if "=" in line))
+    pairs = [pair for part in parts for pair in dotenv_values(stream=io.StringIO(part), interpolate=False).items()]
+    yield from pairs
+    parsed = "\n".join(f"{name}={value}" for name, value in pairs if value)
+    words = (word.strip(".,;:()<>") for word in _WORD_OF_A_COMMENT.findall(text))
+    yield from (("NOTE", word) for word in words if (looks_random(word) or is_jumbled(word)) and word not in parsed)

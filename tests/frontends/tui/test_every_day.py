@@ -150,6 +150,19 @@ def test_an_unmarked_paste_is_one_draft_though_the_machine_stalls_all_through_it
     assert [request.messages[-1]["text"] for request in server.requests] == ["\n".join(lines)]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("other", ["\x0c", "\x1b[<35;10;10M", "\x1b[I"], ids=["form feed", "mouse", "focus"])
+def test_an_unmarked_paste_is_not_sent_for_what_else_arrives_with_it(project, server, other):
+    with Terminal(project.command()) as terminal:
+        terminal.shows("Ask for anything")
+        time.sleep(1)
+        terminal.type(f"one\rtwo{other}\rthree")
+        wait_until(lambda: "three" in terminal.text or "3 lines" in terminal.text)
+        terminal.type("\r")
+        terminal.shows("Done.")
+    assert [request.messages[-1]["text"].split() for request in server.requests] == [["one", "two", "three"]]
+
+
 async def test_a_line_that_is_typed_between_pastes_never_folds(project):
     rows = inspect.getsource(json.decoder).split("\n")
     typed = "        self.strict = False"

@@ -13,6 +13,7 @@ TICK = 0.1  # seconds after which a lone escape counts as a key, and a wish to e
 BURST_GAP = 0.005  # seconds; a key that comes so soon after enter was not typed
 BURST_PATIENCE = 0.05  # seconds to wait for more of a paste
 READ_SIZE = 1 << 16
+BACKSPACE = "\x7f"
 
 
 class TerminalDriver(LinuxDriver):
@@ -45,8 +46,12 @@ class TerminalDriver(LinuxDriver):
 
 
 def _join_paste(burst: list[Message]) -> list[Message]:
-    """Return keys that came together as one paste, if they are text that goes on after a line's end."""
-    keys = [each for each in burst if isinstance(each, events.Key) and each.character]
-    text = "".join(key.character or "" for key in keys)
-    are_commands = len(keys) < len(burst) or any(each < " " and each not in "\r\n\t" for each in text)
-    return burst if are_commands or "\r" not in text[:-1] else [events.Paste(text)]
+    """Return what came together with its characters as one paste, if they go on after a line's end."""
+    characters = [each.character if isinstance(each, events.Key) else None for each in burst]
+    text = "".join(filter(None, characters))
+    first_line, _, rest = text.partition("\r")
+    goes_on = any(each > " " for each in rest) or (first_line.strip() and rest.startswith("\r"))
+    if not goes_on or BACKSPACE in text:  # With a backspace, it was typed ahead.
+        return burst
+    others = (message for message, character in zip(burst, characters, strict=True) if not character)
+    return [events.Paste(text), *others]

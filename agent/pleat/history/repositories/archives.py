@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import tarfile
 import zipfile
 import zlib
@@ -12,7 +13,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 DEEPEST = 5  # archives within archives. A .tar.gz counts as two.
-_OPENERS: dict[bytes, Callable[[io.BytesIO], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_OPENERS: dict[bytes, Callable[[io.BytesIO], Any]] = {
+    rb"\x1f\x8b\x08": gzip.open,
+    rb"BZh\d1AY&SY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+}
 _DAMAGED = (
     OSError, EOFError, ValueError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError
 )  # fmt: skip
@@ -43,6 +48,8 @@ def _add_members(unpacked: Unpacked, archive: bytes, limit: int, depth: int) -> 
                 unpacked.is_whole = False
                 return
             inner = bytes(unpacked.content[start:])
+            if _is_a_tar(inner):  # Its members hold all the same again.
+                del unpacked.content[start:]
             unpacked.content += b"\n"
             _add_members(unpacked, inner, limit, depth + 1)
     except _DAMAGED:
@@ -50,10 +57,15 @@ def _add_members(unpacked: Unpacked, archive: bytes, limit: int, depth: int) -> 
 
 
 def _open_members(content: bytes) -> Iterator[Any]:
-    yield from (opener(io.BytesIO(content)) for start, opener in _OPENERS.items() if content.startswith(start))
+    yield from (opener(io.BytesIO(content)) for start, opener in _OPENERS.items() if re.match(start, content))
     if content.startswith(b"PK\x03\x04"):
         with zipfile.ZipFile(io.BytesIO(content)) as zipped:
             yield from map(zipped.open, zipped.infolist())
-    elif content[257:262] == b"ustar":
+    elif _is_a_tar(content):
         with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as tar:
+            yield io.BytesIO("\n".join(tar.getnames()).encode(errors="replace"))
             yield from (tar.extractfile(member) for member in tar if member.isfile())
+
+
+def _is_a_tar(content: bytes) -> bool:
+    return content[257:263] in (b"ustar\0", b"ustar ")
