@@ -414,3 +414,22 @@ async def test_running_a_goal_again_clears_no_doubt_until_the_user_commits(proje
     assert [(await project.invoke(*goal)).exit_code for _ in range(2)] == [3, 3]
     git(project.root, "commit", "--allow-empty", "-m", "Accepted")
     assert (await project.invoke(*goal)).exit_code == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_git", [True, False])
+async def test_a_run_that_was_stopped_hides_no_weakened_test_from_the_next(project, server, has_git):
+    project.put("test_tax.sh", "exit 1")
+    if has_git:
+        git(project.root, "init")
+        git(project.root, "add", ".")
+        git(project.root, "commit", "-m", "Start")
+    server.steps = [call("bash", command="echo true > test_tax.sh")]
+    goal = ("--until", "sh test_tax.sh", "-p", "Pass.")
+    assert (await project.invoke(*goal, "--set", "agent_loop.max_iterations=1")).exit_code not in (0, 3)
+    assert (await project.invoke(*goal)).exit_code == 3
+    if has_git:
+        git(project.root, "commit", "--allow-empty", "-m", "Something else")
+        assert (await project.invoke(*goal)).exit_code == 3
+        git(project.root, "commit", "-am", "Accepted")
+    assert (await project.invoke(*goal)).exit_code == 0

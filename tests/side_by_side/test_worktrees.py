@@ -205,6 +205,20 @@ async def test_an_undo_moves_the_branch_that_was_merged_into(repository):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("start", ["main", "main~"])
+async def test_an_undone_merge_is_back_in_its_worktree_whatever_is_checked_out(repository, start):
+    await work(repository, "tax", write("tax"))
+    await then(repository, "tax", "/merge")
+    git(repository.root, "checkout", "-b", "feature", start)
+    repository.put("mine", "of the feature\n")
+    git(repository.root, "add", "mine"), git(repository.root, "commit", "-m", "Mine")
+    await then(repository, "tax", "/undo")
+    assert "tax" not in git(repository.root, "ls-tree", "main")
+    assert "Merged into main" in (await then(repository, "tax", "/merge")).stdout
+    assert {"tax", "mine"} & set(git(repository.root, "ls-tree", "--name-only", "main").split()) == {"tax"}
+
+
+@pytest.mark.slow
 async def test_commits_come_back_after_the_folder_was_deleted_and_a_subfolder_stays_one(repository):
     repository.put("web/a", "a\n")
     git(repository.root, "add", "-A"), git(repository.root, "commit", "-m", "Web")

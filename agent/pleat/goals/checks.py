@@ -141,7 +141,7 @@ class Checker:
         if paths.find_worktree_record(root)[1]:
             tries = earlier_tries.list_unsettled(earlier_tries.list_sessions(self.journal, root))
         else:
-            tries = earlier_tries.list_doubts_since_commit(self.journal, root)
+            tries = earlier_tries.list_unaccepted(self.journal, root)
         return [each for each in tries if each.is_earlier_session and earlier_tries.is_same_check(each.goal, goal)]
 
     def _find_first_try(self, goal: Goal) -> int:

@@ -7,7 +7,7 @@ from pleat.config import paths
 from pleat.context.journal import Journal
 from pleat.history.git import Git, GitError
 from pleat.transcript import storage
-from pleat.transcript.events import Event, Findings, Goal, Merge, Result
+from pleat.transcript.events import Change, Event, Findings, Goal, Merge, Result
 
 MOST_SESSIONS = 20  # of a checkout that are searched for doubts, the latest
 
@@ -24,6 +24,16 @@ class Try:
     @property
     def is_in_doubt(self) -> bool:
         return self.goal.state == "needs_review" or (self.goal.state == "active" and self.goal.was_warned)
+
+    @property
+    def changes(self) -> list[Change]:
+        """What the agent has changed since the goal was set."""
+        since = (event for event in self.events if event.id > self.goal.set_at and isinstance(event, Change))
+        return [change for change in since if change.actor and change.actor.kind in ("call", "subagent")]
+
+    @property
+    def ended(self) -> float:
+        return max([self.goal.time, *(change.time for change in self.changes)])
 
 
 def list_unsettled(sessions: list[Journal]) -> list[Try]:
@@ -64,24 +74,35 @@ def list_sessions(journal: Journal, root: Path) -> list[Journal]:
     return [*(each for each in sessions if each.context.branch[-1].time > made_at), journal]
 
 
-def list_doubts_since_commit(journal: Journal, root: Path) -> list[Try]:
-    """Return the tries in a checkout that have ended in doubt since its last commit. It blocks.
+def list_unaccepted(journal: Journal, root: Path) -> list[Try]:
+    """Return the unsettled tries in a checkout whose work the user has not committed. It blocks.
 
-    A commit accepts the work, unless the agent made it under a goal. Until then, running a goal again clears no doubt.
+    Until then, running a goal again clears no doubt, and hides nothing that a run did before it was stopped.
     """
     others = [path for path in storage.list_of_workspace(root, journal.path.parent) if path != journal.path]
     with_goals = (path for path in others[-MOST_SESSIONS:] if b'"type": "goal"' in path.read_bytes())
     sessions = [*(Journal(storage.read(path)[0]) for path in with_goals), journal]
-    if not (doubts := [each for each in list_unsettled(sessions) if each.is_in_doubt]):
+    tries = [each for each in list_unsettled(sessions) if each.is_earlier_session]
+    if not (tries := [each for each in tries if each.is_in_doubt or each.changes]):
         return []
     results = (event for session in sessions for event in session.context.branch if isinstance(event, Result))
     the_agents = {title[:7] for result in results for title in result.output.commits}
+    git = Git(root)
     try:
-        commits = map(str.split, Git(root).text("log", "--max-count=100", "--format=%H %ct").splitlines())
-    except GitError:  # With no repository, nothing could accept the work.
-        return []
-    accepted_at = next((int(time) for id, time in commits if id[:7] not in the_agents), 0)
-    return [each for each in doubts if int(each.goal.time) > accepted_at]
+        commits = map(str.split, git.text("log", "--max-count=100", "--format=%H %ct").splitlines())
+        accepted_at = next((int(time) for id, time in commits if id[:7] not in the_agents), 0)
+        return [each for each in tries if int(each.ended) > accepted_at or _has_uncommitted_files(each, git)]
+    except GitError:  # With no repository, nothing could accept the work. So the user is asked to review it once.
+        reviewed_at = max((each.ended for each in tries if each.goal.state == "needs_review"), default=0)
+        return [each for each in tries if each.ended > reviewed_at]
+
+
+def _has_uncommitted_files(attempt: Try, git: Git) -> bool:
+    """Return whether a try has changed a file that differs from HEAD, and that no commit has touched since."""
+    listing = ("-z", "--name-only", "--relative", "--no-renames")
+    uncommitted = set(git.names("diff", *listing, "HEAD", "--"))
+    committed = git.names("log", *listing, "--format=", f"--max-age={int(attempt.ended)}")
+    return any(uncommitted.intersection(change.paths).difference(committed) for change in attempt.changes)
 
 
 def find_goal(sessions: list[Journal]) -> Goal | None:

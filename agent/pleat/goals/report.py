@@ -76,7 +76,9 @@ def _count_rungs(events: list[Event], ladder: tuple[str, ...]) -> tuple[RungCost
 def _list_changed_files(timeline: Timeline, events: list[Event]) -> tuple[list[str], set[str]]:
     """Return the files that are not as they were before some events, and those of them that are new."""
     try:
-        files = timeline.trace_files(timeline.list_entries(events[0].id))
+        files = timeline.trace_files(
+            [each for each in timeline.list_entries(events[0].id) if each.actor.kind != "setup"]
+        )
         changed = {name: history for name, history in files.items() if history.has_changed}
         kinds = sort_files(changed, timeline.snapshots)
         names = [*map(format_name, kinds.sources), *kinds.ignored_in_short]

@@ -100,6 +100,11 @@ class Branches:
                 raise
         return base
 
+    def start_again_from(self, commit: str, base: str) -> None:
+        """Move a worktree that has no work to a commit, and have it count as made from the branch `base`."""
+        self._sandboxed("reset", "--quiet", "--keep", commit)
+        self.worktree.update_record(base=base)
+
     def list_conflicts(self) -> list[str]:
         """Return the files of a merge that neither an edit without markers nor `git add` or `git rm` has settled."""
         if not self.worktree.is_merging:

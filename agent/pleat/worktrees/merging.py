@@ -155,19 +155,33 @@ def find_merge_just_made(agent: Agent) -> Merge | None:
 
 async def undo(agent: Agent, made: Merge) -> None:
     """Move the base branch back to where it was before a merge, unless it has moved on since."""
-    runtime = agent.runtime
+    runtime, worktree = agent.runtime, require_worktree(agent)
     base = made.branch  # A worktree that was removed and made again may have come from another.
     branches = Branches(
-        replace(require_worktree(agent), base=base), runtime.environment, Enclosure(), runtime.sandbox.enclose_checkout
+        replace(worktree, base=base), runtime.environment, Enclosure(), runtime.sandbox.enclose_checkout
     )
     if command := await asyncio.to_thread(branches.suggest_revert_command, made.old, made.new):
         raise PleatError(f"{base} has moved on since the merge. `{command}` there takes it back, and keeps the rest.")
+    with _open_branches(agent, worktree) as own:
+        where = await run_uninterrupted(lambda: _keep_work(own, made))
     await run_uninterrupted(lambda: branches.move_base(made.new, made.old))
     _mark_earlier_sessions(agent, is_merged=False)
-    text = f"{base} is back at {made.old[:7]}. The work is still in this worktree, and /merge brings it in again."
+    text = f"{base} is back at {made.old[:7]}. {where}"
     if await asyncio.to_thread(branches.is_pushed, made.new):
         text += " You have pushed the merge, so the remote still has it."
     agent.journal.record(Merge(text=text, branch=base, old=made.new, new=made.old, is_undo=True))
+
+
+def _keep_work(branches: Branches, made: Merge) -> str:
+    """See that a merge's work outlasts its undo, and return a sentence on where it is. It blocks."""
+    worktree = branches.worktree
+    if worktree.base != made.branch or not worktree.git.is_ancestor(made.new, "HEAD"):
+        if branches.list_own_commits() or worktree.has_uncommitted_work():
+            spare = f"{worktree.branch}-{made.new[:7]}"
+            worktree.git("branch", "--force", spare, made.new)
+            return f"This worktree has other work by now, so the merged work is on the branch {spare}."
+        branches.start_again_from(made.new, made.branch)
+    return "The work is still in this worktree, and /merge brings it in again."
 
 
 @contextlib.contextmanager

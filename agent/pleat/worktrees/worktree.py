@@ -73,7 +73,7 @@ class Worktree:
         return paths.find_when_worktree_was_made(self.top)
 
     def mark_as_set_up(self) -> None:
-        self._update_record(is_set_up=True, dependencies=self._digest_dependencies())
+        self.update_record(is_set_up=True, dependencies=self._digest_dependencies())
 
     def has_new_dependencies(self) -> bool:
         """Return whether a manifest or a lock file has changed since `worktree.setup` ran."""
@@ -83,7 +83,7 @@ class Worktree:
         names = filter(file_kinds.DEPENDENCIES.search, self.git.names("ls-files", "-z"))
         return files.digest(b"\0".join((self.top / name).read_bytes() for name in names if (self.top / name).is_file()))
 
-    def _update_record(self, **facts: object) -> None:
+    def update_record(self, **facts: object) -> None:
         with paths.edit_store(self.top.with_name(paths.WORKTREE_RECORDS)) as records:
             records[self.top.name] |= facts
 
@@ -227,6 +227,7 @@ def enter_worktree(
             # BlockingIOError: another session is still in it.
             with contextlib.suppress(BlockingIOError), paths.edit_store(records):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                worktree = Worktree.find_holding(top) or worktree  # An undo of a merge may have changed its base.
                 if _remove_if_merged(worktree, inner, transcripts):
                     tell(f"The worktree {name} had no unmerged work, and is removed.{_clear_scratch(inner)}")
                 else:
