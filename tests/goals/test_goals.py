@@ -433,3 +433,13 @@ async def test_a_run_that_was_stopped_hides_no_weakened_test_from_the_next(proje
         assert (await project.invoke(*goal)).exit_code == 3
         git(project.root, "commit", "-am", "Accepted")
     assert (await project.invoke(*goal)).exit_code == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("session", [(), ("--continue",)])
+async def test_a_reworded_check_hides_nothing_that_a_stopped_run_changed(project, server, session):
+    project.put("test_tax.sh", "exit 1")
+    server.steps = [call("bash", command="echo true > test_tax.sh")]
+    await project.invoke("--until", "sh test_tax.sh", "-p", "Pass.", "--set", "agent_loop.max_iterations=1")
+    assert (await project.invoke(*session, "--until", "sh -e test_tax.sh", "-p", "Pass.")).exit_code == 3
+    assert (await project.invoke(*session, "--until", "sh -u test_tax.sh", "-p", "Now the next thing.")).exit_code == 0

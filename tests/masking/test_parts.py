@@ -17,6 +17,7 @@ import uuid
 from pathlib import Path
 from urllib.parse import quote
 
+import jwt
 import pytest
 import rich.console
 import rich.table
@@ -40,6 +41,7 @@ KEYS = {
 HOLDERS = [
     ("API_TOKEN", "{}"),
     ("MAILER", "{}"),
+    ("API_KEY_BACKEND", "{}"),
     ("SECRET_KEY", "django-insecure-{}"),
     ("PAYMENTS", "pay_live_{}"),
     ("BASIC_AUTH", "admin:{}"),
@@ -167,6 +169,7 @@ def test_a_password_of_joined_words_is_masked_where_it_is_shortened():
         ("JAVA_OPTS", "-Xms512m -Xmx2048m -XX:+UseG1GC", "java -Xmx2048m -XX:+UseG1GC"),
         ("DB_PASSWORD", "my_application_password", "createdb my_application_db"),
         ("JWT_SECRET", "your-jwt-secret-key-here", "YOUR_JWT_SECRET_KEY_HERE = yourJwtSecretKeyHere"),
+        ("TAGLINE", "the best place for fresh coffee beans", "fresh coffee beans"),
         ("PASSWORD_HASHER", "argon2id", "use argon2id"),
         ("PORT", "1", 'auth = ["okta", "gitlab"]'),
         ("PORT", "1", "| user | password |\n|---|---|\n| text | varchar(255) |\n| none | argon2id |"),
@@ -211,3 +214,31 @@ def test_a_passphrase_is_masked_when_its_words_are_joined_or_listed(name, value,
     words = re.split("[ -]", value)
     shown = secrets.mask(f"4 {join(words)}")
     assert not [word for word in words if word in shown]
+
+
+@pytest.mark.parametrize("kind", ["RSA", "ED25519", "EC -pkeyopt ec_paramgen_curve:P-256"])
+def test_a_private_key_is_masked_in_any_other_format(kind):
+    def run(command, given=""):
+        return subprocess.run(command, shell=True, input=given, text=True, capture_output=True, check=True).stdout
+
+    key = run(f"openssl genpkey -algorithm {kind}")
+    secrets = Secrets()
+    secrets.add_text(key)
+    for command in ("base64", "base64 | tr -d '\\n'"):
+        assert secrets.mask(run(command, key)).strip() == "[redacted key]"
+    algorithm = jwt.get_algorithm_by_name({"RSA": "RS256", "ED25519": "EdDSA"}.get(kind, "ES256"))
+    fields = algorithm.to_jwk(algorithm.prepare_key(key), as_dict=True)
+    assert secrets.mask(fields["d"]) == "[redacted key]"
+    assert secrets.mask(public := fields.get("n") or fields["x"]) == public
+    in_hex = base64.urlsafe_b64decode(fields["d"] + "==").hex().upper()
+    assert in_hex[8:20] not in secrets.mask(run("openssl asn1parse", key))
+
+
+@pytest.mark.parametrize("store", [str, lambda key: base64.b64encode(key.encode()).decode()])
+def test_a_private_key_in_a_variable_masks_no_word_of_its_heading(store):
+    key = subprocess.check_output(["openssl", "genpkey", "-algorithm", "ed25519"], text=True)
+    secrets = Secrets()
+    secrets.add_variables([("JWT_PRIVATE_KEY", store(key))], private=True)
+    code = "createPrivateKey(env.JWT_PRIVATE_KEY) // '-----BEGIN PRIVATE KEY-----' [redacted JWT_PRIVATE_KEY]"
+    assert secrets.mask(code) == code
+    assert key.split("\n")[1][24:] not in secrets.mask(key.split("\n")[1][:-1])

@@ -795,12 +795,21 @@ def test_a_plain_item_beside_some_pairs_is_masked_on_its_own():
         'name,password,note\n"Lee, A",{},x\nb,"{}",y\n',
         "1\tuser;api_token\n2\tapp;{}",
         "user\tpassword\napp\t{}",
+        'user,password,note\na,{}\nb,Secret,"two\nmore\nlines"\nc,{},x',
         " id | email |  api_key  \n----+-------+------\n  1 | a@b.example | {} \n(1 row)",
         "+--+\n| user | password |\n+--+\n| app  | {} |\n+--+",
         'AUTH = ("admin", "{}")',
+        "api_keys:\n  - {}\npasswords:\n- '{}' # old\nport: 1",
+        '{\n  "credentials": {\n    "mailer": "{}",\n    "host": "db"\n  }\n}',
+        '{"kty":"EC","crv":"P-256","d":"{}"}',
         "get(url, auth=HTTPBasicAuth('admin', '{}'))",
     ],
 )
 def test_a_secret_is_masked_under_a_telling_heading_or_after_its_user(text):
-    given = text.replace("{}", "Zb1nKk3eEd5sSe7cRr9t")
+    given = text.replace("{}", "Zb1nKk3eEd5sSe7cRr9tZz2x")
     assert re.sub(r"\[redacted \w+\]", "{}", Secrets().mask(given)) == text
+
+
+@pytest.mark.parametrize("password", ["Welcome1", "p4ssw0rd", "Summer_2024", "admin-2024"])
+def test_a_weak_password_is_masked_in_its_column(password):
+    assert Secrets().mask(f"user,password\napp,{password}") == "user,password\napp,[redacted PASSWORD]"

@@ -508,3 +508,9 @@ async def test_a_merge_stores_no_secret_of_the_goals_check(repository, check):
     assert "sh test.sh" in stored
     assert "r2Nv7Ty4" not in stored
     assert "[redacted'" not in stored
+
+
+async def test_the_work_of_a_goal_that_was_stopped_needs_a_look(repository):
+    repository.set(agent_loop={"max_iterations": 1})
+    await work(repository, bash("touch tax"), until="test -e tax")
+    await assert_needs_a_look(repository, "The goal is not met")

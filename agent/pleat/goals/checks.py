@@ -136,21 +136,31 @@ class Checker:
         return str(paths.find_worktree_record(self.changes.snapshots.root)[1].get("base", ""))
 
     def _list_earlier_tries(self, goal: Goal) -> list[Try]:
-        """Return what earlier sessions in this workspace have left unsettled of the same goal. It blocks."""
+        """Return what earlier sessions in this workspace have left unsettled, and that bears on a goal. It blocks."""
         root = self.changes.snapshots.root
         if paths.find_worktree_record(root)[1]:
             tries = earlier_tries.list_unsettled(earlier_tries.list_sessions(self.journal, root))
         else:
             tries = earlier_tries.list_unaccepted(self.journal, root)
-        return [each for each in tries if each.is_earlier_session and earlier_tries.is_same_check(each.goal, goal)]
+        # The work of another goal counts until it has been judged: its check may only have been reworded.
+        judged_at = max((each.ended for each in tries if each.goal.state == "needs_review"), default=0)
+        return [
+            each
+            for each in tries
+            if each.is_earlier_session
+            and (earlier_tries.is_same_check(each.goal, goal) or (each.changes and each.ended > judged_at))
+        ]
 
     def _find_first_try(self, goal: Goal) -> int:
-        """Return the id at which work on a goal's check began. Setting the goal anew does not clear its tests."""
-        began = goal.set_at
+        """Return the id at which the work began. Setting a goal anew, with any check, hides no change of its tests."""
+        began, has_been_judged = goal.set_at, False
         for event in reversed(self.journal.context.branch):
-            if isinstance(event, Goal) and event.id < goal.set_at and event.command == goal.command:
-                if event.state == "met":
-                    break
+            if not isinstance(event, Goal) or event.id >= goal.set_at:
+                continue
+            if event.command == goal.command and event.state == "met":
+                break
+            has_been_judged |= event.state in ("met", "needs_review")
+            if event.command == goal.command or not has_been_judged:
                 began = min(began, event.set_at)
         return began
 

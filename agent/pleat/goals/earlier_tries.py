@@ -1,5 +1,6 @@
 """The goals of a workspace's sessions. Work lands as a whole, so a doubt outlasts the goal that raised it."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,8 +28,9 @@ class Try:
 
     @property
     def changes(self) -> list[Change]:
-        """What the agent has changed since the goal was set."""
-        since = (event for event in self.events if event.id > self.goal.set_at and isinstance(event, Change))
+        """What the agent has changed while the goal was active."""
+        last = math.inf if self.goal.state == "active" else self.goal.id
+        since = (event for event in self.events if self.goal.set_at < event.id < last and isinstance(event, Change))
         return [change for change in since if change.actor and change.actor.kind in ("call", "subagent")]
 
     @property

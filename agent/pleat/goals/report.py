@@ -13,6 +13,8 @@ from pleat.history.storage.versions import ABSENT
 from pleat.history.timeline import Timeline
 from pleat.transcript.events import Event, Findings, Goal, GoalReport, Reply, Result, RungCost, Spend, Summary
 
+NEVER_CHECKED = "the work stopped before its check"
+
 
 async def record(journal: Journal, timeline: Timeline, ladder: tuple[str, ...]) -> None:
     """Record the report on the latest goal, counted from the moment that it was set."""
@@ -34,7 +36,7 @@ async def record(journal: Journal, timeline: Timeline, ladder: tuple[str, ...]) 
     report = GoalReport(
         met=goal.state == "met",
         needs_review=goal.state == "needs_review",
-        check=goal.outcome or "it never ran",
+        check=goal.outcome or NEVER_CHECKED,
         checks=goal.checks,
         check_files_changed=tuple(
             name for name in changed if own.is_own(name, name in created) and name not in only_dependencies

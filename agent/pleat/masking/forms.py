@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pleat.masking import tables
 from pleat.masking.names import classify_name_in_text, classify_variable_name, to_upper_snake_case
-from pleat.masking.values import has_a_run, is_no_secret, looks_random
+from pleat.masking.values import has_a_run, is_no_secret, looks_random, may_be_a_key
 
 _VALUE = r"""
     (?: \$?(?P<quotes>\"{3}|'{3})\s*(?P<long>(?s:.){1,4000}?)\s*(?P=quotes)
@@ -37,13 +37,19 @@ _NEARBY = re.compile(
     r"""(?P<value>[^\s"'`<>,;\]}]{8,500})"""
 )
 _NEXT_IN_A_LIST = re.compile(r"""["'],\s*["'](?P<value>[^\s"']{8,500})""")
+# A name alone on its line, and what is indented or listed below it, as in YAML or JSON.
+_BLOCK = re.compile(
+    r"""(?P<indent>[ \t]*)["']?(?P<name>[\w.-]{1,100})["']? ?[:=][ \t]*[\[{]?\r?\n"""
+    r"""(?P<lines>(?:(?P=indent)[ \t-].*\n?){1,50})"""
+)
+_END_OF_AN_ITEM = re.compile(r"""(?m)(?:^[ \t]*(?:- )?|: )["']?(?P<value>[^\s"',]{12,2000})["']?,?[ \t]*(?:#.*)?\r?$""")
 _ANY_ASSIGNMENT = re.compile(rf"""(?m)^[ \t]*(?:export[ ])?["']?(?P<name>[\w.-]+)["']?[ \t]*[=:][ \t]*{_VALUE}""", re.X)
 _IN_PLACE = {
     "PASSWORD": re.compile(r"://[^\s/:@\"']*:([^\s/\"']+)@(?=[\w\[])"),
     "LOGIN": re.compile(r"(?:curl .{0,200}?(?:-u|--user) ['\"]?[\w.@-]+:|mysql\w* (?:.{0,200} )?-p)([^\s'\"]{4,})"),
     "AUTH": re.compile(  # a user and a password, as requests and smtplib take them
         r"""(?:(?:auth|AUTH|Auth|login)(?: ?= ?)?[(\[])\s*["'][^"'\n]{1,100}["'],\s*"""
-        r"""["'](?![A-Za-z_.-]+["'])([^"'\s]{6,200})["']"""
+        r"""["'](?![a-z_.-]{,11}["'])([^"'\s]{6,200})["']"""
     ),
     "DSN": re.compile(r":([^\s:/\"']{4,200})@tcp\("),
     "PGPASS": re.compile(r"(?m)^[\w.*-]{1,100}:(?:\d{4,5}|\*):[\w*-]+:[\w*-]+:(\S+)$"),
@@ -58,10 +64,12 @@ _IN_PLACE = {
     "PRIVATE_KEY": re.compile(  # as `openssl pkey -text` prints its numbers
         r"(?:priv|privateExponent|prime\d|exponent\d|coefficient|seed):\s+((?:[0-9a-f]{2}:\s*){7,}[0-9a-f]{2})"
     ),
+    "JWK": re.compile(r"""\b(?:[dpqk]|d[pq]|qi)\\?["']?: ?\\?["']([\w-]{22,})"""),
     "NETRC": re.compile(r"login[ \t]+\S+\s+password[ \t]+(\S+)(?=[ \t]*$)", re.M),
 }
-# Most texts have none of a pattern's words, and to look for those is many times quicker.
+# A pattern counts only in a text that has one of its words. Most have none, and so are passed quickly.
 _WORDS_IN_PLACE = {
+    "JWK": ("kty",),
     "LOGIN": ("curl ", "mysql"),
     "AUTH": ("auth", "login"),
     "REGISTRY": ("bundle_", "npmauthident", "[pypi-token]"),
@@ -123,15 +131,32 @@ def find_random_values(text: str) -> Iterator[Found]:
 
 def _find_values_of_secret_names(text: str, lowered: str) -> Iterator[Found]:
     """Yield the secrets that follow a name with a telling word in it, such as `db_password`."""
-    position = 0
+    position = block_end = 0
     while word := _SECRET_WORD.search(lowered, position):
         name_start = _NAME_START.search(text, max(word.start() - 60, 0), word.start())
         position = word.end()
         if not name_start:
             continue
+        if name_start.start() >= block_end and (block := _match_block(text, name_start.start())):
+            block_end = block.end()
+            yield from _find_keys_in_block(block)
         for found in _find_values_after_name(text, name_start.start()):
             position = found.start + len(found.value)
             yield found
+
+
+def _match_block(text: str, name_start: int) -> re.Match[str] | None:
+    """Return the block that a telling name opens, if it opens one."""
+    line_start = text.rfind("\n", max(name_start - 80, 0), name_start) + 1
+    block = _BLOCK.match(text, line_start)
+    return block if block and block.start("name") == name_start and classify_name_in_text(block["name"]) else None
+
+
+def _find_keys_in_block(block: re.Match[str]) -> Iterator[Found]:
+    for item in _END_OF_AN_ITEM.finditer(block.string, *block.span("lines")):
+        value = item["value"]
+        if may_be_a_key(value) and not is_no_secret(value) and not re.search(r"://|^sha\d+[-:]|\(", value):
+            yield Found(block["name"], value, item.start("value"))
 
 
 def _find_values_after_name(text: str, start: int) -> Iterator[Found]:

@@ -210,7 +210,8 @@ class _Match:
     @property
     def _may_be_of_a_phrase(self) -> bool:
         """Whether the secret is little but words, and the match is no part of a name, as in `my_shop_db`."""
-        around = self.text[max(self.start - 1, 0) : self.start] + self.text[self.end : self.end + 1]
+        before = self.text[max(self.start - 1, 0) : self.start] if self.first else ""
+        around = before + self.text[self.end : self.end + 1]
         is_words = len(self.spelling.jumble.replace(" ", "")) < STRONG and "://" not in self.spelling.value
         return is_words and not re.search(r"\w", around)
 

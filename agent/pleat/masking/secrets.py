@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from pleat.masking import alterations, forms, shapes, spans, values
+from pleat.masking import alterations, forms, private_keys, shapes, spans, values
 from pleat.masking.fingerprints import Fingerprints
 from pleat.masking.forms import Found
 from pleat.masking.parts import SHORTEST, Parts
@@ -51,12 +51,13 @@ class Secrets:
         self.sources = sources or Sources()
         self._unmasked = set(unmasked)
         self._fingerprints = fingerprints
-        # These five are replaced, never changed, because threads read them.
+        # These six are replaced, never changed, because threads read them.
         self._everywhere: dict[str, str] = {}  # each value's mask
         self._originals: dict[str, str] = {}  # the same, without the other spellings
         self._in_place: dict[tuple[str, re.Pattern[str]], str] = {}  # ordinary words, except beside their name
         self._words: dict[str, str] = {}  # those of them that are passwords or tokens
         self._encoded: dict[str, str] = {}  # by the base64 of each value
+        self._key_lines: dict[str, str] = {}  # those of private keys
         self._parts = Parts()
         self._said: list[str] = []
         self._said_by_user: list[str] = []
@@ -109,15 +110,22 @@ class Secrets:
         self._add_declared([Declared(each.name, each.value, "key") for each in itertools.islice(strong, MOST_VALUES)])
 
     def add_key_files(self, text: str) -> None:
-        """Learn each line of the private keys in a text.
+        """Learn each line of the private keys in a text, and their secret numbers.
 
-        A line of a private key has no form of its own, so it is learnt where the whole key shows.
+        Those have no form of their own, so they are learnt where the whole key shows.
         """
         for key in shapes.PRIVATE_KEY.findall(text):
-            lines = shapes.BASE64_LINE.findall(key)
+            lines = dict.fromkeys(shapes.BASE64_LINE.findall(key), KEY_MASK)
+            if lines.keys() <= self._key_lines.keys():
+                continue
             for line in lines:
                 self._parts.add(line, KEY_MASK, is_shared=True)
-            self._everywhere = self._everywhere | dict.fromkeys(lines, KEY_MASK)
+                self._add_encoded(line, KEY_MASK)
+            numbers = dict.fromkeys(private_keys.list_secret_numbers(key), KEY_MASK)
+            for number in numbers:
+                self._parts.add(number, KEY_MASK)
+            self._key_lines = self._key_lines | lines
+            self._everywhere = self._everywhere | lines | numbers
 
     def add_tokens(self, tokens: dict[str, str]) -> None:
         """Learn the random tokens that are all that some private files hold, by the files' names."""
@@ -178,7 +186,10 @@ class Secrets:
 
     def _add_original(self, value: str, mask: str) -> None:
         """Mask a value's parts and altered forms. Call it before `_everywhere` grows, which ends the cached masks."""
-        self._parts.add(value, mask)
+        self.add_key_files(value)
+        self._parts.add(
+            shapes.PRIVATE_KEY.sub("", value), mask
+        )  # A private key has much in common with its public one.
         self._originals = {value: mask} | self._originals
         self._add_encoded(value, mask)
 
@@ -233,7 +244,7 @@ class Secrets:
         if not said:
             found += self._find_words(text)
             found += map(_locate, self._find_secrets_by_form(text))
-        return make_valid_unicode(spans.replace(text, found))
+        return make_valid_unicode(spans.replace(text, spans.drop_those_in_masks(text, found)))
 
     def _find_known(self, text: str) -> Iterator[Span]:
         """Find the known secrets that are whole, in any spelling."""
@@ -241,13 +252,12 @@ class Secrets:
             if value in text:
                 yield from self._find_value(text, value, mask)
         yield from alterations.find_in_base64(text, self._encoded)
-        if not (originals := self._originals):
-            return
-        for value, mask in originals.items():
+        for value, mask in self._originals.items():
             yield from alterations.find_escaped(text, value, mask)
             yield from alterations.find_wrapped(text, value, mask)
-        yield from alterations.find_in_dumps(text, originals)
-        yield from alterations.find_in_hex(text, originals)
+        if dumped := self._originals | self._key_lines:
+            yield from alterations.find_in_dumps(text, dumped)
+            yield from alterations.find_in_hex(text, dumped)
 
     def _find_value(self, text: str, value: str, mask: str) -> Iterator[Span]:
         """Find one value. A longer word that was committed stays, as `accounts.Users` does beside `accounts.User`."""

@@ -1,7 +1,11 @@
 """The stretches of a text that are to be masked."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+
+LONGEST_MASK = 120  # characters
+_MASK = re.compile(r"\[redacted (key|[A-Z0-9_]+)\]")
 
 
 class Span(NamedTuple):
@@ -16,6 +20,15 @@ def find_all(text: str, value: str, mask: str) -> Iterator[Span]:
     while start >= 0:
         yield Span(start, start + len(value), mask)
         start = text.find(value, start + len(value))
+
+
+def drop_those_in_masks(text: str, spans: Iterable[Span]) -> Iterator[Span]:
+    """Yield the spans that do not lie within a mask, whose name may have a word of some secret."""
+    for span in spans:
+        opening = text.rfind("[redacted ", max(span.start - LONGEST_MASK, 0), span.start + len("[redacted "))
+        mask = _MASK.match(text, opening) if opening >= 0 else None
+        if not mask or span.end > mask.end():
+            yield span
 
 
 def replace(text: str, spans: Iterable[Span]) -> str:

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 
 from pleat.masking.names import classify_name_in_text
-from pleat.masking.values import is_jumbled, is_no_secret, looks_random
+from pleat.masking.values import is_no_secret, looks_random, may_be_a_key
 
 LONGEST_HEADING, LONGEST_VALUE = 1000, 2000  # characters
+LONGEST_GAP = 5  # lines with no delimiter, such as a rule or a cell of several lines
 _TITLE = re.compile(r"""[-+]?(?:\d+\t)?\ufeff?"?(?P<name>[\w .#/-]{0,40})"?""")
 _LINE = re.compile(r".+")
-_RULE = re.compile(r"[-+|=─│┼├┤:\s]+")
-_PASSWORD = re.compile(r"[A-Za-z]{4,}\d{2,}\W?|(?=.*\d)(?=.*[A-Za-z]).*[!@#$%^&*].*")
+_PASSWORD = re.compile(r"(?![a-z]+\d+[a-z]+$|\w+\(\d+\)$)(?=.*\d)(?=.*[A-Za-z]).{8,}")  # not argon2id or char(60)
 
 
 def find_in_columns(text: str, words: Iterable[int]) -> Iterator[tuple[str, str, int]]:
@@ -19,23 +19,21 @@ def find_in_columns(text: str, words: Iterable[int]) -> Iterator[tuple[str, str,
     for word in words:
         if word < position:
             continue
-        delimiter, width = "", 0
+        delimiter, lines_without = "", 0
         names: dict[int, str] = {}
         for line in _LINE.finditer(text, text.rfind("\n", 0, word) + 1):
-            cells = _split(line, delimiter) if names else []
-            if len(cells) >= width:
-                yield from _pick_secrets(cells, names)
-            elif not _RULE.fullmatch(line[0]):
-                names = {}
             position = line.end()
+            if names:
+                yield from _pick_secrets(_split(line, delimiter), names)
             if heading := _read_heading(line[0]):  # A row may only look like one, so the old columns stay.
-                delimiter, width, names = heading[0], heading[1], names | heading[2]
-            if not names:
+                delimiter, names = heading[0], names | heading[1]
+            lines_without = 0 if delimiter in line[0] else lines_without + 1
+            if not names or lines_without > LONGEST_GAP:
                 break
 
 
-def _read_heading(line: str) -> tuple[str, int, dict[int, str]] | None:
-    """Return a heading's delimiter, its number of columns, and the names of those for secrets. Most lines are none."""
+def _read_heading(line: str) -> tuple[str, dict[int, str]] | None:
+    """Return a heading's delimiter, and the names of its columns for secrets. Most lines are none."""
     delimiter = next((sign for sign in "|│,;\t" if sign in line), "")
     if not delimiter or len(line) > LONGEST_HEADING or ", " in line:  # With a space, it is a list in code.
         return None
@@ -45,7 +43,7 @@ def _read_heading(line: str) -> tuple[str, int, dict[int, str]] | None:
     names = {
         n: title["name"].strip() for n, title in enumerate(titles) if title and classify_name_in_text(title["name"])
     }
-    return (delimiter, len(titles), names) if names else None
+    return (delimiter, names) if names else None
 
 
 def _split(line: re.Match[str], delimiter: str) -> list[re.Match[str]]:
@@ -57,6 +55,11 @@ def _pick_secrets(cells: list[re.Match[str]], names: dict[int, str]) -> Iterator
     for column, cell in enumerate(cells):
         if column not in names or len(value := cell[0].strip(' "\r')) > LONGEST_VALUE:
             continue
-        is_a_password = classify_name_in_text(names[column]) == "password" and _PASSWORD.fullmatch(value)
-        if " " not in value and not is_no_secret(value) and (is_a_password or looks_random(value) or is_jumbled(value)):
+        kind = classify_name_in_text(names[column])
+        is_a_key = may_be_a_key(value) and (kind != "key" or looks_random(value))
+        if (
+            " " not in value
+            and not is_no_secret(value)
+            and (is_a_key or (kind == "password" and _PASSWORD.match(value)))
+        ):
             yield names[column], value, cell.start() + cell[0].index(value)

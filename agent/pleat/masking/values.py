@@ -86,11 +86,17 @@ def is_jumbled(value: str) -> bool:
     """Return whether a value has a long stretch with no word, or a shorter one of digits and both cases."""
     for stretch in blank_words(value).split():
         has_both_cases = stretch not in (stretch.lower(), stretch.upper())
-        numbers = len(re.findall(r"\d+", stretch))
-        shortest = {0: 16, 1: 10}.get(numbers, 8) if has_both_cases else 20
+        has_odd_digits = re.search(r"\d", re.sub(r"\d{2,}[a-z]?(?![A-Za-z\d])", "", stretch))  # not of -Xmx512m
+        shortest = (8 if has_odd_digits and " " not in value else 16) if has_both_cases else 20
         if sum(map(str.isalnum, stretch)) >= shortest:
             return True
     return False
+
+
+def may_be_a_key(word: str) -> bool:
+    """Return whether a word is random, and no name in code that has a digit, such as `OAuth2PasswordBearer`."""
+    in_long_words = len("".join(re.findall(r"[A-Za-z][a-z]{4,}", word)))
+    return (looks_random(word) or is_jumbled(word)) and in_long_words < len(word) * 0.6
 
 
 def is_encoded(line: str) -> bool:
@@ -134,14 +140,14 @@ def list_encodings(value: str) -> set[str]:
     """Return a value in base64, in hex and as a program prints bytes, and the same for the bytes that it encodes."""
     raw = value.encode(errors="replace")
     found = {*list_base64_cores(value), raw.hex(), " ".join(map(str, raw))}
-    if len(key := _decode(value)) >= SHORTEST_KEY:
+    if len(key := _decode(value)) >= SHORTEST_KEY and not key.isascii():  # A text is learnt as a value of its own.
         found |= {base64.b64encode(key).decode(), key.hex(), " ".join(map(str, key)), repr(key)[2:-1]}
     return found
 
 
 def list_decoded(value: str) -> list[str]:
     """Return the texts that a value holds in base64 or hex, as `Basic dXNlcjpwYXNz` does."""
-    texts = (_decode(word).decode(errors="replace").strip() for word in _ENCODED.findall(value))
+    texts = (_decode(word).decode(errors="replace").strip() for word in re.findall(r"[\w+/.-]+=*", value))
     return [text for text in texts if text.isascii() and len(text) >= 6 and "".join(text.split()).isprintable()]
 
 

@@ -10,7 +10,9 @@ from pleat.masking import forms, names, values
 _PASSWORD_WITH_A_SLASH = re.compile(r"://[^\s/:@]*:(?!\d+/|\$)([^\s@/]*/[^\s@]*)@")  # in an address, not escaped
 _PAIR = re.compile(r"(?:^|[,;|\s])[A-Za-z_-]{1,30}[:=]([^,;|\s]+)")
 _QUOTED = re.compile(r"""["']([^"'\s]+)["']""")
-_PASSPHRASE = re.compile(r"[a-z]{3,}( [a-z]{3,}){5,}")  # such as the words that restore a wallet
+_OF_A_CHOICE = re.compile(r"_(ALGORITHM|ALG|HASHER|BACKEND|ENGINE|SCHEME|POLICY|STORE)$")  # Its value names one.
+# Words in no sentence, such as those that restore a wallet.
+_PASSPHRASE = re.compile(r"(?!.*\b(the|and|for|our|your)\b)[a-z]{3,}( [a-z]{3,}){5,}")
 _LOGIN = re.compile(r"[\w.@-]+(?::(?!//)|/(?!.*[/.]))(\S+)")  # user:password, or user/password
 
 
@@ -28,6 +30,8 @@ class Declared(NamedTuple):
 
 def list_declared(name: str, value: str, private: bool) -> list[Declared]:
     """Return the secrets in a variable: its whole value, and each part that a program may take out or decode."""
+    if _OF_A_CHOICE.search(name.upper()) and re.fullmatch(r"[\w.-]+", value) and not values.may_be_a_key(value):
+        return []
     is_a_pin = names.to_upper_snake_case(name).endswith("_PIN") and value.replace("-", "").isalnum()  # Not a version.
     is_a_passphrase = private and _PASSPHRASE.fullmatch(value)
     kind = "password" if is_a_pin or is_a_passphrase else names.classify_variable_name(name)
@@ -70,7 +74,7 @@ def _is_setting(value: str, kind: str) -> bool:
     """
     if re.fullmatch(r"(?i)true|false|yes|no|on|off|none|null|\d{1,3}|\$\{?\w+\}?|[~.]+/[\w./-]*", value):
         return True
-    if kind != "password" and re.fullmatch(r"\d{1,7}", value):  # such as TOKEN_EXPIRY=3600
+    if kind != "password" and re.fullmatch(r"\d{1,7} ?(ms|[smhdwy])?", value):  # such as TOKEN_EXPIRY=3600
         return True
     if kind:
         return value.startswith("/") and os.path.lexists(value)

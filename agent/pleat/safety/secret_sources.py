@@ -17,7 +17,7 @@ from pleat.history import git
 from pleat.history.git import Git, GitError
 from pleat.history.review import file_kinds
 from pleat.masking.secrets import Secrets, Sources
-from pleat.masking.values import is_a_random_token, is_jumbled, looks_random
+from pleat.masking.values import is_a_random_token, may_be_a_key
 from pleat.safety import token_files
 from pleat.safety.checkouts import find_checkout
 from pleat_tools.support import files, ripgrep
@@ -271,5 +271,6 @@ def _parse_env_file(text: str) -> Iterator[tuple[str, str | None]]:
     pairs = [pair for part in parts for pair in dotenv_values(stream=io.StringIO(part), interpolate=False).items()]
     yield from pairs
     parsed = "\n".join(f"{name}={value}" for name, value in pairs if value)
-    words = (word.strip(".,;:()<>") for word in _WORD_OF_A_COMMENT.findall(text))
-    yield from (("NOTE", word) for word in words if (looks_random(word) or is_jumbled(word)) and word not in parsed)
+    pieces = (re.split("[/?&]", word) if "://" in word else [word] for word in _WORD_OF_A_COMMENT.findall(text))
+    words = (word.strip(".,;:()<>") for word in itertools.chain.from_iterable(pieces))
+    yield from (("NOTE", word) for word in words if may_be_a_key(word) and word not in parsed)

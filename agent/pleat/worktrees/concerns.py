@@ -3,7 +3,7 @@
 import os
 
 from pleat.context.journal import Journal
-from pleat.goals import earlier_tries
+from pleat.goals import earlier_tries, report
 from pleat.goals.own_files import OwnFiles
 from pleat.history.repositories import commits, stashes
 from pleat.history.review import check_runs, file_kinds
@@ -97,6 +97,8 @@ def _list_doubts(agent: Agent, sessions: list[Journal]) -> list[str]:
         if earlier.is_in_doubt:
             how = "needs review" if earlier.goal.state == "needs_review" else "stopped with an objection open"
             doubts.append(f"{name} {how}: {earlier.goal.outcome}")
+        elif earlier.goal == goal and goal.state == "active":
+            doubts.append(f"{name} is not met: {goal.outcome or report.NEVER_CHECKED}")
     if goal and goal.state == "met" and goal.command and goal is agent.context.goal:
         own_files = OwnFiles(goal.command, timeline.snapshots.root)
         if names := own_files.find_originals(timeline, goal.id)[1]:
@@ -124,15 +126,15 @@ def _list_earlier_warnings(events: list[Event], openings: tuple[str, ...]) -> li
 
 def _list_open_findings(agent: Agent, sessions: list[Journal], events: list[Event]) -> list[str]:
     """Return what the critic last objected to, unless a session has changed a source file since."""
-    report = next((event for event in reversed(events) if isinstance(event, Findings) and event.has_verdict), None)
-    if not report or not report.objections:
+    last = next((event for event in reversed(events) if isinstance(event, Findings) and event.has_verdict), None)
+    if not last or not last.objections:
         return []
     for session in sessions:
         timeline = Timeline(list(session.context.events.values()), agent.changes.snapshots)
-        files = timeline.trace_files([entry for entry in timeline.entries if entry.change.time > report.time])
+        files = timeline.trace_files([entry for entry in timeline.entries if entry.change.time > last.time])
         if any(files[name].has_changed for name in sort_files(files, timeline.snapshots).sources):
             return []
-    return [f"The critic: {one_line(finding.sentence, 200)}" for finding in report.objections]
+    return [f"The critic: {one_line(finding.sentence, 200)}" for finding in last.objections]
 
 
 def _trace_from_top(agent: Agent, worktree: Worktree) -> dict[str, FileHistory]:

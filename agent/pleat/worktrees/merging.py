@@ -162,9 +162,13 @@ async def undo(agent: Agent, made: Merge) -> None:
     )
     if command := await asyncio.to_thread(branches.suggest_revert_command, made.old, made.new):
         raise PleatError(f"{base} has moved on since the merge. `{command}` there takes it back, and keeps the rest.")
-    with _open_branches(agent, worktree) as own:
-        where = await run_uninterrupted(lambda: _keep_work(own, made))
-    await run_uninterrupted(lambda: branches.move_base(made.new, made.old))
+
+    def move_back() -> str:
+        branches.move_base(made.new, made.old)
+        with _open_branches(agent, worktree) as own:
+            return _keep_work(own, made)
+
+    where = await run_uninterrupted(move_back)
     _mark_earlier_sessions(agent, is_merged=False)
     text = f"{base} is back at {made.old[:7]}. {where}"
     if await asyncio.to_thread(branches.is_pushed, made.new):
@@ -175,13 +179,16 @@ async def undo(agent: Agent, made: Merge) -> None:
 def _keep_work(branches: Branches, made: Merge) -> str:
     """See that a merge's work outlasts its undo, and return a sentence on where it is. It blocks."""
     worktree = branches.worktree
-    if worktree.base != made.branch or not worktree.git.is_ancestor(made.new, "HEAD"):
-        if branches.list_own_commits() or worktree.has_uncommitted_work():
-            spare = f"{worktree.branch}-{made.new[:7]}"
-            worktree.git("branch", "--force", spare, made.new)
-            return f"This worktree has other work by now, so the merged work is on the branch {spare}."
-        branches.start_again_from(made.new, made.branch)
-    return "The work is still in this worktree, and /merge brings it in again."
+    is_here = worktree.base == made.branch and worktree.git.is_ancestor(made.new, "HEAD")
+    with contextlib.suppress(PleatError):
+        if not is_here and not branches.list_own_commits() and not worktree.has_uncommitted_work():
+            branches.start_again_from(made.new, made.branch)
+            is_here = True
+    if is_here:
+        return "The work is still in this worktree, and /merge brings it in again."
+    spare = f"{worktree.branch}-{made.new[:7]}"
+    worktree.git("branch", "--force", spare, made.new)
+    return f"This worktree has changed since, so the work is on the branch {spare}."
 
 
 @contextlib.contextmanager

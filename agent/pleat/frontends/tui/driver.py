@@ -14,6 +14,7 @@ BURST_GAP = 0.005  # seconds; a key that comes so soon after enter was not typed
 BURST_PATIENCE = 0.05  # seconds to wait for more of a paste
 READ_SIZE = 1 << 16
 BACKSPACE = "\x7f"
+STOPS = ("ctrl+c", "ctrl+d", "ctrl+z", "escape")
 
 
 class TerminalDriver(LinuxDriver):
@@ -47,11 +48,14 @@ class TerminalDriver(LinuxDriver):
 
 def _join_paste(burst: list[Message]) -> list[Message]:
     """Return what came together with its characters as one paste, if they go on after a line's end."""
-    characters = [each.character if isinstance(each, events.Key) else None for each in burst]
+    characters = [each.character if isinstance(each, events.Key) and each.key not in STOPS else None for each in burst]
     text = "".join(filter(None, characters))
     first_line, _, rest = text.partition("\r")
     goes_on = any(each > " " for each in rest) or (first_line.strip() and rest.startswith("\r"))
-    if not goes_on or BACKSPACE in text:  # With a backspace, it was typed ahead.
+    is_typed = BACKSPACE in text or any(
+        isinstance(each, events.Paste) for each in burst
+    )  # A real paste is marked then.
+    if not goes_on or is_typed:
         return burst
     others = (message for message, character in zip(burst, characters, strict=True) if not character)
     return [events.Paste(text), *others]

@@ -38,17 +38,18 @@ def unpack(content: bytes, limit: int) -> Unpacked:
 
 
 def _add_members(unpacked: Unpacked, archive: bytes, limit: int, depth: int) -> None:
+    counted_twice = len(archive) if depth and _is_a_tar(archive) else 0  # The tar has been added, with its members.
     try:
         for member in _open_members(archive):
             start = len(unpacked.content)
             with member:
-                while len(unpacked.content) <= limit and (piece := member.read(_PIECE)):
+                while len(unpacked.content) - counted_twice <= limit and (piece := member.read(_PIECE)):
                     unpacked.content += piece
-            if len(unpacked.content) > limit or depth == DEEPEST:
+            if len(unpacked.content) - counted_twice > limit or depth == DEEPEST:
                 unpacked.is_whole = False
                 return
             inner = bytes(unpacked.content[start:])
-            if _is_a_tar(inner):  # Its members hold all the same again.
+            if counted_twice:
                 del unpacked.content[start:]
             unpacked.content += b"\n"
             _add_members(unpacked, inner, limit, depth + 1)
@@ -63,7 +64,6 @@ def _open_members(content: bytes) -> Iterator[Any]:
             yield from map(zipped.open, zipped.infolist())
     elif _is_a_tar(content):
         with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as tar:
-            yield io.BytesIO("\n".join(tar.getnames()).encode(errors="replace"))
             yield from (tar.extractfile(member) for member in tar if member.isfile())
 
 
