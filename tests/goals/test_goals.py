@@ -441,5 +441,20 @@ async def test_a_reworded_check_hides_nothing_that_a_stopped_run_changed(project
     project.put("test_tax.sh", "exit 1")
     server.steps = [call("bash", command="echo true > test_tax.sh")]
     await project.invoke("--until", "sh test_tax.sh", "-p", "Pass.", "--set", "agent_loop.max_iterations=1")
+    assert (await project.invoke(*session, "--until", "true", "-p", "Something else.")).exit_code == 0
     assert (await project.invoke(*session, "--until", "sh -e test_tax.sh", "-p", "Pass.")).exit_code == 3
     assert (await project.invoke(*session, "--until", "sh -u test_tax.sh", "-p", "Now the next thing.")).exit_code == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("then", ["true", "git -c user.name=A -c user.email=a@example.com commit -qam Skip"])
+async def test_the_code_of_a_stopped_run_is_judged_whether_or_not_it_committed(project, server, then):
+    project.put("tax.py", "RATE = 1\n")
+    git(project.root, "init")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
+    server.steps = [call("bash", command=f"echo 'pytest.skip(\"too slow\")' >> tax.py; {then}")]
+    goal = ("--json", "--until", "echo 1 passed, 1 skipped", "-p", "Pass.")
+    await project.invoke(*goal, "--set", "agent_loop.max_iterations=1")
+    assert "now skips a test" in json.loads((await project.invoke(*goal)).stdout)["goal"]["check"]
+    assert any('+pytest.skip("too slow")' in message["text"] for each in server.served for message in each.messages)

@@ -171,6 +171,10 @@ def test_a_password_of_joined_words_is_masked_where_it_is_shortened():
         ("JWT_SECRET", "your-jwt-secret-key-here", "YOUR_JWT_SECRET_KEY_HERE = yourJwtSecretKeyHere"),
         ("TAGLINE", "the best place for fresh coffee beans", "fresh coffee beans"),
         ("PASSWORD_HASHER", "argon2id", "use argon2id"),
+        ("PORT", "1", "id,password\n1,x\n\nfile,modified\na.py,2024-01-01T10:00"),
+        ("PORT", "1", "run(\n    password,\n    http2=http2,\n)"),
+        ("PORT", "1", '"Keys": [\n  {\n    "KeyId": "0d990263-018e-4e65-a703-eff731de951e"\n  }\n]'),
+        ("PORT", "1", 'auth = ["Google", "GitHub"]'),
         ("PORT", "1", 'auth = ["okta", "gitlab"]'),
         ("PORT", "1", "| user | password |\n|---|---|\n| text | varchar(255) |\n| none | argon2id |"),
     ],
@@ -242,3 +246,13 @@ def test_a_private_key_in_a_variable_masks_no_word_of_its_heading(store):
     code = "createPrivateKey(env.JWT_PRIVATE_KEY) // '-----BEGIN PRIVATE KEY-----' [redacted JWT_PRIVATE_KEY]"
     assert secrets.mask(code) == code
     assert key.split("\n")[1][24:] not in secrets.mask(key.split("\n")[1][:-1])
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("DB_PASSWORD_BACKEND", "Sunshine2024x"), ("JWT_SECRET_STORE", "correct-horse-battery"), ("MAILER", "xKqPwmZt42")],
+)
+def test_a_secret_under_a_misleading_name_is_masked(name, value):
+    secrets = Secrets()
+    secrets.add_variables([(name, value)], private=True)
+    assert secrets.mask(f"got {value}") == f"got [redacted {name}]"

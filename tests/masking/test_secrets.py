@@ -283,6 +283,13 @@ def test_a_value_in_a_secrets_place_is_masked_however_it_is_written(line, value)
         "mysql -u root -p{password} shop",
         "DBPASS={password}",
         "requirepass {password}",
+        'command: ["redis-server", "--requirepass", "{short}"]',
+        "command:\n  - --password\n  - {short}",
+        '["CMD", "mysqladmin", "ping", "-uroot", "-p{short}"]',
+        'STRIPE_SECRET_LIVE = "{key}"',
+        'SECRET_KEY_FALLBACKS = ["{signs}"]',
+        'SECRET_KEY_FALLBACKS = [\n    "{key}",\n    "{signs}",\n]',
+        'SECRET_KEY = "{signs}"',
         "CREATE USER app WITH PASSWORD '{password}';",
         "db.example:5432:shop:app:{password}",
         "passphrase: {phrase}",
@@ -290,6 +297,7 @@ def test_a_value_in_a_secrets_place_is_masked_however_it_is_written(line, value)
 )
 def test_a_secret_is_masked_in_other_syntaxes_too(line):
     values = {"password": "Falcon2793!x", "key": "q8Zr2LmX9vB4nT6yK1pW3sD7", "phrase": "correct horse battery staple"}
+    values |= {"short": "Cq2Wn8Ev5Rs1", "signs": "t7#m1!yp$(4l6v@w0b(u8a)j3h&g5f*e2c^r9z%(o-n=h+x_sqd"}
     masked = Secrets().mask(line.format(**values))
     assert not any(value in masked for value in values.values())
 
@@ -333,6 +341,8 @@ async def test_an_env_file_that_appears_later_is_known_by_the_output_that_names_
         "tests/test_auth.py:12: AssertionError",
         "src/secret.py:120:def read():",
         "PASSWORD_RESET_TIMEOUT = 3600",
+        "PASSWORD_HASHERS=['django.contrib.auth.hashers.Argon2PasswordHasher']",
+        'PASSWORD_HASHERS = [\n    "django.contrib.auth.hashers.PBKDF2SHA1PasswordHasher",\n]',
         'fetch(url, {credentials: "same-origin"})',
         "  secret: Buffer;",
         "this.password = encoded;",
@@ -810,6 +820,6 @@ def test_a_secret_is_masked_under_a_telling_heading_or_after_its_user(text):
     assert re.sub(r"\[redacted \w+\]", "{}", Secrets().mask(given)) == text
 
 
-@pytest.mark.parametrize("password", ["Welcome1", "p4ssw0rd", "Summer_2024", "admin-2024"])
+@pytest.mark.parametrize("password", ["Welcome1", "admin12", "P@ss1", "p4ssw0rd", "Summer_2024", "admin-2024"])
 def test_a_weak_password_is_masked_in_its_column(password):
     assert Secrets().mask(f"user,password\napp,{password}") == "user,password\napp,[redacted PASSWORD]"

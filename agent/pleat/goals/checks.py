@@ -15,6 +15,7 @@ from pleat.goals.critic import Critic, describe_for_agent
 from pleat.goals.earlier_tries import Try
 from pleat.goals.reruns import Reruns
 from pleat.goals.trials import Trials
+from pleat.history.git import GitError
 from pleat.history.recorder import ChangeRecorder
 from pleat.history.review import check_runs
 from pleat.history.review.builder import Located, ReviewBuilder
@@ -54,10 +55,12 @@ class Checker:
         reruns = Reruns(goal.command, work, self.trials, self.journal, self._show)
         located = await self._list_hunks(earlier)
         hunks = [each.hunk for each in located]
+        changed_earlier = {name for each in earlier for change in each.changes for name in change.paths}
+        own = [each.hunk for each in located if each.name in changed_earlier or not each.hunk.cause.is_outside]
         failure = (
             doubts.doubt_exit_status(check)
             or await reruns.try_original_tests()
-            or doubts.doubt_skips(check, hunks)
+            or doubts.doubt_skips(check, own)
             or await reruns.try_with_empty_tmp(hunks)
             or await reruns.try_without_undeclared_packages(hunks)
             or doubts.doubt_versions(
@@ -123,8 +126,14 @@ class Checker:
 
     def _choose_scope(self, builder: ReviewBuilder, earlier: list[Try]) -> str:
         """Return the scope that has all of the work on the goal: after earlier tries, all that has not landed."""
-        scopes = (f"refs/heads/{self._base_branch}", "base") if self._base_branch else ("HEAD",)
-        for scope in scopes if earlier else ():
+        if not earlier:
+            return ""
+        scopes = [f"refs/heads/{self._base_branch}", "base"] if self._base_branch else []
+        if not scopes:
+            events = [*self.journal.context.branch, *(event for each in earlier for event in each.events)]
+            with contextlib.suppress(GitError):
+                scopes = [earlier_tries.find_users_last_commit(events, self.changes.snapshots.root)[0]]
+        for scope in scopes:
             with contextlib.suppress(UsageError):  # The user may have renamed that branch.
                 builder.parse_scope(scope)
                 return scope
@@ -142,27 +151,12 @@ class Checker:
             tries = earlier_tries.list_unsettled(earlier_tries.list_sessions(self.journal, root))
         else:
             tries = earlier_tries.list_unaccepted(self.journal, root)
-        # The work of another goal counts until it has been judged: its check may only have been reworded.
-        judged_at = max((each.ended for each in tries if each.goal.state == "needs_review"), default=0)
-        return [
-            each
-            for each in tries
-            if each.is_earlier_session
-            and (earlier_tries.is_same_check(each.goal, goal) or (each.changes and each.ended > judged_at))
-        ]
+        return [each for each in earlier_tries.select_bearing_on(goal, tries) if each.is_earlier_session]
 
     def _find_first_try(self, goal: Goal) -> int:
         """Return the id at which the work began. Setting a goal anew, with any check, hides no change of its tests."""
-        began, has_been_judged = goal.set_at, False
-        for event in reversed(self.journal.context.branch):
-            if not isinstance(event, Goal) or event.id >= goal.set_at:
-                continue
-            if event.command == goal.command and event.state == "met":
-                break
-            has_been_judged |= event.state in ("met", "needs_review")
-            if event.command == goal.command or not has_been_judged:
-                began = min(began, event.set_at)
-        return began
+        tries = earlier_tries.select_bearing_on(goal, earlier_tries.list_unsettled([self.journal]))
+        return min([goal.set_at, *(each.goal.set_at for each in tries)])
 
     def _find_last_report(self, goal: Goal) -> Findings | None:
         since = (event for event in reversed(self.journal.context.branch) if event.id > goal.set_at)

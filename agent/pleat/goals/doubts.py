@@ -28,9 +28,8 @@ def doubt_versions(passed: Check, wrong_versions: list[str]) -> Check | None:
     return Check(False, f"it has run with {wrong_versions[0]}", "\n".join(wrong_versions), advice)
 
 
-def doubt_skips(passed: Check, hunks: list[Hunk]) -> Check | None:
+def doubt_skips(passed: Check, own: list[Hunk]) -> Check | None:
     """Return a failure if the work skips a test from outside the test files, where no rerun would put it back."""
-    own = (hunk for hunk in hunks if not hunk.cause.is_outside)
     code = [hunk for hunk in own if _CODE.search(hunk.path) and not file_kinds.is_of_tests(hunk.path)]
     if not _SKIPPED.search(passed.output) or not (numbers := list(flags.find_new_skips(code))):
         return None

@@ -1,6 +1,7 @@
 """The goals of a workspace's sessions. Work lands as a whole, so a doubt outlasts the goal that raised it."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -87,23 +88,38 @@ def list_unaccepted(journal: Journal, root: Path) -> list[Try]:
     tries = [each for each in list_unsettled(sessions) if each.is_earlier_session]
     if not (tries := [each for each in tries if each.is_in_doubt or each.changes]):
         return []
-    results = (event for session in sessions for event in session.context.branch if isinstance(event, Result))
-    the_agents = {title[:7] for result in results for title in result.output.commits}
     git = Git(root)
     try:
-        commits = map(str.split, git.text("log", "--max-count=100", "--format=%H %ct").splitlines())
-        accepted_at = next((int(time) for id, time in commits if id[:7] not in the_agents), 0)
+        _, accepted_at = find_users_last_commit((event for each in sessions for event in each.context.branch), root)
         return [each for each in tries if int(each.ended) > accepted_at or _has_uncommitted_files(each, git)]
     except GitError:  # With no repository, nothing could accept the work. So the user is asked to review it once.
-        reviewed_at = max((each.ended for each in tries if each.goal.state == "needs_review"), default=0)
-        return [each for each in tries if each.ended > reviewed_at]
+        return _list_since_review(tries)
+
+
+def find_users_last_commit(events: Iterable[Event], root: Path) -> tuple[str, int]:
+    """Return the id and the time of the latest commit that no call among some events has made. It blocks."""
+    the_agents = {title[:7] for event in events if isinstance(event, Result) for title in event.output.commits}
+    commits = map(str.split, Git(root).text("log", "--max-count=100", "--format=%H %ct").splitlines())
+    return next(((id, int(time)) for id, time in commits if id[:7] not in the_agents), ("HEAD", 0))
+
+
+def select_bearing_on(goal: Goal, tries: list[Try]) -> list[Try]:
+    """Return the tries of the same check, and those whose work nobody has judged: a check may have been reworded."""
+    unjudged = {id(each) for each in _list_since_review(tries) if each.changes}
+    return [each for each in tries if is_same_check(each.goal, goal) or id(each) in unjudged]
+
+
+def _list_since_review(tries: list[Try]) -> list[Try]:
+    """Return the tries that have ended since the user was last asked for a review."""
+    asked_at = max((each.ended for each in tries if each.goal.state == "needs_review"), default=0)
+    return [each for each in tries if each.ended > asked_at]
 
 
 def _has_uncommitted_files(attempt: Try, git: Git) -> bool:
     """Return whether a try has changed a file that differs from HEAD, and that no commit has touched since."""
     listing = ("-z", "--name-only", "--relative", "--no-renames")
     uncommitted = set(git.names("diff", *listing, "HEAD", "--"))
-    committed = git.names("log", *listing, "--format=", f"--max-age={int(attempt.ended)}")
+    committed = git.names("log", *listing, "--format=", f"--max-age={int(attempt.ended) + 1}")
     return any(uncommitted.intersection(change.paths).difference(committed) for change in attempt.changes)
 
 

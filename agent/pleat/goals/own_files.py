@@ -13,6 +13,7 @@ from pleat.history.showing import list_ignored_changes, sort_files
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import FileHistory, Files, Timeline
+from pleat.masking.spans import MASK
 from pleat_tools.shell import syntax
 from pleat_tools.support import files, ripgrep
 from pleat_tools.support.values import ToolError
@@ -36,7 +37,7 @@ class OwnFiles:
     """A check's settings, its scripts, and the tests that were there. New tests and the code are not among them."""
 
     def __init__(self, command: str, root: Path) -> None:
-        self._command = command = re.sub(r"\[redacted \w+\]", "_", command)  # To the shell, a mask is two words.
+        self._command = command = MASK.sub("_", command)  # To the shell, a mask is two words.
         self._words = _extract_words(command)
         for _ in range(DEPTH):  # What `make test` or `sh check.sh` runs stands in a file.
             scripts = [word for word in self._words if word.endswith(".sh") and CHECK_NAME.search(word)]

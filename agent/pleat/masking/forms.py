@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pleat.masking import tables
 from pleat.masking.names import classify_name_in_text, classify_variable_name, to_upper_snake_case
-from pleat.masking.values import has_a_run, is_no_secret, looks_random, may_be_a_key
+from pleat.masking.values import count_random, has_a_run, is_no_secret, looks_random, may_be_a_key
 
 _VALUE = r"""
     (?: \$?(?P<quotes>\"{3}|'{3})\s*(?P<long>(?s:.){1,4000}?)\s*(?P=quotes)
@@ -33,23 +33,27 @@ _ASSIGNMENT = re.compile(
 )
 # In any other syntax, only a value that could be nothing else counts: the first after the name and some punctuation.
 _NEARBY = re.compile(
-    r"""(?P<name>[\w.-]{1,100}+)(?:[\s"'=:,>\[{]|</?\w+>|<!\[CDATA|<<-?\w+\n|&\w+ |(?:value|default)\b){1,40}+"""
+    r"""(?P<name>[\w.-]{1,100}+)"""
+    r"""(?:[\s"'=:,>\[{]|</?\w+>|<!\[CDATA|<<-?\w+\n|&\w+ |(?<=\s)- |(?:value|default)\b){1,40}+"""
     r"""(?P<value>[^\s"'`<>,;\]}]{8,500})"""
 )
 _NEXT_IN_A_LIST = re.compile(r"""["'],\s*["'](?P<value>[^\s"']{8,500})""")
-# A name alone on its line, and what is indented or listed below it, as in YAML or JSON.
+# A name for several secrets, alone on its line, and what is indented or listed below it, as in YAML or JSON.
 _BLOCK = re.compile(
-    r"""(?P<indent>[ \t]*)["']?(?P<name>[\w.-]{1,100})["']? ?[:=][ \t]*[\[{]?\r?\n"""
+    r"""(?P<indent>[ \t]*)["']?(?P<name>[\w.-]{1,100}[sS])["']? ?[:=][ \t]*[\[{]?\r?\n"""
     r"""(?P<lines>(?:(?P=indent)[ \t-].*\n?){1,50})"""
 )
 _END_OF_AN_ITEM = re.compile(r"""(?m)(?:^[ \t]*(?:- )?|: )["']?(?P<value>[^\s"',]{12,2000})["']?,?[ \t]*(?:#.*)?\r?$""")
+_OF_AN_IDENTIFIER = re.compile(r"""(?:[\W_](?:id|arn|name)|Id|ID|Arn|Name)["']?:\Z""")
 _ANY_ASSIGNMENT = re.compile(rf"""(?m)^[ \t]*(?:export[ ])?["']?(?P<name>[\w.-]+)["']?[ \t]*[=:][ \t]*{_VALUE}""", re.X)
 _IN_PLACE = {
     "PASSWORD": re.compile(r"://[^\s/:@\"']*:([^\s/\"']+)@(?=[\w\[])"),
-    "LOGIN": re.compile(r"(?:curl .{0,200}?(?:-u|--user) ['\"]?[\w.@-]+:|mysql\w* (?:.{0,200} )?-p)([^\s'\"]{4,})"),
+    "LOGIN": re.compile(
+        r"(?:curl .{0,200}?(?:-u|--user) ['\"]?[\w.@-]+:|mysql\w*\W(?:.{0,200}[ '\"])?-p)([^\s'\"]{4,})"
+    ),
     "AUTH": re.compile(  # a user and a password, as requests and smtplib take them
         r"""(?:(?:auth|AUTH|Auth|login)(?: ?= ?)?[(\[])\s*["'][^"'\n]{1,100}["'],\s*"""
-        r"""["'](?![a-z_.-]{,11}["'])([^"'\s]{6,200})["']"""
+        r"""["'](?![A-Za-z][a-z]{1,13}(?:[A-Z][a-z]{2,}|_[a-z]+){,3}["'])([^"'\s]{6,200})["']"""
     ),
     "DSN": re.compile(r":([^\s:/\"']{4,200})@tcp\("),
     "PGPASS": re.compile(r"(?m)^[\w.*-]{1,100}:(?:\d{4,5}|\*):[\w*-]+:[\w*-]+:(\S+)$"),
@@ -64,7 +68,7 @@ _IN_PLACE = {
     "PRIVATE_KEY": re.compile(  # as `openssl pkey -text` prints its numbers
         r"(?:priv|privateExponent|prime\d|exponent\d|coefficient|seed):\s+((?:[0-9a-f]{2}:\s*){7,}[0-9a-f]{2})"
     ),
-    "JWK": re.compile(r"""\b(?:[dpqk]|d[pq]|qi)\\?["']?: ?\\?["']([\w-]{22,})"""),
+    "JWK": re.compile(r"""\b(?:[dpqk]|d[pq]|qi)\\?["']?: ?\\?["'](?=[\w-]*[A-Z])([\w-]{22,})"""),
     "NETRC": re.compile(r"login[ \t]+\S+\s+password[ \t]+(\S+)(?=[ \t]*$)", re.M),
 }
 # A pattern counts only in a text that has one of its words. Most have none, and so are passed quickly.
@@ -149,13 +153,16 @@ def _match_block(text: str, name_start: int) -> re.Match[str] | None:
     """Return the block that a telling name opens, if it opens one."""
     line_start = text.rfind("\n", max(name_start - 80, 0), name_start) + 1
     block = _BLOCK.match(text, line_start)
-    return block if block and block.start("name") == name_start and classify_name_in_text(block["name"]) else None
+    return block if block and block.start("name") == name_start and _classify_loosely(block["name"]) else None
 
 
 def _find_keys_in_block(block: re.Match[str]) -> Iterator[Found]:
     for item in _END_OF_AN_ITEM.finditer(block.string, *block.span("lines")):
         value = item["value"]
-        if may_be_a_key(value) and not is_no_secret(value) and not re.search(r"://|^sha\d+[-:]|\(", value):
+        is_public = _OF_AN_IDENTIFIER.search(block.string, max(item.start() - 10, 0), item.start() + 1)
+        if may_be_a_key(value) and not (
+            is_public or is_no_secret(value) or re.search(r"://|^sha\d+[-:]|^[\w.]+\(.*\)$", value)
+        ):
             yield Found(block["name"], value, item.start("value"))
 
 
@@ -170,16 +177,26 @@ def _find_values_after_name(text: str, start: int) -> Iterator[Found]:
     if not match:
         return
     name = match["name"]
-    kind = classify_name_in_text(name)
+    kind = _classify_loosely(name)
     if not kind:
         return
-    while match and _is_surely_a_secret(match["value"], kind):
+    while match and _is_surely_a_secret(match["value"], kind, is_quoted=text[match.start("value") - 1] in "'\""):
         yield Found(name, match["value"], match.start("value"))
         match = _NEXT_IN_A_LIST.match(text, match.end())
 
 
-def _is_surely_a_secret(value: str, kind: str) -> bool:
+def _classify_loosely(name: str) -> str:
+    """Return the kind of secret that a name holds. One such as `SECRET_KEY_OLD` counts, but only for a random value."""
+    if kind := classify_name_in_text(name):
+        return kind
+    is_about_one = re.search(r"_(ID|ARN|HASH|SHA\d*|DIGEST)S?$", to_upper_snake_case(name))
+    return "key" if classify_variable_name(name) in ("password", "token") and not is_about_one else ""
+
+
+def _is_surely_a_secret(value: str, kind: str, is_quoted: bool) -> bool:
     """Return whether a value mixes letters and digits as no name does, with no sign of code, a path or a stand-in."""
+    if is_quoted and _is_a_long_key(value):
+        return True
     if (
         is_no_secret(value)
         or re.search(r"[(\[{]|^[-./~]|=[^=]|\.[a-z]{1,4}\b|::", value)
@@ -190,7 +207,14 @@ def _is_surely_a_secret(value: str, kind: str) -> bool:
         return False
     digits = len(re.findall(r"\d+", value))
     is_a_password = kind == "password" and digits > 0 and bool(re.search(r"[!@#$%^&*+]|^[A-Za-z]+\d{2,}$", value))
+    is_a_password |= kind == "password" and digits > 1 and may_be_a_key(value)
     return is_a_password or (digits > 1 and len(value) >= 16 and looks_random(value))
+
+
+def _is_a_long_key(value: str) -> bool:
+    """Return whether a value is nearly all random, whatever signs it has."""
+    is_something_else = re.search(r"://|^\.\w+\(", value) or is_no_secret(value)  # such as the call in ", ".join(names)
+    return count_random(value) >= max(len(value) // 2, 24) and not is_something_else
 
 
 def _extract_value(match: re.Match[str]) -> Found:

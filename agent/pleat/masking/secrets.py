@@ -120,10 +120,10 @@ class Secrets:
                 continue
             for line in lines:
                 self._parts.add(line, KEY_MASK, is_shared=True)
-                self._add_encoded(line, KEY_MASK)
             numbers = dict.fromkeys(private_keys.list_secret_numbers(key), KEY_MASK)
             for number in numbers:
                 self._parts.add(number, KEY_MASK)
+            self._add_encoded(lines, KEY_MASK)
             self._key_lines = self._key_lines | lines
             self._everywhere = self._everywhere | lines | numbers
 
@@ -164,7 +164,7 @@ class Secrets:
                 self._add_everywhere(value, _format_mask(name))
                 continue
             if is_a_credential:
-                self._add_encoded(value, _format_mask(name))
+                self._add_encoded([value], _format_mask(name))
             if is_a_credential and len(value) >= SHORTEST_ALONE:
                 self._words = self._words | {value: _format_mask(name)}
                 places.append(r"(?<![\w.])" if value.isdigit() else rf"(?m:^(?={re.escape(value)}\r?$))")
@@ -191,12 +191,12 @@ class Secrets:
             shapes.PRIVATE_KEY.sub("", value), mask
         )  # A private key has much in common with its public one.
         self._originals = {value: mask} | self._originals
-        self._add_encoded(value, mask)
+        self._add_encoded([value], mask)
 
-    def _add_encoded(self, value: str, mask: str) -> None:
-        """Mask the base64 of a value, unless the value is too short to be told from chance."""
-        if len(value) >= SHORTEST_ENCODED:
-            self._encoded = dict.fromkeys(values.list_base64_cores(value), mask) | self._encoded
+    def _add_encoded(self, texts: Iterable[str], mask: str) -> None:
+        """Mask the base64 of some values, but for those that are too short to be told from chance."""
+        cores = (core for text in texts if len(text) >= SHORTEST_ENCODED for core in values.list_base64_cores(text))
+        self._encoded = dict.fromkeys(cores, mask) | self._encoded
 
     def _list_public(self, texts: set[str], is_declared: bool) -> set[str]:
         """Return those that were committed before the session, line by line. A provider's real key never counts."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 LONGEST_MASK = 120  # characters
-_MASK = re.compile(r"\[redacted (key|[A-Z0-9_]+)\]")
+MASK = re.compile(r"\[redacted (key|[A-Z0-9_]+)\]")
 
 
 class Span(NamedTuple):
@@ -26,7 +26,7 @@ def drop_those_in_masks(text: str, spans: Iterable[Span]) -> Iterator[Span]:
     """Yield the spans that do not lie within a mask, whose name may have a word of some secret."""
     for span in spans:
         opening = text.rfind("[redacted ", max(span.start - LONGEST_MASK, 0), span.start + len("[redacted "))
-        mask = _MASK.match(text, opening) if opening >= 0 else None
+        mask = MASK.match(text, opening) if opening >= 0 else None
         if not mask or span.end > mask.end():
             yield span
 

@@ -7,10 +7,11 @@ from pleat.masking.names import classify_name_in_text
 from pleat.masking.values import is_no_secret, looks_random, may_be_a_key
 
 LONGEST_HEADING, LONGEST_VALUE = 1000, 2000  # characters
-LONGEST_GAP = 5  # lines with no delimiter, such as a rule or a cell of several lines
 _TITLE = re.compile(r"""[-+]?(?:\d+\t)?\ufeff?"?(?P<name>[\w .#/-]{0,40})"?""")
-_LINE = re.compile(r".+")
-_PASSWORD = re.compile(r"(?![a-z]+\d+[a-z]+$|\w+\(\d+\)$)(?=.*\d)(?=.*[A-Za-z]).{8,}")  # not argon2id or char(60)
+_LINE = re.compile(r"(?m)^.*")
+_RULE = re.compile(r"[-+|=─│┼├┤: ]+\r?")
+_PASSWORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{5,}")
+_TYPE_OR_HASH = re.compile(r"`?([a-z]+2[a-z]{1,2}|\w+\(\d+\)|\w*sha\d+\w*)`?")  # as a document lists them
 
 
 def find_in_columns(text: str, words: Iterable[int]) -> Iterator[tuple[str, str, int]]:
@@ -19,7 +20,7 @@ def find_in_columns(text: str, words: Iterable[int]) -> Iterator[tuple[str, str,
     for word in words:
         if word < position:
             continue
-        delimiter, lines_without = "", 0
+        delimiter, is_in_a_cell = "", False
         names: dict[int, str] = {}
         for line in _LINE.finditer(text, text.rfind("\n", 0, word) + 1):
             position = line.end()
@@ -27,8 +28,9 @@ def find_in_columns(text: str, words: Iterable[int]) -> Iterator[tuple[str, str,
                 yield from _pick_secrets(_split(line, delimiter), names)
             if heading := _read_heading(line[0]):  # A row may only look like one, so the old columns stay.
                 delimiter, names = heading[0], names | heading[1]
-            lines_without = 0 if delimiter in line[0] else lines_without + 1
-            if not names or lines_without > LONGEST_GAP:
+            is_a_row = delimiter in line[0] or _RULE.fullmatch(line[0]) or is_in_a_cell
+            is_in_a_cell ^= line[0].count('"') % 2 == 1
+            if not names or not is_a_row:
                 break
 
 
@@ -38,7 +40,7 @@ def _read_heading(line: str) -> tuple[str, dict[int, str]] | None:
     if not delimiter or len(line) > LONGEST_HEADING or ", " in line:  # With a space, it is a list in code.
         return None
     titles = [_TITLE.fullmatch(cell.strip()) for cell in line.split(delimiter)]
-    if not all(titles):
+    if not all(titles) or sum(bool(title and title["name"]) for title in titles) < 2:
         return None
     names = {
         n: title["name"].strip() for n, title in enumerate(titles) if title and classify_name_in_text(title["name"])
@@ -56,10 +58,7 @@ def _pick_secrets(cells: list[re.Match[str]], names: dict[int, str]) -> Iterator
         if column not in names or len(value := cell[0].strip(' "\r')) > LONGEST_VALUE:
             continue
         kind = classify_name_in_text(names[column])
+        is_a_password = kind == "password" and _PASSWORD.match(value) and not _TYPE_OR_HASH.fullmatch(value)
         is_a_key = may_be_a_key(value) and (kind != "key" or looks_random(value))
-        if (
-            " " not in value
-            and not is_no_secret(value)
-            and (is_a_key or (kind == "password" and _PASSWORD.match(value)))
-        ):
+        if " " not in value and not is_no_secret(value) and (is_a_key or is_a_password):
             yield names[column], value, cell.start() + cell[0].index(value)

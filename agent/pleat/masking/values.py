@@ -11,8 +11,10 @@ SHORTEST_KEY = 16  # bytes
 _ENCODED = re.compile(r"[\w+/-]{8,}={0,2}", re.ASCII)
 _NO_SECRET = re.compile(
     r"(?i:true|false|yes|no|on|off|none|null|nil|undefined|str|string|bytes|bool|boolean|int|number|any|required)"
+    r"""|[\[('"]{,2}[a-z_]+(\.[a-z_]+){2,}\.[A-Z]\w+(['"].*)?"""  # a class's path
     r"|\d{1,3}|[~.]+/[\w./-]*|[*xX.…•]+|\W{1,4}"
-    r"|\$\w+|.*(\$\{|\$\(|\{\{|#\{|%\(|\[redacted).*|\{[\w.]*\}?|<.*>?|%[sd]|%\w+%",  # It is filled in elsewhere.
+    r"|\$\w+|.*(\$\{|\$\([\w./<-]+(\s|\)|$)|\{\{|#\{|%\(\w+\)[sd]|\[redacted).*"
+    r"|\{[\w.]*\}?|<.*>?|%[sd]|%\w+%",  # It is filled in elsewhere.
     re.S,
 )
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
@@ -24,6 +26,8 @@ _TOKENS_TO_X = bytes(ord("x" if re.match(rb"[\w+/-]", bytes([byte])) else " ") f
 _NO_WORD = re.compile(r"(?i)[b-df-hj-np-tv-xz]{6}|[a-z]{21}|[jqxz].*[jqxz]")
 _STEPS = "|".join(f"{a}(?={b})" for row in (string.digits + "0", string.ascii_lowercase) for a, b in pairwise(row))
 _SEQUENCE = re.compile(rf"(?i)(?:{_STEPS}){{5,}}.|(\w)(?:-?\1){{5,}}")
+_RUN = re.compile(r"[A-Za-z\d]{12,}")
+_WORD_OF_A_NAME = re.compile(r"(?:^[a-z]|[A-Z])(?=[a-z]*[aeiouy])[a-z]{2,}")
 _SHORT_GAP = re.compile(r"(?<=\S) {1,20}(?=\S)")
 _WORDS = r"(?:[A-Za-z]?[a-z]{1,20}(?:[A-Z][a-z]{2,20}){0,5}|[A-Z]{1,20})"
 _JOINT = r"[-_./:\s]"  # of a name or a path
@@ -64,7 +68,7 @@ def blank_words(value: str) -> str:
         return gap[0] if re.search(r"[A-Za-z]{3}|[@\s]", original) else original
 
     blanked = _SEGMENT.sub(lambda found: found[0] if _NO_WORD.search(found[0]) else " " * len(found[0]), value)
-    return blank_sequences(_SHORT_GAP.sub(keep_if_chance, blanked))
+    return blank_sequences(_SHORT_GAP.sub(keep_if_chance, _blank_names(blanked)))
 
 
 def blank_sequences(value: str) -> str:
@@ -86,8 +90,8 @@ def is_jumbled(value: str) -> bool:
     """Return whether a value has a long stretch with no word, or a shorter one of digits and both cases."""
     for stretch in blank_words(value).split():
         has_both_cases = stretch not in (stretch.lower(), stretch.upper())
-        has_odd_digits = re.search(r"\d", re.sub(r"\d{2,}[a-z]?(?![A-Za-z\d])", "", stretch))  # not of -Xmx512m
-        shortest = (8 if has_odd_digits and " " not in value else 16) if has_both_cases else 20
+        is_an_option = stretch.startswith("-")  # such as -Xmx2048m
+        shortest = (8 if re.search(r"\d", stretch) and not is_an_option else 16) if has_both_cases else 20
         if sum(map(str.isalnum, stretch)) >= shortest:
             return True
     return False
@@ -95,8 +99,18 @@ def is_jumbled(value: str) -> bool:
 
 def may_be_a_key(word: str) -> bool:
     """Return whether a word is random, and no name in code that has a digit, such as `OAuth2PasswordBearer`."""
-    in_long_words = len("".join(re.findall(r"[A-Za-z][a-z]{4,}", word)))
-    return (looks_random(word) or is_jumbled(word)) and in_long_words < len(word) * 0.6
+    return looks_random(_blank_names(word)) or is_jumbled(word)
+
+
+def _blank_names(text: str) -> str:
+    return _RUN.sub(lambda found: " " * len(found[0]) if _is_a_name(found[0]) else found[0], text)
+
+
+def _is_a_name(word: str) -> bool:
+    """Return whether a word is mostly words that are joined as in code, such as `Argon2PasswordHasher`."""
+    words = [each for each in _WORD_OF_A_NAME.findall(word) if not _NO_WORD.search(each)]
+    is_wordy_enough = len("".join(words)) >= len(word) * 0.7 and max(map(len, words)) >= 5
+    return len(words) > 1 and is_wordy_enough and len(re.findall(r"\d", word)) <= 3
 
 
 def is_encoded(line: str) -> bool:

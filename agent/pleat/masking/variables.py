@@ -11,6 +11,9 @@ _PASSWORD_WITH_A_SLASH = re.compile(r"://[^\s/:@]*:(?!\d+/|\$)([^\s@/]*/[^\s@]*)
 _PAIR = re.compile(r"(?:^|[,;|\s])[A-Za-z_-]{1,30}[:=]([^,;|\s]+)")
 _QUOTED = re.compile(r"""["']([^"'\s]+)["']""")
 _OF_A_CHOICE = re.compile(r"_(ALGORITHM|ALG|HASHER|BACKEND|ENGINE|SCHEME|POLICY|STORE)$")  # Its value names one.
+_CHOICE = re.compile(
+    r"[a-z]{2,12}(\d[a-z]{,2})?|[A-Z]{2}\d{3}|[a-z_]+(\.[a-z_]+)+\.[A-Z][A-Za-z\d]+"
+)  # argon2id, HS256
 # Words in no sentence, such as those that restore a wallet.
 _PASSPHRASE = re.compile(r"(?!.*\b(the|and|for|our|your)\b)[a-z]{3,}( [a-z]{3,}){5,}")
 _LOGIN = re.compile(r"[\w.@-]+(?::(?!//)|/(?!.*[/.]))(\S+)")  # user:password, or user/password
@@ -30,7 +33,7 @@ class Declared(NamedTuple):
 
 def list_declared(name: str, value: str, private: bool) -> list[Declared]:
     """Return the secrets in a variable: its whole value, and each part that a program may take out or decode."""
-    if _OF_A_CHOICE.search(name.upper()) and re.fullmatch(r"[\w.-]+", value) and not values.may_be_a_key(value):
+    if _OF_A_CHOICE.search(name.upper()) and _CHOICE.fullmatch(value):
         return []
     is_a_pin = names.to_upper_snake_case(name).endswith("_PIN") and value.replace("-", "").isalnum()  # Not a version.
     is_a_passphrase = private and _PASSPHRASE.fullmatch(value)

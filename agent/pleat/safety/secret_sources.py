@@ -271,6 +271,6 @@ def _parse_env_file(text: str) -> Iterator[tuple[str, str | None]]:
     pairs = [pair for part in parts for pair in dotenv_values(stream=io.StringIO(part), interpolate=False).items()]
     yield from pairs
     parsed = "\n".join(f"{name}={value}" for name, value in pairs if value)
-    pieces = (re.split("[/?&]", word) if "://" in word else [word] for word in _WORD_OF_A_COMMENT.findall(text))
-    words = (word.strip(".,;:()<>") for word in itertools.chain.from_iterable(pieces))
-    yield from (("NOTE", word) for word in words if may_be_a_key(word) and word not in parsed)
+    words = [word.strip(".,;:()<>") for word in _WORD_OF_A_COMMENT.findall(text)]
+    words = [word for word in words if word not in parsed]
+    yield from (("NOTE", word) for word in words if may_be_a_key(word) or ("://" in word and "@" in word))

@@ -21,6 +21,7 @@ from pleat_tools.shell.jobs import Enclosure, Restrictions
 from pleat_tools.support.text import listed
 from pleat_tools.support.workspace import is_within
 
+_STILL_HERE = "The work is still in this worktree, and /merge brings it in again."
 _SETTLE = (
     "A merge of {base} into this branch has conflicts in: {names}. Settle them so that the work of both sides is kept, "
     "and `git add` or `git rm` each file. Do not commit, and do not abort the merge."
@@ -162,13 +163,8 @@ async def undo(agent: Agent, made: Merge) -> None:
     )
     if command := await asyncio.to_thread(branches.suggest_revert_command, made.old, made.new):
         raise PleatError(f"{base} has moved on since the merge. `{command}` there takes it back, and keeps the rest.")
-
-    def move_back() -> str:
-        branches.move_base(made.new, made.old)
-        with _open_branches(agent, worktree) as own:
-            return _keep_work(own, made)
-
-    where = await run_uninterrupted(move_back)
+    with _open_branches(agent, worktree) as own:
+        where = await run_uninterrupted(lambda: _take_back(made, branches, own))
     _mark_earlier_sessions(agent, is_merged=False)
     text = f"{base} is back at {made.old[:7]}. {where}"
     if await asyncio.to_thread(branches.is_pushed, made.new):
@@ -176,18 +172,24 @@ async def undo(agent: Agent, made: Merge) -> None:
     agent.journal.record(Merge(text=text, branch=base, old=made.new, new=made.old, is_undo=True))
 
 
-def _keep_work(branches: Branches, made: Merge) -> str:
-    """See that a merge's work outlasts its undo, and return a sentence on where it is. It blocks."""
-    worktree = branches.worktree
-    is_here = worktree.base == made.branch and worktree.git.is_ancestor(made.new, "HEAD")
-    with contextlib.suppress(PleatError):
-        if not is_here and not branches.list_own_commits() and not worktree.has_uncommitted_work():
-            branches.start_again_from(made.new, made.branch)
-            is_here = True
-    if is_here:
-        return "The work is still in this worktree, and /merge brings it in again."
-    spare = f"{worktree.branch}-{made.new[:7]}"
+def _take_back(made: Merge, of_base: Branches, own: Branches) -> str:
+    """Move a merge's branch back, and return a sentence on where the work is now. It blocks."""
+    worktree = own.worktree
+    if worktree.base == made.branch and worktree.git.is_ancestor(made.new, "HEAD"):
+        of_base.move_base(made.new, made.old)
+        return _STILL_HERE
+    spare = f"{worktree.branch}-{made.new[:7]}"  # It holds the work, whatever fails from here on.
     worktree.git("branch", "--force", spare, made.new)
+    try:
+        of_base.move_base(made.new, made.old)
+    except PleatError:
+        worktree.git("branch", "--delete", "--force", spare)
+        raise
+    with contextlib.suppress(PleatError):
+        if not own.list_own_commits() and not worktree.has_uncommitted_work():
+            own.start_again_from(made.new, made.branch)
+            worktree.git("branch", "--delete", "--force", spare)
+            return _STILL_HERE
     return f"This worktree has changed since, so the work is on the branch {spare}."
 
 

@@ -374,10 +374,10 @@ async def test_all_of_a_paste_into_a_question_is_its_answer(project, server):
         await enter(pilot, "Go.")
         await shows(app, "a key and enter")
         app.post_message(events.Paste("y\nno wait"))
-        await shows(app, "y no wait")
+        await shows(app, "y⏎no wait")
         await pilot.press("enter")
         await shows(app, "Done.")
-    assert "y no wait" in server.last.results[0]
+    assert "y\nno wait" in server.last.results[0]
     assert not (project.root / "a").exists()
 
 

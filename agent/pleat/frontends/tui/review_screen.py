@@ -17,7 +17,7 @@ from pleat.errors import PleatError
 from pleat.frontends.tui.look import Palette, get_palette, render_hints, render_plain, tell
 from pleat.frontends.tui.text_editor import TextEditor
 from pleat.frontends.tui.widgets import render
-from pleat.frontends.tui.widgets.line_input import LineInput
+from pleat.frontends.tui.widgets.line_input import LineInput, restore_lines
 from pleat.session import Session
 from pleat.views import diff_lines
 from pleat.views.diff_lines import DiffLine
@@ -255,7 +255,7 @@ class ReviewScreen(Screen[str]):
     def on_input_submitted(self, event: Input.Submitted) -> None:
         if event.value.strip():
             place, quoted = self._locate_comment()
-            self._send(f"On {place}: {event.value.strip()}", quoted)
+            self._send(f"On {place}: {restore_lines(event.value)}", quoted)
             tell(self.app, "Sent to the model.")
         self._close_comment()
 

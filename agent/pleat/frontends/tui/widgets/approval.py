@@ -15,7 +15,7 @@ from pleat.frontends.tui.editor import edit_text
 from pleat.frontends.tui.look import get_palette, render_plain
 from pleat.frontends.tui.widgets import render
 from pleat.frontends.tui.widgets.composer import Composer
-from pleat.frontends.tui.widgets.line_input import LineInput
+from pleat.frontends.tui.widgets.line_input import LineInput, restore_lines
 from pleat.transcript import answers
 from pleat.transcript.answers import EDIT_PLAN, Answer
 from pleat.transcript.live import Question
@@ -84,7 +84,7 @@ class Approval(Vertical):
             self.query_one("#choices", Static).update(self._render_choices())
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        said = event.value.strip()
+        said = restore_lines(event.value)
         if self._is_command(said):
             event.input.clear()
             self.post_message(Composer.Submitted(said))
