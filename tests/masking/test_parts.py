@@ -174,6 +174,7 @@ def test_a_password_of_joined_words_is_masked_where_it_is_shortened():
         ("PORT", "1", "id,password\n1,x\n\nfile,modified\na.py,2024-01-01T10:00"),
         ("PORT", "1", "run(\n    password,\n    http2=http2,\n)"),
         ("PORT", "1", '"Keys": [\n  {\n    "KeyId": "0d990263-018e-4e65-a703-eff731de951e"\n  }\n]'),
+        ("PGPASS", "billing-db.internal.example:5432:shop:app:Mx3Nc7Bv1Za5", "no host billing-db.internal.example"),
         ("PORT", "1", 'auth = ["Google", "GitHub"]'),
         ("PORT", "1", 'auth = ["okta", "gitlab"]'),
         ("PORT", "1", "| user | password |\n|---|---|\n| text | varchar(255) |\n| none | argon2id |"),
@@ -256,3 +257,26 @@ def test_a_secret_under_a_misleading_name_is_masked(name, value):
     secrets = Secrets()
     secrets.add_variables([(name, value)], private=True)
     assert secrets.mask(f"got {value}") == f"got [redacted {name}]"
+
+
+PLACES = [
+    "define( 'AUTH_SALT', '{}' );",
+    "SECRET_KEY = '{}'",
+    'signing_key: "{}"',
+    '{{"apiKey": "{}"}}',
+    "const encryptionKey = '{}';",
+    "config.secret_key_base = '{}'",
+    "api_keys = [\n    '{}',\n]",
+    "JWT_SECRET_PREVIOUS = '{}'",
+    "export SESSION_KEY='{}'",
+]
+ANY_SIGN = LETTERS_AND_DIGITS + "!@#$%^&*()-_ []{}<>~`+=,.;:/?|"
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_nearly_any_generated_key_is_masked_beside_a_telling_name(place):
+    dice = random.Random(0)
+    makers = [*KEYS.values(), lambda dice: "".join(dice.choices(ANY_SIGN, k=64))]
+    keys = [make(dice) for make in makers for _ in range(100)]
+    shown = [key for key in keys if key[-12:] in (masked := Secrets().mask(place.format(key))) or key[:12] in masked]
+    assert len(shown) <= len(keys) // 100, shown

@@ -341,6 +341,8 @@ async def test_an_env_file_that_appears_later_is_known_by_the_output_that_names_
         "tests/test_auth.py:12: AssertionError",
         "src/secret.py:120:def read():",
         "PASSWORD_RESET_TIMEOUT = 3600",
+        "docker run --name mysql-db -p3306:3306",
+        'DB_PASSWORD="$(pwgen|head)" TOKEN=$(~/bin/token)',
         "PASSWORD_HASHERS=['django.contrib.auth.hashers.Argon2PasswordHasher']",
         'PASSWORD_HASHERS = [\n    "django.contrib.auth.hashers.PBKDF2SHA1PasswordHasher",\n]',
         'fetch(url, {credentials: "same-origin"})',
@@ -805,6 +807,10 @@ def test_a_plain_item_beside_some_pairs_is_masked_on_its_own():
         'name,password,note\n"Lee, A",{},x\nb,"{}",y\n',
         "1\tuser;api_token\n2\tapp;{}",
         "user\tpassword\napp\t{}",
+        "| api_key |\n|---|\n| {} |",
+        "user,password\na,{}\n\n# more\nb,{}",
+        "api_key:\n  production: {}",
+        "credentials:\n  secret_id: {}",
         'user,password,note\na,{}\nb,Secret,"two\nmore\nlines"\nc,{},x',
         " id | email |  api_key  \n----+-------+------\n  1 | a@b.example | {} \n(1 row)",
         "+--+\n| user | password |\n+--+\n| app  | {} |\n+--+",
@@ -820,6 +826,8 @@ def test_a_secret_is_masked_under_a_telling_heading_or_after_its_user(text):
     assert re.sub(r"\[redacted \w+\]", "{}", Secrets().mask(given)) == text
 
 
-@pytest.mark.parametrize("password", ["Welcome1", "admin12", "P@ss1", "p4ssw0rd", "Summer_2024", "admin-2024"])
+@pytest.mark.parametrize(
+    "password", ["Welcome1", "natasha123", "admin12", "P@ss1", "p4ssw0rd", "Summer_2024", "admin-2024"]
+)
 def test_a_weak_password_is_masked_in_its_column(password):
     assert Secrets().mask(f"user,password\napp,{password}") == "user,password\napp,[redacted PASSWORD]"

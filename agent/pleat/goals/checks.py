@@ -50,9 +50,7 @@ class Checker:
         if not check.passed:
             return check
 
-        work = [(Timeline(each.events, self.changes.snapshots), each.goal.set_at) for each in earlier]
-        work.append((self.changes.timeline, self._find_first_try(goal)))
-        reruns = Reruns(goal.command, work, self.trials, self.journal, self._show)
+        reruns = Reruns(goal.command, self._list_work(goal, earlier), self.trials, self.journal, self._show)
         located = await self._list_hunks(earlier)
         hunks = [each.hunk for each in located]
         changed_earlier = {name for each in earlier for change in each.changes for name in change.paths}
@@ -153,10 +151,17 @@ class Checker:
             tries = earlier_tries.list_unaccepted(self.journal, root)
         return [each for each in earlier_tries.select_bearing_on(goal, tries) if each.is_earlier_session]
 
-    def _find_first_try(self, goal: Goal) -> int:
-        """Return the id at which the work began. Setting a goal anew, with any check, hides no change of its tests."""
-        tries = earlier_tries.select_bearing_on(goal, earlier_tries.list_unsettled([self.journal]))
-        return min([goal.set_at, *(each.goal.set_at for each in tries)])
+    def _list_work(self, goal: Goal, earlier: list[Try]) -> list[tuple[Timeline, int]]:
+        """Return each stretch of the work on a goal, with the id at which it began. Setting a goal anew hides none."""
+        snapshots = self.changes.snapshots
+        here = earlier_tries.select_bearing_on(goal, earlier_tries.list_unsettled([self.journal]))
+        same = [each.goal.set_at for each in here if earlier_tries.is_same_check(each.goal, goal)]
+        others = (each for each in here if each.goal.set_at not in same)
+        return [
+            *((Timeline(each.events, snapshots), each.goal.set_at) for each in earlier),
+            *((Timeline(each.events_until_its_end, snapshots), each.goal.set_at) for each in others),
+            (self.changes.timeline, min([goal.set_at, *same])),
+        ]
 
     def _find_last_report(self, goal: Goal) -> Findings | None:
         since = (event for event in reversed(self.journal.context.branch) if event.id > goal.set_at)

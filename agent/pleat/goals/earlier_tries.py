@@ -28,11 +28,18 @@ class Try:
         return self.goal.state == "needs_review" or (self.goal.state == "active" and self.goal.was_warned)
 
     @property
+    def events_until_its_end(self) -> list[Event]:
+        """The session's events, up to the verdict or to the goal that has replaced this one."""
+        later = (event.id for event in self.events if isinstance(event, Goal) and event.set_at > self.goal.set_at)
+        end = next(later, math.inf) if self.goal.state == "active" else self.goal.id
+        return [event for event in self.events if event.id < end]
+
+    @property
     def changes(self) -> list[Change]:
         """What the agent has changed while the goal was active."""
-        last = math.inf if self.goal.state == "active" else self.goal.id
-        since = (event for event in self.events if self.goal.set_at < event.id < last and isinstance(event, Change))
-        return [change for change in since if change.actor and change.actor.kind in ("call", "subagent")]
+        since = (event for event in self.events_until_its_end if event.id > self.goal.set_at)
+        changes = (event for event in since if isinstance(event, Change))
+        return [change for change in changes if change.actor and change.actor.kind in ("call", "subagent")]
 
     @property
     def ended(self) -> float:

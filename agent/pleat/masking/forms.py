@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pleat.masking import tables
 from pleat.masking.names import classify_name_in_text, classify_variable_name, to_upper_snake_case
-from pleat.masking.values import count_random, has_a_run, is_no_secret, looks_random, may_be_a_key
+from pleat.masking.values import count_random, has_a_run, is_no_secret, is_noise, looks_random, may_be_a_key
 
 _VALUE = r"""
     (?: \$?(?P<quotes>\"{3}|'{3})\s*(?P<long>(?s:.){1,4000}?)\s*(?P=quotes)
@@ -37,23 +37,25 @@ _NEARBY = re.compile(
     r"""(?:[\s"'=:,>\[{]|</?\w+>|<!\[CDATA|<<-?\w+\n|&\w+ |(?<=\s)- |(?:value|default)\b){1,40}+"""
     r"""(?P<value>[^\s"'`<>,;\]}]{8,500})"""
 )
+_BEFORE_STRINGS = re.compile(r"""(?P<name>[\w.-]{1,100}+)["']? ?[=:] ?[\[(]?""")
+_STRING = re.compile(r"""\s{,80}(?P<quote>["'])(?P<value>(?:(?!(?P=quote)).){,2000})(?P=quote),?""")
 _NEXT_IN_A_LIST = re.compile(r"""["'],\s*["'](?P<value>[^\s"']{8,500})""")
-# A name for several secrets, alone on its line, and what is indented or listed below it, as in YAML or JSON.
+# A name alone on its line, and what is indented or listed below it, as in YAML or JSON.
 _BLOCK = re.compile(
-    r"""(?P<indent>[ \t]*)["']?(?P<name>[\w.-]{1,100}[sS])["']? ?[:=][ \t]*[\[{]?\r?\n"""
+    r"""(?P<indent>[ \t]*)["']?(?P<name>[\w.-]{1,100})["']? ?[:=][ \t]*[\[{]?\r?\n"""
     r"""(?P<lines>(?:(?P=indent)[ \t-].*\n?){1,50})"""
 )
 _END_OF_AN_ITEM = re.compile(r"""(?m)(?:^[ \t]*(?:- )?|: )["']?(?P<value>[^\s"',]{12,2000})["']?,?[ \t]*(?:#.*)?\r?$""")
-_OF_AN_IDENTIFIER = re.compile(r"""(?:[\W_](?:id|arn|name)|Id|ID|Arn|Name)["']?:\Z""")
+_OF_AN_IDENTIFIER = re.compile(r"""(?:(?<!secret)[\W_](?:id|arn|name|uses|image|rev|hash)|Id|ID|Arn|Name)["']?:\Z""")
 _ANY_ASSIGNMENT = re.compile(rf"""(?m)^[ \t]*(?:export[ ])?["']?(?P<name>[\w.-]+)["']?[ \t]*[=:][ \t]*{_VALUE}""", re.X)
 _IN_PLACE = {
     "PASSWORD": re.compile(r"://[^\s/:@\"']*:([^\s/\"']+)@(?=[\w\[])"),
     "LOGIN": re.compile(
-        r"(?:curl .{0,200}?(?:-u|--user) ['\"]?[\w.@-]+:|mysql\w*\W(?:.{0,200}[ '\"])?-p)([^\s'\"]{4,})"
+        r"(?:curl .{0,200}?(?:-u|--user) ['\"]?[\w.@-]+:|mysql\w{,10}['\",]{,2} (?:.{0,200}[ '\"])?-p)([^\s'\"]{4,})"
     ),
     "AUTH": re.compile(  # a user and a password, as requests and smtplib take them
         r"""(?:(?:auth|AUTH|Auth|login)(?: ?= ?)?[(\[])\s*["'][^"'\n]{1,100}["'],\s*"""
-        r"""["'](?![A-Za-z][a-z]{1,13}(?:[A-Z][a-z]{2,}|_[a-z]+){,3}["'])([^"'\s]{6,200})["']"""
+        r"""["'](?![A-Za-z_.-]{,11}["'])([^"'\s]{6,200})["']"""
     ),
     "DSN": re.compile(r":([^\s:/\"']{4,200})@tcp\("),
     "PGPASS": re.compile(r"(?m)^[\w.*-]{1,100}:(?:\d{4,5}|\*):[\w*-]+:[\w*-]+:(\S+)$"),
@@ -159,7 +161,7 @@ def _match_block(text: str, name_start: int) -> re.Match[str] | None:
 def _find_keys_in_block(block: re.Match[str]) -> Iterator[Found]:
     for item in _END_OF_AN_ITEM.finditer(block.string, *block.span("lines")):
         value = item["value"]
-        is_public = _OF_AN_IDENTIFIER.search(block.string, max(item.start() - 10, 0), item.start() + 1)
+        is_public = _OF_AN_IDENTIFIER.search(block.string, max(item.start() - 12, 0), item.start() + 1)
         if may_be_a_key(value) and not (
             is_public or is_no_secret(value) or re.search(r"://|^sha\d+[-:]|^[\w.]+\(.*\)$", value)
         ):
@@ -173,6 +175,9 @@ def _find_values_after_name(text: str, start: int) -> Iterator[Found]:
         if _is_a_secret(found, assignment):
             yield found
             return
+    if quoted := list(_find_quoted_keys(text, start)):
+        yield from quoted
+        return
     match = _NEARBY.match(text, start)
     if not match:
         return
@@ -180,23 +185,34 @@ def _find_values_after_name(text: str, start: int) -> Iterator[Found]:
     kind = _classify_loosely(name)
     if not kind:
         return
-    while match and _is_surely_a_secret(match["value"], kind, is_quoted=text[match.start("value") - 1] in "'\""):
+    while match and _is_surely_a_secret(match["value"], kind):
         yield Found(name, match["value"], match.start("value"))
         match = _NEXT_IN_A_LIST.match(text, match.end())
+
+
+def _find_quoted_keys(text: str, start: int) -> Iterator[Found]:
+    """Yield the random strings that are assigned to the name at `start`, alone or in a list, whatever their signs."""
+    opening = _BEFORE_STRINGS.match(text, start)
+    if not opening or not _classify_loosely(opening["name"]):
+        return
+    position = opening.end()
+    while string := _STRING.match(text, position):
+        value, position = string["value"], string.end()
+        is_a_key = len(value) >= 16 and may_be_a_key(value) and count_random(value) > len(value) // 2
+        if is_noise(value) or (is_a_key and not is_no_secret(value) and not re.search(r"://|\s", value)):
+            yield Found(opening["name"], value, string.start("value"))
 
 
 def _classify_loosely(name: str) -> str:
     """Return the kind of secret that a name holds. One such as `SECRET_KEY_OLD` counts, but only for a random value."""
     if kind := classify_name_in_text(name):
         return kind
-    is_about_one = re.search(r"_(ID|ARN|HASH|SHA\d*|DIGEST)S?$", to_upper_snake_case(name))
+    is_about_one = re.search(r"_(ID|ARN|HASH|SHA\d*|DIGEST|ADDRESS)S?$", to_upper_snake_case(name))
     return "key" if classify_variable_name(name) in ("password", "token") and not is_about_one else ""
 
 
-def _is_surely_a_secret(value: str, kind: str, is_quoted: bool) -> bool:
+def _is_surely_a_secret(value: str, kind: str) -> bool:
     """Return whether a value mixes letters and digits as no name does, with no sign of code, a path or a stand-in."""
-    if is_quoted and _is_a_long_key(value):
-        return True
     if (
         is_no_secret(value)
         or re.search(r"[(\[{]|^[-./~]|=[^=]|\.[a-z]{1,4}\b|::", value)
@@ -209,12 +225,6 @@ def _is_surely_a_secret(value: str, kind: str, is_quoted: bool) -> bool:
     is_a_password = kind == "password" and digits > 0 and bool(re.search(r"[!@#$%^&*+]|^[A-Za-z]+\d{2,}$", value))
     is_a_password |= kind == "password" and digits > 1 and may_be_a_key(value)
     return is_a_password or (digits > 1 and len(value) >= 16 and looks_random(value))
-
-
-def _is_a_long_key(value: str) -> bool:
-    """Return whether a value is nearly all random, whatever signs it has."""
-    is_something_else = re.search(r"://|^\.\w+\(", value) or is_no_secret(value)  # such as the call in ", ".join(names)
-    return count_random(value) >= max(len(value) // 2, 24) and not is_something_else
 
 
 def _extract_value(match: re.Match[str]) -> Found:
@@ -249,7 +259,9 @@ def _is_a_secret(found: Found, match: re.Match[str]) -> bool:
     if kind == "password":
         return len(value) > 3
     is_surely_one = kind == "token" and (is_a_variable or name != "TOKEN")  # `token` alone may be a parser's.
-    return len(value) >= 8 and " " not in value and (is_surely_one or looks_random(value))
+    is_one_word = len(value) >= 8 and " " not in value
+    is_random = looks_random(value) or (len(value) >= 16 and may_be_a_key(value))
+    return is_noise(value) or (is_one_word and (is_surely_one or is_random))
 
 
 def _is_an_assignment(found: Found, match: re.Match[str]) -> bool:
@@ -258,7 +270,9 @@ def _is_an_assignment(found: Found, match: re.Match[str]) -> bool:
     if match["bare"] and ":" in sign:  # A search or a compiler names a file so: secret.py:12.
         return sign != ":"
     is_a_pair = not sign and text.startswith(",", match.end("name") + 1)
-    return not is_a_pair or text.endswith("(", 0, match.start() - 1)  # Outside a call, it is two items of a list.
+    return not is_a_pair or text.endswith(
+        ("(", "( "), 0, match.start() - 1
+    )  # Outside a call, it is two items of a list.
 
 
 def _is_a_call(value: str) -> bool:

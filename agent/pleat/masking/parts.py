@@ -24,7 +24,7 @@ SHORTEST_AT_AN_END = 6  # random characters in such a word, if it is the start o
 SHORTEST_OF_A_PHRASE = 10  # characters of the start or the end of a secret that is made of words
 SHORTEST_LAID_OUT = 16  # letters of such a secret, anywhere in it and with other signs between its words
 SHORTEST_OTHER_END = 3  # characters on the other side of an ellipsis
-STRONG = 16  # random characters. A secret with so many loses nothing by its label, such as `sk_live_`.
+STRONG = 10  # random characters. A secret with so many loses nothing by its label, such as `sk_live_`.
 
 _LAYOUT = bytes(range(33)) + b"\"',\\|/+-_:"
 _TO_LOWER_CASE = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())

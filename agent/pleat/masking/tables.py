@@ -7,11 +7,12 @@ from pleat.masking.names import classify_name_in_text
 from pleat.masking.values import is_no_secret, looks_random, may_be_a_key
 
 LONGEST_HEADING, LONGEST_VALUE = 1000, 2000  # characters
+LONGEST_GAP = 2  # lines with no delimiter, such as a rule, a comment or the middle of a cell
 _TITLE = re.compile(r"""[-+]?(?:\d+\t)?\ufeff?"?(?P<name>[\w .#/-]{0,40})"?""")
 _LINE = re.compile(r"(?m)^.*")
-_RULE = re.compile(r"[-+|=─│┼├┤: ]+\r?")
 _PASSWORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{5,}")
-_TYPE_OR_HASH = re.compile(r"`?([a-z]+2[a-z]{1,2}|\w+\(\d+\)|\w*sha\d+\w*)`?")  # as a document lists them
+# A hash's name, a column's type, a date or a version, as a document or the next table may have there.
+_NO_PASSWORD = re.compile(r"`?([a-z]+2[a-z]{1,2}|(\w+_)?sha(1|256|512)\w*|\w+\(\d+\)|\d{4}-\d\d-.*|[a-z]*\d(\.\d+)+)`?")
 
 
 def find_in_columns(text: str, words: Iterable[int]) -> Iterator[tuple[str, str, int]]:
@@ -20,7 +21,7 @@ def find_in_columns(text: str, words: Iterable[int]) -> Iterator[tuple[str, str,
     for word in words:
         if word < position:
             continue
-        delimiter, is_in_a_cell = "", False
+        delimiter, gap = "", 0
         names: dict[int, str] = {}
         for line in _LINE.finditer(text, text.rfind("\n", 0, word) + 1):
             position = line.end()
@@ -28,19 +29,19 @@ def find_in_columns(text: str, words: Iterable[int]) -> Iterator[tuple[str, str,
                 yield from _pick_secrets(_split(line, delimiter), names)
             if heading := _read_heading(line[0]):  # A row may only look like one, so the old columns stay.
                 delimiter, names = heading[0], names | heading[1]
-            is_a_row = delimiter in line[0] or _RULE.fullmatch(line[0]) or is_in_a_cell
-            is_in_a_cell ^= line[0].count('"') % 2 == 1
-            if not names or not is_a_row:
+            gap = 0 if delimiter in line[0] else gap + 1
+            if not names or gap > LONGEST_GAP:
                 break
 
 
 def _read_heading(line: str) -> tuple[str, dict[int, str]] | None:
     """Return a heading's delimiter, and the names of its columns for secrets. Most lines are none."""
     delimiter = next((sign for sign in "|│,;\t" if sign in line), "")
-    if not delimiter or len(line) > LONGEST_HEADING or ", " in line:  # With a space, it is a list in code.
+    is_code = ", " in line or line.rstrip().endswith((",", ";"))
+    if not delimiter or len(line) > LONGEST_HEADING or is_code:
         return None
     titles = [_TITLE.fullmatch(cell.strip()) for cell in line.split(delimiter)]
-    if not all(titles) or sum(bool(title and title["name"]) for title in titles) < 2:
+    if not all(titles):
         return None
     names = {
         n: title["name"].strip() for n, title in enumerate(titles) if title and classify_name_in_text(title["name"])
@@ -58,7 +59,7 @@ def _pick_secrets(cells: list[re.Match[str]], names: dict[int, str]) -> Iterator
         if column not in names or len(value := cell[0].strip(' "\r')) > LONGEST_VALUE:
             continue
         kind = classify_name_in_text(names[column])
-        is_a_password = kind == "password" and _PASSWORD.match(value) and not _TYPE_OR_HASH.fullmatch(value)
+        is_a_password = kind == "password" and _PASSWORD.match(value) and not _NO_PASSWORD.fullmatch(value)
         is_a_key = may_be_a_key(value) and (kind != "key" or looks_random(value))
         if " " not in value and not is_no_secret(value) and (is_a_key or is_a_password):
             yield names[column], value, cell.start() + cell[0].index(value)

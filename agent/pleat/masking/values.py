@@ -13,7 +13,7 @@ _NO_SECRET = re.compile(
     r"(?i:true|false|yes|no|on|off|none|null|nil|undefined|str|string|bytes|bool|boolean|int|number|any|required)"
     r"""|[\[('"]{,2}[a-z_]+(\.[a-z_]+){2,}\.[A-Z]\w+(['"].*)?"""  # a class's path
     r"|\d{1,3}|[~.]+/[\w./-]*|[*xX.…•]+|\W{1,4}"
-    r"|\$\w+|.*(\$\{|\$\([\w./<-]+(\s|\)|$)|\{\{|#\{|%\(\w+\)[sd]|\[redacted).*"
+    r"|\$\w+|\$\(.*\)|\$\([~/].*|.*(\$\{|\$\([\w./<-]+(\s|\)|$)|\{\{|#\{|%\(\w+\)[sd]|\[redacted).*"
     r"|\{[\w.]*\}?|<.*>?|%[sd]|%\w+%",  # It is filled in elsewhere.
     re.S,
 )
@@ -41,7 +41,16 @@ _ONLY_WORDS = re.compile(rf"[\W_]*{_WORDS}(?:[-_. ]{_WORDS}){{0,5}}[\W_]*")
 
 def is_no_secret(value: str) -> bool:
     """Return whether a value is a switch, a type, a small number, a relative path, or a stand-in for a value."""
-    return bool(_NO_SECRET.fullmatch(value))
+    return bool(_NO_SECRET.fullmatch(value)) and not is_noise(value)
+
+
+def is_noise(value: str) -> bool:
+    """Return whether a value is drawn from all of the keyboard's signs, so that it may hold a `${` by chance."""
+    is_varied = len(set(value)) >= 20 and bool(re.search(r"[A-Za-z]\d|\d[A-Za-z]", value))
+    has_signs = len(set(re.findall(r"[^\w\s]", value))) >= 5 and "://" not in value
+    return (
+        is_varied and has_signs and len("".join(_WORD.findall(value))) < len(value) * 0.35 and "[redacted" not in value
+    )
 
 
 def looks_random(value: str) -> bool:
@@ -110,7 +119,7 @@ def _is_a_name(word: str) -> bool:
     """Return whether a word is mostly words that are joined as in code, such as `Argon2PasswordHasher`."""
     words = [each for each in _WORD_OF_A_NAME.findall(word) if not _NO_WORD.search(each)]
     is_wordy_enough = len("".join(words)) >= len(word) * 0.7 and max(map(len, words)) >= 5
-    return len(words) > 1 and is_wordy_enough and len(re.findall(r"\d", word)) <= 3
+    return is_wordy_enough and len(re.findall(r"\d", word)) <= 3
 
 
 def is_encoded(line: str) -> bool:

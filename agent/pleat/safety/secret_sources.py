@@ -270,7 +270,10 @@ def _parse_env_file(text: str) -> Iterator[tuple[str, str | None]]:
     parts = (text, *(line.lstrip("# ") for line in text.split("\n")[:2000] if "=" in line))
     pairs = [pair for part in parts for pair in dotenv_values(stream=io.StringIO(part), interpolate=False).items()]
     yield from pairs
-    parsed = "\n".join(f"{name}={value}" for name, value in pairs if value)
-    words = [word.strip(".,;:()<>") for word in _WORD_OF_A_COMMENT.findall(text)]
-    words = [word for word in words if word not in parsed]
+    parsed = set(_list_words("\n".join(f"{name}={value}" for name, value in pairs if value)))
+    words = [word for word in _list_words(text) if word not in parsed]
     yield from (("NOTE", word) for word in words if may_be_a_key(word) or ("://" in word and "@" in word))
+
+
+def _list_words(text: str) -> list[str]:
+    return [word.strip(".,;:()<>") for word in _WORD_OF_A_COMMENT.findall(text)]
