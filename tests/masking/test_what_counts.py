@@ -176,6 +176,7 @@ async def test_a_shell_that_breaks_a_secret_apart_shows_no_long_piece(project, s
         (".env", "MAILER: %s"),
         (".env", "%s"),
         ("secrets.yaml", "mailer: %s"),
+        ("secrets.py", "connect('db', 6379, '%s')"),
     ],
 )
 async def test_a_random_word_in_a_file_for_secrets_needs_no_telling_name(project, name, text):

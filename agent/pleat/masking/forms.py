@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pleat.masking import tables
+from pleat.masking import logins, tables
 from pleat.masking.names import classify_name_in_text, classify_variable_name, to_upper_snake_case
-from pleat.masking.values import count_random, has_a_run, is_no_secret, is_noise, looks_random, may_be_a_key
+from pleat.masking.values import has_a_run, is_no_secret, is_noise, looks_random, may_be_a_key
+from pleat.masking.words import count_random
 
 _VALUE = r"""
     (?: \$?(?P<quotes>\"{3}|'{3})\s*(?P<long>(?s:.){1,4000}?)\s*(?P=quotes)
@@ -47,45 +48,12 @@ _BLOCK = re.compile(
 )
 _END_OF_AN_ITEM = re.compile(r"""(?m)(?:^[ \t]*(?:- )?|: )["']?(?P<value>[^\s"',]{12,2000})["']?,?[ \t]*(?:#.*)?\r?$""")
 _OF_AN_IDENTIFIER = re.compile(r"""(?:(?<!secret)[\W_](?:id|arn|name|uses|image|rev|hash)|Id|ID|Arn|Name)["']?:\Z""")
+_NO_KEY = re.compile(r"://|^sha\d+[-:]|^[\w.]+\(.*\)$")  # an address, a checksum or a call
+_ANY_STRING = re.compile(r"""(["'])(?P<value>[^\s"']{12,500})\1(?!:)""")
 _ANY_ASSIGNMENT = re.compile(rf"""(?m)^[ \t]*(?:export[ ])?["']?(?P<name>[\w.-]+)["']?[ \t]*[=:][ \t]*{_VALUE}""", re.X)
-_IN_PLACE = {
-    "PASSWORD": re.compile(r"://[^\s/:@\"']*:([^\s/\"']+)@(?=[\w\[])"),
-    "LOGIN": re.compile(
-        r"(?:curl .{0,200}?(?:-u|--user) ['\"]?[\w.@-]+:|mysql\w{,10}['\",]{,2} (?:.{0,200}[ '\"])?-p)([^\s'\"]{4,})"
-    ),
-    "AUTH": re.compile(  # a user and a password, as requests and smtplib take them
-        r"""(?:(?:auth|AUTH|Auth|login)(?: ?= ?)?[(\[])\s*["'][^"'\n]{1,100}["'],\s*"""
-        r"""["'](?![A-Za-z_.-]{,11}["'])([^"'\s]{6,200})["']"""
-    ),
-    "DSN": re.compile(r":([^\s:/\"']{4,200})@tcp\("),
-    "PGPASS": re.compile(r"(?m)^[\w.*-]{1,100}:(?:\d{4,5}|\*):[\w*-]+:[\w*-]+:(\S+)$"),
-    "TOKEN": re.compile(r"://(?=[\w-]*\d|[\w-]{20})([\w-]{12,})(?::[\w-]{0,15})?@"),
-    # Bundler, Yarn and Poetry keep a registry's login under its host's name, or under a heading.
-    "REGISTRY": re.compile(
-        r"""(?:(?:BUNDLE_\w+__\w+|npmAuthIdent): ["']?(?:[\w.@-]+:)?|\[pypi-token\]\s+[\w-]+ = ")([^\s"']{8,})"""
-    ),
-    "AUTHORIZATION": re.compile(
-        r"(?:Bearer|[Aa]uthorization\W{1,4}(?:Basic|[Tt]oken)) (?=[\w.~+/-]*[\d=])([\w.~+/=-]{12,})"
-    ),
-    "PRIVATE_KEY": re.compile(  # as `openssl pkey -text` prints its numbers
-        r"(?:priv|privateExponent|prime\d|exponent\d|coefficient|seed):\s+((?:[0-9a-f]{2}:\s*){7,}[0-9a-f]{2})"
-    ),
-    "JWK": re.compile(r"""\b(?:[dpqk]|d[pq]|qi)\\?["']?: ?\\?["'](?=[\w-]*[A-Z])([\w-]{22,})"""),
-    "NETRC": re.compile(r"login[ \t]+\S+\s+password[ \t]+(\S+)(?=[ \t]*$)", re.M),
-}
-# A pattern counts only in a text that has one of its words. Most have none, and so are passed quickly.
-_WORDS_IN_PLACE = {
-    "JWK": ("kty",),
-    "LOGIN": ("curl ", "mysql"),
-    "AUTH": ("auth", "login"),
-    "REGISTRY": ("bundle_", "npmauthident", "[pypi-token]"),
-    "AUTHORIZATION": ("bearer", "authorization"),
-    "PRIVATE_KEY": ("priv", "prime", "exponent", "coefficient", "seed"),
-}
 # A key file's lines are of one width. They are known without the heading, as when a range of the file is read.
 _KEY_LINE = re.compile(r"(?m)(?<![\w+/])(?:[A-Za-z0-9+/]{64}|[A-Za-z0-9+/]{70})$")
 
-STANDS_IN = re.compile(r"(?i)pass(word|wd)?|pwd?|secret")
 _PHRASE = re.compile(r"[a-z]+( [a-z\d]+){2,7}$", re.M)
 _NAME_IN_CODE = re.compile(r"[-*&!@:]{0,2}[A-Za-z_$][\w$]*([?!]?(\.|->|::)[A-Za-z_]\w*)*[.:,;)}\]]*")
 _EXPRESSION = re.compile(
@@ -108,12 +76,7 @@ def find_secrets(text: str) -> tuple[Found, ...]:
     lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
     found = list(_find_values_of_secret_names(text, lowered))
     found += map(Found._make, tables.find_in_columns(text, (word.start() for word in _SECRET_WORD.finditer(lowered))))
-    for name, pattern in _IN_PLACE.items():
-        if name in _WORDS_IN_PLACE and not any(map(lowered.__contains__, _WORDS_IN_PLACE[name])):
-            continue
-        for match in pattern.finditer(text):
-            if not is_no_secret(match[1]) and not STANDS_IN.fullmatch(match[1]):
-                found.append(Found(name, match[1], match.start(1)))
+    found += map(Found._make, logins.find_in_places(text, lowered))
     return (*found, *_list_key_lines(text))
 
 
@@ -130,9 +93,19 @@ def _has_digits_and_both_cases(text: str) -> bool:
 
 
 def find_random_values(text: str) -> Iterator[Found]:
-    """Yield the assigned values that look like keys, whatever their names."""
-    found = map(_extract_value, _ANY_ASSIGNMENT.finditer(text))
-    return (each for each in found if looks_random(each.value) and not re.search(r"\s|://", each.value))
+    """Yield the assigned values and the strings that look like keys, whatever their names."""
+    for found in map(_extract_value, _ANY_ASSIGNMENT.finditer(text)):
+        if (looks_random(found.value) or may_be_a_key(found.value)) and not re.search(r"\s|://", found.value):
+            yield found
+    for string in _ANY_STRING.finditer(text):
+        if _is_a_random_string(string["value"], shortest=12) and not _NO_KEY.search(string["value"]):
+            yield Found("", string["value"], string.start("value"))
+
+
+def _is_a_random_string(value: str, shortest: int) -> bool:
+    """Return whether a string is a key, and does not only have one in it as a path or an address may."""
+    is_a_key = len(value) >= shortest and may_be_a_key(value) and count_random(value) > len(value) // 2
+    return is_noise(value) or (is_a_key and not is_no_secret(value) and not re.search(r"://|\s", value))
 
 
 def _find_values_of_secret_names(text: str, lowered: str) -> Iterator[Found]:
@@ -147,7 +120,7 @@ def _find_values_of_secret_names(text: str, lowered: str) -> Iterator[Found]:
             block_end = block.end()
             yield from _find_keys_in_block(block)
         for found in _find_values_after_name(text, name_start.start()):
-            position = found.start + len(found.value)
+            position = max(position, found.start + len(found.value))
             yield found
 
 
@@ -162,9 +135,7 @@ def _find_keys_in_block(block: re.Match[str]) -> Iterator[Found]:
     for item in _END_OF_AN_ITEM.finditer(block.string, *block.span("lines")):
         value = item["value"]
         is_public = _OF_AN_IDENTIFIER.search(block.string, max(item.start() - 12, 0), item.start() + 1)
-        if may_be_a_key(value) and not (
-            is_public or is_no_secret(value) or re.search(r"://|^sha\d+[-:]|^[\w.]+\(.*\)$", value)
-        ):
+        if may_be_a_key(value) and not (is_public or is_no_secret(value) or _NO_KEY.search(value)):
             yield Found(block["name"], value, item.start("value"))
 
 
@@ -175,9 +146,7 @@ def _find_values_after_name(text: str, start: int) -> Iterator[Found]:
         if _is_a_secret(found, assignment):
             yield found
             return
-    if quoted := list(_find_quoted_keys(text, start)):
-        yield from quoted
-        return
+    yield from _find_quoted_keys(text, start)
     match = _NEARBY.match(text, start)
     if not match:
         return
@@ -198,8 +167,7 @@ def _find_quoted_keys(text: str, start: int) -> Iterator[Found]:
     position = opening.end()
     while string := _STRING.match(text, position):
         value, position = string["value"], string.end()
-        is_a_key = len(value) >= 16 and may_be_a_key(value) and count_random(value) > len(value) // 2
-        if is_noise(value) or (is_a_key and not is_no_secret(value) and not re.search(r"://|\s", value)):
+        if _is_a_random_string(value, shortest=16):
             yield Found(opening["name"], value, string.start("value"))
 
 
@@ -270,9 +238,8 @@ def _is_an_assignment(found: Found, match: re.Match[str]) -> bool:
     if match["bare"] and ":" in sign:  # A search or a compiler names a file so: secret.py:12.
         return sign != ":"
     is_a_pair = not sign and text.startswith(",", match.end("name") + 1)
-    return not is_a_pair or text.endswith(
-        ("(", "( "), 0, match.start() - 1
-    )  # Outside a call, it is two items of a list.
+    is_in_a_call = text.endswith(("(", "( "), 0, match.start() - 1)
+    return not is_a_pair or is_in_a_call  # Outside a call, it is two items of a list.
 
 
 def _is_a_call(value: str) -> bool:

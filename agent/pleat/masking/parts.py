@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pleat.masking import values
+from pleat.masking import spellings, words
 from pleat.masking.spans import Span
 from pleat_tools.support.diffs import count_shared_start
 
@@ -61,7 +61,7 @@ class _Spelling:
 
     @functools.cached_property
     def jumble(self) -> str:
-        return values.blank_words(self.value)
+        return words.blank_words(self.value)
 
 
 class Parts:
@@ -71,7 +71,7 @@ class Parts:
 
     def add(self, value: str, mask: str, is_shared: bool = False) -> None:
         """Index a secret. If its middle `is_shared`, as a key's is with its certificate, only a start counts."""
-        others = () if is_shared else values.list_spellings(value) | values.list_encodings(value)
+        others = () if is_shared else spellings.list_spellings(value) | spellings.list_encodings(value)
         for text in (value, *sorted(set(others) - {value})):
             spelling = _Spelling(text, value, mask, is_shared)
             skeleton = spelling.skeleton[:SHORTEST] if is_shared else spelling.skeleton
@@ -204,7 +204,7 @@ class _Match:
     def _has_random(self, count: int) -> bool:
         """Return whether it has so many random characters, and is not a word that happens to be in the secret."""
         jumbled = len(self.spelling.jumble[self.first : self.last].replace(" ", ""))
-        may_be_a_word = jumbled < SHORTEST_INSIDE and values.reads_as_words(self.spelling.value[self.first : self.last])
+        may_be_a_word = jumbled < SHORTEST_INSIDE and words.reads_as_words(self.spelling.value[self.first : self.last])
         return jumbled >= count and not may_be_a_word
 
     @property
@@ -219,13 +219,13 @@ class _Match:
     def _is_much_of_a_phrase(self) -> bool:
         """Whether it is more than one word of a passphrase, just as they stand there."""
         shown = self.shown
-        is_much = len(shown) >= SHORTEST_OF_A_PHRASE and not _ONE_WORD.fullmatch(values.blank_sequences(shown))
+        is_much = len(shown) >= SHORTEST_OF_A_PHRASE and not _ONE_WORD.fullmatch(words.blank_sequences(shown))
         return is_much and shown in self.spelling.value and self._may_be_of_a_phrase
 
     @property
     def _is_a_phrase_laid_out_anew(self) -> bool:
         """Whether it is many words of a passphrase, which a program has joined or split."""
-        letters, own = (re.sub(r"\W", "", values.blank_sequences(each)) for each in (self.shown, self.spelling.value))
+        letters, own = (re.sub(r"\W", "", words.blank_sequences(each)) for each in (self.shown, self.spelling.value))
         is_all_of_it = letters == own and " " in self.spelling.value
         return (len(letters) >= SHORTEST_LAID_OUT or is_all_of_it) and letters in own and self._may_be_of_a_phrase
 

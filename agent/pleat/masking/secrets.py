@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from pleat.masking import alterations, forms, private_keys, shapes, spans, values
+from pleat.masking import alterations, forms, logins, private_keys, shapes, spans, spellings, values, words
 from pleat.masking.fingerprints import Fingerprints
 from pleat.masking.forms import Found
 from pleat.masking.parts import SHORTEST, Parts
@@ -76,7 +76,7 @@ class Secrets:
     def add_key(self, key: str) -> None:
         """Mask one of Pleat's own keys from now on, however it is quoted or encoded."""
         self._add_original(key, KEY_MASK)
-        self._everywhere = self._everywhere | dict.fromkeys(values.list_spellings(key), KEY_MASK)
+        self._everywhere = self._everywhere | dict.fromkeys(spellings.list_spellings(key), KEY_MASK)
 
     def add_variables(
         self, variables: Iterable[tuple[str, str | None]], private: bool = False, lasting: bool = False
@@ -105,7 +105,9 @@ class Secrets:
         self.add_key_files(text)
         found = self._find_secrets_by_form(text)
         if private and (found or is_named_so):
-            found += (each for each in forms.find_random_values(text) if not self._unmasked & {each.name, each.value})
+            others = list(forms.find_random_values(text))
+            shown = {each.value for each in others if self._unmasked & {each.name, each.value}}
+            found += (each for each in others if each.value not in shown)
         strong = (each for each in found if len(each.value) >= 10 and not values.is_wordy(each.value))
         self._add_declared([Declared(each.name, each.value, "key") for each in itertools.islice(strong, MOST_VALUES)])
 
@@ -156,7 +158,7 @@ class Secrets:
             places = [rf"""\b{re.escape(name)}["']?\s*[=:]\s*["']?""", r"\b[\w+]{1,30}://[^\s/:@]*:(?=[^\s/]*@)"]
             if value in public and not (self._fingerprints and self._fingerprints.is_secret(value)):
                 # The repository may have the word for another reason, as the company's name.
-                if is_a_credential and not forms.STANDS_IN.fullmatch(value):
+                if is_a_credential and not logins.STANDS_IN.fullmatch(value):
                     self._add_in_place(value, places, name)
                 continue
             is_a_phrase = is_a_credential and len(value) >= SHORTEST_PHRASE
@@ -178,11 +180,11 @@ class Secrets:
     def _add_everywhere(self, value: str, mask: str) -> None:
         """Mask a value wherever it shows: quoted, encoded, or as one of its lines that is no ordinary text."""
         lines = (line for line in map(str.strip, value.split("\n")) if len(line) >= 40 or values.is_encoded(line))
-        spellings = [*values.list_spellings(value), *lines]
-        if not values.is_wordy(expanded := values.expand_as_a_shell(value)):
-            spellings.append(expanded)
+        texts = [*spellings.list_spellings(value), *lines]
+        if not values.is_wordy(expanded := spellings.expand_as_a_shell(value)):
+            texts.append(expanded)
         self._add_original(value, mask)
-        self._everywhere = dict.fromkeys(spellings, mask) | self._everywhere
+        self._everywhere = dict.fromkeys(texts, mask) | self._everywhere
 
     def _add_original(self, value: str, mask: str) -> None:
         """Mask a value's parts and altered forms. Call it before `_everywhere` grows, which ends the cached masks."""
@@ -195,7 +197,7 @@ class Secrets:
 
     def _add_encoded(self, texts: Iterable[str], mask: str) -> None:
         """Mask the base64 of some values, but for those that are too short to be told from chance."""
-        cores = (core for text in texts if len(text) >= SHORTEST_ENCODED for core in values.list_base64_cores(text))
+        cores = (core for text in texts if len(text) >= SHORTEST_ENCODED for core in spellings.list_base64_cores(text))
         self._encoded = dict.fromkeys(cores, mask) | self._encoded
 
     def _list_public(self, texts: set[str], is_declared: bool) -> set[str]:
@@ -261,12 +263,12 @@ class Secrets:
 
     def _find_value(self, text: str, value: str, mask: str) -> Iterator[Span]:
         """Find one value. A longer word that was committed stays, as `accounts.Users` does beside `accounts.User`."""
-        words = {
+        in_text = {
             span: value + _REST_OF_A_WORD.findall(text, span.end, span.end + 200)[0]
             for span in spans.find_all(text, value, mask)
         }
-        public = self._filter_public([word for word in words.values() if word != value])
-        return (span for span, word in words.items() if word not in public)
+        public = self._filter_public([word for word in in_text.values() if word != value])
+        return (span for span, word in in_text.items() if word not in public)
 
     def _find_parts(self, text: str) -> Iterator[Span]:
         """Find the parts of known secrets, but for those that the repository has for reasons of its own."""
@@ -281,7 +283,7 @@ class Secrets:
         rest = part
         for value in sorted((value for value in self._originals if value in part), key=len, reverse=True):
             rest = rest.replace(value, " ")
-        return part not in self._unmasked and (rest == part or values.count_random(rest) >= SHORTEST)
+        return part not in self._unmasked and (rest == part or words.count_random(rest) >= SHORTEST)
 
     def _find_by_shape(self, text: str) -> Iterator[Span]:
         """Find providers' keys, web tokens and private keys, but for examples and those that the user wants shown."""

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from pleat.masking import forms, names, values
+from pleat.masking import forms, names, spellings, values
 
 _PASSWORD_WITH_A_SLASH = re.compile(r"://[^\s/:@]*:(?!\d+/|\$)([^\s@/]*/[^\s@]*)@")  # in an address, not escaped
 _PAIR = re.compile(r"(?:^|[,;|\s])[A-Za-z_-]{1,30}[:=]([^,;|\s]+)")
@@ -39,7 +39,7 @@ def list_declared(name: str, value: str, private: bool) -> list[Declared]:
     is_a_passphrase = private and _PASSPHRASE.fullmatch(value)
     kind = "password" if is_a_pin or is_a_passphrase else names.classify_variable_name(name)
     declared = _list_in_value(name, value, private, kind)
-    for text in values.list_decoded(value) if declared else ():
+    for text in spellings.list_decoded(value) if declared else ():
         declared += _list_in_value(name, text, private, kind or "key")
     return declared
 
