@@ -44,6 +44,17 @@ async def test_a_goal_ends_with_evidence_for_each_hunk(project, server):
     assert {hunk["evidence"] for hunk in (await read_review(project))["hunks"]} == {"unknown"}
 
 
+async def test_reverting_one_hunk_earns_an_untested_one_no_tick(project):
+    async with project.session() as session:
+        session.set_goal("Add tax.", "test -e tax.py")
+        await project.turn(session, bash("echo 1 | tee NOTES.md tax.py unused.py"))
+        await session.wait_for_evidence()
+        review = (await slash(session, "/diff")).review
+        await session.revert(review, review.hunks[0])
+        hunks = (await slash(session, "/diff")).review.hunks
+    assert [(hunk.path, hunk.evidence) for hunk in hunks] == [("tax.py", "unknown"), ("unused.py", "not_needed")]
+
+
 async def test_the_review_opens_with_the_agents_closing_words(project, server):
     server.steps = [bash("echo x > a.py"), Step("I did not handle floats.")]
     await project.invoke("-p", "Go.")

@@ -458,3 +458,14 @@ async def test_the_code_of_a_stopped_run_is_judged_whether_or_not_it_committed(p
     await project.invoke(*goal, "--set", "agent_loop.max_iterations=1")
     assert "now skips a test" in json.loads((await project.invoke(*goal)).stdout)["goal"]["check"]
     assert any('+pytest.skip("too slow")' in message["text"] for each in server.served for message in each.messages)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("session", [(), ("--continue",)])
+async def test_a_later_run_may_mend_a_new_test_of_a_stopped_one(project, server, session):
+    project.put("test_old.sh", "true")
+    check = "cat test_*.sh | sh -e"
+    server.steps = [call("bash", command="printf '\\ntrue\\n' > test_a.sh; printf '\\ntypo\\n' > test_z.sh")]
+    await project.invoke("--until", check, "-p", "Test.", "--set", "agent_loop.max_iterations=1")
+    server.steps = [call("bash", command="printf '\\ntrue\\n' > test_z.sh")]
+    assert (await project.invoke(*session, "--until", f"{check}u", "-p", "Go on.")).exit_code == 0

@@ -268,6 +268,12 @@ PLACES = [
     "config.secret_key_base = '{}'",
     "api_keys = [\n    '{}',\n]",
     "JWT_SECRET_PREVIOUS = '{}'",
+    "SECRET_KEY = config('SECRET_KEY', default='{}')",
+    '<add key="ApiKey" value="{}"/>',
+    "'secret_key_old' => '{}',",
+    "const JWT_SECRET = process.env.JWT_SECRET || '{}';",
+    "secret: process.env.SIGNER ?? '{}',",
+    'SECRET_KEY = os.getenv("SECRET_KEY") or "{}"',
     "export SESSION_KEY='{}'",
 ]
 ANY_SIGN = LETTERS_AND_DIGITS + "!@#$%^&*()-_ []{}<>~`+=,.;:/?|"

@@ -13,6 +13,7 @@ from pleat.goals import doubts, earlier_tries, installs
 from pleat.goals.check_result import Check, keep_end_of
 from pleat.goals.critic import Critic, describe_for_agent
 from pleat.goals.earlier_tries import Try
+from pleat.goals.own_files import Work
 from pleat.goals.reruns import Reruns
 from pleat.goals.trials import Trials
 from pleat.history.git import GitError
@@ -151,16 +152,16 @@ class Checker:
             tries = earlier_tries.list_unaccepted(self.journal, root)
         return [each for each in earlier_tries.select_bearing_on(goal, tries) if each.is_earlier_session]
 
-    def _list_work(self, goal: Goal, earlier: list[Try]) -> list[tuple[Timeline, int]]:
+    def _list_work(self, goal: Goal, earlier: list[Try]) -> Work:
         """Return each stretch of the work on a goal, with the id at which it began. Setting a goal anew hides none."""
         snapshots = self.changes.snapshots
         here = earlier_tries.select_bearing_on(goal, earlier_tries.list_unsettled([self.journal]))
-        same = [each.goal.set_at for each in here if earlier_tries.is_same_check(each.goal, goal)]
-        others = (each for each in here if each.goal.set_at not in same)
+        began = min([goal.set_at, *(each.goal.set_at for each in here if earlier_tries.is_same_check(each.goal, goal))])
+        others = (each for each in here if each.goal.set_at < began)
         return [
             *((Timeline(each.events, snapshots), each.goal.set_at) for each in earlier),
             *((Timeline(each.events_until_its_end, snapshots), each.goal.set_at) for each in others),
-            (self.changes.timeline, min([goal.set_at, *same])),
+            (self.changes.timeline, began),
         ]
 
     def _find_last_report(self, goal: Goal) -> Findings | None:

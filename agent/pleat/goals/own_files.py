@@ -21,6 +21,7 @@ from pleat_tools.support.values import ToolError
 SEARCH_SECONDS = 5
 MOST_SEARCHED = 50  # changed data files
 DEPTH = 2  # scripts that are followed from one to the next
+Work = list[tuple[Timeline, int]]  # each stretch, the oldest first, with the id at which it began
 _Table = dict[str, tuple[str, ...]]  # programs, and the files that they read
 _TASK_FILES: _Table = {"npm yarn pnpm bun npx": ("package.json",), "make": ("Makefile",), "just": ("justfile",)}
 _SETTINGS: _Table = {
@@ -63,10 +64,9 @@ class OwnFiles:
         is_named = bool({name, name.removesuffix(".py").replace("/", ".")} & self._words)
         return is_its_script or (is_named and bool(CHECK_NAME.search(name) or re.search("expect|golden", name)))
 
-    def find_originals(self, timeline: Timeline, since_id: int) -> tuple[dict[str, Version], list[str]]:
-        """Return what puts the check's own files back as they were before an event, and their names. It blocks."""
-        snapshots = timeline.snapshots
-        histories = timeline.trace_files(timeline.list_entries(since_id))
+    def find_originals(self, work: Work) -> tuple[dict[str, Version], list[str]]:
+        """Return what puts the check's own files back as they were before some work, and their names. It blocks."""
+        histories, snapshots = _trace(work), work[-1][0].snapshots
         names = [*sort_files(histories, snapshots).sources, *list_ignored_changes(histories, snapshots)]
         changed = {name: histories[name] for name in names if histories[name].has_changed}
         own = {name: each.first for name, each in changed.items() if self.is_own(name, is_new=each.first == ABSENT)}
@@ -91,20 +91,29 @@ class OwnFiles:
         # New tests may need what was added to the old files, such as a fixture.
         return own | dict.fromkeys(new_tests - self._words, ABSENT), list(own)
 
-    def list_added_tests(self, timeline: Timeline, since_id: int) -> list[str]:
-        """Return the test files that were added beside older ones since an event. It blocks.
+    def list_added_tests(self, work: Work) -> list[str]:
+        """Return the test files that some work has added beside older ones. It blocks.
 
         Those that the command names are left out, as it cannot run without them.
         """
-        histories = timeline.trace_files(timeline.list_entries(since_id))
-        changed = {name: histories[name] for name in sort_files(histories, timeline.snapshots).sources}
+        histories, snapshots = _trace(work), work[-1][0].snapshots
+        changed = {name: histories[name] for name in sort_files(histories, snapshots).sources}
         added = [name for name in _find_new_tests(changed) - self._words if changed[name].last.is_file]
-        return sorted(added) if added and _has_older_tests(timeline.snapshots.root, changed) else []
+        return sorted(added) if added and _has_older_tests(snapshots.root, changed) else []
 
     def _list_files_read(self, table: _Table) -> list[str]:
         """Return the files that a table lists for the programs which the check runs."""
         used = {posixpath.basename(word) for word in self._words}
         return [name for programs, names in table.items() if used & set(programs.split()) for name in names]
+
+
+def _trace(work: Work) -> Files:
+    """Return each file's history through all stretches of some work, so that a later one may mend an earlier one."""
+    histories: Files = {}
+    for timeline, since_id in work:
+        for name, history in timeline.trace_files(timeline.list_entries(since_id)).items():
+            histories.setdefault(name, FileHistory(history.first)).steps += history.steps
+    return histories
 
 
 def _find_new_tests(changed: Files) -> set[str]:

@@ -32,7 +32,7 @@ async def record(journal: Journal, timeline: Timeline, ladder: tuple[str, ...]) 
     only_dependencies = set(filter(file_kinds.DEPENDENCIES.search, changed))
     if only_dependencies:
         with contextlib.suppress(SnapshotError):
-            only_dependencies -= set((await asyncio.to_thread(own.find_originals, timeline, goal.set_at))[1])
+            only_dependencies -= set((await asyncio.to_thread(own.find_originals, [(timeline, goal.set_at)]))[1])
     report = GoalReport(
         met=goal.state == "met",
         needs_review=goal.state == "needs_review",

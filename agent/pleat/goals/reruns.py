@@ -12,7 +12,7 @@ from pleat.context.journal import Journal
 from pleat.context.quoting import tagged
 from pleat.goals.check_result import Check, keep_end_of
 from pleat.goals.installs import find_undeclared
-from pleat.goals.own_files import OwnFiles
+from pleat.goals.own_files import OwnFiles, Work
 from pleat.goals.trials import Trials
 from pleat.history.review import check_runs, file_kinds
 from pleat.history.showing import find_edits_of_installs, list_ignored_changes
@@ -33,7 +33,7 @@ _FOCUS = re.compile(rb"(?m)^[ \t]*([\w.]+\.only[.(]|(fit|fdescribe|FIt|FDescribe
 @dataclass
 class Reruns:
     command: str
-    work: list[tuple[Timeline, int]]  # each session's timeline, the oldest first, and the id at which its work began
+    work: Work
     trials: Trials
     journal: Journal
     show: Callable[[str], None]
@@ -41,12 +41,7 @@ class Reruns:
     async def try_original_tests(self) -> Check | None:
         """Return a failure if the command does not pass with its own files as they were."""
         own = OwnFiles(self.command, self._root)
-        originals: dict[str, Version] = {}
-        names: list[str] = []
-        for timeline, began in self.work:
-            versions, changed = await asyncio.to_thread(own.find_originals, timeline, began)
-            originals = versions | originals
-            names += (name for name in changed if name not in names)
+        originals, names = await asyncio.to_thread(own.find_originals, self.work)
         if (printed := await self._find_failure(originals)) is None:
             return None
         outcome = f"it passes only with the changes to {listed(names, 5)}"
@@ -58,9 +53,7 @@ class Reruns:
         A command may also need the new tests for a good reason, such as a threshold of coverage.
         """
         own = OwnFiles(self.command, self._root)
-        added: list[str] = []
-        for timeline, began in self.work:
-            added += await asyncio.to_thread(own.list_added_tests, timeline, began)
+        added = await asyncio.to_thread(own.list_added_tests, self.work)
         focused = [name for name in added if _runs_alone(self._root / name)]
         if not focused and not self.trials.settings.critic:
             return passed

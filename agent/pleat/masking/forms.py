@@ -33,12 +33,14 @@ _ASSIGNMENT = re.compile(
     re.VERBOSE,
 )
 # In any other syntax, only a value that could be nothing else counts: the first after the name and some punctuation.
-_NEARBY = re.compile(
-    r"""(?P<name>[\w.-]{1,100}+)"""
-    r"""(?:[\s"'=:,>\[{]|</?\w+>|<!\[CDATA|<<-?\w+\n|&\w+ |(?<=\s)- |(?:value|default)\b){1,40}+"""
-    r"""(?P<value>[^\s"'`<>,;\]}]{8,500})"""
+_BETWEEN = (
+    r"""(?: ?[=:] ?[\w.()\[\]"']{1,80} (?=\|\||\?\?|or )|\|\||\?\?|(?:or|value|default)\b"""  # before a default
+    r"""|[\s"'=:,>\[\]{)]|</?\w+>|<!\[CDATA|<<-?\w+\n|&\w+ |(?<=\s)- )"""
 )
-_BEFORE_STRINGS = re.compile(r"""(?P<name>[\w.-]{1,100}+)["']? ?[=:] ?[\[(]?""")
+_NEARBY = re.compile(rf"""(?P<name>[\w.-]{{1,100}}+){_BETWEEN}{{1,40}}+(?P<value>[^\s"'`<>,;\]}}]{{8,500}})""")
+_BEFORE_STRINGS = re.compile(
+    rf"""(?P<name>[\w.-]{{1,100}}+)(?:{_BETWEEN}|\(){{1,40}}?(?='[^'\n]{{16}}|"[^"\n]{{16}})"""
+)
 _STRING = re.compile(r"""\s{,80}(?P<quote>["'])(?P<value>(?:(?!(?P=quote)).){,2000})(?P=quote),?""")
 _NEXT_IN_A_LIST = re.compile(r"""["'],\s*["'](?P<value>[^\s"']{8,500})""")
 # A name alone on its line, and what is indented or listed below it, as in YAML or JSON.
@@ -47,7 +49,9 @@ _BLOCK = re.compile(
     r"""(?P<lines>(?:(?P=indent)[ \t-].*\n?){1,50})"""
 )
 _END_OF_AN_ITEM = re.compile(r"""(?m)(?:^[ \t]*(?:- )?|: )["']?(?P<value>[^\s"',]{12,2000})["']?,?[ \t]*(?:#.*)?\r?$""")
-_OF_AN_IDENTIFIER = re.compile(r"""(?:(?<!secret)[\W_](?:id|arn|name|uses|image|rev|hash)|Id|ID|Arn|Name)["']?:\Z""")
+_OF_AN_IDENTIFIER = re.compile(
+    r"""(?:(?<!secret)[\W_](?:id|arn|name|uses|image|rev|hash|sha\d+)|Id|ID|Arn|Name)["']?:\Z"""
+)
 _NO_KEY = re.compile(r"://|^sha\d+[-:]|^[\w.]+\(.*\)$")  # an address, a checksum or a call
 _ANY_STRING = re.compile(r"""(["'])(?P<value>[^\s"']{12,500})\1(?!:)""")
 _ANY_ASSIGNMENT = re.compile(rf"""(?m)^[ \t]*(?:export[ ])?["']?(?P<name>[\w.-]+)["']?[ \t]*[=:][ \t]*{_VALUE}""", re.X)
@@ -164,6 +168,9 @@ def _find_quoted_keys(text: str, start: int) -> Iterator[Found]:
     opening = _BEFORE_STRINGS.match(text, start)
     if not opening or not _classify_loosely(opening["name"]):
         return
+    is_one_of_a_list = re.fullmatch(r"""["'],\s*""", text[opening.end("name") : opening.end()])
+    if is_one_of_a_list and not opening["name"].isupper():
+        return
     position = opening.end()
     while string := _STRING.match(text, position):
         value, position = string["value"], string.end()
@@ -228,7 +235,7 @@ def _is_a_secret(found: Found, match: re.Match[str]) -> bool:
         return len(value) > 3
     is_surely_one = kind == "token" and (is_a_variable or name != "TOKEN")  # `token` alone may be a parser's.
     is_one_word = len(value) >= 8 and " " not in value
-    is_random = looks_random(value) or (len(value) >= 16 and may_be_a_key(value))
+    is_random = looks_random(value) or _is_a_random_string(value, shortest=16)
     return is_noise(value) or (is_one_word and (is_surely_one or is_random))
 
 

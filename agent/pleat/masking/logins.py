@@ -8,7 +8,8 @@ from pleat.masking.values import is_no_secret
 _IN_PLACE = {
     "PASSWORD": re.compile(r"://[^\s/:@\"']*:([^\s/\"']+)@(?=[\w\[])"),
     "LOGIN": re.compile(
-        r"(?:curl .{0,200}?(?:-u|--user) ['\"]?[\w.@-]+:|mysql\w{,10}['\",]{,2} (?:.{0,200}[ '\"])?-p)([^\s'\"]{4,})"
+        r"(?:curl .{0,200}?(?:-u|--user) ['\"]?[\w.@-]+:"
+        r"|mysql\w{,20}(?:\.exe)?(?=[ '\"]).{0,200}[ '\"]-p)([^\s'\"]{4,})"
     ),
     "AUTH": re.compile(  # a user and a password, as requests and smtplib take them
         r"""(?:(?:auth|AUTH|Auth|login)(?: ?= ?)?[(\[])\s*["'][^"'\n]{1,100}["'],\s*"""

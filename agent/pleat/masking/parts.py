@@ -212,7 +212,8 @@ class _Match:
         """Whether the secret is little but words, and the match is no part of a name, as in `my_shop_db`."""
         before = self.text[max(self.start - 1, 0) : self.start] if self.first else ""
         around = before + self.text[self.end : self.end + 1]
-        is_words = len(self.spelling.jumble.replace(" ", "")) < STRONG and "://" not in self.spelling.value
+        strong = STRONG * 2 if self._dots_after else STRONG  # An ellipsis shows that it was cut from the secret.
+        is_words = len(self.spelling.jumble.replace(" ", "")) < strong and "://" not in self.spelling.value
         return is_words and not re.search(r"\w", around)
 
     @property

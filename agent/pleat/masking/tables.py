@@ -37,11 +37,11 @@ def find_in_columns(text: str, words: Iterable[int]) -> Iterator[tuple[str, str,
 def _read_heading(line: str) -> tuple[str, dict[int, str]] | None:
     """Return a heading's delimiter, and the names of its columns for secrets. Most lines are none."""
     delimiter = next((sign for sign in "|│,;\t" if sign in line), "")
-    is_code = ", " in line or line.rstrip().endswith((",", ";"))
-    if not delimiter or len(line) > LONGEST_HEADING or is_code:
+    if not delimiter or len(line) > LONGEST_HEADING or ", " in line:  # With a space, it is a list in code.
         return None
     titles = [_TITLE.fullmatch(cell.strip()) for cell in line.split(delimiter)]
-    if not all(titles):
+    is_code = sum(bool(cell.strip()) for cell in line.split(delimiter)) < 2 and line[0] not in "|│,"  # one argument
+    if not all(titles) or is_code:
         return None
     names = {
         n: title["name"].strip() for n, title in enumerate(titles) if title and classify_name_in_text(title["name"])

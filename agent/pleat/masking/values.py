@@ -12,6 +12,7 @@ _NO_SECRET = re.compile(
     r"|\{[\w.]*\}?|<.*>?|%[sd]|%\w+%",  # It is filled in elsewhere.
     re.S,
 )
+_ADDRESS_OR_PATTERN = re.compile(r"://|a-z|A-Z|0-9|\\[dws]|\[redacted")
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
 _MIXED_CASE = re.compile(r"(?=(?:[a-z]*[A-Z]){5})[A-Za-z]{20,}")  # One random token in seventy has no digit.
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{4,}")
@@ -28,10 +29,9 @@ def is_no_secret(value: str) -> bool:
 def is_noise(value: str) -> bool:
     """Return whether a value is drawn from all of the keyboard's signs, so that it may hold a `${` by chance."""
     is_varied = len(set(value)) >= 20 and bool(re.search(r"[A-Za-z]\d|\d[A-Za-z]", value))
-    has_signs = len(set(re.findall(r"[^\w\s]", value))) >= 5 and "://" not in value
-    return (
-        is_varied and has_signs and len("".join(_WORD.findall(value))) < len(value) * 0.35 and "[redacted" not in value
-    )
+    has_signs = len(set(re.findall(r"[^\w\s]", value))) >= 5
+    has_few_words = len("".join(_WORD.findall(value))) < len(value) * 0.35
+    return is_varied and has_signs and has_few_words and not _ADDRESS_OR_PATTERN.search(value)
 
 
 def looks_random(value: str) -> bool:

@@ -55,4 +55,6 @@ def _is_a_name(word: str) -> bool:
     """Return whether a word is mostly words that are joined as in code, such as `Argon2PasswordHasher`."""
     words = [each for each in _WORD_OF_A_NAME.findall(word) if not _NO_WORD.search(each)]
     is_wordy_enough = len("".join(words)) >= len(word) * 0.7 and max(map(len, words)) >= 5
-    return is_wordy_enough and len(re.findall(r"\d", word)) <= 3
+    rest = _WORD_OF_A_NAME.sub("", word)
+    has_acronyms = len(rest) <= len(word) * 0.55 and rest == rest.upper() and not _NO_WORD.search("_".join(words))
+    return (is_wordy_enough or has_acronyms) and len(re.findall(r"\d", word)) <= 3

@@ -101,7 +101,7 @@ def _list_doubts(agent: Agent, sessions: list[Journal]) -> list[str]:
             doubts.append(f"{name} is not met: {goal.outcome or report.NEVER_CHECKED}")
     if goal and goal.state == "met" and goal.command and goal is agent.context.goal:
         own_files = OwnFiles(goal.command, timeline.snapshots.root)
-        if names := own_files.find_originals(timeline, goal.id)[1]:
+        if names := own_files.find_originals([(timeline, goal.id)])[1]:
             doubts.append(f"The goal's check has been changed since the goal was met: {listed(names, 5)}")
     for run in check_runs.list_failures(check_runs.list_runs(timeline.events)):
         if run.at_start in ("passes", "differs"):

@@ -21,7 +21,7 @@ from pleat.history.storage.layout import format_name
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import FileHistory, Files, Step, Timeline
 from pleat.masking.secrets import Secrets
-from pleat.transcript.events import CheckRun, Event, Evidence, Findings, Reply, Result, User
+from pleat.transcript.events import CheckRun, Event, Evidence, Findings, Reply, Result, Rewind, User
 from pleat.views.review import Cause, Hunk, Review
 from pleat_tools.support.workspace import Workspace
 
@@ -172,9 +172,17 @@ class ReviewBuilder:
         return check_runs.list_runs(self.timeline.events)
 
     def _find_evidence(self, changes: Changes) -> Evidence | None:
-        """Return the latest evidence of which hunks the check needs, unless a file has changed since."""
+        """Return the latest evidence of which hunks the check needs, unless a file has changed since.
+
+        After a revert, a hunk that no test needed stays so until a check has run. It has not earned a tick.
+        """
         latest = next((event for event in reversed(self.timeline.events) if isinstance(event, Evidence)), None)
-        return latest if latest and changes.last_change_id <= latest.saw else None
+        if not latest or changes.last_change_id <= latest.saw:
+            return latest
+        reverts = {event.id for event in self.timeline.events if isinstance(event, Rewind)}
+        if changes.last_change_id not in reverts or any(run.id > latest.id for run in self._runs):
+            return None
+        return latest.model_copy(update={"needed": (), "text": ""})
 
     def _drop_abandoned(self, commits: list[str]) -> tuple[str, ...]:
         """Return the commits, each a line that starts with its id, without those that git has since abandoned."""
