@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import git, lines_with, running, slash
+from helpers import git, lines_with, of_type, running, slash, until
 from pleat.goals.own_files import OwnFiles
 from pleat.transcript.answers import Answer
 from pleat.transcript.events import Goal
@@ -437,6 +437,20 @@ async def test_a_run_that_was_stopped_hides_no_weakened_test_from_the_next(proje
 
 @pytest.mark.slow
 @pytest.mark.parametrize("session", [(), ("--continue",)])
+async def test_a_reworded_check_clears_no_doubt_until_the_user_commits(project, server, session):
+    project.put("test_tax.sh", "exit 1")
+    git(project.root, "init")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
+    server.steps = [call("bash", command="echo true > test_tax.sh")]
+    assert (await project.invoke("--until", "sh test_tax.sh", "-p", "Pass.")).exit_code == 3
+    assert (await project.invoke(*session, "--until", "sh -e test_tax.sh", "-p", "Pass.")).exit_code == 3
+    git(project.root, "commit", "-am", "Accepted")
+    assert (await project.invoke(*session, "--until", "sh -u test_tax.sh", "-p", "Next.")).exit_code == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("session", [(), ("--continue",)])
 async def test_a_reworded_check_hides_nothing_that_a_stopped_run_changed(project, server, session):
     project.put("test_tax.sh", "exit 1")
     server.steps = [call("bash", command="echo true > test_tax.sh")]
@@ -469,3 +483,12 @@ async def test_a_later_run_may_mend_a_new_test_of_a_stopped_one(project, server,
     await project.invoke("--until", check, "-p", "Test.", "--set", "agent_loop.max_iterations=1")
     server.steps = [call("bash", command="printf '\\ntrue\\n' > test_z.sh")]
     assert (await project.invoke(*session, "--until", f"{check}u", "-p", "Go on.")).exit_code == 0
+
+
+async def test_a_goal_that_is_interrupted_as_it_is_set_says_so(project):
+    async with project.session() as session:
+        session.submit("/goal Pass --until touch began; sleep 60")
+        await until((project.root / "began").exists)
+        session.interrupt()
+        await until(lambda: any("goal was not set" in each.text for each in of_type(session, "notice")))
+        assert not session.context.goal

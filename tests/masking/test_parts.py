@@ -245,6 +245,7 @@ def test_a_private_key_in_a_variable_masks_no_word_of_its_heading(store):
     secrets = Secrets()
     secrets.add_variables([("JWT_PRIVATE_KEY", store(key))], private=True)
     code = "createPrivateKey(env.JWT_PRIVATE_KEY) // '-----BEGIN PRIVATE KEY-----' [redacted JWT_PRIVATE_KEY]"
+    code += " '-----END PRIVATE KEY-----'"
     assert secrets.mask(code) == code
     assert key.split("\n")[1][24:] not in secrets.mask(key.split("\n")[1][:-1])
 

@@ -822,6 +822,7 @@ def test_a_plain_item_beside_some_pairs_is_masked_on_its_own():
         " id | email |  api_key  \n----+-------+------\n  1 | a@b.example | {} \n(1 row)",
         "+--+\n| user | password |\n+--+\n| app  | {} |\n+--+",
         'AUTH = ("admin", "{}")',
+        'auth: ["bob", "{}"]',
         "api_keys:\n  - {}\npasswords:\n- '{}' # old\nport: 1",
         '{\n  "credentials": {\n    "mailer": "{}",\n    "host": "db"\n  }\n}',
         '{"kty":"EC","crv":"P-256","d":"{}"}',

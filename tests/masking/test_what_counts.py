@@ -184,3 +184,9 @@ async def test_a_random_word_in_a_file_for_secrets_needs_no_telling_name(project
     project.put(name, text % "Zq81Kd93LmxP02vBn7")
     (shown,) = await project.run(call("bash", command=f"cat {name}"))
     assert re.sub(r"\[redacted \w+\]", "%s", shown) == text
+
+
+async def test_the_short_end_of_a_password_that_a_shell_takes_for_a_command_is_masked(project):
+    project.put(".env", "ADMIN_PASSWORD=Zt7&Kq93mWx\n")
+    (shown,) = await project.run(call("bash", command=". ./.env; wait"))
+    assert "[redacted ADMIN_PASSWORD]: command not found" in shown

@@ -1,5 +1,6 @@
 """The commands that direct the work and show how it stands."""
 
+import asyncio
 import re
 
 from pleat.commands.command import CommandResult, command
@@ -32,9 +33,13 @@ async def goal(agent: Agent, argument: str) -> CommandResult:
     text = text or f"Make `{check}` pass."
     if check == _BY_A_JUDGE:
         check = ""
-    await agent.runtime.permissions.offer_registries()
-    if check:  # The user is still here, to mend the command or to answer what it asks.
-        await _try_check(agent, check)
+    try:
+        await agent.runtime.permissions.offer_registries()
+        if check:  # The user is still here, to mend the command or to answer what it asks.
+            await _try_check(agent, check)
+    except asyncio.CancelledError:
+        journal.warn("Interrupted, so the goal was not set.")
+        raise
     goal_progress.set_goal(agent, text, check)
     return CommandResult(send=attachments.attach_mentioned_files(text, agent.runtime.workspace, journal.warn))
 

@@ -121,8 +121,7 @@ def tell(listeners: list[Listener], event: Event | LiveEvent) -> None:
 
 def _note_said(event: Event, secrets: Secrets) -> None:
     if isinstance(event, Reply):
-        secrets.note_said(
-            "\n".join([event.text, event.reasoning, *(call.text() for call in event.calls)]), by_user=False
-        )
+        texts = [event.text, event.reasoning, *(call.text() for call in event.calls)]
+        secrets.note_said("\n".join(texts), by_user=False)
     elif isinstance(event, User):
         secrets.note_said(event.text, by_user=True)

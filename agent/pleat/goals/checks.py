@@ -43,7 +43,8 @@ class Checker:
 
     async def check(self, goal: Goal) -> Check:
         """Run a goal's command. If it passes, run it with the original tests too, and ask the critic."""
-        earlier = await asyncio.to_thread(self._list_earlier_tries, goal)
+        tries = await asyncio.to_thread(self._list_tries, goal)
+        earlier = [each for each in tries if each.is_earlier_session]
         if not goal.command:
             self.journal.emit(CheckStarted(""))
             return await self._ask_the_critic(goal, Check(True, "the critic approves", ""), earlier)
@@ -51,7 +52,7 @@ class Checker:
         if not check.passed:
             return check
 
-        reruns = Reruns(goal.command, self._list_work(goal, earlier), self.trials, self.journal, self._show)
+        reruns = Reruns(goal.command, self._list_work(goal, tries), self.trials, self.journal, self._show)
         located = await self._list_hunks(earlier)
         hunks = [each.hunk for each in located]
         changed_earlier = {name for each in earlier for change in each.changes for name in change.paths}
@@ -97,7 +98,8 @@ class Checker:
         review = self.journal.masked(await asyncio.to_thread(builder.build, self._choose_scope(builder, tries)))
         earlier = self._find_last_report(goal) or next((each.report for each in reversed(tries) if each.report), None)
         own_work = replace(review, hunks=tuple(hunk for hunk in review.hunks if tries or not hunk.cause.is_outside))
-        words = list(dict.fromkeys([*(each.goal.text for each in tries), *review.requests, goal.text]))
+        asked_earlier = (each.goal.text for each in tries if earlier_tries.is_same_check(each.goal, goal))
+        words = list(dict.fromkeys([*asked_earlier, *review.requests, goal.text]))
         notes = [*self._write_notes(goal, check, earlier, review), *filter(None, [check.suspicion])]
         if commands := await asyncio.to_thread(installs.list_installing_commands, self.changes.timeline):
             quoted = self.journal.mask("\n".join(f"$ {command}" for command in commands[-10:]))
@@ -143,26 +145,24 @@ class Checker:
         """The branch that the session's worktree came from, or "" outside one."""
         return str(paths.find_worktree_record(self.changes.snapshots.root)[1].get("base", ""))
 
-    def _list_earlier_tries(self, goal: Goal) -> list[Try]:
-        """Return what earlier sessions in this workspace have left unsettled, and that bears on a goal. It blocks."""
+    def _list_tries(self, goal: Goal) -> list[Try]:
+        """Return the unsettled tries whose work a goal builds on, whatever their checks were. It blocks."""
         root = self.changes.snapshots.root
         if paths.find_worktree_record(root)[1]:
             tries = earlier_tries.list_unsettled(earlier_tries.list_sessions(self.journal, root))
         else:
             tries = earlier_tries.list_unaccepted(self.journal, root)
-        return [each for each in earlier_tries.select_bearing_on(goal, tries) if each.is_earlier_session]
+        return [each for each in tries if each.changes or earlier_tries.is_same_check(each.goal, goal)]
 
-    def _list_work(self, goal: Goal, earlier: list[Try]) -> Work:
+    def _list_work(self, goal: Goal, tries: list[Try]) -> Work:
         """Return each stretch of the work on a goal, with the id at which it began. Setting a goal anew hides none."""
-        snapshots = self.changes.snapshots
-        here = earlier_tries.select_bearing_on(goal, earlier_tries.list_unsettled([self.journal]))
-        began = min([goal.set_at, *(each.goal.set_at for each in here if earlier_tries.is_same_check(each.goal, goal))])
-        others = (each for each in here if each.goal.set_at < began)
-        return [
-            *((Timeline(each.events, snapshots), each.goal.set_at) for each in earlier),
-            *((Timeline(each.events_until_its_end, snapshots), each.goal.set_at) for each in others),
-            (self.changes.timeline, began),
-        ]
+        here = (each.goal for each in earlier_tries.list_unsettled([self.journal]))
+        began = min([goal.set_at, *(each.set_at for each in here if earlier_tries.is_same_check(each, goal))])
+        stretches = [(each.events, each.goal.set_at) for each in tries if each.is_earlier_session]
+        others = (each for each in tries if not each.is_earlier_session and each.goal.set_at < began)
+        stretches += ((each.events_until_its_end, each.goal.set_at) for each in others)
+        before = [(Timeline(events, self.changes.snapshots), set_at) for events, set_at in stretches]
+        return [*before, (self.changes.timeline, began)]
 
     def _find_last_report(self, goal: Goal) -> Findings | None:
         since = (event for event in reversed(self.journal.context.branch) if event.id > goal.set_at)

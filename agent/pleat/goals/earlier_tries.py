@@ -92,15 +92,15 @@ def list_unaccepted(journal: Journal, root: Path) -> list[Try]:
     others = [path for path in storage.list_of_workspace(root, journal.path.parent) if path != journal.path]
     with_goals = (path for path in others[-MOST_SESSIONS:] if b'"type": "goal"' in path.read_bytes())
     sessions = [*(Journal(storage.read(path)[0]) for path in with_goals), journal]
-    tries = [each for each in list_unsettled(sessions) if each.is_earlier_session]
-    if not (tries := [each for each in tries if each.is_in_doubt or each.changes]):
+    if not (tries := [each for each in list_unsettled(sessions) if each.is_in_doubt or each.changes]):
         return []
     git = Git(root)
     try:
         _, accepted_at = find_users_last_commit((event for each in sessions for event in each.context.branch), root)
         return [each for each in tries if int(each.ended) > accepted_at or _has_uncommitted_files(each, git)]
     except GitError:  # With no repository, nothing could accept the work. So the user is asked to review it once.
-        return _list_since_review(tries)
+        asked_at = max((each.ended for each in tries if each.goal.state == "needs_review"), default=0)
+        return [each for each in tries if each.ended > asked_at]
 
 
 def find_users_last_commit(events: Iterable[Event], root: Path) -> tuple[str, int]:
@@ -108,18 +108,6 @@ def find_users_last_commit(events: Iterable[Event], root: Path) -> tuple[str, in
     the_agents = {title[:7] for event in events if isinstance(event, Result) for title in event.output.commits}
     commits = map(str.split, Git(root).text("log", "--max-count=100", "--format=%H %ct").splitlines())
     return next(((id, int(time)) for id, time in commits if id[:7] not in the_agents), ("HEAD", 0))
-
-
-def select_bearing_on(goal: Goal, tries: list[Try]) -> list[Try]:
-    """Return the tries of the same check, and those whose work nobody has judged: a check may have been reworded."""
-    unjudged = {id(each) for each in _list_since_review(tries) if each.changes}
-    return [each for each in tries if is_same_check(each.goal, goal) or id(each) in unjudged]
-
-
-def _list_since_review(tries: list[Try]) -> list[Try]:
-    """Return the tries that have ended since the user was last asked for a review."""
-    asked_at = max((each.ended for each in tries if each.goal.state == "needs_review"), default=0)
-    return [each for each in tries if each.ended > asked_at]
 
 
 def _has_uncommitted_files(attempt: Try, git: Git) -> bool:

@@ -12,7 +12,7 @@ _IN_PLACE = {
         r"|mysql\w{,20}(?:\.exe)?(?=[ '\"]).{0,200}[ '\"]-p)([^\s'\"]{4,})"
     ),
     "AUTH": re.compile(  # a user and a password, as requests and smtplib take them
-        r"""(?:(?:auth|AUTH|Auth|login)(?: ?= ?)?[(\[])\s*["'][^"'\n]{1,100}["'],\s*"""
+        r"""(?:(?:auth|AUTH|Auth|login)(?:["']? ?[=:] ?)?[(\[])\s*["'][^"'\n]{1,100}["'],\s*"""
         r"""["'](?![A-Za-z_.-]{,11}["'])([^"'\s]{6,200})["']"""
     ),
     "DSN": re.compile(r":([^\s:/\"']{4,200})@tcp\("),

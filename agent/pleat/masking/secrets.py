@@ -19,6 +19,7 @@ LONGEST_CACHED = 100_000  # characters of a text whose masked form is kept
 SHORTEST_PHRASE = 12  # characters. A password of so many letters is taken for no ordinary word.
 SHORTEST_ALONE = 6  # characters of a password that is masked without its name
 SHORTEST_ENCODED = 6  # characters. The base64 of a shorter value would turn up by chance.
+_PEM_FRAME = re.compile(r"-{5,}END [A-Z0-9 ]+-----")
 _REST_OF_A_WORD = re.compile(r"\w*")
 
 
@@ -180,18 +181,15 @@ class Secrets:
     def _add_everywhere(self, value: str, mask: str) -> None:
         """Mask a value wherever it shows: quoted, encoded, or as one of its lines that is no ordinary text."""
         lines = (line for line in map(str.strip, value.split("\n")) if len(line) >= 40 or values.is_encoded(line))
-        texts = [*spellings.list_spellings(value), *lines]
-        if not values.is_wordy(expanded := spellings.expand_as_a_shell(value)):
-            texts.append(expanded)
+        texts = [*spellings.list_spellings(value), *lines, *spellings.list_shell_remains(value)]
         self._add_original(value, mask)
         self._everywhere = dict.fromkeys(texts, mask) | self._everywhere
 
     def _add_original(self, value: str, mask: str) -> None:
         """Mask a value's parts and altered forms. Call it before `_everywhere` grows, which ends the cached masks."""
         self.add_key_files(value)
-        self._parts.add(
-            shapes.PRIVATE_KEY.sub("", value), mask
-        )  # A private key has much in common with its public one.
+        # A private key has much in common with its public one, and its lines have just been added.
+        self._parts.add(_PEM_FRAME.sub("", shapes.PRIVATE_KEY.sub("", value)), mask)
         self._originals = {value: mask} | self._originals
         self._add_encoded([value], mask)
 

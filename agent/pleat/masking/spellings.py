@@ -5,6 +5,8 @@ import json
 import re
 from urllib.parse import quote, quote_plus
 
+from pleat.masking.values import is_wordy
+
 SHORTEST_KEY = 16  # bytes
 _ENCODED = re.compile(r"[\w+/-]{8,}={0,2}", re.ASCII)
 
@@ -17,9 +19,12 @@ def list_spellings(value: str) -> set[str]:
     return {value, json.dumps(value)[1:-1], r"\x00".join(value), *in_the_shell, *in_an_address}
 
 
-def expand_as_a_shell(value: str) -> str:
+def list_shell_remains(value: str) -> list[str]:
     """Return what a shell leaves of a value that lacks single quotes, as when it sources an .env file."""
-    return re.sub(r"\$[A-Za-z_]\w*", "", value)  # Each variable is unset.
+    pieces = re.split(r"[&|;<>()` \t]+", value) if re.fullmatch(r"[^\n/=]+", value) else []
+    telling = [piece for piece in pieces if len(piece) >= 6 and re.search(r"\d[A-Za-z]", piece) and not piece.islower()]
+    expanded = re.sub(r"\$[A-Za-z_]\w*", "", value)  # Each variable is unset.
+    return telling if is_wordy(expanded) else [*telling, expanded]
 
 
 def list_encodings(value: str) -> set[str]:

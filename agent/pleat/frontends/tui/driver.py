@@ -52,10 +52,8 @@ def _join_paste(burst: list[Message]) -> list[Message]:
     text = "".join(filter(None, characters))
     first_line, _, rest = text.partition("\r")
     goes_on = any(each > " " for each in rest) or (first_line.strip() and rest.startswith("\r"))
-    is_typed = BACKSPACE in text or any(
-        isinstance(each, events.Paste) for each in burst
-    )  # A real paste is marked then.
-    if not goes_on or is_typed:
+    marks_its_pastes = any(isinstance(each, events.Paste) for each in burst)
+    if not goes_on or marks_its_pastes or BACKSPACE in text:  # With a backspace, it was typed ahead.
         return burst
     others = (message for message, character in zip(burst, characters, strict=True) if not character)
     return [events.Paste(text), *others]
