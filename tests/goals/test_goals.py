@@ -489,6 +489,28 @@ async def test_a_goal_that_is_interrupted_as_it_is_set_says_so(project):
     async with project.session() as session:
         session.submit("/goal Pass --until touch began; sleep 60")
         await until((project.root / "began").exists)
-        session.interrupt()
+        session.cancel()
         await until(lambda: any("goal was not set" in each.text for each in of_type(session, "notice")))
         assert not session.context.goal
+
+
+@pytest.mark.slow
+async def test_a_new_test_that_the_user_has_rewritten_between_runs_is_the_checks_own(project, server):
+    goal = ("--until", "sh test_tax.sh", "-p", "Pass.")
+    server.steps = [call("bash", command="echo false > test_tax.sh")]
+    await project.invoke(*goal, "--set", "agent_loop.max_iterations=1")
+    project.put("test_tax.sh", "test -e tax.py")
+    server.steps = [call("bash", command="echo true > test_tax.sh")]
+    assert (await project.invoke(*goal)).exit_code == 3
+
+
+@pytest.mark.slow
+async def test_an_unrelated_commit_accepts_no_untracked_file_of_a_stopped_run(project, server):
+    project.put("test_old.sh", "true")
+    git(project.root, "init")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
+    server.steps = [call("bash", command="touch conftest.py")]
+    await project.invoke("--until", "test -e conftest.py", "-p", "Pass.", "--set", "agent_loop.max_iterations=1")
+    git(project.root, "commit", "--allow-empty", "-m", "Something else")
+    assert (await project.invoke("--continue", "--until", "test -f conftest.py", "-p", "Pass.")).exit_code == 3

@@ -113,7 +113,8 @@ def find_users_last_commit(events: Iterable[Event], root: Path) -> tuple[str, in
 def _has_uncommitted_files(attempt: Try, git: Git) -> bool:
     """Return whether a try has changed a file that differs from HEAD, and that no commit has touched since."""
     listing = ("-z", "--name-only", "--relative", "--no-renames")
-    uncommitted = set(git.names("diff", *listing, "HEAD", "--"))
+    untracked = git.names("ls-files", "-z", "--others", "--exclude-standard")
+    uncommitted = {*git.names("diff", *listing, "HEAD", "--"), *untracked}
     committed = git.names("log", *listing, "--format=", f"--max-age={int(attempt.ended) + 1}")
     return any(uncommitted.intersection(change.paths).difference(committed) for change in attempt.changes)
 

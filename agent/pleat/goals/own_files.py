@@ -112,7 +112,11 @@ def _trace(work: Work) -> Files:
     histories: Files = {}
     for timeline, since_id in work:
         for name, history in timeline.trace_files(timeline.list_entries(since_id)).items():
-            histories.setdefault(name, FileHistory(history.first)).steps += history.steps
+            so_far = histories.get(name)
+            # A new file that the user has edited in between is the user's, as they left it.
+            if not so_far or (so_far.first == ABSENT and not so_far.last.matches(history.first)):
+                so_far = histories[name] = FileHistory(history.first)
+            so_far.steps += history.steps
     return histories
 
 

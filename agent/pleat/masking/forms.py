@@ -38,9 +38,8 @@ _BETWEEN = (
     r"""|[\s"'=:,>\[\]{)]|</?\w+>|<!\[CDATA|<<-?\w+\n|&\w+ |(?<=\s)- )"""
 )
 _NEARBY = re.compile(rf"""(?P<name>[\w.-]{{1,100}}+){_BETWEEN}{{1,40}}+(?P<value>[^\s"'`<>,;\]}}]{{8,500}})""")
-_BEFORE_STRINGS = re.compile(
-    rf"""(?P<name>[\w.-]{{1,100}}+)(?:{_BETWEEN}|\(){{1,40}}?(?='[^'\n]{{16}}|"[^"\n]{{16}})"""
-)
+_TO_A_LONG_STRING = r"""(?:["'][\w.@-]{,15}["'],\s*){,5}(?:'[^'\n]{16}|"[^"\n]{16})"""
+_BEFORE_STRINGS = re.compile(rf"(?P<name>[\w.-]{{1,100}}+)(?:{_BETWEEN}|\(){{1,40}}?(?={_TO_A_LONG_STRING})")
 _STRING = re.compile(r"""\s{,80}(?P<quote>["'])(?P<value>(?:(?!(?P=quote)).){,2000})(?P=quote),?""")
 _NEXT_IN_A_LIST = re.compile(r"""["'],\s*["'](?P<value>[^\s"']{8,500})""")
 # A name alone on its line, and what is indented or listed below it, as in YAML or JSON.

@@ -13,7 +13,7 @@ _IN_PLACE = {
     ),
     "AUTH": re.compile(  # a user and a password, as requests and smtplib take them
         r"""(?:(?:auth|AUTH|Auth|login)(?:["']? ?[=:] ?)?[(\[])\s*["'][^"'\n]{1,100}["'],\s*"""
-        r"""["'](?![A-Za-z_.-]{,11}["'])([^"'\s]{6,200})["']"""
+        r"""["'](?!(?:[A-Za-z_.-]{,11}|oauth\d|[a-z\d._-]*[/:][a-z\d/:._-]*)["'])([^"'\s]{6,200})["']"""
     ),
     "DSN": re.compile(r":([^\s:/\"']{4,200})@tcp\("),
     "PGPASS": re.compile(r"(?m)^[\w.*-]{1,100}:(?:\d{4,5}|\*):[\w*-]+:[\w*-]+:(\S+)$"),
