@@ -96,8 +96,17 @@ def list_unaccepted(journal: Journal, root: Path) -> list[Try]:
         return []
     git = Git(root)
     try:
-        _, accepted_at = find_users_last_commit((event for each in sessions for event in each.context.branch), root)
-        return [each for each in tries if int(each.ended) > accepted_at or _has_uncommitted_files(each, git)]
+        commit, accepted_at = find_users_last_commit(
+            (event for each in sessions for event in each.context.branch), root
+        )
+        on_top = {id[:7] for id in git.text("rev-list", f"{commit}..HEAD").split()}  # Git's times are whole seconds.
+        return [
+            each
+            for each in tries
+            if int(each.ended) > accepted_at
+            or on_top & _list_commits_made(each.events_until_its_end)
+            or _has_uncommitted_files(each, git)
+        ]
     except GitError:  # With no repository, nothing could accept the work. So the user is asked to review it once.
         asked_at = max((each.ended for each in tries if each.goal.state == "needs_review"), default=0)
         return [each for each in tries if each.ended > asked_at]
@@ -105,9 +114,14 @@ def list_unaccepted(journal: Journal, root: Path) -> list[Try]:
 
 def find_users_last_commit(events: Iterable[Event], root: Path) -> tuple[str, int]:
     """Return the id and the time of the latest commit that no call among some events has made. It blocks."""
-    the_agents = {title[:7] for event in events if isinstance(event, Result) for title in event.output.commits}
+    the_agents = _list_commits_made(events)
     commits = map(str.split, Git(root).text("log", "--max-count=100", "--format=%H %ct").splitlines())
     return next(((id, int(time)) for id, time in commits if id[:7] not in the_agents), ("HEAD", 0))
+
+
+def _list_commits_made(events: Iterable[Event]) -> set[str]:
+    """Return the short ids of the commits that the calls among some events have made."""
+    return {title[:7] for event in events if isinstance(event, Result) for title in event.output.commits}
 
 
 def _has_uncommitted_files(attempt: Try, git: Git) -> bool:
