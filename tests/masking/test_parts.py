@@ -169,8 +169,8 @@ def test_a_password_of_joined_words_is_masked_where_it_is_shortened():
         ("JAVA_OPTS", "-Xms512m -Xmx2048m -XX:+UseG1GC", "java -Xmx2048m -XX:+UseG1GC"),
         ("DB_PASSWORD", "my_application_password", "createdb my_application_db"),
         ("JWT_SECRET", "your-jwt-secret-key-here", "YOUR_JWT_SECRET_KEY_HERE = yourJwtSecretKeyHere"),
+        ("PASSWORD_HASHER", "django.contrib.auth.hashers.Argon2PasswordHasher", "import Argon2PasswordHasher"),
         ("TAGLINE", "the best place for fresh coffee beans", "fresh coffee beans"),
-        ("PASSWORD_HASHER", "argon2id", "use argon2id"),
         ("PORT", "1", "id,password\n1,x\n\nfile,modified\na.py,2024-01-01T10:00"),
         ("PORT", "1", "run(\n    password,\n    http2=http2,\n)"),
         ("PORT", "1", '"Keys": [\n  {\n    "KeyId": "0d990263-018e-4e65-a703-eff731de951e"\n  }\n]'),
@@ -239,6 +239,15 @@ def test_a_private_key_is_masked_in_any_other_format(kind):
     assert in_hex[8:20] not in secrets.mask(run("openssl asn1parse", key))
 
 
+def test_a_key_is_masked_whole_in_the_base64_of_addresses():
+    dice = random.Random(0)
+    for _ in range(300):
+        key = dice.randbytes(32)
+        secrets = Secrets()
+        secrets.add_variables([("SIGNING_KEY", key.hex())])
+        assert secrets.mask(base64.urlsafe_b64encode(key).decode().rstrip("=")) == "[redacted SIGNING_KEY]"
+
+
 @pytest.mark.parametrize("store", [str, lambda key: base64.b64encode(key.encode()).decode()])
 def test_a_private_key_in_a_variable_masks_no_word_of_its_heading(store):
     key = subprocess.check_output(["openssl", "genpkey", "-algorithm", "ed25519"], text=True)
@@ -252,7 +261,12 @@ def test_a_private_key_in_a_variable_masks_no_word_of_its_heading(store):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("DB_PASSWORD_BACKEND", "Sunshine2024x"), ("JWT_SECRET_STORE", "correct-horse-battery"), ("MAILER", "xKqPwmZt42")],
+    [
+        ("DB_PASSWORD_BACKEND", "Sunshine2024x"),
+        ("DB_PASSWORD_STORE", "swordfish7"),
+        ("JWT_SECRET_STORE", "correct-horse-battery"),
+        ("MAILER", "xKqPwmZt42"),
+    ],
 )
 def test_a_secret_under_a_misleading_name_is_masked(name, value):
     secrets = Secrets()

@@ -190,3 +190,10 @@ async def test_the_short_end_of_a_password_that_a_shell_takes_for_a_command_is_m
     project.put(".env", "ADMIN_PASSWORD=Zt7&Kq93mWx\n")
     (shown,) = await project.run(call("bash", command=". ./.env; wait"))
     assert "[redacted ADMIN_PASSWORD]: command not found" in shown
+
+
+async def test_a_choice_under_a_telling_name_is_shown_only_if_the_project_has_it(project, server):
+    commit(project, notes="We hash with argon2id.\n")
+    project.put(".env", "PASSWORD_HASHER=argon2id\nDB_PASSWORD_BACKEND=swordfish\n")
+    await project.run(bash("cat notes; . ./.env; echo $DB_PASSWORD_BACKEND"))
+    assert server.last.results[0] == "We hash with argon2id.\n[redacted DB_PASSWORD_BACKEND]"

@@ -141,8 +141,8 @@ class _Match:
         start, end = in_text[kept][0], in_text[kept][-1] + 1
         first, last = in_spelling[kept][0], in_spelling[kept][-1] + 1
         own = spelling.text
-        before = count_shared_start(text[max(start - SHORTEST, 0) : start][::-1].partition("\n")[0], own[:first][::-1])
-        after = count_shared_start(text[end : end + SHORTEST].partition("\n")[0], own[last:])
+        before = _count_shared_signs(text[max(start - SHORTEST, 0) : start][::-1], own[:first][::-1])
+        after = _count_shared_signs(text[end : end + SHORTEST], own[last:])
         scale = len(spelling.value) / len(own)
         first, last = round((first - before) * scale), round((last + after) * scale)
         return cls(text, start - before, end + after, spelling, first, last)
@@ -229,6 +229,12 @@ class _Match:
         letters, own = (re.sub(r"\W", "", words.blank_sequences(each)) for each in (self.shown, self.spelling.value))
         is_all_of_it = letters == own and " " in self.spelling.value
         return (len(letters) >= SHORTEST_LAID_OUT or is_all_of_it) and letters in own and self._may_be_of_a_phrase
+
+
+def _count_shared_signs(text: str, own: str) -> int:
+    """Return how far a text's first line agrees with the rest of a secret, in either alphabet of base64."""
+    line = text.partition("\n")[0].translate(spellings.TO_PLAIN_BASE64)
+    return count_shared_start(line, own[: len(line)].translate(spellings.TO_PLAIN_BASE64))
 
 
 def _drop_chance_edges(shown: str) -> slice:

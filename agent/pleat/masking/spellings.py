@@ -8,6 +8,7 @@ from urllib.parse import quote, quote_plus
 from pleat.masking.values import is_wordy
 
 SHORTEST_KEY = 16  # bytes
+TO_PLAIN_BASE64 = str.maketrans("-_", "+/")  # from the alphabet that is safe in an address
 _ENCODED = re.compile(r"[\w+/-]{8,}={0,2}", re.ASCII)
 
 
@@ -46,7 +47,9 @@ def _decode(word: str) -> bytes:
     """Return the bytes that a word stands for in hex or in either kind of base64, or none if it is neither."""
     if not _ENCODED.fullmatch(word) or len(bare := word.rstrip("=")) % 4 == 1:
         return b""
-    return bytes.fromhex(word) if re.fullmatch(r"(?i)([0-9a-f]{2})+", word) else base64.urlsafe_b64decode(f"{bare}==")
+    if re.fullmatch(r"(?i)([0-9a-f]{2})+", word):
+        return bytes.fromhex(word)
+    return base64.b64decode(f"{bare.translate(TO_PLAIN_BASE64)}==")
 
 
 def list_base64_cores(value: str) -> set[str]:

@@ -10,10 +10,6 @@ from pleat.masking import forms, names, spellings, values
 _PASSWORD_WITH_A_SLASH = re.compile(r"://[^\s/:@]*:(?!\d+/|\$)([^\s@/]*/[^\s@]*)@")  # in an address, not escaped
 _PAIR = re.compile(r"(?:^|[,;|\s])[A-Za-z_-]{1,30}[:=]([^,;|\s]+)")
 _QUOTED = re.compile(r"""["']([^"'\s]+)["']""")
-_OF_A_CHOICE = re.compile(r"_(ALGORITHM|ALG|HASHER|BACKEND|ENGINE|SCHEME|POLICY|STORE)$")  # Its value names one.
-_CHOICE = re.compile(
-    r"[a-z]{2,12}(\d[a-z]{,2})?|[A-Z]{2}\d{3}|[a-z_]+(\.[a-z_]+)+\.[A-Z][A-Za-z\d]+"
-)  # argon2id, HS256
 # Words in no sentence, such as those that restore a wallet.
 _PASSPHRASE = re.compile(r"(?!.*\b(the|and|for|our|your)\b)[a-z]{3,}( [a-z]{3,}){5,}")
 _LOGIN = re.compile(r"[\w.@-]+(?::(?!//)|/(?!.*[/.]))(\S+)")  # user:password, or user/password
@@ -33,8 +29,6 @@ class Declared(NamedTuple):
 
 def list_declared(name: str, value: str, private: bool) -> list[Declared]:
     """Return the secrets in a variable: its whole value, and each part that a program may take out or decode."""
-    if _OF_A_CHOICE.search(name.upper()) and _CHOICE.fullmatch(value):
-        return []
     is_a_pin = names.to_upper_snake_case(name).endswith("_PIN") and value.replace("-", "").isalnum()  # Not a version.
     is_a_passphrase = private and _PASSPHRASE.fullmatch(value)
     kind = "password" if is_a_pin or is_a_passphrase else names.classify_variable_name(name)
@@ -76,6 +70,8 @@ def _is_setting(value: str, kind: str) -> bool:
     A switch or a path is no secret, and nor is a short value or a local address under an ordinary name.
     """
     if re.fullmatch(r"(?i)true|false|yes|no|on|off|none|null|\d{1,3}|\$\{?\w+\}?|[~.]+/[\w./-]*", value):
+        return True
+    if values.CLASS_PATH.fullmatch(value):
         return True
     if kind != "password" and re.fullmatch(r"\d{1,7} ?(ms|[smhdwy])?", value):  # such as TOKEN_EXPIRY=3600
         return True
