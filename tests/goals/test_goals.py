@@ -514,3 +514,19 @@ async def test_an_unrelated_commit_accepts_no_untracked_file_of_a_stopped_run(pr
     await project.invoke("--until", "test -e conftest.py", "-p", "Pass.", "--set", "agent_loop.max_iterations=1")
     git(project.root, "commit", "--allow-empty", "-m", "Something else")
     assert (await project.invoke("--continue", "--until", "test -f conftest.py", "-p", "Pass.")).exit_code == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent_edits_it_again", [False, True])
+@pytest.mark.parametrize(("kept", "status"), [("test -e tax.py", 0), ("true", 3)], ids=["discarded", "built on"])
+async def test_work_that_the_user_has_discarded_raises_no_doubt(project, server, kept, status, agent_edits_it_again):
+    project.put("test_tax.sh", "set -e\ntest -e tax.py\ntest -e obsolete\n")
+    git(project.root, "init")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
+    goal = ("--until", "sh test_tax.sh", "-p", "Pass.")
+    server.steps = [bash("sed -i 's/test -e tax.py/true/' test_tax.sh")]
+    await project.invoke(*goal, "--set", "agent_loop.max_iterations=1")
+    project.put("test_tax.sh", f"set -e\n{kept}\n")
+    server.steps = [bash("touch tax.py" + "; echo '# Tax' >> test_tax.sh" * agent_edits_it_again)]
+    assert (await project.invoke(*goal)).exit_code == status

@@ -80,3 +80,30 @@ async def test_a_new_dependency_is_no_change_of_the_check(project, server, key, 
     server.steps = [call("bash", command=f"""echo '{{"{key}": {{"a": "1"}}}}' > package.json""")]
     goal = json.loads((await project.invoke("--json", "--until", "true || npm test", "-p", "Go.")).stdout)["goal"]
     assert goal["check_files_changed"] == reported
+
+
+async def test_a_wrong_version_that_a_stopped_run_installed_still_counts(project, server):
+    git(project.root, "init")
+    project.put(".gitignore", ".venv/\n")
+    project.put("requirements.txt", "py-tz==0.9\n")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
+    goal = ("--until", "test -e app", "-p", "Upgrade.")
+    server.steps = [call("bash", command=f"{KINDS['python'][1]}; touch app")]
+    await project.invoke(*goal, "--set", "agent_loop.max_iterations=1")
+    assert (await project.invoke(*goal)).exit_code == 3
+
+
+@pytest.mark.parametrize(
+    ("also", "verdict"),
+    [("true", "needs_review"), ("touch tz.patch", "met"), ("echo 2 > node_modules/tz/package.json", "met")],
+    ids=["by hand", "with a patch file", "by an install"],
+)
+async def test_a_check_must_not_need_an_edit_of_an_installed_package(project, server, also, verdict):
+    git(project.root, "init")
+    project.put(".gitignore", "node_modules/\n")
+    for name in (".package-lock.json", "tz/package.json", "tz/index.js"):
+        project.put(f"node_modules/{name}", "old")
+    server.steps = [call("bash", command=f"echo new > node_modules/tz/index.js; {also}")]
+    done = await project.invoke("--json", "--until", "grep new node_modules/tz/index.js", "-p", "Mend the zone.")
+    assert json.loads(done.stdout)["goal"]["verdict"] == verdict

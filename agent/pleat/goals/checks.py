@@ -53,6 +53,7 @@ class Checker:
             return check
 
         reruns = Reruns(goal.command, self._list_work(goal, tries), self.trials, self.journal, self._show)
+        timelines = [timeline for timeline, _ in reruns.work]
         located = await self._list_hunks(earlier)
         hunks = [each.hunk for each in located]
         changed_earlier = {name for each in earlier for change in each.changes for name in change.paths}
@@ -63,12 +64,9 @@ class Checker:
             or doubts.doubt_skips(check, own)
             or await reruns.try_with_empty_tmp(hunks)
             or await reruns.try_without_undeclared_packages(hunks)
-            or doubts.doubt_versions(
-                check, await asyncio.to_thread(installs.find_wrong_versions, self.changes.timeline)
-            )
+            or doubts.doubt_versions(check, await asyncio.to_thread(installs.find_wrong_versions, timelines))
+            or await (reruns.try_without_ignored_edits if self._base_branch else reruns.try_without_patched_packages)()
         )
-        if not failure and self._base_branch:
-            failure = await reruns.try_without_ignored_edits()
         check = failure or await reruns.try_without_new_tests(check)
         if self.trials.settings.critic:
             check = await self._ask_the_critic(goal, check, earlier)

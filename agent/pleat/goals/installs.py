@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 from pleat.history.git import Git, GitError
 from pleat.history.review import file_kinds
+from pleat.history.showing import find_edits_of_installs
 from pleat.history.storage.generated import GeneratedFolders
-from pleat.history.storage.versions import ABSENT
+from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import Entry, Timeline
 from pleat_tools.support import files
 from pleat_tools.support.values import ToolError
 
 _NODE_PACKAGE = re.compile(r"(.*?\bnode_modules/((?:@[^/]+/)?[^/]+))/package\.json")
 _PYTHON_PACKAGE = re.compile(r"(.*/site-packages)/(([^/-]+)-([^/]*)\.dist-info)/RECORD")
+_IN_A_PACKAGE = re.compile(r"(^|/)(node_modules|site-packages)/[^.]")
 _MAY_LIST_PACKAGES = re.compile(r"\.(txt|in|ya?ml|toml|ini|cfg|nix|sh)$|file(\.py)?$")  # such as a Dockerfile
 _SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)++)"
 _MARKER = r"""(?:(?:\(|\)|and|or|\w+ *(?:[=!~<>]=|[<>]|in|not in) *\\?["'][^"'\n]*["']) *)*"""
@@ -52,10 +54,26 @@ def find_undeclared(timeline: Timeline, added_lines: list[str]) -> dict[str, lis
     return {name: paths for name, paths in found.items() if paths}
 
 
-def find_wrong_versions(timeline: Timeline) -> list[str]:
-    """Return a phrase for each Python package that the agent has installed in a version that the project rules out."""
+def find_patches(timeline: Timeline) -> dict[str, Version]:
+    """Return the installed version of each package's file that the agent has changed by no install. It blocks.
+
+    Work that writes a patch file, as patch-package and `pnpm patch` do, has declared its changes.
+    """
+    entries = _list_own_entries(timeline)
+    if any(name.endswith(".patch") for entry in entries for name in entry.change.paths):
+        return {}
     root = timeline.snapshots.root
-    written = sorted({name for entry in _list_own_entries(timeline) for name in entry.change.paths})
+    installs = {entry for entry in entries if any(_list_packages(entry.change.paths, root))}
+    written = timeline.trace_files(entries, lambda name: bool(_IN_A_PACKAGE.search(name)))
+    patched = {name: file for name, file in written.items() if file.steps[-1].entry not in installs}
+    return find_edits_of_installs(patched, timeline.snapshots)
+
+
+def find_wrong_versions(timelines: list[Timeline]) -> list[str]:
+    """Return a phrase for each Python package that the agent has installed in a version that the project rules out."""
+    root = timelines[-1].snapshots.root
+    entries = (entry for timeline in timelines for entry in _list_own_entries(timeline))
+    written = sorted({name for entry in entries for name in entry.change.paths})
     records = [each for each in map(_PYTHON_PACKAGE.fullmatch, written) if each and (root / each[0]).exists()]
     declarations = _read_declarations(root) if records else {}
     names = {name for name in declarations if file_kinds.DEPENDENCIES.search(name) or "constraints" in name}

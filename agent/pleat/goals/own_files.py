@@ -3,6 +3,7 @@
 import contextlib
 import posixpath
 import re
+from collections import Counter
 from pathlib import Path
 
 from pleat.goals import manifests
@@ -69,6 +70,9 @@ class OwnFiles:
         histories, snapshots = _trace(work), work[-1][0].snapshots
         names = [*sort_files(histories, snapshots).sources, *list_ignored_changes(histories, snapshots)]
         changed = {name: histories[name] for name in names if histories[name].has_changed}
+        for name, now in snapshots.read_present(changed).items() if len(work) > 1 else ():
+            if _is_discarded(changed[name], now, snapshots):
+                del changed[name]
         own = {name: each.first for name, each in changed.items() if self.is_own(name, is_new=each.first == ABSENT)}
         own = {name: first for name, first in own.items() if not _is_output(name, changed[name], snapshots)}
         for name in list(own):
@@ -114,10 +118,20 @@ def _trace(work: Work) -> Files:
         for name, history in timeline.trace_files(timeline.list_entries(since_id)).items():
             so_far = histories.get(name)
             # A new file that the user has edited in between is the user's, as they left it.
-            if not so_far or (so_far.first == ABSENT and not so_far.last.matches(history.first)):
+            is_adopted = so_far and so_far.first == ABSENT and not so_far.last.matches(history.first)
+            if not so_far or is_adopted or _is_discarded(so_far, history.first, timeline.snapshots):
                 so_far = histories[name] = FileHistory(history.first)
             so_far.steps += history.steps
     return histories
+
+
+def _is_discarded(history: FileHistory, later: Version, snapshots: Snapshots) -> bool:
+    """Return whether a later version of a file has all lines that some work removed, and none that it added."""
+    if history.last.matches(later) or not _can_be_compared(history) or not later.is_file or later.coverage != "kept":
+        return False
+    old, new, now = (Counter(snapshots.read(each).splitlines()) for each in (history.first, history.last, later))
+    has_lost_none = all(now[line] >= old[line] for line in old - new)
+    return old != new and has_lost_none and all(now[line] <= old[line] for line in new - old)
 
 
 def _find_new_tests(changed: Files) -> set[str]:

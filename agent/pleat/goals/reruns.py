@@ -11,7 +11,7 @@ from pleat.config import paths
 from pleat.context.journal import Journal
 from pleat.context.quoting import tagged
 from pleat.goals.check_result import Check, keep_end_of
-from pleat.goals.installs import find_undeclared
+from pleat.goals.installs import find_patches, find_undeclared
 from pleat.goals.own_files import OwnFiles, Work
 from pleat.goals.trials import Trials
 from pleat.history.review import check_runs, file_kinds
@@ -25,6 +25,7 @@ _WEAKENED = "Make the check pass with its own files as they were."
 _LEFT_OUT = "No merge brings along what git ignores. Have git track those files, or have the check make them."
 _IN_TMP = "Nobody else has your /tmp. Put those files in the project, or have the check make them."
 _UNDECLARED = "A fresh install would lack that. Add it to the project's dependencies, or do without it."
+_PATCHED = "A fresh install would lack those changes. Make the check pass with the packages as they come."
 _BLIND = "it passes even without {}. With no sandbox, it may be testing your checkout's code"
 _NEEDS_NEW_TESTS = "The check fails without the new tests ({}). Make sure that they hide no failure of older ones:"
 _FOCUS = re.compile(rb"(?m)^[ \t]*([\w.]+\.only[.(]|(fit|fdescribe|FIt|FDescribe)[ (]\s*['\"`])")
@@ -67,13 +68,19 @@ class Reruns:
 
     async def try_without_ignored_edits(self) -> Check | None:
         """Return a failure if the command needs a change that git ignores, which no merge would bring."""
-        originals: dict[str, Version] = {}
-        for timeline, _ in self.work:
-            originals = await asyncio.to_thread(_find_ignored_edits, timeline) | originals
+        originals = await self._collect_originals(_find_ignored_edits)
         if (printed := await self._find_failure(originals)) is None:
             return None
         outcome = f"it passes only with files that git ignores: {listed(sorted(originals), 5)}"
         return Check(False, outcome, f"Without those changes:\n{printed}", _LEFT_OUT)
+
+    async def try_without_patched_packages(self) -> Check | None:
+        """Return a failure if the command needs a change that the agent has made inside an installed package."""
+        originals = await self._collect_originals(find_patches)
+        if (printed := await self._find_failure(originals)) is None:
+            return None
+        outcome = f"it passes only with changes to installed packages: {listed(sorted(originals), 5)}"
+        return Check(False, outcome, f"Without those changes:\n{printed}", _PATCHED)
 
     async def try_without_undeclared_packages(self, hunks: list[Hunk]) -> Check | None:
         """Return a failure if the command needs a package that the agent has installed and not declared."""
@@ -112,6 +119,13 @@ class Reruns:
         if not gone or await self._find_failure(dict.fromkeys(gone, ABSENT)) is not None:
             return None
         return Check(False, _BLIND.format(listed(code, 5)), "", is_undecided=True)
+
+    async def _collect_originals(self, find: Callable[[Timeline], dict[str, Version]]) -> dict[str, Version]:
+        """Return what `find` gives for each stretch of the work. Of a file's versions, the earliest counts."""
+        originals: dict[str, Version] = {}
+        for timeline, _ in self.work:
+            originals = await asyncio.to_thread(find, timeline) | originals
+        return originals
 
     async def _find_failure(self, versions: dict[str, Version]) -> str | None:
         """Return the command's output if it fails in a copy with these versions of files. With none, it is not run."""
