@@ -85,7 +85,7 @@ async def test_what_starts_a_program_counts_only_once_it_is_trusted(project):
     assert not list(project.root.glob("by-*"))
     await project.invoke("trust")
     done = await project.invoke("-p", "Go.")
-    assert len(list(project.root.glob("by-*"))) == 2
+    assert {path.name for path in project.root.glob("by-*")} == {"by-hook", "by-server"}, done.stderr
     assert "$NO_SUCH_VARIABLE is not set" in done.stderr
     assert "A SessionStart hook of" in done.stderr
 

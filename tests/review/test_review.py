@@ -253,6 +253,7 @@ async def test_a_bisection_names_the_call_and_leaves_the_workspace_alone(shop, s
         before = git(shop.root, "status", "--short"), (shop.root / "cart.py").stat().st_ctime_ns
         verdict = (await slash(session, f"/bisect cd {shop.root}; touch left; {CHECK}")).text
         assert "passes now" in (await slash(session, "/bisect true")).text
+        assert "passes now" in (await slash(session, "/bisect echo 'Found 2 errors (2 fixed, 0 remaining).'")).text
         assert "failed before" in (await slash(session, "/bisect false")).text
     assert lines_with(verdict.splitlines()[0], "broke", "5 of 7", "bash sed -i")
     assert "Files: cart.py" in verdict

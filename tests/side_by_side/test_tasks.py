@@ -226,7 +226,9 @@ async def test_a_pull_request_is_shown_before_anything_is_pushed(repository, ser
     assert "pleat" not in git(remote, "branch")
     assert "private" in (await then(repository, "/pr prompts")).stdout
 
-    assert "pull/7" in (await then(repository, "/pr now\n--My title\n\nMy body")).stdout
+    opened = await then(repository, "/pr now\n--My title\n\nMy body")
+    assert "pull/7" in opened.stdout
+    assert lines_with(opened.stderr, "1 unpushed commit", "main")
     assert "tax11.txt" in git(remote, "ls-tree", "--name-only", "pleat-tax")
     assert gh.read_text().endswith("--title=--My title\nMy body")
 

@@ -106,6 +106,7 @@ async def test_a_merge_keeps_the_users_work_in_hand_and_can_be_undone(repository
     assert (git(root, "rev-parse", "HEAD"), git(root, "diff"), git(root, "diff", "--cached")) == before
     assert not (root / "tax").exists()
     assert (top / "tax").exists()
+    assert "type /merge" in (await then(repository, "tax", "/redo")).stderr
 
     await then(repository, "tax", "/merge")
     git(root, "commit", "-am", "Later")

@@ -12,7 +12,7 @@ from pleat.views.review import Flag, Review, format_patch
 from pleat.views.summary import MOST_FILES
 from pleat.worktrees import concerns, describing, merging
 from pleat.worktrees.pull_requests import Destination
-from pleat_tools.support.text import listed
+from pleat_tools.support.text import listed, plural
 
 
 @command("/merge [now|anyway] [squash]", "between turns")
@@ -67,6 +67,8 @@ async def pull_request(agent: Agent, argument: str) -> CommandResult:
         if await merging.commit_for_publishing(
             agent, reasons, describing.find_description(agent, "commit") or title.strip()
         ):
+            if unpushed := await asyncio.to_thread(destination.list_unpushed_commits):
+                agent.journal.warn(f"The push includes {plural(len(unpushed), 'unpushed commit')} of {worktree.base}.")
             address, is_new = await asyncio.to_thread(destination.open, title.strip(), body.strip())
             if not is_new:
                 agent.journal.warn(

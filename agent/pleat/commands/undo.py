@@ -3,7 +3,7 @@
 from pleat.commands.command import CommandResult, Menu, command, parse_event_id
 from pleat.errors import UsageError
 from pleat.history.undo.undo import Undo
-from pleat.transcript.events import User
+from pleat.transcript.events import Merge, Rewind, User
 from pleat.turns.agent import Agent
 from pleat.worktrees import merging
 from pleat_tools.support.text import one_line
@@ -27,6 +27,9 @@ async def undo(agent: Agent, argument: str) -> CommandResult:
 @command("/redo [#ID]", "between turns")
 async def redo(agent: Agent, argument: str) -> CommandResult:
     """Take back an /undo or a /rewind."""
+    last = next((event for event in reversed(agent.context.branch) if isinstance(event, Merge | Rewind | User)), None)
+    if isinstance(last, Merge) and last.is_undo and not argument:
+        raise UsageError("The last undo took back a merge. To merge the work again, type /merge.")
     await _build_undo(agent).redo(parse_event_id(argument) if argument else None)
     return CommandResult()
 

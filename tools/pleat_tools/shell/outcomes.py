@@ -7,6 +7,7 @@ from pleat_tools.support.text import one_line
 
 _OUTCOME = re.compile(
     r"""\b\d+\ (?:passed|failed|passing|failing|errors?|examples?|tests?\ (?:passed|failed|run))\b
+        (?!\ \(\d+\ fixed,\ 0\ remaining\))
         [\w ,;]*?(?=\ in\ \d|[^\w ,;]|$)
       | \btest\ result:\ \w+\.\ \d+\ passed;\ \d+\ failed
       | ^(?:OK|FAILED)(?:\ \(.*\))?$ | ^(?:ok|FAIL)\s+(?!\d+\b(?![./]))\S+

@@ -285,12 +285,14 @@ class ReviewScreen(Screen[str]):
                 self._show_review(review, self._find_place_in(review))
 
     def _find_place_in(self, review: Review) -> int:
-        """Return the index of the chosen hunk in a newer review, or else the cursor's own index."""
-        chosen = self._chosen
-        for index, entry in enumerate(_list_entries(review)):
-            if isinstance(entry, Hunk) and isinstance(chosen, Hunk) and entry.key == chosen.key:
-                return index
-        return self.query_one("#entries", OptionList).highlighted or 0
+        """Return the index of the chosen hunk in a newer review, or else of the next hunk that is still there."""
+        cursor = self.query_one("#entries", OptionList).highlighted or 0
+        places = {each.key: index for index, each in enumerate(_list_entries(review)) if isinstance(each, Hunk)}
+        if isinstance(self._chosen, Hunk):
+            nearest_first = (*self._entries[cursor:], *reversed(self._entries[:cursor]))
+            keys = (each.key for each in nearest_first if isinstance(each, Hunk))
+            return next((places[key] for key in keys if key in places), cursor)
+        return cursor
 
     def _require_idle(self) -> bool:
         """Return whether the session is idle, and tell the user to wait if it is not."""
