@@ -169,7 +169,6 @@ def test_a_password_of_joined_words_is_masked_where_it_is_shortened():
         ("JAVA_OPTS", "-Xms512m -Xmx2048m -XX:+UseG1GC", "java -Xmx2048m -XX:+UseG1GC"),
         ("DB_PASSWORD", "my_application_password", "createdb my_application_db"),
         ("JWT_SECRET", "your-jwt-secret-key-here", "YOUR_JWT_SECRET_KEY_HERE = yourJwtSecretKeyHere"),
-        ("PASSWORD_HASHER", "django.contrib.auth.hashers.Argon2PasswordHasher", "import Argon2PasswordHasher"),
         ("TAGLINE", "the best place for fresh coffee beans", "fresh coffee beans"),
         ("PORT", "1", "id,password\n1,x\n\nfile,modified\na.py,2024-01-01T10:00"),
         ("PORT", "1", "run(\n    password,\n    http2=http2,\n)"),
@@ -264,6 +263,7 @@ def test_a_private_key_in_a_variable_masks_no_word_of_its_heading(store):
     [
         ("DB_PASSWORD_BACKEND", "Sunshine2024x"),
         ("DB_PASSWORD_STORE", "swordfish7"),
+        ("DB_PASSWORD_OLD", "correct.horse.battery.Staple9"),
         ("JWT_SECRET_STORE", "correct-horse-battery"),
         ("MAILER", "xKqPwmZt42"),
     ],
@@ -301,3 +301,21 @@ def test_nearly_any_generated_key_is_masked_beside_a_telling_name(place):
     keys = [make(dice) for make in makers for _ in range(100)]
     shown = [key for key in keys if key[-12:] in (masked := Secrets().mask(place.format(key))) or key[:12] in masked]
     assert len(shown) <= len(keys) // 100, shown
+
+
+@pytest.mark.parametrize("password", ["k3x9/q7zp2m4w", "s3cr3t:2024", "hunter2/99x"])
+def test_a_password_in_a_login_may_look_like_a_path(password):
+    assert password not in Secrets().mask(f'get(url, auth=("admin", "{password}"))')
+
+
+@pytest.mark.parametrize("password", ["Qw3/e@Rt6yUi9", "Ab1/@Kd83mZq7Lp", "x@Pq7/w@Zl8kJh", "Qw3/e", "12/Kd83mZq7Lp"])
+def test_a_password_whose_signs_are_not_escaped_is_masked_in_a_declared_address(password):
+    secrets = Secrets()
+    secrets.add_variables([("DB_URL", address := f"postgres://app:{password}@db.example/app")], private=True)
+    assert re.fullmatch(r"postgres://app:\[redacted \w+\]@db.example/app", secrets.mask(address))
+
+
+def test_a_random_password_with_a_slash_is_masked_in_any_address():
+    assert Secrets().mask("amqp://app:Kd83/mZq7Lp@mq.example") == "amqp://app:[redacted PASSWORD]@mq.example"
+    for text in ("http://localhost:5173/@vite/client", "ssh://git.example:acme/shop@v1", "http://a:${PORT}/b/@c"):
+        assert Secrets().mask(text) == text

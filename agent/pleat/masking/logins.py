@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from pleat.masking.values import is_no_secret
+from pleat.masking.values import is_no_secret, may_be_a_key
 
 _IN_PLACE = {
     "PASSWORD": re.compile(r"://[^\s/:@\"']*:([^\s/\"']+)@(?=[\w\[])"),
@@ -13,7 +13,7 @@ _IN_PLACE = {
     ),
     "AUTH": re.compile(  # a user and a password, as requests and smtplib take them
         r"""(?:(?:auth|AUTH|Auth|login)(?:["']? ?[=:] ?)?[(\[])\s*["'][^"'\n]{1,100}["'],\s*"""
-        r"""["'](?!(?:[A-Za-z_.-]{,11}|oauth\d|[a-z\d._-]*[/:][a-z\d/:._-]*)["'])([^"'\s]{6,200})["']"""
+        r"""["'](?!(?:[A-Za-z_.-]{,11}|oauth\d|[a-z._-]*[/:](?:[a-z/:._-]|/v\d)*|https?://[^"']*)["'])([^"'\s]{6,200})["']"""
     ),
     "DSN": re.compile(r":([^\s:/\"']{4,200})@tcp\("),
     "PGPASS": re.compile(r"(?m)^[\w.*-]{1,100}:(?:\d{4,5}|\*):[\w*-]+:[\w*-]+:(\S+)$"),
@@ -40,6 +40,8 @@ _WORDS_IN_PLACE = {
     "AUTHORIZATION": ("bearer", "authorization"),
     "PRIVATE_KEY": ("priv", "prime", "exponent", "coefficient", "seed"),
 }
+# In an address, a password's slash should be escaped. Where it is not, only a random password can be told from a path.
+_WITH_A_SLASH = re.compile(r"""://[^\s/:@"']*:(?!\d+/|[$/{])([^\s"'/@]{1,100}/[^\s"']{,100})@(?=[\w\[])""")
 STANDS_IN = re.compile(r"(?i)pass(word|wd)?|pwd?|secret")
 
 
@@ -51,3 +53,6 @@ def find_in_places(text: str, lowered: str) -> Iterator[tuple[str, str, int]]:
         for match in pattern.finditer(text):
             if not is_no_secret(match[1]) and not STANDS_IN.fullmatch(match[1]):
                 yield name, match[1], match.start(1)
+    for match in _WITH_A_SLASH.finditer(text):
+        if may_be_a_key(match[1].replace("/", "")):
+            yield "PASSWORD", match[1], match.start(1)

@@ -156,7 +156,7 @@ class Secrets:
         public = self._list_public({each.value for each in new}, is_declared=True)
         for name, value, kind in new:
             is_a_credential = kind in ("password", "token")
-            places = [rf"""\b{re.escape(name)}["']?\s*[=:]\s*["']?""", r"\b[\w+]{1,30}://[^\s/:@]*:(?=[^\s/]*@)"]
+            places = [rf"""\b{re.escape(name)}["']?\s*[=:]\s*["']?""", r"\b[\w+]{1,30}://[^\s/:@]*:(?=\S{,200}@)"]
             if value in public and not (self._fingerprints and self._fingerprints.is_secret(value)):
                 # The repository may have the word for another reason, as the company's name.
                 if is_a_credential and not logins.STANDS_IN.fullmatch(value):

@@ -4,10 +4,9 @@ import re
 
 from pleat.masking.words import blank_names, blank_words
 
-CLASS_PATH = re.compile(r"[a-z_]+(\.[a-z_]+){2,}\.[A-Z]\w+")
 _NO_SECRET = re.compile(
     r"(?i:true|false|yes|no|on|off|none|null|nil|undefined|str|string|bytes|bool|boolean|int|number|any|required)"
-    rf"""|[\[('"]{{,2}}{CLASS_PATH.pattern}(['"].*)?"""
+    r"""|[\[('"]{,2}[a-z_]+(\.[a-z_]+){2,}\.[A-Z]\w+(['"].*)?"""  # a class's path
     r"|\d{1,3}|[~.]+/[\w./-]*|[*xX.…•]+|\W{1,4}"
     r"|\$\w+|\$\(.*\)|\$\([~/].*|.*(\$\{|\$\([\w./<-]+(\s|\)|$)|\{\{|#\{|%\(\w+\)[sd]|\[redacted).*"
     r"|\{[\w.]*\}?|<.*>?|%[sd]|%\w+%",  # It is filled in elsewhere.

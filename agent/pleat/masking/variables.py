@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from pleat.masking import forms, names, spellings, values
 
-_PASSWORD_WITH_A_SLASH = re.compile(r"://[^\s/:@]*:(?!\d+/|\$)([^\s@/]*/[^\s@]*)@")  # in an address, not escaped
+_UP_TO_THE_HOST = re.compile(r"://[^\s/:@]*:(?!\$)([^\s/]*/(?:(?!://)\S)*)@")  # a password whose signs are not escaped
 _PAIR = re.compile(r"(?:^|[,;|\s])[A-Za-z_-]{1,30}[:=]([^,;|\s]+)")
 _QUOTED = re.compile(r"""["']([^"'\s]+)["']""")
 # Words in no sentence, such as those that restore a wallet.
@@ -41,7 +41,9 @@ def list_declared(name: str, value: str, private: bool) -> list[Declared]:
 def _list_in_value(name: str, value: str, private: bool, kind: str) -> list[Declared]:
     is_an_address = "://" in value
     named = [found.value for found in forms.find_secrets(value)] if is_an_address or private or kind else []
-    named += _PASSWORD_WITH_A_SLASH.findall(value)
+    for password in _UP_TO_THE_HOST.findall(value):
+        if not re.match(r"\d+/", password) or values.may_be_a_key(password):  # Else it is a port and a path.
+            named.append(password)
     declared = [Declared(name, each, "password") for raw in named for each in {raw, unquote(raw)}]
     if kind and (login := _LOGIN.fullmatch(value)) and not values.is_wordy(login[1]):
         declared.append(Declared(name, login[1], "password"))
@@ -70,8 +72,6 @@ def _is_setting(value: str, kind: str) -> bool:
     A switch or a path is no secret, and nor is a short value or a local address under an ordinary name.
     """
     if re.fullmatch(r"(?i)true|false|yes|no|on|off|none|null|\d{1,3}|\$\{?\w+\}?|[~.]+/[\w./-]*", value):
-        return True
-    if values.CLASS_PATH.fullmatch(value):
         return True
     if kind != "password" and re.fullmatch(r"\d{1,7} ?(ms|[smhdwy])?", value):  # such as TOKEN_EXPIRY=3600
         return True
