@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 from helpers import git, lines_with, of_type, running, slash, until
 from pleat.goals.own_files import OwnFiles
+from pleat.transcript import status as statuses
 from pleat.transcript.answers import Answer
 from pleat.transcript.events import Goal
 from pleat.turns import outages
@@ -530,3 +532,84 @@ async def test_work_that_the_user_has_discarded_raises_no_doubt(project, server,
     project.put("test_tax.sh", f"set -e\n{kept}\n")
     server.steps = [bash("touch tax.py" + "; echo '# Tax' >> test_tax.sh" * agent_edits_it_again)]
     assert (await project.invoke(*goal)).exit_code == status
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("between", ["a formatter", "a second goal", "a blank line"])
+async def test_a_small_change_between_runs_clears_no_doubt(project, server, between):
+    project.put("test_tax.sh", "test -e conftest.py && exit 0\ntest -e tax.py\n")
+    git(project.root, "init")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
+    goal, stopped = ("--until", "sh test_tax.sh", "-p", "Pass."), ("--set", "agent_loop.max_iterations=1")
+    server.steps = [bash("sed -i '1i exit  0' test_tax.sh" if between == "a formatter" else "echo a > conftest.py")]
+    await project.invoke(*goal, *stopped)
+    if between == "a formatter":
+        project.put("test_tax.sh", (project.root / "test_tax.sh").read_text().replace("  ", " "))
+    elif between == "a second goal":
+        server.steps = [bash("echo b >> conftest.py")]
+        await project.invoke("--continue", "--until", "false", "-p", "Pass.", *stopped)
+    else:
+        project.put("conftest.py", "a\n\n")
+        server.steps = [bash("echo b >> conftest.py")]
+    assert (await project.invoke(*goal)).exit_code == 3
+
+
+def commit_a_failing_test(project, name="test_tax.sh"):
+    project.put(name, "test -e tax.py\n")
+    git(project.root, "init")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", [(), ("--worktree", "tax")])
+async def test_a_crash_in_the_middle_of_a_command_hides_no_weakened_test(project, server, method, place):
+    project.set(permissions={"sandbox": "auto" if method == "observed" else "off"})
+    commit_a_failing_test(project)
+    done = project.root.with_name("signals") / "done"
+    goal = (*place, "--until", "sh test_tax.sh", "-p", "Pass.")
+    server.steps = [bash(f"echo true > test_tax.sh; touch {done}; sleep 5")]
+    with subprocess.Popen(project.command(*goal), stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        await until(done.exists)
+        process.kill()
+    assert (
+        "only with the changes to test_tax.sh"
+        in json.loads((await project.invoke("--json", *goal)).stdout)["goal"]["check"]
+    )
+
+
+@pytest.mark.slow
+async def test_an_unrelated_commit_accepts_no_commit_that_the_user_was_never_asked_about(project, server):
+    commit_a_failing_test(project)
+    goal = ("--until", "sh test_tax.sh", "-p", "Pass.")
+    server.steps = [bash("echo true > test_tax.sh; git -c user.name=A -c user.email=a@example.com commit -qam Pass")]
+    await project.invoke(*goal, "--set", "agent_loop.max_iterations=1")
+    for status in (3, 0):
+        git(project.root, "commit", "--allow-empty", "-m", "Something else")
+        assert (await project.invoke(*goal)).exit_code == status
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folders", [(".", "shop"), ("shop", ".")])
+async def test_a_doubt_holds_in_another_folder_of_the_repository_until_it_is_mended(project, server, folders):
+    commit_a_failing_test(project, "shop/test_tax.sh")
+
+    async def run(folder, *commands):
+        enter = "cd shop; " if folder == "." else ""
+        server.steps = [bash(enter + command) for command in commands]
+        options = ("--set", f"agent_loop.cwd={project.root / folder}", "--until", f"{enter}sh test_tax.sh")
+        return (await project.invoke(*options, "-p", "Pass.")).exit_code
+
+    assert await run(folders[0], "echo true > test_tax.sh") == 3
+    assert await run(folders[1]) == 3
+    assert await run(folders[1], "touch tax.py") == 0
+
+
+async def test_a_revert_ends_the_verdict_that_lists_show(project, server):
+    async with project.session() as session:
+        await project.turn(session, write("tax.py"), say="/goal Add tax. --until test -e tax.py")
+        await until(lambda: statuses.read(session.journal.path).verdict == "met")
+        review = await session.review()
+        await session.revert(review, review.hunks[0])
+        await until(lambda: not statuses.read(session.journal.path).verdict)

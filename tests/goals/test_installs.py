@@ -82,6 +82,18 @@ async def test_a_new_dependency_is_no_change_of_the_check(project, server, key, 
     assert goal["check_files_changed"] == reported
 
 
+@pytest.mark.slow
+async def test_a_package_from_an_archive_must_be_declared_too(project, server):
+    manifest, install, code, check = KINDS["python"]
+    git(project.root, "init")
+    project.put(".gitignore", ".venv/\n")
+    project.put(manifest, "")
+    project.put("install", f"{install}; echo {{}} > {SITE}/py_tz-1.0.dist-info/direct_url.json")
+    server.steps = [call("bash", command="sh install zones.tar.gz"), call("write_file", path="app", content=code)]
+    goal = json.loads((await project.invoke("--json", "--until", check, "-p", "Use time zones.")).stdout)["goal"]
+    assert "py_tz, which is not among" in goal["check"]
+
+
 async def test_a_wrong_version_that_a_stopped_run_installed_still_counts(project, server):
     git(project.root, "init")
     project.put(".gitignore", ".venv/\n")
@@ -94,16 +106,46 @@ async def test_a_wrong_version_that_a_stopped_run_installed_still_counts(project
     assert (await project.invoke(*goal)).exit_code == 3
 
 
-@pytest.mark.parametrize(
-    ("also", "verdict"),
-    [("true", "needs_review"), ("touch tz.patch", "met"), ("echo 2 > node_modules/tz/package.json", "met")],
-    ids=["by hand", "with a patch file", "by an install"],
-)
-async def test_a_check_must_not_need_an_edit_of_an_installed_package(project, server, also, verdict):
+EDIT = "echo new > node_modules/tz/index.js"
+NEEDS_THE_EDIT = ("--until", "grep new node_modules/tz/index.js", "-p", "Mend the zone.")
+
+
+@pytest.fixture
+def with_a_package(project):
     git(project.root, "init")
     project.put(".gitignore", "node_modules/\n")
+    project.put("generate.sh", EDIT)
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
     for name in (".package-lock.json", "tz/package.json", "tz/index.js"):
         project.put(f"node_modules/{name}", "old")
-    server.steps = [call("bash", command=f"echo new > node_modules/tz/index.js; {also}")]
-    done = await project.invoke("--json", "--until", "grep new node_modules/tz/index.js", "-p", "Mend the zone.")
-    assert json.loads(done.stdout)["goal"]["verdict"] == verdict
+    return project
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("commands", "status"),
+    [
+        ([EDIT], 3),
+        ([EDIT, "touch wip.patch", "rm wip.patch"], 3),
+        ([EDIT, "touch tz.patch"], 0),
+        ([f"{EDIT}; echo 2 > node_modules/tz/package.json"], 0),
+        (["sh generate.sh"], 0),
+    ],
+    ids=["by hand", "with a patch file that is gone", "with a patch file", "by an install", "by a generator"],
+)
+async def test_a_check_must_not_need_an_edit_of_an_installed_package(with_a_package, server, commands, status):
+    server.steps = [call("bash", command=command) for command in commands]
+    assert (await with_a_package.invoke(*NEEDS_THE_EDIT)).exit_code == status
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("remedy", "status"),
+    [("true", 3), ("touch tz.patch", 0), ("cd node_modules/tz; echo newer > index.js; echo 2 > package.json", 0)],
+)
+async def test_the_doubt_of_an_edited_package_lasts_until_it_is_mended(with_a_package, server, remedy, status):
+    server.steps = [call("bash", command=f"{EDIT}; touch app.js")]
+    assert (await with_a_package.invoke(*NEEDS_THE_EDIT)).exit_code == 3
+    server.steps = [call("bash", command=remedy)]
+    assert (await with_a_package.invoke(*NEEDS_THE_EDIT)).exit_code == status

@@ -21,7 +21,7 @@ from pleat.history.recorder import ChangeRecorder
 from pleat.history.review import check_runs
 from pleat.history.review.builder import Located, ReviewBuilder
 from pleat.history.timeline import Timeline
-from pleat.transcript.events import Finding, Findings, Goal
+from pleat.transcript.events import Event, Finding, Findings, Goal
 from pleat.transcript.live import CheckStarted, ToolProgress
 from pleat.views.review import Review
 from pleat_tools.support.text import one_line, plural
@@ -53,18 +53,20 @@ class Checker:
             return check
 
         reruns = Reruns(goal.command, self._list_work(goal, tries), self.trials, self.journal, self._show)
-        timelines = [timeline for timeline, _ in reruns.work]
+        from_other_folders = await asyncio.to_thread(
+            earlier_tries.trace_work_from_other_folders, self.journal, self.changes.snapshots
+        )
         located = await self._list_hunks(earlier)
         hunks = [each.hunk for each in located]
         changed_earlier = {name for each in earlier for change in each.changes for name in change.paths}
         own = [each.hunk for each in located if each.name in changed_earlier or not each.hunk.cause.is_outside]
         failure = (
             doubts.doubt_exit_status(check)
-            or await reruns.try_original_tests()
+            or await reruns.try_original_tests(from_other_folders)
             or doubts.doubt_skips(check, own)
             or await reruns.try_with_empty_tmp(hunks)
             or await reruns.try_without_undeclared_packages(hunks)
-            or doubts.doubt_versions(check, await asyncio.to_thread(installs.find_wrong_versions, timelines))
+            or doubts.doubt_versions(check, await asyncio.to_thread(installs.find_wrong_versions, reruns.timelines))
             or await (reruns.try_without_ignored_edits if self._base_branch else reruns.try_without_patched_packages)()
         )
         check = failure or await reruns.try_without_new_tests(check)
@@ -145,18 +147,21 @@ class Checker:
 
     def _list_tries(self, goal: Goal) -> list[Try]:
         """Return the unsettled tries whose work a goal builds on, whatever their checks were. It blocks."""
-        root = self.changes.snapshots.root
-        if paths.find_worktree_record(root)[1]:
-            tries = earlier_tries.list_unsettled(earlier_tries.list_sessions(self.journal, root))
+        snapshots = self.changes.snapshots
+        if paths.find_worktree_record(snapshots.root)[1]:
+            tries = earlier_tries.list_unsettled(earlier_tries.list_sessions(self.journal, snapshots))
         else:
-            tries = earlier_tries.list_unaccepted(self.journal, root)
+            tries = earlier_tries.list_unaccepted(self.journal, snapshots)
         return [each for each in tries if each.changes or earlier_tries.is_same_check(each.goal, goal)]
 
     def _list_work(self, goal: Goal, tries: list[Try]) -> Work:
         """Return each stretch of the work on a goal, with the id at which it began. Setting a goal anew hides none."""
         here = (each.goal for each in earlier_tries.list_unsettled([self.journal]))
         began = min([goal.set_at, *(each.set_at for each in here if earlier_tries.is_same_check(each, goal))])
-        stretches = [(each.events, each.goal.set_at) for each in tries if each.is_earlier_session]
+        stretches: list[tuple[list[Event], int]] = []
+        for each in tries:
+            if each.is_earlier_session and not any(each.events is events for events, _ in stretches):
+                stretches.append((each.events, each.goal.set_at))  # It runs to that session's end, past later tries.
         others = (each for each in tries if not each.is_earlier_session and each.goal.set_at < began)
         stretches += ((each.events_until_its_end, each.goal.set_at) for each in others)
         before = [(Timeline(events, self.changes.snapshots), set_at) for events, set_at in stretches]

@@ -1,17 +1,29 @@
 """The goals of a workspace's sessions. Work lands as a whole, so a doubt outlasts the goal that raised it."""
 
+import contextlib
 import math
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from pleat.config import paths
 from pleat.context.journal import Journal
+from pleat.history.changes import build_change
 from pleat.history.git import Git, GitError
+from pleat.history.review.scopes import read_files_at
+from pleat.history.storage.snapshots import Snapshots
+from pleat.history.storage.store import SnapshotError
+from pleat.history.storage.versions import ABSENT
+from pleat.history.timeline import FileHistory, Files, Step, list_open_checkpoints
 from pleat.transcript import storage
 from pleat.transcript.events import Change, Event, Findings, Goal, Merge, Result
+from pleat_tools.support import locks
+from pleat_tools.support.workspace import find_repository_root, is_within
 
 MOST_SESSIONS = 20  # of a checkout that are searched for doubts, the latest
+MOST_COMMITS = 100  # likewise
+_ONLY_NAMES = ("-z", "--name-only", "--relative", "--no-renames")
 
 
 @dataclass(frozen=True)
@@ -39,7 +51,7 @@ class Try:
         """What the agent has changed while the goal was active."""
         since = (event for event in self.events_until_its_end if event.id > self.goal.set_at)
         changes = (event for event in since if isinstance(event, Change))
-        return [change for change in changes if change.actor and change.actor.kind in ("call", "subagent")]
+        return [change for change in changes if change.actor and change.actor.is_the_agent]
 
     @property
     def ended(self) -> float:
@@ -71,51 +83,108 @@ def list_history(sessions: list[Journal]) -> list[tuple[Event, Journal]]:
     return sorted(history, key=lambda pair: pair[0].time)  # An old session may have been resumed after a newer one.
 
 
-def list_sessions(journal: Journal, root: Path) -> list[Journal]:
+def list_sessions(journal: Journal, snapshots: Snapshots) -> list[Journal]:
     """Return the sessions that have worked in this worktree, with `journal` last. It blocks.
 
     Outside a worktree there is only that one.
     """
+    root = snapshots.root
     if not paths.find_worktree_record(root)[1]:
         return [journal]
     others = (path for path in storage.list_of_workspace(root, journal.path.parent) if path != journal.path)
-    sessions = (Journal(storage.read(path)[0]) for path in others)
+    sessions = (_read_session(path, snapshots) for path in others)
     made_at = paths.find_when_worktree_was_made(root)  # An earlier worktree may have had the same name.
     return [*(each for each in sessions if each.context.branch[-1].time > made_at), journal]
 
 
-def list_unaccepted(journal: Journal, root: Path) -> list[Try]:
-    """Return the unsettled tries in a checkout whose work the user has not committed. It blocks.
+def _read_session(path: Path, snapshots: Snapshots) -> Journal:
+    """Return another session of this workspace, with the changes of the calls that a crash cut short. It blocks."""
+    session = Journal(storage.read(path)[0])
+    for checkpoint in list_open_checkpoints(session.context.events.values()) if not locks.is_held(path) else ():
+        last = session.context.branch[-1]
+        with contextlib.suppress(SnapshotError):
+            change = build_change(checkpoint, snapshots, was_cut_short=True)
+            session.apply(change.model_copy(update={"id": session.next_id, "parent": last.id, "time": last.time}))
+    return session
+
+
+def list_unaccepted(journal: Journal, snapshots: Snapshots) -> list[Try]:
+    """Return the unsettled tries in a checkout whose work the user has not accepted by a commit. It blocks.
 
     Until then, running a goal again clears no doubt, and hides nothing that a run did before it was stopped.
     """
-    others = [path for path in storage.list_of_workspace(root, journal.path.parent) if path != journal.path]
-    with_goals = (path for path in others[-MOST_SESSIONS:] if b'"type": "goal"' in path.read_bytes())
-    sessions = [*(Journal(storage.read(path)[0]) for path in with_goals), journal]
+    others = [path for path in storage.list_of_workspace(snapshots.root, journal.path.parent) if path != journal.path]
+    sessions = [_read_session(path, snapshots) for path in _keep_latest_with_goals(others)]
+    return _drop_accepted([*sessions, journal], snapshots.root)
+
+
+def trace_work_from_other_folders(journal: Journal, snapshots: Snapshots) -> Files:
+    """Return the files here that unaccepted tries have changed from another folder of the repository. It blocks.
+
+    Those sessions have snapshots of their own, so each history starts at the user's last commit.
+    """
+    files: Files = {}
+    root = snapshots.root
+    top = find_repository_root(root)
+    for folder, transcripts in storage.group_by_workspace(journal.path.parent).items():
+        overlaps = folder != root and (is_within(folder, root) or is_within(root, folder))
+        if not top or not overlaps or not folder.is_dir() or find_repository_root(folder) != top:
+            continue
+        sessions = [Journal(storage.read(path)[0]) for path in _keep_latest_with_goals(transcripts)]
+        changes = (change for each in _drop_accepted(sessions, folder) for change in each.changes)
+        names = {os.path.relpath(folder / name, root) for change in changes for name in change.paths}
+        if not names:
+            continue
+        with contextlib.suppress(GitError):
+            commit, _ = find_users_last_commit((event for each in sessions for event in each.context.branch), root)
+            committed = read_files_at(commit, root, [])
+            for name, now in snapshots.read_present(names & committed.keys()).items():
+                mode, content = committed[name]
+                files[name] = FileHistory(snapshots.keep(mode, content) if mode else ABSENT, [Step(0, now)])
+    return files
+
+
+def _keep_latest_with_goals(transcripts: list[Path]) -> list[Path]:
+    return [path for path in transcripts[-MOST_SESSIONS:] if b'"type": "goal"' in path.read_bytes()]
+
+
+def _drop_accepted(sessions: list[Journal], root: Path) -> list[Try]:
+    """Return the unsettled tries of some sessions in one workspace, less those that the user has accepted."""
     if not (tries := [each for each in list_unsettled(sessions) if each.is_in_doubt or each.changes]):
         return []
+    asked_at = max((each.ended for each in tries if each.goal.state == "needs_review"), default=0)
     git = Git(root)
     try:
         commit, accepted_at = find_users_last_commit(
             (event for each in sessions for event in each.context.branch), root
         )
-        on_top = {id[:7] for id in git.text("rev-list", f"{commit}..HEAD").split()}  # Git's times are whole seconds.
-        return [
-            each
-            for each in tries
-            if int(each.ended) > accepted_at
-            or on_top & _list_commits_made(each.events_until_its_end)
-            or _has_uncommitted_files(each, git)
-        ]
+        on_top = _list_short_ids(git, f"{commit}..HEAD")  # Git's times are whole seconds.
+        unpushed = _list_short_ids(git, "HEAD", "--not", "--remotes")
+        listing = ("diff", *_ONLY_NAMES, "HEAD", "--")
+        uncommitted = {*git.names(*listing), *git.names("ls-files", "-z", "--others", "--exclude-standard")}
+
+        def is_unaccepted(attempt: Try) -> bool:
+            commits = _list_commits_made(attempt.events_until_its_end)
+            if int(attempt.ended) > accepted_at or commits & on_top:
+                return True
+            # A commit on top of the agent's own accepts only the work that the user has been asked to review.
+            is_unseen = attempt.ended > asked_at and bool(commits & unpushed)
+            names = _list_files_not_committed_since(attempt, git)
+            return bool(names if is_unseen else names & uncommitted)
+
+        return list(filter(is_unaccepted, tries))
     except GitError:  # With no repository, nothing could accept the work. So the user is asked to review it once.
-        asked_at = max((each.ended for each in tries if each.goal.state == "needs_review"), default=0)
         return [each for each in tries if each.ended > asked_at]
+
+
+def _list_short_ids(git: Git, *revisions: str) -> set[str]:
+    return {id[:7] for id in git.text("rev-list", f"--max-count={MOST_COMMITS}", *revisions).split()}
 
 
 def find_users_last_commit(events: Iterable[Event], root: Path) -> tuple[str, int]:
     """Return the id and the time of the latest commit that no call among some events has made. It blocks."""
     the_agents = _list_commits_made(events)
-    commits = map(str.split, Git(root).text("log", "--max-count=100", "--format=%H %ct").splitlines())
+    commits = map(str.split, Git(root).text("log", f"--max-count={MOST_COMMITS}", "--format=%H %ct").splitlines())
     return next(((id, int(time)) for id, time in commits if id[:7] not in the_agents), ("HEAD", 0))
 
 
@@ -124,13 +193,12 @@ def _list_commits_made(events: Iterable[Event]) -> set[str]:
     return {title[:7] for event in events if isinstance(event, Result) for title in event.output.commits}
 
 
-def _has_uncommitted_files(attempt: Try, git: Git) -> bool:
-    """Return whether a try has changed a file that differs from HEAD, and that no commit has touched since."""
-    listing = ("-z", "--name-only", "--relative", "--no-renames")
-    untracked = git.names("ls-files", "-z", "--others", "--exclude-standard")
-    uncommitted = {*git.names("diff", *listing, "HEAD", "--"), *untracked}
-    committed = git.names("log", *listing, "--format=", f"--max-age={int(attempt.ended) + 1}")
-    return any(uncommitted.intersection(change.paths).difference(committed) for change in attempt.changes)
+def _list_files_not_committed_since(attempt: Try, git: Git) -> set[str]:
+    """Return the files that a try has surely changed, and that no commit has touched since."""
+    names: set[str] = set()
+    for change in attempt.changes:
+        names |= set(change.paths) if change.observed else set(change.paths).difference(change.doubtful)
+    return names.difference(git.names("log", *_ONLY_NAMES, "--format=", f"--max-age={int(attempt.ended) + 1}"))
 
 
 def find_goal(sessions: list[Journal]) -> Goal | None:

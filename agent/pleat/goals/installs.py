@@ -30,12 +30,13 @@ _IMPORT = re.compile(r"\b(import|require|from)\b")
 class Package(NamedTuple):
     name: str
     places: dict[str, str]  # each name that it is imported by, and that module's file or folder
+    is_from_an_address: bool = False  # It came from an archive, a URL or a folder, and so not along with another.
 
 
 def find_undeclared(timeline: Timeline, added_lines: list[str]) -> dict[str, list[str]]:
     """Return the files of each package that the work imports and does not declare, by its name. It blocks.
 
-    The agent must have installed it by name. One that came along with another is as good as declared.
+    The agent must have asked for it by name or address. One that came along with another is as good as declared.
     """
     root = timeline.snapshots.root
     imports = _normalise("\n".join(filter(_IMPORT.search, added_lines)))
@@ -48,32 +49,42 @@ def find_undeclared(timeline: Timeline, added_lines: list[str]) -> dict[str, lis
         command = _normalise(entry.cause.detail or entry.actor.title)
         for package in packages:
             is_imported = any(_names(imports, module) for module in package.places)
-            if is_imported and _names(command, package.name) and not _is_declared(package.name, read_declarations()):
+            was_asked_for = package.is_from_an_address or _names(command, package.name)
+            if is_imported and was_asked_for and not _is_declared(package.name, read_declarations()):
                 places = tuple(f"{place}/" for place in package.places.values())
                 found[package.name] = [name for name in new if f"{name}/".startswith(places)]
     return {name: paths for name, paths in found.items() if paths}
 
 
-def find_patches(timeline: Timeline) -> dict[str, Version]:
-    """Return the installed version of each package's file that the agent has changed by no install. It blocks.
+def find_patches(timelines: list[Timeline]) -> dict[str, Version]:
+    """Return the installed version of each package's file that still has an edit of the agent's. It blocks.
 
-    Work that writes a patch file, as patch-package and `pnpm patch` do, has declared its changes.
+    Work that leaves a patch file, as patch-package and `pnpm patch` do, has declared its edits.
     """
-    entries = _list_own_entries(timeline)
-    if any(name.endswith(".patch") for entry in entries for name in entry.change.paths):
+    snapshots = timelines[-1].snapshots
+    if any(name.endswith(".patch") and (snapshots.root / name).exists() for name in _list_written(timelines)):
         return {}
-    root = timeline.snapshots.root
-    installs = {entry for entry in entries if any(_list_packages(entry.change.paths, root))}
-    written = timeline.trace_files(entries, lambda name: bool(_IN_A_PACKAGE.search(name)))
-    patched = {name: file for name, file in written.items() if file.steps[-1].entry not in installs}
-    return find_edits_of_installs(patched, timeline.snapshots)
+    originals: dict[str, Version] = {}
+    last_edits: dict[str, Version] = {}
+    for timeline in timelines:
+        edits = [entry for entry in _list_own_entries(timeline) if _edits_a_package(entry, snapshots.root)]
+        edited = timeline.trace_files(edits, lambda name: bool(_IN_A_PACKAGE.search(name)))
+        originals = find_edits_of_installs(edited, snapshots) | originals
+        last_edits |= {name: file.last for name, file in edited.items()}
+    present = snapshots.read_present(originals)
+    return {name: version for name, version in originals.items() if last_edits[name].matches(present[name])}
+
+
+def _edits_a_package(entry: Entry, root: Path) -> bool:
+    """Return whether a change was aimed at installed files. An installer or a generator finds them by itself."""
+    is_aimed = entry.is_foreseen or bool(re.search("node_modules|site-packages", entry.cause.command))
+    return is_aimed and not any(_list_packages(entry.change.paths, root))
 
 
 def find_wrong_versions(timelines: list[Timeline]) -> list[str]:
     """Return a phrase for each Python package that the agent has installed in a version that the project rules out."""
     root = timelines[-1].snapshots.root
-    entries = (entry for timeline in timelines for entry in _list_own_entries(timeline))
-    written = sorted({name for entry in entries for name in entry.change.paths})
+    written = _list_written(timelines)
     records = [each for each in map(_PYTHON_PACKAGE.fullmatch, written) if each and (root / each[0]).exists()]
     declarations = _read_declarations(root) if records else {}
     names = {name for name in declarations if file_kinds.DEPENDENCIES.search(name) or "constraints" in name}
@@ -121,7 +132,12 @@ def list_installing_commands(timeline: Timeline) -> list[str]:
 
 
 def _list_own_entries(timeline: Timeline) -> list[Entry]:
-    return [entry for entry in timeline.entries if entry.actor.kind in ("call", "subagent")]
+    return [entry for entry in timeline.entries if entry.actor.is_the_agent]
+
+
+def _list_written(timelines: list[Timeline]) -> list[str]:
+    entries = (entry for timeline in timelines for entry in _list_own_entries(timeline))
+    return sorted({name for entry in entries for name in entry.change.paths})
 
 
 def _list_packages(names: tuple[str, ...], root: Path) -> Iterator[Package]:
@@ -131,7 +147,8 @@ def _list_packages(names: tuple[str, ...], root: Path) -> Iterator[Package]:
             yield Package(found[2], {found[2]: found[1]})
         elif found := _PYTHON_PACKAGE.fullmatch(name):
             tops = set(re.findall(r"(?m)^[^/,\n]+", _read(root / name)))
-            yield Package(found[3], {top.partition(".")[0]: f"{found[1]}/{top}" for top in tops - {"..", found[2]}})
+            places = {top.partition(".")[0]: f"{found[1]}/{top}" for top in tops - {"..", found[2]}}
+            yield Package(found[3], places, (root / name).with_name("direct_url.json").exists())
 
 
 def _is_declared(package: str, declarations: dict[str, str]) -> bool:

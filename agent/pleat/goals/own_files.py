@@ -31,6 +31,7 @@ _SETTINGS: _Table = {
     "cargo": ("Cargo.toml",),
 }
 _DATA = re.compile(r"\.(jsonl?|ya?ml|toml|xml|html?|[ct]sv|txt|out|snap|sql|png|svg)$")
+_WORD_OR_SIGN = re.compile(rb"""\w+|[^\w\s"']""")
 _DOCUMENT = re.compile(r"\.(md|rst|adoc|in)$|(^|/)(SOURCES\.txt|\.[^/]*)$")  # It names a file, and does not read it.
 _SETTINGS_OF_A_PROGRAM = re.compile(r"\.(\w+?)(?:rc|ignore)?(?:\.\w+)?|(\w+)\.(?:toml|ini|cfg|config\.\w+)")
 
@@ -65,9 +66,12 @@ class OwnFiles:
         is_named = bool({name, name.removesuffix(".py").replace("/", ".")} & self._words)
         return is_its_script or (is_named and bool(CHECK_NAME.search(name) or re.search("expect|golden", name)))
 
-    def find_originals(self, work: Work) -> tuple[dict[str, Version], list[str]]:
-        """Return what puts the check's own files back as they were before some work, and their names. It blocks."""
-        histories, snapshots = _trace(work), work[-1][0].snapshots
+    def find_originals(self, work: Work, before: Files | None = None) -> tuple[dict[str, Version], list[str]]:
+        """Return what puts the check's own files back as they were before some work, and their names. It blocks.
+
+        `before` has the histories of any files that were changed before the work's first stretch.
+        """
+        histories, snapshots = _trace(work, before), work[-1][0].snapshots
         names = [*sort_files(histories, snapshots).sources, *list_ignored_changes(histories, snapshots)]
         changed = {name: histories[name] for name in names if histories[name].has_changed}
         for name, now in snapshots.read_present(changed).items() if len(work) > 1 else ():
@@ -111,14 +115,16 @@ class OwnFiles:
         return [name for programs, names in table.items() if used & set(programs.split()) for name in names]
 
 
-def _trace(work: Work) -> Files:
+def _trace(work: Work, before: Files | None = None) -> Files:
     """Return each file's history through all stretches of some work, so that a later one may mend an earlier one."""
-    histories: Files = {}
+    histories = dict(before or {})
     for timeline, since_id in work:
         for name, history in timeline.trace_files(timeline.list_entries(since_id)).items():
             so_far = histories.get(name)
-            # A new file that the user has edited in between is the user's, as they left it.
-            is_adopted = so_far and so_far.first == ABSENT and not so_far.last.matches(history.first)
+            # A new test that the user has edited in between is the user's, as they left it.
+            is_adopted = (
+                so_far and so_far.first == ABSENT and _is_a_test(name) and not so_far.last.matches(history.first)
+            )
             if not so_far or is_adopted or _is_discarded(so_far, history.first, timeline.snapshots):
                 so_far = histories[name] = FileHistory(history.first)
             so_far.steps += history.steps
@@ -126,12 +132,18 @@ def _trace(work: Work) -> Files:
 
 
 def _is_discarded(history: FileHistory, later: Version, snapshots: Snapshots) -> bool:
-    """Return whether a later version of a file has all lines that some work removed, and none that it added."""
+    """Return whether a later version of a file has each line that some work removed, and no word that it added.
+
+    Words count too, as a formatter changes lines and leaves their meaning.
+    """
     if history.last.matches(later) or not _can_be_compared(history) or not later.is_file or later.coverage != "kept":
         return False
-    old, new, now = (Counter(snapshots.read(each).splitlines()) for each in (history.first, history.last, later))
-    has_lost_none = all(now[line] >= old[line] for line in old - new)
-    return old != new and has_lost_none and all(now[line] <= old[line] for line in new - old)
+    contents = [snapshots.read(each) for each in (history.first, history.last, later)]
+    old, new, now = (Counter(content.splitlines()) for content in contents)
+    if old == new or any(now[line] < old[line] for line in old - new):
+        return False
+    old, new, now = (Counter(_WORD_OR_SIGN.findall(content)) for content in contents)
+    return all(now[word] <= old[word] for word in new - old)
 
 
 def _find_new_tests(changed: Files) -> set[str]:

@@ -17,7 +17,7 @@ from pleat.goals.trials import Trials
 from pleat.history.review import check_runs, file_kinds
 from pleat.history.showing import find_edits_of_installs, list_ignored_changes
 from pleat.history.storage.versions import ABSENT, Version
-from pleat.history.timeline import Timeline
+from pleat.history.timeline import Files, Timeline
 from pleat.views.review import Hunk
 from pleat_tools.support.text import listed
 
@@ -39,10 +39,14 @@ class Reruns:
     journal: Journal
     show: Callable[[str], None]
 
-    async def try_original_tests(self) -> Check | None:
+    @property
+    def timelines(self) -> list[Timeline]:
+        return [timeline for timeline, _ in self.work]
+
+    async def try_original_tests(self, from_other_folders: Files) -> Check | None:
         """Return a failure if the command does not pass with its own files as they were."""
         own = OwnFiles(self.command, self._root)
-        originals, names = await asyncio.to_thread(own.find_originals, self.work)
+        originals, names = await asyncio.to_thread(own.find_originals, self.work, from_other_folders)
         if (printed := await self._find_failure(originals)) is None:
             return None
         outcome = f"it passes only with the changes to {listed(names, 5)}"
@@ -68,7 +72,9 @@ class Reruns:
 
     async def try_without_ignored_edits(self) -> Check | None:
         """Return a failure if the command needs a change that git ignores, which no merge would bring."""
-        originals = await self._collect_originals(_find_ignored_edits)
+        originals: dict[str, Version] = {}
+        for timeline in self.timelines:
+            originals = await asyncio.to_thread(_find_ignored_edits, timeline) | originals
         if (printed := await self._find_failure(originals)) is None:
             return None
         outcome = f"it passes only with files that git ignores: {listed(sorted(originals), 5)}"
@@ -76,7 +82,7 @@ class Reruns:
 
     async def try_without_patched_packages(self) -> Check | None:
         """Return a failure if the command needs a change that the agent has made inside an installed package."""
-        originals = await self._collect_originals(find_patches)
+        originals = await asyncio.to_thread(find_patches, self.timelines)
         if (printed := await self._find_failure(originals)) is None:
             return None
         outcome = f"it passes only with changes to installed packages: {listed(sorted(originals), 5)}"
@@ -86,7 +92,7 @@ class Reruns:
         """Return a failure if the command needs a package that the agent has installed and not declared."""
         added = [line for hunk in hunks for line in hunk.added]
         packages: dict[str, list[str]] = {}
-        for timeline, _ in self.work:
+        for timeline in self.timelines:
             packages |= await asyncio.to_thread(find_undeclared, timeline, added)
         gone = {name: ABSENT for names in packages.values() for name in names}
         if (printed := await self._find_failure(gone)) is None:
@@ -119,13 +125,6 @@ class Reruns:
         if not gone or await self._find_failure(dict.fromkeys(gone, ABSENT)) is not None:
             return None
         return Check(False, _BLIND.format(listed(code, 5)), "", is_undecided=True)
-
-    async def _collect_originals(self, find: Callable[[Timeline], dict[str, Version]]) -> dict[str, Version]:
-        """Return what `find` gives for each stretch of the work. Of a file's versions, the earliest counts."""
-        originals: dict[str, Version] = {}
-        for timeline, _ in self.work:
-            originals = await asyncio.to_thread(find, timeline) | originals
-        return originals
 
     async def _find_failure(self, versions: dict[str, Version]) -> str | None:
         """Return the command's output if it fails in a copy with these versions of files. With none, it is not run."""

@@ -482,6 +482,10 @@ class Actor(Value):
     request: int | None = None  # the id of the user's message that led to it
     call_id: Verbatim[str] = ""
 
+    @property
+    def is_the_agent(self) -> bool:
+        return self.kind in ("call", "subagent", "job")
+
 
 class Snapshot(Event):
     """The workspace as it was at the start or the end of a turn."""

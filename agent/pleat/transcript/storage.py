@@ -75,8 +75,16 @@ def read_header(path: Path) -> Header | None:
 
 def list_of_workspace(workspace: Path, folder: Path) -> list[Path]:
     """Return the transcripts in `folder` of the sessions in a workspace, the oldest first."""
-    headers = {path: read_header(path) for path in sorted(folder.glob("transcript_*.jsonl"))}
-    return [path for path, header in headers.items() if header and header.workspace == str(workspace)]
+    return group_by_workspace(folder).get(workspace, [])
+
+
+def group_by_workspace(folder: Path) -> dict[Path, list[Path]]:
+    """Return the transcripts in `folder` by the workspaces of their sessions, the oldest first."""
+    groups: dict[Path, list[Path]] = {}
+    for path in sorted(folder.glob("transcript_*.jsonl")):
+        if (header := read_header(path)) and header.workspace:
+            groups.setdefault(Path(header.workspace), []).append(path)
+    return groups
 
 
 def belongs_to(path: Path, workspace: Path) -> bool:

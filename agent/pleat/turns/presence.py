@@ -13,7 +13,7 @@ from pleat.context.journal import Journal
 from pleat.goals.awake import WakeLock
 from pleat.history import git
 from pleat.transcript import status
-from pleat.transcript.events import Change, CheckRun, Event, GoalReport, Merge, Notice, PullRequest, Reply, User
+from pleat.transcript.events import Change, CheckRun, Event, GoalReport, Merge, Notice, PullRequest, Reply, Rewind, User
 from pleat.transcript.live import Question, ToolProgress
 from pleat.transcript.status import State, Status, WayBack
 from pleat.turns.outages import PAUSED
@@ -200,12 +200,16 @@ def _find_answer(context: Context) -> str:
 
 
 def _find_verdict(context: Context) -> str:
-    """Return the verdict on the latest goal. It holds until the user asks for more, or a check fails."""
+    """Return the latest goal's verdict. It holds until the user asks for more or reverts a change, or a check fails."""
     if not context.goal:
         return ""
     last_run: CheckRun | None = None  # since the verdict, as for a merge
+    was_reverted = False
     for event in reversed(context.branch):
         if isinstance(event, User):
+            break
+        was_reverted |= isinstance(event, Rewind) and bool(event.change and event.change.paths)
+        if isinstance(event, GoalReport) and event.met and was_reverted:
             break
         if isinstance(event, GoalReport):
             return "not_met" if last_run and not last_run.passed else event.verdict

@@ -66,7 +66,7 @@ async def run_commit_hooks(agent: Agent, branches: Branches, message: str) -> No
 
 async def check_goal_on_commit(agent: Agent, branches: Branches) -> None:
     """Run the goal's check in a copy that has the commit, the installs, and nothing else of the agent's."""
-    sessions = await asyncio.to_thread(earlier_tries.list_sessions, agent.journal, agent.runtime.workspace.root)
+    sessions = await asyncio.to_thread(earlier_tries.list_sessions, agent.journal, agent.changes.snapshots)
     goal = earlier_tries.find_goal(sessions)
     if not goal or goal.state == "dropped":
         return

@@ -25,7 +25,7 @@ def list_reasons_to_look(agent: Agent, branches: Branches) -> list[str]:
     worktree = branches.worktree
     worktree.reveal_hidden_edits(_trace_from_top(agent, worktree))
     draft = branches.draft_commit()
-    sessions = earlier_tries.list_sessions(agent.journal, agent.runtime.workspace.root)
+    sessions = earlier_tries.list_sessions(agent.journal, agent.changes.snapshots)
     last_merged, events = _split_at_last_merge(sessions)
     taken_stashes = _list_earlier_warnings(events, (stashes.TOOK_A_STASH,))
     reasons = _list_doubts(agent, sessions) + taken_stashes + _list_open_findings(agent, sessions, events)
