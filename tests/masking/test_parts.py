@@ -311,8 +311,10 @@ def test_a_password_in_a_login_may_look_like_a_path(password):
 @pytest.mark.parametrize("password", ["Qw3/e@Rt6yUi9", "Ab1/@Kd83mZq7Lp", "x@Pq7/w@Zl8kJh", "Qw3/e", "12/Kd83mZq7Lp"])
 def test_a_password_whose_signs_are_not_escaped_is_masked_in_a_declared_address(password):
     secrets = Secrets()
-    secrets.add_variables([("DB_URL", address := f"postgres://app:{password}@db.example/app")], private=True)
-    assert re.fullmatch(r"postgres://app:\[redacted \w+\]@db.example/app", secrets.mask(address))
+    secrets.add_variables(
+        [("DB_URL", address := f"postgres://app:{password}@db.example/app?user=me@corp")], private=True
+    )
+    assert re.fullmatch(r"postgres://app:\[redacted \w+\]@db.example/app\?user=me@corp", secrets.mask(address))
 
 
 def test_a_random_password_with_a_slash_is_masked_in_any_address():

@@ -4,6 +4,7 @@ from pleat.commands.command import CommandResult
 from pleat.context.quoting import tagged
 from pleat.errors import UsageError
 from pleat.history.review import check_runs
+from pleat.masking.secrets import mask_by_form
 from pleat.transcript.events import Actor, User
 from pleat.transcript.live import ToolProgress
 from pleat.turns.agent import Agent
@@ -30,13 +31,12 @@ async def run(agent: Agent, line: str, steers: bool) -> CommandResult:
 
     await agent.set_up()
     models_shell = agent.tools.shell
-    shell = (
-        models_shell.copy_without_exports()
-    )  # What the model has exported must not steer a command outside the sandbox.
+    # What the model has exported must not steer a command outside the sandbox.
+    shell = models_shell.copy_without_exports()
+    agent.journal.secrets.add_text(line)  # Unlike a message, a command is not meant to tell the model its secrets.
+    actor = Actor(kind="user", title=one_line(mask_by_form(line), 200))
     first_id, output = agent.changes.next_id, None
-    async with agent.tools.outside_a_step(
-        shell, show, Actor(kind="user", title=one_line(line, 200)), by_user=True
-    ) as env:
+    async with agent.tools.outside_a_step(shell, show, actor, by_user=True) as env:
         try:
             output = await Bash(command=line, outside=True, timeout=SECONDS).run(env)
             printed = output.text

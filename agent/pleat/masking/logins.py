@@ -40,8 +40,10 @@ _WORDS_IN_PLACE = {
     "AUTHORIZATION": ("bearer", "authorization"),
     "PRIVATE_KEY": ("priv", "prime", "exponent", "coefficient", "seed"),
 }
-# In an address, a password's slash should be escaped. Where it is not, only a random password can be told from a path.
-_WITH_A_SLASH = re.compile(r"""://[^\s/:@"']*:(?!\d+/|[$/{])([^\s"'/@]{1,100}/[^\s"']{,100})@(?=[\w\[])""")
+# A password whose signs are not escaped ends at its address's last @, but for those in the query.
+UP_TO_THE_HOST = re.compile(
+    r"""://[^\s/:@"']*:(?!\$)((?:(?!://)[^\s"']){1,200}?)@(?=[^@\s?"']{,500}?(?:[?\s"']|://|$))"""
+)
 STANDS_IN = re.compile(r"(?i)pass(word|wd)?|pwd?|secret")
 
 
@@ -53,6 +55,7 @@ def find_in_places(text: str, lowered: str) -> Iterator[tuple[str, str, int]]:
         for match in pattern.finditer(text):
             if not is_no_secret(match[1]) and not STANDS_IN.fullmatch(match[1]):
                 yield name, match[1], match.start(1)
-    for match in _WITH_A_SLASH.finditer(text):
-        if may_be_a_key(match[1].replace("/", "")):
+    for match in UP_TO_THE_HOST.finditer(text):
+        # With a slash in it, only a random password can be told from a port and a path.
+        if re.match(r"(?!\d+/)[^/@{]+/", match[1]) and may_be_a_key(match[1].replace("/", "")):
             yield "PASSWORD", match[1], match.start(1)

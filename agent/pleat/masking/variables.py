@@ -5,9 +5,8 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from pleat.masking import forms, names, spellings, values
+from pleat.masking import forms, logins, names, spellings, values
 
-_UP_TO_THE_HOST = re.compile(r"://[^\s/:@]*:(?!\$)([^\s/]*/(?:(?!://)\S)*)@")  # a password whose signs are not escaped
 _PAIR = re.compile(r"(?:^|[,;|\s])[A-Za-z_-]{1,30}[:=]([^,;|\s]+)")
 _QUOTED = re.compile(r"""["']([^"'\s]+)["']""")
 # Words in no sentence, such as those that restore a wallet.
@@ -41,8 +40,9 @@ def list_declared(name: str, value: str, private: bool) -> list[Declared]:
 def _list_in_value(name: str, value: str, private: bool, kind: str) -> list[Declared]:
     is_an_address = "://" in value
     named = [found.value for found in forms.find_secrets(value)] if is_an_address or private or kind else []
-    for password in _UP_TO_THE_HOST.findall(value):
-        if not re.match(r"\d+/", password) or values.may_be_a_key(password):  # Else it is a port and a path.
+    for password in logins.UP_TO_THE_HOST.findall(value):
+        is_a_port_and_path = re.match(r"\d+/", password) and not values.may_be_a_key(password)
+        if "/" in password and not is_a_port_and_path:
             named.append(password)
     declared = [Declared(name, each, "password") for raw in named for each in {raw, unquote(raw)}]
     if kind and (login := _LOGIN.fullmatch(value)) and not values.is_wordy(login[1]):
