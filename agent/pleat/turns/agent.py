@@ -397,15 +397,17 @@ class Agent:
             raise UsageError(f"A hook stopped the compaction: {verdict.reason}")
         return " ".join([focus, *verdict.context]).strip()
 
-    async def _remember(self, name: str, text: str) -> None:
+    async def _remember(self, name: str, news: str) -> None:
+        """Save a note that came with a summary. Its writer could not read the older notes, so it replaces none."""
         with contextlib.suppress(ToolError, OSError):  # A note that cannot be kept is no reason to lose the summary.
+            name, text = self.runtime.notes.join_to_existing(name, self.journal.mask(news))
             call = Call(id="", name="memory", arguments=json.dumps({"path": name, "file_text": text}))
             notes, passage = self.runtime.notes, Passage(call, Actor(kind="call", title="a summary"), self.tools.shell)
             access = Access("use", call.name, call.arguments, harmless=True, notes=notes.list_affected(name, text=text))
             async with passage.exit_stack:
                 await self.gate.allow(passage, access)
-                saved = notes.write(name, self.journal.mask(text))
-            self.journal.record(Notice(text=f"{saved} {one_line(text, 100)}"))
+                saved = notes.write(name, text)
+            self.journal.record(Notice(text=f"{saved} {one_line(news, 100)}"))
 
 
 # Given a parent, a task, a role, a way to show progress and perhaps a seat, this runs a subagent.

@@ -78,10 +78,20 @@ class Notes:
             twins = self._list_twins(path, text)
             if not path.exists() and len(self.all()) - len(twins) >= STORE_LIMIT:
                 raise ToolError(f"Memory is full at {STORE_LIMIT} notes. Delete or merge some first.")
+            done = "Rewrote" if path.exists() else "Saved"
             files.save(path, text.encode())
             for twin in twins:
                 self.locate(twin).unlink()
-        return f"Saved {self.name(path)}." + "".join(f" It replaces {twin}." for twin in twins)
+        return f"{done} {self.name(path)}." + "".join(f" It replaces {twin}." for twin in twins)
+
+    def join_to_existing(self, name: str, text: str) -> tuple[str, str]:
+        """Return the name and the text to `write`, so that a text extends the note that it would replace."""
+        path = self.locate(name)
+        existing = [name] if path.is_file() else self._list_twins(path, text)
+        if not existing:
+            return name, text
+        old = files.load_text(self.locate(existing[0])).rstrip().split("\n")
+        return existing[0], "\n".join([*old, *(line for line in text.split("\n") if line not in old)])
 
     def delete(self, name: str) -> str:
         """Delete a note or a folder of notes, and return the reply."""
