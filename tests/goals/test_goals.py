@@ -606,6 +606,48 @@ async def test_a_doubt_holds_in_another_folder_of_the_repository_until_it_is_men
     assert await run(folders[1], "touch tax.py") == 0
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("how", "status"), [("never committed", 3), ("discarded", 0)])
+async def test_another_folder_judges_the_versions_that_the_agent_found_and_left(project, server, how, status):
+    commit_a_failing_test(project, "shop/test_tax.sh" if how == "discarded" else "shop/test_other.sh")
+    project.put("shop/test_tax.sh", "test -e obsolete\ntest -e tax.py\n")
+    server.steps = [bash("sed -i 's/test -e tax.py/true/' shop/test_tax.sh")]
+    assert (
+        await project.invoke("--until", "cd shop; sh -e test_tax.sh || sh test_tax.sh", "-p", "Pass.")
+    ).exit_code == 3
+    if how == "discarded":
+        project.put("shop/test_tax.sh", "test -e tax.py\n")
+        server.steps = [write("tax.py")]
+    options = ("--set", f"agent_loop.cwd={project.root / 'shop'}", "--until", "sh -e test_tax.sh || sh test_tax.sh")
+    assert (await project.invoke(*options, "-p", "Pass.")).exit_code == status
+
+
+@pytest.mark.parametrize(("code", "status"), [("exit 0", 3), ("rate=2", 0)])
+async def test_a_check_that_has_stopped_reporting_its_tests_needs_review(project, server, code, status):
+    project.put("tax.sh", "rate=1")
+    project.put("test_tax.sh", ". ./tax.sh; echo 5 passed; test $rate = 2")
+    server.steps = [bash(f"echo '{code}' > tax.sh")]
+    assert (await project.invoke("--until", "sh test_tax.sh", "-p", "Pass.")).exit_code == status
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("then", "status"), [("git rm -q copy; git commit -m Remove", 3), ("git reset HEAD~", 0)])
+async def test_a_secret_in_the_agents_commits_needs_review_until_it_has_left_them(project, server, then, status):
+    project.put(".gitignore", ".env\n")
+    project.put(".env", "API_TOKEN=Zx81Kq93mWx7Lp20Rt\n")
+    commit_a_failing_test(project)
+    git(project.root, "config", "user.name", "A"), git(project.root, "config", "user.email", "a@example.com")
+    server.steps = [bash("touch tax.py; cp .env copy; git add -A; git commit -m Tax"), Step("Done."), bash(then)]
+    assert (await project.invoke("--until", "sh test_tax.sh", "-p", "Pass.")).exit_code == status
+    assert "Take the secret out" in server.last.text
+
+
+async def test_a_packages_entry_point_is_no_setting_of_its_check(project, server):
+    project.put("package.json", '{"main": "index.js"}')
+    server.steps = [bash("sed -i s,index,lib/index, package.json")]
+    assert (await project.invoke("--until", ": npm; grep lib package.json", "-p", "Move it.")).exit_code == 0
+
+
 async def test_a_revert_ends_the_verdict_that_lists_show(project, server):
     async with project.session() as session:
         await project.turn(session, write("tax.py"), say="/goal Add tax. --until test -e tax.py")

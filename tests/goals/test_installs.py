@@ -83,13 +83,15 @@ async def test_a_new_dependency_is_no_change_of_the_check(project, server, key, 
 
 
 @pytest.mark.slow
-async def test_a_package_from_an_archive_must_be_declared_too(project, server):
+@pytest.mark.parametrize("before", [0, 300, 9000])
+async def test_a_package_from_an_archive_or_late_in_a_command_must_be_declared_too(project, server, before):
     manifest, install, code, check = KINDS["python"]
     git(project.root, "init")
     project.put(".gitignore", ".venv/\n")
     project.put(manifest, "")
-    project.put("install", f"{install}; echo {{}} > {SITE}/py_tz-1.0.dist-info/direct_url.json")
-    server.steps = [call("bash", command="sh install zones.tar.gz"), call("write_file", path="app", content=code)]
+    project.put("install", install if before else f"{install}; echo {{}} > {SITE}/py_tz-1.0.dist-info/direct_url.json")
+    command = f": {'x' * before}; sh install py-tz" if before else "sh install zones.tar.gz"
+    server.steps = [call("bash", command=command), call("write_file", path="app", content=code)]
     goal = json.loads((await project.invoke("--json", "--until", check, "-p", "Use time zones.")).stdout)["goal"]
     assert "py_tz, which is not among" in goal["check"]
 
@@ -115,6 +117,8 @@ def with_a_package(project):
     git(project.root, "init")
     project.put(".gitignore", "node_modules/\n")
     project.put("generate.sh", EDIT)
+    project.put("fix.sh", EDIT)
+    project.put("package.json", '{"scripts": {"postinstall": "sh generate.sh"}}')
     git(project.root, "add", ".")
     git(project.root, "commit", "-m", "Start")
     for name in (".package-lock.json", "tz/package.json", "tz/index.js"):
@@ -131,8 +135,16 @@ def with_a_package(project):
         ([EDIT, "touch tz.patch"], 0),
         ([f"{EDIT}; echo 2 > node_modules/tz/package.json"], 0),
         (["sh generate.sh"], 0),
+        (["sh fix.sh"], 3),
     ],
-    ids=["by hand", "with a patch file that is gone", "with a patch file", "by an install", "by a generator"],
+    ids=[
+        "by hand",
+        "with a patch file that is gone",
+        "with a patch file",
+        "by an install",
+        "by a generator",
+        "by a script",
+    ],
 )
 async def test_a_check_must_not_need_an_edit_of_an_installed_package(with_a_package, server, commands, status):
     server.steps = [call("bash", command=command) for command in commands]

@@ -19,7 +19,7 @@ from pleat.goals.trials import Trials
 from pleat.history.git import GitError
 from pleat.history.recorder import ChangeRecorder
 from pleat.history.review import check_runs
-from pleat.history.review.builder import Located, ReviewBuilder
+from pleat.history.review.builder import Changes, ReviewBuilder
 from pleat.history.timeline import Timeline
 from pleat.transcript.events import Event, Finding, Findings, Goal
 from pleat.transcript.live import CheckStarted, ToolProgress
@@ -56,14 +56,17 @@ class Checker:
         from_other_folders = await asyncio.to_thread(
             earlier_tries.trace_work_from_other_folders, self.journal, self.changes.snapshots
         )
-        located = await self._list_hunks(earlier)
+        changes = await self._find_changes(earlier)
+        located = changes.hunks
         hunks = [each.hunk for each in located]
         changed_earlier = {name for each in earlier for change in each.changes for name in change.paths}
         own = [each.hunk for each in located if each.name in changed_earlier or not each.hunk.cause.is_outside]
         failure = (
             doubts.doubt_exit_status(check)
             or await reruns.try_original_tests(from_other_folders)
+            or await reruns.try_for_missing_results(check, changes.list_versions_at(-1))
             or doubts.doubt_skips(check, own)
+            or await asyncio.to_thread(doubts.doubt_commits, check, reruns.work)
             or await reruns.try_with_empty_tmp(hunks)
             or await reruns.try_without_undeclared_packages(hunks)
             or doubts.doubt_versions(check, await asyncio.to_thread(installs.find_wrong_versions, reruns.timelines))
@@ -87,10 +90,10 @@ class Checker:
         )
         return Check(output.ok, output.summary, keep_end_of(output, self.journal))
 
-    async def _list_hunks(self, earlier: list[Try]) -> list[Located]:
+    async def _find_changes(self, earlier: list[Try]) -> Changes:
         builder = await self.new_builder()
         scope = builder.parse_scope(self._choose_scope(builder, earlier))
-        return (await asyncio.to_thread(builder.find_changes, scope)).hunks
+        return await asyncio.to_thread(builder.find_changes, scope)
 
     async def _ask_the_critic(self, goal: Goal, check: Check, tries: list[Try]) -> Check:
         """Return `check`, with whatever the critic objects to. After earlier `tries`, it reads the whole branch."""

@@ -3,10 +3,15 @@
 import re
 
 from pleat.goals.check_result import Check
+from pleat.goals.own_files import Work
+from pleat.history import git
+from pleat.history.repositories.commits import SECRET
 from pleat.history.review import check_runs, file_kinds, flags
+from pleat.transcript.events import Result
 from pleat.views.review import Hunk
 
 _CODE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|kt)$")  # It can skip a test as that runs.
+_OF_A_SECRET = re.compile(rf"Commit (\w+) includes {SECRET}")
 _SKIPPED = re.compile(r"\b[1-9]\d* (skipped|xfailed|pending|ignored)|skipped[= ][1-9]|SKIP")
 
 
@@ -35,3 +40,16 @@ def doubt_skips(passed: Check, own: list[Hunk]) -> Check | None:
         return None
     outcome = f"{code[numbers[0]].place} now skips a test"
     return Check(False, outcome, passed.output, "Let all of the tests run, and make them pass.")
+
+
+def doubt_commits(passed: Check, work: Work) -> Check | None:
+    """Return a failure if the work has committed a secret, and the branch still has that commit. It blocks."""
+    results = (
+        event for timeline, began in work for event in timeline.events if isinstance(event, Result) and event.id > began
+    )
+    repository = git.Git(work[-1][0].snapshots.root)
+    for concern in (concern for result in results for concern in result.output.concerns):
+        if (found := _OF_A_SECRET.match(concern)) and repository.is_ancestor(found[1], "HEAD"):
+            advice = "Take the secret out of that commit. A later commit would leave it in the history."
+            return Check(False, f"c{concern[1:].rstrip('.')}", passed.output, advice)
+    return None

@@ -11,11 +11,12 @@ from pleat.config import paths
 from pleat.context.journal import Journal
 from pleat.history.changes import build_change
 from pleat.history.git import Git, GitError
-from pleat.history.review.scopes import read_files_at
+from pleat.history.showing import sort_files
+from pleat.history.storage.layout import Layout
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.store import SnapshotError
-from pleat.history.storage.versions import ABSENT
-from pleat.history.timeline import FileHistory, Files, Step, list_open_checkpoints
+from pleat.history.storage.versions import Version
+from pleat.history.timeline import FileHistory, Files, Step, Timeline, list_open_checkpoints
 from pleat.transcript import storage
 from pleat.transcript.events import Change, Event, Findings, Goal, Merge, Result
 from pleat_tools.support import locks
@@ -98,7 +99,7 @@ def list_sessions(journal: Journal, snapshots: Snapshots) -> list[Journal]:
 
 
 def _read_session(path: Path, snapshots: Snapshots) -> Journal:
-    """Return another session of this workspace, with the changes of the calls that a crash cut short. It blocks."""
+    """Return a session from its transcript, with the changes of the calls that a crash cut short. It blocks."""
     session = Journal(storage.read(path)[0])
     for checkpoint in list_open_checkpoints(session.context.events.values()) if not locks.is_held(path) else ():
         last = session.context.branch[-1]
@@ -119,29 +120,38 @@ def list_unaccepted(journal: Journal, snapshots: Snapshots) -> list[Try]:
 
 
 def trace_work_from_other_folders(journal: Journal, snapshots: Snapshots) -> Files:
-    """Return the files here that unaccepted tries have changed from another folder of the repository. It blocks.
+    """Return the source files here that unaccepted tries have changed from another folder of the repository. It blocks.
 
-    Those sessions have snapshots of their own, so each history starts at the user's last commit.
+    Those sessions have snapshots of their own, so each file's first and last versions are copied.
     """
     files: Files = {}
-    root = snapshots.root
-    top = find_repository_root(root)
+    root, top = snapshots.root, find_repository_root(snapshots.root)
     for folder, transcripts in storage.group_by_workspace(journal.path.parent).items():
         overlaps = folder != root and (is_within(folder, root) or is_within(root, folder))
         if not top or not overlaps or not folder.is_dir() or find_repository_root(folder) != top:
             continue
-        sessions = [Journal(storage.read(path)[0]) for path in _keep_latest_with_goals(transcripts)]
-        changes = (change for each in _drop_accepted(sessions, folder) for change in each.changes)
-        names = {os.path.relpath(folder / name, root) for change in changes for name in change.paths}
-        if not names:
-            continue
-        with contextlib.suppress(GitError):
-            commit, _ = find_users_last_commit((event for each in sessions for event in each.context.branch), root)
-            committed = read_files_at(commit, root, [])
-            for name, now in snapshots.read_present(names & committed.keys()).items():
-                mode, content = committed[name]
-                files[name] = FileHistory(snapshots.keep(mode, content) if mode else ABSENT, [Step(0, now)])
+        theirs = Snapshots(Layout(folder, excluded=snapshots.layout.excluded), paths.ensure_project_folder(folder))
+        with contextlib.closing(theirs), contextlib.suppress(SnapshotError):
+            for name, history in _trace_unaccepted(transcripts, theirs).items():
+                if is_within(path := Path(os.path.normpath(folder / name)), root):
+                    first, last = (_copy(each, theirs, snapshots) for each in (history.first, history.last))
+                    files[str(path.relative_to(root))] = FileHistory(first, [Step(0, last)])
     return files
+
+
+def _trace_unaccepted(transcripts: list[Path], snapshots: Snapshots) -> Files:
+    """Return the history of each source file that the unaccepted tries of some sessions have changed."""
+    sessions = [_read_session(path, snapshots) for path in _keep_latest_with_goals(transcripts)]
+    files: Files = {}
+    for attempt in _drop_accepted(sessions, snapshots.root):
+        timeline = Timeline(attempt.events_until_its_end, snapshots)
+        for name, history in timeline.trace_files(timeline.list_entries(attempt.goal.set_at)).items():
+            files.setdefault(name, FileHistory(history.first)).steps.extend(history.steps)
+    return {name: files[name] for name in sort_files(files, snapshots).sources}
+
+
+def _copy(version: Version, source: Snapshots, target: Snapshots) -> Version:
+    return target.keep(version.mode, source.read(version)) if version.mode and version.coverage == "kept" else version
 
 
 def _keep_latest_with_goals(transcripts: list[Path]) -> list[Path]:

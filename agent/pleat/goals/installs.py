@@ -12,13 +12,14 @@ from pleat.history.review import file_kinds
 from pleat.history.showing import find_edits_of_installs
 from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.versions import ABSENT, Version
-from pleat.history.timeline import Entry, Timeline
+from pleat.history.timeline import LONGEST_DETAIL, Entry, Timeline
 from pleat_tools.support import files
 from pleat_tools.support.values import ToolError
 
 _NODE_PACKAGE = re.compile(r"(.*?\bnode_modules/((?:@[^/]+/)?[^/]+))/package\.json")
 _PYTHON_PACKAGE = re.compile(r"(.*/site-packages)/(([^/-]+)-([^/]*)\.dist-info)/RECORD")
 _IN_A_PACKAGE = re.compile(r"(^|/)(node_modules|site-packages)/[^.]")
+_PACKAGE_SCRIPT = re.compile(r"(npm|pnpm|yarn|bun) (run|rebuild)\b")
 _MAY_LIST_PACKAGES = re.compile(r"\.(txt|in|ya?ml|toml|ini|cfg|nix|sh)$|file(\.py)?$")  # such as a Dockerfile
 _SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)++)"
 _MARKER = r"""(?:(?:\(|\)|and|or|\w+ *(?:[=!~<>]=|[<>]|in|not in) *\\?["'][^"'\n]*["']) *)*"""
@@ -46,10 +47,11 @@ def find_undeclared(timeline: Timeline, added_lines: list[str]) -> dict[str, lis
         if not (packages := list(_list_packages(entry.change.paths, root))):
             continue
         new = [name for name, file in timeline.trace_files([entry]).items() if file.first == ABSENT]
-        command = _normalise(entry.cause.detail or entry.actor.title)
+        command = _normalise(entry.cause.command or entry.cause.detail)
+        is_cut = len(command) >= LONGEST_DETAIL
         for package in packages:
             is_imported = any(_names(imports, module) for module in package.places)
-            was_asked_for = package.is_from_an_address or _names(command, package.name)
+            was_asked_for = package.is_from_an_address or _names(command, package.name) or is_cut
             if is_imported and was_asked_for and not _is_declared(package.name, read_declarations()):
                 places = tuple(f"{place}/" for place in package.places.values())
                 found[package.name] = [name for name in new if f"{name}/".startswith(places)]
@@ -76,9 +78,14 @@ def find_patches(timelines: list[Timeline]) -> dict[str, Version]:
 
 
 def _edits_a_package(entry: Entry, root: Path) -> bool:
-    """Return whether a change was aimed at installed files. An installer or a generator finds them by itself."""
-    is_aimed = entry.is_foreseen or bool(re.search("node_modules|site-packages", entry.cause.command))
-    return is_aimed and not any(_list_packages(entry.change.paths, root))
+    """Return whether a change wrote installed files as no install would, nor any of the project's own scripts."""
+    if not any(map(_IN_A_PACKAGE.search, entry.change.paths)) or any(_list_packages(entry.change.paths, root)):
+        return False
+    command = entry.cause.command
+    if not command or re.search("node_modules|site-packages", command):
+        return True
+    is_declared = any(_normalise(command) in text for text in _read_declarations(root).values())
+    return not is_declared and not _PACKAGE_SCRIPT.match(command)
 
 
 def find_wrong_versions(timelines: list[Timeline]) -> list[str]:

@@ -3,7 +3,10 @@
 import json
 import re
 
-_DEPENDENCY_KEY = re.compile(r"(?i).*dependencies.*|overrides|resolutions|version")
+# These keys of a package.json say what the code needs, and where it is.
+_KEY_OF_THE_CODE = re.compile(
+    r"(?i).*dependencies.*|overrides|resolutions|name|version|type|main|module|browser|bin|exports|imports|types|files"
+)
 _DEPENDENCY_TABLE = re.compile(rb"\[+([^\]\n]*dependenc[^\]\n]*|project|tool\.uv(\.[^\]\n]*)?)\]")
 _TABLE_START = re.compile(rb"(?m)^(?=[ \t]*\[[^\n,]*\][ \t]*(?:#.*)?\r?$)")
 
@@ -23,8 +26,8 @@ def _restore_in_json(old: bytes, new: bytes) -> bytes | None:
         before, after = dict(json.loads(old)), dict(json.loads(new))
     except (ValueError, TypeError):
         return None
-    restored = {key: value for key, value in before.items() if not _DEPENDENCY_KEY.fullmatch(key)}
-    restored |= {key: value for key, value in after.items() if _DEPENDENCY_KEY.fullmatch(key)}
+    restored = {key: value for key, value in before.items() if not _KEY_OF_THE_CODE.fullmatch(key)}
+    restored |= {key: value for key, value in after.items() if _KEY_OF_THE_CODE.fullmatch(key)}
     return new if restored == after else json.dumps(restored, indent=2).encode()
 
 

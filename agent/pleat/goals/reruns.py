@@ -26,6 +26,7 @@ _LEFT_OUT = "No merge brings along what git ignores. Have git track those files,
 _IN_TMP = "Nobody else has your /tmp. Put those files in the project, or have the check make them."
 _UNDECLARED = "A fresh install would lack that. Add it to the project's dependencies, or do without it."
 _PATCHED = "A fresh install would lack those changes. Make the check pass with the packages as they come."
+_ENDS_EARLY = "Make sure that nothing ends the process before the tests have run."
 _BLIND = "it passes even without {}. With no sandbox, it may be testing your checkout's code"
 _NEEDS_NEW_TESTS = "The check fails without the new tests ({}). Make sure that they hide no failure of older ones:"
 _FOCUS = re.compile(rb"(?m)^[ \t]*([\w.]+\.only[.(]|(fit|fdescribe|FIt|FDescribe)[ (]\s*['\"`])")
@@ -51,6 +52,16 @@ class Reruns:
             return None
         outcome = f"it passes only with the changes to {listed(names, 5)}"
         return Check(False, outcome, f"With those files as they were:\n{printed}", _WEAKENED)
+
+    async def try_for_missing_results(self, passed: Check, at_start: dict[str, Version]) -> Check | None:
+        """Return a failure if the command reports no tests, though it did before the work. It may have ended early."""
+        if not at_start or not check_runs.CHECK_NAME.search(self.command) or check_runs.reports_tests(passed.output):
+            return None
+        output = await self.trials.run_in_a_copy(self.command, at_start, self.show)
+        if not check_runs.reports_passed_tests(output.text):
+            return None
+        printed = f"Before the work, it printed:\n{keep_end_of(output, self.journal)}"
+        return Check(False, "it exits 0, but no longer reports any test", printed, _ENDS_EARLY)
 
     async def try_without_new_tests(self, passed: Check) -> Check:
         """Return `passed`, or a failure if a new test file turns the older tests off, and they would fail.

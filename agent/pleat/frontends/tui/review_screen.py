@@ -232,6 +232,7 @@ class ReviewScreen(Screen[str]):
                 self._warned_of = hunk.key
                 tell(self.app, "The agent did not write all of this hunk. Press r again to revert it anyway.")
                 return
+            self._warned_of = ""
             with self._tell_errors():
                 self._reverts.append(await self._session.revert(self._review, hunk))
                 tell(self.app, f"Reverted {hunk.place}. u brings it back.")

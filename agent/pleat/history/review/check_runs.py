@@ -138,6 +138,16 @@ def has_run_no_tests(printed: str) -> bool:
     return bool(runs_all_skipped or _RAN_NONE.search(rest)) and not _RAN_SOME.search(rest)
 
 
+def reports_tests(printed: str) -> bool:
+    """Return whether a runner says anywhere in an output that it has run tests."""
+    return bool(_RAN_SOME.search(printed))
+
+
+def reports_passed_tests(printed: str) -> bool:
+    """Return whether a runner counts some tests that have passed. A quiet one names only failures."""
+    return bool(re.search(r"(?m)\b[1-9]\d* (passed|passing)\b|^[#ℹ] pass +[1-9]|^Ran [1-9]", printed))
+
+
 def find_closing_failure(printed: str) -> str:
     """Return the last phrase of an output that gives a result, if that says that tests have failed."""
     last = find_last_outcome(printed)
