@@ -732,3 +732,15 @@ async def test_a_redo_that_leaves_every_file_alone_says_so(project):
         await slash(session, "/redo")
     assert report(session).startswith("Only the conversation is back.")
     assert (project.root / "a.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("then", ["mv a b", "rm a", "printf 0 > a"])
+async def test_a_rewind_keeps_the_users_edit_of_a_file_that_a_later_turn_did_away_with(project, then):
+    file = project.put("a", "0")
+    async with project.session() as session:
+        await project.turn(session, call("bash", command="printf 1 > a"))
+        file.write_text("1, and mine")
+        await project.turn(session, call("bash", command=then))
+        await slash(session, f"/rewind #{of_type(session, 'user')[0].id} both")
+        assert "only as far as your own edit: a." in of_type(session, "rewind")[-1].text
+    assert {path.name: path.read_text() for path in project.root.iterdir()} == {"a": "1, and mine"}

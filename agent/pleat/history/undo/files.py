@@ -23,7 +23,9 @@ def add_to_preview(preview: Preview, files: Files, snapshots: Snapshots, own_job
 
     `own_jobs` are the process groups that the undo will stop. A file that only they hold open is not in use.
     """
-    found = {name: history for name, history in files.items() if history.has_changed}
+    lost_edits = {name: since for name, history in files.items() if (since := _find_lost_edit(history))}
+    preview.with_users_edits |= set(map(format_name, lost_edits))
+    found = {name: history for name, history in (files | lost_edits).items() if history.has_changed}
     families: dict[str, list[str]] = defaultdict(list)
     for name in found:
         families[strip_journal_ending(name)].append(name)
@@ -61,6 +63,18 @@ def add_to_preview(preview: Preview, files: Files, snapshots: Snapshots, own_job
             item.doubt = CHANGED_SINCE
     items = _join_generated(items, preview, present, GeneratedFolders(snapshots.layout))
     preview.items += sorted(_join_new_folders(items, preview.folders, present), key=lambda item: item.name)
+
+
+def _find_lost_edit(history: FileHistory) -> FileHistory | None:
+    """Return a file's history since the user's last edit, if later changes have removed, renamed or reset the file.
+
+    Going back any further would leave that edit nowhere.
+    """
+    edits = [index for index, step in enumerate(history.steps) if not step.entry]
+    if not edits or (history.last != ABSENT and history.has_changed):
+        return None
+    since = FileHistory(history.steps[edits[-1]].version, history.steps[edits[-1] + 1 :])
+    return since if since.first.is_file and since.has_changed else None
 
 
 def _find_targets(database: str, changed: list[str], found: Files, snapshots: Snapshots) -> dict[str, Version]:

@@ -294,9 +294,11 @@ def _describe_done(items: list[Item], change: Change) -> list[str]:
 
 def _add_remarks(report: Report, preview: Preview, left: list[Item], retry: str) -> None:
     """Add to a report what did not go back, and why."""
+    restored = [item.name for item in preview.items if item not in left]
     reasons = {
         "Left alone": [f"{item.name} ({item.doubt})" for item in left if item.doubt],
         "Left out": [item.name for item in left if not item.doubt],
+        "Taken back only as far as your own edit": [name for name in restored if name in preview.with_users_edits],
         "Could not restore, because they were too large for the snapshots": sorted(preview.not_kept),
         "Not covered, because an install or a build can make them again": sorted(preview.regenerable),
         "Left alone, because they belong to another worktree": sorted(preview.in_other_worktrees),
