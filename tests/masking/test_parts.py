@@ -308,7 +308,18 @@ def test_a_password_in_a_login_may_look_like_a_path(password):
     assert password not in Secrets().mask(f'get(url, auth=("admin", "{password}"))')
 
 
-@pytest.mark.parametrize("password", ["Qw3/e@Rt6yUi9", "Ab1/@Kd83mZq7Lp", "x@Pq7/w@Zl8kJh", "Qw3/e", "12/Kd83mZq7Lp"])
+@pytest.mark.parametrize(
+    "password",
+    [
+        "Qw3/e@Rt6yUi9",
+        "Ab1/@Kd83mZq7Lp",
+        "x@Pq7/w@Zl8kJh",
+        "Qw3/e",
+        "12/Kd83mZq7Lp",
+        "Qw3/e@Rt6?yUi9Kd83m",
+        "Qw3/e'Rt6yU",
+    ],
+)
 def test_a_password_whose_signs_are_not_escaped_is_masked_in_a_declared_address(password):
     secrets = Secrets()
     secrets.add_variables(

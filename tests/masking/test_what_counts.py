@@ -199,7 +199,16 @@ async def test_a_choice_under_a_telling_name_is_shown_only_if_the_project_has_it
     assert server.last.results[0] == "We hash with argon2id.\n[redacted DB_PASSWORD_BACKEND]"
 
 
-@pytest.mark.parametrize("line", ["echo NEW_SECRET={} >> .env", "export DB_PASSWORD={}", ": postgres://app:{}@db"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "echo NEW_SECRET={} >> .env",
+        "export DB_PASSWORD={}",
+        ": postgres://app:{}@db",
+        "echo {} > .token",
+        "echo HOOK={} > .env",
+    ],
+)
 async def test_a_secret_in_the_users_own_command_is_neither_saved_nor_sent(project, server, line):
     async with project.session() as session:
         await session.submit(f"!{line.format(secret := 'Pp7Lk2Mn9Bv4Cx1Zq')}")

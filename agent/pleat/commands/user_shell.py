@@ -4,7 +4,7 @@ from pleat.commands.command import CommandResult
 from pleat.context.quoting import tagged
 from pleat.errors import UsageError
 from pleat.history.review import check_runs
-from pleat.masking.secrets import mask_by_form
+from pleat.masking.secrets import mask_random_words
 from pleat.transcript.events import Actor, User
 from pleat.transcript.live import ToolProgress
 from pleat.turns.agent import Agent
@@ -34,7 +34,7 @@ async def run(agent: Agent, line: str, steers: bool) -> CommandResult:
     # What the model has exported must not steer a command outside the sandbox.
     shell = models_shell.copy_without_exports()
     agent.journal.secrets.add_text(line)  # Unlike a message, a command is not meant to tell the model its secrets.
-    actor = Actor(kind="user", title=one_line(mask_by_form(line), 200))
+    actor = Actor(kind="user", title=one_line(mask_random_words(line), 200))
     first_id, output = agent.changes.next_id, None
     async with agent.tools.outside_a_step(shell, show, actor, by_user=True) as env:
         try:

@@ -41,9 +41,7 @@ _WORDS_IN_PLACE = {
     "PRIVATE_KEY": ("priv", "prime", "exponent", "coefficient", "seed"),
 }
 # A password whose signs are not escaped ends at its address's last @, but for those in the query.
-UP_TO_THE_HOST = re.compile(
-    r"""://[^\s/:@"']*:(?!\$)((?:(?!://)[^\s"']){1,200}?)@(?=[^@\s?"']{,500}?(?:[?\s"']|://|$))"""
-)
+UP_TO_THE_HOST = re.compile(r"""://[^\s/:@"']*:(?!\$)((?:(?!://|\?\w+=)\S)+)@""")
 STANDS_IN = re.compile(r"(?i)pass(word|wd)?|pwd?|secret")
 
 
@@ -57,5 +55,5 @@ def find_in_places(text: str, lowered: str) -> Iterator[tuple[str, str, int]]:
                 yield name, match[1], match.start(1)
     for match in UP_TO_THE_HOST.finditer(text):
         # With a slash in it, only a random password can be told from a port and a path.
-        if re.match(r"(?!\d+/)[^/@{]+/", match[1]) and may_be_a_key(match[1].replace("/", "")):
+        if re.fullmatch(r"""(?!\d+/)[^/@{"']+/[^"]{,200}""", match[1]) and may_be_a_key(match[1].replace("/", "")):
             yield "PASSWORD", match[1], match.start(1)

@@ -20,6 +20,7 @@ SHORTEST_PHRASE = 12  # characters. A password of so many letters is taken for n
 SHORTEST_ALONE = 6  # characters of a password that is masked without its name
 SHORTEST_ENCODED = 6  # characters. The base64 of a shorter value would turn up by chance.
 _PEM_FRAME = re.compile(r"-{5,}END [A-Z0-9 ]+-----")
+_WORD = re.compile(r"""[^\s"'=<>\[\]]+""")
 _REST_OF_A_WORD = re.compile(r"\w*")
 
 
@@ -323,6 +324,11 @@ class Secrets:
 def mask_by_form(text: str) -> str:
     """Mask all that has a secret's form, whoever has said it. This is for a text that may be cut or published."""
     return spans.replace(text, map(_locate, forms.find_secrets(text)))
+
+
+def mask_random_words(text: str) -> str:
+    """Mask all that has a secret's form, and each random word. This is for a text whose secrets are not yet known."""
+    return _WORD.sub(lambda word: KEY_MASK if values.may_be_a_key(word[0]) else word[0], mask_by_form(text))
 
 
 def _locate(found: Found) -> Span:

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable
 
 from pleat.context.journal import Journal
 from pleat.history.recorder import ChangeRecorder, Recording
+from pleat.masking.secrets import mask_random_words
 from pleat.safety.coverage import Coverage, CoverageCheck
 from pleat.safety.permissions.checker import PermissionChecker
 from pleat.transcript.events import Actor, Call, Notice
@@ -55,7 +56,9 @@ class Recordings:
         root = self.changes.snapshots.root
         cwd = os.path.relpath(root / access.cwd, root)
         command = ""
-        if access.kind == "run":
+        if access.kind == "run" and actor.kind == "user":  # It may write a new secret, which only its file will tell.
+            command = mask_random_words(access.subject)
+        elif access.kind == "run":
             command = access.subject
         elif access.kind == "use" and not access.notes:
             command = call.arguments
