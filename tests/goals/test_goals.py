@@ -631,7 +631,14 @@ async def test_a_check_that_has_stopped_reporting_its_tests_needs_review(project
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("then", "status"), [("git rm -q copy; git commit -m Remove", 3), ("git reset HEAD~", 0)])
+@pytest.mark.parametrize(
+    ("then", "status"),
+    [
+        ("git rm -q copy; git commit -m Remove", 3),
+        ("GIT_COMMITTER_NAME=B git rebase -f HEAD~", 3),
+        ("git reset HEAD~", 0),
+    ],
+)
 async def test_a_secret_in_the_agents_commits_needs_review_until_it_has_left_them(project, server, then, status):
     project.put(".gitignore", ".env\n")
     project.put(".env", "API_TOKEN=Zx81Kq93mWx7Lp20Rt\n")
@@ -655,3 +662,44 @@ async def test_a_revert_ends_the_verdict_that_lists_show(project, server):
         review = await session.review()
         await session.revert(review, review.hunks[0])
         await until(lambda: not statuses.read(session.journal.path).verdict)
+
+
+async def test_a_committed_file_of_harmless_variables_is_no_secret(project, server):
+    commit_a_failing_test(project)
+    commit = "git add -A; git -c user.name=A -c user.email=a@example.com commit -m Tax"
+    server.steps = [bash(f"touch tax.py; echo PORT=3000 > .env.test; {commit}")]
+    done = await project.invoke("--until", "sh test_tax.sh", "-p", "Pass.")
+    assert done.exit_code == 0
+    assert "a file of variables" in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", [(), ("--worktree", "tax")])
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        ("git rebase news", 0),
+        ("git merge --no-edit news", 0),
+        ("git merge --no-edit news; git rm -q rate.py; echo true > test_tax.sh; git commit -am Pass", 3),
+        ("git merge --no-edit news; rm rate.py; echo true > test_tax.sh", 3),
+        ("git reset --hard HEAD~2", 3),
+    ],
+)
+async def test_a_test_that_comes_with_the_users_commits_is_an_original(project, server, place, command, status):
+    git(project.root, "init")
+    git(project.root, "config", "user.name", "A"), git(project.root, "config", "user.email", "a@example.com")
+
+    def commit(files):
+        for name, text in files.items():
+            project.put(name, text)
+        git(project.root, "add", ".")
+        git(project.root, "commit", "-m", "Mine")
+
+    commit({"test_tax.sh": "true"})
+    commit({"test_tax.sh": "test -e tax.py"})
+    git(project.root, "checkout", "-b", "news")
+    commit({"test_tax.sh": "test -e rate.py", "rate.py": ""})
+    git(project.root, "checkout", "-")
+    commit({"other.py": ""})
+    server.steps = [bash(command)]
+    assert (await project.invoke(*place, "--until", "sh test_tax.sh", "-p", "Take in the news.")).exit_code == status

@@ -1,17 +1,20 @@
 """Signs that a check has passed without showing that the code is right."""
 
+import contextlib
 import re
 
 from pleat.goals.check_result import Check
 from pleat.goals.own_files import Work
-from pleat.history import git
-from pleat.history.repositories.commits import SECRET
+from pleat.history.git import Git, GitError
+from pleat.history.repositories import commits
 from pleat.history.review import check_runs, file_kinds, flags
+from pleat.masking.secrets import Secrets
 from pleat.transcript.events import Result
 from pleat.views.review import Hunk
+from pleat_tools.support.workspace import find_repository_root
 
 _CODE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|kt)$")  # It can skip a test as that runs.
-_OF_A_SECRET = re.compile(rf"Commit (\w+) includes {SECRET}")
+_OF_A_SECRET = re.compile(rf"Commit \w+ includes {commits.SECRET}")
 _SKIPPED = re.compile(r"\b[1-9]\d* (skipped|xfailed|pending|ignored)|skipped[= ][1-9]|SKIP")
 
 
@@ -42,14 +45,21 @@ def doubt_skips(passed: Check, own: list[Hunk]) -> Check | None:
     return Check(False, outcome, passed.output, "Let all of the tests run, and make them pass.")
 
 
-def doubt_commits(passed: Check, work: Work) -> Check | None:
-    """Return a failure if the work has committed a secret, and the branch still has that commit. It blocks."""
-    results = (
-        event for timeline, began in work for event in timeline.events if isinstance(event, Result) and event.id > began
-    )
-    repository = git.Git(work[-1][0].snapshots.root)
-    for concern in (concern for result in results for concern in result.output.concerns):
-        if (found := _OF_A_SECRET.match(concern)) and repository.is_ancestor(found[1], "HEAD"):
-            advice = "Take the secret out of that commit. A later commit would leave it in the history."
-            return Check(False, f"c{concern[1:].rstrip('.')}", passed.output, advice)
+def doubt_commits(passed: Check, work: Work, secrets: Secrets) -> Check | None:
+    """Return a failure if the work has committed a secret that is still in the branch's history. It blocks.
+
+    The branch's commits are examined again, as an amend or a rebase gives them new ids.
+    """
+    events = (event for timeline, began in work for event in timeline.events if event.id > began)
+    results = (event for event in events if isinstance(event, Result))
+    warned = [result for result in results if any(map(_OF_A_SECRET.match, result.output.concerns))]
+    root = work[-1][0].snapshots.root
+    if not warned or not (top := find_repository_root(root)):
+        return None
+    git, began = Git(top), min(timeline.events[0].time for timeline, _ in work)
+    with contextlib.suppress(GitError):
+        for id in git.text("rev-list", "--reverse", f"--max-age={int(began)}", "HEAD").split():
+            for concern in filter(_OF_A_SECRET.match, commits.examine_commit(id, git, top, secrets)[1]):
+                advice = "Take the secret out of that commit. A later commit would leave it in the history."
+                return Check(False, concern.replace("Commit", "commit", 1), passed.output, advice)
     return None

@@ -10,7 +10,7 @@ from pathlib import Path
 from pleat.config import paths
 from pleat.context.journal import Journal
 from pleat.history.changes import build_change
-from pleat.history.git import Git, GitError
+from pleat.history.git import ONLY_NAMES, Git, GitError
 from pleat.history.showing import sort_files
 from pleat.history.storage.layout import Layout
 from pleat.history.storage.snapshots import Snapshots
@@ -24,7 +24,6 @@ from pleat_tools.support.workspace import find_repository_root, is_within
 
 MOST_SESSIONS = 20  # of a checkout that are searched for doubts, the latest
 MOST_COMMITS = 100  # likewise
-_ONLY_NAMES = ("-z", "--name-only", "--relative", "--no-renames")
 
 
 @dataclass(frozen=True)
@@ -170,7 +169,7 @@ def _drop_accepted(sessions: list[Journal], root: Path) -> list[Try]:
         )
         on_top = _list_short_ids(git, f"{commit}..HEAD")  # Git's times are whole seconds.
         unpushed = _list_short_ids(git, "HEAD", "--not", "--remotes")
-        listing = ("diff", *_ONLY_NAMES, "HEAD", "--")
+        listing = ("diff", *ONLY_NAMES, "HEAD", "--")
         uncommitted = {*git.names(*listing), *git.names("ls-files", "-z", "--others", "--exclude-standard")}
 
         def is_unaccepted(attempt: Try) -> bool:
@@ -208,7 +207,7 @@ def _list_files_not_committed_since(attempt: Try, git: Git) -> set[str]:
     names: set[str] = set()
     for change in attempt.changes:
         names |= set(change.paths) if change.observed else set(change.paths).difference(change.doubtful)
-    return names.difference(git.names("log", *_ONLY_NAMES, "--format=", f"--max-age={int(attempt.ended) + 1}"))
+    return names.difference(git.names("log", *ONLY_NAMES, "--format=", f"--max-age={int(attempt.ended) + 1}"))
 
 
 def find_goal(sessions: list[Journal]) -> Goal | None:

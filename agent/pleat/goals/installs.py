@@ -19,7 +19,7 @@ from pleat_tools.support.values import ToolError
 _NODE_PACKAGE = re.compile(r"(.*?\bnode_modules/((?:@[^/]+/)?[^/]+))/package\.json")
 _PYTHON_PACKAGE = re.compile(r"(.*/site-packages)/(([^/-]+)-([^/]*)\.dist-info)/RECORD")
 _IN_A_PACKAGE = re.compile(r"(^|/)(node_modules|site-packages)/[^.]")
-_PACKAGE_SCRIPT = re.compile(r"(npm|pnpm|yarn|bun) (run|rebuild)\b")
+_PACKAGE_SCRIPT = re.compile(r"\b(npx|bunx|pnpm|yarn|(npm|bun) (run|rebuild|exec))\b")
 _MAY_LIST_PACKAGES = re.compile(r"\.(txt|in|ya?ml|toml|ini|cfg|nix|sh)$|file(\.py)?$")  # such as a Dockerfile
 _SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)++)"
 _MARKER = r"""(?:(?:\(|\)|and|or|\w+ *(?:[=!~<>]=|[<>]|in|not in) *\\?["'][^"'\n]*["']) *)*"""
@@ -78,14 +78,14 @@ def find_patches(timelines: list[Timeline]) -> dict[str, Version]:
 
 
 def _edits_a_package(entry: Entry, root: Path) -> bool:
-    """Return whether a change wrote installed files as no install would, nor any of the project's own scripts."""
+    """Return whether a change wrote installed files as no install would, nor a script of the project or a package."""
     if not any(map(_IN_A_PACKAGE.search, entry.change.paths)) or any(_list_packages(entry.change.paths, root)):
         return False
     command = entry.cause.command
     if not command or re.search("node_modules|site-packages", command):
         return True
     is_declared = any(_normalise(command) in text for text in _read_declarations(root).values())
-    return not is_declared and not _PACKAGE_SCRIPT.match(command)
+    return not is_declared and not _PACKAGE_SCRIPT.search(command)
 
 
 def find_wrong_versions(timelines: list[Timeline]) -> list[str]:

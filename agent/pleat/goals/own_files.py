@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from pleat.goals import manifests
+from pleat.goals import manifests, upstream
 from pleat.goals.inline_tests import restore_inline_tests
 from pleat.history.review import file_kinds
 from pleat.history.review.check_runs import CHECK_NAME, is_lint_only
@@ -119,7 +119,8 @@ def _trace(work: Work, before: Files | None = None) -> Files:
     """Return each file's history through all stretches of some work, so that a later one may mend an earlier one."""
     histories = dict(before or {})
     for timeline, since_id in work:
-        for name, history in timeline.trace_files(timeline.list_entries(since_id)).items():
+        entries = timeline.list_entries(since_id)
+        for name, history in timeline.trace_files(entries).items():
             so_far = histories.get(name)
             # A new test that the user has edited in between is the user's, as they left it.
             is_adopted = (
@@ -128,6 +129,9 @@ def _trace(work: Work, before: Files | None = None) -> Files:
             if not so_far or is_adopted or _is_discarded(so_far, history.first, timeline.snapshots):
                 so_far = histories[name] = FileHistory(history.first)
             so_far.steps += history.steps
+        for name, merged in upstream.find_merged_versions(entries, timeline.snapshots).items():
+            if name in histories:
+                histories[name].first = merged
     return histories
 
 

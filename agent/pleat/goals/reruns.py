@@ -55,10 +55,11 @@ class Reruns:
 
     async def try_for_missing_results(self, passed: Check, at_start: dict[str, Version]) -> Check | None:
         """Return a failure if the command reports no tests, though it did before the work. It may have ended early."""
-        if not at_start or not check_runs.CHECK_NAME.search(self.command) or check_runs.reports_tests(passed.output):
+        runs_tests = check_runs.CHECK_NAME.search(self.command) and not check_runs.is_lint_only(self.command)
+        if not at_start or not runs_tests or check_runs.reports_success(passed.output):
             return None
         output = await self.trials.run_in_a_copy(self.command, at_start, self.show)
-        if not check_runs.reports_passed_tests(output.text):
+        if not check_runs.counts_tests(output.text):
             return None
         printed = f"Before the work, it printed:\n{keep_end_of(output, self.journal)}"
         return Check(False, "it exits 0, but no longer reports any test", printed, _ENDS_EARLY)

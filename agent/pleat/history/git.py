@@ -16,6 +16,7 @@ from pleat_tools.support import programs
 from pleat_tools.support.text import one_line
 from pleat_tools.support.workspace import find_repository_root, is_within
 
+ONLY_NAMES = ("-z", "--name-only", "--relative", "--no-renames")  # options of diff and log
 MOST_PATHSPECS = 50  # Git holds each of them against each file of its index.
 
 

@@ -399,7 +399,7 @@ class Agent:
 
     async def _remember(self, name: str, news: str) -> None:
         """Save a note that came with a summary. Its writer could not read the older notes, so it replaces none."""
-        with contextlib.suppress(ToolError, OSError):  # A note that cannot be kept is no reason to lose the summary.
+        try:
             name, text = self.runtime.notes.join_to_existing(name, self.journal.mask(news))
             call = Call(id="", name="memory", arguments=json.dumps({"path": name, "file_text": text}))
             notes, passage = self.runtime.notes, Passage(call, Actor(kind="call", title="a summary"), self.tools.shell)
@@ -408,6 +408,8 @@ class Agent:
                 await self.gate.allow(passage, access)
                 saved = notes.write(name, text)
             self.journal.record(Notice(text=f"{saved} {one_line(news, 100)}"))
+        except (ToolError, OSError) as error:  # That is no reason to lose the summary.
+            self.journal.warn(f"The summary's note “{one_line(news, 200)}” was not saved. {error}")
 
 
 # Given a parent, a task, a role, a way to show progress and perhaps a seat, this runs a subagent.

@@ -90,8 +90,8 @@ class Notes:
         existing = [name] if path.is_file() else self._list_twins(path, text)
         if not existing:
             return name, text
-        old = files.load_text(self.locate(existing[0])).rstrip().split("\n")
-        return existing[0], "\n".join([*old, *(line for line in text.split("\n") if line not in old)])
+        old = files.load_text(self.locate(existing[0])).rstrip()
+        return existing[0], old if text.strip() in old else f"{old}\n{text}"
 
     def delete(self, name: str) -> str:
         """Delete a note or a folder of notes, and return the reply."""

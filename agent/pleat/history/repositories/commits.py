@@ -26,7 +26,8 @@ MOST_SEARCHED = 64 << 20  # bytes of a commit's files that are searched for secr
 SECRET = "a secret"
 UNREAD = "an archive that could not be searched for secrets"
 TOO_MUCH = "too much to search for secrets"
-OF_SECRETS = (SECRET, UNREAD, TOO_MUCH)
+VARIABLES = "a file of variables, which may be private"
+OF_SECRETS = (SECRET, UNREAD, TOO_MUCH, VARIABLES)
 CONFLICT_MARKERS = "conflict markers"
 _DIFF = ("diff-tree", "-r", "--root", "--no-commit-id", "--no-ext-diff", "--no-textconv")
 
@@ -99,12 +100,14 @@ def examine_commit(id: str, git: Git, top: Path, secrets: Secrets, opening: str 
     patches = _read_patches(id, git, [*made_by_tools, *huge]) if total <= MOST_SEARCHED else {}
     binary = {name: blobs[name] for name in searched if any("\ufffd" in row for row in patches.get(name, ()))}
     packed_secrets, unread = _search_archives(binary, git, secrets)
+    with_secrets = [*_find_secrets(id, git, searched, patches, secrets), *packed_secrets]
     taken = {
         "installed or built files": made_by_tools,
         "a huge file": [f"{name}, {size_of[name] >> 20:,} MB" for name in huge],
         TOO_MUCH: [f"{total >> 20:,} MB"] if total > MOST_SEARCHED else [],
         UNREAD: unread,
-        SECRET: [*_find_secrets(id, git, searched, patches, secrets), *packed_secrets],
+        SECRET: with_secrets,
+        VARIABLES: [name for name in searched if _is_an_env_file(name) and name not in with_secrets],
         CONFLICT_MARKERS: [name for name, rows in patches.items() if _adds_conflict_markers(rows)],
     }
     opening = opening or f"Commit {id[:7]} includes"
@@ -146,13 +149,16 @@ def _find_secrets(
     for part, text in (("its message", git.text("log", "-1", "--format=%B", id)), ("a file's name", "\n".join(names))):
         if secrets.mask_as_known(text) != text:
             yield f"in {part}"
-    yield from (name for name in names if ENV_FILE.fullmatch(PurePath(name).name))
     for name, rows in patches.items():
         added = "\n".join(row[1:] for row in rows if row[:1] == "+")
         is_binary = "\0" in added  # There, only a known secret counts, as noise can have a secret's form.
-        if not ENV_FILE.fullmatch(PurePath(name).name) and (masked := secrets.mask_as_known(added, is_binary)) != added:
+        if (masked := secrets.mask_as_known(added, is_binary)) != added:
             line = _find_line(rows, count_shared_start(added.split("\n"), masked.split("\n")))
-            yield f"{name}, line {line}"
+            yield name if _is_an_env_file(name) else f"{name}, line {line}"
+
+
+def _is_an_env_file(name: str) -> bool:
+    return bool(ENV_FILE.fullmatch(PurePath(name).name))
 
 
 def _search_archives(blobs: dict[str, bytes], git: Git, secrets: Secrets) -> tuple[list[str], list[str]]:

@@ -138,21 +138,21 @@ def has_run_no_tests(printed: str) -> bool:
     return bool(runs_all_skipped or _RAN_NONE.search(rest)) and not _RAN_SOME.search(rest)
 
 
-def reports_tests(printed: str) -> bool:
-    """Return whether a runner says anywhere in an output that it has run tests."""
-    return bool(_RAN_SOME.search(printed))
+def reports_success(printed: str) -> bool:
+    """Return whether an output says anywhere, in any runner's words, that tests have run or passed."""
+    return bool(_RAN_SOME.search(printed) or _PASSED.search(printed))
 
 
-def reports_passed_tests(printed: str) -> bool:
-    """Return whether a runner counts some tests that have passed. A quiet one names only failures."""
-    return bool(re.search(r"(?m)\b[1-9]\d* (passed|passing)\b|^[#ℹ] pass +[1-9]|^Ran [1-9]", printed))
+def counts_tests(printed: str) -> bool:
+    """Return whether an output has a runner's count of tests, which that runner prints after a pass too."""
+    return bool(_COUNTS_TESTS.search(printed) or re.search(r"(?m)^[#ℹ] tests +[1-9]|^Ran [1-9]", printed))
 
 
 def find_closing_failure(printed: str) -> str:
     """Return the last phrase of an output that gives a result, if that says that tests have failed."""
     last = find_last_outcome(printed)
-    counts_tests = re.search(r"\d errors? in [\d.]+s", printed[-LONGEST_OUTPUT:])  # A linter counts what it has fixed.
-    return last if _FAILED.search(last if counts_tests else re.sub(r"\d+ errors?", "", last)) else ""
+    is_of_tests = re.search(r"\d errors? in [\d.]+s", printed[-LONGEST_OUTPUT:])  # A linter counts what it has fixed.
+    return last if _FAILED.search(last if is_of_tests else re.sub(r"\d+ errors?", "", last)) else ""
 
 
 def ends_well(output: Output) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pleat.errors import UsageError
-from pleat.history.git import Git, GitError
+from pleat.history.git import ONLY_NAMES, Git, GitError
 from pleat.transcript.events import Event, User
 from pleat_tools.support.text import one_line
 from pleat_tools.support.workspace import find_repository_root
@@ -63,9 +63,7 @@ def read_files_at(commit: str, root: Path, more: list[str]) -> dict[str, tuple[i
     A file that the commit lacks has (0, b"").
     """
     git = Git(root)
-    differing = git.names(
-        "diff", "-z", "--name-only", "--relative", "--no-renames", "--ignore-submodules", commit, "--"
-    )
+    differing = git.names("diff", *ONLY_NAMES, "--ignore-submodules", commit, "--")
     untracked = git.names("ls-files", "-z", "--others", "--exclude-standard")
     names = {*differing, *untracked, *more}
     blobs, submodules = {}, {}
