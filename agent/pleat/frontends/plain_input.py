@@ -19,6 +19,11 @@ _ERASED = {"\x7f": r".\Z", "\b": r".\Z", "\x17": r"\S*[ \t]*\Z", "\x15": r".*\Z"
 _KEY = re.compile(r"\x1b[\[O][\d;]*[A-Za-z~]|[\x04\b\x15\x17\x7f]|[^\x04\b\x15\x17\x7f\x1b]+|\x1b")
 
 
+def disarm_paste(text: str) -> str:
+    """Return a paste that is no shell command, if it has several lines. A log or some Markdown may start with a `!`."""
+    return f" {text}" if "\n" in text.strip() and text.lstrip("\n").startswith("!") else text
+
+
 class Input:
     """Use it with `with`, which puts the terminal back as it was."""
 
@@ -63,7 +68,7 @@ class Input:
                 self._press(key)
             if self._typed.endswith("\n") and not select.select([_STDIN], [], [], PASTE_GAP)[0]:
                 message, self._typed = self._typed, ""
-                yield message.rstrip()
+                yield disarm_paste(message.rstrip())
 
     def _press(self, key: str) -> None:
         """Take in a key that erases, or a run of text. An arrow key and its like do nothing."""

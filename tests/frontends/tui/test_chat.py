@@ -122,6 +122,17 @@ async def test_a_long_paste_is_a_chip_and_one_whole_message(project, server):
     assert len(server.requests) == 1
 
 
+@pytest.mark.parametrize(("typed", "pasted", "runs"), [("", "!!!! Interrupted !!!!", False), ("!", "true", True)])
+async def test_a_pasted_log_is_no_shell_command(project, server, typed, pasted, runs):
+    async with chat(project) as (app, pilot):
+        await pilot.press(*typed)
+        app.post_message(events.Paste(f"{pasted}\ntouch ran"))
+        await shows(app, "touch ran")
+        await pilot.press("enter")
+        await until(lambda: any(event.type == "user" for event in app.session.context.branch))
+    assert (project.root / "ran").exists() == runs
+
+
 async def test_completion_history_shell_and_editor(project, server, monkeypatch):
     project.put("src/my cart.py", "CONTENT")
     monkeypatch.delenv("VISUAL", raising=False)

@@ -16,6 +16,7 @@ from textual.widgets import TextArea
 
 from pleat.config import paths
 from pleat.errors import PleatError
+from pleat.frontends.plain_input import disarm_paste
 from pleat.frontends.tui import pasting
 from pleat.frontends.tui.editor import edit_text
 from pleat.frontends.tui.look import tell
@@ -175,6 +176,8 @@ class Composer(TextArea):
             return
         text = re.sub(r"\r\n?", "\n", event.text)
         self.post_message(self.Pasted(text))
+        if min(self.selection) == (0, 0):
+            text = disarm_paste(text)
         self.replace(self._fold_into_chip(text, CHIP_LINES), *self.selection, maintain_selection_offset=False)
 
     def _fold_into_chip(self, text: str, most_lines: int) -> str:
