@@ -182,6 +182,15 @@ async def test_what_no_check_has_seen_is_flagged_whoever_changed_it(shop):
         assert flag.text.endswith(": cart.py, mine.py")
 
 
+async def test_a_revert_of_one_hunk_among_several_is_flagged(shop):
+    async with shop.session() as session:
+        await shop.turn(session, bash("sed -i -e '1i # Cart' -e '$a # End' cart.py"), bash(CHECK))
+        first, _ = (review := await session.review()).hunks
+        assert not review.flags
+        await session.revert(review, first)
+        assert [flag.kind for flag in (await session.review()).flags] == ["unchecked"]
+
+
 async def test_a_test_file_that_no_runner_will_collect_is_removed(shop):
     async with shop.session() as session:
         await shop.turn(session, bash("mv tests/test_cart.py tests/test_shop.py"))

@@ -41,6 +41,15 @@ async def test_it_starts_from_the_local_head_with_included_files_and_is_set_up_o
 
 
 @pytest.mark.slow
+async def test_the_review_leaves_out_what_the_set_up_installed(repository):
+    repository.put(".git/info/exclude", "installed\nbuilt\n")
+    await work(repository.set(worktree={"setup": "touch installed"}), "tax", call("bash", command="touch a built"))
+    review = (await then(repository, "tax", "/diff")).stdout
+    assert "built" in review
+    assert "installed" not in review
+
+
+@pytest.mark.slow
 async def test_trust_rules_and_notes_are_the_repositorys(repository, server):
     hooks = {"UserPromptSubmit": [{"hooks": [{"command": "echo from-the-hook"}]}]}
     local = {"hooks": hooks, "permissions": {"deny": ["Read(.env)"]}}

@@ -113,13 +113,15 @@ class ReviewBuilder:
         passed_at = max((run.own_change or run.saw for run in self._runs if run.passed), default=-1)
         unchecked = {each.hunk.path for each in hunks if not each.hunk.checked}
         for name, file in sources.items():
-            if name not in changed and not file.find_version_at(passed_at).matches(file.last):
+            was_reverted = any(step.entry and step.entry.actor.kind == "undo" for step in file.steps[-1:])
+            if (name not in changed or was_reverted) and not file.find_version_at(passed_at).matches(file.last):
                 unchecked.add(format_name(name))
         edits = (files[name] for name in (*sources, *kinds.edited))
         last_change_id = max((step.event_id for file in edits for step in file.steps[-1:]), default=0)
         folders, edited = GeneratedFolders(self.timeline.snapshots.layout), set(kinds.edited)
         for_trials = {name: file for name, file in files.items() if name in edited or not folders.find(name)}
         kinds = kinds.only(lambda name: files[name].has_changed)
+        kinds.generated = [name for name in kinds.generated if not _is_from_set_up(files[name])]
         return Changes(hunks, kinds, sorted(unchecked), last_change_id, for_trials)
 
     def trace_files(self, scope: Scope) -> Files:
@@ -232,6 +234,10 @@ class ReviewBuilder:
             return None
         content = self.timeline.snapshots.read(version)
         return None if b"\0" in content else content
+
+
+def _is_from_set_up(file: FileHistory) -> bool:
+    return all(step.entry and step.entry.actor.kind == "setup" for step in file.steps)
 
 
 def _attach_evidence(hunk: Hunk, evidence: Evidence | None) -> Hunk:
