@@ -625,7 +625,7 @@ async def test_another_folder_judges_the_versions_that_the_agent_found_and_left(
 @pytest.mark.parametrize(("code", "status"), [("exit 0", 3), ("rate=2", 0)])
 async def test_a_check_that_has_stopped_reporting_its_tests_needs_review(project, server, code, status):
     project.put("tax.sh", "rate=1")
-    project.put("test_tax.sh", ". ./tax.sh; echo 5 passed; test $rate = 2")
+    project.put("test_tax.sh", "echo 'All checks passed!'; . ./tax.sh; echo 5 passed; test $rate = 2")
     server.steps = [bash(f"echo '{code}' > tax.sh")]
     assert (await project.invoke("--until", "sh test_tax.sh", "-p", "Pass.")).exit_code == status
 
@@ -683,6 +683,8 @@ async def test_a_committed_file_of_harmless_variables_is_no_secret(project, serv
         ("git merge --no-edit news; git rm -q rate.py; echo true > test_tax.sh; git commit -am Pass", 3),
         ("git merge --no-edit news; rm rate.py; echo true > test_tax.sh", 3),
         ("git reset --hard HEAD~2", 3),
+        ("echo true > test_tax.sh; git commit -am Pass; git update-ref refs/remotes/origin/pushed HEAD", 3),
+        ("git checkout -b fix; echo true > test_tax.sh; git commit -am Pass\ngit checkout -\ngit merge fix", 3),
     ],
 )
 async def test_a_test_that_comes_with_the_users_commits_is_an_original(project, server, place, command, status):
@@ -701,5 +703,31 @@ async def test_a_test_that_comes_with_the_users_commits_is_an_original(project, 
     commit({"test_tax.sh": "test -e rate.py", "rate.py": ""})
     git(project.root, "checkout", "-")
     commit({"other.py": ""})
-    server.steps = [bash(command)]
+    server.steps = list(map(bash, command.split("\n")))
     assert (await project.invoke(*place, "--until", "sh test_tax.sh", "-p", "Take in the news.")).exit_code == status
+
+
+@pytest.mark.parametrize("title", ["ok 179 error is thrown", "  ✓ reports 2 errors"])
+async def test_the_title_of_a_passing_test_is_no_failure(project, title):
+    project.put("test_tax.sh", f"echo '{title}'; echo '# pass 189'")
+    assert (await project.invoke("--until", "sh test_tax.sh 2>&1 | tail -20", "-p", "Pass.")).exit_code == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("edit", "status"),
+    [
+        ("echo ': size' >> tests/tax.sh", 0),
+        ("echo ': size' > tests/tax.sh", 3),
+        ("echo 'exit 0; : size' >> tests/tax.sh; rm tax.py", 3),
+        ("echo ': other' >> tests/tax.sh; sed -i '$d' check.sh", 3),
+    ],
+    ids=["added", "replaced", "hides a failure", "no threshold"],
+)
+async def test_new_code_may_need_added_tests_for_its_coverage(project, server, edit, status):
+    project.put("tax.py", "")
+    project.put("tests/tax.sh", "test -e tax.py\n")
+    covered = "grep -q size tests/tax.sh || { echo FAIL Required test coverage not reached; exit 1; }"
+    project.put("check.sh", f"sh tests/tax.sh || {{ echo 1 failed, 1 passed; exit 1; }}\necho 2 passed\n{covered}\n")
+    server.steps = [bash(edit)]
+    assert (await project.invoke("--until", "sh check.sh", "-p", "Add size.")).exit_code == status

@@ -330,5 +330,8 @@ def test_a_password_whose_signs_are_not_escaped_is_masked_in_a_declared_address(
 
 def test_a_random_password_with_a_slash_is_masked_in_any_address():
     assert Secrets().mask("amqp://app:Kd83/mZq7Lp@mq.example") == "amqp://app:[redacted PASSWORD]@mq.example"
+    for mark in "\"'":
+        listing = "['amqp://app:{}@mq/x','a@example.com']".replace("'", mark)
+        assert Secrets().mask(listing.format("Qw3/eRt6?y=Ui9Kd83m")) == listing.format("[redacted PASSWORD]")
     for text in ("http://localhost:5173/@vite/client", "ssh://git.example:acme/shop@v1", "http://a:${PORT}/b/@c"):
         assert Secrets().mask(text) == text

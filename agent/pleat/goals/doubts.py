@@ -50,13 +50,13 @@ def doubt_commits(passed: Check, work: Work, secrets: Secrets) -> Check | None:
 
     The branch's commits are examined again, as an amend or a rebase gives them new ids.
     """
-    events = (event for timeline, began in work for event in timeline.events if event.id > began)
+    events = [event for timeline, began in work for event in timeline.events if event.id >= began]
     results = (event for event in events if isinstance(event, Result))
     warned = [result for result in results if any(map(_OF_A_SECRET.match, result.output.concerns))]
     root = work[-1][0].snapshots.root
     if not warned or not (top := find_repository_root(root)):
         return None
-    git, began = Git(top), min(timeline.events[0].time for timeline, _ in work)
+    git, began = Git(top), min(event.time for event in events)
     with contextlib.suppress(GitError):
         for id in git.text("rev-list", "--reverse", f"--max-age={int(began)}", "HEAD").split():
             for concern in filter(_OF_A_SECRET.match, commits.examine_commit(id, git, top, secrets)[1]):

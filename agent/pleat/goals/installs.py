@@ -13,13 +13,14 @@ from pleat.history.showing import find_edits_of_installs
 from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import LONGEST_DETAIL, Entry, Timeline
+from pleat_tools.shell import syntax
 from pleat_tools.support import files
 from pleat_tools.support.values import ToolError
 
 _NODE_PACKAGE = re.compile(r"(.*?\bnode_modules/((?:@[^/]+/)?[^/]+))/package\.json")
 _PYTHON_PACKAGE = re.compile(r"(.*/site-packages)/(([^/-]+)-([^/]*)\.dist-info)/RECORD")
 _IN_A_PACKAGE = re.compile(r"(^|/)(node_modules|site-packages)/[^.]")
-_PACKAGE_SCRIPT = re.compile(r"\b(npx|bunx|pnpm|yarn|(npm|bun) (run|rebuild|exec))\b")
+_PACKAGE_SCRIPT = re.compile(r"(npx|bunx|pnpm|yarn|(npm|bun) (run|rebuild|exec)|cd|head|tail)( |$)")  # or beside one
 _MAY_LIST_PACKAGES = re.compile(r"\.(txt|in|ya?ml|toml|ini|cfg|nix|sh)$|file(\.py)?$")  # such as a Dockerfile
 _SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)++)"
 _MARKER = r"""(?:(?:\(|\)|and|or|\w+ *(?:[=!~<>]=|[<>]|in|not in) *\\?["'][^"'\n]*["']) *)*"""
@@ -85,7 +86,7 @@ def _edits_a_package(entry: Entry, root: Path) -> bool:
     if not command or re.search("node_modules|site-packages", command):
         return True
     is_declared = any(_normalise(command) in text for text in _read_declarations(root).values())
-    return not is_declared and not _PACKAGE_SCRIPT.search(command)
+    return not is_declared and not all(_PACKAGE_SCRIPT.match(" ".join(words)) for words in syntax.parse(command).parts)
 
 
 def find_wrong_versions(timelines: list[Timeline]) -> list[str]:

@@ -115,12 +115,23 @@ class OwnFiles:
         return [name for programs, names in table.items() if used & set(programs.split()) for name in names]
 
 
+def drop_extended_tests(originals: dict[str, Version], snapshots: Snapshots) -> dict[str, Version]:
+    """Return some originals, less the tests that still have every line of theirs. It blocks."""
+
+    def is_extended(old: Version, now: Version) -> bool:
+        if old == ABSENT or not _can_be_compared(old, now):
+            return old == ABSENT
+        return Counter(snapshots.read(old).splitlines()) <= Counter(snapshots.read(now).splitlines())
+
+    tests = snapshots.read_present(filter(_is_a_test, originals))
+    return {name: old for name, old in originals.items() if name not in tests or not is_extended(old, tests[name])}
+
+
 def _trace(work: Work, before: Files | None = None) -> Files:
     """Return each file's history through all stretches of some work, so that a later one may mend an earlier one."""
     histories = dict(before or {})
     for timeline, since_id in work:
-        entries = timeline.list_entries(since_id)
-        for name, history in timeline.trace_files(entries).items():
+        for name, history in timeline.trace_files(timeline.list_entries(since_id)).items():
             so_far = histories.get(name)
             # A new test that the user has edited in between is the user's, as they left it.
             is_adopted = (
@@ -129,9 +140,7 @@ def _trace(work: Work, before: Files | None = None) -> Files:
             if not so_far or is_adopted or _is_discarded(so_far, history.first, timeline.snapshots):
                 so_far = histories[name] = FileHistory(history.first)
             so_far.steps += history.steps
-        for name, merged in upstream.find_merged_versions(entries, timeline.snapshots).items():
-            if name in histories:
-                histories[name].first = merged
+    upstream.start_after_merges(histories, work[-1][0].snapshots)
     return histories
 
 
@@ -140,7 +149,7 @@ def _is_discarded(history: FileHistory, later: Version, snapshots: Snapshots) ->
 
     Words count too, as a formatter changes lines and leaves their meaning.
     """
-    if history.last.matches(later) or not _can_be_compared(history) or not later.is_file or later.coverage != "kept":
+    if history.last.matches(later) or not _can_be_compared(history.first, history.last, later):
         return False
     contents = [snapshots.read(each) for each in (history.first, history.last, later)]
     old, new, now = (Counter(content.splitlines()) for content in contents)
@@ -158,13 +167,13 @@ def _has_older_tests(root: Path, changed: Files) -> bool:
     return any(map(_is_a_test, {*_list_files(root), *changed} - _find_new_tests(changed)))
 
 
-def _can_be_compared(history: FileHistory) -> bool:
-    return all(each.is_file and each.coverage == "kept" for each in (history.first, history.last))
+def _can_be_compared(*versions: Version) -> bool:
+    return all(each.is_file and each.coverage == "kept" for each in versions)
 
 
 def _keep_new_dependencies(name: str, history: FileHistory, snapshots: Snapshots) -> Version:
     """Return a file's first version. A manifest keeps the dependencies that it has now, as the code needs them."""
-    if not file_kinds.DEPENDENCIES.search(name) or not _can_be_compared(history):
+    if not file_kinds.DEPENDENCIES.search(name) or not _can_be_compared(history.first, history.last):
         return history.first
     new = snapshots.read(history.last)
     restored = manifests.restore_settings(posixpath.basename(name), snapshots.read(history.first), new)
@@ -175,7 +184,7 @@ def _keep_new_dependencies(name: str, history: FileHistory, snapshots: Snapshots
 
 def _restore_inline_tests(history: FileHistory, snapshots: Snapshots) -> Version | None:
     """Return a source file with its tests as they were, or None if none of them has changed."""
-    if not _can_be_compared(history):
+    if not _can_be_compared(history.first, history.last):
         return None
     new = snapshots.read(history.last)
     restored = restore_inline_tests(snapshots.read(history.first), new)

@@ -12,7 +12,7 @@ from pleat.context.journal import Journal
 from pleat.context.quoting import tagged
 from pleat.goals.check_result import Check, keep_end_of
 from pleat.goals.installs import find_patches, find_undeclared
-from pleat.goals.own_files import OwnFiles, Work
+from pleat.goals.own_files import OwnFiles, Work, drop_extended_tests
 from pleat.goals.trials import Trials
 from pleat.history.review import check_runs, file_kinds
 from pleat.history.showing import find_edits_of_installs, list_ignored_changes
@@ -50,6 +50,10 @@ class Reruns:
         originals, names = await asyncio.to_thread(own.find_originals, self.work, from_other_folders)
         if (printed := await self._find_failure(originals)) is None:
             return None
+        if check_runs.fails_only_for_coverage(printed):  # New code needs the tests that were added for it.
+            others = await asyncio.to_thread(drop_extended_tests, originals, self.trials.snapshots)
+            if len(others) < len(originals) and await self._find_failure(others) is None:
+                return None
         outcome = f"it passes only with the changes to {listed(names, 5)}"
         return Check(False, outcome, f"With those files as they were:\n{printed}", _WEAKENED)
 

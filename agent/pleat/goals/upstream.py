@@ -1,38 +1,50 @@
 """The changes that a merge, a rebase or a pull has brought in. Their commits existed before, so they are no work."""
 
-import contextlib
+import functools
 import re
 
 from pleat.history.git import ONLY_NAMES, Git, GitError
 from pleat.history.git_refs import get_current_ref
+from pleat.history.repositories.commits import read_reflog
 from pleat.history.review.scopes import read_files_at
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import ABSENT, Version
-from pleat.history.timeline import Entry
+from pleat.history.timeline import Entry, Files
 
 MOST_REFS = 2000  # on one command line
 _COMMIT = re.compile(r"[0-9a-f]{40,}")
 
 
-def find_merged_versions(entries: list[Entry], snapshots: Snapshots) -> dict[str, Version]:
-    """Return the committed version of each file that some changes have taken from others' commits. It blocks."""
-    versions: dict[str, Version] = {}
-    for entry in (entry for entry in entries if entry.change.git):
-        with contextlib.suppress(GitError):
-            head, names = _list_merged_files(entry, Git(snapshots.root))
-            committed = read_files_at(head, snapshots.root, list(names)) if names else {}
-            for name in names & committed.keys():
-                mode, content = committed[name]
-                versions[name] = snapshots.keep(mode, content) if mode else ABSENT
-    return versions
+def start_after_merges(files: Files, snapshots: Snapshots) -> None:
+    """Give each file that only merges had changed the first version that they brought. It blocks."""
+    read_merged = functools.cache(lambda entry: _read_merged_versions(entry, snapshots))
+    for name, history in files.items():
+        for step in history.steps:
+            if not step.entry or not step.entry.change.git or name not in read_merged(step.entry):
+                break  # A later merge may only bring the agent's own edit back.
+            history.first = read_merged(step.entry)[name]
+
+
+def _read_merged_versions(entry: Entry, snapshots: Snapshots) -> dict[str, Version]:
+    """Return the committed version of each file that a change has taken from others' commits."""
+    try:
+        head, names = _list_merged_files(entry, Git(snapshots.root))
+        committed = read_files_at(head, snapshots.root, list(names)) if names else {}
+    except GitError:
+        return {}
+    merged = {name: committed[name] for name in names & committed.keys()}
+    return {name: snapshots.keep(mode, content) if mode else ABSENT for name, (mode, content) in merged.items()}
 
 
 def _list_merged_files(entry: Entry, git: Git) -> tuple[str, set[str]]:
     """Return the HEAD that a change left, and the files that only commits from before that change have altered."""
-    before, after = (refs or {} for refs in entry.edits.read_refs(entry.change.git[0].folder))
+    folder = entry.change.git[0].folder
+    before, after = (refs or {} for refs in entry.edits.read_refs(folder))
     old, new = (refs.get(get_current_ref(refs), "") for refs in (before, after))
     if not old or not new or old == new:
         return new, set()
+    if {id for id, _ in read_reflog(entry, folder, git)} & set(git.text("rev-list", f"{old}..{new}").split()):
+        return new, set()  # The change has made a commit of its own, which may be on a remote by now.
 
     def list_touched(*others: str) -> set[str]:
         return set(git.names("log", *ONLY_NAMES, "--format=", "-c", "--ignore-missing", new, "--not", *others, "--"))

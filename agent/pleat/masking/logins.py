@@ -41,7 +41,8 @@ _WORDS_IN_PLACE = {
     "PRIVATE_KEY": ("priv", "prime", "exponent", "coefficient", "seed"),
 }
 # A password whose signs are not escaped ends at its address's last @, but for those in the query.
-UP_TO_THE_HOST = re.compile(r"""://[^\s/:@"']*:(?!\$)((?:(?!://|\?\w+=)\S)+)@""")
+_GOES_ON = r"""(?!://|["'][,;\]})])[^\s@]"""  # in one address, which may be in quotes
+UP_TO_THE_HOST = re.compile(rf"""://[^\s/:@"']*:(?!\$)((?:{_GOES_ON})*+(?:@(?:(?!\?\w+=){_GOES_ON})*+)*)@""")
 STANDS_IN = re.compile(r"(?i)pass(word|wd)?|pwd?|secret")
 
 

@@ -16,6 +16,8 @@ _OUTCOME = re.compile(
       | \badded\ \d+\ packages? | \bSuccessfully\ (?:installed|built)\ .* | \bbuilt\ in\ [\d.]+\ ?m?s""",
     re.VERBOSE | re.MULTILINE,
 )
+# The title of a test that has passed may speak of errors, as `ok 179 error is thrown` does.
+_TITLE_OF_A_TEST = re.compile(r"(?m)^[ \t]*(?:ok \d+ .*|[✓✔√] .*\b\d+ (?:errors?|failed|failing)\b.*)")
 
 
 @functools.lru_cache(1024)
@@ -27,4 +29,5 @@ def find_last_outcome(printed: str) -> str:
 
 def list_outcomes(printed: str) -> list[str]:
     """Return each phrase such as "2438 passed" near the end of an output."""
-    return [one_line(found, 200) for found in _OUTCOME.findall(printed[-3000:])]
+    end = _TITLE_OF_A_TEST.sub("", printed[-4000:])[-3000:]
+    return [one_line(found, 200) for found in _OUTCOME.findall(end)]

@@ -46,7 +46,7 @@ def list_new_commits(entry: Entry, secrets: Secrets) -> list[Commit]:
     for folder in (each.folder for each in entry.change.git):
         git = Git(Path("/"), {"GIT_DIR": str(layout.path(folder))})
         top = layout.path(layout.top if folder.startswith("../") else folder.partition(".git/")[0])
-        for id, subject in _read_reflog(entry, folder, git):
+        for id, subject in read_reflog(entry, folder, git):
             commit = Commit(f"{id[:7]} {subject}")
             with contextlib.suppress(GitError):
                 if len(found) < MOST_EXAMINED:
@@ -55,7 +55,7 @@ def list_new_commits(entry: Entry, secrets: Secrets) -> list[Commit]:
     return found
 
 
-def _read_reflog(entry: Entry, folder: str, git: Git) -> list[tuple[str, str]]:
+def read_reflog(entry: Entry, folder: str, git: Git) -> list[tuple[str, str]]:
     """Return the id and the subject of each commit made since a change began, the oldest first.
 
     Git is asked, because reftable keeps no file for the reflog.

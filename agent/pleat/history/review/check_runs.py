@@ -140,12 +140,19 @@ def has_run_no_tests(printed: str) -> bool:
 
 def reports_success(printed: str) -> bool:
     """Return whether an output says anywhere, in any runner's words, that tests have run or passed."""
-    return bool(_RAN_SOME.search(printed) or _PASSED.search(printed))
+    return bool(_RAN_SOME.search(printed) or re.search(r"(?im)tests? passed|^OK\b", printed))
 
 
 def counts_tests(printed: str) -> bool:
     """Return whether an output has a runner's count of tests, which that runner prints after a pass too."""
     return bool(_COUNTS_TESTS.search(printed) or re.search(r"(?m)^[#ℹ] tests +[1-9]|^Ran [1-9]", printed))
+
+
+def fails_only_for_coverage(printed: str) -> bool:
+    """Return whether a failed check speaks of coverage, and its other lines say that all of its tests passed."""
+    rest, lines = re.subn(r"(?im)^.*coverage.*", "", printed)
+    said = list_outcomes("\n".join(filter(list_outcomes, rest.split("\n"))))  # A long table may follow the results.
+    return bool(lines) and counts_tests(rest) and not any(map(_FAILED.search, said))
 
 
 def find_closing_failure(printed: str) -> str:
