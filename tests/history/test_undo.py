@@ -744,3 +744,18 @@ async def test_a_rewind_keeps_the_users_edit_of_a_file_that_a_later_turn_did_awa
         await slash(session, f"/rewind #{of_type(session, 'user')[0].id} both")
         assert "only as far as your own edit: a." in of_type(session, "rewind")[-1].text
     assert {path.name: path.read_text() for path in project.root.iterdir()} == {"a": "1, and mine"}
+
+
+async def test_a_stash_that_stays_holds_no_other_file_back(project):
+    edited = project.put("a", "old")
+    git(project.root, "init")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
+    edited.write_text("unfinished")
+    untracked = project.put("b", "mine")
+    async with project.session(ask=decline_unasked) as session:
+        await project.turn(session, call("bash", command="git -c user.name=A -c user.email=a@example.com stash -u"))
+        edited.write_text("later")
+        await slash(session, "/undo")
+    assert (edited.read_text(), untracked.read_text()) == ("later", "mine")
+    assert git(project.root, "show", "stash@{0}:a") == "unfinished"

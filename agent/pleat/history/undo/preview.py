@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from pleat.history.git_refs import parse_stash_id
 from pleat.history.storage.versions import ABSENT, Version
 
 T = TypeVar("T")
@@ -118,7 +119,8 @@ class Preview:
             deletes_a_ref = any(not move.new for move in item.refs)
             if deletes_a_ref and not item.committed.isdisjoint(not_restored):
                 item.doubt = item.doubt or "may hold the only copy"
-            if item.doubt:
+            is_a_stash = any(parse_stash_id(move.name) for move in item.refs)  # It is only a copy of its files.
+            if item.doubt and not is_a_stash:
                 in_commits_that_stay |= item.committed
 
         contents = {version.content for version in not_restored.values() if version.size}
