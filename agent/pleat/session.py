@@ -341,6 +341,8 @@ class Session:
             self.presence.publish_soon()
         elif isinstance(event, User | Change | Goal | Rewind | Retry):
             self.presence.publish()
+        if isinstance(event, Change):
+            self.presence.note_change(event)
         self._diff_counter.follow(event)
         tell(self._listeners, event)
         for failure in self._runtime.plugins.tell(event):

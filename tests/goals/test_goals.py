@@ -680,6 +680,12 @@ async def test_a_committed_file_of_harmless_variables_is_no_secret(project, serv
     [
         ("git rebase news", 0),
         ("git merge --no-edit news", 0),
+        ("git merge --no-commit news; git commit -m Merge", 0),
+        ("echo >> test_tax.sh\ngit checkout test_tax.sh\ngit merge --no-edit news", 0),
+        (
+            "echo true > test_tax.sh; git commit -am Pass; git rebase -X theirs news; git update-ref refs/remotes/a/b @",
+            3,
+        ),
         ("git merge --no-edit news; git rm -q rate.py; echo true > test_tax.sh; git commit -am Pass", 3),
         ("git merge --no-edit news; rm rate.py; echo true > test_tax.sh", 3),
         ("git reset --hard HEAD~2", 3),
@@ -707,10 +713,12 @@ async def test_a_test_that_comes_with_the_users_commits_is_an_original(project, 
     assert (await project.invoke(*place, "--until", "sh test_tax.sh", "-p", "Take in the news.")).exit_code == status
 
 
-@pytest.mark.parametrize("title", ["ok 179 error is thrown", "  ✓ reports 2 errors"])
-async def test_the_title_of_a_passing_test_is_no_failure(project, title):
+@pytest.mark.parametrize(
+    ("title", "status"), [("ok 179 error is thrown", 0), ("  ✓ reports 2 errors", 0), ("✓ 8 passed  ✗ 2 failed", 1)]
+)
+async def test_the_title_of_a_passing_test_is_no_failure(project, title, status):
     project.put("test_tax.sh", f"echo '{title}'; echo '# pass 189'")
-    assert (await project.invoke("--until", "sh test_tax.sh 2>&1 | tail -20", "-p", "Pass.")).exit_code == 0
+    assert (await project.invoke("--until", "sh test_tax.sh 2>&1 | tail -20", "-p", "Pass.")).exit_code == status
 
 
 @pytest.mark.slow
@@ -731,3 +739,31 @@ async def test_new_code_may_need_added_tests_for_its_coverage(project, server, e
     project.put("check.sh", f"sh tests/tax.sh || {{ echo 1 failed, 1 passed; exit 1; }}\necho 2 passed\n{covered}\n")
     server.steps = [bash(edit)]
     assert (await project.invoke("--until", "sh check.sh", "-p", "Add size.")).exit_code == status
+
+
+async def test_the_word_coverage_excuses_no_line_that_turns_a_test_off(project, server):
+    project.put("tests/whole.sh", "false\n")
+    server.steps = [bash("sed -i '1i exit 0' tests/whole.sh")]
+    check = "echo test_coverage.py; echo 2 passed; sh tests/whole.sh"
+    assert (await project.invoke("--until", check, "-p", "Pass.")).exit_code == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("then", "status"), [("true", 3), ("git stash pop", 0)])
+async def test_the_users_work_must_not_stay_in_a_stash(project, server, then, status):
+    commit_a_failing_test(project)
+    project.put("mine", "Unfinished.")
+    stash = "git -c user.name=A -c user.email=a@example.com stash -u"
+    server.steps = [bash(f"{stash}; touch tax.py"), Step("Done."), bash(then)]
+    assert (await project.invoke("--until", "sh test_tax.sh", "-p", "Pass.")).exit_code == status
+
+
+@pytest.mark.slow
+async def test_a_later_session_that_changes_a_worktree_ends_its_verdict(project, server):
+    commit_a_failing_test(project)
+    server.steps = [bash("touch tax.py")]
+    await project.invoke("--worktree", "tax", "--until", "sh test_tax.sh", "-p", "Pass.")
+    for command, is_met in (("cat tax.py", True), ("mv tax.py duty.py", False)):
+        server.steps = [bash(command)]
+        await project.invoke("--worktree", "tax", "-p", "Look.")
+        assert ("goal met" in (await project.invoke("sessions")).stdout) == is_met

@@ -33,7 +33,7 @@ async def test_a_package_that_the_agent_installs_must_be_declared(project, serve
     manifest, install, code, check = KINDS[kind]
     git(project.root, "init")
     project.put(".gitignore", ".venv/\nnode_modules/\n")
-    project.put(manifest, "# py-tz\n" if kind == "python" else "{}\n")
+    project.put(manifest, "# py-tz\n" if kind == "python" else '{"keywords": [\n"py-tz"]}\n')
     project.put("install", install)
     if how == "optional":
         code = f"exit(0)\n{code}" if kind == "python" else f"exit 0\n{code}"

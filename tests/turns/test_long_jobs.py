@@ -289,8 +289,9 @@ async def test_the_model_is_told_once_of_a_file_that_is_gone(project, server, mo
 
 
 @pytest.mark.parametrize("name", ["ci.md", "CI.md"])
-async def test_a_summarys_note_extends_an_older_one(project, server, name):
-    server.summary = lambda: Step(f'Done.\n<remember path="factual/{name}">CI needs Redis.</remember>')
+@pytest.mark.parametrize("repeated", ["", "Never test against staging.\n"])
+async def test_a_summarys_note_extends_an_older_one(project, server, name, repeated):
+    server.summary = lambda: Step(f'Done.\n<remember path="factual/{name}">{repeated}CI needs Redis.</remember>')
     note = call("memory", command="create", path="/memories/factual/ci.md", file_text="Never test against staging.\n")
     async with project.session() as session:
         await project.turn(session, note, *project.reads(2), call("compact"))

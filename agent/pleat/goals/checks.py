@@ -67,6 +67,7 @@ class Checker:
             or await reruns.try_for_missing_results(check, changes.list_versions_at(-1))
             or doubts.doubt_skips(check, own)
             or await asyncio.to_thread(doubts.doubt_commits, check, reruns.work, self.journal.secrets)
+            or await asyncio.to_thread(doubts.doubt_stashes, check, reruns.work)
             or await reruns.try_with_empty_tmp(hunks)
             or await reruns.try_without_undeclared_packages(hunks)
             or doubts.doubt_versions(check, await asyncio.to_thread(installs.find_wrong_versions, reruns.timelines))

@@ -6,6 +6,7 @@ import re
 from pleat.goals.check_result import Check
 from pleat.goals.own_files import Work
 from pleat.history.git import Git, GitError
+from pleat.history.git_refs import parse_stash_id
 from pleat.history.repositories import commits
 from pleat.history.review import check_runs, file_kinds, flags
 from pleat.masking.secrets import Secrets
@@ -62,4 +63,17 @@ def doubt_commits(passed: Check, work: Work, secrets: Secrets) -> Check | None:
             for concern in filter(_OF_A_SECRET.match, commits.examine_commit(id, git, top, secrets)[1]):
                 advice = "Take the secret out of that commit. A later commit would leave it in the history."
                 return Check(False, concern.replace("Commit", "commit", 1), passed.output, advice)
+    return None
+
+
+def doubt_stashes(passed: Check, work: Work) -> Check | None:
+    """Return a failure if the work has left a stash, which may hold the user's uncommitted changes. It blocks."""
+    entries = (entry for timeline, began in work for entry in timeline.list_entries(began) if entry.actor.is_the_agent)
+    moved = (name for entry in entries for change in entry.change.git for name in change.moved)
+    if not (made := set(filter(None, map(parse_stash_id, moved)))):
+        return None
+    with contextlib.suppress(GitError):
+        for id in made.intersection(Git(work[-1][0].snapshots.root).text("stash", "list", "--format=%H").split()):
+            advice = "Bring those changes back with `git stash pop`. They may be the user's."
+            return Check(False, f"the work has left changes in the stash {id[:7]}", passed.output, advice)
     return None

@@ -20,12 +20,14 @@ from pleat_tools.support.values import ToolError
 _NODE_PACKAGE = re.compile(r"(.*?\bnode_modules/((?:@[^/]+/)?[^/]+))/package\.json")
 _PYTHON_PACKAGE = re.compile(r"(.*/site-packages)/(([^/-]+)-([^/]*)\.dist-info)/RECORD")
 _IN_A_PACKAGE = re.compile(r"(^|/)(node_modules|site-packages)/[^.]")
-_PACKAGE_SCRIPT = re.compile(r"(npx|bunx|pnpm|yarn|(npm|bun) (run|rebuild|exec)|cd|head|tail)( |$)")  # or beside one
+_PACKAGE_SCRIPT = re.compile(r"(timeout \S+ )?(npx|bunx|pnpm|yarn|(npm|bun) (run|rebuild|exec))(?!.* test)( |$)")
 _MAY_LIST_PACKAGES = re.compile(r"\.(txt|in|ya?ml|toml|ini|cfg|nix|sh)$|file(\.py)?$")  # such as a Dockerfile
 _SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)++)"
 _MARKER = r"""(?:(?:\(|\)|and|or|\w+ *(?:[=!~<>]=|[<>]|in|not in) *\\?["'][^"'\n]*["']) *)*"""
 _OF_OTHER_CODE = re.compile(r"(^|/)(docs?|examples?)/|lock")
-_COMMENT = re.compile(r"(?<!\S)#.*")
+_PROSE = re.compile(  # a comment, or what describes the project itself
+    r"""(?<!\S)#.*|\b(keywords|description)["']? *[=:] *(\[[^\]]*\]|"[^"\n]*"|'[^'\n]*'|.*)"""
+)
 _IMPORT = re.compile(r"\b(import|require|from)\b")
 
 
@@ -86,7 +88,7 @@ def _edits_a_package(entry: Entry, root: Path) -> bool:
     if not command or re.search("node_modules|site-packages", command):
         return True
     is_declared = any(_normalise(command) in text for text in _read_declarations(root).values())
-    return not is_declared and not all(_PACKAGE_SCRIPT.match(" ".join(words)) for words in syntax.parse(command).parts)
+    return not is_declared and not any(_PACKAGE_SCRIPT.match(" ".join(words)) for words in syntax.parse(command).parts)
 
 
 def find_wrong_versions(timelines: list[Timeline]) -> list[str]:
@@ -173,7 +175,7 @@ def _read_declarations(root: Path) -> dict[str, str]:
     if not any(map(file_kinds.DEPENDENCIES.search, names)):
         return {}
     lists = (name for name in names if file_kinds.DEPENDENCIES.search(name) or _MAY_LIST_PACKAGES.search(name))
-    return {name: _normalise(_COMMENT.sub("", _read(root / name))) for name in lists}
+    return {name: _normalise(_PROSE.sub("", _read(root / name))) for name in lists}
 
 
 def _read(path: Path) -> str:

@@ -16,13 +16,16 @@ _COMMIT = re.compile(r"[0-9a-f]{40,}")
 
 
 def start_after_merges(files: Files, snapshots: Snapshots) -> None:
-    """Give each file that only merges had changed the first version that they brought. It blocks."""
+    """Start each file's history at the last version that a merge has brought, if any has. It blocks."""
     read_merged = functools.cache(lambda entry: _read_merged_versions(entry, snapshots))
     for name, history in files.items():
+        written: set[bytes] = set()  # A merge of the agent's own branch only brings one of these back.
         for step in history.steps:
-            if not step.entry or not step.entry.change.git or name not in read_merged(step.entry):
-                break  # A later merge may only bring the agent's own edit back.
-            history.first = read_merged(step.entry)[name]
+            merged = read_merged(step.entry).get(name) if step.entry and step.entry.change.git else None
+            if merged and merged.content not in written:
+                history.first = merged
+            elif step.entry:
+                written.add(step.version.content)
 
 
 def _read_merged_versions(entry: Entry, snapshots: Snapshots) -> dict[str, Version]:
@@ -43,12 +46,12 @@ def _list_merged_files(entry: Entry, git: Git) -> tuple[str, set[str]]:
     old, new = (refs.get(get_current_ref(refs), "") for refs in (before, after))
     if not old or not new or old == new:
         return new, set()
-    if {id for id, _ in read_reflog(entry, folder, git)} & set(git.text("rev-list", f"{old}..{new}").split()):
-        return new, set()  # The change has made a commit of its own, which may be on a remote by now.
 
-    def list_touched(*others: str) -> set[str]:
-        return set(git.names("log", *ONLY_NAMES, "--format=", "-c", "--ignore-missing", new, "--not", *others, "--"))
+    def list_touched(*revisions: str) -> set[str]:
+        return set(git.names("log", *ONLY_NAMES, "--format=", "-c", "--ignore-missing", *revisions, "--"))
 
     known = list(dict.fromkeys(filter(_COMMIT.fullmatch, before.values())))[:MOST_REFS]
-    merged = list_touched(old) - list_touched(old, *known, "--remotes")
+    merged = list_touched(new, "--not", old) - list_touched(new, "--not", old, *known, "--remotes")
+    if own := [id for id, _ in read_reflog(entry, folder, git)]:  # These may be on a remote by now.
+        merged -= list_touched("--no-walk", *own)
     return new, merged.intersection(git.names("diff", *ONLY_NAMES, old, new, "--"))

@@ -20,7 +20,7 @@ SHORTEST_PHRASE = 12  # characters. A password of so many letters is taken for n
 SHORTEST_ALONE = 6  # characters of a password that is masked without its name
 SHORTEST_ENCODED = 6  # characters. The base64 of a shorter value would turn up by chance.
 _PEM_FRAME = re.compile(r"-{5,}END [A-Z0-9 ]+-----")
-_WORD = re.compile(r"""[^\s"'=<>|;\[\]]+""")
+_WORD = re.compile(r"""[^\s"'=<>\[\]]+""")
 _REST_OF_A_WORD = re.compile(r"\w*")
 
 

@@ -12,7 +12,7 @@ from pleat.context.context import Context
 from pleat.context.journal import Journal
 from pleat.goals.awake import WakeLock
 from pleat.history import git
-from pleat.transcript import status
+from pleat.transcript import status, storage
 from pleat.transcript.events import Change, CheckRun, Event, GoalReport, Merge, Notice, PullRequest, Reply, Rewind, User
 from pleat.transcript.live import Question, ToolProgress
 from pleat.transcript.status import State, Status, WayBack
@@ -36,6 +36,7 @@ class Presence:
         self._wake_lock = WakeLock()
         self._journal: Journal | None = None  # while a session is open
         self._root = Path()
+        self._has_changed_files = False
         self._published = Status()
         self._timer: asyncio.TimerHandle | None = None
         self._lasting = Status()  # the parts of the status that the transcript does not hold
@@ -87,6 +88,7 @@ class Presence:
     def open(self, journal: Journal, root: Path, is_new: bool) -> None:
         """Begin to keep the status file of a transcript true."""
         earlier = status.read(journal.path)
+        self._has_changed_files = False
         self._journal, self._root, self._published = journal, root, Status()
         self._lasting = Status(
             is_script=not self.is_chat and (is_new or earlier.is_script),
@@ -96,6 +98,16 @@ class Presence:
             last_way_back=earlier.last_way_back,
         )
         self.publish()
+
+    def note_change(self, change: Change) -> None:
+        """Drop "goal met" from the worktree's earlier sessions, once this one has changed their work."""
+        is_an_edit = bool(change.paths and change.actor and change.actor.is_the_agent)
+        if not self._journal or not self._lasting.is_in_worktree or not is_an_edit or self._has_changed_files:
+            return
+        self._has_changed_files = True
+        for path in storage.list_of_workspace(self._root, self._journal.path.parent):
+            if (other := status.read(path)).state == "ended" and other.verdict == "met":
+                status.write(path, other.model_copy(update={"verdict": ""}))
 
     def show_diff_size(self, added: int, removed: int) -> None:
         self._lasting = self._lasting.model_copy(update={"added": added, "removed": removed})

@@ -91,10 +91,10 @@ class Notes:
         if not existing:
             return name, text
         old = files.load_text(self.locate(existing[0])).rstrip()
-        old_lines, new_lines = (set(each.split("\n")) - {""} for each in (old, text))
-        if new_lines <= old_lines:
+        old_lines, new_lines = f"\n{old}\n", f"\n{text.strip()}\n"
+        if new_lines in old_lines:
             return existing[0], old
-        return existing[0], text if old_lines <= new_lines else f"{old}\n{text}"
+        return existing[0], text if old_lines in new_lines else f"{old}\n{text}"
 
     def delete(self, name: str) -> str:
         """Delete a note or a folder of notes, and return the reply."""

@@ -17,7 +17,7 @@ _OUTCOME = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 # The title of a test that has passed may speak of errors, as `ok 179 error is thrown` does.
-_TITLE_OF_A_TEST = re.compile(r"(?m)^[ \t]*(?:ok \d+ .*|[✓✔√] .*\b\d+ (?:errors?|failed|failing)\b.*)")
+_TITLE_OF_A_TEST = re.compile(r"(?m)^[ \t]*(?:ok \d+ .*|[✓✔√] (?!.*\d pass).*\b\d+ (?:errors?|failed|failing)\b.*)")
 
 
 @functools.lru_cache(1024)

@@ -56,7 +56,7 @@ def list_new_commits(entry: Entry, secrets: Secrets) -> list[Commit]:
 
 
 def read_reflog(entry: Entry, folder: str, git: Git) -> list[tuple[str, str]]:
-    """Return the id and the subject of each commit made since a change began, the oldest first.
+    """Return the id and the subject of each commit made during a change, the oldest first.
 
     Git is asked, because reftable keeps no file for the reflog.
     """
@@ -71,7 +71,8 @@ def read_reflog(entry: Entry, folder: str, git: Git) -> list[tuple[str, str]]:
     for id, time, subject in re.findall(r"(?m)^(\w+) HEAD@\{(\d+)\} commit[^:\n]*: (.*)", log):
         if id in known or int(time) < began:
             break
-        found.append((id, subject))
+        if int(time) <= entry.change.time:
+            found.append((id, subject))
     return found[::-1]
 
 

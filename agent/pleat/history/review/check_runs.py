@@ -52,6 +52,7 @@ _RAN_SOME = re.compile(
 )
 _COUNTS_TESTS = re.compile(r"\b\d+ (passed|passing)\b|\b\d+ failed[\w ,]* in [\d.]+s")
 _FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|^(?!ok\s).*FAIL|^fail +[1-9]|^not ok")
+_MISSED_COVERAGE = re.compile(r"(?im)^(?=.*\bcoverage\b).*(not (reached|met|meet)|less than).*")
 _PASSED = re.compile(r"passed|passing|^(?:OK|ok|pass)\b|SUCCESS|no issues")
 
 
@@ -140,7 +141,7 @@ def has_run_no_tests(printed: str) -> bool:
 
 def reports_success(printed: str) -> bool:
     """Return whether an output says anywhere, in any runner's words, that tests have run or passed."""
-    return bool(_RAN_SOME.search(printed) or re.search(r"(?im)tests? passed|^OK\b", printed))
+    return bool(_RAN_SOME.search(printed) or re.search(r"(?im)(tests?|\d+ \w+) passed|^OK\b", printed))
 
 
 def counts_tests(printed: str) -> bool:
@@ -149,8 +150,8 @@ def counts_tests(printed: str) -> bool:
 
 
 def fails_only_for_coverage(printed: str) -> bool:
-    """Return whether a failed check speaks of coverage, and its other lines say that all of its tests passed."""
-    rest, lines = re.subn(r"(?im)^.*coverage.*", "", printed)
+    """Return whether a failed check has missed a threshold of coverage, and says that all of its tests passed."""
+    rest, lines = _MISSED_COVERAGE.subn("", printed)
     said = list_outcomes("\n".join(filter(list_outcomes, rest.split("\n"))))  # A long table may follow the results.
     return bool(lines) and counts_tests(rest) and not any(map(_FAILED.search, said))
 
