@@ -254,7 +254,7 @@ async def test_a_commit_that_is_pushed_starts_unticked(project, repository):
     git(repository, "clone", "--bare", ".", "../signals/server")
     git(repository, "remote", "add", "origin", "../signals/server")
     async with project.session(ask=decline_unasked) as session:
-        await project.turn(session, bash(f"{GIT} commit --allow-empty -qm theirs; git push -q origin main"))
+        await project.turn(session, bash(f"{GIT} commit --allow-empty -qm theirs"), bash("git push -q origin main"))
         await slash(session, "/undo")
     assert log(repository) == ["theirs", "first"]
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from pleat.config.schema import HookEvent
 from pleat.extensions.hooks import Hooks, Verdict
 from pleat.history.recorder import Recording
+from pleat.masking.secrets import Secrets
+from pleat.safety import pushes
 from pleat.safety.permissions.checker import PermissionChecker
 from pleat.safety.permissions.denied_files import DeniedFiles
 from pleat.safety.recording import Recordings
@@ -35,8 +37,14 @@ class Passage:
 
 class Gate:
     def __init__(
-        self, permissions: PermissionChecker, recordings: Recordings, hooks: Hooks, denied: DeniedFiles
+        self,
+        permissions: PermissionChecker,
+        recordings: Recordings,
+        hooks: Hooks,
+        denied: DeniedFiles,
+        secrets: Secrets,
     ) -> None:
+        self._secrets = secrets
         self._permissions = permissions
         self._recordings = recordings
         self._hooks = hooks
@@ -84,6 +92,9 @@ class Gate:
         call, enter = passage.call, passage.exit_stack.enter_async_context
         if not passage.by_user:
             self._permissions.refuse_if_forbidden(call, access)
+        if not passage.by_user and access.kind == "run" and "push" in access.subject:
+            cwd = self._permissions.sandbox.workspace.root / access.cwd
+            await asyncio.to_thread(pushes.refuse_secrets, access.subject, cwd, self._secrets)
         generated = access.kind == "run"
         coverage = await enter(self._recordings.covering(access, generated))
         if not passage.by_user and await self._permissions.check(call, access, coverage.risk, passage.hook_says):

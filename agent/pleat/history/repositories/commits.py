@@ -76,6 +76,13 @@ def read_reflog(entry: Entry, folder: str, git: Git) -> list[tuple[str, str]]:
     return found[::-1]
 
 
+def describe_secret(id: str, git: Git, top: Path, secrets: Secrets) -> str:
+    """Return a phrase such as "commit 1a2b3c4 includes a secret (.env)", or "" if the commit has none."""
+    opening = f"commit {id[:7]} includes"
+    _, concerns = examine_commit(id, git, top, secrets, opening)
+    return next((each for each in concerns if each.startswith(f"{opening} {SECRET}")), "")
+
+
 def examine_commit(id: str, git: Git, top: Path, secrets: Secrets, opening: str = "") -> tuple[str, tuple[str, ...]]:
     """Return a commit's size in words, and a sentence on each kind of thing in it that does not belong in git."""
     fields = git(*_DIFF, "-z", "--raw", "--shortstat", id).split(b"\0")
