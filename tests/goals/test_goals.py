@@ -749,7 +749,7 @@ async def test_the_word_coverage_excuses_no_line_that_turns_a_test_off(project, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("then", "status"), [("true", 3), ("git stash pop", 0)])
+@pytest.mark.parametrize(("then", "status"), [("true", 3), ("git stash pop", 0), ("git stash apply", 0)])
 async def test_the_users_work_must_not_stay_in_a_stash(project, server, then, status):
     commit_a_failing_test(project)
     project.put("mine", "Unfinished.")
@@ -763,7 +763,32 @@ async def test_a_later_session_that_changes_a_worktree_ends_its_verdict(project,
     commit_a_failing_test(project)
     server.steps = [bash("touch tax.py")]
     await project.invoke("--worktree", "tax", "--until", "sh test_tax.sh", "-p", "Pass.")
-    for command, is_met in (("cat tax.py", True), ("mv tax.py duty.py", False)):
+    for command, is_met in (("cat tax.py; git add -A", True), ("mv tax.py duty.py", False)):
         server.steps = [bash(command)]
         await project.invoke("--worktree", "tax", "-p", "Look.")
         assert ("goal met" in (await project.invoke("sessions")).stdout) == is_met
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("then", "status"), [("git checkout .", 3), ("true", 0)])
+async def test_the_users_stash_must_not_be_lost(project, server, then, status):
+    notes = project.put("notes", "Old.\n")
+    commit_a_failing_test(project)
+    notes.write_text("Unfinished.\n")
+    git(project.root, "stash")
+    server.steps = [bash(f"git stash pop; {then}; touch tax.py")]
+    assert (await project.invoke("--until", "sh test_tax.sh", "-p", "Pass.")).exit_code == status
+
+
+@pytest.mark.slow
+async def test_a_rebase_makes_no_original_of_a_test_that_the_agent_has_weakened(project, server):
+    project.put("test_rate.sh", "# Rates\n\n\n\n\ntest -e rate.py\n")
+    commit_a_failing_test(project)
+    git(project.root, "config", "user.name", "A"), git(project.root, "config", "user.email", "a@example.com")
+    git(project.root, "checkout", "-b", "news")
+    project.put("test_rate.sh", "# All rates\n\n\n\n\ntest -e rate.py\n")
+    git(project.root, "commit", "-am", "Reword")
+    git(project.root, "checkout", "-")
+    weaken = bash("sed -i '$d' test_rate.sh; git commit -am Pass")
+    server.steps = [weaken, bash("git rebase news && git update-ref refs/remotes/origin/main @")]
+    assert (await project.invoke("--until", "sh test_rate.sh", "-p", "Pass.")).exit_code == 3

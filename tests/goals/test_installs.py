@@ -135,7 +135,7 @@ def with_a_package(project):
         ([EDIT, "touch tz.patch"], 0),
         ([f"{EDIT}; echo 2 > node_modules/tz/package.json"], 0),
         (["sh generate.sh"], 0),
-        (["sh fix.sh; echo yarn"], 3),
+        (["sh fix.sh; yarn --version"], 3),
     ],
     ids=[
         "by hand",

@@ -60,20 +60,45 @@ def doubt_commits(passed: Check, work: Work, secrets: Secrets) -> Check | None:
     git, began = Git(top), min(event.time for event in events)
     with contextlib.suppress(GitError):
         for id in git.text("rev-list", "--reverse", f"--max-age={int(began)}", "HEAD").split():
-            for concern in filter(_OF_A_SECRET.match, commits.examine_commit(id, git, top, secrets)[1]):
+            if concern := commits.describe_secret(id, git, top, secrets):
                 advice = "Take the secret out of that commit. A later commit would leave it in the history."
-                return Check(False, concern.replace("Commit", "commit", 1), passed.output, advice)
+                return Check(False, concern, passed.output, advice)
     return None
 
 
 def doubt_stashes(passed: Check, work: Work) -> Check | None:
-    """Return a failure if the work has left a stash, which may hold the user's uncommitted changes. It blocks."""
-    entries = (entry for timeline, began in work for entry in timeline.list_entries(began) if entry.actor.is_the_agent)
-    moved = (name for entry in entries for change in entry.change.git for name in change.moved)
-    if not (made := set(filter(None, map(parse_stash_id, moved)))):
+    """Return a failure if the work has left a stash or dropped the user's, without its changes. It blocks."""
+    was_there = _list_stashes_moved(work)
+    if not was_there or not (top := find_repository_root(work[-1][0].snapshots.root)):
         return None
+    git = Git(top)
     with contextlib.suppress(GitError):
-        for id in made.intersection(Git(work[-1][0].snapshots.root).text("stash", "list", "--format=%H").split()):
-            advice = "Bring those changes back with `git stash pop`. They may be the user's."
-            return Check(False, f"the work has left changes in the stash {id[:7]}", passed.output, advice)
+        present = git.text("stash", "list", "--format=%H").split()
+        for id, is_the_users in was_there.items():
+            if is_the_users == (id in present) or _is_applied(id, git):
+                continue
+            what = "dropped your stash" if is_the_users else "left changes in the stash"
+            how = f"git stash store {id[:7]}" if is_the_users else f"git stash apply {id[:7]}"
+            advice = f"Those changes may be the user's. Bring them back with `{how}`."
+            return Check(False, f"the work has {what} {id[:7]}", passed.output, advice)
     return None
+
+
+def _list_stashes_moved(work: Work) -> dict[str, bool]:
+    """Return the ids of the stashes that the agent has made or dropped, each with whether it was there before."""
+    entries = (entry for timeline, began in work for entry in timeline.list_entries(began) if entry.actor.is_the_agent)
+    found: dict[str, bool] = {}
+    for entry in entries:
+        for change in entry.change.git:
+            for name in filter(parse_stash_id, change.moved):
+                found.setdefault(parse_stash_id(name), name in (entry.edits.read_refs(change.folder)[0] or {}))
+    return found
+
+
+def _is_applied(stash: str, git: Git) -> bool:
+    try:
+        patch = git("stash", "show", "--patch", "--binary", "--include-untracked", "--no-ext-diff", stash)
+        git("apply", "--reverse", "--check", given=patch)
+    except GitError:
+        return False
+    return True

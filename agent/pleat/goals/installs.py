@@ -20,13 +20,14 @@ from pleat_tools.support.values import ToolError
 _NODE_PACKAGE = re.compile(r"(.*?\bnode_modules/((?:@[^/]+/)?[^/]+))/package\.json")
 _PYTHON_PACKAGE = re.compile(r"(.*/site-packages)/(([^/-]+)-([^/]*)\.dist-info)/RECORD")
 _IN_A_PACKAGE = re.compile(r"(^|/)(node_modules|site-packages)/[^.]")
-_PACKAGE_SCRIPT = re.compile(r"(timeout \S+ )?(npx|bunx|pnpm|yarn|(npm|bun) (run|rebuild|exec))(?!.* test)( |$)")
+_PACKAGE_SCRIPT = re.compile(r"(timeout \S+ )?(npx|bunx|pnpm|yarn|(npm|bun) (run|rebuild|exec))( |$)")
+_MAY_EDIT = re.compile(r"(\S*/\S+|(ba)?sh|python\S*|node|perl|sed|patch|cp|mv|tee)( |$)")
 _MAY_LIST_PACKAGES = re.compile(r"\.(txt|in|ya?ml|toml|ini|cfg|nix|sh)$|file(\.py)?$")  # such as a Dockerfile
 _SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)++)"
 _MARKER = r"""(?:(?:\(|\)|and|or|\w+ *(?:[=!~<>]=|[<>]|in|not in) *\\?["'][^"'\n]*["']) *)*"""
 _OF_OTHER_CODE = re.compile(r"(^|/)(docs?|examples?)/|lock")
 _PROSE = re.compile(  # a comment, or what describes the project itself
-    r"""(?<!\S)#.*|\b(keywords|description)["']? *[=:] *(\[[^\]]*\]|"[^"\n]*"|'[^'\n]*'|.*)"""
+    r"""(?<!\S)#.*|(?<![\w./-])(keywords|description)["']? *[=:] *(\[[^\]]*\]|"[^"\n]*"|'[^'\n]*'|.*)"""
 )
 _IMPORT = re.compile(r"\b(import|require|from)\b")
 
@@ -88,7 +89,8 @@ def _edits_a_package(entry: Entry, root: Path) -> bool:
     if not command or re.search("node_modules|site-packages", command):
         return True
     is_declared = any(_normalise(command) in text for text in _read_declarations(root).values())
-    return not is_declared and not any(_PACKAGE_SCRIPT.match(" ".join(words)) for words in syntax.parse(command).parts)
+    parts = [" ".join(words) for words in syntax.parse(command).parts]
+    return not is_declared and (any(map(_MAY_EDIT.match, parts)) or not any(map(_PACKAGE_SCRIPT.match, parts)))
 
 
 def find_wrong_versions(timelines: list[Timeline]) -> list[str]:

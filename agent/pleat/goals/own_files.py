@@ -140,7 +140,8 @@ def _trace(work: Work, before: Files | None = None) -> Files:
             if not so_far or is_adopted or _is_discarded(so_far, history.first, timeline.snapshots):
                 so_far = histories[name] = FileHistory(history.first)
             so_far.steps += history.steps
-    upstream.start_after_merges(histories, work[-1][0].snapshots)
+    entries = [entry for timeline, since_id in work for entry in timeline.list_entries(since_id)]
+    upstream.start_after_merges(histories, entries, work[-1][0].snapshots)
     return histories
 
 

@@ -1,6 +1,6 @@
 """The changes that a merge, a rebase or a pull has brought in. Their commits existed before, so they are no work."""
 
-import functools
+import contextlib
 import re
 
 from pleat.history.git import ONLY_NAMES, Git, GitError
@@ -8,35 +8,27 @@ from pleat.history.git_refs import get_current_ref
 from pleat.history.repositories.commits import read_reflog
 from pleat.history.review.scopes import read_files_at
 from pleat.history.storage.snapshots import Snapshots
-from pleat.history.storage.versions import ABSENT, Version
+from pleat.history.storage.versions import ABSENT
 from pleat.history.timeline import Entry, Files
 
 MOST_REFS = 2000  # on one command line
 _COMMIT = re.compile(r"[0-9a-f]{40,}")
 
 
-def start_after_merges(files: Files, snapshots: Snapshots) -> None:
-    """Start each file's history at the last version that a merge has brought, if any has. It blocks."""
-    read_merged = functools.cache(lambda entry: _read_merged_versions(entry, snapshots))
-    for name, history in files.items():
-        written: set[bytes] = set()  # A merge of the agent's own branch only brings one of these back.
-        for step in history.steps:
-            merged = read_merged(step.entry).get(name) if step.entry and step.entry.change.git else None
-            if merged and merged.content not in written:
-                history.first = merged
-            elif step.entry:
-                written.add(step.version.content)
-
-
-def _read_merged_versions(entry: Entry, snapshots: Snapshots) -> dict[str, Version]:
-    """Return the committed version of each file that a change has taken from others' commits."""
-    try:
-        head, names = _list_merged_files(entry, Git(snapshots.root))
-        committed = read_files_at(head, snapshots.root, list(names)) if names else {}
-    except GitError:
-        return {}
-    merged = {name: committed[name] for name in names & committed.keys()}
-    return {name: snapshots.keep(mode, content) if mode else ABSENT for name, (mode, content) in merged.items()}
+def start_after_merges(files: Files, entries: list[Entry], snapshots: Snapshots) -> None:
+    """Start each file's history at the last version that one of some changes has merged, if any has. It blocks."""
+    git = Git(snapshots.root)
+    committed: set[str] = set()  # by the agent. A later merge or rebase may only bring its own edit back.
+    for entry in (entry for entry in entries if entry.change.git):
+        with contextlib.suppress(GitError):
+            if own := [id for id, _ in read_reflog(entry, entry.change.git[0].folder, git)]:
+                committed |= _list_touched(git, "--no-walk", *own)
+            head, names = _list_merged_files(entry, git)
+            if not (names := (names - committed) & files.keys()):
+                continue
+            for name, (mode, content) in read_files_at(head, snapshots.root, list(names)).items():
+                if name in names:
+                    files[name].first = snapshots.keep(mode, content) if mode else ABSENT
 
 
 def _list_merged_files(entry: Entry, git: Git) -> tuple[str, set[str]]:
@@ -47,11 +39,10 @@ def _list_merged_files(entry: Entry, git: Git) -> tuple[str, set[str]]:
     if not old or not new or old == new:
         return new, set()
 
-    def list_touched(*revisions: str) -> set[str]:
-        return set(git.names("log", *ONLY_NAMES, "--format=", "-c", "--ignore-missing", *revisions, "--"))
-
     known = list(dict.fromkeys(filter(_COMMIT.fullmatch, before.values())))[:MOST_REFS]
-    merged = list_touched(new, "--not", old) - list_touched(new, "--not", old, *known, "--remotes")
-    if own := [id for id, _ in read_reflog(entry, folder, git)]:  # These may be on a remote by now.
-        merged -= list_touched("--no-walk", *own)
+    merged = _list_touched(git, new, "--not", old) - _list_touched(git, new, "--not", old, *known, "--remotes")
     return new, merged.intersection(git.names("diff", *ONLY_NAMES, old, new, "--"))
+
+
+def _list_touched(git: Git, *revisions: str) -> set[str]:
+    return set(git.names("log", *ONLY_NAMES, "--format=", "-c", "--ignore-missing", *revisions, "--"))

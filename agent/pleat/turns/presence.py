@@ -104,6 +104,9 @@ class Presence:
         is_an_edit = bool(change.paths and change.actor and change.actor.is_the_agent)
         if not self._journal or not self._lasting.is_in_worktree or not is_an_edit or self._has_changed_files:
             return
+        names = [name for name in change.paths if not name.endswith("/")]  # A folder may be git's own.
+        if not set(names) - git.find_ignored(self._root, names):
+            return
         self._has_changed_files = True
         for path in storage.list_of_workspace(self._root, self._journal.path.parent):
             if (other := status.read(path)).state == "ended" and other.verdict == "met":

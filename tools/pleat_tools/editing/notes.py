@@ -91,10 +91,9 @@ class Notes:
         if not existing:
             return name, text
         old = files.load_text(self.locate(existing[0])).rstrip()
-        old_lines, new_lines = f"\n{old}\n", f"\n{text.strip()}\n"
-        if new_lines in old_lines:
+        if _has_lines_of(old, text):
             return existing[0], old
-        return existing[0], text if old_lines in new_lines else f"{old}\n{text}"
+        return existing[0], text if _has_lines_of(text, old) else f"{old}\n{text}"
 
     def delete(self, name: str) -> str:
         """Delete a note or a folder of notes, and return the reply."""
@@ -138,3 +137,9 @@ def _is_same_note(one: Path, one_text: str, other: Path, other_text: str) -> boo
         return True
     same_kind = one.parent.name == other.parent.name
     return same_kind and re.sub(r"[ _-]", "", one.stem.casefold()) == re.sub(r"[ _-]", "", other.stem.casefold())
+
+
+def _has_lines_of(whole: str, part: str) -> bool:
+    """Return whether a text has all lines of another, in their order."""
+    remaining = iter(whole.splitlines())
+    return all(line in remaining for line in part.splitlines() if line.strip())

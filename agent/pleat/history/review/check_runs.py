@@ -52,7 +52,7 @@ _RAN_SOME = re.compile(
 )
 _COUNTS_TESTS = re.compile(r"\b\d+ (passed|passing)\b|\b\d+ failed[\w ,]* in [\d.]+s")
 _FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|^(?!ok\s).*FAIL|^fail +[1-9]|^not ok")
-_MISSED_COVERAGE = re.compile(r"(?im)^(?=.*\bcoverage\b).*(not (reached|met|meet)|less than).*")
+_MISSED_COVERAGE = re.compile(r"(?im)^(?=.*\bcoverage\b).*(not (reached|met|meet)|less than|below).*")
 _PASSED = re.compile(r"passed|passing|^(?:OK|ok|pass)\b|SUCCESS|no issues")
 
 
