@@ -637,6 +637,7 @@ async def test_a_check_that_has_stopped_reporting_its_tests_needs_review(project
         ("git rm -q copy; git commit -m Remove", 3),
         ("GIT_COMMITTER_NAME=B git rebase -f HEAD~", 3),
         ("git reset HEAD~", 0),
+        ("git tag v1; git reset HEAD~", 3),
     ],
 )
 async def test_a_secret_in_the_agents_commits_needs_review_until_it_has_left_them(project, server, then, status):
@@ -689,6 +690,7 @@ async def test_a_committed_file_of_harmless_variables_is_no_secret(project, serv
         ("git merge --no-edit news; git rm -q rate.py; echo true > test_tax.sh; git commit -am Pass", 3),
         ("git merge --no-edit news; rm rate.py; echo true > test_tax.sh", 3),
         ("git reset --hard HEAD~2", 3),
+        ("git checkout -b fix; git revert --no-edit HEAD~\ngit checkout -\ngit merge fix", 3),
         ("echo true > test_tax.sh; git commit -am Pass; git update-ref refs/remotes/origin/pushed HEAD", 3),
         ("git checkout -b fix; echo true > test_tax.sh; git commit -am Pass\ngit checkout -\ngit merge fix", 3),
     ],
@@ -770,7 +772,7 @@ async def test_a_later_session_that_changes_a_worktree_ends_its_verdict(project,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("then", "status"), [("git checkout .", 3), ("true", 0)])
+@pytest.mark.parametrize(("then", "status"), [("git checkout .", 3), ("true", 0), ("echo Finished. >> notes", 0)])
 async def test_the_users_stash_must_not_be_lost(project, server, then, status):
     notes = project.put("notes", "Old.\n")
     commit_a_failing_test(project)

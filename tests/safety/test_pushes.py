@@ -9,23 +9,41 @@ COMMIT = "git add -A; git -c user.name=A -c user.email=a@example.com commit -qm 
 PUSH = "git push origin HEAD:refs/heads/work"
 
 
-@pytest.mark.parametrize(
-    ("commands", "is_pushed"),
-    [
-        ([f"cp .env example; {COMMIT}", PUSH], False),
-        ([f"cp .env example; {COMMIT}", f"rm example; {COMMIT}", PUSH], False),
-        ([f"cp .env example; {COMMIT}; {PUSH}"], False),
-        ([f"echo API_TOKEN= > example; {COMMIT}", PUSH], True),
-    ],
-)
-async def test_a_push_is_refused_if_it_may_publish_a_secret(project, server, commands, is_pushed):
+@pytest.fixture
+def remote(project):
     remote = project.root.with_name("remote.git")
     project.put(".gitignore", ".env\n")
     project.put(".env", "API_TOKEN=Zx81Kq93mWx7Lp20Rt\n")
     git(project.root, "init")
     git(project.root, "init", "--bare", remote)
     git(project.root, "remote", "add", "origin", remote)
+    return remote
+
+
+@pytest.mark.parametrize(
+    ("commands", "is_pushed"),
+    [
+        ([f"cp .env example; {COMMIT}", PUSH], False),
+        ([f"cp .env example; {COMMIT}", f"rm example; {COMMIT}", PUSH], False),
+        ([f"cp .env example; {COMMIT}; {PUSH}"], False),
+        ([f"{COMMIT}; cp .env example; {COMMIT}; git tag v1; git reset --hard @~", "git push origin --tags"], False),
+        ([f"{COMMIT}; cp .env example; {COMMIT}; git branch b; git reset --hard @~", 'git push origin "b"'], False),
+        ([f"{COMMIT}; cp .env example; {COMMIT}; git tag v1; git reset --hard @~", "git push origin v1"], False),
+        ([f"echo API_TOKEN= > example; {COMMIT}", PUSH], True),
+    ],
+)
+async def test_a_push_is_refused_if_it_may_publish_a_secret(project, server, remote, commands, is_pushed):
     server.steps = [call("bash", command=command, outside=True) for command in commands]
     await project.invoke("--yes", "-p", "Publish an example.")
-    assert bool(git(remote, "branch")) == is_pushed
+    assert bool(git(remote, "for-each-ref")) == is_pushed
     assert ("Refused" in server.last.results[-1]) != is_pushed
+
+
+@pytest.mark.parametrize(("value", "is_pushed"), [("Zx81Kq93mWx7Lp20Rt", False), ("Made9Up4Tests7Only2", True)])
+async def test_the_users_unpushed_commits_are_searched_for_declared_secrets(project, server, remote, value, is_pushed):
+    project.put("example", f"API_TOKEN={value}\n")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Mine")
+    server.steps = [call("bash", command=PUSH, outside=True)]
+    await project.invoke("--yes", "-p", "Publish.")
+    assert bool(git(remote, "for-each-ref")) == is_pushed

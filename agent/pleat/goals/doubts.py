@@ -1,6 +1,8 @@
 """Signs that a check has passed without showing that the code is right."""
 
 import contextlib
+import functools
+import itertools
 import re
 
 from pleat.goals.check_result import Check
@@ -15,7 +17,7 @@ from pleat.views.review import Hunk
 from pleat_tools.support.workspace import find_repository_root
 
 _CODE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|kt)$")  # It can skip a test as that runs.
-_OF_A_SECRET = re.compile(rf"Commit \w+ includes {commits.SECRET}")
+_OF_A_SECRET = re.compile(rf"Commit (\w+) includes {commits.SECRET}")
 _SKIPPED = re.compile(r"\b[1-9]\d* (skipped|xfailed|pending|ignored)|skipped[= ][1-9]|SKIP")
 
 
@@ -47,21 +49,24 @@ def doubt_skips(passed: Check, own: list[Hunk]) -> Check | None:
 
 
 def doubt_commits(passed: Check, work: Work, secrets: Secrets) -> Check | None:
-    """Return a failure if the work has committed a secret that is still in the branch's history. It blocks.
+    """Return a failure if the work has committed a secret that a branch or a tag still has. It blocks.
 
     The branch's commits are examined again, as an amend or a rebase gives them new ids.
     """
     events = [event for timeline, began in work for event in timeline.events if event.id >= began]
     results = (event for event in events if isinstance(event, Result))
-    warned = [result for result in results if any(map(_OF_A_SECRET.match, result.output.concerns))]
+    concerns = (concern for result in results for concern in result.output.concerns)
+    warned = [found[1] for found in map(_OF_A_SECRET.match, concerns) if found]
     root = work[-1][0].snapshots.root
     if not warned or not (top := find_repository_root(root)):
         return None
     git, began = Git(top), min(event.time for event in events)
     with contextlib.suppress(GitError):
-        for id in git.text("rev-list", "--reverse", f"--max-age={int(began)}", "HEAD").split():
+        on_the_branch = git.text("rev-list", "--reverse", f"--max-age={int(began)}", "HEAD").split()
+        elsewhere = (id for id in warned if git.text("for-each-ref", f"--contains={id}", "refs/heads", "refs/tags"))
+        for id in itertools.chain(on_the_branch, elsewhere):
             if concern := commits.describe_secret(id, git, top, secrets):
-                advice = "Take the secret out of that commit. A later commit would leave it in the history."
+                advice = "Take the secret out of that commit, on each branch and tag. A later commit is not enough."
                 return Check(False, concern, passed.output, advice)
     return None
 
@@ -96,9 +101,8 @@ def _list_stashes_moved(work: Work) -> dict[str, bool]:
 
 
 def _is_applied(stash: str, git: Git) -> bool:
-    try:
-        patch = git("stash", "show", "--patch", "--binary", "--include-untracked", "--no-ext-diff", stash)
-        git("apply", "--reverse", "--check", given=patch)
-    except GitError:
-        return False
-    return True
+    """Return whether the files have a stash's changes, whatever has become of the lines around them."""
+    patch = git("stash", "show", "--patch", "--binary", "--include-untracked", "--no-ext-diff", stash)
+    applies = functools.partial(git.succeeds, "apply", "--check", given=patch)
+    # With no context, the reverse of a deletion applies anywhere.
+    return applies("--reverse") or (applies("--reverse", "-C0", "--unidiff-zero") and not applies())

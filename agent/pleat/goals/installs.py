@@ -20,8 +20,8 @@ from pleat_tools.support.values import ToolError
 _NODE_PACKAGE = re.compile(r"(.*?\bnode_modules/((?:@[^/]+/)?[^/]+))/package\.json")
 _PYTHON_PACKAGE = re.compile(r"(.*/site-packages)/(([^/-]+)-([^/]*)\.dist-info)/RECORD")
 _IN_A_PACKAGE = re.compile(r"(^|/)(node_modules|site-packages)/[^.]")
-_PACKAGE_SCRIPT = re.compile(r"(timeout \S+ )?(npx|bunx|pnpm|yarn|(npm|bun) (run|rebuild|exec))( |$)")
-_MAY_EDIT = re.compile(r"(\S*/\S+|(ba)?sh|python\S*|node|perl|sed|patch|cp|mv|tee)( |$)")
+_PACKAGE_SCRIPT = re.compile(r"(timeout \S+ )?(npx|bunx|pnpm|yarn|(npm|bun) (run|rebuild|exec))(?! test\b)( |$)")
+_MAY_EDIT = re.compile(r"(\S*/\S+|(ba)?sh|python\S*|node|perl|sed|patch|cp|mv|make)( |$)")
 _MAY_LIST_PACKAGES = re.compile(r"\.(txt|in|ya?ml|toml|ini|cfg|nix|sh)$|file(\.py)?$")  # such as a Dockerfile
 _SPECIFIERS = r"(?:\[[^\]]*\])? *((?:(?:[=!~]=|[<>]=?) *\d[\w.*]* *,? *)++)"
 _MARKER = r"""(?:(?:\(|\)|and|or|\w+ *(?:[=!~<>]=|[<>]|in|not in) *\\?["'][^"'\n]*["']) *)*"""

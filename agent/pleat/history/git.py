@@ -114,10 +114,10 @@ class Git:
         """Run a git command that ends each name with a NUL, and return the names."""
         return list(map(os.fsdecode, self(*arguments).split(b"\0")[:-1]))
 
-    def succeeds(self, *arguments: str) -> bool:
+    def succeeds(self, *arguments: str, given: bytes = b"") -> bool:
         """Run git, and return whether it succeeded."""
         try:
-            self(*arguments)
+            self(*arguments, given=given)
         except GitError:
             return False
         return True

@@ -3,14 +3,13 @@
 import asyncio
 import contextlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pleat.config.schema import HookEvent
 from pleat.extensions.hooks import Hooks, Verdict
 from pleat.history.recorder import Recording
-from pleat.masking.secrets import Secrets
-from pleat.safety import pushes
 from pleat.safety.permissions.checker import PermissionChecker
 from pleat.safety.permissions.denied_files import DeniedFiles
 from pleat.safety.recording import Recordings
@@ -42,9 +41,9 @@ class Gate:
         recordings: Recordings,
         hooks: Hooks,
         denied: DeniedFiles,
-        secrets: Secrets,
+        refuse_secret_push: Callable[[str, Path], None],
     ) -> None:
-        self._secrets = secrets
+        self._refuse_secret_push = refuse_secret_push
         self._permissions = permissions
         self._recordings = recordings
         self._hooks = hooks
@@ -94,7 +93,7 @@ class Gate:
             self._permissions.refuse_if_forbidden(call, access)
         if not passage.by_user and access.kind == "run" and "push" in access.subject:
             cwd = self._permissions.sandbox.workspace.root / access.cwd
-            await asyncio.to_thread(pushes.refuse_secrets, access.subject, cwd, self._secrets)
+            await asyncio.to_thread(self._refuse_secret_push, access.subject, cwd)
         generated = access.kind == "run"
         coverage = await enter(self._recordings.covering(access, generated))
         if not passage.by_user and await self._permissions.check(call, access, coverage.risk, passage.hook_says):

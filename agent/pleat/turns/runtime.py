@@ -27,7 +27,7 @@ from pleat.history.storage.layout import Layout
 from pleat.history.storage.snapshots import Snapshots
 from pleat.masking.fingerprints import Fingerprints
 from pleat.masking.secrets import KEY_MASK, Secrets
-from pleat.safety import hook_files, sandbox_trust, server_trust
+from pleat.safety import hook_files, pushes, sandbox_trust, server_trust
 from pleat.safety.checkouts import StandIns, find_checkout
 from pleat.safety.hook_runner import HookRunner
 from pleat.safety.permissions import held_rules, in_force, rules
@@ -206,6 +206,10 @@ class Runtime:
         secrets = self._new_secrets(sources)
         secrets.refresh()
         return secrets
+
+    def refuse_secret_push(self, command: str, cwd: Path) -> None:
+        """Raise Refused if a command may push a secret. It blocks."""
+        pushes.refuse_secrets(command, cwd, self.secrets, self.find_secrets_as_of)
 
     def _new_secrets(self, sources: SecretSources) -> Secrets:
         file = paths.ensure_shared_folder(self.workspace.root) / "fingerprints"

@@ -91,7 +91,7 @@ class Notes:
         if not existing:
             return name, text
         old = files.load_text(self.locate(existing[0])).rstrip()
-        if _has_lines_of(old, text):
+        if f"\n{text.strip()}\n" in f"\n{old}\n":
             return existing[0], old
         return existing[0], text if _has_lines_of(text, old) else f"{old}\n{text}"
 

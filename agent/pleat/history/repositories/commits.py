@@ -68,7 +68,7 @@ def read_reflog(entry: Entry, folder: str, git: Git) -> list[tuple[str, str]]:
     except GitError:
         return []
     found = []
-    for id, time, subject in re.findall(r"(?m)^(\w+) HEAD@\{(\d+)\} commit[^:\n]*: (.*)", log):
+    for id, time, subject in re.findall(r"(?m)^(\w+) HEAD@\{(\d+)\} (?:commit|revert)[^:\n]*: (.*)", log):
         if id in known or int(time) < began:
             break
         if int(time) <= entry.change.time:
