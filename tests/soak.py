@@ -125,7 +125,8 @@ def soak(project, count, seed, stop_every):
             Step(calls=calls, reasoning=f"Step {n}.", faults=faults, before=lambda stop=stop: before(stop))
         )
 
-        if n % 50 == 49:
+        # An answer is a seam. One comes soon after each takeover, as a stop would end the fallback with no word said.
+        if n % 50 == 49 or n % troubles_every == troubles_every // 4 + 2:
             server.steps.append(Step("I believe that it is done."))
     server.steps.append(Step(calls=[("write_file", {"path": "finished", "content": ""})]))
 

@@ -155,7 +155,7 @@ async def test_a_commit_hook_runs_in_the_sandbox_and_can_stop_the_merge(reposito
     assert not (repository.root / "../escaped").exists()
 
 
-DUMP = "echo A=1 > backup.env; head -c 6000000 /dev/zero > dump"
+DUMP = "echo TOKEN=$(echo a | md5sum | cut -c-32) > backup.env; head -c 6000000 /dev/zero > dump"
 
 
 async def assert_needs_a_look(project, *facts):

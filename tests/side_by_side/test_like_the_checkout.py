@@ -117,7 +117,8 @@ async def test_on_macos_a_worktrees_path_has_no_space_and_transcripts_can_be_rea
 
 
 async def test_the_branch_and_a_committed_secret_are_known_in_any_layout_of_refs(repository, server):
-    await repository.run(call("bash", command=f"git switch -qc other; echo A=1 > a.env; git add a.env; {COMMIT}"))
+    save = "echo TOKEN=$(echo a | md5sum | cut -c-32) > a.env"
+    await repository.run(call("bash", command=f"git switch -qc other; {save}; git add a.env; {COMMIT}"))
     assert "a secret (a.env)" in server.last.text
     assert lines_with(server.last.text, "branch", "now", "other")
 
