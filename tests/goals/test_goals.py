@@ -794,3 +794,21 @@ async def test_a_rebase_makes_no_original_of_a_test_that_the_agent_has_weakened(
     weaken = bash("sed -i '$d' test_rate.sh; git commit -am Pass")
     server.steps = [weaken, bash("git rebase news && git update-ref refs/remotes/origin/main @")]
     assert (await project.invoke("--until", "sh test_rate.sh", "-p", "Pass.")).exit_code == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("verb", ["merge", "rebase"])
+async def test_a_secret_that_comes_in_with_a_settled_conflict_needs_review(project, server, verb):
+    project.put(".gitignore", ".env\n")
+    project.put(".env", "API_TOKEN=Zx81Kq93mWx7Lp20Rt\n")
+    commit_a_failing_test(project)
+    git(project.root, "config", "user.name", "A"), git(project.root, "config", "user.email", "a@example.com")
+    for branch, rate in (("news", "1"), ("mine", "2")):
+        git(project.root, "checkout", "-b", branch, *["HEAD~"] * (branch == "mine"))
+        project.put("tax.py", rate)
+        git(project.root, "add", ".")
+        git(project.root, "commit", "-m", branch)
+    settle = f"echo 3 > tax.py; cp .env copy; git add -A; GIT_EDITOR=true git {verb} --continue"
+    server.steps = [bash(f"git {verb} news"), bash(settle)]
+    goal = json.loads((await project.invoke("--json", "--until", "sh test_tax.sh", "-p", "Pass.")).stdout)["goal"]
+    assert (goal["verdict"], "includes a secret" in goal["check"]) == ("needs_review", True)

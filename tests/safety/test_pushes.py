@@ -29,6 +29,8 @@ def remote(project):
         ([f"{COMMIT}; cp .env example; {COMMIT}; git tag v1; git reset --hard @~", "git push origin --tags"], False),
         ([f"{COMMIT}; cp .env example; {COMMIT}; git branch b; git reset --hard @~", 'git push origin "b"'], False),
         ([f"{COMMIT}; cp .env example; {COMMIT}; git tag v1; git reset --hard @~", "git push origin v1"], False),
+        ([COMMIT, "echo 'cp .env example; " + COMMIT + "' > release.sh", f"sh release.sh && {PUSH}"], False),
+        ([COMMIT, f"git status && {PUSH} 2>&1 | tail -1 && touch pushed"], True),
         ([f"echo API_TOKEN= > example; {COMMIT}", PUSH], True),
     ],
 )

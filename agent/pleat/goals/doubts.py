@@ -58,14 +58,16 @@ def doubt_commits(passed: Check, work: Work, secrets: Secrets) -> Check | None:
     concerns = (concern for result in results for concern in result.output.concerns)
     warned = [found[1] for found in map(_OF_A_SECRET.match, concerns) if found]
     root = work[-1][0].snapshots.root
-    if not warned or not (top := find_repository_root(root)):
+    if not (top := find_repository_root(root)):
         return None
     git, began = Git(top), min(event.time for event in events)
     with contextlib.suppress(GitError):
         on_the_branch = git.text("rev-list", "--reverse", f"--max-age={int(began)}", "HEAD").split()
         elsewhere = (id for id in warned if git.text("for-each-ref", f"--contains={id}", "refs/heads", "refs/tags"))
         for id in itertools.chain(on_the_branch, elsewhere):
-            if concern := commits.describe_secret(id, git, top, secrets):
+            # With no warning, a commit may be somebody else's, whose test data has only the form of a secret.
+            concern = commits.describe_secret(id, git, top, secrets) if warned else ""
+            if concern := concern or commits.describe_known_secret(id, git, secrets):
                 advice = "Take the secret out of that commit, on each branch and tag. A later commit is not enough."
                 return Check(False, concern, passed.output, advice)
     return None

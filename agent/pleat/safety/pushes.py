@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,19 +11,21 @@ from pleat.history.git import Git, GitError
 from pleat.history.repositories import commits
 from pleat.masking.secrets import Secrets
 from pleat_tools.sandbox import git_commands
+from pleat_tools.shell import syntax
 from pleat_tools.support.values import Refused
 from pleat_tools.support.workspace import find_repository_root
 
 MOST_EXAMINED = 50  # commits, the latest
+_MAKES_NO_COMMIT = {"push", "fetch", "status", "diff", "log", "show", "remote", "branch", "tag", "rev-parse"}
+_HARMLESS = ("cd", "echo", "head", "tail")
 
 
 def refuse_secrets(command: str, cwd: Path, secrets: Secrets, find_secrets_as_of: Callable[[str], Secrets]) -> None:
     """Raise Refused if a command pushes, and a commit that it may publish holds a secret. It blocks."""
-    verbs = git_commands.find_verbs(command)
-    if "push" not in verbs or not (top := find_repository_root(cwd)):
+    if "push" not in git_commands.find_verbs(command) or not (top := find_repository_root(cwd)):
         return
-    if "commit" in verbs:
-        raise Refused("Refused: commit first, and push in a second command, so that Pleat can search the commit.")
+    if _may_commit_first(command):
+        raise Refused("Refused: push in a command of its own, so that Pleat can first search the commits for secrets.")
     git = Git(top)
     with contextlib.suppress(GitError):
         tips = _list_possible_tips(command, git)
@@ -34,7 +37,9 @@ def refuse_secrets(command: str, cwd: Path, secrets: Secrets, find_secrets_as_of
         published = next((id[1:] for id in listing if id.startswith("-")), "")
         known = find_secrets_as_of(published or git.text("hash-object", "-t", "tree", os.devnull))
         for id in unpushed:
-            if concern := commits.describe_secret(id, git, top, secrets) or _describe_known_secret(id, git, known):
+            if concern := commits.describe_secret(id, git, top, secrets) or commits.describe_known_secret(
+                id, git, known
+            ):
                 raise Refused(f"Refused: {concern}. Take it out if the commit is yours, or leave the push to the user.")
 
 
@@ -49,8 +54,8 @@ def _list_possible_tips(command: str, git: Git) -> set[str]:
     return tips
 
 
-def _describe_known_secret(id: str, git: Git, secrets: Secrets) -> str:
-    """Return a phrase if a commit or a merge adds a declared secret. Test data that has only the form is none."""
-    patch = git.text("show", "--format=", "--cc", "--unified=0", "--no-textconv", "--no-ext-diff", id)
-    added = "\n".join(re.findall(r"(?m)^\++(.*)", patch))
-    return f"commit {id[:7]} includes {commits.SECRET}" if secrets.mask_as_known(added, said=True) != added else ""
+def _may_commit_first(command: str) -> bool:
+    """Return whether anything before a command's last push might make a commit, as `npm version` does."""
+    parts = [(words[0], git_commands.find_verbs(shlex.join(words))) for words in syntax.parse(command).parts]
+    last = max((index for index, (_, verbs) in enumerate(parts) if "push" in verbs), default=len(parts))
+    return not all(verbs <= _MAKES_NO_COMMIT if verbs else program in _HARMLESS for program, verbs in parts[:last])

@@ -68,7 +68,9 @@ def read_reflog(entry: Entry, folder: str, git: Git) -> list[tuple[str, str]]:
     except GitError:
         return []
     found = []
-    for id, time, subject in re.findall(r"(?m)^(\w+) HEAD@\{(\d+)\} (?:commit|revert)[^:\n]*: (.*)", log):
+    for id, time, subject in re.findall(
+        r"(?m)^(\w+) HEAD@\{(\d+)\} (?:commit|revert|rebase \(continue)[^:\n]*: (.*)", log
+    ):
         if id in known or int(time) < began:
             break
         if int(time) <= entry.change.time:
@@ -81,6 +83,13 @@ def describe_secret(id: str, git: Git, top: Path, secrets: Secrets) -> str:
     opening = f"commit {id[:7]} includes"
     _, concerns = examine_commit(id, git, top, secrets, opening)
     return next((each for each in concerns if each.startswith(f"{opening} {SECRET}")), "")
+
+
+def describe_known_secret(id: str, git: Git, secrets: Secrets) -> str:
+    """Return a phrase if a commit or a merge adds a declared secret. Test data that has only the form is none."""
+    patch = git.text("show", "--format=", "--cc", "--unified=0", "--no-textconv", "--no-ext-diff", id)
+    added = "\n".join(re.findall(r"(?m)^\++(.*)", patch))
+    return f"commit {id[:7]} includes {SECRET}" if secrets.mask_as_known(added, said=True) != added else ""
 
 
 def examine_commit(id: str, git: Git, top: Path, secrets: Secrets, opening: str = "") -> tuple[str, tuple[str, ...]]:
