@@ -3,6 +3,7 @@ import contextlib
 import json
 import os
 import pty
+import random
 import resource
 import select
 import signal
@@ -577,7 +578,7 @@ async def test_undo_needs_no_git(project, monkeypatch, tmp_path):
 
 @pytest.mark.slow
 def test_the_store_grows_with_what_changed_and_keeps_to_its_limit(project, monkeypatch):
-    file = project.put("log", os.urandom(15 << 20))
+    file = project.put("log", random.Random(0).randbytes(15 << 20))
     taker = Snapshots(Layout(project.root), paths.ensure_project_folder(project.root))
     first = taker.take_whole()
     for n in range(30):
@@ -598,7 +599,8 @@ def test_the_store_grows_with_what_changed_and_keeps_to_its_limit(project, monke
 
 
 def test_a_file_whose_lines_shift_is_stored_about_once(project):
-    lines = [os.urandom(50).hex().encode() + b"\n" for _ in range(100_000)]
+    dice = random.Random(0)  # The size of the chunk that each version stores anew depends on the content.
+    lines = [dice.randbytes(50).hex().encode() + b"\n" for _ in range(100_000)]
     taker = Snapshots(Layout(project.root), paths.ensure_project_folder(project.root))
     for first in range(11):
         project.put("rows.csv", b"".join(lines[first:]))
