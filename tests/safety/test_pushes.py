@@ -49,3 +49,13 @@ async def test_the_users_unpushed_commits_are_searched_for_declared_secrets(proj
     server.steps = [call("bash", command=PUSH, outside=True)]
     await project.invoke("--yes", "-p", "Publish.")
     assert bool(git(remote, "for-each-ref")) == is_pushed
+
+
+@pytest.mark.parametrize("start", ["cd inner && git", "git -C inner"])
+async def test_no_push_goes_unsearched_from_another_repository(project, server, remote, start):
+    git(project.root, "init", "inner")
+    commands = [f"(cd inner; cp ../.env example; {COMMIT})", f"{start} push {remote} HEAD:refs/heads/work"]
+    server.steps = [call("bash", command=command, outside=True) for command in commands]
+    await project.invoke("--yes", "-p", "Publish.")
+    assert "Refused" in server.last.results[-1]
+    assert not git(remote, "for-each-ref")

@@ -17,15 +17,21 @@ from pleat_tools.support.workspace import find_repository_root
 
 MOST_EXAMINED = 50  # commits, the latest
 _MAKES_NO_COMMIT = {"push", "fetch", "status", "diff", "log", "show", "remote", "branch", "tag", "rev-parse"}
-_HARMLESS = ("cd", "echo", "head", "tail")
+_IN_ANOTHER_FOLDER = re.compile(r"\bgit +(-c +\S+ +)*(-C|--git-dir)\b|\bGIT_DIR=")
+_HARMLESS = ("echo", "head", "tail")
 
 
 def refuse_secrets(command: str, cwd: Path, secrets: Secrets, find_secrets_as_of: Callable[[str], Secrets]) -> None:
     """Raise Refused if a command pushes, and a commit that it may publish holds a secret. It blocks."""
-    if "push" not in git_commands.find_verbs(command) or not (top := find_repository_root(cwd)):
+    if "push" not in git_commands.find_verbs(command):
         return
-    if _may_commit_first(command):
-        raise Refused("Refused: push in a command of its own, so that Pleat can first search the commits for secrets.")
+    if _may_commit_first(command) or _IN_ANOTHER_FOLDER.search(command):
+        raise Refused(
+            "Refused: push in a command of its own, from the repository's folder, "
+            "so that Pleat can first search the commits for secrets."
+        )
+    if not (top := find_repository_root(cwd)):
+        return
     git = Git(top)
     with contextlib.suppress(GitError):
         tips = _list_possible_tips(command, git)
@@ -55,7 +61,7 @@ def _list_possible_tips(command: str, git: Git) -> set[str]:
 
 
 def _may_commit_first(command: str) -> bool:
-    """Return whether anything before a command's last push might make a commit, as `npm version` does."""
+    """Return whether anything before a command's last push might make a commit, or change the repository."""
     parts = [(words[0], git_commands.find_verbs(shlex.join(words))) for words in syntax.parse(command).parts]
     last = max((index for index, (_, verbs) in enumerate(parts) if "push" in verbs), default=len(parts))
     return not all(verbs <= _MAKES_NO_COMMIT if verbs else program in _HARMLESS for program, verbs in parts[:last])
