@@ -1,11 +1,10 @@
 """The one place that runs git, through GitPython."""
 
 import functools
-import io
 import os
 import re
-import struct
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
@@ -282,19 +281,17 @@ def find_whole_words(texts: set[str], whole: str) -> set[str]:
     return {text for text in texts if text in whole and re.search(rf"(?<!\w){re.escape(text)}(?!\w)", whole)}
 
 
-def parse_index(index: bytes) -> dict[tuple[str, int], tuple[bytes, int]] | None:
-    """Return the blob and the marks for each path and mode of an index file, or None if GitPython cannot read it."""
-    if not index:
-        return {}
-    try:
-        _import_gitpython()
-        from git.index.fun import read_cache
+def list_staged(index: bytes, git_folder: Path) -> bytes | None:
+    """Return git's listing of an index file's content, or None if git cannot read it.
 
-        entries = read_cache(io.BytesIO(index))[1].values()
-    except (ImportError, AssertionError, ValueError, struct.error):
-        return None
-    # The marks are those of `update-index --assume-unchanged` and `--skip-worktree`.
-    return {
-        (str(entry.path), entry.mode + entry.stage): (entry.binsha, entry.flags & 0x8000 | entry.extended_flags)
-        for entry in entries
-    }
+    It has each path's mode, blob and stage, and the marks of `--assume-unchanged` and `--skip-worktree`.
+    """
+    if not index:
+        return b""
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(index)
+        git = Git(Path("/"), {"GIT_DIR": str(git_folder), "GIT_INDEX_FILE": file.name})
+        try:
+            return git("ls-files", "--stage", "-v", "-z")
+        except GitError:
+            return None

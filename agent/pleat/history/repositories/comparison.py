@@ -33,12 +33,12 @@ def is_object(name: str) -> bool:
     return bool(_OBJECT.search(name))
 
 
-def stages_differ(one: Version, other: Version, snapshots: Snapshots) -> bool:
+def stages_differ(one: Version, other: Version, folder: str, snapshots: Snapshots) -> bool:
     """Return whether two versions of the index stage different things. `git status` rewrites it with no change."""
     if one == other or "uncovered" in (one.coverage, other.coverage):
         return one != other
-    staged = git.parse_index(snapshots.read(one))
-    return staged is None or staged != git.parse_index(snapshots.read(other))
+    staged, others = (git.list_staged(snapshots.read(each), snapshots.layout.path(folder)) for each in (one, other))
+    return staged is None or staged != others
 
 
 @dataclass
@@ -170,7 +170,7 @@ class GitComparison:
         is_all_own = self.edits.observed or not self.activity
         wrote_index = is_all_own or bool(self.activity and self.activity.has_written_index(self._layout.path(folder)))
         old, new = differences.get(folder + INDEX, (ABSENT, ABSENT))
-        if (wrote_index or new == ABSENT) and stages_differ(old, new, self.edits.snapshots):
+        if (wrote_index or new == ABSENT) and stages_differ(old, new, folder, self.edits.snapshots):
             return True
         return any(wrote_index or self._has_agent_written(name) for name in differences if is_under_way(name, folder))
 

@@ -153,7 +153,7 @@ class _Repository:
         if not index_steps:
             return {}, ""
         name = self.folder + INDEX
-        differ = partial(stages_differ, snapshots=self.snapshots)
+        differ = partial(stages_differ, folder=self.folder, snapshots=self.snapshots)
         index = self._trace_file(name, index_steps)
         present = self.snapshots.read_present([name])[name]
         files = self._find_under_way(since)
