@@ -17,6 +17,7 @@ def remote(project):
     git(project.root, "init")
     git(project.root, "init", "--bare", remote)
     git(project.root, "remote", "add", "origin", remote)
+    git(project.root, "config", "alias.publish", "push --atomic")
     return remote
 
 
@@ -30,6 +31,13 @@ def remote(project):
         ([f"{COMMIT}; cp .env example; {COMMIT}; git branch b; git reset --hard @~", 'git push origin "b"'], False),
         ([f"{COMMIT}; cp .env example; {COMMIT}; git tag v1; git reset --hard @~", "git push origin v1"], False),
         ([COMMIT, "echo 'cp .env example; " + COMMIT + "' > release.sh", f"sh release.sh && {PUSH}"], False),
+        ([f"echo 'cp .env example; {COMMIT}; {PUSH} -q --no-verify' > release.sh", "sh release.sh"], False),
+        ([f"cp .env example; {COMMIT}", "git push origin -- HEAD:refs/heads/work"], False),
+        ([f"cp .env example; {COMMIT}", f"/usr/bin/{PUSH}"], False),
+        ([f"cp .env example; {COMMIT}", "git publish origin HEAD:refs/heads/work"], False),
+        ([f"cp .env example; {COMMIT}; for n in $(seq 60); do {COMMIT} --allow-empty; done", PUSH], False),
+        ([f"{COMMIT} && {PUSH}"], True),
+        ([f"{COMMIT}; git tag v1; cp .env example; {COMMIT}", "git push origin v1"], True),
         ([COMMIT, f"git status && {PUSH} 2>&1 | tail -1 && touch pushed"], True),
         ([f"echo API_TOKEN= > example; {COMMIT}", PUSH], True),
     ],
@@ -59,3 +67,29 @@ async def test_no_push_goes_unsearched_from_another_repository(project, server, 
     await project.invoke("--yes", "-p", "Publish.")
     assert "Refused" in server.last.results[-1]
     assert not git(remote, "for-each-ref")
+
+
+@pytest.mark.parametrize(("change", "is_pushed"), [("cp .env example", False), ("touch example", True)])
+async def test_a_push_from_the_sandbox_is_searched_too(project, server, remote, change, is_pushed):
+    project.put(".gitignore", ".env\nnear.git\n")
+    git(project.root, "init", "--bare", "near.git")
+    server.steps = [call("bash", command=f"{change}; {COMMIT}; git push near.git HEAD:refs/heads/work")]
+    await project.invoke("--yes", "-p", "Publish.")
+    assert bool(git(project.root / "near.git", "for-each-ref")) == is_pushed
+
+
+async def test_a_push_keeps_its_hook_and_its_errors(project, server, remote):
+    project.put(".git/hooks/pre-push", "#!/bin/sh\necho once >> hooked\n").chmod(0o755)
+    commands = [f"{COMMIT}; {PUSH}", "git push nowhere HEAD"]
+    server.steps = [call("bash", command=command, outside=True) for command in commands]
+    await project.invoke("--yes", "-p", "Publish.")
+    assert (project.root / "hooked").read_text() == "once\n"
+    assert "'nowhere' does not appear" in server.last.results[-1]
+    assert "exit 128" in server.last.results[-1]
+
+
+async def test_a_projects_tests_may_push_between_folders_of_their_own(project, server, remote):
+    make = f"cd $(mktemp -d); git init -q --bare far; git init -q near; cp {project.root}/.env near/keys; cd near"
+    server.steps = [call("bash", command=f"{make}; {COMMIT}; git push ../far HEAD")]
+    await project.invoke("--yes", "-p", "Test.")
+    assert "[new branch]" in server.last.results[-1]

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from pleat.extensions.hooks import Hooks, Verdict
 from pleat.history.recorder import Recording
 from pleat.safety.permissions.checker import PermissionChecker
 from pleat.safety.permissions.denied_files import DeniedFiles
+from pleat.safety.pushes import PushGuard
 from pleat.safety.recording import Recordings
 from pleat.transcript.events import Actor, Call
 from pleat_tools.shell.jobs import Restrictions, Shell
@@ -41,9 +41,9 @@ class Gate:
         recordings: Recordings,
         hooks: Hooks,
         denied: DeniedFiles,
-        refuse_secret_push: Callable[[str, Path], None],
+        push_guard: PushGuard,
     ) -> None:
-        self._refuse_secret_push = refuse_secret_push
+        self._push_guard = push_guard
         self._permissions = permissions
         self._recordings = recordings
         self._hooks = hooks
@@ -69,6 +69,8 @@ class Gate:
         permissions = self._permissions
         if access.kind == "run":
             passage.command = access.subject
+            shell = passage.shell
+            shell.guarding = {} if passage.by_user else self._push_guard.guard(access.subject, shell.environment)
         elif access.kind == "net":
             access = replace(access, command=passage.command)
         elif access.kind in ("read", "write"):
@@ -91,9 +93,6 @@ class Gate:
         call, enter = passage.call, passage.exit_stack.enter_async_context
         if not passage.by_user:
             self._permissions.refuse_if_forbidden(call, access)
-        if not passage.by_user and access.kind == "run" and "push" in access.subject:
-            cwd = self._permissions.sandbox.workspace.root / access.cwd
-            await asyncio.to_thread(self._refuse_secret_push, access.subject, cwd)
         generated = access.kind == "run"
         coverage = await enter(self._recordings.covering(access, generated))
         if not passage.by_user and await self._permissions.check(call, access, coverage.risk, passage.hook_says):

@@ -85,9 +85,7 @@ class Agent:
         self.recordings: Recordings = parent.recordings if parent else runtime.new_recordings(journal)
         self.changes = self.recordings.changes
         self.hooks: Hooks = parent.hooks if parent else runtime.new_hooks(journal, self.recordings)
-        self.gate = Gate(
-            runtime.permissions, self.recordings, self.hooks, runtime.denied_files, runtime.refuse_secret_push
-        )
+        self.gate = Gate(runtime.permissions, self.recordings, self.hooks, runtime.denied_files, runtime.push_guard)
 
         settings = runtime.settings.context_compact
         saves_notes = settings.flush_before_compact and not parent and "memory" in runtime.tools()

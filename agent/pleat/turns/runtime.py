@@ -27,12 +27,13 @@ from pleat.history.storage.layout import Layout
 from pleat.history.storage.snapshots import Snapshots
 from pleat.masking.fingerprints import Fingerprints
 from pleat.masking.secrets import KEY_MASK, Secrets
-from pleat.safety import hook_files, pushes, sandbox_trust, server_trust
+from pleat.safety import hook_files, sandbox_trust, server_trust
 from pleat.safety.checkouts import StandIns, find_checkout
 from pleat.safety.hook_runner import HookRunner
 from pleat.safety.permissions import held_rules, in_force, rules
 from pleat.safety.permissions.checker import PermissionChecker
 from pleat.safety.permissions.denied_files import DeniedFiles
+from pleat.safety.pushes import PushGuard
 from pleat.safety.recording import Recordings
 from pleat.safety.secret_sources import SecretSources
 from pleat.transcript.answers import Asker
@@ -78,12 +79,13 @@ class Runtime:
             store = paths.ensure_project_folder(root)
             self.workspace = space = self._workspace(root)
             self.git_trace = GitTrace(space.scratch / f"git-trace-{uuid.uuid4().hex[:8]}")
+            for_pushes = space.scratch / f"pushes-{uuid.uuid4().hex[:8]}"
             back_end = find_best_back_end() if permissions.sandbox == "auto" else BackEnd
             self.sandbox = Sandbox(
                 space,
                 back_end,
                 self._masked_copies(store),
-                [self.git_trace.file],
+                [self.git_trace.file, PushGuard.locate_requests(for_pushes)],
                 self._local_ports,
                 lambda inside, outside: self.on_port(inside, outside),
                 sandbox_trust.has_passed(back_end),
@@ -118,16 +120,21 @@ class Runtime:
             lasting.read_past_contents,
         )
         self.secrets = self._new_secrets(self._secret_sources)
+        self.push_guard = PushGuard(for_pushes, space, self.secrets, self.find_secrets_as_of)
         self.sealed_commands = SealedCommands((store if config.saves_session else self._passing_store) / "checks")
 
-        for_servers = {**self.environment, "CLAUDE_PROJECT_DIR": str(root)}
-        server_trust.register(settings.mcp_servers.values(), root)
-        enclose = functools.partial(server_trust.enclose_server, sandbox=self.sandbox)
-        self.servers = McpClients(settings.mcp_servers, root, for_servers, self.secrets.add_key, enclose)
+        self.servers = self._new_servers()
         agents = {name: agent.description for name, agent in self.extensions.agents.items()}
         built_in = (build_task_with_agents(agents) if tool is Task and agents else tool for tool in BUILT_IN)
         self._tools = (*(tool for tool in built_in if tool is not LoadSkill or self.skills), *own_tools)
         self._shells: WeakSet[Shell] = WeakSet()
+
+    def _new_servers(self) -> McpClients:
+        servers, root = self.settings.mcp_servers, self.workspace.root
+        environment = {**self.environment, "CLAUDE_PROJECT_DIR": str(root)}
+        server_trust.register(servers.values(), root)
+        enclose = functools.partial(server_trust.enclose_server, sandbox=self.sandbox)
+        return McpClients(servers, root, environment, self.secrets.add_key, enclose)
 
     def _check_rules(self, tool_names: list[str]) -> None:
         """Raise UsageError for a permission rule that can never match."""
@@ -207,10 +214,6 @@ class Runtime:
         secrets.refresh()
         return secrets
 
-    def refuse_secret_push(self, command: str, cwd: Path) -> None:
-        """Raise Refused if a command may push a secret. It blocks."""
-        pushes.refuse_secrets(command, cwd, self.secrets, self.find_secrets_as_of)
-
     def _new_secrets(self, sources: SecretSources) -> Secrets:
         file = paths.ensure_shared_folder(self.workspace.root) / "fingerprints"
         fingerprints = Fingerprints(file, self.config.saves_session)
@@ -234,6 +237,7 @@ class Runtime:
         self._observer.close()
         self.snapshots.close()
         self.git_trace.remove()
+        self.push_guard.close()
         try:
             await self.servers.close()
         finally:

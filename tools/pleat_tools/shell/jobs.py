@@ -351,6 +351,7 @@ class Shell:
         self.in_foreground: set[Job] = set()  # A call waits for each, until it is taken out.
         self.restrictions = Restrictions()  # for the next command in the sandbox
         self.watch: WriteWatch | None = None  # for the next command alone
+        self.guarding: dict[str, str] = {}  # variables with which the next command asks before it pushes
         self.unless_watched: dict[str, str] = {}  # variables for a command whose writes cannot be seen
         self.exposes_statuses = False  # A check must not hide its failure behind `| tail`.
         self.exported: dict[str, str | None] = {}  # A variable that was unset is None.
@@ -395,7 +396,7 @@ class Shell:
         own = {"PWD": str(self.cwd), "PLEAT_PREAMBLE": preamble, "PLEAT_EXPORTS": self.exports}
         variables = {**enclosure.variables, **(proxy.variables if proxy else {})}
         watch, self.watch = self.watch, None
-        environment = {**self.environment, **_UNATTENDED, **variables, **own}
+        environment = {**self.environment, **_UNATTENDED, **self.guarding, **variables, **own}
         if not (watch and confined):
             environment |= self.unless_watched
         script = pipelines.expose_statuses(command) if self.exposes_statuses else command
