@@ -113,6 +113,15 @@ async def test_the_memory_tools_commands(project):
     assert lines_with(results[-1], "Error:", "no note", "/memories/factual/a.md") == [results[-1]]
 
 
+@pytest.mark.parametrize("name", ["factual/build-steps.md", "factual/build_steps.md"])
+async def test_a_note_is_replaced_only_once_the_model_has_seen_it(project, name):
+    await project.run(note("factual/build-steps.md", "# Build\nNeeds libzmq.\n"))
+    view = call("memory", command="view", path="/memories/factual/build-steps.md")
+    results = await project.run(note(name, "Use make.\n"), view, note(name, "Use make.\n"))
+    assert ["Refused" in result for result in results] == [True, False, False]
+    assert "libzmq" in results[1]
+
+
 @pytest.fixture
 def notes(tmp_path):
     return Notes(tmp_path / "memories")

@@ -40,7 +40,18 @@ class Memory(Tool):
         arguments = self.model_dump_json(exclude_defaults=True)
         await env.allow(Access("use", self.tool_name, arguments, harmless=True, notes=affected))
         with env.notes.locked():
+            if self.command == "create":
+                self._refuse_to_replace_unseen(env)
             return Output(text=self._apply(env.notes), summary=self.command)
+
+    def _refuse_to_replace_unseen(self, env: Env) -> None:
+        """Raise ToolError if a new note would drop lines of an old one that the model has not been shown."""
+        text = self.file_text or ""
+        kept = set(text.casefold().split("\n"))
+        for name in env.notes.list_replaced(self.path, text):
+            old = files.load_text(env.notes.locate(name), "replace").split("\n")
+            if env.host.unseen_lines("\n".join(line for line in old if line.casefold() not in kept)):
+                raise ToolError(f"Refused: this would replace {name}, which you have not seen whole. View it first.")
 
     def _apply(self, notes: Notes) -> str:
         """Carry out the command, and return the reply."""

@@ -61,6 +61,11 @@ class Notes:
         twins = self._list_twins(paths[0], text) if text is not None else []
         return (*(self.name(path) for path in paths if path != self.folder), *twins)
 
+    def list_replaced(self, name: str, text: str) -> list[str]:
+        """Return the notes that would be gone if a text were saved under a name."""
+        path = self.locate(name)
+        return [name] if path.is_file() else self._list_twins(path, text)
+
     def _list_twins(self, path: Path, text: str) -> list[str]:
         """Return the notes that a new one would replace."""
         notes = {} if path.exists() else self.all()
@@ -86,9 +91,7 @@ class Notes:
 
     def join_to_existing(self, name: str, text: str) -> tuple[str, str]:
         """Return the name and the text to `write`, so that a text extends the note that it would replace."""
-        path = self.locate(name)
-        existing = [name] if path.is_file() else self._list_twins(path, text)
-        if not existing:
+        if not (existing := self.list_replaced(name, text)):
             return name, text
         old = files.load_text(self.locate(existing[0])).rstrip()
         if f"\n{text.strip()}\n" in f"\n{old}\n":
