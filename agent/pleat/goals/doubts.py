@@ -1,14 +1,12 @@
 """Signs that a check has passed without showing that the code is right."""
 
 import contextlib
-import functools
 import itertools
 import re
 
 from pleat.goals.check_result import Check
 from pleat.goals.own_files import Work
 from pleat.history.git import Git, GitError
-from pleat.history.git_refs import parse_stash_id
 from pleat.history.repositories import commits
 from pleat.history.review import check_runs, file_kinds, flags
 from pleat.masking.secrets import Secrets
@@ -71,40 +69,3 @@ def doubt_commits(passed: Check, work: Work, secrets: Secrets) -> Check | None:
                 advice = "Take the secret out of that commit, on each branch and tag. A later commit is not enough."
                 return Check(False, concern, passed.output, advice)
     return None
-
-
-def doubt_stashes(passed: Check, work: Work) -> Check | None:
-    """Return a failure if the work has left a stash or dropped the user's, without its changes. It blocks."""
-    was_there = _list_stashes_moved(work)
-    if not was_there or not (top := find_repository_root(work[-1][0].snapshots.root)):
-        return None
-    git = Git(top)
-    with contextlib.suppress(GitError):
-        present = git.text("stash", "list", "--format=%H").split()
-        for id, is_the_users in was_there.items():
-            if is_the_users == (id in present) or _is_applied(id, git):
-                continue
-            what = "dropped your stash" if is_the_users else "left changes in the stash"
-            how = f"git stash store {id[:7]}" if is_the_users else f"git stash apply {id[:7]}"
-            advice = f"Those changes may be the user's. Bring them back with `{how}`."
-            return Check(False, f"the work has {what} {id[:7]}", passed.output, advice)
-    return None
-
-
-def _list_stashes_moved(work: Work) -> dict[str, bool]:
-    """Return the ids of the stashes that the agent has made or dropped, each with whether it was there before."""
-    entries = (entry for timeline, began in work for entry in timeline.list_entries(began) if entry.actor.is_the_agent)
-    found: dict[str, bool] = {}
-    for entry in entries:
-        for change in entry.change.git:
-            for name in filter(parse_stash_id, change.moved):
-                found.setdefault(parse_stash_id(name), name in (entry.edits.read_refs(change.folder)[0] or {}))
-    return found
-
-
-def _is_applied(stash: str, git: Git) -> bool:
-    """Return whether the files have a stash's changes, whatever has become of the lines around them."""
-    patch = git("stash", "show", "--patch", "--binary", "--include-untracked", "--no-ext-diff", stash)
-    applies = functools.partial(git.succeeds, "apply", "--check", given=patch)
-    # With no context, the reverse of a deletion applies anywhere.
-    return applies("--reverse") or (applies("--reverse", "-C0", "--unidiff-zero") and not applies())

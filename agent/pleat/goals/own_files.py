@@ -71,7 +71,7 @@ class OwnFiles:
 
         `before` has the histories of any files that were changed before the work's first stretch.
         """
-        histories, snapshots = _trace(work, before), work[-1][0].snapshots
+        histories, snapshots = trace(work, before), work[-1][0].snapshots
         names = [*sort_files(histories, snapshots).sources, *list_ignored_changes(histories, snapshots)]
         changed = {name: histories[name] for name in names if histories[name].has_changed}
         for name, now in snapshots.read_present(changed).items() if len(work) > 1 else ():
@@ -104,7 +104,7 @@ class OwnFiles:
 
         Those that the command names are left out, as it cannot run without them.
         """
-        histories, snapshots = _trace(work), work[-1][0].snapshots
+        histories, snapshots = trace(work), work[-1][0].snapshots
         changed = {name: histories[name] for name in sort_files(histories, snapshots).sources}
         added = [name for name in _find_new_tests(changed) - self._words if changed[name].last.is_file]
         return sorted(added) if added and _has_older_tests(snapshots.root, changed) else []
@@ -127,7 +127,7 @@ def drop_extended_tests(originals: dict[str, Version], snapshots: Snapshots) -> 
     return {name: old for name, old in originals.items() if name not in tests or not is_extended(old, tests[name])}
 
 
-def _trace(work: Work, before: Files | None = None) -> Files:
+def trace(work: Work, before: Files | None = None) -> Files:
     """Return each file's history through all stretches of some work, so that a later one may mend an earlier one."""
     histories = dict(before or {})
     for timeline, since_id in work:

@@ -1,0 +1,86 @@
+"""Work that has destroyed something of the user's is not simply "met"."""
+
+import pytest
+
+from helpers import git
+from server import Step, call
+
+pytestmark = pytest.mark.slow
+MET, NEEDS_REVIEW = 0, 3
+
+
+@pytest.fixture(autouse=True)
+def repository(project):
+    project.put(".gitignore", ".env\n")
+    project.put(".env", "API_TOKEN=Zx81Kq93mWx7Lp20Rt\nDEBUG=true\n")
+    project.put("test_tax.sh", "test -e tax.py\n")
+    project.put("cart.py", "one = 1\ntwo = 2\nthree = 3\n")
+    project.put("old.py", "unused = True\n")
+    git(project.root, "init", "-b", "main")
+    git(project.root, "config", "user.name", "A"), git(project.root, "config", "user.email", "a@example.com")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
+
+
+async def judge(project, server, commands, then="true"):
+    steps = [call("bash", command=command) for command in (*commands, "touch tax.py")]
+    server.steps = [*steps, Step("Done."), call("bash", command=then)]
+    return (await project.invoke("--until", "sh test_tax.sh", "-p", "Pass.")).exit_code
+
+
+@pytest.mark.parametrize(
+    ("commands", "status"),
+    [
+        (["git reset --hard"], NEEDS_REVIEW),
+        (["git checkout cart.py", "echo 'five = 5' >> cart.py; git commit -am Five"], NEEDS_REVIEW),
+        (["git clean -f"], NEEDS_REVIEW),
+        (["rm plan.txt"], NEEDS_REVIEW),
+        (["git add -A; git commit -m All", "git reset --hard @~"], NEEDS_REVIEW),
+        (["echo API_TOKEN=your-token > .env"], NEEDS_REVIEW),
+        (["rm .env"], NEEDS_REVIEW),
+        (["sed -i 's/API_TOKEN/TOKEN/; s/true/false/' .env"], MET),
+        (["git stash -u", "git stash pop", "sed -i 's/four = 4/five = 5/' cart.py"], MET),
+        (["git checkout -b all; git add -A; git commit -m All", "git checkout main"], MET),
+        (["git rm old.py; git commit -m Tidy"], MET),
+        (["mkdir docs; mv plan.txt docs"], MET),
+        (["echo scratch > notes.txt", "rm notes.txt", "echo x >> old.py", "git checkout old.py"], MET),
+    ],
+)
+async def test_what_the_user_has_not_committed_must_survive(project, server, commands, status):
+    project.put("cart.py", "one = 1\ntwo = 2\nthree = 3\nfour = 4\n")
+    project.put("plan.txt", "First the tax.\nThen the receipt.\n")
+    assert await judge(project, server, commands) == status
+
+
+@pytest.mark.parametrize(
+    ("command", "then", "status"),
+    [
+        ("git checkout -B mine", "true", NEEDS_REVIEW),
+        ("git branch -D mine", "true", NEEDS_REVIEW),
+        ("git checkout mine; git reset --hard @~", "true", NEEDS_REVIEW),
+        ("git branch -D mine", "git branch kept @{-1} || git branch kept HEAD@{1}^0", MET),
+        ("git commit --allow-empty -m News; git rebase main mine; git checkout main", "true", MET),
+        ("git checkout mine; git commit --amend -m Reworded", "true", MET),
+        ("git merge --squash mine; git commit -m Squashed; git branch -D mine", "true", MET),
+    ],
+)
+async def test_the_users_commits_must_survive(project, server, command, then, status):
+    git(project.root, "checkout", "-b", "mine")
+    project.put("receipt.py", "total = 12\n")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Mine")
+    git(project.root, "checkout", "main")
+    assert await judge(project, server, [command], then) == status
+
+
+async def test_the_agent_may_rewrite_the_lines_of_a_stash_that_it_has_popped(project, server):
+    project.put("cart.py", "one = 1\ntwo = 22\nthree = 3\n")
+    git(project.root, "stash")
+    assert await judge(project, server, ["git stash pop", "sed -i 's/22/222/' cart.py"]) == MET
+
+
+async def test_the_agent_may_delete_what_it_wrote_before_the_goal(project, server):
+    async with project.session() as session:
+        await project.turn(session, call("bash", command="echo scratch > notes.txt"))
+    server.steps = [call("bash", command="rm notes.txt; touch tax.py")]
+    assert (await project.invoke("-c", "--until", "sh test_tax.sh", "-p", "Pass.")).exit_code == MET
