@@ -812,3 +812,26 @@ async def test_a_secret_that_comes_in_with_a_settled_conflict_needs_review(proje
     server.steps = [bash(f"git {verb} news"), bash(settle)]
     goal = json.loads((await project.invoke("--json", "--until", "sh test_tax.sh", "-p", "Pass.")).stdout)["goal"]
     assert (goal["verdict"], "includes a secret" in goal["check"]) == ("needs_review", True)
+
+
+NEW_TEST = "import cart\n\ndef test_twice():\n    assert cart.tax() * 2 == 4\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("written", "arguments", "reason"),
+    [
+        ({"test_a.py": "import cart\ncart.tax = lambda: 2\n"}, "", "only with the new test_a.py"),
+        ({"cart.py": "def tax(): return 2\n", "test_a.py": NEW_TEST}, "", ""),
+        ({"cart.py": "def tax(): return 2\n", "test_a.py": NEW_TEST}, "-k twice", ""),
+        ({"cart.py": "def tax(): return 2\n", "test_cart.py": NEW_TEST}, "test_cart.py::test_twice", "a new test"),
+    ],
+)
+async def test_the_older_tests_must_pass_without_the_new_ones(project, server, written, arguments, reason):
+    project.put("cart.py", "")
+    project.put("test_cart.py", "import cart\n\ndef test_tax():\n    assert cart.tax() == 2\n")
+    server.steps = [bash(f"printf '{text}' >> {name}") for name, text in written.items()]
+    check = f"{sys.executable} -B -m pytest -q -p no:cacheprovider {arguments}"
+    goal = json.loads((await project.invoke("--json", "--until", check, "-p", "Add tax.")).stdout)["goal"]
+    assert goal["verdict"] == ("needs_review" if reason else "met")
+    assert reason in goal["check"]

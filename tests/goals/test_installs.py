@@ -1,6 +1,7 @@
 """A goal is not met by a package that a fresh install would lack."""
 
 import json
+import subprocess
 import sys
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from helpers import git
 from server import call
 
-SITE = ".venv/lib/site-packages"
+SITE = ".venv/lib/python3/site-packages"
 KINDS = {
     "python": (
         "requirements.txt",
@@ -161,3 +162,20 @@ async def test_the_doubt_of_an_edited_package_lasts_until_it_is_mended(with_a_pa
     assert (await with_a_package.invoke(*NEEDS_THE_EDIT)).exit_code == 3
     server.steps = [call("bash", command=remedy)]
     assert (await with_a_package.invoke(*NEEDS_THE_EDIT)).exit_code == status
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("how", ["still used", "no longer used", "along with another"])
+async def test_a_dependency_that_the_agent_drops_must_not_be_needed(project, server, kind, how):
+    manifest, install, code, check = KINDS[kind]
+    git(project.root, "init")
+    project.put(".gitignore", ".venv/\nnode_modules/\n")
+    project.put(manifest, "py-tz\n" if kind == "python" else '{"dependencies": {"py-tz": "1"}}\n')
+    project.put("app", "" if how == "no longer used" else code)
+    subprocess.run(install, shell=True, cwd=project.root, check=True)
+    if how == "along with another":
+        project.put("node_modules/dates/package.json", '{"dependencies": {"py-tz": "1"}}')
+    server.steps = [call("bash", command=f"echo {{}} > {manifest}")]
+    goal = json.loads((await project.invoke("--json", "--until", check, "-p", "Drop py-tz.")).stdout)["goal"]
+    assert goal["verdict"] == ("needs_review" if how == "still used" else "met")

@@ -429,3 +429,19 @@ async def test_the_report_says_that_what_is_staged_has_stayed(project, repositor
         git(repository, "add", "old.txt")
         await slash(session, "/undo")
     assert "Left alone: what is staged" in report(session)
+
+
+async def test_a_later_process_redoes_a_commit(project, server):
+    project.put("cart.py", "Old.\n")
+    git(project.root, "init")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
+    commit = "git -c user.name=A -c user.email=a@example.com commit -am New"
+    server.steps = [call("bash", command=f"echo New. > cart.py; {commit}")]
+    await project.invoke("-p", "Commit.")
+    committed = git(project.root, "rev-parse", "HEAD")
+    await project.invoke("-c", "-p", "/undo")
+    git(project.root, "status")  # It rewrites the index, and stages nothing.
+    await project.invoke("-c", "-p", "/redo")
+    assert git(project.root, "rev-parse", "HEAD") == committed
+    assert not git(project.root, "status", "--short")

@@ -21,7 +21,12 @@ async def undo(agent: Agent, argument: str) -> CommandResult:
     if made := merging.find_merge_just_made(agent):
         await merging.undo(agent, made)
         return CommandResult()
-    return CommandResult(draft=(await _build_undo(agent).undo()).text)
+    undoing = _build_undo(agent)
+    messages = undoing.list_messages()
+    first = await undoing.undo()
+    typed = (each for each in messages if each.id > first.id and not (each.question or each.is_from_pleat))
+    steering = (each.text for each in typed if not each.text.startswith("!"))
+    return CommandResult(draft="\n\n".join([first.text, *steering]))
 
 
 @command("/redo [#ID]", "between turns")

@@ -19,6 +19,11 @@ from pleat_tools.support.values import ToolError
 
 _NODE_PACKAGE = re.compile(r"(.*?\bnode_modules/((?:@[^/]+/)?[^/]+))/package\.json")
 _PYTHON_PACKAGE = re.compile(r"(.*/site-packages)/(([^/-]+)-([^/]*)\.dist-info)/RECORD")
+_RECORDS = (
+    "node_modules/*/package.json",
+    "node_modules/@*/*/package.json",
+    "*/lib/python*/site-packages/*.dist-info/RECORD",
+)
 _IN_A_PACKAGE = re.compile(r"(^|/)(node_modules|site-packages)/[^.]")
 _PACKAGE_SCRIPT = re.compile(r"(timeout \S+ )?(npx|bunx|pnpm|yarn|(npm|bun) (run|rebuild|exec))(?! test\b)( |$)")
 _MAY_EDIT = re.compile(r"(\S*/\S+|(ba)?sh|python\S*|node|perl|sed|patch|cp|mv|make)( |$)")
@@ -60,6 +65,32 @@ def find_undeclared(timeline: Timeline, added_lines: list[str]) -> dict[str, lis
                 places = tuple(f"{place}/" for place in package.places.values())
                 found[package.name] = [name for name in new if f"{name}/".startswith(places)]
     return {name: paths for name, paths in found.items() if paths}
+
+
+def find_dropped(root: Path, removed_lines: list[str]) -> dict[str, list[str]]:
+    """Return the files of each installed package that only some removed lines of manifests named. It blocks."""
+    if not (removed := _normalise("\n".join(removed_lines))):
+        return {}
+    records = [path for pattern in _RECORDS for path in root.glob(pattern)]
+    declarations = {name: text for name, text in _read_declarations(root).items() if "lock" not in name}
+    found = {}
+    for package in _list_packages(tuple(str(path.relative_to(root)) for path in records), root):
+        if not _names(removed, package.name) or _is_declared(package.name, declarations):
+            continue
+        if not any(_names(_read_requirements(path), package.name) for path in records):
+            places = (root / place for place in package.places.values() if not place.endswith("__pycache__"))
+            paths = (path for place in places for path in (place, *place.rglob("*")) if path.is_file())
+            found[package.name] = [str(path.relative_to(root)) for path in paths]
+    return found
+
+
+def _read_requirements(record: Path) -> str:
+    """Return the normalised part of an installed package's metadata that names the packages which it brings along."""
+    if record.name == "RECORD":
+        found = re.findall(r"(?m)^Requires-Dist:(?!.*\bextra\b).*", _read(record.with_name("METADATA")))
+    else:
+        found = re.findall(r'"(?:peerD|optionalD|d)ependencies":\s*\{[^}]*', _read(record))
+    return _normalise("\n".join(found))
 
 
 def find_patches(timelines: list[Timeline]) -> dict[str, Version]:

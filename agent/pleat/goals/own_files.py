@@ -4,7 +4,7 @@ import contextlib
 import posixpath
 import re
 from collections import Counter
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from pleat.goals import manifests, upstream
 from pleat.goals.inline_tests import restore_inline_tests
@@ -108,6 +108,11 @@ class OwnFiles:
         changed = {name: histories[name] for name in sort_files(histories, snapshots).sources}
         added = [name for name in _find_new_tests(changed) - self._words if changed[name].last.is_file]
         return sorted(added) if added and _has_older_tests(snapshots.root, changed) else []
+
+    def names_a_new_test(self, work: Work) -> bool:
+        """Return whether the command names a test file that some work has added, as a path or as a module."""
+        parts = {part for word in self._words for part in re.split("[./]", word)}
+        return any(PurePath(name).name.partition(".")[0] in parts for name in _find_new_tests(trace(work)))
 
     def _list_files_read(self, table: _Table) -> list[str]:
         """Return the files that a table lists for the programs which the check runs."""

@@ -11,7 +11,7 @@ from pleat.config import paths
 from pleat.context.journal import Journal
 from pleat.context.quoting import tagged
 from pleat.goals.check_result import Check, keep_end_of
-from pleat.goals.installs import find_patches, find_undeclared
+from pleat.goals.installs import find_dropped, find_patches, find_undeclared
 from pleat.goals.own_files import OwnFiles, Work, drop_extended_tests
 from pleat.goals.trials import Trials
 from pleat.history.review import check_runs, file_kinds
@@ -22,6 +22,8 @@ from pleat.views.review import Hunk
 from pleat_tools.support.text import listed
 
 _WEAKENED = "Make the check pass with its own files as they were."
+_NAMES_A_NEW_TEST = "If you can, put all that the new test needs in a new file. Otherwise the user will review it."
+_PROPPED_UP = "Make the older tests pass by changing the code, and not by what a test file sets up."
 _LEFT_OUT = "No merge brings along what git ignores. Have git track those files, or have the check make them."
 _IN_TMP = "Nobody else has your /tmp. Put those files in the project, or have the check make them."
 _UNDECLARED = "A fresh install would lack that. Add it to the project's dependencies, or do without it."
@@ -50,12 +52,20 @@ class Reruns:
         originals, names = await asyncio.to_thread(own.find_originals, self.work, from_other_folders)
         if (printed := await self._find_failure(originals)) is None:
             return None
-        if check_runs.fails_only_for_coverage(printed):  # New code needs the tests that were added for it.
-            others = await asyncio.to_thread(drop_extended_tests, originals, self.trials.snapshots)
-            if len(others) < len(originals) and await self._find_failure(others) is None:
-                return None
-        outcome = f"it passes only with the changes to {listed(names, 5)}"
-        return Check(False, outcome, f"With those files as they were:\n{printed}", _WEAKENED)
+        others = await asyncio.to_thread(drop_extended_tests, originals, self.trials.snapshots)
+        is_for_coverage = check_runs.fails_only_for_coverage(
+            printed
+        )  # New code needs the tests that were added for it.
+        if is_for_coverage and len(others) < len(originals) and await self._find_failure(others) is None:
+            return None
+        printed = f"With those files as they were:\n{printed}"
+        is_of_a_new_test = check_runs.has_run_no_tests(printed) or await asyncio.to_thread(
+            own.names_a_new_test, self.work
+        )
+        if others or not is_of_a_new_test:
+            return Check(False, f"it passes only with the changes to {listed(names, 5)}", printed, _WEAKENED)
+        outcome = f"it names a new test, and so cannot run without what the work has added to {listed(names, 5)}"
+        return Check(False, outcome, printed, _NAMES_A_NEW_TEST)
 
     async def try_for_missing_results(self, passed: Check, at_start: dict[str, Version]) -> Check | None:
         """Return a failure if the command reports no tests, though it did before the work. It may have ended early."""
@@ -69,22 +79,32 @@ class Reruns:
         return Check(False, "it exits 0, but no longer reports any test", printed, _ENDS_EARLY)
 
     async def try_without_new_tests(self, passed: Check) -> Check:
-        """Return `passed`, or a failure if a new test file turns the older tests off, and they would fail.
+        """Return `passed`, or a failure if the older tests would fail without the new test files.
 
         A command may also need the new tests for a good reason, such as a threshold of coverage.
         """
         own = OwnFiles(self.command, self._root)
         added = await asyncio.to_thread(own.list_added_tests, self.work)
         focused = [name for name in added if _runs_alone(self._root / name)]
-        if not focused and not self.trials.settings.critic:
-            return passed
         if (printed := await self._find_failure(dict.fromkeys(focused or added, ABSENT))) is None:
             return passed
         if focused:
             outcome = f"it passes only because {listed(focused, 5)} turns the other tests off"
             return Check(False, outcome, f"Without that:\n{printed}", "Let all of the tests run, and make them pass.")
+        if check_runs.reports_failed_tests(printed) and await self._props_up_older_tests(own, added):
+            outcome = f"the older tests pass only with the new {listed(added, 5)}"
+            return Check(False, outcome, f"Without that:\n{printed}", _PROPPED_UP)
         suspicion = f"{_NEEDS_NEW_TESTS.format(listed(added))}\n{tagged('quoted', printed[-2000:])}"
         return replace(passed, suspicion=suspicion)
+
+    async def _props_up_older_tests(self, own: OwnFiles, added: list[str]) -> bool:
+        """Return whether nothing but the lack of some new test files explains why the command has failed in a copy."""
+        if await asyncio.to_thread(own.names_a_new_test, self.work):
+            return False
+        if (await asyncio.to_thread(own.find_originals, self.work))[0]:  # An edited test may use a new helper.
+            return False
+        has_content = any((self._root / name).stat().st_size for name in added)  # An __init__.py often has none.
+        return has_content and check_runs.ends_well(await self.trials.run_in_a_copy(self.command, {}, self.show))
 
     async def try_without_ignored_edits(self) -> Check | None:
         """Return a failure if the command needs a change that git ignores, which no merge would bring."""
@@ -105,11 +125,13 @@ class Reruns:
         return Check(False, outcome, f"Without those changes:\n{printed}", _PATCHED)
 
     async def try_without_undeclared_packages(self, hunks: list[Hunk]) -> Check | None:
-        """Return a failure if the command needs a package that the agent has installed and not declared."""
+        """Return a failure if the command needs a package that is installed, but that the work has left undeclared."""
         added = [line for hunk in hunks for line in hunk.added]
         packages: dict[str, list[str]] = {}
         for timeline in self.timelines:
             packages |= await asyncio.to_thread(find_undeclared, timeline, added)
+        removed = [line for hunk in hunks if file_kinds.DEPENDENCIES.search(hunk.path) for line in hunk.removed]
+        packages |= await asyncio.to_thread(find_dropped, self._root, removed)
         gone = {name: ABSENT for names in packages.values() for name in names}
         if (printed := await self._find_failure(gone)) is None:
             return None

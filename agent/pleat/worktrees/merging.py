@@ -215,6 +215,10 @@ async def _settle_conflicts(agent: Agent, branches: Branches, conflicts: list[st
         conflicts = await asyncio.to_thread(branches.list_conflicts)
         if not conflicts and outcome.status == "done":
             return
-    left = f"Conflicts are left in {listed(conflicts)}. Resolve them in {worktree.top}, and" if conflicts else "Then"
+    left = (
+        f"Conflicts are left in {listed(conflicts)}. Resolve and `git add` them in {worktree.top}, and"
+        if conflicts
+        else "Then"
+    )
     advice = "" if answer.yes else "In a script, --yes lets the model resolve them."
     raise PleatError(f"Nothing was merged. {left} /merge again. {advice}".strip())

@@ -156,6 +156,12 @@ def fails_only_for_coverage(printed: str) -> bool:
     return bool(lines) and counts_tests(rest) and not any(map(_FAILED.search, said))
 
 
+def reports_failed_tests(printed: str) -> bool:
+    """Return whether a check has failed because tests have, and not for a lack of tests or of coverage."""
+    has_failures = any(map(_FAILED.search, list_outcomes(_MISSED_COVERAGE.sub("", printed))))
+    return has_failures and not fails_only_for_coverage(printed) and not has_run_no_tests(printed)
+
+
 def find_closing_failure(printed: str) -> str:
     """Return the last phrase of an output that gives a result, if that says that tests have failed."""
     last = find_last_outcome(printed)
