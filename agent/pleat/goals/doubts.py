@@ -1,7 +1,6 @@
 """Signs that a check has passed without showing that the code is right."""
 
 import contextlib
-import itertools
 import re
 
 from pleat.goals.check_result import Check
@@ -61,11 +60,11 @@ def doubt_commits(passed: Check, work: Work, secrets: Secrets) -> Check | None:
     git, began = Git(top), min(event.time for event in events)
     with contextlib.suppress(GitError):
         on_the_branch = git.text("rev-list", "--reverse", f"--max-age={int(began)}", "HEAD").split()
-        elsewhere = (id for id in warned if git.text("for-each-ref", f"--contains={id}", "refs/heads", "refs/tags"))
-        for id in itertools.chain(on_the_branch, elsewhere):
-            # With no warning, a commit may be somebody else's, whose test data has only the form of a secret.
-            concern = commits.describe_secret(id, git, top, secrets) if warned else ""
-            if concern := concern or commits.describe_known_secret(id, git, secrets):
-                advice = "Take the secret out of that commit, on each branch and tag. A later commit is not enough."
-                return Check(False, concern, passed.output, advice)
+        elsewhere = [id for id in warned if git.text("for-each-ref", f"--contains={id}", "refs/heads", "refs/tags")]
+        ids = on_the_branch + elsewhere
+        # With no warning, a commit may be somebody else's, whose test data has only the form of a secret.
+        by_form = (commits.describe_secret(id, git, top, secrets) for id in ids if warned)
+        if concern := next(filter(None, by_form), "") or commits.describe_known_secret(ids, git, secrets):
+            advice = "Take the secret out of that commit, on each branch and tag. A later commit is not enough."
+            return Check(False, concern, passed.output, advice)
     return None

@@ -11,7 +11,7 @@ from pleat.extensions.hooks import Hooks, Verdict
 from pleat.history.recorder import Recording
 from pleat.safety.permissions.checker import PermissionChecker
 from pleat.safety.permissions.denied_files import DeniedFiles
-from pleat.safety.pushes import PushGuard
+from pleat.safety.pushes.guard import PushGuard
 from pleat.safety.recording import Recordings
 from pleat.transcript.events import Actor, Call
 from pleat_tools.shell.jobs import Restrictions, Shell

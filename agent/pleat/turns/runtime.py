@@ -33,7 +33,8 @@ from pleat.safety.hook_runner import HookRunner
 from pleat.safety.permissions import held_rules, in_force, rules
 from pleat.safety.permissions.checker import PermissionChecker
 from pleat.safety.permissions.denied_files import DeniedFiles
-from pleat.safety.pushes import PushGuard
+from pleat.safety.pushes.guard import PushGuard
+from pleat.safety.pushes.search import PushSearch
 from pleat.safety.recording import Recordings
 from pleat.safety.secret_sources import SecretSources
 from pleat.transcript.answers import Asker
@@ -120,7 +121,7 @@ class Runtime:
             lasting.read_past_contents,
         )
         self.secrets = self._new_secrets(self._secret_sources)
-        self.push_guard = PushGuard(for_pushes, space, self.secrets, self.find_secrets_as_of)
+        self.push_guard = PushGuard(for_pushes, PushSearch(space, self.secrets, self.find_secrets_as_of))
         self.sealed_commands = SealedCommands((store if config.saves_session else self._passing_store) / "checks")
 
         self.servers = self._new_servers()

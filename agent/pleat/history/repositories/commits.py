@@ -85,11 +85,18 @@ def describe_secret(id: str, git: Git, top: Path, secrets: Secrets) -> str:
     return next((each for each in concerns if each.startswith(f"{opening} {SECRET}")), "")
 
 
-def describe_known_secret(id: str, git: Git, secrets: Secrets) -> str:
-    """Return a phrase if a commit or a merge adds a declared secret. Test data that has only the form is none."""
-    patch = git.text("show", "--format=", "--cc", "--unified=0", "--no-textconv", "--no-ext-diff", id)
-    added = "\n".join(re.findall(r"(?m)^\++(.*)", patch))
-    return f"commit {id[:7]} includes {SECRET}" if secrets.mask_as_known(added, said=True) != added else ""
+def describe_known_secret(ids: list[str], git: Git, *known: Secrets) -> str:
+    """Return a phrase if any of some commits or merges adds a declared secret. A secret's form alone does not count."""
+    if not ids:
+        return ""
+    options = ("--no-walk=unsorted", "--stdin", "--format=%x00%H%n%B", "--patch", "--cc", "--unified=0", "--root")
+    log = git("log", *options, "--no-textconv", "--no-ext-diff", given="\n".join(ids).encode()).decode(errors="replace")
+    for commit in f"\n{log}".split("\n\0")[1:]:
+        message, _, patch = commit.partition("\n")[2].partition("\ndiff --")
+        added = "\n".join([message, *re.findall(r"(?m)^\++(.*)", patch)])
+        if any(secrets.mask_as_known(added, said=True) != added for secrets in known):
+            return f"commit {commit[:7]} includes {SECRET}"
+    return ""
 
 
 def examine_commit(id: str, git: Git, top: Path, secrets: Secrets, opening: str = "") -> tuple[str, tuple[str, ...]]:

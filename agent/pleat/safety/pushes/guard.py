@@ -1,0 +1,135 @@
+"""The wrapper of git that the model's commands find first on their PATH, so that a push in a script is seen too.
+
+Before a push, the wrapper has git work out what it would send, and asks Pleat about that.
+"""
+
+import asyncio
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from pleat.history.git import GitError
+from pleat.safety.pushes.search import PushSearch
+from pleat_tools.sandbox import git_commands
+from pleat_tools.shell import syntax
+from pleat_tools.support import files, programs
+from pleat_tools.support.values import Refused
+
+_WRAPPER = r"""
+export GIT_EXEC_PATH=$folder/libexec  # Git finds itself there for an alias, a hook, a submodule or `git subtree`.
+for ((verb = 1; verb <= $#; verb++)); do
+  case ${!verb} in -C | -c | --git-dir | --work-tree | --namespace) ((verb++)) ;; -*) ;; *) break ;; esac
+done
+[[ ${!verb} == push ]] || exec "$git" "$@"
+
+for ((end = verb + 1; end <= $#; end++)); do [[ ${!end} == -- ]] && break; done
+dry=(--dry-run --porcelain --verbose --no-verify)  # It is given twice, so that no option can take or cancel it.
+plan=$("$git" "${@:1:verb}" "${dry[@]}" "${@:verb+1:end-verb-1}" "${dry[@]}" "${@:end}" 2>&1)
+status=$?
+if ((status)) && [[ $'\n'$plan != *$'\nTo '* ]]; then
+  printf '%s\n' "$plan" >&2
+  exit $status
+fi
+
+repository=$("$git" "${@:1:verb-1}" rev-parse --absolute-git-dir)
+answer=answer-$$-$RANDOM$RANDOM
+printf '%s\n%s\n%s\0' "$answer" "$repository" "$plan" >"$folder/requests" || exit 1
+SECONDS=0
+until [[ -e $folder/$answer ]]; do
+  ((SECONDS < 600)) || { echo "Pleat has not searched this push for secrets. Try again." >&2; exit 1; }
+  sleep 0.05
+done
+[[ -s $folder/$answer ]] || exec "$git" "$@"
+printf '%s\n' "$(<"$folder/$answer")" >&2
+exit 1
+"""
+_REQUEST = re.compile(r"(answer-[\d-]{1,40})\n(.*)\n((?s:.*))")
+_REFUSAL = "Refused by Pleat: {}. Mend that if the commits are yours, or leave the push to the user."
+_NAMES_A_PUSH = re.compile(r"\bgit\b.*\bpush\b")
+
+
+class PushGuard:
+    def __init__(self, folder: Path, search: PushSearch) -> None:
+        """Keep the wrapper in `folder`, where no sandboxed command may write anything but `locate_requests`."""
+        self._folder = folder
+        self._search = search
+        self._pipe: int | None = None
+        self._received = b""
+
+    @staticmethod
+    def locate_requests(folder: Path) -> Path:
+        return folder / "requests"
+
+    def guard(self, command: str, environment: Mapping[str, str]) -> dict[str, str]:
+        """Return the variables that make a command ask before each push. Raise Refused if it would not ask."""
+        if _pushes_by_a_path(command):
+            raise Refused("Refused: call git by its name, so that Pleat can first search the commits for secrets.")
+        search_path = environment.get("PATH", os.defpath)
+        if not (self._folder / "libexec/git").exists():  # The user may clear the cache at any time.
+            if not (git := programs.find("git")):
+                return {}
+            self._open(git, environment)
+        variables = {"PATH": f"{self._folder / 'bin'}{os.pathsep}{search_path}"}
+        if _NAMES_A_PUSH.search(
+            command
+        ):  # A function outlasts a change of PATH, but `command -v git` then has no path.
+            variables["BASH_FUNC_git%%"] = f'() {{ {shlex.quote(str(self._folder / "bin/git"))} "$@"; }}'
+        return variables
+
+    def close(self) -> None:
+        if self._pipe is not None:
+            asyncio.get_running_loop().remove_reader(self._pipe)
+            os.close(self._pipe)
+            self._pipe = None
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _open(self, git: str, environment: Mapping[str, str]) -> None:
+        """Write the wrapper, and begin to listen for its requests."""
+        self.close()
+        wrapper, requests = self._folder / "bin/git", self.locate_requests(self._folder)
+        wrapper.parent.mkdir(parents=True)
+        os.mkfifo(requests, 0o600)
+        self._pipe = os.open(requests, os.O_RDWR | os.O_NONBLOCK)  # With no writer, it would always be readable.
+        asyncio.get_running_loop().add_reader(self._pipe, self._receive, self._pipe)
+        settings = f"git={shlex.quote(git)} folder={shlex.quote(str(self._folder))}"
+        wrapper.write_text(f"#!{programs.locate('bash')} -p\n{settings}{_WRAPPER}")
+        wrapper.chmod(0o700)
+        (libexec := self._folder / "libexec").mkdir()
+        for program in _list_gits_programs(git, environment):
+            (libexec / program.name).symlink_to(program)
+        (libexec / "git").symlink_to(wrapper)
+
+    def _receive(self, pipe: int) -> None:
+        with contextlib.suppress(BlockingIOError):
+            *requests, self._received = (self._received[-(8 << 20) :] + os.read(pipe, 1 << 16)).split(b"\0")
+            for request in requests:
+                if found := _REQUEST.fullmatch(os.fsdecode(request)):
+                    asyncio.get_running_loop().run_in_executor(None, self._answer, found[1], found[2], found[3])
+
+    def _answer(self, name: str, repository: str, plan: str) -> None:
+        """Write the reason to refuse a push into a file. An empty file allows the push. It blocks."""
+        concern = "Pleat could not search the commits for secrets"
+        try:
+            concern = self._search.find_concern(repository, plan)
+        except GitError as error:
+            concern += f" ({error})"
+        finally:
+            files.save(self._folder / name, os.fsencode(concern and _REFUSAL.format(concern)))
+
+
+def _list_gits_programs(git: str, environment: Mapping[str, str]) -> list[Path]:
+    """Return what lies in git's folder of helper programs, other than git itself."""
+    asked = subprocess.run([git, "--exec-path"], env=environment, capture_output=True, text=True)
+    return [path for path in Path(asked.stdout.strip() or os.devnull).glob("*") if path.name != "git"]
+
+
+def _pushes_by_a_path(command: str) -> bool:
+    """Return whether a command pushes with a git that it names by its path, as in `/usr/bin/git push`."""
+    parts = syntax.parse(command).parts if "/git" in command else ()
+    by_path = (words for words in parts if any(word.endswith("bin/git") for word in words))
+    return any("push" in git_commands.find_verbs(shlex.join(words)) for words in by_path)
