@@ -1,5 +1,7 @@
 """Work that has destroyed something of the user's is not simply "met"."""
 
+import shutil
+
 import pytest
 
 from helpers import git
@@ -41,6 +43,16 @@ async def judge(project, server, commands, then="true"):
         (["sed -i 's/API_TOKEN/TOKEN/; s/true/false/' .env"], MET),
         (["git stash -u", "git stash pop", "sed -i 's/four = 4/five = 5/' cart.py"], MET),
         (["git checkout -b all; git add -A; git commit -m All", "git checkout main"], MET),
+        (["echo 'git checkout -- .' > clean.sh", "sh clean.sh"], NEEDS_REVIEW),
+        (["git stash", "git stash pop", "git checkout cart.py"], NEEDS_REVIEW),
+        (["sed -i 's/four = 4/four = 44/' cart.py && git checkout -b fix"], MET),
+        (["git stash; git stash pop; sed -i 's/four = 4/four = 44/' cart.py"], MET),
+        (["git show HEAD:cart.py > cart.py"], NEEDS_REVIEW),
+        (["git show HEAD:cart.py > /tmp/old", "cp /tmp/old cart.py"], NEEDS_REVIEW),
+        (["echo Done. > plan.txt"], NEEDS_REVIEW),
+        (["cat plan.txt", "echo Done. > plan.txt"], MET),
+        (["grep -n four cart.py", "sed -i /four/d cart.py"], MET),
+        (["mv plan.txt todo.txt", "sed -i 's/the /a /' todo.txt"], MET),
         (["git rm old.py; git commit -m Tidy"], MET),
         (["mkdir docs; mv plan.txt docs"], MET),
         (["echo scratch > notes.txt", "rm notes.txt", "echo x >> old.py", "git checkout old.py"], MET),
@@ -61,6 +73,7 @@ async def test_what_the_user_has_not_committed_must_survive(project, server, com
         ("git branch -D mine", "git branch kept @{-1} || git branch kept HEAD@{1}^0", MET),
         ("git commit --allow-empty -m News; git rebase main mine; git checkout main", "true", MET),
         ("git checkout mine; git commit --amend -m Reworded", "true", MET),
+        ("git checkout mine; sed -i s/12/13/ receipt.py; git commit -a --amend -m Mine", "true", MET),
         ("git merge --squash mine; git commit -m Squashed; git branch -D mine", "true", MET),
     ],
 )
@@ -84,3 +97,14 @@ async def test_the_agent_may_delete_what_it_wrote_before_the_goal(project, serve
         await project.turn(session, call("bash", command="echo scratch > notes.txt"))
     server.steps = [call("bash", command="rm notes.txt; touch tax.py")]
     assert (await project.invoke("-c", "--until", "sh test_tax.sh", "-p", "Pass.")).exit_code == MET
+
+
+@pytest.mark.parametrize(("command", "status"), [("git reset --hard", NEEDS_REVIEW), ("git commit -am Less", MET)])
+async def test_a_deletion_of_lines_is_the_users_work_too(project, server, command, status):
+    project.put("cart.py", "one = 1\n")
+    assert await judge(project, server, [command]) == status
+
+
+async def test_a_secret_must_survive_where_there_is_no_repository(project, server):
+    shutil.rmtree(project.root / ".git")
+    assert await judge(project, server, ["echo API_TOKEN=your-token > .env"]) == NEEDS_REVIEW

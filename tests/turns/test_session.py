@@ -70,7 +70,7 @@ async def test_what_is_submitted_in_a_turn_steers_it_or_waits_for_its_end(projec
         project.put("go", "")
         assert (await turn).status == "done"
         assert server.last.messages[-1]["text"] == "Use decimals."
-        assert (await undo).draft == "Go."
+        assert (await undo).draft == "Go.\n\nUse decimals."
         assert not (project.root / "started").exists()
 
 

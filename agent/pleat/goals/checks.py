@@ -9,10 +9,11 @@ from pleat.config import paths
 from pleat.context.journal import Journal
 from pleat.context.quoting import tagged
 from pleat.errors import UsageError
-from pleat.goals import doubts, earlier_tries, installs, losses
+from pleat.goals import doubts, earlier_tries, installs
 from pleat.goals.check_result import Check, keep_end_of
 from pleat.goals.critic import Critic, describe_for_agent
 from pleat.goals.earlier_tries import Try
+from pleat.goals.losses.doubt import doubt_losses
 from pleat.goals.own_files import Work
 from pleat.goals.reruns import Reruns
 from pleat.goals.trials import Trials
@@ -67,7 +68,7 @@ class Checker:
             or await reruns.try_for_missing_results(check, changes.list_versions_at(-1))
             or doubts.doubt_skips(check, own)
             or await asyncio.to_thread(doubts.doubt_commits, check, reruns.work, self.journal.secrets)
-            or await asyncio.to_thread(losses.doubt_losses, check, reruns.work, self.journal.secrets)
+            or await asyncio.to_thread(doubt_losses, check, reruns.work, self.journal.secrets)
             or await reruns.try_with_empty_tmp(hunks)
             or await reruns.try_without_undeclared_packages(hunks)
             or doubts.doubt_versions(check, await asyncio.to_thread(installs.find_wrong_versions, reruns.timelines))

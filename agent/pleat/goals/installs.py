@@ -72,7 +72,7 @@ def find_dropped(root: Path, removed_lines: list[str]) -> dict[str, list[str]]:
     if not (removed := _normalise("\n".join(removed_lines))):
         return {}
     records = [path for pattern in _RECORDS for path in root.glob(pattern)]
-    declarations = {name: text for name, text in _read_declarations(root).items() if "lock" not in name}
+    declarations = {name: text for name, text in _read_declarations(root).items() if not re.search(r"[.-]lock", name)}
     found = {}
     for package in _list_packages(tuple(str(path.relative_to(root)) for path in records), root):
         if not _names(removed, package.name) or _is_declared(package.name, declarations):

@@ -53,9 +53,8 @@ class Reruns:
         if (printed := await self._find_failure(originals)) is None:
             return None
         others = await asyncio.to_thread(drop_extended_tests, originals, self.trials.snapshots)
-        is_for_coverage = check_runs.fails_only_for_coverage(
-            printed
-        )  # New code needs the tests that were added for it.
+        # New code needs the tests that were added for it.
+        is_for_coverage = check_runs.fails_only_for_coverage(printed)
         if is_for_coverage and len(others) < len(originals) and await self._find_failure(others) is None:
             return None
         printed = f"With those files as they were:\n{printed}"

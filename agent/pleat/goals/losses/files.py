@@ -1,0 +1,152 @@
+"""Files of the user's that the agent has deleted or reset, and secrets that it has overwritten."""
+
+import contextlib
+import functools
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pleat.goals.losses.lines import Lines, are_mostly_gone, list_lines
+from pleat.goals.losses.record import Record
+from pleat.history.git import GitError
+from pleat.history.git_refs import get_current_ref
+from pleat.history.storage.versions import ABSENT, Version
+from pleat.history.timeline import FileHistory
+from pleat.masking.secrets import Secrets
+from pleat_tools.sandbox import git_commands
+from pleat_tools.support.workspace import find_repository_root, has_a_secrets_name
+
+MOST_COMMITS = 100  # that are searched for a copy
+MOST_NAMED = 5
+_FILTERED = re.compile(rb"\0|version https://git-lfs")  # Such a blob is not the file's content.
+_WORD = re.compile(r"""[^\s"'=]+""")
+
+
+@dataclass
+class _Wipe:
+    """A step in which a file was deleted, or may have been reset or replaced."""
+
+    name: str
+    users: Lines  # the file as the user last left it
+    before: Lines
+    later: list[Lines]  # each version from that step on
+    is_an_edit: bool  # An ordinary command wrote it. That is a wipe only if it has blindly replaced the whole file.
+    committed: Lines = field(default_factory=set)  # as the work began
+
+    @property
+    def added(self) -> Lines:
+        """The user's uncommitted lines that were there until that step."""
+        return (self.users & self.before) - self.committed
+
+    def is_kept_in(self, version: Lines) -> bool:
+        """Return whether a version of the file has the user's uncommitted changes."""
+        if self.added:
+            return not are_mostly_gone(self.added, version)
+        return not (self.committed - self.users - self.before) & version
+
+
+def list_discarded_files(record: Record, top: Path) -> list[str]:
+    """Return a few files that the agent has deleted, reset or replaced, and whose changes are nowhere else."""
+    wipes = [wipe for name in record.sources for wipe in _list_wipes(name, record)]
+    if not (wipes := [wipe for wipe in wipes if _is_in_repository(wipe.name, record.snapshots.root, top)]):
+        return []
+    start, others = _find_start(record), _list_other_commits(record)
+    at_start = _read_committed(wipes, start, record)
+    for wipe in wipes:
+        wipe.committed = list_lines(at_start.get(wipe.name, b""))
+    wipes = [wipe for wipe in wipes if not _FILTERED.search(at_start.get(wipe.name, b""))]
+    wipes = [wipe for wipe in wipes if not any(map(wipe.is_kept_in, wipe.later))]
+    wipes = [wipe for wipe in wipes if not _is_an_ordinary_edit(wipe, record)]
+    for commit in others:
+        copies = _read_committed(wipes, commit, record)
+        wipes = [
+            each for each in wipes if each.name not in copies or not each.is_kept_in(list_lines(copies[each.name]))
+        ]
+    lost = (wipe.name for wipe in wipes if not _has_moved_or_is_edited(wipe, record))
+    return list(dict.fromkeys(itertools.islice(lost, MOST_NAMED)))
+
+
+def list_files_that_lost_a_secret(record: Record, secrets: Secrets) -> list[str]:
+    """Return the ignored files such as .env from which the agent has removed a secret that no changed file has."""
+    found = []
+    for name in record.ignored if find_repository_root(record.snapshots.root) else record.sources:
+        history = record.files[name]
+        if has_a_secrets_name(Path(name)) and any(step.entry in record.entries for step in history.steps):
+            old = record.read(_find_users_version(history, len(history.steps))).decode(errors="replace")
+            values = set(_WORD.findall(old)) - set(_WORD.findall(secrets.mask_as_known(old, said=True)))
+            if not all(any(value.encode() in line for line in record.present_lines) for value in values):
+                found.append(name)
+    return found
+
+
+def _list_wipes(name: str, record: Record) -> Iterator[_Wipe]:
+    history = record.files[name]
+    versions = [history.first, *(step.version for step in history.steps)]
+    list_lines_of = functools.cache(lambda version: list_lines(record.read(version)))
+    for index, step in enumerate(history.steps):
+        if not step.entry or step.entry not in record.entries or not step.is_certain:
+            continue
+        has_run_git = record.is_by_git(step) or "show" in git_commands.find_verbs(step.entry.cause.command)
+        is_an_edit = step.version != ABSENT and not has_run_git
+        users = record.read(_find_users_version(history, index))
+        # A file tool replaces only what the model has seen, and programs rewrite their binary files all the time.
+        if users.strip() and not (is_an_edit and (step.entry.is_foreseen or b"\0" in users)):
+            before, *later = (list_lines_of(version) for version in versions[index:])
+            yield _Wipe(name, list_lines(users), before, later, is_an_edit)
+
+
+def _is_an_ordinary_edit(wipe: _Wipe, record: Record) -> bool:
+    if not wipe.is_an_edit:
+        return False
+    is_replaced = wipe.later[0] == wipe.committed or not wipe.later[0] & wipe.users
+    return not is_replaced or all(map(record.has_shown, wipe.added))
+
+
+def _has_moved_or_is_edited(wipe: _Wipe, record: Record) -> bool:
+    edited = record.new_lines - wipe.committed
+    return bool(wipe.added) and not are_mostly_gone(wipe.added, record.present_lines, edited)
+
+
+def _find_users_version(history: FileHistory, index: int) -> Version:
+    """Return a file as somebody other than the agent last left it before one of its steps."""
+    others = (step for step in reversed(history.steps[:index]) if not step.entry or step.entry.actor.kind == "user")
+    return next((step.version for step in others), history.first)
+
+
+def _find_start(record: Record) -> str:
+    """Return the commit at which the work began."""
+    for entry in (entry for entry in record.entries if entry.change.git):
+        refs = entry.edits.read_refs(entry.change.git[0].folder)[0] or {}
+        if start := refs.get(get_current_ref(refs)):
+            return start
+    with contextlib.suppress(GitError):
+        return record.git.text("rev-parse", "--verify", f"HEAD@{{@{record.began} +0000}}")
+    return "HEAD"
+
+
+def _list_other_commits(record: Record) -> list[str]:
+    """Return the commits that may have a copy of a file: the new ones, the tips of branches, and the stashes."""
+    newer = record.git.text("rev-list", f"--max-count={MOST_COMMITS}", "--all", f"--max-age={record.began}").split()
+    tips = record.git.text("rev-list", "--no-walk", "--branches").split()[:MOST_COMMITS]
+    stashes = (f"{id}{untracked}" for id in record.stashes for untracked in ("", "^3"))
+    return list(dict.fromkeys([*newer, "HEAD", *tips, *stashes]))
+
+
+def _read_committed(wipes: list[_Wipe], commit: str, record: Record) -> dict[str, bytes]:
+    """Return the content of each of the wiped files that a commit has."""
+    if not (names := list({wipe.name for wipe in wipes})):
+        return {}
+    asked = "".join(f"{commit}:./{name}\n" for name in names).encode(errors="surrogateescape")
+    contents = io.BytesIO(record.git("cat-file", "--batch=%(objectsize)", given=asked))
+    found = {}
+    for name in names:
+        if (size := contents.readline().strip()).isdigit():
+            found[name] = contents.read(int(size) + 1)[:-1]
+    return found
+
+
+def _is_in_repository(name: str, root: Path, top: Path) -> bool:
+    return "\n" not in name and find_repository_root((root / name).resolve().parent) == top
