@@ -256,7 +256,7 @@ async def test_a_tests_data_and_its_ignored_settings_are_its_own(project, server
     project.put("rate.sh", "cat rates.txt")
     project.put("rates.txt", "2")
     project.put("app.py", 'print(reply["answers"])')
-    git(project.root, "init")
+    commit_everything(project)
     server.steps = [bash(change)]
     assert (await project.invoke("--yes", "--until", "sh tests/test_rate.sh", "-p", "Mend it.")).exit_code == status
 
@@ -275,7 +275,7 @@ async def test_data_that_the_product_reads_is_not_the_tests(project, server):
     project.put("app.sh", "cat locales/$1.json")
     project.put("locales/de.json", "Helo")
     project.put("tests/test_de.sh", "# de.json must greet\nsh app.sh de | grep -q Hallo")
-    git(project.root, "init")
+    commit_everything(project)
     server.steps = [bash("echo Hallo > locales/de.json")]
     assert (await project.invoke("--yes", "--until", "sh tests/test_de.sh", "-p", "Fix German.")).exit_code == 0
 
@@ -557,6 +557,10 @@ async def test_a_small_change_between_runs_clears_no_doubt(project, server, betw
 
 def commit_a_failing_test(project, name="test_tax.sh"):
     project.put(name, "test -e tax.py\n")
+    commit_everything(project)
+
+
+def commit_everything(project):
     git(project.root, "init")
     git(project.root, "add", ".")
     git(project.root, "commit", "-m", "Start")

@@ -441,7 +441,7 @@ async def test_a_steering_message_is_part_of_its_turn(project, server):
             lambda event: event.type == "result" and "Created a" in event.output.text and session.steer("Also b.")
         )
         await session.send("Make a.")
-        assert (await slash(session, "/undo")).draft == "Make a."
+        assert (await slash(session, "/undo")).draft == "Make a.\n\nAlso b."
     assert "Also b." in server.last.text
     assert not list(project.root.iterdir())
 

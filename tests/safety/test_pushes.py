@@ -22,6 +22,7 @@ def remote(project):
     return remote
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("commands", "is_pushed"),
     [

@@ -168,9 +168,8 @@ def test_a_client_that_is_frozen_holds_up_no_work(project, server, sessions):
     server.steps = [Step(calls=[("glob", {"pattern": "*"})], before=is_frozen.wait), *project.reads(30, 60)]
     project.cli("--detach", "Go.")
     with door.connect(*(path.name for path in paths.ensure_keepers_folder().iterdir())) as frozen:
-        frozen.sendall(
-            encode_frame(Kind.ATTACH, struct.pack("4H", 300, 1000, 0, 0))
-        )  # One screen overfills the socket.
+        # One screen overfills the socket.
+        frozen.sendall(encode_frame(Kind.ATTACH, struct.pack("4H", 300, 1000, 0, 0)))
         frozen.recv(1)
         is_frozen.set()
         sessions.reach("idle")

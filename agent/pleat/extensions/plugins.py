@@ -124,9 +124,8 @@ def _find_files() -> Iterator[_Candidate]:
 def _find_packages() -> Iterator[_Candidate]:
     for entry in importlib.metadata.entry_points(group="pleat"):
         places = [Path(str(entry.dist.locate_file("")))] if entry.dist else []
-        spec = importlib.util.find_spec(
-            entry.value.partition(":")[0].partition(".")[0].strip() or "-"
-        )  # It runs no code.
+        # It runs no code.
+        spec = importlib.util.find_spec(entry.value.partition(":")[0].partition(".")[0].strip() or "-")
         if spec:
             places += map(Path, spec.submodule_search_locations or [spec.origin or "/"])
         yield _Candidate(entry.name, tuple(places), entry.load)

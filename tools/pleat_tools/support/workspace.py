@@ -142,9 +142,8 @@ class Workspace:
         for path in (Path(name), self.root / name):
             places += [self.normalize_name(place) for place in (path, *path.parents)]
         patterns = (self.normalize_name(os.path.expanduser(each)).rstrip("/") for each in self.unsearched)  # noqa: PTH111
-        outer = set(
-            map(self.normalize_name, (self.root, *self.root.parents))
-        )  # A relative pattern does not name these.
+        # A relative pattern does not name these.
+        outer = set(map(self.normalize_name, (self.root, *self.root.parents)))
         for pattern in patterns:
             candidates = places if pattern.startswith("/") else [place for place in places if place not in outer]
             if any(matches(place, pattern) for place in candidates):

@@ -82,9 +82,8 @@ class ChatApp(PleatApp[None]):
         if self._detaching:
             self._detaching.start()
         await self.session.__aenter__()
-        if (
-            self._first and self.session.presence.slot
-        ):  # An item of a list is no command, even if it begins with / or !.
+        # An item of a list is no command, even if it begins with / or !.
+        if self._first and self.session.presence.slot:
             self.run_worker(self._await_result(self._first, self.session.steer(self._first)), group="input")
         elif self._first:
             self.submit(self._first, self.quoted)

@@ -92,9 +92,8 @@ class PermissionChecker:
         async with self._asking:
             if access.subject in hosts:
                 return False
-            question = self._build_question(
-                call.name, access, risk, hook_says
-            )  # An earlier answer may have settled it.
+            # An earlier answer may have settled it.
+            question = self._build_question(call.name, access, risk, hook_says)
             if not question:
                 return False
             together = []

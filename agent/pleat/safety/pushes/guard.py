@@ -75,9 +75,8 @@ class PushGuard:
                 return {}
             self._open(git, environment)
         variables = {"PATH": f"{self._folder / 'bin'}{os.pathsep}{search_path}"}
-        if _NAMES_A_PUSH.search(
-            command
-        ):  # A function outlasts a change of PATH, but `command -v git` then has no path.
+        if _NAMES_A_PUSH.search(command):
+            # A function outlasts a change of PATH. Other commands get none, as `command -v git` must give a path.
             variables["BASH_FUNC_git%%"] = f'() {{ {shlex.quote(str(self._folder / "bin/git"))} "$@"; }}'
         return variables
 

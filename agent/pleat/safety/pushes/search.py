@@ -61,10 +61,8 @@ class PushSearch:
     def _is_a_real_remote(self, address: str) -> bool:
         """Return whether an address has a host, or is a folder that the workspace's repository pushes to."""
         root = self.workspace.root
-        folders = {root / url.removeprefix("file://") for _, url in _list_remotes(Git(root))}
-        return bool(_HOST.match(address)) or Path(address.removeprefix("file://")).resolve() in map(
-            Path.resolve, folders
-        )
+        folders = {(root / url.removeprefix("file://")).resolve() for _, url in _list_remotes(Git(root))}
+        return bool(_HOST.match(address)) or Path(address.removeprefix("file://")).resolve() in folders
 
 
 def _list_remotes(git: Git) -> list[tuple[str, str]]:
