@@ -445,3 +445,18 @@ async def test_a_later_process_redoes_a_commit(project, server):
     await project.invoke("-c", "-p", "/redo")
     assert git(project.root, "rev-parse", "HEAD") == committed
     assert not git(project.root, "status", "--short")
+
+
+async def test_a_removed_worktree_returns_with_its_head_and_its_index(project, repository):
+    git(repository, "worktree", "add", "--detach", side := repository / "side")
+    git(side, "commit", "--allow-empty", "-m", "Mine")
+    project.put("side/staged", "Mine.")
+    git(side, "add", "staged")
+    before = git(side, "log", "-1"), git(side, "status", "--short")
+    async with project.session(ask=always_yes) as session:
+        await project.turn(session, bash("git worktree remove --force side"))
+        assert not side.exists()
+        await slash(session, "/undo")
+        assert (git(side, "log", "-1"), git(side, "status", "--short")) == before
+        await slash(session, "/redo")
+        assert "side" not in git(repository, "worktree", "list")
