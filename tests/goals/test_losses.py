@@ -50,6 +50,7 @@ async def judge(project, server, commands, then="true"):
         (["git show HEAD:cart.py > cart.py"], NEEDS_REVIEW),
         (["git show HEAD:cart.py > /tmp/old", "cp /tmp/old cart.py"], NEEDS_REVIEW),
         (["echo Done. > plan.txt"], NEEDS_REVIEW),
+        (["cat cart.py", "sed -i 's/four = 4/rate = load(country)/' cart.py && git commit -am Rate"], MET),
         (["cat plan.txt", "echo Done. > plan.txt"], MET),
         (["grep -n four cart.py", "sed -i /four/d cart.py"], MET),
         (["mv plan.txt todo.txt", "sed -i 's/the /a /' todo.txt"], MET),
@@ -68,6 +69,7 @@ async def test_what_the_user_has_not_committed_must_survive(project, server, com
     ("command", "then", "status"),
     [
         ("git checkout -B mine", "true", NEEDS_REVIEW),
+        ("git checkout --orphan pages; git commit -m A; git branch -D mine", "true", NEEDS_REVIEW),
         ("git branch -D mine", "true", NEEDS_REVIEW),
         ("git checkout mine; git reset --hard @~", "true", NEEDS_REVIEW),
         ("git branch -D mine", "git branch kept @{-1} || git branch kept HEAD@{1}^0", MET),
@@ -108,3 +110,33 @@ async def test_a_deletion_of_lines_is_the_users_work_too(project, server, comman
 async def test_a_secret_must_survive_where_there_is_no_repository(project, server):
     shutil.rmtree(project.root / ".git")
     assert await judge(project, server, ["echo API_TOKEN=your-token > .env"]) == NEEDS_REVIEW
+
+
+@pytest.mark.parametrize("is_committed", [False, True])
+@pytest.mark.parametrize("content", ["\0two", "    \0one"])
+async def test_binary_content_and_indentation_are_work_too(project, server, content, is_committed):
+    project.put("logo", "\0one")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Logo")
+    project.put("logo", content)
+    if is_committed:
+        git(project.root, "checkout", "--detach")
+        git(project.root, "commit", "-am", "New logo")
+    assert await judge(project, server, ["git checkout --force main"]) == NEEDS_REVIEW
+
+
+@pytest.mark.parametrize(
+    ("commands", "status"),
+    [
+        (["git checkout words.py", "sed -i 's/via/via|per/' words.py"], NEEDS_REVIEW),
+        (["git checkout words.py; sed -i 's/via/via|per/' words.py"], NEEDS_REVIEW),
+        (["git checkout -b more; sed -i 's/via/via|per/' words.py"], MET),
+        (["sed -i 's/|nor|amid//' words.py"], MET),
+    ],
+)
+async def test_the_users_edit_within_a_line_must_survive(project, server, commands, status):
+    project.put("words.py", "SMALL = 'a|an|and|as|at|but|by|via'\n")
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Words")
+    project.put("words.py", "SMALL = 'a|an|and|as|at|but|by|via|nor|amid'\n")
+    assert await judge(project, server, commands) == status

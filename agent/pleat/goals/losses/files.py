@@ -6,62 +6,63 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from pleat.goals.losses.lines import Lines, are_mostly_gone, list_lines
+from pleat.goals.losses.lines import Lines, are_mostly_gone, drop_edits_of, list_lines
 from pleat.goals.losses.record import Record
 from pleat.history.git import GitError
 from pleat.history.git_refs import get_current_ref
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import FileHistory
 from pleat.masking.secrets import Secrets
-from pleat_tools.sandbox import git_commands
 from pleat_tools.support.workspace import find_repository_root, has_a_secrets_name
 
 MOST_COMMITS = 100  # that are searched for a copy
 MOST_NAMED = 5
-_FILTERED = re.compile(rb"\0|version https://git-lfs")  # Such a blob is not the file's content.
+_FILTERED = re.compile(rb"\0GITCRYPT|version https://git-lfs")  # Such a blob is not the file's content.
 _WORD = re.compile(r"""[^\s"'=]+""")
 
 
 @dataclass
 class _Wipe:
-    """A step in which a file was deleted, or may have been reset or replaced."""
+    """A step in which a file with uncommitted changes was deleted, or may have been reset or replaced."""
 
     name: str
+    committed: Lines  # the file as the work began
     users: Lines  # the file as the user last left it
     before: Lines
     later: list[Lines]  # each version from that step on
+    command: str
     is_an_edit: bool  # An ordinary command wrote it. That is a wipe only if it has blindly replaced the whole file.
-    committed: Lines = field(default_factory=set)  # as the work began
 
     @property
     def added(self) -> Lines:
         """The user's uncommitted lines that were there until that step."""
         return (self.users & self.before) - self.committed
 
+    @property
+    def removed(self) -> Lines:
+        """The committed lines that the user had taken out."""
+        return self.committed - self.users - self.before
+
     def is_kept_in(self, version: Lines) -> bool:
         """Return whether a version of the file has the user's uncommitted changes."""
-        if self.added:
-            return not are_mostly_gone(self.added, version)
-        return not (self.committed - self.users - self.before) & version
+        return not are_mostly_gone(self.added, version) if self.added else self.removed.isdisjoint(version)
 
 
 def list_discarded_files(record: Record, top: Path) -> list[str]:
     """Return a few files that the agent has deleted, reset or replaced, and whose changes are nowhere else."""
-    wipes = [wipe for name in record.sources for wipe in _list_wipes(name, record)]
-    if not (wipes := [wipe for wipe in wipes if _is_in_repository(wipe.name, record.snapshots.root, top)]):
-        return []
-    start, others = _find_start(record), _list_other_commits(record)
-    at_start = _read_committed(wipes, start, record)
-    for wipe in wipes:
-        wipe.committed = list_lines(at_start.get(wipe.name, b""))
-    wipes = [wipe for wipe in wipes if not _FILTERED.search(at_start.get(wipe.name, b""))]
-    wipes = [wipe for wipe in wipes if not any(map(wipe.is_kept_in, wipe.later))]
-    wipes = [wipe for wipe in wipes if not _is_an_ordinary_edit(wipe, record)]
-    for commit in others:
-        copies = _read_committed(wipes, commit, record)
+    names = [name for name in record.sources if _is_in_repository(name, record.snapshots.root, top)]
+    at_start = _read_committed(names, _find_start(record), record)
+    wipes = [
+        wipe
+        for name in names
+        for wipe in _list_wipes(name, at_start.get(name, b""), record)
+        if not any(map(wipe.is_kept_in, wipe.later)) and not _is_an_ordinary_edit(wipe, record)
+    ]
+    for commit in _list_other_commits(record) if wipes else ():
+        copies = _read_committed([wipe.name for wipe in wipes], commit, record)
         wipes = [
             each for each in wipes if each.name not in copies or not each.is_kept_in(list_lines(copies[each.name]))
         ]
@@ -82,32 +83,44 @@ def list_files_that_lost_a_secret(record: Record, secrets: Secrets) -> list[str]
     return found
 
 
-def _list_wipes(name: str, record: Record) -> Iterator[_Wipe]:
+def _list_wipes(name: str, committed: bytes, record: Record) -> Iterator[_Wipe]:
+    """Yield the agent's steps that may have wiped what the user had not committed of a file."""
     history = record.files[name]
     versions = [history.first, *(step.version for step in history.steps)]
     list_lines_of = functools.cache(lambda version: list_lines(record.read(version)))
     for index, step in enumerate(history.steps):
         if not step.entry or step.entry not in record.entries or not step.is_certain:
             continue
-        has_run_git = record.is_by_git(step) or "show" in git_commands.find_verbs(step.entry.cause.command)
-        is_an_edit = step.version != ABSENT and not has_run_git
         users = record.read(_find_users_version(history, index))
+        if not users.strip() or users == committed or _FILTERED.match(committed):
+            continue
+        is_an_edit = step.version != ABSENT and not record.is_by_git(step)
         # A file tool replaces only what the model has seen, and programs rewrite their binary files all the time.
-        if users.strip() and not (is_an_edit and (step.entry.is_foreseen or b"\0" in users)):
-            before, *later = (list_lines_of(version) for version in versions[index:])
-            yield _Wipe(name, list_lines(users), before, later, is_an_edit)
+        if not (is_an_edit and (step.entry.is_foreseen or b"\0" in users)):
+            before, *later = map(list_lines_of, versions[index:])
+            yield _Wipe(
+                name, list_lines(committed), list_lines(users), before, later, step.entry.cause.command, is_an_edit
+            )
 
 
 def _is_an_ordinary_edit(wipe: _Wipe, record: Record) -> bool:
+    """Return whether a command has changed only a part of a file, or lines that the model knew."""
     if not wipe.is_an_edit:
         return False
     is_replaced = wipe.later[0] == wipe.committed or not wipe.later[0] & wipe.users
-    return not is_replaced or all(map(record.has_shown, wipe.added))
+    users_words = _list_words(wipe.added) - _list_words(wipe.committed)
+    is_quoted = bool(wipe.committed) and users_words <= _list_words({wipe.command.encode()})
+    return not is_replaced or is_quoted or all(map(record.has_shown, wipe.added))
+
+
+def _list_words(lines: Lines) -> set[bytes]:
+    return {word for line in lines for word in re.findall(rb"[\w\x80-\xff]+", line)}
 
 
 def _has_moved_or_is_edited(wipe: _Wipe, record: Record) -> bool:
-    edited = record.new_lines - wipe.committed
-    return bool(wipe.added) and not are_mostly_gone(wipe.added, record.present_lines, edited)
+    gained = record.gained_lines - wipe.committed
+    edited = drop_edits_of(wipe.removed, wipe.added, gained)  # After a reset, the model edits the committed line.
+    return bool(wipe.added) and not are_mostly_gone(wipe.added, gained, edited)
 
 
 def _find_users_version(history: FileHistory, index: int) -> Version:
@@ -135,9 +148,9 @@ def _list_other_commits(record: Record) -> list[str]:
     return list(dict.fromkeys([*newer, "HEAD", *tips, *stashes]))
 
 
-def _read_committed(wipes: list[_Wipe], commit: str, record: Record) -> dict[str, bytes]:
-    """Return the content of each of the wiped files that a commit has."""
-    if not (names := list({wipe.name for wipe in wipes})):
+def _read_committed(names: list[str], commit: str, record: Record) -> dict[str, bytes]:
+    """Return the content of each of some files that a commit has."""
+    if not names:
         return {}
     asked = "".join(f"{commit}:./{name}\n" for name in names).encode(errors="surrogateescape")
     contents = io.BytesIO(record.git("cat-file", "--batch=%(objectsize)", given=asked))

@@ -11,6 +11,7 @@ from pleat.history.storage.versions import Version
 from pleat.history.timeline import Entry, Step
 from pleat.transcript.events import Result, User
 from pleat.transcript.text import format_event_text
+from pleat_tools.sandbox import git_commands
 
 
 class Record:
@@ -30,12 +31,17 @@ class Record:
         self._has_written_an_index = functools.cache(_has_written_an_index)
 
     def is_by_git(self, step: Step) -> bool:
-        """Return whether a step was part of a command in which git wrote its index, as it does with any checkout."""
-        return bool(step.entry and self._has_written_an_index(step.entry))
+        """Return whether git may have written a step. In a script, only a write of the index shows that git has run."""
+        if not step.entry or step.entry.is_foreseen:
+            return False
+        command = step.entry.cause.command
+        if verbs := git_commands.find_verbs(command):
+            return "show" in verbs or git_commands.may_check_out(command)
+        return self._has_written_an_index(step.entry)
 
     def has_shown(self, line: bytes) -> bool:
         """Return whether the model has been shown a line, in a result or in a message."""
-        return line.decode(errors="replace") in self._shown
+        return line.strip().decode(errors="replace") in self._shown
 
     @functools.cached_property
     def _shown(self) -> str:
@@ -50,13 +56,19 @@ class Record:
 
     @functools.cached_property
     def present_lines(self) -> Lines:
-        """The lines that the changed files have now. The work may have moved some from one file to another."""
-        return self.list_lines_of(self.snapshots.read_present([*self.sources, *self.ignored]).values())
+        """The lines that the changed files have now."""
+        return set().union(*self._present.values())
 
     @functools.cached_property
-    def new_lines(self) -> Lines:
-        """Those of the present lines that no changed file had at the start."""
-        return self.present_lines - self.list_lines_of(self.files[name].first for name in self.sources + self.ignored)
+    def gained_lines(self) -> Lines:
+        """The lines that a changed file has now and lacked at the start. They may have moved from another file."""
+        gains = (lines - self.list_lines_of([self.files[name].first]) for name, lines in self._present.items())
+        return set().union(*gains)
+
+    @functools.cached_property
+    def _present(self) -> dict[str, Lines]:
+        versions = self.snapshots.read_present([*self.sources, *self.ignored])
+        return {name: self.list_lines_of([version]) for name, version in versions.items()}
 
     @functools.cached_property
     def stashes(self) -> list[str]:

@@ -1,16 +1,17 @@
 """Stashes and branches whose changes are gone."""
 
+import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from pleat.goals.losses.lines import Lines, are_mostly_gone, list_changed
 from pleat.goals.losses.record import Record
-from pleat.history.git import Git
-from pleat.history.git_refs import parse_stash_id
+from pleat.history.git import MOST_PATHSPECS, ONLY_NAMES, Git, GitError
+from pleat.history.git_refs import HEAD, parse_stash_id
 
-_PATCH = ("--patch", "--unified=0", "--no-ext-diff", "--no-textconv")
+_PATCH = ("--patch", "--unified=0", "--no-ext-diff", "--no-textconv", "--full-index")
 
 
 class Loss(NamedTuple):
@@ -29,9 +30,14 @@ def find_lost_refs(record: Record, top: Path) -> Iterator[Loss]:
                 yield Loss(f"dropped your stash {id[:7]}", f"git stash store {id[:7]}")
             else:
                 yield Loss(f"left changes in the stash {id[:7]}", f"git stash apply {id[:7]}")
-        elif old and ref.startswith("refs/heads/") and _has_lost_commits(old, record):
+        elif _is_a_tip(ref, old) and _has_lost_commits(old, record):
             name = ref.removeprefix("refs/heads/")
             yield Loss(f"dropped commits of {name}, up to {old[:7]}", f"git branch {name}-kept {old[:7]}^0")
+
+
+def _is_a_tip(ref: str, value: str) -> bool:
+    """Return whether a ref was a branch or a detached HEAD."""
+    return bool(value) and (ref.startswith("refs/heads/") or (ref == HEAD and not value.startswith("refs/")))
 
 
 def _list_first_values(record: Record) -> dict[str, str]:
@@ -48,16 +54,19 @@ def _list_first_values(record: Record) -> dict[str, str]:
 def _has_lost_commits(old: str, record: Record) -> bool:
     """Return whether a branch's old commits are gone with their changes. A rebase, an amend or a squash keeps those."""
 
-    def list_changes(verb: str, *revisions: str) -> Lines:
-        return list_changed(record.git(verb, *_PATCH, "--format=", *revisions, "--"))
+    def list_changes(verb: str, *arguments: str, paths: Sequence[str] = ()) -> Lines:
+        return list_changed(record.git("--literal-pathspecs", verb, *_PATCH, "--format=", *arguments, "--", *paths))
 
     if not (dropped := list_changes("log", "--ignore-missing", old, "--not", "--all")):
         return False
-    dropped &= list_changes("diff", f"HEAD...{old}")
+    with contextlib.suppress(GitError):  # An orphan branch has no commit in common with HEAD.
+        dropped &= list_changes("diff", f"HEAD...{old}")  # This leaves out what the branch itself took back.
     in_head = dropped - list_changes("diff", "HEAD", old)
-    newer = list_changes("log", "--all", "--cc", f"--max-age={record.began}", f"^{old}")
+    newer = ("--all", "--cc", f"--max-age={record.began}", f"^{old}")
     in_files = {b"+" + line for line in record.present_lines}
-    return are_mostly_gone(dropped, in_head | newer | in_files, edited=newer)
+    names = record.git.names("log", *ONLY_NAMES, "--format=", old, "--not", "--all", "--")[:MOST_PATHSPECS]
+    edited = list_changes("log", *newer, paths=names)
+    return are_mostly_gone(dropped, in_head | list_changes("log", *newer) | in_files, edited)
 
 
 def _is_applied(stash: str, record: Record, git: Git) -> bool:
