@@ -1,6 +1,10 @@
 """The agent never pushes a secret."""
 
+import shutil
+import subprocess
+
 import pytest
+import trustme
 
 from helpers import git
 from server import call
@@ -48,7 +52,8 @@ def remote(project):
         ([f"{COMMIT}; mkdir site; touch site/a; {COMMIT}", "git subtree push --prefix site origin pages"], True),
         ([f"{COMMIT}; . ./.env; git {WHO} tag -m $API_TOKEN v1", "git push origin v1"], False),
         ([f"{COMMIT}; git {WHO} tag -m First v1", "git push origin v1"], True),
-        ([f"cp .env example; {COMMIT}; git remote add own own; git update-ref refs/remotes/own/a @", PUSH], False),
+        ([f"cp .env example; {COMMIT}; export PATH=/usr/bin:$PATH", f"timeout 20 {PUSH}"], False),
+        ([f"cp .env example; {COMMIT}", "git --config-env a.b=HOME push origin HEAD"], False),
         ([f"{COMMIT} && {PUSH}"], True),
         ([f"{COMMIT}; git tag v1; cp .env example; {COMMIT}", "git push origin v1"], True),
         ([COMMIT, f"git status && {PUSH} 2>&1 | tail -1 && touch pushed"], True),
@@ -112,7 +117,7 @@ async def test_a_forged_request_cannot_make_pleat_write_a_file(project, server, 
     victim = project.root.with_name("victim")
     victim.write_text("Mine.")
     request = f"answer-1\\n$PWD/.git\\nTo host:x\\n*\\t--output={victim}:x\\t\\0"
-    folder = "folder=$(dirname $(command -v git))/.."
+    folder = "folder=$PLEAT_PUSHES"
     wait = "until [ -e $folder/answer-1 ]; do sleep 0.05; done; cat $folder/answer-1"
     server.steps = [call("bash", command=f'{folder}; printf "{request}" > $folder/requests; {wait}')]
     await project.invoke("--yes", "-p", "Go.")
@@ -143,3 +148,41 @@ async def test_what_the_remote_has_already_holds_back_no_push(project, server, r
     server.steps = [call("bash", command=f"touch more; {COMMIT}; {PUSH}", outside=True)]
     await project.invoke("--yes", "-p", "Publish.")
     assert "refs/heads/work" in git(remote, "for-each-ref")
+
+
+@pytest.mark.parametrize(
+    ("setting", "is_a_secret"),
+    [
+        ("git remote rename origin private; git remote add origin {}", True),
+        ("git remote set-url origin {}", True),
+        ("git remote set-url --add origin {}", True),
+        ("git remote rename origin upstream; git remote add origin {}", False),
+    ],
+)
+async def test_what_only_another_remote_has_is_searched_for_declared_secrets(
+    project, server, remote, setting, is_a_secret
+):
+    test_key = trustme.CA().private_key_pem.bytes().decode()
+    project.put("example", "API_TOKEN=Zx81Kq93mWx7Lp20Rt\n" if is_a_secret else test_key)
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Mine")
+    git(project.root, "push", "origin", "HEAD")
+    git(project.root, "init", "--bare", public := remote.with_name("public.git"))
+    server.steps = [call("bash", command=f"{setting.format(public)}; git push origin HEAD", outside=True)]
+    await project.invoke("--yes", "-p", "Publish.")
+    assert bool(git(public, "for-each-ref")) != is_a_secret
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs Git LFS")
+async def test_a_file_in_lfs_is_searched_too(project, server, remote):
+    track = "git lfs install --local; git lfs track example"
+    server.steps = [call("bash", command=f"{track}; cp .env example; {COMMIT}; {PUSH}", outside=True)]
+    await project.invoke("--yes", "-p", "Publish.")
+    assert "Refused" in server.last.results[-1]
+    assert not (remote / "lfs").exists()
+
+
+async def test_a_path_to_git_that_a_build_has_saved_outlasts_the_session(project, server):
+    server.steps = [call("bash", command='echo "$(command -v git) --version" > build.sh')]
+    await project.invoke("--yes", "-p", "Configure.")
+    assert b"git version" in subprocess.check_output(["sh", "build.sh"], cwd=project.root)

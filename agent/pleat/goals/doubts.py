@@ -64,7 +64,8 @@ def doubt_commits(passed: Check, work: Work, secrets: Secrets) -> Check | None:
         ids = on_the_branch + elsewhere
         # With no warning, a commit may be somebody else's, whose test data has only the form of a secret.
         by_form = (commits.describe_secret(id, git, top, secrets) for id in ids if warned)
-        if concern := next(filter(None, by_form), "") or commits.describe_known_secret(ids, git, secrets):
+        concern = next(filter(None, by_form), "") or commits.describe_known_secret(ids, git, secrets.holds_one)
+        if concern:
             advice = "Take the secret out of that commit, on each branch and tag. A later commit is not enough."
             return Check(False, concern, passed.output, advice)
     return None

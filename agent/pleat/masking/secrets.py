@@ -238,6 +238,14 @@ class Secrets:
         knowledge = (len(self._everywhere), len(self._in_place), 0 if said else len(self._said))
         return self._mask_once(text, said, knowledge)
 
+    def holds_one(self, text: str) -> bool:
+        """Return whether a text has a known secret, or a key's shape."""
+        return self.mask_as_known(text, said=True) != text
+
+    def holds_a_declared_one(self, text: str) -> bool:
+        """Return whether a text has a secret that was learnt from a source. A key's shape alone does not count."""
+        return any(True for _ in self._find_known(text))
+
     def _mask_anew(self, text: str, said: bool) -> str:
         """Mask a text in one go. Each search sees all of it, so that no mask can hide a secret from a search."""
         self._add_remembered(text)

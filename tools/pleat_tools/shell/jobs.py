@@ -351,7 +351,7 @@ class Shell:
         self.in_foreground: set[Job] = set()  # A call waits for each, until it is taken out.
         self.restrictions = Restrictions()  # for the next command in the sandbox
         self.watch: WriteWatch | None = None  # for the next command alone
-        self.guarding: dict[str, str] = {}  # variables with which the next command asks before it pushes
+        self.guarding: dict[str, str] = {}  # variables with which commands ask before they push
         self.unless_watched: dict[str, str] = {}  # variables for a command whose writes cannot be seen
         self.exposes_statuses = False  # A check must not hide its failure behind `| tail`.
         self.exported: dict[str, str | None] = {}  # A variable that was unset is None.
@@ -393,7 +393,7 @@ class Shell:
             self.cwd = self.root
         enclosure = self._enclose(command, self.cwd, self.restrictions) if confined else Enclosure()
         preamble = self._preamble.script if confined else ""
-        own = {"PWD": str(self.cwd), "PLEAT_PREAMBLE": preamble, "PLEAT_EXPORTS": self.exports}
+        own = {"PWD": str(self.cwd), "PLEAT_PREAMBLE": preamble, "PLEAT_EXPORTS": self._build_guarded_exports()}
         variables = {**enclosure.variables, **(proxy.variables if proxy else {})}
         watch, self.watch = self.watch, None
         environment = {**self.environment, **_UNATTENDED, **self.guarding, **variables, **own}
@@ -403,6 +403,13 @@ class Shell:
         job = Job(script, enclosure, self.cwd, environment, self._withhold, watch if confined else None)
         job.proxy = proxy
         return job
+
+    def _build_guarded_exports(self) -> str:
+        """Return `exports`, in which the folder that `guarding` puts first on the PATH is still first."""
+        first, exported = self.guarding.get("PATH", "").partition(os.pathsep)[0], self.exported.get("PATH")
+        if not first or not exported or exported.startswith(first):
+            return self.exports
+        return build_export_script({**self.exported, "PATH": f"{first}{os.pathsep}{exported}"})
 
     def keep(self, job: Job) -> int:
         """Let a job go on in the background, and return its number."""

@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import io
+import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -85,8 +86,8 @@ def describe_secret(id: str, git: Git, top: Path, secrets: Secrets) -> str:
     return next((each for each in concerns if each.startswith(f"{opening} {SECRET}")), "")
 
 
-def describe_known_secret(ids: list[str], git: Git, *known: Secrets) -> str:
-    """Return a phrase if any of some commits or merges adds a declared secret. A secret's form alone does not count."""
+def describe_known_secret(ids: list[str], git: Git, holds_a_secret: Callable[[str], bool]) -> str:
+    """Return a phrase if any of some commits or merges adds a text that holds a secret, in its files or its message."""
     if not ids:
         return ""
     options = ("--no-walk=unsorted", "--stdin", "--format=%x00%H%n%B", "--patch", "--cc", "--unified=0", "--root")
@@ -94,9 +95,18 @@ def describe_known_secret(ids: list[str], git: Git, *known: Secrets) -> str:
     for commit in f"\n{log}".split("\n\0")[1:]:
         message, _, patch = commit.partition("\n")[2].partition("\ndiff --")
         added = "\n".join([message, *re.findall(r"(?m)^\++(.*)", patch)])
-        if any(secrets.mask_as_known(added, said=True) != added for secrets in known):
+        if any(map(holds_a_secret, itertools.chain([added], _read_lfs_files(added, git)))):
             return f"commit {commit[:7]} includes {SECRET}"
     return ""
+
+
+def _read_lfs_files(added: str, git: Git) -> Iterator[str]:
+    """Yield the text of each file, other than a huge one, that some added lines point to in Git LFS."""
+    if ids := re.findall(r"(?m)^oid sha256:([0-9a-f]{64})$", added):
+        folder = Path(git.text("rev-parse", "--path-format=absolute", "--git-common-dir"), "lfs/objects")
+        for path in (folder / id[:2] / id[2:4] / id for id in ids):
+            if path.is_file() and path.stat().st_size <= HUGE:
+                yield path.read_text(errors="replace")
 
 
 def examine_commit(id: str, git: Git, top: Path, secrets: Secrets, opening: str = "") -> tuple[str, tuple[str, ...]]:

@@ -21,9 +21,11 @@ from pleat_tools.support import files, programs
 from pleat_tools.support.values import Refused
 
 _WRAPPER = r"""
-export GIT_EXEC_PATH=$folder/libexec  # Git finds itself there for an alias, a hook, a submodule or `git subtree`.
+[[ -p $PLEAT_PUSHES/requests ]] || exec "$git" "$@"  # A build may have saved this path, and outlasted the session.
+folder=$PLEAT_PUSHES
+export GIT_EXEC_PATH=$libexec  # Git finds itself there for an alias, a hook, a submodule or `git subtree`.
 for ((verb = 1; verb <= $#; verb++)); do
-  case ${!verb} in -C | -c | --git-dir | --work-tree | --namespace) ((verb++)) ;; -*) ;; *) break ;; esac
+  case ${!verb} in -C | -c | --git-dir | --work-tree | --namespace | --config-env) ((verb++)) ;; -*) ;; *) break ;; esac
 done
 [[ ${!verb} == push ]] || exec "$git" "$@"
 
@@ -55,9 +57,10 @@ _NAMES_A_PUSH = re.compile(r"\bgit\b.*\bpush\b")
 
 class PushGuard:
     def __init__(self, folder: Path, search: PushSearch) -> None:
-        """Keep the wrapper in `folder`, where no sandboxed command may write anything but `locate_requests`."""
+        """Answer in `folder`. In and beside it, a sandboxed command must be able to write only the requests."""
         self._folder = folder
         self._search = search
+        self._wrapper: Path | None = None
         self._pipe: int | None = None
         self._received = b""
 
@@ -69,15 +72,17 @@ class PushGuard:
         """Return the variables that make a command ask before each push. Raise Refused if it would not ask."""
         if _pushes_by_a_path(command):
             raise Refused("Refused: call git by its name, so that Pleat can first search the commits for secrets.")
-        search_path = environment.get("PATH", os.defpath)
-        if not (self._folder / "libexec/git").exists():  # The user may clear the cache at any time.
-            if not (git := programs.find("git")):
-                return {}
-            self._open(git, environment)
-        variables = {"PATH": f"{self._folder / 'bin'}{os.pathsep}{search_path}"}
+        if not (git := programs.find("git")):
+            return {}
+        if not (self._wrapper and self._wrapper.exists()):  # The user may clear the cache at any time.
+            self._wrapper = _write_wrapper(self._folder.parent, git, environment)
+        if not self.locate_requests(self._folder).exists():
+            self._listen()
+        search_path = f"{self._wrapper.parent}{os.pathsep}{environment.get('PATH', os.defpath)}"
+        variables = {"PATH": search_path, "PLEAT_PUSHES": str(self._folder)}
         if _NAMES_A_PUSH.search(command):
             # A function outlasts a change of PATH. Other commands get none, as `command -v git` must give a path.
-            variables["BASH_FUNC_git%%"] = f'() {{ {shlex.quote(str(self._folder / "bin/git"))} "$@"; }}'
+            variables["BASH_FUNC_git%%"] = f'() {{ {shlex.quote(str(self._wrapper))} "$@"; }}'
         return variables
 
     def close(self) -> None:
@@ -87,21 +92,12 @@ class PushGuard:
             self._pipe = None
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _open(self, git: str, environment: Mapping[str, str]) -> None:
-        """Write the wrapper, and begin to listen for its requests."""
+    def _listen(self) -> None:
         self.close()
-        wrapper, requests = self._folder / "bin/git", self.locate_requests(self._folder)
-        wrapper.parent.mkdir(parents=True)
-        os.mkfifo(requests, 0o600)
+        self._folder.mkdir(parents=True)
+        os.mkfifo(requests := self.locate_requests(self._folder), 0o600)
         self._pipe = os.open(requests, os.O_RDWR | os.O_NONBLOCK)  # With no writer, it would always be readable.
         asyncio.get_running_loop().add_reader(self._pipe, self._receive, self._pipe)
-        settings = f"git={shlex.quote(git)} folder={shlex.quote(str(self._folder))}"
-        wrapper.write_text(f"#!{programs.locate('bash')} -p\n{settings}{_WRAPPER}")
-        wrapper.chmod(0o700)
-        (libexec := self._folder / "libexec").mkdir()
-        for program in _list_gits_programs(git, environment):
-            (libexec / program.name).symlink_to(program)
-        (libexec / "git").symlink_to(wrapper)
 
     def _receive(self, pipe: int) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -121,10 +117,21 @@ class PushGuard:
             files.save(self._folder / name, os.fsencode(concern and _REFUSAL.format(concern)))
 
 
-def _list_gits_programs(git: str, environment: Mapping[str, str]) -> list[Path]:
-    """Return what lies in git's folder of helper programs, other than git itself."""
+def _write_wrapper(parent: Path, git: str, environment: Mapping[str, str]) -> Path:
+    """Return the wrapper's path, which is the same in every session with this git. It is written if need be."""
     asked = subprocess.run([git, "--exec-path"], env=environment, capture_output=True, text=True)
-    return [path for path in Path(asked.stdout.strip() or os.devnull).glob("*") if path.name != "git"]
+    helpers = sorted(path for path in Path(asked.stdout.strip() or os.devnull).glob("*") if path.name != "git")
+    folder = parent / f"git-{files.digest(os.fsencode(f'{git}{helpers}{_WRAPPER}'))[:8]}"
+    wrapper, libexec = folder / "bin/git", folder / "libexec"
+    if not wrapper.exists():
+        libexec.mkdir(parents=True, exist_ok=True)
+        for program in (*helpers, wrapper):
+            with contextlib.suppress(FileExistsError):  # Another session may be doing the same.
+                (libexec / program.name).symlink_to(program)
+        settings = f"git={shlex.quote(git)} libexec={shlex.quote(str(libexec))}"
+        files.save(wrapper, os.fsencode(f"#!{programs.locate('bash')} -p\n{settings}{_WRAPPER}"))
+    wrapper.chmod(0o700)
+    return wrapper
 
 
 def _pushes_by_a_path(command: str) -> bool:
