@@ -54,6 +54,7 @@ def remote(project):
         ([f"{COMMIT}; git {WHO} tag -m First v1", "git push origin v1"], True),
         ([f"cp .env example; {COMMIT}; export PATH=/usr/bin:$PATH", f"timeout 20 {PUSH}"], False),
         ([f"cp .env example; {COMMIT}", "git --config-env a.b=HOME push origin HEAD"], False),
+        ([f"{COMMIT}; . ./.env; git tag build-$API_TOKEN", "git push origin --tags"], False),
         ([f"{COMMIT} && {PUSH}"], True),
         ([f"{COMMIT}; git tag v1; cp .env example; {COMMIT}", "git push origin v1"], True),
         ([COMMIT, f"git status && {PUSH} 2>&1 | tail -1 && touch pushed"], True),

@@ -93,10 +93,12 @@ def describe_known_secret(ids: list[str], git: Git, holds_a_secret: Callable[[st
     options = ("--no-walk=unsorted", "--stdin", "--format=%x00%H%n%B", "--patch", "--cc", "--unified=0", "--root")
     log = git("log", *options, "--no-textconv", "--no-ext-diff", given="\n".join(ids).encode()).decode(errors="replace")
     for commit in f"\n{log}".split("\n\0")[1:]:
-        message, _, patch = commit.partition("\n")[2].partition("\ndiff --")
-        added = "\n".join([message, *re.findall(r"(?m)^\++(.*)", patch)])
-        if any(map(holds_a_secret, itertools.chain([added], _read_lfs_files(added, git)))):
-            return f"commit {commit[:7]} includes {SECRET}"
+        message, *patches = commit.partition("\n")[2].split("\ndiff --")
+        parts = {patch.partition("\n")[0]: "\n".join(re.findall(r"(?m)^\++(.*)", patch)) for patch in patches}
+        for heading, added in {"": message, **parts}.items():
+            if any(map(holds_a_secret, itertools.chain([added], _read_lfs_files(added, git)))):
+                place = re.sub(r'^(git .* "?b/|cc "?)|"$', "", heading) or "in its message"
+                return f"commit {commit[:7]} includes {SECRET} ({place})"
     return ""
 
 

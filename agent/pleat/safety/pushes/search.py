@@ -44,6 +44,8 @@ class PushSearch:
         tags = git("cat-file", "--batch", given="\n".join(id for id in tips if tips[id] == "tag").encode())
         if self.secrets.holds_one(tags.decode(errors="replace")):
             return "a tag's message includes a secret"
+        if self.secrets.holds_one("\n".join(re.findall(r"(?m)^[ +*]\t.+:(.+)\t", plan))):
+            return "the name of a branch or a tag includes a secret"
 
         at_the_remote = [f"^{old}" for _, old in sent if old]
         new, boundary = _list_commits(git, [*tips, *at_the_remote], ["*"])
