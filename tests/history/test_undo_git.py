@@ -460,3 +460,35 @@ async def test_a_removed_worktree_returns_with_its_head_and_its_index(project, r
         assert (git(side, "log", "-1"), git(side, "status", "--short")) == before
         await slash(session, "/redo")
         assert "side" not in git(repository, "worktree", "list")
+
+
+PRUNE = "git reflog expire --expire=now --all; git gc -q --prune=now"
+
+
+async def test_what_a_later_command_has_pruned_returns_too(project, repository):
+    git(repository, "checkout", "-b", "mine")
+    commit(repository, "precious", "mine.txt")
+    git(repository, "checkout", "main")
+    project.put("a.txt", "stashed")
+    git(repository, "stash")
+    project.put("a.txt", "only staged")
+    git(repository, "add", "a.txt")
+    async with project.session(ask=always_yes) as session:
+        await project.turn(session, bash("git branch -D mine; git stash drop; git reset --hard"))
+        await project.turn(session, bash(PRUNE))
+        await slash(session, "/undo")
+        await slash(session, "/undo")
+    shown = [git(repository, "show", name) for name in ("mine:mine.txt", "stash:a.txt", ":a.txt")]
+    assert shown == ["precious", "stashed", "only staged"]
+    git(repository, "fsck")
+
+
+async def test_an_index_whose_content_the_user_has_pruned_is_left_alone(project, server, repository):
+    project.put("a.txt", "only staged")
+    git(repository, "add", "a.txt")
+    server.steps = [bash("git reset --hard")]
+    await project.invoke("--yes", "-p", "Reset.")
+    git(repository, "gc", "--prune=now")
+    assert "git gc" in (await project.invoke("--yes", "-c", "-p", "/undo")).stderr
+    assert (repository / "a.txt").read_text() == "only staged"
+    git(repository, "commit", "--allow-empty", "-m", "Git still works")

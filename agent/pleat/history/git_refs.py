@@ -86,12 +86,12 @@ class GitRefs:
             return {name: Path(folder) for name, _, folder in rows if folder}
         return {}
 
-    def has_any(self, ids: set[str]) -> bool:
-        """Return whether the repository has any of some objects."""
+    def list_missing(self, ids: set[str]) -> set[str]:
+        """Return those of some objects that the repository lacks."""
         with contextlib.suppress(GitError):
-            found = self._git("cat-file", "--batch-check", given="\n".join(ids).encode())
-            return any(not line.endswith(b" missing") for line in found.splitlines())
-        return False
+            found = self._git("cat-file", "--batch-check", given="\n".join(ids).encode()).decode()
+            return set(re.findall(r"(?m)^(.*) missing$", found))
+        return ids
 
     def list_commits(self, reached_from: str, but_not: set[str], *options: str) -> list[str]:
         """Return the short id and the subject of each commit that `reached_from` leads to, the newest first.

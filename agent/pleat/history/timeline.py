@@ -164,6 +164,11 @@ class Timeline:
         """Return the entries whose events come after one id, up to and including another."""
         return [each for each in self.entries if each.id > after_id and (through_id is None or each.id <= through_id)]
 
+    def list_edits_since(self, entry: Entry) -> list[Edits]:
+        """Return the edits of an entry and of each later call, also of one that has changed only git's storage."""
+        later = (event for event in self.events if isinstance(event, Change) and event.id > entry.id)
+        return [entry.edits, *(Edits(self.snapshots, each.before, each.after, each.observed) for each in later)]
+
     def trace_files(self, entries: list[Entry], is_wanted: Callable[[str], bool] = lambda name: True) -> Files:
         """Return the history of each path that some entries have changed, folders too."""
         by_name: dict[str, list[tuple[Write, Entry]]] = defaultdict(list)

@@ -183,7 +183,7 @@ class GitComparison:
         if not any(name.startswith(self._layout.find_whole_folder(folder)) for name in gone):
             return False
         commits = {parse_stash_id(name) or value for name, value in old.items() if not value.startswith("refs/")}
-        return not GitRefs(self._layout.path(folder)).has_any(commits)
+        return GitRefs(self._layout.path(folder)).list_missing(commits) == commits
 
     def _have_others_written_in(self, folder: str) -> bool:
         """Return whether a new repository got its HEAD or its log of HEAD from anything but the agent."""

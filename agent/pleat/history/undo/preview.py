@@ -98,6 +98,7 @@ class Preview:
     caches: list[dict[str, Version]] = field(default_factory=list)  # They go back with no word said.
     not_kept: set[str] = field(default_factory=set)  # no snapshot had room for these
     regenerable: set[str] = field(default_factory=set)  # folders that a tool makes again
+    pruned: set[str] = field(default_factory=set)  # Git no longer has their objects.
     in_other_worktrees: set[str] = field(default_factory=set)  # branches and folders, which are never touched
     with_users_edits: set[str] = field(default_factory=set)  # files that go back only as far as those edits
     began: float = 0  # when the first of the changes did

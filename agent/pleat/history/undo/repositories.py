@@ -5,6 +5,7 @@ goes back as a folder of files.
 """
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,13 +13,13 @@ from functools import partial
 from pathlib import Path
 
 from pleat.history.caching import cached_property
-from pleat.history.git import Git
+from pleat.history.git import Git, list_staged
 from pleat.history.git_refs import HEAD, GitRefs, Refs, get_current_ref, parse_stash_id
 from pleat.history.repositories.comparison import INDEX, is_object, is_under_way, stages_differ
 from pleat.history.storage.layout import build_refs_name, parse_refs_name
 from pleat.history.storage.snapshots import Snapshots, read_time
 from pleat.history.storage.versions import ABSENT, Differences, Version
-from pleat.history.timeline import Entry
+from pleat.history.timeline import Entry, Timeline
 from pleat.history.undo.preview import CHANGED_SINCE, GitHistory, Item, Preview, RefMove
 from pleat.transcript.events import GitChange
 from pleat_tools.support.text import listed, one_line, plural
@@ -26,9 +27,9 @@ from pleat_tools.support.text import listed, one_line, plural
 _Step = tuple[Entry, GitChange]
 
 
-def add_to_preview(preview: Preview, entries: list[Entry], snapshots: Snapshots) -> None:
+def add_to_preview(preview: Preview, entries: list[Entry], timeline: Timeline) -> None:
     """Add to a preview the items that take back what some entries did to each git repository."""
-    layout = snapshots.layout
+    layout = timeline.snapshots.layout
     steps: dict[str, list[_Step]] = defaultdict(list)
     for entry in entries:
         for git_change in entry.change.git:
@@ -42,12 +43,12 @@ def add_to_preview(preview: Preview, entries: list[Entry], snapshots: Snapshots)
     for folder in sorted(steps):
         if folder.startswith(restored_whole):
             continue
-        repository = _Repository(folder, steps[folder], snapshots)
+        repository = _Repository(folder, steps[folder], timeline, preview)
         if any(git_change.whole for _, git_change in steps[folder]):
             restored_whole += (layout.find_whole_folder(folder),)
             preview.items += repository.plan_as_folder(entries)
         else:
-            preview.items += repository.plan_as_refs(entries, preview.in_other_worktrees)
+            preview.items += repository.plan_as_refs(entries)
 
 
 @dataclass
@@ -56,7 +57,12 @@ class _Repository:
 
     folder: str
     steps: list[_Step]
-    snapshots: Snapshots
+    timeline: Timeline
+    preview: Preview  # It is told of what cannot go back.
+
+    @property
+    def snapshots(self) -> Snapshots:
+        return self.timeline.snapshots
 
     def plan_as_folder(self, entries: list[Entry]) -> list[Item]:
         """Return the item for a repository that was made, deleted or replaced."""
@@ -91,10 +97,10 @@ class _Repository:
             )
         ]
 
-    def plan_as_refs(self, entries: list[Entry], in_other_worktrees: set[str]) -> list[Item]:
+    def plan_as_refs(self, entries: list[Entry]) -> list[Item]:
         """Return one item for what is checked out, and one for each other ref.
 
-        Branches that another worktree depends on are left alone, and added to `in_other_worktrees`.
+        Branches that another worktree depends on are left alone.
         """
         if not self._present:
             return []
@@ -103,7 +109,7 @@ class _Repository:
         elsewhere.pop(get_current_ref(self._present), None)
         for name in elsewhere.keys() & histories.keys():
             if _has_followed(elsewhere[name], histories[name].first):
-                in_other_worktrees.add(_shorten_ref(name))
+                self.preview.in_other_worktrees.add(_shorten_ref(name))
                 del histories[name]
 
         items = []
@@ -113,7 +119,7 @@ class _Repository:
             names = {HEAD, get_current_ref(old), *histories.keys() & {get_current_ref(self._present)}}
             together = {name: histories.pop(name) for name in names & histories.keys()}
             if get_current_ref(old) in elsewhere:
-                in_other_worktrees.add(_shorten_ref(get_current_ref(old)))
+                self.preview.in_other_worktrees.add(_shorten_ref(get_current_ref(old)))
             else:
                 since = entries[entries.index(start) :]
                 items += self._plan_checkout(since, {name: old.get(name, "") for name in names}, together)
@@ -121,9 +127,8 @@ class _Repository:
             move = self._plan_move(name, history.first)
             if move.old != move.new:
                 items.append(self._build_item(_shorten_ref(name), [move], history.find_doubt(move.old), {}))
-        lost_objects = self._find_lost_objects(entries) if items else {}
         for item in items:
-            item.files |= lost_objects
+            item.files |= self._lost_objects
         return items
 
     def _plan_checkout(self, since: list[Entry], targets: Refs, histories: dict[str, GitHistory[str]]) -> list[Item]:
@@ -158,6 +163,9 @@ class _Repository:
         present = self.snapshots.read_present([name])[name]
         files = self._find_under_way(since)
         if differ(index.first, index.last) and differ(index.first, present) and index.first.coverage == "kept":
+            if self._lacks_blobs(index.first):  # With that index, no commit could be made.
+                self.preview.pruned.add("what was staged")
+                return files, ""
             files[name] = index.first
             return files, index.find_doubt(present, differ)
         return files, ""
@@ -280,13 +288,26 @@ class _Repository:
     def _git(self) -> GitRefs:
         return GitRefs(self.snapshots.layout.path(self.folder))
 
-    def _find_lost_objects(self, entries: list[Entry]) -> dict[str, Version]:
-        """Return the deleted objects that can be restored. `git gc` may have dropped what a ref is to point at."""
+    @cached_property
+    def _lost_objects(self) -> dict[str, Version]:
+        """The deleted objects that can be restored. Any later `git gc` may have dropped what a ref is to point at."""
         layout = self.snapshots.layout
         whole = layout.find_whole_folder(self.folder)
-        changed = _merge_differences(entries, lambda name: name.startswith(whole) and is_object(name))
-        gone = {name: old for name, (old, _) in changed.items() if old != ABSENT and not layout.path(name).exists()}
-        return {name: old for name, old in gone.items() if self.snapshots.can_restore(name, old)}
+        gone: dict[str, Version] = {}
+        for edits in self.timeline.list_edits_since(self.steps[0][0]):
+            changed = ((name, old) for name, (old, _) in edits.differences.items() if old != ABSENT)
+            gone |= {name: old for name, old in changed if name.startswith(whole) and is_object(name)}
+        return {
+            name: old
+            for name, old in gone.items()
+            if not layout.path(name).exists() and self.snapshots.can_restore(name, old)
+        }
+
+    def _lacks_blobs(self, index: Version) -> bool:
+        """Return whether an index names content that git no longer has, as after the user's own `git gc`."""
+        staged = list_staged(self.snapshots.read(index), self.snapshots.layout.path(self.folder)) or b""
+        ids = {id.decode() for id in re.findall(rb"(?:^|\0)[^S] 1[02]0\d+ (\w+) ", staged)}
+        return not self._lost_objects and bool(self._git.list_missing(ids))
 
 
 def _merge_differences(entries: list[Entry], is_wanted: Callable[[str], bool]) -> Differences:

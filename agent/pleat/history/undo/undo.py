@@ -198,7 +198,7 @@ class Undo:
         staying = [job for job in self.changes.running_jobs() if job not in jobs]
 
         def fill(entries: list[Entry]) -> None:
-            repositories.add_to_preview(preview, entries, timeline.snapshots)
+            repositories.add_to_preview(preview, entries, timeline)
             files.add_to_preview(
                 preview, timeline.trace_files(entries), timeline.snapshots, {job.process_group for job in jobs}
             )
@@ -300,6 +300,7 @@ def _add_remarks(report: Report, preview: Preview, left: list[Item], retry: str)
         "Left out": [item.name for item in left if not item.doubt],
         "Taken back only as far as your own edit": [name for name in restored if name in preview.with_users_edits],
         "Could not restore, because they were too large for the snapshots": sorted(preview.not_kept),
+        "Could not restore, because `git gc` has since removed it": sorted(preview.pruned),
         "Not covered, because an install or a build can make them again": sorted(preview.regenerable),
         "Left alone, because they belong to another worktree": sorted(preview.in_other_worktrees),
     }
