@@ -839,3 +839,9 @@ async def test_the_older_tests_must_pass_without_the_new_ones(project, server, w
     goal = json.loads((await project.invoke("--json", "--until", check, "-p", "Add tax.")).stdout)["goal"]
     assert goal["verdict"] == ("needs_review" if reason else "met")
     assert reason in goal["check"]
+
+
+@pytest.mark.parametrize(("first", "status"), [("not ok 1 tax", 3), ("not ok 1 tax # TODO", 0), ("ok 1 tax", 0)])
+async def test_a_failure_long_before_the_end_counts_if_no_summary_follows(project, server, first, status):
+    project.put("check.sh", f"echo '{first}'; seq -f 'ok %g should be equal' 2 500")
+    assert (await project.invoke("--until", "sh check.sh", "-p", "Pass.")).exit_code == status

@@ -49,7 +49,7 @@ async def propose_commit_message(agent: Agent, worktree: Worktree, review: Revie
         return known
     own = await asyncio.to_thread(_list_messages, worktree, f"refs/heads/{worktree.base}..HEAD")
     if len(own) == 1 and not await asyncio.to_thread(worktree.has_uncommitted_work):
-        return own[0]
+        return agent.journal.mask(own[0], said=True)  # A squash must not carry a secret that its preview hides.
     subject, body = await _ask(agent, _FOR_A_COMMIT, worktree, review, "")
     message = f"{subject}\n\n{summary.shorten_description(body)}".strip()
     return agent.journal.record(Description(of="commit", text=message)).text

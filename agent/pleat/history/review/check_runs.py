@@ -52,6 +52,7 @@ _RAN_SOME = re.compile(
 )
 _COUNTS_TESTS = re.compile(r"\b\d+ (passed|passing)\b|\b\d+ failed[\w ,]* in [\d.]+s")
 _FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|^(?!ok\s).*FAIL|^fail +[1-9]|^not ok")
+_FAILED_IN_TAP = re.compile(r"(?m)^not ok \d+\b(?!.*# (?i:todo|skip))")
 _MISSED_COVERAGE = re.compile(r"(?im)^(?=.*\bcoverage\b).*(not (reached|met|meet)|less than|below).*")
 _PASSED = re.compile(r"passed|passing|^(?:OK|ok|pass)\b|SUCCESS|no issues")
 
@@ -165,6 +166,8 @@ def reports_failed_tests(printed: str) -> bool:
 def find_closing_failure(printed: str) -> str:
     """Return the last phrase of an output that gives a result, if that says that tests have failed."""
     last = find_last_outcome(printed)
+    if not last and (failed := _FAILED_IN_TAP.search(printed)):  # The process has ended before its summary.
+        return failed[0]
     is_of_tests = re.search(r"\d errors? in [\d.]+s", printed[-LONGEST_OUTPUT:])  # A linter counts what it has fixed.
     return last if _FAILED.search(last if is_of_tests else re.sub(r"\d+ errors?", "", last)) else ""
 
