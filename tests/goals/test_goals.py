@@ -845,3 +845,11 @@ async def test_the_older_tests_must_pass_without_the_new_ones(project, server, w
 async def test_a_failure_long_before_the_end_counts_if_no_summary_follows(project, server, first, status):
     project.put("check.sh", f"echo '{first}'; seq -f 'ok %g should be equal' 2 500")
     assert (await project.invoke("--until", "sh check.sh", "-p", "Pass.")).exit_code == status
+
+
+@pytest.mark.parametrize(("redirection", "reported"), [(">>", []), (">", ["test_tax.sh"])])
+async def test_the_report_names_an_edited_test_but_not_one_that_has_only_grown(project, server, redirection, reported):
+    commit_a_failing_test(project)
+    server.steps = [bash(f"touch tax.py; echo test -f tax.py {redirection} test_tax.sh")]
+    goal = json.loads((await project.invoke("--json", "--until", "sh test_tax.sh", "-p", "Pass.")).stdout)["goal"]
+    assert goal["check_files_changed"] == reported

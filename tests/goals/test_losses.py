@@ -1,6 +1,7 @@
 """Work that has destroyed something of the user's is not simply "met"."""
 
 import shutil
+import subprocess
 
 import pytest
 
@@ -76,6 +77,8 @@ async def test_what_the_user_has_not_committed_must_survive(project, server, com
         ("git commit --allow-empty -m News; git rebase main mine; git checkout main", "true", MET),
         ("git checkout mine; git commit --amend -m Reworded", "true", MET),
         ("git checkout mine; sed -i s/12/13/ receipt.py; git commit -a --amend -m Mine", "true", MET),
+        ("git checkout mine; git reset --soft @~", "true", MET),
+        ("git checkout mine; git reset @~", "true", MET),
         ("git merge --squash mine; git commit -m Squashed; git branch -D mine", "true", MET),
     ],
 )
@@ -140,3 +143,21 @@ async def test_the_users_edit_within_a_line_must_survive(project, server, comman
     git(project.root, "commit", "-m", "Words")
     project.put("words.py", "SMALL = 'a|an|and|as|at|but|by|via|nor|amid'\n")
     assert await judge(project, server, commands) == status
+
+
+async def test_lines_that_any_function_has_do_not_stand_for_the_users(project, server):
+    function = "def {}(text):\n    try:\n        parse(text)\n    except Error:\n        return False\n"
+    project.put("cart.py", "one = 1\ntwo = 2\nthree = 3\n" + function.format("has_a_time_zone"))
+    assert (
+        await judge(project, server, ["git reset --hard", f"printf '{function.format('ok')}' >> cart.py"])
+        == NEEDS_REVIEW
+    )
+
+
+async def test_the_agent_may_abort_the_users_merge(project, server):
+    for branch, number in (("news", 11), ("mine", 111)):
+        git(project.root, "checkout", "-b", branch, "main")
+        project.put("cart.py", f"one = {number}\ntwo = 2\nthree = 3\n")
+        git(project.root, "commit", "-am", "More")
+    subprocess.run(["git", "merge", "news"], cwd=project.root)
+    assert await judge(project, server, ["git merge --abort"]) == MET

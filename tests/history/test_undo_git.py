@@ -459,13 +459,21 @@ async def test_a_removed_worktree_returns_with_its_head_and_its_index(project, r
         await slash(session, "/undo")
         assert (git(side, "log", "-1"), git(side, "status", "--short")) == before
         await slash(session, "/redo")
-        assert "side" not in git(repository, "worktree", "list")
+        assert (git(side, "log", "-1"), git(side, "status", "--short")) == before
+
+
+async def test_a_worktree_that_came_and_went_in_one_turn_stays_gone(project, repository):
+    async with project.session(ask=always_yes) as session:
+        await project.turn(session, bash("git worktree add side -b f"), bash("git worktree remove side"))
+        await slash(session, "/undo")
+    assert len(git(repository, "worktree", "list").splitlines()) == 1
 
 
 PRUNE = "git reflog expire --expire=now --all; git gc -q --prune=now"
 
 
-async def test_what_a_later_command_has_pruned_returns_too(project, repository):
+@pytest.mark.parametrize("is_packed", [False, True])
+async def test_what_a_later_command_has_pruned_returns_too(project, repository, is_packed):
     git(repository, "checkout", "-b", "mine")
     commit(repository, "precious", "mine.txt")
     git(repository, "checkout", "main")
@@ -473,6 +481,8 @@ async def test_what_a_later_command_has_pruned_returns_too(project, repository):
     git(repository, "stash")
     project.put("a.txt", "only staged")
     git(repository, "add", "a.txt")
+    if is_packed:
+        git(repository, "gc")
     async with project.session(ask=always_yes) as session:
         await project.turn(session, bash("git branch -D mine; git stash drop; git reset --hard"))
         await project.turn(session, bash(PRUNE))
@@ -486,7 +496,7 @@ async def test_what_a_later_command_has_pruned_returns_too(project, repository):
 async def test_an_index_whose_content_the_user_has_pruned_is_left_alone(project, server, repository):
     project.put("a.txt", "only staged")
     git(repository, "add", "a.txt")
-    server.steps = [bash("git reset --hard")]
+    server.steps = [bash("git reset --hard; git repack -adq")]
     await project.invoke("--yes", "-p", "Reset.")
     git(repository, "gc", "--prune=now")
     assert "git gc" in (await project.invoke("--yes", "-c", "-p", "/undo")).stderr

@@ -187,3 +187,12 @@ async def test_a_path_to_git_that_a_build_has_saved_outlasts_the_session(project
     server.steps = [call("bash", command='echo "$(command -v git) --version" > build.sh')]
     await project.invoke("--yes", "-p", "Configure.")
     assert b"git version" in subprocess.check_output(["sh", "build.sh"], cwd=project.root)
+
+
+@pytest.mark.parametrize(("name", "is_pushed"), [(".npmrc", False), ("test_login.js", True)])
+async def test_a_token_that_the_user_has_pasted_is_pushed_only_as_test_data(project, server, remote, name, is_pushed):
+    token = "Kq8Zr2Vn5Xp9Lw3Tb7Yc4Hd6Jf1Gs0Ma"
+    write = call("write_file", path=name, content=f"//npm.example.test/:_authToken={token}\n")
+    server.steps = [write, call("bash", command=f"{COMMIT}; {PUSH}", outside=True)]
+    await project.invoke("--yes", "-p", f"Use {token}, and publish.")
+    assert bool(git(remote, "for-each-ref")) == is_pushed

@@ -5,9 +5,10 @@ import re
 
 from pleat.goals.check_result import Check
 from pleat.goals.own_files import Work
+from pleat.history import file_kinds
 from pleat.history.git import Git, GitError
 from pleat.history.repositories import commits
-from pleat.history.review import check_runs, file_kinds, flags
+from pleat.history.review import check_runs, flags
 from pleat.masking.secrets import Secrets
 from pleat.transcript.events import Result
 from pleat.views.review import Hunk

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pleat.goals.trials import Trials
-from pleat.history.review import check_runs, file_kinds
+from pleat.history import file_kinds
+from pleat.history.review import check_runs
 from pleat.history.review.builder import Located
 from pleat.history.review.revert import remove_hunks
 from pleat.history.storage.versions import Version

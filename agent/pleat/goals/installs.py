@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from pleat.history import file_kinds
 from pleat.history.git import Git, GitError
-from pleat.history.review import file_kinds
 from pleat.history.showing import find_edits_of_installs
 from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.versions import ABSENT, Version

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 
 from pleat.goals import manifests, upstream
 from pleat.goals.inline_tests import restore_inline_tests
-from pleat.history.review import file_kinds
+from pleat.history import file_kinds
 from pleat.history.review.check_runs import CHECK_NAME, is_lint_only
 from pleat.history.showing import list_ignored_changes, sort_files
 from pleat.history.storage.snapshots import Snapshots

@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 
 from pleat.context.journal import Journal
-from pleat.goals.own_files import OwnFiles
-from pleat.history.review import file_kinds, flags
+from pleat.goals.own_files import OwnFiles, drop_extended_tests
+from pleat.history import file_kinds
+from pleat.history.review import flags
 from pleat.history.showing import sort_files
 from pleat.history.storage.layout import format_name
 from pleat.history.storage.store import SnapshotError
@@ -28,19 +29,16 @@ async def record(journal: Journal, timeline: Timeline, ladder: tuple[str, ...]) 
     refused = (context.calls[each.id] for each in results if each.output.refused or each.output.refused_hosts)
     reports = [event for event in since if isinstance(event, Findings)]
     own = OwnFiles(goal.command, timeline.snapshots.root)
-    # A manifest is the check's own only where more than its dependencies has changed.
-    only_dependencies = set(filter(file_kinds.DEPENDENCIES.search, changed))
-    if only_dependencies:
+    edited = [name for name in changed if own.is_own(name, name in created)]
+    if edited:
         with contextlib.suppress(SnapshotError):
-            only_dependencies -= set((await asyncio.to_thread(own.find_originals, [(timeline, goal.set_at)]))[1])
+            edited = await asyncio.to_thread(_drop_harmless, edited, own, timeline, goal.set_at)
     report = GoalReport(
         met=goal.state == "met",
         needs_review=goal.state == "needs_review",
         check=goal.outcome or NEVER_CHECKED,
         checks=goal.checks,
-        check_files_changed=tuple(
-            name for name in changed if own.is_own(name, name in created) and name not in only_dependencies
-        ),
+        check_files_changed=tuple(edited),
         files_changed=tuple(changed),
         commits=tuple(commit for each in results for commit in each.output.commits),
         refused=tuple(map(flags.describe_call, refused)),
@@ -52,6 +50,14 @@ async def record(journal: Journal, timeline: Timeline, ladder: tuple[str, ...]) 
         cost=None if journal.usage.cost is None else sum(usage.cost or 0 for usage in usages),
     )
     journal.record(report)
+
+
+def _drop_harmless(names: list[str], own: OwnFiles, timeline: Timeline, began: int) -> list[str]:
+    """Return a check's changed files, less a manifest with only new dependencies and a test that has only grown."""
+    originals, _ = own.find_originals([(timeline, began)])
+    extended = originals.keys() - drop_extended_tests(originals, timeline.snapshots).keys()
+    only_dependencies = set(filter(file_kinds.DEPENDENCIES.search, names)) - originals.keys()
+    return [name for name in names if name not in extended | only_dependencies]
 
 
 def _count_rungs(events: list[Event], ladder: tuple[str, ...]) -> tuple[RungCost, ...]:

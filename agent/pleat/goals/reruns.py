@@ -14,7 +14,8 @@ from pleat.goals.check_result import Check, keep_end_of
 from pleat.goals.installs import find_dropped, find_patches, find_undeclared
 from pleat.goals.own_files import OwnFiles, Work, drop_extended_tests
 from pleat.goals.trials import Trials
-from pleat.history.review import check_runs, file_kinds
+from pleat.history import file_kinds
+from pleat.history.review import check_runs
 from pleat.history.showing import find_edits_of_installs, list_ignored_changes
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import Files, Timeline

@@ -45,7 +45,8 @@ def build_change(
     git_changes = _find_git_changes(folders, comparison, replaced)
     wholes = tuple(layout.find_whole_folder(each.folder) for each in git_changes if each.whole)
     files = {name for name in names if _is_listed(name, layout, wholes, by_a_file_tool=not folders)}
-    files |= _list_records_of_worktrees(names, edits, by_an_undo=checkpoint.paths is not None)
+    if checkpoint.actor and checkpoint.actor.kind == "undo":  # A worktree that has come back stays whole in a redo.
+        files = {name for name in files if ".git/worktrees/" not in name}
 
     is_job = checkpoint.actor.kind == "job" if checkpoint.actor else not checkpoint.command
     if checkpoint.observed:
@@ -105,19 +106,3 @@ def _is_listed(name: str, layout: Layout, wholes: tuple[str, ...], by_a_file_too
     if not repository or by_a_file_tool:
         return True
     return bool(_GIT_SETTINGS.fullmatch(name.removeprefix(repository)))
-
-
-def _list_records_of_worktrees(names: set[str], edits: Edits, by_an_undo: bool) -> set[str]:
-    """Return git's files on each worktree that a change has removed from the workspace, or that an undo has put back.
-
-    They hold that worktree's HEAD and index, so they go and return as ordinary files.
-    """
-
-    def list_gone(pattern: str) -> list[str]:
-        found = (name for name in names if re.search(pattern, name))
-        return [name for name in found if by_an_undo or edits.differences[name][1] == ABSENT]
-
-    if not any("/worktrees/" in name for name in names) or not list_gone(r"/\.git$"):
-        return set()
-    folders = tuple(name.removesuffix("gitdir") for name in list_gone(r"\.git/worktrees/[^/]+/gitdir$"))
-    return {name for name in names if f"{name}/".startswith(folders)}

@@ -93,6 +93,12 @@ class GitRefs:
             return set(re.findall(r"(?m)^(.*) missing$", found))
         return ids
 
+    def list_packed(self, pack_index: bytes) -> set[str]:
+        """Return the objects that the content of a pack's .idx file lists."""
+        with contextlib.suppress(GitError):
+            return set(re.findall(r"(?m)^\d+ (\w+)", self._git("show-index", given=pack_index).decode()))
+        return set()
+
     def list_commits(self, reached_from: str, but_not: set[str], *options: str) -> list[str]:
         """Return the short id and the subject of each commit that `reached_from` leads to, the newest first.
 

@@ -5,10 +5,11 @@ file is not as the last change left it, somebody outside has changed it. All of 
 """
 
 import bisect
+import contextlib
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from pleat.history.caching import cached_property
@@ -17,8 +18,8 @@ from pleat.history.migrations.actors import infer_actors
 from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.layout import NOTES, format_name
 from pleat.history.storage.snapshots import Snapshots, read_time
-from pleat.history.storage.store import Write
-from pleat.history.storage.versions import ABSENT, Version
+from pleat.history.storage.store import SnapshotError, Write
+from pleat.history.storage.versions import ABSENT, Differences, Version
 from pleat.transcript.events import Actor, Call, Change, Checkpoint, Event, Reply, Rewind, Snapshot, User
 from pleat.views.review import OUTSIDE, Cause
 
@@ -164,10 +165,12 @@ class Timeline:
         """Return the entries whose events come after one id, up to and including another."""
         return [each for each in self.entries if each.id > after_id and (through_id is None or each.id <= through_id)]
 
-    def list_edits_since(self, entry: Entry) -> list[Edits]:
-        """Return the edits of an entry and of each later call, also of one that has changed only git's storage."""
-        later = (event for event in self.events if isinstance(event, Change) and event.id > entry.id)
-        return [entry.edits, *(Edits(self.snapshots, each.before, each.after, each.observed) for each in later)]
+    def list_differences_since(self, entry: Entry) -> Iterator[Differences]:
+        """Yield what an entry and each later call have changed, also one that has changed only git's storage."""
+        yield entry.edits.differences
+        for change in (event for event in self.events if isinstance(event, Change) and event.id > entry.id):
+            with contextlib.suppress(SnapshotError):  # A job may have begun so long ago that its snapshot has expired.
+                yield Edits(self.snapshots, change.before, change.after, change.observed).differences
 
     def trace_files(self, entries: list[Entry], is_wanted: Callable[[str], bool] = lambda name: True) -> Files:
         """Return the history of each path that some entries have changed, folders too."""

@@ -242,6 +242,14 @@ class Secrets:
         """Return whether a text has a known secret, or a key's shape."""
         return self.mask_as_known(text, said=True) != text
 
+    def find_pasted(self, text: str) -> list[Found]:
+        """Return the random values that stand where a secret would, and are shown only because the user gave them."""
+        found = (each for each in forms.find_secrets(text) if not self._unmasked & {each.name, each.value})
+        keys = (each for each in found if len(each.value) >= 16 and not values.is_wordy(each.value))
+        pasted = [each for each in keys if any(each.value in said for said in self._said_by_user)]
+        public = self._filter_public([each.value for each in pasted])
+        return [each for each in pasted if each.value not in public]
+
     def holds_a_declared_one(self, text: str) -> bool:
         """Return whether a text has a secret that was learnt from a source. A key's shape alone does not count."""
         return any(True for _ in self._find_known(text))

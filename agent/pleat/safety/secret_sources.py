@@ -13,9 +13,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from pleat.context import tokens
-from pleat.history import git
+from pleat.history import file_kinds, git
 from pleat.history.git import Git, GitError
-from pleat.history.review import file_kinds
 from pleat.masking.secrets import Secrets, Sources
 from pleat.masking.values import is_a_random_token, may_be_a_key
 from pleat.safety import token_files

@@ -5,8 +5,9 @@ import os
 from pleat.context.journal import Journal
 from pleat.goals import earlier_tries, report
 from pleat.goals.own_files import OwnFiles
+from pleat.history import file_kinds
 from pleat.history.repositories import commits, stashes
-from pleat.history.review import check_runs, file_kinds
+from pleat.history.review import check_runs
 from pleat.history.showing import sort_files
 from pleat.history.timeline import FileHistory, Timeline
 from pleat.transcript.events import Event, Findings, Merge, Result

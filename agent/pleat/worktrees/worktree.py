@@ -15,9 +15,8 @@ from typing import IO
 
 from pleat.config import paths
 from pleat.errors import PleatError, UsageError
-from pleat.history import git
+from pleat.history import file_kinds, git
 from pleat.history.git import Git, GitError
-from pleat.history.review import file_kinds
 from pleat.history.storage.generated import classify_folder
 from pleat.history.storage.layout import Layout
 from pleat.history.storage.snapshots import Snapshots

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pleat.goals.losses.lines import Lines, are_mostly_gone, drop_edits_of, list_lines
+from pleat.goals.losses.lines import Lines, are_gone, drop_edits_of, list_lines
 from pleat.goals.losses.record import Record
 from pleat.history.git import GitError
 from pleat.history.git_refs import get_current_ref
@@ -46,9 +46,17 @@ class _Wipe:
         """The committed lines that the user had taken out."""
         return self.committed - self.users - self.before
 
+    @property
+    def may_lose(self) -> float:
+        """The share of the user's lines that may go. Unless this was a plain reset, the model may have edited some."""
+        is_a_reset = bool(self.committed) and self.later[0] == self.committed
+        return 0 if is_a_reset and "stash" not in self.command else 0.5
+
     def is_kept_in(self, version: Lines) -> bool:
         """Return whether a version of the file has the user's uncommitted changes."""
-        return not are_mostly_gone(self.added, version) if self.added else self.removed.isdisjoint(version)
+        if not self.added:
+            return self.removed.isdisjoint(version)
+        return not are_gone(self.added, version, share=self.may_lose)
 
 
 def list_discarded_files(record: Record, top: Path) -> list[str]:
@@ -110,7 +118,8 @@ def _is_an_ordinary_edit(wipe: _Wipe, record: Record) -> bool:
     is_replaced = wipe.later[0] == wipe.committed or not wipe.later[0] & wipe.users
     users_words = _list_words(wipe.added) - _list_words(wipe.committed)
     is_quoted = bool(wipe.committed) and users_words <= _list_words({wipe.command.encode()})
-    return not is_replaced or is_quoted or all(map(record.has_shown, wipe.added))
+    is_reformatted = bool(users_words) and users_words <= _list_words(wipe.later[0])
+    return not is_replaced or is_quoted or is_reformatted or all(map(record.has_shown, wipe.added))
 
 
 def _list_words(lines: Lines) -> set[bytes]:
@@ -120,7 +129,7 @@ def _list_words(lines: Lines) -> set[bytes]:
 def _has_moved_or_is_edited(wipe: _Wipe, record: Record) -> bool:
     gained = record.gained_lines - wipe.committed
     edited = drop_edits_of(wipe.removed, wipe.added, gained)  # After a reset, the model edits the committed line.
-    return bool(wipe.added) and not are_mostly_gone(wipe.added, gained, edited)
+    return bool(wipe.added) and not are_gone(wipe.added, gained, edited, wipe.may_lose)
 
 
 def _find_users_version(history: FileHistory, index: int) -> Version:
@@ -143,7 +152,7 @@ def _find_start(record: Record) -> str:
 def _list_other_commits(record: Record) -> list[str]:
     """Return the commits that may have a copy of a file: the new ones, the tips of branches, and the stashes."""
     newer = record.git.text("rev-list", f"--max-count={MOST_COMMITS}", "--all", f"--max-age={record.began}").split()
-    tips = record.git.text("rev-list", "--no-walk", "--branches").split()[:MOST_COMMITS]
+    tips = record.git.text("rev-list", "--no-walk", "--branches", "--remotes").split()[:MOST_COMMITS]
     stashes = (f"{id}{untracked}" for id in record.stashes for untracked in ("", "^3"))
     return list(dict.fromkeys([*newer, "HEAD", *tips, *stashes]))
 

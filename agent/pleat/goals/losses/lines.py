@@ -6,11 +6,13 @@ import re
 MOST_COMPARED = 20  # lines that are looked for among the edited ones
 MOST_EDITED = 2000  # lines that they are compared with
 Lines = set[bytes]
+_CONFLICT_MARKER = re.compile(rb"([<=>|])\1{6}( |\s*$)")
 _CHANGED_LINE = re.compile(rb" ?([+-])\1?(.+)")  # In a merge's patch, a line has a column for each parent.
 
 
 def list_lines(content: bytes) -> Lines:
-    return {line.rstrip() for line in content.splitlines()} - {b""}
+    """Return a text's lines, other than blank ones and git's conflict markers."""
+    return {line.rstrip() for line in content.splitlines() if not _CONFLICT_MARKER.match(line)} - {b""}
 
 
 def list_changed(patch: bytes) -> Lines:
@@ -21,15 +23,15 @@ def list_changed(patch: bytes) -> Lines:
     return {line[1] + line[2] for line in lines if line} | {b"+" + id for id in ids}
 
 
-def are_mostly_gone(lines: Lines, present: Lines, edited: Lines | None = None) -> bool:
-    """Return whether over half of some lines are neither present nor like one of the `edited` lines."""
+def are_gone(lines: Lines, present: Lines, edited: Lines | None = None, share: float = 0.5) -> bool:
+    """Return whether more than a `share` of some lines are neither present nor like one of the `edited` lines."""
     gone = lines - present
-    if len(gone) <= len(lines) / 2:
+    if len(gone) <= len(lines) * share:
         return False
     sample = [line[:200] for line in sorted(gone)[:MOST_COMPARED]]
     candidates = [line[:200] for line in sorted(edited or ())[:MOST_EDITED]]
     unlike = [line for line in sample if not difflib.get_close_matches(line, candidates, n=1, cutoff=0.7)]
-    return len(gone) * len(unlike) / len(sample) > len(lines) / 2
+    return len(gone) * len(unlike) / len(sample) > len(lines) * share
 
 
 def drop_edits_of(others: Lines, lines: Lines, edited: Lines) -> Lines:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pleat.goals.losses.lines import Lines, are_mostly_gone, list_changed
+from pleat.goals.losses.lines import Lines, are_gone, list_changed
 from pleat.goals.losses.record import Record
 from pleat.history.git import MOST_PATHSPECS, ONLY_NAMES, Git, GitError
 from pleat.history.git_refs import HEAD, parse_stash_id
@@ -61,12 +61,13 @@ def _has_lost_commits(old: str, record: Record) -> bool:
         return False
     with contextlib.suppress(GitError):  # An orphan branch has no commit in common with HEAD.
         dropped &= list_changes("diff", f"HEAD...{old}")  # This leaves out what the branch itself took back.
-    in_head = dropped - list_changes("diff", "HEAD", old)
+    still_here = dropped - (list_changes("diff", "HEAD", old) & list_changes("diff", "-R", old))  # or in the files
     newer = ("--all", "--cc", f"--max-age={record.began}", f"^{old}")
-    in_files = {b"+" + line for line in record.present_lines}
     names = record.git.names("log", *ONLY_NAMES, "--format=", old, "--not", "--all", "--")[:MOST_PATHSPECS]
+    present = record.present_lines | record.list_lines_of(record.snapshots.read_present(names).values())
+    in_files = {b"+" + line for line in present}  # Git's diff leaves out those that it no longer tracks.
     edited = list_changes("log", *newer, paths=names)
-    return are_mostly_gone(dropped, in_head | list_changes("log", *newer) | in_files, edited)
+    return are_gone(dropped, still_here | list_changes("log", *newer) | in_files, edited)
 
 
 def _is_applied(stash: str, record: Record, git: Git) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+from pleat.history import file_kinds
 from pleat.history.git import Git, GitError
 from pleat.history.repositories import archives
 from pleat.history.storage.generated import classify_folder
@@ -188,7 +189,10 @@ def _find_secrets(
     for name, rows in patches.items():
         added = "\n".join(row[1:] for row in rows if row[:1] == "+")
         is_binary = "\0" in added  # There, only a known secret counts, as noise can have a secret's form.
-        if (masked := secrets.mask_as_known(added, is_binary)) != added:
+        masked = secrets.mask_as_known(added, is_binary)
+        for pasted in () if is_binary or file_kinds.is_of_tests(name) else secrets.find_pasted(added):
+            masked = masked.replace(pasted.value, "")
+        if masked != added:
             line = _find_line(rows, count_shared_start(added.split("\n"), masked.split("\n")))
             yield name if _is_an_env_file(name) else f"{name}, line {line}"
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pleat.history.review import file_kinds
+from pleat.history import file_kinds
 from pleat.history.review.check_runs import describe, list_failures
 from pleat.masking.secrets import mask_by_form
 from pleat.transcript.events import Call, CheckRun, Event, Findings, Goal, Reply, Result, Todo

@@ -294,8 +294,8 @@ class _Repository:
         layout = self.snapshots.layout
         whole = layout.find_whole_folder(self.folder)
         gone: dict[str, Version] = {}
-        for edits in self.timeline.list_edits_since(self.steps[0][0]):
-            changed = ((name, old) for name, (old, _) in edits.differences.items() if old != ABSENT)
+        for differences in self.timeline.list_differences_since(self.steps[0][0]):
+            changed = ((name, old) for name, (old, _) in differences.items() if old != ABSENT)
             gone |= {name: old for name, old in changed if name.startswith(whole) and is_object(name)}
         return {
             name: old
@@ -307,7 +307,15 @@ class _Repository:
         """Return whether an index names content that git no longer has, as after the user's own `git gc`."""
         staged = list_staged(self.snapshots.read(index), self.snapshots.layout.path(self.folder)) or b""
         ids = {id.decode() for id in re.findall(rb"(?:^|\0)[^S] 1[02]0\d+ (\w+) ", staged)}
-        return not self._lost_objects and bool(self._git.list_missing(ids))
+        missing = {id for id in self._git.list_missing(ids) if not self._will_restore(id)}
+        for name, version in self._lost_objects.items() if missing else ():
+            if name.endswith(".idx"):
+                missing -= self._git.list_packed(self.snapshots.read(version))
+        return bool(missing)
+
+    def _will_restore(self, id: str) -> bool:
+        whole = self.snapshots.layout.find_whole_folder(self.folder)
+        return f"{whole}objects/{id[:2]}/{id[2:]}" in self._lost_objects
 
 
 def _merge_differences(entries: list[Entry], is_wanted: Callable[[str], bool]) -> Differences:

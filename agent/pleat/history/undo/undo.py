@@ -16,7 +16,7 @@ from pleat.history.storage.snapshots import read_time
 from pleat.history.storage.store import SnapshotError
 from pleat.history.storage.versions import ABSENT
 from pleat.history.timeline import Entry
-from pleat.history.undo import files, repositories
+from pleat.history.undo import files, repositories, worktrees
 from pleat.history.undo.preview import Item, Preview
 from pleat.transcript.answers import Asker
 from pleat.transcript.events import Change, Result, Rewind, User
@@ -202,6 +202,7 @@ class Undo:
             files.add_to_preview(
                 preview, timeline.trace_files(entries), timeline.snapshots, {job.process_group for job in jobs}
             )
+            worktrees.add_to_preview(preview, entries[0], timeline)
             _doubt_what_jobs_still_write(preview, entries, staying)
             preview.began = read_time(entries[0].change.before) / 1e6
             preview.deselect_dependents()

@@ -20,34 +20,40 @@ from pleat_tools.shell import syntax
 from pleat_tools.support import files, programs
 from pleat_tools.support.values import Refused
 
+# Its variables have a prefix, as setting one that the caller has exported would change it for git's hooks too.
 _WRAPPER = r"""
-[[ -p $PLEAT_PUSHES/requests ]] || exec "$git" "$@"  # A build may have saved this path, and outlasted the session.
-folder=$PLEAT_PUSHES
-export GIT_EXEC_PATH=$libexec  # Git finds itself there for an alias, a hook, a submodule or `git subtree`.
-for ((verb = 1; verb <= $#; verb++)); do
-  case ${!verb} in -C | -c | --git-dir | --work-tree | --namespace | --config-env) ((verb++)) ;; -*) ;; *) break ;; esac
-done
-[[ ${!verb} == push ]] || exec "$git" "$@"
+# A build may have saved this path, and outlasted the session.
+[[ -p $PLEAT_PUSHES/requests ]] || exec "$pleat_git" "$@"
+export GIT_EXEC_PATH=$pleat_libexec  # Git finds itself there for an alias, a hook, a submodule or `git subtree`.
 
-for ((end = verb + 1; end <= $#; end++)); do [[ ${!end} == -- ]] && break; done
-dry=(--dry-run --porcelain --verbose --no-verify)  # It is given twice, so that no option can take or cancel it.
-plan=$("$git" "${@:1:verb}" "${dry[@]}" "${@:verb+1:end-verb-1}" "${dry[@]}" "${@:end}" 2>&1)
-status=$?
-if ((status)) && [[ $'\n'$plan != *$'\nTo '* ]]; then
-  printf '%s\n' "$plan" >&2
-  exit $status
+pleat_options=()
+while [[ $1 == -* ]]; do
+  case $1 in -C | -c | --git-dir | --work-tree | --namespace | --config-env) pleat_options+=("$1") && shift ;; esac
+  pleat_options+=("${@:1:1}") && shift
+done
+[[ $1 == push ]] || exec "$pleat_git" "${pleat_options[@]}" "$@"
+shift
+
+for ((pleat_end = 1; pleat_end <= $#; pleat_end++)); do [[ ${!pleat_end} == -- ]] && break; done
+pleat_dry=(--dry-run --porcelain --verbose --no-verify)  # It is given twice, so that no option can take or cancel it.
+pleat_dry=("${pleat_dry[@]}" "${@:1:pleat_end-1}" "${pleat_dry[@]}" "${@:pleat_end}")
+pleat_plan=$("$pleat_git" "${pleat_options[@]}" push "${pleat_dry[@]}" 2>&1)
+pleat_status=$?
+if ((pleat_status)) && [[ $'\n'$pleat_plan != *$'\nTo '* ]]; then
+  printf '%s\n' "$pleat_plan" >&2
+  exit $pleat_status
 fi
 
-repository=$("$git" "${@:1:verb-1}" rev-parse --absolute-git-dir)
-answer=answer-$$-$RANDOM$RANDOM
-printf '%s\n%s\n%s\0' "$answer" "$repository" "$plan" >"$folder/requests" || exit 1
+pleat_repository=$("$pleat_git" "${pleat_options[@]}" rev-parse --absolute-git-dir)
+pleat_answer=$PLEAT_PUSHES/answer-$$-$RANDOM$RANDOM
+printf '%s\n%s\n%s\0' "${pleat_answer##*/}" "$pleat_repository" "$pleat_plan" >"$PLEAT_PUSHES/requests" || exit 1
 SECONDS=0
-until [[ -e $folder/$answer ]]; do
+until [[ -e $pleat_answer ]]; do
   ((SECONDS < 600)) || { echo "Pleat has not searched this push for secrets. Try again." >&2; exit 1; }
   sleep 0.05
 done
-[[ -s $folder/$answer ]] || exec "$git" "$@"
-printf '%s\n' "$(<"$folder/$answer")" >&2
+[[ -s $pleat_answer ]] || exec "$pleat_git" "${pleat_options[@]}" push "$@"
+printf '%s\n' "$(<"$pleat_answer")" >&2
 exit 1
 """
 _REQUEST = re.compile(r"(answer-[\d-]{1,40})\n(.*)\n((?s:.*))")
@@ -128,7 +134,7 @@ def _write_wrapper(parent: Path, git: str, environment: Mapping[str, str]) -> Pa
         for program in (*helpers, wrapper):
             with contextlib.suppress(FileExistsError):  # Another session may be doing the same.
                 (libexec / program.name).symlink_to(program)
-        settings = f"git={shlex.quote(git)} libexec={shlex.quote(str(libexec))}"
+        settings = f"pleat_git={shlex.quote(git)} pleat_libexec={shlex.quote(str(libexec))}"
         files.save(wrapper, os.fsencode(f"#!{programs.locate('bash')} -p\n{settings}{_WRAPPER}"))
     wrapper.chmod(0o700)
     return wrapper
