@@ -28,8 +28,8 @@ from helpers import (
     until,
 )
 from pleat.config import paths
-from pleat.errors import UsageError
-from pleat.history.storage import scan, snapshots, store
+from pleat.errors import PleatError, UsageError
+from pleat.history.storage import restoring, scan, snapshots, store
 from pleat.history.storage.layout import Layout
 from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.store import SnapshotError
@@ -708,6 +708,32 @@ async def test_git_ignores_what_a_killed_undo_leaves_and_the_next_one_removes_it
         assert git(project.root, "status", "--porcelain") == "?? .gitignore\n"
         await slash(session, "/undo")
     assert sorted(path.name for path in project.root.iterdir()) == [".git", ".gitignore", "local"]
+
+
+@pytest.mark.parametrize("error", [PermissionError, SystemError], ids=["failed", "killed"])
+async def test_a_redo_also_takes_back_an_earlier_try_that_stopped_half_way(project, monkeypatch, error):
+    project.put("a.txt", "old")
+    project.put("b.txt", "old")
+    before = read_tree(project.root)
+    put_file = restoring._put_file
+
+    def put_only_the_first(path, *rest):
+        if path.name != "a.txt":
+            raise error
+        put_file(path, *rest)
+
+    async with project.session() as session:
+        await project.turn(session, bash("echo new | tee a.txt b.txt"))
+        after = read_tree(project.root)
+        with monkeypatch.context() as broken, pytest.raises((PleatError, error)):
+            broken.setattr(restoring, "_put_file", put_only_the_first)
+            await slash(session, "/undo")
+    assert read_tree(project.root) not in (before, after)
+    async with project.session(session.path) as session:
+        await slash(session, "/undo")
+        assert read_tree(project.root) == before
+        await slash(session, "/redo")
+    assert read_tree(project.root) == after
 
 
 async def test_an_undo_in_a_fork_brings_back_no_turn_that_was_undone(project, server):

@@ -397,5 +397,17 @@ async def test_a_secret_in_an_unpushed_commit_of_the_base_stops_a_pull_request(r
     assert "pleat" in git(remote, "branch")
 
 
+@pytest.mark.slow
+async def test_the_chat_offers_no_key_that_publishes_a_secret(repository, remote, gh):
+    await work(repository, write("mail.py", f'KEY = "ghp_{"Zb1nKk3eEd5sSe7cRr" * 2}"'))
+    with Terminal(repository.command("--worktree", "tax", "--continue", "/pr")) as terminal:
+        terminal.shows("a secret", "/pr anyway")
+        assert "push and open" not in terminal.text
+        assert "pleat" not in git(remote, "branch")
+        terminal.type("/pr anyway\r")
+        terminal.shows("/pull/")
+    assert "pleat" in git(remote, "branch")
+
+
 def test_a_key_in_a_tasks_title_is_not_in_its_branchs_name():
     assert Task("Why 7f3a9c1e5b8d2f60a4c7 gets a 401").name.startswith("why-gets-a-401-")

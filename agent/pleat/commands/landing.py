@@ -6,6 +6,7 @@ from dataclasses import replace
 from pleat.commands.command import CommandResult, command
 from pleat.commands.review import build_masked_review
 from pleat.errors import UsageError
+from pleat.history.repositories import commits
 from pleat.transcript.events import Description, Notice, PullRequest
 from pleat.turns.agent import Agent
 from pleat.views.review import Flag, Review, format_patch
@@ -76,8 +77,18 @@ async def pull_request(agent: Agent, argument: str) -> CommandResult:
                 )
             return CommandResult(agent.journal.record(PullRequest(address=address)).text, is_shown=True)
         reasons = await merging.list_reasons_to_look(agent) + of_the_base
+    return await _offer_to_publish(agent, destination, found, text, reasons)
+
+
+async def _offer_to_publish(
+    agent: Agent, destination: Destination, found: Review, text: str, reasons: list[str]
+) -> CommandResult:
+    """Warn of the reasons to look, and return what the user must confirm before the push."""
     if reasons:
         agent.journal.warn(_format_warning(reasons, agent))
+    if any(commits.SECRET in reason for reason in reasons):  # One key press, made from habit, must not publish it.
+        advice = "A push cannot be taken back. Take the secret out, or type `/pr anyway` to publish it."
+        return CommandResult(advice, then="/pr anyway", needs_a_look=True)
     about = [await asyncio.to_thread(destination.describe), *map(agent.journal.mask, reasons)]
     if any(isinstance(event, PullRequest) for event in agent.context.branch):
         about.append("If the pull request is still open, it gets the new commits. Its text does not change.")

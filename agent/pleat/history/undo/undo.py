@@ -116,7 +116,8 @@ class Undo:
         just_made = self._find_rewind_just_made()
         undone = just_made if just_made and id is None else self._find_rewind_with_files(id)
         with_conversation = undone is just_made
-        report = await self._take_back(lambda entry: entry.id == undone.id, "Redo?", f"/redo #{undone.id}", [])
+        tries = self._list_tries(undone)
+        report = await self._take_back(lambda entry: entry.id in tries, "Redo?", f"/redo #{undone.id}", [])
         what = "Redone" if with_conversation else "The files are back, and the conversation stays"
         if report.has_left_everything:
             what = "Only the conversation is back" if with_conversation else "Nothing is back"
@@ -155,9 +156,19 @@ class Undo:
         for rewind in reversed(rewinds):
             can_be_redone = rewind.left is not None and rewind.id not in redone
             is_wanted = can_be_redone if id is None else rewind.id == id
-            if is_wanted and rewind.change and rewind.change.paths:
+            if is_wanted and self._list_tries(rewind):
                 return rewind
         raise UsageError("There is nothing to redo." if id is None else f"#{id} is not an undo that changed files.")
+
+    def _list_tries(self, rewind: Rewind) -> set[int]:
+        """Return the entries' ids for an undo, and for the tries just before it that failed or were killed."""
+        since = 0
+        for event in self.journal.context.events.values():
+            is_finished_undo = isinstance(event, Rewind) and (event.left, event.redoes) != (None, None)
+            if event.id < rewind.id and (is_finished_undo or event.type == "reply"):
+                since = event.id
+        entries = self.changes.timeline.list_entries(since, rewind.id)
+        return {entry.id for entry in entries if entry.actor.kind == "undo"}
 
     async def _take_back(self, is_wanted: Callable[[Entry], bool], title: str, retry: str, jobs: list[Job]) -> Report:
         """Take back the wanted entries' changes, after asking the user if a command made any or one is in doubt.
