@@ -63,6 +63,31 @@ async def test_a_bug_that_is_not_seen_to_fail_is_a_remark(project, server, comma
     assert "Remark, not reproduced" in (await project.invoke("review", "--plain")).stdout
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [verdict(BUG | {"command": f"{BUG['command']} 2>&1 | tail -3"})],
+        [bash("echo 'half = lambda n: n / 2' > half.py"), verdict(BUG)],
+        [verdict(BUG | {"command": f"{BUG['command']}; echo status $?"}), verdict(BUG)],
+        [verdict(BUG, BUG | {"text": "It is slow.", "command": "true"}), verdict()],
+        [verdict(BUG, BUG | {"text": "It is slow.", "command": "true"}), Step("It is fast enough.")],
+    ],
+    ids=["a filter", "an altered copy", "a second try", "a withdrawal", "no second verdict"],
+)
+async def test_a_slip_of_the_critics_does_not_dismiss_a_real_bug(project, server, steps):
+    server.critic = [write("try_it.py", SCRIPT), *steps]
+    _, goal = await run_goal(project, write("half.py", "half = lambda n: n // 2\n"))
+    assert goal["verdict"] == "needs_review"
+    assert "three is odd" in goal["findings"][0]
+
+
+async def test_a_bug_that_the_critic_made_in_its_own_copy_is_a_remark(project, server):
+    server.critic = [write("try_it.py", SCRIPT), bash("echo 'half = lambda n: n // 2' > half.py"), verdict(BUG)]
+    _, goal = await run_goal(project, write("half.py", "half = lambda n: n / 2\n"))
+    assert (goal["verdict"], goal["checks"]) == ("met", 1)
+    assert f"$ {BUG['command']}" in server.of_critic[-1].text
+
+
 async def test_findings_that_remain_need_review(project, server):
     server.critic = [verdict(MISSING), verdict(MISSING)]
     _, goal = await run_goal(project, write("half.py", "x = 1\n"))

@@ -1,6 +1,7 @@
 """A second opinion. A fresh subagent gets the user's words and the diff, and tries the work in a copy."""
 
 import asyncio
+import functools
 import re
 import shlex
 import uuid
@@ -17,6 +18,7 @@ from pleat.context.quoting import tagged
 from pleat.extensions.discovery import NamedAgent
 from pleat.goals.baseline import ends_alike
 from pleat.goals.trials import CANNOT_START, Trials
+from pleat.history import file_kinds
 from pleat.transcript.events import Finding, Findings
 from pleat.transcript.live import ToolProgress
 from pleat.views.review import Review, count_lines_by_file, format_patch, hide_generated_files
@@ -36,6 +38,9 @@ LONGEST_OUTPUT = 2000
 BUG_SECONDS = 600
 _STILL_FAILS = "an earlier finding, whose command still fails"
 _REMINDER = "You have not called `verdict`. Call it now, with an empty list if you have found nothing."
+_NOT_SEEN = """\
+Pleat ran your commands on the change as it was made, and did not see these bugs fail. \
+Call `verdict` again with only those of them that are real, each with a command that exits non-zero."""
 
 _ROLE = NamedAgent(
     name="critic",
@@ -71,9 +76,10 @@ class Seat:
     """What a subagent gets when it sits as the critic."""
 
     copy: Copy
-    reported: list[Reported] | None = None  # None until it has given its verdict
+    # This takes the verdict of a turn that has ended. It returns the critic's next message, or "" if there is none.
+    respond: Callable[["Seat"], Awaitable[str]]
+    reported: list[Reported] | None = None  # None until it has given its verdict in this turn
     exported: dict[str, str | None] = field(default_factory=dict)  # its shell's variables at that moment
-    reminder: str = _REMINDER
     tools: list[type[Tool]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -103,6 +109,31 @@ class WriteInCopy(WriteFile):
         return Output(text=f"Wrote {self.path}." if output.ok else output.text, ok=output.ok)
 
 
+@dataclass
+class _Hearing:
+    """The critic gets one reminder to give a verdict, and one chance to mend commands that prove nothing."""
+
+    try_verdict: Callable[[Seat], Awaitable[list[Finding]]]
+    findings: list[Finding] | None = None  # None until there is a verdict
+    was_reminded: bool = False
+
+    async def respond(self, seat: Seat) -> str:
+        if seat.reported is None:
+            is_due = self.findings is None and not self.was_reminded
+            self.was_reminded = True
+            return _REMINDER if is_due else ""
+        tried = await self.try_verdict(seat)
+        seat.reported = None
+        if self.findings is not None:
+            has_tried_again = any(finding.kind == "bug" for finding in tried)
+            kept = [finding for finding in self.findings if not (finding.is_remark and has_tried_again)]
+            self.findings = kept + [new for new in tried if all(new.text != old.text for old in kept)]
+            return ""
+        self.findings = tried
+        unproved = [f"- {each.text}\n{_quote_run(each)}" for each in tried if each.is_remark]
+        return "\n".join([_NOT_SEEN, *unproved]) if unproved else ""
+
+
 # Given a task, a role, a way to show progress and a seat, this runs a subagent.
 RunSubagent = Callable[[str, NamedAgent, Callable[[str], None], Seat], Awaitable[Output]]
 
@@ -122,12 +153,10 @@ class Critic:
         """
         self._show("The critic reads the change")
         async with self.trials.copy() as copy:
-            seat = Seat(copy)
+            hearing = _Hearing(functools.partial(self._try_verdict, review))
             task = self._write_task(review, words, notes)
-            output = await self.run_subagent(task, _ROLE, self._show, seat)
-            reports = (self._add_exports(each, seat.exported) for each in (seat.reported or [])[:MOST_FINDINGS])
-            findings = [await self._try_out(each, copy) for each in reports]
-        if seat.reported is None:
+            output = await self.run_subagent(task, _ROLE, self._show, Seat(copy, hearing.respond))
+        if (findings := hearing.findings) is None:
             why = "It did not call `verdict`." if output.ok else one_line(output.report, 300)
             return self.journal.record(Findings(text=f"No verdict was given. {why}", has_verdict=False))
         if all(finding.is_remark for finding in findings):
@@ -158,8 +187,19 @@ class Critic:
             return reported
         return reported.model_copy(update={"command": f"{build_export_script(harmless)}\n{reported.command}"})
 
-    async def _try_out(self, reported: Reported, copy: Copy) -> Finding:
-        """Return the finding for one of the critic's reports. A bug whose command does not fail is only a remark."""
+    async def _try_verdict(self, review: Review, seat: Seat) -> list[Finding]:
+        """Return the findings of a verdict, with each bug tried on the code that is under review."""
+        reports = [self._add_exports(each, seat.exported) for each in (seat.reported or [])[:MOST_FINDINGS]]
+        # It may have put the old code back, to see whether a bug is new. But it may well add its proof to a test.
+        names = {hunk.path for hunk in review.hunks if not file_kinds.is_of_tests(hunk.path)}
+        altered = await asyncio.to_thread(seat.copy.list_differing, names if reports else ())
+        return [await self._try_out(each, seat.copy, altered) for each in reports]
+
+    async def _try_out(self, reported: Reported, copy: Copy, altered: set[str]) -> Finding:
+        """Return the finding for one of the critic's reports. A bug whose command does not fail is only a remark.
+
+        If the critic's copy has `altered` files of the change, the command runs in a new one.
+        """
         place = re.search(r"([\w./-]+\.\w+):(\d{1,9})", reported.text)
         path, line = (place[1], int(place[2])) if place else ("", 0)
         finding = Finding(kind=reported.kind, text=reported.text, path=path, line=line, command=reported.command)
@@ -168,9 +208,12 @@ class Critic:
         if not reported.command.strip():
             return finding.model_copy(update={"is_remark": True})
         self._show(f"Trying the critic's command: {one_line(reported.command, 60)}")
-        scripts = await asyncio.to_thread(self._read_scripts, reported.command, copy)
+        scripts = await asyncio.to_thread(self._read_scripts, reported.command, copy, altered)
         try:
-            output = await self.trials.run_for_the_critic(reported.command, copy, BUG_SECONDS)
+            if altered:
+                output = await self._run_in_a_new_copy(reported.command, scripts)
+            else:
+                output = await self.trials.run_for_the_critic(reported.command, copy, BUG_SECONDS)
         except ToolError as error:
             return finding.model_copy(update={"is_remark": True, "output": str(error)})
         has_failed = not output.ok and not output.summary.startswith(CANNOT_START)
@@ -180,23 +223,26 @@ class Critic:
     async def _still_fails(self, bug: Finding) -> bool:
         """Return whether an earlier bug's command fails as it did then, in a new copy with the critic's scripts."""
         self._show(f"Trying the critic's command: {one_line(bug.command, 60)}")
-        root = self.trials.workspace.root
-        # What it left in $TMPDIR is still there. A file that the project has is the agent's to mend.
-        missing = [name for name in bug.scripts if not name.startswith("$TMPDIR/") and not (root / name).exists()]
-        writes = [_write_command(name, bug.scripts[name]) for name in missing]
-        async with self.trials.copy() as copy:
-            try:
-                for command in writes:
-                    await self.trials.run_for_the_critic(command, copy, BUG_SECONDS)
-                output = await self.trials.run_for_the_critic(bug.command, copy, BUG_SECONDS)
-            except ToolError:
-                return True
+        try:
+            output = await self._run_in_a_new_copy(bug.command, bug.scripts)
+        except ToolError:
+            return True
         return not output.ok and ends_alike(self.journal.mask(output.text), bug.output)
 
-    def _read_scripts(self, command: str, copy: Copy) -> dict[str, str]:
+    async def _run_in_a_new_copy(self, command: str, scripts: dict[str, str]) -> Output:
+        """Run a command of the critic's in a new copy that has its scripts. Raise ToolError if a rule refuses that."""
+        root = self.trials.workspace.root
+        # What it left in $TMPDIR is still there. A file that the project has is the agent's to mend.
+        missing = [name for name in scripts if not name.startswith("$TMPDIR/") and not (root / name).exists()]
+        async with self.trials.copy() as copy:
+            for name in missing:
+                await self.trials.run_for_the_critic(_write_command(name, scripts[name]), copy, BUG_SECONDS)
+            return await self.trials.run_for_the_critic(command, copy, BUG_SECONDS)
+
+    def _read_scripts(self, command: str, copy: Copy, left_out: set[str]) -> dict[str, str]:
         """Return the small text files that the critic has written, first those that its command names."""
         workspace = self.trials.workspace
-        places = {name: copy.files / name for name in copy.list_written()}
+        places = {name: copy.files / name for name in copy.list_written() if name not in left_out}
         for name in re.findall(r"(?:/tmp|\$\{?TMPDIR\}?)/([\w.-]+(?:/\w[\w.-]*)*)", command):
             if (path := workspace.tmp / name).resolve() == path:
                 places[f"$TMPDIR/{name}"] = path
@@ -226,11 +272,15 @@ def describe_for_agent(findings: list[Finding]) -> str:
     for finding in findings:
         parts.append(f"- {finding.sentence}")
         if finding.kind == "bug":
-            parts.append(f"It fails under:\n{tagged('quoted', f'$ {finding.command}{chr(10)}{finding.output}')}")
+            parts.append(f"It fails under:\n{_quote_run(finding)}")
         for name in sorted(finding.scripts.keys() - shown):
             parts.append(f"The critic's file {name}:\n{tagged('quoted', finding.scripts[name])}")
         shown |= finding.scripts.keys()
     return "\n".join(parts)
+
+
+def _quote_run(bug: Finding) -> str:
+    return tagged("quoted", f"$ {bug.command}\n{bug.output}")
 
 
 def _write_command(path: str, content: str) -> str:

@@ -103,6 +103,7 @@ class Trials:
     async def run_for_the_critic(self, command: str, copy: Copy, seconds: float) -> Output:
         """Run a command of the critic's in its copy. Raise ToolError if the user's rules refuse it, as for any call."""
         shell = self.new_shell(copy=copy)
+        shell.exposes_statuses = True
         async with self.open_env(shell, _show_nothing, None, by_user=False) as env:
             with contextlib.closing(shell):
                 call = Bash(command=self._point_at(copy, command), timeout=seconds, outside=False)

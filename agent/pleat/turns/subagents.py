@@ -49,8 +49,11 @@ async def run(
         for pin in parent.context.pins.values():
             journal.record(pin.model_copy(update={"target": None}))
         outcome = await Turn(child).run(User(text=task))
-        if seat and seat.reported is None and outcome.status == "done":
-            outcome = await Turn(child).run(User(text=seat.reminder))
+        while seat and (outcome.status == "done" or seat.reported is not None):
+            child.tools.shell.close()  # A server that it has left could disturb the commands of its verdict.
+            if not (message := await seat.respond(seat)):
+                break
+            outcome = await Turn(child).run(User(text=message))
 
     report = outcome.text if outcome.status == "done" else f"The subagent did not finish. {outcome.text}"
     whole = "\n\n".join(row.format_plain(whole=True) for row in log.rows)

@@ -1,6 +1,7 @@
 """A copy of the workspace that a command runs in, and that is then thrown away."""
 
 import contextlib
+import filecmp
 import os
 import shutil
 import stat
@@ -70,6 +71,12 @@ class Copy:
             paths = (Path(parent, name) for name in names)
             found += (str(path.relative_to(top)) for path in paths if path.lstat().st_ctime > self._filled_at)
         return found
+
+    def list_differing(self, names: Iterable[str]) -> set[str]:
+        """Return those of some files that are not as they are in the workspace. It blocks."""
+        present = [name for name in names if any(os.path.lexists(top / name) for top in (self._root, self.files))]
+        _, unequal, unreadable = filecmp.cmpfiles(self._root, self.files, present, shallow=False)
+        return {*unequal, *unreadable}
 
     def unmount(self) -> None:
         if self._overlay:
