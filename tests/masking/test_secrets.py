@@ -452,6 +452,25 @@ async def test_every_line_of_a_wrapped_value_is_masked(project, server, command)
     assert not any(line in server.last.text for line in lines)
 
 
+@pytest.mark.parametrize(
+    ("name", "template"),
+    [
+        (".npmrc", "//npm.example.test/:_auth={}\nfund=false\n"),
+        ("docker.json", '{{"auths": {{"registry.example.test": {{"auth": "{}"}}}}}}'),
+        ("secret.yaml", "data:\n  password: {}\n"),
+        ("login", "{}\n"),
+    ],
+)
+async def test_a_login_in_any_private_file_stays_masked_when_it_is_decoded(project, name, template):
+    git(project.root, "init")
+    project.put(".gitignore", name)
+    project.put(name, template.format(base64.b64encode(b"bob:Qw7Zr2Kx9Lm4Vt8Bn3Hs").decode()))
+    decode = "grep -rhoE '[[:alnum:]]{30,}=*' --exclude-dir=.git . | base64 -d"
+    whole, password = await project.run(call("bash", command=decode), call("bash", command=f"{decode} | cut -d: -f2"))
+    assert "[redacted" in whole
+    assert "Qw7Z" not in whole + password
+
+
 async def test_a_value_that_an_env_file_held_in_an_earlier_session_stays_masked(project, server):
     project.put(".env", "API_TOKEN=zq81Kd93LmxP02vBn7\n")
     await project.run(call("bash", command='. ./.env; echo "calling with $API_TOKEN" > run.log'))

@@ -10,7 +10,7 @@ from pleat.masking.fingerprints import Fingerprints
 from pleat.masking.forms import Found
 from pleat.masking.parts import SHORTEST, Parts
 from pleat.masking.spans import Span
-from pleat.masking.variables import Declared, list_declared
+from pleat.masking.variables import Declared, list_declared, take_apart
 
 KEY_MASK = "[redacted key]"
 MOST_VALUES = 100  # of one text are learnt; a log may have thousands
@@ -111,7 +111,8 @@ class Secrets:
             shown = {each.value for each in others if self._unmasked & {each.name, each.value}}
             found += (each for each in others if each.value not in shown)
         strong = (each for each in found if len(each.value) >= 10 and not values.is_wordy(each.value))
-        self._add_declared([Declared(each.name, each.value, "key") for each in itertools.islice(strong, MOST_VALUES)])
+        first = itertools.islice(strong, MOST_VALUES)
+        self._add_declared([part for each in first for part in take_apart(each.name, each.value)])
 
     def add_key_files(self, text: str) -> None:
         """Learn each line of the private keys in a text, and their secret numbers.
@@ -136,6 +137,7 @@ class Secrets:
         wanted = {token: name for token, name in tokens.items() if not self._unmasked & {name, token}}
         for token in wanted.keys() - self._everywhere.keys() - self._list_public(set(wanted), is_declared=True):
             self._add_everywhere(token, _format_mask(wanted[token]))
+            self._add_declared(take_apart(wanted[token], token))
 
     def note_said(self, text: str, by_user: bool) -> None:
         """Remember a text of the user's or the model's, so that no value in it is a secret by its form alone."""

@@ -31,6 +31,15 @@ def list_declared(name: str, value: str, private: bool) -> list[Declared]:
     is_a_pin = names.to_upper_snake_case(name).endswith("_PIN") and value.replace("-", "").isalnum()  # Not a version.
     is_a_passphrase = private and _PASSPHRASE.fullmatch(value)
     kind = "password" if is_a_pin or is_a_passphrase else names.classify_variable_name(name)
+    return _list_with_decoded(name, value, private, kind)
+
+
+def take_apart(name: str, key: str) -> list[Declared]:
+    """Return a value that is known to be a secret, and each part that a program may take out of it or decode."""
+    return list(dict.fromkeys([Declared(name, key, "key"), *_list_with_decoded(name, key, False, "key")]))
+
+
+def _list_with_decoded(name: str, value: str, private: bool, kind: str) -> list[Declared]:
     declared = _list_in_value(name, value, private, kind)
     for text in spellings.list_decoded(value) if declared else ():
         declared += _list_in_value(name, text, private, kind or "key")
