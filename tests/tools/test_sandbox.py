@@ -1,5 +1,6 @@
 """On the real sandbox, against folders and servers that the tests make."""
 
+import os
 import re
 import socket
 import sys
@@ -126,6 +127,13 @@ async def test_leaving_the_sandbox_is_asked_about(project, home):
     assert [(q.kind, q.detail) for q in asked] == [("permission", "touch ~/made")]
     assert "no sandbox" in asked[0].title
     assert (home / "made").exists()
+
+
+@bubblewrap
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+async def test_root_is_told_why_it_cannot_write_the_file_of_another_user(project):
+    os.chown(project.put("unpacked.txt", "1"), 12345, 12345)
+    assert "another user owns" in (await unasked(project, "echo 2 > unpacked.txt"))[0]
 
 
 @bubblewrap

@@ -1,5 +1,7 @@
 """When the sandbox is the likely cause of a failure, the model is told which part of it, and what would lift that."""
 
+import contextlib
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,9 +46,17 @@ def _explain_files(
     lines = printed[-4000:].split("\n")
     # Where mounts do the confining, a write fails as read-only. "Permission denied" is then the file's own mode.
     if space.private_tmp and not restrictions.unreadable:
+        if os.geteuid() == 0 and "permission denied" in printed.lower() and _has_files_of_others(space.root):
+            yield "In the sandbox, root cannot change files that another user owns, as some here. `chown` mends that"
         lines = [line for line in lines if "permission denied" not in line.lower()]
     if blocked := "\n".join(filter(symptoms.is_blocked, lines)):
         yield from _explain_blocked_write(blocked, sandbox, restrictions)
+
+
+def _has_files_of_others(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return any(path.lstat().st_uid != os.geteuid() for path in (folder, *folder.iterdir()))
+    return False
 
 
 def _names_other_code(printed: str, sandbox: Sandbox, in_a_copy: bool) -> bool:
