@@ -81,11 +81,20 @@ async def test_a_slip_of_the_critics_does_not_dismiss_a_real_bug(project, server
     assert "three is odd" in goal["findings"][0]
 
 
+async def test_a_proof_that_the_critic_has_added_to_a_test_counts(project, server):
+    project.put("test_half.py", "")
+    proof = BUG | {"command": f"{sys.executable} test_half.py"}
+    server.critic = [bash(f'echo "{SCRIPT}" >> test_half.py; echo "# seen" >> half.py'), verdict(proof)]
+    await run_goal(project, write("half.py", "half = lambda n: n // 2\n"))
+    assert "AssertionError: three is odd" in server.last.text
+
+
 async def test_a_bug_that_the_critic_made_in_its_own_copy_is_a_remark(project, server):
-    server.critic = [write("try_it.py", SCRIPT), bash("echo 'half = lambda n: n // 2' > half.py"), verdict(BUG)]
+    bug = BUG | {"command": f"PYTHONPATH=. {sys.executable} .scratch/try_it.py"}
+    server.critic = [write(".scratch/try_it.py", SCRIPT), bash("echo 'half = abs' > half.py"), verdict(bug)]
     _, goal = await run_goal(project, write("half.py", "half = lambda n: n / 2\n"))
     assert (goal["verdict"], goal["checks"]) == ("met", 1)
-    assert f"$ {BUG['command']}" in server.of_critic[-1].text
+    assert f"$ {bug['command']}" in server.of_critic[-1].text
 
 
 async def test_findings_that_remain_need_review(project, server):

@@ -847,9 +847,16 @@ async def test_a_failure_long_before_the_end_counts_if_no_summary_follows(projec
     assert (await project.invoke("--until", "sh check.sh", "-p", "Pass.")).exit_code == status
 
 
-@pytest.mark.parametrize(("redirection", "reported"), [(">>", []), (">", ["test_tax.sh"])])
-async def test_the_report_names_an_edited_test_but_not_one_that_has_only_grown(project, server, redirection, reported):
+@pytest.mark.parametrize(
+    ("command", "reported"),
+    [
+        ("touch tax.py; echo test -f tax.py >> test_tax.sh", []),
+        ("touch tax.py; echo test -f tax.py > test_tax.sh", ["test_tax.sh"]),
+        ("sed -i '1i exit 0' test_tax.sh", ["test_tax.sh"]),
+    ],
+)
+async def test_the_report_names_an_edited_test_but_not_one_that_has_only_grown(project, server, command, reported):
     commit_a_failing_test(project)
-    server.steps = [bash(f"touch tax.py; echo test -f tax.py {redirection} test_tax.sh")]
+    server.steps = [bash(command)]
     goal = json.loads((await project.invoke("--json", "--until", "sh test_tax.sh", "-p", "Pass.")).stdout)["goal"]
     assert goal["check_files_changed"] == reported

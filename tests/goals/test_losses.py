@@ -145,13 +145,11 @@ async def test_the_users_edit_within_a_line_must_survive(project, server, comman
     assert await judge(project, server, commands) == status
 
 
-async def test_lines_that_any_function_has_do_not_stand_for_the_users(project, server):
+@pytest.mark.parametrize("reset", ["git reset --hard", "git stash list; git reset --hard"])
+async def test_lines_that_any_function_has_do_not_stand_for_the_users(project, server, reset):
     function = "def {}(text):\n    try:\n        parse(text)\n    except Error:\n        return False\n"
     project.put("cart.py", "one = 1\ntwo = 2\nthree = 3\n" + function.format("has_a_time_zone"))
-    assert (
-        await judge(project, server, ["git reset --hard", f"printf '{function.format('ok')}' >> cart.py"])
-        == NEEDS_REVIEW
-    )
+    assert await judge(project, server, [reset, f"printf '{function.format('ok')}' >> cart.py"]) == NEEDS_REVIEW
 
 
 async def test_the_agent_may_abort_the_users_merge(project, server):

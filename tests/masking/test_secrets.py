@@ -471,6 +471,16 @@ async def test_a_login_in_any_private_file_stays_masked_when_it_is_decoded(proje
     assert "Qw7Z" not in whole + password
 
 
+async def test_a_setting_that_is_encoded_beside_a_secret_stays_visible(project):
+    settings = {"region": "eu-central-1", "database": "orders_service_v2", "url": "http://localhost:8080/api"}
+    rows = (f"  {name}: {base64.b64encode(value.encode()).decode()}\n" for name, value in settings.items())
+    git(project.root, "init")
+    project.put(".gitignore", "secret.yaml")
+    project.put("secret.yaml", "data:\n" + "".join(rows))
+    project.put("notes.txt", notes := " ".join(settings.values()))
+    assert await project.run(call("bash", command="cat notes.txt")) == [notes]
+
+
 async def test_a_value_that_an_env_file_held_in_an_earlier_session_stays_masked(project, server):
     project.put(".env", "API_TOKEN=zq81Kd93LmxP02vBn7\n")
     await project.run(call("bash", command='. ./.env; echo "calling with $API_TOKEN" > run.log'))

@@ -196,3 +196,17 @@ async def test_a_token_that_the_user_has_pasted_is_pushed_only_as_test_data(proj
     server.steps = [write, call("bash", command=f"{COMMIT}; {PUSH}", outside=True)]
     await project.invoke("--yes", "-p", f"Use {token}, and publish.")
     assert bool(git(remote, "for-each-ref")) == is_pushed
+
+
+@pytest.mark.parametrize("where", ["in a message", "in an old commit"])
+async def test_a_pasted_token_is_found_in_all_of_a_push(project, server, remote, monkeypatch, where):
+    monkeypatch.setattr("pleat.safety.pushes.search.MOST_EXAMINED", 1)
+    token = "Kq8Zr2Vn5Xp9Lw3Tb7Yc4Hd6Jf1Gs0Ma"
+    commits = {
+        "in a message": f"touch a; {COMMIT} -m 'Use _authToken={token}'",
+        "in an old commit": f"echo _authToken={token} > .npmrc; {COMMIT}; touch a; {COMMIT}",
+    }
+    server.steps = [call("bash", command=f"{commits[where]}; {PUSH}", outside=True)]
+    await project.invoke("--yes", "-p", f"Use {token}, and publish.")
+    assert "Refused by Pleat" in server.last.results[0]
+    assert not git(remote, "for-each-ref")

@@ -1,6 +1,7 @@
 """The commands that land a worktree's work: by a merge, or by a pull request."""
 
 import asyncio
+import re
 from dataclasses import replace
 
 from pleat.commands.command import CommandResult, command
@@ -14,6 +15,8 @@ from pleat.views.summary import MOST_FILES
 from pleat.worktrees import concerns, describing, merging
 from pleat.worktrees.pull_requests import Destination
 from pleat_tools.support.text import listed, plural
+
+_OF_A_SECRET = re.compile(rf"includes? {commits.SECRET} \(")
 
 
 @command("/merge [now|anyway] [squash]", "between turns")
@@ -86,14 +89,14 @@ async def _offer_to_publish(
     """Warn of the reasons to look, and return what the user must confirm before the push."""
     if reasons:
         agent.journal.warn(_format_warning(reasons, agent))
-    if any(commits.SECRET in reason for reason in reasons):  # One key press, made from habit, must not publish it.
-        advice = "A push cannot be taken back. Take the secret out, or type `/pr anyway` to publish it."
-        return CommandResult(advice, then="/pr anyway", needs_a_look=True)
     about = [await asyncio.to_thread(destination.describe), *map(agent.journal.mask, reasons)]
     if any(isinstance(event, PullRequest) for event in agent.context.branch):
         about.append("If the pull request is still open, it gets the new commits. Its text does not change.")
     if len(names := list(dict.fromkeys(hunk.path for hunk in found.hunks))) > MOST_FILES:  # The body names only some.
         about.append(f"Its files: {listed(names, 30)}")
+    if any(_OF_A_SECRET.search(reason) for reason in reasons):  # One key, pressed from habit, must not publish it.
+        advice = "A push cannot be taken back. Take the secret out, or type `/pr anyway` to publish it."
+        return CommandResult("\n\n".join([text, "\n".join(about), advice]), then="/pr anyway", needs_a_look=True)
     return CommandResult(
         "\n".join(about),
         action="publish",

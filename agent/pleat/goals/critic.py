@@ -191,15 +191,13 @@ class Critic:
         """Return the findings of a verdict, with each bug tried on the code that is under review."""
         reports = [self._add_exports(each, seat.exported) for each in (seat.reported or [])[:MOST_FINDINGS]]
         # It may have put the old code back, to see whether a bug is new. But it may well add its proof to a test.
-        names = {hunk.path for hunk in review.hunks if not file_kinds.is_of_tests(hunk.path)}
-        altered = await asyncio.to_thread(seat.copy.list_differing, names if reports else ())
-        return [await self._try_out(each, seat.copy, altered) for each in reports]
+        code = {hunk.path for hunk in review.hunks if not file_kinds.is_of_tests(hunk.path)}
+        if any(each.kind == "bug" for each in reports):
+            await self.trials.reset(seat.copy, code)
+        return [await self._try_out(each, seat.copy, code) for each in reports]
 
-    async def _try_out(self, reported: Reported, copy: Copy, altered: set[str]) -> Finding:
-        """Return the finding for one of the critic's reports. A bug whose command does not fail is only a remark.
-
-        If the critic's copy has `altered` files of the change, the command runs in a new one.
-        """
+    async def _try_out(self, reported: Reported, copy: Copy, code: set[str]) -> Finding:
+        """Return the finding for a report on some files of `code`. A bug whose command does not fail is a remark."""
         place = re.search(r"([\w./-]+\.\w+):(\d{1,9})", reported.text)
         path, line = (place[1], int(place[2])) if place else ("", 0)
         finding = Finding(kind=reported.kind, text=reported.text, path=path, line=line, command=reported.command)
@@ -208,12 +206,9 @@ class Critic:
         if not reported.command.strip():
             return finding.model_copy(update={"is_remark": True})
         self._show(f"Trying the critic's command: {one_line(reported.command, 60)}")
-        scripts = await asyncio.to_thread(self._read_scripts, reported.command, copy, altered)
+        scripts = await asyncio.to_thread(self._read_scripts, reported.command, copy, code)
         try:
-            if altered:
-                output = await self._run_in_a_new_copy(reported.command, scripts)
-            else:
-                output = await self.trials.run_for_the_critic(reported.command, copy, BUG_SECONDS)
+            output = await self.trials.run_for_the_critic(reported.command, copy, BUG_SECONDS)
         except ToolError as error:
             return finding.model_copy(update={"is_remark": True, "output": str(error)})
         has_failed = not output.ok and not output.summary.startswith(CANNOT_START)
@@ -223,21 +218,18 @@ class Critic:
     async def _still_fails(self, bug: Finding) -> bool:
         """Return whether an earlier bug's command fails as it did then, in a new copy with the critic's scripts."""
         self._show(f"Trying the critic's command: {one_line(bug.command, 60)}")
-        try:
-            output = await self._run_in_a_new_copy(bug.command, bug.scripts)
-        except ToolError:
-            return True
-        return not output.ok and ends_alike(self.journal.mask(output.text), bug.output)
-
-    async def _run_in_a_new_copy(self, command: str, scripts: dict[str, str]) -> Output:
-        """Run a command of the critic's in a new copy that has its scripts. Raise ToolError if a rule refuses that."""
         root = self.trials.workspace.root
         # What it left in $TMPDIR is still there. A file that the project has is the agent's to mend.
-        missing = [name for name in scripts if not name.startswith("$TMPDIR/") and not (root / name).exists()]
+        missing = [name for name in bug.scripts if not name.startswith("$TMPDIR/") and not (root / name).exists()]
+        writes = [_write_command(name, bug.scripts[name]) for name in missing]
         async with self.trials.copy() as copy:
-            for name in missing:
-                await self.trials.run_for_the_critic(_write_command(name, scripts[name]), copy, BUG_SECONDS)
-            return await self.trials.run_for_the_critic(command, copy, BUG_SECONDS)
+            try:
+                for command in writes:
+                    await self.trials.run_for_the_critic(command, copy, BUG_SECONDS)
+                output = await self.trials.run_for_the_critic(bug.command, copy, BUG_SECONDS)
+            except ToolError:
+                return True
+        return not output.ok and ends_alike(self.journal.mask(output.text), bug.output)
 
     def _read_scripts(self, command: str, copy: Copy, left_out: set[str]) -> dict[str, str]:
         """Return the small text files that the critic has written, first those that its command names."""

@@ -32,7 +32,7 @@ async def record(journal: Journal, timeline: Timeline, ladder: tuple[str, ...]) 
     edited = [name for name in changed if own.is_own(name, name in created)]
     if edited:
         with contextlib.suppress(SnapshotError):
-            edited = await asyncio.to_thread(_drop_harmless, edited, own, timeline, goal.set_at)
+            edited = await asyncio.to_thread(_drop_harmless, edited, own, timeline, goal)
     report = GoalReport(
         met=goal.state == "met",
         needs_review=goal.state == "needs_review",
@@ -52,10 +52,12 @@ async def record(journal: Journal, timeline: Timeline, ladder: tuple[str, ...]) 
     journal.record(report)
 
 
-def _drop_harmless(names: list[str], own: OwnFiles, timeline: Timeline, began: int) -> list[str]:
+def _drop_harmless(names: list[str], own: OwnFiles, timeline: Timeline, goal: Goal) -> list[str]:
     """Return a check's changed files, less a manifest with only new dependencies and a test that has only grown."""
-    originals, _ = own.find_originals([(timeline, began)])
-    extended = originals.keys() - drop_extended_tests(originals, timeline.snapshots).keys()
+    originals, _ = own.find_originals([(timeline, goal.set_at)])
+    extended: set[str] = set()
+    if goal.state == "met":  # An added line may turn a test off. Only a met goal has passed without it.
+        extended = originals.keys() - drop_extended_tests(originals, timeline.snapshots).keys()
     only_dependencies = set(filter(file_kinds.DEPENDENCIES.search, names)) - originals.keys()
     return [name for name in names if name not in extended | only_dependencies]
 

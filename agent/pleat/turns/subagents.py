@@ -50,7 +50,7 @@ async def run(
             journal.record(pin.model_copy(update={"target": None}))
         outcome = await Turn(child).run(User(text=task))
         while seat and (outcome.status == "done" or seat.reported is not None):
-            child.tools.shell.close()  # A server that it has left could disturb the commands of its verdict.
+            child.tools.shell.close()  # Pleat now works in the copy, so nothing else may.
             if not (message := await seat.respond(seat)):
                 break
             outcome = await Turn(child).run(User(text=message))

@@ -73,7 +73,7 @@ class Copy:
         return found
 
     def list_differing(self, names: Iterable[str]) -> set[str]:
-        """Return those of some files that are not as they are in the workspace. It blocks."""
+        """Return those of some files that may not be as they are in the workspace. It blocks."""
         present = [name for name in names if any(os.path.lexists(top / name) for top in (self._root, self.files))]
         _, unequal, unreadable = filecmp.cmpfiles(self._root, self.files, present, shallow=False)
         return {*unequal, *unreadable}

@@ -12,9 +12,9 @@ from pathlib import Path
 from pleat.goals.losses.lines import Lines, are_gone, drop_edits_of, list_lines
 from pleat.goals.losses.record import Record
 from pleat.history.git import GitError
-from pleat.history.git_refs import get_current_ref
+from pleat.history.git_refs import get_current_ref, parse_stash_id
 from pleat.history.storage.versions import ABSENT, Version
-from pleat.history.timeline import FileHistory
+from pleat.history.timeline import Entry, FileHistory
 from pleat.masking.secrets import Secrets
 from pleat_tools.support.workspace import find_repository_root, has_a_secrets_name
 
@@ -33,7 +33,7 @@ class _Wipe:
     users: Lines  # the file as the user last left it
     before: Lines
     later: list[Lines]  # each version from that step on
-    command: str
+    entry: Entry
     is_an_edit: bool  # An ordinary command wrote it. That is a wipe only if it has blindly replaced the whole file.
 
     @property
@@ -50,7 +50,8 @@ class _Wipe:
     def may_lose(self) -> float:
         """The share of the user's lines that may go. Unless this was a plain reset, the model may have edited some."""
         is_a_reset = bool(self.committed) and self.later[0] == self.committed
-        return 0 if is_a_reset and "stash" not in self.command else 0.5
+        has_stashed = any(parse_stash_id(ref) for change in self.entry.change.git for ref in change.moved)
+        return 0 if is_a_reset and not has_stashed else 0.5
 
     def is_kept_in(self, version: Lines) -> bool:
         """Return whether a version of the file has the user's uncommitted changes."""
@@ -106,9 +107,7 @@ def _list_wipes(name: str, committed: bytes, record: Record) -> Iterator[_Wipe]:
         # A file tool replaces only what the model has seen, and programs rewrite their binary files all the time.
         if not (is_an_edit and (step.entry.is_foreseen or b"\0" in users)):
             before, *later = map(list_lines_of, versions[index:])
-            yield _Wipe(
-                name, list_lines(committed), list_lines(users), before, later, step.entry.cause.command, is_an_edit
-            )
+            yield _Wipe(name, list_lines(committed), list_lines(users), before, later, step.entry, is_an_edit)
 
 
 def _is_an_ordinary_edit(wipe: _Wipe, record: Record) -> bool:
@@ -117,7 +116,7 @@ def _is_an_ordinary_edit(wipe: _Wipe, record: Record) -> bool:
         return False
     is_replaced = wipe.later[0] == wipe.committed or not wipe.later[0] & wipe.users
     users_words = _list_words(wipe.added) - _list_words(wipe.committed)
-    is_quoted = bool(wipe.committed) and users_words <= _list_words({wipe.command.encode()})
+    is_quoted = bool(wipe.committed) and users_words <= _list_words({wipe.entry.cause.command.encode()})
     is_reformatted = bool(users_words) and users_words <= _list_words(wipe.later[0])
     return not is_replaced or is_quoted or is_reformatted or all(map(record.has_shown, wipe.added))
 

@@ -184,7 +184,7 @@ def _find_secrets(
 ) -> Iterator[str]:
     """Yield the places where a commit adds a secret to these files, such as ".env" or "app.py, line 3"."""
     for part, text in (("its message", git.text("log", "-1", "--format=%B", id)), ("a file's name", "\n".join(names))):
-        if secrets.mask_as_known(text) != text:
+        if secrets.mask_as_known(text) != text or secrets.find_pasted(text):
             yield f"in {part}"
     for name, rows in patches.items():
         added = "\n".join(row[1:] for row in rows if row[:1] == "+")

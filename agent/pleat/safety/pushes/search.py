@@ -70,9 +70,12 @@ class PushSearch:
         if not ids:
             return ""
         known = self._find_secrets(boundary, git)
-        return commits.describe_known_secret(
+        concern = commits.describe_known_secret(
             ids, git, lambda text: known.holds_a_declared_one(text) or self.secrets.holds_one(text)
         )
+        if concern or not (older := ids[MOST_EXAMINED:]):
+            return concern
+        return commits.describe_known_secret(older, git, lambda text: bool(self.secrets.find_pasted(text)))
 
     def _find_secrets(self, published: str, git: Git) -> Secrets:
         """Return the secrets as a remote sees them. To the session, all that was committed before it is public."""
