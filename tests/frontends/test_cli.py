@@ -51,7 +51,7 @@ def test_json_continue_compact_sessions_and_resume(project, server):
         (["--continue", "-p", "Go"], 2, "no session to continue"),
         (["--resume", "nothing", "-p", "Go"], 2, "No session.* nothing"),
         (["--profile", "x", "-p", "Go"], 2, "no profile x"),
-        (["--json"], 2, "goes with -p"),
+        (["--json"], 2, "needs -p"),
         (["Hello"], 2, "needs a terminal"),
         (["--nonsense"], 2, "Unrecognized arguments"),
         (["-p", "Go"], 1, r"Check llm\.api_key"),

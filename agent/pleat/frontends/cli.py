@@ -91,14 +91,14 @@ def _run_chat(given: Namespace) -> int:
 
 def _refuse_wrong_options(given: Namespace) -> None:
     if given.form and given.printed is None:
-        raise UsageError(f"{'--json' if given.form == 'json' else '--stream-json'} goes with -p.")
+        raise UsageError(f"{'--json' if given.form == 'json' else '--stream-json'} needs -p.")
     if given.output_schema and given.printed is None:
-        raise UsageError("--output-schema goes with -p.")
+        raise UsageError("--output-schema needs -p.")
     if given.until is not None and not given.until.strip():
         raise UsageError("--until needs a command.")
     needs_transcript = given.latest or given.resume is not None or given.worktree is not None
     if given.no_session and (needs_transcript or given.detach or given.tasks):
-        raise UsageError("--no-session goes without --continue, --resume, --worktree, --detach and --tasks.")
+        raise UsageError("You cannot use --no-session with --continue, --resume, --worktree, --detach or --tasks.")
 
 
 def _run_tasks(given: Namespace) -> int:
@@ -106,7 +106,7 @@ def _run_tasks(given: Namespace) -> int:
 
     is_for_one = given.printed is not None or given.worktree is not None or given.resume is not None
     if given.words or is_for_one or given.latest or given.local:
-        raise UsageError("--tasks goes without a prompt, -p, --worktree, --continue, --resume and --local.")
+        raise UsageError("You cannot use --tasks with a prompt, -p, --worktree, --continue, --resume or --local.")
     return launch.start_tasks(given.tasks, launch.Options.take_from(given))
 
 

@@ -13,7 +13,11 @@ LONGEST_DIFFERENCE = 40  # lines
 # Two runs of one check differ in these, though the same tests fail in the same way.
 _NOISE = re.compile(
     r"\d+(\.\d+)? ?(ms|s|sec|seconds)\b|\d+:\d\d:\d\d|0x[0-9a-f]+|pytest-\d+|tmp\w+|\d+ (passed|passing)|\[ *\d+%\]"
-    r"|(?<=:)\d+|(?<=line )\d+"
+    r"|(?<=\w:)\d+|(?<=line )\d+"
+)
+# These lines change when a passing test is added.
+_TALLY = re.compile(
+    r"\d (tests?|total|examples?|runs|items?)\b|\b(tests|pass|suites) +\d+$|\d%|^\s*ok\b|^\s*1\.\.\d+$|^[.FEsx]+$"
 )
 _OF_A_FAILURE = re.compile(r"(?i)fail|error|panic|not ok|^E ")
 
@@ -24,19 +28,19 @@ async def compare_with_start(
     """Run a failed check again as the files are now, and as they were at the `start`. None if that proves nothing."""
     command = failure.command_line
 
-    def mask(output: Output) -> Output:
-        """Return an output with its secrets masked. Once it is cut, they might not be recognised."""
+    async def run_with(versions: dict[str, Version]) -> Output:
+        """Return a run's output with its secrets masked. Once it is cut, they might not be recognised."""
+        output = await trials.run_in_a_copy(command, versions, isolated=True, seconds=seconds / 2, as_the_agent=True)
         return output.model_copy(update={"text": trials.secrets.mask_as_known(output.text)})
 
-    now = await trials.run_in_a_copy(command, {}, isolated=True, seconds=seconds / 2, as_the_agent=True)
-    now = mask(now)
+    now = await run_with({})
     run = check_runs.build_run(command, check_runs.has_passed(now), now.text, (), saw, is_a_check=True)
     if not run or _has_not_run(now):
         return None
     run = run.model_copy(update={"checks": failure.checks})
     if run.passed:  # With no change since, the earlier failure is the check's true result in its own surroundings.
         return run if has_changed_since else None
-    then = mask(await trials.run_in_a_copy(command, start, isolated=True, seconds=seconds / 2, as_the_agent=True))
+    then = await run_with(start)
     if _has_not_run(then):
         return None
     if check_runs.has_passed(then):
@@ -47,6 +51,10 @@ async def compare_with_start(
     is_same = is_the_failure_seen and lines == _list_failure_lines(then.text) and now.summary[:8] == then.summary[:8]
     if not lines:
         is_same = _NOISE.sub("", now.text) == _NOISE.sub("", then.text)
+    elif is_same and (gone := _list_details(then.text) - _list_details(now.text)):
+        # The same test may fail with another value. A second run shows which lines change all by themselves.
+        again = await run_with(start)
+        is_same = not _has_not_run(again) and gone.isdisjoint(_list_details(again.text))
     return run.model_copy(update={"at_start": "same" if is_same else "differs", "difference": _compare(then, now)})
 
 
@@ -64,6 +72,11 @@ def _list_failure_lines(printed: str) -> set[str]:
     """Return the lines of a check's output that speak of a failure, without times, addresses and line numbers."""
     lines = printed.split("\n")[1:] if len(printed) == check_runs.LONGEST_OUTPUT else printed.split("\n")
     return {_NOISE.sub("", line).strip(" =") for line in lines if _OF_A_FAILURE.search(line) and line[:1] != "["}
+
+
+def _list_details(printed: str) -> set[str]:
+    """Return the lines of a check's output, without its counts, times, addresses and line numbers."""
+    return {_NOISE.sub("", line).strip(" =") for line in printed.split("\n") if not _TALLY.search(line)}
 
 
 def _compare(then: Output, now: Output) -> str:
