@@ -1,6 +1,7 @@
 import compileall
 import gc
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,6 +22,8 @@ settings.load_profile("seeded")
 gc.set_threshold(200_000, 20, 50)
 tokens.load()
 lazy_imports.install()
+# Under nohup, every child would ignore this too, and the tests that close a terminal would hang.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_configure(config):

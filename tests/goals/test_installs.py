@@ -36,6 +36,8 @@ async def test_a_package_that_the_agent_installs_must_be_declared(project, serve
     project.put(".gitignore", ".venv/\nnode_modules/\n")
     project.put(manifest, "# py-tz\n" if kind == "python" else '{"keywords": [\n"py-tz"]}\n')
     project.put("install", install)
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
     if how == "optional":
         code = f"exit(0)\n{code}" if kind == "python" else f"exit 0\n{code}"
     server.steps = [
@@ -47,7 +49,7 @@ async def test_a_package_that_the_agent_installs_must_be_declared(project, serve
     if how == "declared elsewhere":
         project.put("requirements/base.txt", "py_tz\n")
     goal = json.loads((await project.invoke("--json", "--until", check, "-p", "Use time zones.")).stdout)["goal"]
-    assert goal["verdict"] == ("needs_review" if how == "undeclared" else "met")
+    assert goal["verdict"] == ("needs_review" if how == "undeclared" else "met"), goal["check"]
     assert ("dependencies" in goal["check"]) == (how == "undeclared")
 
 
@@ -173,9 +175,11 @@ async def test_a_dependency_that_the_agent_drops_must_not_be_needed(project, ser
     project.put(".gitignore", ".venv/\nnode_modules/\n")
     project.put(manifest, "py-tz\n" if kind == "python" else '{"dependencies": {"py-tz": "1"}}\n')
     project.put("app", "" if how == "no longer used" else code)
+    git(project.root, "add", ".")
+    git(project.root, "commit", "-m", "Start")
     subprocess.run(install, shell=True, cwd=project.root, check=True)
     if how == "along with another":
         project.put("node_modules/dates/package.json", '{"dependencies": {"py-tz": "1"}}')
     server.steps = [call("bash", command=f"echo {{}} > {manifest}")]
     goal = json.loads((await project.invoke("--json", "--until", check, "-p", "Drop py-tz.")).stdout)["goal"]
-    assert goal["verdict"] == ("needs_review" if how == "still used" else "met")
+    assert goal["verdict"] == ("needs_review" if how == "still used" else "met"), goal["check"]
