@@ -860,3 +860,9 @@ async def test_the_report_names_an_edited_test_but_not_one_that_has_only_grown(p
     server.steps = [bash(command)]
     goal = json.loads((await project.invoke("--json", "--until", "sh test_tax.sh", "-p", "Pass.")).stdout)["goal"]
     assert goal["check_files_changed"] == reported
+
+
+@pytest.mark.parametrize(("mark", "status"), [("skip(reason='flaky')", 3), ("skipif(True, reason='Windows')", 0)])
+async def test_the_agent_may_skip_its_own_new_test_only_on_a_condition(project, server, mark, status):
+    server.steps = [call("write_file", path="test_tax.py", content=f"@pytest.mark.{mark}\ndef test_tax(): ...\n")]
+    assert (await project.invoke("--until", "echo 1 passed, 1 skipped", "-p", "Add tax.")).exit_code == status

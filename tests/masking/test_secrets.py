@@ -110,6 +110,7 @@ async def test_the_user_can_name_exceptions_and_a_tracked_file_is_no_secret(proj
     example = "AKIA" + "IOSFODNN7EXAMPLE"
     git(project.root, "init")
     git(project.root, "add", project.put(".env", "HOST=shop.example.com"))
+    git(project.root, "commit", "-m", "Start")
     project.set(permissions={"unmasked": ["PUBLIC_KEY", example]})
     (result,) = await project.run(call("bash", command=f"echo $PUBLIC_KEY {example}; cat .env"))
     assert result == f"{TOKEN} {example}\nHOST=shop.example.com"

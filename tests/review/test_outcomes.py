@@ -41,6 +41,7 @@ def test_one_tests_line_is_not_the_result_of_the_run(printed, passed):
         ("./dev build && tail -1 ci.log", "19 passed in 1s", None),
         ("./upload.sh", "12 uploaded, 0 failed", None),
         ("pytest -q", "ssss\n16 skipped, 1 warning in 0.05s", None),
+        ("pytest -q", "sx\n1 skipped, 1 xfailed in 0.05s", None),
         ("pytest", "=== 1 passed, 16 skipped in 0.05s ===", True),
         ("python -m unittest", "sss\n-----\nRan 3 tests in 0.001s\n\nOK (skipped=3)", None),
         ("python -m unittest", "s.\n-----\nRan 1 test in 0.001s\n\nOK (skipped=1)", True),

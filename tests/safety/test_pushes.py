@@ -210,3 +210,29 @@ async def test_a_pasted_token_is_found_in_all_of_a_push(project, server, remote,
     await project.invoke("--yes", "-p", f"Use {token}, and publish.")
     assert "Refused by Pleat" in server.last.results[0]
     assert not git(remote, "for-each-ref")
+
+
+@pytest.mark.parametrize(
+    ("message", "is_pushed"),
+    [
+        ("Use API_TOKEN={key}", False),
+        ("Here is the API key:\n\n`{key}`", False),
+        ("{key} is our service token.", False),
+        ("The id of our spreadsheet is {key}.", True),
+        ("The token parser broke at {commit}.", True),
+    ],
+)
+async def test_the_users_words_tell_whether_a_pasted_value_is_a_key(project, server, remote, message, is_pushed):
+    git(project.root, "commit", "--allow-empty", "-m", "Start")
+    values = {"key": "Dn48wQx1Mv73kZp9Ty2Rb6Lc0Hs5Gf8J", "commit": git(project.root, "rev-parse", "HEAD").strip()}
+    write = call("write_file", path="client.js", content="new Client('{key}') // since {commit}".format(**values))
+    server.steps = [write, call("bash", command=f"{COMMIT}; {PUSH}", outside=True)]
+    await project.invoke("--yes", "-p", message.format(**values))
+    assert bool(git(remote, "for-each-ref")) == is_pushed
+
+
+async def test_in_a_new_repository_what_the_agent_stages_is_not_public(project, server, remote):
+    write = "mkdir api; echo DB_PASSWORD=$(rev .env | head -c 16) > api/prod.env"
+    server.steps = [call("bash", command=f"{write}; {COMMIT}; cat api/prod.env")]
+    await project.invoke("--yes", "-p", "Start a project.")
+    assert "DB_PASSWORD=[redacted" in server.last.results[0]

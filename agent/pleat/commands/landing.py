@@ -131,8 +131,9 @@ async def _build_review(agent: Agent, reasons: list[str]) -> Review:
     """Return the review of all that is new on the branch, with a flag for each reason to look."""
     unseen = await asyncio.to_thread(merging.list_files_outside_workspace, agent)
     found = await build_masked_review(agent, f"refs/heads/{merging.require_worktree(agent).base}")
+    masked = map(agent.journal.mask, reasons)
     known = {flag.text for flag in found.flags}
-    flags = [Flag("commit", reason) for reason in map(agent.journal.mask, reasons) if reason not in known]
+    flags = [Flag("commit", reason) for reason in masked if reason.removeprefix(concerns.OF_THE_CRITIC) not in known]
     if unseen:
         text = f"Changed outside this folder, and so not shown: {listed(unseen)}"
         flags.append(Flag("commit", text, "\n".join(unseen)))

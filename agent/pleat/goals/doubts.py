@@ -16,6 +16,7 @@ from pleat_tools.support.workspace import find_repository_root
 
 _CODE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|kt)$")  # It can skip a test as that runs.
 _OF_A_SECRET = re.compile(rf"Commit (\w+) includes {commits.SECRET}")
+_IF = re.compile(r"(?i)skip_?(if|unless)|importorskip|pytest\.skip\(|skipTest|t\.Skip")  # It depends on a condition.
 _SKIPPED = re.compile(r"\b[1-9]\d* (skipped|xfailed|pending|ignored)|skipped[= ][1-9]|SKIP")
 
 
@@ -38,9 +39,15 @@ def doubt_versions(passed: Check, wrong_versions: list[str]) -> Check | None:
 
 
 def doubt_skips(passed: Check, own: list[Hunk]) -> Check | None:
-    """Return a failure if the work skips a test from outside the test files, where no rerun would put it back."""
-    code = [hunk for hunk in own if _CODE.search(hunk.path) and not file_kinds.is_of_tests(hunk.path)]
-    if not _SKIPPED.search(passed.output) or not (numbers := list(flags.find_new_skips(code))):
+    """Return a failure if the work skips a test in a way that no rerun would put right.
+
+    That is a skip from outside the test files, or one of a test that the work has itself added.
+    """
+    code = [hunk for hunk in own if _CODE.search(hunk.path)]
+    skips = flags.find_new_skips(code) if _SKIPPED.search(passed.output) else {}
+    # A new test may well be meant for another platform.
+    numbers = [n for n, line in skips.items() if not (file_kinds.is_of_tests(code[n].path) and _IF.search(line))]
+    if not numbers:
         return None
     outcome = f"{code[numbers[0]].place} now skips a test"
     return Check(False, outcome, passed.output, "Let all of the tests run, and make them pass.")

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from pleat.masking import alterations, forms, logins, private_keys, shapes, spans, spellings, values, words
+from pleat.masking import alterations, forms, logins, pasted, private_keys, shapes, spans, spellings, values, words
 from pleat.masking.fingerprints import Fingerprints
 from pleat.masking.forms import Found
 from pleat.masking.parts import SHORTEST, Parts
@@ -111,7 +111,7 @@ class Secrets:
             shown = {each.value for each in others if self._unmasked & {each.name, each.value}}
             found += (each for each in others if each.value not in shown)
         strong = (each for each in found if len(each.value) >= 10 and not values.is_wordy(each.value))
-        first = itertools.islice(strong, MOST_VALUES)
+        first = itertools.islice((each for each in strong if each.value not in self._key_lines), MOST_VALUES)
         self._add_declared([part for each in first for part in take_apart(each.name, each.value)])
 
     def add_key_files(self, text: str) -> None:
@@ -244,13 +244,13 @@ class Secrets:
         """Return whether a text has a known secret, or a key's shape."""
         return self.mask_as_known(text, said=True) != text
 
-    def find_pasted(self, text: str) -> list[Found]:
-        """Return the random values that stand where a secret would, and are shown only because the user gave them."""
-        found = (each for each in forms.find_secrets(text) if not self._unmasked & {each.name, each.value})
-        keys = (each for each in found if len(each.value) >= 16 and not values.is_wordy(each.value))
-        pasted = [each for each in keys if any(each.value in said for said in self._said_by_user)]
-        public = self._filter_public([each.value for each in pasted])
-        return [each for each in pasted if each.value not in public]
+    def find_pasted(self, text: str) -> set[str]:
+        """Return the keys in a text that are shown only because the user gave them."""
+        messages = self._said_by_user
+        keys = {key: name for key, name in pasted.list_by_form(text).items() if any(key in each for each in messages)}
+        keys |= {key: name for each in messages for key, name in pasted.list_in_message(each).items() if key in text}
+        wanted = {key for key, name in keys.items() if not self._unmasked & {name, key}}
+        return {key for key in wanted - self._filter_public(sorted(wanted)) if not self._is_committed(key)}
 
     def holds_a_declared_one(self, text: str) -> bool:
         """Return whether a text has a secret that was learnt from a source. A key's shape alone does not count."""

@@ -112,10 +112,11 @@ class SecretSources(Sources):
         declared, unless it may be a real password that they have filled in: a random one, outside the tests.
         """
         held: set[str] = set()
-        if len(values) > MOST_GREPPED:
+        if self._commit and len(values) > MOST_GREPPED:
             held = self._find_in_committed_files(values)
         rest = set(sorted(values - held)[:MOST_GREPPED])
-        held |= git.find_texts_in_tracked_files(self._top, rest, [self._commit or "--cached"])
+        if self._commit:  # In a new repository, the index may have what the agent has just added.
+            held |= git.find_texts_in_tracked_files(self._top, rest, [self._commit])
         if is_declared:  # A build may note the commit that it was made from.
             held |= {value for value in rest if token_files.is_a_commit(value, self._top)}
         else:
@@ -205,12 +206,13 @@ class SecretSources(Sources):
         self._watched |= {path: self._watched.get(path, 0) for path in nearest}
 
     def _watch_env_files(self, env_files: Iterable[Path]) -> None:
-        """Start to watch some .env files, but for those that git tracks, which are public."""
+        """Start to watch some .env files, but for those that were committed, which are public."""
         new = [path for path in env_files if path not in self._watched]
         if not new:
             return
         inside = [str(path.relative_to(self._top)) for path in new if is_within(path, self._top) and path.exists()]
-        tracked = {self._top / name for name in git.find_tracked(self._top, inside, self._commit)}
+        names = git.find_tracked(self._top, inside, self._commit) if self._commit else set()
+        tracked = {self._top / name for name in names}
         self._watched |= {path: 0 for path in new if path not in tracked}
 
     def _read_changed(

@@ -18,6 +18,7 @@ from pleat.worktrees.pull_requests import Destination
 from pleat.worktrees.worktree import Worktree, has_installs
 from pleat_tools.support.text import listed, one_line
 
+OF_THE_CRITIC = "The critic: "
 _WOULD_TAKE = "The merge would include"
 
 
@@ -135,7 +136,7 @@ def _list_open_findings(agent: Agent, sessions: list[Journal], events: list[Even
         files = timeline.trace_files([entry for entry in timeline.entries if entry.change.time > last.time])
         if any(files[name].has_changed for name in sort_files(files, timeline.snapshots).sources):
             return []
-    return [f"The critic: {one_line(finding.sentence, 200)}" for finding in last.objections]
+    return [f"{OF_THE_CRITIC}{one_line(finding.sentence, 200)}" for finding in last.objections]
 
 
 def _trace_from_top(agent: Agent, worktree: Worktree) -> dict[str, FileHistory]:

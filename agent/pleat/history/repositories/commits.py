@@ -191,7 +191,7 @@ def _find_secrets(
         is_binary = "\0" in added  # There, only a known secret counts, as noise can have a secret's form.
         masked = secrets.mask_as_known(added, is_binary)
         for pasted in () if is_binary or file_kinds.is_of_tests(name) else secrets.find_pasted(added):
-            masked = masked.replace(pasted.value, "")
+            masked = masked.replace(pasted, "")
         if masked != added:
             line = _find_line(rows, count_shared_start(added.split("\n"), masked.split("\n")))
             yield name if _is_an_env_file(name) else f"{name}, line {line}"

@@ -41,7 +41,7 @@ _RAN_NONE = re.compile(
     r"|\[no tests to run\]"
 )
 _ALL_SKIPPED = re.compile(
-    r"""^=*\ ?\d+\ (?:skipped|deselected)(?:,\ \d+\ (?:deselected|warnings?))*\ in\ [\d.]+s
+    r"""^=*\ ?\d+\ (?:skipped|deselected|xfailed)(?:,\ \d+\ (?:deselected|xfailed|warnings?))*\ in\ [\d.]+s
       | ^Ran\ (\d+)\ tests?\ in\ \S+\s+OK\ \(skipped=\1\)  # A skipped class is not counted as run, so see _RAN_SOME.
       | ^\ *Tests:?\ +(\d+)\ skipped(?:,\ \2\ total|\ \(\2\))""",
     re.VERBOSE | re.MULTILINE,

@@ -1,0 +1,30 @@
+"""Keys that the user has put in a message. The model may see and use them, but must not publish them."""
+
+import functools
+import re
+
+from pleat.masking import forms, names, values
+
+SHORTEST = 16  # characters
+NEARBY = 60  # characters on each side of a key, in which the user may say what it is
+_WORD = re.compile(r"""[^\s"'`=<>()\[\],;]+""")
+
+
+def list_by_form(text: str) -> dict[str, str]:
+    """Return the random values that stand where a secret would, each with its name."""
+    found = forms.find_secrets(text)
+    return {each.value: each.name for each in found if len(each.value) >= SHORTEST and not values.is_wordy(each.value)}
+
+
+@functools.lru_cache(1024)
+def list_in_message(message: str) -> dict[str, str]:
+    """Return the keys in a message, each with its name. In a sentence, that is a word nearby, such as "token"."""
+    keys = {}
+    for word in _WORD.finditer(message):
+        value = word[0].strip(".:")
+        if len(value) >= SHORTEST and values.is_a_random_token(value) and values.may_be_a_key(value):
+            start, end = word.span()
+            around = f"{message[max(start - NEARBY, 0) : start]} {message[end : end + NEARBY]}"
+            if name := next(filter(names.classify_variable_name, re.findall(r"\w+", around)), ""):
+                keys[value] = name
+    return keys | list_by_form(message)
