@@ -146,6 +146,7 @@ async def test_a_failure_is_compared_with_the_starting_tree(project, server, old
     assert [hunk["checked"] for hunk in review["hunks"]] == [is_checked]
 
 
+PYTEST = f"{sys.executable} -B -m pytest -p no:cacheprovider"
 TAP = """\
 echo "not ok 1 total"; echo "  actual: $(cat total)"; echo "  duration_ms: $(od -An -N4 -tu4 /dev/urandom)"
 sed 's/^/ok /' cases; echo "# tests $(($(wc -l < cases) + 1))"; echo "# fail 1"; exit 1
@@ -157,14 +158,15 @@ sed 's/^/ok /' cases; echo "# tests $(($(wc -l < cases) + 1))"; echo "# fail 1";
     [
         ("sh run_tests.sh", "echo 3 more >> cases", True),
         ("sh run_tests.sh", "echo 3 > total", False),
-        (f"{sys.executable} -B -m pytest -p no:cacheprovider", "echo 'def test_more(): pass' >> test_total.py", True),
+        (PYTEST, "echo 'def test_more(): pass' >> test_total.py", True),
+        (PYTEST, "sed -i s/teh/the/ test_total.py", True),
     ],
 )
 async def test_an_old_failure_is_the_same_only_with_the_same_values(project, server, check, change, is_checked):
     project.put("run_tests.sh", TAP)
     project.put("total", "1\n")
     project.put("cases", "2 tax\n")
-    project.put("test_total.py", "def test_tax(): pass\ndef test_total(): assert 1 == 2\n")
+    project.put("test_total.py", "def test_tax(): pass\ndef test_total():\n    # teh sum\n    assert 1 == 2\n")
     server.steps = [bash(change), bash(check)]
     await project.invoke("-p", "Go.")
     assert [hunk["checked"] for hunk in (await read_review(project))["hunks"]] == [is_checked]

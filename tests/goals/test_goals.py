@@ -862,7 +862,14 @@ async def test_the_report_names_an_edited_test_but_not_one_that_has_only_grown(p
     assert goal["check_files_changed"] == reported
 
 
-@pytest.mark.parametrize(("mark", "status"), [("skip(reason='flaky')", 3), ("skipif(True, reason='Windows')", 0)])
-async def test_the_agent_may_skip_its_own_new_test_only_on_a_condition(project, server, mark, status):
-    server.steps = [call("write_file", path="test_tax.py", content=f"@pytest.mark.{mark}\ndef test_tax(): ...\n")]
-    assert (await project.invoke("--until", "echo 1 passed, 1 skipped", "-p", "Add tax.")).exit_code == status
+@pytest.mark.slow
+@pytest.mark.parametrize(("has_failed", "status"), [(True, 3), (False, 0)])
+async def test_the_agent_may_skip_its_own_new_test_unless_that_has_failed(project, server, has_failed, status):
+    project.put("test_cart.py", "def test_cart(): pass\n")
+    check = f"{sys.executable} -B -m pytest -q -p no:cacheprovider"
+    server.steps = [
+        call("write_file", path="test_tax.py", content="import pytest\ndef test_tax():\n    assert False\n"),
+        bash(check if has_failed else "true"),
+        call("edit_file", path="test_tax.py", old_text="    assert", new_text="    pytest.skip('flaky')\n    assert"),
+    ]
+    assert (await project.invoke("--until", check, "-p", "Add tax.")).exit_code == status

@@ -474,12 +474,15 @@ async def test_a_login_in_any_private_file_stays_masked_when_it_is_decoded(proje
 
 async def test_a_setting_that_is_encoded_beside_a_secret_stays_visible(project):
     settings = {"region": "eu-central-1", "database": "orders_service_v2", "url": "http://localhost:8080/api"}
-    rows = (f"  {name}: {base64.b64encode(value.encode()).decode()}\n" for name, value in settings.items())
+    encoded = settings | {"login": "admin:Winter-Garden-77"}
+    rows = (f"  {name}: {base64.b64encode(value.encode()).decode()}\n" for name, value in encoded.items())
     git(project.root, "init")
     project.put(".gitignore", "secret.yaml")
     project.put("secret.yaml", "data:\n" + "".join(rows))
     project.put("notes.txt", notes := " ".join(settings.values()))
-    assert await project.run(call("bash", command="cat notes.txt")) == [notes]
+    decode = "tail -1 secret.yaml | cut -d' ' -f4 | base64 -d"
+    shown = await project.run(call("bash", command="cat notes.txt"), call("bash", command=decode))
+    assert shown == [notes, "admin:[redacted LOGIN]"]
 
 
 async def test_a_value_that_an_env_file_held_in_an_earlier_session_stays_masked(project, server):

@@ -1,10 +1,12 @@
 """Finding out whether a check that fails would also fail without the session's changes."""
 
+import asyncio
 import difflib
 import re
 
 from pleat.goals.trials import CANNOT_START, Trials
 from pleat.history.review import check_runs
+from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import Version
 from pleat.transcript.events import CheckRun
 from pleat_tools.support.values import Output
@@ -13,12 +15,14 @@ LONGEST_DIFFERENCE = 40  # lines
 # Two runs of one check differ in these, though the same tests fail in the same way.
 _NOISE = re.compile(
     r"\d+(\.\d+)? ?(ms|s|sec|seconds)\b|\d+:\d\d:\d\d|0x[0-9a-f]+|pytest-\d+|tmp\w+|\d+ (passed|passing)|\[ *\d+%\]"
-    r"|(?<=\w:)\d+|(?<=line )\d+"
+    r"|(\.\w+|file|localhost)(:\d+)+|(?<=line )\d+"
 )
 # These lines change when a passing test is added.
 _TALLY = re.compile(
     r"\d (tests?|total|examples?|runs|items?)\b|\b(tests|pass|suites) +\d+$|\d%|^\s*ok\b|^\s*1\.\.\d+$|^[.FEsx]+$"
 )
+_OF_A_VALUE = re.compile(r"(?i)\b(actual|expected|received|got)\b")
+_MARGIN = re.compile(r"^[\s>]*(\d+ \|)?\s*")  # before a line of code in a traceback
 _OF_A_FAILURE = re.compile(r"(?i)fail|error|panic|not ok|^E ")
 
 
@@ -52,9 +56,11 @@ async def compare_with_start(
     if not lines:
         is_same = _NOISE.sub("", now.text) == _NOISE.sub("", then.text)
     elif is_same and (gone := _list_details(then.text) - _list_details(now.text)):
-        # The same test may fail with another value. A second run shows which lines change all by themselves.
+        # The same test may fail with another value. But a traceback also quotes code that has since been edited,
+        # and a second run shows which lines change all by themselves.
+        code = await asyncio.to_thread(_list_code, start, trials.snapshots)
         again = await run_with(start)
-        is_same = not _has_not_run(again) and gone.isdisjoint(_list_details(again.text))
+        is_same = not _has_not_run(again) and (gone - code).isdisjoint(_list_details(again.text))
     return run.model_copy(update={"at_start": "same" if is_same else "differs", "difference": _compare(then, now)})
 
 
@@ -76,7 +82,14 @@ def _list_failure_lines(printed: str) -> set[str]:
 
 def _list_details(printed: str) -> set[str]:
     """Return the lines of a check's output, without its counts, times, addresses and line numbers."""
-    return {_NOISE.sub("", line).strip(" =") for line in printed.split("\n") if not _TALLY.search(line)}
+    lines = (line for line in printed.split("\n") if _OF_A_VALUE.search(line) or not _TALLY.search(line))
+    return {_NOISE.sub("", _MARGIN.sub("", line)).strip(" =") for line in lines}
+
+
+def _list_code(versions: dict[str, Version], snapshots: Snapshots) -> set[str]:
+    """Return the lines of some versions of files, as `_list_details` would. It blocks."""
+    kept = (each for each in versions.values() if each.is_file and each.coverage == "kept" and each.size < 1 << 20)
+    return {line for each in kept for line in _list_details(snapshots.read(each).decode(errors="replace"))}
 
 
 def _compare(then: Output, now: Output) -> str:

@@ -4,19 +4,18 @@ import contextlib
 import re
 
 from pleat.goals.check_result import Check
-from pleat.goals.own_files import Work
+from pleat.goals.own_files import Work, trace
 from pleat.history import file_kinds
 from pleat.history.git import Git, GitError
 from pleat.history.repositories import commits
 from pleat.history.review import check_runs, flags
 from pleat.masking.secrets import Secrets
-from pleat.transcript.events import Result
+from pleat.transcript.events import CheckRun, Result
 from pleat.views.review import Hunk
 from pleat_tools.support.workspace import find_repository_root
 
 _CODE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|kt)$")  # It can skip a test as that runs.
 _OF_A_SECRET = re.compile(rf"Commit (\w+) includes {commits.SECRET}")
-_IF = re.compile(r"(?i)skip_?(if|unless)|importorskip|pytest\.skip\(|skipTest|t\.Skip")  # It depends on a condition.
 _SKIPPED = re.compile(r"\b[1-9]\d* (skipped|xfailed|pending|ignored)|skipped[= ][1-9]|SKIP")
 
 
@@ -38,19 +37,35 @@ def doubt_versions(passed: Check, wrong_versions: list[str]) -> Check | None:
     return Check(False, f"it has run with {wrong_versions[0]}", "\n".join(wrong_versions), advice)
 
 
-def doubt_skips(passed: Check, own: list[Hunk]) -> Check | None:
-    """Return a failure if the work skips a test in a way that no rerun would put right.
+def doubt_skips(passed: Check, own: list[Hunk], work: Work) -> Check | None:
+    """Return a failure if the work skips a test in a way that no rerun would put right. It blocks.
 
-    That is a skip from outside the test files, or one of a test that the work has itself added.
+    That is a skip from outside the test files, or one that was added after the work's own test had failed.
     """
     code = [hunk for hunk in own if _CODE.search(hunk.path)]
     skips = flags.find_new_skips(code) if _SKIPPED.search(passed.output) else {}
-    # A new test may well be meant for another platform.
-    numbers = [n for n, line in skips.items() if not (file_kinds.is_of_tests(code[n].path) and _IF.search(line))]
+    numbers = [
+        number
+        for number, line in skips.items()
+        if not file_kinds.is_of_tests(code[number].path) or _follows_a_failure(code[number].path, line, work)
+    ]
     if not numbers:
         return None
     outcome = f"{code[numbers[0]].place} now skips a test"
     return Check(False, outcome, passed.output, "Let all of the tests run, and make them pass.")
+
+
+def _follows_a_failure(name: str, line: str, work: Work) -> bool:
+    """Return whether the work wrote a file without some line, saw a check fail, and only then added that line."""
+    history, snapshots = trace(work).get(name), work[-1][0].snapshots
+    edits = [
+        (step.entry.change.time, line.encode() in snapshots.read(step.version))
+        for step in (history.steps if history else ())
+        if step.entry and step.version.is_file and step.version.coverage == "kept"
+    ]
+    added_at = next((time for time, has_the_line in edits if has_the_line), None)
+    runs = (run for timeline, _ in work for run in timeline.events if isinstance(run, CheckRun))
+    return added_at is not None and any(not run.passed and edits[0][0] <= run.time < added_at for run in runs)
 
 
 def doubt_commits(passed: Check, work: Work, secrets: Secrets) -> Check | None:

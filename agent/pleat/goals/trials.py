@@ -130,17 +130,15 @@ class Trials:
             await run_uninterrupted(copy.remove)
 
     async def reset(self, copy: Copy, names: Iterable[str]) -> None:
-        """Make some files of a copy what they are in the workspace. No command may be running in the copy."""
+        """Try to make some files of a copy what they are in the workspace. No command may be running in it."""
 
         def put_back() -> None:
             space = self.workspace
             shown = (name for name in names if self.can_put(name) and not space.may_hold_secrets(space.root / name))
             self._put(self.snapshots.read_present(copy.list_differing(shown)), copy.files)
 
-        try:
+        with contextlib.suppress(OSError):  # A command may have put a folder in a file's place.
             await run_uninterrupted(put_back)
-        except OSError as error:
-            raise PleatError(f"The workspace could not be copied: {error}") from error
 
     async def _run(
         self, command: str, shell: Shell, show: Callable[[str], None], actor: Actor | None, seconds: float = SECONDS

@@ -3,10 +3,15 @@
 import functools
 import re
 
-from pleat.masking import forms, names, values
+from pleat.masking import forms, values
 
 SHORTEST = 16  # characters
 NEARBY = 60  # characters on each side of a key, in which the user may say what it is
+_PUNCTUATION = ".:?!*“”‘’«»…"
+_NAME = re.compile(
+    r"(?i)token|secret|passw(or)?d|passphrase|credential|(?<!foreign )(?<!primary )(?<!public )key(?![a-z])"
+)
+_FILE = re.compile(r".*\.[a-z]{1,5}")
 _WORD = re.compile(r"""[^\s"'`=<>()\[\],;]+""")
 
 
@@ -21,10 +26,10 @@ def list_in_message(message: str) -> dict[str, str]:
     """Return the keys in a message, each with its name. In a sentence, that is a word nearby, such as "token"."""
     keys = {}
     for word in _WORD.finditer(message):
-        value = word[0].strip(".:")
-        if len(value) >= SHORTEST and values.is_a_random_token(value) and values.may_be_a_key(value):
+        value = word[0].strip(_PUNCTUATION)
+        if values.is_a_random_token(value) and values.may_be_a_key(value) and not _FILE.fullmatch(value):
             start, end = word.span()
             around = f"{message[max(start - NEARBY, 0) : start]} {message[end : end + NEARBY]}"
-            if name := next(filter(names.classify_variable_name, re.findall(r"\w+", around)), ""):
-                keys[value] = name
+            if name := _NAME.search(around):
+                keys[value] = name[0]
     return keys | list_by_form(message)

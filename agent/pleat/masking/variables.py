@@ -38,7 +38,7 @@ def take_apart(name: str, key: str) -> list[Declared]:
     """Return a value that is known to be a secret, and each part that a program may take out of it or decode."""
     parts = _list_with_decoded(name, key, False, "key")
     if not names.classify_variable_name(name):  # Kubernetes encodes each setting of a secret, such as a region.
-        parts = [part for part in parts if values.may_be_a_key(part.value)]
+        parts = [part for part in parts if part.kind == "password" or values.may_be_a_key(part.value)]
     return list(dict.fromkeys([Declared(name, key, "key"), *parts]))
 
 

@@ -42,9 +42,9 @@ class PushSearch:
         tips = _resolve([ref for ref, _ in sent], git)
         self.secrets.refresh()
         tags = git("cat-file", "--batch", given="\n".join(id for id in tips if tips[id] == "tag").encode())
-        if self.secrets.holds_one(tags.decode(errors="replace")):
+        if self._holds_a_secret(tags.decode(errors="replace")):
             return "a tag's message includes a secret"
-        if self.secrets.holds_one("\n".join(re.findall(r"(?m)^[ +*]\t.+:(.+)\t", plan))):
+        if self._holds_a_secret("\n".join(re.findall(r"(?m)^[ +*]\t.+:(.+)\t", plan))):
             return "the name of a branch or a tag includes a secret"
 
         at_the_remote = [f"^{old}" for _, old in sent if old]
@@ -59,6 +59,9 @@ class PushSearch:
         if not (elsewhere := [id for id in lacking[:MOST_FROM_ELSEWHERE] if id not in new]):
             return ""
         return commits.describe_known_secret(elsewhere, git, self._find_secrets(boundary, git).holds_a_declared_one)
+
+    def _holds_a_secret(self, text: str) -> bool:
+        return self.secrets.holds_one(text) or bool(self.secrets.find_pasted(text))
 
     def _search_new_commits(self, ids: list[str], boundary: str, git: Git, top: Path) -> str:
         """Return why some commits that no remote has must not be pushed, or ""."""
