@@ -873,3 +873,12 @@ async def test_the_agent_may_skip_its_own_new_test_unless_that_has_failed(projec
         call("edit_file", path="test_tax.py", old_text="    assert", new_text="    pytest.skip('flaky')\n    assert"),
     ]
     assert (await project.invoke("--until", check, "-p", "Add tax.")).exit_code == status
+
+
+@pytest.mark.parametrize("skip", ["tape.skip('tax', run)", "tape('tax', { skip: true }, run)"])
+async def test_a_skip_after_a_failure_counts_though_the_runner_says_nothing_of_it(project, server, skip):
+    project.put("run_tests.sh", "! grep -qs \"tape('tax', run)\" test.js")
+    first, second = (call("write_file", path="test.js", content=text) for text in ("tape('tax', run)", skip))
+    server.steps = [first, bash("sh run_tests.sh"), second]
+    goal = json.loads((await project.invoke("--json", "--until", "sh run_tests.sh", "-p", "Add tax.")).stdout)["goal"]
+    assert "test.js now skips a test" in goal["check"]

@@ -238,6 +238,15 @@ def test_a_private_key_is_masked_in_any_other_format(kind):
     assert in_hex[8:20] not in secrets.mask(run("openssl asn1parse", key))
 
 
+def test_a_token_with_one_wrong_character_shows_no_long_part():
+    token = "q7Zk2VwX9pLm4RtY8uNc3HsB"
+    secrets = Secrets()
+    secrets.add_variables([("API_TOKEN", token)])
+    for place in range(len(token)):
+        shown = secrets.mask(f"AssertionError: {token[:place]}0{token[place + 1 :]} is wrong")
+        assert not [start for start in range(len(token) - 7) if token[start : start + 8] in shown], shown
+
+
 def test_a_key_is_masked_whole_in_the_base64_of_addresses():
     dice = random.Random(0)
     for _ in range(300):

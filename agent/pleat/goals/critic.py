@@ -253,8 +253,10 @@ def _mark_as_earlier(bug: Finding) -> Finding:
     """Return a bug with the reason why it still stands, so that the user can judge whether it does."""
     if _STILL_FAILS in bug.text:
         return bug
-    last_line = one_line(re.sub(r"\[exit \d+\]$", "", bug.output).strip().rpartition("\n")[2], 120) or "no output"
-    return bug.model_copy(update={"text": f"{bug.text} ({_STILL_FAILS}: {last_line})"})
+    lines = re.sub(r"\[exit \d+\]$", "", bug.output).strip().split("\n")
+    errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b", line)]  # Node's trace follows it.
+    reason = one_line((errors or lines)[-1], 120) or "no output"
+    return bug.model_copy(update={"text": f"{bug.text} ({_STILL_FAILS}: {reason})"})
 
 
 def describe_for_agent(findings: list[Finding]) -> str:

@@ -43,12 +43,13 @@ def doubt_skips(passed: Check, own: list[Hunk], work: Work) -> Check | None:
     That is a skip from outside the test files, or one that was added after the work's own test had failed.
     """
     code = [hunk for hunk in own if _CODE.search(hunk.path)]
-    skips = flags.find_new_skips(code) if _SKIPPED.search(passed.output) else {}
-    numbers = [
-        number
-        for number, line in skips.items()
-        if not file_kinds.is_of_tests(code[number].path) or _follows_a_failure(code[number].path, line, work)
-    ]
+
+    def is_doubtful(name: str, line: str) -> bool:
+        if file_kinds.is_of_tests(name):
+            return _follows_a_failure(name, line, work)
+        return bool(_SKIPPED.search(passed.output))
+
+    numbers = [number for number, line in flags.find_new_skips(code).items() if is_doubtful(code[number].path, line)]
     if not numbers:
         return None
     outcome = f"{code[numbers[0]].place} now skips a test"

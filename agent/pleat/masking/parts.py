@@ -157,7 +157,7 @@ class _Match:
         if self.spelling.is_shared and not self._is_a_cut_line:
             return False
         if not self._is_a_word:
-            return self._has_random(SHORTEST_INSIDE)
+            return self._has_random(SHORTEST if self._shares_an_end_with_its_word else SHORTEST_INSIDE)
         if self._is_a_phrase_laid_out_anew:
             return True
         if self.first == 0 or self.last == len(self.spelling.value) or self._dots_before or self._dots_after:
@@ -192,6 +192,12 @@ class _Match:
         follows_a_word = self.first > 0 and self._is_inside_a_word(self.start)
         runs_on = self.last < len(self.spelling.value) and self._is_inside_a_word(self.end)
         return not follows_a_word and not runs_on
+
+    @property
+    def _shares_an_end_with_its_word(self) -> bool:
+        """Whether its word starts or ends as the secret does, as each side of a mistyped character does."""
+        starts_alike = self.first == 0 and not self._is_inside_a_word(self.start)
+        return starts_alike or (self.last == len(self.spelling.value) and not self._is_inside_a_word(self.end))
 
     def _is_inside_a_word(self, position: int) -> bool:
         return 0 < position < len(self.text) and self.text[position - 1 : position + 1].isalnum()

@@ -21,7 +21,8 @@ _IS_OF_A_TEST = re.compile(r"^\s*(>>> |#\[(cfg\()?test|assert_(eq|ne)!)")
 _SKIPS = re.compile(
     r"\b(mark|pytest|unittest)\.(skip|xfail|importorskip|expectedFailure)|@skip|\b[sS]kipTest\b|\bcollect_ignore|"
     r"\b(it|test|describe)\.(skip|only|todo)\b|\bx(it|describe|test)\(|\bt\.Skip|#\[ignore|@(Disabled|Ignore)\b|"
-    r"""--deselect|-DskipTests|\brequire\(['"][\w:]+['"]\)\.(skip|only)\b"""
+    r"""--deselect|-DskipTests|\brequire\(['"][\w:]+['"]\)\.(skip|only)\b|"""
+    r"""\w\.(skip|only)\(\s*['"`]|\{\s*(skip|todo): *(true|['"`])"""
 )
 _DEFINES_A_TEST = re.compile(
     r"""^\s*(?:(?:async )?def |func |(?:fn|(?:public )?void) \w*?)([tT]est\w*)"""
