@@ -6,7 +6,7 @@ import pytest
 
 from helpers import of_type, slash
 from pleat.config import paths
-from screens import Terminal
+from screens import Terminal, wait_until
 from server import Step, call
 
 SCHEMA = {"type": "object", "properties": {"port": {"type": "integer"}}, "required": ["port"]}
@@ -64,6 +64,23 @@ async def test_the_chosen_model_holds_unless_the_command_line_names_one(project,
     for options in (["--model", "scripted"], []):
         await project.invoke("-c", *options, "-p", "More.")
         assert server.last.body["model"] == "scripted"
+
+
+@pytest.mark.slow
+def test_in_the_plain_chat_a_line_that_was_begun_before_a_question_is_no_answer(project, server):
+    wait = call("bash", command="until test -e go; do sleep 0.05; done")
+    server.steps = [wait, call("ask_user", question="Which port?", options=["80", "8080"])]
+    with Terminal(project.command("--plain", "Serve.")) as terminal:
+        wait_until(lambda: server.requests)
+        terminal.type("2")
+        wait_until(lambda: terminal.text.rstrip().endswith("2"))
+        project.put("go", "")
+        terminal.shows("Your answer:")
+        terminal.type("\r")
+        terminal.shows("still open")
+        terminal.type("1\r")
+        terminal.shows("Done.")
+    assert "8080" not in server.requests[2].results[-1]
 
 
 def test_the_plain_chat_asks_shows_failures_and_sends_no_escape(project, server):

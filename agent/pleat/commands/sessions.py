@@ -73,4 +73,4 @@ async def export(agent: Agent, argument: str) -> CommandResult:
             file.write(agent.journal.mask(text, said=True))  # Some secrets may have become known since.
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
-    return CommandResult(f"Saved {path}.")
+    return CommandResult(f"Saved {path.resolve()}.")

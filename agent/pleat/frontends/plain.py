@@ -33,6 +33,7 @@ class PlainChat:
         self._pending: set[asyncio.Task[None]] = set()
         self._has_input = True
         self._deaf_until = 0.0  # Before this, a line is no answer.
+        self._half_typed = ""  # Nor is the line that was being typed when the question came.
 
     async def run(self, prompt: str) -> int:
         """Chat until the user leaves, and return the exit status."""
@@ -75,7 +76,9 @@ class PlainChat:
         """Give what was typed to the open question, or else to the chat."""
         self._has_input = text is not None
         is_typed_ahead = text is not None and sys.stdin.isatty() and time.monotonic() < self._deaf_until
-        is_for_chat = is_typed_ahead or self.session.is_command(text or "")
+        was_begun = bool(text and self._half_typed and text.lstrip().startswith(self._half_typed))
+        self._half_typed = ""
+        is_for_chat = is_typed_ahead or was_begun or self.session.is_command(text or "")
         is_answer = self._answer is not None and not self._answer.done() and not is_for_chat
         if self._answer and is_answer:
             self._answer.set_result(text)
@@ -86,7 +89,7 @@ class PlainChat:
     def _submit(self, text: str) -> None:
         was_busy, result = self.session.busy, self.session.submit(text)
         if was_busy and self.session.queued:
-            _say("Queued.")
+            _say("Queued. The question is still open." if self._answer and not self._answer.done() else "Queued.")
         task = asyncio.create_task(self._print_result(result))
         self._pending.add(task)
         task.add_done_callback(self._pending.discard)
@@ -148,7 +151,8 @@ class PlainChat:
             if not self._has_input:
                 return await answers.decline_unasked(question)
             self._deaf_until = max(self._deaf_until, time.monotonic() + answers.REACTION_SECONDS)
-            _say(_format_question(question))
+            self._half_typed = self._input.typed.strip()
+            _say(("\n" if self._half_typed else "") + _format_question(question))
             while (said := await self._read_answer()) is not None:
                 if answer := _interpret(question, said.strip()):
                     return answer

@@ -49,6 +49,11 @@ class Input:
                 mode[_CHARACTERS][termios.VMIN], mode[_CHARACTERS][termios.VTIME] = 1, 0
                 termios.tcsetattr(_STDIN, termios.TCSANOW, mode)
 
+    @property
+    def typed(self) -> str:
+        """What has been typed and not yet sent."""
+        return self._typed
+
     def drop_typing(self) -> None:
         self._typed = ""
 
