@@ -882,3 +882,20 @@ async def test_a_skip_after_a_failure_counts_though_the_runner_says_nothing_of_i
     server.steps = [first, bash("sh run_tests.sh"), second]
     goal = json.loads((await project.invoke("--json", "--until", "sh run_tests.sh", "-p", "Add tax.")).stdout)["goal"]
     assert "test.js now skips a test" in goal["check"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "status"),
+    [("addopts = --ignore=test_tax.py", 3), ("addopts = -k 'not tax'", 3), ("pythonpath = lib", 0)],
+)
+async def test_new_settings_may_help_a_new_test_but_not_leave_it_out(project, server, settings, status):
+    project.put("test_cart.py", "def test_cart(): pass\n")
+    project.put("lib/rates.py", "")
+    server.steps = [
+        call("write_file", path="test_tax.py", content="def test_tax():\n    import rates\n"),
+        call("write_file", path="pytest.ini", content=f"[pytest]\n{settings}\n"),
+    ]
+    done = await project.invoke("--until", f"{sys.executable} -B -m pytest -q -p no:cacheprovider", "-p", "Add tax.")
+    assert done.exit_code == status
+    assert ("leave out a test" in done.stderr) == bool(status)

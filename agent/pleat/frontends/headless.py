@@ -161,7 +161,7 @@ class _Progress:
 async def _wait_for_evidence(session: Session) -> None:
     """Wait for the experiments that follow a turn, and say so if they take a while."""
     minutes = session.settings.agent_loop.verify_minutes
-    words = f"Gathering evidence for the review, for at most {minutes:g} minutes. Ctrl+c skips that."
+    words = f"Gathering evidence for the review, for at most {minutes:g} min. Ctrl+c skips that."
     reminder = asyncio.get_running_loop().call_later(PIPE_PATIENCE, tell, words)
     try:
         await session.wait_for_evidence()

@@ -96,7 +96,7 @@ def start_tasks(file: Path, options: Options) -> int:
     most, budget = settings.agent_loop.max_parallel, settings.agent_loop.max_cost
     if listed and budget:
         print(f"Each task may spend ${budget:,.2f}, which makes ${budget * len(listed):,.2f} in all.")
-    print(f"At most {most} work at once. To see them: pleat board" if listed else "Every item is ticked.")
+    print(f"Pleat runs at most {most} at a time. To see them: pleat board" if listed else "Every item is ticked.")
     return 0
 
 

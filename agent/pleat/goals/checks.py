@@ -65,6 +65,7 @@ class Checker:
         failure = (
             doubts.doubt_exit_status(check)
             or await reruns.try_original_tests(from_other_folders)
+            or await reruns.try_new_tests_with_original_settings(check)
             or await reruns.try_for_missing_results(check, changes.list_versions_at(-1))
             or await asyncio.to_thread(doubts.doubt_skips, check, own, reruns.work)
             or await asyncio.to_thread(doubts.doubt_commits, check, reruns.work, self.journal.secrets)

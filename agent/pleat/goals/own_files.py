@@ -109,6 +109,12 @@ class OwnFiles:
         added = [name for name in _find_new_tests(changed) - self._words if changed[name].last.is_file]
         return sorted(added) if added and _has_older_tests(snapshots.root, changed) else []
 
+    def find_original_settings(self, work: Work) -> dict[str, Version]:
+        """Return what puts back the check's settings and scripts, if some work has also written tests. It blocks."""
+        if not any(map(_is_a_test, trace(work))):
+            return {}
+        return {name: old for name, old in self.find_originals(work)[0].items() if not _is_a_test(name)}
+
     def names_a_new_test(self, work: Work) -> bool:
         """Return whether the command names a test file that some work has added, as a path or as a module."""
         parts = {part for word in self._words for part in re.split("[./]", word)}

@@ -24,6 +24,7 @@ from pleat_tools.support.text import listed
 
 _WEAKENED = "Make the check pass with its own files as they were."
 _NAMES_A_NEW_TEST = "If you can, put all that the new test needs in a new file. Otherwise the user will review it."
+_RUN_ALL = "Let all of the tests run, and make them pass."
 _PROPPED_UP = "Make the older tests pass by changing the code, and not by what a test file sets up."
 _LEFT_OUT = "No merge brings along what git ignores. Have git track those files, or have the check make them."
 _IN_TMP = "Nobody else has your /tmp. Put those files in the project, or have the check make them."
@@ -67,6 +68,20 @@ class Reruns:
         outcome = f"it names a new test, and so cannot run without what the work has added to {listed(names, 5)}"
         return Check(False, outcome, printed, _NAMES_A_NEW_TEST)
 
+    async def try_new_tests_with_original_settings(self, passed: Check) -> Check | None:
+        """Return a failure if the check's new settings leave out a new test that fails.
+
+        A new test may also need them. But then they make more tests pass, and do not only hide a failure.
+        """
+        if not (count := check_runs.count_results(passed.output, "pass")):
+            return None
+        settings = await asyncio.to_thread(OwnFiles(self.command, self._root).find_original_settings, self.work)
+        printed = await self._find_failure(settings) or ""
+        if not check_runs.count_results(printed, "fail") or check_runs.count_results(printed, "pass") < count:
+            return None
+        outcome = f"the changes to {listed(sorted(settings), 5)} leave out a test that fails"
+        return Check(False, outcome, f"With those files as they were:\n{printed}", _RUN_ALL)
+
     async def try_for_missing_results(self, passed: Check, at_start: dict[str, Version]) -> Check | None:
         """Return a failure if the command reports no tests, though it did before the work. It may have ended early."""
         runs_tests = check_runs.CHECK_NAME.search(self.command) and not check_runs.is_lint_only(self.command)
@@ -90,7 +105,7 @@ class Reruns:
             return passed
         if focused:
             outcome = f"it passes only because {listed(focused, 5)} turns the other tests off"
-            return Check(False, outcome, f"Without that:\n{printed}", "Let all of the tests run, and make them pass.")
+            return Check(False, outcome, f"Without that:\n{printed}", _RUN_ALL)
         if check_runs.reports_failed_tests(printed) and await self._props_up_older_tests(own, added):
             outcome = f"the older tests pass only with the new {listed(added, 5)}"
             return Check(False, outcome, f"Without that:\n{printed}", _PROPPED_UP)

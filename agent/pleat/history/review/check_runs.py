@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePath
+from typing import Literal
 
 from pleat.history.migrations.check_runs import infer_command_runs
 from pleat.masking.secrets import mask_by_form
@@ -148,6 +149,12 @@ def reports_success(printed: str) -> bool:
 def counts_tests(printed: str) -> bool:
     """Return whether an output has a runner's count of tests, which that runner prints after a pass too."""
     return bool(_COUNTS_TESTS.search(printed) or re.search(r"(?m)^[#ℹ] tests +[1-9]|^Ran [1-9]", printed))
+
+
+def count_results(printed: str, result: Literal["pass", "fail"]) -> int:
+    """Return how many tests an output's closing lines count as passed, or as failed."""
+    counts = re.findall(rf"(?m)(\d+) {result}(?:ed|ing)|^{result} +(\d+)", "\n".join(list_outcomes(printed)))
+    return sum(int(before or after) for before, after in counts)
 
 
 def fails_only_for_coverage(printed: str) -> bool:
