@@ -237,3 +237,15 @@ async def test_in_a_new_repository_what_the_agent_stages_is_not_public(project, 
     server.steps = [call("bash", command=f"{write}; {COMMIT}; cat api/prod.env")]
     await project.invoke("--yes", "-p", "Start a project.")
     assert "DB_PASSWORD=[redacted" in server.last.results[0]
+
+
+@pytest.mark.parametrize("first", [COMMIT, "true"], ids=["committed", "only written"])
+async def test_a_later_session_does_not_push_a_pasted_token(project, server, remote, home, first):
+    token = "Jt5wRb83NcXy1Ua6Ge9s"
+    server.steps = [call("bash", command=f"echo 'connect(\"{token}\")' > stage.py; {first}")]
+    await project.invoke("--yes", "-p", f"The staging token is {token} . Wire it in.")
+    server.steps = [call("bash", command=f"{COMMIT}; {PUSH}", outside=True)]
+    await project.invoke("--yes", "-p", "Push it.")
+    assert "includes a secret (stage.py" in server.last.results[0]
+    assert not git(remote, "for-each-ref")
+    assert token not in next(home.rglob("pasted-fingerprints")).read_text()

@@ -4,6 +4,7 @@ import functools
 import re
 
 from pleat.masking import forms, values
+from pleat.masking.fingerprints import Fingerprints
 
 SHORTEST = 16  # characters
 NEARBY = 60  # characters on each side of a key, in which the user may say what it is
@@ -12,7 +13,27 @@ _NAME = re.compile(
     r"(?i)token|secret|passw(or)?d|passphrase|credential|(?<!foreign )(?<!primary )(?<!public )key(?![a-z])"
 )
 _FILE = re.compile(r".*\.[a-z]{1,5}")
-_WORD = re.compile(r"""[^\s"'`=<>()\[\],;]+""")
+_WORD = re.compile(r"""[^\s"'`=<>()\[\],;]{16,}""")
+
+
+class PastedKeys:
+    """The keys that were pasted in this session or an earlier one. A later session may push what this one wrote."""
+
+    def __init__(self, fingerprints: Fingerprints | None = None) -> None:
+        self._fingerprints = fingerprints
+        self._names: dict[str, str] = {}  # by key. It is replaced, never changed, because threads read it.
+
+    def add(self, keys: dict[str, str]) -> None:
+        self._names = self._names | keys
+        if self._fingerprints:
+            for key, name in keys.items():
+                self._fingerprints.add(name or "key", key)
+
+    def find(self, text: str) -> dict[str, str]:
+        """Return the keys that a text has, each with its name."""
+        if self._fingerprints:
+            self._names = self._names | self._fingerprints.recognise(text)
+        return {key: name for key, name in self._names.items() if key in text}
 
 
 def list_by_form(text: str) -> dict[str, str]:

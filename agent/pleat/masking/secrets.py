@@ -48,11 +48,13 @@ class Secrets:
         unmasked: Iterable[str] = (),
         sources: Sources | None = None,
         fingerprints: Fingerprints | None = None,
+        pasted_keys: pasted.PastedKeys | None = None,
     ) -> None:
         """`keys` are Pleat's own. `unmasked` has the names and the values that the user wants shown."""
         self.sources = sources or Sources()
         self._unmasked = set(unmasked)
         self._fingerprints = fingerprints
+        self._pasted_keys = pasted_keys or pasted.PastedKeys()
         # These six are replaced, never changed, because threads read them.
         self._everywhere: dict[str, str] = {}  # each value's mask
         self._originals: dict[str, str] = {}  # the same, without the other spellings
@@ -145,6 +147,16 @@ class Secrets:
             self._said.append(text)
         if text and by_user:
             self._said_by_user.append(text)
+
+    def note_pasted(self, message: str) -> None:
+        """Remember the keys in a new message of the user's, even if this session never commits them."""
+        self._add_pasted(pasted.list_in_message(message))
+
+    def _add_pasted(self, keys: dict[str, str]) -> None:
+        """Remember those of some keys that the repository did not have already."""
+        if first := set(itertools.islice(keys, MOST_VALUES)):
+            public = self._filter_public(sorted(first)) | self._list_public(first, is_declared=True)
+            self._pasted_keys.add({key: keys[key] for key in first - public})
 
     def _add_remembered(self, text: str) -> None:
         """Learn the secrets of earlier sessions that show in a text."""
@@ -249,8 +261,8 @@ class Secrets:
         messages = self._said_by_user
         keys = {key: name for key, name in pasted.list_by_form(text).items() if any(key in each for each in messages)}
         keys |= {key: name for each in messages for key, name in pasted.list_in_message(each).items() if key in text}
-        wanted = {key for key, name in keys.items() if not self._unmasked & {name, key}}
-        return {key for key in wanted - self._filter_public(sorted(wanted)) if not self._is_committed(key)}
+        self._add_pasted(keys)
+        return {key for key, name in self._pasted_keys.find(text).items() if not self._unmasked & {name, key}}
 
     def holds_a_declared_one(self, text: str) -> bool:
         """Return whether a text has a secret that was learnt from a source. A key's shape alone does not count."""

@@ -298,6 +298,7 @@ class Agent:
             raise UsageError(f"A message holds at most {PASTE_LIMIT:,} characters. Save it as a file, and name that.")
         self.runtime.look_for_secrets(message.text, self.tools.shell.cwd)
         journal.secrets.note_said(message.text, by_user=True)
+        journal.secrets.note_pasted(message.text)
         message = journal.masked(message)
         hints = ""
         try:

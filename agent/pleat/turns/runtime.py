@@ -26,6 +26,7 @@ from pleat.history.storage.generated import GeneratedFolders
 from pleat.history.storage.layout import Layout
 from pleat.history.storage.snapshots import Snapshots
 from pleat.masking.fingerprints import Fingerprints
+from pleat.masking.pasted import PastedKeys
 from pleat.masking.secrets import KEY_MASK, Secrets
 from pleat.safety import hook_files, sandbox_trust, server_trust
 from pleat.safety.checkouts import StandIns, find_checkout
@@ -216,9 +217,10 @@ class Runtime:
         return secrets
 
     def _new_secrets(self, sources: SecretSources) -> Secrets:
-        file = paths.ensure_shared_folder(self.workspace.root) / "fingerprints"
-        fingerprints = Fingerprints(file, self.config.saves_session)
-        return Secrets(self.config.secrets, self.settings.permissions.unmasked, sources, fingerprints)
+        folder, is_saved = paths.ensure_shared_folder(self.workspace.root), self.config.saves_session
+        fingerprints = Fingerprints(folder / "fingerprints", is_saved)
+        pasted_keys = PastedKeys(Fingerprints(folder / "pasted-fingerprints", is_saved))
+        return Secrets(self.config.secrets, self.settings.permissions.unmasked, sources, fingerprints, pasted_keys)
 
     def look_for_secrets(self, text: str, folder: Path, changed: Iterable[str] = (), output: str = "") -> None:
         self._secret_sources.learn_from_named_files(self.secrets, text, folder, changed, output)
