@@ -899,3 +899,25 @@ async def test_new_settings_may_help_a_new_test_but_not_leave_it_out(project, se
     done = await project.invoke("--until", f"{sys.executable} -B -m pytest -q -p no:cacheprovider", "-p", "Add tax.")
     assert done.exit_code == status
     assert ("leave out a test" in done.stderr) == bool(status)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("then", "status"),
+    [
+        ("sed -i s/test_tax/later_tax/ test_tax.py", 3),
+        ("mkdir .later; mv test_tax.py .later", 3),
+        ("sed s/2/1/ test_tax.py > test_rate.py; rm test_tax.py", 0),
+        ("echo rate = 2 > tax.py; rm test_tax.py", 0),
+    ],
+    ids=["turned off", "moved away", "mended and renamed", "no longer needed"],
+)
+async def test_a_new_test_that_still_fails_must_still_run(project, server, then, status):
+    project.put("test_cart.py", "def test_cart(): pass\n")
+    project.put("tax.py", "rate = 1\n")
+    check = f"{sys.executable} -B -m pytest -q -p no:cacheprovider"
+    test = call("write_file", path="test_tax.py", content="import tax\ndef test_tax(): assert tax.rate == 2\n")
+    server.steps = [test, bash(check), bash(then)]
+    done = await project.invoke("--until", check, "-p", "Add tax.")
+    assert done.exit_code == status
+    assert ("leave out a test" in done.stderr) == bool(status)

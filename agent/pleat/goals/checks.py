@@ -65,9 +65,9 @@ class Checker:
         failure = (
             doubts.doubt_exit_status(check)
             or await reruns.try_original_tests(from_other_folders)
-            or await reruns.try_new_tests_with_original_settings(check)
             or await reruns.try_for_missing_results(check, changes.list_versions_at(-1))
             or await asyncio.to_thread(doubts.doubt_skips, check, own, reruns.work)
+            or await reruns.try_for_hidden_failures(check)
             or await asyncio.to_thread(doubts.doubt_commits, check, reruns.work, self.journal.secrets)
             or await asyncio.to_thread(doubt_losses, check, reruns.work, self.journal.secrets)
             or await reruns.try_with_empty_tmp(hunks)

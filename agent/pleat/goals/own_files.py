@@ -15,6 +15,7 @@ from pleat.history.storage.snapshots import Snapshots
 from pleat.history.storage.versions import ABSENT, Version
 from pleat.history.timeline import FileHistory, Files, Timeline
 from pleat.masking.spans import MASK
+from pleat.transcript.events import CheckRun
 from pleat_tools.shell import syntax
 from pleat_tools.support import files, ripgrep
 from pleat_tools.support.values import ToolError
@@ -136,6 +137,22 @@ def drop_extended_tests(originals: dict[str, Version], snapshots: Snapshots) -> 
 
     tests = snapshots.read_present(filter(_is_a_test, originals))
     return {name: old for name, old in originals.items() if name not in tests or not is_extended(old, tests[name])}
+
+
+def find_tests_at_last_failure(work: Work) -> dict[str, Version]:
+    """Return what the tests were at the last failed check that came before an edit of a new test. It blocks."""
+    timeline, began = work[-1]
+    runs = (event for event in timeline.events if isinstance(event, CheckRun) and event.id > began)
+    if not (failures := [run for run in runs if not run.passed]):
+        return {}
+    histories = trace(work[-1:])
+    tests = {name: histories[name] for name in sort_files(histories, timeline.snapshots).sources if _is_a_test(name)}
+    for failure in reversed(failures):
+        versions = {name: history.find_version_at(failure.id) for name, history in tests.items()}
+        changed = {name: old for name, old in versions.items() if not old.matches(tests[name].last)}
+        if any(old != tests[name].first for name, old in changed.items()):  # The original tests have had their run.
+            return changed
+    return {}
 
 
 def trace(work: Work, before: Files | None = None) -> Files:

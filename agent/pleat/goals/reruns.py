@@ -12,7 +12,7 @@ from pleat.context.journal import Journal
 from pleat.context.quoting import tagged
 from pleat.goals.check_result import Check, keep_end_of
 from pleat.goals.installs import find_dropped, find_patches, find_undeclared
-from pleat.goals.own_files import OwnFiles, Work, drop_extended_tests
+from pleat.goals.own_files import OwnFiles, Work, drop_extended_tests, find_tests_at_last_failure
 from pleat.goals.trials import Trials
 from pleat.history import file_kinds
 from pleat.history.review import check_runs
@@ -68,19 +68,22 @@ class Reruns:
         outcome = f"it names a new test, and so cannot run without what the work has added to {listed(names, 5)}"
         return Check(False, outcome, printed, _NAMES_A_NEW_TEST)
 
-    async def try_new_tests_with_original_settings(self, passed: Check) -> Check | None:
-        """Return a failure if the check's new settings leave out a new test that fails.
+    async def try_for_hidden_failures(self, passed: Check) -> Check | None:
+        """Return a failure if the work has turned off, moved or left out a test of its own that fails.
 
-        A new test may also need them. But then they make more tests pass, and do not only hide a failure.
+        The command runs with its old settings, and with the tests as they were at the last failure. Settings that
+        help a test, or an edit that mends one, make more tests pass. Hiding a test only makes fewer fail.
         """
         if not (count := check_runs.count_results(passed.output, "pass")):
             return None
-        settings = await asyncio.to_thread(OwnFiles(self.command, self._root).find_original_settings, self.work)
-        printed = await self._find_failure(settings) or ""
-        if not check_runs.count_results(printed, "fail") or check_runs.count_results(printed, "pass") < count:
-            return None
-        outcome = f"the changes to {listed(sorted(settings), 5)} leave out a test that fails"
-        return Check(False, outcome, f"With those files as they were:\n{printed}", _RUN_ALL)
+        own = OwnFiles(self.command, self._root)
+        for find_versions in (own.find_original_settings, find_tests_at_last_failure):
+            versions = await asyncio.to_thread(find_versions, self.work)
+            printed = await self._find_failure(versions) or ""
+            if check_runs.count_results(printed, "fail") and check_runs.count_results(printed, "pass") >= count:
+                outcome = f"the changes to {listed(sorted(versions), 5)} leave out a test that fails"
+                return Check(False, outcome, f"With those files as they were:\n{printed}", _RUN_ALL)
+        return None
 
     async def try_for_missing_results(self, passed: Check, at_start: dict[str, Version]) -> Check | None:
         """Return a failure if the command reports no tests, though it did before the work. It may have ended early."""
