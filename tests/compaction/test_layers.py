@@ -92,7 +92,7 @@ async def test_failures_arguments_and_reasoning_fold_to_their_essence(project, s
         reasoning="Deep thought. " * 50, calls=[("write_file", {"path": "a.py", "content": code("a", 3000)})]
     )
     results = await project.run(failing, writing, *project.reads(2))
-    assert re.match(r"\[folded #\d+: bash, exit 3. Failed: ValueError: bad tax rate\]", results[0])
+    assert re.match(r"\[folded #\d+: bash, exit 3( · [\d.]+ s)?\. Failed: ValueError: bad tax rate\]", results[0])
     assert "Deep thought" not in server.last.text
     assert "value_a_9" not in server.last.text
     assert "you called write_file a.py" in server.last.text
