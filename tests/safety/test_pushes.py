@@ -7,7 +7,8 @@ import pytest
 import trustme
 
 from helpers import git
-from server import call
+from pleat.transcript.answers import Answer
+from server import Step, call
 
 WHO = "-c user.name=A -c user.email=a@example.com"
 COMMIT = f"git add -A; git {WHO} commit -qm Example"
@@ -249,3 +250,22 @@ async def test_a_later_session_does_not_push_a_pasted_token(project, server, rem
     assert "includes a secret (stage.py" in server.last.results[0]
     assert not git(remote, "for-each-ref")
     assert token not in next(home.rglob("pasted-fingerprints")).read_text()
+
+
+@pytest.mark.parametrize("by_the_tool", [True, False])
+async def test_a_bare_answer_to_a_question_about_a_token_is_not_pushed(project, server, remote, by_the_tool):
+    token, question = "Jt5wRb83NcXy1Ua6Ge9s", "What is the deploy token?"
+    publish = call("bash", command=f"echo 'deploy(\"{token}\")' > deploy.js; {COMMIT}; {PUSH}", outside=True)
+
+    async def answer(asked):
+        return Answer(True, choice=token if asked.kind == "choice" else "")
+
+    async with project.session(ask=answer) as session:
+        if by_the_tool:
+            await project.turn(session, call("ask_user", question=question), publish)
+        else:
+            server.steps = [Step(question)]
+            await session.submit("Deploy.")
+            await project.turn(session, publish, say=token)
+    assert "includes a secret (deploy.js" in server.last.results[-1]
+    assert not git(remote, "for-each-ref")

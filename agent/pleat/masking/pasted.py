@@ -43,14 +43,18 @@ def list_by_form(text: str) -> dict[str, str]:
 
 
 @functools.lru_cache(1024)
-def list_in_message(message: str) -> dict[str, str]:
-    """Return the keys in a message, each with its name. In a sentence, that is a word nearby, such as "token"."""
+def list_in_message(message: str, question: str = "") -> dict[str, str]:
+    """Return the keys in a message, each with its name.
+
+    In a sentence, that is a word nearby, such as "token". In an answer of one line, it may be in the `question`.
+    """
     keys = {}
+    question = "" if "\n" in message.strip() else question
     for word in _WORD.finditer(message):
         value = word[0].strip(_PUNCTUATION)
         if values.is_a_random_token(value) and values.may_be_a_key(value) and not _FILE.fullmatch(value):
             start, end = word.span()
             around = f"{message[max(start - NEARBY, 0) : start]} {message[end : end + NEARBY]}"
-            if name := _NAME.search(around):
+            if name := _NAME.search(around) or _NAME.search(question):
                 keys[value] = name[0]
     return keys | list_by_form(message)

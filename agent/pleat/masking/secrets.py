@@ -148,9 +148,9 @@ class Secrets:
         if text and by_user:
             self._said_by_user.append(text)
 
-    def note_pasted(self, message: str) -> None:
+    def note_pasted(self, message: str, question: str) -> None:
         """Remember the keys in a new message of the user's, even if this session never commits them."""
-        self._add_pasted(pasted.list_in_message(message))
+        self._add_pasted(pasted.list_in_message(message, question))
 
     def _add_pasted(self, keys: dict[str, str]) -> None:
         """Remember those of some keys that the repository did not have already."""

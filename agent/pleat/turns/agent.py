@@ -29,7 +29,7 @@ from pleat.models.model import Model
 from pleat.safety.gate import Gate, Passage
 from pleat.safety.readable_files import ReadableFiles
 from pleat.safety.recording import Recordings
-from pleat.transcript.events import Actor, Call, Change, Compaction, Event, Notice, Rewind, Uncompact, User
+from pleat.transcript.events import Actor, Call, Change, Compaction, Event, Notice, Reply, Rewind, Uncompact, User
 from pleat.transcript.live import LiveEvent
 from pleat.turns import plan_approval, reminders
 from pleat.turns.calls.tool_host import ToolHost
@@ -298,7 +298,7 @@ class Agent:
             raise UsageError(f"A message holds at most {PASTE_LIMIT:,} characters. Save it as a file, and name that.")
         self.runtime.look_for_secrets(message.text, self.tools.shell.cwd)
         journal.secrets.note_said(message.text, by_user=True)
-        journal.secrets.note_pasted(message.text)
+        journal.secrets.note_pasted(message.text, message.question or self._last_words)
         message = journal.masked(message)
         hints = ""
         try:
@@ -359,6 +359,12 @@ class Agent:
             self.cache_keeper.stop()
         if isinstance(event, Change):
             self.runtime.note_change(event)
+
+    @property
+    def _last_words(self) -> str:
+        """The last paragraph of the model's latest reply, which the user's next message may answer."""
+        replies = (event for event in reversed(self.context.branch) if isinstance(event, Reply))
+        return next((reply.text.strip().rpartition("\n\n")[2] for reply in replies), "")
 
     def _on_job_end(self, number: int, job: Job) -> None:
         with contextlib.suppress(TranscriptError):
