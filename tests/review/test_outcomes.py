@@ -2,7 +2,7 @@
 
 import pytest
 
-from pleat.history.review.check_runs import build_run, describe
+from pleat.history.review.check_runs import build_run, count_results, describe
 
 
 @pytest.mark.parametrize(
@@ -74,3 +74,17 @@ def test_a_runs_command_is_masked_before_it_is_cut():
 @pytest.mark.parametrize("printed", ["3 failed, 2 skipped in 1.2s", "5 passing\n1 failing\n" + "  at x.js\n" * 99])
 def test_a_projects_script_that_fails_with_a_count_of_tests_is_a_failed_check(printed):
     assert not build_run("./dev t", False, printed, [], 0).passed
+
+
+@pytest.mark.parametrize(
+    ("printed", "counts"),
+    [
+        ("2 failed, 7 passed, 1 skipped in 0.1s", (7, 2)),
+        ("  7 passing (5ms)\n  2 failing", (7, 2)),
+        ("# tests 9\n# pass  7\n# fail  2", (7, 2)),
+        ("Ran 10 tests in 0.001s\n\nFAILED (failures=1, errors=1, expected failures=1)", (7, 2)),
+        ("Ran 8 tests in 0.001s\n\nOK (skipped=1)", (7, 0)),
+    ],
+)
+def test_passed_and_failed_tests_are_counted(printed, counts):
+    assert (count_results(printed, "pass"), count_results(printed, "fail")) == counts

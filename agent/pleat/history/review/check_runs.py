@@ -53,6 +53,7 @@ _RAN_SOME = re.compile(
 )
 _COUNTS_TESTS = re.compile(r"\b\d+ (passed|passing)\b|\b\d+ failed[\w ,]* in [\d.]+s")
 _FAILED = re.compile(r"\b[1-9]\d* (?:tests? )?(?:failed|failing|errors?)|^(?!ok\s).*FAIL|^fail +[1-9]|^not ok")
+_OF_UNITTEST = re.compile(r"(?m)^Ran (\d+) tests? in \S+\s+((?:OK|FAILED).*)")
 _FAILED_IN_TAP = re.compile(r"(?m)^not ok \d+\b(?!.*# (?i:todo|skip))")
 _MISSED_COVERAGE = re.compile(r"(?im)^(?=.*\bcoverage\b).*(not (reached|met|meet)|less than|below).*")
 _PASSED = re.compile(r"passed|passing|^(?:OK|ok|pass)\b|SUCCESS|no issues")
@@ -153,6 +154,10 @@ def counts_tests(printed: str) -> bool:
 
 def count_results(printed: str, result: Literal["pass", "fail"]) -> int:
     """Return how many tests an output's closing lines count as passed, or as failed."""
+    if summary := _OF_UNITTEST.search(printed):
+        others = {name: int(count) for name, count in re.findall(r"(\w[\w ]*)=(\d+)", summary[2])}
+        failed = others.get("failures", 0) + others.get("errors", 0)
+        return failed if result == "fail" else max(int(summary[1]) - sum(others.values()), 0)
     counts = re.findall(rf"(?m)(\d+) {result}(?:ed|ing)|^{result} +(\d+)", "\n".join(list_outcomes(printed)))
     return sum(int(before or after) for before, after in counts)
 
